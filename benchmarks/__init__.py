@@ -1,0 +1,1 @@
+"""Speed goals, measured side by side."""

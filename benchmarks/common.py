@@ -1,0 +1,86 @@
+"""What the benchmarks share: data, options, timing and tables."""
+
+import argparse
+import os
+import statistics
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from sklearn import datasets
+from sklearn.model_selection import train_test_split
+
+PACKAGED = {"breast_cancer": datasets.load_breast_cancer, "digits": datasets.load_digits}
+
+
+class Dataset(NamedTuple):
+    name: str
+    X: pd.DataFrame
+    y: pd.Series
+    """Classes numbered from 0."""
+
+    def numeric(self):
+        """With categories as their codes and no missing values, which every peer accepts."""
+        codes = {
+            name: self.X[name].astype("category").cat.codes
+            for name in self.X.select_dtypes(exclude="number")
+        }
+        X = self.X.assign(**codes)
+        return self._replace(X=X.fillna(X.median()).astype(float))
+
+    def split(self):
+        """X_train, X_test, y_train, y_test, shuffled and split 70/30."""
+        return train_test_split(self.X, self.y, test_size=0.3, random_state=0)
+
+
+def options(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        help="CSV files with the label last (default: data that ships with scikit-learn)",
+    )
+    parser.add_argument("--sets", nargs="+", help="the names of the files to use")
+    return parser
+
+
+def load(arguments, names=None):
+    """The datasets asked for; else those of `names` that the folder has; else all in it."""
+    if arguments.folder is None:
+        for name in arguments.sets or PACKAGED:
+            yield Dataset(name, *PACKAGED[name](return_X_y=True, as_frame=True))
+        return
+    present = sorted(path.stem for path in arguments.folder.glob("*.csv"))
+    for name in arguments.sets or [name for name in names or () if name in present] or present:
+        table = pd.read_csv(arguments.folder / f"{name}.csv", keep_default_na=False, na_values="")
+        yield Dataset(name, table.iloc[:, :-1], table.iloc[:, -1].astype("category").cat.codes)
+
+
+def timed(work, repeats=1):
+    """The median seconds of `work()`, and its last result."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds), result
+
+
+def peer_python():
+    """The interpreter of the environment that `make peers` builds."""
+    return os.environ.get("PEER_PYTHON", str(Path(__file__).parents[1] / ".venv-peers/bin/python"))
+
+
+def print_table(rows):
+    """A list of dicts as a Markdown table."""
+    lines = [list(rows[0]), ["---"] * len(rows[0])]
+    lines += [[_cell(value) for value in row.values()] for row in rows]
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+
+
+def _cell(value):
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)

@@ -1,0 +1,80 @@
+"""The errors and the warning. Every message names the cause and the remedy."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+
+class SufficeError(Exception):
+    """Base class of every error that suffice raises on purpose."""
+
+
+class InputError(SufficeError, ValueError):
+    """A model, table, row, file or option cannot be used as given."""
+
+
+class UnsupportedError(SufficeError):
+    """The question is sound, but cannot be answered for this model or domain."""
+
+
+class NoReasonError(SufficeError):
+    """No set of the allowed features answers the question.
+
+    Attributes
+    ----------
+    best_value
+        For a probabilistic question, the best value within reach.
+    counterexample
+        For an exact sufficient question, a table of one row that agrees with the explained row
+        on every allowed feature and is classified otherwise.
+    """
+
+    def __init__(
+        self, message: str, best_value: float | None = None, counterexample: Any = None
+    ) -> None:
+        super().__init__(message)
+        self.best_value = best_value
+        self.counterexample = counterexample
+
+
+class TimeLimitError(SufficeError):
+    """Time ran out before anything true could be returned."""
+
+
+class SufficeWarning(UserWarning):
+    """An answer is true, but may not mean what it seems to."""
+
+
+def warn(message: str) -> None:
+    """Issue a `SufficeWarning` that points at the caller's own line."""
+    package = os.path.dirname(__file__)
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, SufficeWarning, stacklevel=level)
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Quote a few names for a message."""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a name that is not among the known ones, with the likeliest correction."""
+    choices = list(known)
+    close = difflib.get_close_matches(str(name), [str(choice) for choice in choices], n=1)
+    hint = f"Did you mean {close[0]!r}? " if close and close[0] != name else ""
+    return InputError(f"Unknown {what} {name!r}. {hint}Choose from {listed(choices, 12)}.")
+
+
+def summary(error: BaseException) -> str:
+    """Another library's error in one line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300].rstrip('.') if lines else 'no message'}"

@@ -1,0 +1,132 @@
+"""The tree form: one tree or an ensemble, over the user's own columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.models.grid import MISSING, Grid, distinct_set_tests
+from suffice.models.splits import LEAF, NO_SET, Splits
+from suffice.models.vote import CUT, Vote, settle
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.threads import blocks, map_threads
+
+_WALKS_PER_CALL = 500_000
+
+
+class Nodes(NamedTuple):
+    """`Splits` as kernels read them: in cells of the grid, with the same node numbers."""
+
+    roots: Int32s
+    column: Int32s
+    left: Int32s
+    right: Int32s
+    cut: Int32s
+    """Present cells up to this one go left, unless the node has a `table`."""
+    missing_left: Bools
+    table: Int32s
+    """Where the node's run of `sides` starts, or `NO_SET`."""
+    sides: Bools
+    """Whether each cell goes left, for the nodes that test a set."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    splits: Splits
+    vote: Vote
+    n_columns: int
+    name = "trees"
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.splits.roots)
+
+    @property
+    def n_classes(self) -> int:
+        return 2 if self.vote.rule == CUT else len(self.vote.base)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self.splits, self.n_columns)
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return _in_cells(self.splits, self.grid)
+
+    @cached_property
+    def leaf_classes(self) -> Ints:
+        """For a single tree, the class at each node; -1 at inner nodes."""
+        return _leaf_classes(self.nodes.column, self.vote)
+
+    def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
+        labels = np.empty(len(rows), dtype=np.int64)
+        nodes, grid = self.nodes, self.grid
+
+        def fill(block: slice) -> None:
+            labels[block] = _classify(nodes, self.vote, grid.cells(rows[block]))
+
+        map_threads(fill, blocks(len(rows), max(1, _WALKS_PER_CALL // self.n_trees)), n_threads)
+        return labels
+
+
+@inlined
+def goes_left(nodes: Nodes, node: int, cell: int) -> bool:
+    if nodes.table[node] != NO_SET:
+        return bool(nodes.sides[nodes.table[node] + cell])
+    return bool(nodes.missing_left[node] if cell == MISSING else cell <= nodes.cut[node])
+
+
+@inlined
+def leaf_reached(nodes: Nodes, node: int, cells: Int32s) -> int:
+    while nodes.column[node] != LEAF:
+        left = goes_left(nodes, node, cells[nodes.column[node]])
+        node = nodes.left[node] if left else nodes.right[node]
+    return node
+
+
+@kernel
+def _classify(nodes: Nodes, vote: Vote, cells: Int32s) -> Ints:
+    labels = np.empty(len(cells), dtype=np.int64)
+    leaves, scores = np.empty(len(nodes.roots), dtype=np.int32), np.empty(len(vote.base))
+    for row in range(len(cells)):
+        for tree in range(len(leaves)):
+            leaves[tree] = leaf_reached(nodes, nodes.roots[tree], cells[row])
+        labels[row] = settle(vote, leaves, scores)
+    return labels
+
+
+@kernel
+def _leaf_classes(column: Int32s, vote: Vote) -> Ints:
+    classes = np.empty(len(column), dtype=np.int64)
+    leaf, scores = np.empty(1, dtype=np.int32), np.empty(len(vote.base))
+    for node in range(len(column)):
+        leaf[0] = node
+        classes[node] = settle(vote, leaf, scores) if column[node] == LEAF else -1
+    return classes
+
+
+def _in_cells(splits: Splits, grid: Grid) -> Nodes:
+    cut = np.zeros(len(splits.column), dtype=np.int32)
+    for column in np.unique(splits.column[splits.column != LEAF]):
+        here = np.flatnonzero(splits.column == column)
+        cut[here] = grid.column_cells(column, splits.threshold[here])
+    table = np.full(len(cut), NO_SET, dtype=np.int32)
+    sides, start = [np.empty(0, dtype=np.bool_)], 0
+    for (column, values), asking in distinct_set_tests(splits).items():
+        table[asking] = start
+        sides.append(grid.touched(column, values))
+        start += len(sides[-1])
+    return Nodes(
+        roots=splits.roots.astype(np.int32),
+        column=splits.column.astype(np.int32),
+        left=splits.left.astype(np.int32),
+        right=splits.right.astype(np.int32),
+        cut=cut,
+        missing_left=splits.missing_left.astype(np.bool_),
+        table=table,
+        sides=np.concatenate(sides),
+    )

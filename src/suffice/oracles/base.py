@@ -1,0 +1,81 @@
+"""What an oracle offers to the exact questions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.schema.domain import Domain
+from suffice.schema.valueset import Box
+from suffice.search import Subset
+from suffice.search.oracle import ChangeOracle
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One decision to explain."""
+
+    row: Floats
+    prediction: int
+    rivals: tuple[int, ...]
+    """The classes that count as a change: all the others, or the target alone."""
+    domain: Domain
+    """It includes the row."""
+
+    def changed(self, other: Floats) -> Subset:
+        """The features on which another row differs."""
+        differs = (other != self.row) & ~(np.isnan(other) & np.isnan(self.row))
+        return frozenset(self.domain.features.of_column[differs].tolist())
+
+
+class BoxOracle(ABC):
+    """Built once for a model. Answers do not depend on what was asked before."""
+
+    @abstractmethod
+    def find(
+        self, box: Box, classes: Sequence[int], near: Floats, deadline: Deadline
+    ) -> Floats | None:
+        """A coded row in `box` that the model puts in one of `classes`; None if there is none.
+
+        Its values are ones that the columns can hold, and those of `near` where that is cheap.
+        `near` need not lie in the box. Raises `TimeLimitError` or `UndecidedError`.
+        """
+
+    def at(self, case: Case) -> RowOracle:
+        """The view of one decision. An oracle overrides this to keep state between calls."""
+        return RowOracle(self, case)
+
+
+class RowOracle(ChangeOracle):
+    """A box oracle seen from one row, with features for units."""
+
+    def __init__(self, oracle: BoxOracle, case: Case) -> None:
+        super().__init__(len(case.domain.features))
+        self.oracle = oracle
+        self.case = case
+        self.known: dict[Subset, Floats] = {}
+        """The counterexamples found so far, by the features that they change."""
+
+    def change(self, free: Subset, deadline: Deadline) -> Subset | None:
+        found = self.counterexample(free, deadline)
+        return None if found is None else self.case.changed(found)
+
+    def counterexample(self, free: Subset, deadline: Deadline) -> Floats | None:
+        """A row of a rival class that differs only inside `free`."""
+        for changed, row in self.known.items():
+            if changed <= free:
+                return row
+        found = self.search(free, deadline)
+        if found is not None:
+            self.known[self.case.changed(found)] = found
+        return found
+
+    def search(self, free: Subset, deadline: Deadline) -> Floats | None:
+        case = self.case
+        box = case.domain.fixing(case.row, self.units - free)
+        return self.oracle.find(box, case.rivals, case.row, deadline)

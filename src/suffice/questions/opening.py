@@ -1,0 +1,132 @@
+"""Checks what an explainer is given, and makes a `Subject` of it."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from suffice.distributions.base import Distribution
+from suffice.distributions.registry import resolve
+from suffice.errors import InputError, listed
+from suffice.models.form import BlackBox, Classes
+from suffice.questions.subject import Subject
+from suffice.readers.interface import Interface
+from suffice.readers.registry import interface_of, read_form
+from suffice.schema.column import Column
+from suffice.schema.containers import ArrayContainer, open_table
+from suffice.schema.domain import is_range
+from suffice.schema.features import Features
+from suffice.schema.table import Schema
+
+MAX_COLUMNS = 100_000
+
+
+def open_subject(
+    model: Any,
+    data: Any,
+    distribution: str | Distribution,
+    domain: Mapping[Any, Any] | None,
+    groups: Mapping[Any, Any] | None,
+    random_state: int,
+    n_threads: int | None,
+) -> Subject:
+    random_state = whole_number("random_state", random_state, least=0)
+    threads = joblib.cpu_count() if n_threads is None else whole_number("n_threads", n_threads, 1)
+    interface, drawing = interface_of(model), resolve(distribution)
+    stated, members = _stated_domain(domain), _groups(groups)
+
+    frame, schema = _open_data(data, interface)
+    for values in (_known_levels(interface, schema), _listed(stated), drawing.mentioned()):
+        schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
+    coded = schema.encode(frame)
+    features = Features.of(schema, members)
+    black_box = BlackBox(interface.call, schema, Classes(interface.classes))
+    form = read_form(model, black_box, coded, threads)
+    subject = Subject(
+        model, black_box, form, coded, features, members, stated, drawing, random_state, threads
+    )
+    # Worked out now, so that a predict that fails or an empty domain is reported at once.
+    _ = subject.predictions, subject.domain
+    return subject
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+    return int(value)
+
+
+def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
+    frame, container = open_table(data)
+    if frame.empty:
+        raise InputError(
+            f"The data is empty ({len(frame)} rows, {frame.shape[1]} columns). "
+            "Pass rows like those the model decides on, such as its training data."
+        )
+    names = list(frame.columns)
+    if interface.names is not None and not isinstance(container, ArrayContainer):
+        absent = [name for name in interface.names if name not in frame]
+        if absent:
+            raise InputError(
+                f"The data lacks the model's columns {listed(absent)}. It has {listed(names)}. "
+                "Add or rename them."
+            )
+        names = list(interface.names)
+    if interface.width not in (None, len(names)):
+        raise InputError(
+            f"The model takes {interface.width} columns, but the data has {len(names)}, and they "
+            "cannot be matched by name. Pass exactly the model's columns, in order."
+        )
+    if len(names) > MAX_COLUMNS:
+        raise InputError(
+            f"The data has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}. "
+            "Explain a model on fewer columns."
+        )
+    columns = tuple(Column.of(name, frame[name]) for name in names)
+    return frame, Schema(columns, container, tuple(frame.columns))
+
+
+def _known_levels(interface: Interface, schema: Schema) -> dict[str, Iterable[Any]]:
+    known = {}
+    for position, column in enumerate(schema.columns):
+        levels = interface.levels.get(column.name, interface.levels.get(position))
+        if levels is not None and column.kind == "category":
+            known[column.name] = levels
+    return known
+
+
+def _stated_domain(domain: Mapping[Any, Any] | None) -> dict[str, Any]:
+    stated = {}
+    for name, values in _mapping("domain", domain, "{column: (low, high) or [values]}").items():
+        if isinstance(values, (str, Mapping)) or not isinstance(values, Iterable):
+            raise InputError(
+                f"The domain of {name!r} is {values!r}. Give (low, high) or a list of values."
+            )
+        ordered = sorted(values, key=repr) if isinstance(values, (set, frozenset)) else values
+        plain = [value.item() if isinstance(value, np.generic) else value for value in ordered]
+        stated[str(name)] = tuple(plain) if is_range(values) else plain
+    return stated
+
+
+def _listed(stated: Mapping[str, Any]) -> dict[str, Iterable[Any]]:
+    return {name: () if is_range(values) else values for name, values in stated.items()}
+
+
+def _groups(groups: Mapping[Any, Any] | None) -> dict[str, tuple[str, ...]]:
+    members = {}
+    for name, columns in _mapping("groups", groups, "{name: [columns]}").items():
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            raise InputError(f"Group {name!r} is {columns!r}. Give a list of columns.")
+        members[str(name)] = tuple(map(str, columns))
+    return members
+
+
+def _mapping(name: str, given: Mapping[Any, Any] | None, shape: str) -> Mapping[Any, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{name} is a {type(given).__name__}. Give a dict: {shape}.")
+    return given or {}

@@ -1,0 +1,69 @@
+"""Records which model, data and versions gave an answer."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from suffice.models.form import BlackBox
+from suffice.results.question import Setting
+from suffice.schema.column import Column
+from suffice.schema.containers import ArrayContainer
+
+if TYPE_CHECKING:
+    from suffice.questions.subject import Subject
+
+
+def setting_of(subject: Subject) -> Setting:
+    schema = subject.schema
+    return Setting(
+        form=subject.form.name,
+        distribution=subject.distribution.describe(),
+        domain=subject.stated_domain,
+        groups=subject.groups,
+        random_state=subject.random_state,
+        dtypes={column.name: _dtype_of(column) for column in schema.columns},
+        array=isinstance(schema.container, ArrayContainer),
+        versions=_versions(subject.model),
+        model_fingerprint=_digest(subject.classes.labels, _model_content(subject)),
+        data_fingerprint=_digest(schema.names, subject.data),
+    )
+
+
+def _dtype_of(column: Column) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return {"levels": list(column.levels), "ordered": bool(column.dtype.ordered)}
+    return str(column.dtype)
+
+
+def _versions(model: Any) -> dict[str, str]:
+    parts = [model, *(step for _, step in getattr(model, "steps", ()))]
+    libraries = ["suffice", "numpy", *(type(part).__module__.split(".")[0] for part in parts)]
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
+    return {name: str(version) for name, version in found.items() if version}
+
+
+def _model_content(subject: Subject) -> Any:
+    """A black box can be known only by what it predicts."""
+    return subject.predictions if isinstance(subject.form, BlackBox) else subject.form
+
+
+def _digest(*parts: Any) -> str:
+    digest = hashlib.sha256()
+    waiting = list(parts)
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, np.ndarray) and part.dtype != object:
+            digest.update(np.where(np.isnan(part), np.nan, part).astype("<f8").tobytes())
+        elif dataclasses.is_dataclass(part):
+            waiting += [getattr(part, f.name) for f in dataclasses.fields(part) if f.compare]
+        elif isinstance(part, (list, tuple)):
+            waiting += part
+        else:
+            digest.update(repr(part).encode())
+    return digest.hexdigest()

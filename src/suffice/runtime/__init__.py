@@ -1,0 +1,1 @@
+"""What every layer needs to run well: compiled kernels, deadlines, threads, progress, files."""

@@ -1,0 +1,250 @@
+"""One column: what it can hold, and how its values are coded."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from suffice.errors import InputError
+from suffice.runtime.arrays import Floats
+from suffice.schema.valueset import ValueSet
+
+Kind: TypeAlias = Literal["number", "integer", "boolean", "category"]
+
+_EXACT_INTEGERS = 2**53
+
+
+class MisfitError(Exception):
+    """The column cannot hold a value until it is widened (see `Column.widened`)."""
+
+
+def is_missing(value: object) -> bool:
+    return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    dtype: Any
+    """The pandas or NumPy dtype in which the model is handed this column."""
+    levels: tuple[Any, ...] = ()
+    blank: Any = np.nan
+    """How an object column spells a missing value: encoders tell None from NaN."""
+
+    @classmethod
+    def of(cls, name: str, values: pd.Series[Any]) -> Column:
+        dtype = values.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            return cls(name, "category", dtype, tuple(dtype.categories.tolist()))
+        gaps = values[values.isna()] if dtype == np.dtype(object) else values[:0]
+        blank = gaps.iloc[0] if len(gaps) else np.nan
+        kind = _kind_of(name, values)
+        return cls(name, kind, dtype, _levels_of(name, values) if kind == "category" else (), blank)
+
+    @property
+    def whole(self) -> bool:
+        """Whether the coded values are whole numbers."""
+        return self.kind != "number"
+
+    @cached_property
+    def storage(self) -> np.dtype[Any]:
+        """The NumPy dtype that bounds the precision and range of the coded values."""
+        dtype = getattr(self.dtype, "numpy_dtype", self.dtype)
+        kinds = {"number": "f", "integer": "iu", "boolean": "b", "category": ""}[self.kind]
+        if isinstance(dtype, np.dtype) and dtype.kind in kinds:
+            return dtype
+        return np.dtype(np.int64 if self.whole else np.float64)
+
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The least and the greatest finite coded value."""
+        if self.kind == "category":
+            return 0.0, len(self.levels) - 1.0
+        if self.kind == "boolean":
+            return 0.0, 1.0
+        if self.kind == "integer":
+            limits = np.iinfo(self.storage)
+            return float(max(limits.min, -_EXACT_INTEGERS)), float(min(limits.max, _EXACT_INTEGERS))
+        largest = min(float(np.finfo(self.storage).max), sys.float_info.max)
+        return -largest, largest
+
+    def floor(self, values: ArrayLike) -> Floats:
+        """The greatest value that the column's type holds at or below each of `values`."""
+        wanted = np.asarray(values, dtype=np.float64)
+        if self.whole:
+            return np.asarray(np.floor(wanted))
+        if self.storage.itemsize >= 8:
+            return wanted
+        with np.errstate(over="ignore"):
+            near = wanted.astype(self.storage)
+            below = np.nextafter(near, self.storage.type(-np.inf))
+        return np.where(near > wanted, below, near).astype(np.float64)
+
+    def ceil(self, values: ArrayLike) -> Floats:
+        """The least value that the column's type holds at or above each of `values`."""
+        return np.asarray(0.0 - self.floor(np.negative(values)))
+
+    def tightened(self, values: ValueSet) -> ValueSet:
+        """The same values, in the fewest intervals, with ends that the column can hold."""
+        if not values.spans:
+            return values
+        lows, highs = np.array(values.spans).T
+        lows, highs = self.ceil(lows), self.floor(highs)
+        if self.whole:
+            lows, highs = np.maximum(lows, self.extent[0]), np.minimum(highs, self.extent[1])
+        lows, highs = lows[lows <= highs], highs[lows <= highs]
+        if not len(lows):
+            return ValueSet((), values.missing)
+        apart = lows[1:] > self.ceil(np.nextafter(highs[:-1], np.inf))
+        lows, highs = lows[np.append(True, apart)], highs[np.append(apart, True)]
+        return ValueSet(tuple(zip(lows.tolist(), highs.tolist(), strict=True)), values.missing)
+
+    def code(self, value: Any) -> float:
+        """One value, coded. Raises `MisfitError` if the column must be widened to hold it."""
+        if self.kind == "category":
+            return self._level_code(value)
+        number = self._number(value)
+        if math.isnan(number):
+            if self.whole and not self._nullable:
+                raise MisfitError
+        elif self.whole:
+            if not (number.is_integer() and self.extent[0] <= number <= self.extent[1]):
+                raise MisfitError
+        elif self.storage.itemsize < 8:
+            return float(self.storage.type(number))
+        return number
+
+    def encode(self, values: pd.Series[Any]) -> Floats:
+        """Many values, coded. Raises `MisfitError` as `code` does."""
+        if self.kind != "category" and values.dtype == self.dtype != np.dtype(object):
+            return values.to_numpy(dtype=np.float64, na_value=np.nan)
+        positions, distinct = pd.factorize(values)
+        blank = self.code(None) if (positions < 0).any() else np.nan
+        return np.array([*map(self.code, distinct.tolist()), blank])[positions]
+
+    def value(self, code: float) -> Any:
+        """The plain Python value of a code; None where it is missing."""
+        if math.isnan(code):
+            return None
+        if self.kind == "category":
+            return self.levels[int(code)]
+        return {"number": float, "integer": int, "boolean": bool}[self.kind](code)
+
+    def decode(self, codes: Floats) -> Any:
+        """Coded values as an array of the column's dtype."""
+        if self.kind == "category":
+            positions = np.where(np.isnan(codes), -1, codes).astype(np.int64)
+            if isinstance(self.dtype, pd.CategoricalDtype):
+                return pd.Categorical.from_codes(positions, dtype=self.dtype)
+            return self._level_array.take(positions)
+        if self.dtype == np.dtype(object):
+            return np.array([self.blank if c != c else self.value(c) for c in codes], dtype=object)
+        if isinstance(self.dtype, np.dtype):
+            return codes.astype(self.dtype)
+        return pd.array(codes, dtype="Float64").astype(self.dtype)
+
+    def widened(self, values: Iterable[Any]) -> Column:
+        """A column that also holds `values`. Existing codes keep their meaning."""
+        misfits = [value for value in values if not self._fits(value)]
+        if not misfits:
+            return self
+        if self.kind == "category":
+            return self._with_levels((*self.levels, *dict.fromkeys(misfits)))
+        if all(map(is_missing, misfits)):
+            return replace(self, dtype=np.dtype(np.float64))
+        if self.kind == "boolean":
+            raise InputError(
+                f"Column {self.name!r} holds booleans, but got {misfits[0]!r}. Pass True or False."
+            )
+        return replace(self, kind="number", dtype=np.dtype(np.float64))
+
+    def _with_levels(self, levels: tuple[Any, ...]) -> Column:
+        dtype = self.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            dtype = pd.CategoricalDtype(list(levels), ordered=dtype.ordered)
+        elif not all(isinstance(level, str) for level in levels):
+            dtype = np.dtype(object)
+        return replace(self, levels=levels, dtype=dtype)
+
+    def _fits(self, value: Any) -> bool:
+        try:
+            self.code(value)
+        except MisfitError:
+            return False
+        return True
+
+    def _level_code(self, value: Any) -> float:
+        try:
+            return self._codes[value]
+        except KeyError:
+            if is_missing(value):
+                return math.nan
+            raise MisfitError from None
+        except TypeError:
+            raise _not_scalar(self.name) from None
+
+    def _number(self, value: Any) -> float:
+        if isinstance(value, (float, int, numbers.Number, np.bool_)):
+            return float(value)  # type: ignore[arg-type]
+        if is_missing(value):
+            return math.nan
+        raise InputError(
+            f"Column {self.name!r} holds {self.kind}s, but got {value!r}. "
+            f"Pass {'True or False' if self.kind == 'boolean' else 'a number'}."
+        )
+
+    @property
+    def _nullable(self) -> bool:
+        return not isinstance(self.dtype, np.dtype) or self.dtype.kind in "fO"
+
+    @cached_property
+    def _codes(self) -> dict[Any, float]:
+        return {level: float(code) for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _level_array(self) -> Any:
+        """The levels and then the missing value, so that position -1 decodes to missing."""
+        values = pd.Series([*self.levels, self.blank], dtype=self.dtype)
+        return values.to_numpy() if isinstance(self.dtype, np.dtype) else values.array
+
+
+def _kind_of(name: str, values: pd.Series[Any]) -> Kind:
+    inferred = pd.api.types.infer_dtype(values, skipna=True)
+    if inferred == "boolean":
+        return "boolean"
+    if inferred in ("floating", "mixed-integer-float", "decimal"):
+        return "number"
+    if inferred != "integer":
+        return "category"
+    present = values.dropna()
+    if len(present) and max(int(present.max()), -int(present.min())) > _EXACT_INTEGERS:
+        raise InputError(
+            f"Column {name!r} holds integers beyond 2**53, which floats cannot tell apart. "
+            "Convert it to float or to a category."
+        )
+    return "integer"
+
+
+def _levels_of(name: str, values: pd.Series[Any]) -> tuple[Any, ...]:
+    try:
+        levels = values.dropna().unique().tolist()
+    except TypeError:
+        raise _not_scalar(name) from None
+    # Sorted, so that answers do not depend on the order of the rows.
+    return tuple(sorted(levels, key=lambda level: (type(level).__name__, str(level))))
+
+
+def _not_scalar(name: str) -> InputError:
+    return InputError(
+        f"Column {name!r} holds lists or other compound values. Give each cell a single value."
+    )

@@ -1,0 +1,136 @@
+"""Takes tables of any library in as pandas, and hands rows back in the same container."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from suffice.errors import InputError, listed, summary
+
+
+class Container(Protocol):
+    def build(self, columns: Mapping[str, Any]) -> Any:
+        """A table of the user's kind from an array for each column."""
+
+
+@dataclass(frozen=True)
+class PandasContainer:
+    labels: Mapping[str, Any]
+    """The frame's own column labels, which need not be text, by name."""
+
+    def build(self, columns: Mapping[str, Any]) -> pd.DataFrame:
+        series = {
+            self.labels[name]: pd.Series(values, dtype=values.dtype, copy=False)
+            for name, values in columns.items()
+        }
+        return pd.DataFrame(series, copy=False)
+
+
+@dataclass(frozen=True)
+class ArrayContainer:
+    dtype: np.dtype[Any]
+
+    def build(self, columns: Mapping[str, Any]) -> np.ndarray[Any, Any]:
+        table = np.column_stack([np.asarray(values) for values in columns.values()])
+        is_text = self.dtype.kind == "U" and not pd.isna(table).any()
+        return table.astype(str) if is_text else table
+
+
+@dataclass(frozen=True)
+class NarwhalsContainer:
+    backend: nw.Implementation
+    dtypes: Mapping[str, Any]
+    nan_is_missing: frozenset[str]
+    """The columns that spell a missing number NaN rather than null."""
+
+    def build(self, columns: Mapping[str, Any]) -> Any:
+        series = {name: self._series(name, values) for name, values in columns.items()}
+        return nw.from_dict(series, backend=self.backend).to_native()
+
+    def _series(self, name: str, values: Any) -> Any:
+        dtype, gaps = self.dtypes[name], pd.isna(values)
+        plain = isinstance(values, np.ndarray) and values.dtype.kind in "iufb"
+        if plain and (name in self.nan_is_missing or not gaps.any()):
+            return nw.new_series(name, values, backend=self.backend)
+        cells = np.where(gaps, None, np.asarray(values, dtype=object)).tolist()  # type: ignore[call-overload]
+        series = nw.new_series(name, cells, backend=self.backend)
+        widened = plain and not np.array_equal(values[~gaps], np.round(values[~gaps]))
+        return series if widened and not dtype.is_float() else series.cast(dtype)
+
+
+def is_table(data: object) -> bool:
+    return isinstance(data, pd.DataFrame) or nw.dependencies.is_into_dataframe(data)
+
+
+def open_table(data: Any, what: str = "data") -> tuple[pd.DataFrame, Container]:
+    """Any table as a pandas frame with text for column names, and the way back."""
+    if isinstance(data, pd.DataFrame):
+        names = _distinct([str(label) for label in data.columns], what)
+        labels = dict(zip(names, data.columns, strict=True))
+        return data.set_axis(names, axis=1), PandasContainer(labels)
+    if is_table(data):
+        return _open_narwhals(data, what)
+    array = _as_array(data, what)
+    names = [f"x{position}" for position in range(array.shape[1])]
+    dtype = np.dtype(object) if array.dtype.kind in "US" else array.dtype
+    return pd.DataFrame(array, columns=names, dtype=dtype), ArrayContainer(array.dtype)
+
+
+def _open_narwhals(data: Any, what: str) -> tuple[pd.DataFrame, Container]:
+    _distinct(list(getattr(data, "column_names", ())), what)
+    table = nw.from_native(data, eager_only=True)
+    columns = {name: _to_pandas(table[name]) for name in table.columns}
+    nan_is_missing = frozenset(
+        name
+        for name, dtype in table.schema.items()
+        if dtype.is_float() and not table[name].null_count()
+    )
+    container = NarwhalsContainer(table.implementation, dict(table.schema), nan_is_missing)
+    return pd.DataFrame(columns), container
+
+
+def _to_pandas(series: nw.Series[Any]) -> pd.Series[Any]:
+    """Converts without Arrow, which polars users need not have."""
+    dtype = series.dtype
+    if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
+        return pd.Series(series.to_numpy())
+    if dtype.is_integer():
+        return pd.Series(series.to_list(), dtype=str(dtype).replace("128", "64"))
+    if isinstance(dtype, nw.Enum):
+        return pd.Series(series.to_list(), dtype=pd.CategoricalDtype(list(dtype.categories)))
+    plain_booleans = dtype == nw.Boolean and not series.null_count()
+    return pd.Series(series.to_list(), dtype=bool if plain_booleans else object)
+
+
+def _as_array(data: Any, what: str) -> np.ndarray[Any, Any]:
+    remedy = "Pass a pandas, polars or Arrow table, or a 2-D array."
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse is not None and sparse.issparse(data):
+        raise InputError(f"The {what} is a sparse matrix. Pass it dense, with .toarray().")
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The {what} is not a table ({summary(error)}). {remedy}") from error
+    if array.ndim != 2:
+        raise InputError(
+            f"The {what} is a {type(data).__name__} of {array.ndim} dimensions, not a table. "
+            f"{remedy}"
+        )
+    mixed = array.dtype.kind == "U" and not isinstance(data, np.ndarray)
+    return np.array(data, dtype=object) if mixed else array
+
+
+def _distinct(names: list[str], what: str) -> list[str]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"The {what} has duplicate columns: {listed(repeated)}. Rename or drop the copies."
+        )
+    return names

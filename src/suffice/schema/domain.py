@@ -1,0 +1,199 @@
+"""What "whatever the rest" ranges over."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from suffice.errors import InputError
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column
+from suffice.schema.features import Features
+from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.table import Schema
+from suffice.schema.valueset import Box, ValueSet
+
+MAX_ENUMERATED = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    schema: Schema
+    features: Features
+    box: Box
+    """The values of each column, tightened to what its type can hold."""
+    combinations: Mapping[int, Floats]
+    """For each feature of several columns, the rows of values that it ranges over."""
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        features: Features,
+        data: Floats,
+        stated: Mapping[str, Any],
+        *,
+        unbounded: bool,
+    ) -> Domain:
+        """The user's `stated` domain; elsewhere the data's range, or every number."""
+        box = tuple(
+            _stated(column, stated[column.name], values)
+            if column.name in stated
+            else _default(column, values, unbounded)
+            for column, values in zip(schema.columns, data.T, strict=True)
+        )
+        combinations = {
+            feature: distinct_rows(data[:, columns])
+            for feature, columns in enumerate(features.columns)
+            if len(columns) > 1
+        }
+        domain = cls(schema, features, box, combinations).within(box)
+        for feature, rows in domain.combinations.items():
+            if not len(rows):
+                raise InputError(
+                    f"No row of the data puts group {features.names[feature]!r} inside the "
+                    "domain. Widen the domain of its columns."
+                )
+        return domain
+
+    def within(self, box: Box) -> Domain:
+        """This domain on other values, keeping the combinations that lie inside them."""
+        combinations = {
+            feature: rows_inside(rows, [box[c] for c in self.features.columns[feature]])
+            for feature, rows in self.combinations.items()
+        }
+        return replace(self, box=box, combinations=combinations)
+
+    def including(self, row: Floats, stated: Collection[str]) -> Domain:
+        """Widened to the row. A column in `stated` gains the row's value, but none between."""
+        outside = [j for j, value in enumerate(row.tolist()) if not self.box[j].has(value)]
+        if not outside and not self.combinations:
+            return self
+        box = list(self.box)
+        for position in outside:
+            column = self.schema.columns[position]
+            values = box[position] | ValueSet.point(float(row[position]))
+            if column.kind != "category" and column.name not in stated:
+                values = _hull(values)
+            box[position] = column.tightened(values)
+        combinations = {
+            feature: distinct_rows(np.vstack([rows, row[list(self.features.columns[feature])]]))
+            for feature, rows in self.combinations.items()
+        }
+        return replace(self, box=tuple(box), combinations=combinations)
+
+    def around(self, row: Floats, radii: Floats) -> Domain:
+        """The part within `radii` of the row. A column whose radius is infinite stays whole."""
+        box = []
+        for column, values, value, radius in zip(
+            self.schema.columns, self.box, row.tolist(), radii.tolist(), strict=True
+        ):
+            near = ValueSet.between(value - radius, value + radius) | ValueSet.point(value)
+            box.append(values if math.isinf(radius) else column.tightened(values & near))
+        return self.within(tuple(box))
+
+    def fixing(self, row: Floats, features: Collection[int]) -> Box:
+        """The box in which these features keep the row's values."""
+        box, values = list(self.box), row.tolist()
+        for column in self.features.columns_of(features):
+            box[column] = ValueSet.point(values[column])
+        return tuple(box)
+
+    @cached_property
+    def sizes(self) -> tuple[float, ...]:
+        """How many values each feature has; infinite for a range of real numbers."""
+        return tuple(
+            len(self.combinations[feature])
+            if feature in self.combinations
+            else _count(self.schema.columns[columns[0]], self.box[columns[0]])
+            for feature, columns in enumerate(self.features.columns)
+        )
+
+    @property
+    def enumerable(self) -> bool:
+        return math.prod(map(float, self.sizes)) <= MAX_ENUMERATED
+
+    def values(self, feature: int) -> Floats:
+        """Every value of a feature of finite size: a row for each, a column for each column."""
+        if feature in self.combinations:
+            return self.combinations[feature]
+        values = self.box[self.features.columns[feature][0]]
+        runs = [np.arange(low, high + 1) if low < high else [low] for low, high in values.spans]
+        return np.concatenate([*runs, [np.nan] * values.missing])[:, None]
+
+
+def distinct_rows(rows: Floats) -> Floats:
+    """The distinct rows, with all missing values alike."""
+    canonical = np.where(np.isnan(rows), np.nan, rows + 0.0)
+    _, first = np.unique(np.ascontiguousarray(canonical).view(np.int64), axis=0, return_index=True)
+    return rows[first]
+
+
+def rows_inside(rows: Floats, box: Collection[ValueSet]) -> Floats:
+    inside = [values.has_each(column) for values, column in zip(box, rows.T, strict=True)]
+    return rows[np.all(inside, axis=0)]
+
+
+def is_range(stated: object) -> bool:
+    """Whether a column's stated domain is `(low, high)` rather than a list of values."""
+    return (
+        isinstance(stated, tuple)
+        and len(stated) == 2
+        and all(isinstance(end, numbers.Real) for end in stated)
+    )
+
+
+def _stated(column: Column, stated: Any, observed: Floats) -> ValueSet:
+    if not is_range(stated):
+        values = ValueSet.of(map(column.code, stated))
+    elif column.kind == "category":
+        raise InputError(
+            f"Column {column.name!r} holds categories, so its domain cannot be a range. "
+            "List its values instead."
+        )
+    elif not stated[0] <= stated[1]:
+        values = ValueSet()
+    else:
+        low, high = max(float(stated[0]), -FLOAT32_MAX), min(float(stated[1]), FLOAT32_MAX)
+        values = ValueSet.between(low, high, bool(np.isnan(observed).any()))
+    if column.tightened(values).empty:
+        raise InputError(
+            f"The domain {stated!r} of column {column.name!r} holds none of its values. "
+            "Give (low, high) with low <= high, or a list of values."
+        )
+    return column.tightened(values)
+
+
+def _default(column: Column, observed: Floats, unbounded: bool) -> ValueSet:
+    unusual = ValueSet.of(np.unique(observed[~np.isfinite(observed)]))
+    seen = _hull(ValueSet.of(_extremes(observed[np.isfinite(observed)]))) | unusual
+    if column.kind in ("category", "boolean"):
+        return column.tightened(ValueSet.between(*column.extent) | unusual)
+    if unbounded:
+        # Tree libraries refuse, or cannot tell apart, numbers beyond float32.
+        low, high = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
+        return ValueSet.between(low, high) | seen
+    return seen
+
+
+def _extremes(values: Floats) -> list[float]:
+    return [values.min(), values.max()] if len(values) else []
+
+
+def _hull(values: ValueSet) -> ValueSet:
+    """With the gaps between finite values filled."""
+    ends = [end for span in values.spans for end in span if math.isfinite(end)]
+    return values | ValueSet.between(min(ends), max(ends)) if ends else values
+
+
+def _count(column: Column, values: ValueSet) -> float:
+    return values.missing + sum(
+        1 if low == high else high - low + 1 if column.whole else math.inf
+        for low, high in values.spans
+    )

@@ -1,0 +1,64 @@
+"""The one question on which every exact search rests."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from suffice.errors import TimeLimitError
+from suffice.runtime.deadline import Deadline
+from suffice.search import Subset
+
+
+class UndecidedError(Exception):
+    """Neither a change nor its absence can be established: the case is within rounding."""
+
+
+class Shrunk(NamedTuple):
+    members: Subset
+    undecided: Subset = frozenset()
+    """The members that were neither dropped nor proved needed."""
+
+
+class ChangeOracle(ABC):
+    """Tells whether freeing some of the units `range(size)` lets the decision change.
+
+    A set is contrastive if freeing it does, and sufficient if freeing all others does not.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.units: Subset = frozenset(range(size))
+
+    @abstractmethod
+    def change(self, free: Subset, deadline: Deadline) -> Subset | None:
+        """A contrastive subset of `free`, or None if it is proved that there is none.
+
+        Raises `TimeLimitError` or `UndecidedError` rather than guess.
+        """
+
+    def removal_order(self) -> Sequence[int]:
+        """Every unit, those least likely to be needed in a sufficient set first."""
+        return sorted(self.units)
+
+    def shrink(self, kept: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
+        """A minimal sufficient subset of the sufficient set `kept`. It never raises for time.
+
+        Removals are tried in `order`, which lists `kept`; with None the oracle chooses.
+        """
+        if order is None:
+            order = [unit for unit in self.removal_order() if unit in kept]
+        waiting = list(order)
+        # The first pass rations its time, so that one hard unit cannot starve the others.
+        for rationed in (True, False):
+            doubtful = []
+            for position, unit in enumerate(waiting):
+                share = min(1.0, 4 / (len(waiting) - position)) if rationed else 1.0
+                try:
+                    deadline.check()
+                    if self.change(self.units - kept | {unit}, deadline.share(share)) is None:
+                        kept -= {unit}
+                except (TimeLimitError, UndecidedError):
+                    doubtful.append(unit)
+            waiting = doubtful
+        return Shrunk(kept, frozenset(waiting))
