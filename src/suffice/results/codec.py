@@ -1,0 +1,98 @@
+"""Pairs of functions to and from JSON, out of which the saved format is declared."""
+
+from __future__ import annotations
+
+import dataclasses
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from suffice.errors import InputError, listed
+from suffice.results.text import printable
+
+
+class Codec(NamedTuple):
+    save: Callable[[Any], Any]
+    load: Callable[[Any, str], Any]
+    """Takes the saved value and its place in the file, for messages."""
+
+
+def malformed(place: str, fault: str) -> InputError:
+    return InputError(
+        f"The saved reason is malformed: {printable(place.lstrip('.')) or 'it'} {fault}. "
+        "Save it again with to_dict() or --json."
+    )
+
+
+def expect(saved: Any, place: str, kinds: type | tuple[type, ...], what: str) -> Any:
+    """`saved`, if it is of one of these kinds. True and False do not pass for numbers."""
+    if not isinstance(saved, kinds) or (isinstance(saved, bool) and kinds is not bool):
+        raise malformed(place, f"is {reprlib.repr(saved)}, not {what}")
+    return saved
+
+
+def entry(saved: Any, place: str, key: str) -> Any:
+    if key not in expect(saved, place, Mapping, "an object"):
+        raise malformed(place, f"lacks the key {key!r}")
+    return saved[key]
+
+
+TEXT = Codec(str, lambda saved, place: expect(saved, place, str, "text"))
+FLAG = Codec(bool, lambda saved, place: expect(saved, place, bool, "true or false"))
+WHOLE = Codec(int, lambda saved, place: expect(saved, place, int, "a whole number"))
+
+
+def one_of(*choices: str) -> Codec:
+    def load(saved: Any, place: str) -> Any:
+        if saved not in choices:
+            raise malformed(place, f"is {reprlib.repr(saved)}, not one of {listed(choices)}")
+        return saved
+
+    return Codec(str, load)
+
+
+def optional(codec: Codec) -> Codec:
+    return Codec(
+        lambda value: None if value is None else codec.save(value),
+        lambda saved, place: None if saved is None else codec.load(saved, place),
+    )
+
+
+def sequence(codec: Codec) -> Codec:
+    """A tuple, saved as a list."""
+
+    def load(saved: Any, place: str) -> tuple[Any, ...]:
+        items = enumerate(expect(saved, place, list, "a list"))
+        return tuple(codec.load(item, f"{place}[{index}]") for index, item in items)
+
+    return Codec(lambda values: [codec.save(value) for value in values], load)
+
+
+def by_name(codec: Codec) -> Codec:
+    """A dict whose keys are text."""
+
+    def load(saved: Any, place: str) -> dict[str, Any]:
+        items = expect(saved, place, Mapping, "an object").items()
+        return {TEXT.load(key, place): codec.load(item, f"{place}.{key}") for key, item in items}
+
+    return Codec(lambda values: {name: codec.save(value) for name, value in values.items()}, load)
+
+
+def record(kind: type, /, **parts: Codec) -> Codec:
+    """A dataclass. Unknown keys are ignored, and a field with a default may be left out."""
+    required = {f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING}
+
+    def save(value: Any) -> dict[str, Any]:
+        return {name: codec.save(getattr(value, name)) for name, codec in parts.items()}
+
+    def load(saved: Any, place: str) -> Any:
+        present = required | set(expect(saved, place, Mapping, "an object"))
+        return kind(
+            **{
+                name: codec.load(entry(saved, place, name), f"{place}.{name}")
+                for name, codec in parts.items()
+                if name in present
+            }
+        )
+
+    return Codec(save, load)
