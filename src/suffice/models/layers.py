@@ -1,0 +1,163 @@
+"""The affine layers of a network, each with a bound on how far rounding can move its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.jit import inlined, kernel
+
+NO_PIECE = -1
+
+
+def rounding(dtype: Any, steps: int) -> float:
+    """The relative error of `steps` operations in `dtype`, and of our own in float64."""
+    first_order = steps * (float(np.finfo(dtype).eps) / 2 + 2 * float(np.finfo(np.float64).eps))
+    return first_order * (1 + 2 * first_order)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`inputs @ weights + bias`, which the library computes to within
+    `abs(inputs) @ weight_error + bias_error`, in whatever order it adds."""
+
+    weights: Floats
+    bias: Floats
+    weight_error: Floats
+    bias_error: Floats
+
+    @classmethod
+    def of(cls, weights: ArrayLike, bias: ArrayLike, dtype: Any) -> Layer:
+        """A layer that is computed in `dtype`. `weights` has a row for each input."""
+        matrix = np.array(weights, dtype=np.float64, order="C")
+        shift = np.zeros(matrix.shape[1]) + np.asarray(bias, dtype=np.float64).ravel()
+        share = rounding(dtype, int(np.count_nonzero(matrix, axis=0).max(initial=0)) + 4)
+        underflow = len(matrix) * float(np.finfo(dtype).tiny)
+        return cls(matrix, shift, share * np.abs(matrix), share * np.abs(shift) + underflow)
+
+    def apply(self, inputs: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """The outputs and their errors, for inputs that are themselves off by `errors`."""
+        rounded = (np.abs(inputs) + errors) @ self.weight_error + self.bias_error
+        return inputs @ self.weights + self.bias, errors @ np.abs(self.weights) + rounded
+
+    def then(self, other: Layer) -> Layer:
+        """This layer and the next as one, where no ReLU stands between them."""
+        # einsum, unlike BLAS, adds in one order everywhere, which keeps fingerprints the same.
+        times = partial(np.einsum, "...i,ij->...j")
+        carried = np.abs(other.weights) + other.weight_error
+        return Layer(
+            times(self.weights, other.weights),
+            times(self.bias, other.weights) + other.bias,
+            times(self.weight_error, carried) + times(np.abs(self.weights), other.weight_error),
+            times(self.bias_error, carried)
+            + times(np.abs(self.bias), other.weight_error)
+            + other.bias_error,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FirstLayer:
+    """The preprocessing and the first affine layer as one sum over the user's columns.
+
+    Each column is cut into *pieces*: a level of a category, a bin, the stretch between two
+    clipping points, the missing value. A value `x` in piece `p` adds `offset[p] + slope[p] * t`
+    to `bias`, where its *position* `t` is `x` itself, 0 if it is missing, and `curves[column](x)`
+    if the piece is curved. The library's sum is within `bias_error` plus, for each column,
+    `offset_error[p] + slope_error[p] * abs(t)` of that.
+
+    A value in no piece is one that the model has no finite answer for.
+    """
+
+    first_piece: Ints
+    """Column `j` has the pieces from `first_piece[j]` up to `first_piece[j + 1]`."""
+    low: Floats
+    high: Floats
+    """The ends of each piece, both included, in rising order; NaN for the missing value, last."""
+    curved: Bools
+    offset: Floats
+    slope: Floats
+    bias: Floats
+    offset_error: Floats
+    slope_error: Floats
+    bias_error: Floats
+    curve_marks: Floats
+    """The positions of a few values, by which a fingerprint tells one curve from another."""
+    curves: Mapping[int, Callable[[Floats], Floats]] = field(compare=False)
+    """For a column with curved pieces, a function that is monotone on each of them."""
+
+    def locate(self, rows: Floats) -> tuple[Ints, Floats]:
+        """The piece (or `NO_PIECE`) and the position of every cell of some coded rows."""
+        rows = np.ascontiguousarray(rows)
+        pieces = _pieces_of(self.first_piece, self.low, self.high, rows)
+        positions = np.where(np.isnan(rows), 0.0, rows)
+        for column, curve in self.curves.items():
+            bent = (pieces[:, column] != NO_PIECE) & self.curved[pieces[:, column]]
+            if bent.any():
+                positions[bent, column] = curve(rows[bent, column])
+        return pieces, positions
+
+    def apply(self, rows: Floats) -> tuple[Floats, Floats]:
+        """The outputs for coded rows, and their errors; NaN for a row that is in no piece."""
+        pieces, positions = self.locate(rows)
+        return (
+            _sums(self.bias, self.offset, self.slope, pieces, positions),
+            _sums(self.bias_error, self.offset_error, self.slope_error, pieces, np.abs(positions)),
+        )
+
+
+AnyLayer = TypeVar("AnyLayer", Layer, FirstLayer)
+
+
+def shifted(layer: AnyLayer, by: Floats, error: float) -> AnyLayer:
+    """A layer of either kind with `by` added to its outputs, and `error` to their errors."""
+    added = error + rounding(np.float64, 2) * np.abs(by)
+    return replace(layer, bias=layer.bias + by, bias_error=layer.bias_error + added)
+
+
+@kernel
+def _pieces_of(first_piece: Ints, low: Floats, high: Floats, rows: Floats) -> Ints:
+    pieces = np.empty(rows.shape, dtype=np.int64)
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            start, stop = first_piece[column], first_piece[column + 1]
+            pieces[row, column] = _piece_of(low, high, start, stop, rows[row, column])
+    return pieces
+
+
+@inlined
+def _piece_of(low: Floats, high: Floats, start: int, stop: int, value: float) -> int:
+    if start == stop:
+        return NO_PIECE
+    last = stop - 1
+    if np.isnan(value):
+        return last if np.isnan(low[last]) else NO_PIECE
+    while start < last:
+        middle = (start + last) // 2
+        if value <= high[middle]:
+            last = middle
+        else:
+            start = middle + 1
+    return start if low[start] <= value <= high[start] else NO_PIECE
+
+
+@kernel
+def _sums(bias: Floats, offset: Floats, slope: Floats, pieces: Ints, positions: Floats) -> Floats:
+    sums = np.empty((len(pieces), len(bias)))
+    for row in range(len(pieces)):
+        for unit in range(len(bias)):
+            sums[row, unit] = bias[unit]
+        for column in range(pieces.shape[1]):
+            piece, position = pieces[row, column], positions[row, column]
+            if piece == NO_PIECE:
+                for unit in range(len(bias)):
+                    sums[row, unit] = np.nan
+                break
+            for unit in range(len(bias)):
+                sums[row, unit] += offset[piece, unit] + slope[piece, unit] * position
+    return sums

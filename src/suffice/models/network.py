@@ -1,0 +1,103 @@
+"""The network form: a linear classifier or a ReLU network, over the user's own columns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.models.form import BlackBox
+from suffice.models.layers import FirstLayer, Layer, shifted
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.threads import blocks, map_threads
+
+UNSURE = -1
+OVERFLOW = 1e30
+"""Beyond this error, a library's float32 sums may have overflowed, and no bound holds."""
+
+_PRODUCTS_PER_CALL = 20_000_000
+_ROWS_PER_CALL = 4096
+
+
+class Link(NamedTuple):
+    """The second of two classes has probability `expit(scale * margin)`, to within `error`."""
+
+    scale: float
+    error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`scores = first(row)`; then, for each of `layers`, `scores = layer(relu(scores))`.
+
+    There is a score for each class, two classes included, and the highest wins. Every layer bounds
+    its own rounding. Where those bounds leave the winner in doubt, the model itself is asked, so
+    the form needs no rule for ties.
+    """
+
+    first: FirstLayer
+    layers: tuple[Layer, ...]
+    """Empty for a linear model."""
+    link: Link | None
+    black_box: BlackBox = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return "network" if self.layers else "linear"
+
+    @property
+    def n_classes(self) -> int:
+        return len((self.layers[-1] if self.layers else self.first).bias)
+
+    def scores(self, rows: Floats) -> tuple[Floats, Floats]:
+        """The scores of coded rows, and how far the library's own can be from each."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores, errors = self.first.apply(rows)
+            for layer in self.layers:
+                # A unit that is off whatever the rounding passes on no error.
+                errors = np.where(errors < OVERFLOW, np.clip(scores + errors, 0, errors), np.nan)
+                scores, errors = layer.apply(np.maximum(scores, 0), errors)
+        return scores, np.where(errors < OVERFLOW, errors, np.nan)
+
+    def sure_classes(self, rows: Floats) -> Ints:
+        """The class of each coded row, or `UNSURE` where rounding could change it."""
+        scores, errors = self.scores(rows)
+        best, each = scores.argmax(axis=1), np.arange(len(rows))
+        least = scores[each, best] - errors[each, best]
+        beaten = (scores + errors < least[:, None]).sum(axis=1)
+        return np.where(beaten == self.n_classes - 1, best, UNSURE)
+
+    def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
+        labels = np.empty(len(rows), dtype=np.int64)
+
+        def fill(block: slice) -> None:
+            labels[block] = self.sure_classes(rows[block])
+
+        products = rows.shape[1] * len(self.first.bias) + sum(x.weights.size for x in self.layers)
+        size = min(_ROWS_PER_CALL, _PRODUCTS_PER_CALL // products + 1)
+        map_threads(fill, blocks(len(rows), size), n_threads)
+        unsure = labels == UNSURE
+        if unsure.any():
+            labels[unsure] = self.black_box.predict(rows[unsure])
+        return labels
+
+    def cut_at_margin(self, cut: float, error: float = 0.0) -> Network:
+        """For two classes: the second wins where its score leads by more than `cut`."""
+        by = np.array([0.0, -cut])
+        if not self.layers:
+            return replace(self, first=shifted(self.first, by, error), link=None)
+        last = shifted(self.layers[-1], by, error)
+        return replace(self, layers=(*self.layers[:-1], last), link=None)
+
+    def cut_at_probability(self, cut: float) -> Network | None:
+        """For two classes: the second wins where its probability is above `cut`.
+
+        None if the probability is not logistic, or `cut` is within rounding of 0 or 1.
+        """
+        if self.link is None or not self.link.error < cut < 1 - self.link.error:
+            return None
+        scale, error = self.link
+        below, above = (math.log(p / (1 - p)) / scale for p in (cut - error, cut + error))
+        return self.cut_at_margin((below + above) / 2, above - below)

@@ -1,0 +1,110 @@
+"""Makes a `Network` of an estimator's layers, folding its feeds into the first of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from suffice.models.form import BlackBox
+from suffice.models.layers import FirstLayer, Layer, rounding, shifted
+from suffice.models.network import Link, Network
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import UnreadableError
+from suffice.readers.lines import Lines, lines_of
+from suffice.runtime.arrays import Floats
+
+_LINK_STEPS = 16
+"""Ample for the roundings in a sigmoid or a softmax."""
+
+
+def network_of(
+    layers: Sequence[Layer],
+    feeds: Sequence[Feed],
+    black_box: BlackBox,
+    dtype: Any,
+    *,
+    logistic_scale: float | None = None,
+) -> Network:
+    """The form of `layers` with a ReLU between each two, computed in `dtype`.
+
+    The last layer gives a score for each class or, for two, the second one's lead. With
+    `logistic_scale`, that class has probability `expit(logistic_scale * lead)`.
+    """
+    layers = [*layers[:-1], _with_every_class(layers[-1])]
+    n_classes = len(layers[-1].bias)
+    if black_box.classes.declared and n_classes != len(black_box.classes):
+        raise UnreadableError("its last layer does not give one score for each class")
+    if len(layers[0].weights) != len(feeds):
+        raise UnreadableError("its first layer does not take one input for each column")
+    if not all(np.isfinite(x.weights).all() and np.isfinite(x.bias).all() for x in layers):
+        raise UnreadableError("some of its weights are not finite")
+    link_error = rounding(dtype, _LINK_STEPS)
+    layers[-1] = shifted(layers[-1], np.zeros(n_classes), link_error)
+    link = Link(logistic_scale, link_error) if logistic_scale and n_classes == 2 else None
+    return Network(_first_layer(layers[0], feeds, black_box), tuple(layers[1:]), link, black_box)
+
+
+def _with_every_class(last: Layer) -> Layer:
+    """A lone score is the second class's, and the first class scores zero."""
+    if len(last.bias) != 1:
+        return last
+    parts = last.weights, last.bias, last.weight_error, last.bias_error
+    return Layer(*(np.concatenate([np.zeros_like(part), part], axis=-1) for part in parts))
+
+
+class _Terms(NamedTuple):
+    """What the pieces of one column add to the outputs."""
+
+    offset: Floats
+    slope: Floats
+    offset_error: Floats
+    slope_error: Floats
+
+
+def _first_layer(layer: Layer, feeds: Sequence[Feed], black_box: BlackBox) -> FirstLayer:
+    columns = black_box.schema.columns
+    inputs: list[list[int]] = [[] for _ in columns]
+    for position, feed in enumerate(feeds):
+        inputs[feed.column].append(position)
+    lines = [
+        lines_of(column, [feeds[position].numeric() for position in positions])
+        for column, positions in zip(columns, inputs, strict=True)
+    ]
+    terms = [_terms(layer, *pair) for pair in zip(inputs, lines, strict=True)]
+    offset, slope, offset_error, slope_error = map(np.concatenate, zip(*terms, strict=True))
+    return FirstLayer(
+        first_piece=np.cumsum([0] + [len(column.low) for column in lines]),
+        low=np.concatenate([column.low for column in lines]),
+        high=np.concatenate([column.high for column in lines]),
+        curved=np.concatenate([column.curved for column in lines]),
+        offset=offset,
+        slope=slope,
+        bias=layer.bias,
+        offset_error=offset_error,
+        slope_error=slope_error,
+        bias_error=layer.bias_error,
+        curve_marks=np.concatenate([_marks(column) for column in lines]),
+        curves={j: column.curve for j, column in enumerate(lines) if column.curve is not None},
+    )
+
+
+def _terms(layer: Layer, inputs: list[int], lines: Lines) -> _Terms:
+    rows = Layer(
+        layer.weights[inputs], 0 * layer.bias, layer.weight_error[inputs], 0 * layer.bias_error
+    )
+    none = np.zeros(len(inputs))
+    offset = Layer(lines.offset, none, lines.offset_error, none).then(rows)
+    slope = Layer(lines.slope, none, lines.slope_error, none).then(rows)
+    return _Terms(offset.weights, slope.weights, offset.weight_error, slope.weight_error)
+
+
+def _marks(lines: Lines) -> Floats:
+    """Rounded, since libraries differ in the last bits of a logarithm."""
+    if lines.curve is None:
+        return np.empty(0)
+    probes = np.array([-math.inf, -8, -1, 0, 1, 2, 8, 64, 4096, math.inf])[:, None]
+    values = np.clip(probes, lines.low[lines.curved], lines.high[lines.curved]).ravel()
+    return np.round(np.arcsinh(lines.curve(values)), 4) + 0.0

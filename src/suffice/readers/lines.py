@@ -1,0 +1,136 @@
+"""Cuts a column into pieces on which every input that it feeds is a straight line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.models.layers import rounding
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import UnreadableError
+from suffice.runtime.arrays import Bools, Floats
+from suffice.schema.column import Column
+from suffice.schema.floats import FLOAT32_MAX, last_true
+
+_FAR = 2.0**60
+"""Far enough out to measure a slope to the last bit, and near enough not to overflow float32."""
+_FEED_STEPS = 16
+"""The roundings allowed for in a chain of scalers, and in measuring the line that they make."""
+_BENT = 1e-4
+"""An input that strays from its line by this share of its size is no line."""
+_DISTANCES = np.append(0.0, 1.37 ** np.arange(-30, 130))
+
+
+class Lines(NamedTuple):
+    """As `FirstLayer`, for one column: a row for each piece, and a column for each input."""
+
+    low: Floats
+    high: Floats
+    curved: Bools
+    offset: Floats
+    slope: Floats
+    offset_error: Floats
+    slope_error: Floats
+    curve: Callable[[Floats], Floats] | None
+
+
+def lines_of(column: Column, feeds: Sequence[Feed]) -> Lines:
+    """Values at which some input is not finite belong to no piece."""
+    with np.errstate(all="ignore"):
+        low, high = _finite_pieces(column, feeds)
+        offset = _inputs(feeds, low)
+        varying = offset != _inputs(feeds, high)
+        slope, offset_error, slope_error = np.zeros((3, *offset.shape))
+        curved, curve = np.zeros(len(low), dtype=np.bool_), None
+        for position in np.flatnonzero(varying.any(axis=0)).tolist():
+            feed, on = feeds[position], varying[:, position]
+            if feed.is_direct:
+                line = _Line(0.0, 1.0, 0.0, 0.0)
+            elif feed.affine:
+                line = _measured(feed, low[on], high[on])
+            elif curve is None and varying[on].sum() == on.sum():
+                line, curved, curve = _Line(0.0, 1.0, 0.0, 0.0), on, feed.apply
+            else:
+                raise UnreadableError(
+                    f"column {column.name!r} reaches it both through the curve {feed.name!r} "
+                    "and in another way"
+                )
+            for part, values in zip((offset, slope, offset_error, slope_error), line, strict=True):
+                part[on, position] = values
+    return Lines(low, high, curved, offset, slope, offset_error, slope_error, curve)
+
+
+def _inputs(feeds: Sequence[Feed], values: Floats) -> Floats:
+    inputs = np.empty((len(values), len(feeds)))
+    for position, feed in enumerate(feeds):
+        inputs[:, position] = feed.apply(values)
+    return inputs
+
+
+def _finite_pieces(column: Column, feeds: Sequence[Feed]) -> tuple[Floats, Floats]:
+    def finite(values: Floats) -> Bools:
+        return np.asarray(np.isfinite(_inputs(feeds, column.floor(values))).all(axis=1))
+
+    low, high = _pieces(column, feeds)
+    low, high = np.append(low, np.nan), np.append(high, np.nan)
+    # Inputs are monotone on a piece, so only its ends can be infinite, as log is at 0.
+    inside = np.full(len(low), np.nan)
+    for candidate in (low, high, column.floor(low / 2 + high / 2), *_near_zero(low, high)):
+        inside = np.where(finite(candidate), candidate, inside)
+    kept = finite(inside) & (np.isnan(inside) == np.isnan(low))
+    low, high, inside = low[kept], high[kept], inside[kept]
+    if (cut := ~finite(high)).any():
+        high[cut] = column.floor(last_true(finite, inside[cut], high[cut]))
+    if (cut := ~finite(low)).any():
+        low[cut] = column.ceil(-last_true(lambda x: finite(-x), -inside[cut], -low[cut]))
+    return low, high
+
+
+def _near_zero(low: Floats, high: Floats) -> list[Floats]:
+    return [np.clip(value, low, high) for value in (1.0, 0.0)]
+
+
+def _pieces(column: Column, feeds: Sequence[Feed]) -> tuple[Floats, Floats]:
+    least, most = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
+    if feeds and column.kind in ("category", "boolean"):
+        levels = np.arange(most + 1)
+        return levels, levels
+    tops = np.array(sorted({top for feed in feeds for top in feed.breaks if least <= top < most}))
+    low = column.ceil(np.append(least, np.nextafter(tops, np.inf)))
+    high = column.floor(np.append(tops, most))
+    return low[low <= high], high[low <= high]
+
+
+class _Line(NamedTuple):
+    offset: Floats | float
+    slope: Floats | float
+    offset_error: Floats | float
+    slope_error: Floats | float
+
+
+def _measured(feed: Feed, low: Floats, high: Floats) -> _Line:
+    """The line through two far points of each piece, tried on values of every magnitude."""
+    near = np.clip(0.0, low, high)
+    far = np.where(high - near >= near - low, high, low)
+    far = feed.source.floor(np.clip(far, 2 * np.minimum(near, -_FAR), 2 * np.maximum(near, _FAR)))
+    slope = (feed.apply(far) - feed.apply(near)) / (far - near)
+    offset = feed.apply(near) - slope * near
+
+    probes = feed.source.floor(
+        np.clip(near + np.outer([-1, 1], _DISTANCES).reshape(-1, 1), low, high)
+    )
+    strayed = np.abs(feed.apply(probes.ravel()).reshape(probes.shape) - (offset + slope * probes))
+    # The 1 stands for the shifts inside a chain of scalers, which can cancel in the offset.
+    floor = np.abs(offset) + 1
+    measured = (strayed / (floor + np.abs(slope * probes))).max(axis=0)
+    if not (measured < _BENT).all():
+        raise UnreadableError(f"its input {feed.name!r} is rounded too coarsely to follow")
+    share = np.maximum(4 * measured, rounding(_coarsest(feed), _FEED_STEPS))
+    return _Line(offset, slope, share * floor, share * np.abs(slope))
+
+
+def _coarsest(feed: Feed) -> type[np.floating]:
+    narrow = any(dtype == np.float32 for dtype in (feed.dtype, feed.source.storage))
+    return np.float32 if narrow else np.float64

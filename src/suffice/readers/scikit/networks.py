@@ -1,0 +1,80 @@
+"""scikit-learn's linear classifiers and multi-layer perceptron."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from suffice.models.form import BlackBox
+from suffice.models.layers import Layer
+from suffice.models.network import Network
+from suffice.readers.feeds import Feed
+from suffice.readers.folding import network_of
+from suffice.readers.interface import UnreadableError
+
+
+def read_network(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+    """A `LinearClassifierMixin`, an `SVC` or `NuSVC`, or an `MLPClassifier`."""
+    if hasattr(model, "coefs_"):
+        return _read_mlp(model, feeds, black_box)
+    if hasattr(model, "support_vectors_"):
+        return _read_svc(model, feeds, black_box)
+    return _read_linear(model, feeds, black_box)
+
+
+def _read_linear(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+    """A classifier that takes the sign, or the largest, of `X @ coef_.T + intercept_`."""
+    weights = np.atleast_2d(_dense(model.coef_))
+    _refuse_multilabel(getattr(model, "_label_binarizer", None))
+    dtype = _precision(weights)
+    layer = Layer.of(weights.T, model.intercept_, dtype)
+    return network_of([layer], feeds, black_box, dtype, logistic_scale=_logistic_scale(model))
+
+
+def _read_svc(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+    """A linear kernel, which is summed over the support vectors and rounded accordingly."""
+    if model.kernel != "linear":
+        raise UnreadableError(f"its kernel {model.kernel!r} is not linear")
+    if len(model.classes_) != 2:
+        raise UnreadableError("it votes on each pair of classes")
+    kernel = Layer.of(_dense(model.support_vectors_).T, 0.0, np.float64)
+    total = Layer.of(_dense(model.dual_coef_).T, model.intercept_, np.float64)
+    return network_of([kernel.then(total)], feeds, black_box, np.float64)
+
+
+def _read_mlp(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+    _refuse_multilabel(model._label_binarizer)
+    dtype = _precision(model.coefs_[0])
+    layers = [
+        Layer.of(weights, bias, dtype)
+        for weights, bias in zip(model.coefs_, model.intercepts_, strict=True)
+    ]
+    if model.activation == "identity":
+        layers = [reduce(Layer.then, layers)]
+    elif model.activation != "relu" and len(layers) > 1:
+        raise UnreadableError(f"its activation {model.activation!r} is not ReLU")
+    return network_of(layers, feeds, black_box, dtype, logistic_scale=1.0)
+
+
+def _dense(matrix: Any) -> Any:
+    return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
+
+
+def _precision(weights: Any) -> type[np.floating]:
+    """Float32 weights meet float64 inputs in float64, so this errs on the safe side."""
+    return np.float32 if weights.dtype == np.float32 else np.float64
+
+
+def _refuse_multilabel(binarizer: Any) -> None:
+    if binarizer is not None and binarizer.y_type_.startswith("multilabel"):
+        raise UnreadableError("it predicts several labels for a row")
+
+
+def _logistic_scale(model: Any) -> float | None:
+    if not hasattr(model, "predict_proba") or getattr(model, "loss", "log_loss") != "log_loss":
+        return None
+    # Before scikit-learn 1.8, this option gave two classes the softmax of (-margin, margin).
+    return 2.0 if getattr(model, "multi_class", None) == "multinomial" else 1.0
