@@ -1,0 +1,1 @@
+"""How the features that are not fixed get redrawn. One module for each distribution."""

@@ -1,0 +1,34 @@
+"""Each feature evenly over its levels, or over its range."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from suffice.distributions.base import Distribution
+from suffice.distributions.product import Factor, Points, ProductLaw, Range
+from suffice.runtime.arrays import Floats
+from suffice.schema.domain import MAX_ENUMERATED, Domain
+
+
+class Uniform(Distribution):
+    """A missing value counts as one more value; beside real numbers it has its share in the data."""
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": "uniform"}
+
+    def law(self, data: Floats, domain: Domain) -> ProductLaw:
+        factors = [_factor(feature, data, domain) for feature in range(len(domain.features))]
+        return ProductLaw(domain.features, factors)
+
+
+def _factor(feature: int, data: Floats, domain: Domain) -> Factor:
+    size, position = domain.sizes[feature], domain.features.columns[feature][0]
+    values = domain.box[position]
+    ranges = [(low, high) for low, high in values.spans if low < high]
+    if feature in domain.combinations or size <= MAX_ENUMERATED or len(ranges) != 1:
+        return Points(domain.values(feature))
+    missing = np.isnan(data[:, position]).mean() if math.isinf(size) else values.missing / size
+    return Range(domain.schema.columns[position], *ranges[0], float(missing))
