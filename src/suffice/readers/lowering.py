@@ -2,101 +2,90 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.runtime.arrays import Floats
-from suffice.schema.floats import FLOAT32_MAX, last_true
+from suffice.readers.crossings import Runs
+from suffice.readers.feeds import Feed
+from suffice.runtime.arrays import Bools, Ints
+from suffice.runtime.threads import blocks
 from suffice.schema.valueset import ValueSet
 
-if TYPE_CHECKING:
-    from suffice.readers.feeds import Feed
+_RUNS_PER_BLOCK = 2_000_000
 
 
 def lower(splits: Splits, feeds: Sequence[Feed]) -> Splits:
-    """The same trees, with `column` naming the user's column in place of the input."""
-    inner = splits.column != LEAF
-    sets, set_index = list(splits.sets), splits.set_index.copy()
-    missing_left = splits.missing_left.copy()
-    for position in np.unique(splits.column[inner]):
-        feed = feeds[position]
-        if feed.is_direct:
-            continue
-        tests: dict[ValueSet, list[int]] = {}
-        for node in np.flatnonzero(splits.column == position).tolist():
-            tests.setdefault(splits.left_values(node), []).append(node)
-        for nodes, values in zip(tests.values(), _preimages(feed, list(tests)), strict=True):
-            set_index[nodes], missing_left[nodes] = len(sets), values.missing
-            sets.append(values)
-    column = np.array([feed.column for feed in feeds])[splits.column]
-    return replace(
-        splits,
-        column=np.where(inner, column, LEAF),
-        missing_left=missing_left,
-        set_index=np.where(inner, set_index, NO_SET),
-        sets=sets,
-    )
+    """The same trees, with `column` naming the user's column in place of the input.
+
+    Nodes keep their numbers. A test that is still a threshold stays one, in the column's units,
+    with its children swapped if the input falls as the column rises.
+    """
+    columns = np.array([*(feed.column for feed in feeds), LEAF])
+    if all(feed.is_direct for feed in feeds):
+        return replace(splits, column=columns[splits.column])
+    rewriter = _Rewriter(splits)
+    inner = np.flatnonzero(splits.column != LEAF)
+    inner = inner[np.argsort(splits.column[inner], kind="stable")]
+    starts = np.searchsorted(splits.column[inner], np.arange(1, len(feeds)))
+    for feed, nodes in zip(feeds, np.split(inner, starts), strict=True):
+        if len(nodes) and not feed.is_direct:
+            plain = splits.set_index[nodes] == NO_SET
+            rewriter.lower_thresholds(feed, nodes[plain])
+            rewriter.lower_sets(feed, nodes[~plain])
+    return replace(rewriter.new, column=columns[splits.column], sets=rewriter.sets)
 
 
-def boundaries(feed: Feed, thresholds: Sequence[float]) -> list[float]:
-    """The last coded values before the input crosses any of the thresholds."""
-    if feed.source.kind == "category" or not thresholds:
-        return []
-    found: list[float] = []
-    wanted = np.array(thresholds)
-    for low, high in _pieces(feed):
-        at_low, at_high = feed.apply(np.array([low, high]))
-        crossed = wanted[(at_low <= wanted) != (at_high <= wanted)]
-        found += _crossings(feed, low, high, crossed, bool(at_low <= at_high)).tolist()
-    return found
+class _Rewriter:
+    def __init__(self, old: Splits) -> None:
+        fields = ("left", "right", "threshold", "missing_left", "stated", "set_index")
+        self.old, self.sets = old, list(old.sets)
+        self.new = replace(old, **{name: getattr(old, name).copy() for name in fields})
+        self._set_indices: dict[ValueSet, int] = {}
 
+    def lower_thresholds(self, feed: Feed, nodes: Ints) -> None:
+        thresholds, rank = np.unique(self.old.threshold[nodes], return_inverse=True)
+        keys, tests = np.unique(2 * rank + self.old.missing_left[nodes], return_inverse=True)
+        pieces = feed.steadied(thresholds).pieces
+        for block in blocks(len(keys), max(1, _RUNS_PER_BLOCK // len(pieces.highs))):
+            wanted, missing = thresholds[keys[block] // 2], keys[block] % 2 == 1
+            runs = pieces.at_most(wanted, missing)
+            if not np.isnan(feed.at_missing):
+                missing = feed.at_missing <= wanted
+            here = (block.start <= tests) & (tests < block.stop)
+            self._rewrite(feed, nodes[here], tests[here] - block.start, runs, missing)
 
-def _crossings(feed: Feed, low: float, high: float, thresholds: Floats, rising: bool) -> Floats:
-    def before(values: Floats) -> np.ndarray:
-        return (feed.apply(feed.source.floor(values)) <= thresholds) == rising
+    def lower_sets(self, feed: Feed, nodes: Ints) -> None:
+        distinct: dict[ValueSet, int] = {}
+        tests = [distinct.setdefault(self.old.left_values(n), len(distinct)) for n in nodes]
+        if tests:
+            missing = np.array([values.has(feed.at_missing) for values in distinct])
+            self._rewrite(feed, nodes, np.array(tests), feed.inside(list(distinct)), missing)
 
-    return last_true(before, np.full(len(thresholds), low), high)
+    def _rewrite(self, feed: Feed, nodes: Ints, tests: Ints, runs: Runs, missing: Bools) -> None:
+        """Gives each node its test, of which `runs` and `missing` tell what goes left."""
+        old, new = self.old, self.new
+        flips = runs.passes[:, :-1] != runs.passes[:, 1:]
+        is_threshold = (flips.sum(axis=1) <= 1) & (feed.source.kind != "category")
+        set_index = np.full(len(missing), NO_SET)
+        for test in np.flatnonzero(~is_threshold).tolist():
+            set_index[test] = self._index_of(runs.values(test, missing=False))
+        swapped = (is_threshold & ~runs.passes[:, 0])[tests]
+        first_flip = np.where(flips, runs.tops[:, :-1], np.inf).min(axis=1, initial=np.inf)[tests]
+        new.set_index[nodes] = set_index[tests]
+        new.missing_left[nodes] = missing[tests] != swapped
+        new.left[nodes] = np.where(swapped, old.right[nodes], old.left[nodes])
+        new.right[nodes] = np.where(swapped, old.left[nodes], old.right[nodes])
+        new.threshold[nodes] = first_flip
+        # A threshold that the pipeline leaves in place keeps the model's own, shorter, figure.
+        in_place = (first_flip == feed.source.floor(old.threshold[nodes])) & ~swapped
+        in_place &= old.set_index[nodes] == NO_SET
+        new.stated[nodes] = np.where(in_place, old.stated[nodes], first_flip)
 
-
-def _preimages(feed: Feed, tests: list[ValueSet]) -> list[ValueSet]:
-    """For each set of input values, the coded values that lead into it."""
-    if feed.source.kind == "category":
-        tops = np.arange(max(1, len(feed.source.levels)), dtype=np.float64)
-    else:
-        ends = {
-            end
-            for test in tests
-            for low, high in test.spans
-            for end in (math.nextafter(low, -math.inf), high)
-        }
-        edges = {*feed.breaks, *boundaries(feed, sorted(ends)), _reach(feed)[1]}
-        tops = np.array(sorted(edges))
-    inputs = feed.apply(np.append(feed.source.floor(tops), np.nan))
-    lows = np.append(-np.inf, np.nextafter(tops[:-1], np.inf))
-    highs = np.append(tops[:-1], np.inf)
-    sides = [test.has_each(inputs) for test in tests]
-    return [
-        ValueSet.joining(
-            zip(lows[left[:-1]].tolist(), highs[left[:-1]].tolist(), strict=True), bool(left[-1])
-        )
-        for left in sides
-    ]
-
-
-def _pieces(feed: Feed) -> Iterator[tuple[float, float]]:
-    start, end = _reach(feed)
-    for top in (*(top for top in feed.breaks if start <= top < end), end):
-        low = float(feed.source.ceil(start))
-        if low <= top:
-            yield low, top
-        start = math.nextafter(top, math.inf)
-
-
-def _reach(feed: Feed) -> tuple[float, float]:
-    low, high = feed.source.extent
-    return max(low, -FLOAT32_MAX), min(high, FLOAT32_MAX)
+    def _index_of(self, values: ValueSet) -> int:
+        if values not in self._set_indices:
+            self._set_indices[values] = len(self.sets)
+            self.sets.append(values)
+        return self._set_indices[values]

@@ -1,0 +1,112 @@
+"""One-hot, ordinal and target encoders, and the discretiser."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from suffice.readers.feeds import Feed
+from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.schema.column import is_missing
+from suffice.schema.valueset import ValueSet
+
+_UNKNOWN = -1.0
+
+
+def read_one_hot(stage: Stage) -> list[Feed]:
+    step, outputs = stage.step, []
+    for position, categories in enumerate(step.categories_):
+        slots, n_frequent = _slots(categories.tolist(), _infrequent(step, position))
+        pooled = n_frequent in slots and step.handle_unknown in ("infrequent_if_exist", "warn")
+        coded = _encode(stage, position, slots, n_frequent if pooled else _UNKNOWN)
+        dropped = None if step.drop_idx_ is None else step.drop_idx_[position]
+        kept = sorted(set(slots) - (set() if dropped is None else {slots[dropped]}))
+        outputs += _indicators(coded, kept)
+    return outputs
+
+
+def read_ordinal(stage: Stage) -> list[Feed]:
+    step, outputs = stage.step, []
+    dtype = number_type(stage.dtypes[0])
+    unknown = _UNKNOWN if step.handle_unknown == "error" else float(dtype.type(step.unknown_value))
+    for position, categories in enumerate(step.categories_):
+        present = [level for level in categories.tolist() if not _is_nan(level)]
+        codes = _slots(present, _infrequent(step, position))[0]
+        codes += [step.encoded_missing_value] * (len(categories) - len(present))
+        outputs.append(_encode(stage, position, np.array(codes).astype(dtype).tolist(), unknown))
+    return outputs
+
+
+def read_target(stage: Stage) -> list[Feed]:
+    """With several classes, each input has an output for each class."""
+    means = np.atleast_1d(stage.step.target_mean_)
+    return [
+        _encode(stage, output // len(means), codes.tolist(), float(means[output % len(means)]))
+        for output, codes in enumerate(stage.step.encodings_)
+    ]
+
+
+def read_bins(stage: Stage) -> list[Feed]:
+    step, outputs = stage.step, []
+    dtype = number_type(stage.dtypes[0])
+    for feed, edges in zip(map(Feed.numeric, stage.feeds), step.bin_edges_, strict=True):
+        stage.require(feed, PRESENT)
+        tops = np.nextafter(edges[1:-1].astype(np.float64), -np.inf)
+        bins = np.arange(len(tops) + 1.0)
+        binned = feed.then(lambda values: values.astype(dtype).astype(np.float64))
+        binned = binned.stepwise(tops, bins, np.nan)
+        outputs += [binned] if step.encode == "ordinal" else _indicators(binned, bins.tolist())
+    return outputs
+
+
+def _encode(stage: Stage, position: int, codes: Sequence[float], unknown: float) -> Feed:
+    """An input with each of the step's categories turned into its code."""
+    feed, categories = stage.feeds[position], stage.step.categories_[position].tolist()
+    if getattr(stage.step, "handle_unknown", None) == "error":
+        known = _look_up(feed, categories, [1.0] * len(categories), 0.0)
+        stage.require(known, ValueSet.point(1.0))
+    return _look_up(feed, categories, codes, unknown)
+
+
+def _look_up(feed: Feed, categories: list[Any], codes: Sequence[float], unknown: float) -> Feed:
+    table, missing = {}, unknown
+    for level, code in zip(categories, codes, strict=True):
+        if not is_missing(level):
+            table[level] = code
+        elif (level is None) == (feed.blank is None):
+            missing = code
+    return feed.recoded(table, unknown, missing)
+
+
+def _slots(categories: list[Any], infrequent: list[Any]) -> tuple[list[float], int]:
+    """The frequent categories numbered in order, and the others sharing the next number."""
+    rare = set(map(_comparable, infrequent))
+    is_frequent = np.array([_comparable(level) not in rare for level in categories], dtype=np.bool_)
+    n_frequent = int(is_frequent.sum())
+    return np.where(is_frequent, np.cumsum(is_frequent) - 1, n_frequent).tolist(), n_frequent
+
+
+def _infrequent(step: Any, position: int) -> list[Any]:
+    by_input = getattr(step, "infrequent_categories_", None)
+    return [] if by_input is None or by_input[position] is None else by_input[position].tolist()
+
+
+def _indicators(coded: Feed, slots: Iterable[float]) -> list[Feed]:
+    """`coded` is constant on each of its pieces, so these need no breaks of their own."""
+
+    def indicator(slot: float) -> Feed:
+        return coded.then(lambda found: found == slot)
+
+    return [indicator(slot) for slot in slots]
+
+
+def _is_nan(level: Any) -> bool:
+    return level is not None and is_missing(level)
+
+
+def _comparable(level: Any) -> Any:
+    """A set finds a NaN only if it is the very same object."""
+    return math.nan if _is_nan(level) else level

@@ -1,0 +1,56 @@
+"""A FunctionTransformer of a function that is known to be monotone, or so on each side of zero."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import UnreadableError
+from suffice.readers.pipelines.stage import Stage, number_type
+
+_NEGATIVE = math.nextafter(0.0, -1.0)
+_IDENTITIES = (None, np.array, np.asarray, np.positive)
+_STRAIGHT = (np.negative, np.abs, np.float32, np.float64)
+_BREAKS: dict[Any, tuple[float, ...]] = {
+    **dict.fromkeys((np.negative, np.float32, np.float64, np.floor, np.ceil, np.rint), ()),
+    **dict.fromkeys((np.exp, np.exp2, np.expm1, np.cbrt, np.sinh, np.arcsinh), ()),
+    **dict.fromkeys((np.tanh, np.arctan, np.sign, scipy.special.expit), ()),
+    **dict.fromkeys((np.log, np.log2, np.log10, np.sqrt, np.abs, np.square), (_NEGATIVE,)),
+    np.log1p: (math.nextafter(-1.0, -2.0),),
+    scipy.special.logit: (_NEGATIVE, 1.0),
+}
+"""The tops of the pieces on which each function is monotone or undefined."""
+
+
+def is_identity(step: Any) -> bool:
+    return any(step.func is known for known in _IDENTITIES) and not step.kw_args
+
+
+def read_function(stage: Stage) -> list[Feed]:
+    function = stage.step.func
+    if is_identity(stage.step):
+        return list(stage.feeds)
+    if stage.step.kw_args or not any(function is known for known in _BREAKS):
+        name = getattr(function, "__name__", type(function).__name__)
+        raise UnreadableError(f"its function, {name}, is not known to be monotone")
+    return [
+        _applied(stage, feed.numeric(), number_type(dtype))
+        for feed, dtype in zip(stage.feeds, stage.dtypes, strict=True)
+    ]
+
+
+def _applied(stage: Stage, feed: Feed, dtype: np.dtype[Any]) -> Feed:
+    function = stage.step.func
+    if dtype.kind != "f":
+        # Whole numbers are held below 2**53, so in int64 only their squares can wrap around.
+        if function is np.square or dtype != np.int64:
+            raise UnreadableError(f"it computes in {dtype}, which can wrap around")
+        dtype = np.dtype(np.float64)
+    output = feed.then(lambda values: function(values.astype(dtype)), _BREAKS[function])
+    stage.require_finite(feed, output)
+    return replace(output, affine=feed.affine and function in _STRAIGHT)

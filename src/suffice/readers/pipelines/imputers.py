@@ -1,0 +1,101 @@
+"""The simple imputer and the missing indicator."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from suffice.readers.feeds import Feed, edges_of, is_number
+from suffice.readers.interface import UnreadableError
+from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.runtime.arrays import Bools, Floats
+from suffice.schema.column import is_missing
+from suffice.schema.valueset import ValueSet
+
+
+def read_imputer(stage: Stage) -> list[Feed]:
+    step = stage.step
+    keeps_objects = stage.dtypes[0] == np.dtype(object) or step.statistics_.dtype == object
+    feeds = stage.feeds if keeps_objects else [_as_number(feed) for feed in stage.feeds]
+    gaps = [_Gaps(stage, feed, number_type(stage.dtypes[0])) for feed in feeds]
+    outputs = [
+        gaps[position].filled(step.statistics_[position]) for position in filled_inputs(step)
+    ]
+    if step.indicator_ is not None:
+        outputs += [gaps[position].indicator() for position in step.indicator_.features_]
+    return outputs
+
+
+def read_indicator(stage: Stage) -> list[Feed]:
+    step = stage.step
+    gaps = [_Gaps(stage, feed, number_type(feed.dtype)) for feed in stage.feeds]
+    if step.error_on_new:
+        for position in np.setdiff1d(np.arange(len(gaps)), step.features_):
+            stage.require(gaps[position].indicator(), ValueSet.point(0.0))
+    return [gaps[position].indicator() for position in step.features_]
+
+
+def filled_inputs(imputer: Any) -> list[int]:
+    """The inputs that have an output: one that was all missing in training vanishes."""
+    return [
+        position
+        for position, fill in enumerate(imputer.statistics_)
+        if imputer.keep_empty_features or fill == fill
+    ]
+
+
+class _Gaps:
+    """The values of one input that a step counts as missing."""
+
+    def __init__(self, stage: Stage, feed: Feed, dtype: np.dtype[Any]) -> None:
+        self._step, self._dtype = stage.step, dtype
+        wanted = stage.step.missing_values
+        # NaN does not match None, nor None NaN; pandas.NA matches both.
+        self._takes_blanks = is_missing(wanted) and (
+            not (wanted is None or _is_float(wanted)) or (wanted is None) == (feed.blank is None)
+        )
+        self._marker = np.nan
+        if feed.levels is not None:
+            if not is_missing(wanted) and wanted in feed.levels:
+                self._marker = float(feed.levels.index(wanted))
+        elif is_number(wanted):
+            self._marker = float(dtype.type(wanted) if dtype.kind == "f" else wanted)
+            feed = feed.broken_at(edges_of(self._marker, self._marker))
+        if not is_missing(wanted) and feed.blank is not None:
+            stage.require(feed, PRESENT)
+        self._feed = feed
+
+    def indicator(self) -> Feed:
+        marks = replace(self._feed.then(self._find), affine=True)
+        return replace(marks, stored=marks)
+
+    def filled(self, fill: Any) -> Feed:
+        levels = self._feed.levels
+        if levels is None:
+            code = self._number(fill)
+        elif is_missing(fill):
+            code = np.nan
+        else:
+            levels = levels if fill in levels else (*levels, fill)
+            code = levels.index(fill)
+        filled = self._feed.then(lambda values: np.where(self._find(values), code, values))
+        return replace(filled, levels=levels)
+
+    def _number(self, fill: Any) -> float:
+        if not (is_number(fill) or is_missing(fill)):
+            raise UnreadableError(f"it fills the numbers of {self._feed.source.name!r} with text")
+        fitted_in = number_type(getattr(self._step, "_fill_dtype", self._dtype))
+        return float(np.array(fill).astype(fitted_in).astype(self._dtype))
+
+    def _find(self, values: Floats) -> Bools:
+        return np.asarray(np.isnan(values) if self._takes_blanks else values == self._marker)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, (float, np.floating))
+
+
+def _as_number(feed: Feed) -> Feed:
+    return replace(feed.numeric(), blank=np.nan)

@@ -1,0 +1,49 @@
+"""The steps that are made of other steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+
+class Branch(NamedTuple):
+    name: str
+    step: Any
+    inputs: Sequence[int] | None
+    """None for all of them."""
+    weight: float | None
+
+
+def in_sequence(steps: Any) -> list[Any]:
+    """The transformers that a step, or a list of steps with or without names, runs in turn."""
+    if isinstance(steps, list):
+        unnamed = [step[1] if isinstance(step, tuple) else step for step in steps]
+        return [part for step in unnamed for part in in_sequence(step)]
+    if type(steps) is Pipeline:
+        return in_sequence(list(steps.steps))
+    if type(steps) is FrozenEstimator:
+        return in_sequence(steps.estimator)
+    # A resampler acts in training only.
+    idle = steps is None or isinstance(steps, str) or hasattr(steps, "fit_resample")
+    return [] if idle else [steps]
+
+
+def branches_of(step: Any) -> list[Branch] | None:
+    """The parts whose outputs a step puts side by side; None if it is not such a step."""
+    if type(step) is FeatureUnion:
+        parts = [(name, part, None) for name, part in step.transformer_list]
+    elif type(step) is ColumnTransformer:
+        inputs = step._transformer_to_input_indices
+        parts = [(name, part, inputs[name]) for name, part, _ in step.transformers_]
+    else:
+        return None
+    weights = step.transformer_weights or {}
+    return [
+        Branch(name, part, columns, weights.get(name))
+        for name, part, columns in parts
+        if part != "drop" and (columns is None or len(columns))
+    ]

@@ -1,0 +1,85 @@
+"""Scalers and other monotone transformers, evaluated by their own `transform`."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import sklearn
+
+from suffice.readers.crossings import Function
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import UnreadableError
+from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.runtime.arrays import Floats
+
+_BY_COLUMN = ("mean_", "center_", "scale_", "min_", "lambdas_", "quantiles_")
+"""The fitted arrays that `transform` reads, whose last axis runs over the inputs."""
+_ABOUT_THE_TABLE = ("feature_names_in_", "_sklearn_output_config")
+
+
+def read_scaler(stage: Stage) -> list[Feed]:
+    outputs = _transformed(stage)
+    if not getattr(stage.step, "clip", False):
+        return outputs
+    dtype = number_type(stage.dtypes[0])
+    low, high = np.array(getattr(stage.step, "feature_range", (-1, 1)), dtype=dtype).tolist()
+    return [feed.broken_at((low, math.nextafter(high, -math.inf))) for feed in outputs]
+
+
+def read_curve(stage: Stage) -> list[Feed]:
+    """A power or quantile transformer."""
+    if stage.feeds[0].sparse:
+        raise UnreadableError("it skips the zeros of a sparse matrix")
+    positive = getattr(stage.step, "method", None) == "box-cox"
+    return [replace(feed, affine=False) for feed in _transformed(stage, positive)]
+
+
+def read_binarizer(stage: Stage) -> list[Feed]:
+    for feed in stage.feeds:
+        stage.require(feed, PRESENT)
+    outputs = [replace(feed.broken_at((0.5,)), affine=True) for feed in _transformed(stage)]
+    return [replace(feed, stored=feed) for feed in outputs]
+
+
+def _transformed(stage: Stage, positive: bool = False) -> list[Feed]:
+    outputs = []
+    for position, feed in enumerate(map(Feed.numeric, stage.feeds)):
+        dtype = number_type(stage.dtypes[position])
+        transform = _on_one_column(_only(stage.step, position), dtype, feed.sparse, positive)
+        outputs.append(feed.then(transform, (0.0,) if positive else ()))
+        stage.require_finite(feed, outputs[-1])
+    return outputs
+
+
+def _only(step: Any, position: int) -> Any:
+    """The fitted transformer, cut down to one input."""
+    single = copy.copy(step)
+    state = vars(single)
+    for name in _BY_COLUMN:
+        if state.get(name) is not None:
+            state[name] = state[name][..., position : position + 1]
+    for name in _ABOUT_THE_TABLE:
+        state.pop(name, None)
+    if "_scaler" in state:
+        state["_scaler"] = _only(state["_scaler"], position)
+    state["n_features_in_"] = 1
+    return single
+
+
+def _on_one_column(step: Any, dtype: np.dtype[Any], sparse: bool, positive: bool) -> Function:
+    def transform(values: Floats) -> Floats:
+        defined = values > 0 if positive else ~np.isnan(values)
+        results = np.full(len(values), np.nan)
+        if defined.any():
+            column = values[defined].astype(dtype)[:, None]
+            with sklearn.config_context(assume_finite=True, transform_output="default"):
+                found = step.transform(scipy.sparse.csr_matrix(column) if sparse else column)
+            results[defined] = (found.toarray() if sparse else found)[:, 0]
+        return results
+
+    return transform

@@ -1,0 +1,46 @@
+"""What the reader of one transformer is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from suffice.readers.feeds import Feed
+from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.valueset import ValueSet
+
+PRESENT = ValueSet.between(-np.inf, np.inf)
+MISSING = ~PRESENT
+_IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
+
+
+@dataclass(frozen=True)
+class Stage:
+    step: Any
+    feeds: Sequence[Feed]
+    """Its inputs."""
+    dtypes: Sequence[Any]
+    """The dtype of each output, as the step really gave it: that is the dtype it computes in."""
+    accepted: dict[int, ValueSet]
+    """By column, what the steps so far take. The whole pipeline shares it."""
+
+    def require(self, feed: Feed, allowed: ValueSet) -> None:
+        """Notes that the step refuses the values that put `feed` outside `allowed`."""
+        self._narrow(feed.column, feed.preimage(allowed))
+
+    def require_finite(self, before: Feed, after: Feed) -> None:
+        """Notes that what follows refuses a number that overflowed or became undefined."""
+        self._narrow(before.column, after.preimage(_IN_RANGE) | before.preimage(MISSING))
+
+    def _narrow(self, column: int, values: ValueSet) -> None:
+        if not (~values).empty:
+            self.accepted[column] = values & self.accepted.get(column, values)
+
+
+def number_type(dtype: Any) -> np.dtype[Any]:
+    """The NumPy dtype of the numbers in a column; Python's own count as float64."""
+    plain = getattr(dtype, "numpy_dtype", dtype)
+    return plain if isinstance(plain, np.dtype) and plain.kind in "fiub" else np.dtype(np.float64)
