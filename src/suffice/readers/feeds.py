@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from suffice.readers.crossings import Function, Pieces, Runs
 from suffice.readers.interface import UnreadableError
@@ -95,7 +96,7 @@ class Feed:
         """The input's value when the column's is missing."""
         return float(self.apply(np.array([np.nan]))[0])
 
-    def then(self, function: Function, breaks: Sequence[float] = ()) -> Feed:
+    def then(self, function: Callable[[Floats], ArrayLike], breaks: Sequence[float] = ()) -> Feed:
         """Followed by a function that is monotone on each piece that `breaks` top."""
         before = self.apply
 
