@@ -14,6 +14,8 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `suffice --help` imports no numerical library.
 _HOMES = {
+    "Audit": "results.audit",
+    "Comparison": "results.comparison",
     "Condition": "results.condition",
     "Empirical": "distributions.empirical",
     "Estimate": "results.estimate",
@@ -31,6 +33,7 @@ _HOMES = {
     "SufficeWarning": "errors",
     "TimeLimitError": "errors",
     "UnsupportedError": "errors",
+    "Verdict": "results.verdict",
     "distance": "questions.distance",
     "grow": "search.bare",
     "integer_weights": "weights.integers",

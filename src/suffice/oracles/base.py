@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +64,9 @@ class RowOracle(ChangeOracle):
     def change(self, free: Subset, deadline: Deadline) -> Subset | None:
         found = self.counterexample(free, deadline)
         return None if found is None else self.case.changed(found)
+
+    def known_conflicts(self) -> Iterable[Subset]:
+        return sorted(self.known, key=len)
 
     def counterexample(self, free: Subset, deadline: Deadline) -> Floats | None:
         """A row of a rival class that differs only inside `free`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import joblib
@@ -17,7 +17,8 @@ from suffice.models.form import BlackBox, Classes
 from suffice.questions.subject import Subject
 from suffice.readers.interface import Interface
 from suffice.readers.registry import interface_of, read_form
-from suffice.schema.column import Column
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column, is_missing
 from suffice.schema.containers import ArrayContainer, open_table
 from suffice.schema.domain import is_range
 from suffice.schema.features import Features
@@ -41,7 +42,9 @@ def open_subject(
     stated, members = _stated_domain(domain), _groups(groups)
 
     frame, schema = _open_data(data, interface)
-    for values in (_known_levels(interface, schema), _listed(stated), drawing.mentioned()):
+    categories = {column.name for column in schema.columns if column.kind == "category"}
+    known = {n: v for n, v in _known_levels(interface, schema.names).items() if n in categories}
+    for values in (known, _listed(stated), drawing.mentioned()):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
     features = Features.of(schema, members)
@@ -50,9 +53,22 @@ def open_subject(
     subject = Subject(
         model, black_box, form, coded, features, members, stated, drawing, random_state, threads
     )
-    # Worked out now, so that a predict that fails or an empty domain is reported at once.
-    _ = subject.predictions, subject.domain
+    # Worked out now, so that a predict that fails or a domain that it refuses is reported at once.
+    _ = subject.predictions
+    if stated:
+        subject.check_accepted(_corners(subject))
     return subject
+
+
+def _corners(subject: Subject) -> Floats:
+    """The first row of the data, with each end of each stated column's values in turn."""
+    rows = []
+    for position in map(subject.schema.position, subject.stated_domain):
+        values = subject.domain.box[position]
+        for end in (*np.unique(values.spans), *[np.nan] * values.missing):
+            rows.append(subject.data[0].copy())
+            rows[-1][position] = end
+    return np.array(rows)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -69,14 +85,15 @@ def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
             "Pass rows like those the model decides on, such as its training data."
         )
     names = list(frame.columns)
-    if interface.names is not None and not isinstance(container, ArrayContainer):
-        absent = [name for name in interface.names if name not in frame]
+    wanted = None if isinstance(container, ArrayContainer) else interface.names_in(names)
+    if wanted is not None:
+        absent = [name for name in wanted if name not in frame]
         if absent:
             raise InputError(
                 f"The data lacks the model's columns {listed(absent)}. It has {listed(names)}. "
                 "Add or rename them."
             )
-        names = list(interface.names)
+        names = list(wanted)
     if interface.width not in (None, len(names)):
         raise InputError(
             f"The model takes {interface.width} columns, but the data has {len(names)}, and they "
@@ -87,16 +104,18 @@ def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
             f"The data has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}. "
             "Explain a model on fewer columns."
         )
+    if interface.wants_categoricals:
+        frame = frame.astype(dict.fromkeys(_known_levels(interface, names), "category"))
     columns = tuple(Column.of(name, frame[name]) for name in names)
     return frame, Schema(columns, container, tuple(frame.columns))
 
 
-def _known_levels(interface: Interface, schema: Schema) -> dict[str, Iterable[Any]]:
+def _known_levels(interface: Interface, names: Sequence[str]) -> dict[str, Iterable[Any]]:
     known = {}
-    for position, column in enumerate(schema.columns):
-        levels = interface.levels.get(column.name, interface.levels.get(position))
-        if levels is not None and column.kind == "category":
-            known[column.name] = levels
+    for position, name in enumerate(names):
+        levels = interface.levels.get(interface.respell(name), interface.levels.get(position))
+        if levels is not None:
+            known[name] = levels
     return known
 
 
@@ -108,9 +127,15 @@ def _stated_domain(domain: Mapping[Any, Any] | None) -> dict[str, Any]:
                 f"The domain of {name!r} is {values!r}. Give (low, high) or a list of values."
             )
         ordered = sorted(values, key=repr) if isinstance(values, (set, frozenset)) else values
-        plain = [value.item() if isinstance(value, np.generic) else value for value in ordered]
-        stated[str(name)] = tuple(plain) if is_range(values) else plain
+        plain = [_plain(value) for value in ordered]
+        stated[str(name)] = tuple(plain) if is_range(values) and is_range(tuple(plain)) else plain
     return stated
+
+
+def _plain(value: Any) -> Any:
+    if is_missing(value):
+        return None
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _listed(stated: Mapping[str, Any]) -> dict[str, Iterable[Any]]:

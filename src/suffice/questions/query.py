@@ -114,6 +114,13 @@ def ask(
     return Query(subject, question, coded, Deadline(time_limit))
 
 
+def ask_about_row(subject: Subject, row: Any, kind: Kind = "sufficient", **options: Any) -> Query:
+    """As `ask`, for a question that has no global form."""
+    if row is None:
+        raise InputError("This question is about one decision. Pass a row, such as data.iloc[0].")
+    return ask(subject, row, kind, **options)
+
+
 def names_of(names: Any, option: str) -> tuple[str, ...]:
     """One name or several, as a tuple."""
     if isinstance(names, str):

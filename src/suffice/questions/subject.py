@@ -15,11 +15,13 @@ from suffice.models.trees import Trees
 from suffice.questions.provenance import setting_of
 from suffice.readers.registry import read_form
 from suffice.results.question import Setting
-from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.column import MisfitError
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
+from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.table import Schema
+from suffice.schema.valueset import ValueSet
 
 T = TypeVar("T")
 
@@ -58,14 +60,12 @@ class Subject:
     @cached_property
     def domain(self) -> Domain:
         """The domain of exact questions."""
-        if not isinstance(self.form, Trees):
-            return self.bounded_domain
-        return Domain.of(self.schema, self.features, self.data, self.stated_domain, unbounded=True)
+        return self._domain(unbounded=True) if isinstance(self.form, Trees) else self.bounded_domain
 
     @cached_property
     def bounded_domain(self) -> Domain:
         """The stated domain and, elsewhere, each column's levels or range in the data."""
-        return Domain.of(self.schema, self.features, self.data, self.stated_domain, unbounded=False)
+        return self._domain(unbounded=False)
 
     @cached_property
     def setting(self) -> Setting:
@@ -84,23 +84,51 @@ class Subject:
         """A row coded, and the subject to ask: a wider one if the row has an unseen value."""
         cells = self.schema.cells(row)
         try:
-            return self, self.schema.encode_cells(cells)
+            subject, coded = self, self.schema.encode_cells(cells)
         except MisfitError:
-            wider = self._widened(dict(zip(self.schema.names, ([c] for c in cells), strict=True)))
-            return wider, wider.schema.encode_cells(cells)
+            subject = self._widened(dict(zip(self.schema.names, ([c] for c in cells), strict=True)))
+            coded = subject.schema.encode_cells(cells)
+        subject.check_accepted(coded[None])
+        return subject, coded
 
     def locate_all(self, rows: Any) -> tuple[Subject, Floats]:
         """As `locate`, for a table."""
         frame = self.schema.select(rows)
         try:
-            return self, self.schema.encode(frame)
+            subject, coded = self, self.schema.encode(frame)
         except MisfitError:
-            wider = self._widened({name: frame[name].unique().tolist() for name in frame})
-            return wider, wider.schema.encode(frame)
+            subject = self._widened({name: frame[name].unique().tolist() for name in frame})
+            coded = subject.schema.encode(frame)
+        subject.check_accepted(coded)
+        return subject, coded
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """A generator that depends on the seed and the purpose alone, not on earlier questions."""
         return np.random.default_rng([self.random_state, *purpose])
+
+    @property
+    def _accepted(self) -> Mapping[int, ValueSet]:
+        """By column, the values that the model's pipeline takes, where it refuses some."""
+        return getattr(self.form, "accepted", None) or {}
+
+    def _domain(self, *, unbounded: bool) -> Domain:
+        stated, accepted = self.stated_domain, self._accepted
+        return Domain.of(
+            self.schema, self.features, self.data, stated, accepted, unbounded=unbounded
+        )
+
+    def check_accepted(self, rows: Floats) -> None:
+        """A form has an answer for any row, so let the library refuse the ones that it would."""
+        doubtful = ~(np.abs(rows) <= FLOAT32_MAX)
+        for column, values in self._accepted.items():
+            doubtful[:, column] |= ~values.has_each(rows[:, column])
+        if doubtful.any():
+            doubtful &= ~(np.isnan(rows) & self._has_gaps)
+            self.black_box.predict(rows[doubtful.any(axis=1)])
+
+    @cached_property
+    def _has_gaps(self) -> Bools:
+        return np.asarray(np.isnan(self.data).any(axis=0))
 
     def _widened(self, values: Mapping[Any, Iterable[Any]]) -> Subject:
         schema = self.schema.widened(values)

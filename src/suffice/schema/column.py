@@ -214,7 +214,8 @@ class Column:
     @cached_property
     def _level_array(self) -> Any:
         """The levels and then the missing value, so that position -1 decodes to missing."""
-        values = pd.Series([*self.levels, self.blank], dtype=self.dtype)
+        blank = self.blank if self.dtype == np.dtype(object) else None
+        values = pd.Series([*self.levels, blank], dtype=self.dtype)
         return values.to_numpy() if isinstance(self.dtype, np.dtype) else values.array
 
 

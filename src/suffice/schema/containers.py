@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -47,6 +48,7 @@ class ArrayContainer:
 class NarwhalsContainer:
     backend: nw.Implementation
     dtypes: Mapping[str, Any]
+    """The library's own types, which are finer than those of Narwhals."""
     nan_is_missing: frozenset[str]
     """The columns that spell a missing number NaN rather than null."""
 
@@ -55,14 +57,18 @@ class NarwhalsContainer:
         return nw.from_dict(series, backend=self.backend).to_native()
 
     def _series(self, name: str, values: Any) -> Any:
-        dtype, gaps = self.dtypes[name], pd.isna(values)
+        gaps = pd.isna(values)
         plain = isinstance(values, np.ndarray) and values.dtype.kind in "iufb"
         if plain and (name in self.nan_is_missing or not gaps.any()):
             return nw.new_series(name, values, backend=self.backend)
         cells = np.where(gaps, None, np.asarray(values, dtype=object)).tolist()  # type: ignore[call-overload]
         series = nw.new_series(name, cells, backend=self.backend)
-        widened = plain and not np.array_equal(values[~gaps], np.round(values[~gaps]))
-        return series if widened and not dtype.is_float() else series.cast(dtype)
+        # A column that was widened to hold a new value may no longer fit its own type.
+        with suppress(Exception):
+            cast = nw.from_native(series.to_native().cast(self.dtypes[name]), series_only=True)
+            if not plain or np.array_equal(cast.to_numpy(), values, equal_nan=True):
+                return cast
+        return series
 
 
 def is_table(data: object) -> bool:
@@ -92,7 +98,9 @@ def _open_narwhals(data: Any, what: str) -> tuple[pd.DataFrame, Container]:
         for name, dtype in table.schema.items()
         if dtype.is_float() and not table[name].null_count()
     )
-    container = NarwhalsContainer(table.implementation, dict(table.schema), nan_is_missing)
+    natives = {name: table[name].to_native() for name in table.columns}
+    dtypes = {name: getattr(s, "type", None) or s.dtype for name, s in natives.items()}
+    container = NarwhalsContainer(table.implementation, dtypes, nan_is_missing)
     return pd.DataFrame(columns), container
 
 

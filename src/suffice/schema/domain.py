@@ -38,15 +38,19 @@ class Domain:
         features: Features,
         data: Floats,
         stated: Mapping[str, Any],
+        accepted: Mapping[int, ValueSet],
         *,
         unbounded: bool,
     ) -> Domain:
-        """The user's `stated` domain; elsewhere the data's range, or every number."""
+        """The user's `stated` domain; elsewhere the data's range, or every number.
+
+        Only the values that the model's pipeline has `accepted`, or the data has, come by default.
+        """
         box = tuple(
             _stated(column, stated[column.name], values)
             if column.name in stated
-            else _default(column, values, unbounded)
-            for column, values in zip(schema.columns, data.T, strict=True)
+            else _taken(column, _default(column, values, unbounded), accepted.get(position), values)
+            for position, (column, values) in enumerate(zip(schema.columns, data.T, strict=True))
         )
         combinations = {
             feature: distinct_rows(data[:, columns])
@@ -80,7 +84,7 @@ class Domain:
             column = self.schema.columns[position]
             values = box[position] | ValueSet.point(float(row[position]))
             if column.kind != "category" and column.name not in stated:
-                values = _hull(values)
+                values |= _bridge(box[position], float(row[position]))
             box[position] = column.tightened(values)
         combinations = {
             feature: distinct_rows(np.vstack([rows, row[list(self.features.columns[feature])]]))
@@ -172,7 +176,8 @@ def _stated(column: Column, stated: Any, observed: Floats) -> ValueSet:
 
 def _default(column: Column, observed: Floats, unbounded: bool) -> ValueSet:
     unusual = ValueSet.of(np.unique(observed[~np.isfinite(observed)]))
-    seen = _hull(ValueSet.of(_extremes(observed[np.isfinite(observed)]))) | unusual
+    finite = observed[np.isfinite(observed)].tolist()
+    seen = ValueSet.between(min(finite, default=1.0), max(finite, default=0.0)) | unusual
     if column.kind in ("category", "boolean"):
         return column.tightened(ValueSet.between(*column.extent) | unusual)
     if unbounded:
@@ -182,14 +187,21 @@ def _default(column: Column, observed: Floats, unbounded: bool) -> ValueSet:
     return seen
 
 
-def _extremes(values: Floats) -> list[float]:
-    return [values.min(), values.max()] if len(values) else []
+def _taken(
+    column: Column, values: ValueSet, accepted: ValueSet | None, observed: Floats
+) -> ValueSet:
+    if accepted is None:
+        return values
+    others = ValueSet.of(np.unique(observed[~accepted.has_each(observed)]))
+    return column.tightened(values & accepted | others)
 
 
-def _hull(values: ValueSet) -> ValueSet:
-    """With the gaps between finite values filled."""
+def _bridge(values: ValueSet, value: float) -> ValueSet:
+    """The numbers from the nearer end of the set to a value beyond it."""
     ends = [end for span in values.spans for end in span if math.isfinite(end)]
-    return values | ValueSet.between(min(ends), max(ends)) if ends else values
+    if not ends or not math.isfinite(value):
+        return ValueSet()
+    return ValueSet.between(value, ends[0]) | ValueSet.between(ends[-1], value)
 
 
 def _count(column: Column, values: ValueSet) -> float:

@@ -18,12 +18,12 @@ def last_true(holds: Callable[[Floats], Bools], low: ArrayLike, high: ArrayLike)
 
     `holds` must be true at `low` and turn false at most once. It is called at most 64 times.
     """
-    below, above = np.broadcast_arrays(_rank(low), _rank(high))
+    below, above = np.broadcast_arrays(rank(low), rank(high))
     while (below < above).any():
         middle = (below >> 1) + (above >> 1) + ((below | above) & 1)
-        true = holds(_unrank(middle))
+        true = holds(unrank(middle))
         below, above = np.where(true, middle, below), np.where(true, above, middle - 1)
-    return _unrank(below)
+    return unrank(below)
 
 
 def float32_cut(thresholds: ArrayLike) -> Floats:
@@ -40,11 +40,11 @@ def float32_cut(thresholds: ArrayLike) -> Floats:
     return np.where(wanted == np.inf, np.inf, cut)
 
 
-def _rank(values: ArrayLike) -> Ints:
+def rank(values: ArrayLike) -> Ints:
     """Integers in the order of the floats, with neighbours one apart."""
     bits = np.array(values, dtype=np.float64, ndmin=1).view(np.int64)
     return np.where(bits < 0, -(bits & _MAGNITUDE), bits)
 
 
-def _unrank(ranks: Ints) -> Floats:
+def unrank(ranks: Ints) -> Floats:
     return np.copysign(np.abs(ranks).view(np.float64), ranks)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from suffice.errors import TimeLimitError
+from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 
@@ -37,6 +38,14 @@ class ChangeOracle(ABC):
         Raises `TimeLimitError` or `UndecidedError` rather than guess.
         """
 
+    def known_conflicts(self) -> Iterable[Subset]:
+        """Contrastive sets that cost nothing to name, the smallest first."""
+        return ()
+
+    def least(self, kind: str, costs: Floats, allowed: Subset, deadline: Deadline) -> Subset | None:
+        """A "sufficient" or "contrastive" set proved of least cost, if there is a shortcut."""
+        return None
+
     def removal_order(self) -> Sequence[int]:
         """Every unit, those least likely to be needed in a sufficient set first."""
         return sorted(self.units)
@@ -48,17 +57,35 @@ class ChangeOracle(ABC):
         """
         if order is None:
             order = [unit for unit in self.removal_order() if unit in kept]
-        waiting = list(order)
-        # The first pass rations its time, so that one hard unit cannot starve the others.
-        for rationed in (True, False):
-            doubtful = []
-            for position, unit in enumerate(waiting):
-                share = min(1.0, 4 / (len(waiting) - position)) if rationed else 1.0
-                try:
-                    deadline.check()
-                    if self.change(self.units - kept | {unit}, deadline.share(share)) is None:
-                        kept -= {unit}
-                except (TimeLimitError, UndecidedError):
-                    doubtful.append(unit)
-            waiting = doubtful
-        return Shrunk(kept, frozenset(waiting))
+
+        def without(members: Subset, unit: int, deadline: Deadline) -> Subset | None:
+            changed = self.change(self.units - members | {unit}, deadline)
+            return members - {unit} if changed is None else None
+
+        return delete_in_turn(kept, order, without, deadline)
+
+
+def delete_in_turn(
+    members: Subset,
+    order: Sequence[int],
+    without: Callable[[Subset, int, Deadline], Subset | None],
+    deadline: Deadline,
+) -> Shrunk:
+    """Drop each unit that can go. `without` gives what is left then, or None if it must stay."""
+    waiting = list(order)
+    # The first pass rations its time, so that one hard unit cannot starve the others.
+    for rationed in (True, False):
+        doubtful = []
+        for position, unit in enumerate(waiting):
+            if unit not in members:
+                continue
+            share = min(1.0, 4 / (len(waiting) - position)) if rationed else 1.0
+            try:
+                deadline.check()
+                left = without(members, unit, deadline.share(share))
+            except (TimeLimitError, UndecidedError):
+                doubtful.append(unit)
+            else:
+                members = members if left is None else left
+        waiting = doubtful
+    return Shrunk(members, members.intersection(waiting))

@@ -1,0 +1,108 @@
+"""All minimal sets of one kind, by mapping what is left to explore (MARCO; Liffiton et al.)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from pysat.solvers import Solver
+
+from suffice.errors import TimeLimitError
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.progress import Progress
+from suffice.search import Subset
+from suffice.search.oracle import ChangeOracle, UndecidedError
+from suffice.search.sides import Side, Sufficient
+
+_CONFLICTS_PER_CALL = 5_000
+
+
+class _Map:
+    """The subsets of `allowed` that hold no known reason and meet every known obstacle."""
+
+    def __init__(self, allowed: Subset) -> None:
+        self._allowed = allowed
+        self._solver = Solver(name="minisat22")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._solver.delete()
+
+    def seed(self, deadline: Deadline, holding: Sequence[int] = ()) -> Subset | None:
+        """A large unexplored set, so that it likely holds a new reason."""
+        self._solver.set_phases([unit + 1 for unit in self._allowed])
+        satisfiable = None
+        while satisfiable is None:
+            deadline.check()
+            self._solver.conf_budget(_CONFLICTS_PER_CALL)
+            satisfiable = self._solver.solve_limited([unit + 1 for unit in holding])
+        if not satisfiable:
+            return None
+        return self._allowed - {-literal - 1 for literal in self._solver.get_model() if literal < 0}
+
+    def block_supersets(self, reason: Subset) -> None:
+        self._solver.add_clause([-unit - 1 for unit in sorted(reason)])
+
+    def require_meeting(self, obstacle: Subset) -> None:
+        self._solver.add_clause([unit + 1 for unit in sorted(obstacle & self._allowed)])
+
+    def block_only(self, seed: Subset) -> None:
+        self._solver.add_clause([-u - 1 if u in seed else u + 1 for u in sorted(self._allowed)])
+
+
+def minimal_sets(
+    side: Side, allowed: Subset, limit: int | None, deadline: Deadline
+) -> tuple[list[Subset], bool]:
+    """Up to `limit` sets, each proved minimal, and whether those are all."""
+    found: list[Subset] = []
+    complete = True
+    with _Map(allowed) as unexplored, Progress("Listing reasons") as progress:
+        try:
+            while (seed := unexplored.seed(deadline)) is not None:
+                try:
+                    holds, part = side.test(seed, deadline)
+                except UndecidedError:
+                    unexplored.block_only(seed)
+                    complete = False
+                    continue
+                if not holds:
+                    unexplored.require_meeting(side.opposite.shrink(part, None, deadline).members)
+                    continue
+                if len(found) == limit:
+                    return found, False
+                reason = side.shrink(part, None, deadline)
+                unexplored.block_supersets(reason.members)
+                if reason.undecided:
+                    complete = False
+                else:
+                    found.append(reason.members)
+                    progress.advance()
+        except TimeLimitError:
+            return found, False
+    return found, complete
+
+
+def relevant_units(oracle: ChangeOracle, candidates: Subset, deadline: Deadline) -> Subset:
+    """The units that are in some minimal set; the others of `candidates` are proved in none.
+
+    Units outside `candidates` must be known never to matter.
+    """
+    side, relevant = Sufficient(oracle), set[int]()
+    with _Map(candidates) as unexplored, Progress("Sorting features", len(candidates)) as progress:
+        for unit in sorted(candidates):
+            while unit not in relevant and (seed := unexplored.seed(deadline, [unit])) is not None:
+                # If the seed needs this unit, the obstacle that shows it has the unit in it.
+                holds, part = side.test(seed - {unit}, deadline)
+                minimal = (side if holds else side.opposite).shrink(part, None, deadline)
+                if minimal.undecided:
+                    deadline.check()
+                    raise UndecidedError
+                relevant |= minimal.members
+                if holds:
+                    unexplored.block_supersets(minimal.members)
+                else:
+                    unexplored.require_meeting(minimal.members)
+            progress.advance()
+    return frozenset(relevant)

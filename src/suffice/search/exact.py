@@ -1,0 +1,136 @@
+"""One exact reason of either kind: shrunk, grown, or of least cost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from suffice.errors import TimeLimitError
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.progress import Progress
+from suffice.search import Subset
+from suffice.search.oracle import Shrunk, UndecidedError
+from suffice.search.program import Program, cost_of
+from suffice.search.sides import Side
+
+_OBSTACLES_PACKED = 32
+
+
+class Found(NamedTuple):
+    members: Subset
+    undecided: Subset
+    lower_bound: float
+    added: tuple[int, ...] = ()
+    """What a growing search took, in order, before it shrank."""
+
+
+@dataclass(frozen=True, eq=False)
+class ExactSearch:
+    """Each method returns None if it proves that the allowed units hold no reason.
+
+    Once a reason is in hand, running out of time only weakens the bound or leaves units undecided.
+    """
+
+    side: Side
+    costs: Floats
+    allowed: Subset
+    deadline: Deadline
+
+    def shrink(self) -> Found | None:
+        holds, start = self.side.test(self.allowed, self.deadline)
+        return self._found(self.shrunk(start)) if holds else None
+
+    def grow(self) -> Found | None:
+        holds, fallback = self.side.test(self.allowed, self.deadline)
+        if not holds:
+            return None
+        need = {unit: rank for rank, unit in enumerate(self.side.oracle.removal_order())}
+        added: list[int] = []
+        deadline = self.deadline.share(0.5)
+        try:
+            while not (outcome := self.side.test(frozenset(added), deadline))[0]:
+                deadline.check()
+                choices = outcome[1] & self.allowed
+                added.append(min(choices, key=lambda unit: (self.costs[unit], -need[unit])))
+        except (TimeLimitError, UndecidedError):
+            return self._found(self.shrunk(fallback))
+        return self._found(self.shrunk(outcome[1]))._replace(added=tuple(added))
+
+    def minimum(self) -> Found | None:
+        least = self.side.oracle.least(self.side.kind, self.costs, self.allowed, self.deadline)
+        if least is not None:
+            # Units that cost nothing may still be spare.
+            return Found(*self.shrunk(least), self.cost(least))
+        best = self.shrink()
+        return None if best is None else _HittingSets(self, best).close_the_gap()
+
+    def cost(self, members: Iterable[int]) -> float:
+        return cost_of(members, self.costs)
+
+    def shrunk(self, members: Subset) -> Shrunk:
+        order = None
+        if self.costs.min(initial=math.inf) < self.costs.max(initial=0):
+            order = [unit for unit in self.side.oracle.removal_order() if unit in members]
+            order.sort(key=lambda unit: -self.costs[unit])
+        return self.side.shrink(members, order, self.deadline)
+
+    def _found(self, shrunk: Shrunk) -> Found:
+        """With the bound that comes free: disjoint obstacles each need a unit of their own."""
+        costs = self.costs.tolist()
+        shares, used = [], set[int]()
+        enough = _OBSTACLES_PACKED + len(shrunk.members)
+        for obstacle in islice(self.side.known_obstacles(), enough):
+            choices = obstacle & self.allowed
+            if choices and used.isdisjoint(choices):
+                used |= choices
+                shares.append(min(costs[unit] for unit in choices))
+        if not shares and shrunk.members - shrunk.undecided:
+            shares = [min(costs[unit] for unit in self.allowed)]
+        return Found(shrunk.members, shrunk.undecided, math.fsum(shares))
+
+
+class _HittingSets:
+    """Implicit hitting sets: a reason meets every obstacle, so the cheapest set that meets the
+    known ones bounds the cost from below, and is a minimum if it turns out to be a reason.
+    """
+
+    def __init__(self, search: ExactSearch, best: Found) -> None:
+        self.search, self.best = search, best
+        self.program = Program(search.costs)
+        self.program.forbid(search.side.oracle.units - search.allowed)
+
+    def close_the_gap(self) -> Found:
+        search = self.search
+        for obstacle in search.side.known_obstacles():
+            self.program.require(obstacle)
+        with suppress(TimeLimitError, UndecidedError), Progress("Proving the minimum") as progress:
+            while self.best.lower_bound < search.cost(self.best.members):
+                search.deadline.check()
+                solution = self.program.solve(search.deadline)
+                bound = max(self.best.lower_bound, solution.bound)
+                self.best = self.best._replace(
+                    lower_bound=min(bound, search.cost(self.best.members))
+                )
+                if solution.members is None or not solution.optimal:
+                    break
+                if bound < search.cost(self.best.members):
+                    self._complete(solution.members)
+                progress.advance()
+        return self.best
+
+    def _complete(self, members: Subset) -> None:
+        """Extend a hitting set to a reason, collecting disjoint obstacles to spare solves."""
+        search, opposite = self.search, self.search.side.opposite
+        while not (outcome := search.side.test(members, search.deadline))[0]:
+            search.deadline.check()
+            obstacle = opposite.shrink(outcome[1], None, search.deadline).members
+            self.program.require(obstacle)
+            members |= obstacle & search.allowed
+        if search.cost(outcome[1]) < search.cost(self.best.members):
+            shrunk = search.shrunk(outcome[1])
+            self.best = Found(shrunk.members, shrunk.undecided, self.best.lower_bound)

@@ -1,0 +1,79 @@
+"""Exact questions through the explainer, against brute force."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import suffice
+from tests.exact.brute import indices, kinds, methods, problems
+
+costs = st.none() | st.lists(st.sampled_from([0, 0.1, 0.2, 0.3, 1, 7]), min_size=5, max_size=5)
+
+
+@settings(max_examples=120)
+@given(problems, st.none() | indices, kinds, methods, costs, st.sets(st.integers(0, 3), max_size=2))
+def test_one_reason_is_minimal_and_labelled_truly(problem, index, kind, method, prices, left_out):
+    exclude = {problem.features[position] for position in left_out}
+    cost = prices and dict(zip(problem.features, prices, strict=False))
+    truth = {found for found in problem.reasons(index, kind) if not found & exclude}
+    row = None if index is None else problem.grid.iloc[index]
+    ask = getattr(problem.explainer, kind)
+    if not truth:
+        with pytest.raises(suffice.NoReasonError):
+            ask(row, method=method, cost=cost, exclude=exclude)
+        return
+    reason = ask(row, method=method, cost=cost, exclude=exclude)
+
+    def price(features):
+        return sum(cost[name] for name in features) if cost else len(features)
+
+    least = min(map(price, truth))
+    assert frozenset(reason.features) in truth
+    assert reason.lower_bound <= least + 1e-9
+    assert reason.minimality in (("minimum",) if method == "minimum" else ("minimum", "subset"))
+    if reason.minimality == "minimum":
+        assert price(reason.features) == pytest.approx(least)
+
+
+@settings(max_examples=50)
+@given(problems, st.none() | indices, kinds)
+def test_every_reason_is_listed_once(problem, index, kind):
+    truth = problem.reasons(index, kind)
+    row = None if index is None else problem.grid.iloc[index]
+    if not truth:
+        with pytest.raises(suffice.NoReasonError):
+            problem.explainer.reasons(row, kind=kind)
+        return
+    found = problem.explainer.reasons(row, kind=kind)
+    assert found.complete
+    assert len(found) == len(truth)
+    assert {frozenset(reason.features) for reason in found} == truth
+
+
+@given(problems, indices)
+def test_relevance(problem, index):
+    truth = problem.reasons(index, "sufficient")
+    shares = {name: sum(name in found for found in truth) for name in problem.features}
+    words = {0: "irrelevant", len(truth): "necessary"}
+    expected = {name: words.get(share, "relevant") for name, share in shares.items()}
+    assert problem.explainer.relevance(problem.grid.iloc[index]) == expected
+
+
+@given(problems, indices, methods)
+def test_target(problem, index, method):
+    row = problem.grid.iloc[index]
+    for target in set(problem.labels) - {problem.labels[index]}:
+        reason = problem.explainer.contrastive(row, target=target, method=method)
+        assert frozenset(reason.features) in problem.reasons(index, "contrastive", target)
+        assert problem.model.predict(reason.counterfactual) == [target]
+
+
+@given(problems, indices, methods)
+def test_no_time_still_gives_a_true_reason(problem, index, method):
+    row = problem.grid.iloc[index]
+    reason = problem.explainer.sufficient(row, method=method, time_limit=0)
+    truth = problem.reasons(index, "sufficient")
+    assert problem.suffices(index, reason.features)
+    assert reason.lower_bound <= min(map(len, truth))
+    assert (reason.minimality == "unproven") == bool(reason.undecided)
+    assert reason.undecided or frozenset(reason.features) in truth
