@@ -53,8 +53,8 @@ class NarwhalsContainer:
     """The columns that spell a missing number NaN rather than null."""
 
     def build(self, columns: Mapping[str, Any]) -> Any:
-        series = {name: self._series(name, values) for name, values in columns.items()}
-        return nw.from_dict(series, backend=self.backend).to_native()
+        first, *others = (self._series(name, v).alias(name) for name, v in columns.items())
+        return first.to_frame().with_columns(*others).to_native()
 
     def _series(self, name: str, values: Any) -> Any:
         gaps = pd.isna(values)
