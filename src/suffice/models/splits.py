@@ -59,6 +59,27 @@ class Splits:
             sets=[values for tree in trees for values in tree.sets],
         )
 
+    def reachable(self) -> tuple[Splits, Ints]:
+        """Without the nodes that hang from no root, and the old numbers of those kept."""
+        reached, level = np.zeros(len(self.column), dtype=np.bool_), self.roots
+        while len(level):
+            reached[level] = True
+            inner = level[self.column[level] != LEAF]
+            level = np.append(self.left[inner], self.right[inner])
+            level = level[~reached[level]]
+        kept, numbers = np.flatnonzero(reached), np.append(np.cumsum(reached) - 1, LEAF)
+        return Splits(
+            roots=numbers[self.roots],
+            column=self.column[kept],
+            left=numbers[self.left[kept]],
+            right=numbers[self.right[kept]],
+            threshold=self.threshold[kept],
+            missing_left=self.missing_left[kept],
+            stated=self.stated[kept],
+            set_index=self.set_index[kept],
+            sets=self.sets,
+        ), kept
+
     def left_values(self, node: int) -> ValueSet:
         """The values that go left at an inner node."""
         missing = bool(self.missing_left[node])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from suffice.models.grid import MISSING, Grid, distinct_set_tests
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.models.vote import CUT, Vote, settle
+from suffice.models.vote import CUT, Vote, lone_classes, settle
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import inlined, kernel
 from suffice.runtime.threads import blocks, map_threads
+from suffice.schema.valueset import ValueSet
 
 _WALKS_PER_CALL = 500_000
 
@@ -39,6 +41,8 @@ class Trees:
     splits: Splits
     vote: Vote
     n_columns: int
+    accepted: Mapping[int, ValueSet] = field(default_factory=dict)
+    """For the columns of which the model refuses some values, those that it takes."""
     name = "trees"
 
     @property
@@ -60,7 +64,7 @@ class Trees:
     @cached_property
     def leaf_classes(self) -> Ints:
         """For a single tree, the class at each node; -1 at inner nodes."""
-        return _leaf_classes(self.nodes.column, self.vote)
+        return np.where(self.splits.column == LEAF, lone_classes(self.vote), -1)
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
         labels = np.empty(len(rows), dtype=np.int64)
@@ -97,16 +101,6 @@ def _classify(nodes: Nodes, vote: Vote, cells: Int32s) -> Ints:
             leaves[tree] = leaf_reached(nodes, nodes.roots[tree], cells[row])
         labels[row] = settle(vote, leaves, scores)
     return labels
-
-
-@kernel
-def _leaf_classes(column: Int32s, vote: Vote) -> Ints:
-    classes = np.empty(len(column), dtype=np.int64)
-    leaf, scores = np.empty(1, dtype=np.int32), np.empty(len(vote.base))
-    for node in range(len(column)):
-        leaf[0] = node
-        classes[node] = settle(vote, leaf, scores) if column[node] == LEAF else -1
-    return classes
 
 
 def _in_cells(splits: Splits, grid: Grid) -> Nodes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from suffice.runtime.arrays import Floats, Int32s, Ints
 from suffice.runtime.jit import inlined, kernel
@@ -15,6 +16,22 @@ ARGMAX = 1
 """A score for each class: the first of the greatest, once divided by `divisor`."""
 SOFTMAX = 2
 """As `ARGMAX`, but on rounded probabilities, which can tie where the scores do not."""
+
+
+class Stages(NamedTuple):
+    """Runs of trees that the library sums apart, divides and weighs before it adds them up.
+
+    The vote's own `values` have those factors folded in, so their sum is right up to rounding.
+    """
+
+    ends: Ints
+    """For each run, the tree after its last. Empty if all trees are summed in one go."""
+    values: Floats
+    divisors: Floats
+    weights: Floats
+
+
+_ONE_GO = Stages(np.empty(0, dtype=np.int64), np.empty((0, 0)), np.empty(0), np.empty(0))
 
 
 class Vote(NamedTuple):
@@ -31,6 +48,19 @@ class Vote(NamedTuple):
     divisor: float = 1.0
     cut: float = 0.0
     above: int = 1
+    stages: Stages = _ONE_GO
+
+    def staged(self, roots: Ints, ends: ArrayLike, divisors: ArrayLike, weights: ArrayLike) -> Vote:
+        """This vote with its trees, which start at `roots`, summed in `Stages`."""
+        stages = Stages(
+            np.array(ends, np.int64),
+            self.values,
+            np.array(divisors, float),
+            np.array(weights, float),
+        )
+        sizes = np.diff(np.append(roots, len(self.values))[stages.ends], prepend=0)
+        factors = np.repeat(stages.weights / stages.divisors, sizes)
+        return self._replace(values=self.values * factors[:, None], stages=stages)
 
 
 @kernel
@@ -38,6 +68,9 @@ def settle(vote: Vote, leaves: Int32s, scores: Floats) -> int:
     """The class of a row that reaches `leaves`, a node for each tree. `scores` is scratch."""
     for score in range(len(scores)):
         scores[score] = vote.base[score]
+    if len(vote.stages.ends):
+        _add_stages(vote, leaves, scores)
+        return decide(vote, scores)
     for tree in range(len(leaves)):
         for k in range(vote.values.shape[1]):
             score = vote.first_score[tree] + k
@@ -55,6 +88,31 @@ def decide(vote: Vote, scores: Floats) -> int:
     if vote.rule == SOFTMAX:
         _softmax(scores, vote.float32)
     return _first_greatest(scores)
+
+
+@kernel
+def lone_classes(vote: Vote) -> Ints:
+    """For the vote of a single tree, the class that each node would give as a leaf."""
+    classes = np.empty(len(vote.values), dtype=np.int64)
+    leaf, scores = np.empty(1, dtype=np.int32), np.empty(len(vote.base))
+    for node in range(len(classes)):
+        leaf[0] = node
+        classes[node] = settle(vote, leaf, scores)
+    return classes
+
+
+@inlined
+def _add_stages(vote: Vote, leaves: Int32s, scores: Floats) -> None:
+    ends, values, divisors, weights = vote.stages
+    for score in range(len(scores)):
+        for stage in range(len(ends)):
+            total = 0.0
+            for tree in range(ends[stage - 1] if stage else 0, ends[stage]):
+                k = score - vote.first_score[tree]
+                if 0 <= k < values.shape[1]:
+                    total = rounded(total + values[leaves[tree], k], vote.float32)
+            share = total / divisors[stage] * weights[stage]
+            scores[score] = rounded(scores[score] + share, vote.float32)
 
 
 @inlined

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from suffice.errors import InputError, listed
+
+_LIBRARIES = ("xgboost", "lightgbm", "catboost", "onnx", "onnxruntime", "torch", "sklearn")
 
 
 class UnreadableError(Exception):
@@ -21,4 +25,70 @@ class Interface:
     classes: tuple[Any, ...] = ()
     """Its labels, in the order in which its form numbers them; empty if it declares none."""
     levels: Mapping[str | int, tuple[Any, ...]] = field(default_factory=dict)
-    """The categories that it knows, by column name or, lacking names, by position."""
+    """The categories that it knows, by column name or by position."""
+    wants_categoricals: bool = False
+    """Whether the columns of `levels` must reach it with the pandas dtype "category"."""
+    respell: Callable[[str], str] = str
+    """What its library does to the name of a column when it stores it."""
+
+    def names_in(self, available: Iterable[Any]) -> tuple[str, ...] | None:
+        """`names` as a table with these columns spells them. Absent ones stay as they are."""
+        if self.names is None:
+            return None
+        spellings: dict[str, list[str]] = {}
+        for name in map(str, available):
+            spellings.setdefault(self.respell(name), []).append(name)
+        return tuple(_only(name, spellings.get(name, [name])) for name in self.names)
+
+
+def _only(stored: str, spellings: list[str]) -> str:
+    if len(set(spellings)) > 1:
+        raise InputError(
+            f"The model's column {stored!r} could be any of {listed(spellings)}. "
+            "Drop those that it was not fitted on."
+        )
+    return spellings[0]
+
+
+def library_of(model: Any) -> str | None:
+    """The library that we know and whose class the model is, or is derived from."""
+    packages = {_package(kind) for kind in type(model).__mro__}
+    return next((library for library in _LIBRARIES if library in packages), None)
+
+
+def is_a(model: Any, *names: str) -> bool:
+    """As `isinstance` with the classes of these names, but without importing their library."""
+    return any(
+        kind.__name__ in names and _package(kind) in _LIBRARIES for kind in type(model).__mro__
+    )
+
+
+def require_library_predict(model: Any) -> None:
+    """Refuse a subclass or an instance that decides in a way of its own."""
+    foreign = [vars(kind) for kind in type(model).__mro__ if _package(kind) not in _LIBRARIES]
+    for members in (*foreign, getattr(model, "__dict__", {})):
+        for method in ("predict", "predict_proba", "decision_function"):
+            if method in members:
+                raise UnreadableError(f"{type(model).__name__} has a {method} of its own")
+
+
+def _package(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def unfitted(model: Any) -> InputError:
+    return InputError(f"The {type(model).__name__} is not fitted. Call its fit method first.")
+
+
+def regressor(what: str) -> InputError:
+    return InputError(
+        f"{what} is a regressor, and suffice explains classifiers. Pass a classifier, or a "
+        "function that turns its output into labels, such as lambda X: model.predict(X) > 0."
+    )
+
+
+def multi_output(model: Any) -> InputError:
+    return InputError(
+        f"The {type(model).__name__} predicts several outputs for each row. Explain one at a "
+        "time: pass a function such as lambda X: model.predict(X)[:, 0]."
+    )

@@ -2,29 +2,201 @@
 
 from __future__ import annotations
 
+import importlib
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from suffice.errors import InputError, SufficeError, summary, warn
+from suffice.models.dnf import OrthogonalDNF, dnf_trees
 from suffice.models.form import BlackBox, Form
-from suffice.readers.feeds import direct_feeds
-from suffice.readers.interface import Interface
-from suffice.readers.scikit.forests import read_forest
+from suffice.models.network import Network
+from suffice.models.splits import LEAF
+from suffice.models.trees import Trees
+from suffice.readers import catboost, lightgbm, xgboost
+from suffice.readers.ensemble import Ensemble, Inputs
+from suffice.readers.feeds import accepted_values, direct_feeds
+from suffice.readers.interface import (
+    Interface,
+    UnreadableError,
+    is_a,
+    library_of,
+    require_library_predict,
+)
+from suffice.readers.lowering import lower
+from suffice.readers.onnx import session
+from suffice.readers.onnx import trees as onnx_trees
+from suffice.readers.scikit import boosting, committees, estimators, forests
+from suffice.readers.scikit.wrappers import MAX_NESTING, Unwrapped, too_deep, unwrap
+from suffice.readers.selfcheck import SelfCheck
 from suffice.runtime.arrays import Floats
 
-_FORESTS = ("DecisionTreeClassifier", "RandomForestClassifier", "ExtraTreesClassifier")
+_SAMPLE_ROWS = 16
+
+_INTERFACES = {
+    "xgboost": xgboost.interface_of,
+    "lightgbm": lightgbm.interface_of,
+    "catboost": catboost.interface_of,
+    "onnx": session.interface_of,
+    "onnxruntime": session.interface_of,
+}
+"""By library."""
+_TREE_LIBRARIES = {"xgboost": xgboost.read, "lightgbm": lightgbm.read, "catboost": catboost.read}
+_TREES = {
+    "DecisionTreeClassifier": forests.read_forest,
+    "RandomForestClassifier": forests.read_forest,
+    "ExtraTreesClassifier": forests.read_forest,
+    "GradientBoostingClassifier": boosting.read_gradient_boosting,
+    "HistGradientBoostingClassifier": boosting.read_histogram_boosting,
+}
+"""By scikit-learn's class."""
+_COMMITTEES = {
+    "AdaBoostClassifier": committees.read_adaboost,
+    "BaggingClassifier": committees.read_bagging,
+    "VotingClassifier": committees.read_voting,
+}
+_NETWORKS = {
+    "LinearClassifierMixin": "scikit.networks",
+    "BaseSVC": "scikit.networks",
+    "MLPClassifier": "scikit.networks",
+    "ModelProto": "onnx.networks",
+    "Module": "torch",
+}
+"""By class, the module with its `read_network`, which may import its library."""
 
 
 def interface_of(model: Any) -> Interface:
-    names = getattr(model, "feature_names_in_", None)
-    return Interface(
-        call=getattr(model, "predict", model),
-        names=None if names is None else tuple(names),
-        width=getattr(model, "n_features_in_", None),
-        classes=tuple(getattr(model, "classes_", ())),
-    )
+    """How to call the model, and what it knows. Raises `InputError` if it is no classifier."""
+    if isinstance(model, type):
+        raise InputError(f"{model.__name__} is a class, not a model. Make one and fit it.")
+    wrappers, steps, core = unwrap(model)
+    inner = _core_interface(core)
+    if not wrappers:
+        return inner
+    if steps:
+        names, width = estimators.columns_of(steps[0][1])
+        levels = _reader("pipelines.walk").known_levels(steps)
+        inner = Interface(inner.call, names, width, inner.classes, levels)
+    return replace(inner, call=estimators.Predict(model.predict, named=inner.names is not None))
 
 
 def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> Form:
     """The model's exact form, checked against its own `predict`; failing that, the black box."""
-    if type(model).__name__ in _FORESTS:
-        return read_forest(model, direct_feeds(black_box.schema), data.shape[1])
-    return black_box
+    if isinstance(model, OrthogonalDNF):
+        return dnf_trees(model, black_box.schema)
+    parts = unwrap(model)
+    if library_of(model) is None or (is_a(model, "BaseEstimator") and _is_foreign(model)):
+        return black_box
+    sample = data[:_SAMPLE_ROWS]
+    black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
+    try:
+        inputs = Inputs(direct_feeds(black_box.schema), black_box.schema.decode(sample), data)
+        inputs = _reaching_core(parts, inputs)
+        form = _read(parts, inputs, black_box)
+        SelfCheck(form, black_box, accepted_values(inputs.feeds), n_threads).run(data)
+    except SufficeError:
+        raise
+    except UnreadableError as error:
+        return _given_up(parts.core, black_box, str(error))
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
+        # Readers look inside other libraries, and another version may be laid out otherwise.
+        return _given_up(parts.core, black_box, f"its layout is not as expected ({summary(error)})")
+    return form
+
+
+def _given_up(core: Any, black_box: BlackBox, reason: str) -> BlackBox:
+    name = "ONNX model" if is_a(core, "ModelProto") else type(core).__name__
+    cause = f"the {name} cannot be read exactly: {reason}"
+    warn(
+        f"The model is treated as a black box, because {cause}. Questions with delta still "
+        "work; exact ones need a small finite domain."
+    )
+    return replace(black_box, cause=cause)
+
+
+def _core_interface(model: Any) -> Interface:
+    library = library_of(model)
+    if library in _INTERFACES and _is_whole_model(model):
+        return _INTERFACES[library](model)
+    if is_a(model, "Module"):
+        interface: Interface = _reader("torch").interface_of(model)
+        return interface
+    if callable(model) and not hasattr(model, "predict"):
+        return Interface(model)
+    return estimators.interface_of(model)
+
+
+def _is_whole_model(thing: Any) -> bool:
+    return hasattr(thing, "predict") or is_a(thing, "ModelProto", "InferenceSession")
+
+
+def _is_foreign(model: Any) -> bool:
+    """Whether it borrows no more from scikit-learn than the base classes of all estimators."""
+    return library_of(model) == "sklearn" and not any(
+        kind.__module__.startswith("sklearn.") and "predict" in vars(kind)
+        for kind in type(model).__mro__
+    )
+
+
+def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
+    for part in (*parts.wrappers, parts.core):
+        require_library_predict(part)
+    if not parts.steps:
+        return inputs
+    flow = _reader("pipelines.walk").flow_through(parts.steps, inputs.feeds, inputs.sample)
+    return inputs._replace(feeds=flow.feeds, sample=flow.sample)
+
+
+def _read(parts: Unwrapped, inputs: Inputs, black_box: BlackBox) -> Form:
+    module = next((name for kind, name in _NETWORKS.items() if is_a(parts.core, kind)), None)
+    if module is None or (is_a(parts.core, "ModelProto") and onnx_trees.has_trees(parts.core)):
+        return _lowered(_read_trees(parts, inputs, depth=0), len(black_box.schema.columns))
+    network: Network = _reader(module).read_network(parts.core, inputs.feeds, black_box)
+    threshold = parts.threshold()
+    return threshold.on_network(network) if threshold else network
+
+
+def _read_trees(parts: Unwrapped, inputs: Inputs, depth: int) -> Ensemble:
+    ensemble, threshold = _read_core(parts.core, inputs, depth), parts.threshold()
+    return threshold.on_trees(ensemble) if threshold else ensemble
+
+
+def _read_core(model: Any, inputs: Inputs, depth: int) -> Ensemble:
+    library = library_of(model)
+    if library in _TREE_LIBRARIES:
+        return _TREE_LIBRARIES[library](model, inputs)
+    if is_a(model, "ModelProto"):
+        return onnx_trees.read(model, inputs)
+    if is_a(model, "InferenceSession"):
+        raise UnreadableError("it does not show its graph; pass the model that onnx.load gives")
+    for kind in (each.__name__ for each in type(model).__mro__):
+        if kind in _TREES and is_a(model, kind):
+            return _TREES[kind](model, inputs)
+        if kind in _COMMITTEES and is_a(model, kind):
+            return _COMMITTEES[kind](model, inputs, partial(_read_member, depth=depth + 1))
+    if depth:
+        raise UnreadableError(f"its member {type(model).__name__} is not made of trees")
+    raise UnreadableError("there is no reader for this kind of model")
+
+
+def _read_member(model: Any, inputs: Inputs, depth: int) -> Ensemble:
+    if depth > MAX_NESTING:
+        raise too_deep()
+    parts = unwrap(model)
+    return _read_trees(parts, _reaching_core(parts, inputs), depth)
+
+
+def _lowered(ensemble: Ensemble, n_columns: int) -> Trees:
+    splits = ensemble.splits
+    if not np.isfinite(ensemble.vote.values[splits.column == LEAF]).all():
+        raise UnreadableError("some of its leaves are not finite")
+    tested = set(np.unique(splits.column).tolist())
+    feeds = [feed.numeric() if j in tested else feed for j, feed in enumerate(ensemble.feeds)]
+    return Trees(lower(splits, feeds), ensemble.vote, n_columns, accepted_values(feeds))
+
+
+def _reader(name: str) -> Any:
+    """A reader that imports its library, which takes long, or may not be installed."""
+    return importlib.import_module(f"suffice.readers.{name}")

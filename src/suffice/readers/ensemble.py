@@ -1,0 +1,110 @@
+"""What the readers of tree models are given, and what they give back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from suffice.models.splits import NO_SET, Splits
+from suffice.models.vote import Vote
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import UnreadableError
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.schema.floats import FLOAT32_MAX, float32_cut, last_true
+from suffice.schema.valueset import ValueSet
+
+MAX_NODES = 50_000_000
+MAX_LEAF_VALUES = 500_000_000
+
+Link: TypeAlias = Callable[[Floats], NDArray[Any]]
+"""From a binary model's scores to what one of its methods returns, in its own arithmetic."""
+
+
+class Inputs(NamedTuple):
+    """What reaches an estimator."""
+
+    feeds: Sequence[Feed]
+    sample: Any
+    """A few rows, in the container in which they arrive."""
+    data: Floats
+    """The user's coded rows, before any pipeline."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Trees whose `splits.column` numbers the `feeds`, not yet the user's columns."""
+
+    splits: Splits
+    vote: Vote
+    feeds: Sequence[Feed]
+    links: Mapping[str, Link] = field(default_factory=dict)
+    """For a model with one score, by the name of the method."""
+    averages: bool = False
+    """Whether its probabilities are its scores over the vote's divisor."""
+
+
+def check_size(nodes: int, width: int = 1) -> None:
+    if nodes > MAX_NODES:
+        raise UnreadableError(f"it has {nodes:,} nodes, over the limit of {MAX_NODES:,}")
+    if nodes * width > MAX_LEAF_VALUES:
+        raise UnreadableError(
+            f"it has {nodes:,} nodes with {width:,} values each, over the limit of "
+            f"{MAX_LEAF_VALUES:,} values"
+        )
+
+
+def cut_where(vote: Vote, second_class: Callable[[Floats], Bools]) -> Vote:
+    """The vote, cut at the very score where a monotone test of it changes its answer."""
+    cut, above = find_cut(second_class)
+    return vote._replace(cut=cut, above=above)
+
+
+def find_cut(second_class: Callable[[Floats], Bools]) -> tuple[float, int]:
+    """The last score with the class of the lowest scores, and the other class."""
+    with np.errstate(over="ignore", under="ignore"):
+        lowest = second_class(np.array([-FLOAT32_MAX]))[0]
+        cut = last_true(lambda scores: second_class(scores) == lowest, -FLOAT32_MAX, FLOAT32_MAX)
+    return float(cut[0]), int(not lowest)
+
+
+def with_complement(second: NDArray[Any]) -> NDArray[Any]:
+    """The probabilities of both classes, from those of the second."""
+    return np.column_stack([1 - second, second])
+
+
+def float32_below(thresholds: Any) -> Floats:
+    """For each `t`, the float64 `c` such that `float32(x) < float32(t)` exactly when `x <= c`."""
+    with np.errstate(over="ignore"):
+        return float32_cut(np.nextafter(np.asarray(thresholds, np.float32), np.float32(-np.inf)))
+
+
+def is_categorical(feed: Feed) -> bool:
+    """Whether the input arrives as a pandas categorical."""
+    return feed.levels is not None and isinstance(feed.dtype, pd.CategoricalDtype)
+
+
+class SetTests:
+    """Collects the set tests of a model, keeping one copy of each."""
+
+    def __init__(self, n_nodes: int) -> None:
+        self.index: Ints = np.full(n_nodes, NO_SET)
+        self._numbers: dict[ValueSet, int] = {}
+
+    def send_left(self, nodes: int | Ints, values: ValueSet) -> None:
+        present = values._replace(missing=False)
+        self.index[nodes] = self._numbers.setdefault(present, len(self._numbers))
+
+    @property
+    def sets(self) -> list[ValueSet]:
+        return list(self._numbers)
+
+
+def set_bits(words: Any) -> list[int]:
+    """The members of a bitset made of 32-bit words."""
+    octets = np.asarray(words, dtype="<u4").view(np.uint8)
+    return np.flatnonzero(np.unpackbits(octets, bitorder="little")).tolist()

@@ -1,0 +1,214 @@
+"""LightGBM's classifiers and boosters, read from their text, which keeps every bit."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from suffice.errors import InputError
+from suffice.models.splits import LEAF, Splits
+from suffice.models.vote import CUT, SOFTMAX, Vote
+from suffice.readers import interface
+from suffice.readers.ensemble import (
+    Ensemble,
+    Inputs,
+    Link,
+    SetTests,
+    check_size,
+    cut_where,
+    is_categorical,
+    set_bits,
+    with_complement,
+)
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import Interface, UnreadableError, is_a
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.schema.floats import float32_cut
+from suffice.schema.valueset import ValueSet
+
+_CLASSIFYING = ("binary", "cross_entropy", "multiclass", "multiclassova")
+_TINY = float(np.float32(1e-35))
+_ZEROS = ValueSet.between(-_TINY, _TINY)
+"""The inputs that LightGBM reads as 0."""
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2  # Bits of `decision_type`.
+_NOTHING_MISSING, _ZERO_MISSING = 0, 1  # Values of its next two bits.
+
+Fields = dict[str, str]
+
+
+def interface_of(model: Any) -> Interface:
+    try:
+        booster = _booster(model)
+    except ValueError:
+        raise interface.unfitted(model) from None
+    text = booster.model_to_string(num_iteration=1)
+    header = _fields(text.partition("\nTree=")[0])
+    objective = header.get("objective", "custom").split()[0]
+    if objective == "custom":
+        raise InputError(
+            f"The {type(model).__name__} has a custom objective, so it predicts scores, not "
+            "labels. Pass a function that turns them into labels."
+        )
+    if not is_a(model, "LGBMClassifier") and not (model is booster and objective in _CLASSIFYING):
+        raise interface.regressor(f"The {type(model).__name__}, with objective {objective!r},")
+    names = tuple(booster.feature_name())
+    invented = names == tuple(f"Column_{position}" for position in range(len(names)))
+    numbered = range(max(2, int(header["num_class"])))
+    return Interface(
+        call=partial(_booster_labels, booster) if model is booster else model.predict,
+        names=None if invented else names,
+        width=len(names),
+        classes=tuple(numbered if model is booster else model.classes_),
+        levels=_known_levels(booster, text),
+        wants_categoricals=True,
+        respell=_underscored,
+    )
+
+
+def _underscored(name: str) -> str:
+    return name.replace(" ", "_")
+
+
+def _booster_labels(booster: Any, table: Any) -> Any:
+    output = booster.predict(table)
+    return output.argmax(axis=1) if output.ndim == 2 else (output > 0.5).astype(np.int64)
+
+
+def _known_levels(booster: Any, text: str) -> dict[str | int, tuple[Any, ...]]:
+    """The stored lists do not say whose they are; the categorical inputs do, if as many."""
+    declared = re.search(r"^\[categorical_feature: ([\d,]+)\]$", text, re.MULTILINE)
+    positions = sorted(map(int, declared[1].split(","))) if declared else []
+    stored = booster.pandas_categorical or []
+    if len(positions) != len(stored):
+        return {}
+    return dict(zip(positions, map(tuple, stored), strict=True))
+
+
+def read(model: Any, inputs: Inputs) -> Ensemble:
+    booster = _booster(model)
+    if model is not booster and model.get_params().get("pred_early_stop"):
+        raise UnreadableError("it stops summing early (pred_early_stop)")
+    # As `predict` does, the text stops at the best iteration.
+    head, *blocks = booster.model_to_string().partition("\nend of trees")[0].split("\nTree=")
+    header, trees = _fields(head), [_fields(block) for block in blocks]
+    if not trees:
+        raise UnreadableError("it has no trees")
+    if any(tree.get("is_linear") == "1" for tree in trees):
+        raise UnreadableError("its leaves hold linear models (linear_tree)")
+    n_leaves = np.array([int(tree["num_leaves"]) for tree in trees])
+    check_size(int((2 * n_leaves - 1).sum()))
+
+    whole_array = isinstance(inputs.sample, np.ndarray) and inputs.sample.dtype != np.float64
+    splits = _splits(trees, n_leaves, through_float32=whole_array and inputs.sample.dtype != object)
+    values = np.zeros((len(splits.column), 1))
+    values[splits.column == LEAF, 0] = _joined(trees, "leaf_value", np.float64)
+    n_scores = int(header["num_tree_per_iteration"])
+    divisor = float(len(trees) // n_scores) if "average_output" in header else 1.0
+    vote = Vote(values, np.arange(len(trees)) % n_scores, np.zeros(n_scores), CUT)
+    feeds = _as_read(inputs.feeds, booster.pandas_categorical)
+    if header["objective"].startswith("multiclass "):
+        return Ensemble(splits, vote._replace(rule=SOFTMAX, divisor=divisor), feeds)
+    link = _link(header["objective"], divisor)
+    vote = cut_where(vote, lambda margins: link(margins).argmax(axis=1) == 1)
+    return Ensemble(splits, vote, feeds, {"predict_proba": link, "decision_function": np.asarray})
+
+
+def _booster(model: Any) -> Any:
+    return model if is_a(model, "Booster") else model.booster_
+
+
+def _fields(block: str) -> Fields:
+    return dict(line.partition("=")[::2] for line in block.split("\n"))
+
+
+def _joined(trees: Sequence[Fields], key: str, dtype: Any = np.int64) -> NDArray[Any]:
+    return np.array(" ".join(tree.get(key, "") for tree in trees).split(), dtype=dtype)
+
+
+def _link(objective: str, divisor: float) -> Link:
+    name, _, slope = objective.partition(" sigmoid:")
+    if name not in ("binary", "cross_entropy"):
+        raise UnreadableError(f"its objective is {objective.split()[0]!r}")
+    return lambda margins: with_complement(expit(float(slope or 1) * (margins / divisor)))
+
+
+def _splits(trees: Sequence[Fields], n_leaves: Ints, through_float32: bool) -> Splits:
+    """Each tree's inner nodes come first, then its leaves, which it numbers -1, -2, ..."""
+    n_inner, sizes = n_leaves - 1, 2 * n_leaves - 1
+    roots = np.cumsum(sizes) - sizes
+    tree_of = np.repeat(np.arange(len(trees)), sizes)
+    inner = np.arange(len(tree_of)) < (roots + n_inner)[tree_of]
+
+    def spread(key: str, at_leaves: float) -> NDArray[Any]:
+        values = np.full(len(inner), at_leaves)
+        values[inner] = _joined(trees, key, values.dtype)
+        return values
+
+    def children(key: str) -> Ints:
+        stored = spread(key, 0)
+        within_tree = np.where(stored < 0, n_inner[tree_of] + ~stored, stored)
+        return np.where(inner, roots[tree_of] + within_tree, LEAF)
+
+    stated, kind = spread("threshold", 0.0), spread("decision_type", 0)
+    categorical, missing_type = kind & _CATEGORICAL > 0, kind >> 2
+    zero_left, default_left = stated >= 0, kind & _DEFAULT_LEFT > 0
+    threshold = np.where(zero_left, np.maximum(stated, _TINY), np.minimum(stated, _below(-_TINY)))
+    if through_float32:
+        threshold = float32_cut(threshold)
+
+    tests = SetTests(len(inner))
+    zero_strays = ~categorical & (missing_type == _ZERO_MISSING) & (zero_left != default_left)
+    _move_zeros(tests, threshold, zero_strays)
+    for node in np.flatnonzero(categorical).tolist():
+        tests.send_left(node, _members(trees[tree_of[node]], int(stated[node])))
+    missing_left = np.where(missing_type == _NOTHING_MISSING, zero_left, default_left)
+    return Splits(
+        roots=roots,
+        column=spread("split_feature", LEAF),
+        left=children("left_child"),
+        right=children("right_child"),
+        threshold=threshold,
+        missing_left=missing_left & ~categorical,
+        stated=stated,
+        set_index=tests.index,
+        sets=tests.sets,
+    )
+
+
+def _move_zeros(tests: SetTests, threshold: Floats, strays: Bools) -> None:
+    """Zeros count as missing at these nodes, and leave the side where the threshold puts them."""
+    nodes = np.flatnonzero(strays)
+    nodes = nodes[np.argsort(threshold[nodes])]
+    tops, starts = np.unique(threshold[nodes], return_index=True)
+    for top, alike in zip(tops.tolist(), np.split(nodes, starts)[1:], strict=True):
+        left = ValueSet.between(-math.inf, top)
+        tests.send_left(alike, left & ~_ZEROS if top > 0 else left | _ZEROS)
+
+
+def _members(tree: Fields, number: int) -> ValueSet:
+    """The values that, truncated towards zero, are in one of the tree's bitsets."""
+    start, end = map(int, tree["cat_boundaries"].split()[number : number + 2])
+    codes = set_bits([int(word) for word in tree["cat_threshold"].split()[start:end]])
+    return ValueSet.joining((float(code) or -_below(1), _below(code + 1)) for code in codes)
+
+
+def _below(value: float) -> float:
+    return math.nextafter(value, -math.inf)
+
+
+def _as_read(feeds: Sequence[Feed], stored: Sequence[Sequence[Any]] | None) -> list[Feed]:
+    """The frame's categorical columns take the stored lists of levels in turn."""
+    lists = iter(stored or ())
+
+    def coded(feed: Feed) -> Feed:
+        levels = next(lists, feed.dtype.categories)
+        return feed.recoded({level: float(code) for code, level in enumerate(levels)}, np.nan)
+
+    return [coded(feed) if is_categorical(feed) else feed for feed in feeds]

@@ -1,0 +1,150 @@
+"""Runs an ONNX model on onnxruntime, whose answers count as the model's own."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suffice.errors import InputError, summary
+from suffice.readers import interface
+from suffice.readers.interface import Interface, is_a
+from suffice.runtime.extras import require
+from suffice.schema.containers import open_table
+
+_DTYPES = {"float": "float32", "double": "float64", "string": "object"}
+_LABELS = ("tensor(int64)", "tensor(int32)", "tensor(string)", "tensor(bool)")
+_CLASSIFIERS = ("TreeEnsembleClassifier", "LinearClassifier", "SVMClassifier")
+_PASSING = ("Identity", "Cast", "Reshape", "Squeeze", "Flatten")
+
+
+def interface_of(model: Any) -> Interface:
+    """Of a `ModelProto` or an `InferenceSession`."""
+    run = _Run(model)
+    inputs, output = run.session.get_inputs(), run.output
+    if not inputs:
+        raise InputError("The ONNX model has no input. Pass a classifier of rows.")
+    last = None if is_a(model, "InferenceSession") else source_of(model.graph, output.name)
+    if last is not None and last.op_type.endswith("Regressor"):
+        raise interface.regressor("The ONNX model")
+    widths = [_width(each) for each in inputs]
+    by_name = len(inputs) > 1 and set(widths) == {1}
+    return Interface(
+        call=run,
+        names=tuple(each.name for each in inputs) if by_name else None,
+        width=None if None in widths else sum(filter(None, widths)),
+        classes=() if last is None else _classes(model.graph, last, output),
+        respell=_identifier,
+    )
+
+
+def source_of(graph: Any, name: str) -> Any:
+    """The node that works out a tensor, behind those that only pass it on; None for an input."""
+    makers = {output: node for node in graph.node for output in node.output}
+    node = makers.get(name)
+    for _ in makers:
+        if node is not None and node.op_type in _PASSING:
+            node = makers.get(node.input[0])
+    return node
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    import onnx
+
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+
+
+def label_output(model: Any) -> Any:
+    """The output that the labels are taken from."""
+    return _Run(model).output
+
+
+@dataclass(eq=False)
+class _Run:
+    model: Any
+
+    @cached_property
+    def session(self) -> Any:
+        if is_a(self.model, "InferenceSession"):
+            return self.model
+        runtime = require("onnxruntime", "onnx", "An ONNX model")
+        options = runtime.SessionOptions()
+        # On several threads, the order in which trees are summed depends on the number of rows.
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            return runtime.InferenceSession(
+                self.model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
+        except Exception as error:
+            raise InputError(
+                f"onnxruntime cannot load the model ({summary(error)}). Export it again, with "
+                "an opset that this onnxruntime supports."
+            ) from error
+
+    @cached_property
+    def output(self) -> Any:
+        """The first output of labels or, if there is none, the first of all."""
+        outputs = self.session.get_outputs()
+        return next((output for output in outputs if output.type in _LABELS), outputs[0])
+
+    def __call__(self, table: Any) -> NDArray[Any]:
+        result = np.asarray(self.session.run([self.output.name], self._tensors(table))[0])
+        if self.output.type in _LABELS:
+            return result
+        if result.ndim == 2 and result.shape[1] > 1:
+            return np.asarray(result.argmax(axis=1))
+        if is_a(self.model, "InferenceSession") or not self._ends_in_sigmoid:
+            raise InputError(
+                "The ONNX model gives one number a row, which may be a score, a probability or "
+                "a regression. Pass a function that returns labels."
+            )
+        return (result > 0.5).astype(np.int64)
+
+    @cached_property
+    def _ends_in_sigmoid(self) -> bool:
+        last = source_of(self.model.graph, self.output.name)
+        return last is not None and bool(last.op_type == "Sigmoid")
+
+    def _tensors(self, table: Any) -> dict[str, NDArray[Any]]:
+        """Each input takes as many of the columns as it is wide, in turn."""
+        frame, tensors, start = open_table(table)[0], {}, 0
+        for each in self.session.get_inputs():
+            width, kind = _width(each) or frame.shape[1], each.type[len("tensor(") : -1]
+            columns = frame.iloc[:, start : start + width]
+            with np.errstate(over="ignore"):
+                gaps = {"na_value": np.nan} if kind in ("float", "double") else {}
+                tensor = columns.to_numpy(_DTYPES.get(kind, kind), **gaps)
+            tensors[each.name] = tensor.ravel() if len(each.shape) == 1 else tensor
+            start += width
+        return tensors
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self.model}
+
+
+def _width(tensor: Any) -> int | None:
+    if len(tensor.shape) == 1:
+        return 1
+    return tensor.shape[-1] if tensor.shape and isinstance(tensor.shape[-1], int) else None
+
+
+def _identifier(name: str) -> str:
+    """As skl2onnx names the input that it makes of a column."""
+    return re.sub(r"^(?=\d)|[^\w+]", "_", name)
+
+
+def _classes(graph: Any, last: Any, output: Any) -> tuple[Any, ...]:
+    import onnx
+
+    if last.op_type in _CLASSIFIERS:
+        given = attributes_of(last)
+        numbers = given.get("classlabels_int64s", given.get("classlabels_ints", ()))
+        return tuple(numbers) or tuple(name.decode() for name in given["classlabels_strings"])
+    if last.op_type in ("ArrayFeatureExtractor", "Gather"):
+        stored = [each for each in graph.initializer if each.name == last.input[0]]
+        return tuple(onnx.numpy_helper.to_array(stored[0]).ravel().tolist()) if stored else ()
+    return ()

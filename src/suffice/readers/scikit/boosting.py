@@ -1,0 +1,92 @@
+"""scikit-learn's gradient boosting, of the classic and of the histogram kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from suffice.models.splits import LEAF, Splits
+from suffice.models.vote import ARGMAX, CUT, Vote
+from suffice.readers.ensemble import Ensemble, Inputs, SetTests, check_size, set_bits
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import UnreadableError, is_a
+from suffice.readers.scikit.forests import splits_of
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import is_missing
+from suffice.schema.valueset import ValueSet
+
+
+def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
+    start = model.init_
+    if start != "zero" and not (is_a(start, "DummyClassifier") and start.strategy != "stratified"):
+        raise UnreadableError(f"its init, a {type(start).__name__}, varies from row to row")
+    base = model._raw_predict_init(np.zeros((1, model.n_features_in_), dtype=np.float32))[0]
+    trees = [member.tree_ for member in model.estimators_.ravel()]
+    splits = splits_of(trees)
+    values = model.learning_rate * np.concatenate([tree.value[:, 0, :] for tree in trees])
+    # A margin of exactly 0 goes to the second class.
+    return _boosted(model, splits, values, base, inputs.feeds, cut=np.nextafter(0, -1))
+
+
+def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
+    trees = [tree for iteration in model._predictors for tree in iteration]
+    sizes = np.array([len(tree.nodes) for tree in trees])
+    check_size(int(sizes.sum()))
+    nodes = np.concatenate([tree.nodes for tree in trees])
+    roots, tree_of = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(trees)), sizes)
+    leaf = nodes["is_leaf"] > 0
+    tests = SetTests(len(nodes))
+    for node in np.flatnonzero(~leaf & (nodes["is_categorical"] > 0)).tolist():
+        bitset = trees[tree_of[node]].raw_left_cat_bitsets[nodes["bitset_idx"][node]]
+        tests.send_left(node, ValueSet.of(set_bits(bitset)))
+    threshold = np.ascontiguousarray(nodes["num_threshold"])
+    splits = Splits(
+        roots=roots,
+        column=np.where(leaf, LEAF, nodes["feature_idx"].astype(np.int64)),
+        left=np.where(leaf, LEAF, roots[tree_of] + nodes["left"]),
+        right=np.where(leaf, LEAF, roots[tree_of] + nodes["right"]),
+        threshold=threshold,
+        missing_left=nodes["missing_go_to_left"] > 0,
+        stated=threshold,
+        set_index=tests.index,
+        sets=tests.sets,
+    )
+    values, base = nodes["value"][:, None].copy(), model._baseline_prediction.ravel()
+    return _boosted(model, splits, values, base, _recoded(model, inputs.feeds), cut=0.0)
+
+
+def histogram_levels(model: Any) -> dict[str | int, tuple[Any, ...]]:
+    """The categories of each categorical input, in the order of their codes."""
+    if model._preprocessor is None:
+        return {}
+    known = model._preprocessor.named_transformers_["encoder"].categories_
+    positions = np.flatnonzero(model.is_categorical_).tolist()
+    return {
+        position: tuple(level for level in levels.tolist() if not is_missing(level))
+        for position, levels in zip(positions, known, strict=True)
+    }
+
+
+def _recoded(model: Any, feeds: Sequence[Feed]) -> list[Feed]:
+    """Categorical inputs move to the front; a category not seen in training counts as missing."""
+    known = histogram_levels(model)
+    categorical = [
+        feed.recoded({level: float(code) for code, level in enumerate(known[position])}, np.nan)
+        for position, feed in enumerate(feeds)
+        if position in known
+    ]
+    return categorical + [feed for position, feed in enumerate(feeds) if position not in known]
+
+
+def _boosted(
+    model: Any, splits: Splits, values: Floats, base: Floats, feeds: Sequence[Feed], cut: float
+) -> Ensemble:
+    """Each iteration has a tree for each score."""
+    first_score = np.arange(len(splits.roots)) % len(base)
+    vote = Vote(values, first_score, np.array(base, dtype=np.float64), ARGMAX)
+    if len(base) > 1:
+        return Ensemble(splits, vote, feeds)
+    links = {"predict_proba": model._loss.predict_proba, "decision_function": np.asarray}
+    return Ensemble(splits, vote._replace(rule=CUT, cut=float(cut)), feeds, links)

@@ -1,0 +1,144 @@
+"""AdaBoost, Bagging and Voting, whose members are models in their own right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from suffice.models.splits import LEAF, Splits
+from suffice.models.vote import ARGMAX, CUT, Vote, lone_classes
+from suffice.readers.ensemble import Ensemble, Inputs, check_size
+from suffice.readers.feeds import Feed
+from suffice.readers.interface import UnreadableError
+from suffice.runtime.arrays import Floats, Ints
+
+ReadMember: TypeAlias = Callable[[Any, Inputs], Ensemble]
+
+
+def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
+    """Each tree adds its weight to its label's score, and takes a share from the others."""
+    n_classes, inputs = model.n_classes_, _as_array(inputs)
+    if n_classes < 2:
+        raise UnreadableError("it knows only one class")
+    members, values = [], []
+    # Where boosting stopped early, there are more weights than members.
+    for member, weight in zip(model.estimators_, model.estimator_weights_, strict=False):
+        members.append(read(member, inputs))
+        chosen = member.classes_[_labels(members[-1], member)][:, None] == model.classes_
+        values.append(np.where(chosen, weight, -1 / (n_classes - 1) * weight))
+    total = float(model.estimator_weights_.sum())
+    if n_classes > 2:
+        return _joined(members, values, divisor=total)
+
+    def decision(scores: Floats) -> Floats:
+        return 2 * (scores / total)
+
+    links = {
+        "decision_function": decision,
+        "predict_proba": lambda scores: model._compute_proba_from_decision(decision(scores), 2),
+    }
+    joined = _joined(members, [both[:, 1:] for both in values], divisor=1.0)
+    return replace(joined, vote=joined.vote._replace(rule=CUT), links=links)
+
+
+def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
+    from sklearn.ensemble._base import _partition_estimators
+
+    feeds, sample, data = _as_array(inputs)
+    members, values = [], []
+    for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
+        ensemble = read(member, Inputs([feeds[j] for j in positions], sample[:, positions], data))
+        if hasattr(member, "predict_proba"):
+            shares = np.zeros((len(ensemble.vote.values), model.n_classes_))
+            shares[:, member.classes_] = _fractions(ensemble, member)
+        else:
+            shares = np.eye(model.n_classes_)[member.classes_[_labels(ensemble, member)]]
+        members.append(ensemble)
+        values.append(shares)
+    averaged = _averaged(members, values, np.ones(len(members)))
+    n_jobs, _, starts = _partition_estimators(model.n_estimators, model.n_jobs)
+    if n_jobs == 1:
+        return averaged
+    if len(averaged.vote.stages.ends):
+        raise UnreadableError("its members are forests, and it sums them in several jobs (n_jobs)")
+    ones = np.ones(n_jobs)  # Each job sums its own members first.
+    return replace(
+        averaged, vote=averaged.vote.staged(averaged.splits.roots, starts[1:], ones, ones)
+    )
+
+
+def read_voting(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
+    members = [read(member, inputs) for member in model.estimators_]
+    given = model._weights_not_none
+    weights = np.ones(len(members)) if given is None else np.array(given, dtype=np.float64)
+    pairs = list(zip(members, model.estimators_, strict=True))
+    if model.voting == "soft":
+        return _averaged(members, [_fractions(*pair) for pair in pairs], weights)
+    if (weights <= 0).all() or (weights < 0).any():
+        raise UnreadableError("its weights are not positive")
+    ballots = np.eye(len(model.classes_))
+    values = [
+        weight * ballots[member.classes_[_labels(ensemble, member)]]
+        for (ensemble, member), weight in zip(pairs, weights, strict=True)
+    ]
+    return _joined(members, values, divisor=1.0)
+
+
+def _as_array(inputs: Inputs) -> Inputs:
+    """As the members get them, once the committee has turned its table into an array."""
+    from sklearn.utils import check_array
+
+    sample = check_array(inputs.sample, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    as_text = sample.dtype.kind in "OU"
+    feeds = [feed if as_text else feed.numeric() for feed in inputs.feeds]
+    return Inputs([replace(feed, dtype=sample.dtype) for feed in feeds], sample, inputs.data)
+
+
+def _labels(ensemble: Ensemble, member: Any) -> Ints:
+    """For each node, the position in the member's classes of the label that it votes for."""
+    if len(ensemble.splits.roots) > 1:
+        raise UnreadableError(
+            f"it counts the label of its member {type(member).__name__}, which is no single tree"
+        )
+    return lone_classes(ensemble.vote)
+
+
+def _fractions(ensemble: Ensemble, member: Any) -> Floats:
+    if not ensemble.averages or len(ensemble.vote.stages.ends):
+        raise UnreadableError(
+            f"it averages the probabilities of its member {type(member).__name__}, which are not "
+            "a plain mean of leaves"
+        )
+    return ensemble.vote.values
+
+
+def _averaged(members: Sequence[Ensemble], values: Sequence[Floats], weights: Floats) -> Ensemble:
+    """The weighted mean of the members' probabilities, each itself a mean of leaves."""
+    if weights.sum() <= 0:
+        raise UnreadableError("its weights are not positive")
+    joined = replace(_joined(members, values, float(weights.sum())), averages=True)
+    ends = np.cumsum([len(member.splits.roots) for member in members])
+    divisors = np.array([member.vote.divisor for member in members])
+    vote = joined.vote.staged(joined.splits.roots, ends, divisors, weights)
+    if ends[-1] == len(members) and (divisors == 1).all():  # A stage of one tree rounds alike.
+        vote = joined.vote._replace(values=vote.values)
+    return replace(joined, vote=vote)
+
+
+def _joined(members: Sequence[Ensemble], values: Sequence[Floats], divisor: float) -> Ensemble:
+    """The members' trees in turn, with new leaf values, over all their inputs."""
+    width = values[0].shape[1]
+    check_size(sum(map(len, values)), width)
+    numbers: dict[Feed, int] = {}
+    parts = []
+    for member in members:
+        renumbered = [numbers.setdefault(feed, len(numbers)) for feed in member.feeds]
+        column = np.array([*renumbered, LEAF])[member.splits.column]
+        parts.append(replace(member.splits, column=column))
+    splits = Splits.concatenate(parts)
+    first_score = np.zeros(len(splits.roots), dtype=np.int64)
+    vote = Vote(np.concatenate(values), first_score, np.zeros(width), ARGMAX, divisor=divisor)
+    return Ensemble(splits, vote, list(numbers))

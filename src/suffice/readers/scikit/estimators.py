@@ -1,0 +1,95 @@
+"""The interface of whatever follows scikit-learn's conventions, or merely has a `predict`."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from suffice.errors import InputError
+from suffice.readers import interface
+from suffice.readers.interface import Interface, is_a
+from suffice.readers.scikit.boosting import histogram_levels
+from suffice.schema.containers import is_table
+
+_ABOUT_NAMES = "X (has feature names|does not have valid feature names), but"
+
+
+def interface_of(model: Any) -> Interface:
+    if not callable(getattr(model, "predict", None)):
+        raise _no_model(model)
+    if is_a(model, "RegressorMixin") and not is_a(model, "ClassifierMixin"):
+        raise interface.regressor(f"The {type(model).__name__}")
+    if type(model).__module__.startswith("sklearn."):
+        _require_fitted(model)
+    if _is_multi_output(model):
+        raise interface.multi_output(model)
+    names, width = columns_of(model)
+    classes = getattr(model, "classes_", None)
+    return Interface(
+        call=Predict(model.predict, named=names is not None),
+        names=names,
+        width=width,
+        classes=() if classes is None else tuple(classes),
+        levels=histogram_levels(model) if is_a(model, "HistGradientBoostingClassifier") else {},
+    )
+
+
+def columns_of(estimator: Any) -> tuple[tuple[str, ...] | None, int | None]:
+    """The names and the number of the columns that it was fitted on, if it knows them."""
+    names = getattr(estimator, "feature_names_in_", None)
+    width = getattr(estimator, "n_features_in_", None)
+    return (
+        None if names is None else tuple(map(str, names)),
+        int(width) if isinstance(width, numbers.Integral) else None,
+    )
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Calls `predict`, without the warning that only one of model and table names its columns.
+
+    The columns are then matched by position, once, and it is we who keep calling with such tables.
+    """
+
+    predict: Callable[[Any], Any]
+    named: bool
+
+    def __call__(self, table: Any) -> Any:
+        if is_table(table) == self.named:
+            return self.predict(table)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _ABOUT_NAMES, UserWarning)
+            return self.predict(table)
+
+
+def _require_fitted(model: Any) -> None:
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        raise interface.unfitted(model) from None
+
+
+def _is_multi_output(model: Any) -> bool:
+    classes = getattr(model, "classes_", None)
+    if isinstance(classes, list) and any(isinstance(each, np.ndarray) for each in classes):
+        return True
+    binarizer = getattr(model, "_label_binarizer", getattr(model, "label_binarizer_", None))
+    return str(getattr(binarizer, "y_type_", "")).startswith("multilabel")
+
+
+def _no_model(thing: Any) -> InputError:
+    if is_table(thing) or isinstance(thing, np.ndarray):
+        remedy = "Pass the model first, then the data."
+    elif isinstance(thing, (str, bytes)) or hasattr(thing, "__fspath__"):
+        remedy = "If it names a file, pass suffice.load_model(path)."
+    else:
+        remedy = "Pass a fitted classifier, or a function from rows to labels."
+    return InputError(f"A {type(thing).__name__} is not a model: it has no predict. {remedy}")
