@@ -13,6 +13,7 @@ import pandas as pd
 from suffice.results.codec import by_name, malformed, one_of, record, sequence
 from suffice.results.question import Setting
 from suffice.results.saved_values import CELL, save_value
+from suffice.results.text import shown
 
 _BLANKS = {"None": None, "NA": pd.NA, "NaT": pd.NaT}
 
@@ -54,6 +55,22 @@ def save_table(table: Any) -> list[dict[str, Any]] | None:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+def first_row(table: Any) -> list[Any]:
+    """The cells of a table's first row, with None where one is missing."""
+    return _rows(table)[0]
+
+
+def row_lines(table: Any) -> list[str]:
+    """Each row of a table, if there is one, as a line of `column = value`."""
+    if table is None:
+        return []
+    names = [shown(label) for label in _columns(table)]
+    return [
+        ", ".join(f"{name} = {shown(cell)}" for name, cell in zip(names, row, strict=True))
+        for row in _rows(table)
+    ]
+
+
 def load_table(saved: Any, place: str, setting: Setting, layout: Layout) -> Any:
     """A frame or an array in the dtypes of the data."""
     if saved is None:
@@ -74,11 +91,18 @@ def load_table(saved: Any, place: str, setting: Setting, layout: Layout) -> Any:
     return pd.DataFrame(columns)
 
 
+def _rows(table: Any) -> list[list[Any]]:
+    rows = zip(*_columns(table).values(), strict=True)
+    return [[None if pd.isna(cell) else cell for cell in row] for row in rows]
+
+
 def _columns(table: Any) -> dict[Any, list[Any]]:
     if isinstance(table, pd.DataFrame):
         return {label: column.tolist() for label, column in table.items()}
     if isinstance(table, np.ndarray):
-        return {f"x{position}": list(column) for position, column in enumerate(table.T)}
+        return _columns(
+            pd.DataFrame(table, dtype=object if table.dtype.kind in "OSU" else None).add_prefix("x")
+        )
     return dict(nw.from_native(table, eager_only=True).to_dict(as_series=False))
 
 
