@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.runtime.arrays import Bools, Floats, Int32s
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.schema.valueset import ValueSet
 
 MISSING = 0
@@ -23,10 +23,7 @@ class Grid:
     @classmethod
     def of(cls, splits: Splits, n_columns: int) -> Grid:
         tops: list[list[Floats]] = [[np.array([np.inf])] for _ in range(n_columns)]
-        plain = np.flatnonzero((splits.column != LEAF) & (splits.set_index == NO_SET))
-        plain = plain[np.argsort(splits.column[plain], kind="stable")]
-        ends = np.searchsorted(splits.column[plain], np.arange(1, n_columns))
-        for column, nodes in enumerate(np.split(plain, ends)):
+        for column, nodes in enumerate(by_column(splits, n_columns)):
             tops[column].append(splits.threshold[nodes])
         for column, values in distinct_set_tests(splits):
             lows, highs = np.array(values.spans).reshape(-1, 2).T
@@ -63,6 +60,15 @@ class Grid:
         tops = self.tops[column]
         low = np.nextafter(tops[cell - 2], np.inf) if cell > 1 else -np.inf
         return ValueSet.between(float(low), float(tops[cell - 1]))
+
+
+def by_column(splits: Splits, n_columns: int) -> list[Ints]:
+    """For each column, the nodes that compare it with a threshold."""
+    plain = np.flatnonzero((splits.column != LEAF) & (splits.set_index == NO_SET))
+    # NumPy sorts 16-bit keys in linear time.
+    keys = splits.column[plain].astype(np.min_scalar_type(n_columns))
+    order = np.argsort(keys, kind="stable")
+    return np.split(plain[order], np.searchsorted(keys[order], np.arange(1, n_columns)))
 
 
 def distinct_set_tests(splits: Splits) -> dict[tuple[int, ValueSet], list[int]]:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from suffice.models.grid import MISSING, Grid, distinct_set_tests
+from suffice.models.grid import MISSING, Grid, by_column, distinct_set_tests
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.models.vote import CUT, Vote, lone_classes, settle
+from suffice.models.vote import CUT, Vote, lone_classes
+from suffice.models.walker import Walker
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import inlined
 from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.valueset import ValueSet
 
 _WALKS_PER_CALL = 500_000
+_VALUES_PER_CALL = 250_000
 
 
 class Nodes(NamedTuple):
@@ -67,14 +69,16 @@ class Trees:
         return np.where(self.splits.column == LEAF, lone_classes(self.vote), -1)
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
-        labels = np.empty(len(rows), dtype=np.int64)
-        nodes, grid = self.nodes, self.grid
+        classify = self._walker.classify
+        size = min(_WALKS_PER_CALL // self.n_trees, _VALUES_PER_CALL // self.n_columns) + 1
+        if len(rows) <= size:
+            return classify(rows, self.vote)
+        pieces = [rows[block] for block in blocks(len(rows), size)]
+        return np.concatenate(map_threads(partial(classify, vote=self.vote), pieces, n_threads))
 
-        def fill(block: slice) -> None:
-            labels[block] = _classify(nodes, self.vote, grid.cells(rows[block]))
-
-        map_threads(fill, blocks(len(rows), max(1, _WALKS_PER_CALL // self.n_trees)), n_threads)
-        return labels
+    @cached_property
+    def _walker(self) -> Walker:
+        return Walker.of(self.splits, self.grid, *_set_tables(self.splits, self.grid))
 
 
 @inlined
@@ -92,28 +96,12 @@ def leaf_reached(nodes: Nodes, node: int, cells: Int32s) -> int:
     return node
 
 
-@kernel
-def _classify(nodes: Nodes, vote: Vote, cells: Int32s) -> Ints:
-    labels = np.empty(len(cells), dtype=np.int64)
-    leaves, scores = np.empty(len(nodes.roots), dtype=np.int32), np.empty(len(vote.base))
-    for row in range(len(cells)):
-        for tree in range(len(leaves)):
-            leaves[tree] = leaf_reached(nodes, nodes.roots[tree], cells[row])
-        labels[row] = settle(vote, leaves, scores)
-    return labels
-
-
 def _in_cells(splits: Splits, grid: Grid) -> Nodes:
     cut = np.zeros(len(splits.column), dtype=np.int32)
-    for column in np.unique(splits.column[splits.column != LEAF]):
-        here = np.flatnonzero(splits.column == column)
-        cut[here] = grid.column_cells(column, splits.threshold[here])
-    table = np.full(len(cut), NO_SET, dtype=np.int32)
-    sides, start = [np.empty(0, dtype=np.bool_)], 0
-    for (column, values), asking in distinct_set_tests(splits).items():
-        table[asking] = start
-        sides.append(grid.touched(column, values))
-        start += len(sides[-1])
+    for column, nodes in enumerate(by_column(splits, len(grid.tops))):
+        if len(nodes):
+            cut[nodes] = grid.column_cells(column, splits.threshold[nodes])
+    table, sides = _set_tables(splits, grid)
     return Nodes(
         roots=splits.roots.astype(np.int32),
         column=splits.column.astype(np.int32),
@@ -122,5 +110,16 @@ def _in_cells(splits: Splits, grid: Grid) -> Nodes:
         cut=cut,
         missing_left=splits.missing_left.astype(np.bool_),
         table=table,
-        sides=np.concatenate(sides),
+        sides=sides,
     )
+
+
+def _set_tables(splits: Splits, grid: Grid) -> tuple[Int32s, Bools]:
+    """The `table` and `sides` of `Nodes`."""
+    table = np.full(len(splits.column), NO_SET, dtype=np.int32)
+    sides, start = [np.empty(0, dtype=np.bool_)], 0
+    for (column, values), asking in distinct_set_tests(splits).items():
+        table[asking] = start
+        sides.append(grid.touched(column, values))
+        start += len(sides[-1])
+    return table, np.concatenate(sides)
