@@ -80,8 +80,7 @@ class RawColumn:
         return pd.Series((values.astype(np.int64) if whole else values)[self._codes])
 
     def as_booleans(self) -> pd.Series[Any]:
-        values = [BOOLEANS.get(folded(cell)) for cell in self._cells]
-        return self._spread(values).astype("boolean" if None in values else "bool")
+        return self._spread([BOOLEANS.get(folded(cell), math.nan) for cell in self._cells])
 
     def as_levels(self, levels: Levels) -> pd.Series[Any]:
         return self._spread([levels.read(cell, self._place(row)) for row, cell in self.distinct()])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, summary
@@ -36,7 +37,15 @@ def read_parquet(path: Path) -> pd.DataFrame:
     with open_parquet(path) as file:
         frame: pd.DataFrame = file.read().to_pandas()
     named = [name for name in frame.index.names if name is not None and name not in frame]
-    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    return pd.DataFrame({label: _without_mask(values) for label, values in frame.items()})
+
+
+def _without_mask(values: pd.Series[Any]) -> pd.Series[Any]:
+    """Nullable numbers and booleans as a CSV file gives them: many models refuse `pd.NA`."""
+    if isinstance(values.dtype, np.dtype) or values.dtype.kind not in "iufb":
+        return values
+    return pd.Series([np.nan if value is pd.NA else value for value in values.tolist()])
 
 
 def parquet_place(path: Path, row: int) -> str:

@@ -97,16 +97,17 @@ class _Wanted:
             name: self.levels.get(name, self.levels.get(position))
             for position, name in enumerate(self.names or found)
         }
-        return {name: Levels(name, levels) for name, levels in known.items() if levels}
+        return {name: Levels(name, levels) for name, levels in known.items() if levels is not None}
 
     def text_columns(self, found: Collection[str]) -> set[str]:
         return {column_named(name, found) for name in self.as_text}
 
-    def typed(self, values: pd.Series[Any], levels: Levels) -> pd.Series[Any]:
+    def categories(self, column: RawColumn, levels: Levels) -> pd.Series[Any]:
+        values = column.as_levels(levels) if levels.known else column.as_words(quiet=False)
         if not self.categorical_dtype:
             return values
-        categories = dict.fromkeys([*levels.known, *values.dropna().unique().tolist()])
-        return values.astype(pd.CategoricalDtype(list(categories)))
+        new = set(values.dropna().tolist()) - set(levels.known)
+        return values.astype(pd.CategoricalDtype([*levels.known, *sorted(new, key=str)]))
 
 
 def column_named(name: str, found: Collection[str]) -> str:
@@ -147,7 +148,7 @@ def _sheet_columns(
     def read(name: str) -> pd.Series[Any]:
         column = raw[name]
         if name in levels:
-            return wanted.typed(column.as_levels(levels[name]), levels[name])
+            return wanted.categories(column, levels[name])
         if name in as_text:
             return column.as_text()
         if name in numeric:
@@ -186,5 +187,5 @@ def _parquet_columns(path: Path, wanted: _Wanted) -> dict[str, pd.Series[Any]]:
         cells = values.where(values.notna(), "").map(str).tolist()
         raw = RawColumn(name, cells, partial(parquet.parquet_place, path))
         known = levels.get(name)
-        columns[name] = wanted.typed(raw.as_levels(known), known) if known else raw.as_text()
+        columns[name] = wanted.categories(raw, known) if known else raw.as_text()
     return columns

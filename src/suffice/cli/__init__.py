@@ -1,0 +1,4 @@
+"""The command line: arguments in, text out.
+
+`main`, `commands` and `options` import no numerical library, so that `--help` is quick.
+"""

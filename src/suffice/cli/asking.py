@@ -1,0 +1,142 @@
+"""The work of the commands that put a question to a model."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+
+import suffice
+from suffice.cli import parsing
+from suffice.cli.batching import explain_file
+from suffice.cli.options import Batch, Inputs, Question, Setting
+from suffice.cli.output import check_destination, csv_line, emit, emit_answer, named
+from suffice.cli.session import Session
+from suffice.errors import InputError
+from suffice.questions.opening import whole_number
+from suffice.questions.weighting import SCHEMES
+from suffice.readers.files.paths import quoted
+from suffice.results.question import Kind
+from suffice.results.saving import read_reason
+from suffice.runtime.progress import announce
+
+
+def open_session(
+    inputs: Inputs, setting: Setting, output: Path | None, other: Path | None = None
+) -> Session:
+    sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, other)
+    check_destination(output, *sources)
+    return Session(inputs, setting)
+
+
+def explain(
+    kind: Kind,
+    inputs: Inputs,
+    setting: Setting,
+    question: Question,
+    batch: Batch,
+    row: int | None,
+    as_json: bool,
+    output: Path | None,
+    **more: Any,
+) -> None:
+    _check_batch(batch, row)
+    session = open_session(inputs, setting, output, batch.rows)
+    options = session.question_options(question) | more
+    if batch.rows is None:
+        chosen = session.row(row)
+        emit_answer(getattr(session.explainer, kind)(chosen, **options), as_json, output)
+    elif explain_file(session, batch.rows, kind, options, batch, as_json, output):
+        raise typer.Exit(1)
+
+
+def _check_batch(batch: Batch, row: int | None) -> None:
+    if batch.rows is not None and row is not None:
+        raise InputError("--row names one row of DATA, and --rows a file of rows. Pass only one.")
+    given = [field.name for field in fields(batch) if getattr(batch, field.name) != field.default]
+    if batch.rows is None and given:
+        raise InputError(f"--{given[0]} is for batches. Pass --rows FILE too.")
+
+
+def list_reasons(
+    inputs: Inputs,
+    setting: Setting,
+    question: Question,
+    row: int | None,
+    prefer: list[str] | None,
+    limit: str,
+    as_json: bool,
+    output: Path | None,
+    **more: Any,
+) -> None:
+    session = open_session(inputs, setting, output)
+    options = session.question_options(question) | more
+    options["prefer"] = _preference(session, prefer)
+    options["limit"] = parsing.count_or_none("--limit", limit)
+    chosen = session.row(row)
+    emit_answer(session.explainer.reasons(chosen, **options), as_json, output)
+
+
+def studied_rows(
+    session: Session, positions: list[int] | None, file: Path | None, sample: int
+) -> pd.DataFrame:
+    if positions and file is not None:
+        raise InputError("--row names rows of DATA, and --rows a file of rows. Pass only one.")
+    if file is not None:
+        return session.table(file)
+    if positions:
+        return session.rows(positions)
+    rng = np.random.default_rng(whole_number("random_state", session.setting.random_state, 0))
+    drawn = rng.permutation(len(session.data))[: whole_number("--sample", sample, least=1)]
+    return session.rows(sorted(drawn.tolist()))
+
+
+def compare(
+    session: Session,
+    rows: pd.DataFrame,
+    weights: list[str] | None,
+    unit: str,
+    time_limit: str,
+    as_csv: bool,
+    as_json: bool,
+    output: Path | None,
+) -> None:
+    if as_csv and as_json:
+        raise InputError("--csv and --json are two formats. Pass only one.")
+    study = session.explainer.compare(
+        rows, parsing.names(weights) or None, unit=unit, time_limit=parsing.seconds(time_limit)
+    )
+    if not (as_csv or (named(output, ".csv") and not as_json)):
+        emit_answer(study, as_json, output)
+        return
+    table = study.counts.join(study.distances.add_prefix("distance_to_"))
+    cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
+    emit("\n".join(map(csv_line, [["weights", *table.columns], *cells])), output)
+
+
+def write_report(
+    session: Session, output: Path, positions: list[int], prefer: list[str] | None, **options: Any
+) -> None:
+    session.rows(positions)
+    options["prefer"] = _preference(session, prefer) or "smallest"
+    options["time_limit"] = parsing.seconds(options["time_limit"])
+    given = {name: value for name, value in options.items() if (name, value) != ("title", None)}
+    session.explainer.report(output, positions, **given)
+    announce(f"Wrote {quoted(output)}.")
+
+
+def _preference(session: Session, given: list[str] | None) -> Any:
+    return parsing.preference(given, session.names, ["smallest", *SCHEMES])
+
+
+def check(path: Path, inputs: Inputs, time_limit: str, as_json: bool, output: Path | None) -> None:
+    session = open_session(inputs, Setting(), output, path)
+    reason, seconds = read_reason(path), parsing.seconds(time_limit)
+    verdict = suffice.verify(reason, session.model, session.data, time_limit=seconds)
+    emit_answer(verdict, as_json, output)
+    if not verdict.ok:
+        raise typer.Exit(1)

@@ -1,0 +1,194 @@
+"""The commands and their options. Each imports what does its work only when it is run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import suffice
+from suffice.cli.options import (
+    Batch,
+    Inputs,
+    Json,
+    Kind,
+    Method,
+    Output,
+    Prefer,
+    Question,
+    RandomState,
+    Row,
+    Setting,
+    Table,
+    Target,
+    TimeLimit,
+    Unit,
+    file,
+    flag,
+    option,
+    with_groups,
+)
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"suffice {suffice.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def overview(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Tell why a classifier decides as it does, with proof. Start with: suffice demo"""
+
+
+@app.command()
+def demo() -> None:
+    """Explain two models of a dataset that ships with scikit-learn."""
+    from suffice.cli.demo import run_demo
+
+    run_demo()
+
+
+@app.command()
+@with_groups
+def fit(
+    table: Table,
+    label: Annotated[str, option("COLUMN", "The column to predict.", None, "--label")],
+    output: Annotated[Path, option("MODEL", "The .skops file to write.", None, "--output", "-o")],
+    model: Annotated[str, option("NAME", "tree, forest, boosted or network.")] = "tree",
+    exclude: Annotated[list[str] | None, option("COLUMNS", "Columns not to use.")] = None,
+    max_depth: Annotated[str, option("N", "The depth of each tree, or none.")] = "8",
+    random_state: RandomState = 0,
+    json: Json = False,
+) -> None:
+    """Fit a model to a table, to have something to explain."""
+    from suffice.cli.fitting import fit_and_save
+
+    fit_and_save(table, label, output, model, exclude, max_depth, random_state, json)
+
+
+@app.command()
+@with_groups
+def sufficient(
+    inputs: Inputs,
+    question: Question,
+    setting: Setting,
+    batch: Batch,
+    row: Row = None,
+    method: Method = "shrink",
+    json: Json = False,
+    output: Output = None,
+) -> None:
+    """Which features settle the decision: for one row, each row, or the whole model."""
+    from suffice.cli.asking import explain
+
+    explain("sufficient", inputs, setting, question, batch, row, json, output, method=method)
+
+
+@app.command()
+@with_groups
+def contrastive(
+    inputs: Inputs,
+    question: Question,
+    setting: Setting,
+    batch: Batch,
+    row: Row = None,
+    method: Method = "shrink",
+    target: Target = None,
+    json: Json = False,
+    output: Output = None,
+) -> None:
+    """Which features would have to change: for one row, each row, or the whole model."""
+    from suffice.cli.asking import explain
+
+    more = {"method": method, "target": target}
+    explain("contrastive", inputs, setting, question, batch, row, json, output, **more)
+
+
+@app.command()
+@with_groups
+def reasons(
+    inputs: Inputs,
+    question: Question,
+    setting: Setting,
+    row: Row = None,
+    kind: Kind = "sufficient",
+    target: Target = None,
+    prefer: Prefer = None,
+    limit: Annotated[str, option("N", "Stop after this many reasons, or none.")] = "10000",
+    json: Json = False,
+    output: Output = None,
+) -> None:
+    """List the minimal reasons, or only the preferred ones."""
+    from suffice.cli.asking import list_reasons
+
+    list_reasons(
+        inputs, setting, question, row, prefer, limit, json, output, kind=kind, target=target
+    )
+
+
+@app.command()
+@with_groups
+def compare(
+    inputs: Inputs,
+    setting: Setting,
+    weights: Annotated[
+        list[str] | None, option("NAME", "A weighting scheme. Repeatable. Default: all.")
+    ] = None,
+    row: Annotated[list[int] | None, option("N", "Study this row of DATA. Repeatable.")] = None,
+    rows: Annotated[Path | None, option("FILE", "Study the rows of this table.")] = None,
+    sample: Annotated[int, option("N", "Else study this many rows of DATA, at random.")] = 250,
+    unit: Unit = "feature",
+    time_limit: TimeLimit = "60",
+    csv: Annotated[bool, flag("--csv", "Write CSV.")] = False,
+    json: Json = False,
+    output: Output = None,
+) -> None:
+    """Measure how much the preferred reasons depend on the weighting."""
+    from suffice.cli import asking
+
+    session = asking.open_session(inputs, setting, output, rows)
+    studied = asking.studied_rows(session, row, rows, sample)
+    asking.compare(session, studied, weights, unit, time_limit, csv, json, output)
+
+
+@app.command()
+@with_groups
+def report(
+    inputs: Inputs,
+    setting: Setting,
+    output: Annotated[Path, option("FILE", "The HTML file to write.", None, "--output", "-o")],
+    row: Annotated[list[int] | None, option("N", "Explain this row of DATA. Repeatable.")] = None,
+    delta: Annotated[float, option("D", "The probability that global reasons reach.")] = 0.9,
+    relative: Annotated[bool, flag("--relative/--absolute", "How to read delta.")] = True,
+    prefer: Prefer = None,
+    sample: Annotated[int, option("N", "Rows of DATA whose reasons are tallied.")] = 200,
+    title: Annotated[str | None, option("TEXT", "The heading of the report.")] = None,
+    time_limit: TimeLimit = "60",
+) -> None:
+    """Write a self-contained HTML report on the model and on chosen rows."""
+    from suffice.cli.asking import open_session, write_report
+
+    session = open_session(inputs, setting, output)
+    more = {"delta": delta, "relative": relative, "sample": sample, "title": title}
+    write_report(session, output, row or [], prefer, time_limit=time_limit, **more)
+
+
+@app.command()
+@with_groups
+def verify(
+    reason: Annotated[Path, file("REASON", "A reason saved with --json.")],
+    inputs: Inputs,
+    time_limit: TimeLimit = "60",
+    json: Json = False,
+    output: Output = None,
+) -> None:
+    """Check a saved reason against the model and data, without trusting the search."""
+    from suffice.cli.asking import check
+
+    check(reason, inputs, time_limit, json, output)

@@ -1,0 +1,190 @@
+"""Fits a scikit-learn pipeline, of parts that are read exactly, to a table with a label."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import skops.io
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from suffice.cli import parsing
+from suffice.cli.options import Table
+from suffice.cli.output import check_destination, emit, is_stream
+from suffice.cli.session import read_data
+from suffice.errors import InputError, listed, unknown, warn
+from suffice.readers.files.paths import quoted
+from suffice.readers.files.tables import column_named
+from suffice.results.saved_values import save_value
+from suffice.results.text import counted, printable
+from suffice.runtime.arrays import Bools
+from suffice.runtime.files import replacing
+from suffice.schema.floats import FLOAT32_MAX
+
+_HELD_OUT_SHARE = 0.25
+_MOST_CATEGORIES = 64
+_FEW_CLASSES = 20
+
+
+def fit_and_save(
+    table: Table,
+    label: str,
+    output: Path,
+    kind: str,
+    exclude: list[str] | None,
+    max_depth: str,
+    seed: int,
+    as_json: bool,
+) -> None:
+    classifier = _classifier(kind, parsing.count_or_none("--max-depth", max_depth), seed)
+    check_destination(output, table.data)
+    if is_stream(output):
+        raise InputError(f"{quoted(output)} is a pipe or device. Name a file for the model.")
+    data = read_data(table)
+    label = column_named(label, list(data.columns))
+    unused = [column_named(name, list(data)) for name in parsing.names(exclude, list(data))]
+    labels = _labels(data[label])
+    rows = _features(data.drop(columns=[label, *unused]).loc[labels.index])
+
+    held_out = _held_out(labels, seed)
+    pipeline = Pipeline([("columns", _encoder(rows, kind)), ("classifier", classifier)])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        pipeline.fit(rows[~held_out], labels[~held_out])
+    with replacing(output) as scratch:
+        skops.io.dump(pipeline, scratch)
+
+    truth, commonest = labels[held_out], labels[~held_out].mode()[0]
+    outcome = {
+        "model": kind,
+        "label": label,
+        "classes": pipeline.classes_.tolist(),
+        "features": list(rows.columns),
+        "fitted_rows": int((~held_out).sum()),
+        "held_out_rows": len(truth),
+        "accuracy": pipeline.score(rows[held_out], truth) if len(truth) else None,
+        "baseline_accuracy": (truth == commonest).mean() if len(truth) else None,
+    }
+    emit(json.dumps(save_value(outcome), indent=2) if as_json else _in_words(outcome, output))
+
+
+def _classifier(kind: str, depth: int | None, seed: int) -> Any:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"--random-state is {seed}. Give a whole number from 0 to {2**32 - 1}.")
+    classifiers = {
+        "tree": DecisionTreeClassifier(max_depth=depth),
+        "forest": RandomForestClassifier(max_depth=depth),
+        # Its own early stopping would fail on a class that has a single row.
+        "boosted": HistGradientBoostingClassifier(max_depth=depth, early_stopping=False),
+        "network": MLPClassifier((32, 16), alpha=0.1, max_iter=300, tol=1e-3),
+    }
+    if kind not in classifiers:
+        raise unknown("model", kind, classifiers)
+    return classifiers[kind].set_params(random_state=seed)
+
+
+def _labels(column: pd.Series[Any]) -> pd.Series[Any]:
+    """The labels that are present, in a type that scikit-learn takes for classes."""
+    labels = column.dropna().astype(object).infer_objects()
+    if len(labels) < len(column):
+        warn(f"Left out {counted(len(column) - len(labels), 'row')} with no {column.name!r}.")
+    n_classes = labels.nunique()
+    if n_classes < 2:
+        raise InputError(
+            f"Column {column.name!r} has {'one value' if n_classes else 'no values'}, so there "
+            "is nothing to decide. Name a column with at least two classes."
+        )
+    fractional = labels.dtype.kind == "f" and not (labels % 1 == 0).all()
+    if n_classes > _FEW_CLASSES and (fractional or n_classes > len(labels) / 5):
+        raise InputError(
+            f"Column {column.name!r} has {n_classes:,} values in {len(labels):,} rows, so it "
+            "holds amounts or names, not classes. Name a column of classes."
+        )
+    if labels.dtype.kind == "f" and not fractional:
+        return labels.astype(np.int64)
+    return labels if labels.dtype.kind in "iub" else labels.map(str)
+
+
+def _features(data: pd.DataFrame) -> pd.DataFrame:
+    """The columns that a model can learn from, as numbers or as objects."""
+    columns, useless = {}, []
+    for name, values in data.items():
+        present = values.dropna()
+        numeric = values.dtype.kind in "iuf"
+        if present.empty or (not numeric and present.is_unique and len(present) > _FEW_CLASSES):
+            useless.append(name)
+        elif numeric:
+            _check_finite(present)
+            columns[name] = values
+        else:
+            plain = present.astype(object).map(lambda v: v if isinstance(v, int) else str(v))
+            columns[name] = plain.astype(object).reindex(values.index)
+    if useless:
+        warn(f"Left out {listed(useless)}: each is empty, or differs in every row like a name.")
+    if not columns:
+        raise InputError("No column is left to learn from. Give a table with more than the label.")
+    return pd.DataFrame(columns)
+
+
+def _check_finite(values: pd.Series[Any]) -> None:
+    for row, value in values[values.abs() > FLOAT32_MAX].items():
+        raise InputError(
+            f"Row {row}, column {values.name!r}: {value} is too large to learn from. "
+            "Correct the cell or leave it empty."
+        )
+
+
+def _held_out(labels: pd.Series[Any], seed: int) -> Bools:
+    """A share of each class, rounded down, so that the model meets every class."""
+    shuffled = labels.sample(frac=1, random_state=seed)
+    classes = shuffled.groupby(shuffled)
+    chosen = classes.cumcount() + 1 <= classes.transform("size") * _HELD_OUT_SHARE
+    return chosen.reindex(labels.index).to_numpy()
+
+
+def _encoder(rows: pd.DataFrame, kind: str) -> Any:
+    worded = [name for name in rows if rows[name].dtype == object]
+    # Listed, so that the model also knows the categories that only held-out rows have.
+    categories = [
+        [*sorted(rows[name].dropna().unique()), *[np.nan] * bool(rows[name].hasnans)]
+        for name in worded
+    ]
+    one_hot = OneHotEncoder(
+        categories=categories,
+        handle_unknown="ignore",
+        max_categories=_MOST_CATEGORIES
+        if any(len(c) > _MOST_CATEGORIES for c in categories)
+        else None,
+        sparse_output=False,
+    )
+    filled = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    numbers = make_pipeline(filled, StandardScaler()) if kind == "network" else "passthrough"
+    numeric = [name for name in rows if name not in worded]
+    return ColumnTransformer([("numbers", numbers, numeric), ("categories", one_hot, worded)])
+
+
+def _in_words(outcome: dict[str, Any], output: Path) -> str:
+    lines = [
+        f"Fitted a {outcome['model']} model to {counted(outcome['fitted_rows'], 'row')}: it "
+        f"predicts {printable(outcome['label'])} ({len(outcome['classes'])} classes) from "
+        f"{counted(len(outcome['features']), 'column')}."
+    ]
+    if outcome["held_out_rows"]:
+        lines.append(
+            f"Accuracy on {counted(outcome['held_out_rows'], 'held-out row')}: "
+            f"{outcome['accuracy']:.1%}, against {outcome['baseline_accuracy']:.1%} for always "
+            "guessing the commonest class."
+        )
+    else:
+        lines.append("There were too few rows to hold any out, so its accuracy is unknown.")
+    return "\n".join([*lines, f"Saved to {quoted(output)}."])

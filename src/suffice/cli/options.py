@@ -1,0 +1,161 @@
+"""The options that several commands share, in groups."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+_READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
+
+
+def option(metavar: str, text: str, panel: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def flag(name: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(name, metavar="", help=text, rich_help_panel=panel)
+
+
+def file(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+Row = Annotated[int | None, option("N", "Explain this row of DATA, counted from 0.")]
+Kind = Annotated[str, option("NAME", "sufficient or contrastive.", _QUESTION)]
+Method = Annotated[str, option("NAME", "shrink, grow or minimum.", _QUESTION)]
+Target = Annotated[str | None, option("CLASS", "The class that the row should reach.", _QUESTION)]
+Unit = Annotated[str, option("NAME", "feature, or split for the tests of a tree.", _QUESTION)]
+Confidence = Annotated[float, option("P", "The confidence of sampled values.", _QUESTION)]
+TimeLimit = Annotated[str, option("SECONDS", "For each question, or none.", _QUESTION)]
+RandomState = Annotated[int, option("N", "The seed of all that is random.", _SETTING)]
+Prefer = Annotated[
+    list[str] | None,
+    option("WHAT", "A scheme, smallest, FEATURE=WEIGHT, or a tier of features. Repeatable."),
+]
+Json = Annotated[bool, flag("--json", "Write JSON.")]
+Output = Annotated[Path | None, option("FILE", "Write to this file.", None, "--output", "-o")]
+
+
+@dataclass(frozen=True)
+class Table:
+    data: Annotated[Path, file("DATA", "Rows like those the model sees: CSV, Parquet or xlsx.")]
+    decimal: Annotated[
+        str | None, option("MARK", "The decimal mark, if the file does not show it.", _READING)
+    ] = None
+    categorical: Annotated[
+        list[str] | None, option("COLUMN", "Read this column as text. Repeatable.", _READING)
+    ] = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    model: Annotated[Path, file("MODEL", "A .skops, XGBoost, LightGBM, CatBoost or ONNX file.")]
+    table: Table
+    label: Annotated[
+        str | None, option("COLUMN", "Drop this column, if the model knows no names.", _READING)
+    ] = None
+    trust_pickle: Annotated[
+        bool, flag("--trust-pickle", "Load a pickle, which can run any code.", _READING)
+    ] = False
+
+
+@dataclass(frozen=True)
+class Setting:
+    distribution: Annotated[
+        str, option("NAME", "independent, uniform, empirical or marginal.", _SETTING)
+    ] = "independent"
+    bins: Annotated[
+        str | None, option("N", "For empirical: bins of a numeric column, or none.", _SETTING)
+    ] = None
+    background: Annotated[
+        Path | None, option("FILE", "For marginal: the rows to draw from.", _SETTING)
+    ] = None
+    marginals: Annotated[
+        Path | None, option("FILE", "For independent: probabilities, as JSON.", _SETTING)
+    ] = None
+    domain: Annotated[
+        list[str] | None,
+        option("COLUMN=VALUES", "Such as age=18:90 or housing=own,rent. Repeatable.", _SETTING),
+    ] = None
+    groups: Annotated[
+        list[str] | None,
+        option("NAME=COLUMNS", "Columns that count as one feature. Repeatable.", _SETTING),
+    ] = None
+    random_state: RandomState = 0
+    n_threads: Annotated[int | None, option("N", "Default: all cores.", _SETTING)] = None
+
+
+@dataclass(frozen=True)
+class Question:
+    delta: Annotated[
+        float | None, option("D", "The probability to reach. Default: certainty.", _QUESTION)
+    ] = None
+    relative: Annotated[
+        bool, flag("--relative", "Delta is a share of the way from no feature to all.", _QUESTION)
+    ] = False
+    cost: Annotated[
+        list[str] | None, option("FEATURE=COST", "Others cost 1. Repeatable.", _QUESTION)
+    ] = None
+    exclude: Annotated[
+        list[str] | None, option("FEATURES", "Features that the reason may not use.", _QUESTION)
+    ] = None
+    unit: Unit = "feature"
+    epsilon: Annotated[
+        float | None, option("E", "Stay within this share of each column's range.", _QUESTION)
+    ] = None
+    confidence: Confidence = 0.99
+    time_limit: TimeLimit = "60"
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Annotated[Path | None, option("FILE", "Explain every row of this table.", _BATCH)] = None
+    format: Annotated[
+        str | None, option("NAME", "jsonl, csv or parquet. Default: by the name of -o.", _BATCH)
+    ] = None
+    n_jobs: Annotated[int, option("N", "Worker processes; -1 for one a core.", _BATCH)] = 1
+    scheduler: Annotated[
+        str | None, option("ADDRESS", "Use the workers of this Dask scheduler.", _BATCH)
+    ] = None
+    resume: Annotated[bool, flag("--resume", "Continue the file of -o.", _BATCH)] = False
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of each dataclass parameter as parameters of their own."""
+
+    @functools.wraps(command, assigned=("__name__", "__doc__"))
+    def flat(**values: Any) -> None:
+        _call(command, values)
+
+    parameters = _flattened(command)
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return flat
+
+
+def _flattened(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
+        if _is_group(parameter):
+            parameters += _flattened(parameter.annotation)
+        else:
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+    return parameters
+
+
+def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
+    return function(
+        **{
+            name: _call(parameter.annotation, values) if _is_group(parameter) else values[name]
+            for name, parameter in inspect.signature(function).parameters.items()
+        }
+    )
+
+
+def _is_group(parameter: inspect.Parameter) -> bool:
+    return dataclasses.is_dataclass(parameter.annotation)

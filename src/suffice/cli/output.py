@@ -1,0 +1,72 @@
+"""Writes results to standard output or, all at once, to a file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import sys
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from suffice.errors import InputError
+from suffice.readers.files.paths import quoted
+from suffice.results.text import printable
+from suffice.runtime.files import write_text
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def check_destination(output: Path | None, *sources: Path | None) -> None:
+    """Refuse, before the work, a file that cannot be written or that the command reads."""
+    if output is None or is_stream(output):
+        return
+    folder = output.resolve().parent
+    if output.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(
+            f"Cannot write {quoted(output)}. Name a file in a folder that exists and is writable."
+        )
+    for source in sources:
+        if source is not None and source.exists() and output.exists() and output.samefile(source):
+            raise InputError(f"-o would overwrite the input {quoted(source)}. Name another file.")
+
+
+def is_stream(output: Path) -> bool:
+    """A pipe or a device can be written to, but must not be replaced."""
+    return output.is_fifo() or output.is_char_device()
+
+
+def emit(text: str, output: Path | None = None) -> None:
+    if output is None:
+        sys.stdout.write(f"{text}\n")
+    elif is_stream(output):
+        output.write_text(f"{text}\n", encoding="utf-8")
+    else:
+        write_text(output, f"{text}\n")
+
+
+def emit_answer(answer: Any, as_json: bool, output: Path | None) -> None:
+    """An answer in words or, if asked for or if the file is named so, as JSON."""
+    wanted = as_json or named(output, ".json")
+    emit(json.dumps(answer.to_dict(), indent=2, allow_nan=False) if wanted else str(answer), output)
+
+
+def named(output: Path | None, suffix: str) -> bool:
+    return output is not None and output.suffix.lower() == suffix
+
+
+def csv_line(cells: Iterable[Any]) -> str:
+    """One record, always on one line, in which a spreadsheet finds no formula."""
+    line = io.StringIO()
+    writer = csv.writer(line, lineterminator="", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
+    return line.getvalue()
+
+
+def _inert(cell: str) -> str:
+    text = printable(cell)
+    runs = unicodedata.normalize("NFKC", cell).lstrip().startswith(_FORMULA_STARTS)
+    return f"'{text}" if runs else text

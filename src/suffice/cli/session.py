@@ -1,0 +1,121 @@
+"""Opens the files that a command names, and builds what explains them."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import suffice
+from suffice.cli import parsing
+from suffice.cli.options import Inputs, Question, Setting, Table
+from suffice.errors import InputError, summary
+from suffice.readers.files.models import load_model
+from suffice.readers.files.paths import opening_bytes, quoted
+from suffice.readers.files.tables import column_named, read_table
+
+
+def read_data(table: Table, model: Any = None, path: Path | None = None) -> pd.DataFrame:
+    """DATA, or another table read in the same way."""
+    as_text = table.categorical or ()
+    return read_table(path or table.data, model, decimal=table.decimal, categorical=as_text)
+
+
+@dataclass(frozen=True)
+class Session:
+    inputs: Inputs
+    setting: Setting
+
+    @cached_property
+    def model(self) -> Any:
+        return load_model(self.inputs.model, self.inputs.trust_pickle)
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        data = read_data(self.inputs.table, self.model)
+        if self.inputs.label is None:
+            return data
+        return data.drop(columns=column_named(self.inputs.label, list(data.columns)))
+
+    @cached_property
+    def explainer(self) -> Any:
+        return suffice.Explainer(self.model, self.data, **self.explainer_options)
+
+    @cached_property
+    def explainer_options(self) -> dict[str, Any]:
+        return {
+            "distribution": self._distribution(),
+            "domain": parsing.domain(self.setting.domain, self.data),
+            "groups": parsing.groups(self.setting.groups, list(self.data.columns)),
+            "random_state": self.setting.random_state,
+            "n_threads": self.setting.n_threads,
+        }
+
+    @property
+    def names(self) -> list[str]:
+        """All that an option may name: columns and groups."""
+        return [*self.data.columns, *self.explainer_options["groups"]]
+
+    def question_options(self, question: Question) -> dict[str, Any]:
+        costs = parsing.weights("--cost", question.cost, self.names) if question.cost else None
+        return {
+            "delta": question.delta,
+            "relative": question.relative,
+            "cost": costs,
+            "exclude": parsing.names(question.exclude, self.names),
+            "unit": question.unit,
+            "epsilon": question.epsilon,
+            "confidence": question.confidence,
+            "time_limit": parsing.seconds(question.time_limit),
+        }
+
+    def rows(self, positions: list[int]) -> pd.DataFrame:
+        for position in positions:
+            if not 0 <= position < len(self.data):
+                raise InputError(
+                    f"--row is {position}, but {quoted(self.inputs.table.data)} has rows 0 to "
+                    f"{len(self.data) - 1}. Rows count from 0, below the header."
+                )
+        return self.data.iloc[positions]
+
+    def row(self, position: int | None) -> pd.DataFrame | None:
+        return None if position is None else self.rows([position])
+
+    def table(self, path: Path) -> pd.DataFrame:
+        return read_data(self.inputs.table, self.model, path)
+
+    def _distribution(self) -> Any:
+        setting = self.setting
+        for name, owner in _OWNERS.items():
+            if getattr(setting, name) is not None and setting.distribution != owner:
+                raise InputError(f"--{name} belongs to --distribution {owner}. Pass that too.")
+        if setting.bins is not None:
+            return suffice.Empirical(bins=parsing.count_or_none("--bins", setting.bins))
+        if setting.background is not None:
+            return suffice.Marginal(background=self.table(setting.background))
+        if setting.marginals is not None:
+            return suffice.Independent(marginals=self._marginals(setting.marginals))
+        return setting.distribution
+
+    def _marginals(self, path: Path) -> dict[str, dict[Any, float]]:
+        file, _ = opening_bytes(path, "marginals")
+        try:
+            saved = {name: dict(odds) for name, odds in json.loads(file.read_bytes()).items()}
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError(
+                f"{quoted(file)} does not hold marginals ({summary(error)}). "
+                'Write JSON such as {"housing": {"own": 0.7, "rent": 0.3}}.'
+            ) from error
+        marginals = {}
+        for name, odds in saved.items():
+            column = parsing.column_of(self.data, name)
+            values = [parsing.value_of(column, str(text), "--marginals") for text in odds]
+            marginals[name] = dict(zip(values, odds.values(), strict=True))
+        return marginals
+
+
+_OWNERS = {"bins": "empirical", "background": "marginal", "marginals": "independent"}

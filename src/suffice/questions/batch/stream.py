@@ -1,0 +1,143 @@
+"""Hands rows to workers a few at a time, and gives back their answers in order."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+import joblib
+import pandas as pd
+
+from suffice.errors import InputError, SufficeError, unknown, warn
+from suffice.questions.batch.job import Chunk, Job, Outcome, Pool, WorkerDiedError
+from suffice.questions.batch.processes import ProcessPool
+from suffice.questions.subject import Subject
+from suffice.results.failure import Failure
+from suffice.results.question import Kind
+from suffice.results.reason import Reason
+from suffice.runtime.extras import require
+from suffice.runtime.progress import Progress
+
+_SECONDS_PER_CHUNK = 0.25
+_MOST_ROWS_PER_CHUNK = 128
+_CHUNKS_AHEAD = 8  # For each worker, so that one slow row does not leave the others idle.
+
+
+def explain_rows(
+    subject: Subject,
+    rows: Any,
+    kind: Kind,
+    n_jobs: int,
+    errors: str,
+    client: Any,
+    options: Mapping[str, Any],
+) -> list[Reason | Failure]:
+    if errors not in ("raise", "record"):
+        raise unknown("value of errors", errors, ("raise", "record"))
+    count, singles = _single_rows(subject, rows)
+    # A reason that leaves a worker takes its costly fields along, and copying works them out.
+    finish = _unchanged if n_jobs == 1 and client is None else copy.copy
+    job = Job(subject, kind, options, finish)
+    job.check(n_jobs, on_cluster=client is not None)
+    stream = stream_answers(job, singles, n_jobs, client)
+    answers = []
+    with closing(stream), Progress("Explaining rows", count) as progress:
+        for answer in stream:
+            if isinstance(answer, Failure) and errors == "raise":
+                answer.error.args = (f"Row {answer.row}: {answer.message}",)
+                raise answer.error
+            answers.append(answer)
+            progress.advance()
+    return answers
+
+
+def stream_answers(
+    job: Job, rows: Iterable[Any], n_jobs: int, client: Any, first: int = 0
+) -> Generator[Any, None, None]:
+    """The answer of a checked job for each row from position `first` on.
+
+    Workers start on the first `next`, and stop on `close`.
+    """
+    numbered = islice(enumerate(rows), first, None)
+    if client is not None:
+        require("distributed", "dask", "Running on a cluster")
+        from suffice.questions.batch.cluster import ClusterPool
+
+        return _in_order(lambda: ClusterPool(job, client), numbered)
+    if n_jobs != 1:
+        size = joblib.cpu_count() if n_jobs == -1 else n_jobs
+        return _in_order(lambda: ProcessPool(job, size), numbered)
+    return (job.answer(position, row) for position, row in numbered)
+
+
+def _in_order(
+    open_pool: Callable[[], Pool], rows: Iterator[tuple[int, Any]]
+) -> Generator[Any, None, None]:
+    waiting: deque[tuple[Chunk, Callable[[], Outcome]]] = deque()
+    warned: set[str] = set()
+    size = 1
+    with closing(open_pool()) as pool:
+        while True:
+            while len(waiting) < _CHUNKS_AHEAD * pool.size and (chunk := list(islice(rows, size))):
+                waiting.append((chunk, pool.submit(chunk)))
+            if not waiting:
+                return
+            chunk, result = waiting.popleft()
+            try:
+                outcome = result()
+            except WorkerDiedError:
+                outcome = _one_by_one(pool, chunk)
+            fitting = int(len(chunk) * _SECONDS_PER_CHUNK / max(outcome.seconds, 1e-6))
+            size = max(1, min(fitting, 2 * size, _MOST_ROWS_PER_CHUNK))
+            for message in outcome.warnings:
+                if message not in warned:
+                    warned.add(message)
+                    warn(message)
+            yield from outcome.answers
+
+
+def _one_by_one(pool: Pool, chunk: Chunk) -> Outcome:
+    """Tries the rows of a lost chunk again, so that a row which kills workers fails alone."""
+    outcomes = [_alone(pool, position, row) for position, row in chunk]
+    return Outcome(
+        [answer for outcome in outcomes for answer in outcome.answers],
+        [message for outcome in outcomes for message in outcome.warnings],
+        sum(outcome.seconds for outcome in outcomes),
+    )
+
+
+def _alone(pool: Pool, position: int, row: Any) -> Outcome:
+    try:
+        return pool.submit([(position, row)])()
+    except WorkerDiedError:
+        pass
+    try:
+        pool.submit([])()
+    except WorkerDiedError:
+        raise SufficeError(
+            "The workers die as soon as they load the model. Check their memory, or use n_jobs=1."
+        ) from None
+    error = SufficeError(
+        "The worker died each time it took this row. Give it more memory, or ask about the row "
+        "alone to see why."
+    )
+    return Outcome([Failure(position, error)], [], _SECONDS_PER_CHUNK)
+
+
+def _single_rows(subject: Subject, rows: Any) -> tuple[int, Iterable[Any]]:
+    """How many rows there are, and each as a single question takes it."""
+    if isinstance(rows, (list, tuple)):
+        return len(rows), rows
+    if isinstance(rows, (Mapping, pd.Series)):
+        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
+    frame = subject.schema.select(rows)
+    cells = frame.itertuples(index=False, name=None)
+    return len(frame), (dict(zip(subject.schema.names, row, strict=True)) for row in cells)
+
+
+def _unchanged(reason: Reason) -> Reason:
+    return reason

@@ -1,0 +1,43 @@
+"""A row of a batch that has no reason."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from suffice.errors import SufficeError
+from suffice.results.saving import FORMAT
+from suffice.results.text import printable
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Takes the place of a `Reason` in a batch.
+
+    Attributes
+    ----------
+    row
+        The position of the row, from 0.
+    error
+        The error that asking about this row alone would raise.
+    """
+
+    row: int
+    error: SufficeError
+
+    @property
+    def message(self) -> str:
+        """The cause and the remedy."""
+        return str(self.error)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The failure as strict JSON."""
+        return {
+            "format": FORMAT,
+            "row": self.row,
+            "error": type(self.error).__name__,
+            "message": self.message,
+        }
+
+    def __str__(self) -> str:
+        return f"Row {self.row} has no reason. {printable(self.message)}"
