@@ -14,7 +14,7 @@ from suffice.schema.domain import MAX_ENUMERATED, Domain
 
 
 class Uniform(Distribution):
-    """A missing value counts as one more value; beside real numbers it has its share in the data."""
+    """Missing counts as one more value; beside real numbers, it has its share in the data."""
 
     def describe(self) -> dict[str, Any]:
         return {"name": "uniform"}

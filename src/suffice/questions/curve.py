@@ -1,0 +1,38 @@
+"""How the value grows with the size of the set."""
+
+from __future__ import annotations
+
+import math
+
+import pandas as pd
+
+from suffice.questions.query import Query
+from suffice.questions.valuing import Valuer
+from suffice.search.valued.frontier import frontier
+
+_TRIALS = 16_384
+
+
+def curve(query: Query) -> pd.DataFrame:
+    """For each size, the best set found, its value and, where one is proved, a bound."""
+    valuer, features = Valuer.of(query), query.subject.features
+    units = valuer.value.units
+    found = frontier(valuer.value, units, query.deadline.share(0.8))
+    error = 1 - query.question.confidence
+    values = valuer.estimates([best.members for best in found], _TRIALS, error, query.deadline)
+    measured = {len(best.members): (best, value) for best, value in zip(found, values, strict=True)}
+
+    # Features that cannot matter pad any set to a larger size, and leave its value as it is.
+    idle = sorted(set(range(len(features))) - units)
+    rows = []
+    for size in range(len(features) + 1):
+        sizes = range(max(0, size - len(idle)), min(size, len(units)) + 1)
+        options = [measured[core] for core in sizes if core in measured]
+        if options:
+            best, value = max(reversed(options), key=lambda option: option[0].value)
+            bounds = [measured[core][0].bound if core in measured else math.inf for core in sizes]
+            bound = bounds[-1] if valuer.value.monotone else max(bounds)
+            members = features.named([*best.members, *idle[: size - len(best.members)]])
+            known = bound if math.isfinite(bound) else math.nan
+            rows.append((size, members, value.value, value.low, value.high, known))
+    return pd.DataFrame(rows, columns=["size", "features", "value", "low", "high", "bound"])

@@ -1,0 +1,217 @@
+"""Questions at a `delta`: the sets of features whose value reaches it."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+from suffice.errors import NoReasonError, SufficeError, TimeLimitError, UnsupportedError
+from suffice.questions.query import Listed, Query
+from suffice.questions.valuing import Valuer
+from suffice.results.estimate import Estimate
+from suffice.results.reason import Reason, Step
+from suffice.runtime.deadline import Deadline
+from suffice.search import Subset
+from suffice.search.program import cost_of
+from suffice.search.valued import listing
+from suffice.search.valued.finding import Found, NotFoundError, find
+from suffice.search.valued.greedy import Trail
+from suffice.search.valued.objective import NOISE, Goal, less_noise
+from suffice.values.confirming import SampledGoal
+from suffice.values.risk import Value
+
+_NOTHING: Subset = frozenset()
+_PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
+# Shares of the chance of error, for the ends of the scale and the marginal; tests get the rest.
+_ENDS_SHARE, _MARGINAL_SHARE = 0.2, 0.1
+
+
+def value_function(query: Query) -> Value:
+    """A function from a set of features to its value; on one fixed sample, if `.sampled`."""
+    return Valuer.of(query).value
+
+
+def estimate(query: Query, members: Subset) -> Estimate:
+    valuer, error = Valuer.of(query), 1 - query.question.confidence
+    valuer.warnings(members)
+    return valuer.estimates([members], _PRECISE_TRIALS, error, query.deadline)[0]
+
+
+def find_reason(query: Query) -> Reason:
+    inquiry = _Inquiry(query)
+    try:
+        found = find(inquiry.goal, query.question.method, query.deadline)
+    except NotFoundError as failure:
+        raise inquiry.error(failure) from None
+    return inquiry.reason(found, inquiry.steps(found.trail))
+
+
+def minimal_sets(query: Query, limit: int | None) -> Listed:
+    inquiry = _Inquiry(query)
+    goal = inquiry.goal
+    try:
+        sets, complete = listing.minimal_sets(goal, limit, query.deadline)
+    except NotFoundError as failure:
+        raise inquiry.error(failure) from None
+    costs = [cost_of(members, goal.costs) for members in sets]
+    bound = min(costs if complete else [0.0])
+
+    def reason(members: Subset) -> Reason:
+        least = cost_of(members, goal.costs) <= bound
+        return inquiry.reason(Found(Trail(members), "minimum" if least else "subset", bound))
+
+    return Listed(sets, complete, reason)
+
+
+class _Inquiry:
+    """One question: its scale, its threshold, and the wording of how it ended."""
+
+    def __init__(self, query: Query) -> None:
+        self._query, self._question, self._features = query, query.question, query.subject.features
+        self._costs, self._allowed = query.costs(self._features), query.allowed(self._features)
+        self._valuer = Valuer.of(query)
+        self._value = value = self._valuer.value
+        self._error = 1 - self._question.confidence
+        # A relative threshold moves most with the end of the scale that it is near.
+        precise = self._question.relative and (self._delta > 0.75) == value.contrastive
+        self._baseline, self._ceiling = (
+            self._valuer.estimates(
+                [members],
+                _PRECISE_TRIALS if precise else _ROUGH_TRIALS,
+                self._error * _ENDS_SHARE,  # One end or the other is known exactly.
+                query.deadline.share(0.2),
+            )[0]
+            for members in (_NOTHING, value.units)
+        )
+
+    @property
+    def _delta(self) -> float:
+        assert self._question.delta is not None
+        return self._question.delta
+
+    @cached_property
+    def _threshold(self) -> Estimate:
+        """The value to reach; an interval, if it is relative to an end that was sampled."""
+        delta, low, high = self._delta, self._baseline, self._ceiling
+        if not self._question.relative:
+            return Estimate.exact(delta)
+        if self._value.contrastive and not high.value:
+            return Estimate.exact(NOISE)  # A contrastive reason must change something.
+        ends = (low.value, high.value), (low.low, high.low), (low.high, high.high)
+        value, least, most = (end - (1 - delta) * (end - start) for start, end in ends)
+        return Estimate(value, least, most, sampled=low.sampled or high.sampled)
+
+    @cached_property
+    def goal(self) -> Goal:
+        value, threshold = self._value, self._threshold
+        allowed = self._allowed & value.units
+        if not value.sampled:
+            certain = threshold.value == 1 and not value.contrastive
+            return Goal(
+                value, 1.0 if certain else less_noise(threshold.value), self._costs, allowed
+            )
+        error = self._error * (1 - _ENDS_SHARE - _MARGINAL_SHARE)
+        goal = SampledGoal(value, threshold, self._costs, allowed, self._valuer.fresh, error)
+        if self._question.relative and self._ceiling.low > self._baseline.low:
+            # Wherever the ends of the scale lie, the threshold is between them.
+            goal.grant(value.units, True, self._ceiling)
+            if self._baseline.high < self._ceiling.low:
+                goal.grant(_NOTHING, False, self._baseline)
+        return goal
+
+    def reason(self, found: Found, steps: tuple[Step, ...] = ()) -> Reason:
+        members, goal, threshold = found.trail.members, self.goal, self._threshold.high
+        if isinstance(goal, SampledGoal):
+            value = goal.estimate(members)
+            if value.low < threshold:  # All the features: they reach any share of their own value.
+                threshold = self._delta * value.low
+        else:
+            value = Estimate.exact(max(self._value(members), threshold))  # They differ by noise.
+        return self._query.answer(
+            self._features,
+            members,
+            minimality=found.minimality,
+            lower_bound=found.lower_bound if self._question.cost else int(found.lower_bound),
+            estimate=value,
+            threshold=threshold,
+            baseline=self._baseline,
+            ceiling=self._ceiling,
+            marginal=self._marginal(members, value),
+            steps=steps,
+            ratio_bound=found.ratio_bound,
+            undecided=self._features.named(found.undecided),
+            notes=(*self._notes(found), *self._valuer.warnings(members)),
+        )
+
+    def _marginal(self, members: Subset, value: Estimate) -> Estimate | None:
+        if self._query.row is not None:
+            return None
+        if self._query.subject.distribution.describe() == {"name": "marginal"}:
+            return value
+        valuer = Valuer.on_real_rows(self._query, most=2 * _ROUGH_TRIALS)
+        error = self._error * _MARGINAL_SHARE
+        return valuer.estimates([members], _ROUGH_TRIALS, error, Deadline())[0]
+
+    def steps(self, trail: Trail) -> tuple[Step, ...]:
+        """A shrink begins by removing the features that cannot matter."""
+        names = self._features.names
+        steps = [Step("add" if m.added else "remove", names[m.unit], m.value) for m in trail.moves]
+        shrunk = not trail.moves[0].added if trail.moves else self._question.method != "grow"
+        if not shrunk or not trail.members:
+            return tuple(steps)
+        start = self._value(self.goal.allowed)
+        idle = [
+            Step("remove", names[unit], start) for unit in sorted(self._allowed - self.goal.allowed)
+        ]
+        return (*idle, *steps)
+
+    def _notes(self, found: Found) -> list[str]:
+        notes, goal = [], self.goal
+        if isinstance(goal, SampledGoal) and not goal.provable and found.undecided:
+            notes.append(
+                "No sample can show a probability this near to 1, so every feature that can "
+                "matter is kept. Lower delta, or leave it out to ask the exact question."
+            )
+        if found.cut_short:
+            notes.append("The time limit cut the search short; a smaller reason may exist.")
+        return notes
+
+    def error(self, failure: NotFoundError) -> SufficeError:
+        question, goal, best = self._question, self.goal, failure.best_value
+        scope = "of the features that are not excluded" if question.exclude else "of features"
+        wanted = f"{self._threshold.value:.6g}"
+        wanted = f"delta={wanted}" if not question.relative else f"a value of {wanted}"
+        if question.relative and self._threshold.value == NOISE:
+            wanted = "any chance of a change"
+        remedies = ["Lower delta"]
+        remedies += ["pass relative=True to read it as a share of what all features reach"] * (
+            not question.relative
+        )
+        remedies += ["exclude fewer features"] * bool(question.exclude)
+        if not best:
+            remedies = ["Ask without delta, which looks beyond what the distribution draws"]
+        remedy = ", or ".join(remedies) + "."
+        if failure.proved:
+            about = "about " if self._value.sampled else ""
+            return NoReasonError(
+                f"No set {scope} reaches {wanted}: the best within reach is {about}{best:.6g}. "
+                f"{remedy}",
+                best_value=best,
+            )
+        if isinstance(goal, SampledGoal) and (not goal.provable or math.isclose(best, 1)):
+            return UnsupportedError(
+                f"Values are sampled here, and no sample can show that a set reaches {wanted}. "
+                "Lower delta, or leave it out to ask the exact question."
+            )
+        if self._query.deadline.expired:
+            return TimeLimitError(
+                f"No set {scope} was shown to reach {wanted} within the time limit; the best "
+                f"found has {best:.6g}. Raise time_limit, or lower delta."
+            )
+        cause = "others could not all be ruled out"
+        if self._value.monotone:
+            cause = "sampling cannot tell the two apart"
+        return UnsupportedError(
+            f"No set {scope} was shown to reach {wanted}: the best found has {best:.6g}, and "
+            f"{cause}. {remedy}"
+        )

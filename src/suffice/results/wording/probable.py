@@ -1,0 +1,94 @@
+"""The wording of probabilistic reasons."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from suffice.results.estimate import Estimate
+from suffice.results.text import joined, printable, shown
+
+if TYPE_CHECKING:
+    from suffice.results.reason import Reason
+
+_DRAWN = {
+    "independent": "each feature is redrawn on its own",
+    "uniform": "each feature is redrawn evenly over its domain",
+    "empirical": "rows are compared with the real rows that match them",
+    "marginal": "the redrawn features come from one background row",
+    "sampler": "your function redraws the features",
+}
+
+
+def claim(reason: Reason) -> str:
+    question, chance = reason.question, _chance(reason.estimate)
+    label, local = shown(reason.prediction), question.row is not None
+    if not reason.features:
+        stays = f"the model still predicts {label}" if local else "a prediction stays the same"
+        return f"No feature is needed: with all of them redrawn, {stays} {chance} of the time."
+    names = joined(map(printable, reason.features))
+    if reason.kind == "sufficient" and local:
+        return (
+            f"With {_values(reason)} kept and the rest redrawn, the model still predicts {label} "
+            f"{chance} of the time."
+        )
+    if reason.kind == "sufficient":
+        return f"Keeping {names} and redrawing the rest leaves {chance} of predictions the same."
+    if not local:
+        return f"Redrawing {names} changes {chance} of predictions."
+    towards = "" if question.target is None else f" to {shown(question.target)}"
+    return f"Redrawing {names} changes the prediction from {label}{towards} {chance} of the time."
+
+
+def details(reason: Reason) -> list[str]:
+    question, name = reason.question, str(reason.setting.distribution.get("name"))
+    verb = "kept" if reason.kind == "sufficient" else "redrawn"
+    scale = f"{_chance(reason.baseline)} with no feature {verb}, {_chance(reason.ceiling)} with all"
+    if question.relative:
+        asked = f"{_percent(question.delta)} of the way, which is {_percent(reason.threshold)}"
+        lines = [f"The value is {scale}; asked for {asked}."]
+    else:
+        lines = [f"The value is {scale}; asked for {_percent(question.delta)}."]
+    if not reason.features and not question.relative:
+        lines.append("Raise delta, or pass relative=True to ask for a share of what is left.")
+    elif not reason.features:
+        lines.append("Keeping every feature does no better, so there is nothing to explain.")
+    drawn = f" ({_DRAWN[name]})" if name in _DRAWN else ""
+    lines.append(f"Distribution: {printable(name)}{drawn}. {_certainty(reason)}")
+    if reason.marginal is not None and reason.marginal != reason.estimate:
+        lines.append(f"On real rows spliced together, the value is {_chance(reason.marginal)}.")
+    if reason.ratio_bound is not None:
+        most = math.ceil(reason.ratio_bound * 100) / 100
+        lines.append(f"By Wolsey's bound it is within a factor of {most:g} of the minimum.")
+    return [*lines, *map(printable, reason.notes)]
+
+
+def _values(reason: Reason) -> str:
+    row, groups = reason.question.row or {}, reason.setting.groups
+    columns = [name for feature in reason.features for name in groups.get(feature, (feature,))]
+    return joined(f"{printable(name)} = {shown(row.get(name))}" for name in columns)
+
+
+def _certainty(reason: Reason) -> str:
+    value = reason.estimate
+    if value is None or not value.sampled:
+        return "The value is exact."
+    low, high = math.floor(value.low * 1e4) / 1e4, math.ceil(value.high * 1e4) / 1e4
+    confidence = f"{reason.question.confidence * 100:.10g}%"
+    return f"Sampled: from {low:.2%} to {high:.2%}, with {confidence} confidence."
+
+
+def _chance(value: Estimate | None) -> str:
+    if value is None:
+        return "unknown"
+    return f"{'about ' if value.sampled else ''}{_percent(value.value)}"
+
+
+def _percent(share: float | None) -> str:
+    """With as many digits as it takes not to read as 0% or 100% when it is neither."""
+    if share is None:
+        return "unknown"
+    digits = 1
+    while 0 < share < 1 and round(share * 100, digits) in (0, 100) and digits < 14:
+        digits += 1
+    return f"{share * 100:.{digits}f}".rstrip("0").removesuffix(".") + "%"

@@ -1,0 +1,1 @@
+"""Searches for sets whose value reaches a threshold."""

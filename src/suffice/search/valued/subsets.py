@@ -1,0 +1,119 @@
+"""Branch and bound over subsets, smallest first. It assumes nothing of the value function."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from suffice.errors import TimeLimitError
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.progress import Progress
+from suffice.search import Subset
+from suffice.search.program import cost_of
+from suffice.search.valued.objective import Goal, Objective
+
+
+class Cheapest(NamedTuple):
+    members: Subset | None
+    """The cheapest reason found below the limit, if any."""
+    bound: float
+    """No reason costs less."""
+
+
+def cheapest(
+    goal: Goal,
+    units: Sequence[int],
+    costs: Floats,
+    limit: float,
+    deadline: Deadline,
+    budget: float = math.inf,
+) -> Cheapest:
+    """The cheapest reason among `units` that costs less than `limit`, in `budget` looks."""
+    best, doubt, looks = None, math.inf, 0
+
+    def promising(inside: Subset, optional: Subset) -> bool:
+        nonlocal looks
+        looks += goal.objective.bounded or not optional
+        if looks > budget or deadline.expired:
+            raise deadline.error()
+        return cost_of(inside, costs) < limit and _may_reach(goal, inside, optional)
+
+    by_cost = sorted(units, key=lambda unit: costs[unit])
+    with Progress("Ruling out smaller sets") as progress:
+        for size in range(len(units) + 1):
+            floor = cost_of(by_cost[:size], costs)
+            sets = _sets_of_size(units, size, promising)
+            try:
+                while floor < limit and (members := next(sets, None)) is not None:
+                    verdict = goal.holds(members, deadline)
+                    progress.advance()
+                    if verdict:
+                        best, limit = members, cost_of(members, costs)
+                    elif verdict is None:
+                        doubt = min(doubt, cost_of(members, costs))
+            except TimeLimitError:
+                return Cheapest(best, min(limit, doubt, floor))
+    return Cheapest(best, min(limit, doubt))
+
+
+def minimal_sets(goal: Goal, limit: int | None, deadline: Deadline) -> tuple[list[Subset], bool]:
+    """Up to `limit` reasons whose subsets were all ruled out, and whether those are all."""
+    found: list[Subset] = []
+    doubtful: list[Subset] = []
+
+    def promising(inside: Subset, optional: Subset) -> bool:
+        deadline.check()
+        spoilt = any(map(inside.issuperset, found)) or any(map(inside.issuperset, doubtful))
+        return not spoilt and _may_reach(goal, inside, optional)
+
+    units = sorted(goal.allowed)
+    with Progress("Listing reasons") as progress, suppress(TimeLimitError):
+        for size in range(len(units) + 1):
+            for members in _sets_of_size(units, size, promising):
+                verdict = goal.holds(members, deadline)
+                if verdict is None:
+                    doubtful.append(members)
+                elif verdict and len(found) == limit:
+                    return found, False
+                elif verdict:
+                    found.append(members)
+                    progress.advance()
+        return found, not doubtful
+    return found, False
+
+
+def highest(objective: Objective, units: Sequence[int], known: float, deadline: Deadline) -> float:
+    """The greatest value of any subset of `units`; if time runs out, the greatest seen."""
+
+    def promising(inside: Subset, optional: Subset) -> bool:
+        deadline.check()
+        return not optional or objective.bound(inside, optional) > known
+
+    with suppress(TimeLimitError):
+        for size in range(len(units) + 1):
+            for members in _sets_of_size(units, size, promising):
+                known = max(known, objective(members))
+    return known
+
+
+def _may_reach(goal: Goal, inside: Subset, optional: Subset) -> bool:
+    return not optional or goal.objective.bound(inside, optional) >= goal.aim
+
+
+def _sets_of_size(
+    units: Sequence[int], size: int, promising: Callable[[Subset, Subset], bool]
+) -> Iterator[Subset]:
+    """`promising(inside, optional)` may cut off all sets that add only `optional` to `inside`."""
+    waiting: list[tuple[Subset, int]] = [(frozenset(), 0)]
+    while waiting:
+        inside, position = waiting.pop()
+        if len(inside) == size:
+            if promising(inside, frozenset()):
+                yield inside
+        elif len(inside) + len(units) - position >= size and promising(
+            inside, frozenset(units[position:])
+        ):
+            waiting += [(inside, position + 1), (inside | {units[position]}, position + 1)]

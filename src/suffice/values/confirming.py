@@ -1,0 +1,178 @@
+"""Turns what a sample suggests into claims, on fresh samples and within one error budget.
+
+Every interval is Clopper and Pearson's. The k-th set to be tested gets a fixed share of the
+budget, split over the looks taken at it. The shares sum to less than the budget, so all the
+intervals of one question hold together at its confidence, however many sets were tried.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from suffice.errors import TimeLimitError
+from suffice.results.estimate import Estimate
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.progress import Progress
+from suffice.search import Subset
+from suffice.search.valued.objective import Goal
+from suffice.values.risk import Value
+from suffice.values.trials import Trials
+
+_FIRST_LOOK = 1024
+_LAST_LOOK = 65_536
+_RAREST_LOOK = 1 << 20
+_EARLY_TESTS = 8  # Half of the budget goes to this many tests.
+
+
+class Fresh(NamedTuple):
+    """A source of trials that no search has seen."""
+
+    draw: Callable[[int], Trials]
+    batch: int
+    """How many to draw at a time."""
+
+    def batches(self, count: int) -> Iterator[Trials]:
+        for start in range(0, count, self.batch):
+            yield self.draw(min(self.batch, count - start))
+
+
+def interval(successes: int, trials: int, error: float) -> Estimate:
+    """An interval that misses the true probability with a chance of at most `error`."""
+    failures = trials - successes
+    low = betaincinv(successes, failures + 1, error / 2) if successes else 0.0
+    high = 1 - betaincinv(failures, successes + 1, error / 2) if failures else 1.0
+    return Estimate(successes / trials, float(low), float(high), sampled=True)
+
+
+def estimates(
+    value: Value, fresh: Fresh, sets: Sequence[Subset], count: int, error: float, deadline: Deadline
+) -> list[Estimate]:
+    """The value of each set on `count` trials, or on fewer if time runs out."""
+    kept = [value.kept(members) for members in sets]
+    changes, done = np.zeros(len(sets), dtype=np.int64), 0
+    with Progress("Sampling", count) as progress:
+        for trials in fresh.batches(count) if set(kept) != {value.units} else ():
+            changes += [trials.changed(features).sum() for features in kept]
+            done += trials.size
+            progress.advance(trials.size)
+            if deadline.expired:
+                break
+    return [
+        _estimate(value, features, changed, done, error / len(sets))
+        for features, changed in zip(kept, changes.tolist(), strict=True)
+    ]
+
+
+def _estimate(value: Value, kept: Subset, changes: int, trials: int, error: float) -> Estimate:
+    if kept == value.units:
+        return Estimate.exact(value.of_risk(0.0))
+    return interval(changes if value.contrastive else trials - changes, trials, error)
+
+
+class SampledGoal(Goal):
+    """A set holds if its interval lies above the threshold's, and fails if it lies below."""
+
+    def __init__(
+        self,
+        value: Value,
+        threshold: Estimate,
+        costs: Floats,
+        allowed: Subset,
+        fresh: Fresh,
+        error: float,
+    ) -> None:
+        self._value, self._threshold, self._fresh, self._error = value, threshold, fresh, error
+        self._tests = 0
+        self._known: dict[Subset, tuple[bool | None, Estimate]] = {}
+        self._looks = looks = _looks(threshold.value)
+        # The search aims high enough for the last look to tell its set from the threshold.
+        last, typical = looks[-1], self._error_of(_EARLY_TESTS // 2)
+        aim = interval(math.ceil(threshold.high * last), last, typical).high
+        self._below = interval(math.floor(threshold.low * last), last, typical).low
+        self.provable = interval(last, last, typical).low >= threshold.high
+        """Whether a sample could show any set to reach the threshold."""
+        super().__init__(value, aim if self.provable else math.inf, costs, allowed)
+
+    @property
+    def failing_below(self) -> float:
+        return self._below - 2 * (self._threshold.low - self._below)
+
+    def grant(self, members: Subset, verdict: bool, estimate: Estimate) -> None:
+        """Records a verdict that follows from the question itself."""
+        self._known[members] = verdict, estimate
+
+    def estimate(self, members: Subset) -> Estimate:
+        """The interval on which the verdict on `members` rests."""
+        return self._known[members][1]
+
+    def holds(self, members: Subset, deadline: Deadline) -> bool | None:
+        if members not in self._known:
+            kept = self._value.kept(members)
+            self._test([members], lambda trials, _: [trials.changed(kept).sum()], deadline)
+        return self._known[members][0]
+
+    def holds_without(
+        self, members: Subset, candidates: Sequence[int], deadline: Deadline
+    ) -> list[bool | None]:
+        kept = self._value.kept(members)
+        untested = [unit for unit in candidates if members - {unit} not in self._known]
+
+        def count(trials: Trials, racing: Sequence[int]) -> Sequence[int]:
+            units = [untested[position] for position in racing]
+            extra = trials.extra_changes(kept, units, slice(0, trials.size), deadline)
+            return list(trials.changed(kept).sum() + extra)
+
+        with suppress(TimeLimitError):
+            self._test([members - {unit} for unit in untested], count, deadline)
+        return [self._known.get(members - {unit}, (None,))[0] for unit in candidates]
+
+    def _test(
+        self,
+        sets: Sequence[Subset],
+        count: Callable[[Trials, Sequence[int]], Sequence[int]],
+        deadline: Deadline,
+    ) -> None:
+        """`count` gives the changes of the sets still open. The first look ignores the time."""
+        errors = [self._error_of(self._tests + position) for position in range(len(sets))]
+        self._tests += len(sets)
+        racing, changes, done = list(range(len(sets))), np.zeros(len(sets), dtype=np.int64), 0
+        with Progress("Confirming", self._looks[-1]) as progress:
+            for look in self._looks:
+                for trials in self._fresh.batches(look - done) if racing else ():
+                    if done and deadline.expired:
+                        return
+                    changes[racing] += count(trials, racing)
+                    progress.advance(trials.size)
+                done = look
+                racing = [
+                    at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
+                ]
+
+    def _open(self, members: Subset, changes: int, trials: int, error: float) -> bool:
+        """Records the verdict so far, and says whether more trials might settle it."""
+        found = _estimate(self._value, self._value.kept(members), changes, trials, error)
+        verdict = None
+        if found.low >= self._threshold.high or found.high < self._threshold.low:
+            verdict = found.low >= self._threshold.high
+        self._known[members] = verdict, found
+        spread = (found.high - found.low) / 8  # About one standard error.
+        hopeless = self._below < found.value - spread and found.value + spread < self.aim
+        return verdict is None and found.sampled and not (hopeless and self.provable)
+
+    def _error_of(self, test: int) -> float:
+        share = _EARLY_TESTS / ((test + _EARLY_TESTS) * (test + _EARLY_TESTS + 1))
+        return self._error * share / len(self._looks)
+
+
+def _looks(threshold: float) -> list[int]:
+    """The sample sizes at which to look. A threshold near 0 or 1 needs larger ones."""
+    rarity = min(threshold, 1 - threshold)
+    last = min(max(_LAST_LOOK, 200 / rarity), _RAREST_LOOK) if rarity > 0 else _LAST_LOOK
+    return [_FIRST_LOOK << step for step in range(math.ceil(math.log2(last / _FIRST_LOOK)) + 1)]

@@ -1,0 +1,218 @@
+"""Exact values of any model on the rows of the data, grouped by the features that are kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.distributions.empirical import EmpiricalLaw, row_numbers
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.jit import kernel
+from suffice.search import Subset
+from suffice.values.risk import Decision, Risk
+
+_MAX_KEY = 2**62
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Keys(NamedTuple):
+    """A partition: rows are in one group if their keys, which lie below `bound`, are equal."""
+
+    keys: Ints
+    bound: int
+
+    def numbered(self) -> Keys:
+        return Keys(*_numbered(self.keys, self.bound))
+
+    def refined(self, codes: Int32s, size: int) -> Keys:
+        keys, bound = self if self.bound * size < _MAX_KEY else self.numbered()
+        return Keys(_appended(keys, codes, size), bound * size)
+
+
+class Tally(NamedTuple):
+    """Rows in order of their class, each standing for `weights` rows of the data."""
+
+    codes: dict[int, Int32s]
+    """By feature."""
+    sizes: Sequence[int]
+    labels: Int32s
+    weights: Int32s
+
+    @classmethod
+    def of(cls, law: EmpiricalLaw, labels: Ints) -> Tally:
+        order = np.argsort(labels.astype(np.int16), kind="stable")
+        codes = {
+            feature: row_numbers(law.binned_data[:, columns]).astype(np.int32)[order]
+            for feature, columns in enumerate(law.features.columns)
+        }
+        sizes = [int(column.max()) + 1 for column in codes.values()]
+        return cls(codes, sizes, labels[order].astype(np.int32), np.ones(len(labels), np.int32))
+
+    def keys(self, features: Sequence[int], within: Keys | None = None) -> Keys:
+        keys = within or Keys(np.zeros(len(self.labels), dtype=np.int64), 1)
+        for feature in features:
+            keys = keys.refined(self.codes[feature], self.sizes[feature])
+        return keys
+
+    def merged(self, features: Sequence[int]) -> Tally:
+        """On these features alone, with the rows that then look alike counted as one."""
+        alike = self.keys(features).refined(self.labels, int(self.labels[-1]) + 1)
+        first, weights = _representatives(*alike.numbered(), self.weights)
+        codes = {feature: self.codes[feature].take(first) for feature in features}
+        return Tally(codes, self.sizes, self.labels.take(first), weights)
+
+    def risk(self, keys: Keys) -> float:
+        return _disagreement(*keys.numbered(), self.labels, self.weights)
+
+
+class GlobalEmpiricalRisk(Risk):
+    def __init__(self, tally: Tally) -> None:
+        self._all = self._recent = tally
+        self.affordable = 32 if len(tally.labels) > 5000 else 512
+
+    def __call__(self, kept: Subset) -> float:
+        tally = self._covering(kept)
+        return tally.risk(tally.keys(sorted(kept)))
+
+    def toggled(self, kept: Subset, candidates: Sequence[int], deadline: Deadline) -> Floats:
+        tally = self._covering(kept | set(candidates))
+        if kept.issuperset(candidates):
+            tally = self._recent = tally.merged(sorted(kept))
+            partitions = _each_left_out(
+                tally, tally.keys(sorted(kept - set(candidates))), candidates
+            )
+        elif kept.isdisjoint(candidates):
+            common = tally.keys(sorted(kept)).numbered()
+            partitions = (tally.keys([feature], common) for feature in candidates)
+        else:
+            return super().toggled(kept, candidates, deadline)
+        risks = []
+        for keys in partitions:
+            deadline.check()
+            risks.append(tally.risk(keys))
+        return np.array(risks)
+
+    def lone_share(self, kept: Subset) -> float:
+        """The share of the rows that no other row matches."""
+        tally = self._covering(kept)
+        sizes = np.bincount(tally.keys(sorted(kept)).numbered().keys, tally.weights)
+        return float((sizes == 1).sum() / sizes.sum())
+
+    def _covering(self, features: Subset) -> Tally:
+        return self._recent if features <= self._recent.codes.keys() else self._all
+
+
+def _each_left_out(tally: Tally, common: Keys, features: Sequence[int]) -> Iterator[Keys]:
+    """`common` refined by all the features but one, for each in turn, in n log n refinements."""
+    if len(features) == 1:
+        yield common
+        return
+    first, second = features[: len(features) // 2], features[len(features) // 2 :]
+    yield from _each_left_out(tally, tally.keys(second, common), first)
+    yield from _each_left_out(tally, tally.keys(first, common), second)
+
+
+class LocalEmpiricalRisk(Risk):
+    """Counts among the rows that match the explained one. Sets of rows are bits of an integer."""
+
+    bounded = True
+    affordable = 4096
+
+    def __init__(self, law: EmpiricalLaw, labels: Ints, decision: Decision) -> None:
+        same = _equal(law.binned_data, law.binned(decision.row[None]))
+        # A row that the data lack is one more row, which matches itself on every feature.
+        lacking = not _equal(law.data[same.all(axis=1)], decision.row).all(axis=1).any()
+        itself = int(lacking) << len(labels)
+        self._rows = (1 << len(labels)) - 1 | itself
+        self._matching = [_bits(same[:, c].all(axis=1)) | itself for c in law.features.columns]
+        self._changed = _bits(decision.changed(labels))
+
+    def __call__(self, kept: Subset) -> float:
+        rows = self._matches(kept, self._rows)
+        return (rows & self._changed).bit_count() / rows.bit_count()
+
+    def extremes(self, kept: Subset, optional: Subset) -> tuple[float, float]:
+        most = self._matches(kept, self._rows)
+        fewest = self._matches(optional, most)
+        changed = [(rows & self._changed).bit_count() for rows in (fewest, most)]
+        steady = [fewest.bit_count() - changed[0], most.bit_count() - changed[1]]
+        return changed[0] / (changed[0] + steady[1]), changed[1] / (changed[1] + steady[0])
+
+    def lone_share(self, kept: Subset) -> float:
+        return float(self._matches(kept, self._rows).bit_count() == 1)
+
+    def _matches(self, features: Subset, rows: int) -> int:
+        for feature in features:
+            rows &= self._matching[feature]
+        return rows
+
+
+def _equal(rows: Floats, row: Floats) -> Bools:
+    return np.asarray((rows == row) | (np.isnan(rows) & np.isnan(row)))
+
+
+def _bits(marked: Bools) -> int:
+    return int.from_bytes(np.packbits(marked, bitorder="little").tobytes(), "little")
+
+
+@kernel
+def _appended(keys: Ints, codes: Int32s, size: int) -> Ints:
+    longer = np.empty(len(keys), dtype=np.int64)
+    for row in range(len(keys)):
+        longer[row] = keys[row] * size + codes[row]
+    return longer
+
+
+@kernel
+def _numbered(keys: Ints, bound: int) -> tuple[Ints, int]:
+    """The keys numbered from 0 in order of appearance, by an open-addressed table; their count."""
+    bits = 1
+    while 1 << bits < min(bound, 3 * len(keys)):
+        bits += 1
+    direct, last_slot, shift = bound <= 1 << bits, (1 << bits) - 1, np.uint64(64 - bits)
+    table = np.zeros(1 << bits, dtype=np.int32)  # A key's number plus 1; 0 if the slot is free.
+    distinct, numbers = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    count = 0
+    for row in range(len(keys)):
+        key = keys[row]
+        slot = key if direct else np.int64((np.uint64(key) * _GOLDEN) >> shift)
+        while table[slot] and distinct[table[slot] - 1] != key:
+            slot = (slot + 1) & last_slot
+        if not table[slot]:
+            distinct[count] = key
+            count += 1
+            table[slot] = count
+        numbers[row] = table[slot] - 1
+    return numbers, count
+
+
+@kernel
+def _representatives(groups: Ints, count: int, weights: Int32s) -> tuple[Ints, Int32s]:
+    """A row of each group, and the group's weight."""
+    rows, totals = np.empty(count, np.int64), np.zeros(count, np.int32)
+    for row in range(len(groups)):
+        rows[groups[row]] = row
+        totals[groups[row]] += weights[row]
+    return rows, totals
+
+
+@kernel
+def _disagreement(groups: Ints, count: int, labels: Int32s, weights: Int32s) -> float:
+    """The chance that a row and a row of its group differ in class. `labels` is sorted."""
+    size, earlier = np.zeros(count, np.int32), np.zeros(count, np.int32)
+    label, pairs = np.zeros(count, np.int32), np.zeros(count, np.int64)
+    for row in range(len(groups)):
+        group = groups[row]
+        # The rows of a group that came before this class are those it disagrees with.
+        earlier[group] = size[group] if label[group] != labels[row] else earlier[group]
+        label[group] = labels[row]
+        pairs[group] += np.int64(weights[row]) * earlier[group]
+        size[group] += weights[row]
+    disagreeing, rows = 0.0, 0
+    for group in range(count):
+        disagreeing += pairs[group] / size[group]
+        rows += size[group]
+    return 2 * disagreeing / rows

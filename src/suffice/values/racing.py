@@ -1,0 +1,81 @@
+"""The risk on one batch of trials, and a race that spends few of them on poor candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.search import Subset
+from suffice.search.valued.objective import merit
+from suffice.values.risk import Risk, flags
+from suffice.values.trials import Trials
+
+_FINALISTS = 2
+_STARTERS = 64
+_LEAST_TRIALS = 64
+
+
+class TrialRisk(Risk):
+    """Exact if the trials are all the pairs of a row and a donor that there are."""
+
+    def __init__(self, draw: Callable[[], Trials], affordable: int) -> None:
+        self._draw, self.affordable = draw, affordable
+
+    @cached_property
+    def _trials(self) -> Trials:
+        return self._draw()
+
+    def __call__(self, kept: Subset) -> float:
+        return float(self._trials.changed(kept).mean())
+
+    def toggled(self, kept: Subset, candidates: Sequence[int], deadline: Deadline) -> Floats:
+        trials = self._trials
+        extra = trials.extra_changes(kept, candidates, slice(0, trials.size), deadline)
+        return np.asarray((trials.changed(kept).sum() + extra) / trials.size)
+
+
+class SampledRisk(TrialRisk):
+    """Races by successive halving, remembering how each candidate did in earlier steps."""
+
+    sampled = True
+
+    def __init__(self, draw: Callable[[], Trials], n_features: int) -> None:
+        super().__init__(draw, affordable=32)
+        self._extra, self._tried = np.zeros(n_features), np.zeros(n_features)
+        self._kept = np.zeros(n_features, dtype=np.bool_)
+        self._next_trial = 0
+
+    def contenders(
+        self, kept: Subset, candidates: Sequence[int], costs: Floats, sign: int, deadline: Deadline
+    ) -> Sequence[int]:
+        self._fade(kept, len(candidates))
+        alive, adding = np.array(candidates), (candidates[0] in kept) == (sign > 0)
+
+        def best(count: int, optimism: float) -> Ints:
+            gains = (sign * self._extra[alive] + optimism) / self._tried[alive]
+            return alive[np.argsort(-merit(gains, costs[alive], adding), kind="stable")[:count]]
+
+        if len(alive) > _STARTERS and self._tried[alive].all():
+            alive = best(_STARTERS, optimism=1.0)
+        while len(alive) > _FINALISTS:
+            part = self._next_part(self._trials.round_size // min(len(alive), _STARTERS))
+            self._extra[alive] += self._trials.extra_changes(kept, alive.tolist(), part, deadline)
+            self._tried[alive] += part.stop - part.start
+            alive = best((len(alive) + 1) // 2, optimism=0.0)
+        return sorted(alive.tolist())
+
+    def _fade(self, kept: Subset, n_candidates: int) -> None:
+        """Old results lose weight as the set moves on, and all of it if their feature moved."""
+        now = flags(kept, len(self._kept))
+        weight = np.where(now == self._kept, max(0.5, 1 - 4 / n_candidates), 0.0)
+        self._extra, self._tried, self._kept = self._extra * weight, self._tried * weight, now
+
+    def _next_part(self, wanted: int) -> slice:
+        size = min(max(wanted, _LEAST_TRIALS), self._trials.size)
+        start = self._next_trial if self._next_trial + size <= self._trials.size else 0
+        self._next_trial = start + size
+        return slice(start, start + size)

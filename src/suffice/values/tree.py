@@ -1,0 +1,184 @@
+"""Exact values of one tree, or of an orthogonal DNF, under independent features."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from suffice.models.splits import LEAF
+from suffice.models.trees import Nodes, Trees, goes_left
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.threads import blocks, map_threads
+from suffice.search import Subset
+from suffice.values.layout import ROOT, Layout
+from suffice.values.risk import Decision, Risk, flags
+
+_PAIRS_PER_CALL = 4_000_000
+
+
+def _leaf_labels(trees: Trees, layout: Layout) -> Ints:
+    leaves = layout.node[layout.leaves]
+    if trees.n_trees == 1:
+        return trees.leaf_classes[leaves]
+    return trees.vote.values[leaves, 0].astype(np.int64)  # A DNF's chains: 1 where a term holds.
+
+
+class LocalTreeRisk(Risk):
+    """One pass over the nodes: a kept feature follows the row, any other goes both ways."""
+
+    bounded = True
+
+    def __init__(self, trees: Trees, layout: Layout, decision: Decision) -> None:
+        self._layout = layout
+        self.affordable = 4096 if len(layout.node) < 2000 else 1024
+        cells = trees.grid.cells(decision.row[None])[0]
+        self._row_left = _row_sides(trees.nodes, layout.node, cells)
+        labels = _leaf_labels(trees, layout)
+        # Chains can only add up the rows of class 1, so a change from it is what is left.
+        self._complement = trees.n_trees > 1 and decision.label == 1
+        self._counted = np.zeros(len(layout.node))
+        self._counted[layout.leaves] = labels if self._complement else decision.changed(labels)
+
+    def __call__(self, kept: Subset) -> float:
+        return self.extremes(kept, frozenset())[0]
+
+    def extremes(self, kept: Subset, optional: Subset) -> tuple[float, float]:
+        layout, size = self._layout, len(self._layout.leaf_region)
+        least, most = _reach(
+            layout, self._counted, self._row_left, flags(kept, size), flags(optional, size)
+        )
+        return (1 - most, 1 - least) if self._complement else (least, most)
+
+
+class GlobalTreeRisk(Risk):
+    """The chance that a row and its redrawn copy end in leaves of different classes."""
+
+    def __init__(self, trees: Trees, layout: Layout, n_threads: int) -> None:
+        self._layout = layout
+        labels = np.where(layout.leaf_mass > 0, _leaf_labels(trees, layout), -1)
+        self._chains = trees.n_trees > 1
+        self._ones_mass = float(layout.leaf_mass[labels == 1].sum())
+        self._pieces: list[tuple[Int32s, Int32s]] = []
+        for label in [1] if self._chains else np.unique(labels[labels >= 0])[:-1]:
+            firsts = layout.leaves[labels == label]
+            others = np.flatnonzero(labels == label if self._chains else labels > label)
+            for block in blocks(len(firsts), max(64, _PAIRS_PER_CALL // max(1, len(others)))):
+                self._pieces.append((firsts[block], others.astype(np.int32)))
+        pairs = sum(len(firsts) * len(others) for firsts, others in self._pieces)
+        self._n_threads = n_threads if pairs > _PAIRS_PER_CALL else 1
+        self.affordable = 64 if pairs > 100_000 else 512
+
+    def __call__(self, kept: Subset) -> float:
+        marked = flags(kept, len(self._layout.leaf_region))
+        masses = map_threads(
+            lambda piece: _pair_mass(self._layout, marked, *piece), self._pieces, self._n_threads
+        )
+        return 2 * (self._ones_mass - sum(masses) if self._chains else sum(masses))
+
+
+@kernel
+def _row_sides(nodes: Nodes, numbers: Int32s, cells: Int32s) -> Bools:
+    left = np.zeros(len(numbers), dtype=np.bool_)
+    for position, node in enumerate(numbers):
+        if nodes.column[node] != LEAF:
+            left[position] = goes_left(nodes, node, cells[nodes.column[node]])
+    return left
+
+
+@kernel
+def _reach(
+    layout: Layout, counted: Floats, row_left: Bools, kept: Bools, optional: Bools
+) -> tuple[float, float]:
+    """Bounds on the chance of a counted leaf, if each node may keep an optional feature or not."""
+    least, most = counted.copy(), counted.copy()
+    all_least = all_most = 0.0
+    for position in range(len(counted) - 1, -1, -1):
+        left = position + 1
+        if layout.end[position] > left:
+            right, feature = layout.end[left], layout.via[left]
+            followed = left if row_left[position] else right
+            low, high = least[followed], most[followed]
+            if not kept[feature]:
+                mixed_low = layout.share[left] * least[left] + layout.share[right] * least[right]
+                mixed_high = layout.share[left] * most[left] + layout.share[right] * most[right]
+                low = min(low, mixed_low) if optional[feature] else mixed_low
+                high = max(high, mixed_high) if optional[feature] else mixed_high
+            least[position], most[position] = low, high
+        if layout.via[position] == ROOT:
+            all_least += least[position]
+            all_most += most[position]
+    return all_least, all_most
+
+
+@kernel
+def _pair_mass(layout: Layout, kept: Bools, firsts: Int32s, others: Int32s) -> float:
+    """The chance that a row ends at one of `firsts` and its copy in one of the leaves `others`.
+
+    One descent serves all of `firsts`. It carries a list of the other leaves that the copy can
+    still reach, with their weights. Only a test of a kept feature changes the list, and shortens
+    it; any other test just scales it. Level d + 1 of the stacks belongs to the node at depth d.
+    """
+    levels = layout.depth.max() + 2
+    leaf, weight = np.empty(len(others) * levels, np.int32), np.empty(len(others) * levels)
+    start, stop = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
+    total, scale = np.zeros(levels), np.ones(levels)
+    for entry, other in enumerate(others):
+        leaf[entry], weight[entry] = other, layout.leaf_mass[other]
+        total[0] += weight[entry]
+    stop[0] = len(others)
+
+    mass, position, wanted = 0.0, 0, 0
+    while wanted < len(firsts):
+        if firsts[wanted] >= layout.end[position]:
+            position = layout.end[position]
+            continue
+        above, feature = layout.depth[position], layout.via[position]
+        level = above + 1
+        if feature == ROOT or not kept[feature]:
+            start[level], stop[level], total[level] = start[above], stop[above], total[above]
+            scale[level] = scale[above] * layout.share[position]
+        else:
+            start[level], scale[level] = stop[above], scale[above]
+            stop[level], total[level] = _narrow(
+                layout, position, leaf, weight, start[above], stop[above]
+            )
+        if position == firsts[wanted] or start[level] == stop[level]:
+            mass += scale[level] * total[level]
+            position = layout.end[position]
+            while wanted < len(firsts) and firsts[wanted] < position:
+                wanted += 1
+        else:
+            position += 1
+    return mass
+
+
+@inlined
+def _narrow(
+    layout: Layout, position: int, leaf: Int32s, weight: Floats, start: int, stop: int
+) -> tuple[int, float]:
+    """Appends what is left of a list below a test of a kept feature; gives its end and sum."""
+    feature, before, after = layout.via[position], layout.before[position], layout.after[position]
+    end, total, last, ratio = stop, 0.0, -1, 0.0
+    for entry in range(start, stop):
+        region = layout.leaf_region[feature, leaf[entry]]
+        if region != last:  # Neighbouring leaves mostly share their regions.
+            last, ratio = region, _overlap(layout, after, region)
+            if ratio > 0:
+                ratio /= _overlap(layout, before, region)
+        leaf[end], weight[end] = leaf[entry], weight[entry] * ratio
+        total += weight[end]
+        end += ratio > 0
+    return end, total
+
+
+@inlined
+def _overlap(layout: Layout, one: int, other: int) -> float:
+    a, b, length = layout.first_span[one], layout.first_span[other], 0.0
+    while a < layout.first_span[one + 1] and b < layout.first_span[other + 1]:
+        low, high = max(layout.low[a], layout.low[b]), min(layout.high[a], layout.high[b])
+        length += max(0.0, high - low)
+        if layout.high[a] < layout.high[b]:
+            a += 1
+        else:
+            b += 1
+    return length
