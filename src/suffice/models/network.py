@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, shifted
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.threads import blocks, map_threads
+from suffice.schema.valueset import ValueSet
 
 UNSURE = -1
 OVERFLOW = 1e30
@@ -42,6 +44,8 @@ class Network:
     """Empty for a linear model."""
     link: Link | None
     black_box: BlackBox = field(compare=False)
+    accepted: Mapping[int, ValueSet] = field(compare=False)
+    """For the columns of which the model's pipeline refuses some values, those that it takes."""
 
     @property
     def name(self) -> str:

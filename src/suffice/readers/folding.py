@@ -11,7 +11,7 @@ import numpy as np
 from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
 from suffice.models.network import Link, Network
-from suffice.readers.feeds import Feed
+from suffice.readers.feeds import Feed, accepted_values
 from suffice.readers.interface import UnreadableError
 from suffice.readers.lines import Lines, lines_of
 from suffice.runtime.arrays import Floats
@@ -44,7 +44,8 @@ def network_of(
     link_error = rounding(dtype, _LINK_STEPS)
     layers[-1] = shifted(layers[-1], np.zeros(n_classes), link_error)
     link = Link(logistic_scale, link_error) if logistic_scale and n_classes == 2 else None
-    return Network(_first_layer(layers[0], feeds, black_box), tuple(layers[1:]), link, black_box)
+    first = _first_layer(layers[0], feeds, black_box)
+    return Network(first, tuple(layers[1:]), link, black_box, accepted_values(feeds))
 
 
 def _with_every_class(last: Layer) -> Layer:
