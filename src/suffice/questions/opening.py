@@ -19,7 +19,7 @@ from suffice.readers.interface import Interface
 from suffice.readers.registry import interface_of, read_form
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column, is_missing
-from suffice.schema.containers import ArrayContainer, open_table
+from suffice.schema.containers import ArrayContainer, PandasContainer, open_table
 from suffice.schema.domain import is_range
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
@@ -104,7 +104,7 @@ def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
             f"The data has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}. "
             "Explain a model on fewer columns."
         )
-    if interface.wants_categoricals:
+    if interface.wants_categoricals and isinstance(container, PandasContainer):
         frame = frame.astype(dict.fromkeys(_known_levels(interface, names), "category"))
     columns = tuple(Column.of(name, frame[name]) for name in names)
     return frame, Schema(columns, container, tuple(frame.columns))

@@ -30,8 +30,8 @@ def setting_of(subject: Subject) -> Setting:
         dtypes={column.name: _dtype_of(column) for column in schema.columns},
         array=isinstance(schema.container, ArrayContainer),
         versions=_versions(subject.model),
-        model_fingerprint=_digest(subject.classes.labels, _model_content(subject)),
-        data_fingerprint=_digest(schema.names, subject.data),
+        model_fingerprint=_digest(_model_content(subject)),
+        data_fingerprint=_digest([(c.name, c.levels) for c in schema.columns], subject.data),
     )
 
 
@@ -50,7 +50,10 @@ def _versions(model: Any) -> dict[str, str]:
 
 def _model_content(subject: Subject) -> Any:
     """A black box can be known only by what it predicts."""
-    return subject.predictions if isinstance(subject.form, BlackBox) else subject.form
+    if isinstance(subject.form, BlackBox):
+        used = np.unique(subject.predictions)
+        return [subject.classes.labels[index] for index in used], subject.predictions
+    return subject.classes.labels, subject.form
 
 
 def _digest(*parts: Any) -> str:

@@ -109,9 +109,12 @@ def ask(
         target=target.item() if isinstance(target, np.generic) else target,
     )
     _check_together(question)
-    if time_limit is not None and time_limit != math.inf:
-        time_limit = _at_least_zero("time_limit", time_limit)
-    return Query(subject, question, coded, Deadline(time_limit))
+    return Query(subject, question, coded, deadline_of(time_limit))
+
+
+def deadline_of(time_limit: float | None) -> Deadline:
+    unlimited = time_limit is None or time_limit == math.inf
+    return Deadline(None if unlimited else _at_least_zero("time_limit", time_limit))
 
 
 def ask_about_row(subject: Subject, row: Any, kind: Kind = "sufficient", **options: Any) -> Query:
