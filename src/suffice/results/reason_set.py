@@ -15,7 +15,7 @@ from suffice.errors import InputError, TimeLimitError, warn
 from suffice.results.question import Kind, Question
 from suffice.results.reason import KnownEvidence, Reason
 from suffice.results.saved_values import save_value
-from suffice.results.saving import _QUESTION, FORMAT
+from suffice.results.saving import QUESTION, FORMAT
 from suffice.results.text import counted, printable, shown
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.packed import Packed
@@ -188,7 +188,7 @@ class ReasonSet(Sequence[Reason]):
             "kind": self.kind,
             "unit": self.question.unit,
             "prediction": save_value(self.prediction),
-            "question": _QUESTION.save(self.question),
+            "question": QUESTION.save(self.question),
             "complete": self.complete,
             "stopped": self.stopped,
             "total": self.total,

@@ -148,7 +148,7 @@ _CONDITION = record(
     values=_CELLS,
     missing=FLAG,
 )
-_QUESTION = record(
+QUESTION = record(
     Question,
     kind=one_of(*get_args(Kind)),
     row=optional(by_name(CELL)),
@@ -192,7 +192,7 @@ _ANSWER = record(
     ratio_bound=optional(NUMBER),
     undecided=_NAMES,
     notes=_NAMES,
-    question=_QUESTION,
+    question=QUESTION,
     setting=_SETTING,
 )
 _EVIDENCE = record(

@@ -1,0 +1,116 @@
+"""The claims that every reason makes, whatever its question."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from suffice.checker.finder import Members
+from suffice.checker.outcomes import Flaw, RefutedError, UncheckedError
+from suffice.errors import SufficeError, TimeLimitError, listed
+from suffice.results.reason import Reason
+from suffice.results.verdict import Claim
+from suffice.runtime.arrays import Floats
+from suffice.schema.features import Units
+
+_COST_ROUNDING = 1e-9
+
+
+class Check(NamedTuple):
+    name: str
+    run: Callable[[], str]
+    """Says what it confirmed, or raises `RefutedError` or `UncheckedError`."""
+    decode: Callable[[Floats], Any] | None = None
+    """Makes a table of the rows that refute the claim."""
+
+    def claim(self) -> Claim:
+        try:
+            return Claim(self.name, "confirmed", self.run())
+        except RefutedError as error:
+            rows = None if error.rows is None or self.decode is None else self.decode(error.rows)
+            return Claim(self.name, "refuted", str(error), rows)
+        except TimeLimitError:
+            return Claim(self.name, "not checked", "Time ran out. Raise time_limit.")
+        except (UncheckedError, SufficeError) as error:
+            return Claim(self.name, "not checked", str(error))
+
+
+class Decider(Protocol):
+    """Tells which sets answer a question."""
+
+    @property
+    def monotone(self) -> bool: ...
+    def flaw(self, members: Members) -> Flaw | None: ...
+    def is_ruled_out(self, members: Members) -> bool: ...
+    def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None: ...
+
+
+@dataclass(eq=False)
+class SizeClaims:
+    """What a reason says of its own size: its label and its bounds."""
+
+    reason: Reason
+    units: Units
+    costs: Floats
+    allowed: Members
+    decider: Callable[[], Decider]
+    _proved: float = field(default=0.0, init=False)
+    """No reason costs less."""
+
+    def checks(self) -> Iterator[Check]:
+        reason = self.reason
+        if reason.minimality != "unproven" or reason.question.delta is None:
+            yield Check("minimality", self._minimality)
+        yield Check("lower_bound", lambda: self._bound(reason.lower_bound))
+        if reason.ratio_bound is not None:
+            yield Check("ratio_bound", self._ratio)
+
+    @property
+    def _members(self) -> Members:
+        return self.units.indices(self.reason.features)
+
+    @property
+    def _cost(self) -> float:
+        return float(self.costs[list(self._members)].sum())
+
+    def _minimality(self) -> str:
+        label, members = self.reason.minimality, self._members
+        if self.reason.undecided and label != "unproven":
+            raise RefutedError(f"It is labelled {label!r}, but has features that are undecided.")
+        for unit in sorted(members - self.units.indices(self.reason.undecided)):
+            is_free = label == "minimum" and not self.costs[unit]
+            if not is_free and not self.decider().is_ruled_out(members - {unit}):
+                raise RefutedError(f"It is still a reason without {self.units.names[unit]!r}.")
+        if label == "minimum":
+            return self._bound(self._cost)
+        if label == "subset" and not self.decider().monotone:
+            self._refute(self.decider().cheaper(np.ones(len(self.units)), members, len(members)))
+        return {
+            "subset": "No part of it is a reason.",
+            "single": "No single feature can go.",
+            "unproven": "No feature can go, unless it is listed as undecided.",
+        }[label]
+
+    def _bound(self, bound: float) -> str:
+        if bound > self._proved * (1 + _COST_ROUNDING):
+            limit = min(bound * (1 - _COST_ROUNDING), float(self.costs.sum()) + 1)
+            self._refute(self.decider().cheaper(self.costs, self.allowed, limit))
+            self._proved = bound
+        if self.reason.question.cost is None:
+            return f"No reason is smaller than {bound:g}."
+        return f"No reason costs less than {bound:g}."
+
+    def _ratio(self) -> str:
+        ratio = self.reason.ratio_bound
+        if ratio is None or ratio < 1:
+            raise RefutedError("No reason can be smaller than the minimum.")
+        self._bound(self._cost / ratio)
+        return f"It is within {ratio:.3g} times the minimum."
+
+    def _refute(self, smaller: Members | None) -> None:
+        if smaller is not None:
+            names = listed(self.units.named(smaller), 30) or "No feature at all"
+            raise RefutedError(f"{names} is a reason too.")

@@ -1,0 +1,61 @@
+"""Asks the model about every point of a small region."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.threads import blocks
+from suffice.schema.features import Features
+
+_CELLS_PER_CALL = 500_000
+
+
+class Lattice:
+    """Every combination of some values of each feature, as an array with an axis for each."""
+
+    def __init__(self, features: Features, values: Sequence[Floats]) -> None:
+        self._features, self._values = features, values
+        self.axes = [feature for feature, rows in enumerate(values) if len(rows) > 1]
+        """The features that have more than one value."""
+        self.shape = tuple(len(values[feature]) for feature in self.axes)
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """The number of each point."""
+        return np.arange(math.prod(self.shape)).reshape(self.shape)
+
+    def rows(self, numbers: Ints) -> Floats:
+        rows = np.empty((len(numbers), len(self._features.of_column)))
+        places = np.unravel_index(numbers, self.shape) if self.axes else ()
+        place_of = dict(zip(self.axes, places, strict=True))
+        for feature, columns in enumerate(self._features.columns):
+            rows[:, columns] = self._values[feature][place_of.get(feature, 0)]
+        return rows
+
+    def labels(self, predict: Callable[[Floats], Ints], deadline: Deadline) -> Ints:
+        """The class of each point, by its number."""
+        numbers = self.numbers.ravel()
+        labels = np.empty_like(numbers)
+        for block in blocks(len(numbers), _CELLS_PER_CALL // len(self._features.of_column) + 1):
+            deadline.check()
+            labels[block] = predict(self.rows(numbers[block]))
+        return labels
+
+    def lines(self, fixed: frozenset[int]) -> Ints:
+        """The numbers of the points, with a row for each combination of the `fixed` features."""
+        leading = [axis for axis, feature in enumerate(self.axes) if feature in fixed]
+        moved = np.moveaxis(self.numbers, leading, range(len(leading)))
+        return moved.reshape(math.prod(moved.shape[: len(leading)]), -1)
+
+    def total(self, amounts: Sequence[Floats]) -> Floats:
+        """For each point, the sum of an amount for each of its values."""
+        total = np.zeros(1)
+        for amount in amounts:
+            total = np.add.outer(total, amount).ravel()
+        return total

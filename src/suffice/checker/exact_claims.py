@@ -1,0 +1,144 @@
+"""The claims of an exact reason: that it holds, and that its evidence is sound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from suffice.checker.claims import Check
+from suffice.checker.exact import ExactQuestion, LocalContrastive, LocalSufficient
+from suffice.checker.finder import Members
+from suffice.checker.outcomes import RefutedError
+from suffice.checker.regions import coded_rows, contains, exceeds, narrowed, same_values
+from suffice.models.form import Classes
+from suffice.results.condition import Condition
+from suffice.results.reason import Reason
+from suffice.results.text import counted, shown
+from suffice.runtime.arrays import Floats
+from suffice.schema.domain import Domain
+
+
+@dataclass(frozen=True, eq=False)
+class ExactClaims:
+    reason: Reason
+    classes: Classes
+    on_units: ExactQuestion
+    """The question as it was asked, of features or of a tree's tests."""
+    on_features: ExactQuestion
+    """The same of features, in terms of which the evidence is given."""
+
+    def checks(self) -> Iterator[Check]:
+        reason, decode = self.reason, self._domain.schema.decode
+        if reason.domain is not None:
+            yield Check("domain", self._stated_domain)
+        if reason.witnesses is not None:
+            yield Check("witnesses", self._witnesses, decode)
+        if reason.counterfactual is not None:
+            yield Check("counterfactual", self._counterfactual, decode)
+        yield Check(reason.kind, self._holds, self.on_units.domain.schema.decode)
+        if reason.conditions is not None:
+            yield Check("conditions", self._conditions, decode)
+
+    @property
+    def _domain(self) -> Domain:
+        return self.on_features.domain
+
+    @property
+    def _members(self) -> Members:
+        return self.on_units.domain.features.indices(self.reason.features)
+
+    def _holds(self) -> str:
+        flaw = self.on_units.flaw(self._members)
+        if flaw is not None:
+            raise RefutedError(*flaw)
+        question = self.reason.question
+        verb = "settle" if question.kind == "sufficient" else "can change"
+        scope = "" if question.epsilon is None else f", within epsilon = {question.epsilon:g}"
+        if self.reason.setting.domain and question.unit == "feature":
+            scope += (
+                f", on the domain stated for {counted(len(self.reason.setting.domain), 'column')}"
+            )
+        return (
+            f"The features {verb} {'every' if question.row is None else 'the'} prediction{scope}."
+        )
+
+    def _stated_domain(self) -> str:
+        conditions = self.reason.domain or ()
+        self._check_match(conditions, self._domain.features.names)
+        if not same_values(self._domain, narrowed(self._domain, conditions)):
+            raise RefutedError("It lacks values that the data and the question allow.")
+        return "It follows from the data and the question."
+
+    def _conditions(self) -> str:
+        question, conditions = self.on_features, self.reason.conditions or ()
+        if not isinstance(question, LocalSufficient):
+            raise RefutedError("Only a sufficient reason for a row has conditions.")
+        if question is self.on_units:
+            self._check_match(conditions, self.reason.features)
+        region = narrowed(self._domain, conditions)
+        if not contains(region, question.finder.anchor):
+            raise RefutedError("The explained row itself does not meet them.")
+        found = question.counterexample(region)
+        if found is not None:
+            raise RefutedError("This row meets them all, but is classified otherwise.", found[None])
+        return "Every row that meets them has the same class."
+
+    def _check_match(self, conditions: Sequence[Condition], names: Sequence[str]) -> None:
+        """One condition for each of these features, and none wider than the domain."""
+        features, columns = self._domain.features, self._domain.schema.names
+        due = [
+            (
+                name,
+                tuple(columns[column] for column in features.columns[features.names.index(name)]),
+            )
+            for name in names
+        ]
+        if [(condition.feature, condition.columns) for condition in conditions] != due:
+            raise RefutedError("There is not one condition for each feature, in order.")
+        for condition in conditions:
+            if exceeds(condition, self._domain):
+                raise RefutedError(f"{condition} reaches beyond the domain of the question.")
+
+    def _witnesses(self) -> str:
+        question = self.on_units
+        if not isinstance(question, LocalSufficient) or question is not self.on_features:
+            raise RefutedError("Only a sufficient set of features for a row has witnesses.")
+        names = [name for name in self.reason.features if name not in self.reason.undecided]
+        rows = coded_rows(self._domain, self.reason.witnesses)
+        if len(rows) != len(names):
+            raise RefutedError(f"There are {len(rows)} for {counted(len(names), 'feature')}.")
+        for name, row, label in zip(names, rows, question.finder.judge(rows), strict=True):
+            free = (question.units - self._members) | self._domain.features.indices([name])
+            self._check_changes(f"The witness of {name!r}", row, free)
+            if label == question.prediction:
+                raise RefutedError(f"The witness of {name!r} has the row's own class.", row[None])
+            question.learn(row)
+        return "Each agrees with the rest of the reason, and the model classifies it otherwise."
+
+    def _counterfactual(self) -> str:
+        question = self.on_units
+        if not isinstance(question, LocalContrastive) or question is not self.on_features:
+            raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
+        rows = coded_rows(self._domain, self.reason.counterfactual)
+        if len(rows) != 1:
+            raise RefutedError(f"It has {len(rows)} rows, not one.")
+        self._check_changes("It", rows[0], self._members)
+        found = question.finder.judge(rows)
+        label: Any = self.classes.labels[found[0]]
+        if (
+            not question.wanted(self._members).met(found)[0]
+            or self.reason.counterfactual_prediction != label
+        ):
+            raise RefutedError(f"The model classifies it as {shown(label)}.", rows)
+        question.examples.append(question.changed(question.finder.anchor, rows[0]))
+        return f"It changes only the reason's features, and the model predicts {shown(label)}."
+
+    def _check_changes(self, what: str, row: Floats, free: Members) -> None:
+        question = self.on_features
+        stray = question.changed(question.finder.anchor, row) - free
+        if stray:
+            name = self._domain.features.names[min(stray)]
+            raise RefutedError(f"{what} changes {name!r}, which it should keep.", row[None])
+        if not contains(self._domain, row):
+            raise RefutedError(f"{what} lies outside the domain of the question.", row[None])

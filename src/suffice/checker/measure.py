@@ -1,0 +1,99 @@
+"""The value of a set of features, as an interval: a point if exact, else narrowed on demand."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from suffice.checker.chances import Experiment
+from suffice.checker.finder import Members
+from suffice.distributions.base import SplicingLaw
+from suffice.models.splits import LEAF
+from suffice.models.trees import Trees
+from suffice.results.question import Kind
+
+RISK = 1e-6
+"""The chance that a sampled interval misses the truth."""
+_FIRST_TRIALS = 4_000
+_MOST_TRIALS = 16_000_000
+_SEED = 0x5EED
+"""Apart from the streams of the searches, which start from `random_state`."""
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def __str__(self) -> str:
+        return f"{self.low:.4f} to {self.high:.4f}" if self.width else f"{self.low:.6g}"
+
+
+class Measure:
+    def __init__(self, experiment: Experiment, kind: Kind) -> None:
+        self.experiment, self.kind = experiment, kind
+        self.units: Members = frozenset(range(len(experiment.law.features)))
+        self.active = _active(experiment)
+        """The features on which a value can depend."""
+        self._exact = experiment.exact_chance()
+        self._chances: dict[Members, Interval] = {}
+        self._counts: dict[Members, tuple[int, int]] = {}
+
+    @property
+    def exact(self) -> bool:
+        return self._exact is not None
+
+    def value(self, members: Members) -> Interval:
+        low, high = self._chance(self._kept(members))
+        if self.kind == "sufficient":
+            return Interval(1 - high, 1 - low)
+        unavoidable = self._chance(self.active).low  # Bins let a decision change by itself.
+        return Interval(max(0.0, low - unavoidable), max(0.0, high - unavoidable))
+
+    def narrow(self, members: Members) -> bool:
+        """Sample more, if that can still narrow the value."""
+        kept = self._kept(members)
+        if not self._chance(kept).width or self._counts[kept][1] >= _MOST_TRIALS:
+            return False
+        self._chances[kept] = self._sampled(kept)
+        return True
+
+    def _kept(self, members: Members) -> Members:
+        return self.active & members if self.kind == "sufficient" else self.active - members
+
+    def _chance(self, kept: Members) -> Interval:
+        if kept not in self._chances:
+            self.experiment.deadline.check()
+            if self._exact is not None:
+                chance = float(self._exact(kept))
+                self._chances[kept] = Interval(chance, chance)
+            else:
+                self._chances[kept] = (
+                    Interval(0.0, 0.0) if kept == self.active else self._sampled(kept)
+                )
+        return self._chances[kept]
+
+    def _sampled(self, kept: Members) -> Interval:
+        """The Clopper-Pearson interval, after doubling the trials."""
+        changes, trials = self._counts.get(kept, (0, 0))
+        more = trials or _FIRST_TRIALS
+        rng = np.random.default_rng([_SEED, trials, len(kept), *sorted(kept)])
+        changes, trials = changes + self.experiment.count_changes(kept, more, rng), trials + more
+        self._counts[kept] = changes, trials
+        low = betaincinv(changes, trials - changes + 1, RISK / 2) if changes else 0.0
+        high = betaincinv(changes + 1, trials - changes, 1 - RISK / 2) if changes < trials else 1.0
+        return Interval(float(low), float(high))
+
+
+def _active(experiment: Experiment) -> Members:
+    form, features = experiment.form, experiment.law.features
+    if isinstance(form, Trees) and isinstance(experiment.law, SplicingLaw):
+        return frozenset(
+            features.of_column[form.splits.column[form.splits.column != LEAF]].tolist()
+        )
+    return frozenset(range(len(features)))

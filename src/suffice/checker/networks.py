@@ -1,0 +1,200 @@
+"""A linear model or a ReLU network inside a program, with a 0/1 variable for each unit in doubt."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.checker.encoding import Encoding, differs
+from suffice.checker.outcomes import UncheckedError
+from suffice.checker.program import ONE, TOLERANCE, Choice, Linear, combined, evaluated, minus
+from suffice.models.layers import NO_PIECE, Layer
+from suffice.models.network import Network
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column
+from suffice.schema.domain import Domain
+from suffice.schema.floats import last_true
+from suffice.schema.valueset import ValueSet
+
+_MOST_INTEGERS = 1_000
+"""A longer run of whole numbers is relaxed to real ones."""
+
+
+class _Signal(NamedTuple):
+    """`bias + sum of expression * weights`, with its bounds and the model's rounding error."""
+
+    terms: list[tuple[Linear, Floats]]
+    low: Floats
+    high: Floats
+    error: Floats
+
+    def of(self, mix: Floats) -> Linear:
+        """A weighted sum of the outputs."""
+        return combined((float(weights @ mix), part) for part, weights in self.terms)
+
+
+class _Stretch(NamedTuple):
+    """Values of a feature over which the first layer moves along one straight line."""
+
+    ends: Floats
+    """The first and the last value, with a column for each of the feature's."""
+    share: Linear
+    """How far along the line the value lies, from 0 to 1."""
+    curve: Callable[[Floats], Floats] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Stretches:
+    """A value in one of a few stretches, and what it adds to the first layer."""
+
+    column: Column
+    stretches: list[_Stretch]
+    choice: Choice
+    changed: Linear
+    signal: _Signal
+
+    def value(self, solution: Floats) -> Floats:
+        ends, share, curve = self.stretches[self.choice.made(solution)]
+        if not share:
+            return np.asarray(ends[0])
+        along = evaluated(share, solution)
+        value = ends[0] + along * (ends[1] - ends[0])
+        if curve is not None:
+            start, stop = curve(ends[:, 0])
+            value = last_true(lambda x: (curve(x) - start) / (stop - start) <= along, *ends)
+        held = np.round(value) if self.column.whole else self.column.floor(value)
+        return np.asarray(np.clip(held, *ends))
+
+
+class NetworkEncoding(Encoding[Stretches]):
+    def __init__(self, network: Network, anchor: Floats, *, count_changes: bool) -> None:
+        super().__init__()
+        self._network, self._anchor, self._count_changes = network, anchor, count_changes
+
+    def unknown(self, region: Domain, feature: int) -> Stretches:
+        first, columns = self._network.first, list(region.features.columns[feature])
+        column = region.schema.columns[columns[0]]
+        if len(columns) > 1:
+            ends = np.stack([region.values(feature)] * 2, axis=1)
+        else:
+            ends = np.array(self._spans(column, columns[0], region.box[columns[0]])).reshape(
+                -1, 2, 1
+            )
+        rows = np.tile(self._anchor, (2 * len(ends), 1))
+        rows[:, columns] = ends.reshape(-1, len(columns))
+        pieces, positions = (part[:, columns] for part in first.locate(rows))
+        # The model has no answer for a value that is in no piece.
+        answered = (pieces != NO_PIECE).reshape(len(ends), 2 * len(columns)).all(axis=1)
+        if not answered.any():
+            raise UncheckedError(f"The model takes none of the values of {column.name!r}.")
+
+        def summed(offset: Floats, slope: Floats, at: Floats) -> Floats:
+            moved = slope[pieces] * np.where(slope[pieces] == 0, 0.0, at[..., None])
+            sums = (offset[pieces] + moved).sum(axis=1)
+            return np.asarray(sums.reshape(len(ends), 2, -1)[answered])
+
+        added = summed(first.offset, first.slope, positions)
+        errors = summed(first.offset_error, first.slope_error, np.abs(positions))
+        ends, curved = ends[answered], first.curved[pieces[::2, 0]][answered]
+        choice, stretches, terms = Choice(self.program, len(ends)), [], []
+        for option, (start, stop) in enumerate(added):
+            curve = first.curves[columns[0]] if curved[option] else None
+            steps = float(np.ptp(ends[option, :, 0])) if column.whole and not curve else math.inf
+            share = self._share(choice.picks(option), steps) if (start != stop).any() else {}
+            stretches.append(_Stretch(ends[option], share, curve))
+            terms += [(choice.picks(option), start), (share, stop - start)]
+        own = self._anchor[columns]
+        same = ~differs(ends, own).any(axis=(1, 2))
+        signal = _Signal(
+            terms, added.min(axis=(0, 1)), added.max(axis=(0, 1)), errors.max(axis=(0, 1))
+        )
+        return Stretches(column, stretches, choice, choice.among(~same), signal)
+
+    def classify(
+        self, unknowns: Sequence[Stretches], classes: Sequence[int]
+    ) -> Callable[[Floats], None]:
+        first = self._network.first
+        parts = [unknown.signal for unknown in unknowns]
+        signal = _Signal(
+            [({ONE: 1.0}, first.bias), *(term for part in parts for term in part.terms)],
+            first.bias + sum(part.low for part in parts),
+            first.bias + sum(part.high for part in parts),
+            first.bias_error + sum(part.error for part in parts),
+        )
+        for layer in self._network.layers:
+            signal = self._through(layer, signal)
+        size = max(_size(signal), float(signal.error.max()))
+        each = np.eye(len(signal.low))
+
+        def margin(winner: int, loser: int) -> Linear:
+            doubt = (signal.error[winner] + signal.error[loser]) / size + TOLERANCE
+            return combined(
+                [(0.5 / size, signal.of(each[winner] - each[loser])), (doubt / 2, {ONE: 1.0})]
+            )
+
+        self.require_any({c: [margin(c, k) for k in range(len(each)) if k != c] for c in classes})
+        return _give_up
+
+    def _spans(self, column: Column, position: int, values: ValueSet) -> list[tuple[float, float]]:
+        """The values, cut wherever the first layer starts a new piece."""
+        first, own = self._network.first, ValueSet.point(float(self._anchor[position]))
+        parts = [values & own, values & ~own] if self._count_changes else [values]
+        pieces = slice(*first.first_piece[position : position + 2])
+        spans = [
+            span
+            for low, high in zip(first.low[pieces], first.high[pieces], strict=True)
+            for part in parts
+            for span in column.tightened(part & ValueSet.between(low, high)).spans
+        ]
+        return spans + [(math.nan, math.nan)] * values.missing
+
+    def _share(self, picked: Linear, steps: float) -> Linear:
+        """From 0 to 1 where its stretch is picked, in whole steps if they are few."""
+        if steps <= _MOST_INTEGERS:
+            share = {self.program.variable(0.0, steps, whole=True): 1 / steps}
+        else:
+            share = {self.program.variable(): 1.0}
+        self.program.require(minus(share, picked), high=0.0)
+        return share
+
+    def _through(self, layer: Layer, signal: _Signal) -> _Signal:
+        _size(signal)
+        low, high = np.maximum(signal.low, 0), np.maximum(signal.high, 0)
+        units = zip(np.eye(len(low)), signal.low.tolist(), signal.high.tolist(), strict=True)
+        outputs = [self._relu(signal.of(unit), least, most) for unit, least, most in units]
+        rising, falling = np.maximum(layer.weights, 0), np.minimum(layer.weights, 0)
+        return _Signal(
+            [({ONE: 1.0}, layer.bias), *zip(outputs, layer.weights, strict=True)],
+            layer.bias + low @ rising + high @ falling,
+            layer.bias + high @ rising + low @ falling,
+            layer.apply(high, signal.error)[1],
+        )
+
+    def _relu(self, given: Linear, low: float, high: float) -> Linear:
+        if high <= 0:
+            return {}
+        if low >= 0:
+            return given
+        # given = high * above + low * below, and only one of the two is not 0.
+        above, below = self.program.variable(), self.program.variable()
+        active = self.program.variable(whole=True)
+        parts = [(1 / (high - low), given), (-1 / (high - low), {above: high, below: low})]
+        self.program.require(combined(parts), 0.0, 0.0)
+        self.program.require({above: 1.0, active: -1.0}, high=0.0)
+        self.program.require({below: 1.0, active: 1.0}, high=1.0)
+        return {above: high}
+
+
+def _size(signal: _Signal) -> float:
+    size = float(np.abs([signal.low, signal.high]).max())
+    if not math.isfinite(size):
+        raise UncheckedError("The model's scores have no bound on this domain.")
+    return size or 1.0
+
+
+def _give_up(solution: Floats) -> None:
+    raise UncheckedError("The classes come within rounding of a tie, which no solver can settle.")

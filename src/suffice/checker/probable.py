@@ -1,0 +1,127 @@
+"""A probabilistic question: does the value of a set reach the threshold?"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from suffice.checker.bounds import Cut, cheaper_reason
+from suffice.checker.finder import Members
+from suffice.checker.measure import Interval, Measure
+from suffice.checker.outcomes import Flaw, UncheckedError
+from suffice.distributions.empirical import EmpiricalLaw
+from suffice.distributions.product import ProductLaw
+from suffice.runtime.arrays import Floats
+
+ROUNDING = 1e-9
+"""Exact values that are summed in another order agree to within this."""
+_REACHED = -1e-12
+_NOTHING: Members = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class ProbableQuestion:
+    measure: Measure
+    delta: float
+    relative: bool
+    order: Sequence[int]
+    """Every feature, the most useful first. A good order only makes a bound quicker to prove."""
+
+    @property
+    def monotone(self) -> bool:
+        experiment = self.measure.experiment
+        return experiment.row is None and isinstance(experiment.law, (ProductLaw, EmpiricalLaw))
+
+    def flaw(self, members: Members) -> Flaw | None:
+        while self._surplus(members).low < _REACHED:
+            if self._is_short(members):
+                value = self.measure.value(members)
+                return Flaw(f"Its value is {value}, short of the threshold {self.threshold()}.")
+            terms = self._terms(members)
+            widest = max(terms, key=lambda part: abs(terms[part]) * self.measure.value(part).width)
+            if not self.measure.narrow(widest):
+                raise UncheckedError("A value is too close to the threshold to settle by sampling.")
+        return None
+
+    def is_ruled_out(self, members: Members) -> bool:
+        return self.flaw(members) is not None
+
+    def threshold(self) -> Interval:
+        if not self.relative:
+            return Interval(self.delta, self.delta)
+        ends = zip(
+            self.measure.value(_NOTHING), self.measure.value(self.measure.units), strict=True
+        )
+        return Interval(*(none + self.delta * (whole - none) for none, whole in ends))
+
+    def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
+        """A reason that costs less than `limit`."""
+        allowed &= self.measure.active
+        deadline = self.measure.experiment.deadline
+        if self.monotone and limit > 2 * costs[list(allowed)].min(initial=np.inf):
+            objections = partial(self._objections, allowed)
+            return cheaper_reason(costs, allowed, limit, objections, deadline)
+        for members in _within(costs, sorted(allowed), limit):
+            deadline.check()
+            if self.flaw(members) is None:
+                return members
+        return None
+
+    def _terms(self, members: Members) -> dict[Members, float]:
+        """The values in the surplus. One that occurs twice cancels, sampling error and all."""
+        terms = defaultdict(float, {members & self.measure.active: 1.0})
+        if self.relative:
+            terms[_NOTHING] -= 1 - self.delta
+            terms[self.measure.active] -= self.delta
+        return {part: factor for part, factor in terms.items() if factor}
+
+    def _surplus(self, members: Members) -> Interval:
+        """By how much the value exceeds the threshold."""
+        low = high = 0.0 if self.relative else -self.delta
+        for part, factor in self._terms(members).items():
+            ends = [factor * end for end in self.measure.value(part)]
+            low, high = low + min(ends), high + max(ends)
+        return Interval(low, high)
+
+    def _is_short(self, members: Members) -> bool:
+        return self._surplus(members).high < _REACHED
+
+    def _objections(self, allowed: Members, members: Members) -> list[Cut]:
+        if self.flaw(members) is None:
+            return []
+        grown = members
+        for unit in reversed(self.order):
+            if unit in allowed - grown and self._is_short(grown | {unit}):
+                grown |= {unit}
+        cuts = [Cut.one_of(allowed - grown)]
+        if self.measure.exact and isinstance(self.measure.experiment.law, ProductLaw):
+            bound = self._chain_bound if self.measure.kind == "sufficient" else self._gain_bound
+            cuts += [bound(start, allowed) for start in dict.fromkeys([_NOTHING, members])]
+        return cuts
+
+    def _chain_bound(self, start: Members, allowed: Members) -> Cut:
+        """A supermodular value gains no more from a feature than it does along any one chain."""
+        chain = sorted((u for u in self.order if u in allowed), key=lambda unit: unit not in start)
+        values = [self._surplus(frozenset(chain[:size])).low for size in range(len(chain) + 1)]
+        return Cut(dict(zip(chain, np.diff(values).tolist(), strict=True)), -values[0] - ROUNDING)
+
+    def _gain_bound(self, start: Members, allowed: Members) -> Cut:
+        """A submodular value gains no more from some features than from each of them alone."""
+        base = self._surplus(start).low
+        gains = {unit: self._surplus(start | {unit}).low - base for unit in allowed - start}
+        return Cut(gains, -base - ROUNDING)
+
+
+def _within(costs: Floats, units: Sequence[int], limit: float) -> Iterator[Members]:
+    """Every set of these units that costs less than `limit`."""
+    waiting = [(_NOTHING, 0, 0.0)]
+    while waiting:
+        members, start, spent = waiting.pop()
+        if spent < limit:
+            yield members
+            later = enumerate(units[start:], start + 1)
+            waiting += [(members | {unit}, after, spent + costs[unit]) for after, unit in later]

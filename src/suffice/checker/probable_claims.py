@@ -1,0 +1,103 @@
+"""The claims of a probabilistic reason: that it reaches its threshold, and the values it quotes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from suffice.checker.chances import Experiment
+from suffice.checker.claims import Check
+from suffice.checker.finder import Members
+from suffice.checker.measure import Measure
+from suffice.checker.outcomes import RefutedError
+from suffice.checker.probable import ROUNDING, ProbableQuestion
+from suffice.distributions.marginal import MarginalLaw
+from suffice.results.estimate import Estimate
+from suffice.results.reason import Reason
+from suffice.runtime.arrays import Floats
+
+_NARROW_ENOUGH = 0.01
+"""The width to which fresh samples are taken before a quoted value is held against them."""
+
+
+@dataclass(frozen=True, eq=False)
+class ProbableClaims:
+    reason: Reason
+    delta: float
+    experiment: Experiment
+    data: Floats
+
+    def checks(self) -> Iterator[Check]:
+        yield Check(self.reason.kind, self._holds)
+        yield Check("threshold", self._threshold)
+        features = self.experiment.law.features
+        quoted = {"estimate": self.reason.features, "baseline": (), "ceiling": features.names}
+        for name, members in quoted.items():
+            estimate = getattr(self.reason, name)
+            if estimate is not None:
+                yield Check(name, partial(self._value, estimate, features.indices(members)))
+        if self.reason.marginal is not None:
+            yield Check("marginal", partial(self._marginal, self.reason.marginal))
+
+    @cached_property
+    def question(self) -> ProbableQuestion:
+        reason, names = self.reason, self.experiment.law.features.names
+        removed = [step.feature for step in reversed(reason.steps) if step.action == "remove"]
+        rank = {
+            name: place for place, name in enumerate(dict.fromkeys([*reason.features, *removed]))
+        }
+        order = sorted(range(len(names)), key=lambda unit: rank.get(names[unit], len(rank)))
+        measure = Measure(self.experiment, reason.kind)
+        return ProbableQuestion(measure, self.delta, reason.question.relative, order)
+
+    @property
+    def _members(self) -> Members:
+        return self.experiment.law.features.indices(self.reason.features)
+
+    def _holds(self) -> str:
+        flaw = self.question.flaw(self._members)
+        if flaw is not None:
+            raise RefutedError(*flaw)
+        value, name = (
+            self.question.measure.value(self._members),
+            self.reason.setting.distribution["name"],
+        )
+        return f"Under the {name} distribution its value is {value}, which reaches the threshold."
+
+    def _threshold(self) -> str:
+        reason, low, high = self.reason, self.delta, self.delta
+        if reason.question.relative:
+            if reason.baseline is None or reason.ceiling is None:
+                raise RefutedError("It is relative, but the reason has no baseline and ceiling.")
+            low = (1 - self.delta) * reason.baseline.low + self.delta * reason.ceiling.low
+            high = (1 - self.delta) * reason.baseline.high + self.delta * reason.ceiling.high
+        if reason.threshold is None or not low - ROUNDING <= reason.threshold <= high + ROUNDING:
+            raise RefutedError(f"It does not follow from delta = {self.delta:g}.")
+        return f"It follows from delta = {self.delta:g}."
+
+    def _value(self, estimate: Estimate, members: Members) -> str:
+        return _compared(estimate, self.question.measure, members)
+
+    def _marginal(self, estimate: Estimate) -> str:
+        spliced = MarginalLaw(self.experiment.law.features, self.data, self.data)
+        measure = Measure(replace(self.experiment, law=spliced), self.reason.kind)
+        return _compared(estimate, measure, self._members)
+
+
+def _compared(estimate: Estimate, measure: Measure, members: Members) -> str:
+    low, high = estimate.low - ROUNDING, estimate.high + ROUNDING
+    if not low <= estimate.value <= high or not (estimate.sampled or estimate.low == estimate.high):
+        raise RefutedError("Its value and its interval do not fit together.")
+    while measure.value(members).width > _NARROW_ENOUGH:
+        measure.narrow(members)
+    fresh = measure.value(members)
+    found = f"Fresh samples give {fresh}" if fresh.width else f"Recomputed, it is {fresh}"
+    # A sampled interval misses the truth now and then, but hardly ever by its own width.
+    leeway = estimate.high - estimate.low
+    if (
+        fresh.high < estimate.value - leeway - ROUNDING
+        or estimate.value + leeway + ROUNDING < fresh.low
+    ):
+        raise RefutedError(f"{found}, not {estimate.value:.6g}.")
+    return f"{found}."

@@ -1,0 +1,118 @@
+"""A mixed 0/1 program, written term by term and solved by HiGHS."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import highspy
+import numpy as np
+
+from suffice.checker.outcomes import UncheckedError
+from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.highs import quiet_highs, run_until
+
+Linear: TypeAlias = dict[int, float]
+"""A coefficient for each variable."""
+ONE = 0
+"""The variable that is always 1, and so carries constants."""
+TOLERANCE = 1e-7
+"""How far HiGHS may stray from a constraint whose terms are about 1."""
+
+_Status = highspy.HighsModelStatus
+
+
+def combined(terms: Iterable[tuple[float, Linear]]) -> Linear:
+    """The sum of expressions, each times its factor."""
+    total: Linear = defaultdict(float)
+    for factor, expression in terms:
+        for variable, coefficient in expression.items():
+            total[variable] += factor * coefficient
+    return {variable: coefficient for variable, coefficient in total.items() if coefficient}
+
+
+def minus(left: Linear, right: Linear) -> Linear:
+    return combined([(1.0, left), (-1.0, right)])
+
+
+def evaluated(expression: Linear, solution: Floats) -> float:
+    return float(sum(c * solution[variable] for variable, c in expression.items()))
+
+
+class Program:
+    def __init__(self) -> None:
+        self._bounds: list[tuple[float, float]] = [(1.0, 1.0)]
+        self._whole: list[bool] = [False]
+        self._rows: list[Linear] = []
+        self._limits: list[tuple[float, float]] = []
+
+    def variable(self, low: float = 0.0, high: float = 1.0, *, whole: bool = False) -> int:
+        self._bounds.append((low, high))
+        self._whole.append(whole)
+        return len(self._bounds) - 1
+
+    def require(self, expression: Linear, low: float = -math.inf, high: float = math.inf) -> None:
+        self._rows.append(expression)
+        self._limits.append((low, high))
+
+    def minimise(
+        self, objective: Linear, deadline: Deadline, enough: float = -math.inf
+    ) -> Floats | None:
+        """A least solution, or any whose objective is below `enough`; None if there is none."""
+        deadline.check()
+        solver = quiet_highs()
+        options = {
+            "objective_target": enough,
+            "mip_rel_gap": 0.0,
+            "mip_abs_gap": 0.0,
+            "mip_feasibility_tolerance": TOLERANCE,
+            "small_matrix_value": 1e-12,
+        }
+        for option, value in options.items():
+            solver.setOptionValue(option, value)
+        solver.passModel(self._model(objective))
+        status = run_until(solver, deadline)
+        if status in (_Status.kOptimal, _Status.kObjectiveTarget):
+            return np.array(solver.getSolution().col_value)
+        if status == _Status.kInfeasible:
+            return None
+        if status == _Status.kTimeLimit:
+            raise deadline.error()
+        raise UncheckedError(f"HiGHS stopped with {solver.modelStatusToString(status)!r}.")
+
+    def _model(self, objective: Linear) -> highspy.HighsLp:
+        model = highspy.HighsLp()
+        model.num_col_, model.num_row_ = len(self._bounds), len(self._rows)
+        model.col_cost_ = np.array([objective.get(v, 0.0) for v in range(len(self._bounds))])
+        model.col_lower_, model.col_upper_ = np.array(self._bounds).T
+        model.row_lower_, model.row_upper_ = np.array(self._limits).reshape(-1, 2).T
+        model.integrality_ = [highspy.HighsVarType(int(whole)) for whole in self._whole]
+        matrix = model.a_matrix_
+        matrix.format_ = highspy.MatrixFormat.kRowwise
+        matrix.start_ = np.cumsum([0, *map(len, self._rows)])
+        matrix.index_ = [variable for row in self._rows for variable in row]
+        matrix.value_ = [coefficient for row in self._rows for coefficient in row.values()]
+        return model
+
+
+class Choice:
+    """Exactly one of several options. A 0/1 variable says "this one or an earlier one"."""
+
+    def __init__(self, program: Program, size: int) -> None:
+        self._up_to = [*(program.variable(whole=True) for _ in range(size - 1)), ONE]
+        for earlier, later in zip(self._up_to, self._up_to[1:-1], strict=False):
+            program.require({later: 1.0, earlier: -1.0}, low=0.0)
+
+    def among(self, options: Bools) -> Linear:
+        """1 if the choice is one of those marked, else 0."""
+        steps = -np.diff(options.astype(np.float64), append=0.0)
+        return {self._up_to[option]: float(steps[option]) for option in np.flatnonzero(steps)}
+
+    def picks(self, option: int) -> Linear:
+        return self.among(np.arange(len(self._up_to)) == option)
+
+    def made(self, solution: Floats) -> int:
+        return int(np.argmax(solution[self._up_to] > 0.5))

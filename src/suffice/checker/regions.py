@@ -1,0 +1,107 @@
+"""Reads a reason's conditions and rows back as coded values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from suffice.checker.outcomes import RefutedError
+from suffice.distributions.empirical import row_numbers
+from suffice.errors import InputError
+from suffice.results.condition import Condition
+from suffice.runtime.arrays import Bools, Floats
+from suffice.schema.column import Column, MisfitError
+from suffice.schema.domain import Domain
+from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.valueset import ValueSet
+
+_ACCEPTED = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX, missing=True)
+"""Beyond these numbers, a range with no bound claims nothing."""
+
+
+def narrowed(domain: Domain, conditions: Iterable[Condition]) -> Domain:
+    """The part of the domain that meets all the conditions."""
+    box, combinations = list(domain.box), dict(domain.combinations)
+    for condition in conditions:
+        positions = _positions(domain, condition)
+        if len(positions) == 1:
+            column = domain.schema.columns[positions[0]]
+            box[positions[0]] = column.tightened(box[positions[0]] & _values(column, condition))
+        else:
+            feature = int(domain.features.of_column[positions[0]])
+            rows = combinations[feature]
+            combinations[feature] = rows[_among(rows, _combinations(domain, condition))]
+    return replace(domain, combinations=combinations).within(tuple(box))
+
+
+def exceeds(condition: Condition, domain: Domain) -> bool:
+    """Whether the condition admits a value that the domain lacks."""
+    positions = _positions(domain, condition)
+    if len(positions) > 1:
+        known = domain.combinations[int(domain.features.of_column[positions[0]])]
+        return not _among(_combinations(domain, condition), known).all()
+    column = domain.schema.columns[positions[0]]
+    beyond = _values(column, condition) & _ACCEPTED & ~domain.box[positions[0]]
+    return not column.tightened(beyond).empty
+
+
+def contains(domain: Domain, row: Floats) -> bool:
+    return all(map(ValueSet.has, domain.box, row.tolist())) and all(
+        _among(row[None, domain.features.columns[feature]], rows).all()
+        for feature, rows in domain.combinations.items()
+    )
+
+
+def same_values(one: Domain, other: Domain) -> bool:
+    """For a domain and a part of it."""
+    boxes = zip(one.schema.columns, one.box, other.box, strict=True)
+    return all(column.tightened(a & ~b).empty for column, a, b in boxes) and all(
+        len(rows) == len(other.combinations[f]) for f, rows in one.combinations.items()
+    )
+
+
+def coded_rows(domain: Domain, table: Any) -> Floats:
+    try:
+        return domain.schema.encode(domain.schema.select(table))
+    except (MisfitError, InputError):
+        raise RefutedError("It has a value that the data's columns cannot hold.") from None
+
+
+def _positions(domain: Domain, condition: Condition) -> tuple[int, ...]:
+    names = domain.schema.names
+    positions = tuple(names.index(name) for name in condition.columns if name in names)
+    if len(positions) != len(condition.columns) or not (
+        len(positions) == 1 or positions in domain.features.columns
+    ):
+        raise RefutedError(f"The condition on {condition.feature!r} names the wrong columns.")
+    return positions
+
+
+def _values(column: Column, condition: Condition) -> ValueSet:
+    if condition.ranges and column.kind == "category":
+        raise RefutedError(f"The condition on {column.name!r} gives categories a range.")
+    listed = ValueSet.of(_code(column, value) for value in condition.values)
+    return listed | ValueSet.joining(condition.ranges, condition.missing)
+
+
+def _combinations(domain: Domain, condition: Condition) -> Floats:
+    columns = [domain.schema.columns[position] for position in _positions(domain, condition)]
+    if not all(isinstance(v, tuple) and len(v) == len(columns) for v in condition.values):
+        raise RefutedError(f"The condition on {condition.feature!r} lacks a value for a column.")
+    coded = [list(map(_code, columns, values)) for values in condition.values]
+    return np.array(coded).reshape(-1, len(columns))
+
+
+def _code(column: Column, value: Any) -> float:
+    try:
+        return column.code(value)
+    except (MisfitError, InputError, OverflowError):
+        raise RefutedError(f"Column {column.name!r} never holds {value!r}.") from None
+
+
+def _among(rows: Floats, others: Floats) -> Bools:
+    numbers = row_numbers(np.vstack([rows, others]))
+    return np.isin(numbers[: len(rows)], numbers[len(rows) :])

@@ -1,0 +1,191 @@
+"""Trees inside a program: a unit of flow runs from each root to the leaf that the row reaches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from suffice.checker.encoding import Encoding, differs
+from suffice.checker.program import ONE, TOLERANCE, Choice, Linear, combined, minus
+from suffice.models.splits import LEAF, NO_SET, Splits
+from suffice.models.trees import Trees
+from suffice.models.vote import CUT
+from suffice.runtime.arrays import Floats, Ints
+from suffice.schema.domain import Domain
+from suffice.schema.valueset import ValueSet
+
+_FINEST_STEP = 2.0**-8
+_EXACT_SUMS = 2**16
+"""Up to this many steps, float32 adds exactly and the solver tells neighbouring sums apart."""
+
+_Leaves: TypeAlias = dict[int, int]
+"""The variable of the flow into each leaf of a tree that can be reached."""
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """One of a few values, which stand for all that the trees can tell apart."""
+
+    columns: tuple[int, ...]
+    points: Floats
+    choice: Choice
+    changed: Linear
+    _tests: dict[tuple[int, ValueSet], Linear] = field(default_factory=dict)
+
+    def value(self, solution: Floats) -> Floats:
+        return np.asarray(self.points[self.choice.made(solution)])
+
+    def within(self, column: int, values: ValueSet) -> Linear:
+        if (column, values) not in self._tests:
+            cells = self.points[:, self.columns.index(column)]
+            self._tests[column, values] = self.choice.among(values.has_each(cells))
+        return self._tests[column, values]
+
+
+class TreesEncoding(Encoding[Points]):
+    def __init__(self, trees: Trees, anchor: Floats, data: Floats) -> None:
+        super().__init__()
+        self._trees, self._anchor, self._data = trees, anchor, data
+        self._branches: dict[object, tuple[int, int]] = {}
+        self._classified: list[tuple[list[_Leaves], Sequence[int]]] = []
+
+    def unknown(self, region: Domain, feature: int) -> Points:
+        columns = region.features.columns[feature]
+        grouped = len(columns) > 1
+        points = region.values(feature) if grouped else self._one_per_cell(region, columns[0])
+        own = self._anchor[list(columns)]
+        same = ~differs(points, own).any(axis=1)
+        choice = Choice(self.program, len(points))
+        return Points(columns, points, choice, choice.among(~same))
+
+    def classify(
+        self, unknowns: Sequence[Points], classes: Sequence[int]
+    ) -> Callable[[Floats], None]:
+        of_column = {column: unknown for unknown in unknowns for column in unknown.columns}
+        forest = [self._flow(root, of_column) for root in self._trees.splits.roots.tolist()]
+        for other, wanted in self._classified:
+            if other == forest:  # Rows that reach the same leaves have the same class.
+                classes = [label for label in classes if label in wanted]
+        self._classified.append((forest, classes))
+        if len(forest) > 1:
+            self.require_any(self._margins(forest, classes))
+        else:
+            labels = self._trees.leaf_classes
+            flows = [flow for leaf, flow in forest[0].items() if labels[leaf] in classes]
+            self.program.require(dict.fromkeys(flows, 1.0), low=1.0)
+            self.program.require({self.lead: 1.0}, low=1.0)
+        return partial(self._rule_out, forest)
+
+    def _one_per_cell(self, region: Domain, position: int) -> Floats:
+        """A value between each two thresholds: the anchor's or the data's, where there is one."""
+        column, values = region.schema.columns[position], region.box[position]
+        tops = cell_tops(self._trees.splits, position)
+        with np.errstate(over="ignore"):
+            edges = [column.floor(tops), column.ceil(np.nextafter(tops, np.inf))]
+        usual = np.append(self._anchor[position], self._data[:, position])
+        candidates = np.concatenate([usual, *edges, np.ravel(values.spans), [np.nan]])
+        candidates = candidates[values.has_each(candidates)]
+        return np.asarray(
+            candidates[np.unique(cells_of(candidates, tops), return_index=True)[1], None]
+        )
+
+    def _flow(self, root: int, of_column: dict[int, Points]) -> _Leaves:
+        splits = self._trees.splits
+        leaves, waiting = {}, [(root, ONE)]
+        while waiting:
+            node, flow = waiting.pop()
+            column = int(splits.column[node])
+            if column == LEAF:
+                leaves[node] = flow
+                continue
+            goes_left = of_column[column].within(column, splits.left_values(node))
+            children = int(splits.left[node]), int(splits.right[node])
+            if goes_left.keys() <= {ONE}:
+                waiting.append((children[not goes_left], flow))
+            else:
+                waiting += zip(children, self._branch(flow, goes_left), strict=True)
+        return leaves
+
+    def _branch(self, flow: int, goes_left: Linear) -> tuple[int, int]:
+        key = (flow, *goes_left.items())
+        if key not in self._branches:
+            left, right = self._branches[key] = self.program.variable(), self.program.variable()
+            self.program.require({left: 1.0, right: 1.0, flow: -1.0}, 0.0, 0.0)
+            self.program.require(minus({left: 1.0}, goes_left), high=0.0)
+            self.program.require({right: 1.0, **goes_left}, high=1.0)
+        return self._branches[key]
+
+    def _margins(self, forest: list[_Leaves], classes: Sequence[int]) -> dict[int, list[Linear]]:
+        """For each class, by how much it beats each other class, with rounding in its favour."""
+        vote = self._trees.vote
+        terms: list[list[tuple[float, Linear]]] = [[(base, {ONE: 1.0})] for base in vote.base]
+        sizes = np.abs(vote.base) + abs(vote.cut)
+        for first, leaves in zip(vote.first_score.tolist(), forest, strict=True):
+            for score, values in enumerate(vote.values[list(leaves)].T, first):
+                terms[score].append((1.0, dict(zip(leaves.values(), values.tolist(), strict=True))))
+                sizes[score] += np.abs(values).max()
+        size = max(float(sizes.max()), 1.0)
+        scores = [combined(parts) for parts in terms]
+        step = self._step(forest, size)
+        rounding = (
+            size
+            * (len(forest) + 8)
+            * float(np.finfo(np.float32 if vote.float32 or self._staged else np.float64).eps)
+        )
+        doubt = 0.0 if step else rounding + 10 * TOLERANCE * size
+        if vote.rule == CUT:
+            cut = (math.floor(vote.cut / step) + 0.5) * step if step else vote.cut
+            scores = [{ONE: cut}, scores[0]] if vote.above == 1 else [scores[0], {ONE: cut}]
+
+        def margin(winner: int, loser: int) -> Linear:
+            # Where sums are exact so are ties, and the first class wins them.
+            tie = 0.0 if vote.rule == CUT else math.copysign(step / 2, loser - winner)
+            lead = [(1.0, scores[winner]), (-1.0, scores[loser]), (doubt + tie, {ONE: 1.0})]
+            return combined((factor / size, part) for factor, part in lead)
+
+        return {
+            c: [margin(c, other) for other in range(len(scores)) if other != c] for c in classes
+        }
+
+    @property
+    def _staged(self) -> bool:
+        return len(self._trees.vote.stages.ends) > 0
+
+    def _step(self, forest: list[_Leaves], size: float) -> float:
+        """A number of which all scores are exact multiples, as when votes are counted; else 0."""
+        vote = self._trees.vote
+        values = np.append(vote.values[[leaf for leaves in forest for leaf in leaves]], vote.base)
+        step = 1.0
+        while not self._staged and step >= _FINEST_STEP and size <= step * _EXACT_SUMS:
+            if not (values % step).any():
+                return step
+            step /= 2
+        return 0.0
+
+    def _rule_out(self, forest: list[_Leaves], solution: Floats) -> None:
+        """Some tree must give another value than it does in `solution`."""
+        values, alike = self._trees.vote.values, []
+        for leaves in forest:
+            reached = list(leaves)[int(np.argmax(solution[list(leaves.values())]))]
+            same = (values[list(leaves)] == values[reached]).all(axis=1)
+            alike.append({flow: 1.0 for flow, s in zip(leaves.values(), same, strict=True) if s})
+        self.program.require(combined((1.0, flows) for flows in alike), high=len(forest) - 1.0)
+
+
+def cell_tops(splits: Splits, column: int) -> Floats:
+    """The values after which some test on the column changes its answer."""
+    here = splits.column == column
+    sets = np.unique(splits.set_index[here & (splits.set_index != NO_SET)])
+    spans = [span for index in sets for span in splits.sets[index].spans]
+    ends = [end for low, high in spans for end in (math.nextafter(low, -math.inf), high)]
+    return np.union1d(splits.threshold[here & (splits.set_index == NO_SET)], ends)
+
+
+def cells_of(values: Floats, tops: Floats) -> Ints:
+    """Numbers that are equal where no test tells two values apart."""
+    return np.where(np.isnan(values), -1, np.searchsorted(tops, values))

@@ -1,0 +1,83 @@
+"""Tests an explanation that came from elsewhere, such as the top features of SHAP or LIME."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from suffice.checker.regions import contains
+from suffice.errors import TimeLimitError, UnsupportedError
+from suffice.questions import exact, probable
+from suffice.questions.case import domain_of
+from suffice.questions.evidence import counterexample
+from suffice.questions.query import Query
+from suffice.results.audit import Audit
+from suffice.results.reason import Reason
+from suffice.runtime.arrays import Floats
+from suffice.search import Subset
+from suffice.search.exact import ExactSearch
+from suffice.search.oracle import ChangeOracle, UndecidedError
+from suffice.search.sides import Sufficient
+
+_DONORS = 20_000
+
+
+def audit(query: Query, members: Subset) -> Audit:
+    assert query.row is not None
+    assert query.prediction is not None
+    subject = query.subject
+    label = subject.classes.labels[query.prediction]
+    found = Audit(subject.features.named(members), label, None, probable.estimate(query, members))
+    try:
+        oracle = exact.change_oracle(query)
+        changing = oracle.change(oracle.units - members, query.deadline)
+    except (TimeLimitError, UnsupportedError) as error:
+        return _by_trial(query, members, found, str(error))
+    except UndecidedError:
+        return _by_trial(query, members, found, "The classes come within rounding of a tie.")
+    found = replace(found, sufficient=changing is None)
+    if changing is not None:
+        table, story = counterexample(query, oracle.units - changing)
+        found = replace(found, counterexample=table, notes=(f"For example, {story}.",))
+    with suppress(TimeLimitError, UndecidedError):
+        found = replace(found, nearest=_nearest(query, oracle, members, changing is None))
+    return found
+
+
+def _nearest(query: Query, oracle: ChangeOracle, members: Subset, sufficient: bool) -> Reason:
+    """The cheapest reason when the given features cost nothing."""
+    costs = np.array([float(unit not in members) for unit in range(len(oracle.units))])
+    search = ExactSearch(Sufficient(oracle), costs, oracle.units, query.deadline)
+    found = search.shrunk(members) if sufficient else search.minimum()
+    assert found is not None, "all features together always suffice"
+    return exact.answer(
+        query,
+        found.members,
+        minimality="unproven" if found.undecided else "subset",
+        lower_bound=bool(found.members - found.undecided),
+        undecided=found.undecided,
+        oracle=oracle,
+    )
+
+
+def _by_trial(query: Query, members: Subset, found: Audit, obstacle: str) -> Audit:
+    """Without a proof, one row that is classified otherwise can still settle the matter."""
+    row = _spliced_counterexample(query, members)
+    if row is None:
+        return replace(
+            found, notes=("No counterexample turned up, but that is no proof.", obstacle)
+        )
+    note = "The counterexample takes its other features from a row of the data."
+    table = query.subject.schema.decode(row[None])
+    return replace(found, sufficient=False, counterexample=table, notes=(note,))
+
+
+def _spliced_counterexample(query: Query, members: Subset) -> Floats | None:
+    assert query.row is not None
+    subject, domain = query.subject, domain_of(query)
+    kept = np.isin(subject.features.of_column, list(members))
+    rows = np.where(kept, query.row, subject.data[:: len(subject.data) // _DONORS + 1])
+    rows = rows[subject.predict(rows) != query.prediction]
+    return next((row for row in rows if contains(domain, row)), None)

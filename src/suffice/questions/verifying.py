@@ -1,0 +1,201 @@
+"""Checks a reason against a model and data, for someone who does not trust the search."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from suffice.checker import exact
+from suffice.checker.chances import Experiment
+from suffice.checker.claims import Check, SizeClaims
+from suffice.checker.exact_claims import ExactClaims
+from suffice.checker.finder import Finder
+from suffice.checker.outcomes import RefutedError
+from suffice.checker.probable_claims import ProbableClaims
+from suffice.distributions.base import Distribution
+from suffice.distributions.registry import rebuild, resolve
+from suffice.errors import InputError, UnsupportedError, listed
+from suffice.questions import viewpoint
+from suffice.questions.case import domain_of
+from suffice.questions.opening import open_subject
+from suffice.questions.query import Query, ask
+from suffice.questions.single_tree import units_of
+from suffice.results.reason import Reason
+from suffice.results.saved_values import Foreign, save_value
+from suffice.results.saving import read_reason, reason_from_dict
+from suffice.results.text import shown
+from suffice.results.verdict import Claim, Verdict
+from suffice.runtime.progress import Progress
+
+_OF_EXACT = ("conditions", "witnesses", "counterfactual", "counterfactual_prediction", "domain")
+_OF_PROBABLE = ("estimate", "threshold", "baseline", "ceiling", "marginal")
+
+
+def verify(
+    reason: Reason | Mapping[str, Any] | str | os.PathLike[str],
+    model: Any,
+    data: Any,
+    *,
+    distribution: Distribution | None = None,
+    time_limit: float | None = 60,
+) -> Verdict:
+    """Check each claim of a reason again, without the code that found it.
+
+    Parameters
+    ----------
+    reason
+        A `Reason`, its `to_dict()`, or the path of that as a JSON file.
+    model, data
+        As they were given to the `Explainer`.
+    distribution
+        Needed only where it could not be saved: a `Sampler`, or a very large background.
+    time_limit
+        Seconds for all claims together, or None. What is left over is "not checked".
+
+    Returns
+    -------
+    Verdict
+        Its `ok` is true only if every claim was confirmed.
+    """
+    reason = _opened(reason)
+    setting, options = reason.setting, dict(vars(reason.question))
+    drawing = _distribution(reason, distribution)
+    subject = open_subject(
+        model, data, drawing or "independent", setting.domain, setting.groups, 0, None
+    )
+    query = ask(subject, options.pop("row"), **options, time_limit=time_limit)
+
+    origin = [
+        Check("model", partial(_model, reason, query)),
+        Check("data", partial(_data, reason, query)),
+    ]
+    premises = [
+        Check("features", partial(_features, reason, query)),
+        Check("prediction", partial(_prediction, reason, query)),
+    ]
+    claims = [check.claim() for check in origin + premises]
+    if any(claim.status != "confirmed" for claim in claims[len(origin) :]):
+        obstacle = "The reason does not fit this model and row."
+    elif drawing is None and reason.question.delta is not None:
+        obstacle = "The distribution could not be saved. Pass it to verify() as distribution."
+    else:
+        return Verdict((*claims, *_examine(reason, query)))
+    return Verdict((*claims, Claim(reason.kind, "not checked", obstacle)))
+
+
+def _opened(reason: Any) -> Reason:
+    if isinstance(reason, Reason):
+        return copy.copy(reason)  # Works out the costly fields, before the clock starts.
+    loaded = (
+        read_reason(reason) if isinstance(reason, (str, os.PathLike)) else reason_from_dict(reason)
+    )
+    foreign = [name for name, v in (loaded.question.row or {}).items() if isinstance(v, Foreign)]
+    if foreign:
+        raise UnsupportedError(
+            f"The columns {listed(foreign)} hold objects that a saved reason keeps only as text. "
+            "Pass the Reason itself, or convert those columns to text."
+        )
+    return loaded
+
+
+def _distribution(reason: Reason, given: Distribution | None) -> Distribution | None:
+    saved = reason.setting.distribution
+    if given is None:
+        with suppress(UnsupportedError):
+            return rebuild(saved)
+        return None
+    if save_value(resolve(given).describe()) != save_value(saved):
+        raise InputError(
+            f"{given!r} is not the distribution of this reason, which is {saved['name']!r} with "
+            "its own options. Pass that one, or leave distribution out."
+        )
+    return resolve(given)
+
+
+def _model(reason: Reason, query: Query) -> str:
+    saved, found = reason.setting, query.subject.setting
+    if (saved.model_fingerprint, saved.form) != (found.model_fingerprint, found.form):
+        other = [f"{n} {v}" for n, v in saved.versions.items() if found.versions.get(n, v) != v]
+        hint = f" It was explained with {', '.join(other)}." if other else ""
+        raise RefutedError(
+            f"This is not the model that was explained: its fingerprint differs.{hint}"
+        )
+    if found.form == "black box":
+        return "It predicts the same on the data, which is all that tells a black box."
+    return "It has the fingerprint of the model that was explained."
+
+
+def _data(reason: Reason, query: Query) -> str:
+    if reason.setting.data_fingerprint != query.subject.setting.data_fingerprint:
+        raise RefutedError("This is not the explainer's data: its fingerprint differs.")
+    return "It has the fingerprint of the explainer's data."
+
+
+def _features(reason: Reason, query: Query) -> str:
+    units, named = units_of(query), set(reason.features)
+    strange = named - set(units.names)
+    if strange:
+        raise RefutedError(f"The model has no {listed(sorted(strange))}.")
+    if len(named) < len(reason.features) or not named.issuperset(reason.undecided):
+        raise RefutedError("A feature is repeated, or is undecided without being in the reason.")
+    excluded = units.indices(named) - query.allowed(units)
+    if excluded:
+        raise RefutedError(f"The question excludes {listed(units.named(excluded))}.")
+    for field in _OF_PROBABLE if reason.question.delta is None else _OF_EXACT:
+        if getattr(reason, field) is not None:
+            raise RefutedError(f"An answer to this question has no {field}.")
+    return "They are the model's, and the question allows them."
+
+
+def _prediction(reason: Reason, query: Query) -> str:
+    if query.row is None:
+        if reason.prediction is not None:
+            raise RefutedError("A global reason has no prediction.")
+        return "The question is global, so there is none."
+    subject = query.subject
+    predicted = int(subject.black_box.predict(query.row[None])[0])
+    label = subject.classes.labels[predicted]
+    if reason.prediction != label or predicted != query.prediction:
+        raise RefutedError(f"The model predicts {shown(label)}, not {shown(reason.prediction)}.")
+    return f"The model predicts {shown(label)}."
+
+
+def _examine(reason: Reason, query: Query) -> Iterator[Claim]:
+    checks = _checks(reason, query)
+    with Progress("Checking claims", len(checks)) as progress:
+        for check in checks:
+            yield check.claim()
+            progress.advance()
+
+
+def _checks(reason: Reason, query: Query) -> list[Check]:
+    subject, units, delta = query.subject, units_of(query), query.question.delta
+    size_claims = partial(SizeClaims, reason, units, query.costs(units), query.allowed(units))
+    if delta is not None:
+        law = subject.distribution.law(subject.data, subject.bounded_domain)
+        judge = subject.black_box.predict
+        experiment = Experiment(subject.form, judge, law, query.row, query.target, query.deadline)
+        probable = ProbableClaims(reason, delta, experiment, subject.data)
+        return [*probable.checks(), *size_claims(lambda: probable.question).checks()]
+    on_units = on_features = _exact_question(query, viewpoint.of_features(query, domain_of(query)))
+    if query.question.unit == "split":
+        on_units = _exact_question(query, viewpoint.of_tests(query))
+    claims = ExactClaims(reason, subject.classes, on_units, on_features)
+    return [*claims.checks(), *size_claims(lambda: on_units).checks()]
+
+
+def _exact_question(query: Query, view: viewpoint.Viewpoint) -> exact.ExactQuestion:
+    anchor = view.data[0] if view.row is None else view.row
+    finder = Finder(view.form, view.judge, anchor, view.data, query.deadline)
+    sufficient = query.question.kind == "sufficient"
+    if query.prediction is None:
+        return (exact.GlobalSufficient if sufficient else exact.GlobalContrastive)(
+            finder, view.domain
+        )
+    if sufficient:
+        return exact.LocalSufficient(finder, view.domain, query.prediction)
+    return exact.LocalContrastive(finder, view.domain, query.prediction, query.target)

@@ -1,0 +1,100 @@
+"""What became of an explanation that came from elsewhere."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from suffice.results.estimate import Estimate
+from suffice.results.reason import Reason
+from suffice.results.saved_tables import save_table
+from suffice.results.saved_values import save_value
+from suffice.results.saving import ESTIMATE
+from suffice.results.text import joined, printable, shown
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """Whether some features settle a row's prediction.
+
+    Attributes
+    ----------
+    sufficient
+        True or False once proved. None if neither could be, and `notes` then says why.
+    estimate
+        The probability that the prediction stays when all other features are redrawn.
+    counterexample
+        If they do not suffice, a table of one row that agrees on them and is classified otherwise.
+    nearest
+        A true reason: these features and as few others as were found to make them suffice, less
+        any that are then spare. None where no exact reason could be had.
+    """
+
+    features: tuple[str, ...]
+    prediction: Any
+    sufficient: bool | None
+    estimate: Estimate
+    counterexample: Any = None
+    nearest: Reason | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The features that `nearest` adds."""
+        names = () if self.nearest is None else self.nearest.features
+        return tuple(name for name in names if name not in self.features)
+
+    @property
+    def spare(self) -> tuple[str, ...]:
+        """The features that `nearest` does without."""
+        names = self.features if self.nearest is None else self.nearest.features
+        return tuple(name for name in self.features if name not in names)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The audit as strict JSON."""
+        return {
+            "features": list(self.features),
+            "prediction": save_value(self.prediction),
+            "sufficient": self.sufficient,
+            "estimate": ESTIMATE.save(self.estimate),
+            "counterexample": save_table(self.counterexample),
+            "nearest": None if self.nearest is None else self.nearest.to_dict(),
+            "notes": list(self.notes),
+        }
+
+    def __str__(self) -> str:
+        opening = {True: "Sufficient", False: "Not sufficient", None: "Undecided"}[self.sufficient]
+        given = f"with {_names(self.features)}" if self.features else "with nothing"
+        estimate = self.estimate
+        interval = (
+            f" (sampled: {_share(estimate.low)} to {_share(estimate.high)})" * estimate.sampled
+        )
+        chance = (
+            f"{opening}: {given} fixed and the rest redrawn, the model still predicts "
+            f"{shown(self.prediction)} with probability {_share(estimate.value)}{interval}."
+        )
+        return "\n".join([chance, *self.notes, *self._nearest_text()])
+
+    def __repr__(self) -> str:
+        return f"<Audit: {self.features!r}, sufficient={self.sufficient}>"
+
+    def _nearest_text(self) -> list[str]:
+        if self.nearest is None:
+            return []
+        changes = [
+            f"{verb} {_names(names)}"
+            for verb, names in (("adds", self.missing), ("drops", self.spare))
+            if names
+        ]
+        if changes:
+            return [f"The nearest true reason {', and '.join(changes)}."]
+        return [] if self.nearest.undecided or not self.features else ["None of them is spare."]
+
+
+def _names(names: tuple[str, ...]) -> str:
+    return joined(map(printable, names))
+
+
+def _share(probability: float) -> str:
+    """Never rounded up to certainty."""
+    return "over 0.999" if 0.999 < probability < 1 - 1e-12 else f"{probability:.3g}"

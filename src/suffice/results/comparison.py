@@ -1,0 +1,69 @@
+"""The outcome of comparing weightings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from suffice.results.question import Unit
+from suffice.results.saved_values import save_value
+from suffice.results.text import counted, printable
+
+ALL = "all"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """How many reasons each weighting prefers, and how far apart its choices are from the others'.
+
+    Attributes
+    ----------
+    counts
+        The mean, standard deviation, median and maximum, over the rows, of the number of minimal
+        sufficient reasons ("all") and of those that each weighting prefers.
+    distances
+        For each two weightings, the mean of the least distance between their preferred reasons.
+    rows, timed_out
+        How many rows were given, and how many of them are left out because time ran out.
+    """
+
+    counts: pd.DataFrame
+    distances: pd.DataFrame
+    unit: Unit
+    rows: int
+    timed_out: int
+
+    @property
+    def headline(self) -> str:
+        done = f"Compared on {counted(self.rows - self.timed_out, 'row')}, by {self.unit}."
+        if not self.timed_out:
+            return done
+        return (
+            f"{done} Time ran out on {self.timed_out:,} of the {self.rows:,}, which are left out."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The comparison as strict JSON, with each table as an object of rows."""
+        tables = {name: getattr(self, name).to_dict("index") for name in ("counts", "distances")}
+        return dict(save_value({**vars(self), **tables}))
+
+    def __str__(self) -> str:
+        if self.timed_out == self.rows:
+            return f"Time ran out on every row ({self.rows:,}). Raise time_limit."
+        return "\n\n".join(
+            [
+                self.headline,
+                f"Number of reasons\n{_text(self.counts)}",
+                f"Mean distance between preferred reasons\n{_text(self.distances)}",
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {tuple(self.distances.index)!r} on {counted(self.rows, 'row')}>"
+
+
+def _text(table: pd.DataFrame) -> str:
+    safe = table.rename(index=printable, columns=printable).rename_axis(None)
+    return safe.to_string(float_format=lambda x: f"{x:,.2f}" if x < 1e6 else f"{x:.2e}")

@@ -1,0 +1,77 @@
+"""What an independent check made of a reason."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from suffice.results.saved_tables import row_lines, save_table
+from suffice.results.text import counted, printable
+
+Status: TypeAlias = Literal["confirmed", "refuted", "not checked"]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One thing that a reason asserts.
+
+    Attributes
+    ----------
+    name
+        The field of the reason that asserts it, or "model", "data", "sufficient", "contrastive".
+    status
+        "confirmed", "refuted" or "not checked".
+    detail
+        What was found, or why nothing was.
+    row
+        A table of the row that refutes the claim, if one does; two rows for a global claim.
+    """
+
+    name: str
+    status: Status
+    detail: str
+    row: Any = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        lines = [f"{self.status:<12} {self.name}: {printable(self.detail)}"]
+        return "\n".join(lines + [f"{'':<14} {line}" for line in row_lines(self.row)])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Each claim of a reason, as confirmed, refuted or not checked. It is true if `ok`."""
+
+    claims: tuple[Claim, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every claim was confirmed."""
+        return not self.refuted and not self.unchecked
+
+    @property
+    def refuted(self) -> tuple[Claim, ...]:
+        return tuple(claim for claim in self.claims if claim.status == "refuted")
+
+    @property
+    def unchecked(self) -> tuple[Claim, ...]:
+        return tuple(claim for claim in self.claims if claim.status == "not checked")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdict as strict JSON."""
+        claims = [{**vars(claim), "row": save_table(claim.row)} for claim in self.claims]
+        return {"ok": self.ok, "claims": claims}
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        total = counted(len(self.claims), "claim")
+        if self.refuted:
+            headline = f"Rejected: {len(self.refuted)} of {total} refuted."
+        elif self.unchecked:
+            headline = (
+                f"Not verified: nothing refuted, but {len(self.unchecked)} of {total} not checked."
+            )
+        else:
+            headline = f"Verified: all {total} confirmed."
+        return "\n".join([headline, *map(str, self.claims)])

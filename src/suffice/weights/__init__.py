@@ -1,0 +1,1 @@
+"""The schemes that give each feature, or each test of a tree, a weight."""

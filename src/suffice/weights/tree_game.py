@@ -1,0 +1,100 @@
+"""The weights of one row of one tree, at either unit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from suffice.distributions.product import Factor, ProductLaw, Range
+from suffice.models.splits import LEAF
+from suffice.models.trees import Trees
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.weights.anchors import anchor_gains
+from suffice.weights.lime import proximity
+from suffice.weights.paths import Paths
+
+_HOLDS = np.array([True, False])
+
+
+def feature_paths(tree: Trees, law: ProductLaw) -> Paths:
+    features, column = law.features, tree.splits.column
+    unit_of_node = np.where(column == LEAF, 0, features.of_column[column])
+    outcomes = [_outcomes(tree, *pair) for pair in zip(law.factors, features.columns, strict=True)]
+
+    def left(node: int) -> Bools:
+        feature = unit_of_node[node]
+        values = outcomes[feature][0][:, features.columns[feature].index(column[node])]
+        return tree.splits.left_values(node).has_each(values)
+
+    return Paths.of(tree, unit_of_node, [chances for _, chances in outcomes], left)
+
+
+def split_paths(tree: Trees, test_of_node: Ints, frequencies: Floats) -> Paths:
+    chances = [np.array([frequency, 1 - frequency]) for frequency in frequencies]
+    return Paths.of(tree, np.maximum(test_of_node, 0), chances, lambda node: _HOLDS)
+
+
+def _outcomes(tree: Trees, factor: Factor, columns: Sequence[int]) -> tuple[Floats, Floats]:
+    """A value for each cell of the tree's grid that the factor can draw, and its probability."""
+    if isinstance(factor, Range):
+        tops = tree.grid.tops[columns[0]]
+        chances = np.diff(factor.up_to(tops), prepend=0.0)
+        return np.append(tops, np.nan)[:, None], np.append(chances, factor.missing)
+    cells = np.column_stack(list(map(tree.grid.column_cells, columns, factor.values.T)))
+    _, first, cell = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+    chances = np.bincount(cell.ravel(), factor.weights)
+    return factor.values[first], chances / chances.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class TreeGame:
+    paths: Paths
+    row: Floats
+    label: int
+
+    @cached_property
+    def _sides(self) -> Bools:
+        return self.paths.sides(self.row)
+
+    @cached_property
+    def _followed(self) -> Floats:
+        return self.paths.followed(self._sides)
+
+    def shapley(self) -> Floats:
+        return self.paths.shapley(self.label, self._followed)
+
+    def banzhaf(self) -> Floats:
+        return self.paths.banzhaf(self.label, self._followed)
+
+    def anchors(self, deadline: Deadline) -> Floats:
+        def gains(kept: Bools) -> tuple[float, Floats]:
+            return self.paths.slopes(self.label, self._followed, self.paths.mass, kept * 1.0)
+
+        return anchor_gains(gains, self._on_path(), deadline)
+
+    def lime_on_tests(self) -> Floats:
+        """What the surrogate tends to with ever more samples.
+
+        Proximity is a product over the tests, so weighting by it leaves them independent, and
+        each coefficient is then a slope of the chance of the row's class.
+        """
+        paths, followed = self.paths, self._followed
+        first = (paths.earlier < 0) & (followed == 1)
+        first[paths.tree.splits.roots[0]] = False
+        agrees = np.zeros(paths.n_units)
+        agrees[paths.unit[first]] = paths.mass[first]
+        tilted = agrees / (agrees + (1 - agrees) * proximity(1.0, paths.n_units))
+        slopes = paths.slopes(self.label, followed, paths.followed(~self._sides), tilted)[1]
+        return np.where((agrees > 0) & (agrees < 1), slopes, 0.0)
+
+    def _on_path(self) -> Bools:
+        splits = self.paths.tree.splits
+        tested, node = np.zeros(self.paths.n_units, dtype=np.bool_), splits.roots[0]
+        while splits.column[node] != LEAF:
+            node = splits.left[node] if self._sides[node] else splits.right[node]
+            tested[self.paths.unit[node]] = True
+        return tested
