@@ -1,0 +1,129 @@
+"""Pictures of answers, in Matplotlib.
+
+Each function draws on `ax`, or on a new figure, and returns the axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from suffice.errors import InputError
+from suffice.present import charts, row_charts
+from suffice.present.images import pixels_of
+from suffice.present.strips import strip_of
+from suffice.questions.opening import whole_number
+from suffice.results.comparison import Comparison
+from suffice.results.reason import Reason
+from suffice.results.reason_set import ReasonSet
+from suffice.schema.containers import open_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["attribution", "conditions", "curve", "distances", "mask"]
+
+_CURVE_COLUMNS = {"size", "features", "value", "low", "high", "bound"}
+
+
+def curve(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The value of the best set of each size, with its bound and any sampling interval.
+
+    Parameters
+    ----------
+    table
+        What `Explainer.curve` returns.
+    """
+    if not isinstance(table, pd.DataFrame) or table.empty or not set(table) >= _CURVE_COLUMNS:
+        raise _wrong("curve", table, "the table that Explainer.curve returns")
+    return charts.draw_curve(table, ax)
+
+
+def conditions(reason: Reason, data: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """Each condition of a reason over its column's distribution, with the row marked.
+
+    Parameters
+    ----------
+    reason
+        What `Explainer.sufficient(row)` returns, without `delta`.
+    data
+        The table that the explainer was given, or other rows with its columns.
+    top
+        The most conditions to draw.
+    """
+    if not isinstance(reason, Reason) or reason.conditions is None:
+        raise _wrong("conditions", reason, "the reason from sufficient(row), without delta")
+    frame, drawn = open_table(data)[0], reason.conditions[: whole_number("top", top, 1)]
+    strips = [strip_of(condition, frame) for condition in drawn]
+    return row_charts.draw_conditions(reason, strips, len(reason.conditions), ax)
+
+
+def attribution(
+    reasons: ReasonSet | Sequence[Reason] | pd.Series[float] | Mapping[str, float],
+    *,
+    top: int = 20,
+    ax: Axes | None = None,
+) -> Axes:
+    """A bar for each feature: the share of the reasons that contain it.
+
+    Parameters
+    ----------
+    reasons
+        What `Explainer.reasons` or `Explainer.batch` returns, or the shares by feature.
+    top
+        The most bars to draw.
+    """
+    return charts.draw_attribution(_shares(reasons), whole_number("top", top, 1), ax)
+
+
+def distances(comparison: Comparison | pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The distances between the reasons that each weighting prefers, as a heat map.
+
+    Parameters
+    ----------
+    comparison
+        What `Explainer.compare` returns, or any square table of distances.
+    """
+    matrix = comparison.distances if isinstance(comparison, Comparison) else comparison
+    if not isinstance(matrix, pd.DataFrame) or matrix.empty or len(matrix) != matrix.shape[1]:
+        raise _wrong("distances", comparison, "what Explainer.compare returns, or a square table")
+    return charts.draw_distances(matrix, ax)
+
+
+def mask(
+    reason: Reason, shape: Sequence[int] | None = None, *, image: Any = None, ax: Axes | None = None
+) -> Axes:
+    """A reason as a mask over an image whose pixels are the model's columns, row by row.
+
+    Parameters
+    ----------
+    shape
+        (height, width), or (height, width, 3) for colour. By default a square.
+    image
+        The values to draw, one for each column. By default the explained row; a global reason
+        has none, so pass the mean of the data, say.
+    """
+    if not isinstance(reason, Reason) or reason.question.unit != "feature":
+        raise _wrong("mask", reason, "a reason made of features")
+    return row_charts.draw_mask(reason, *pixels_of(reason, shape, image), ax)
+
+
+def _shares(reasons: Any) -> pd.Series[float]:
+    if isinstance(reasons, ReasonSet):
+        return reasons.attribution()
+    if isinstance(reasons, (pd.Series, Mapping)):
+        shares = pd.to_numeric(pd.Series(reasons), errors="coerce")
+        if shares.between(0, 1).all():
+            return shares.astype(float)
+    elif isinstance(reasons, Sequence):
+        found = [reason for reason in reasons if isinstance(reason, Reason)]
+        if found:
+            names = [name for reason in found for name in reason.features]
+            return pd.Series(names, dtype=object).value_counts() / len(found)
+    raise _wrong("attribution", reasons, "some reasons, or a share from 0 to 1 for each feature")
+
+
+def _wrong(function: str, given: object, wanted: str) -> InputError:
+    return InputError(f"plot.{function} cannot draw this {type(given).__name__}. Pass {wanted}.")
