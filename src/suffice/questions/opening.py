@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import joblib
@@ -49,6 +50,7 @@ def open_subject(
     coded = schema.encode(frame)
     features = Features.of(schema, members)
     black_box = BlackBox(interface.call, schema, Classes(interface.classes))
+    _check_missing_spellings(frame, black_box, coded)
     form = read_form(model, black_box, coded, threads)
     subject = Subject(
         model, black_box, form, coded, features, members, stated, drawing, random_state, threads
@@ -58,6 +60,27 @@ def open_subject(
     if stated:
         subject.check_accepted(_corners(subject))
     return subject
+
+
+def _check_missing_spellings(frame: pd.DataFrame, black_box: BlackBox, coded: Floats) -> None:
+    """None and NaN are one missing value here, which is sound unless the model tells them apart."""
+    schema = black_box.schema
+    for position, column in enumerate(schema.columns):
+        cells = frame[column.name]
+        blanks = {type(c): c for c in cells[cells.isna()]} if cells.dtype == object else {}
+        if len(blanks) < 2:
+            continue
+        rows, outcomes = coded[np.isnan(coded[:, position])], set()
+        for blank in blanks.values():
+            columns = list(schema.columns)
+            columns[position] = replace(column, blank=blank)
+            respelt = replace(black_box, schema=replace(schema, columns=tuple(columns)))
+            outcomes.add(respelt.predict(rows).tobytes())
+        if len(outcomes) > 1:
+            raise InputError(
+                f"Column {column.name!r} spells missing values as {listed(blanks.values())}, "
+                "and the model tells them apart. Spell them one way, as in training."
+            )
 
 
 def _corners(subject: Subject) -> Floats:

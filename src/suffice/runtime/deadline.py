@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import math
-from time import monotonic
+import time
 
 from suffice.errors import TimeLimitError
+
+
+class Clock:
+    """Seconds, leaving out those spent compiling, so that a first run answers as later ones do."""
+
+    skipped = 0.0
+
+    @classmethod
+    def now(cls) -> float:
+        return time.monotonic() - cls.skipped
 
 
 class Deadline:
@@ -13,19 +23,19 @@ class Deadline:
 
     def __init__(self, seconds: float | None = None) -> None:
         self.seconds = math.inf if seconds is None else seconds
-        self._end = monotonic() + self.seconds
+        self._end = Clock.now() + self.seconds
 
     @property
     def remaining(self) -> float:
-        return max(0.0, self._end - monotonic())
+        return max(0.0, self._end - Clock.now())
 
     @property
     def expired(self) -> bool:
-        return monotonic() >= self._end
+        return Clock.now() >= self._end
 
     def check(self) -> None:
         """Raise if time is up; a search that holds a true partial answer catches this."""
-        if monotonic() >= self._end:
+        if Clock.now() >= self._end:
             raise self.error()
 
     def error(self) -> TimeLimitError:

@@ -35,9 +35,9 @@ class Side(ABC):
     def shrink(self, members: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
         """A minimal subset of a set of this kind; see `ChangeOracle.shrink`."""
 
+    @abstractmethod
     def known_obstacles(self) -> Iterable[Subset]:
         """Sets of the opposite kind that cost nothing to name, the smallest first."""
-        return ()
 
 
 class Sufficient(Side):
@@ -78,3 +78,6 @@ class Contrastive(Side):
         if order is None:
             order = [unit for unit in self.oracle.removal_order() if unit in members]
         return delete_in_turn(members, order, without, deadline)
+
+    def known_obstacles(self) -> Iterable[Subset]:
+        return [self.oracle.units]

@@ -1,0 +1,1 @@
+"""Questions about every row at once, for trees."""
