@@ -91,7 +91,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     def margins(sums: Floats) -> Floats:
         return np.asarray(scale * sums + bias)
 
-    threshold = model.get_probability_threshold()
+    threshold = float(saved["model_info"].get("binclass_probability_threshold", 0.5))
     border = (
         -math.log(1 / threshold - 1)
         if 0 < threshold < 1

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from suffice.errors import InputError, listed
+from suffice.schema.containers import is_table
 
 _LIBRARIES = ("xgboost", "lightgbm", "catboost", "onnx", "onnxruntime", "torch", "sklearn")
+_ABOUT_NAMES = "X (has feature names|does not have valid feature names), but"
 
 
 class UnreadableError(Exception):
@@ -39,6 +42,24 @@ class Interface:
         for name in map(str, available):
             spellings.setdefault(self.respell(name), []).append(name)
         return tuple(_only(name, spellings.get(name, [name])) for name in self.names)
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Calls `predict`, without the warning that only one of model and table names its columns.
+
+    The columns are then matched by position, once, and it is we who keep calling with such tables.
+    """
+
+    predict: Callable[[Any], Any]
+    named: bool
+
+    def __call__(self, table: Any) -> Any:
+        if is_table(table) == self.named:
+            return self.predict(table)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _ABOUT_NAMES, UserWarning)
+            return self.predict(table)
 
 
 def _only(stored: str, spellings: list[str]) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
@@ -28,7 +29,7 @@ from suffice.readers.ensemble import (
     with_complement,
 )
 from suffice.readers.feeds import Feed
-from suffice.readers.interface import Interface, UnreadableError, is_a
+from suffice.readers.interface import Interface, Predict, UnreadableError, is_a
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -61,8 +62,9 @@ def interface_of(model: Any) -> Interface:
     names = tuple(booster.feature_name())
     invented = names == tuple(f"Column_{position}" for position in range(len(names)))
     numbered = range(max(2, int(header["num_class"])))
+    predict = partial(_booster_labels, booster) if model is booster else model.predict
     return Interface(
-        call=partial(_booster_labels, booster) if model is booster else model.predict,
+        call=Predict(predict, named=not invented),
         names=None if invented else names,
         width=len(names),
         classes=tuple(numbered if model is booster else model.classes_),
@@ -105,8 +107,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     n_leaves = np.array([int(tree["num_leaves"]) for tree in trees])
     check_size(int((2 * n_leaves - 1).sum()))
 
-    whole_array = isinstance(inputs.sample, np.ndarray) and inputs.sample.dtype != np.float64
-    splits = _splits(trees, n_leaves, through_float32=whole_array and inputs.sample.dtype != object)
+    splits = _splits(trees, n_leaves, inputs.sample)
     values = np.zeros((len(splits.column), 1))
     values[splits.column == LEAF, 0] = _joined(trees, "leaf_value", np.float64)
     n_scores = int(header["num_tree_per_iteration"])
@@ -139,7 +140,7 @@ def _link(objective: str, divisor: float) -> Link:
     return lambda margins: with_complement(expit(float(slope or 1) * (margins / divisor)))
 
 
-def _splits(trees: Sequence[Fields], n_leaves: Ints, through_float32: bool) -> Splits:
+def _splits(trees: Sequence[Fields], n_leaves: Ints, sample: Any) -> Splits:
     """Each tree's inner nodes come first, then its leaves, which it numbers -1, -2, ..."""
     n_inner, sizes = n_leaves - 1, 2 * n_leaves - 1
     roots = np.cumsum(sizes) - sizes
@@ -159,9 +160,7 @@ def _splits(trees: Sequence[Fields], n_leaves: Ints, through_float32: bool) -> S
     stated, kind = spread("threshold", 0.0), spread("decision_type", 0)
     categorical, missing_type = kind & _CATEGORICAL > 0, kind >> 2
     zero_left, default_left = stated >= 0, kind & _DEFAULT_LEFT > 0
-    threshold = np.where(zero_left, np.maximum(stated, _TINY), np.minimum(stated, _below(-_TINY)))
-    if through_float32:
-        threshold = float32_cut(threshold)
+    threshold = _thresholds(stated, missing_type == _ZERO_MISSING, sample)
 
     tests = SetTests(len(inner))
     zero_strays = ~categorical & (missing_type == _ZERO_MISSING) & (zero_left != default_left)
@@ -180,6 +179,16 @@ def _splits(trees: Sequence[Fields], n_leaves: Ints, through_float32: bool) -> S
         set_index=tests.index,
         sets=tests.sets,
     )
+
+
+def _thresholds(stated: Floats, zero_missing: Bools, sample: Any) -> Floats:
+    """The stated thresholds, moved to allow for what LightGBM does to a table like `sample`."""
+    # Arrow tables and sparse matrices keep their tiny values.
+    zeroed = zero_missing | isinstance(sample, (np.ndarray, pd.DataFrame))
+    clear = np.where(stated >= 0, np.maximum(stated, _TINY), np.minimum(stated, _below(-_TINY)))
+    thresholds = np.where(zeroed, clear, stated)
+    of_integers = isinstance(sample, np.ndarray) and sample.dtype.kind in "iu"
+    return float32_cut(thresholds) if of_integers else thresholds
 
 
 def _move_zeros(tests: SetTests, threshold: Floats, strays: Bools) -> None:

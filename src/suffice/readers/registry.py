@@ -20,6 +20,7 @@ from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.feeds import accepted_values, direct_feeds
 from suffice.readers.interface import (
     Interface,
+    Predict,
     UnreadableError,
     is_a,
     library_of,
@@ -79,7 +80,7 @@ def interface_of(model: Any) -> Interface:
         names, width = estimators.columns_of(steps[0][1])
         levels = _reader("pipelines.walk").known_levels(steps)
         inner = Interface(inner.call, names, width, inner.classes, levels)
-    return replace(inner, call=estimators.Predict(model.predict, named=inner.names is not None))
+    return replace(inner, call=Predict(model.predict, named=inner.names is not None))
 
 
 def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> Form:

@@ -42,9 +42,7 @@ def interface_of(model: Any) -> Interface:
         width = booster.num_features()
     except ValueError:
         raise interface.unfitted(model) from None
-    # One round says all that is needed here, and is quick to parse.
-    linear = json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear"
-    learner = _learner(booster if linear or booster.num_boosted_rounds() < 2 else booster[:1])
+    learner = json.loads(booster.save_config())["learner"]
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
     if not is_a(model, "XGBClassifier") and not (
         model is booster and objective.startswith(_CLASSIFYING)
@@ -59,7 +57,8 @@ def interface_of(model: Any) -> Interface:
         call = partial(_likeliest, model)
     else:
         call = model.predict
-    stored = {} if linear else _stored_categories(_gbtree(learner))
+    categorical = "c" in (booster.feature_types or ())
+    stored = _stored_categories(_gbtree(_learner(booster))) if categorical else {}
     return Interface(
         call=call,
         names=tuple(booster.feature_names) if booster.feature_names else None,

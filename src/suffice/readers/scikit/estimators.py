@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import numbers
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from suffice.errors import InputError
 from suffice.readers import interface
-from suffice.readers.interface import Interface, is_a
+from suffice.readers.interface import Interface, Predict, is_a
 from suffice.readers.scikit.boosting import histogram_levels
 from suffice.schema.containers import is_table
-
-_ABOUT_NAMES = "X (has feature names|does not have valid feature names), but"
 
 
 def interface_of(model: Any) -> Interface:
@@ -47,24 +42,6 @@ def columns_of(estimator: Any) -> tuple[tuple[str, ...] | None, int | None]:
         None if names is None else tuple(map(str, names)),
         int(width) if isinstance(width, numbers.Integral) else None,
     )
-
-
-@dataclass(frozen=True)
-class Predict:
-    """Calls `predict`, without the warning that only one of model and table names its columns.
-
-    The columns are then matched by position, once, and it is we who keep calling with such tables.
-    """
-
-    predict: Callable[[Any], Any]
-    named: bool
-
-    def __call__(self, table: Any) -> Any:
-        if is_table(table) == self.named:
-            return self.predict(table)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", _ABOUT_NAMES, UserWarning)
-            return self.predict(table)
 
 
 def _require_fitted(model: Any) -> None:

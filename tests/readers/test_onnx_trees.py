@@ -1,0 +1,131 @@
+import cloudpickle
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx import TensorProto, helper
+from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from suffice.errors import InputError
+from tests.readers.fitting import (
+    assert_read_exactly,
+    awkward_rows,
+    black_box_cause,
+    numbers,
+    opened,
+)
+
+MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
+ODD = (np.nan, np.inf, -np.inf)
+MODELS = {
+    "tree": lambda: DecisionTreeClassifier(max_depth=4),
+    "forest": lambda: RandomForestClassifier(6, random_state=0),
+    "boosted": lambda: GradientBoostingClassifier(n_estimators=6, learning_rate=0.4),
+    "scaled": lambda: make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=4)),
+}
+
+
+def session_of(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def runtime_labels(model, dtype=np.float32):
+    return lambda table: session_of(model).run(None, {"X": np.asarray(table, dtype)})[0]
+
+
+@pytest.mark.parametrize("labels", [[7, 3], ["b", "c", "a"]], ids=str)
+@pytest.mark.parametrize("name", MODELS)
+def test_exported_models(name, labels):
+    X, y = numbers(len(labels))
+    model = to_onnx(MODELS[name]().fit(X, np.array(labels)[y]), X[:1].astype(np.float32))
+    assert_read_exactly(model, X, ODD, runtime_labels(model))
+
+
+def test_an_input_for_each_column_is_matched_by_name():
+    X, y = numbers()
+    frame = pd.DataFrame(X.astype(np.float32), columns=["age", "net income", "debt", "town"])
+    scale = make_column_transformer((StandardScaler(), [2, 0]), remainder="passthrough")
+    model = to_onnx(make_pipeline(scale, MODELS["tree"]()).fit(frame, y), frame[:1])
+
+    def labels(table):
+        inputs = {name.replace(" ", "_"): table[[name]].to_numpy() for name in table}
+        return session_of(model).run(None, inputs)[0]
+
+    assert_read_exactly(model, frame.iloc[:, ::-1], ODD, labels)
+
+
+def stumps(rng, classes, scored, negative, base, double):
+    """Five stumps, whose nodes are not numbered in the order in which they are listed."""
+    trees, leaves = np.repeat(range(5), 3).tolist(), [(t, n) for t in range(5) for n in (0, 4)]
+    weighted = [(tree, node, c) for tree, node in leaves for c in scored]
+    choices = [0.0, 0.1, 0.125, 0.2, 0.25] + [-0.1, -0.3] * negative
+    node = helper.make_node(
+        "TreeEnsembleClassifier",
+        ["X"],
+        ["label", "scores"],
+        domain="ai.onnx.ml",
+        nodes_treeids=trees,
+        nodes_nodeids=[2, 0, 4] * 5,
+        nodes_featureids=rng.integers(4, size=15).tolist(),
+        nodes_modes=[each for mode in rng.choice(MODES, 5) for each in (str(mode), "LEAF", "LEAF")],
+        nodes_values=rng.choice([0.0, 0.1, 2.0], 15).tolist(),
+        nodes_truenodeids=[4, 0, 0] * 5,
+        nodes_falsenodeids=[0, 0, 0] * 5,
+        nodes_missing_value_tracks_true=rng.integers(2, size=15).tolist(),
+        class_treeids=[each[0] for each in weighted],
+        class_nodeids=[each[1] for each in weighted],
+        class_ids=[each[2] for each in weighted],
+        class_weights=rng.choice(choices, len(weighted)).tolist(),
+        classlabels_int64s=list(range(classes)),
+        post_transform=str(rng.choice(["NONE", "LOGISTIC"])),
+        **({"base_values": rng.choice([0.1, -0.2], base).tolist()} if base else {}),
+    )
+    kind = TensorProto.DOUBLE if double else TensorProto.FLOAT
+    inputs = [helper.make_tensor_value_info("X", kind, [None, 4])]
+    outputs = [helper.make_tensor_value_info("label", TensorProto.INT64, [None])]
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
+    graph = helper.make_graph([node], "stumps", inputs, outputs)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
+@pytest.mark.parametrize(
+    ("classes", "scored", "base"),
+    [(2, [0], 0), (2, [1], 0), (2, [0], 1), (3, [0, 1, 2], 0), (3, [0, 1, 2], 3)],
+    ids=str,
+)
+@given(seed=st.integers(0, 10**6), negative=st.booleans(), double=st.booleans())
+def test_every_kind_of_test_and_weight(classes, scored, base, seed, negative, double):
+    model = stumps(np.random.default_rng(seed), classes, scored, negative, base, double)
+    subject = opened(model, numbers(rows=30)[0])
+    rows = awkward_rows(subject, ODD, count=300)
+    expected = runtime_labels(model, np.float64 if double else np.float32)(rows)
+    np.testing.assert_array_equal(subject.predict(rows), expected)
+
+
+def test_an_operator_that_mixes_columns_makes_a_black_box():
+    X, y = numbers()
+    fitted = make_pipeline(Normalizer(), MODELS["tree"]()).fit(X, y)
+    assert "Normalizer" in black_box_cause(to_onnx(fitted, X[:1].astype(np.float32)), X)
+
+
+def test_a_session_is_a_black_box_and_a_model_can_be_pickled():
+    X, y = numbers()
+    model = to_onnx(MODELS["tree"]().fit(X, y), X[:1].astype(np.float32))
+    assert "onnx.load" in black_box_cause(session_of(model), X)
+    copy = cloudpickle.loads(cloudpickle.dumps(opened(model, X)))
+    np.testing.assert_array_equal(copy.black_box.predict(X), runtime_labels(model)(X))
+
+
+def test_a_regressor_is_refused():
+    X, y = numbers()
+    with pytest.raises(InputError, match="regressor"):
+        opened(to_onnx(DecisionTreeRegressor().fit(X, y), X[:1].astype(np.float32)), X)
