@@ -8,9 +8,12 @@ import numpy as np
 
 from suffice.errors import UnsupportedError
 from suffice.models.form import BlackBox
+from suffice.models.network import Network
 from suffice.models.trees import Trees
 from suffice.oracles.base import BoxOracle, Case
+from suffice.oracles.ensemble.oracle import EnsembleOracle
 from suffice.oracles.enumeration import EnumerationOracle
+from suffice.oracles.network.oracle import NetworkOracle
 from suffice.questions.query import Query
 from suffice.questions.subject import Subject
 from suffice.runtime.arrays import Floats
@@ -63,11 +66,8 @@ def _enumerations(subject: Subject) -> dict[object, EnumerationOracle]:
 def _form_oracle(subject: Subject) -> BoxOracle:
     form = subject.form
     if isinstance(form, Trees):
-        from suffice.oracles.ensemble.oracle import EnsembleOracle
-
         return EnsembleOracle(form, subject.schema, subject.data)
-    from suffice.oracles.network.oracle import NetworkOracle
-
+    assert isinstance(form, Network)
     return NetworkOracle(form, subject.schema, subject.data)
 
 

@@ -83,9 +83,11 @@ class _Widening:
         start = float(self.case.row[column])
         while blocked - reached > 1:
             tried = blocked - 1 if leap else (reached + blocked) // 2
-            ends = sorted([math.nextafter(start, direction * math.inf), float(stops[tried])])
+            low, high = sorted([math.nextafter(start, direction * math.inf), float(stops[tried])])
             try:
-                found = self._add(column, self.case.domain.box[column] & ValueSet.between(*ends))
+                found = self._add(
+                    column, self.case.domain.box[column] & ValueSet.between(low, high)
+                )
             except UndecidedError:
                 blocked = tried
             else:
@@ -169,5 +171,5 @@ def _opened(column: Column, values: ValueSet, domain: ValueSet) -> ValueSet:
     least, greatest = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
     for edge, infinity in ((least, -math.inf), (greatest, math.inf)):
         if values.has(edge) and values.has(infinity) == domain.has(infinity):
-            values |= ValueSet.between(*sorted([edge, infinity]))
+            values |= ValueSet.between(min(edge, infinity), max(edge, infinity))
     return values

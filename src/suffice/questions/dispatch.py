@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
-
+from suffice.questions import exact, probable
 from suffice.questions.query import Query
 from suffice.results.reason import Reason
 
 
 def find_reason(query: Query) -> Reason:
-    name = "exact" if query.question.delta is None else "probable"
-    return importlib.import_module(f"suffice.questions.{name}").find_reason(query)
+    return exact.find_reason(query) if query.question.delta is None else probable.find_reason(query)

@@ -38,7 +38,7 @@ def counterexample(
 ) -> tuple[Any, str]:
     """A table of one row that shows `kept` to be insufficient, and the same in words."""
     subject = query.subject
-    free = frozenset(range(len(subject.features))) - kept
+    free = subject.features.all - kept
     row = ExactEvidence(query, free, frozenset(), known or {}).changed_row
     before, after = query.question.row or {}, subject.schema.plain(row)
     changes = [f"{printable(n)} = {shown(v)}" for n, v in after.items() if v != before[n]]
@@ -71,7 +71,7 @@ class ExactEvidence:
     def witnesses(self) -> Any:
         if not self._is_local("sufficient") or self.query.question.unit == "split":
             return None
-        free = frozenset(range(len(self.query.subject.features))) - self.members
+        free = self.query.subject.features.all - self.members
         rows = self._examples([free | {member} for member in sorted(self.members - self.undecided)])
         return self.query.subject.schema.decode(rows)
 

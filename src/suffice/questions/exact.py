@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 
 from suffice.errors import NoReasonError, UnsupportedError, listed
 from suffice.oracles.base import RowOracle
@@ -126,9 +126,15 @@ def _side(query: Query, oracle: ChangeOracle) -> Side:
 
 
 def _steps(found: Found, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:
-    start = found.added or sorted(allowed)
-    removed = [Step("remove", names[unit]) for unit in start if unit not in found.members]
-    return (*(Step("add", names[unit]) for unit in found.added), *removed)
+    added = [Step("add", names[unit]) for unit in found.added]
+    removed = (frozenset(found.added) or allowed) - found.members
+    return (*added, *map(_removals(names).__getitem__, sorted(removed)))
+
+
+@lru_cache(maxsize=8)
+def _removals(names: tuple[str, ...]) -> list[Step]:
+    """Shared between answers: making thousands would cost more than a tree's search."""
+    return [Step("remove", name) for name in names]
 
 
 @contextmanager

@@ -133,7 +133,7 @@ def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
     return frame, Schema(columns, container, tuple(frame.columns))
 
 
-def _known_levels(interface: Interface, names: Sequence[str]) -> dict[str, Iterable[Any]]:
+def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, Iterable[Any]]:
     known = {}
     for position, name in enumerate(names):
         levels = interface.levels.get(interface.respell(name), interface.levels.get(position))

@@ -53,7 +53,8 @@ class Query:
         return units.weights(self.question.cost, 1.0, "cost")
 
     def allowed(self, units: Units) -> Subset:
-        return frozenset(range(len(units))) - units.indices(self.question.exclude)
+        excluded = self.question.exclude
+        return units.all - units.indices(excluded) if excluded else units.all
 
     def answer(self, units: Units, members: Iterable[int], **fields: Any) -> Reason:
         """The reason made of `members`, with the `Reason` fields that the search established."""

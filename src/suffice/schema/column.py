@@ -21,6 +21,7 @@ from suffice.schema.valueset import ValueSet
 Kind: TypeAlias = Literal["number", "integer", "boolean", "category"]
 
 _EXACT_INTEGERS = 2**53
+_PYTHON_TYPES = {"number": float, "integer": int, "boolean": bool}
 
 
 class MisfitError(Exception):
@@ -28,7 +29,7 @@ class MisfitError(Exception):
 
 
 def is_missing(value: object) -> bool:
-    return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))  # type: ignore[call-overload]
+    return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ class Column:
 
     def code(self, value: Any) -> float:
         """One value, coded. Raises `MisfitError` if the column must be widened to hold it."""
+        if type(value) is float and self._holds_any_float:
+            return value
         if self.kind == "category":
             return self._level_code(value)
         number = self._number(value)
@@ -138,7 +141,7 @@ class Column:
             return None
         if self.kind == "category":
             return self.levels[int(code)]
-        return {"number": float, "integer": int, "boolean": bool}[self.kind](code)
+        return _PYTHON_TYPES[self.kind](code)
 
     def decode(self, codes: Floats) -> Any:
         """Coded values as an array of the column's dtype."""
@@ -202,6 +205,10 @@ class Column:
             f"Column {self.name!r} holds {self.kind}s, but got {value!r}. "
             f"Pass {'True or False' if self.kind == 'boolean' else 'a number'}."
         )
+
+    @cached_property
+    def _holds_any_float(self) -> bool:
+        return self.kind == "number" and self.storage.itemsize >= 8
 
     @property
     def _nullable(self) -> bool:

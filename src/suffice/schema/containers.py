@@ -46,7 +46,7 @@ class ArrayContainer:
 
 @dataclass(frozen=True)
 class NarwhalsContainer:
-    backend: nw.Implementation
+    backend: Any
     dtypes: Mapping[str, Any]
     """The library's own types, which are finer than those of Narwhals."""
     nan_is_missing: frozenset[str]

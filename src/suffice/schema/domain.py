@@ -76,7 +76,9 @@ class Domain:
 
     def including(self, row: Floats, stated: Collection[str]) -> Domain:
         """Widened to the row. A column in `stated` gains the row's value, but none between."""
-        outside = [j for j, value in enumerate(row.tolist()) if not self.box[j].has(value)]
+        lows, highs = self._first_spans
+        doubtful = (~((lows <= row) & (row <= highs))).nonzero()[0].tolist()
+        outside = [position for position in doubtful if not self.box[position].has(row[position])]
         if not outside and not self.combinations:
             return self
         box = list(self.box)
@@ -108,6 +110,10 @@ class Domain:
         for column in self.features.columns_of(features):
             box[column] = ValueSet.point(values[column])
         return tuple(box)
+
+    @cached_property
+    def _first_spans(self) -> Floats:
+        return np.array([(*values.spans, (1.0, 0.0))[0] for values in self.box]).T.copy()
 
     @cached_property
     def sizes(self) -> tuple[float, ...]:

@@ -27,6 +27,10 @@ class Units:
     def __len__(self) -> int:
         return len(self.names)
 
+    @cached_property
+    def all(self) -> frozenset[int]:
+        return frozenset(range(len(self.names)))
+
     def named(self, indices: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.names[index] for index in sorted(indices))
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.oracle import Shrunk, UndecidedError
-from suffice.search.program import Program, cost_of
+from suffice.search.program import Program
 from suffice.search.sides import Side
 
 _OBSTACLES_PACKED = 32
@@ -70,25 +71,29 @@ class ExactSearch:
         return None if best is None else _HittingSets(self, best).close_the_gap()
 
     def cost(self, members: Iterable[int]) -> float:
-        return cost_of(members, self.costs)
+        return math.fsum(map(self._cost_list.__getitem__, members))
+
+    @cached_property
+    def _cost_list(self) -> list[float]:
+        return list(self.costs.tolist())
 
     def shrunk(self, members: Subset) -> Shrunk:
         order = None
-        if self.costs.min(initial=math.inf) < self.costs.max(initial=0):
+        if (self.costs != self.costs[:1]).any():
             order = [unit for unit in self.side.oracle.removal_order() if unit in members]
             order.sort(key=lambda unit: -self.costs[unit])
         return self.side.shrink(members, order, self.deadline)
 
     def _found(self, shrunk: Shrunk) -> Found:
         """With the bound that comes free: disjoint obstacles each need a unit of their own."""
-        costs = self.costs.tolist()
+        costs = self._cost_list
         shares, used = [], set[int]()
         enough = _OBSTACLES_PACKED + len(shrunk.members)
         for obstacle in islice(self.side.known_obstacles(), enough):
             choices = obstacle & self.allowed
             if choices and used.isdisjoint(choices):
                 used |= choices
-                shares.append(min(costs[unit] for unit in choices))
+                shares.append(min(map(costs.__getitem__, choices)))
         if not shares and shrunk.members - shrunk.undecided:
             shares = [min(costs[unit] for unit in self.allowed)]
         return Found(shrunk.members, shrunk.undecided, math.fsum(shares))

@@ -49,8 +49,8 @@ class WholeTrees:
         """Whether these features can change the prediction of every row."""
         columns = self._domain.features.columns_of(free)
         fixed = sorted(set(range(self._trees.n_columns)) - set(columns))
-        for row in self._trials.stubborn_rows(free):
-            if self._rival(_pinned(self._domain.box, row, fixed), row, deadline) is None:
+        for likely in self._trials.stubborn_rows(free):
+            if self._rival(_pinned(self._domain.box, likely, fixed), likely, deadline) is None:
                 return False
         waiting: list[tuple[Box, list[Floats]]] = [(self._domain.box, [])]
         while waiting:

@@ -36,7 +36,9 @@ class Trials:
                 return rows[:0]
             moved = ~box[columns[0]].has_each(rows[:, columns[0]])
             moved |= (self._rng.random(count) < shaken) | (len(columns) > 1)
-            rows[np.ix_(moved, columns)] = self._rng.choice(options, moved.sum())
+            rows[np.ix_(np.flatnonzero(moved), list(columns))] = self._rng.choice(
+                options, moved.sum()
+            )
         return rows
 
     def flips(self, rows: Floats, columns: list[int]) -> bool:
@@ -51,7 +53,7 @@ class Trials:
         flips = sum(self._redrawn(rows, columns) != labels for _ in range(_COMPLETIONS))
         order = np.argsort(flips, kind="stable")
         _, best_of_each_class = np.unique(labels[order], return_index=True)
-        fixed = frozenset(range(len(self._domain.features))) - free
+        fixed = self._domain.features.all - free
         for row in rows[order[np.sort(best_of_each_class)]]:
             yield row
             for _ in range(2):
@@ -73,7 +75,7 @@ class Trials:
         return np.vstack([ones, others])
 
     def firmer(self, row: Floats, features: Subset, box: Box) -> Floats:
-        """A row of the same class whose values of `features` hold that class over more of the box."""
+        """A row of the same class whose `features` hold that class over more of the box."""
         trees, own = self._trees, self._trees.predict(row[None])[0]
         columns = self._domain.features.columns_of(features)
         contexts = np.vstack([row, self.draw(box, _CONTEXTS)])

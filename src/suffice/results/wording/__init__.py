@@ -17,12 +17,12 @@ def describe(reason: Reason) -> str:
 
 def claim(reason: Reason) -> str:
     """What the features do."""
-    return (exact if reason.estimate is None else probable).claim(reason)
+    return exact.claim(reason) if reason.estimate is None else probable.claim(reason)
 
 
 def details(reason: Reason) -> list[str]:
     """The terms on which the claim holds."""
-    return (exact if reason.estimate is None else probable).details(reason)
+    return exact.details(reason) if reason.estimate is None else probable.details(reason)
 
 
 def guarantee(reason: Reason) -> str:

@@ -1,0 +1,62 @@
+"""The public names. The package loads this module on first use of one of them."""
+
+from suffice.distributions.empirical import Empirical
+from suffice.distributions.independent import Independent
+from suffice.distributions.marginal import Marginal
+from suffice.distributions.sampler import Sampler
+from suffice.errors import (
+    InputError,
+    NoReasonError,
+    SufficeError,
+    SufficeWarning,
+    TimeLimitError,
+    UnsupportedError,
+)
+from suffice.explainer import Explainer
+from suffice.models.dnf import OrthogonalDNF
+from suffice.questions.distance import distance
+from suffice.questions.verifying import verify
+from suffice.readers.files.models import load_model
+from suffice.readers.files.tables import read_table
+from suffice.results.audit import Audit
+from suffice.results.comparison import Comparison
+from suffice.results.condition import Condition
+from suffice.results.estimate import Estimate
+from suffice.results.failure import Failure
+from suffice.results.reason import Reason, Step
+from suffice.results.reason_set import ReasonSet
+from suffice.results.verdict import Verdict
+from suffice.search.bare import grow, properties, shrink
+from suffice.weights.integers import integer_weights
+
+__all__ = [
+    "Audit",
+    "Comparison",
+    "Condition",
+    "Empirical",
+    "Estimate",
+    "Explainer",
+    "Failure",
+    "Independent",
+    "InputError",
+    "Marginal",
+    "NoReasonError",
+    "OrthogonalDNF",
+    "Reason",
+    "ReasonSet",
+    "Sampler",
+    "Step",
+    "SufficeError",
+    "SufficeWarning",
+    "TimeLimitError",
+    "UnsupportedError",
+    "Verdict",
+    "distance",
+    "grow",
+    "integer_weights",
+    "load_model",
+    "properties",
+    "read_table",
+    "shrink",
+    "verify",
+]

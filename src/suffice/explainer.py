@@ -1,0 +1,389 @@
+"""The front door: one model, its data, and every question that can be put to them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from suffice.distributions.base import Distribution
+from suffice.questions import (
+    auditing,
+    batch,
+    comparing,
+    curve,
+    direct,
+    listing,
+    probable,
+    reporting,
+    weighting,
+)
+from suffice.questions.dispatch import find_reason
+from suffice.questions.opening import open_subject
+from suffice.questions.query import ask, ask_about_row, names_of
+from suffice.results.audit import Audit
+from suffice.results.comparison import Comparison
+from suffice.results.estimate import Estimate
+from suffice.results.failure import Failure
+from suffice.results.question import Kind, Method, Unit
+from suffice.results.reason import Reason
+from suffice.results.reason_set import ReasonSet
+from suffice.results.text import counted
+
+
+class Explainer:
+    """Tells why a classifier decides as it does.
+
+    A row makes a question local, and a `delta` makes it probabilistic. A row is a Series, a dict,
+    a one-row table or a sequence. Every `time_limit` is in seconds, with None for no limit;
+    running out of time weakens an answer's label, never its truth.
+
+    Parameters
+    ----------
+    model
+        A fitted estimator, pipeline or booster, an `OrthogonalDNF`, or a function from rows to
+        labels.
+    data
+        A pandas, polars or Arrow table, or a 2-D array, of rows like those the model decides on.
+        Columns are matched by name when the model knows its names; the others are ignored.
+    distribution
+        How a probabilistic question redraws features: "independent", "uniform", "empirical",
+        "marginal", or an `Independent`, `Empirical`, `Marginal` or `Sampler`.
+    domain
+        What "whatever the rest" ranges over, as `{column: (low, high) or [values]}`. By default,
+        a category's known levels; all numbers under a tree model, and the data's range otherwise.
+    groups
+        `{name: [columns]}` that count as one feature and range over the data's combinations.
+    random_state
+        The seed of all sampling.
+    n_threads
+        How many threads the kernels may use; by default, one for each core.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        *,
+        distribution: str | Distribution = "independent",
+        domain: Mapping[Any, Any] | None = None,
+        groups: Mapping[str, Sequence[Any]] | None = None,
+        random_state: int = 0,
+        n_threads: int | None = None,
+    ) -> None:
+        self._subject = open_subject(
+            model, data, distribution, domain, groups, random_state, n_threads
+        )
+
+    def __repr__(self) -> str:
+        return f"<Explainer: {self.form}, {counted(len(self.features), 'feature')}>"
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names that reasons are made of, in column order."""
+        return self._subject.features.names
+
+    @property
+    def form(self) -> str:
+        """How the model was read: "trees", "linear", "network" or "black box"."""
+        return self._subject.form.name
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """The labels that the explained form gives to a table of rows."""
+        subject, coded = self._subject.locate_all(rows)
+        return subject.classes.decode(subject.predict(coded))
+
+    def sufficient(
+        self,
+        row: Any = None,
+        *,
+        delta: float | None = None,
+        relative: bool = False,
+        method: Method = "shrink",
+        cost: Mapping[Any, float] | None = None,
+        exclude: Iterable[Any] = (),
+        unit: Unit = "feature",
+        epsilon: float | None = None,
+        confidence: float = 0.99,
+        time_limit: float | None = 60,
+    ) -> Reason:
+        """Features whose values settle the prediction of `row`, or of every row.
+
+        Parameters
+        ----------
+        delta
+            Settle it with at least this probability, rather than always.
+        relative
+            Read `delta` as the share of the way from the value of no feature to that of all.
+        method
+            "shrink" drops features while it can, "grow" adds them and then drops the spare ones,
+            and "minimum" proves that no reason is smaller or, with `cost`, cheaper.
+        cost
+            What each feature costs; those left out cost 1.
+        exclude
+            Features that the reason may not use.
+        unit
+            "split" views a single tree as a function of its distinct tests.
+        epsilon
+            Confine an exact question to numbers within this share of each column's range.
+        confidence
+            How sure a sampled answer must be.
+
+        Raises
+        ------
+        NoReasonError
+            If the allowed features hold no reason; it carries the best value or a counterexample.
+        """
+        query = ask(
+            self._subject,
+            row,
+            "sufficient",
+            delta=delta,
+            relative=relative,
+            method=method,
+            cost=cost,
+            exclude=exclude,
+            unit=unit,
+            epsilon=epsilon,
+            confidence=confidence,
+            time_limit=time_limit,
+        )
+        return find_reason(query)
+
+    def contrastive(
+        self,
+        row: Any = None,
+        *,
+        target: Any = None,
+        delta: float | None = None,
+        relative: bool = False,
+        method: Method = "shrink",
+        cost: Mapping[Any, float] | None = None,
+        exclude: Iterable[Any] = (),
+        unit: Unit = "feature",
+        epsilon: float | None = None,
+        confidence: float = 0.99,
+        time_limit: float | None = 60,
+    ) -> Reason:
+        """Features that can change the prediction of `row`, or of every row.
+
+        `target` is the class that the row should reach. The other options are as for `sufficient`.
+        """
+        query = ask(
+            self._subject,
+            row,
+            "contrastive",
+            target=target,
+            delta=delta,
+            relative=relative,
+            method=method,
+            cost=cost,
+            exclude=exclude,
+            unit=unit,
+            epsilon=epsilon,
+            confidence=confidence,
+            time_limit=time_limit,
+        )
+        return find_reason(query)
+
+    def value(
+        self,
+        features: Iterable[Any],
+        row: Any = None,
+        *,
+        kind: Kind = "sufficient",
+        confidence: float = 0.99,
+    ) -> Estimate:
+        """The probability that these features keep the prediction or, if contrastive, flip it."""
+        members = self._subject.features.indices(names_of(features, "features"))
+        query = ask(self._subject, row, kind, confidence=confidence, time_limit=None)
+        return probable.estimate(query, members)
+
+    def curve(
+        self,
+        row: Any = None,
+        *,
+        kind: Kind = "sufficient",
+        confidence: float = 0.99,
+        time_limit: float | None = 60,
+    ) -> pd.DataFrame:
+        """For each size, the best set found, its value and, where known, a bound on any set."""
+        query = ask(self._subject, row, kind, confidence=confidence, time_limit=time_limit)
+        return curve.curve(query)
+
+    def reasons(
+        self,
+        row: Any = None,
+        *,
+        kind: Kind = "sufficient",
+        prefer: Any = None,
+        limit: int | None = 10_000,
+        target: Any = None,
+        delta: float | None = None,
+        relative: bool = False,
+        cost: Mapping[Any, float] | None = None,
+        exclude: Iterable[Any] = (),
+        unit: Unit = "feature",
+        epsilon: float | None = None,
+        confidence: float = 0.99,
+        time_limit: float | None = 60,
+    ) -> ReasonSet:
+        """The subset-minimal reasons, or the preferred ones among them.
+
+        Parameters
+        ----------
+        prefer
+            Weights by feature (those left out weigh 0), the name of a weighting scheme,
+            "smallest", or a list of priority tiers.
+        limit
+            The most reasons to hold; None for all.
+        cost
+            Keep only the reasons of least cost. The other options are as for `sufficient`.
+        """
+        query = ask(
+            self._subject,
+            row,
+            kind,
+            target=target,
+            delta=delta,
+            relative=relative,
+            cost=cost,
+            exclude=exclude,
+            unit=unit,
+            epsilon=epsilon,
+            confidence=confidence,
+            time_limit=time_limit,
+        )
+        return listing.list_reasons(query, prefer, limit)
+
+    def count(
+        self,
+        row: Any,
+        *,
+        kind: Kind = "sufficient",
+        unit: Unit = "feature",
+        epsilon: float | None = None,
+        time_limit: float | None = 60,
+    ) -> int:
+        """The exact number of subset-minimal reasons for a row."""
+        return listing.count(
+            ask_about_row(
+                self._subject, row, kind, unit=unit, epsilon=epsilon, time_limit=time_limit
+            )
+        )
+
+    def direct(self, row: Any, *, unit: Unit = "feature") -> Reason:
+        """The row's path through a single tree, as a sufficient reason."""
+        return direct.direct(ask_about_row(self._subject, row, unit=unit))
+
+    def relevance(
+        self,
+        row: Any,
+        *,
+        unit: Unit = "feature",
+        epsilon: float | None = None,
+        time_limit: float | None = 60,
+    ) -> dict[str, str]:
+        """Each feature as "necessary" (in every minimal reason), "relevant" or "irrelevant"."""
+        return listing.relevance(
+            ask_about_row(self._subject, row, unit=unit, epsilon=epsilon, time_limit=time_limit)
+        )
+
+    def audit(
+        self,
+        features: Iterable[Any],
+        row: Any,
+        *,
+        epsilon: float | None = None,
+        confidence: float = 0.99,
+        time_limit: float | None = 60,
+    ) -> Audit:
+        """Whether an explanation from elsewhere, such as SHAP's top features, is sufficient."""
+        members = self._subject.features.indices(names_of(features, "features"))
+        query = ask_about_row(
+            self._subject, row, epsilon=epsilon, confidence=confidence, time_limit=time_limit
+        )
+        return auditing.audit(query, members)
+
+    def weights(
+        self, name: str, row: Any = None, *, unit: Unit = "feature", time_limit: float | None = 60
+    ) -> pd.Series[Any]:
+        """A weight for each feature or test, by a named scheme such as "shap"."""
+        return weighting.weights_series(self._subject, name, row, unit, time_limit)
+
+    def batch(
+        self,
+        rows: Any,
+        *,
+        kind: Kind = "sufficient",
+        n_jobs: int = 1,
+        errors: Literal["raise", "record"] = "raise",
+        client: Any = None,
+        **options: Any,
+    ) -> list[Reason | Failure]:
+        """One reason for each row, in order, whatever the number of workers.
+
+        Parameters
+        ----------
+        n_jobs
+            Worker processes; -1 for one on each core.
+        errors
+            With "record", a row that fails gives a `Failure` and the rest go on.
+        client
+            A Dask `distributed.Client` whose workers take the place of local ones.
+        options
+            As for `sufficient` or `contrastive`; `time_limit` applies to each row.
+        """
+        return batch.explain_rows(self._subject, rows, kind, n_jobs, errors, client, options)
+
+    def compare(
+        self,
+        rows: Any,
+        weights: Any = None,
+        *,
+        unit: Unit = "feature",
+        time_limit: float | None = 60,
+    ) -> Comparison:
+        """How much the choice of weights changes the preferred reasons of these rows."""
+        return comparing.compare(self._subject, rows, weights, unit, time_limit)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        rows: Any = (),
+        *,
+        delta: float = 0.9,
+        relative: bool = True,
+        prefer: Any = "smallest",
+        sample: int = 200,
+        title: str = "Why the model decides as it does",
+        time_limit: float | None = 60,
+    ) -> Path:
+        """Write one self-contained HTML file on the model and the chosen rows.
+
+        Parameters
+        ----------
+        rows
+            Row numbers in the data, a table, or a list of rows.
+        delta, relative
+            The question of the global reasons.
+        prefer
+            Which alternative reasons to show for a row, as for `reasons`.
+        sample
+            How many rows of the data to explain when counting how often each feature is used.
+        """
+        return reporting.write_report(
+            self._subject,
+            path,
+            rows,
+            delta=delta,
+            relative=relative,
+            prefer=prefer,
+            sample=sample,
+            title=title,
+            time_limit=time_limit,
+        )
