@@ -18,7 +18,7 @@ seeds = st.integers(0, 10**6)
 # A value from every cell that a tree fitted on `random_case`'s data can tell apart.
 CELLS = {
     "count": [0, 1, 2, 3],
-    "size": [0.0, 0.75, 1.25, 2.0],
+    "size": [0.0, 1.0, 1.25, 2.0],
     "gappy": [0.0, 1.0, np.nan],
     "colour": ["blue", "green", "red"],
     "flag": [False, True],

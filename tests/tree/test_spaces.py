@@ -28,7 +28,9 @@ routes = pytest.mark.parametrize("room", [1 << 20, 0], ids=["diagram", "no diagr
 
 
 def with_room(entries):
-    return patch.multiple(space, MAX_ENTRIES=entries, QUICK_ENTRIES=entries)
+    return patch.multiple(
+        space, MAX_ENTRIES=entries, PREFERRING_ENTRIES=entries, LISTING_ENTRIES=entries
+    )
 
 
 def hitting(sets, by=None):

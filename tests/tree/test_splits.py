@@ -69,7 +69,9 @@ def names(model, data, row=None):
 def test_a_test_is_named_in_the_digits_that_matter():
     data = pd.DataFrame({"age": [30, 31, 31], "rate": [0.1, 0.1, 0.2]})
     model = DecisionTreeClassifier(random_state=0).fit(data, [0, 1, 2])
-    assert names(model, data) == ["age <= 30.5", "rate <= 0.15"]
+    assert names(model, data) == ["age <= 30.5", "rate <= 0.14999999"]
+    # In float32, 0.15 lies above the threshold, so it would be a false name.
+    assert model.predict(pd.DataFrame({"age": 31, "rate": [0.14999999, 0.15]})).tolist() == [1, 2]
 
 
 def test_a_strict_test_is_named_so():
@@ -80,7 +82,9 @@ def test_a_strict_test_is_named_so():
 
 
 def test_the_side_of_missing_values_counts_only_where_one_can_occur():
-    data = pd.DataFrame([(0, 0), *[(0, 1)] * 3, *[(1, 0)] * 9, (1, 1)], columns=["a", "b"]) * 1.0
+    # Missing values follow the larger child, which is the right one for b only where a is 0.
+    rows = np.repeat([(0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0)], [1, 9, 3, 2], axis=0)
+    data = pd.DataFrame(rows, columns=["a", "b"])
     model = DecisionTreeClassifier(random_state=0).fit(data, 2 * data.a + data.b)
     assert names(model, data) == ["a <= 0.5", "b <= 0.5"]
     gap = {"a": 0.0, "b": np.nan}

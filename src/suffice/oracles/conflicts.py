@@ -10,11 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from suffice.models.grid import MISSING
 from suffice.models.splits import LEAF
 from suffice.models.trees import Nodes, Trees, goes_left
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
@@ -75,7 +77,7 @@ class Conflicts:
             trees.leaf_classes,
             self.unit_of_node,
             self.reachable,
-            trees.grid.cells(row[None])[0],
+            _cells(*self._tops, row),
             is_rival,
             self.n_units,
         )
@@ -84,8 +86,13 @@ class Conflicts:
 
     def path(self, row: Floats) -> Subset:
         """The units that the row's own path tests."""
-        nodes = _path(self.trees.nodes, self.trees.grid.cells(row[None])[0])
+        nodes = _path(self.trees.nodes, _cells(*self._tops, row))
         return frozenset(self.unit_of_node[nodes].tolist())
+
+    @cached_property
+    def _tops(self) -> tuple[Floats, Ints]:
+        tops = self.trees.grid.tops
+        return np.concatenate(tops), _starts([len(column) for column in tops])
 
 
 class _Ways(NamedTuple):
@@ -116,6 +123,19 @@ def _choices(trees: Trees, domain: Domain, feature: int) -> Int32s:
         firsts = domain.schema.columns[column].ceil(np.nextafter(grid.tops[column][:-1], np.inf))
     values = np.concatenate([firsts, [low for low, _ in allowed.spans], [np.nan]])
     return np.unique(grid.column_cells(column, values[allowed.has_each(values)]))[None]
+
+
+@kernel
+def _cells(tops: Floats, starts: Ints, row: Floats) -> Int32s:
+    """As `Grid.cells` on one row, without the cost of a NumPy call for each column."""
+    cells = np.full(len(row), MISSING, dtype=np.int32)
+    for column in range(len(row)):
+        if not np.isnan(row[column]):
+            below = starts[column]
+            while tops[below] < row[column]:
+                below += 1
+            cells[column] = below - starts[column] + 1
+    return cells
 
 
 @kernel

@@ -51,7 +51,13 @@ def split_view(subject: Subject, row: Floats | None = None) -> SplitView:
     if row is None or not (np.isnan(row) & ~usual.can_be_missing).any():
         return usual
     can_be_missing = usual.can_be_missing | np.isnan(row)
-    return SplitView.of(usual.source, subject.schema, subject.features, can_be_missing)
+    latest, key = subject.shared(_latest_view), can_be_missing.tobytes()
+    view = latest.get(key)
+    if view is None:
+        view = SplitView.of(usual.source, subject.schema, subject.features, can_be_missing)
+        latest.clear()
+        latest[key] = view
+    return view
 
 
 def split_conditions(query: Query, members: Subset) -> tuple[Condition, ...]:
@@ -76,6 +82,11 @@ def _usual_view(subject: Subject) -> SplitView:
     tree = _tree(subject, "unit='split' names the tests of")
     can_be_missing = np.array([values.missing for values in subject.domain.box])
     return SplitView.of(tree, subject.schema, subject.features, can_be_missing)
+
+
+def _latest_view(subject: Subject) -> dict[bytes, SplitView]:
+    """Holds the view of the last row with unusual gaps, which each of its reasons asks for."""
+    return {}
 
 
 def _tree(subject: Subject, need: str) -> Trees:

@@ -13,12 +13,13 @@ import numpy as np
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
 from suffice.oracles.conflicts import Conflicts
+from suffice.questions.conditions import as_conditions
 from suffice.results.condition import Condition
 from suffice.results.text import printable, shown
 from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.schema.column import Column
+from suffice.schema.domain import Domain
 from suffice.schema.features import Features, Units
-from suffice.schema.floats import FLOAT32_MAX, float32_cut
+from suffice.schema.floats import float32_cut
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
@@ -58,7 +59,7 @@ class SplitView:
         test_of_node = np.full(len(splits.column), LEAF)
         for position, test in enumerate(tests):
             test_of_node[asked[test]] = position
-        names = _distinct([_name(schema.columns[t.column], t) for t in tests], features.names)
+        names = _distinct([_name(schema, test) for test in tests], features.names)
         owners = tuple(features.names[features.of_column[test.column]] for test in tests)
         return cls(source, schema, tests, Units(names, owners), test_of_node, can_be_missing)
 
@@ -96,27 +97,26 @@ class SplitView:
     def condition(self, position: int, row: Floats) -> Condition:
         """The values that answer a test as the row does."""
         test = self.tests[position]
-        column, value = self.schema.columns[test.column], float(row[test.column])
+        value = float(row[test.column])
         side = test.passing if test.passing.has(value) else ~test.passing
         side = side._replace(missing=side.missing and bool(self.can_be_missing[test.column]))
-        return _condition(self.units.names[position], column, side, column.value(value))
+        return _condition(self.units.names[position], self.schema, test.column, side, value)
 
 
-def _name(column: Column, test: Split) -> str:
-    name, passing = printable(column.name), test.passing
-    present = _condition(name, column, passing._replace(missing=False), None)
-    if not present.values and not present.ranges and test.stated == math.inf:
-        return f"{name} is missing" if passing.missing else f"{name} in {{}}"
+def _name(schema: Schema, test: Split) -> str:
+    column, passing = schema.columns[test.column], test.passing
+    name = printable(column.name)
     if passing == ValueSet.between(-math.inf, math.inf):
         return f"{name} is not missing"
-    if column.kind == "category":
+    if column.kind != "category" and test.stated < math.inf and passing.spans:
+        text = f"{name} {_comparison(test.stated, passing.spans[0][1])}"
+    else:
+        present = _condition(name, schema, test.column, passing._replace(missing=False), math.nan)
+        if not present.values and not present.ranges:
+            return f"{name} is missing" if passing.missing else f"{name} in {{}}"
         others = [level for level in column.levels if level not in present.values]
         lone = len(others) == 1 and len(present.values) > 1
         text = f"{name} != {shown(others[0])}" if lone else str(present)
-    elif test.stated < math.inf and passing.spans:
-        text = f"{name} {_comparison(test.stated, passing.spans[0][1])}"
-    else:
-        text = str(present)
     return f"{text} or missing" if passing.missing else text
 
 
@@ -145,15 +145,9 @@ def _distinct(names: Sequence[str], taken: Iterable[str]) -> tuple[str, ...]:
     return tuple(distinct)
 
 
-def _condition(feature: str, column: Column, values: ValueSet, value: object) -> Condition:
-    held = column.tightened(values)
-    if column.kind in ("category", "boolean"):
-        codes = [code for low, high in held.spans for code in range(int(low), int(high) + 1)]
-        members = tuple(map(column.value, codes))
-        return Condition(feature, (column.name,), value, (), members, values.missing)
-    least, greatest = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
-    ranges = tuple(
-        (-math.inf if low <= least else low, math.inf if high >= greatest else high)
-        for low, high in held.spans
-    )
-    return Condition(feature, (column.name,), value, ranges, (), values.missing)
+def _condition(name: str, schema: Schema, position: int, values: ValueSet, own: float) -> Condition:
+    """Values of one column, whatever its domain and its group."""
+    column = schema.columns[position]
+    feature = Features((name,), (name,), ((0,),))
+    alone = Domain(replace(schema, columns=(column,)), feature, (column.tightened(values),), {})
+    return as_conditions(alone, alone, np.array([own]), [0])[0]

@@ -15,7 +15,7 @@ from suffice.errors import InputError, TimeLimitError, warn
 from suffice.results.question import Kind, Question
 from suffice.results.reason import KnownEvidence, Reason
 from suffice.results.saved_values import save_value
-from suffice.results.saving import QUESTION, FORMAT
+from suffice.results.saving import FORMAT, QUESTION
 from suffice.results.text import counted, printable, shown
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.packed import Packed
@@ -178,7 +178,8 @@ class ReasonSet(Sequence[Reason]):
         sets = self._sets
         if self.question.unit == "feature":
             sets = sets.relabelled(sets.support, np.arange(len(self._names)))
-        columns = [self._names[unit] for unit in sets.support.tolist()]
+        # Inferring a string dtype for the names would take longer than listing most rows' reasons.
+        columns = pd.Index([self._names[unit] for unit in sets.support.tolist()], dtype=object)
         return pd.DataFrame(sets.matrix(), columns=columns, copy=False)
 
     def to_dict(self) -> dict[str, Any]:

@@ -15,26 +15,31 @@ def dissection_order(sets: Sequence[Subset]) -> list[int]:
     groups go first, so that the large ones are not carried along in several variants.
     """
     holding = holders(sets)
+    units = sorted(holding, key=lambda unit: (-holding[unit].bit_count(), unit))
+    reaches = [holding[unit] for unit in units]
     order: list[int] = []
-    waiting = _groups(sorted(holding), holding)
+    waiting = _groups(range(len(units)), reaches)
     while waiting:
-        group = waiting.pop()
-        order.append(group[0])
-        waiting += _groups(group[1:], holding)
-    return order
+        group = sorted(waiting.pop())
+        if len(group) <= 2:
+            order += group
+        else:
+            order.append(group[0])
+            waiting += _groups(group[1:], reaches)
+    return [units[rank] for rank in order]
 
 
-def _groups(units: list[int], holding: dict[int, int]) -> list[list[int]]:
-    """The units by the sets that link them: large groups first, and frequent units first."""
+def _groups(ranks: Sequence[int], reaches: list[int]) -> list[list[int]]:
+    """The units that shared sets link together, the large groups first."""
     groups: dict[int, list[int]] = {}
     linked = 0
-    for unit in units:
-        reach, members = holding[unit], [unit]
+    for rank in ranks:
+        reach, members = reaches[rank], [rank]
         if reach & linked:
-            for other in [other for other in groups if other & reach]:
-                reach |= other
-                members += groups.pop(other)
+            for other in list(groups):
+                if other & reach:
+                    reach |= other
+                    members += groups.pop(other)
         groups[reach] = members
         linked |= reach
-    ranked = sorted(groups, key=int.bit_count, reverse=True)
-    return [sorted(groups[reach], key=lambda u: (-holding[u].bit_count(), u)) for reach in ranked]
+    return sorted(groups.values(), key=len, reverse=True)

@@ -24,8 +24,10 @@ from suffice.search.scaling import in_order
 MAX_LISTED_BYTES = 256 << 20
 MAX_ENTRIES = 1 << 23
 """The size of the compiler's memo at which a diagram is given up; it then takes some 400 MB."""
-QUICK_ENTRIES = 1 << 17
-"""The same for a plain list, which can do without a diagram."""
+PREFERRING_ENTRIES = 1 << 21
+"""The same for a list of preferred sets, which MaxSAT can give too."""
+LISTING_ENTRIES = 1 << 17
+"""The same for a plain list, which MMCS gives nearly as fast."""
 _COUNTED_BY_LISTING = 1_000_000
 _FALLBACK_SETS = 10_000
 
@@ -149,20 +151,14 @@ class HittingSets(Space):
 
     def diagram(self, deadline: Deadline) -> Diagram | None:
         """None if it is too large, or not ready by the deadline."""
-        whole = self.family.diagram(MAX_ENTRIES, deadline)
-        if whole is None or self.weights is None:
-            return whole
-        self._heaviest = self._heaviest or whole.heaviest(self.weights)
-        return self._heaviest
+        return self._diagram(MAX_ENTRIES, deadline)
 
     def listed(self, limit: int | None, deadline: Deadline) -> Listing:
         family = self.family
         room = MAX_LISTED_BYTES // (8 * words_for(len(family.support)))
         most = room if limit is None else min(limit, room)
-        if self.weights is None:
-            diagram = family.diagram(QUICK_ENTRIES, deadline.share(0.5))
-        else:
-            diagram = self.diagram(deadline.share(0.5))
+        entries = LISTING_ENTRIES if self.weights is None else PREFERRING_ENTRIES
+        diagram = self._diagram(entries, deadline.share(0.5))
         if diagram is not None:
             batches, total = diagram.batches(family.support, most + 1), diagram.count
         elif self.weights is None:
@@ -213,6 +209,13 @@ class HittingSets(Space):
 
     def __reduce__(self) -> tuple[object, ...]:
         return HittingSets, (self.size, self.family, self.weights)
+
+    def _diagram(self, max_entries: int, deadline: Deadline) -> Diagram | None:
+        whole = self.family.diagram(max_entries, deadline)
+        if whole is None or self.weights is None:
+            return whole
+        self._heaviest = self._heaviest or whole.heaviest(self.weights)
+        return self._heaviest
 
     def _optima(self, deadline: Deadline) -> Iterator[Words]:
         formula = Formula()
