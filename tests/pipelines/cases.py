@@ -27,7 +27,7 @@ from sklearn.preprocessing import (
 )
 
 from suffice.readers.feeds import accepted_values, direct_feeds
-from suffice.readers.pipelines.walk import feeds_through
+from suffice.readers.pipelines.walk import flow_through
 from suffice.schema.column import Column
 from suffice.schema.containers import open_table
 from suffice.schema.floats import FLOAT32_MAX
@@ -186,7 +186,7 @@ class Case(NamedTuple):
         columns = tuple(Column.of(name, frame[name]) for name in frame)
         schema = Schema(columns, container, tuple(frame)).widened(unseen or {})
         data = schema.encode(frame)
-        feeds = feeds_through([transformer], direct_feeds(schema), schema.decode(data[:5]))
+        feeds = flow_through([transformer], direct_feeds(schema), schema.decode(data[:5])).feeds
         return cls(transformer, schema, data, [feed.numeric() for feed in feeds])
 
     def transformed(self, rows):

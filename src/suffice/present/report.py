@@ -15,6 +15,7 @@ from suffice.present.curve_layout import curve_layout
 from suffice.present.findings import Findings, Unanswered, Usage
 from suffice.present.strips import strip_of
 from suffice.results import text, wording
+from suffice.results.markup import claim_parts
 from suffice.results.reason import Reason
 from suffice.results.saved_tables import first_row
 from suffice.schema.domain import is_range
@@ -44,7 +45,7 @@ def _environment() -> jinja2.Environment:
     environment.tests["unanswered"] = lambda outcome: isinstance(outcome, Unanswered)
     environment.filters.update(
         changes=_changes,
-        claim=wording.claim,
+        claim_parts=claim_parts,
         counted=text.counted,
         curve_layout=curve_layout,
         details=wording.details,

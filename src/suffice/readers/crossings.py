@@ -13,8 +13,7 @@ import numpy as np
 
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
-from suffice.schema.floats import _rank as rank
-from suffice.schema.floats import _unrank as unrank
+from suffice.schema.floats import rank, unrank
 from suffice.schema.valueset import ValueSet
 
 Function: TypeAlias = Callable[[Floats], Floats]

@@ -6,7 +6,7 @@ import html
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from suffice.results.text import counted, printable
+from suffice.results.text import counted, joined, printable
 from suffice.results.wording import claim, details, guarantee
 
 if TYPE_CHECKING:
@@ -14,21 +14,26 @@ if TYPE_CHECKING:
     from suffice.results.reason_set import ReasonSet
 
 _REASONS_SHOWN = 10
-_CARD = "border-left:3px solid #3b7dd8;padding:.3em .9em;max-width:52em;line-height:1.5"
+_FEW = 12
+_CARD = (
+    "border-left:3px solid #3b7dd8;padding:.3em .9em;max-width:52em;line-height:1.5;"
+    "overflow-wrap:anywhere"
+)
 _QUIET = "opacity:.75;font-size:.9em"
 _CHIP = (
     "display:inline-block;margin:.1em .3em .1em 0;padding:0 .45em;border-radius:.3em;"
-    "background:#3b7dd826;overflow-wrap:anywhere"
+    "background:#3b7dd826"
 )
 
 
 def reason_html(reason: Reason) -> str:
-    opening, *parts = claim(reason).split("\n")
+    opening, parts = claim_parts(reason)
+    chips = ("<br>" if len(parts) <= _FEW else " ").join(map(_chip, parts))
     scope = "Global" if reason.question.row is None else "Local"
     return _card(
         _line(f"{scope} {reason.kind} reason", _QUIET),
         _line(opening, "font-weight:600"),
-        *(f"<div>{_chip(part.strip())}</div>" for part in parts),
+        f"<div>{chips}</div>",
         *(_line(line, _QUIET) for line in (*details(reason), guarantee(reason))),
     )
 
@@ -45,6 +50,15 @@ def reason_set_html(reasons: ReasonSet) -> str:
         f'<ol start="0" style="margin:.3em 0">{"".join(items)}</ol>',
         *(_line(line, _QUIET) for line in (*notes, *reasons.notes)),
     )
+
+
+def claim_parts(reason: Reason) -> tuple[str, list[str]]:
+    """The claim's opening, and what it lists. Many names are taken out of the sentence."""
+    opening, *parts = claim(reason).split("\n")
+    names = list(map(printable, reason.features))
+    if len(names) > _FEW and joined(names) in opening:
+        return opening.replace(joined(names), f"the {len(names):,} features below"), names
+    return opening, [part.strip() for part in parts]
 
 
 def _card(*parts: str) -> str:

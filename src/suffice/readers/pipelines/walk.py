@@ -29,7 +29,7 @@ from suffice.readers.pipelines.stage import Stage, number_type
 from suffice.schema.containers import is_table, open_table
 from suffice.schema.valueset import ValueSet
 
-__all__ = ["feeds_through", "known_levels"]
+__all__ = ["flow_through", "known_levels"]
 
 _READERS: dict[type, Callable[[Stage], list[Feed]]] = {
     preprocessing.OneHotEncoder: encoders.read_one_hot,
@@ -57,17 +57,12 @@ class Flow(NamedTuple):
     sample: Any
 
 
-def feeds_through(steps: Sequence[Any], feeds: Sequence[Feed], sample: Any) -> list[Feed]:
+def flow_through(steps: Sequence[Any], feeds: Sequence[Feed], sample: Any) -> Flow:
     """The outputs of fitted transformers, run in turn on `feeds`.
 
     `sample` holds a few rows as the first step takes them. Raises `UnreadableError` if an output
     is not a known function of one column.
     """
-    return flow_through(steps, feeds, sample).feeds
-
-
-def flow_through(steps: Sequence[Any], feeds: Sequence[Feed], sample: Any) -> Flow:
-    """As `feeds_through`, with the transformed sample."""
     accepted = accepted_values(feeds)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
