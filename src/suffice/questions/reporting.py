@@ -46,14 +46,14 @@ _SHARE_A_SAMPLED_ROW = 0.1
 def write_report(
     subject: Subject,
     path: str | os.PathLike[str],
-    rows: Any = (),
+    rows: Any,
     *,
-    delta: float = 0.9,
-    relative: bool = True,
-    prefer: Any = "smallest",
-    sample: int = 200,
-    title: str = "Why the model decides as it does",
-    time_limit: float | None = 60,
+    delta: float,
+    relative: bool,
+    prefer: Any,
+    sample: int,
+    title: str,
+    time_limit: float | None,
 ) -> Path:
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
     probable = {"delta": delta, "relative": relative}
