@@ -176,7 +176,7 @@ def _encoder(rows: pd.DataFrame, kind: str) -> Any:
 def _in_words(outcome: dict[str, Any], output: Path) -> str:
     lines = [
         f"Fitted a {outcome['model']} model to {counted(outcome['fitted_rows'], 'row')}: it "
-        f"predicts {printable(outcome['label'])} ({len(outcome['classes'])} classes) from "
+        f"predicts {printable(outcome['label'])} ({listed(outcome['classes'])}) from "
         f"{counted(len(outcome['features']), 'column')}."
     ]
     if outcome["held_out_rows"]:

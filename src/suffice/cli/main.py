@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except _UsageError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "suffice")
-        return _fail(f"{error.format_message()} See `{command} --help`.", BAD_INPUT)
+        return _fail(f"{error.format_message().rstrip('.')}. See `{command} --help`.", BAD_INPUT)
     except (NoReasonError, TimeLimitError) as error:
         return _fail(_respelled(str(error)), NO_ANSWER)
     except SufficeError as error:

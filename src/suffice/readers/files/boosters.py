@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from suffice.errors import InputError
-from suffice.readers.files import indices
+from suffice.readers.files import indices, ubjson
 from suffice.readers.files.paths import quoted
 from suffice.readers.interface import regressor
 from suffice.runtime.extras import require
@@ -36,9 +36,9 @@ def load_json(file: Path) -> Any:
 
 
 def load_xgboost(file: Path) -> Any:
-    model = _xgboost_model(file, file.read_bytes())
-    indices.check_within(model)
-    return model
+    content = file.read_bytes()
+    indices.check_xgboost(ubjson.parse(content))
+    return _xgboost_model(file, content)
 
 
 def _xgboost_model(file: Path, content: bytes) -> Any:
@@ -51,7 +51,7 @@ def _xgboost_model(file: Path, content: bytes) -> Any:
         raise regressor(f"The model in {quoted(file)}")
     if kind != "classifier":
         return booster
-    classifier = xgboost.XGBClassifier(enable_categorical="c" in (booster.feature_types or ()))
+    classifier = xgboost.XGBClassifier()
     classifier.load_model(bytearray(content))
     return classifier
 

@@ -5,7 +5,6 @@ A bad index would crash or hang the process at the first `predict`. Each check r
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suffice.readers.files import ubjson
 from suffice.readers.interface import is_a, library_of
 
 _BITSET_WORDS = 8
@@ -29,7 +29,7 @@ def check_within(model: Any) -> None:
         elif is_a(part, "BaseHistGradientBoosting") and hasattr(part, "_predictors"):
             _check_histogram_boosting(part)
         elif is_a(part, "Booster") and library == "xgboost":
-            check_xgboost(json.loads(part.save_raw("json")))
+            check_xgboost(ubjson.parse(bytes(part.save_raw("ubj"))))
         elif is_a(part, "Booster") and library == "lightgbm":
             check_lightgbm(part.model_to_string(num_iteration=-1))
         if is_a(part, "BaseDecisionTree") and hasattr(part, "tree_"):

@@ -42,8 +42,8 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _without_mask(values: pd.Series[Any]) -> pd.Series[Any]:
-    """Nullable numbers and booleans as a CSV file gives them: many models refuse `pd.NA`."""
-    if isinstance(values.dtype, np.dtype) or values.dtype.kind not in "iufb":
+    """A nullable column as a CSV file gives it: many models refuse `pd.NA`."""
+    if getattr(values.dtype, "na_value", None) is not pd.NA:
         return values
     return pd.Series([np.nan if value is pd.NA else value for value in values.tolist()])
 
