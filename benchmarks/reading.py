@@ -13,7 +13,7 @@ import suffice
 from benchmarks.common import load, options, print_table, timed
 
 TREES = 500
-PREDICTED_ROWS = 20_000
+PREDICTED_ROWS = 10_000
 
 
 def _catboost(trees):
@@ -118,7 +118,9 @@ def main():
         print(f"{dataset.name}: predicting {PREDICTED_ROWS:,} rows\n")
         print_table([row for _, rest in results for row in rest])
         print(f"{dataset.name}: memory\n")
-        print_table([memory(X, y, trees) for trees in (10, 30, 90)])
+        print_table(
+            [memory(X[:PREDICTED_ROWS], y[:PREDICTED_ROWS], trees) for trees in (10, 30, 90)]
+        )
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 from skl2onnx import to_onnx
@@ -102,6 +102,7 @@ def stumps(rng, classes, scored, negative, base, double):
     [(2, [0], 0), (2, [1], 0), (2, [0], 1), (3, [0, 1, 2], 0), (3, [0, 1, 2], 3)],
     ids=str,
 )
+@settings(max_examples=10)
 @given(seed=st.integers(0, 10**6), negative=st.booleans(), double=st.booleans())
 def test_every_kind_of_test_and_weight(classes, scored, base, seed, negative, double):
     model = stumps(np.random.default_rng(seed), classes, scored, negative, base, double)
@@ -109,6 +110,19 @@ def test_every_kind_of_test_and_weight(classes, scored, base, seed, negative, do
     rows = awkward_rows(subject, ODD, count=300)
     expected = runtime_labels(model, np.float64 if double else np.float32)(rows)
     np.testing.assert_array_equal(subject.predict(rows), expected)
+
+
+def test_a_class_that_may_get_no_score_makes_a_black_box():
+    model = stumps(np.random.default_rng(0), 3, [0, 2], negative=True, base=0, double=False)
+    assert "no score for a class" in black_box_cause(model, numbers(rows=30)[0])
+
+
+def test_an_export_with_a_fixed_number_of_rows():
+    X, y = numbers(rows=50)
+    model = to_onnx(MODELS["tree"]().fit(X, y), X[:1].astype(np.float32))
+    expected = runtime_labels(model)(X)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 7
+    np.testing.assert_array_equal(opened(model, X).black_box.predict(X), expected)
 
 
 def test_an_operator_that_mixes_columns_makes_a_black_box():

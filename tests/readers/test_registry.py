@@ -12,21 +12,23 @@ import pytest
 import xgboost
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice.errors import InputError, SufficeWarning, UnsupportedError
 from suffice.readers import ensemble
 from tests.readers.fitting import (
+    TOWNS,
     assert_read_exactly,
     black_box_cause,
     cat,
@@ -103,9 +105,27 @@ def test_a_layout_of_another_version_makes_a_black_box():
 
 
 @pytest.mark.parametrize("make", [tree, xgb, lgb, cat])
-def test_a_model_over_the_size_limit_is_not_read(make, monkeypatch):
+def test_a_model_over_the_size_limit_is_refused(make, monkeypatch):
     monkeypatch.setattr(ensemble, "MAX_NODES", 10)
-    assert "over the limit of 10" in black_box_cause(make().fit(X, y), X)
+    with pytest.raises(InputError, match="nodes, over the limit of 10"):
+        opened(make().fit(X, y), X)
+
+
+def test_a_module_with_a_predict_of_its_own_is_called_through_it():
+    torch = pytest.importorskip("torch")
+
+    class Deciding(Rule, torch.nn.Linear):
+        pass
+
+    assert "Deciding has a predict of its own" in black_box_cause(Deciding(4, 2), X)
+
+
+def test_the_levels_known_to_the_members_of_a_vote():
+    data, labels = towns()
+    encode = make_column_transformer((OrdinalEncoder(), ["town"]), remainder="passthrough")
+    model = VotingClassifier([("a", make_pipeline(encode, tree()))]).fit(data, labels)
+    few = data[data.town == "Oslo"].astype({"town": object})
+    assert set(assert_read_exactly(model, few).schema.columns[3].levels) == set(TOWNS)
 
 
 @pytest.mark.parametrize(

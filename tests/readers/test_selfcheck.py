@@ -24,7 +24,7 @@ MODELS = [
 
 def check(subject, **changes):
     wrong = replace(subject.form, splits=replace(subject.form.splits, **changes))
-    SelfCheck(wrong, subject.black_box, {}, 1).run(subject.data)
+    SelfCheck(wrong, subject.black_box, 1).run(subject.data)
 
 
 @pytest.mark.parametrize("towards", [-np.inf, np.inf])
@@ -51,7 +51,7 @@ def test_a_base_score_that_changes_no_row_of_the_data():
     wrong = replace(subject.form, vote=vote._replace(base=vote.base + 0.02))
     np.testing.assert_array_equal(wrong.predict(subject.data), subject.predictions)
     with pytest.raises(UnreadableError):
-        SelfCheck(wrong, subject.black_box, {}, 1).run(subject.data)
+        SelfCheck(wrong, subject.black_box, 1).run(subject.data)
 
 
 def test_a_model_that_does_not_follow_its_own_trees_becomes_a_black_box():

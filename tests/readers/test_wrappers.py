@@ -93,6 +93,7 @@ def test_wrappers_around_and_inside_pipelines():
     search = GridSearchCV(moved, {"threshold": [0.2, 0.7]}, cv=2)
     inner = make_pipeline("passthrough", StandardScaler(), search).fit(X, y)
     assert_read_exactly(inner, X)
+    assert_read_exactly(FrozenEstimator(inner), X)
     outer = TunedThresholdClassifierCV(FrozenEstimator(inner), cv="prefit", refit=False)
     assert_read_exactly(outer.fit(X, y), X)
 

@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import xgboost
 from sklearn.compose import make_column_transformer
@@ -119,6 +121,12 @@ def test_categories(levels, one_hot_up_to):
     X, y = towns(levels=levels)
     model = xgb(enable_categorical=True, max_cat_to_onehot=one_hot_up_to).fit(X, y)
     assert_same_scores(assert_read_exactly(model, X, ODD), margins(model))
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def test_categories_in_polars_and_arrow_keep_their_whole_names(convert):
+    X, y = towns(levels=["Köln", "Århus", "Bern", "Łódź"])
+    assert_read_exactly(xgb(enable_categorical=True).fit(convert(X), y), convert(X), [np.nan])
 
 
 def test_levels_are_matched_by_name_and_an_unseen_one_is_read_as_the_next():

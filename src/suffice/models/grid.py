@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,10 +28,11 @@ class Grid:
         tops: list[list[Floats]] = [[np.array([np.inf])] for _ in range(n_columns)]
         for column, nodes in enumerate(by_column(splits, n_columns)):
             tops[column].append(splits.threshold[nodes])
-        for column, values in distinct_set_tests(splits):
-            lows, highs = np.array(values.spans).reshape(-1, 2).T
-            with np.errstate(over="ignore"):
-                tops[column] += [np.nextafter(lows[lows > -np.inf], -np.inf), highs]
+        tests = _SetTests.of(splits)
+        with np.errstate(over="ignore"):
+            before = np.nextafter(tests.lows, -np.inf)
+        for column, spans in tests.spans_by_column():
+            tops[column] += [before[spans[tests.lows[spans] > -np.inf]], tests.highs[spans]]
         return cls(tuple(np.unique(np.concatenate(parts)) for parts in tops))
 
     @cached_property
@@ -54,6 +58,23 @@ class Grid:
             touched[first + 1 : last + 2] = True
         return touched
 
+    def set_tables(self, splits: Splits) -> tuple[Int32s, Bools]:
+        """Where each set test starts in a table of whether cells go left, and that table."""
+        tests = _SetTests.of(splits)
+        sizes = self.sizes[tests.column].astype(np.int64)
+        starts = np.cumsum(sizes) - sizes
+        # Each span opens at its first cell and closes after its last.
+        opened = np.zeros(sizes.sum() + 1, dtype=np.int32)
+        for column, spans in tests.spans_by_column():
+            start = starts[tests.owner[spans]]
+            np.add.at(opened, start + self.column_cells(column, tests.lows[spans]), 1)
+            np.add.at(opened, start + self.column_cells(column, tests.highs[spans]) + 1, -1)
+        sides = np.cumsum(opened[:-1], dtype=np.int32) > 0
+        sides[starts + MISSING] = tests.missing_left
+        table = np.full(len(splits.column), NO_SET, dtype=np.int32)
+        table[tests.nodes] = starts[tests.asked]
+        return table, sides
+
     def values(self, column: int, cell: int) -> ValueSet:
         if cell == MISSING:
             return ValueSet(missing=True)
@@ -71,9 +92,32 @@ def by_column(splits: Splits, n_columns: int) -> list[Ints]:
     return np.split(plain[order], np.searchsorted(keys[order], np.arange(1, n_columns)))
 
 
-def distinct_set_tests(splits: Splits) -> dict[tuple[int, ValueSet], list[int]]:
-    """The nodes that ask each (column, set) question."""
-    tests: dict[tuple[int, ValueSet], list[int]] = {}
-    for node in np.flatnonzero((splits.column != LEAF) & (splits.set_index != NO_SET)).tolist():
-        tests.setdefault((int(splits.column[node]), splits.left_values(node)), []).append(node)
-    return tests
+class _SetTests(NamedTuple):
+    """The distinct set tests of some trees, and the spans of all their sets."""
+
+    nodes: Ints
+    asked: Ints
+    """The test of each of `nodes`."""
+    column: Ints
+    missing_left: Bools
+    owner: Ints
+    """The test of each span."""
+    lows: Floats
+    highs: Floats
+
+    @classmethod
+    def of(cls, splits: Splits) -> _SetTests:
+        nodes = np.flatnonzero((splits.column != LEAF) & (splits.set_index != NO_SET))
+        pairs = splits.column[nodes].astype(np.int64) * len(splits.sets) + splits.set_index[nodes]
+        keys = 2 * pairs + splits.missing_left[nodes]
+        _, first, asked = np.unique(keys, return_index=True, return_inverse=True)
+        spans = [splits.sets[index].spans for index in splits.set_index[nodes[first]].tolist()]
+        owner = np.repeat(np.arange(len(spans)), [len(each) for each in spans])
+        ends = np.fromiter(chain.from_iterable(chain.from_iterable(spans)), np.float64)
+        column, missing_left = splits.column[nodes[first]], splits.missing_left[nodes[first]]
+        return cls(nodes, asked, column, missing_left, owner, ends[::2], ends[1::2])
+
+    def spans_by_column(self) -> Iterator[tuple[int, Ints]]:
+        """The tests are in the order of their columns, and so are the spans."""
+        columns, starts = np.unique(self.column[self.owner], return_index=True)
+        return zip(columns.tolist(), np.split(np.arange(len(self.owner)), starts)[1:], strict=True)

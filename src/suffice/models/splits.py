@@ -85,4 +85,4 @@ class Splits:
         missing = bool(self.missing_left[node])
         if self.set_index[node] == NO_SET:
             return ValueSet.between(-np.inf, float(self.threshold[node]), missing)
-        return self.sets[self.set_index[node]]._replace(missing=missing)
+        return ValueSet(self.sets[self.set_index[node]].spans, missing)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.models.grid import MISSING, Grid, by_column, distinct_set_tests
+from suffice.models.grid import MISSING, Grid, by_column
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.vote import CUT, Vote, lone_classes
 from suffice.models.walker import Walker
@@ -78,7 +78,7 @@ class Trees:
 
     @cached_property
     def _walker(self) -> Walker:
-        return Walker.of(self.splits, self.grid, *_set_tables(self.splits, self.grid))
+        return Walker.of(self.splits, self.grid)
 
 
 @inlined
@@ -101,7 +101,7 @@ def _in_cells(splits: Splits, grid: Grid) -> Nodes:
     for column, nodes in enumerate(by_column(splits, len(grid.tops))):
         if len(nodes):
             cut[nodes] = grid.column_cells(column, splits.threshold[nodes])
-    table, sides = _set_tables(splits, grid)
+    table, sides = grid.set_tables(splits)
     return Nodes(
         roots=splits.roots.astype(np.int32),
         column=splits.column.astype(np.int32),
@@ -112,14 +112,3 @@ def _in_cells(splits: Splits, grid: Grid) -> Nodes:
         table=table,
         sides=sides,
     )
-
-
-def _set_tables(splits: Splits, grid: Grid) -> tuple[Int32s, Bools]:
-    """The `table` and `sides` of `Nodes`."""
-    table = np.full(len(splits.column), NO_SET, dtype=np.int32)
-    sides, start = [np.empty(0, dtype=np.bool_)], 0
-    for (column, values), asking in distinct_set_tests(splits).items():
-        table[asking] = start
-        sides.append(grid.touched(column, values))
-        start += len(sides[-1])
-    return table, np.concatenate(sides)

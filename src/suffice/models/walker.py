@@ -48,8 +48,8 @@ class Walker:
     """The columns that set tests ask about. In the others, only the missing cell matters."""
 
     @classmethod
-    def of(cls, splits: Splits, grid: Grid, table: Int32s, sides: Bools) -> Walker:
-        """`table` and `sides` tell which cells go left at the nodes that test a set."""
+    def of(cls, splits: Splits, grid: Grid) -> Walker:
+        table, sides = grid.set_tables(splits)
         leaf, is_set = splits.column == LEAF, table != NO_SET
         set_columns = np.unique(splits.column[is_set])
         # Plain nodes share two tables, one mark apart: the first sends the missing cell right.
@@ -67,7 +67,7 @@ class Walker:
     def classify(self, rows: Floats, vote: Vote) -> Ints:
         if 0 < len(rows) < _LANES:
             return self.classify(rows[np.arange(_LANES) % len(rows)], vote)[: len(rows)]
-        rows = np.require(rows, np.float64, "CW")
+        rows = np.require(rows, np.float64, ["C", "W"])
         leaves = _reach(self.roots, self.nodes, self.rights, rows, self._cells(rows))
         return _settle_each(vote, leaves) if len(vote.stages.ends) else _tally(vote, leaves)
 

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from suffice.errors import InputError
 from suffice.models.splits import NO_SET, Splits
 from suffice.models.vote import Vote
 from suffice.readers.feeds import Feed
-from suffice.readers.interface import UnreadableError
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.floats import FLOAT32_MAX, float32_cut, last_true
 from suffice.schema.valueset import ValueSet
 
 MAX_NODES = 50_000_000
-MAX_LEAF_VALUES = 500_000_000
+MAX_VALUES = 500_000_000
+"""Of nodes times the scores that each holds."""
 
 Link: TypeAlias = Callable[[Floats], NDArray[Any]]
 """From a binary model's scores to what one of its methods returns, in its own arithmetic."""
@@ -49,27 +50,20 @@ class Ensemble:
 
 
 def check_size(nodes: int, width: int = 1) -> None:
-    if nodes > MAX_NODES:
-        raise UnreadableError(f"it has {nodes:,} nodes, over the limit of {MAX_NODES:,}")
-    if nodes * width > MAX_LEAF_VALUES:
-        raise UnreadableError(
-            f"it has {nodes:,} nodes with {width:,} values each, over the limit of "
-            f"{MAX_LEAF_VALUES:,} values"
-        )
+    for count, limit, what in ((nodes, MAX_NODES, "nodes"), (nodes * width, MAX_VALUES, "values")):
+        if count > limit:
+            raise InputError(
+                f"The model's trees hold {count:,} {what}, over the limit of {limit:,}. Explain a "
+                "smaller model, or pass its predict method to treat it as a black box."
+            )
 
 
 def cut_where(vote: Vote, second_class: Callable[[Floats], Bools]) -> Vote:
     """The vote, cut at the very score where a monotone test of it changes its answer."""
-    cut, above = find_cut(second_class)
-    return vote._replace(cut=cut, above=above)
-
-
-def find_cut(second_class: Callable[[Floats], Bools]) -> tuple[float, int]:
-    """The last score with the class of the lowest scores, and the other class."""
     with np.errstate(over="ignore", under="ignore"):
         lowest = second_class(np.array([-FLOAT32_MAX]))[0]
         cut = last_true(lambda scores: second_class(scores) == lowest, -FLOAT32_MAX, FLOAT32_MAX)
-    return float(cut[0]), int(not lowest)
+    return vote._replace(cut=float(cut[0]), above=int(not lowest))
 
 
 def with_complement(second: NDArray[Any]) -> NDArray[Any]:
@@ -96,8 +90,8 @@ class SetTests:
         self._numbers: dict[ValueSet, int] = {}
 
     def send_left(self, nodes: int | Ints, values: ValueSet) -> None:
-        present = values._replace(missing=False)
-        self.index[nodes] = self._numbers.setdefault(present, len(self._numbers))
+        """Of `values`, only the present ones count."""
+        self.index[nodes] = self._numbers.setdefault(values, len(self._numbers))
 
     @property
     def sets(self) -> list[ValueSet]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -165,8 +166,9 @@ def _splits(trees: Sequence[Fields], n_leaves: Ints, sample: Any) -> Splits:
     tests = SetTests(len(inner))
     zero_strays = ~categorical & (missing_type == _ZERO_MISSING) & (zero_left != default_left)
     _move_zeros(tests, threshold, zero_strays)
+    bitsets, members = [_bitsets(tree) for tree in trees], cache(_members)
     for node in np.flatnonzero(categorical).tolist():
-        tests.send_left(node, _members(trees[tree_of[node]], int(stated[node])))
+        tests.send_left(node, members(bitsets[tree_of[node]][int(stated[node])]))
     missing_left = np.where(missing_type == _NOTHING_MISSING, zero_left, default_left)
     return Splits(
         roots=roots,
@@ -201,11 +203,20 @@ def _move_zeros(tests: SetTests, threshold: Floats, strays: Bools) -> None:
         tests.send_left(alike, left & ~_ZEROS if top > 0 else left | _ZEROS)
 
 
-def _members(tree: Fields, number: int) -> ValueSet:
-    """The values that, truncated towards zero, are in one of the tree's bitsets."""
-    start, end = map(int, tree["cat_boundaries"].split()[number : number + 2])
-    codes = set_bits([int(word) for word in tree["cat_threshold"].split()[start:end]])
-    return ValueSet.joining((float(code) or -_below(1), _below(code + 1)) for code in codes)
+def _bitsets(tree: Fields) -> list[tuple[int, ...]]:
+    words = tuple(map(int, tree.get("cat_threshold", "").split()))
+    ends = map(int, tree.get("cat_boundaries", "").split())
+    return [words[start:end] for start, end in pairwise(ends)]
+
+
+def _members(bitset: tuple[int, ...]) -> ValueSet:
+    """The values that, truncated towards zero, are in the bitset."""
+    spans: list[tuple[float, float]] = []
+    for code in set_bits(bitset):
+        joins_last = bool(spans) and spans[-1][1] > code - 1
+        low = spans.pop()[0] if joins_last else float(code) or -_below(1)
+        spans.append((low, _below(code + 1)))
+    return ValueSet(tuple(spans))
 
 
 def _below(value: float) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections import ChainMap
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -88,7 +89,7 @@ def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> 
     if isinstance(model, OrthogonalDNF):
         return dnf_trees(model, black_box.schema)
     parts = unwrap(model)
-    if library_of(model) is None or (is_a(model, "BaseEstimator") and _is_foreign(model)):
+    if not parts.wrappers and _is_foreign(model):
         return black_box
     sample = data[:_SAMPLE_ROWS]
     black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
@@ -96,9 +97,11 @@ def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> 
         inputs = Inputs(direct_feeds(black_box.schema), black_box.schema.decode(sample), data)
         inputs = _reaching_core(parts, inputs)
         form = _read(parts, inputs, black_box)
-        SelfCheck(form, black_box, accepted_values(inputs.feeds), n_threads).run(data)
+        SelfCheck(form, black_box, n_threads).run(data)
     except SufficeError:
         raise
+    except RecursionError:
+        raise too_deep() from None
     except UnreadableError as error:
         return _given_up(parts.core, black_box, str(error))
     except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
@@ -121,12 +124,16 @@ def _core_interface(model: Any) -> Interface:
     library = library_of(model)
     if library in _INTERFACES and _is_whole_model(model):
         return _INTERFACES[library](model)
-    if is_a(model, "Module"):
+    if is_a(model, "Module") and not hasattr(model, "predict"):
         interface: Interface = _reader("torch").interface_of(model)
         return interface
     if callable(model) and not hasattr(model, "predict"):
         return Interface(model)
-    return estimators.interface_of(model)
+    interface = estimators.interface_of(model)
+    if is_a(model, "VotingClassifier"):  # Its members take the same columns.
+        known = (interface_of(member).levels for member in model.estimators_)
+        return replace(interface, levels=dict(ChainMap(*map(dict, known))))
+    return interface
 
 
 def _is_whole_model(thing: Any) -> bool:
@@ -134,11 +141,11 @@ def _is_whole_model(thing: Any) -> bool:
 
 
 def _is_foreign(model: Any) -> bool:
-    """Whether it borrows no more from scikit-learn than the base classes of all estimators."""
-    return library_of(model) == "sklearn" and not any(
-        kind.__module__.startswith("sklearn.") and "predict" in vars(kind)
-        for kind in type(model).__mro__
-    )
+    """Whether it is of no library that we know, even if it borrows scikit-learn's base classes."""
+    if library_of(model) != "sklearn":
+        return library_of(model) is None
+    deciding = (kind for kind in type(model).__mro__ if "predict" in vars(kind))
+    return not any(kind.__module__.startswith("sklearn.") for kind in deciding)
 
 
 def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
@@ -150,7 +157,7 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
     return inputs._replace(feeds=flow.feeds, sample=flow.sample)
 
 
-def _read(parts: Unwrapped, inputs: Inputs, black_box: BlackBox) -> Form:
+def _read(parts: Unwrapped, inputs: Inputs, black_box: BlackBox) -> Trees | Network:
     module = next((name for kind, name in _NETWORKS.items() if is_a(parts.core, kind)), None)
     if module is None or (is_a(parts.core, "ModelProto") and onnx_trees.has_trees(parts.core)):
         return _lowered(_read_trees(parts, inputs, depth=0), len(black_box.schema.columns))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import joblib
 import numpy as np
 
 from suffice.errors import InputError, summary
-from suffice.models.form import BlackBox, Form
+from suffice.models.form import BlackBox
 from suffice.models.network import UNSURE, Network
 from suffice.models.trees import Trees
 from suffice.readers.interface import UnreadableError
@@ -31,10 +31,7 @@ OddValue = tuple[int, float]
 
 
 class SelfCheck:
-    def __init__(
-        self, form: Form, black_box: BlackBox, accepted: Mapping[int, ValueSet], n_threads: int
-    ) -> None:
-        self._accepted = accepted
+    def __init__(self, form: Trees | Network, black_box: BlackBox, n_threads: int) -> None:
         self._form, self._black_box, self._n_threads = form, black_box, n_threads
         self._columns = black_box.schema.columns
         self._rng = np.random.default_rng(0)
@@ -136,7 +133,7 @@ class SelfCheck:
         return [(j, value) for j, value in odd if self._takes(j, np.array([value]))[0]]
 
     def _takes(self, position: int, values: Floats) -> Bools:
-        return self._accepted.get(position, ~ValueSet()).has_each(values)
+        return self._form.accepted.get(position, ~ValueSet()).has_each(values)
 
     def _compare_odd_values(self, probes: Floats, odd: list[OddValue]) -> None:
         """Values that the model refuses are isolated by halving, and left out."""
@@ -181,10 +178,10 @@ class _Marks:
 
     def next_to(self, rows: Floats) -> Ints:
         places = [np.searchsorted(*pair) for pair in zip(self._lists, rows.T, strict=True)]
-        return np.minimum(np.column_stack(places), self.counts - 1)
+        return np.asarray(np.minimum(np.column_stack(places), self.counts - 1))
 
     def rows(self, places: Ints) -> Floats:
-        return self._values[self._starts + places]
+        return np.take(self._values, self._starts + places)
 
 
 def _representatives(data: Floats, count: int) -> Floats:
@@ -195,7 +192,7 @@ def _representatives(data: Floats, count: int) -> Floats:
     present = np.where(missing, 0.0, data)
     spread = np.linspace(0, len(data) - 1, count).astype(np.int64)
     chosen = [spread, missing.argmax(axis=0), present.argmin(axis=0), present.argmax(axis=0)]
-    return data[np.unique(np.concatenate(chosen))]
+    return np.take(data, np.unique(np.concatenate(chosen)), axis=0)
 
 
 def _holds_missing(column: Column) -> bool:

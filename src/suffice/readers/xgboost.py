@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 import json
-from collections.abc import Sequence
-from functools import partial
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from suffice.models.splits import LEAF, Splits
@@ -28,6 +30,7 @@ from suffice.readers.ensemble import (
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.runtime.arrays import Floats, Ints
+from suffice.schema.containers import is_table
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
@@ -116,7 +119,8 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     vote = Vote(values[kept].astype(np.float64), first_score, base.astype(np.float64), rule, True)
 
     stored, missing = _stored_categories(gbtree), getattr(model, "missing", None)
-    feeds = [_as_read(feed, stored.get(j), missing) for j, feed in enumerate(inputs.feeds)]
+    arrow = is_table(inputs.sample) and not isinstance(inputs.sample, pd.DataFrame)
+    feeds = [_as_read(feed, stored.get(j), missing, arrow) for j, feed in enumerate(inputs.feeds)]
     if rule != CUT:
         return Ensemble(splits, vote, feeds)
     links = {"predict_proba": lambda margins: with_complement(link(margins))}
@@ -147,22 +151,7 @@ def _splits(trees: Sequence[Json], sizes: Ints) -> Splits:
     left, first = _joined(trees, "left_children"), np.repeat(roots, sizes)
     leaf = left < 0
     stated = _joined(trees, "split_conditions", np.float32)
-    tests = SetTests(len(left))
-    listed = [
-        (root + node, tuple(tree["categories"][start : start + size]))
-        for root, tree in zip(roots.tolist(), trees, strict=True)
-        for node, start, size in zip(
-            tree["categories_nodes"],
-            tree["categories_segments"],
-            tree["categories_sizes"],
-            strict=True,
-        )
-    ]
-    # A value is rounded to float32 and truncated; the listed codes go right.
-    below = float32_below(np.arange(2 + max((max(c, default=0) for _, c in listed), default=0)))
-    spans = list(zip(np.nextafter(below[:-1], np.inf).tolist(), below[1:].tolist(), strict=True))
-    for node, codes in listed:
-        tests.send_left(node, ~ValueSet.joining(spans[code] for code in codes))
+    tests = _category_tests(trees, roots, len(left))
     return Splits(
         roots=roots,
         column=np.where(leaf, LEAF, _joined(trees, "split_indices")),
@@ -174,6 +163,27 @@ def _splits(trees: Sequence[Json], sizes: Ints) -> Splits:
         set_index=tests.index,
         sets=tests.sets,
     )
+
+
+def _category_tests(trees: Sequence[Json], roots: Ints, n_nodes: int) -> SetTests:
+    """A value is rounded to float32 and truncated. The listed codes go right, all else left."""
+    largest = max(max(tree["categories"], default=0) for tree in trees)
+    below = float32_below(np.arange(largest + 2))
+    last_before, first_after = below.tolist(), np.nextafter(below[1:], np.inf).tolist()
+
+    @cache
+    def unlisted(codes: tuple[int, ...]) -> ValueSet:
+        lows = [-math.inf, *(first_after[code] for code in codes)]
+        highs = [*(last_before[code] for code in codes), math.inf]
+        return ValueSet(tuple(gap for gap in zip(lows, highs, strict=True) if gap[0] <= gap[1]))
+
+    tests = SetTests(n_nodes)
+    for root, tree in zip(roots.tolist(), trees, strict=True):
+        lists = (tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes"))
+        for node, start, size in zip(*lists, strict=True):
+            codes = sorted(tree["categories"][start : start + size])
+            tests.send_left(root + node, unlisted(tuple(codes)))
+    return tests
 
 
 def _leaf_values(trees: Sequence[Json], splits: Splits) -> NDArray[np.float32]:
@@ -232,9 +242,12 @@ def _levels(stored: list[Any]) -> tuple[Any, ...]:
     return tuple(name.decode() for name in stored) if all(map(bytes.isascii, stored)) else ()
 
 
-def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None) -> Feed:
+def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None, arrow: bool) -> Feed:
+    if arrow and stored and feed.levels is not None:
+        return feed.recoded(_codes(feed.levels, stored, lambda name: len(name.encode())), np.nan)
     if is_categorical(feed):
-        return feed.recoded(_codes(feed, stored), np.nan)
+        # From pandas, it slices the bytes of the names by their lengths in characters.
+        return feed.recoded(_codes(feed.dtype.categories.tolist(), stored, len), np.nan)
     feed = feed.numeric().absent_as_missing()
     if missing is None or np.isnan(missing):
         return feed
@@ -242,15 +255,16 @@ def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None) -> Fee
     return feed.then(lambda x: np.where((below < x) & (x <= top), np.nan, x), (below, top))
 
 
-def _codes(feed: Feed, stored: list[Any] | None) -> dict[Any, float]:
+def _codes(
+    levels: Sequence[Any], stored: list[Any] | None, length: Callable[[str], int]
+) -> dict[Any, float]:
     """XGBoost's code for each level: that of the first stored name that is not before it."""
-    levels = feed.dtype.categories.tolist()
     if stored is None:
         return {level: float(code) for code, level in enumerate(levels)}
     keys = levels
-    if isinstance(stored[0], bytes):  # It slices the names' bytes by their lengths in characters.
+    if isinstance(stored[0], bytes):
         names = [str(level) for level in levels]
-        keys = _pieces("".join(names).encode(), [0, *accumulate(map(len, names))])
+        keys = _pieces("".join(names).encode(), [0, *accumulate(map(length, names))])
     order = sorted(range(len(stored)), key=stored.__getitem__)
     ranks = [bisect.bisect_left(order, key, key=stored.__getitem__) for key in keys]
     codes = [*map(float, order), np.nan]

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from suffice.errors import InputError, summary
@@ -37,7 +38,7 @@ def interface_of(model: Any) -> Interface:
         call=run,
         names=tuple(each.name for each in inputs) if by_name else None,
         width=None if None in widths else sum(filter(None, widths)),
-        classes=() if last is None else _classes(model.graph, last, output),
+        classes=() if last is None else _classes(model, last, output),
         respell=_identifier,
     )
 
@@ -92,7 +93,7 @@ class _Run:
         return next((output for output in outputs if output.type in _LABELS), outputs[0])
 
     def __call__(self, table: Any) -> NDArray[Any]:
-        result = np.asarray(self.session.run([self.output.name], self._tensors(table))[0])
+        result = self._output_for(open_table(table)[0])
         if self.output.type in _LABELS:
             return result
         if result.ndim == 2 and result.shape[1] > 1:
@@ -109,15 +110,28 @@ class _Run:
         last = source_of(self.model.graph, self.output.name)
         return last is not None and bool(last.op_type == "Sigmoid")
 
-    def _tensors(self, table: Any) -> dict[str, NDArray[Any]]:
+    def _output_for(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """An export may fix the number of rows in a call; the last call is then filled up."""
+        stated = next(iter(self.session.get_inputs()[0].shape), None)
+        size = stated if isinstance(stated, int) and stated > 0 else len(frame)
+        tensors, outputs = self._tensors(frame), []
+        for start in range(0, len(frame), size):
+            rows = np.arange(start, start + size) % len(frame)
+            batch = {name: tensor[rows] for name, tensor in tensors.items()}
+            outputs.append(self.session.run([self.output.name], batch)[0])
+        return np.concatenate(outputs)[: len(frame)]
+
+    def _tensors(self, frame: pd.DataFrame) -> dict[str, NDArray[Any]]:
         """Each input takes as many of the columns as it is wide, in turn."""
-        frame, tensors, start = open_table(table)[0], {}, 0
+        tensors, start = {}, 0
         for each in self.session.get_inputs():
             width, kind = _width(each) or frame.shape[1], each.type[len("tensor(") : -1]
             columns = frame.iloc[:, start : start + width]
-            with np.errstate(over="ignore"):
-                gaps = {"na_value": np.nan} if kind in ("float", "double") else {}
-                tensor = columns.to_numpy(_DTYPES.get(kind, kind), **gaps)
+            if kind in ("float", "double"):
+                with np.errstate(over="ignore"):
+                    tensor = columns.to_numpy(_DTYPES[kind], na_value=np.nan)
+            else:
+                tensor = columns.to_numpy(_DTYPES.get(kind, kind))
             tensors[each.name] = tensor.ravel() if len(each.shape) == 1 else tensor
             start += width
         return tensors
@@ -137,7 +151,8 @@ def _identifier(name: str) -> str:
     return re.sub(r"^(?=\d)|[^\w+]", "_", name)
 
 
-def _classes(graph: Any, last: Any, output: Any) -> tuple[Any, ...]:
+def _classes(model: Any, last: Any, output: Any) -> tuple[Any, ...]:
+    """The labels in the order of the scores, if the graph tells them."""
     import onnx
 
     if last.op_type in _CLASSIFIERS:
@@ -145,6 +160,15 @@ def _classes(graph: Any, last: Any, output: Any) -> tuple[Any, ...]:
         numbers = given.get("classlabels_int64s", given.get("classlabels_ints", ()))
         return tuple(numbers) or tuple(name.decode() for name in given["classlabels_strings"])
     if last.op_type in ("ArrayFeatureExtractor", "Gather"):
-        stored = [each for each in graph.initializer if each.name == last.input[0]]
+        stored = [each for each in model.graph.initializer if each.name == last.input[0]]
         return tuple(onnx.numpy_helper.to_array(stored[0]).ravel().tolist()) if stored else ()
+    if last.op_type != "ArgMax" and output.type in _LABELS:
+        return ()
+    scores = last.input[0] if last.op_type == "ArgMax" else output.name
+    shaped = onnx.shape_inference.infer_shapes(model).graph
+    for tensor in (*shaped.value_info, *shaped.output):
+        dimensions = tensor.type.tensor_type.shape.dim
+        if tensor.name == scores and dimensions:
+            width = dimensions[-1].dim_value if len(dimensions) > 1 else 1
+            return tuple(range(max(2, width))) if width else ()
     return ()

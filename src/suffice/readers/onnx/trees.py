@@ -121,7 +121,7 @@ class _Numbering:
 
     def places(self, trees: Any, nodes: Any) -> Ints:
         keys = np.array(trees, dtype=np.int64) << 32 | np.array(nodes, dtype=np.int64)
-        return self._order[np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)]
+        return np.take(self._order, np.searchsorted(self._keys, keys), mode="clip")
 
 
 def _numbers(given: Attributes, name: str) -> Floats:
@@ -179,6 +179,8 @@ def _vote(given: Attributes, numbering: _Numbering, float32: bool) -> Vote:
         classes = np.zeros_like(classes)
     first_score = np.zeros(len(numbering.roots), dtype=np.int64)
     tree_of = np.searchsorted(numbering.roots, leaves, side="right") - 1
+    if n_classes > 2 and (weights <= 0).any() and not len(_numbers(given, "base_values")):
+        _require_all_scored(numbering, given, tree_of * n_classes + classes, n_classes)
     first_score[tree_of] = classes
     if (first_score[tree_of] != classes).any():  # Some tree serves several classes.
         first_score[:] = 0
@@ -193,6 +195,16 @@ def _vote(given: Attributes, numbering: _Numbering, float32: bool) -> Vote:
     if n_classes == 2:
         return Vote(values, first_score, np.zeros(1), CUT, float32)
     return Vote(values, first_score, np.zeros(n_classes), ARGMAX, float32)
+
+
+def _require_all_scored(
+    numbering: _Numbering, given: Attributes, pairs: Ints, classes: int
+) -> None:
+    """A class that no reached leaf names cannot win, whereas a score of zero could."""
+    n_leaves = np.add.reduceat(np.array(given["nodes_modes"]) == b"LEAF", numbering.roots)
+    naming = np.bincount(pairs, minlength=len(n_leaves) * classes).reshape(-1, classes)
+    if not (naming == n_leaves[:, None]).any(axis=0).all():
+        raise UnreadableError("some rows may get no score for a class")
 
 
 def _with_binary_cut(vote: Vote, given: Attributes, base: Floats) -> Vote:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def interface_of(model: Any) -> Interface:
         call=Predict(model.predict, named=names is not None),
         names=names,
         width=width,
-        classes=() if classes is None else tuple(classes),
+        classes=tuple(classes) if isinstance(classes, Iterable) else (),
         levels=histogram_levels(model) if is_a(model, "HistGradientBoostingClassifier") else {},
     )
 
