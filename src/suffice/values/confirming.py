@@ -154,6 +154,10 @@ class SampledGoal(Goal):
                 racing = [
                     at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
                 ]
+                doubtful = sum(self._known[members][0] is None for members in sets)
+                if doubtful > len(racing) and done >= _LAST_LOOK // 4:
+                    # Not all can be ruled out any more, so only those that may hold still matter.
+                    racing = [at for at in racing if self.estimate(sets[at]).value >= self.aim]
 
     def _open(self, members: Subset, changes: int, trials: int, error: float) -> bool:
         """Records the verdict so far, and says whether more trials might settle it."""

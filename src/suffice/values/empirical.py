@@ -80,7 +80,9 @@ class GlobalEmpiricalRisk(Risk):
     def toggled(self, kept: Subset, candidates: Sequence[int], deadline: Deadline) -> Floats:
         tally = self._covering(kept | set(candidates))
         if kept.issuperset(candidates):
-            tally = self._recent = tally.merged(sorted(kept))
+            # Merging pays for itself only once a few features have gone.
+            if len(tally.codes) > len(kept) + 1:
+                tally = self._recent = tally.merged(sorted(kept))
             partitions = _each_left_out(
                 tally, tally.keys(sorted(kept - set(candidates))), candidates
             )

@@ -22,13 +22,14 @@ from suffice.search import Subset
 from suffice.search.valued.objective import Shape
 from suffice.values.confirming import Fresh
 from suffice.values.empirical import GlobalEmpiricalRisk, LocalEmpiricalRisk, Tally
+from suffice.values.forest import Forest
 from suffice.values.lattice import Lattice, lattice_risk
 from suffice.values.layout import Layout, lay_out
 from suffice.values.racing import SampledRisk, TrialRisk
 from suffice.values.risk import Decision, Risk
 from suffice.values.support import cell_values, in_cells, supports
 from suffice.values.tree import GlobalTreeRisk, LocalTreeRisk
-from suffice.values.tree_trials import Forest, TreeTrials
+from suffice.values.tree_trials import TreeTrials
 from suffice.values.trials import RedrawnTrials, SplicedTrials, Trials
 
 _MAX_PAIRS = 100_000
@@ -130,7 +131,9 @@ class Engines:
 
     def _spliced(self, rows: Floats, donors: Floats, decision: Decision | None) -> Trials:
         if self._trees:
-            return TreeTrials(self._trees, self._forest, rows, donors, decision, self.n_threads)
+            return TreeTrials(
+                self._forest, self._trees.vote, rows, donors, decision, self.n_threads
+            )
         return SplicedTrials(self._predict, self.law.features, rows, donors, decision)
 
     def _predict(self, rows: Floats) -> Ints:

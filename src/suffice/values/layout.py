@@ -44,6 +44,8 @@ class Layout(NamedTuple):
     """Region r has the spans from `first_span[r]` up to `first_span[r + 1]`."""
     low: Floats
     high: Floats
+    hull: Floats
+    """For each region: where it starts, where it ends, and how many gaps it has."""
 
 
 def lay_out(nodes: Nodes, law: ProductLaw) -> Layout:
@@ -86,6 +88,7 @@ def lay_out(nodes: Nodes, law: ProductLaw) -> Layout:
         first_span=np.cumsum([0, *map(len, regions.spans)], dtype=np.int32),
         low=spans[:, 0].copy(),
         high=spans[:, 1].copy(),
+        hull=np.array([(each[0][0], each[-1][1], len(each) - 1.0) for each in regions.spans]),
     )
 
 

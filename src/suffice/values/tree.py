@@ -7,7 +7,7 @@ import numpy as np
 from suffice.models.splits import LEAF
 from suffice.models.trees import Nodes, Trees, goes_left
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
 from suffice.values.layout import ROOT, Layout
@@ -122,10 +122,9 @@ def _pair_mass(layout: Layout, kept: Bools, firsts: Int32s, others: Int32s) -> f
     leaf, weight = np.empty(len(others) * levels, np.int32), np.empty(len(others) * levels)
     start, stop = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
     total, scale = np.zeros(levels), np.ones(levels)
-    for entry, other in enumerate(others):
-        leaf[entry], weight[entry] = other, layout.leaf_mass[other]
+    stop[0] = _merge_alike(layout, kept, others, leaf, weight)
+    for entry in range(stop[0]):
         total[0] += weight[entry]
-    stop[0] = len(others)
 
     mass, position, wanted = 0.0, 0, 0
     while wanted < len(firsts):
@@ -152,26 +151,52 @@ def _pair_mass(layout: Layout, kept: Bools, firsts: Int32s, others: Int32s) -> f
     return mass
 
 
-@inlined
+@kernel
+def _merge_alike(layout: Layout, kept: Bools, others: Int32s, leaf: Int32s, weight: Floats) -> int:
+    """Starts the list. Neighbours that agree on every kept feature share an entry."""
+    differs = np.zeros(len(others), dtype=np.bool_)
+    for feature in range(len(kept)):
+        regions = layout.leaf_region[feature]
+        for entry in range(1, len(others) if kept[feature] else 0):
+            differs[entry] |= regions[others[entry]] != regions[others[entry - 1]]
+    count = 0
+    for entry, other in enumerate(others):
+        if entry == 0 or differs[entry]:
+            leaf[count], weight[count] = other, 0.0
+            count += 1
+        weight[count - 1] += layout.leaf_mass[other]
+    return count
+
+
+@kernel
 def _narrow(
     layout: Layout, position: int, leaf: Int32s, weight: Floats, start: int, stop: int
 ) -> tuple[int, float]:
-    """Appends what is left of a list below a test of a kept feature; gives its end and sum."""
-    feature, before, after = layout.via[position], layout.before[position], layout.after[position]
-    end, total, last, ratio = stop, 0.0, -1, 0.0
-    for entry in range(start, stop):
-        region = layout.leaf_region[feature, leaf[entry]]
-        if region != last:  # Neighbouring leaves mostly share their regions.
-            last, ratio = region, _overlap(layout, after, region)
-            if ratio > 0:
-                ratio /= _overlap(layout, before, region)
-        leaf[end], weight[end] = leaf[entry], weight[entry] * ratio
-        total += weight[end]
-        end += ratio > 0
-    return end, total
+    """Appends what is left of a list below a test of a kept feature; gives its end and sum.
+
+    Unsigned indices spare Numba's test for negative ones.
+    """
+    regions, hulls = layout.leaf_region[layout.via[position]], layout.hull
+    before, after = layout.before[position], layout.after[position]
+    outer_low, outer_high, outer_gaps = hulls[before, 0], hulls[before, 1], hulls[before, 2]
+    inner_low, inner_high, inner_gaps = hulls[after, 0], hulls[after, 1], hulls[after, 2]
+    end, total = np.uint64(stop), 0.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        other = leaf[entry]
+        region = np.uint32(regions[np.uint32(other)])
+        low, high = hulls[region, 0], hulls[region, 1]
+        inner = min(high, inner_high) - max(low, inner_low)
+        outer = min(high, outer_high) - max(low, outer_low)
+        if outer_gaps + inner_gaps + hulls[region, 2] > 0:
+            inner, outer = _overlap(layout, after, region), _overlap(layout, before, region)
+        share = weight[entry] * max(inner, 0.0) / outer
+        leaf[end], weight[end] = other, share
+        total += share
+        end += np.uint64(inner > 0)
+    return np.int64(end), total
 
 
-@inlined
+@kernel
 def _overlap(layout: Layout, one: int, other: int) -> float:
     a, b, length = layout.first_span[one], layout.first_span[other], 0.0
     while a < layout.first_span[one + 1] and b < layout.first_span[other + 1]:

@@ -12,68 +12,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.models.splits import LEAF
-from suffice.models.trees import Nodes, Trees, goes_left
-from suffice.models.vote import CUT, SOFTMAX, Vote, settle
-from suffice.runtime.arrays import Bools, Floats, Int32s, Ints, Words
+from suffice.models.vote import CUT, Vote, settle
+from suffice.runtime.arrays import Bools, Floats, Ints, Words
 from suffice.runtime.deadline import Deadline
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
-from suffice.schema.features import Features
 from suffice.search import Subset
+from suffice.values.forest import Forest, Unsigned, Walks, descend, walks_for
 from suffice.values.risk import Decision
 from suffice.values.trials import Trials
 
-_WALKS_PER_CALL = 200_000
+_WALKS_PER_CALL = 100_000
+_TRIALS_PER_CALL = 1024
 _ANY_CHANGE = -1
 _ALL_BITS = np.uint64(2**64 - 1)
 
 
-class Forest(NamedTuple):
-    """What the kernels need to know of a model beyond its nodes and its vote."""
+class _Block(NamedTuple):
+    """Some trials, few enough to stay in the processor's cache."""
 
-    owner: Int32s
-    """The feature of each column."""
-    bit: Words
-    """A bit for each feature. Beyond 64 they share, which costs only some needless walks."""
-    first_user: Ints
-    users: Int32s
-    """From `first_user[f]` up to `first_user[f + 1]`, the trees that test feature f."""
-    swing: Floats
-    """The most by which each tree can change the lead of one class over another."""
-    margin: float
-    """A greater lead than this cannot be due to rounding."""
-
-    @classmethod
-    def of(cls, trees: Trees, features: Features) -> Forest:
-        vote, column, roots = trees.vote, trees.splits.column, trees.splits.roots
-        inner = np.flatnonzero(column != LEAF)
-        tree = np.searchsorted(roots, inner, side="right") - 1
-        uses = np.unique(features.of_column[column[inner]] * len(roots) + tree)
-        first_user = np.searchsorted(uses, np.arange(len(features) + 1) * len(roots))
-        rank = np.cumsum(np.diff(first_user) > 0)
-        values = np.where((column == LEAF)[:, None], vote.values, np.nan)
-        most, least = np.fmax.reduceat(values, roots), np.fmin.reduceat(values, roots)
-        reach = np.abs(vote.base).max() + np.maximum(most, -least).max(axis=1).sum()
-        rounding = (len(roots) + 8) * (2.0**-21 if vote.float32 else 2.0**-44) * reach
-        return cls(
-            owner=features.of_column.astype(np.int32),
-            bit=np.uint64(1) << (rank % 64).astype(np.uint64),
-            first_user=first_user,
-            users=(uses % len(roots)).astype(np.int32),
-            swing=np.sort(most - least, axis=1)[:, -2:].sum(axis=1),
-            margin=float(rounding + 1e-5 * vote.divisor * (vote.rule == SOFTMAX)),
-        )
-
-
-class _State(NamedTuple):
-    """A row for each trial."""
-
-    current: Int32s
-    spare: Int32s
-    leaves: Int32s
+    current: Unsigned
+    spare: Unsigned
+    """(trials, columns)"""
+    leaves: Unsigned
     forks: Words
-    """For each tree, the bits of the features at which `current` and `spare` part ways."""
+    """(trees, trials). The bits of at least those features at which the two rows part ways."""
     scores: Floats
     lead: Floats
     label: Ints
@@ -85,185 +48,234 @@ class TreeTrials(Trials):
 
     def __init__(
         self,
-        trees: Trees,
         forest: Forest,
+        vote: Vote,
         rows: Floats,
         donors: Floats,
         decision: Decision | None,
         n_threads: int,
     ) -> None:
         """`rows` and `donors` hold cells."""
-        self.size, self._trees, self._forest = len(rows), trees, forest
-        self._n_threads = n_threads
+        self.size, self._forest, self._vote, self._n_threads = len(rows), forest, vote, n_threads
         self._target = (
             _ANY_CHANGE if decision is None or decision.target is None else decision.target
         )
-        self._kept = frozenset(range(len(forest.bit)))
-        self._stale = _ALL_BITS
-        self._state = state = _State(
-            current=rows.astype(np.int32, order="C"),
-            spare=donors.astype(np.int32, order="C"),
-            leaves=np.empty((self.size, trees.n_trees), dtype=np.int32),
-            forks=np.full((self.size, trees.n_trees), _ALL_BITS),
-            scores=np.empty((self.size, len(trees.vote.base))),
-            lead=np.empty(self.size),
-            label=np.empty(self.size, dtype=np.int64),
-            original=np.empty(self.size, dtype=np.int64),
+        self._parts = blocks(
+            self.size, min(_TRIALS_PER_CALL, 16 + _WALKS_PER_CALL // len(forest.roots))
         )
+        self._label = np.empty(self.size, dtype=np.int64)
+        self._original = np.full(self.size, 0 if decision is None else decision.label)
+        self._blocks = [self._block(rows[part], donors[part], part) for part in self._parts]
+        self._kept = frozenset(range(len(forest.bit)))
+        # Noting the forks costs time, and is of no use to trials that serve a single set.
+        self._tracking = self._used = False
         if decision is None:
-            self._move_to(self._kept)
-        state.original[:] = state.label if decision is None else decision.label
+            self._update(self._kept)
+            self._original[:] = self._label
 
     def changed(self, kept: Subset) -> Bools:
-        self._move_to(kept)
-        label, original = self._state.label, self._state.original
-        return np.asarray(
-            label != original if self._target == _ANY_CHANGE else label == self._target
-        )
+        if kept != self._kept or not self._used:
+            self._tracking |= self._used
+            self._used = True
+            self._update(kept)
+        if self._target == _ANY_CHANGE:
+            return np.asarray(self._label != self._original)
+        return np.asarray(self._label == self._target)
 
     def extra_changes(
         self, kept: Subset, candidates: Sequence[int], part: slice, deadline: Deadline
     ) -> Ints:
-        self._move_to(kept)
-        trees, features = self._trees, np.array(candidates, dtype=np.int64)
+        if kept != self._kept or not self._tracking:
+            self._tracking = self._used = True
+            self._update(kept)
+        features = np.array(candidates, dtype=np.int64)
 
-        def count(block: slice) -> Ints:
+        def count(piece: tuple[_Block, int, int]) -> Ints:
             deadline.check()
-            start, stop = part.start + block.start, part.start + block.stop
-            model = trees.nodes, trees.vote, self._forest
-            return _extra_changes(*model, self._state, features, self._target, start, stop)
+            return _extra_changes(self._forest, self._vote, features, self._target, *piece)
 
-        pieces = self._blocks(part.stop - part.start, 1 + len(features) // 8)
+        pieces = [
+            (block, max(part.start, own.start) - own.start, min(part.stop, own.stop) - own.start)
+            for block, own in zip(self._blocks, self._parts, strict=True)
+            if own.start < part.stop and part.start < own.stop
+        ]
         return np.asarray(np.sum(map_threads(count, pieces, self._n_threads), axis=0))
 
-    def _move_to(self, kept: Subset) -> None:
-        trees, forest, toggled = self._trees, self._forest, sorted(kept ^ self._kept)
-        stale = np.bitwise_or.reduce(forest.bit[toggled], initial=self._stale)
-        if not stale:
-            return
-        columns = np.flatnonzero(np.isin(forest.owner, toggled))
+    def _update(self, kept: Subset) -> None:
+        forest, toggled = self._forest, sorted(kept ^ self._kept)
+        stale = np.bitwise_or.reduce(forest.bit[toggled]) if toggled else _ALL_BITS
+        columns, self._kept = np.flatnonzero(np.isin(forest.owner, toggled)), kept
+        map_threads(
+            lambda block: _update(forest, self._vote, block, columns, stale, self._tracking),
+            self._blocks,
+            self._n_threads,
+        )
 
-        def update(block: slice) -> None:
-            model = trees.nodes, trees.vote, forest
-            _update(*model, self._state, columns, stale, block.start, block.stop)
-
-        map_threads(update, self._blocks(self.size, 1), self._n_threads)
-        self._kept, self._stale = kept, np.uint64(0)
-
-    def _blocks(self, trials: int, passes: int) -> list[slice]:
-        return blocks(trials, 1 + _WALKS_PER_CALL // (self._trees.n_trees * passes))
+    def _block(self, rows: Floats, donors: Floats, part: slice) -> _Block:
+        shape = len(self._forest.roots), len(rows)
+        return _Block(
+            current=rows.astype(np.uint32, order="C"),
+            spare=donors.astype(np.uint32, order="C"),
+            leaves=np.empty(shape, dtype=np.uint32),
+            forks=np.full(shape, _ALL_BITS),
+            scores=np.empty((len(rows), len(self._vote.base))),
+            lead=np.empty(len(rows)),
+            label=self._label[part],
+            original=self._original[part],
+        )
 
 
 @kernel
 def _update(
-    nodes: Nodes,
-    vote: Vote,
-    forest: Forest,
-    state: _State,
-    columns: Ints,
-    stale: np.uint64,
-    start: int,
-    stop: int,
+    forest: Forest, vote: Vote, block: _Block, columns: Ints, stale: np.uint64, tracking: bool
 ) -> None:
     """Toggles `columns` for good, and walks again the trees that fork at a `stale` feature."""
-    scratch = np.empty(len(vote.base))
-    for trial in range(start, stop):
-        current, spare, leaves = state.current[trial], state.spare[trial], state.leaves[trial]
-        for toggled in columns:
-            current[toggled], spare[toggled] = spare[toggled], current[toggled]
-        scores = state.scores[trial]
-        for score in range(len(scores)):
-            scores[score] = vote.base[score]
-        for tree in range(len(leaves)):
-            if state.forks[trial, tree] & stale:
-                node, forks = nodes.roots[tree], np.uint64(0)
-                while nodes.column[node] != LEAF:
-                    column = nodes.column[node]
-                    left = goes_left(nodes, node, current[column])
-                    parting = left != goes_left(nodes, node, spare[column])
-                    forks |= forest.bit[forest.owner[column]] * np.uint64(parting)
-                    node = nodes.left[node] if left else nodes.right[node]
-                leaves[tree], state.forks[trial, tree] = node, forks
-            for k in range(vote.values.shape[1]):
-                scores[vote.first_score[tree] + k] += vote.values[leaves[tree], k]
-        label, lead = _leader(vote, scores)
-        state.label[trial] = label if lead > forest.margin else settle(vote, leaves, scratch)
-        state.lead[trial] = lead
+    size, scores, values = len(block.label), block.scores, vote.values
+    for column in columns:
+        _swap(block, column, 0, size)
+    for trial in range(size):
+        for score in range(len(vote.base)):
+            scores[trial, score] = vote.base[score]
+    walks = walks_for(size)
+    for tree in range(len(forest.roots)):
+        leaves, forks, count = block.leaves[tree], block.forks[tree], np.uint64(0)
+        for trial in range(size):
+            walks.row[count], walks.node[count] = trial, forest.roots[tree]
+            count += np.uint64(forks[trial] & stale != 0)
+        if tracking:
+            descend(forest, walks, np.int64(count), block.current, block.spare)
+        else:
+            descend(forest, walks, np.int64(count), block.current, None)
+        for walk in range(count):
+            leaves[walks.row[walk]] = walks.node[walk]
+            forks[walks.row[walk]] = walks.forks[walk] if tracking else _ALL_BITS
+        for k in range(values.shape[1]):
+            added_to = np.uint64(vote.first_score[tree] + k)
+            for trial in range(size):
+                scores[trial, added_to] += values[leaves[trial], k]
+    for trial in range(size):
+        block.label[trial], block.lead[trial] = _leader(vote, scores, trial)
+        if not block.lead[trial] > forest.margin:
+            block.label[trial] = _settled(vote, block.leaves, trial)
 
 
 @kernel
 def _extra_changes(
-    nodes: Nodes,
-    vote: Vote,
-    forest: Forest,
-    state: _State,
-    features: Ints,
-    target: int,
-    start: int,
-    stop: int,
+    forest: Forest, vote: Vote, features: Ints, target: int, block: _Block, start: int, stop: int
 ) -> Ints:
-    extra, scores = np.zeros(len(features), np.int64), np.empty(len(vote.base))
-    n_trees = len(nodes.roots)
-    touched, reached = np.empty(n_trees, np.int32), np.empty(n_trees, np.int32)
-    leaves = np.empty(n_trees, np.int32)
-    for trial in range(start, stop):
-        before, original = state.label[trial], state.original[trial]
-        for position, feature in enumerate(features):
-            count, swing = 0, 0.0
-            for use in range(forest.first_user[feature], forest.first_user[feature + 1]):
-                tree = touched[count] = forest.users[use]
-                forking = state.forks[trial, tree] & forest.bit[feature] != 0
-                count += forking
-                swing += forest.swing[tree] * forking
-            if count == 0 or state.lead[trial] - swing > forest.margin:
-                continue
-            for score in range(len(scores)):
-                scores[score] = state.scores[trial, score]
-            for entry in range(count):
-                tree = touched[entry]
-                new = reached[entry] = _toggled_leaf(nodes, forest, state, trial, tree, feature)
-                old = state.leaves[trial, tree]
-                for k in range(vote.values.shape[1]):
-                    scores[vote.first_score[tree] + k] += vote.values[new, k] - vote.values[old, k]
-            after, lead = _leader(vote, scores)
-            if not lead > forest.margin:
-                _overlay(state.leaves[trial], touched, reached, count, leaves)
-                after = settle(vote, leaves, scores)
-            if target == _ANY_CHANGE:
-                extra[position] += np.int64(after != original) - np.int64(before != original)
-            else:
-                extra[position] += np.int64(after == target) - np.int64(before == target)
+    extra, at_stake = np.zeros(len(features), np.int64), np.empty(len(block.label), np.bool_)
+    scores, walks = block.scores.copy(), walks_for(len(forest.roots) * (stop - start))
+    trees = np.empty(len(walks.row), np.uint32)
+    for position, feature in enumerate(features):
+        _mark_at_stake(forest, block, feature, start, stop, at_stake)
+        count = _walk_toggled(forest, block, feature, start, stop, at_stake, walks, trees)
+        _exchange(vote, block.leaves, walks, trees, count, scores)
+        for trial in range(start, stop):
+            if at_stake[trial]:
+                after, lead = _leader(vote, scores, trial)
+                if not lead > forest.margin:
+                    after = _settled(vote, block.leaves, trial)
+                before, original = block.label[trial], block.original[trial]
+                extra[position] += _counts(after, original, target) - _counts(
+                    before, original, target
+                )
+        _exchange(vote, block.leaves, walks, trees, count, scores)
     return extra
 
 
-@inlined
-def _toggled_leaf(
-    nodes: Nodes, forest: Forest, state: _State, trial: int, tree: int, feature: int
-) -> int:
-    node: int = nodes.roots[tree]
-    while nodes.column[node] != LEAF:
-        column = nodes.column[node]
-        toggled = forest.owner[column] == feature
-        cell = state.spare[trial, column] if toggled else state.current[trial, column]
-        node = nodes.left[node] if goes_left(nodes, node, cell) else nodes.right[node]
-    return node
-
-
-@inlined
-def _leader(vote: Vote, scores: Floats) -> tuple[int, float]:
-    """The class that is ahead, and by how much."""
-    if vote.rule == CUT:
-        return vote.above if scores[0] > vote.cut else 1 - vote.above, abs(scores[0] - vote.cut)
-    best, second = 0, -np.inf
-    for score in range(1, len(scores)):
-        second = max(second, min(scores[score], scores[best]))
-        best = score if scores[score] > scores[best] else best
-    return best, scores[best] - second
+@kernel
+def _mark_at_stake(
+    forest: Forest, block: _Block, feature: int, start: int, stop: int, at_stake: Bools
+) -> None:
+    """Marks the trials whose lead the trees that fork at the feature could overturn."""
+    swings, bit = np.zeros(stop - start), forest.bit[feature]
+    for use in range(forest.first_user[feature], forest.first_user[feature + 1]):
+        forks, swing = block.forks[forest.users[use], start:stop], forest.swing[forest.users[use]]
+        for trial in range(len(swings)):
+            swings[trial] += swing if forks[trial] & bit else 0.0
+    for trial in range(start, stop):
+        swing = swings[trial - start]
+        at_stake[trial] = swing != 0 and not block.lead[trial] - swing > forest.margin
 
 
 @kernel
-def _overlay(old: Int32s, trees: Int32s, new: Int32s, count: int, leaves: Int32s) -> None:
-    for tree in range(len(old)):
-        leaves[tree] = old[tree]
-    for entry in range(count):
-        leaves[trees[entry]] = new[entry]
+def _walk_toggled(
+    forest: Forest,
+    block: _Block,
+    feature: int,
+    start: int,
+    stop: int,
+    at_stake: Bools,
+    walks: Walks,
+    trees: Unsigned,
+) -> int:
+    """Walks the trials at stake, with the feature toggled, down the trees that fork at it."""
+    trials, bit = np.empty(stop - start + 1, np.uint32), forest.bit[feature]
+    staked = count = np.uint64(0)
+    for trial in range(start, stop):
+        trials[staked] = trial
+        staked += np.uint64(at_stake[trial])
+    for use in range(forest.first_user[feature], forest.first_user[feature + 1]):
+        tree = forest.users[use]
+        forks, root = block.forks[tree], forest.roots[tree]
+        for entry in range(staked):
+            walks.row[count], walks.node[count], trees[count] = trials[entry], root, tree
+            count += np.uint64(forks[trials[entry]] & bit != 0)
+    for column in range(len(forest.owner)):
+        if forest.owner[column] == feature:
+            _swap(block, column, start, stop)
+    descend(forest, walks, np.int64(count), block.current, None)
+    for column in range(len(forest.owner)):
+        if forest.owner[column] == feature:
+            _swap(block, column, start, stop)
+    return np.int64(count)
+
+
+@kernel
+def _exchange(
+    vote: Vote, leaves: Unsigned, walks: Walks, trees: Unsigned, count: int, scores: Floats
+) -> None:
+    """Trades the leaves that the walks reached for those on record; twice restores them."""
+    for walk in range(count):
+        tree, trial, new = trees[walk], walks.row[walk], walks.node[walk]
+        old = leaves[tree, trial]
+        leaves[tree, trial], walks.node[walk] = new, old
+        for k in range(vote.values.shape[1]):
+            scores[trial, vote.first_score[tree] + k] += vote.values[new, k] - vote.values[old, k]
+
+
+@kernel
+def _swap(block: _Block, column: int, start: int, stop: int) -> None:
+    current, spare = block.current, block.spare
+    for trial in range(start, stop):
+        current[trial, column], spare[trial, column] = spare[trial, column], current[trial, column]
+
+
+@kernel
+def _leader(vote: Vote, scores: Floats, trial: int) -> tuple[int, float]:
+    """The class that is ahead, and by how much."""
+    if vote.rule == CUT:
+        lead = scores[trial, 0] - vote.cut
+        return vote.above if lead > 0 else 1 - vote.above, abs(lead)
+    best, first, second = 0, scores[trial, 0], -np.inf
+    for score in range(1, scores.shape[1]):
+        best = score if scores[trial, score] > first else best
+        first, second = (
+            max(first, scores[trial, score]),
+            max(second, min(first, scores[trial, score])),
+        )
+    return best, first - second
+
+
+@kernel
+def _settled(vote: Vote, leaves: Unsigned, trial: int) -> int:
+    """The class in the library's own arithmetic."""
+    own = np.empty(len(leaves), dtype=np.int32)
+    for tree in range(len(own)):
+        own[tree] = leaves[tree, trial]
+    return settle(vote, own, np.empty(len(vote.base)))
+
+
+@kernel
+def _counts(label: int, original: int, target: int) -> int:
+    return np.int64(label != original if target == _ANY_CHANGE else label == target)

@@ -14,7 +14,9 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
-from suffice.search.valued.objective import Objective, merit
+from suffice.search.valued.objective import NOISE, Objective, merit
+
+_FIRST_TRIED = 2
 
 
 class Move(NamedTuple):
@@ -50,9 +52,16 @@ def shrinking(
     floor: float = -math.inf,
 ) -> Iterator[Trail]:
     """The trail after each best removal, while one keeps the value at `floor` or above."""
+    lazy = objective.monotone and not objective.sampled
+    ceilings = np.full(len(costs), math.inf)
     with Progress("Dropping features", len(trail.members)) as progress:
         while trail.members:
-            move = _best(objective, trail.members, sorted(trail.members), costs, deadline, floor)
+            deadline.check()
+            members = trail.members
+            if lazy:
+                move = _lazy_removal(objective, members, ceilings, costs, deadline, floor)
+            else:
+                move = _best(objective, members, sorted(members), costs, deadline, floor)
             if move is None:
                 return
             trail = trail.then(move)
@@ -71,6 +80,7 @@ def growing(
     trail = Trail(frozenset())
     with Progress("Adding features", len(allowed)) as progress:
         while candidates := sorted(allowed - trail.members):
+            deadline.check()
             move = _best(objective, trail.members, candidates, costs, deadline, enough=enough)
             if move is None:
                 return
@@ -96,14 +106,41 @@ def _best(
     floor: float = -math.inf,
     enough: float = math.inf,
 ) -> Move | None:
-    deadline.check()
-    now, adding = objective(members), candidates[0] not in members
     contenders = objective.contenders(members, candidates, costs, deadline)
     values = objective.toggled(members, contenders, deadline)
     if not (values >= floor).any() and len(contenders) < len(candidates):
         contenders, values = candidates, objective.toggled(members, candidates, deadline)
-    merits = merit(np.minimum(values, enough) - now, costs[list(contenders)], adding)
+    adding, gains = candidates[0] not in members, np.minimum(values, enough) - objective(members)
+    merits = merit(gains, costs[list(contenders)], adding)
     for position in np.lexsort((-np.round(values, 12), -merits)).tolist():
         if values[position] >= floor:
             return Move(contenders[position], adding, float(values[position]))
     return None
+
+
+def _lazy_removal(
+    objective: Objective,
+    members: Subset,
+    ceilings: Floats,
+    costs: Floats,
+    deadline: Deadline,
+    floor: float,
+) -> Move | None:
+    """The same choice from fewer values: what a removal left of a larger set caps what it leaves
+    now. `ceilings` keeps those values from step to step.
+    """
+    units, now = np.array(sorted(members)), objective(members)
+    fresh = np.zeros(len(units), dtype=np.bool_)
+    while True:
+        hopes = np.minimum(ceilings[units] + np.where(fresh, 0.0, NOISE), now + NOISE)
+        merits = np.where(hopes >= floor, merit(hopes - now, costs[units], adding=False), -math.inf)
+        best = merits[fresh].max(initial=-math.inf)
+        rivals = np.flatnonzero(~fresh & (merits >= best) & (hopes >= floor))
+        if not len(rivals):
+            break
+        if not fresh.any() and np.isfinite(ceilings[units]).all():
+            rivals = rivals[np.argsort(-merits[rivals])[:_FIRST_TRIED]]
+        ceilings[units[rivals]] = objective.toggled(members, units[rivals].tolist(), deadline)
+        fresh[rivals] = True
+    tried = units[fresh].tolist()
+    return _best(objective, members, tried, costs, deadline, floor) if tried else None
