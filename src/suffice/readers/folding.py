@@ -108,4 +108,4 @@ def _marks(lines: Lines) -> Floats:
         return np.empty(0)
     probes = np.array([-math.inf, -8, -1, 0, 1, 2, 8, 64, 4096, math.inf])[:, None]
     values = np.clip(probes, lines.low[lines.curved], lines.high[lines.curved]).ravel()
-    return np.round(np.arcsinh(lines.curve(values)), 4) + 0.0
+    return np.asarray(np.round(np.arcsinh(lines.curve(values)), 4) + 0.0)

@@ -20,7 +20,7 @@ _FEED_STEPS = 16
 """The roundings allowed for in a chain of scalers, and in measuring the line that they make."""
 _BENT = 1e-4
 """An input that strays from its line by this share of its size is no line."""
-_DISTANCES = np.append(0.0, 1.37 ** np.arange(-30, 130))
+_DISTANCES = 1.37 ** np.arange(-30, 130)
 
 
 class Lines(NamedTuple):
@@ -40,8 +40,8 @@ def lines_of(column: Column, feeds: Sequence[Feed]) -> Lines:
     """Values at which some input is not finite belong to no piece."""
     with np.errstate(all="ignore"):
         low, high = _finite_pieces(column, feeds)
-        offset = _inputs(feeds, low)
-        varying = offset != _inputs(feeds, high)
+        offset, at_high = _inputs(feeds, np.array([low, high]))
+        varying = offset != at_high
         slope, offset_error, slope_error = np.zeros((3, *offset.shape))
         curved, curve = np.zeros(len(low), dtype=np.bool_), None
         for position in np.flatnonzero(varying.any(axis=0)).tolist():
@@ -63,33 +63,28 @@ def lines_of(column: Column, feeds: Sequence[Feed]) -> Lines:
 
 
 def _inputs(feeds: Sequence[Feed], values: Floats) -> Floats:
-    inputs = np.empty((len(values), len(feeds)))
+    """With a last axis over the feeds. A call to a feed is costly, whatever the number of values."""
+    inputs = np.empty((values.size, len(feeds)))
     for position, feed in enumerate(feeds):
-        inputs[:, position] = feed.apply(values)
-    return inputs
+        inputs[:, position] = feed.apply(values.ravel())
+    return inputs.reshape(*values.shape, len(feeds))
 
 
 def _finite_pieces(column: Column, feeds: Sequence[Feed]) -> tuple[Floats, Floats]:
+    """Inputs are monotone on a piece, so only its ends can be infinite, as log is at 0."""
+
     def finite(values: Floats) -> Bools:
-        return np.asarray(np.isfinite(_inputs(feeds, column.floor(values))).all(axis=1))
+        return np.asarray(np.isfinite(_inputs(feeds, column.floor(values))).all(axis=-1))
 
-    low, high = _pieces(column, feeds)
-    low, high = np.append(low, np.nan), np.append(high, np.nan)
-    # Inputs are monotone on a piece, so only its ends can be infinite, as log is at 0.
-    inside = np.full(len(low), np.nan)
-    for candidate in (low, high, column.floor(low / 2 + high / 2), *_near_zero(low, high)):
-        inside = np.where(finite(candidate), candidate, inside)
-    kept = finite(inside) & (np.isnan(inside) == np.isnan(low))
-    low, high, inside = low[kept], high[kept], inside[kept]
-    if (cut := ~finite(high)).any():
-        high[cut] = column.floor(last_true(finite, inside[cut], high[cut]))
-    if (cut := ~finite(low)).any():
+    low, high = (np.append(ends, np.nan) for ends in _pieces(column, feeds))
+    tried = np.array([low, high, low / 2 + high / 2, np.clip(0, low, high), np.clip(1, low, high)])
+    passed = finite(tried)
+    inside, kept = tried[passed.argmax(axis=0), np.arange(len(low))], passed.any(axis=0)
+    if (cut := kept & ~passed[0]).any():
         low[cut] = column.ceil(-last_true(lambda x: finite(-x), -inside[cut], -low[cut]))
-    return low, high
-
-
-def _near_zero(low: Floats, high: Floats) -> list[Floats]:
-    return [np.clip(value, low, high) for value in (1.0, 0.0)]
+    if (cut := kept & ~passed[1]).any():
+        high[cut] = column.floor(last_true(finite, inside[cut], high[cut]))
+    return low[kept], high[kept]
 
 
 def _pieces(column: Column, feeds: Sequence[Feed]) -> tuple[Floats, Floats]:
@@ -115,13 +110,12 @@ def _measured(feed: Feed, low: Floats, high: Floats) -> _Line:
     near = np.clip(0.0, low, high)
     far = np.where(high - near >= near - low, high, low)
     far = feed.source.floor(np.clip(far, 2 * np.minimum(near, -_FAR), 2 * np.maximum(near, _FAR)))
-    slope = (feed.apply(far) - feed.apply(near)) / (far - near)
-    offset = feed.apply(near) - slope * near
-
-    probes = feed.source.floor(
-        np.clip(near + np.outer([-1, 1], _DISTANCES).reshape(-1, 1), low, high)
-    )
-    strayed = np.abs(feed.apply(probes.ravel()).reshape(probes.shape) - (offset + slope * probes))
+    others = np.clip(near + np.append(-_DISTANCES, _DISTANCES)[:, None], low, high)
+    probes = np.vstack([near, far, feed.source.floor(others)])
+    inputs = _inputs([feed], probes)[..., 0]
+    slope = (inputs[1] - inputs[0]) / (far - near)
+    offset = inputs[0] - slope * near
+    strayed = np.abs(inputs - (offset + slope * probes))
     # The 1 stands for the shifts inside a chain of scalers, which can cancel in the offset.
     floor = np.abs(offset) + 1
     measured = (strayed / (floor + np.abs(slope * probes))).max(axis=0)

@@ -1,0 +1,1 @@
+"""The box oracle for linear classifiers and ReLU networks."""

@@ -1,0 +1,154 @@
+"""Depth-first branch and bound for a point whose margin is high enough."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.oracles.network.bounds import Node, Pass, bound_units, copy, tuned_bound
+from suffice.oracles.network.climbing import climb, margin_at
+from suffice.oracles.network.problem import Problem
+from suffice.oracles.network.region import Point
+from suffice.oracles.network.splitting import (
+    NONE,
+    keep_half,
+    keep_sign,
+    loosest_column,
+    loosest_unit,
+)
+from suffice.runtime.arrays import Floats
+from suffice.runtime.jit import kernel
+
+_DEPTH = 200
+_PRODUCTS_PER_CALL = 50_000_000
+
+
+class Outcome(IntEnum):
+    EXHAUSTED = 0
+    """No point has a margin of `hopeless` or more, but for those already reported."""
+    FOUND = 1
+    PAUSED = 2
+    TOO_DEEP = 3
+
+
+class _State(NamedTuple):
+    stack: Floats
+    flat: Floats
+    """The array that the current node's fields are views of."""
+    slack: Floats
+    record: Floats
+    """The best margin at a corner so far. A corner that beats it is worth climbing from."""
+    found: Point
+
+
+class Branching:
+    """A search that can be paused and resumed."""
+
+    def __init__(self, problem: Problem) -> None:
+        options, units = len(problem.start), len(problem.bias)
+        columns, first_goal = len(problem.first_option) - 1, problem.first_unit[-2]
+        flat = np.empty(2 * options + 4 * units)
+        node = Node(*flat[: 2 * options].reshape(2, -1), *flat[2 * options :].reshape(4, -1))
+        node.start[:], node.stop[:] = problem.start, problem.stop
+        node.lower[:], node.upper[:], node.sign[:] = -np.inf, np.inf, 0.0
+        node.dual[:first_goal], node.dual[first_goal:] = 0.5, 1 / (units - first_goal)
+        work = Pass(
+            after=np.zeros(units),
+            before=np.zeros(units),
+            lines=np.empty(2 * options),
+            corner=Point(np.zeros(columns, dtype=np.int64), np.zeros(columns)),
+            values=np.empty(units),
+            best_dual=np.empty(units),
+            ranges=np.empty((4, problem.first_unit[1])),
+        )
+        bound_units(problem, node, work)
+        self.lower, self.upper = node.lower[:first_goal].copy(), node.upper[:first_goal].copy()
+        """Bounds on the hidden units over the whole region."""
+        self.point = work.corner.copy()
+        """What was last found."""
+        self.nodes = 0
+        self._problem, self._node, self._work = problem, node, work
+        stack, record = np.empty((_DEPTH, len(flat))), np.array([-np.inf])
+        self._state = _State(stack, flat, np.empty(units), record, self.point)
+        stack[0], self._depth = flat, 1
+        passes = 10 + 2 * max(0, int(first_goal - problem.first_unit[1]))
+        products = passes * (problem.lines.size + problem.incoming.size + 1000)
+        self._budget = 1 + _PRODUCTS_PER_CALL // products
+
+    def hopeless_at_root(self) -> bool:
+        """To be asked before any `advance`."""
+        target = -self._problem.band
+        return tuned_bound(self._problem, self._node, self._work, target) < target
+
+    def advance(self, hopeless: float, enough: float) -> Outcome:
+        """Look for a margin above `enough`, skipping the nodes bounded below `hopeless`.
+
+        A node that is a single point and is not skipped counts as found too.
+        """
+        parts = self._problem, self._node, self._work, self._state
+        outcome, self._depth, nodes = _advance(*parts, self._depth, self._budget, hopeless, enough)
+        self.nodes += nodes
+        return Outcome(outcome)
+
+
+@kernel
+def _advance(
+    problem: Problem,
+    node: Node,
+    work: Pass,
+    state: _State,
+    depth: int,
+    budget: int,
+    hopeless: float,
+    enough: float,
+) -> tuple[Outcome, int, int]:
+    """With the outcome come the depth of the stack and the number of nodes visited."""
+    point = state.found
+    for visited in range(budget):
+        if depth == 0:
+            return Outcome.EXHAUSTED, depth, visited
+        if depth == len(state.stack):
+            return Outcome.TOO_DEEP, depth, visited
+        depth -= 1
+        copy(state.stack[depth], state.flat)
+        if not bound_units(problem, node, work):
+            continue
+        if tuned_bound(problem, node, work, hopeless) < hopeless:
+            continue
+        for column in range(len(point.option)):
+            point.option[column] = work.corner.option[column]
+            point.position[column] = work.corner.position[column]
+        reached = margin_at(problem, point, work.values)
+        if _push_halves(problem, node, work, state, depth):
+            depth += 2
+        elif reached >= hopeless:
+            return Outcome.FOUND, depth, visited + 1
+        if reached > state.record[0]:
+            state.record[0], reached = reached, climb(problem, point, work.values, enough)
+        if reached > enough:
+            return Outcome.FOUND, depth, visited + 1
+    return Outcome.PAUSED, depth, budget
+
+
+@kernel
+def _push_halves(problem: Problem, node: Node, work: Pass, state: _State, depth: int) -> bool:
+    """Stack the two halves of the node, the corner's on top. False if it is a single point.
+
+    `work.values` holds the units at the corner.
+    """
+    unit = loosest_unit(problem, node, work, state.slack)
+    slack = 0.0 if unit == NONE else state.slack[unit]
+    column, blame = loosest_column(problem, node, work, state.slack)
+    if column == NONE:
+        return False
+    copy(state.flat, state.stack[depth + 1])
+    for on_top in range(2):
+        copy(state.stack[depth + 1], state.flat)
+        if slack > blame:
+            keep_sign(node, unit, (work.values[unit] > 0) == (on_top == 1))
+        else:
+            keep_half(problem, node, work, column, on_top == 1)
+        copy(state.flat, state.stack[depth + on_top])
+    return True

@@ -1,0 +1,130 @@
+"""Evaluates points, and moves them one column at a time: uphill, or back towards the row."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from suffice.oracles.network.problem import Problem
+from suffice.oracles.network.region import Point
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.jit import inlined, kernel
+
+_SWEEPS = 6
+
+
+@inlined
+def _add_line(lines: Floats, option: int, position: float, sign: float, values: Floats) -> None:
+    for unit in range(lines.shape[1]):
+        values[unit] += sign * (lines[2 * option, unit] + lines[2 * option + 1, unit] * position)
+
+
+@kernel
+def place(problem: Problem, point: Point, values: Floats) -> None:
+    """Set the first layer's values to those at the point."""
+    for unit in range(problem.first_unit[1]):
+        values[unit] = problem.bias[unit]
+    for column in range(len(point.option)):
+        _add_line(problem.lines, point.option[column], point.position[column], 1.0, values)
+
+
+@kernel
+def _margin(first_unit: Ints, outgoing: Floats, bias: Floats, values: Floats) -> float:
+    """Carry the first layer's values through the others, and give the least goal."""
+    for layer in range(1, len(first_unit) - 1):
+        sums = values[first_unit[layer] : first_unit[layer + 1]]
+        for unit in range(len(sums)):
+            sums[unit] = bias[first_unit[layer] + unit]
+        for source in range(first_unit[layer - 1], first_unit[layer]):
+            value = values[source]
+            if value > 0:
+                for unit in range(len(sums)):
+                    sums[unit] += value * outgoing[source, unit]
+    least = np.inf
+    for goal in range(first_unit[-2], first_unit[-1]):
+        least = min(least, values[goal])
+    return least
+
+
+@kernel
+def margin_at(problem: Problem, point: Point, values: Floats) -> float:
+    place(problem, point, values)
+    return _margin(problem.first_unit, problem.outgoing, problem.bias, values)
+
+
+@kernel
+def _try_move(
+    problem: Problem,
+    point: Point,
+    column: int,
+    option: int,
+    position: float,
+    values: Floats,
+    bar: float,
+) -> float:
+    """The margin after a move, which is undone unless that is above `bar`."""
+    _add_line(problem.lines, point.option[column], point.position[column], -1.0, values)
+    _add_line(problem.lines, option, position, 1.0, values)
+    reached = _margin(problem.first_unit, problem.outgoing, problem.bias, values)
+    if reached > bar:
+        point.option[column], point.position[column] = option, position
+    else:
+        _add_line(problem.lines, option, position, -1.0, values)
+        _add_line(problem.lines, point.option[column], point.position[column], 1.0, values)
+    return reached
+
+
+@kernel
+def climb(problem: Problem, point: Point, values: Floats, enough: float) -> float:
+    """Coordinate ascent, in ever finer steps, until the margin is above `enough`."""
+    best, stride = margin_at(problem, point, values), 1.0
+    for _ in range(_SWEEPS):
+        before = best
+        for column in range(len(point.option)):
+            for option in range(problem.first_option[column], problem.first_option[column + 1]):
+                start, stop = problem.start[option], problem.stop[option]
+                for direction in range(-1, 2 if start < stop else 0, 2):
+                    if best > enough:
+                        return best
+                    here = point.position[column]
+                    there = min(stop, max(start, here + direction * stride * (stop - start)))
+                    there = np.rint(there) if problem.whole[option] else there
+                    if option != point.option[column] or there != here:
+                        reached = _try_move(problem, point, column, option, there, values, best)
+                        best = max(best, reached)
+        if best == before or stride < 1:
+            stride /= 3
+    return best
+
+
+@kernel
+def retreat(problem: Problem, point: Point, home: Point, values: Floats, bar: float) -> None:
+    """Give columns their values at `home` while the margin stays above `bar`, cheapest first."""
+    place(problem, point, values)
+    losses = np.full(len(point.option), np.inf)
+    for trial in range(2 * len(losses)):
+        ranking = trial < len(losses)
+        column = trial if ranking else int(np.argmin(losses))
+        option, position = home.option[column], home.position[column]
+        if not ranking and losses[column] == np.inf:
+            break
+        losses[column] = np.inf
+        if option >= 0 and (option != point.option[column] or position != point.position[column]):
+            keep = np.inf if ranking else bar
+            reached = _try_move(problem, point, column, option, position, values, keep)
+            if ranking:
+                losses[column] = -reached
+
+
+@kernel
+def harms(problem: Problem, point: Point, values: Floats) -> Floats:
+    """For each column, the highest margin that a few moves of it alone reach from the point."""
+    place(problem, point, values)
+    highest = np.full(len(point.option), -np.inf)
+    for column in range(len(highest)):
+        for option in range(problem.first_option[column], problem.first_option[column + 1]):
+            start, stop = problem.start[option], problem.stop[option]
+            for step in range(3 if start < stop else 1):
+                position = start + step * (stop - start) / 2
+                reached = _try_move(problem, point, column, option, position, values, np.inf)
+                highest[column] = max(highest[column], reached)
+    return highest

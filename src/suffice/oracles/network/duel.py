@@ -1,0 +1,102 @@
+"""Settles whether one class can beat some others in a region, rounding included."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.models.network import UNSURE
+from suffice.oracles.network.branching import Branching, Outcome
+from suffice.oracles.network.climbing import retreat
+from suffice.oracles.network.linear import best_corner
+from suffice.oracles.network.problem import Contest, Varying
+from suffice.oracles.network.program import MarginProgram
+from suffice.oracles.network.region import Point, Region, Regions
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.search.oracle import UndecidedError
+
+PATIENCE = 500
+"""Branching gives way to the solver after this many nodes, times the square of the number of
+units of unknown sign. The solver is far slower unless they are few."""
+_MOST_TIES = 1_000
+"""How many points inside the band the model itself is asked about."""
+
+
+class Wanted(NamedTuple):
+    """The arguments of `BoxOracle.find`, but for the box."""
+
+    classes: Sequence[int]
+    near: Floats
+    deadline: Deadline
+
+
+class BetweenValuesError(Exception):
+    """A point was found between two values that a column can hold; each half has one of them."""
+
+    def __init__(self, halves: list[Region]) -> None:
+        self.halves = halves
+
+
+class Duel:
+    def __init__(self, regions: Regions, part: Varying, contest: Contest, wanted: Wanted) -> None:
+        self._regions, self._part, self._contest, self._wanted = regions, part, contest, wanted
+        self._network, self._problem = regions.network, contest.problem(part)
+
+    def settle(self) -> Floats | None:
+        """A row of a wanted class, or None if the contest cannot be won in the region."""
+        part, contest, first = self._part, self._contest, self._network.first
+        if not self._network.layers and len(contest.others) == 1:
+            corner = best_corner(first, part.region, contest.rival, contest.others[0])
+            if (row := self._row_at(part.inward(corner))) is not None:
+                return row
+        search, band, ties = Branching(self._problem), self._problem.band, 0
+        open_units = np.count_nonzero((search.lower < 0) & (search.upper > 0))
+        outcome = Outcome.PAUSED
+        while outcome != Outcome.TOO_DEEP and search.nodes < PATIENCE * (1 + open_units) ** 2:
+            self._wanted.deadline.check()
+            # A point inside the band spoils any proof, unless all such points can be tried.
+            spoilt = ties > (_MOST_TIES if part.finite else 0)
+            outcome = search.advance(band if spoilt else -band, band if ties else -band)
+            if outcome == Outcome.EXHAUSTED:
+                if spoilt:
+                    raise UndecidedError
+                return None
+            if outcome == Outcome.FOUND:
+                if (row := self._row_at(search.point)) is not None:
+                    return row
+                ties += 1
+        return self._solve(MarginProgram(self._problem, search.lower, search.upper))
+
+    def _solve(self, program: MarginProgram) -> Floats | None:
+        point = program.solve(self._wanted.deadline)
+        if point is None:
+            return None
+        if (row := self._row_at(point)) is None:
+            raise UndecidedError
+        return row
+
+    def _row_at(self, point: Point) -> Floats | None:
+        """The row at a point, or one nearer to `near`, if it is of a wanted class."""
+        regions, part, (classes, near, _) = self._regions, self._part, self._wanted
+        nearer, home = point.copy(), part.inward(regions.holding(part.region, near))
+        retreat(self._problem, nearer, home, np.empty(len(self._problem.bias)), self._problem.band)
+        for candidate in map(part.outward, (nearer, point)):
+            row = regions.row_at(part.region, candidate, near)
+            label = self._network.sure_classes(row[None])[0]
+            if label in classes:
+                return row
+        if halves := regions.halves(part.region, candidate, row):
+            raise BetweenValuesError(halves)
+        return row if label == UNSURE and part.finite and self._wins_tie(row) else None
+
+    def _wins_tie(self, row: Floats) -> bool:
+        """Libraries add in another order for a batch than for one row, so both are tried."""
+        predict = self._network.black_box.predict
+        labels = np.append(predict(row[None]), predict(np.tile(row, (9, 1))))
+        won = np.isin(labels, self._wanted.classes)
+        if won.any() and not won.all():
+            raise UndecidedError
+        return bool(won.all())

@@ -1,0 +1,212 @@
+"""A box as the network sees it: for each column, options on which its first layer is a line."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.errors import InputError, UnsupportedError
+from suffice.models.layers import NO_PIECE, FirstLayer
+from suffice.models.network import Network
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.jit import kernel
+from suffice.schema.floats import last_true
+from suffice.schema.table import Schema
+from suffice.schema.valueset import Box
+
+
+class Region(NamedTuple):
+    """Options in column order. Each is a span of values inside one piece of the first layer."""
+
+    column: Ints
+    piece: Ints
+    low: Floats
+    high: Floats
+    start: Floats
+    stop: Floats
+    """The least and the greatest position (see `FirstLayer`); both 0 where it has no effect."""
+    whole: Bools
+    """Whether its positions are exactly the whole numbers from `start` to `stop`."""
+
+    def taking(self, chosen: Bools | Ints) -> Region:
+        return Region._make(part[chosen] for part in self)
+
+
+class Point(NamedTuple):
+    """A row of a region: the option and the position in each column."""
+
+    option: Ints
+    position: Floats
+
+    def copy(self) -> Point:
+        return Point(self.option.copy(), self.position.copy())
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """The way from boxes and rows to regions and points, and back."""
+
+    network: Network
+    schema: Schema
+    sample: Floats
+    """A row that the model accepts."""
+
+    def of_box(self, box: Box) -> Region:
+        """Without the values that the model refuses, as it puts them in no class."""
+        spans = [(j, *span) for j, values in enumerate(box) for span in values.spans]
+        spans += [(j, math.nan, math.nan) for j, values in enumerate(box) if values.missing]
+        table = np.array(sorted(spans, key=lambda span: span[0])).reshape(-1, 3)
+        column, low, high = table[:, 0].astype(np.int64), table[:, 1].copy(), table[:, 2].copy()
+        odd = np.isnan(low) | (np.isinf(low) & (low == high))
+        for j, value in zip(column[odd].tolist(), low[odd].tolist(), strict=True):
+            self._check_refusal(j, value)
+        first = self._first
+        span, piece = _overlaps(first.first_piece, first.low, first.high, column, low, high)
+        low, high = (
+            np.maximum(low[span], first.low[piece]),
+            np.minimum(high[span], first.high[piece]),
+        )
+        return self._region(column[span], piece, low, high)
+
+    def of_row(self, row: Floats) -> Region:
+        """It lacks any column whose value is in no piece."""
+        piece = self._first.locate(row[None])[0][0]
+        column = np.flatnonzero(piece != NO_PIECE)
+        return self._region(column, piece[column], row[column], row[column])
+
+    def holding(self, region: Region, row: Floats) -> Point:
+        """The row as a point, with option -1 in the columns where it lies outside the region."""
+        values = row[region.column]
+        inside = (region.low <= values) & (values <= region.high)
+        inside |= np.isnan(values) & np.isnan(region.low)
+        option = np.full(len(row), -1)
+        option[region.column[inside]] = np.flatnonzero(inside)
+        position = self._first.locate(row[None])[1][0]
+        return Point(option, np.clip(position, region.start[option], region.stop[option]))
+
+    def row_at(self, region: Region, point: Point, near: Floats) -> Floats:
+        """Values that the columns can hold, as close to the point as they come."""
+        at = region.taking(point.option)
+        row = np.where(np.isnan(near) | np.isnan(at.low), at.low, np.clip(near, at.low, at.high))
+        moved = (at.start < at.stop) & (self._first.locate(row[None])[1][0] != point.position)
+        curved = moved & self._first.curved[at.piece]
+        row[moved] = point.position[moved]
+        for j in np.flatnonzero(curved).tolist():
+            row[j] = self._inverse(j, at.low[j], at.high[j], point.position[j])
+        row[moved & self._whole] = np.round(row[moved & self._whole])
+        for j in np.flatnonzero(moved & self._narrow).tolist():
+            row[j] = self.schema.columns[j].floor(row[j])
+        return row
+
+    def halves(self, region: Region, point: Point, row: Floats) -> list[Region]:
+        """The region cut where `row` misses the point by most; nothing if it does not miss."""
+        at = region.taking(point.option)
+        missed = np.abs(self._first.locate(row[None])[1][0] - point.position) * (at.start < at.stop)
+        missed *= np.abs(self._first.slope[at.piece]).sum(axis=1)
+        j = int(missed.argmax())
+        if not missed[j] > 0:
+            return []
+        option, column = point.option[j], self.schema.columns[j]
+        top = min(row[j], float(column.floor(np.nextafter(at.high[j], -np.inf))))
+        order, below, above = np.arange(len(region.low)), region.high.copy(), region.low.copy()
+        below[option], above[option] = top, np.nextafter(top, np.inf)
+        others = region.column != j
+        return [
+            self._region(region.column[kept], region.piece[kept], low[kept], high[kept])
+            for kept, low, high in (
+                (others | (order <= option), region.low, below),
+                (others | (order >= option), above, region.high),
+            )
+        ]
+
+    def _region(self, column: Ints, piece: Ints, low: Floats, high: Floats) -> Region:
+        whole = self._whole[column]
+        low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
+        for option in np.flatnonzero(self._narrow[column] & (low < high)).tolist():
+            source = self.schema.columns[column[option]]
+            low[option], high[option] = source.ceil(low[option]), source.floor(high[option])
+        kept = ~(low > high)
+        # One option stands for all those of a column that has no effect.
+        kept[kept] &= (np.diff(column[kept], prepend=-1) > 0) | ~self._idle[column[kept]]
+        column, piece, low, high = column[kept], piece[kept], low[kept], high[kept]
+        ends, curved = np.array([low, high]), self._first.curved[piece]
+        for j in np.unique(column[curved]).tolist():
+            on = curved & (column == j)
+            ends[:, on] = np.sort(self._first.curves[j](ends[:, on].ravel()).reshape(2, -1), axis=0)
+        start, stop = np.where(self._sloped[piece], ends, 0.0)
+        return Region(column, piece, low, high, start, stop, self._whole[column] & ~curved)
+
+    def _inverse(self, j: int, low: float, high: float, position: float) -> float:
+        """The last value at which the curve has not passed the position."""
+        curve, column = self._first.curves[j], self.schema.columns[j]
+        at_low, at_high = curve(np.array([low, high]))
+        if position in (at_low, at_high):
+            return low if position == at_low else high
+        sign = 1 if at_low < at_high else -1
+        found = last_true(lambda x: sign * curve(column.floor(x)) <= sign * position, low, high)
+        return float(column.floor(found)[0])
+
+    def _check_refusal(self, j: int, value: float) -> None:
+        """Some runtimes name a class even when the scores are NaN."""
+        if (j, str(value)) in self._checked:
+            return
+        row = np.where(np.arange(len(self.sample)) == j, value, self.sample)[None]
+        if self._first.locate(row)[0][0, j] == NO_PIECE and self._is_answered(row):
+            raise UnsupportedError(
+                f"The model's scores are not finite when {self.schema.names[j]!r} is {value}, "
+                "yet it names a class. Replace such values in the data before the model sees them."
+            )
+        self._checked.add((j, str(value)))
+
+    def _is_answered(self, rows: Floats) -> bool:
+        try:
+            self.network.black_box.predict(rows)
+        except InputError:
+            return False
+        return True
+
+    @property
+    def _first(self) -> FirstLayer:
+        return self.network.first
+
+    @cached_property
+    def _checked(self) -> set[tuple[int, str]]:
+        return set()
+
+    @cached_property
+    def _whole(self) -> Bools:
+        return np.array([column.whole for column in self.schema.columns])
+
+    @cached_property
+    def _narrow(self) -> Bools:
+        return np.array([not c.whole and c.storage.itemsize < 8 for c in self.schema.columns])
+
+    @cached_property
+    def _sloped(self) -> Bools:
+        return np.asarray(self._first.slope.any(axis=1) | self._first.slope_error.any(axis=1))
+
+    @cached_property
+    def _idle(self) -> Bools:
+        first = self._first
+        effects = self._sloped | first.offset.any(axis=1) | first.offset_error.any(axis=1)
+        return np.asarray(np.diff(np.append(0, np.cumsum(effects))[first.first_piece]) == 0)
+
+
+@kernel
+def _overlaps(
+    first_piece: Ints, starts: Floats, ends: Floats, column: Ints, low: Floats, high: Floats
+) -> tuple[Ints, Ints]:
+    """Each pair of a span and a piece that share a value."""
+    spans = np.empty(len(column) + len(starts), dtype=np.int64)
+    pieces, count = np.empty_like(spans), 0
+    for span in range(len(column)):
+        for piece in range(first_piece[column[span]], first_piece[column[span] + 1]):
+            missing = np.isnan(low[span]) and np.isnan(starts[piece])
+            if missing or (starts[piece] <= high[span] and low[span] <= ends[piece]):
+                spans[count], pieces[count] = span, piece
+                count += 1
+    return spans[:count], pieces[:count]
