@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
@@ -72,6 +74,14 @@ def test_a_test_is_named_in_the_digits_that_matter():
     assert names(model, data) == ["age <= 30.5", "rate <= 0.14999999"]
     # In float32, 0.15 lies above the threshold, so it would be a false name.
     assert model.predict(pd.DataFrame({"age": 31, "rate": [0.14999999, 0.15]})).tolist() == [1, 2]
+
+
+def test_a_test_behind_a_scaler_is_named_in_raw_units():
+    data = pd.DataFrame({"income": [1000.0, 2000.0, 2000.0]})
+    model = make_pipeline(StandardScaler(), DecisionTreeClassifier()).fit(data, [0, 1, 1])
+    (name,) = names(model, data)
+    threshold = float(name.removeprefix("income <= "))
+    assert model.predict(pd.DataFrame({"income": [threshold, threshold + 1e-6]})).tolist() == [0, 1]
 
 
 def test_a_strict_test_is_named_so():

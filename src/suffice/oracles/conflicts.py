@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -145,7 +145,7 @@ def _reachable(nodes: Nodes, unit_of_node: Ints, ways: _Ways) -> Bools:
     order = np.arange(ways.unit_start[-1])
     first, end = ways.unit_start[:-1].copy(), ways.unit_start[1:].copy()
     # Each entry narrows a unit to a run of `order` and visits a node; with no node, it restores.
-    waiting = [(np.int64(nodes.roots[0]), 0, first[0], end[0])]
+    waiting: list[Any] = [(np.int64(nodes.roots[0]), 0, first[0], end[0])]
     while waiting:
         node, unit, low, high = waiting.pop()
         first[unit], end[unit] = low, high

@@ -40,8 +40,7 @@ def _stated(query: Query, units: Units, prefer: Any) -> Preference:
     if isinstance(prefer, str):
         if prefer not in weighting.SCHEMES:
             raise unknown("preference", prefer, ["smallest", *weighting.SCHEMES])
-        weights = weighting.scheme_weights(query, prefer)
-        return Preference(exact_integers(weights), f"of greatest {prefer} weight")
+        return Preference(weighting.scheme_weights(query, prefer), f"of greatest {prefer} weight")
     if isinstance(prefer, (Mapping, pd.Series)):
         weights = units.weights(_by_name(prefer.items()), 0.0, "weight")
         return Preference(exact_integers(weights), "of greatest weight")

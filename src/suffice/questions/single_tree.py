@@ -48,7 +48,7 @@ def decision_path(query: Query) -> Subset:
 def split_view(subject: Subject, row: Floats | None = None) -> SplitView:
     """The tree as a function of its tests. A missing value in `row` can tell more tests apart."""
     usual = subject.shared(_usual_view)
-    if row is None or not (np.isnan(row) & ~usual.can_be_missing).any():
+    if row is None or not np.count_nonzero(np.isnan(row) > usual.can_be_missing):
         return usual
     can_be_missing = usual.can_be_missing | np.isnan(row)
     latest, key = subject.shared(_latest_view), can_be_missing.tobytes()

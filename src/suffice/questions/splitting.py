@@ -15,13 +15,15 @@ from suffice.models.trees import Trees
 from suffice.oracles.conflicts import Conflicts
 from suffice.questions.conditions import as_conditions
 from suffice.results.condition import Condition
-from suffice.results.text import printable, shown
+from suffice.results.text import printable, rounded_towards, shown
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features, Units
 from suffice.schema.floats import float32_cut
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
+
+_NAME_TOLERANCE = 1e-7
 
 
 class Split(NamedTuple):
@@ -129,7 +131,7 @@ def _comparison(stated: float, cut: float) -> str:
         return f"< {shown(float(str(np.float32(stated))))}"
     if cut == float32_cut(stated):
         return f"<= {shown(float(str(np.float32(cut))))}"
-    return f"<= {shown(stated)}"
+    return f"<= {shown(rounded_towards(cut, cut - _NAME_TOLERANCE * min(1.0, abs(cut))))}"
 
 
 def _distinct(names: Sequence[str], taken: Iterable[str]) -> tuple[str, ...]:

@@ -41,7 +41,7 @@ class _Store(NamedTuple):
     nodes: Int32s
     memo: Int32s
     """An open hash table of (call, a, b, result + 1), at most half full."""
-    stack: Int32s
+    stack: Ints
     used: Ints
 
 
@@ -74,7 +74,7 @@ def hitting_nodes(family: Int32s, max_entries: int, deadline: Deadline) -> Int32
     if root <= EMPTY_SET:
         return family_nodes([[]] if root == NOTHING else [])
     # Each call on the stack is at a deeper level than its caller.
-    stack = np.zeros((int(family[EMPTY_SET + 1 :, _LEVEL].max()) + 4, 3), dtype=np.int32)
+    stack = np.zeros((int(family[EMPTY_SET + 1 :, _LEVEL].max()) + 4, 3), dtype=np.int64)
     entries = np.column_stack([family, np.arange(1, root + 2, dtype=np.int32)])
     used = np.array([len(family), len(family), 0], dtype=np.int64)
     store = _enlarged(_Store(family, entries, stack, used))
@@ -132,8 +132,8 @@ def _advance(store: _Store, family: int, steps: int) -> int:
             if root != _PENDING:
                 return root
         top = used[_DEPTH] - 1
-        call, a, b = np.int64(stack[top, 0]), np.int64(stack[top, 1]), np.int64(stack[top, 2])
-        level = np.int64(min(nodes[a, _LEVEL], nodes[b, _LEVEL]))
+        call, a, b = stack[top, 0], stack[top, 1], stack[top, 2]
+        level = min(nodes[a, _LEVEL], nodes[b, _LEVEL])
         without, within = _attempt(store, call, level, a, b)
         if within != _PENDING:
             _remember(memo, used, call, a, b, _node(store, level, without, within))
@@ -164,7 +164,7 @@ def _attempt(store: _Store, call: int, level: int, a: int, b: int) -> tuple[int,
 @inlined
 def _children(nodes: Int32s, node: int, level: int) -> tuple[int, int]:
     if nodes[node, _LEVEL] == level:
-        return np.int64(nodes[node, _WITHOUT]), np.int64(nodes[node, _WITH])  # type: ignore[return-value]
+        return nodes[node, _WITHOUT], nodes[node, _WITH]
     return node, NOTHING
 
 

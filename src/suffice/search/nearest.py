@@ -99,7 +99,7 @@ def _aligned(a: Space, b: Space, deadline: Deadline) -> tuple[Diagram, Diagram] 
 def _walk(a: Diagram, b: Diagram, deadline: Deadline) -> int | None:
     """The shortest way down both at once; a step costs 1 if just one of them takes its unit."""
     ours, theirs = a.nodes.tolist(), b.nodes.tolist()
-    waiting, seen = deque([(0, a.root, b.root)]), set()
+    waiting, seen = deque([(0, a.root, b.root)]), set[tuple[int, int]]()
     while len(seen) < MAX_PAIRS:
         distance, node, other = waiting.popleft()
         if node == other == EMPTY_SET:
