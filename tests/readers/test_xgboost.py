@@ -88,6 +88,14 @@ def test_a_margin_must_lift_the_float32_probability_over_a_half(rate, label):
     assert subject.predictions[-1] == model.predict(X)[-1] == label
 
 
+@pytest.mark.parametrize(("rate", "label"), [(1e-9, 0), (1e-6, 2)])
+def test_classes_tie_when_their_float32_probabilities_do(rate, label):
+    X, y = np.repeat([[0.0], [1.0], [2.0]], 40, axis=0), np.repeat([0, 1, 2], 40)
+    model = xgb(n_estimators=1, base_score=0.0, learning_rate=rate).fit(X, y)
+    assert margins(model)(X)[-1].argmax() == 2
+    assert opened(model, X).predictions[-1] == model.predict(X)[-1] == label
+
+
 @pytest.mark.parametrize("options", [{}, {"booster": "dart", "rate_drop": 0.3}], ids=str)
 def test_the_classifier_stops_at_its_best_round_and_the_booster_does_not(options):
     X, y = numbers(3)

@@ -16,6 +16,7 @@ ARGMAX = 1
 """A score for each class: the first of the greatest, once divided by `divisor`."""
 SOFTMAX = 2
 """As `ARGMAX`, but on rounded probabilities, which can tie where the scores do not."""
+_SOFTMAX_REACH = 1e-4  # Far wider than any gap that rounding to float32 can close.
 
 
 class Stages(NamedTuple):
@@ -85,9 +86,11 @@ def decide(vote: Vote, scores: Floats) -> int:
         return vote.above if scores[0] > vote.cut else 1 - vote.above
     for score in range(len(scores)):
         scores[score] = rounded(scores[score] / vote.divisor, vote.float32)
-    if vote.rule == SOFTMAX:
+    best = _first_greatest(scores)
+    if vote.rule == SOFTMAX and _is_close_run(scores, best):
         _softmax(scores, vote.float32)
-    return _first_greatest(scores)
+        return _first_greatest(scores)
+    return best
 
 
 @kernel
@@ -127,6 +130,15 @@ def _first_greatest(scores: Floats) -> int:
         if scores[score] > scores[best]:
             best = score
     return best
+
+
+@inlined
+def _is_close_run(scores: Floats, best: int) -> bool:
+    """Whether an earlier class is near enough for its rounded probability to tie with the best."""
+    close = False
+    for score in range(best):
+        close |= scores[best] - scores[score] < _SOFTMAX_REACH
+    return close
 
 
 @kernel

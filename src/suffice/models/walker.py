@@ -133,25 +133,24 @@ def _child(node: Any, rights: Bools, rows: Floats, cells: Unsigned | None, row: 
 @kernel
 def _tally(vote: Vote, leaves: Unsigned) -> Ints:
     """As `settle` on each row, but tree by tree, so that no addition waits for the last."""
-    n_rows = leaves.shape[1]
-    scores = np.empty((n_rows, len(vote.base)))
-    for row in range(n_rows):
-        for score in range(len(vote.base)):
-            scores[row, score] = vote.base[score]
+    sums = np.empty((len(vote.base), leaves.shape[1]))
+    for score in range(len(sums)):
+        sums[score].fill(vote.base[score])
     for tree in range(len(leaves)):
-        _add_tree(scores, vote.values, leaves[tree], vote.first_score[tree], vote.float32)
-    labels = np.empty(n_rows, dtype=np.int64)
-    for row in range(n_rows):
-        labels[row] = decide(vote, scores[row])
+        for k in range(vote.values.shape[1]):
+            _add(sums[vote.first_score[tree] + k], vote.values, k, leaves[tree], vote.float32)
+    labels, scores = np.empty(leaves.shape[1], dtype=np.int64), np.empty(len(sums))
+    for row in range(len(labels)):
+        for score in range(len(scores)):
+            scores[score] = sums[score, row]
+        labels[row] = decide(vote, scores)
     return labels
 
 
 @inlined
-def _add_tree(scores: Floats, values: Floats, leaves: Unsigned, first: int, float32: bool) -> None:
-    for k in range(values.shape[1]):
-        score = np.uint64(first + k)
-        for row in range(len(leaves)):
-            scores[row, score] = rounded(scores[row, score] + values[leaves[row], k], float32)
+def _add(sums: Floats, values: Floats, k: int, leaves: Unsigned, float32: bool) -> None:
+    for row in range(len(sums)):
+        sums[row] = rounded(sums[row] + values[leaves[row], k], float32)
 
 
 @kernel
