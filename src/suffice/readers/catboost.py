@@ -56,12 +56,13 @@ def interface_of(model: Any) -> Interface:
     loss = stated.get("loss_function", {}).get("type")
     if loss in _MULTI_LABEL:
         raise interface.multi_output(model)
-    if not is_a(model, "CatBoostClassifier") and loss not in _CLASSIFYING:
+    classifier = is_a(model, "CatBoostClassifier")
+    if not classifier and loss not in _CLASSIFYING:
         raise interface.regressor(f"The {type(model).__name__}, with loss {loss!r},")
     names = tuple(model.feature_names_)
     invented = all(name in ("", str(position)) for position, name in enumerate(names))
     return Interface(
-        call=partial(model.predict, prediction_type="Class"),
+        call=model.predict if classifier else partial(model.predict, prediction_type="Class"),
         names=None if invented else names,
         width=len(names),
         classes=tuple(model.classes_) or (0, 1),

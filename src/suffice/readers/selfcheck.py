@@ -181,7 +181,7 @@ class _Marks:
         return np.asarray(np.minimum(np.column_stack(places), self.counts - 1))
 
     def rows(self, places: Ints) -> Floats:
-        return np.take(self._values, self._starts + places)
+        return np.asarray(self._values[self._starts + places])
 
 
 def _representatives(data: Floats, count: int) -> Floats:

@@ -121,7 +121,7 @@ class _Numbering:
 
     def places(self, trees: Any, nodes: Any) -> Ints:
         keys = np.array(trees, dtype=np.int64) << 32 | np.array(nodes, dtype=np.int64)
-        return np.take(self._order, np.searchsorted(self._keys, keys), mode="clip")
+        return np.asarray(self._order.take(np.searchsorted(self._keys, keys), mode="clip"))
 
 
 def _numbers(given: Attributes, name: str) -> Floats:
