@@ -50,11 +50,29 @@ class World(NamedTuple):
     def inside(self, box):
         return np.all([v.has_each(c) for v, c in zip(box, self.rows.T, strict=True)], axis=0)
 
-    def case(self, position, rivals=None, groups=None):
+    def greatest_score(self):
+        """For a model of one score, the highest that any row reaches."""
+        splits, vote = self.trees.splits, self.trees.vote
+        precision = np.float32 if vote.float32 else np.float64
+        scores = np.full(len(self.rows), vote.base[0], dtype=precision)
+
+        def add(node, arriving):
+            if splits.column[node] == LEAF:
+                scores[arriving] += precision(vote.values[node, 0])
+                return
+            left = splits.left_values(node).has_each(self.rows[arriving, splits.column[node]])
+            add(splits.left[node], arriving[left])
+            add(splits.right[node], arriving[~left])
+
+        for root in splits.roots:
+            add(root, np.arange(len(self.rows)))
+        return float(scores.max())
+
+    def case(self, position, rivals=None):
         label = int(self.labels[position])
         others = tuple(other for other in range(self.trees.n_classes) if other != label)
-        features = Features.of(self.schema, groups or {})
-        domain = Domain.of(self.schema, features, self.rows, {}, unbounded=True)
+        features = Features.of(self.schema, {})
+        domain = Domain.of(self.schema, features, self.rows, {}, {}, unbounded=True)
         return Case(self.rows[position], label, rivals or others, domain)
 
     def can_change(self, case, free):
@@ -62,13 +80,13 @@ class World(NamedTuple):
         return np.isin(self.labels[self.inside(box)], case.rivals).any()
 
 
-def random_world(seed, n_columns=4, n_trees=8, depth=3):
+def random_world(seed, n_columns=4, n_trees=8, depth=3, rule=None):
     rng = np.random.default_rng(seed)
     kinds = [list(KINDS)[k] for k in rng.integers(len(KINDS), size=n_columns)]
     schema = schema_of(kinds)
     shapes = [random_splits(rng, kinds, depth) for _ in range(rng.integers(1, n_trees + 1))]
     splits = Splits.concatenate(shapes)
-    trees = Trees(splits, random_vote(rng, splits), n_columns)
+    trees = Trees(splits, random_vote(rng, splits, rule), n_columns)
     values = [KINDS[kind][1] + [np.nan] * int(rng.integers(2)) for kind in kinds]
     rows = np.array(list(itertools.product(*values)))
     seen = rows[rng.integers(len(rows), size=3)]
@@ -107,13 +125,14 @@ def random_splits(rng, kinds, depth):
     return Splits(root, column, left, right, threshold, missing_left, threshold, set_index, sets)
 
 
-def random_vote(rng, splits):
+def random_vote(rng, splits, rule):
     draw = LEAVES[rng.choice(list(LEAVES))]
-    rule, float32 = int(rng.choice([CUT, ARGMAX, SOFTMAX])), bool(rng.integers(2))
+    rule = int(rng.choice([CUT, ARGMAX, SOFTMAX])) if rule is None else rule
+    float32 = bool(rng.integers(2))
     n_scores = 1 if rule == CUT else int(rng.integers(2, 5))
     width = int(rng.choice([1, n_scores]))
     precision = np.float32 if float32 else np.float64
-    return Vote(
+    vote = Vote(
         values=draw(rng, (len(splits.column), width)).astype(precision).astype(float),
         first_score=rng.integers(n_scores - width + 1, size=len(splits.roots)),
         base=(draw(rng, n_scores) * rng.integers(2)).astype(precision).astype(float),
@@ -123,6 +142,10 @@ def random_vote(rng, splits):
         cut=float(rng.choice([0.0, -5e-324, 8.9e-8, 1.0, 0.3])),
         above=int(rng.integers(2)),
     )
+    if rule == CUT or rng.random() < 0.75:
+        return vote
+    ends = np.unique([rng.integers(len(splits.roots)) + 1, len(splits.roots)])
+    return vote.staged(splits.roots, ends, *rng.choice([1, 2, 3], (2, len(ends))))
 
 
 def random_box(rng, world):

@@ -52,9 +52,9 @@ class CellValues:
         missing = np.array([values.missing for values in box], dtype=np.bool_)
         return spans, _open_cells(self._cells, self._tops, spans, missing)
 
-    def row(self, cells: Int32s, spans: Spans, near: Floats) -> Floats:
+    def rows(self, points: Int32s, spans: Spans, near: Floats) -> Floats:
         """Values of `spans` in these cells: those of `near`, else the nearest seen, else any."""
-        return _values_in(self._cells, self._seen, spans, cells, self._held(near))
+        return _values_in(self._cells, self._seen, spans, points, self._held(near))
 
     def _held(self, row: Floats) -> Floats:
         held = np.array(row, dtype=np.float64)
@@ -114,28 +114,37 @@ def _open_cells(cells: Spans, tops: Floats, box: Spans, missing: Bools) -> Bools
 
 
 @kernel
-def _values_in(cells: Spans, seen: Spans, box: Spans, point: Int32s, near: Floats) -> Floats:
-    row = np.full(len(point), np.nan)
-    for column in range(len(point)):
-        if point[column] == MISSING:
+def _values_in(cells: Spans, seen: Spans, box: Spans, points: Int32s, near: Floats) -> Floats:
+    rows = np.empty(points.shape)
+    for column in range(len(near)):
+        last, value = MISSING, np.nan
+        for position in range(len(points)):
+            cell = points[position, column]
+            if cell != last and cell != MISSING:
+                last, value = cell, _value_in(cells, seen, box, column, cell, near[column])
+            rows[position, column] = np.nan if cell == MISSING else value
+    return rows
+
+
+@inlined
+def _value_in(cells: Spans, seen: Spans, box: Spans, column: int, cell: int, near: float) -> float:
+    cell, start, end = cells.first[column] + cell, seen.first[column], seen.first[column + 1]
+    wanted = near
+    if np.isnan(near):
+        wanted = seen.low[(start + end) // 2] if start < end else 0.0
+    best, chosen = (3, 0.0), np.nan
+    for span in range(box.first[column], box.first[column + 1]):
+        low, high = max(box.low[span], cells.low[cell]), min(box.high[span], cells.high[cell])
+        if low <= wanted <= high:
+            return wanted
+        if low > high:
             continue
-        cell, wanted = cells.first[column] + point[column], near[column]
-        start, end = seen.first[column], seen.first[column + 1]
-        if np.isnan(wanted):
-            wanted = seen.low[(start + end) // 2] if start < end else 0.0
-        best = (3, 0.0)
-        for span in range(box.first[column], box.first[column + 1]):
-            low, high = max(box.low[span], cells.low[cell]), min(box.high[span], cells.high[cell])
-            if low > high:
-                continue
-            value = min(max(wanted, low), high)
-            rank = 0 if value == wanted else 2
-            position = _first_at_least(seen.low, start, end, value)
-            if value < wanted and (position == end or seen.low[position] > value):
-                position -= 1
-            if rank and start <= position < end and low <= seen.low[position] <= high:
-                rank, value = 1, seen.low[position]
-            distance = abs(value - wanted) if rank else 0.0
-            if (rank, distance) < best:
-                best, row[column] = (rank, distance), value
-    return row
+        rank, value = 2, low if wanted < low else high
+        position = _first_at_least(seen.low, start, end, value)
+        if value < wanted and (position == end or seen.low[position] > value):
+            position -= 1
+        if start <= position < end and low <= seen.low[position] <= high:
+            rank, value = 1, seen.low[position]
+        if (rank, abs(value - wanted)) < best:
+            best, chosen = (rank, abs(value - wanted)), value
+    return chosen

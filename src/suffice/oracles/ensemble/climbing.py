@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from suffice.oracles.ensemble.prices import Market, best_option, choose, clear_pulls
-from suffice.oracles.ensemble.residual import Options, Residual
+from suffice.oracles.ensemble.options import Options, choose
+from suffice.oracles.ensemble.prices import Market, best_option, clear_pulls
+from suffice.oracles.ensemble.residual import Residual
 from suffice.runtime.jit import inlined, kernel
+
+_MOST_PASSES = 24
+_GOOD_SHARE = 0.3
 
 
 @inlined
@@ -16,7 +20,7 @@ def keep_choice(options: Options, market: Market) -> None:
 
 
 @kernel
-def restore_choice(options: Options, market: Market) -> None:
+def _restore_choice(options: Options, market: Market) -> None:
     for column in range(options.size.columns):
         choose(options, column, market.kept[column])
 
@@ -24,25 +28,23 @@ def restore_choice(options: Options, market: Market) -> None:
 @kernel
 def climb(residual: Residual, options: Options, market: Market) -> tuple[float, int]:
     """Improve the chosen options and keep the best. Returns their lead and the passes made."""
-    for slot in range(residual.size.roots + 2 * residual.size.forks):
-        market.actual[slot] = residual.lead[slot]
     lead, passes = _lead(residual, options, market), 1
     keep_choice(options, market)
-    while lead < residual.size.need and passes < 24:
+    while lead < residual.size.need and passes < _MOST_PASSES:
         gain = _weigh_moves(residual, options, market)
         if not gain > 0:
             break
         # Moves interact, so if the good ones fail together, the best one is tried alone.
-        moved = _move(options, market, 0.3 * gain)
+        moved = _move(options, market, _GOOD_SHARE * gain)
         reached = _lead(residual, options, market)
         passes += 1
         if reached <= lead and moved > 1:
-            restore_choice(options, market)
+            _restore_choice(options, market)
             _move(options, market, gain)
             reached = _lead(residual, options, market)
             passes += 1
         if reached <= lead:
-            restore_choice(options, market)
+            _restore_choice(options, market)
             break
         lead = reached
         keep_choice(options, market)

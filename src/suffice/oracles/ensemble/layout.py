@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     That covers thresholds, sets and missing values alike.
     """
 
+    roots: Indices
     test: Indices
     """For each node."""
     children: Indices
@@ -72,6 +73,7 @@ def layout_of(trees: Trees) -> Layout:
     order = np.lexsort((-step_cell, step_column))
     boundaries = np.arange(len(sizes) + 1)
     return Layout(
+        roots=nodes.roots.astype(np.uint32),
         test=test.astype(np.uint32),
         children=np.column_stack([nodes.left, nodes.right]).clip(0).ravel().astype(np.uint32),
         test_column=np.append(0, columns).astype(np.uint32),

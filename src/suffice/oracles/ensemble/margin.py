@@ -39,6 +39,8 @@ class Margin(NamedTuple):
     """The class of a score above `cut`; -1 if each class has a score."""
     spread: float
     """The mean range of the values of a tree: the scale for prices."""
+    ceiling: float
+    """The highest price, so low that the sum of all prices is exact."""
 
 
 def margin_of(trees: Trees) -> Margin:
@@ -55,9 +57,12 @@ def margin_of(trees: Trees) -> Margin:
 
     # Each addition to either score errs by half a last place, and the vote by a few more.
     roundings = np.bincount(scores.ravel()).max() * (1 if vote.rule == CUT else 2) + 16
+    roundings += 8 * len(vote.stages.ends)
     error = roundings * largest * (2.0**-24 if vote.float32 else 2.0**-53) * 1.01
     values, base = values * scale, vote.base * scale
     grain = np.minimum(_grains(values).min(axis=1), _grains(base).min())
+    factors = np.append(vote.stages.divisors, vote.stages.weights)
+    grain *= (np.frexp(factors)[0] == 0.5).all()  # Only powers of two scale a stage exactly.
     return Margin(
         values=values,
         base=base,
@@ -67,6 +72,7 @@ def margin_of(trees: Trees) -> Margin:
         cut=_in_units(vote.cut, scale) if vote.rule == CUT else 0.0,
         above=int(vote.above) if vote.rule == CUT else -1,
         spread=max(1.0, float((highest - lowest).mean())),
+        ceiling=float(min(2**_SCORE_BITS, 2**50 // len(leaf))),
     )
 
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.oracles.ensemble.layout import Indices, Layout, indices
-from suffice.oracles.ensemble.residual import Options, Residual
+from suffice.oracles.ensemble.options import Options, choose
+from suffice.oracles.ensemble.residual import Residual
 from suffice.runtime.arrays import Floats
 from suffice.runtime.jit import inlined, kernel
 
@@ -57,15 +58,6 @@ def new_market(layout: Layout, options: Options) -> Market:
         kept=indices(len(options.column)),
         move=indices(len(options.column)),
     )
-
-
-@inlined
-def choose(options: Options, column: int, option: int) -> None:
-    before = options.chosen[column]
-    direction = 1.0 if option > before else -1.0
-    for passed in range(min(before, option) + 1, max(before, option) + 1):
-        options.left[options.test[passed]] += direction * options.sign[passed]
-    options.chosen[column] = option
 
 
 @inlined

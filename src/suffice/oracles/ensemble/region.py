@@ -12,6 +12,7 @@ from suffice.runtime.jit import inlined, kernel
 
 LEFT, RIGHT = 0, 1
 BOTH = 3
+_STATE = record(trail_length=np.int64)
 
 
 class Region(NamedTuple):
@@ -30,32 +31,34 @@ class Region(NamedTuple):
     state: Record
 
 
-def new_region(layout: Layout) -> Region:
+def new_region(layout: Layout, cells: Bools) -> Region:
     n_cells, n_nodes, n_tests = len(layout.cell_column), len(layout.test), len(layout.test_column)
     return Region(
-        open=np.zeros(n_cells, dtype=np.bool_),
+        open=cells.copy(),
         dead=np.zeros(n_nodes, dtype=np.bool_),
         sides=np.zeros(n_tests, dtype=np.uint8),
         stale=np.ones(len(layout.first_cell) - 1, dtype=np.bool_),
         trail=indices(n_cells + n_nodes),
         counts=np.empty(n_tests),
-        state=record(trail_length=np.int64),
+        state=_STATE.copy(),
     )
 
 
 @inlined
 def close_cell(region: Region, column: int, cell: int) -> None:
-    region.open[cell] = False
-    region.stale[column] = True
-    region.trail[region.state.trail_length] = cell
-    region.state.trail_length += 1
+    if region.open[cell]:
+        region.open[cell] = False
+        region.stale[column] = True
+        region.trail[region.state.trail_length] = cell
+        region.state.trail_length += 1
 
 
 @inlined
 def declare_dead(region: Region, node: int) -> None:
-    region.dead[node] = True
-    region.trail[region.state.trail_length] = len(region.open) + node
-    region.state.trail_length += 1
+    if not region.dead[node]:
+        region.dead[node] = True
+        region.trail[region.state.trail_length] = len(region.open) + node
+        region.state.trail_length += 1
 
 
 @kernel
@@ -81,11 +84,10 @@ def restrict(layout: Layout, region: Region, test: int, side: int) -> bool:
             if layout.step_test[step] == test:
                 left += layout.step_sign[step]
             step += 1
-        if region.open[cell]:
-            if (left > 0) == (side == LEFT):
-                any_open = True
-            else:
-                close_cell(region, column, cell)
+        if (left > 0) == (side == LEFT):
+            any_open |= region.open[cell]
+        else:
+            close_cell(region, column, cell)
     return any_open
 
 

@@ -6,15 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.layout import NO_TEST, Indices, Layout, Record, indices, record
+from suffice.oracles.ensemble.layout import Indices, Layout, Record, indices, record
 from suffice.oracles.ensemble.margin import Margin, leaf_lead, needed_lead, scores_of
 from suffice.oracles.ensemble.region import BOTH, Region
-from suffice.runtime.arrays import Floats, Int32s
+from suffice.runtime.arrays import Floats
 from suffice.runtime.jit import kernel
-
 
 DEAD = -(2.0**40)
 """The lead of a dead node: finite, but more than all other trees can make up for."""
+
+_SIZE = record(
+    roots=np.uint32, forks=np.uint32, leaves=np.uint32, visited=np.int64, need=np.float64
+)
 
 
 class Residual(NamedTuple):
@@ -30,6 +33,7 @@ class Residual(NamedTuple):
     lead: Floats
     """For each slot, the greatest lead of a leaf under it."""
     queue_node: Indices
+    """Scratch, which ends up starting with the leaves; the next has their slots."""
     queue_slot: Indices
     size: Record
 
@@ -43,7 +47,7 @@ def new_residual(layout: Layout) -> Residual:
         lead=np.empty(n_nodes),
         queue_node=indices(n_nodes + 2),
         queue_slot=indices(n_nodes + 2),
-        size=record(roots=np.uint32, forks=np.uint32, visited=np.int64, need=np.float64),
+        size=_SIZE.copy(),
     )
 
 
@@ -51,7 +55,6 @@ def new_residual(layout: Layout) -> Residual:
 def gather(
     layout: Layout,
     margin: Margin,
-    roots: Int32s,
     region: Region,
     residual: Residual,
     rival: int,
@@ -61,7 +64,7 @@ def gather(
     added, subtracted = scores_of(margin, rival, opponent)
     nodes, slots, lead = residual.queue_node, residual.queue_slot, residual.lead
     n_roots, width = 0, margin.values.shape[1]
-    for root in roots:
+    for root in layout.roots:
         first = margin.first_score[root]
         if first <= added < first + width or first <= subtracted < first + width:
             nodes[n_roots], slots[n_roots] = root, n_roots
@@ -101,102 +104,6 @@ def gather(
         best += lead[root]
 
     size = residual.size
-    size.roots, size.forks, size.visited = n_roots, n_forks, tail
+    size.roots, size.forks, size.leaves, size.visited = n_roots, n_forks, n_leaves, tail
     size.need = needed_lead(margin, rival, opponent, grain) - (0 if n_roots else 1)
     return bool(best >= size.need)
-
-
-class Options(NamedTuple):
-    """The choices that the forks tell apart: for each column, runs of cells from the top down.
-
-    An option starts at a step of a test. Going down to it adds `sign` to that test's `left`.
-    """
-
-    column: Indices
-    """For each column that has a fork, as are the next two."""
-    first: Indices
-    chosen: Indices
-    test: Indices
-    """For each option, as are the next four."""
-    sign: Floats
-    top: Indices
-    cell: Indices
-    """An open cell of the run, if it has one."""
-    barred: Floats
-    """Minus infinity if it has none, else zero."""
-    left: Floats
-    """For each test: 1 if the chosen option goes left, else 0."""
-    asked: Indices
-    """Scratch, for each test and then each column: whether a fork asks it."""
-    size: Record
-
-
-def new_options(layout: Layout) -> Options:
-    n_columns, n_tests = len(layout.first_cell) - 1, len(layout.test_column)
-    n_options = len(layout.step_cell) + n_columns + 1
-    return Options(
-        column=indices(n_columns),
-        first=indices(n_columns + 1),
-        chosen=indices(n_columns),
-        test=indices(n_options),
-        sign=np.empty(n_options),
-        top=indices(n_options),
-        cell=indices(n_options),
-        barred=np.empty(n_options),
-        left=np.zeros(n_tests),
-        asked=np.zeros(n_tests + n_columns, dtype=np.uint32),
-        size=record(columns=np.uint32),
-    )
-
-
-@kernel
-def list_options(
-    layout: Layout, region: Region, residual: Residual, options: Options, point: Int32s
-) -> None:
-    """List the options, and choose those nearest to `point`, a cell within each column."""
-    asked, n_tests = options.asked, len(options.left)
-    for fork in range(residual.size.forks):
-        test = residual.test[fork]
-        asked[test] = asked[n_tests + layout.test_column[test]] = 1
-        options.left[test] = 0
-    n_columns, n_options = 0, np.uint32(0)
-    for column in range(len(point)):
-        if not asked[n_tests + column]:
-            continue
-        asked[n_tests + column] = 0
-        first, lowest = n_options, np.int64(layout.first_cell[column])
-        wanted = lowest + point[column]
-        while not region.open[lowest]:
-            lowest += 1
-        options.test[first], options.sign[first] = NO_TEST, 0.0
-        options.top[first] = layout.first_cell[column + 1] - 1
-        n_options = np.uint32(n_options + 1)
-        for step in range(layout.first_step[column], layout.first_step[column + 1]):
-            test, top = layout.step_test[step], layout.step_cell[step]
-            if top < lowest:
-                break
-            options.test[n_options], options.top[n_options] = test, top
-            options.sign[n_options] = layout.step_sign[step]
-            n_options = np.uint32(n_options + asked[test])
-
-        chosen, distance = np.int64(first), len(region.open)
-        for option in range(first, n_options):
-            floor = options.top[option + 1] + 1 if option + 1 < n_options else lowest
-            cell = np.int64(options.top[option])
-            if floor <= wanted <= cell and region.open[wanted]:
-                cell = wanted
-            while cell >= floor and not region.open[cell]:
-                cell -= 1
-            options.cell[option] = max(cell, 0)
-            options.barred[option] = 0.0 if cell >= floor else -np.inf
-            if cell >= floor and abs(cell - wanted) < distance:
-                chosen, distance = np.int64(option), abs(cell - wanted)
-        for option in range(first, chosen + 1):
-            options.left[options.test[option]] += options.sign[option]
-        options.column[n_columns], options.first[n_columns] = column, first
-        options.chosen[n_columns] = chosen
-        n_columns += 1
-    options.first[n_columns] = n_options
-    options.size.columns = n_columns
-    for fork in range(residual.size.forks):
-        asked[residual.test[fork]] = 0
