@@ -100,3 +100,10 @@ def test_a_row_that_the_library_refuses_is_refused(fitted, value):
     model = GradientBoostingClassifier(n_estimators=2).fit(data[["a", "b"]], data["label"])
     with pytest.raises(suffice.InputError, match="predict failed"):
         suffice.Explainer(model, data).sufficient({"a": 1, "b": value})
+
+
+def test_two_spellings_of_missing_are_refused_only_if_the_model_tells_them_apart():
+    data = pd.DataFrame({"city": pd.Series(["a", None, np.nan], dtype=object)})
+    assert suffice.Explainer(lambda rows: rows["city"].isna(), data).features == ("city",)
+    with pytest.raises(suffice.InputError, match="Spell them one way"):
+        suffice.Explainer(lambda rows: [city is None for city in rows["city"]], data)

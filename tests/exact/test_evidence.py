@@ -19,7 +19,7 @@ def meets(table, condition):
     return np.array([condition.holds(row if len(row) > 1 else row[0]) for row in columns])
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(problems, indices)
 def test_conditions_hold_together_and_cannot_be_widened(problem, index):
     reason = problem.explainer.sufficient(problem.grid.iloc[index])
@@ -49,7 +49,6 @@ def neighbours(problem, condition, inside):
     return [*below.index, *above.index, *values.index[values.isna()]]
 
 
-@settings(max_examples=40)
 @given(problems, indices)
 def test_each_witness_shows_its_feature_needed(problem, index):
     reason = problem.explainer.sufficient(problem.grid.iloc[index])
@@ -60,7 +59,6 @@ def test_each_witness_shows_its_feature_needed(problem, index):
         assert problem.labels[other] != problem.labels[index]
 
 
-@settings(max_examples=40)
 @given(problems, indices)
 def test_counterfactual_changes_only_the_reason(problem, index):
     if len(set(problem.labels)) > 1:

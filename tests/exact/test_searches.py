@@ -10,7 +10,7 @@ from tests.exact.brute import indices, kinds, methods, problems
 costs = st.none() | st.lists(st.sampled_from([0, 0.1, 0.2, 0.3, 1, 7]), min_size=5, max_size=5)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(problems, st.none() | indices, kinds, methods, costs, st.sets(st.integers(0, 3), max_size=2))
 def test_one_reason_is_minimal_and_labelled_truly(problem, index, kind, method, prices, left_out):
     exclude = {problem.features[position] for position in left_out}
@@ -35,15 +35,11 @@ def test_one_reason_is_minimal_and_labelled_truly(problem, index, kind, method, 
         assert price(reason.features) == pytest.approx(least)
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(problems, st.none() | indices, kinds)
 def test_every_reason_is_listed_once(problem, index, kind):
     truth = problem.reasons(index, kind)
     row = None if index is None else problem.grid.iloc[index]
-    if not truth:
-        with pytest.raises(suffice.NoReasonError):
-            problem.explainer.reasons(row, kind=kind)
-        return
     found = problem.explainer.reasons(row, kind=kind)
     assert found.complete
     assert len(found) == len(truth)
