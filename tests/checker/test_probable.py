@@ -104,7 +104,8 @@ def test_sampled_answers_and_their_forgeries(kind, local):
     verdict = suffice.verify(saved, model, data)
     assert verdict.ok, str(verdict)
     assert kind in refuted(saved | {"features": list(reason.features[1:])}, model, data)
-    moved = {end: saved["estimate"][end] + 0.05 for end in ("value", "low", "high")}
+    step = reason.estimate.high - reason.estimate.low + 0.01
+    moved = {end: saved["estimate"][end] + step for end in ("value", "low", "high")}
     forged = saved | {"estimate": saved["estimate"] | moved, "threshold": 0.01}
     assert refuted(forged, model, data) == {"estimate", "threshold"}
 

@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from suffice.checker.encoding import differs
 from suffice.checker.enumeration import Lattice
@@ -98,7 +100,7 @@ class Experiment:
         lattice = Lattice(self.law.features, [support.values for support in supports])
         labels = lattice.labels(self.judge, self.deadline).reshape(lattice.shape)
 
-        def mean(table: Floats, over: Members) -> Floats:
+        def mean(table: NDArray[Any], over: Members) -> Floats:
             for axis, feature in enumerate(lattice.axes):
                 if feature in over:
                     table = np.average(table, axis, supports[feature].probabilities, keepdims=True)

@@ -33,8 +33,8 @@ class Encoding(ABC, Generic[U]):
     model itself has classified it.
     """
 
-    def __init__(self) -> None:
-        self.program = Program()
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self.lead = self.program.variable()
         """How clearly the wanted classes win: by 1 at most, and 0 if they just might."""
 

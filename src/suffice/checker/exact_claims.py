@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from suffice.checker.claims import Check
 from suffice.checker.exact import ExactQuestion, LocalContrastive, LocalSufficient
 from suffice.checker.finder import Members
 from suffice.checker.outcomes import RefutedError
 from suffice.checker.regions import coded_rows, contains, exceeds, narrowed, same_values
+from suffice.errors import listed
 from suffice.models.form import Classes
 from suffice.results.condition import Condition
 from suffice.results.reason import Reason
@@ -54,14 +54,18 @@ class ExactClaims:
             raise RefutedError(*flaw)
         question = self.reason.question
         verb = "settle" if question.kind == "sufficient" else "can change"
-        scope = "" if question.epsilon is None else f", within epsilon = {question.epsilon:g}"
-        if self.reason.setting.domain and question.unit == "feature":
-            scope += (
-                f", on the domain stated for {counted(len(self.reason.setting.domain), 'column')}"
-            )
-        return (
-            f"The features {verb} {'every' if question.row is None else 'the'} prediction{scope}."
-        )
+        which = "every" if question.row is None else "the"
+        return ", ".join([f"The features {verb} {which} prediction", *self._limits()]) + "."
+
+    def _limits(self) -> Iterator[str]:
+        """What the reason's own question leaves out. Nothing else vouches for these choices."""
+        question, setting = self.reason.question, self.reason.setting
+        if question.epsilon is not None:
+            yield f"within epsilon = {question.epsilon:g}"
+        if setting.domain and question.unit == "feature":
+            yield f"on the stated domain of {listed(setting.domain)}"
+        if setting.groups and question.unit == "feature":
+            yield f"with {listed(setting.groups)} combined only as in the data"
 
     def _stated_domain(self) -> str:
         conditions = self.reason.domain or ()
@@ -125,7 +129,7 @@ class ExactClaims:
             raise RefutedError(f"It has {len(rows)} rows, not one.")
         self._check_changes("It", rows[0], self._members)
         found = question.finder.judge(rows)
-        label: Any = self.classes.labels[found[0]]
+        label = self.classes.labels[found[0]]
         if (
             not question.wanted(self._members).met(found)[0]
             or self.reason.counterfactual_prediction != label

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +14,7 @@ from suffice.checker.encoding import Encoding, Unknown, differs
 from suffice.checker.enumeration import Lattice
 from suffice.checker.networks import NetworkEncoding
 from suffice.checker.outcomes import UncheckedError
-from suffice.checker.program import combined
+from suffice.checker.program import Program, combined
 from suffice.checker.trees import TreesEncoding
 from suffice.models.form import Form
 from suffice.models.network import Network
@@ -28,6 +29,7 @@ FEW_POINTS = 20_000
 """Up to here, enumerating is quicker than a program for trees."""
 GUESSES = 500
 _CLEAR_LEAD = 1e-4
+_FINE_TOLERANCE = 1e-9
 _LATTICES_KEPT = 16
 
 
@@ -69,7 +71,12 @@ class Finder:
         if all(self._enumerates(one.region) for one in wanted):
             return self._enumerate(wanted, shared, budget)
         guessed = None if budget else self._guess(wanted, shared)
-        return self._solve(wanted, shared, budget) if guessed is None else guessed
+        if guessed is not None:
+            return guessed
+        with suppress(UncheckedError):
+            return self._solve(Program(), wanted, shared, budget)
+        # Conditions are widened until the classes all but tie, so it pays to look closer.
+        return self._solve(Program(_FINE_TOLERANCE), wanted, shared, budget)
 
     def classes(self, region: Domain) -> list[int]:
         """The classes that can occur. A plain function tells them only by predicting them."""
@@ -153,9 +160,9 @@ class Finder:
         return rows
 
     def _solve(
-        self, wanted: Sequence[Wanted], shared: Members, budget: Budget | None
+        self, program: Program, wanted: Sequence[Wanted], shared: Members, budget: Budget | None
     ) -> Floats | None:
-        encoding, features = self._encoding(budget), wanted[0].region.features
+        encoding, features = self._encoding(program, budget), wanted[0].region.features
         common = {feature: encoding.unknown(wanted[0].region, feature) for feature in shared}
         copies, rule_outs = [], []
         for one in wanted:
@@ -166,10 +173,10 @@ class Finder:
             classes = np.flatnonzero(one.met(np.arange(self._readable.n_classes))).tolist()
             rule_outs.append(encoding.classify(copies[-1], classes))
         if budget is not None:
-            _limit_changes(encoding, copies[0], budget)
+            _limit_changes(program, copies[0], budget)
         order = np.argsort(np.concatenate(features.columns))
         while True:
-            solution = encoding.program.minimise({encoding.lead: -1.0}, self.deadline, -_CLEAR_LEAD)
+            solution = program.minimise({encoding.lead: -1.0}, self.deadline, -_CLEAR_LEAD)
             if solution is None:
                 return None
             rows = np.array(
@@ -178,17 +185,17 @@ class Finder:
             changed = np.unique(features.of_column[differs(rows[0], self.anchor)])
             if budget is not None and budget.costs[changed].sum() >= budget.limit:
                 changes = combined((1.0, copies[0][feature].changed) for feature in changed)
-                encoding.program.require(changes, high=len(changed) - 1.0)
+                program.require(changes, high=len(changed) - 1.0)
             elif wrong := self._misjudged(wanted, rows):
                 rule_outs[wrong[0]](solution)
             else:
                 return rows
 
-    def _encoding(self, budget: Budget | None) -> Encoding[Any]:
+    def _encoding(self, program: Program, budget: Budget | None) -> Encoding[Any]:
         form = self._readable
         if isinstance(form, Trees):
-            return TreesEncoding(form, self.anchor, self.data)
-        return NetworkEncoding(form, self.anchor, count_changes=budget is not None)
+            return TreesEncoding(program, form, self.anchor, self.data)
+        return NetworkEncoding(program, form, self.anchor, count_changes=budget is not None)
 
     def _misjudged(self, wanted: Sequence[Wanted], rows: Floats) -> list[int]:
         labels = self.judge(rows)
@@ -199,9 +206,9 @@ def _all_values(region: Domain) -> list[Floats]:
     return [region.values(feature) for feature in range(len(region.features))]
 
 
-def _limit_changes(encoding: Encoding[Any], unknowns: Sequence[Unknown], budget: Budget) -> None:
+def _limit_changes(program: Program, unknowns: Sequence[Unknown], budget: Budget) -> None:
     """Whole costs leave a gap under the limit. Others let in sets that cost just the limit."""
     whole = not (budget.costs % 1).any()
     limit = math.ceil(budget.limit) - 0.5 if whole else budget.limit * (1 + 1e-5)
     spent = zip(budget.costs / limit, (unknown.changed for unknown in unknowns), strict=True)
-    encoding.program.require(combined(spent), high=1.0)
+    program.require(combined(spent), high=1.0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from suffice.checker.encoding import Encoding, differs
 from suffice.checker.outcomes import UncheckedError
-from suffice.checker.program import ONE, TOLERANCE, Choice, Linear, combined, evaluated, minus
+from suffice.checker.program import ONE, Choice, Linear, Program, combined, evaluated, minus
 from suffice.models.layers import NO_PIECE, Layer
 from suffice.models.network import Network
 from suffice.runtime.arrays import Floats
@@ -71,8 +71,10 @@ class Stretches:
 
 
 class NetworkEncoding(Encoding[Stretches]):
-    def __init__(self, network: Network, anchor: Floats, *, count_changes: bool) -> None:
-        super().__init__()
+    def __init__(
+        self, program: Program, network: Network, anchor: Floats, *, count_changes: bool
+    ) -> None:
+        super().__init__(program)
         self._network, self._anchor, self._count_changes = network, anchor, count_changes
 
     def unknown(self, region: Domain, feature: int) -> Stretches:
@@ -86,7 +88,8 @@ class NetworkEncoding(Encoding[Stretches]):
             )
         rows = np.tile(self._anchor, (2 * len(ends), 1))
         rows[:, columns] = ends.reshape(-1, len(columns))
-        pieces, positions = (part[:, columns] for part in first.locate(rows))
+        pieces, positions = first.locate(rows)
+        pieces, positions = pieces[:, columns], positions[:, columns]
         # The model has no answer for a value that is in no piece.
         answered = (pieces != NO_PIECE).reshape(len(ends), 2 * len(columns)).all(axis=1)
         if not answered.any():
@@ -131,7 +134,7 @@ class NetworkEncoding(Encoding[Stretches]):
         each = np.eye(len(signal.low))
 
         def margin(winner: int, loser: int) -> Linear:
-            doubt = (signal.error[winner] + signal.error[loser]) / size + TOLERANCE
+            doubt = (signal.error[winner] + signal.error[loser]) / size + self.program.tolerance
             return combined(
                 [(0.5 / size, signal.of(each[winner] - each[loser])), (doubt / 2, {ONE: 1.0})]
             )

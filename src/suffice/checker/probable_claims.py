@@ -93,11 +93,6 @@ def _compared(estimate: Estimate, measure: Measure, members: Members) -> str:
         measure.narrow(members)
     fresh = measure.value(members)
     found = f"Fresh samples give {fresh}" if fresh.width else f"Recomputed, it is {fresh}"
-    # A sampled interval misses the truth now and then, but hardly ever by its own width.
-    leeway = estimate.high - estimate.low
-    if (
-        fresh.high < estimate.value - leeway - ROUNDING
-        or estimate.value + leeway + ROUNDING < fresh.low
-    ):
+    if fresh.high < low or high < fresh.low:
         raise RefutedError(f"{found}, not {estimate.value:.6g}.")
     return f"{found}."

@@ -9,9 +9,10 @@ from typing import TypeAlias
 
 import highspy
 import numpy as np
+from numpy.typing import ArrayLike
 
 from suffice.checker.outcomes import UncheckedError
-from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
 
@@ -43,7 +44,8 @@ def evaluated(expression: Linear, solution: Floats) -> float:
 
 
 class Program:
-    def __init__(self) -> None:
+    def __init__(self, tolerance: float = TOLERANCE) -> None:
+        self.tolerance = tolerance
         self._bounds: list[tuple[float, float]] = [(1.0, 1.0)]
         self._whole: list[bool] = [False]
         self._rows: list[Linear] = []
@@ -68,7 +70,8 @@ class Program:
             "objective_target": enough,
             "mip_rel_gap": 0.0,
             "mip_abs_gap": 0.0,
-            "mip_feasibility_tolerance": TOLERANCE,
+            "mip_feasibility_tolerance": self.tolerance,
+            "primal_feasibility_tolerance": self.tolerance,
             "small_matrix_value": 1e-12,
         }
         for option, value in options.items():
@@ -106,9 +109,9 @@ class Choice:
         for earlier, later in zip(self._up_to, self._up_to[1:-1], strict=False):
             program.require({later: 1.0, earlier: -1.0}, low=0.0)
 
-    def among(self, options: Bools) -> Linear:
+    def among(self, options: ArrayLike) -> Linear:
         """1 if the choice is one of those marked, else 0."""
-        steps = -np.diff(options.astype(np.float64), append=0.0)
+        steps = -np.diff(np.asarray(options, dtype=np.float64), append=0.0)
         return {self._up_to[option]: float(steps[option]) for option in np.flatnonzero(steps)}
 
     def picks(self, option: int) -> Linear:

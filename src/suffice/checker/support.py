@@ -35,9 +35,9 @@ def supports_of(law: ProductLaw, form: Form, row: Floats | None) -> list[Support
         if row is not None:
             values, weights = np.vstack([row[list(columns)], values]), np.append(0.0, weights)
         seen = values if tops is None else np.column_stack(list(map(cells_of, values.T, tops)))
-        kinds = row_numbers(seen)
+        kinds = row_numbers(seen.astype(np.float64))
         first = np.unique(kinds, return_index=True)[1]
-        supports.append(Support(values[first], np.bincount(kinds, weights)))
+        supports.append(Support(values[first], np.bincount(kinds, weights).astype(np.float64)))
     return supports
 
 

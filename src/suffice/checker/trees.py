@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from suffice.checker.encoding import Encoding, differs
-from suffice.checker.program import ONE, TOLERANCE, Choice, Linear, combined, minus
+from suffice.checker.program import ONE, Choice, Linear, Program, combined, minus
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
@@ -48,8 +48,8 @@ class Points:
 
 
 class TreesEncoding(Encoding[Points]):
-    def __init__(self, trees: Trees, anchor: Floats, data: Floats) -> None:
-        super().__init__()
+    def __init__(self, program: Program, trees: Trees, anchor: Floats, data: Floats) -> None:
+        super().__init__(program)
         self._trees, self._anchor, self._data = trees, anchor, data
         self._branches: dict[object, tuple[int, int]] = {}
         self._classified: list[tuple[list[_Leaves], Sequence[int]]] = []
@@ -137,7 +137,7 @@ class TreesEncoding(Encoding[Points]):
             * (len(forest) + 8)
             * float(np.finfo(np.float32 if vote.float32 or self._staged else np.float64).eps)
         )
-        doubt = 0.0 if step else rounding + 10 * TOLERANCE * size
+        doubt = 0.0 if step else rounding + 10 * self.program.tolerance * size
         if vote.rule == CUT:
             cut = (math.floor(vote.cut / step) + 0.5) * step if step else vote.cut
             scores = [{ONE: cut}, scores[0]] if vote.above == 1 else [scores[0], {ONE: cut}]

@@ -80,7 +80,7 @@ def _summary(measured: list[_Measured], names: list[str], unit: Unit, rows: int)
     distances = np.mean([row.distances for row in measured], axis=0) if measured else np.nan
     index = pd.Index(names, name="weighting")
     return Comparison(
-        counts=pd.DataFrame(statistics).rename_axis(index.name),
+        counts=pd.DataFrame(statistics).rename_axis("weighting"),
         distances=pd.DataFrame(distances, index=index, columns=names),
         unit=unit,
         rows=rows,

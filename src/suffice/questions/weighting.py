@@ -26,11 +26,12 @@ from suffice.questions.subject import Subject
 from suffice.results.question import Question, Unit
 from suffice.runtime.arrays import Bools, Floats
 from suffice.search.space import Space
+from suffice.values.risk import Value
 from suffice.weights import coalitions, lime
 from suffice.weights.anchors import anchor_gains
 from suffice.weights.background import against_background
 from suffice.weights.impurity import impurity_decreases
-from suffice.weights.integers import integer_weights
+from suffice.weights.integers import positive_integers
 from suffice.weights.paths import Paths
 from suffice.weights.tree_game import TreeGame, feature_paths, split_paths
 from suffice.weights.words import word_frequencies
@@ -42,8 +43,8 @@ _LEAST_ROUNDS, _MOST_ROUNDS = 100, 5_000
 
 
 class Weights(NamedTuple):
-    values: Any
-    """A number for each unit: floats, or integers of any size."""
+    values: Floats | list[int]
+    """A number for each unit. Integers, of any size, are used as they are."""
     sampled: bool = False
 
 
@@ -66,9 +67,9 @@ def weights_series(
     return series
 
 
-def scheme_weights(query: Query, name: str) -> Floats:
+def scheme_weights(query: Query, name: str) -> list[int]:
     """The integer weights by which a scheme prefers reasons, one for each unit."""
-    return np.array(Weigher(query).integers(name), dtype=np.float64)
+    return Weigher(query).integers(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ class Weigher:
 
     def integers(self, name: str) -> list[int]:
         values = self.weights(name).values
-        return list(values if isinstance(values, list) else integer_weights(values))
+        return values if isinstance(values, list) else positive_integers(values)
 
     @cached_property
     def space(self) -> Space:
@@ -108,7 +109,8 @@ class Weigher:
             )
         if size <= coalitions.MOST_ENUMERATED and not self._value.sampled:
             return Weights(coalitions.enumerated(index, self._worth, size))
-        rng, worth, rounds = self._rng(index), self._worth, _LEAST_ROUNDS
+        rng, rounds = self._rng(index), _LEAST_ROUNDS
+        worth: coalitions.Worth = self._worth
         if isinstance(law, SplicingLaw):
             worth = coalitions.by_splicing(self._same_class, law, self._row, rng)
             rounds = min(max(_SPLICES // size, _LEAST_ROUNDS), _MOST_ROUNDS)
@@ -132,7 +134,7 @@ class Weigher:
             return precision, np.subtract(larger, precision)
 
         return Weights(
-            anchor_gains(gains, each.any(axis=0), self.query.deadline), self._value.sampled
+            anchor_gains(gains, each.diagonal(), self.query.deadline), self._value.sampled
         )
 
     def _explanatory(self) -> Weights:
@@ -142,7 +144,9 @@ class Weigher:
         subject, column = self.query.subject, self._trees("importance").splits.column
         units = self._view.test_of_node if self._by_split else subject.features.of_column[column]
         inner, decreases = column != LEAF, subject.shared(_decreases)
-        return Weights(np.bincount(units[inner], decreases[inner], len(units_of(self.query))) * 1.0)
+        return Weights(
+            np.bincount(units[inner], decreases[inner], len(units_of(self.query))).astype(float)
+        )
 
     def _wordfreq(self) -> Weights:
         known = self.query.subject.shared(_word_frequencies)
@@ -173,7 +177,7 @@ class Weigher:
         return TreeGame(paths, self._row, query.prediction)
 
     @cached_property
-    def _value(self) -> Any:
+    def _value(self) -> Value:
         return probable.value_function(self._plain)
 
     def _worth(self, kept: Bools) -> Floats:
@@ -223,7 +227,8 @@ _LOCAL: dict[str, Callable[[Weigher], Weights]] = {
     "anchors": Weigher._anchors,
     "explanatory": Weigher._explanatory,
 }
-_SCHEMES = _LOCAL | {
+_SCHEMES: dict[str, Callable[[Weigher], Weights]] = {
+    **_LOCAL,
     "importance": Weigher._importance,
     "wordfreq": Weigher._wordfreq,
     **{f"random{most}": partial(Weigher._random, most=most) for most in (10, 100, 1000)},

@@ -49,7 +49,8 @@ def _save_moment(moment: datetime.datetime) -> list[str | None]:
 def _load_moment(parts: list[Any]) -> pd.Timestamp:
     text, zone = parts
     datetime.datetime.fromisoformat(text)  # pandas would also take "now".
-    return pd.Timestamp(text) if zone is None else pd.Timestamp(text).tz_convert(zone)
+    moment: pd.Timestamp = pd.Timestamp(text)
+    return moment if zone is None else moment.tz_convert(zone)
 
 
 def _save_duration(duration: datetime.timedelta) -> list[int]:
@@ -61,7 +62,7 @@ def _load_duration(parts: list[int]) -> datetime.timedelta:
     seconds, rest = parts
     if rest % 1000:
         return pd.Timedelta(seconds * 10**9 + rest, "ns")
-    return datetime.timedelta(seconds=seconds, microseconds=rest // 1000)
+    return pd.Timedelta(datetime.timedelta(seconds=seconds, microseconds=rest // 1000))
 
 
 # A subclass comes before its base: a timestamp is also a date.

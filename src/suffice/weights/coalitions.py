@@ -62,7 +62,7 @@ def by_splicing(
         rows = np.where(
             kept[:, :, law.features.of_column], row, law.donors(len(kept), rng)[:, None]
         )
-        return same_class(rows.reshape(-1, len(row))).reshape(kept.shape[:2]) * 1.0
+        return same_class(rows.reshape(-1, len(row))).reshape(kept.shape[:2]).astype(np.float64)
 
     return worth
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from typing import Any, overload
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from suffice.errors import InputError
 
@@ -16,9 +18,9 @@ MAX_DECIMALS = 6
 
 
 @overload
-def integer_weights(values: pd.Series[Any]) -> pd.Series[int]: ...  # type: ignore[overload-overlap]
+def integer_weights(values: pd.Series[Any]) -> pd.Series[int]: ...
 @overload
-def integer_weights(values: Mapping[Any, float]) -> dict[Any, int]: ...  # type: ignore[overload-overlap]
+def integer_weights(values: Mapping[Any, float]) -> dict[Any, int]: ...
 @overload
 def integer_weights(values: Iterable[float]) -> tuple[int, ...]: ...
 def integer_weights(values: Any) -> Any:
@@ -32,26 +34,28 @@ def integer_weights(values: Any) -> Any:
     (8, 1, 6, 2)
     """
     if isinstance(values, pd.Series):
-        return pd.Series(_integers(values.items()), index=values.index, name=values.name)
+        integers = _checked_integers(values.index, values.to_numpy())
+        return pd.Series(integers, index=values.index, name=values.name)
     if isinstance(values, Mapping):
-        return dict(zip(values, _integers(values.items()), strict=True))
+        return dict(zip(values, _checked_integers(values, list(values.values())), strict=True))
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"The weights are {values!r}. Give a list or a dict of numbers.")
-    return tuple(_integers(enumerate(values)))
+    return tuple(_checked_integers(itertools.count(), list(values)))
 
 
-def _integers(named: Iterable[tuple[Any, Any]]) -> list[int]:
-    exact = [_decimal(name, value) for name, value in named]
-    decimals = max((-int(value.normalize().as_tuple().exponent) for value in exact), default=0)
-    scaled = [round(value.scaleb(min(max(decimals, 0), MAX_DECIMALS))) for value in exact]
+def positive_integers(weights: NDArray[Any]) -> list[int]:
+    """`integer_weights` of finite numbers. Their decimals are counted in their own precision."""
+    with np.errstate(over="ignore"):
+        enough = (k for k in range(MAX_DECIMALS) if (weights.round(k) == weights).all())
+        scale = 10 ** next(enough, MAX_DECIMALS)
+    scaled = [int(w) * scale if w % 1 == 0 else round(w * scale) for w in weights.tolist()]
     shift = 1 - min(scaled, default=1)
-    return [value + shift for value in scaled]
+    return [weight + shift for weight in scaled]
 
 
-def _decimal(name: Any, value: Any) -> Decimal:
-    """The number as it is written, so that 0.1 has one decimal and not fifty-five."""
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise InputError(f"The weight of {name!r} is {value!r}. Give a finite number.")
-    if isinstance(value, numbers.Rational):
-        return Decimal(int(value.numerator)) / int(value.denominator)
-    return Decimal(str(value))
+def _checked_integers(names: Iterable[Any], values: Any) -> list[int]:
+    for name, value in zip(names, values, strict=False):
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise InputError(f"The weight of {name!r} is {value!r}. Give a finite number.")
+    weights = np.array(values)
+    return positive_integers(weights if weights.dtype.kind in "iuf" else weights.astype(float))

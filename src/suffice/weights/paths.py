@@ -86,7 +86,7 @@ class Paths:
         while (later := np.flatnonzero(earlier != _NO_EDGE)).size:
             followed[later] &= own[earlier[later]]
             earlier[later] = self.earlier[earlier[later]]
-        return followed.astype(np.float64)
+        return np.where(followed, 1.0, 0.0)
 
     def slopes(self, label: int, near: Floats, far: Floats, t: Floats) -> tuple[float, Floats]:
         """The chance of a class, and its slope in each `t`.

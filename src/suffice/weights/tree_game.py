@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from suffice.distributions.product import Factor, ProductLaw, Range
+from suffice.distributions.product import Points, ProductLaw
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.values.support import in_cells, merged
 from suffice.weights.anchors import anchor_gains
 from suffice.weights.lime import proximity
 from suffice.weights.paths import Paths
@@ -23,31 +24,22 @@ _HOLDS = np.array([True, False])
 def feature_paths(tree: Trees, law: ProductLaw) -> Paths:
     features, column = law.features, tree.splits.column
     unit_of_node = np.where(column == LEAF, 0, features.of_column[column])
-    outcomes = [_outcomes(tree, *pair) for pair in zip(law.factors, features.columns, strict=True)]
+    on_cells = cast(ProductLaw, in_cells(law, tree.grid))
+    cells, chances = zip(
+        *(merged(cast(Points, factor)) for factor in on_cells.factors), strict=True
+    )
 
     def left(node: int) -> Bools:
         feature = unit_of_node[node]
-        values = outcomes[feature][0][:, features.columns[feature].index(column[node])]
-        return tree.splits.left_values(node).has_each(values)
+        drawn = cells[feature][:, features.columns[feature].index(column[node])].astype(np.int64)
+        return np.asarray(tree.grid.touched(column[node], tree.splits.left_values(node))[drawn])
 
-    return Paths.of(tree, unit_of_node, [chances for _, chances in outcomes], left)
+    return Paths.of(tree, unit_of_node, chances, left)
 
 
 def split_paths(tree: Trees, test_of_node: Ints, frequencies: Floats) -> Paths:
     chances = [np.array([frequency, 1 - frequency]) for frequency in frequencies]
     return Paths.of(tree, np.maximum(test_of_node, 0), chances, lambda node: _HOLDS)
-
-
-def _outcomes(tree: Trees, factor: Factor, columns: Sequence[int]) -> tuple[Floats, Floats]:
-    """A value for each cell of the tree's grid that the factor can draw, and its probability."""
-    if isinstance(factor, Range):
-        tops = tree.grid.tops[columns[0]]
-        chances = np.diff(factor.up_to(tops), prepend=0.0)
-        return np.append(tops, np.nan)[:, None], np.append(chances, factor.missing)
-    cells = np.column_stack(list(map(tree.grid.column_cells, columns, factor.values.T)))
-    _, first, cell = np.unique(cells, axis=0, return_index=True, return_inverse=True)
-    chances = np.bincount(cell.ravel(), factor.weights)
-    return factor.values[first], chances / chances.sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +64,9 @@ class TreeGame:
 
     def anchors(self, deadline: Deadline) -> Floats:
         def gains(kept: Bools) -> tuple[float, Floats]:
-            return self.paths.slopes(self.label, self._followed, self.paths.mass, kept * 1.0)
+            return self.paths.slopes(
+                self.label, self._followed, self.paths.mass, kept.astype(float)
+            )
 
         return anchor_gains(gains, self._on_path(), deadline)
 
