@@ -27,7 +27,7 @@ SETS = ["german", "compas", "bank", "spambase"]
 ROWS = 20
 PEER_CAP_SECONDS = 3
 MILLION = 1_000_000
-LARGE_ROWS = 3
+LARGE_ROWS = 4
 LARGE_TIME_LIMIT = 5
 
 

@@ -123,6 +123,16 @@ def test_a_tree_without_tests_has_the_empty_reason():
         assert explainer.direct(row, unit=unit).features == ()
 
 
+def test_a_feature_without_tests_may_still_be_named():
+    data = boolean_table(2)
+    explainer = suffice.Explainer(DecisionTreeClassifier().fit(data, data.x1), data)
+    for options in ({"prefer": {"x2": 1}}, {"cost": {"x2": 1}}, {"exclude": ["x2"]}):
+        (reason,) = explainer.reasons(data.iloc[0], unit="split", **options)
+        assert reason.features == ("x1 <= 0.5",)
+    with pytest.raises(suffice.InputError, match="Unknown feature 'x3'"):
+        explainer.reasons(data.iloc[0], unit="split", prefer={"x3": 1})
+
+
 def test_tests_and_paths_need_a_single_tree():
     data = boolean_table(2)
     explainer = suffice.Explainer(RandomForestClassifier(3).fit(data, data.x1), data)

@@ -36,6 +36,15 @@ class Split(NamedTuple):
     """The coded values for which it holds, and which go left."""
 
 
+@dataclass(frozen=True)
+class _TestUnits(Units):
+    untested: frozenset[str]
+    """The features that the tree never asks about. Naming one is no mistake."""
+
+    def _lookup(self, name: object) -> Sequence[int]:
+        return () if str(name) in self.untested else super()._lookup(name)
+
+
 @dataclass(frozen=True, eq=False)
 class SplitView:
     source: Trees
@@ -63,7 +72,8 @@ class SplitView:
             test_of_node[asked[test]] = position
         names = _distinct([_name(schema, test) for test in tests], features.names)
         owners = tuple(features.names[features.of_column[test.column]] for test in tests)
-        return cls(source, schema, tests, Units(names, owners), test_of_node, can_be_missing)
+        units = _TestUnits(names, owners, frozenset(features.names).difference(owners))
+        return cls(source, schema, tests, units, test_of_node, can_be_missing)
 
     @cached_property
     def trees(self) -> Trees:
