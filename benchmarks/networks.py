@@ -3,6 +3,7 @@
 import statistics
 import time
 import warnings
+from functools import partial
 
 import highspy
 import numpy as np
@@ -130,14 +131,15 @@ def _add_rows(highs, variables, matrix, least, most):
 
 
 def beside_the_loop(dataset, n_rows, cap):
+    """A capped row counts at the cap, so where there is one the ratios are lower bounds."""
     pipeline, X_test = fitted(dataset, (32, 16), StandardScaler())
     explainer = suffice.Explainer(pipeline, dataset.X, n_threads=1)
     explainer.sufficient(X_test.iloc[[-1]])  # Loads the kernels.
     loop = DeletionLoop(pipeline, dataset.X)
     rows = [X_test.iloc[[position]] for position in range(n_rows)]
-    ours = [common.timed(lambda row=row: explainer.sufficient(row)) for row in rows]
-    theirs = [common.timed(lambda row=row: loop.reason(row, cap)) for row in rows]
-    finished = [(a, b) for (_, a), (_, b) in zip(ours, theirs, strict=True) if b is not None]
+    ours = [common.timed(partial(explainer.sufficient, row)) for row in rows]
+    theirs = [common.timed(partial(loop.reason, row, cap)) for row in rows]
+    capped = sum(kept is None for _, kept in theirs)
     our_times, their_times = ([seconds for seconds, _ in runs] for runs in (ours, theirs))
     return {
         "dataset": dataset.name,
@@ -145,38 +147,40 @@ def beside_the_loop(dataset, n_rows, cap):
         "slowest ms": 1000 * max(our_times),
         "proved minimal": f"{sum(not reason.undecided for _, reason in ours)}/{n_rows}",
         "loop, median ms": 1000 * statistics.median(their_times),
-        f"loop capped at {cap:g} s": f"{n_rows - len(finished)}/{n_rows}",
+        f"loop capped at {cap:g} s": f"{capped}/{n_rows}",
         "ratio of medians": statistics.median(their_times) / statistics.median(our_times),
         "ratio of totals": sum(their_times) / sum(our_times),
-        "features": statistics.mean(len(a.features) for a, _ in finished) if finished else "-",
-        "loop's features": statistics.mean(len(b) for _, b in finished) if finished else "-",
+        "mean features": statistics.fmean(len(reason.features) for _, reason in ours),
     }
 
 
-def near_an_image(dataset):
+def near_images(dataset, n_rows):
     pipeline, X_test = fitted(dataset, (64, 32), MinMaxScaler())
     explainer = suffice.Explainer(pipeline, dataset.X, n_threads=1)
-    explainer.sufficient(X_test.iloc[[-1]], epsilon=0.0)
-    seconds, reason = common.timed(lambda: explainer.sufficient(X_test.iloc[[0]], epsilon=EPSILON))
-    return {
-        "dataset": dataset.name,
-        "columns": dataset.X.shape[1],
-        "seconds": seconds,
-        "features": len(reason.features),
-        "undecided": len(reason.undecided),
-        "minimality": reason.minimality,
-    }
+    explainer.sufficient(X_test.iloc[[-1]], epsilon=1.0, time_limit=1)  # Loads the kernels.
+    for position in range(n_rows):
+        ask = partial(explainer.sufficient, X_test.iloc[[position]], epsilon=EPSILON)
+        seconds, reason = common.timed(ask)
+        yield {
+            "dataset": dataset.name,
+            "test row": position,
+            "seconds": seconds,
+            "features": f"{len(reason.features)} of {dataset.X.shape[1]}",
+            "undecided": len(reason.undecided),
+            "minimality": reason.minimality,
+        }
 
 
 def main():
     parser = common.options(__doc__)
-    parser.add_argument("--rows", type=int, default=9, help="test rows for each dataset")
+    parser.add_argument("--rows", type=int, default=7, help="test rows of each table")
+    parser.add_argument("--images", type=int, default=6, help="test rows of each set of images")
     parser.add_argument("--cap", type=float, default=10, help="the loop's seconds for a row")
     arguments = parser.parse_args()
     tables, images = [], []
     for dataset in common.load(arguments, TABLES + IMAGES):
         if dataset.name in IMAGES:
-            images.append(near_an_image(dataset))
+            images += near_images(dataset, arguments.images)
         else:
             tables.append(beside_the_loop(dataset, arguments.rows, arguments.cap))
     for title, rows in (

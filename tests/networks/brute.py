@@ -18,6 +18,8 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
+import suffice
+from suffice.models.network import UNSURE
 from suffice.questions.case import box_oracle
 from suffice.runtime.deadline import Deadline
 from suffice.schema.valueset import ValueSet
@@ -105,3 +107,30 @@ def minimal_sufficient(names, conflicts):
     subsets = (itertools.combinations(names, size) for size in range(len(names) + 1))
     candidates = map(frozenset, itertools.chain.from_iterable(subsets))
     return minimal([kept for kept in candidates if all(kept & each for each in conflicts)])
+
+
+def labelled_rows(n_classes, dtype=np.float64):
+    X = np.random.default_rng(0).normal(size=(120, 4))
+    return X.astype(dtype), X[:, :n_classes].argmax(axis=1)
+
+
+def assert_read_exactly(model, X, predict, form):
+    """The form agrees with `predict` on the data and, by bisection, ever nearer the boundary."""
+    explainer = suffice.Explainer(model, X)
+    assert explainer.form == form
+    subject, labels = explainer._subject, predict(X)
+    assert (explainer.predict(X) == labels).all()
+    assert (subject.form.sure_classes(subject.data) != UNSURE).mean() > 0.95
+    apart = labels != labels[::-1]
+    assert apart.any()
+    near, far, own = X[apart], X[::-1][apart], labels[apart]
+    for step in range(np.finfo(X.dtype).nmant + 2):
+        middle = (near + far) / 2
+        ours, theirs = subject.form.sure_classes(middle.astype(np.float64)), predict(middle)
+        sure = ours != UNSURE
+        assert (subject.classes.decode(ours[sure]) == theirs[sure]).all()
+        assert step > 3 or sure.mean() > 0.8
+        same = (theirs == own)[:, None]
+        near, far = np.where(same, middle, near), np.where(same, far, middle)
+    assert X.dtype == np.float32 or not sure.any()
+    assert (explainer.predict(middle) == theirs).all()

@@ -138,3 +138,10 @@ def test_at_the_time_limit_the_reason_is_true_and_unproven():
     moves = np.random.default_rng(0).choice([-0.3, 0.3], (5000, 64)) * np.ptp(X, axis=0)
     moves[:, np.isin(explainer.features, reason.features)] = 0
     assert set(model.predict(np.clip(X[0] + moves, 0, X.max(axis=0)))) == {reason.prediction}
+
+
+def test_a_value_beyond_all_bounds_is_not_passed_over():
+    X = np.array([[0.0, 1.0], [1.0, 0.0]])
+    explainer = suffice.Explainer(fit(LogisticRegression(), X, [0, 1]), X)
+    with pytest.raises(suffice.UnsupportedError, match="'x0' is 1e"):
+        explainer.sufficient([1e39, 0.0])

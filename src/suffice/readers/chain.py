@@ -66,7 +66,7 @@ class Chain:
 
     def network(self, black_box: BlackBox) -> Network:
         if not self._open:
-            raise UnreadableError("it does not end in a linear layer")
+            self._layers.append(Layer.of(np.eye(self.width), 0.0, self.dtype))
         return network_of(self._layers, self._feeds, black_box, self.dtype)
 
     def _end_in(self, link: str) -> None:

@@ -20,6 +20,8 @@ _FEED_STEPS = 16
 """The roundings allowed for in a chain of scalers, and in measuring the line that they make."""
 _BENT = 1e-4
 """An input that strays from its line by this share of its size is no line."""
+_MOST_CELLS = 10_000_000
+"""Of a column's pieces times its inputs: a one-hot code of some 3,000 levels."""
 _DISTANCES = 1.37 ** np.arange(-30, 130)
 
 
@@ -63,7 +65,7 @@ def lines_of(column: Column, feeds: Sequence[Feed]) -> Lines:
 
 
 def _inputs(feeds: Sequence[Feed], values: Floats) -> Floats:
-    """With a last axis over the feeds. A call to a feed is costly, whatever the number of values."""
+    """With a last axis over the feeds. A call to a feed is costly, however few the values."""
     inputs = np.empty((values.size, len(feeds)))
     for position, feed in enumerate(feeds):
         inputs[:, position] = feed.apply(values.ravel())
@@ -77,6 +79,8 @@ def _finite_pieces(column: Column, feeds: Sequence[Feed]) -> tuple[Floats, Float
         return np.asarray(np.isfinite(_inputs(feeds, column.floor(values))).all(axis=-1))
 
     low, high = (np.append(ends, np.nan) for ends in _pieces(column, feeds))
+    if len(low) * len(feeds) > _MOST_CELLS:
+        raise UnreadableError(f"column {column.name!r} is spread over {len(feeds):,} inputs")
     tried = np.array([low, high, low / 2 + high / 2, np.clip(0, low, high), np.clip(1, low, high)])
     passed = finite(tried)
     inside, kept = tried[passed.argmax(axis=0), np.arange(len(low))], passed.any(axis=0)

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.climbing import place
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
 from suffice.runtime.arrays import Floats
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import inlined
 
 _TUNING_STEPS = 3
 _OVERSHOOT = 1.5
@@ -66,7 +67,7 @@ def is_open(node: Node, unit: int) -> bool:
     return bool(node.lower[unit] < 0 < node.upper[unit])
 
 
-@kernel
+@borrowing
 def column_range(problem: Problem, node: Node, column: int, least: Floats, most: Floats) -> None:
     """The least and the most that a column adds to each unit of the first layer."""
     lines = problem.lines
@@ -82,7 +83,7 @@ def column_range(problem: Problem, node: Node, column: int, least: Floats, most:
                 most[unit] = max(most[unit], max(one, other))
 
 
-@kernel
+@borrowing
 def bound_units(problem: Problem, node: Node, work: Pass) -> bool:
     """Tighten the bounds on the hidden units; False if they rule out a sign that was assumed."""
     _bound_first_layer(problem, node, work.ranges)
@@ -93,7 +94,7 @@ def bound_units(problem: Problem, node: Node, work: Pass) -> bool:
     return True
 
 
-@kernel
+@borrowing
 def _bound_first_layer(problem: Problem, node: Node, ranges: Floats) -> None:
     least, most, lower, upper = ranges[0], ranges[1], ranges[2], ranges[3]
     for unit in range(len(lower)):
@@ -108,7 +109,7 @@ def _bound_first_layer(problem: Problem, node: Node, ranges: Floats) -> None:
         node.upper[unit] = min(node.upper[unit], upper[unit])
 
 
-@kernel
+@borrowing
 def _bound_deeper_layers(problem: Problem, node: Node, work: Pass) -> None:
     for layer in range(1, len(problem.first_unit) - 2):
         first, last = problem.first_unit[layer], problem.first_unit[layer + 1]
@@ -126,14 +127,14 @@ def _bound_deeper_layers(problem: Problem, node: Node, work: Pass) -> None:
             work.before[unit] = 0.0
 
 
-@kernel
+@borrowing
 def _bound_margin(problem: Problem, node: Node, work: Pass) -> float:
     for goal in range(problem.first_unit[-2], problem.first_unit[-1]):
         work.before[goal] = node.dual[goal]
     return _back(problem, node, work, len(problem.first_unit) - 2)
 
 
-@kernel
+@borrowing
 def _back(problem: Problem, node: Node, work: Pass, layer: int) -> float:
     """An upper bound on the units of a layer, weighted by `work.before`."""
     first_unit, before, bound = problem.first_unit, work.before, 0.0
@@ -194,7 +195,7 @@ def _best_corner(problem: Problem, node: Node, work: Pass) -> float:
     return total
 
 
-@kernel
+@borrowing
 def tuned_bound(problem: Problem, node: Node, work: Pass, target: float) -> float:
     """A bound on the margin, after a few steps towards `target`. `work` is left as it was there."""
     bound = best = _bound_margin(problem, node, work)
@@ -217,7 +218,7 @@ def tuned_bound(problem: Problem, node: Node, work: Pass, target: float) -> floa
     return best
 
 
-@kernel
+@borrowing
 def _gradient(problem: Problem, node: Node, work: Pass) -> float:
     """Put in `work.values` the bound's slope in each `work.before` that is free to move downhill,
     and give its squared length."""
@@ -242,7 +243,7 @@ def _gradient(problem: Problem, node: Node, work: Pass) -> float:
     return norm
 
 
-@kernel
+@borrowing
 def _descend(problem: Problem, node: Node, work: Pass, rate: float) -> None:
     first_goal, last, shares = problem.first_unit[-2], problem.first_unit[-1], 0.0
     for unit in range(last):

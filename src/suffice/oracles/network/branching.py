@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.bounds import Node, Pass, bound_units, copy, tuned_bound
 from suffice.oracles.network.climbing import climb, margin_at
 from suffice.oracles.network.problem import Problem
@@ -19,7 +20,6 @@ from suffice.oracles.network.splitting import (
     loosest_unit,
 )
 from suffice.runtime.arrays import Floats
-from suffice.runtime.jit import kernel
 
 _DEPTH = 200
 _PRODUCTS_PER_CALL = 50_000_000
@@ -93,7 +93,7 @@ class Branching:
         return Outcome(outcome)
 
 
-@kernel
+@borrowing
 def _advance(
     problem: Problem,
     node: Node,
@@ -132,7 +132,7 @@ def _advance(
     return Outcome.PAUSED, depth, budget
 
 
-@kernel
+@borrowing
 def _push_halves(problem: Problem, node: Node, work: Pass, state: _State, depth: int) -> bool:
     """Stack the two halves of the node, the corner's on top. False if it is a single point.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
 from suffice.runtime.arrays import Floats, Ints
@@ -18,7 +19,7 @@ def _add_line(lines: Floats, option: int, position: float, sign: float, values: 
         values[unit] += sign * (lines[2 * option, unit] + lines[2 * option + 1, unit] * position)
 
 
-@kernel
+@borrowing
 def place(problem: Problem, point: Point, values: Floats) -> None:
     """Set the first layer's values to those at the point."""
     for unit in range(problem.first_unit[1]):
@@ -27,7 +28,7 @@ def place(problem: Problem, point: Point, values: Floats) -> None:
         _add_line(problem.lines, point.option[column], point.position[column], 1.0, values)
 
 
-@kernel
+@borrowing
 def _margin(first_unit: Ints, outgoing: Floats, bias: Floats, values: Floats) -> float:
     """Carry the first layer's values through the others, and give the least goal."""
     for layer in range(1, len(first_unit) - 1):
@@ -45,13 +46,13 @@ def _margin(first_unit: Ints, outgoing: Floats, bias: Floats, values: Floats) ->
     return least
 
 
-@kernel
+@borrowing
 def margin_at(problem: Problem, point: Point, values: Floats) -> float:
     place(problem, point, values)
     return _margin(problem.first_unit, problem.outgoing, problem.bias, values)
 
 
-@kernel
+@borrowing
 def _try_move(
     problem: Problem,
     point: Point,
@@ -73,7 +74,7 @@ def _try_move(
     return reached
 
 
-@kernel
+@borrowing
 def climb(problem: Problem, point: Point, values: Floats, enough: float) -> float:
     """Coordinate ascent, in ever finer steps, until the margin is above `enough`."""
     best, stride = margin_at(problem, point, values), 1.0

@@ -14,6 +14,7 @@ from suffice.models.layers import NO_PIECE, FirstLayer
 from suffice.models.network import Network
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import kernel
+from suffice.schema.column import Column
 from suffice.schema.floats import last_true
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
@@ -61,22 +62,20 @@ class Regions:
         spans += [(j, math.nan, math.nan) for j, values in enumerate(box) if values.missing]
         table = np.array(sorted(spans, key=lambda span: span[0])).reshape(-1, 3)
         column, low, high = table[:, 0].astype(np.int64), table[:, 1].copy(), table[:, 2].copy()
-        odd = np.isnan(low) | (np.isinf(low) & (low == high))
-        for j, value in zip(column[odd].tolist(), low[odd].tolist(), strict=True):
-            self._check_refusal(j, value)
         first = self._first
         span, piece = _overlaps(first.first_piece, first.low, first.high, column, low, high)
-        low, high = (
-            np.maximum(low[span], first.low[piece]),
-            np.minimum(high[span], first.high[piece]),
-        )
-        return self._region(column[span], piece, low, high)
+        starts = np.maximum(low[span], first.low[piece])
+        ends = np.minimum(high[span], first.high[piece])
+        for given, reached in ((low, starts), (high, ends)):
+            beyond = np.ones(len(column), dtype=np.bool_)
+            beyond[span[(reached == given[span]) | np.isnan(reached)]] = False
+            for j, value in zip(column[beyond].tolist(), given[beyond].tolist(), strict=True):
+                self._check_refusal(j, value)
+        return self._region(column[span], piece, starts, ends)
 
     def of_row(self, row: Floats) -> Region:
-        """It lacks any column whose value is in no piece."""
-        piece = self._first.locate(row[None])[0][0]
-        column = np.flatnonzero(piece != NO_PIECE)
-        return self._region(column, piece[column], row[column], row[column])
+        """For a row of a box that `of_box` has taken."""
+        return self._region(np.arange(len(row)), self._first.locate(row[None])[0][0], row, row)
 
     def holding(self, region: Region, row: Floats) -> Point:
         """The row as a point, with option -1 in the columns where it lies outside the region."""
@@ -97,10 +96,7 @@ class Regions:
         row[moved] = point.position[moved]
         for j in np.flatnonzero(curved).tolist():
             row[j] = self._inverse(j, at.low[j], at.high[j], point.position[j])
-        row[moved & self._whole] = np.round(row[moved & self._whole])
-        for j in np.flatnonzero(moved & self._narrow).tolist():
-            row[j] = self.schema.columns[j].floor(row[j])
-        return row
+        return self._floor(np.arange(len(row)), np.where(self._whole, np.round(row), row))
 
     def halves(self, region: Region, point: Point, row: Floats) -> list[Region]:
         """The region cut where `row` misses the point by most; nothing if it does not miss."""
@@ -124,11 +120,7 @@ class Regions:
         ]
 
     def _region(self, column: Ints, piece: Ints, low: Floats, high: Floats) -> Region:
-        whole = self._whole[column]
-        low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
-        for option in np.flatnonzero(self._narrow[column] & (low < high)).tolist():
-            source = self.schema.columns[column[option]]
-            low[option], high[option] = source.ceil(low[option]), source.floor(high[option])
+        low, high = 0.0 - self._floor(column, -low), self._floor(column, high)
         kept = ~(low > high)
         # One option stands for all those of a column that has no effect.
         kept[kept] &= (np.diff(column[kept], prepend=-1) > 0) | ~self._idle[column[kept]]
@@ -139,6 +131,12 @@ class Regions:
             ends[:, on] = np.sort(self._first.curves[j](ends[:, on].ravel()).reshape(2, -1), axis=0)
         start, stop = np.where(self._sloped[piece], ends, 0.0)
         return Region(column, piece, low, high, start, stop, self._whole[column] & ~curved)
+
+    def _floor(self, column: Ints, values: Floats) -> Floats:
+        """`Column.floor` of each value, by its own column."""
+        for example, alike in self._coarse_types:
+            values = np.where(alike[column], example.floor(values), values)
+        return values
 
     def _inverse(self, j: int, low: float, high: float, position: float) -> float:
         """The last value at which the curve has not passed the position."""
@@ -154,11 +152,12 @@ class Regions:
         """Some runtimes name a class even when the scores are NaN."""
         if (j, str(value)) in self._checked:
             return
-        row = np.where(np.arange(len(self.sample)) == j, value, self.sample)[None]
+        row = self.sample[None].copy()
+        row[0, j] = self.schema.columns[j].floor(value)
         if self._first.locate(row)[0][0, j] == NO_PIECE and self._is_answered(row):
             raise UnsupportedError(
-                f"The model's scores are not finite when {self.schema.names[j]!r} is {value}, "
-                "yet it names a class. Replace such values in the data before the model sees them."
+                f"The model names a class when {self.schema.names[j]!r} is {value}, but its "
+                "scores have no bounds there. Replace such values before the model sees them."
             )
         self._checked.add((j, str(value)))
 
@@ -182,8 +181,11 @@ class Regions:
         return np.array([column.whole for column in self.schema.columns])
 
     @cached_property
-    def _narrow(self) -> Bools:
-        return np.array([not c.whole and c.storage.itemsize < 8 for c in self.schema.columns])
+    def _coarse_types(self) -> list[tuple[Column, Bools]]:
+        """For each type that holds fewer values than float64: a column of it, and all of them."""
+        types = np.array(["whole" if c.whole else c.storage.name for c in self.schema.columns])
+        examples = dict(zip(types.tolist(), self.schema.columns, strict=True))
+        return [(column, types == name) for name, column in examples.items() if name != "float64"]
 
     @cached_property
     def _sloped(self) -> Bools:

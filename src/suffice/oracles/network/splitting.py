@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.bounds import Node, Pass, column_range, is_open
 from suffice.oracles.network.problem import Problem
 from suffice.runtime.arrays import Floats
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import inlined
 
 NONE = -1
 _BELOW = 0.1
 """A line below a ReLU can be tuned to touch it, so it counts for less than one above."""
 
 
-@kernel
+@borrowing
 def loosest_unit(problem: Problem, node: Node, work: Pass, slack: Floats) -> int:
     """Fill `slack` with what each unit's relaxation may add to the bound, and name the worst."""
     worst, most = NONE, 0.0
@@ -28,7 +29,7 @@ def loosest_unit(problem: Problem, node: Node, work: Pass, slack: Floats) -> int
     return worst
 
 
-@kernel
+@borrowing
 def loosest_column(problem: Problem, node: Node, work: Pass, slack: Floats) -> tuple[int, float]:
     """The column to blame for most of the slack, and how much. It uses `slack` up."""
     _pass_blame_back(problem, node, slack)
@@ -89,7 +90,7 @@ def keep_sign(node: Node, unit: int, on: bool) -> None:
         node.upper[unit] = 0.0
 
 
-@kernel
+@borrowing
 def keep_half(problem: Problem, node: Node, work: Pass, column: int, better: bool) -> None:
     """Keep the half of a column that holds the corner, or else the other half."""
     first, last = problem.first_option[column], problem.first_option[column + 1]
