@@ -26,7 +26,7 @@ from suffice.results.failure import Failure
 from suffice.results.reason import Reason, Step
 from suffice.results.reason_set import ReasonSet
 from suffice.results.verdict import Verdict
-from suffice.search.bare import grow, properties, shrink
+from suffice.search.bare import Properties, grow, properties, shrink
 from suffice.weights.integers import integer_weights
 
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "Marginal",
     "NoReasonError",
     "OrthogonalDNF",
+    "Properties",
     "Reason",
     "ReasonSet",
     "Sampler",

@@ -45,7 +45,7 @@ def open_subject(
     frame, schema = _open_data(data, interface)
     categories = {column.name for column in schema.columns if column.kind == "category"}
     known = {n: v for n, v in _known_levels(interface, schema.names).items() if n in categories}
-    for values in (known, _listed(stated), drawing.mentioned()):
+    for values in (known, _listed(stated), drawing.mentioned(schema)):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
     features = Features.of(schema, members)
