@@ -12,11 +12,13 @@ from suffice import (
     Failure,
     InputError,
     NoReasonError,
+    SufficeError,
     SufficeWarning,
     UnsupportedError,
 )
 from suffice.errors import warn
 from suffice.questions.batch import Job, stream_answers
+from suffice.questions.evidence import ExactEvidence
 from tests.files.loans import loan_model, loans
 
 ROWS = loans().head(20)
@@ -40,6 +42,13 @@ def test_a_batch_answers_as_single_calls_do(n_jobs, kind, options, explainer):
     rows.loc[2, "city"], rows.loc[4, "age"] = "Bonn", 40.5
     singles = [getattr(explainer, kind)(row, **options) for _, row in rows.iterrows()]
     assert saved(explainer.batch(rows, kind=kind, n_jobs=n_jobs, **options)) == saved(singles)
+
+
+def test_costly_fields_are_worked_out_only_if_asked_for(explainer, monkeypatch):
+    monkeypatch.setattr(ExactEvidence, "conditions", property(lambda self: 1 / 0))
+    assert len(explainer.batch(ROWS)) == 20
+    with pytest.raises(SufficeError, match="ZeroDivisionError"):
+        explainer.batch(ROWS, evidence=True)
 
 
 def test_rows_come_in_any_container(explainer):

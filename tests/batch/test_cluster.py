@@ -33,7 +33,7 @@ def explainer():
 
 def test_a_cluster_answers_as_one_process_does(client, explainer):
     rows = loans().head(10)
-    remote, local = explainer.batch(rows, client=client), explainer.batch(rows)
+    remote, local = explainer.batch(rows, client=client, evidence=True), explainer.batch(rows)
     assert [reason.to_dict() for reason in remote] == [reason.to_dict() for reason in local]
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert not [name for names in plugins.values() for name in names if "suffice" in name]

@@ -32,15 +32,19 @@ def test_json_lines_are_saved_reasons(run, explainer):
     assert saved == [explainer.sufficient(row).to_dict() for row in ROWS]
 
 
-def test_tables_hold_conditions_but_no_witnesses(run, explainer, monkeypatch):
+def test_tables_work_out_only_what_they_hold(run, explainer, monkeypatch):
     monkeypatch.setattr(ExactEvidence, "witnesses", property(lambda self: 1 / 0))
-    assert run(f"{BATCH} -o out.csv").status == run(f"{BATCH} -o out.parquet").status == 0
+    assert run(f"{BATCH} -o out.csv --evidence").status == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(ExactEvidence, "conditions", property(lambda self: 1 / 0))
+        assert run(f"{BATCH} -o out.parquet").status == 0
     text, typed = pd.read_csv("out.csv"), pd.read_parquet("out.parquet")
     reasons = [explainer.sufficient(row) for row in ROWS]
     features = [list(reason.features) for reason in reasons]
     assert text.features.map(json.loads).tolist() == typed.features.map(list).tolist() == features
     assert text.prediction.tolist() == typed.prediction.tolist() == [r.prediction for r in reasons]
     assert all(str(c) in text.conditions[n] for n, r in enumerate(reasons) for c in r.conditions)
+    assert json.loads(typed["values"][0]) == ROWS[0][features[0]].to_dict()
     assert not Path("out.parquet.partial").exists()
 
 
@@ -138,8 +142,8 @@ def test_resume_refuses_anything_else(run):
 
 def test_the_columns_of_format_1_stay_as_they_are(run):
     assert run(f"{BATCH} --format csv").out.startswith(
-        "format,row,kind,prediction,features,size,minimality,lower_bound,value,low,high,conditions,"
-        "counterfactual,counterfactual_prediction,undecided,notes,error,message,run\n1,0,"
+        "format,row,kind,prediction,features,values,size,minimality,lower_bound,value,low,high,"
+        "conditions,counterfactual,counterfactual_prediction,undecided,notes,error,message,run\n1,0,"
     )
 
 
@@ -163,7 +167,7 @@ def test_a_bad_command_writes_nothing(options, message, run):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["kill", "interrupt"])
 def test_a_stopped_run_leaves_no_worker_and_resumes(stop, run):
-    loans(600).to_csv("rows.csv", index=False)
+    loans(1500).to_csv("rows.csv", index=False)
     line = "sufficient model.skops data.csv --rows rows.csv -o out.csv"
     command = [sys.executable, "-m", "suffice", *line.split(), "--n-jobs", "2"]
     process = psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
@@ -186,6 +190,6 @@ def test_a_stopped_run_leaves_no_worker_and_resumes(stop, run):
     if stop == "interrupt":
         assert (process.returncode, err.splitlines()[-1]) == (130, "suffice: Interrupted.")
         assert "Traceback" not in err
-    assert Path("out.csv").read_bytes().count(b"\n") < 601
+    assert Path("out.csv").read_bytes().count(b"\n") < 1501
     assert run(f"{line} --resume").status == 0
-    assert pd.read_csv("out.csv").row.tolist() == list(range(600))
+    assert pd.read_csv("out.csv").row.tolist() == list(range(1500))

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,11 @@ def explain_file(
     """Write a record for each row, and return how many of them are failures."""
     name = _format_name(batch, as_json, output)
     subject = open_subject(session.model, session.data, **session.explainer_options)
-    job = Job(subject, kind, options, Reason.to_dict if name == "jsonl" else records.flat_record)
+    flat = partial(records.flat_record, evidence=batch.evidence)
+    job = Job(subject, kind, options, Reason.to_dict if name == "jsonl" else flat)
     job.check(batch.n_jobs, batch.scheduler is not None)
     rows = open_rows(path, subject.schema, session.inputs.table.decimal)
-    run = _run_digest(session, job, path)
+    run = _run_digest(session, job, path, batch.evidence)
     with ExitStack() as stack:
         client = stack.enter_context(_connected(batch.scheduler))
         sink = stack.enter_context(_sink(name, output, subject, run, batch.resume))
@@ -100,7 +102,7 @@ def _sink(
     return sinks.file_sink(output, lines, run, resume)
 
 
-def _run_digest(session: Session, job: Job, rows: Path) -> str:
+def _run_digest(session: Session, job: Job, rows: Path, evidence: bool) -> str:
     """What a resumed run must share with the first: all but its workers and its time limit."""
     setting = asdict(job.subject.setting)
     # A black box is fingerprinted only by its predictions on DATA, which two models can share.
@@ -111,6 +113,7 @@ def _run_digest(session: Session, job: Job, rows: Path) -> str:
         **{name: setting[name] for name in ("distribution", "domain", "groups", "random_state")},
         "exclude": sorted(job.options["exclude"]),
         "kind": job.kind,
+        "evidence": evidence,
         "decimal": session.inputs.table.decimal,
         "time_limit": None,
     }

@@ -52,8 +52,9 @@ def fit_and_save(
     if is_stream(output):
         raise InputError(f"{quoted(output)} is a pipe or device. Name a file for the model.")
     data = read_data(table)
-    label = column_named(label, list(data.columns))
-    unused = [column_named(name, list(data)) for name in parsing.names(exclude, list(data))]
+    names = list(data.columns)
+    label = column_named(label, names)
+    unused = [column_named(name, names) for name in parsing.names(exclude, names)]
     labels = _labels(data[label])
     rows = _features(data.drop(columns=[label, *unused]).loc[labels.index])
 

@@ -103,7 +103,7 @@ def _unexpected(error: Exception) -> int:
 
 def _discard_output() -> None:
     """Python flushes standard output as it exits, and would fail at that again."""
-    if sys.stdout is sys.__stdout__:
+    if sys.stdout is not None and sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -118,6 +118,9 @@ class Batch:
     format: Annotated[
         str | None, option("NAME", "jsonl, csv or parquet. Default: by the name of -o.", _BATCH)
     ] = None
+    evidence: Annotated[
+        bool, flag("--evidence", "Add conditions to CSV or Parquet; slower.", _BATCH)
+    ] = False
     n_jobs: Annotated[int, option("N", "Worker processes; -1 for one a core.", _BATCH)] = 1
     scheduler: Annotated[
         str | None, option("ADDRESS", "Use the workers of this Dask scheduler.", _BATCH)

@@ -27,6 +27,7 @@ COLUMNS = {
     "kind": "text",
     "prediction": "label",
     "features": "names",
+    "values": "text",
     "size": "integer",
     "minimality": "text",
     "lower_bound": "number",
@@ -44,8 +45,8 @@ COLUMNS = {
 }
 
 
-def flat_record(reason: Reason) -> Record:
-    """The cells of a table's row. Witnesses are left out, so they are never worked out."""
+def flat_record(reason: Reason, evidence: bool) -> Record:
+    """The cells of a table's row. Conditions are costly, so they come only with `evidence`."""
     record = {
         "kind": reason.kind,
         "prediction": _label(reason.prediction),
@@ -59,10 +60,13 @@ def flat_record(reason: Reason) -> Record:
     }
     if reason.estimate is not None:
         record |= {name: getattr(reason.estimate, name) for name in ("value", "low", "high")}
-    if reason.conditions is not None:
+    if evidence and reason.conditions is not None:
         texts = [str(condition) for condition in reason.conditions]
         record["conditions"] = " and ".join(f"({t})" if " or " in t else t for t in texts)
     before = save_value(reason.question.row)
+    held = [c for name in reason.features for c in reason.setting.groups.get(name, [name])]
+    if reason.question.unit == "feature":
+        record["values"] = json.dumps({name: before[name] for name in held}, ensure_ascii=False)
     for after in save_table(reason.counterfactual) or ():
         changes = {name: value for name, value in after.items() if value != before[name]}
         record["counterfactual"] = json.dumps(changes, ensure_ascii=False)

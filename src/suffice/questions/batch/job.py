@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pickle
+import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from joblib.externals.loky.backend import reduction
 
-import suffice
 from suffice.errors import InputError, SufficeError, SufficeWarning, summary, unknown
 from suffice.models.form import BlackBox
 from suffice.questions import single_tree
@@ -106,7 +106,7 @@ class Job:
         """For a worker, which gets one thread. Functions travel by value, lambdas too."""
         job = replace(self, subject=replace(self.subject, n_threads=1))
         try:
-            return bytes(reduction.dumps((suffice.__version__, job)))
+            return bytes(reduction.dumps((_version(), job)))
         except Exception as error:
             raise InputError(
                 f"The model cannot be sent to workers ({summary(error)}). Make it picklable, or "
@@ -122,10 +122,14 @@ class Job:
                 f"A worker cannot load the model ({summary(error)}). Give the workers the same "
                 "libraries and modules as this process."
             ) from error
-        if version != suffice.__version__:
+        if version != _version():
             raise InputError(
-                f"A worker runs suffice {suffice.__version__}, but this process runs {version}. "
+                f"A worker runs suffice {_version()}, but this process runs {version}. "
                 "Install the same version on both."
             )
         assert isinstance(job, Job)
         return job
+
+
+def _version() -> str:
+    return str(sys.modules["suffice"].__version__)

@@ -6,10 +6,9 @@ import functools
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from multiprocessing.connection import Connection, Pipe
 
 from joblib.externals import loky
 
@@ -25,7 +24,7 @@ class ProcessPool:
     def __init__(self, job: Job, size: int) -> None:
         self.size = size
         self._packed = job.packed()
-        self._executor = self._start()
+        self._start()
 
     def submit(self, chunk: Chunk) -> Callable[[], Outcome]:
         executor, future = self._executor, None
@@ -41,17 +40,20 @@ class ProcessPool:
             if executor is not self._executor:
                 return self.submit(chunk)()
             self.close()
-            self._executor = self._start()
+            self._start()
             raise WorkerDiedError
 
         return result
 
     def close(self) -> None:
-        self._executor.shutdown(kill_workers=True)
+        self._lifeline.close()
+        self._executor.shutdown()
 
-    def _start(self) -> Any:
-        return loky.ProcessPoolExecutor(
-            self.size, initializer=_begin, initargs=(self._packed, os.getpid()), env=_ONE_THREAD
+    def _start(self) -> None:
+        # Workers live as long as this pipe is open, so they also end if this process is killed.
+        held, self._lifeline = Pipe(duplex=False)
+        self._executor = loky.ProcessPoolExecutor(
+            self.size, initializer=_begin, initargs=(self._packed, held), env=_ONE_THREAD
         )
 
 
@@ -68,18 +70,17 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _begin(packed: bytes, parent: int) -> None:
+def _begin(packed: bytes, lifeline: Connection) -> None:
     global _packed_job
     _packed_job = packed
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(lifeline,), daemon=True).start()
 
 
-def _exit_with(parent: int) -> None:
-    """A parent that is killed cannot stop its workers."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
+def _exit_with(lifeline: Connection) -> None:
+    with suppress(EOFError, OSError):
+        lifeline.recv_bytes()
+    os._exit(0)
 
 
 @functools.cache

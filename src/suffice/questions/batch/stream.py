@@ -6,8 +6,9 @@ import copy
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import pandas as pd
@@ -15,10 +16,12 @@ import pandas as pd
 from suffice.errors import InputError, SufficeError, unknown, warn
 from suffice.questions.batch.job import Chunk, Job, Outcome, Pool, WorkerDiedError
 from suffice.questions.batch.processes import ProcessPool
+from suffice.questions.evidence import ExactEvidence
+from suffice.questions.query import ask
 from suffice.questions.subject import Subject
 from suffice.results.failure import Failure
 from suffice.results.question import Kind
-from suffice.results.reason import Reason
+from suffice.results.reason import KnownEvidence, Reason
 from suffice.runtime.extras import require
 from suffice.runtime.progress import Progress
 
@@ -39,9 +42,9 @@ def explain_rows(
     if errors not in ("raise", "record"):
         raise unknown("value of errors", errors, ("raise", "record"))
     count, singles = _single_rows(subject, rows)
-    # A reason that leaves a worker takes its costly fields along, and copying works them out.
-    finish = _unchanged if n_jobs == 1 and client is None else copy.copy
-    job = Job(subject, kind, options, finish)
+    asked = {name: value for name, value in options.items() if name != "evidence"}
+    # Copying a reason works out its costly fields.
+    job = Job(subject, kind, asked, copy.copy if options.get("evidence") else _Detached.of)
     job.check(n_jobs, on_cluster=client is not None)
     stream = stream_answers(job, singles, n_jobs, client)
     answers = []
@@ -50,7 +53,7 @@ def explain_rows(
             if isinstance(answer, Failure) and errors == "raise":
                 answer.error.args = (f"Row {answer.row}: {answer.message}",)
                 raise answer.error
-            answers.append(answer)
+            answers.append(answer.attached(job) if isinstance(answer, _Detached) else answer)
             progress.advance()
     return answers
 
@@ -139,5 +142,23 @@ def _single_rows(subject: Subject, rows: Any) -> tuple[int, Iterable[Any]]:
     return len(frame), (dict(zip(subject.schema.names, row, strict=True)) for row in cells)
 
 
-def _unchanged(reason: Reason) -> Reason:
-    return reason
+class _Detached(NamedTuple):
+    """A reason that can leave a worker without its costly fields being worked out."""
+
+    reason: Reason
+    search: tuple[Any, ...] | None
+    """What the search left for those fields to be worked out from."""
+
+    @classmethod
+    def of(cls, reason: Reason) -> _Detached:
+        evidence = reason._evidence
+        if not isinstance(evidence, ExactEvidence):
+            return cls(reason, None)
+        search = (evidence.members, evidence.undecided, evidence.known)
+        return cls(replace(reason, _evidence=KnownEvidence()), search)
+
+    def attached(self, job: Job) -> Reason:
+        if self.search is None:
+            return self.reason
+        query = ask(job.subject, self.reason.question.row, job.kind, **job.options)
+        return replace(self.reason, _evidence=ExactEvidence(query, *self.search))

@@ -29,7 +29,8 @@ class Layout:
 
     def body(self, categories: Collection[str]) -> Iterator[Record]:
         """The rows of data. A last row named "Total" is refused, unless that is a category."""
-        totals, record = [], None
+        totals: list[int] = []
+        record = None
         for record in self.sheet.records():
             if record.line >= self.first_line:
                 first = next(str(cell) for cell in record.cells if str(cell).strip())
