@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from suffice.oracles.ensemble.layout import NO_TEST, Layout
+from suffice.oracles.ensemble.layout import NO_TEST, Layout, signed
 from suffice.oracles.ensemble.options import Options
 from suffice.oracles.ensemble.prices import Market, clear_pulls
 from suffice.oracles.ensemble.region import (
@@ -47,7 +45,7 @@ def rule_out(
         side = LEFT if spare[left] >= 0 else RIGHT
         if not forced[slot]:
             declare_dead(region, layout.children[2 * residual.node[fork] + 1 - side])
-        elif restrict(layout, region, np.int64(residual.test[fork]), side):
+        elif restrict(layout, region, signed(residual.test[fork]), side):
             forced[left + side] = 1.0
         else:
             return False
@@ -93,7 +91,7 @@ def pick_split(
             leftward[options.test[option]] += options.sign[option] * (visits - market.visits[first])
         total, best, best_score = 0.0, NO_TEST, 0.0
         for option in range(first + 1, end):
-            test = np.int64(options.test[option])
+            test = signed(options.test[option])
             share = leftward[test] / visits
             score = stake[test] * (share * (1 - share) + _LEAST_WAVERING)
             total += score

@@ -56,6 +56,9 @@ class CellValues:
         """Values of `spans` in these cells: those of `near`, else the nearest seen, else any."""
         return _values_in(self._cells, self._seen, spans, points, self._held(near))
 
+    def row(self, point: Int32s, spans: Spans, near: Floats) -> Floats:
+        return self.rows(point[None], spans, near).ravel()
+
     def _held(self, row: Floats) -> Floats:
         held = np.array(row, dtype=np.float64)
         for example, members in self._types:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from suffice.oracles.ensemble.layout import unsigned
 from suffice.oracles.ensemble.options import Options, choose
 from suffice.oracles.ensemble.prices import Market, best_option, clear_pulls
 from suffice.oracles.ensemble.residual import Residual
@@ -55,7 +54,7 @@ def climb(residual: Residual, options: Options, market: Market) -> tuple[float, 
 def _lead(residual: Residual, options: Options, market: Market) -> float:
     actual, n_roots, n_forks = market.actual, residual.size.roots, residual.size.forks
     for back in range(n_forks):
-        fork = np.uint32(n_forks - 1 - back)
+        fork = unsigned(n_forks - 1 - back)
         right = options.left[residual.test[fork]] == 0
         actual[residual.slot[fork]] = actual[n_roots + 2 * fork + right]
     lead = 0.0

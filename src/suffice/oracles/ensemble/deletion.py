@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.oracles.ensemble.compiling import borrowing
-from suffice.oracles.ensemble.layout import Layout, Record, record
+from suffice.oracles.ensemble.layout import Layout, Record, record, signed
 from suffice.oracles.ensemble.region import Region, undo
 from suffice.oracles.ensemble.search import FOUND, NONE, SEARCHING, Model, Search, advance
 from suffice.runtime.arrays import Bools, Int32s, Ints
@@ -52,7 +52,7 @@ def delete(model: Model, search: Search, deletion: Deletion, until: int) -> None
             outcome = advance(model, search, min(until, state.limit))
         if outcome == SEARCHING and search.state.work < state.limit:
             return
-        undo(layout, region, np.int64(0))
+        undo(layout, region, signed(0))
         _open_block(layout, region, deletion, True, outcome == NONE)
         _end_trial(search, deletion, outcome)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,10 @@ Indices: TypeAlias = NDArray[np.uint32]
 Bytes: TypeAlias = NDArray[np.uint8]
 Record: TypeAlias = Any
 """Named numbers that kernels can change in place."""
+
+# Casts for kernels: Numba makes a float of a variable that holds both kinds of integer.
+signed = cast(Callable[[Any], int], np.int64)
+unsigned = cast(Callable[[Any], int], np.uint32)
 
 NO_TEST = 0
 """The test of a leaf. Real tests count from 1."""
@@ -99,9 +104,9 @@ def _steps(trees: Trees, asking: Ints) -> tuple[Ints, Ints, Ints]:
     for position in np.flatnonzero(nodes.table[asking] != NO_SET):
         node = asking[position]
         left = nodes.sides[nodes.table[node] :][: trees.grid.sizes[nodes.column[node]]]
-        signs = -np.diff(left.astype(np.int64), append=0)
-        cells = np.flatnonzero(signs)
-        parts.append((np.full(len(cells), position), cells, signs[cells]))
+        falls = np.diff(left.astype(np.int64), append=0)
+        ends = np.flatnonzero(falls)
+        parts.append((np.full(len(ends), position), ends, -falls[ends]))
     tests, cells, signs = (
         np.concatenate(part).astype(np.int64) for part in zip(*parts, strict=True)
     )

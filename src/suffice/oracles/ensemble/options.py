@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.layout import NO_TEST, Indices, Layout, Record, indices, record
+from suffice.oracles.ensemble.layout import (
+    NO_TEST,
+    Indices,
+    Layout,
+    Record,
+    indices,
+    record,
+    signed,
+    unsigned,
+)
 from suffice.oracles.ensemble.region import Region
 from suffice.oracles.ensemble.residual import Residual
 from suffice.runtime.arrays import Floats, Int32s
@@ -97,28 +106,28 @@ def list_options(
 @inlined
 def _list_runs(layout: Layout, region: Region, options: Options, column: int, first: int) -> int:
     """List a column's options from `first` on, and return where they end."""
-    lowest = np.int64(layout.first_cell[column])
+    lowest = signed(layout.first_cell[column])
     while not region.open[lowest]:
         lowest += 1
     options.test[first], options.sign[first] = NO_TEST, 0.0
     options.top[first] = layout.first_cell[column + 1] - 1
-    end = np.uint32(first + 1)
+    end = unsigned(first + 1)
     for step in range(layout.first_step[column], layout.first_step[column + 1]):
         test, top = layout.step_test[step], layout.step_cell[step]
         if top < lowest:
             break
         options.test[end], options.top[end], options.sign[end] = test, top, layout.step_sign[step]
-        end = np.uint32(end + options.asked[test])
-    return np.int64(end)
+        end = unsigned(end + options.asked[test])
+    return signed(end)
 
 
 @inlined
 def _pick_cells(region: Region, options: Options, position: int, bottom: int, wanted: int) -> int:
     """Give each option of a column an open cell, and return the one nearest to `wanted`."""
-    first, floor = np.int64(options.first[position]), np.int64(bottom)
+    first, floor = signed(options.first[position]), signed(bottom)
     nearest, distance = first, len(region.open)
     for option in range(options.first[position + 1] - 1, first - 1, -1):
-        cell = top = np.int64(options.top[option])
+        cell = top = signed(options.top[option])
         if floor <= wanted <= top and region.open[wanted]:
             cell = wanted
         while cell >= floor and not region.open[cell]:

@@ -53,7 +53,7 @@ class EnsembleOracle(BoxOracle):
         at_once = search.wanted[search.state["opponent"]]
         if not (at_once or _run(self._model, search, nearest, deadline)):
             return None
-        return self._values.rows(search.point[None], spans, near)[0]
+        return self._values.row(search.point, spans, near)
 
     def at(self, case: Case) -> RowOracle:
         if len(case.domain.features) < len(case.row):
@@ -87,7 +87,7 @@ class _Decision(RowOracle):
         self._restart(self._marked(free))
         if not _run(self._model, self._search, self._home, deadline):
             return None
-        return self._values.rows(self._search.point[None], self._spans, self.case.row)[0]
+        return self._values.row(self._search.point, self._spans, self.case.row)
 
     def removal_order(self) -> Sequence[int]:
         return self._removal_order

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.layout import Indices, Layout, indices
+from suffice.oracles.ensemble.layout import Indices, Layout, indices, unsigned
 from suffice.oracles.ensemble.options import Options, choose
 from suffice.oracles.ensemble.residual import Residual
 from suffice.runtime.arrays import Floats
@@ -68,9 +68,10 @@ def best_option(options: Options, market: Market, column: int) -> int:
         earned += options.sign[option] * market.pull[options.test[option]]
         worth = earned + options.barred[option]
         market.worth[option] = worth
-        best = np.uint32(option) if worth > most else best
+        best = unsigned(option) if worth > most else best
         most = max(most, worth)
-    return options.chosen[column] if market.worth[options.chosen[column]] == most else best
+    chosen = options.chosen[column]
+    return unsigned(chosen if market.worth[chosen] == most else best)
 
 
 @inlined
@@ -120,7 +121,7 @@ def trade(
     net, price, actual = market.net, market.price, market.actual
     n_roots, n_forks = residual.size.roots, residual.size.forks
     for back in range(n_forks):
-        fork = np.uint32(n_forks - 1 - back)
+        fork = unsigned(n_forks - 1 - back)
         left, slot = n_roots + 2 * fork, residual.slot[fork]
         net[slot] = max(net[left] - price[left], net[left + 1] - price[left + 1])
         actual[slot] = actual[left + (options.left[residual.test[fork]] == 0)]

@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from suffice.oracles.ensemble.compiling import borrowing
-from suffice.oracles.ensemble.layout import Layout
+from suffice.oracles.ensemble.layout import Layout, unsigned
 from suffice.oracles.ensemble.options import Options, list_options
 from suffice.oracles.ensemble.prices import Market
 from suffice.oracles.ensemble.region import refresh_sides
@@ -93,7 +93,7 @@ def _slopes(
     for column in range(len(harm)):
         harm[column] = 0.0
     for back in range(residual.size.forks):
-        fork = np.uint32(residual.size.forks - 1 - back)
+        fork = unsigned(residual.size.forks - 1 - back)
         test, left = residual.test[fork], n_roots + 2 * fork
         right = options.left[test] == 0
         own, other = value[left + right], value[left + (not right)]

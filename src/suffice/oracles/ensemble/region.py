@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.layout import Bytes, Indices, Layout, Record, indices, record
+from suffice.oracles.ensemble.layout import Bytes, Indices, Layout, Record, indices, record, signed
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.jit import inlined, kernel
 
@@ -77,7 +77,7 @@ def undo(layout: Layout, region: Region, trail_length: int) -> None:
 def restrict(layout: Layout, region: Region, test: int, side: int) -> bool:
     """Close the cells that do not take this side of a test. False if that leaves none."""
     column = layout.test_column[test]
-    step, end = np.int64(layout.first_step[column]), layout.first_step[column + 1]
+    step, end = signed(layout.first_step[column]), layout.first_step[column + 1]
     left, any_open = 0.0, False
     for cell in range(layout.first_cell[column + 1] - 1, layout.first_cell[column] - 1, -1):
         while step < end and layout.step_cell[step] == cell:
@@ -101,7 +101,7 @@ def refresh_sides(layout: Layout, region: Region) -> None:
         tests = range(layout.first_test[column], layout.first_test[column + 1])
         for test in tests:
             counts[test] = 0
-        cell, n_open = np.int64(layout.first_cell[column]), 0
+        cell, n_open = signed(layout.first_cell[column]), 0
         for step in range(layout.first_step[column + 1] - 1, layout.first_step[column] - 1, -1):
             while cell <= layout.step_cell[step]:
                 n_open += region.open[cell]

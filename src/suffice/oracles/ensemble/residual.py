@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.layout import Indices, Layout, Record, indices, record
+from suffice.oracles.ensemble.layout import Indices, Layout, Record, indices, record, unsigned
 from suffice.oracles.ensemble.margin import Margin, leaf_lead, needed_lead, scores_of
 from suffice.oracles.ensemble.region import BOTH, Region
 from suffice.runtime.arrays import Floats
@@ -71,10 +71,10 @@ def gather(
             n_roots += 1
 
     # Breadth first, writing every outcome and keeping what applies: jumps here are unpredictable.
-    head, tail, n_forks, n_leaves = np.uint32(0), np.uint32(n_roots), np.uint32(0), np.uint32(0)
+    head, tail, n_forks, n_leaves = unsigned(0), unsigned(n_roots), unsigned(0), unsigned(0)
     while head < tail:
         node, slot = nodes[head], slots[head]
-        head = np.uint32(head + 1)
+        head = unsigned(head + 1)
         test = layout.test[node]
         sides = region.sides[test] * (not region.dead[node])
         forks = sides == BOTH
@@ -84,9 +84,9 @@ def gather(
         nodes[tail] = layout.children[2 * node + (sides == 2)]
         slots[tail] = child_slot if forks else slot
         nodes[tail + 1], slots[tail + 1] = layout.children[2 * node + 1], child_slot + 1
-        tail = np.uint32(tail + (sides != 0) + forks)
-        n_forks = np.uint32(n_forks + forks)
-        n_leaves = np.uint32(n_leaves + (sides == 0))
+        tail = unsigned(tail + (sides != 0) + forks)
+        n_forks = unsigned(n_forks + forks)
+        n_leaves = unsigned(n_leaves + (sides == 0))
 
     grain = 2.0**40 if n_roots else 0.0
     for position in range(n_leaves):
@@ -97,8 +97,8 @@ def gather(
             lead[slots[position]] = leaf_lead(margin, node, added, subtracted)
             grain = min(grain, margin.grain[node])
     for fork in range(n_forks - 1, -1, -1):
-        left = np.uint32(n_roots + 2 * fork)
-        lead[residual.slot[np.uint32(fork)]] = max(lead[left], lead[left + 1])
+        left = unsigned(n_roots + 2 * fork)
+        lead[residual.slot[unsigned(fork)]] = max(lead[left], lead[left + 1])
     best = 0.0
     for root in range(n_roots):
         best += lead[root]

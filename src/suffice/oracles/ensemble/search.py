@@ -12,7 +12,15 @@ from suffice.models.vote import Vote, settle
 from suffice.oracles.ensemble.bounding import squeeze
 from suffice.oracles.ensemble.branching import pick_split, rule_out
 from suffice.oracles.ensemble.compiling import borrowing
-from suffice.oracles.ensemble.layout import NO_TEST, Indices, Layout, Record, layout_of, record
+from suffice.oracles.ensemble.layout import (
+    NO_TEST,
+    Indices,
+    Layout,
+    Record,
+    layout_of,
+    record,
+    signed,
+)
 from suffice.oracles.ensemble.margin import Margin, margin_of
 from suffice.oracles.ensemble.options import Options, list_options, new_options
 from suffice.oracles.ensemble.prices import Market, new_market
@@ -129,7 +137,7 @@ def advance(model: Model, search: Search, until: int) -> int:
             undo(layout, region, pending[state.depth, 0])
             restrict(layout, region, pending[state.depth, 1], pending[state.depth, 2])
         else:
-            undo(layout, region, np.int64(0))
+            undo(layout, region, signed(0))
             if outcome == FOUND:
                 return FOUND
             state.turn += 1
@@ -192,7 +200,7 @@ def _judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
     # The rival lost by rounding, or to a third class, which is then the one to bound it against.
     search.state.opponent = winner
     if winner != opponent:
-        return SEARCHING, np.int64(residual.test[0]) if residual.size.forks else NO_TEST
+        return SEARCHING, signed(residual.test[0]) if residual.size.forks else NO_TEST
     test = varying_test(vote, region, residual, search.market.flow)
     if test == NO_TEST and softmax_may_tip(vote, search.leaves, rival, opponent):
         test = any_open_test(layout, region)
@@ -212,7 +220,7 @@ def _classify(
     """Move the point to the nearest open cells, and classify it as the library does."""
     for column in range(len(point)):
         first, size = first_cell[column], first_cell[column + 1] - first_cell[column]
-        cell, distance = np.int64(point[column]), 0
+        cell, distance = signed(point[column]), 0
         while not (0 <= cell < size and is_open[first + cell]):
             distance = -distance if distance > 0 else 1 - distance
             cell = point[column] + distance

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from suffice.models.vote import SOFTMAX, Vote, rounded
-from suffice.oracles.ensemble.layout import NO_TEST, Layout
+from suffice.oracles.ensemble.layout import NO_TEST, Layout, signed
 from suffice.oracles.ensemble.region import BOTH, Region
 from suffice.oracles.ensemble.residual import Residual
 from suffice.runtime.arrays import Floats, Int32s
@@ -20,7 +18,7 @@ def varying_test(vote: Vote, region: Region, residual: Residual, scratch: Floats
     values = vote.stages.values if len(vote.stages.ends) else vote.values
     example = scratch  # For each slot, a leaf that all live leaves under it equal.
     for position in range(residual.size.leaves):
-        leaf = np.int64(residual.queue_node[position])
+        leaf = signed(residual.queue_node[position])
         example[residual.queue_slot[position]] = _DEAD if region.dead[leaf] else leaf
     test = NO_TEST
     for fork in range(residual.size.forks - 1, -1, -1):
@@ -32,7 +30,7 @@ def varying_test(vote: Vote, region: Region, residual: Residual, scratch: Floats
                 mixed |= values[first, k] != values[second, k]
         example[residual.slot[fork]] = _MIXED if mixed else max(first, second)
         if mixed:
-            test = np.int64(residual.test[fork])
+            test = signed(residual.test[fork])
     return test
 
 
@@ -48,12 +46,12 @@ def softmax_may_tip(vote: Vote, leaves: Int32s, rival: int, opponent: int) -> bo
 @kernel
 def any_open_test(layout: Layout, region: Region) -> int:
     for root in layout.roots:
-        node = np.int64(root)
+        node = signed(root)
         while layout.test[node] != NO_TEST:
             sides = region.sides[layout.test[node]]
             if sides == BOTH:
-                return np.int64(layout.test[node])
-            node = np.int64(layout.children[2 * node + sides - 1])
+                return signed(layout.test[node])
+            node = signed(layout.children[2 * node + sides - 1])
     return NO_TEST
 
 
