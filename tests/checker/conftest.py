@@ -1,0 +1,25 @@
+import pytest
+from sklearn.pipeline import Pipeline
+
+from suffice.questions.opening import open_subject
+
+_OPENED = {}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def read_each_pipeline_once():
+    """Reading a model takes far longer than the checks that these tests repeat on it."""
+
+    def remembered(model, data, distribution, *options):
+        if not isinstance(model, Pipeline):
+            return open_subject(model, data, distribution, *options)
+        described = getattr(distribution, "describe", lambda: distribution)()
+        key = (model, len(data), repr((described, options)))
+        if key not in _OPENED:
+            _OPENED[key] = open_subject(model, data, distribution, *options)
+        return _OPENED[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("suffice.explainer.open_subject", remembered)
+        patch.setattr("suffice.questions.verifying.open_subject", remembered)
+        yield
