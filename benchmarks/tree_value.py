@@ -1,4 +1,4 @@
-"""The global value of a full CART tree, beside vectorised NumPy over the leaf pairs of one class."""
+"""The global value of a full CART tree, beside vectorised NumPy over one class's leaf pairs."""
 
 import statistics
 

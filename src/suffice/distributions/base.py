@@ -25,7 +25,7 @@ class Distribution(ABC):
     def law(self, data: Floats, domain: Domain) -> Law:
         """This distribution on the coded `data`, whose bounded domain is `domain`."""
 
-    def mentioned(self, schema: Schema | None = None) -> Mapping[str, Iterable[Any]]:
+    def mentioned(self, schema: Schema) -> Mapping[str, Iterable[Any]]:
         """By column, values that it can draw though the data may lack them."""
         return {}
 

@@ -43,7 +43,7 @@ class Independent(Distribution):
         stated = {name: [list(pair) for pair in pairs] for name, pairs in self._marginals.items()}
         return {"name": "independent"} | ({"marginals": stated} if stated else {})
 
-    def mentioned(self, schema: Schema | None = None) -> Mapping[str, Iterable[Any]]:
+    def mentioned(self, schema: Schema) -> Mapping[str, Iterable[Any]]:
         return {name: [value for value, _ in pairs] for name, pairs in self._marginals.items()}
 
     def law(self, data: Floats, domain: Domain) -> ProductLaw:

@@ -52,8 +52,8 @@ class Marginal(Distribution):
             ]
         return described
 
-    def mentioned(self, schema: Schema | None = None) -> Mapping[str, Iterable[Any]]:
-        if self._background is None or schema is None:
+    def mentioned(self, schema: Schema) -> Mapping[str, Iterable[Any]]:
+        if self._background is None:
             return {}
         frame = self._selected(self._background, schema)
         return {name: frame[name].unique().tolist() for name in schema.names}

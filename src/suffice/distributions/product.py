@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from suffice.distributions.base import SplicingLaw, pick
-from suffice.runtime.arrays import Floats
+from suffice.distributions.base import SplicingLaw
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.jit import kernel
 from suffice.schema.column import Column
 from suffice.schema.features import Features
 
@@ -21,11 +23,6 @@ class Points:
     values: Floats
     weights: Floats | None = None
     """Positive, and summing to 1. Without them the rows, which may repeat, are equally likely."""
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        if self.weights is None:
-            return pick(self.values, count, rng)
-        return rng.choice(self.values, count, p=self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +59,37 @@ class ProductLaw(SplicingLaw):
         self.factors = tuple(factors)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        by_column = np.empty((len(self.features.of_column), count))
+        values, first, sizes = self._pool
+        owner = self.features.of_column
+        rows = _picked(values, first, sizes, owner, rng.random((count, len(self.factors))))
         for columns, factor in zip(self.features.columns, self.factors, strict=True):
-            by_column[list(columns)] = factor.draw(count, rng).T
-        return np.ascontiguousarray(by_column.T)
+            if isinstance(factor, Range):
+                rows[:, columns] = factor.draw(count, rng)
+            elif factor.weights is not None:
+                rows[:, columns] = rng.choice(factor.values, count, p=factor.weights)
+        return rows
+
+    @cached_property
+    def _pool(self) -> tuple[Floats, Ints, Ints]:
+        """Each column's equally likely values, end to end; where they start; their number."""
+        parts = [np.zeros(1)] * len(self.features.of_column)
+        for columns, factor in zip(self.features.columns, self.factors, strict=True):
+            if isinstance(factor, Points):
+                for column, values in zip(columns, factor.values.T, strict=True):
+                    parts[column] = values
+        sizes = np.array([len(values) for values in parts])
+        return np.concatenate(parts), np.cumsum(sizes) - sizes, sizes
 
     def donors(self, count: int, rng: np.random.Generator) -> Floats:
         return self.draw(count, rng)
+
+
+@kernel
+def _picked(values: Floats, first: Ints, sizes: Ints, owner: Ints, chances: Floats) -> Floats:
+    """Rows drawn from the pool. The columns of a feature share a chance, and so a data row."""
+    rows = np.empty((len(chances), len(owner)))
+    for row in range(len(rows)):
+        for column in range(len(owner)):
+            position = first[column] + int(chances[row, owner[column]] * sizes[column])
+            rows[row, column] = values[position]
+    return rows

@@ -65,7 +65,7 @@ class _SamplerLaw(Law):
                 f"The sampler returned {len(redrawn)} rows for {len(rows)}: {_CONTRACT}."
             )
         same = np.isclose(redrawn[:, columns], rows[:, columns], 1e-6, 0, equal_nan=True)
-        changed = [name for name, held in zip(names, same.all(axis=0), strict=True) if not held]
+        changed = [name for name, held in zip(names, same.T, strict=True) if not held.all()]
         if changed:
             raise InputError(
                 f"The sampler changed the fixed columns {listed(changed)}: {_CONTRACT}."

@@ -95,6 +95,11 @@ class _Inquiry:
         delta, low, high = self._delta, self._baseline, self._ceiling
         if not self._question.relative:
             return Estimate.exact(delta)
+        if self._value.contrastive and not high.value and high.sampled:
+            raise UnsupportedError(
+                "Redrawing every feature changed the decision in none of the samples, so there is "
+                "no scale for a relative delta. Leave delta out to ask the exact question."
+            )
         if self._value.contrastive and not high.value:
             return Estimate.exact(NOISE)  # A contrastive reason must change something.
         ends = (low.value, high.value), (low.low, high.low), (low.high, high.high)

@@ -62,7 +62,7 @@ class Valuer:
         if not isinstance(risk, GlobalEmpiricalRisk | LocalEmpiricalRisk):
             return []
         share = risk.lone_share(self.value.kept(members))
-        if share < _LONE_SHARE:
+        if share <= _LONE_SHARE:
             return []
         who = (
             "This row is alone in its" if self._local else f"{share:.0%} of rows are alone in their"

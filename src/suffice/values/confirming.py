@@ -104,6 +104,9 @@ class SampledGoal(Goal):
     def failing_below(self) -> float:
         return self._below - 2 * (self._threshold.low - self._below)
 
+    def shortfall(self, members: Subset) -> float:
+        return self.aim - self.estimate(members).value
+
     def grant(self, members: Subset, verdict: bool, estimate: Estimate) -> None:
         """Records a verdict that follows from the question itself."""
         self._known[members] = verdict, estimate

@@ -156,7 +156,7 @@ def _equal(rows: Floats, row: Floats) -> Bools:
     return np.asarray((rows == row) | (np.isnan(rows) & np.isnan(row)))
 
 
-def _bits(marked: Bools) -> int:
+def _bits(marked: Bools | np.bool_) -> int:
     return int.from_bytes(np.packbits(marked, bitorder="little").tobytes(), "little")
 
 

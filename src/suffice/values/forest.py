@@ -93,7 +93,7 @@ def walks_for(count: int) -> Walks:
 
 @kernel
 def descend(
-    forest: Forest, walks: Walks, count: int, cells: Unsigned, rival: Unsigned | None
+    forest: Forest, walks: Walks, count: np.uint64, cells: Unsigned, rival: Unsigned | None
 ) -> None:
     """Takes `count` walks to their leaves, noting the features at which `rival` would turn off.
 
@@ -105,7 +105,7 @@ def descend(
         waiting[walk], forks[walk] = walk, 0
     while count:
         unfinished = np.uint64(0)
-        for position in range(np.uint64(count)):
+        for position in range(count):
             walk = waiting[position]
             row, node = rows[walk], nodes[at[walk]]
             right = _goes_right(node, sides, cells[row, node.column])
@@ -115,7 +115,7 @@ def descend(
             child = node.children[np.uint32(right)]
             at[walk], waiting[unfinished] = child, walk
             unfinished += np.uint64(nodes[child].inner)
-        count = np.int64(unfinished)
+        count = unfinished
 
 
 @kernel

@@ -19,7 +19,7 @@ _PAIRS_PER_CALL = 4_000_000
 def _leaf_labels(trees: Trees, layout: Layout) -> Ints:
     leaves = layout.node[layout.leaves]
     if trees.n_trees == 1:
-        return trees.leaf_classes[leaves]
+        return trees.leaf_classes.take(leaves)
     return trees.vote.values[leaves, 0].astype(np.int64)  # A DNF's chains: 1 where a term holds.
 
 
@@ -171,7 +171,7 @@ def _merge_alike(layout: Layout, kept: Bools, others: Int32s, leaf: Int32s, weig
 @kernel
 def _narrow(
     layout: Layout, position: int, leaf: Int32s, weight: Floats, start: int, stop: int
-) -> tuple[int, float]:
+) -> tuple[np.uint64, float]:
     """Appends what is left of a list below a test of a kept feature; gives its end and sum.
 
     Unsigned indices spare Numba's test for negative ones.
@@ -193,11 +193,11 @@ def _narrow(
         leaf[end], weight[end] = other, share
         total += share
         end += np.uint64(inner > 0)
-    return np.int64(end), total
+    return end, total
 
 
 @kernel
-def _overlap(layout: Layout, one: int, other: int) -> float:
+def _overlap(layout: Layout, one: int, other: np.uint32) -> float:
     a, b, length = layout.first_span[one], layout.first_span[other], 0.0
     while a < layout.first_span[one + 1] and b < layout.first_span[other + 1]:
         low, high = max(layout.low[a], layout.low[b]), min(layout.high[a], layout.high[b])

@@ -8,6 +8,7 @@ the path to it: toggling any other feature leaves that tree as it is.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class _Block(NamedTuple):
     """(trials, columns)"""
     leaves: Unsigned
     forks: Words
-    """(trees, trials). The bits of at least those features at which the two rows part ways."""
+    """(trees, trials). The bits of the features at which the two rows part ways."""
     scores: Floats
     lead: Floats
     label: Ints
@@ -67,17 +68,13 @@ class TreeTrials(Trials):
         self._original = np.full(self.size, 0 if decision is None else decision.label)
         self._blocks = [self._block(rows[part], donors[part], part) for part in self._parts]
         self._kept = frozenset(range(len(forest.bit)))
-        # Noting the forks costs time, and is of no use to trials that serve a single set.
-        self._tracking = self._used = False
+        self._stale = _ALL_BITS
         if decision is None:
-            self._update(self._kept)
+            self._move_to(self._kept)
             self._original[:] = self._label
 
     def changed(self, kept: Subset) -> Bools:
-        if kept != self._kept or not self._used:
-            self._tracking |= self._used
-            self._used = True
-            self._update(kept)
+        self._move_to(kept)
         if self._target == _ANY_CHANGE:
             return np.asarray(self._label != self._original)
         return np.asarray(self._label == self._target)
@@ -85,9 +82,7 @@ class TreeTrials(Trials):
     def extra_changes(
         self, kept: Subset, candidates: Sequence[int], part: slice, deadline: Deadline
     ) -> Ints:
-        if kept != self._kept or not self._tracking:
-            self._tracking = self._used = True
-            self._update(kept)
+        self._move_to(kept)
         features = np.array(candidates, dtype=np.int64)
 
         def count(piece: tuple[_Block, int, int]) -> Ints:
@@ -101,15 +96,14 @@ class TreeTrials(Trials):
         ]
         return np.asarray(np.sum(map_threads(count, pieces, self._n_threads), axis=0))
 
-    def _update(self, kept: Subset) -> None:
+    def _move_to(self, kept: Subset) -> None:
         forest, toggled = self._forest, sorted(kept ^ self._kept)
-        stale = np.bitwise_or.reduce(forest.bit[toggled]) if toggled else _ALL_BITS
-        columns, self._kept = np.flatnonzero(np.isin(forest.owner, toggled)), kept
-        map_threads(
-            lambda block: _update(forest, self._vote, block, columns, stale, self._tracking),
-            self._blocks,
-            self._n_threads,
-        )
+        stale = np.bitwise_or.reduce(forest.bit[toggled], initial=self._stale)
+        if stale:
+            columns = np.flatnonzero(np.isin(forest.owner, toggled))
+            update = partial(_update, forest, self._vote, columns, stale)
+            map_threads(update, self._blocks, self._n_threads)
+            self._kept, self._stale = kept, np.uint64(0)
 
     def _block(self, rows: Floats, donors: Floats, part: slice) -> _Block:
         shape = len(self._forest.roots), len(rows)
@@ -126,9 +120,7 @@ class TreeTrials(Trials):
 
 
 @kernel
-def _update(
-    forest: Forest, vote: Vote, block: _Block, columns: Ints, stale: np.uint64, tracking: bool
-) -> None:
+def _update(forest: Forest, vote: Vote, columns: Ints, stale: np.uint64, block: _Block) -> None:
     """Toggles `columns` for good, and walks again the trees that fork at a `stale` feature."""
     size, scores, values = len(block.label), block.scores, vote.values
     for column in columns:
@@ -142,13 +134,10 @@ def _update(
         for trial in range(size):
             walks.row[count], walks.node[count] = trial, forest.roots[tree]
             count += np.uint64(forks[trial] & stale != 0)
-        if tracking:
-            descend(forest, walks, np.int64(count), block.current, block.spare)
-        else:
-            descend(forest, walks, np.int64(count), block.current, None)
+        descend(forest, walks, count, block.current, block.spare)
         for walk in range(count):
             leaves[walks.row[walk]] = walks.node[walk]
-            forks[walks.row[walk]] = walks.forks[walk] if tracking else _ALL_BITS
+            forks[walks.row[walk]] = walks.forks[walk]
         for k in range(values.shape[1]):
             added_to = np.uint64(vote.first_score[tree] + k)
             for trial in range(size):
@@ -208,7 +197,7 @@ def _walk_toggled(
     at_stake: Bools,
     walks: Walks,
     trees: Unsigned,
-) -> int:
+) -> np.uint64:
     """Walks the trials at stake, with the feature toggled, down the trees that fork at it."""
     trials, bit = np.empty(stop - start + 1, np.uint32), forest.bit[feature]
     staked = count = np.uint64(0)
@@ -224,16 +213,16 @@ def _walk_toggled(
     for column in range(len(forest.owner)):
         if forest.owner[column] == feature:
             _swap(block, column, start, stop)
-    descend(forest, walks, np.int64(count), block.current, None)
+    descend(forest, walks, count, block.current, None)
     for column in range(len(forest.owner)):
         if forest.owner[column] == feature:
             _swap(block, column, start, stop)
-    return np.int64(count)
+    return count
 
 
 @kernel
 def _exchange(
-    vote: Vote, leaves: Unsigned, walks: Walks, trees: Unsigned, count: int, scores: Floats
+    vote: Vote, leaves: Unsigned, walks: Walks, trees: Unsigned, count: np.uint64, scores: Floats
 ) -> None:
     """Trades the leaves that the walks reached for those on record; twice restores them."""
     for walk in range(count):
@@ -277,5 +266,5 @@ def _settled(vote: Vote, leaves: Unsigned, trial: int) -> int:
 
 
 @kernel
-def _counts(label: int, original: int, target: int) -> int:
+def _counts(label: int, original: int, target: int) -> np.int64:
     return np.int64(label != original if target == _ANY_CHANGE else label == target)

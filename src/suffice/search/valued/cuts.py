@@ -70,30 +70,71 @@ def cheapest_by_cuts(
     goal: Goal, best: Subset, order: Sequence[int], deadline: Deadline, trust_shape: bool
 ) -> Cheapest:
     """Improves on the reason `best`. `trust_shape` lets the objective's values make cuts."""
-    program, bound, doubt = Program(goal.costs), 0.0, math.inf
-    program.forbid(set(range(len(goal.costs))) - goal.allowed)
-    members: Subset | None = best
+    proof = _Proof(goal, best, order, deadline, trust_shape and goal.objective.shape != "monotone")
     with Progress("Proving the minimum") as progress, suppress(TimeLimitError):
-        while members is not None and bound < cost_of(best, goal.costs):
-            cuts = list(cuts_at(goal.objective, members, order, deadline)) if trust_shape else []
-            for cut in cuts:
-                _require(program, cut, goal.aim)
-            verdict = goal.holds(members, deadline)
-            if verdict:
-                best = min(best, members, key=lambda found: cost_of(found, goal.costs))
-            elif verdict is None:
-                doubt = min(doubt, cost_of(members, goal.costs))
-                signs = [-1.0 if unit in members else 1.0 for unit in order]
-                program.require(order, signs, at_least=1.0 - len(members))
-            else:
-                failing = members if cuts else _widened(goal, members, order, deadline)
-                program.require(goal.allowed - failing)
-            if bound < cost_of(best, goal.costs):
-                deadline.check()
-                solution = program.solve(deadline)
-                members, bound = solution.members, max(bound, solution.bound)
+        members: Subset | None = best
+        while members is not None:
+            proof.examine(members)
+            members = proof.proposal(members)
             progress.advance()
-    return Cheapest(best, min(bound, doubt, cost_of(best, goal.costs)))
+    return Cheapest(proof.best, min(proof.bound, proof.doubt, cost_of(proof.best, goal.costs)))
+
+
+class _Proof:
+    def __init__(
+        self, goal: Goal, best: Subset, order: Sequence[int], deadline: Deadline, linear: bool
+    ) -> None:
+        self._goal, self._order, self._deadline, self._linear = goal, order, deadline, linear
+        self._program = Program(goal.costs)
+        self._program.forbid(set(range(len(goal.costs))) - goal.allowed)
+        self._obstacles: list[Subset] = []
+        self._next_solve = 0
+        self.best, self.bound = best, 0.0
+        self.doubt = math.inf
+        """The least cost of a set on which there is no verdict."""
+
+    def examine(self, members: Subset) -> None:
+        goal, order, deadline = self._goal, self._order, self._deadline
+        for cut in cuts_at(goal.objective, members, order, deadline) if self._linear else ():
+            _require(self._program, cut, goal.aim)
+        verdict = goal.holds(members, deadline)
+        if verdict:
+            self.best = min(self.best, members, key=lambda found: cost_of(found, goal.costs))
+        elif verdict is None:
+            self.doubt = min(self.doubt, cost_of(members, goal.costs))
+            signs = [-1.0 if unit in members else 1.0 for unit in order]
+            self._program.require(order, signs, at_least=1.0 - len(members))
+            self._next_solve = 0
+        else:
+            failing = members if self._linear else _widened(goal, members, order, deadline)
+            self._obstacles.append(goal.allowed - failing)
+            self._program.require(self._obstacles[-1])
+
+    def proposal(self, last: Subset) -> Subset | None:
+        """A set cheaper than the best that meets every cut; None if there is no such set."""
+        limit = cost_of(self.best, self._goal.costs)
+        if self.bound >= limit:
+            return None
+        self._deadline.check()
+        # Solving costs far more than finding an obstacle, so it is done ever more rarely.
+        if not self._linear and len(self._obstacles) < self._next_solve:
+            near = _swapped(last, self._obstacles, self._goal, limit)
+            if near is not None:
+                return near
+        self._next_solve = 2 * len(self._obstacles)
+        solution = self._program.solve(self._deadline)
+        self.bound = max(self.bound, solution.bound)
+        return solution.members if self.bound < limit else None
+
+
+def _swapped(members: Subset, obstacles: list[Subset], goal: Goal, limit: float) -> Subset | None:
+    """With one unit added or exchanged, a set below the limit that meets every obstacle."""
+    for rest in (members, *(members - {unit} for unit in sorted(members))):
+        options = goal.allowed.intersection(*filter(rest.isdisjoint, obstacles))
+        for unit in sorted(options - members):
+            if cost_of(rest | {unit}, goal.costs) < limit:
+                return rest | {unit}
+    return None
 
 
 def _require(program: Program, cut: Cut, aim: float) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,8 +18,8 @@ from suffice.search.valued.greedy import Trail, growing, in_time, shrinking
 from suffice.search.valued.objective import Goal
 from suffice.search.valued.subsets import cheapest, highest
 
-_SAMPLED_ROUNDS = 3
-_EXHAUSTIBLE = 256  # Without bounds, all subsets are tried only up to this many times `affordable`.
+_SAMPLED_RETESTS = 100  # Each retest samples afresh for every unit, to drop only one of them.
+_EXHAUSTIBLE = 64  # Without bounds, all subsets are tried only up to this many times `affordable`.
 
 
 class Found(NamedTuple):
@@ -109,14 +108,17 @@ def _rescued(goal: Goal, has_grown: bool, deadline: Deadline, seen: list[float])
 
 
 def _shrunk(goal: Goal, start: Trail, deadline: Deadline) -> Trail:
-    """Shrinks a reason, then backs up in growing strides to a set that is confirmed."""
+    """Shrinks a reason, then backs up to a set that is confirmed."""
     searching = _searching(goal, deadline)
     trails = list(in_time(shrinking(goal.objective, start, goal.costs, searching, goal.aim)))
-    back = 1
-    while back <= len(trails):
-        if goal.holds(trails[-back].members, deadline):
-            return trails[-back]
-        back *= 2
+    needed, stride = goal.aim, 1
+    while trails := [trail for trail in trails if trail.moves[-1].value >= needed]:
+        last = trails[-1]
+        if goal.holds(last.members, deadline):
+            return last
+        # The search's own sample flatters the sets that it chose, by about this much.
+        needed = last.moves[-1].value + goal.shortfall(last.members)
+        trails, stride = trails[:-stride], 2 * stride
     return start
 
 
@@ -139,8 +141,11 @@ def _tightened(goal: Goal, trail: Trail, deadline: Deadline) -> Found:
 def _without_spares(goal: Goal, trail: Trail, deadline: Deadline) -> tuple[Trail, Subset]:
     """With it come the units that were neither dropped nor proved needed."""
     objective, doubtful = goal.objective, sorted(trail.members)
+    rounds = len(doubtful) + 1
+    if objective.sampled:
+        rounds = min(rounds, 1 + _SAMPLED_RETESTS // rounds)
     with suppress(TimeLimitError):
-        for _ in range(_SAMPLED_ROUNDS) if objective.sampled else itertools.count():
+        for _ in range(rounds):
             verdicts = dict(
                 zip(doubtful, goal.holds_without(trail.members, doubtful, deadline), strict=True)
             )

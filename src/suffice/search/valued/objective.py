@@ -76,6 +76,10 @@ class Goal:
         values = self.objective.toggled(members, candidates, deadline)
         return [bool(value >= self.aim) for value in values]
 
+    def shortfall(self, members: Subset) -> float:
+        """By how much a set that was tested, and not found to hold, fell short of the aim."""
+        return self.aim - self.objective(members)
+
     @property
     def failing_below(self) -> float:
         """Sets with a lower value of the objective can be expected to be proved no reasons."""
