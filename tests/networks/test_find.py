@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -69,6 +69,7 @@ def test_branching_and_the_solver_agree_on_the_edge_of_a_class(seed, hidden, n_c
     X = rng.normal(size=(60, 4))
     model = fit(classifier(hidden, seed), X, np.arange(60) % n_classes)
     oracle, labels = oracle_of(suffice.Explainer(model, X)), model.predict(X)
+    assume(len(set(labels)) > 1)
     rival = int(labels[labels != labels[0]][0])
 
     def within(radius):
