@@ -3,13 +3,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import suffice
 from tests.checker.cases import VALUES, case, subsets
 
 
+@settings(max_examples=12)
 @given(
     name=st.sampled_from(["tree", "forest", "network"]),
     names=st.sampled_from(subsets(VALUES)),

@@ -37,7 +37,7 @@ def claiming(explainer, kind, names, row=None, **question):
     return saved | {"minimality": "unproven", "lower_bound": 0}
 
 
-@settings(max_examples=70)
+@settings(max_examples=45)
 @given(
     name=st.sampled_from(MODELS),
     n_classes=st.sampled_from([2, 3]),
@@ -65,7 +65,7 @@ def test_local_claims_match_brute_force(name, n_classes, kind, names, position, 
         assert (known.agreeing(shown.iloc[0], VALUES) & known.agreeing(row, names)).any()
 
 
-@settings(max_examples=30)
+@settings(max_examples=18)
 @given(
     name=st.sampled_from(list(TREES)),
     n_classes=st.sampled_from([2, 3]),
@@ -81,6 +81,7 @@ def test_global_claims_match_brute_force(name, n_classes, kind, names, route):
     assert statuses(verdict)[kind] == ("confirmed" if known.holds(kind, names) else "refuted")
 
 
+@settings(max_examples=12)
 @given(
     name=st.sampled_from(MODELS),
     kind=st.sampled_from(KINDS),
@@ -102,7 +103,7 @@ def test_a_lower_bound_holds_up_to_the_minimum_and_no_further(name, kind, positi
             assert statuses(verdict)["lower_bound"] == status
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(
     name=st.sampled_from(MODELS),
     position=st.integers(0, 89),

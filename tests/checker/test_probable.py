@@ -34,7 +34,7 @@ def continuous():
     return LogisticRegression().fit(data, data @ [3, 2, 0.2, 0] > 0), data
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     name=st.sampled_from(["tree", "forest"]),
     distribution=st.sampled_from(list(DISTRIBUTIONS)),

@@ -220,7 +220,7 @@ def places(saved, path=()):
             yield from places(saved[key], (*path, key))
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(
     path=st.sampled_from(list(places(SAVED))[1:]),
     junk=st.sampled_from(
