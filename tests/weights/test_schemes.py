@@ -128,7 +128,18 @@ def test_lime_recovers_a_rule_on_one_column():
     assert weights.attrs["sampled"]
 
 
-@pytest.mark.parametrize("scheme", ["shap", "banzhaf", "anchors"])
+def test_a_sampled_anchor_gains_the_precision_that_it_has():
+    data, target = load_wine(return_X_y=True, as_frame=True)
+    tree, row = DecisionTreeClassifier(random_state=0).fit(data, target), data.iloc[60]
+    gains = suffice.Explainer(lambda rows: tree.predict(rows), data).weights("anchors", row)
+    exact = suffice.Explainer(tree, data)
+    precision = exact.value(gains.index[gains != 0], row).value
+    assert gains.attrs["sampled"]
+    assert precision > 0.93
+    assert gains.sum() == pytest.approx(precision - exact.value([], row).value, abs=0.03)
+
+
+@pytest.mark.parametrize("scheme", ["shap", "banzhaf"])
 def test_sampled_weights_come_near_the_exact_ones(scheme):
     data, target = load_wine(return_X_y=True, as_frame=True)
     tree = DecisionTreeClassifier(random_state=0).fit(data, target)
