@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ import skops.io
 from sklearn.base import clone
 
 from suffice import Reason
-from suffice.cli import sinks
+from suffice.cli import batching, sinks
 from suffice.cli.output import csv_line
 from suffice.questions.evidence import ExactEvidence
 from tests.files.loans import loan_model, loans
@@ -44,7 +45,7 @@ def test_tables_work_out_only_what_they_hold(run, explainer, monkeypatch):
     assert text.features.map(json.loads).tolist() == typed.features.map(list).tolist() == features
     assert text.prediction.tolist() == typed.prediction.tolist() == [r.prediction for r in reasons]
     assert all(str(c) in text.conditions[n] for n, r in enumerate(reasons) for c in r.conditions)
-    assert json.loads(typed["values"][0]) == ROWS[0][features[0]].to_dict()
+    assert json.loads(typed["feature_values"][0]) == ROWS[0][features[0]].to_dict()
     assert not Path("out.parquet.partial").exists()
 
 
@@ -142,7 +143,7 @@ def test_resume_refuses_anything_else(run):
 
 def test_the_columns_of_format_1_stay_as_they_are(run):
     assert run(f"{BATCH} --format csv").out.startswith(
-        "format,row,kind,prediction,features,values,size,minimality,lower_bound,value,low,high,"
+        "format,row,kind,prediction,features,feature_values,size,minimality,lower_bound,value,low,high,"
         "conditions,counterfactual,counterfactual_prediction,undecided,notes,error,message,run\n1,0,"
     )
 
@@ -164,6 +165,16 @@ def test_a_bad_command_writes_nothing(options, message, run):
     assert message in err
 
 
+def test_a_scheduler_that_is_not_there(run, monkeypatch):
+    monkeypatch.setattr(batching, "_CONNECTING_SECONDS", 0.2)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
+        status, _, err = run(f"{BATCH} -o out.csv --scheduler {address}")
+    assert (status, err.count("\n"), Path("out.csv").exists()) == (2, 1, False)
+    assert "Cannot reach a Dask scheduler" in err
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["kill", "interrupt"])
 def test_a_stopped_run_leaves_no_worker_and_resumes(stop, run):
@@ -174,7 +185,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes(stop, run):
     try:
         while not (Path("out.csv").exists() and Path("out.csv").read_bytes().count(b"\n") > 2):
             assert process.poll() is None, process.stderr.read()
-            time.sleep(0.005)
+            time.sleep(0.02)
         process.suspend()
         assert "Another run is writing" in run(f"{line} --resume").err
         if stop == "kill":

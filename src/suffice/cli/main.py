@@ -103,8 +103,8 @@ def _unexpected(error: Exception) -> int:
 
 def _discard_output() -> None:
     """Python flushes standard output as it exits, and would fail at that again."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _respelled(message: str) -> str:

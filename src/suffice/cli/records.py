@@ -27,7 +27,7 @@ COLUMNS = {
     "kind": "text",
     "prediction": "label",
     "features": "names",
-    "values": "text",
+    "feature_values": "text",
     "size": "integer",
     "minimality": "text",
     "lower_bound": "number",
@@ -66,7 +66,9 @@ def flat_record(reason: Reason, evidence: bool) -> Record:
     before = save_value(reason.question.row)
     held = [c for name in reason.features for c in reason.setting.groups.get(name, [name])]
     if reason.question.unit == "feature":
-        record["values"] = json.dumps({name: before[name] for name in held}, ensure_ascii=False)
+        record["feature_values"] = json.dumps(
+            {name: before[name] for name in held}, ensure_ascii=False
+        )
     for after in save_table(reason.counterfactual) or ():
         changes = {name: value for name, value in after.items() if value != before[name]}
         record["counterfactual"] = json.dumps(changes, ensure_ascii=False)
