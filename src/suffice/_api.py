@@ -25,12 +25,13 @@ from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
 from suffice.results.reason import Reason, Step
 from suffice.results.reason_set import ReasonSet
-from suffice.results.verdict import Verdict
+from suffice.results.verdict import Claim, Verdict
 from suffice.search.bare import Properties, grow, properties, shrink
 from suffice.weights.integers import integer_weights
 
 __all__ = [
     "Audit",
+    "Claim",
     "Comparison",
     "Condition",
     "Empirical",

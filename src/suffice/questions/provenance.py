@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.models.form import BlackBox
+from suffice.models.network import Network
 from suffice.results.question import Setting
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 def setting_of(subject: Subject) -> Setting:
     schema = subject.schema
+    # The last bits of a network's folded weights can differ from one machine to the next.
+    precision = "<f4" if isinstance(subject.form, Network) else "<f8"
     return Setting(
         form=subject.form.name,
         distribution=subject.distribution.describe(),
@@ -30,8 +33,8 @@ def setting_of(subject: Subject) -> Setting:
         dtypes={column.name: _dtype_of(column) for column in schema.columns},
         array=isinstance(schema.container, ArrayContainer),
         versions=_versions(subject.model),
-        model_fingerprint=_digest(_model_content(subject)),
-        data_fingerprint=_digest([(c.name, c.levels) for c in schema.columns], subject.data),
+        model_fingerprint=_digest(_model_content(subject), precision),
+        data_fingerprint=_digest([[(c.name, c.levels) for c in schema.columns], subject.data]),
     )
 
 
@@ -56,13 +59,14 @@ def _model_content(subject: Subject) -> Any:
     return subject.classes.labels, subject.form
 
 
-def _digest(*parts: Any) -> str:
+def _digest(content: Any, precision: str = "<f8") -> str:
     digest = hashlib.sha256()
-    waiting = list(parts)
+    waiting = [content]
     while waiting:
         part = waiting.pop()
         if isinstance(part, np.ndarray) and part.dtype != object:
-            digest.update(np.where(np.isnan(part), np.nan, part).astype("<f8").tobytes())
+            with np.errstate(over="ignore"):
+                digest.update(np.where(np.isnan(part), np.nan, part).astype(precision).tobytes())
         elif dataclasses.is_dataclass(part):
             waiting += [getattr(part, f.name) for f in dataclasses.fields(part) if f.compare]
         elif isinstance(part, (list, tuple)):

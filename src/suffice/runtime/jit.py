@@ -6,8 +6,11 @@ milliseconds) and returns to Python, where Ctrl-C and deadlines are noticed.
 
 from __future__ import annotations
 
+import hashlib
+import sys
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -29,12 +32,33 @@ def inlined(function: F) -> F:
     return _compiled(function, inline="always")
 
 
+def borrowing(function: F) -> F:
+    """A kernel that allocates nothing, so that it and its callees need not count references."""
+    return _compiled(function, _nrt=False)
+
+
 def _compiled(function: F, **options: Any) -> F:
+    # The name keys the cache. Numba alone would keep a kernel whose callees' files have changed.
+    function.__qualname__ += f"_{_stamp(function.__module__)}"
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Numba found nowhere to write its cache.
         return cast(F, numba.njit(**options)(function))
+
+
+@cache
+def _stamp(module: str) -> str:
+    """A digest of a module's source, and of the kernels and constants that it has imported."""
+    members = vars(sys.modules[module])
+    source = members["__loader__"].get_source(module) or ""
+    digest = hashlib.sha256(source.encode())
+    for name, member in members.items():
+        if numba.extending.is_jitted(member):
+            digest.update(member.py_func.__qualname__.encode())
+        elif isinstance(member, (int, float)):
+            digest.update(f"{name}={member}".encode())
+    return digest.hexdigest()[:8]
 
 
 class _CompilationWatch(event.Listener):  # type: ignore[misc]

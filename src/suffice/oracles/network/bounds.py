@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.climbing import place
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
 from suffice.runtime.arrays import Floats
-from suffice.runtime.jit import inlined
+from suffice.runtime.jit import borrowing, inlined
 
 _TUNING_STEPS = 3
 _OVERSHOOT = 1.5

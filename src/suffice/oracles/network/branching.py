@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.bounds import Node, Pass, bound_units, copy, tuned_bound
 from suffice.oracles.network.climbing import climb, margin_at
 from suffice.oracles.network.problem import Problem
@@ -20,6 +19,7 @@ from suffice.oracles.network.splitting import (
     loosest_unit,
 )
 from suffice.runtime.arrays import Floats
+from suffice.runtime.jit import borrowing
 
 _DEPTH = 200
 _PRODUCTS_PER_CALL = 50_000_000

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
 from suffice.runtime.arrays import Floats, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import borrowing, inlined, kernel
 
 _SWEEPS = 6
 

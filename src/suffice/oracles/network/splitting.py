@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.network.bounds import Node, Pass, column_range, is_open
 from suffice.oracles.network.problem import Problem
 from suffice.runtime.arrays import Floats
-from suffice.runtime.jit import inlined
+from suffice.runtime.jit import borrowing, inlined
 
 NONE = -1
 _BELOW = 0.1
