@@ -44,7 +44,7 @@ def main():
     parser = options(__doc__)
     parser.add_argument("--rows", type=int, default=100, help="test rows for the tail")
     parser.add_argument("--large-rows", type=int, default=20, help="test rows for large models")
-    parser.add_argument("--minimum-rows", type=int, default=5, help="test rows for the minimum")
+    parser.add_argument("--minimum-rows", type=int, default=4, help="test rows for the minimum")
     parser.add_argument("--minimum-limit", type=float, default=2.0, help="seconds for a minimum")
     arguments = parser.parse_args()
     tail, least, large = [], [], []

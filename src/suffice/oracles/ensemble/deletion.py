@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.ensemble.layout import Layout, Record, record, signed
 from suffice.oracles.ensemble.region import Region, undo
 from suffice.oracles.ensemble.search import FOUND, NONE, SEARCHING, Model, Search, advance
 from suffice.runtime.arrays import Bools, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import borrowing, inlined, kernel
 
 WAITING, FREED, NEEDED = 0, 1, 2
 _WITNESSES_PER_CALL = 64

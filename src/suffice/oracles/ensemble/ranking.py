@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.ensemble.layout import Layout, unsigned
 from suffice.oracles.ensemble.options import Options, list_options
 from suffice.oracles.ensemble.prices import Market
@@ -18,7 +17,7 @@ from suffice.oracles.ensemble.region import refresh_sides
 from suffice.oracles.ensemble.residual import Residual, gather
 from suffice.oracles.ensemble.search import Model, Search
 from suffice.runtime.arrays import Bools, Floats, Int32s
-from suffice.runtime.jit import kernel
+from suffice.runtime.jit import borrowing, kernel
 
 _ROUNDS = 6
 _PACE = 0.6

@@ -11,7 +11,6 @@ from suffice.models.trees import Nodes, Trees, leaf_reached
 from suffice.models.vote import Vote, settle
 from suffice.oracles.ensemble.bounding import squeeze
 from suffice.oracles.ensemble.branching import pick_split, rule_out
-from suffice.oracles.ensemble.compiling import borrowing
 from suffice.oracles.ensemble.layout import (
     NO_TEST,
     Indices,
@@ -35,7 +34,7 @@ from suffice.oracles.ensemble.region import (
 from suffice.oracles.ensemble.residual import Residual, gather, new_residual
 from suffice.oracles.ensemble.ties import any_open_test, softmax_may_tip, varying_test
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import borrowing, inlined, kernel
 
 SEARCHING, FOUND, NONE = 0, 1, 2
 WORK_PER_CALL = 2_000_000
