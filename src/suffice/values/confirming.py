@@ -26,9 +26,9 @@ from suffice.values.risk import Value
 from suffice.values.trials import Trials
 
 _FIRST_LOOK = 1024
-_LAST_LOOK = 65_536
+_LAST_LOOK = 131_072
 _RAREST_LOOK = 1 << 20
-_EARLY_TESTS = 8  # Half of the budget goes to this many tests.
+_EARLY_TESTS = 4  # Half of the budget goes to this many tests.
 
 
 class Fresh(NamedTuple):
@@ -93,7 +93,7 @@ class SampledGoal(Goal):
         self._known: dict[Subset, tuple[bool | None, Estimate]] = {}
         self._looks = looks = _looks(threshold.value)
         # The search aims high enough for the last look to tell its set from the threshold.
-        last, typical = looks[-1], self._error_of(_EARLY_TESTS // 2)
+        last, typical = looks[-1], self._error_of(2) * self._share_of(looks[-1])
         aim = interval(math.ceil(threshold.high * last), last, typical).high
         self._below = interval(math.floor(threshold.low * last), last, typical).low
         self.provable = interval(last, last, typical).low >= threshold.high
@@ -157,14 +157,14 @@ class SampledGoal(Goal):
                 racing = [
                     at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
                 ]
-                doubtful = sum(self._known[members][0] is None for members in sets)
-                if doubtful > len(racing) and done >= _LAST_LOOK // 4:
-                    # Not all can be ruled out any more, so only those that may hold still matter.
-                    racing = [at for at in racing if self.estimate(sets[at]).value >= self.aim]
+                if done >= _LAST_LOOK // 8 and done * len(sets) > 2 * self._looks[-1]:
+                    return  # Many sets at once share the effort that two would get.
 
     def _open(self, members: Subset, changes: int, trials: int, error: float) -> bool:
         """Records the verdict so far, and says whether more trials might settle it."""
-        found = _estimate(self._value, self._value.kept(members), changes, trials, error)
+        found = _estimate(
+            self._value, self._value.kept(members), changes, trials, error * self._share_of(trials)
+        )
         verdict = None
         if found.low >= self._threshold.high or found.high < self._threshold.low:
             verdict = found.low >= self._threshold.high
@@ -175,7 +175,11 @@ class SampledGoal(Goal):
 
     def _error_of(self, test: int) -> float:
         share = _EARLY_TESTS / ((test + _EARLY_TESTS) * (test + _EARLY_TESTS + 1))
-        return self._error * share / len(self._looks)
+        return self._error * share
+
+    def _share_of(self, look: int) -> float:
+        """Of a test's error, most goes to the late looks, where close calls are decided."""
+        return math.sqrt(look) / sum(map(math.sqrt, self._looks))
 
 
 def _looks(threshold: float) -> list[int]:

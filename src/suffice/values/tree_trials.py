@@ -45,7 +45,7 @@ class _Block(NamedTuple):
 
 
 class TreeTrials(Trials):
-    round_size = 16_384
+    round_size = 12_288
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from suffice.search import Subset
 from suffice.search.valued.objective import NOISE, Objective, merit
 
 _FIRST_TRIED = 2
+_ENDGAME_MOVES, _ENDGAME_UNITS = 5, 32
 
 
 class Move(NamedTuple):
@@ -61,7 +62,8 @@ def shrinking(
             if lazy:
                 move = _lazy_removal(objective, members, ceilings, costs, deadline, floor)
             else:
-                move = _best(objective, members, sorted(members), costs, deadline, floor)
+                racing = not _in_endgame(trail, floor)
+                move = _best(objective, members, sorted(members), costs, deadline, floor, racing)
             if move is None:
                 return
             trail = trail.then(move)
@@ -97,6 +99,14 @@ def in_time(trails: Iterable[Trail]) -> Iterator[Trail]:
         return
 
 
+def _in_endgame(trail: Trail, floor: float) -> bool:
+    """Whether only a few removals are left. They decide the size, so no race should rush them."""
+    if len(trail.moves) < 3 or len(trail.members) > _ENDGAME_UNITS:
+        return False
+    now = trail.moves[-1].value
+    return now - floor < _ENDGAME_MOVES * (trail.moves[-3].value - now) / 2
+
+
 def _best(
     objective: Objective,
     members: Subset,
@@ -104,9 +114,12 @@ def _best(
     costs: Floats,
     deadline: Deadline,
     floor: float = -math.inf,
+    racing: bool = True,
     enough: float = math.inf,
 ) -> Move | None:
-    contenders = objective.contenders(members, candidates, costs, deadline)
+    contenders = (
+        objective.contenders(members, candidates, costs, deadline) if racing else candidates
+    )
     values = objective.toggled(members, contenders, deadline)
     if not (values >= floor).any() and len(contenders) < len(candidates):
         contenders, values = candidates, objective.toggled(members, candidates, deadline)
