@@ -106,36 +106,61 @@ class _HittingSets:
 
     def __init__(self, search: ExactSearch, best: Found) -> None:
         self.search, self.best = search, best
+        self.obstacles: list[Subset] = []
         self.program = Program(search.costs)
         self.program.forbid(search.side.oracle.units - search.allowed)
 
     def close_the_gap(self) -> Found:
         search = self.search
         for obstacle in search.side.known_obstacles():
-            self.program.require(obstacle)
+            self._learn(obstacle)
         with suppress(TimeLimitError, UndecidedError), Progress("Proving the minimum") as progress:
-            while self.best.lower_bound < search.cost(self.best.members):
+            while self.best.lower_bound < self._best_cost:
                 search.deadline.check()
                 solution = self.program.solve(search.deadline)
-                bound = max(self.best.lower_bound, solution.bound)
-                self.best = self.best._replace(
-                    lower_bound=min(bound, search.cost(self.best.members))
-                )
+                bound = min(max(self.best.lower_bound, solution.bound), self._best_cost)
+                self.best = self.best._replace(lower_bound=bound)
                 if solution.members is None or not solution.optimal:
                     break
-                if bound < search.cost(self.best.members):
-                    self._complete(solution.members)
+                self._explore(solution.members)
                 progress.advance()
         return self.best
 
-    def _complete(self, members: Subset) -> None:
-        """Extend a hitting set to a reason, collecting disjoint obstacles to spare solves."""
+    @property
+    def _best_cost(self) -> float:
+        return self.search.cost(self.best.members)
+
+    def _explore(self, members: Subset) -> None:
+        """Test hitting sets that cost less than the best reason, while they are easy to find."""
         search, opposite = self.search, self.search.side.opposite
-        while not (outcome := search.side.test(members, search.deadline))[0]:
+        while search.cost(members) < self._best_cost:
             search.deadline.check()
-            obstacle = opposite.shrink(outcome[1], None, search.deadline).members
-            self.program.require(obstacle)
-            members |= obstacle & search.allowed
-        if search.cost(outcome[1]) < search.cost(self.best.members):
-            shrunk = search.shrunk(outcome[1])
-            self.best = Found(shrunk.members, shrunk.undecided, self.best.lower_bound)
+            holds, part = search.side.test(members, search.deadline)
+            if holds:
+                self.best = Found(*search.shrunk(part), self.best.lower_bound)
+                return
+            self._learn(opposite.shrink(part, None, search.deadline).members)
+            members = self._repaired(members)
+
+    def _learn(self, obstacle: Subset) -> None:
+        self.obstacles.append(obstacle & self.search.allowed)
+        self.program.require(obstacle)
+
+    def _repaired(self, members: Subset) -> Subset:
+        """The set with the unit of the newest obstacle that lets it shed the most."""
+        # A member is spare once the new unit meets every obstacle that it alone was meeting.
+        stand_ins = dict.fromkeys(members, self.obstacles[-1])
+        for obstacle in self.obstacles:
+            if len(met := obstacle & members) == 1:
+                stand_ins[min(met)] &= obstacle
+        cost = self.search.cost
+
+        def gain(unit: int) -> float:
+            return cost(spare for spare in members if unit in stand_ins[spare]) - cost([unit])
+
+        added = max(sorted(self.obstacles[-1]), key=gain)
+        members |= {added}
+        for spare in sorted(unit for unit, others in stand_ins.items() if added in others):
+            if all(not obstacle.isdisjoint(members - {spare}) for obstacle in self.obstacles):
+                members -= {spare}
+        return members
