@@ -52,13 +52,13 @@ def run(folder, table, workers, suffix):
 
 
 def measure(dataset, n_rows, suffix, folder):
-    X = dataset.X.astype(dict.fromkeys(dataset.X.select_dtypes(exclude="number"), "category"))
-    train, _, labels, _ = dataset._replace(X=X).split()
-    model = xgboost.XGBClassifier(enable_categorical=True).fit(train, labels)
+    dataset = dataset.numeric()
+    train, _, labels, _ = dataset.split()
+    model = xgboost.XGBClassifier().fit(train, labels)
     model.save_model(folder / "model.json")
     # The same DATA in every run, so that only the rows to explain grow.
     train.to_csv(folder / "data.csv", index=False)
-    table = X.head(n_rows)
+    table = dataset.X.head(n_rows)
     run(folder, table.head(20), 1, suffix)  # Compiles the kernels.
     tenth = table.head(len(table) // 10)
     return [run(folder, rows, workers, suffix) for rows in (tenth, table) for workers in (1, 2)]

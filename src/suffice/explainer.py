@@ -323,6 +323,7 @@ class Explainer:
         n_jobs: int = 1,
         errors: Literal["raise", "record"] = "raise",
         client: Any = None,
+        evidence: bool = False,
         **options: Any,
     ) -> list[Reason | Failure]:
         """One reason for each row, in order, whatever the number of workers.
@@ -335,10 +336,14 @@ class Explainer:
             With "record", a row that fails gives a `Failure` and the rest go on.
         client
             A Dask `distributed.Client` whose workers take the place of local ones.
+        evidence
+            Work out conditions, witnesses and counterfactuals in the workers, not on first use.
         options
             As for `sufficient` or `contrastive`; `time_limit` applies to each row.
         """
-        return batch.explain_rows(self._subject, rows, kind, n_jobs, errors, client, options)
+        return batch.explain_rows(
+            self._subject, rows, kind, n_jobs, errors, client, evidence, options
+        )
 
     def compare(
         self,

@@ -37,14 +37,14 @@ def explain_rows(
     n_jobs: int,
     errors: str,
     client: Any,
+    evidence: bool,
     options: Mapping[str, Any],
 ) -> list[Reason | Failure]:
     if errors not in ("raise", "record"):
         raise unknown("value of errors", errors, ("raise", "record"))
     count, singles = _single_rows(subject, rows)
-    asked = {name: value for name, value in options.items() if name != "evidence"}
     # Copying a reason works out its costly fields.
-    job = Job(subject, kind, asked, copy.copy if options.get("evidence") else _Detached.of)
+    job = Job(subject, kind, options, copy.copy if evidence else _Detached.of)
     job.check(n_jobs, on_cluster=client is not None)
     stream = stream_answers(job, singles, n_jobs, client)
     answers = []
