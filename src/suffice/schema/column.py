@@ -112,8 +112,6 @@ class Column:
 
     def code(self, value: Any) -> float:
         """One value, coded. Raises `MisfitError` if the column must be widened to hold it."""
-        if type(value) is float and self._holds_any_float:
-            return value
         if self.kind == "category":
             return self._level_code(value)
         number = self._number(value)
@@ -205,10 +203,6 @@ class Column:
             f"Column {self.name!r} holds {self.kind}s, but got {value!r}. "
             f"Pass {'True or False' if self.kind == 'boolean' else 'a number'}."
         )
-
-    @cached_property
-    def _holds_any_float(self) -> bool:
-        return self.kind == "number" and self.storage.itemsize >= 8
 
     @property
     def _nullable(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -66,6 +67,8 @@ class Schema:
         return frame[self._by_name(list(frame.columns), list(frame.columns))]
 
     def encode_cells(self, cells: Sequence[Any]) -> Floats:
+        if self._all_float64 and set(map(type, cells)) == {float}:
+            return np.array(cells)
         return np.array([c.code(cell) for c, cell in zip(self.columns, cells, strict=True)])
 
     def encode(self, frame: pd.DataFrame) -> Floats:
@@ -84,12 +87,20 @@ class Schema:
 
     def plain(self, row: Floats) -> dict[str, Any]:
         """A coded row as plain Python values by column name."""
-        return {c.name: c.value(code) for c, code in zip(self.columns, row.tolist(), strict=True)}
+        codes = row.tolist()
+        if self._all_float64 and not math.isnan(sum(codes)):
+            return dict(zip(self.names, codes, strict=True))
+        return {c.name: c.value(code) for c, code in zip(self.columns, codes, strict=True)}
 
     def widened(self, values: Mapping[str, Iterable[Any]]) -> Schema:
         """A schema whose columns also hold these values. Existing codes keep their meaning."""
         columns = tuple(column.widened(values.get(column.name, ())) for column in self.columns)
         return replace(self, columns=columns)
+
+    @cached_property
+    def _all_float64(self) -> bool:
+        """Then a value is its own code, which spares a quick question much of its time."""
+        return all(c.kind == "number" and c.storage == np.float64 for c in self.columns)
 
     def _by_name(self, labels: list[Any], values: list[Any]) -> list[Any]:
         cells = dict(zip(map(str, labels), values, strict=True))
@@ -105,7 +116,7 @@ class Schema:
             ) from None
 
     def _by_position(self, values: Sequence[Any]) -> list[Any]:
-        if len(values) == len(self.data_names):
+        if len(values) == len(self.data_names) and self.data_names != self.names:
             return self._by_name(list(self.data_names), list(values))
         if len(values) != len(self.columns):
             raise InputError(

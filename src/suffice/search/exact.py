@@ -90,8 +90,7 @@ class ExactSearch:
         shares, used = [], set[int]()
         enough = _OBSTACLES_PACKED + len(shrunk.members)
         for obstacle in islice(self.side.known_obstacles(), enough):
-            choices = obstacle & self.allowed
-            if choices and used.isdisjoint(choices):
+            if used.isdisjoint(obstacle) and (choices := obstacle & self.allowed):
                 used |= choices
                 shares.append(min(map(costs.__getitem__, choices)))
         if not shares and shrunk.members - shrunk.undecided:
