@@ -52,7 +52,7 @@ def measure(name, model, X):
     first, _ = timed(lambda: explainer.sufficient(**QUESTION))
     seconds, reason = timed(lambda: explainer.sufficient(**QUESTION), 7)
     table, labels = binned(model, X), model.predict(X).astype(int)
-    baseline, features = timed(lambda: pandas_shrink(table, labels), 3)
+    baseline, features = timed(lambda: pandas_shrink(table, labels), 3 if len(X) < 100_000 else 1)
     assert features == reason.features
     tracemalloc.start()
     suffice.Explainer(model, X, distribution="empirical", n_threads=1).sufficient(**QUESTION)

@@ -19,7 +19,7 @@ _PAIRS_PER_CALL = 4_000_000
 def _leaf_labels(trees: Trees, layout: Layout) -> Ints:
     leaves = layout.node[layout.leaves]
     if trees.n_trees == 1:
-        return trees.leaf_classes.take(leaves)
+        return np.asarray(trees.leaf_classes[leaves])
     return trees.vote.values[leaves, 0].astype(np.int64)  # A DNF's chains: 1 where a term holds.
 
 
