@@ -1,8 +1,12 @@
 """What the benchmarks share: data, options, timing and tables."""
 
 import argparse
+import json
 import os
+import pickle
 import statistics
+import subprocess
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -68,9 +72,16 @@ def timed(work, repeats=1):
     return statistics.median(seconds), result
 
 
-def peer_python():
-    """The interpreter of the environment that `make peers` builds."""
-    return os.environ.get("PEER_PYTHON", str(Path(__file__).parents[1] / ".venv-peers/bin/python"))
+def run_peer(script, *job):
+    """What a script of `peers/` makes of the job, in the environment that `make peers` builds."""
+    here = Path(__file__).parent
+    python = os.environ.get("PEER_PYTHON", here.parent / ".venv-peers/bin/python")
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "job.pickle"), Path(folder, "results.json")
+        source.write_bytes(pickle.dumps(job))
+        command = [python, here / "peers" / script, source, target]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=folder)
+        return json.loads(target.read_text())
 
 
 def print_table(rows):

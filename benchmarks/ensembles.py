@@ -1,16 +1,13 @@
 """One sufficient reason for XGBoost and for a forest, beside Veritas and PyXAI, on one thread."""
 
 import json
-import pickle
-import subprocess
-import tempfile
 from pathlib import Path
 from statistics import geometric_mean, mean, median
 
 from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier
 
-from benchmarks.common import load, options, peer_python, print_table, timed
+from benchmarks.common import load, options, print_table, run_peer, timed
 from suffice import Explainer
 from suffice.runtime.files import write_text
 
@@ -29,17 +26,8 @@ def explain(model, train, rows, **question):
     return [timed(lambda row=row: explainer.sufficient(row, **question)) for row in rows]
 
 
-def run_peer(script, model, rows, cap):
-    """For each row, the seconds and the size of the reason; None where there is none."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "job.pickle"), Path(folder, "results.json")
-        source.write_bytes(pickle.dumps((model, rows, cap)))
-        command = [peer_python(), Path(__file__).parent / "peers" / script, source, target]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=folder)
-        return json.loads(target.read_text())
-
-
 def measured(peer, name, model, rows, arguments):
+    """For each row, the seconds and the size of the reason; None where there is none."""
     if arguments.cache is None:
         return run_peer(PEERS[peer], model, rows, arguments.cap)
     path = arguments.cache / f"{peer}-{name}-{len(rows)}-rows-{arguments.cap:g}-s.json"

@@ -4,24 +4,19 @@ Both tools get the same tree and test rows, and work on its tests (unit="split")
 whole call, from the raw row to the answer, and for our lists also `to_frame()`.
 """
 
-import json
 import multiprocessing
-import pickle
 import resource
-import subprocess
-import tempfile
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from benchmarks.common import load, options, peer_python, print_table, timed
+from benchmarks.common import load, options, print_table, run_peer, timed
 
 SETS = ["german", "compas", "bank", "spambase"]
 ROWS = 20
@@ -37,16 +32,6 @@ def fitted(dataset):
     # PyXAI compares in float64, so the rows are rounded as scikit-learn would round them.
     rows = test.to_numpy(dtype=np.float32)[:ROWS].astype(float)
     return model, suffice.Explainer(model, train.to_numpy(), n_threads=1), rows
-
-
-def run_pyxai(model, rows):
-    script = Path(__file__).parent / "peers" / "pyxai_single_tree.py"
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "task.pickle"), Path(folder, "result.json")
-        source.write_bytes(pickle.dumps((model, rows, PEER_CAP_SECONDS)))
-        command = [peer_python(), script, source, target]
-        subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL)
-        return json.loads(target.read_text())
 
 
 def each(ask, rows):
@@ -148,7 +133,7 @@ def main():
     tables = {task: [] for task in tasks}
     for dataset in load(arguments, SETS):
         model, explainer, rows = fitted(dataset)
-        theirs = run_pyxai(model, rows)
+        theirs = run_peer("pyxai_single_tree.py", model, rows, PEER_CAP_SECONDS)
         for task, measure in tasks.items():
             tables[task].append({"data": dataset.name} | measure(explainer, rows, theirs[task]))
     for title, table in zip(("One reason", "Listing", "Counting"), tables.values(), strict=True):

@@ -60,9 +60,10 @@ class Experiment:
         if isinstance(law, EmpiricalLaw):
             return self._among_real_rows(law)
         if isinstance(law, MarginalLaw):
-            rows = law.data if self.row is None else self.row[None]
-            few = self.row is not None or len(rows) * len(law.background) <= MAX_ENUMERATED
-            return partial(self._over_splices, rows, law.background) if few else None
+            rows = _tallied(law.data if self.row is None else self.row[None])
+            donors = _tallied(law.background)
+            few = self.row is not None or len(rows.values) * len(donors.values) <= MAX_ENUMERATED
+            return partial(self._over_splices, rows, donors) if few else None
         supports = supports_of(law, self.form, self.row) if isinstance(law, ProductLaw) else None
         if supports is None:
             return None
@@ -82,14 +83,15 @@ class Experiment:
         changed = self.changed(self.judge(self.row[None]), labels)
         return lambda kept: changed[~apart[:, law.features.columns_of(kept)].any(axis=1)].mean()
 
-    def _over_splices(self, rows: Floats, background: Floats, kept: Members) -> float:
-        is_kept, before = np.isin(self.law.features.of_column, list(kept)), self.judge(rows)
-        changes, pairs = 0, len(rows) * len(background)
-        for block in self._blocks(pairs):
-            own, donor = np.divmod(np.arange(block.start, block.stop), len(background))
-            after = self.judge(np.where(is_kept, rows[own], background[donor]))
-            changes += int(self.changed(before[own], after).sum())
-        return changes / pairs
+    def _over_splices(self, rows: Support, donors: Support, kept: Members) -> float:
+        is_kept, before = np.isin(self.law.features.of_column, list(kept)), self.judge(rows.values)
+        chance = 0.0
+        for block in self._blocks(len(rows.values) * len(donors.values)):
+            own, donor = np.divmod(np.arange(block.start, block.stop), len(donors.values))
+            after = self.judge(np.where(is_kept, rows.values[own], donors.values[donor]))
+            weights = rows.probabilities[own] * donors.probabilities[donor]
+            chance += float(weights[self.changed(before[own], after)].sum())
+        return chance
 
     def _over_leaves(self, leaves: Leaves) -> Callable[[Members], float]:
         if self.row is None:
@@ -119,6 +121,12 @@ class Experiment:
         for block in blocks(count, _CELLS_PER_CALL // len(self.law.features.of_column) + 1):
             self.deadline.check()
             yield block
+
+
+def _tallied(rows: Floats) -> Support:
+    bits = np.ascontiguousarray(rows).view(np.int64)
+    _, first, counts = np.unique(bits, axis=0, return_index=True, return_counts=True)
+    return Support(rows[first], counts / len(rows))
 
 
 def _agreement(keys: Floats, labels: Ints) -> float:

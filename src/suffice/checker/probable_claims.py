@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
+
 from suffice.checker.chances import Experiment
 from suffice.checker.claims import Check
 from suffice.checker.finder import Members
@@ -15,10 +17,15 @@ from suffice.checker.probable import ROUNDING, ProbableQuestion
 from suffice.distributions.marginal import MarginalLaw
 from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason
+from suffice.results.wording.probable import distribution_of
 from suffice.runtime.arrays import Floats
 
 _NARROW_ENOUGH = 0.01
 """The width to which fresh samples are taken before a quoted value is held against them."""
+_FURTHEST_OFF = 0.19
+"""Six standard errors of the smallest sample that a search takes, on the arcsine scale."""
+_ANY_CHANGE = 2e-12
+"""The threshold of a relative contrastive question whose scale is empty."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,10 @@ class ProbableClaims:
         }
         order = sorted(range(len(names)), key=lambda unit: rank.get(names[unit], len(rank)))
         measure = Measure(self.experiment, reason.kind)
-        return ProbableQuestion(measure, self.delta, reason.question.relative, order)
+        relative = reason.question.relative
+        if relative and reason.kind == "contrastive" and not measure.value(measure.units).high:
+            return ProbableQuestion(measure, _ANY_CHANGE, False, order)
+        return ProbableQuestion(measure, self.delta, relative, order)
 
     @property
     def _members(self) -> Members:
@@ -59,11 +69,8 @@ class ProbableClaims:
         flaw = self.question.flaw(self._members)
         if flaw is not None:
             raise RefutedError(*flaw)
-        value, name = (
-            self.question.measure.value(self._members),
-            self.reason.setting.distribution["name"],
-        )
-        return f"Under the {name} distribution its value is {value}, which reaches the threshold."
+        value, setting = self.question.measure.value(self._members), self.reason.setting
+        return f"Its value is {value}, which reaches the threshold. {distribution_of(setting)}"
 
     def _threshold(self) -> str:
         reason, low, high = self.reason, self.delta, self.delta
@@ -74,6 +81,8 @@ class ProbableClaims:
             high = (1 - self.delta) * reason.baseline.high + self.delta * reason.ceiling.high
         if reason.threshold is None or not low - ROUNDING <= reason.threshold <= high + ROUNDING:
             raise RefutedError(f"It does not follow from delta = {self.delta:g}.")
+        if reason.estimate is None or reason.estimate.low < reason.threshold - ROUNDING:
+            raise RefutedError("The quoted value does not reach it.")
         return f"It follows from delta = {self.delta:g}."
 
     def _value(self, estimate: Estimate, members: Members) -> str:
@@ -93,6 +102,7 @@ def _compared(estimate: Estimate, measure: Measure, members: Members) -> str:
         measure.narrow(members)
     fresh = measure.value(members)
     found = f"Fresh samples give {fresh}" if fresh.width else f"Recomputed, it is {fresh}"
-    if fresh.high < low or high < fresh.low:
+    angles = np.arcsin(np.sqrt(np.clip([estimate.value, *fresh], 0, 1)))
+    if fresh.high < low or high < fresh.low or abs(angles[1:] - angles[0]).min() > _FURTHEST_OFF:
         raise RefutedError(f"{found}, not {estimate.value:.6g}.")
     return f"{found}."

@@ -45,9 +45,9 @@ class Classes:
         """The index of a label that the user names, perhaps as text on the command line."""
         by_text = {str(known): index for known, index in self._indices.items()}
         found = self._indices.get(label, by_text.get(str(label)))
-        if found is None:
+        if found is None and self.declared:
             raise unknown("class", label, self._indices)
-        return found
+        return self._indices.setdefault(label, len(self)) if found is None else found
 
     def encode(self, labels: np.ndarray[Any, Any]) -> Ints:
         positions, distinct = pd.factorize(labels)

@@ -25,6 +25,7 @@ from suffice.schema.valueset import ValueSet
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 
+_FAR = 1e9
 _LEAST_STOPS = 1_000
 _WHOLE_STOPS = 2_000_000
 
@@ -41,8 +42,7 @@ def widen(subject: Subject, case: Case, members: Subset, deadline: Deadline) -> 
 
 class _Widening:
     def __init__(self, subject: Subject, case: Case, members: Subset, deadline: Deadline) -> None:
-        self.form, self.case, self.deadline = subject.form, case, deadline
-        self.oracle = box_oracle(subject, case.domain, Deadline())
+        self.subject, self.case, self.deadline = subject, case, deadline
         self.proved = case.domain.within(case.domain.fixing(case.row, members))
 
     def widen(self, feature: int) -> None:
@@ -51,13 +51,12 @@ class _Widening:
             self._add_values(feature)
             return
         whole, own = self.case.domain.box[column], float(self.case.row[column])
-        if math.isnan(own):
-            self._add(column, whole._replace(missing=False))
-            return
+        # A missing value has no neighbours, so its ranges grow inwards from the ends.
+        below, above = (-math.inf, math.inf) if math.isnan(own) else (own, own)
         ups, downs = self._stops(column)
-        self._extend(column, ups[ups > own], 1)
-        self._extend(column, downs[downs < own][::-1], -1)
-        if whole.missing:
+        self._extend(column, below, ups[ups > below], 1)
+        self._extend(column, above, downs[downs < above][::-1], -1)
+        if whole.missing and not math.isnan(own):
             self._add(column, ValueSet(missing=True))
 
     def _add_values(self, feature: int) -> None:
@@ -77,10 +76,9 @@ class _Widening:
             used = (values == found[columns]) | (np.isnan(values) & np.isnan(found[columns]))
             values = values[~used.all(axis=1)]
 
-    def _extend(self, column: int, stops: Floats, direction: int) -> None:
+    def _extend(self, column: int, start: float, stops: Floats, direction: int) -> None:
         """Reach the furthest safe stop. Hopeful leaps alternate with halving."""
         reached, blocked, leap = -1, len(stops), True
-        start = float(self.case.row[column])
         while blocked - reached > 1:
             tried = blocked - 1 if leap else (reached + blocked) // 2
             low, high = sorted([math.nextafter(start, direction * math.inf), float(stops[tried])])
@@ -111,15 +109,15 @@ class _Widening:
 
     def _counterexample(self, trial: Domain) -> Floats | None:
         self.deadline.check()
-        oracle = respecting_groups(self.oracle, trial)
-        return oracle.find(trial.box, self.case.rivals, self.case.row, self.deadline)
+        oracle = box_oracle(self.subject, self.case.domain, self.deadline)
+        return respecting_groups(oracle, trial).find(trial.box, self.case.rivals, self.case.row, self.deadline)
 
     def _stops(self, column: int) -> tuple[Floats, Floats]:
         """Where a range may end, above and below: at a tree's thresholds, or at round numbers."""
         source = self.proved.schema.columns[column]
         ends = np.array(self.case.domain.box[column].spans).ravel()
-        if isinstance(self.form, Trees):
-            cuts = self.form.grid.tops[column][:-1]
+        if isinstance(self.subject.form, Trees):
+            cuts = self.subject.form.grid.tops[column][:-1]
             ups, downs = source.floor(cuts), source.ceil(np.nextafter(cuts, np.inf))
         else:
             ups = downs = source.floor(_round_numbers(source, ends[np.isfinite(ends)]))
@@ -167,9 +165,9 @@ def _condition(part: Domain, domain: Domain, row: Floats | None, feature: int) -
 
 
 def _opened(column: Column, values: ValueSet, domain: ValueSet) -> ValueSet:
-    """An end at the limit of the column's type, or of what models accept, is no bound at all."""
+    """An end at the far limit of the column's type, or of what models accept, is no bound."""
     least, greatest = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
     for edge, infinity in ((least, -math.inf), (greatest, math.inf)):
-        if values.has(edge) and values.has(infinity) == domain.has(infinity):
+        if abs(edge) > _FAR and values.has(edge) and values.has(infinity) == domain.has(infinity):
             values |= ValueSet.between(min(edge, infinity), max(edge, infinity))
     return values

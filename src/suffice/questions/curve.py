@@ -20,6 +20,9 @@ def curve(query: Query) -> pd.DataFrame:
     found = frontier(valuer.value, units, query.deadline.share(0.8))
     error = 1 - query.question.confidence
     values = valuer.estimates([best.members for best in found], _TRIALS, error, query.deadline)
+    for best in found:
+        if valuer.warnings(best.members):
+            break
     measured = {len(best.members): (best, value) for best, value in zip(found, values, strict=True)}
 
     # Features that cannot matter pad any set to a larger size, and leave its value as it is.

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from suffice.errors import InputError
+from suffice.models.form import BlackBox
 from suffice.oracles.base import RowOracle
 from suffice.oracles.joint import respecting_groups
 from suffice.questions import single_tree
@@ -30,7 +32,13 @@ def row_oracle(query: Query, deadline: Deadline) -> RowOracle:
     domain = domain_of(query)
     # First the oracle: enumerating a function is what tells its classes.
     oracle = respecting_groups(box_oracle(query.subject, domain, deadline), domain)
-    return oracle.at(case_of(query, domain))
+    view = oracle.at(case_of(query, domain))
+    if isinstance(query.subject.form, BlackBox) and view.change(frozenset(), Deadline()) is not None:
+        raise InputError(
+            "The model classifies this row one way alone, and another way among other rows. "
+            "Make its predict depend on each row alone, without chance."
+        )
+    return view
 
 
 def counterexample(
@@ -101,6 +109,8 @@ class ExactEvidence:
         return nearest(self.query.subject, case_of(self.query), self._examples([self.members])[0])
 
     def _examples(self, frees: list[Subset]) -> Floats:
+        if not frees:
+            return self.query.subject.data[:0]
         deadline = self._deadline(_LEAST_EXAMPLE_SECONDS)
         oracle = row_oracle(self.query, deadline)
         oracle.known.update(self.known)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 
-from suffice.errors import NoReasonError, UnsupportedError, listed
+from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed
 from suffice.oracles.base import RowOracle
 from suffice.questions import single_tree
 from suffice.questions.evidence import ExactEvidence, counterexample, row_oracle
@@ -22,7 +22,12 @@ from suffice.search.sides import Contrastive, Side, Sufficient
 def find_reason(query: Query) -> Reason:
     units = single_tree.units_of(query)
     costs, allowed = query.costs(units), query.allowed(units)
-    oracle = change_oracle(query)
+    try:
+        oracle = change_oracle(query)
+    except TimeLimitError:  # The domain could not be enumerated, but all features always suffice.
+        if query.question.kind == "contrastive" or allowed != units.all:
+            raise
+        return answer(query, allowed, minimality="unproven", lower_bound=0, undecided=allowed)
     search = ExactSearch(_side(query, oracle), costs, allowed, query.deadline)
     methods = {"shrink": search.shrink, "grow": search.grow, "minimum": search.minimum}
     with _within_rounding():

@@ -29,7 +29,8 @@ def list_reasons(query: Query, prefer: Any, limit: int | None) -> ReasonSet:
         space = space.preferred(preference.weights)
     sets, stopped, total, proved = space.listed(limit, query.deadline)
     if not complete:
-        stopped = "limit" if preference is None and len(sets) == limit else "time"
+        stopped = "time" if query.deadline.expired else "undecided"
+        stopped = "limit" if preference is None and len(sets) == limit else stopped
         total, proved = None, preference is None
     if preference is not None and preference.least and proved:
         costs = None if query.question.cost is None else query.costs(units)

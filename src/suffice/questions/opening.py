@@ -151,8 +151,15 @@ def _stated_domain(domain: Mapping[Any, Any] | None) -> dict[str, Any]:
             )
         ordered = sorted(values, key=repr) if isinstance(values, (set, frozenset)) else values
         plain = [_plain(value) for value in ordered]
-        stated[str(name)] = tuple(plain) if is_range(values) and is_range(tuple(plain)) else plain
+        stated[str(name)] = _as_range(plain) if isinstance(values, tuple) else plain
     return stated
+
+
+def _as_range(values: list[Any]) -> Any:
+    """Two numbers as `(low, high)`, where None is no bound; other values stay a list."""
+    unbounded = (-np.inf, np.inf)
+    ends = tuple(far if end is None else end for end, far in zip(values, unbounded, strict=False))
+    return ends if len(values) == 2 and is_range(ends) else values
 
 
 def _plain(value: Any) -> Any:

@@ -111,10 +111,12 @@ class _Inquiry:
         value, threshold = self._value, self._threshold
         allowed = self._allowed & value.units
         if not value.sampled:
-            certain = threshold.value == 1 and not value.contrastive
-            return Goal(
-                value, 1.0 if certain else less_noise(threshold.value), self._costs, allowed
-            )
+            aim, gap = less_noise(threshold.value), threshold.value - self._baseline.value
+            if threshold.value == 1 and not value.contrastive:
+                aim = 1.0
+            elif self._question.relative and gap > 0:
+                aim = max(aim, threshold.value - gap / 1000)  # Even if the whole scale is tiny.
+            return Goal(value, aim, self._costs, allowed)
         error = self._error * (1 - _ENDS_SHARE - _MARGINAL_SHARE)
         goal = SampledGoal(value, threshold, self._costs, allowed, self._valuer.fresh, error)
         if self._question.relative and self._ceiling.low > self._baseline.low:
@@ -193,7 +195,7 @@ class _Inquiry:
             not question.relative
         )
         remedies += ["exclude fewer features"] * bool(question.exclude)
-        if not best:
+        if not best and not question.exclude:
             remedies = ["Ask without delta, which looks beyond what the distribution draws"]
         remedy = ", or ".join(remedies) + "."
         if failure.proved:

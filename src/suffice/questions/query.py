@@ -107,7 +107,7 @@ def ask(
         unit=_choice("unit", unit, _UNITS),
         epsilon=None if epsilon is None else _at_least_zero("epsilon", epsilon),
         confidence=_confidence(confidence),
-        target=target.item() if isinstance(target, np.generic) else target,
+        target=_target(target),
     )
     _check_together(question)
     return Query(subject, question, coded, deadline_of(time_limit))
@@ -148,6 +148,12 @@ def _delta(delta: Any) -> float:
     if not isinstance(delta, numbers.Real) or not 0 < float(delta) <= 1:
         raise InputError(f"delta is {delta!r}. Give a number above 0 and at most 1, such as 0.95.")
     return float(delta)
+
+
+def _target(target: Any) -> Any:
+    if isinstance(target, (list, set, dict, np.ndarray)):
+        raise InputError(f"target is {target!r}. Name one class, or leave it out for any other.")
+    return target.item() if isinstance(target, np.generic) else target
 
 
 def _confidence(confidence: Any) -> float:

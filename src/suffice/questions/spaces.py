@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from suffice.errors import UnsupportedError
 from suffice.questions import exact, probable, single_tree
 from suffice.questions.query import Query
 from suffice.results.reason import Reason
@@ -32,10 +33,14 @@ def find_space(query: Query, limit: int | None) -> Found:
 
 
 def space_of(query: Query) -> Space:
-    """All the reasons. Raises `TimeLimitError` rather than give only some."""
+    """All the reasons. Raises rather than give only some."""
     found = find_space(query, None)
     if not found.complete:
-        raise query.deadline.error()
+        query.deadline.check()
+        raise UnsupportedError(
+            "Some sets are too close to call, so the reasons cannot all be known. "
+            "Ask reasons() for those that were proved."
+        )
     return found.space
 
 

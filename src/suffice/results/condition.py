@@ -11,6 +11,8 @@ import pandas as pd
 
 from suffice.results.text import printable, rounded_towards, shown
 
+_LONGEST_LIST = 600
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -74,6 +76,8 @@ def _lower_end(low: float, inside: float) -> tuple[float, bool]:
 
 
 def _member_text(name: str, texts: list[str]) -> str:
+    if sum(map(len, texts)) > _LONGEST_LIST and len(texts) > 5:
+        texts = [*texts[:5], f"and {len(texts) - 5:,} more"]
     return f"{name} in {{{', '.join(texts)}}}"
 
 

@@ -25,6 +25,7 @@ _PICKLED_WITH_EVIDENCE = 100
 _CAUSES = {
     "limit": "the limit was reached (raise it, or pass limit=None)",
     "time": "time ran out (raise time_limit)",
+    "undecided": "some sets are too close to call, by rounding or sampling",
     "memory": "more would take too much memory (narrow them with prefer or exclude)",
 }
 
@@ -46,8 +47,8 @@ class ReasonSet(Sequence[Reason]):
     prediction
         The class of the explained row; None when the question is global.
     stopped
-        Why these are not all the reasons: "limit", "time", "memory", or "selection" for the
-        result of `diverse`. None if they are all.
+        Why these are not all the reasons: "limit", "time", "memory", "undecided", or "selection"
+        for the result of `diverse`. None if they are all.
     total
         How many there are in all, if that is known.
     preference
@@ -58,7 +59,7 @@ class ReasonSet(Sequence[Reason]):
 
     question: Question
     prediction: Any
-    stopped: Literal["limit", "time", "memory", "selection"] | None
+    stopped: Literal["limit", "time", "memory", "undecided", "selection"] | None
     total: int | None
     preference: str | None = None
     proved: bool = True

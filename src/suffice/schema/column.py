@@ -127,7 +127,7 @@ class Column:
 
     def encode(self, values: pd.Series[Any]) -> Floats:
         """Many values, coded. Raises `MisfitError` as `code` does."""
-        if self.kind != "category" and values.dtype == self.dtype != np.dtype(object):
+        if self.kind != "category" and values.dtype == self.dtype and self._is_typed:
             return values.to_numpy(dtype=np.float64, na_value=np.nan)
         positions, distinct = pd.factorize(values)
         blank = self.code(None) if (positions < 0).any() else np.nan
@@ -203,6 +203,11 @@ class Column:
             f"Column {self.name!r} holds {self.kind}s, but got {value!r}. "
             f"Pass {'True or False' if self.kind == 'boolean' else 'a number'}."
         )
+
+    @property
+    def _is_typed(self) -> bool:
+        """Whether any value of the dtype is one of the column's kind."""
+        return bool(self.dtype.kind in ("iub" if self.whole else "f"))
 
     @property
     def _nullable(self) -> bool:

@@ -40,13 +40,16 @@ class Schema:
             if isinstance(self.container, ArrayContainer) and self.names[0] not in row.index:
                 return self._by_position(values)
             return self._by_name(row.index.tolist(), values)
+        if hasattr(row, "_asdict"):  # A named tuple, as `itertuples` gives.
+            row = row._asdict()
         if isinstance(row, Mapping):
             return self._by_name(list(row), list(row.values()))
-        if isinstance(row, (list, tuple)) and not (row and isinstance(row[0], (list, tuple))):
+        nested = isinstance(row, (list, tuple)) and row and pd.api.types.is_list_like(row[0])
+        if isinstance(row, (list, tuple)) and not nested:
             return self._by_position(row)
         if isinstance(row, np.ndarray) and row.ndim == 1:
             return self._by_position(row.tolist())
-        if not is_table(row) and np.ndim(row) != 2:
+        if not nested and not is_table(row) and np.ndim(row) != 2:
             return self._by_position(_sequence(row))
         table = self.select(row)
         if len(table) != 1:

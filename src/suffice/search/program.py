@@ -16,6 +16,7 @@ from suffice.runtime.highs import quiet_highs, run_until
 from suffice.search import Subset
 
 _TOLERANCE = 1e-9
+_GREATEST_COST = 1e12  # Beyond it the solver loses the small costs. Capped, its bound still holds.
 
 
 class Solution(NamedTuple):
@@ -31,9 +32,9 @@ class Program:
 
     def __init__(self, costs: Floats) -> None:
         self._costs = costs
-        positive = costs[costs > 0]
-        # The solver's tolerances are absolute, so the costs are brought near 1.
-        self._scale = max(positive.min(), positive.max() * 1e-9) if len(positive) else 1.0
+        # The solver's tolerances are absolute, so the cheapest unit is made to cost 1.
+        self._scale = costs[costs > 0].min() if costs.any() else 1.0
+        self._capped = np.minimum(costs, self._scale * _GREATEST_COST)
         self._highs = highs = quiet_highs()
         for option in ("mip_rel_gap", "mip_abs_gap"):
             highs.setOptionValue(option, 0.0)
@@ -41,7 +42,7 @@ class Program:
         size = len(costs)
         units = np.arange(size, dtype=np.int32)
         highs.addVars(size, np.zeros(size), np.ones(size))
-        highs.changeColsCost(size, units, costs / self._scale)
+        highs.changeColsCost(size, units, self._capped / self._scale)
         highs.changeColsIntegrality(size, units, np.ones(size, dtype=np.uint8))
 
     def require(
@@ -66,7 +67,8 @@ class Program:
             chosen = np.array(highs.getSolution().col_value) > 0.5
             members = frozenset(np.flatnonzero(chosen).tolist())
         if members is not None and status == highspy.HighsModelStatus.kOptimal:
-            return Solution(members, cost_of(members, self._costs), optimal=True)
+            bound = cost_of(members, self._capped)
+            return Solution(members, bound, optimal=bound == cost_of(members, self._costs))
         timed_out = status == highspy.HighsModelStatus.kTimeLimit
         bound = max(0.0, info.mip_dual_bound - 1e-6) * self._scale if timed_out else 0.0
         whole = bool((self._costs == np.round(self._costs)).all())

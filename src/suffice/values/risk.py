@@ -78,7 +78,9 @@ class Value(Objective):
         return self.units - members if self.contrastive else self.units & members
 
     def of_risk(self, risk: float) -> float:
-        return min(1.0, max(0.0, risk - self._rest if self.contrastive else 1 - risk))
+        value = min(1.0, max(0.0, risk - self._rest if self.contrastive else 1 - risk))
+        # A risk too small to show beside 1 is still no certainty.
+        return min(value, math.nextafter(1.0, 0.0)) if risk > 0 and not self.contrastive else value
 
     def __call__(self, members: Subset) -> float:
         kept = self.kept(members)

@@ -29,16 +29,19 @@ def details(reason: Reason) -> list[str]:
     question, setting = reason.question, reason.setting
     if question.unit == "split":
         return ["Exact, with each of the tree's tests free to come out either way."]
+    whole = any(str(dtype).lower().startswith(("int", "uint")) for dtype in setting.dtypes.values())
+    numbers = "numbers (whole ones in integer columns)" if whole else "numbers"
+    limits = [] if setting.form == "trees" else ["in the data's range"]
     if question.epsilon is not None:
-        scope = f"numbers within {question.epsilon * 100:g}% of their column's range of this row"
-    elif setting.form == "trees":
-        scope = "all numbers"
-    else:
-        scope = "numbers in the data's range"
-    stated = ""
+        limits.append(f"within {question.epsilon * 100:g}% of their column's range of this row")
+    scope = f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+    lines = [f"Exact, over every known category and {scope}."]
     if setting.domain:
-        stated = f", and the stated domain of {joined(map(printable, setting.domain))}"
-    return [f"Exact, over {scope} and every known category{stated}."]
+        lines.append(f"The stated domain applies to {joined(map(printable, setting.domain))}.")
+    if setting.groups:
+        groups = joined(map(printable, setting.groups))
+        lines.append(f"Only the combinations in the data count for {groups}.")
+    return lines
 
 
 def _global_claim(reason: Reason) -> str:

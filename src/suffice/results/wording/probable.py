@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from suffice.results.estimate import Estimate
+from suffice.results.question import Setting
 from suffice.results.text import joined, printable, shown
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def claim(reason: Reason) -> str:
             f"{chance} of the time."
         )
     if reason.kind == "sufficient":
-        return f"Keeping {names} and redrawing the rest leaves {chance} of predictions the same."
+        return f"With {names} kept and the rest redrawn, {chance} of predictions stay the same."
     if not local:
         return f"Redrawing {names} changes {chance} of predictions."
     towards = "" if question.target is None else f" to {shown(question.target)}"
@@ -41,7 +42,7 @@ def claim(reason: Reason) -> str:
 
 
 def details(reason: Reason) -> list[str]:
-    question, name = reason.question, str(reason.setting.distribution.get("name"))
+    question = reason.question
     verb = "kept" if reason.kind == "sufficient" else "redrawn"
     scale = f"{_chance(reason.baseline)} with no feature {verb}, {_chance(reason.ceiling)} with all"
     if question.relative:
@@ -53,14 +54,28 @@ def details(reason: Reason) -> list[str]:
         lines.append("Raise delta, or pass relative=True to ask for a share of what is left.")
     elif not reason.features:
         lines.append("Keeping every feature does no better, so there is nothing to explain.")
-    drawn = f" ({_DRAWN[name]})" if name in _DRAWN else ""
-    lines.append(f"Distribution: {printable(name)}{drawn}. {_certainty(reason)}")
+    lines.append(f"{distribution_of(reason.setting)} {_certainty(reason)}")
     if reason.marginal is not None and reason.marginal != reason.estimate:
         lines.append(f"On real rows spliced together, the value is {_chance(reason.marginal)}.")
     if reason.ratio_bound is not None:
         most = math.ceil(reason.ratio_bound * 100) / 100
         lines.append(f"By Wolsey's bound it is within a factor of {most:g} of the minimum.")
     return [*lines, *map(printable, reason.notes)]
+
+
+def distribution_of(setting: Setting) -> str:
+    """Its name and meaning, and what the user stated of it: that can make any set pass."""
+    described = setting.distribution
+    name = str(described.get("name"))
+    drawn = f" ({_DRAWN[name]})" if name in _DRAWN else ""
+    stated = ""
+    if described.get("marginals"):
+        stated = f", with stated marginals for {joined(map(printable, described['marginals']))}"
+    elif name == "marginal" and len(described) > 1:
+        stated = ", with a stated background"
+    elif name == "uniform" and setting.domain:
+        stated = f", with a stated domain for {joined(map(printable, setting.domain))}"
+    return f"Distribution: {printable(name)}{drawn}{stated}."
 
 
 def _values(reason: Reason) -> str:

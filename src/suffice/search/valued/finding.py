@@ -165,7 +165,7 @@ def _without_spares(goal: Goal, trail: Trail, deadline: Deadline) -> tuple[Trail
 def _minimised(goal: Goal, found: Found, proving: Deadline, deadline: Deadline) -> Found:
     objective, order, best = goal.objective, _by_use(goal, found.trail), found.trail.members
     bound = _quick_bound(goal, found, deadline)
-    if bound >= cost_of(best, goal.costs):
+    if bound >= cost_of(best, goal.costs) or goal.aim == math.inf:  # No other set can be shown.
         return found._replace(lower_bound=bound)
     if objective.monotone and objective.sampled:
         # Cuts made of sampled values prove nothing, but they lead quickly to a small set.
