@@ -16,13 +16,13 @@ from suffice.questions import (
     batch,
     comparing,
     curve,
-    direct,
     listing,
     probable,
     reporting,
     weighting,
 )
 from suffice.questions.dispatch import find_reason
+from suffice.questions.exact import direct
 from suffice.questions.opening import open_subject
 from suffice.questions.query import ask, ask_about_row, names_of
 from suffice.results.audit import Audit

@@ -18,7 +18,7 @@ from suffice import (
 )
 from suffice.errors import warn
 from suffice.questions.batch import Job, stream_answers
-from suffice.questions.evidence import ExactEvidence
+from suffice.questions.exact.evidence import ExactEvidence
 from tests.files.loans import loan_model, loans
 
 ROWS = loans().head(20)

@@ -17,7 +17,7 @@ from sklearn.base import clone
 from suffice import Reason
 from suffice.cli import batching, sinks
 from suffice.cli.output import csv_line
-from suffice.questions.evidence import ExactEvidence
+from suffice.questions.exact.evidence import ExactEvidence
 from tests.files.loans import loan_model, loans
 
 ROWS = [row for _, row in loans().head(12).iterrows()]

@@ -35,8 +35,6 @@ def linear(X, coef, intercept):
     return model
 
 
-
-
 def test_groups_are_named_in_the_printed_scope():
     X = grid(a=[0.0, 1.0], b=[0.0, 1.0], c=[0.0, 1.0])
     model = cart(X, (X.c == 1) & (X.a == X.b))
@@ -76,10 +74,7 @@ def test_a_condition_on_uint8_keeps_the_bound_that_the_model_needs():
 def test_an_open_ended_domain_is_not_read_as_two_values():
     X = grid(a=[0.0, 1.0, 2.0], b=[0.0, 1.0])
     model = cart(X, X.a > 1.5)
-    try:
-        ex = suffice.Explainer(model, X, domain={"a": (0, None)})
-    except suffice.InputError:
-        return
+    ex = suffice.Explainer(model, X, domain={"a": (0, None)})
     assert ex.sufficient({"a": 0.0, "b": 0.0}).features == ("a",)
 
 
@@ -97,10 +92,7 @@ def test_a_namedtuple_is_matched_by_name():
     y = (X.a > 1).astype(int)
     ex = suffice.Explainer(cart(X, y), X.assign(label=y))
     row = list(X.itertuples())[3]
-    try:
-        reason = ex.sufficient(row)
-    except suffice.InputError:
-        return
+    reason = ex.sufficient(row)
     assert dict(reason.question.row) == {"a": row.a, "b": row.b}
 
 
@@ -113,7 +105,8 @@ def test_a_prohibitive_cost_does_not_blur_the_minimum():
         row = X.iloc[i]
         best = min(sum(cost[f] for f in s) for s in ex.reasons(row).feature_sets())
         reason = ex.sufficient(row, method="minimum", cost=cost, time_limit=2)
-        if reason.minimality == "minimum":
+        assert reason.lower_bound <= best * (1 + 1e-9)
+        if reason.minimality == "minimum" or best < 1e18:
             assert sum(cost[f] for f in reason.features) == pytest.approx(best, rel=1e-9)
 
 
@@ -122,8 +115,6 @@ def test_split_names_are_in_raw_units():
     model = make_pipeline(StandardScaler(), DecisionTreeClassifier()).fit(X, X.a > 150)
     (name,) = suffice.Explainer(model, X).sufficient(X.iloc[0], unit="split").features
     assert 150 <= float(name.split()[-1]) <= 151, name
-
-
 
 
 @pytest.mark.parametrize("target", [[1, 2], {1, 2}, np.array([1, 2])], ids=str)
@@ -155,12 +146,8 @@ def test_a_sampled_target_that_the_data_never_shows():
 
 def test_a_function_that_depends_on_the_batch_gets_a_clear_error():
     X = grid(a=[0, 1, 2, 3], b=[0, 1])
-    try:
-        reason = suffice.Explainer(lambda t: t.a > t.a.mean(), X).contrastive(X.iloc[-1])
-        str(reason)
-    except suffice.SufficeError:
-        return
-    assert reason.features
+    with pytest.raises(suffice.InputError, match="depend on each row alone"):
+        suffice.Explainer(lambda t: t.a > t.a.mean(), X).contrastive(X.iloc[-1])
 
 
 def test_no_time_still_gives_a_true_reason_for_a_black_box():
@@ -181,8 +168,6 @@ def test_ragged_rows_get_a_clear_error():
         suffice.Explainer(cart(X, X[:, 0]), X).sufficient([[0.0, 1.0], [1.0]])
 
 
-
-
 def test_a_missing_value_is_widened_as_far_as_it_holds():
     X = pd.DataFrame({"a": [np.nan, np.nan, 0, 1, 2, 3, 4, 5]})
     model = cart(X, [1, 1, 1, 1, 0, 0, 0, 0])
@@ -195,7 +180,6 @@ def test_a_group_of_measurements_prints_briefly():
     X = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["lat", "lon"])
     ex = suffice.Explainer(cart(X, X.lat > 0.1), X, groups={"place": ["lat", "lon"]})
     assert len(str(ex.sufficient(X[X.lat > 0.5].iloc[0], time_limit=3))) < 1000
-
 
 
 N = 40
@@ -285,7 +269,7 @@ COLUMNS = {
     "tz": lambda: pd.Series(pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(K, "D")),
     "Int8": lambda: pd.Series(K, dtype="Int8").mask(GAP),
     "boolean": lambda: pd.Series(K == 0, dtype="boolean").mask(GAP),
-    "object bool": lambda: pd.Series([None if g else bool(k) for k, g in zip(K, GAP)]),
+    "object bool": lambda: pd.Series([None if g else bool(k) for k, g in zip(K, GAP, strict=True)]),
     "string": lambda: pd.Series(K.astype(str), dtype="string").mask(GAP),
     "mixed": lambda: pd.Series([[1, "two", 3.5][k] for k in K]),
     "sparse bool": lambda: pd.Series(pd.arrays.SparseArray(K == 0)),
@@ -304,7 +288,7 @@ def test_sweep_black_box_dtypes(kind):
 
 def test_sweep_polars():
     pl = pytest.importorskip("polars")
-    cells = [None if g else "pqr"[k] for k, g in zip(K, GAP)]
+    cells = [None if g else "pqr"[k] for k, g in zip(K, GAP, strict=True)]
     data = pl.DataFrame({"k": pl.Series(cells, dtype=pl.Categorical), "b": B})
     sweep(Rule("p"), data, data[0])
 

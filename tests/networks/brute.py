@@ -20,7 +20,7 @@ from sklearn.preprocessing import (
 
 import suffice
 from suffice.models.network import UNSURE
-from suffice.questions.case import box_oracle
+from suffice.questions.exact.case import box_oracle
 from suffice.runtime.deadline import Deadline
 from suffice.schema.valueset import ValueSet
 

@@ -18,7 +18,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 
 
 def cube(n):
-    return pd.DataFrame(list(itertools.product([False, True], repeat=n)), columns=list("abcdef")[:n])
+    return pd.DataFrame(
+        list(itertools.product([False, True], repeat=n)), columns=list("abcdef")[:n]
+    )
 
 
 def conjunction(n):
@@ -43,7 +45,6 @@ def saved(reason):
 
 XOR = [{"a": True, "b": False}, {"a": False, "b": True}]
 OR_AND = [{"a": True, "c": True}, {"a": False, "b": True, "c": True}]  # (a or b) and c
-
 
 
 def test_relative_contrastive_with_a_ceiling_of_zero_verifies():
@@ -79,8 +80,6 @@ def test_target_of_a_function_that_the_data_never_shows():
     ex.value([], data.iloc[0])
     reason = ex.contrastive(data.iloc[0], target="both", delta=0.1)
     assert verify(reason, model, data).ok
-
-
 
 
 def test_raised_value_with_a_wide_interval_is_refuted():
@@ -120,8 +119,6 @@ def test_verdict_discloses_stated_marginals():
     assert "zebra" in text or "stated" in text, text
 
 
-
-
 def test_delta_one_is_the_exact_question_when_every_input_is_possible():
     model, data = conjunction(60)
     assert len(Explainer(model, data).sufficient(data.iloc[0], delta=1).features) == 1
@@ -134,11 +131,7 @@ def test_relative_delta_on_a_tiny_scale_is_not_met_by_nothing():
 
 def test_listing_does_not_blame_time_when_there_is_no_limit():
     data = reals(3)
-    try:
-        found = Explainer(two_reals, data).reasons(delta=1, time_limit=None)
-    except suffice.UnsupportedError:
-        return
-    assert found.stopped != "time", str(found)
+    assert Explainer(two_reals, data).reasons(delta=1, time_limit=None).stopped == "undecided"
 
 
 def test_minimum_at_a_delta_that_no_sample_can_show_returns_at_once():
@@ -154,10 +147,8 @@ def test_curve_warns_of_lone_rows():
 
 def test_excluding_everything_names_the_right_remedy():
     ex = Explainer(OrthogonalDNF(OR_AND), cube(3))
-    with pytest.raises(suffice.NoReasonError, match="(?i)exclude fewer"):
+    with pytest.raises(suffice.NoReasonError, match="exclude fewer"):
         ex.contrastive(delta=0.2, exclude=["a", "b", "c"])
-
-
 
 
 def table():
@@ -174,7 +165,9 @@ def table():
 
 def case(name):
     data, options = table(), {}
-    score = data["flag"].to_numpy(int) + (data["n"] > 5).to_numpy(int) + data["x"].isna().to_numpy(int)
+    score = (
+        data["flag"].to_numpy(int) + (data["n"] > 5).to_numpy(int) + data["x"].isna().to_numpy(int)
+    )
     labels = np.array(["no", "a b", "None", "é"])[score]
     if name == "function":
         data["x"] = pd.Series(["u", "v", None, "w"] * 10, dtype=object)
@@ -251,12 +244,13 @@ def test_sweep_curve_and_listing_agree_with_brute_force(name, drawn):
         delta = 0.8137 if kind == "sufficient" else 0.2137
         holding = [members for members in sets if value[members] >= delta]
         minimal = {members for members in holding if not any(o < members for o in holding)}
-        try:
-            listed = {frozenset(r.features) for r in ex.reasons(row, kind=kind, delta=delta)}
-        except suffice.NoReasonError as error:
-            listed = set()
-            assert error.best_value == pytest.approx(max(value.values()))
-        assert listed == minimal, (kind, row)
+        if minimal:
+            listed = ex.reasons(row, kind=kind, delta=delta)
+            assert {frozenset(reason.features) for reason in listed} == minimal
+        else:
+            with pytest.raises(suffice.NoReasonError) as caught:
+                ex.reasons(row, kind=kind, delta=delta)
+            assert caught.value.best_value == pytest.approx(max(value.values()))
 
 
 @pytest.mark.parametrize("drawn", ["independent", "empirical", "baseline"])

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from suffice.errors import TimeLimitError
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.packed import Packed
-from suffice.search import diagram, mmcs, nearest, space
 from suffice.search.family import FamilyOracle, minimal
-from suffice.search.maxsat import Formula
-from suffice.search.scaling import exact_integers
-from suffice.search.space import Explicit, HittingSets
+from suffice.search.hitting import diagram, mmcs, nearest, space
+from suffice.search.hitting.maxsat import Formula
+from suffice.search.hitting.scaling import exact_integers
+from suffice.search.hitting.space import Explicit, HittingSets
 from tests.tree.brute import heaviest, minimal_reasons
 
 SIZE = 9

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.questions.single_tree import split_view
+from suffice.questions.exact.single_tree import split_view
 from tests.tree.brute import as_sets, boolean_table, minimal_reasons, random_case, seeds
 
 

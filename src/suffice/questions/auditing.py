@@ -9,9 +9,10 @@ import numpy as np
 
 from suffice.checker.regions import contains
 from suffice.errors import TimeLimitError, UnsupportedError
-from suffice.questions import exact, probable
-from suffice.questions.case import domain_of
-from suffice.questions.evidence import counterexample
+from suffice.questions import probable
+from suffice.questions.exact import answers as exact
+from suffice.questions.exact.case import domain_of
+from suffice.questions.exact.evidence import counterexample
 from suffice.questions.query import Query
 from suffice.results.audit import Audit
 from suffice.results.reason import Reason

@@ -13,16 +13,16 @@ import pandas as pd
 
 from suffice.errors import InputError, TimeLimitError, unknown
 from suffice.models.trees import Trees
+from suffice.questions.exact.single_tree import units_of
 from suffice.questions.query import Query, ask
-from suffice.questions.single_tree import units_of
 from suffice.questions.subject import Subject
 from suffice.questions.weighting import SCHEMES, Weigher
 from suffice.results.comparison import ALL, Comparison
 from suffice.results.question import Unit
 from suffice.runtime.arrays import Floats
 from suffice.runtime.progress import Progress
-from suffice.search.nearest import least_distance
-from suffice.search.scaling import exact_integers
+from suffice.search.hitting.nearest import least_distance
+from suffice.search.hitting.scaling import exact_integers
 
 _SHAPE = "Give a list of scheme names and dicts of feature to weight, or a dict of those by name."
 

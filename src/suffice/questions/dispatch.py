@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from suffice.questions import exact, probable
+from suffice.questions import probable
+from suffice.questions.exact import answers as exact
 from suffice.questions.query import Query
 from suffice.results.reason import Reason
 

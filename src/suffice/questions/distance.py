@@ -12,8 +12,8 @@ from suffice.questions.query import deadline_of
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.runtime.packed import Packed
-from suffice.search import nearest
-from suffice.search.space import Explicit, Space
+from suffice.search.hitting import nearest
+from suffice.search.hitting.space import Explicit, Space
 
 _WAYS = ("min", "hausdorff", "mean")
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from suffice.questions import exact, single_tree
+from suffice.questions.exact import answers as exact
+from suffice.questions.exact import single_tree
 from suffice.questions.opening import whole_number
 from suffice.questions.preference import preference_of
 from suffice.questions.query import Query

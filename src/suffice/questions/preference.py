@@ -11,7 +11,7 @@ from suffice.errors import InputError, unknown
 from suffice.questions import weighting
 from suffice.questions.query import Query, names_of
 from suffice.schema.features import Units
-from suffice.search.scaling import exact_integers, in_order
+from suffice.search.hitting.scaling import exact_integers, in_order
 
 
 class Preference(NamedTuple):

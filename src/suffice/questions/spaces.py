@@ -7,13 +7,15 @@ from functools import partial
 from typing import NamedTuple
 
 from suffice.errors import UnsupportedError
-from suffice.questions import exact, probable, single_tree
+from suffice.questions import probable
+from suffice.questions.exact import answers as exact
+from suffice.questions.exact import single_tree
 from suffice.questions.query import Query
 from suffice.results.reason import Reason
 from suffice.runtime.packed import Packed
 from suffice.search import Subset
 from suffice.search.family import minimal
-from suffice.search.space import Explicit, HittingSets, Space
+from suffice.search.hitting.space import Explicit, HittingSets, Space
 
 
 class Found(NamedTuple):

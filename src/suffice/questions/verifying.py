@@ -20,10 +20,10 @@ from suffice.distributions.base import Distribution
 from suffice.distributions.registry import rebuild, resolve
 from suffice.errors import InputError, UnsupportedError, listed
 from suffice.questions import viewpoint
-from suffice.questions.case import domain_of
+from suffice.questions.exact.case import domain_of
+from suffice.questions.exact.single_tree import units_of
 from suffice.questions.opening import open_subject
 from suffice.questions.query import Query, ask
-from suffice.questions.single_tree import units_of
 from suffice.results.reason import Reason
 from suffice.results.saved_values import Foreign, save_value
 from suffice.results.saving import read_reason, reason_from_dict

@@ -9,8 +9,8 @@ import numpy as np
 
 from suffice.checker.finder import GUESSES
 from suffice.models.form import Form
+from suffice.questions.exact.single_tree import split_view
 from suffice.questions.query import Query
-from suffice.questions.single_tree import split_view
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.column import Column
 from suffice.schema.containers import PandasContainer

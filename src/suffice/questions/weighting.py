@@ -18,14 +18,14 @@ from suffice.errors import InputError, UnsupportedError, unknown
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.questions import probable
+from suffice.questions.exact.single_tree import is_single_tree, split_view, units_of
+from suffice.questions.exact.splitting import SplitView
 from suffice.questions.query import Query, ask
-from suffice.questions.single_tree import is_single_tree, split_view, units_of
 from suffice.questions.spaces import space_of
-from suffice.questions.splitting import SplitView
 from suffice.questions.subject import Subject
 from suffice.results.question import Question, Unit
 from suffice.runtime.arrays import Bools, Floats
-from suffice.search.space import Space
+from suffice.search.hitting.space import Space
 from suffice.values.risk import Value
 from suffice.weights import coalitions, lime
 from suffice.weights.anchors import anchor_gains

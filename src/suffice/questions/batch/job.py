@@ -15,8 +15,8 @@ from joblib.externals.loky.backend import reduction
 
 from suffice.errors import InputError, SufficeError, SufficeWarning, summary, unknown
 from suffice.models.form import BlackBox
-from suffice.questions import single_tree
 from suffice.questions.dispatch import find_reason
+from suffice.questions.exact import single_tree
 from suffice.questions.opening import whole_number
 from suffice.questions.query import ask
 from suffice.questions.subject import Subject

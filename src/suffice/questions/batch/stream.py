@@ -16,7 +16,7 @@ import pandas as pd
 from suffice.errors import InputError, SufficeError, unknown, warn
 from suffice.questions.batch.job import Chunk, Job, Outcome, Pool, WorkerDiedError
 from suffice.questions.batch.processes import ProcessPool
-from suffice.questions.evidence import ExactEvidence
+from suffice.questions.exact.evidence import ExactEvidence
 from suffice.questions.query import ask
 from suffice.questions.subject import Subject
 from suffice.results.failure import Failure

@@ -7,9 +7,9 @@ import numpy as np
 from suffice.errors import UnsupportedError
 from suffice.models.trees import Trees
 from suffice.oracles.conflicts import Conflicts
-from suffice.questions.case import case_of
+from suffice.questions.exact.case import case_of
+from suffice.questions.exact.splitting import SplitView
 from suffice.questions.query import Query
-from suffice.questions.splitting import SplitView
 from suffice.questions.subject import Subject
 from suffice.results.condition import Condition
 from suffice.runtime.arrays import Floats

@@ -13,7 +13,7 @@ from suffice.errors import TimeLimitError
 from suffice.models.trees import Trees
 from suffice.oracles.base import Case
 from suffice.oracles.joint import respecting_groups
-from suffice.questions.case import box_oracle
+from suffice.questions.exact.case import box_oracle
 from suffice.questions.subject import Subject
 from suffice.results.condition import Condition
 from suffice.runtime.arrays import Floats
@@ -110,7 +110,9 @@ class _Widening:
     def _counterexample(self, trial: Domain) -> Floats | None:
         self.deadline.check()
         oracle = box_oracle(self.subject, self.case.domain, self.deadline)
-        return respecting_groups(oracle, trial).find(trial.box, self.case.rivals, self.case.row, self.deadline)
+        return respecting_groups(oracle, trial).find(
+            trial.box, self.case.rivals, self.case.row, self.deadline
+        )
 
     def _stops(self, column: int) -> tuple[Floats, Floats]:
         """Where a range may end, above and below: at a tree's thresholds, or at round numbers."""

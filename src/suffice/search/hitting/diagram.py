@@ -13,7 +13,13 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import inlined, kernel
 from suffice.runtime.packed import words_for
 from suffice.search import Subset
-from suffice.search.compiling import EMPTY_SET, NOTHING, extracted, family_nodes, hitting_nodes
+from suffice.search.hitting.compiling import (
+    EMPTY_SET,
+    NOTHING,
+    extracted,
+    family_nodes,
+    hitting_nodes,
+)
 
 _SETS_PER_CALL = 1 << 16
 

@@ -11,7 +11,7 @@ from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.oracles.joint import respecting_groups
 from suffice.oracles.whole.trees import WholeTrees
-from suffice.questions.case import box_oracle, enumeration
+from suffice.questions.exact.case import box_oracle, enumeration
 from suffice.questions.query import Query
 from suffice.questions.subject import Subject
 from suffice.runtime.deadline import Deadline

@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 
 from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed
 from suffice.oracles.base import RowOracle
-from suffice.questions import single_tree
-from suffice.questions.evidence import ExactEvidence, counterexample, row_oracle
+from suffice.questions.exact import single_tree
+from suffice.questions.exact.evidence import ExactEvidence, counterexample, row_oracle
+from suffice.questions.exact.whole_model import idle_features, whole_model_oracle
 from suffice.questions.query import Listed, Query
-from suffice.questions.whole_model import idle_features, whole_model_oracle
 from suffice.results.reason import Minimality, Reason, Step
 from suffice.search import Subset, duality
 from suffice.search.exact import ExactSearch, Found

@@ -15,11 +15,12 @@ from suffice.runtime.arrays import Ints, Words
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.packed import Packed, words_for
 from suffice.runtime.progress import Progress
-from suffice.search import Subset, mmcs
-from suffice.search.diagram import Diagram
-from suffice.search.maxsat import Formula, Variables
-from suffice.search.ordering import dissection_order
-from suffice.search.scaling import in_order
+from suffice.search import Subset
+from suffice.search.hitting import mmcs
+from suffice.search.hitting.diagram import Diagram
+from suffice.search.hitting.maxsat import Formula, Variables
+from suffice.search.hitting.ordering import dissection_order
+from suffice.search.hitting.scaling import in_order
 
 MAX_LISTED_BYTES = 256 << 20
 MAX_ENTRIES = 1 << 23

@@ -12,10 +12,10 @@ from suffice.runtime.jit import inlined, kernel
 from suffice.runtime.packed import Packed
 from suffice.runtime.progress import Progress
 from suffice.runtime.threads import blocks
-from suffice.search.compiling import EMPTY_SET, NOTHING
-from suffice.search.diagram import Diagram
-from suffice.search.maxsat import Formula
-from suffice.search.space import Explicit, HittingSets, Space
+from suffice.search.hitting.compiling import EMPTY_SET, NOTHING
+from suffice.search.hitting.diagram import Diagram
+from suffice.search.hitting.maxsat import Formula
+from suffice.search.hitting.space import Explicit, HittingSets, Space
 
 MAX_PAIRS = 2_000_000
 """How many pairs of nodes a walk over two diagrams may visit."""

@@ -13,10 +13,10 @@ from suffice.errors import InputError
 from suffice.models.form import BlackBox
 from suffice.oracles.base import RowOracle
 from suffice.oracles.joint import respecting_groups
-from suffice.questions import single_tree
-from suffice.questions.case import box_oracle, case_of, domain_of
-from suffice.questions.conditions import as_conditions, widen
-from suffice.questions.examples import nearest, tidy
+from suffice.questions.exact import single_tree
+from suffice.questions.exact.case import box_oracle, case_of, domain_of
+from suffice.questions.exact.conditions import as_conditions, widen
+from suffice.questions.exact.examples import nearest, tidy
 from suffice.questions.query import Query
 from suffice.results.condition import Condition
 from suffice.results.text import joined, printable, shown
@@ -33,7 +33,10 @@ def row_oracle(query: Query, deadline: Deadline) -> RowOracle:
     # First the oracle: enumerating a function is what tells its classes.
     oracle = respecting_groups(box_oracle(query.subject, domain, deadline), domain)
     view = oracle.at(case_of(query, domain))
-    if isinstance(query.subject.form, BlackBox) and view.change(frozenset(), Deadline()) is not None:
+    if (
+        isinstance(query.subject.form, BlackBox)
+        and view.change(frozenset(), Deadline()) is not None
+    ):
         raise InputError(
             "The model classifies this row one way alone, and another way among other rows. "
             "Make its predict depend on each row alone, without chance."

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suffice.questions import exact, single_tree
+from suffice.questions.exact import answers
+from suffice.questions.exact import single_tree
 from suffice.questions.query import Query
 from suffice.results.reason import Reason
 
@@ -17,7 +18,7 @@ def direct(query: Query) -> Reason:
     spare = path.difference(*(hit for hit in hits if len(hit) == 1))
     necessary = sum(len(conflict) == 1 for conflict in conflicts)
     bound = max(necessary, bool(conflicts))
-    reason = exact.answer(
+    reason = answers.answer(
         query,
         path,
         minimality="unproven" if spare else "minimum" if len(path) == bound else "subset",

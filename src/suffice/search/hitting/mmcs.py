@@ -15,7 +15,7 @@ from suffice.runtime.arrays import Bools, Ints, Words
 from suffice.runtime.jit import inlined, kernel
 from suffice.runtime.packed import words_for
 from suffice.search import Subset
-from suffice.search.diagram import flip
+from suffice.search.hitting.diagram import flip
 
 _WORK_PER_CALL = 20_000_000
 _SETS_PER_CALL = 1 << 14

@@ -13,7 +13,7 @@ import numpy as np
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
 from suffice.oracles.conflicts import Conflicts
-from suffice.questions.conditions import as_conditions
+from suffice.questions.exact.conditions import as_conditions
 from suffice.results.condition import Condition
 from suffice.results.text import printable, rounded_towards, shown
 from suffice.runtime.arrays import Bools, Floats, Ints

@@ -1,0 +1,1 @@
+"""All the minimal hitting sets of a family: held in a diagram, listed, counted or preferred."""
