@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suffice.questions.exact import answers
-from suffice.questions.exact import single_tree
+from suffice.questions.exact import answers, single_tree
 from suffice.questions.query import Query
 from suffice.results.reason import Reason
 
