@@ -116,7 +116,7 @@ def test_a_raised_delta():
     assert len(reason.features) < len(VALUES)
     saved = reason.to_dict() | {"threshold": reason.estimate.value + 1e-6}
     saved["question"]["delta"] = saved["threshold"]
-    assert refuted(saved, known.model, known.data) == {"sufficient"}
+    assert refuted(saved, known.model, known.data) == {"sufficient", "threshold"}
 
 
 def test_a_sampler_must_be_passed_again():

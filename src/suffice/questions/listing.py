@@ -14,7 +14,7 @@ from suffice.questions.preference import preference_of
 from suffice.questions.query import Query
 from suffice.questions.spaces import find_space, space_of
 from suffice.results.reason import Reason
-from suffice.results.reason_set import ReasonSet
+from suffice.results.reason_set import ReasonSet, Stop
 from suffice.runtime.arrays import Floats
 from suffice.search import Subset
 from suffice.search.program import cost_of
@@ -28,6 +28,7 @@ def list_reasons(query: Query, prefer: Any, limit: int | None) -> ReasonSet:
     space, complete, reason = find_space(query, limit if preference is None else None)
     if preference is not None:
         space = space.preferred(preference.weights)
+    stopped: Stop | None
     sets, stopped, total, proved = space.listed(limit, query.deadline)
     if not complete:
         stopped = "time" if query.deadline.expired else "undecided"

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Literal, Protocol, overload
+from typing import Any, Literal, Protocol, TypeAlias, overload
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from suffice.results.saving import FORMAT, QUESTION
 from suffice.results.text import counted, printable, shown
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.packed import Packed
+
+Stop: TypeAlias = Literal["limit", "time", "memory", "undecided", "selection"]
 
 _PRINTED = 10
 _PICKLED_WITH_EVIDENCE = 100
@@ -59,7 +61,7 @@ class ReasonSet(Sequence[Reason]):
 
     question: Question
     prediction: Any
-    stopped: Literal["limit", "time", "memory", "undecided", "selection"] | None
+    stopped: Stop | None
     total: int | None
     preference: str | None = None
     proved: bool = True

@@ -20,7 +20,8 @@ def _leaf_labels(trees: Trees, layout: Layout) -> Ints:
     leaves = layout.node[layout.leaves]
     if trees.n_trees == 1:
         return np.asarray(trees.leaf_classes[leaves])
-    return trees.vote.values[leaves, 0].astype(np.int64)  # A DNF's chains: 1 where a term holds.
+    # A DNF's chains: 1 where a term holds.
+    return np.asarray(trees.vote.values[leaves, 0], dtype=np.int64)
 
 
 class LocalTreeRisk(Risk):

@@ -36,7 +36,7 @@ class Trials:
                 return rows[:0]
             moved = ~box[columns[0]].has_each(rows[:, columns[0]])
             moved |= (self._rng.random(count) < shaken) | (len(columns) > 1)
-            rows[np.ix_(np.flatnonzero(moved), list(columns))] = self._rng.choice(
+            rows[np.flatnonzero(moved)[:, None], np.array(columns)] = self._rng.choice(
                 options, moved.sum()
             )
         return rows
