@@ -132,7 +132,9 @@ class _HittingSets:
     def _explore(self, members: Subset) -> None:
         """Test hitting sets that cost less than the best reason, while they are easy to find."""
         search, opposite = self.search, self.search.side.opposite
-        while search.cost(members) < self._best_cost:
+        # Only a solve raises the bound, so one is due each time the obstacles have doubled.
+        due = 2 * len(self.obstacles) + 8
+        while search.cost(members) < self._best_cost and len(self.obstacles) < due:
             search.deadline.check()
             holds, part = search.side.test(members, search.deadline)
             if holds:
