@@ -1,0 +1,45 @@
+"""Kernels are compiled once, with a notice, and work where nothing can be cached."""
+
+import os
+import subprocess
+import sys
+
+CALLEE = "from suffice.runtime.jit import kernel\n@kernel\ndef number():\n    return {}\n"
+CALLER = "from callee import kernel, number\n@kernel\ndef twice():\n    return 2 * number()\n"
+
+
+def run(code, folder, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    return subprocess.run(
+        [sys.executable, "-B", "-c", code],
+        cwd=folder,
+        env=inherited | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+
+
+def twice(folder, number, **environment):
+    (folder / "callee.py").write_text(CALLEE.format(number))
+    (folder / "caller.py").write_text(CALLER)
+    return int(run("import caller; print(caller.twice())", folder, **environment).stdout)
+
+
+def test_only_a_first_run_says_that_it_is_compiling(tmp_path):
+    code = "from suffice.models.vote import np, _first_greatest; _first_greatest(np.ones(2))"
+    first, second = (run(code, tmp_path, NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
+    assert "compiling" in first.stderr
+    assert "compiling" not in second.stderr
+
+
+def test_a_changed_callee_refreshes_its_cached_caller(tmp_path):
+    assert [twice(tmp_path, 1), twice(tmp_path, 2)] == [2, 4]
+
+
+def test_no_writable_folder_is_needed(tmp_path):
+    # A file in the place of a folder stops even the superuser.
+    blocked = tmp_path / "__pycache__"
+    blocked.touch()
+    assert twice(tmp_path, 3, HOME=blocked, XDG_CACHE_HOME=blocked) == 6
+    assert not list(tmp_path.rglob("*.nbi"))
