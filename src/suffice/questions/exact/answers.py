@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 
@@ -13,9 +13,11 @@ from suffice.questions.exact.evidence import ExactEvidence, counterexample, row_
 from suffice.questions.exact.whole_model import idle_features, whole_model_oracle
 from suffice.questions.query import Listed, Query
 from suffice.results.reason import Minimality, Reason, Step
+from suffice.runtime.arrays import Floats
 from suffice.search import Subset, duality
 from suffice.search.exact import ExactSearch, Found
 from suffice.search.oracle import ChangeOracle, UndecidedError
+from suffice.search.program import cost_of
 from suffice.search.sides import Contrastive, Side, Sufficient
 
 
@@ -52,7 +54,7 @@ def minimal_sets(query: Query, limit: int | None) -> Listed:
     sets, complete = duality.minimal_sets(_side(query, oracle), allowed, limit, query.deadline)
     costs = query.costs(units)
     if complete:
-        bound = min((float(costs[list(members)].sum()) for members in sets), default=0.0)
+        bound = min((cost_of(members, costs) for members in sets), default=0.0)
     else:
         bound = min((float(costs[unit]) for unit in allowed), default=0.0) * all(sets)
     reason = partial(answer, query, minimality="subset", lower_bound=bound, oracle=oracle)
@@ -91,7 +93,6 @@ def answer(
 ) -> Reason:
     """The reason made of `members`. The `oracle` that found it lends its counterexamples."""
     units = single_tree.units_of(query)
-    known = oracle.known if isinstance(oracle, RowOracle) else {}
     return query.answer(
         units,
         members,
@@ -99,7 +100,7 @@ def answer(
         lower_bound=round(lower_bound) if query.question.cost is None else lower_bound,
         undecided=units.named(undecided),
         steps=steps,
-        _evidence=ExactEvidence(query, members, undecided, known),
+        _evidence=ExactEvidence(query, members, undecided, _examples_of(oracle)),
     )
 
 
@@ -120,10 +121,14 @@ def no_reason(query: Query, oracle: ChangeOracle | None = None) -> NoReasonError
     else:
         cause = f"This decision cannot be justified{without}"
         if question.unit == "feature":
-            known = oracle.known if isinstance(oracle, RowOracle) else {}
-            row, story = counterexample(query, query.allowed(query.subject.features), known)
+            allowed = query.allowed(query.subject.features)
+            row, story = counterexample(query, allowed, _examples_of(oracle))
             return NoReasonError(f"{cause}: {story}. {remedy}.", counterexample=row)
     return NoReasonError(f"{cause}. {remedy}.")
+
+
+def _examples_of(oracle: ChangeOracle | None) -> Mapping[Subset, Floats]:
+    return oracle.known if isinstance(oracle, RowOracle) else {}
 
 
 def _side(query: Query, oracle: ChangeOracle) -> Side:
