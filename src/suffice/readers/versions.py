@@ -1,0 +1,46 @@
+"""The newest release of each library that the readers were tested with."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from suffice.readers.interface import is_a, library_of
+from suffice.readers.scikit.wrappers import unwrap
+
+NEWEST_TESTED = {
+    "sklearn": ("scikit-learn", (1, 10)),
+    "xgboost": ("XGBoost", (3, 4)),
+    "lightgbm": ("LightGBM", (4, 7)),
+    "catboost": ("CatBoost", (1, 2)),
+    "onnx": ("onnx", (1, 24)),
+    "onnxruntime": ("onnxruntime", (1, 32)),
+    "torch": ("PyTorch", (2, 13)),
+}
+"""By module, the library's name and its major and minor version."""
+
+
+def untested_notes(model: Any) -> tuple[str, ...]:
+    """A sentence for each library in the model that is newer than the newest tested."""
+    used, notes = set(_libraries_in(model)), []
+    for module, (name, tested) in NEWEST_TESTED.items():
+        version = str(getattr(sys.modules.get(module), "__version__", ""))
+        if module in used and tuple(map(int, re.findall(r"\d+", version)[:2])) > tested:
+            notes.append(
+                f"{name} {version} is newer than {tested[0]}.{tested[1]}, the newest release "
+                "that suffice was tested with."
+            )
+    return tuple(notes)
+
+
+def _libraries_in(model: Any) -> Iterator[str | None]:
+    waiting = [model]
+    while waiting:
+        wrappers, _, core = unwrap(waiting.pop())
+        yield from map(library_of, (*wrappers, core))
+        if is_a(core, "ModelProto"):
+            yield "onnxruntime"
+        if is_a(core, "AdaBoostClassifier", "BaggingClassifier", "VotingClassifier"):
+            waiting += core.estimators_
