@@ -15,7 +15,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-from suffice.readers.interface import UnreadableError
+from suffice.readers.interface import Interface, UnreadableError
 from suffice.readers.pipelines.walk import known_levels
 from suffice.schema.floats import FLOAT32_MAX
 from tests.pipelines.cases import TRANSFORMERS, Case, case, function, loans, on
@@ -118,12 +118,12 @@ def test_integers_that_wrap_around_are_not_read():
 
 
 def test_known_levels_are_the_users_own():
-    assert known_levels([("all", case("mixed").transformer)]) == {
+    assert known_levels([("all", case("mixed").transformer)], Interface(len)) == {
         5: tuple("abcdef"),
         6: tuple("wxyz"),
     }
-    assert known_levels([case("one-hot floats").transformer]) == {}
-    assert known_levels(["passthrough"]) == {}
+    assert known_levels([case("one-hot floats").transformer], Interface(len)) == {}
+    assert known_levels(["passthrough"], Interface(len)) == {}
 
 
 @pytest.mark.parametrize("container", ["array", "polars"])

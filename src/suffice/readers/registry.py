@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from collections import ChainMap
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -79,7 +78,7 @@ def interface_of(model: Any) -> Interface:
         return inner
     if steps:
         names, width = estimators.columns_of(steps[0][1])
-        levels = _reader("pipelines.walk").known_levels(steps)
+        levels = _reader("pipelines.walk").known_levels(steps, inner)
         inner = Interface(inner.call, names, width, inner.classes, levels)
     return replace(inner, call=Predict(model.predict, named=inner.names is not None))
 
@@ -130,10 +129,9 @@ def _core_interface(model: Any) -> Interface:
     if callable(model) and not hasattr(model, "predict"):
         return Interface(model)
     interface = estimators.interface_of(model)
-    if is_a(model, "VotingClassifier"):  # Its members take the same columns.
-        known = (interface_of(member).levels for member in model.estimators_)
-        return replace(interface, levels=dict(ChainMap(*map(dict, known))))
-    return interface
+    return replace(
+        interface, levels=interface.levels or committees.member_levels(model, interface_of)
+    )
 
 
 def _is_whole_model(thing: Any) -> bool:

@@ -1,14 +1,15 @@
-"""The categories that a pipeline's encoders know, traced back to the user's columns."""
+"""The categories that a pipeline's encoders and model know, traced back to the user's columns."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 
+from suffice.readers.interface import Interface
 from suffice.readers.pipelines.functions import is_identity
 from suffice.readers.pipelines.imputers import filled_inputs
 from suffice.readers.pipelines.parts import branches_of, in_sequence
@@ -25,13 +26,23 @@ _Origins = dict[int, _Origin]
 """For the columns of a table that still hold the user's own values, whose they are."""
 
 
-def known_levels(steps: Sequence[Any]) -> dict[str | int, tuple[Any, ...]]:
+def known_levels(steps: Sequence[Any], core: Interface) -> dict[str | int, tuple[Any, ...]]:
     """By the position of the user's column, its categories. Any step may be among `steps`."""
     parts = in_sequence(list(steps))
-    width = getattr(parts[0], "n_features_in_", 0) if parts else 0
+    if not parts:
+        return dict(core.levels)
+    width = getattr(parts[0], "n_features_in_", 0)
     found: dict[int, dict[Any, None]] = {}
-    _trace(parts, {column: _Origin(column) for column in range(width)}, found)
+    origins = _trace(parts, {column: _Origin(column) for column in range(width)}, found)
+    for position, origin in origins.items():
+        if position in core.levels:
+            _note(origin, core.levels[position], found)
     return {column: tuple(levels) for column, levels in found.items()}
+
+
+def _note(origin: _Origin, levels: Iterable[Any], found: dict[int, dict[Any, None]]) -> None:
+    own = [level for level in levels if not is_missing(level) and level not in origin.fills]
+    found.setdefault(origin.column, {}).update(dict.fromkeys(own))
 
 
 def _trace(steps: Any, origins: _Origins, found: dict[int, dict[Any, None]]) -> _Origins:
@@ -39,23 +50,39 @@ def _trace(steps: Any, origins: _Origins, found: dict[int, dict[Any, None]]) -> 
         if not origins:
             break
         if isinstance(step, (OneHotEncoder, OrdinalEncoder, TargetEncoder)):
-            for position, (column, fills) in origins.items():
-                levels = step.categories_[position].tolist()
-                own = [level for level in levels if not is_missing(level) and level not in fills]
-                found.setdefault(column, {}).update(dict.fromkeys(own))
+            for position, origin in origins.items():
+                _note(origin, step.categories_[position].tolist(), found)
         origins = _through_branches(step, origins, found) or _through(step, origins)
     return origins
 
 
 def _through_branches(step: Any, origins: _Origins, found: dict[int, dict[Any, None]]) -> _Origins:
     joined: _Origins = {}
+    start: int | None = 0
     for branch in branches_of(step) or ():
         inputs = origins if branch.inputs is None else _taken(origins, branch.inputs)
         outputs = _trace(branch.step, inputs, found)
         if hasattr(step, "output_indices_"):
             start = step.output_indices_[branch.name].start
+        if start is not None:
             joined.update({start + position: origin for position, origin in outputs.items()})
+            width = _n_outputs(branch.step, getattr(step, "n_features_in_", None))
+            start = None if width is None else start + width
     return joined
+
+
+def _n_outputs(steps: Any, n_inputs: int | None) -> int | None:
+    """None if the steps do not tell."""
+    for step in reversed(in_sequence(steps)):
+        if hasattr(step, "output_indices_"):
+            return int(max(outputs.stop for outputs in step.output_indices_.values()))
+        if not (isinstance(step, FunctionTransformer) and is_identity(step)):
+            try:
+                return len(step.get_feature_names_out())
+            except (AttributeError, ValueError):
+                return None
+        n_inputs = getattr(step, "n_features_in_", n_inputs)
+    return n_inputs
 
 
 def _through(step: Any, origins: _Origins) -> _Origins:

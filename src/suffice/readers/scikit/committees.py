@@ -3,19 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from suffice.errors import InputError
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote, lone_classes
 from suffice.readers.ensemble import Ensemble, Inputs, check_size
 from suffice.readers.feeds import Feed
-from suffice.readers.interface import UnreadableError
+from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.runtime.arrays import Floats, Ints
 
 ReadMember: TypeAlias = Callable[[Any, Inputs], Ensemble]
+
+_COMMITTEES = (
+    "AdaBoostClassifier",
+    "BaggingClassifier",
+    "OneVsOneClassifier",
+    "OneVsRestClassifier",
+    "StackingClassifier",
+    "VotingClassifier",
+)
+
+
+def member_levels(
+    model: Any, interface_of: Callable[[Any], Interface]
+) -> dict[str | int, tuple[Any, ...]]:
+    """The categories that any of the model's members knows, by the position of its input."""
+    members: Sequence[Any] = ()
+    if is_a(model, "CalibratedClassifierCV"):
+        members = [fold.estimator for fold in model.calibrated_classifiers_]
+    elif is_a(model, *_COMMITTEES):
+        members = getattr(model, "estimators_", ())
+    found: dict[str | int, dict[Any, None]] = {}
+    for number, member in enumerate(members):
+        with suppress(InputError):  # Stacking also takes members that are no classifiers.
+            for position, levels in interface_of(member).levels.items():
+                if is_a(model, "BaggingClassifier"):
+                    position = int(model.estimators_features_[number][position])
+                found.setdefault(position, {}).update(dict.fromkeys(levels))
+    return {position: tuple(levels) for position, levels in found.items()}
 
 
 def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
