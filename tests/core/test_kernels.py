@@ -1,8 +1,11 @@
 """Kernels are compiled once, with a notice, and work where nothing can be cached."""
 
+import importlib
 import os
 import subprocess
 import sys
+
+import pytest
 
 CALLEE = "from suffice.runtime.jit import kernel\n@kernel\ndef number():\n    return {}\n"
 CALLER = "from callee import kernel, number\n@kernel\ndef twice():\n    return 2 * number()\n"
@@ -43,3 +46,32 @@ def test_no_writable_folder_is_needed(tmp_path):
     blocked.touch()
     assert twice(tmp_path, 3, HOME=blocked, XDG_CACHE_HOME=blocked) == 6
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+DAMAGE = {
+    "empty index": ("nbi", lambda content: b""),
+    "cut index": ("nbi", lambda content: content[: len(content) // 2]),
+    "garbage index": ("nbi", lambda content: content[::-1]),
+    "empty code": ("nbc", lambda content: b""),
+    "cut code": ("nbc", lambda content: content[: len(content) // 2]),
+    "garbage code": ("nbc", lambda content: content[::-1]),
+    "zeroed code": ("nbc", lambda content: content[:200] + bytes(500) + content[700:]),
+}
+
+
+@pytest.mark.parametrize(("suffix", "damage"), DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch, suffix, damage):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "cached.py").write_text(CALLEE.format(7))
+
+    def compilations():
+        sys.modules.pop("cached", None)
+        number = importlib.import_module("cached").number
+        assert number() == 7
+        return sum(number.stats.cache_misses.values())
+
+    assert compilations() == 1
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [compilations(), compilations()] == [1, 0]
