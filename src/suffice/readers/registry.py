@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import traceback
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,6 +33,7 @@ from suffice.readers.onnx import trees as onnx_trees
 from suffice.readers.scikit import boosting, committees, estimators, forests
 from suffice.readers.scikit.wrappers import MAX_NESTING, Unwrapped, too_deep, unwrap
 from suffice.readers.selfcheck import SelfCheck
+from suffice.readers.versions import untested_notes
 from suffice.runtime.arrays import Floats
 
 _SAMPLE_ROWS = 16
@@ -96,22 +98,36 @@ def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> 
         inputs = Inputs(direct_feeds(black_box.schema), black_box.schema.decode(sample), data)
         inputs = _reaching_core(parts, inputs)
         form = _read(parts, inputs, black_box)
-        SelfCheck(form, black_box, n_threads).run(data)
+        SelfCheck(form, black_box, n_threads).run(data, strict=bool(untested_notes(model)))
     except SufficeError:
         raise
     except RecursionError:
         raise too_deep() from None
     except UnreadableError as error:
-        return _given_up(parts.core, black_box, str(error))
-    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
-        # Readers look inside other libraries, and another version may be laid out otherwise.
-        return _given_up(parts.core, black_box, f"its layout is not as expected ({summary(error)})")
+        return _given_up(black_box, f"the {_name(parts.core)} cannot be read exactly: {error}")
+    except Exception as error:
+        return _given_up(
+            black_box,
+            f"suffice failed while reading the {_name(parts.core)} ({summary(error)}, at "
+            f"{_place(error)}). That is a bug in suffice: please report it",
+        )
     return form
 
 
-def _given_up(core: Any, black_box: BlackBox, reason: str) -> BlackBox:
-    name = "ONNX model" if is_a(core, "ModelProto") else type(core).__name__
-    cause = f"the {name} cannot be read exactly: {reason}"
+def _name(core: Any) -> str:
+    return "ONNX model" if is_a(core, "ModelProto") else type(core).__name__
+
+
+def _place(error: Exception) -> str:
+    """The last line of ours that ran."""
+    return [
+        f"{module}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (module := frame.f_globals.get("__name__", "")).startswith("suffice.")
+    ][-1]
+
+
+def _given_up(black_box: BlackBox, cause: str) -> BlackBox:
     warn(
         f"The model is treated as a black box, because {cause}. Questions with delta still "
         "work; exact ones need a small finite domain."
