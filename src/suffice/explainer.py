@@ -23,8 +23,9 @@ from suffice.questions import (
 )
 from suffice.questions.dispatch import find_reason
 from suffice.questions.exact import direct
-from suffice.questions.opening import open_subject
+from suffice.questions.opening import open_subject, warn_of_dummies
 from suffice.questions.query import ask, ask_about_row, names_of
+from suffice.questions.rows import locate_all
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.estimate import Estimate
@@ -48,7 +49,7 @@ class Explainer:
         A fitted estimator, pipeline or booster, an `OrthogonalDNF`, or a function from rows to
         labels.
     data
-        A pandas, polars or Arrow table, or a 2-D array, of rows like those the model decides on.
+        A pandas, polars or Arrow table, or a dense or sparse matrix, of rows like the model's.
         Columns are matched by name when the model knows its names; the others are ignored.
     distribution
         How a probabilistic question redraws features: "independent", "uniform", "empirical",
@@ -78,6 +79,7 @@ class Explainer:
         self._subject = open_subject(
             model, data, distribution, domain, groups, random_state, n_threads
         )
+        warn_of_dummies(self._subject)
 
     def __repr__(self) -> str:
         return f"<Explainer: {self.form}, {counted(len(self.features), 'feature')}>"
@@ -94,7 +96,7 @@ class Explainer:
 
     def predict(self, rows: Any) -> np.ndarray:
         """The labels that the explained form gives to a table of rows."""
-        subject, coded = self._subject.locate_all(rows)
+        subject, coded = locate_all(self._subject, rows)
         return subject.classes.decode(subject.predict(coded))
 
     def sufficient(

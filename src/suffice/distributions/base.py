@@ -17,6 +17,9 @@ from suffice.schema.table import Schema
 class Distribution(ABC):
     """A way to redraw features, as the user names it: not yet tied to any data."""
 
+    conditions_on_rows = True
+    """Whether what is redrawn may depend on what is kept, so that an unread column can matter."""
+
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Its name under "name", and its options as plain values, for a saved reason."""

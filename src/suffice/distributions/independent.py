@@ -31,6 +31,8 @@ class Independent(Distribution):
         out follows its frequencies in the data.
     """
 
+    conditions_on_rows = False
+
     def __init__(self, marginals: Mapping[Any, Mapping[Any, float]] | None = None) -> None:
         if marginals is not None and not isinstance(marginals, Mapping):
             raise InputError(f"marginals is a {type(marginals).__name__}. Give a dict: {_SHAPE}.")

@@ -29,6 +29,8 @@ class Marginal(Distribution):
         A table, or one row for a baseline explanation. By default, the explainer's data.
     """
 
+    conditions_on_rows = False
+
     def __init__(self, background: Any = None) -> None:
         self._background: pd.DataFrame | None = None
         self._named = True

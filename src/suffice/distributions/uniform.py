@@ -16,6 +16,8 @@ from suffice.schema.domain import MAX_ENUMERATED, Domain
 class Uniform(Distribution):
     """Missing counts as one more value; beside real numbers, it has its share in the data."""
 
+    conditions_on_rows = False
+
     def describe(self) -> dict[str, Any]:
         return {"name": "uniform"}
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, SufficeError, summary, unknown
-from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.threads import blocks
 from suffice.schema.table import Schema
 
@@ -22,6 +22,13 @@ class Form(Protocol):
     @property
     def name(self) -> str:
         """One of "trees", "linear", "network" and "black box"."""
+
+    @property
+    def tested(self) -> Bools:
+        """Which columns it may depend on."""
+
+    def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
+        """Whether it may treat coded rows otherwise than their rounding to a narrower float."""
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
         """The class of each coded row, as an index into the model's `Classes`."""
@@ -78,6 +85,13 @@ class BlackBox:
     cause: str | None = None
     """Why the model was not read into an exact form, if that was tried."""
     name = "black box"
+
+    @property
+    def tested(self) -> Bools:
+        return np.ones(len(self.schema.columns), dtype=np.bool_)
+
+    def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
+        return True
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
         labels = np.empty(len(rows), dtype=np.int64)

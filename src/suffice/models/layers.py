@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -88,7 +88,7 @@ class FirstLayer:
     bias_error: Floats
     curve_marks: Floats
     """The positions of a few values, by which a fingerprint tells one curve from another."""
-    curves: Mapping[int, Callable[[Floats], Floats]] = field(compare=False)
+    curves: Mapping[int, Callable[[Floats], Floats]]
     """For a column with curved pieces, a function that is monotone on each of them."""
 
     def locate(self, rows: Floats) -> tuple[Ints, Floats]:

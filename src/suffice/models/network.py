@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, shifted
-from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.valueset import ValueSet
 
@@ -43,8 +44,8 @@ class Network:
     layers: tuple[Layer, ...]
     """Empty for a linear model."""
     link: Link | None
-    black_box: BlackBox = field(compare=False)
-    accepted: Mapping[int, ValueSet] = field(compare=False)
+    black_box: BlackBox
+    accepted: Mapping[int, ValueSet]
     """For the columns of which the model's pipeline refuses some values, those that it takes."""
 
     @property
@@ -54,6 +55,29 @@ class Network:
     @property
     def n_classes(self) -> int:
         return len((self.layers[-1] if self.layers else self.first).bias)
+
+    @property
+    def content(self) -> list[Any]:
+        """What a fingerprint digests. Saved reasons hold that, so add nothing for these models."""
+        f, link = self.first, self.link
+        return [
+            [f.first_piece, f.low, f.high, f.curved, f.offset, f.slope, f.bias],
+            [f.offset_error, f.slope_error, f.bias_error, f.curve_marks],
+            [[x.weights, x.bias, x.weight_error, x.bias_error] for x in self.layers],
+            link and [link.scale, link.error],
+        ]
+
+    @cached_property
+    def tested(self) -> Bools:
+        """Which columns have some weight."""
+        first = self.first
+        weighted = np.append(0, (first.offset.any(axis=1) | first.slope.any(axis=1)).cumsum())
+        return np.diff(weighted[first.first_piece]) > 0
+
+    def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
+        """It cannot if it works in float32, whatever it is given."""
+        slack = self.first.slope_error - np.abs(self.first.slope) * np.finfo(np.float32).eps
+        return bool((slack < 0).any())
 
     def scores(self, rows: Floats) -> tuple[Floats, Floats]:
         """The scores of coded rows, and how far the library's own can be from each."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +67,39 @@ class Trees:
     def leaf_classes(self) -> Ints:
         """For a single tree, the class at each node; -1 at inner nodes."""
         return np.where(self.splits.column == LEAF, lone_classes(self.vote), -1)
+
+    @property
+    def content(self) -> list[Any]:
+        """What a fingerprint digests. Saved reasons hold that, so add nothing for these models."""
+        s, v = self.splits, self.vote
+        accepted = ", ".join(
+            f"{column}: ValueSet(spans={values.spans!r}, missing={values.missing!r})"
+            for column, values in self.accepted.items()
+        )
+        return [
+            [
+                s.roots,
+                s.column,
+                s.left,
+                s.right,
+                s.threshold,
+                s.missing_left,
+                s.stated,
+                s.set_index,
+            ],
+            [[values.spans, values.missing] for values in s.sets],
+            [v.values, v.first_score, v.base, v.rule, v.float32, v.divisor, v.cut, v.above],
+            [v.stages.ends, v.stages.values, v.stages.divisors, v.stages.weights],
+            [self.n_columns, bytearray(f"{{{accepted}}}".encode())],
+        ]
+
+    @cached_property
+    def tested(self) -> Bools:
+        """Which columns some split asks about."""
+        return np.isin(np.arange(self.n_columns), self.splits.column)
+
+    def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
+        return not np.array_equal(self.grid.cells(rows), self.grid.cells(rounded))
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
         classify = self._walker.classify

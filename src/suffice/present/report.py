@@ -15,9 +15,9 @@ from suffice.present.curve_layout import curve_layout
 from suffice.present.findings import Findings, Unanswered, Usage
 from suffice.present.strips import strip_of
 from suffice.results import text, wording
-from suffice.results.markup import claim_parts
+from suffice.results.condition import value_text
 from suffice.results.reason import Reason
-from suffice.results.saved_tables import first_row
+from suffice.results.wording import exact, rows
 from suffice.schema.domain import is_range
 
 _LEVELS_NAMED = 6
@@ -44,8 +44,9 @@ def _environment() -> jinja2.Environment:
     )
     environment.tests["unanswered"] = lambda outcome: isinstance(outcome, Unanswered)
     environment.filters.update(
-        changes=_changes,
-        claim_parts=claim_parts,
+        cell_texts=rows.cell_texts,
+        changes=exact.changes,
+        claim=wording.claim,
         counted=text.counted,
         curve_layout=curve_layout,
         details=wording.details,
@@ -54,6 +55,8 @@ def _environment() -> jinja2.Environment:
         leading=lambda items, count: list(islice(items, count)),
         guarantee=wording.guarantee,
         length_css=lambda share: f"{share:.2%}",
+        named=text.named,
+        own_value=lambda c: value_text(c.value, c.columns, c.dtype),
         percent=style.percent,
         shown=text.shown,
         strip=strip_of,
@@ -66,13 +69,6 @@ def _environment() -> jinja2.Environment:
 def _without_controls(value: Any) -> Any:
     """Control characters could reorder or hide the text around a user's own."""
     return text.printable(value) if type(value) is str else value
-
-
-def _changes(reason: Reason) -> list[tuple[str, Any, Any]]:
-    """Each column that the counterfactual changes, with its value before and after."""
-    before = reason.question.row or {}
-    cells = zip(before.items(), first_row(reason.counterfactual), strict=True)
-    return [(name, old, new) for (name, old), new in cells if old != new]
 
 
 def _feature_shares(usage: Usage) -> list[tuple[str, float]]:

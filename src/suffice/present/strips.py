@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,8 +12,7 @@ import pandas as pd
 
 from suffice.errors import InputError, listed
 from suffice.present.style import brief
-from suffice.results.condition import Condition
-from suffice.results.text import shown
+from suffice.results.condition import Condition, value_text
 from suffice.runtime.arrays import Floats
 
 _BINS = 40
@@ -119,10 +118,10 @@ def _levels(condition: Condition, columns: pd.DataFrame) -> Strip:
     single = len(condition.columns) == 1
     holds: Callable[[Any], bool] = (lambda v: condition.holds(v[0])) if single else condition.holds
     levels = [
-        (", ".join(shown(None if pd.isna(cell) else cell) for cell in cells), share, holds(cells))
+        (_label(condition, cells), share, holds(cells))
         for cells, share in zip(shares.index.tolist(), shares.tolist(), strict=True)
     ]
-    own = ", ".join(map(shown, [condition.value] if single else condition.value))
+    own = _label(condition, [condition.value] if single else condition.value)
     bars, left, rest = [], 0.0, []
     for position, (label, share, met) in enumerate(levels):
         if position < _LEVELS or label == own:
@@ -136,3 +135,8 @@ def _levels(condition: Condition, columns: pd.DataFrame) -> Strip:
     counts_met = [met for _, _, met in levels]
     share = 1.0 if all(counts_met) else sum(share * met for _, share, met in levels)
     return Strip(condition, share, bars, marker)
+
+
+def _label(condition: Condition, cells: Sequence[Any]) -> str:
+    plain = tuple(None if pd.isna(cell) else cell for cell in cells)
+    return value_text(plain if plain[1:] else plain[0], condition.columns, condition.dtype)

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import resolve
-from suffice.errors import InputError, listed
+from suffice.errors import InputError, listed, warn
 from suffice.models.form import BlackBox, Classes
+from suffice.questions.rows import locate_all
 from suffice.questions.subject import Subject
+from suffice.readers.dropped import dropped_columns
 from suffice.readers.interface import Interface
 from suffice.readers.registry import interface_of, read_form
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column, is_missing
 from suffice.schema.containers import ArrayContainer, PandasContainer, open_table
 from suffice.schema.domain import is_range
+from suffice.schema.dummies import dummy_groups
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
 
@@ -36,7 +40,9 @@ def open_subject(
     groups: Mapping[Any, Any] | None,
     random_state: int,
     n_threads: int | None,
+    levels: Mapping[str, Collection[Any]] | None = None,
 ) -> Subject:
+    """With `levels`, every column is coded, and of the model's levels only those are added."""
     random_state = whole_number("random_state", random_state, least=0)
     threads = joblib.cpu_count() if n_threads is None else whole_number("n_threads", n_threads, 1)
     interface, drawing = interface_of(model), resolve(distribution)
@@ -45,6 +51,8 @@ def open_subject(
     frame, schema = _open_data(data, interface)
     categories = {column.name for column in schema.columns if column.kind == "category"}
     known = {n: v for n, v in _known_levels(interface, schema.names).items() if n in categories}
+    if levels is not None:
+        known = {n: [x for x in v if n not in levels or x in levels[n]] for n, v in known.items()}
     for values in (known, _listed(stated), drawing.mentioned(schema)):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
@@ -55,11 +63,47 @@ def open_subject(
     subject = Subject(
         model, black_box, form, coded, features, members, stated, drawing, random_state, threads
     )
+    if levels is None and not drawing.conditions_on_rows:
+        named = {*known, *stated, *(name for names in members.values() for name in names)}
+        subject = _without_unread(subject, named)
+    if issparse(data):
+        locate_all(subject, data)  # Its stored zeros may mean what absent entries do not.
     # Worked out now, so that a predict that fails or a domain that it refuses is reported at once.
     _ = subject.predictions
     if stated:
         subject.check_accepted(_corners(subject))
     return subject
+
+
+def warn_of_dummies(subject: Subject) -> None:
+    taken = {name for names in subject.groups.values() for name in names}
+    groups = dummy_groups(subject.schema, subject.data, taken)
+    if groups:
+        warn(
+            f"The columns of {listed(groups)} look like the dummies of one category each, so "
+            f"answers may speak of rows with several on. Pass groups={groups!r}."
+        )
+
+
+def _without_unread(subject: Subject, named: Collection[str]) -> Subject:
+    """Gives a single code to each category that the model neither knows nor depends on."""
+    schema, dropped = subject.schema, dropped_columns(subject.model)
+    unread = {
+        j: (column, subject.data[:, j].copy())
+        for j, column in enumerate(schema.columns)
+        if column.levels and column.name not in named and j not in subject.accepted
+        if j in dropped or not subject.form.tested[j]
+    }
+    if not unread:
+        return subject
+    schema = schema.with_columns({j: c.holding(c.levels[0]) for j, (c, _) in unread.items()})
+    data = subject.data.copy()
+    data[:, list(unread)] = 0
+    form = (
+        replace(subject.form, schema=schema) if isinstance(subject.form, BlackBox) else subject.form
+    )
+    black_box = replace(subject.black_box, schema=schema)
+    return replace(subject, black_box=black_box, form=form, data=data, unread=unread)
 
 
 def _check_missing_spellings(frame: pd.DataFrame, black_box: BlackBox, coded: Floats) -> None:
@@ -130,7 +174,8 @@ def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
     if interface.wants_categoricals and isinstance(container, PandasContainer):
         frame = frame.astype(dict.fromkeys(_known_levels(interface, names), "category"))
     columns = tuple(Column.of(name, frame[name]) for name in names)
-    return frame, Schema(columns, container, tuple(frame.columns))
+    aliases = interface.names if isinstance(container, ArrayContainer) else None
+    return frame, Schema(columns, container, tuple(frame.columns), aliases)
 
 
 def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, Iterable[Any]]:

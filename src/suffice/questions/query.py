@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from suffice.errors import InputError, unknown
+from suffice.questions.rows import locate
 from suffice.questions.subject import Subject
 from suffice.results.question import Kind, Method, Question, Unit
 from suffice.results.reason import Reason
@@ -64,6 +65,7 @@ class Query:
             prediction=None if prediction is None else self.subject.classes.labels[prediction],
             question=self.question,
             setting=self.subject.setting,
+            notes=(*fields.pop("notes", ()), *self.subject.notes),
             **fields,
         )
 
@@ -95,7 +97,7 @@ def ask(
 ) -> Query:
     coded = None
     if row is not None:
-        subject, coded = subject.locate(row)
+        subject, coded = locate(subject, row)
     question = Question(
         kind=_choice("kind", kind, _KINDS),
         row=None if coded is None else subject.schema.plain(coded),

@@ -10,7 +10,7 @@ from suffice.results.reason import Reason
 from suffice.results.saved_tables import save_table
 from suffice.results.saved_values import save_value
 from suffice.results.saving import ESTIMATE
-from suffice.results.text import joined, printable, shown
+from suffice.results.text import joined, named, shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +92,7 @@ class Audit:
 
 
 def _names(names: tuple[str, ...]) -> str:
-    return joined(map(printable, names))
+    return joined(map(named, names))
 
 
 def _share(probability: float) -> str:

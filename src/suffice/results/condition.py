@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from suffice.results.text import printable, rounded_towards, shown
+from suffice.results.numbers import printed_bound, shortest
+from suffice.results.text import named, shown
 
+ONE_HOT = "one-hot"
 _LONGEST_LIST = 600
 
 
@@ -29,9 +32,17 @@ class Condition:
     """For a category, boolean or group, the values themselves."""
     missing: bool = False
     """Whether a missing value meets the condition."""
+    dtype: str | None = None
+    """For numbers, the NumPy dtype whose values it speaks of. "one-hot" for a group of dummies."""
+    others: tuple[Any, ...] = ()
+    """The rest of the domain, where that is fewer than `values`; None stands for missing."""
+    unread: bool = False
+    """Whether the model never reads the column. Then any value meets it, and none is listed."""
 
     def holds(self, value: Any) -> bool:
         """Whether a value meets the condition. For a group, pass one value for each column."""
+        if self.unread:
+            return True
         if len(self.columns) > 1:
             return tuple(map(_plain, value)) in self.values
         value = _plain(value)
@@ -40,45 +51,58 @@ class Condition:
         return value in self.values or any(low <= value <= high for low, high in self.ranges)
 
     def __str__(self) -> str:
-        name = printable(self.columns[0] if len(self.columns) == 1 else self.feature)
+        name = named(self.columns[0] if len(self.columns) == 1 else self.feature)
+        if self.unread:
+            return f"{name} is anything"
         parts = [self._range_text(name, low, high) for low, high in self.ranges]
         if self.values:
-            texts = [self._value_text(value) for value in self.values]
-            parts.append(f"{name} = {texts[0]}" if len(texts) == 1 else _member_text(name, texts))
+            parts.append(self._values_text(name))
         if self.missing:
             parts.append("missing" if parts else f"{name} is missing")
         return " or ".join(parts)
 
-    def _value_text(self, value: Any) -> str:
-        return f"({', '.join(map(shown, value))})" if len(self.columns) > 1 else shown(value)
+    def _values_text(self, name: str) -> str:
+        inside = [value_text(value, self.columns, self.dtype) for value in self.values]
+        if len(inside) == 1:
+            return f"{name} = {inside[0]}"
+        if self.others == (None,):
+            return f"{name} is not missing"
+        outside = [value_text(value, self.columns, self.dtype) for value in self.others]
+        listed, excepted = _set_text(inside), f"all but {_set_text(outside)}"
+        if sum(map(len, inside)) > _LONGEST_LIST and len(inside) > 5:
+            # Only the values inside can be cut short, since that makes the condition no wider.
+            cut = _set_text([*inside[:5], f"and {len(inside) - 5:,} more"])
+            listed = listed if 0 < sum(map(len, outside)) <= _LONGEST_LIST else cut
+        return f"{name} in {excepted if outside and len(excepted) < len(listed) else listed}"
 
     def _range_text(self, name: str, low: float, high: float) -> str:
         if low == high:
-            return f"{name} = {shown(low)}"
+            return f"{name} = {shown(shortest(low, self.dtype))}"
         holds_row = self.value is not None and low <= self.value <= high
-        upper = rounded_towards(high, self.value if holds_row else low)
-        lower, strictly = _lower_end(low, self.value if holds_row else upper)
-        if lower == -math.inf:
-            return f"{name} is any number" if upper == math.inf else f"{name} <= {shown(upper)}"
-        if upper == math.inf:
-            return f"{name} {'>' if strictly else '>='} {shown(lower)}"
-        return f"{shown(lower)} {'<' if strictly else '<='} {name} <= {shown(upper)}"
+        upper = printed_bound(high, self.value if holds_row else low, math.inf, self.dtype)
+        inside = self.value if holds_row else low if upper.strict else min(upper.number, high)
+        lower = printed_bound(low, inside, -math.inf, self.dtype)
+        below = f"{name} {'<' if upper.strict else '<='} {shown(upper.number)}"
+        if lower.number == -math.inf:
+            return f"{name} is any number" if upper.number == math.inf else below
+        if upper.number == math.inf:
+            return f"{name} {'>' if lower.strict else '>='} {shown(lower.number)}"
+        if lower == upper:
+            return f"{name} = {shown(lower.number)}"
+        return f"{shown(lower.number)} {'<' if lower.strict else '<='} {below}"
 
 
-def _lower_end(low: float, inside: float) -> tuple[float, bool]:
-    """The bound to print, and whether it is strict: `> 2.5` reads better than `>= 2.50001`."""
-    if low == -math.inf:
-        return low, False
-    below = math.nextafter(low, -math.inf)
-    if len(repr(below)) < len(repr(low)) - 3:
-        return below, True
-    return rounded_towards(low, inside), False
+def value_text(value: Any, columns: Sequence[str], dtype: object) -> str:
+    """One value of a feature. A group of dummies shows its active column."""
+    if len(columns) == 1:
+        return shown(shortest(value, dtype))
+    if dtype == ONE_HOT:
+        return next((named(c) for c, on in zip(columns, value, strict=False) if on), "none")
+    return f"({', '.join(map(shown, value))})"
 
 
-def _member_text(name: str, texts: list[str]) -> str:
-    if sum(map(len, texts)) > _LONGEST_LIST and len(texts) > 5:
-        texts = [*texts[:5], f"and {len(texts) - 5:,} more"]
-    return f"{name} in {{{', '.join(texts)}}}"
+def _set_text(texts: list[str]) -> str:
+    return f"{{{', '.join(texts)}}}"
 
 
 def _plain(value: Any) -> Any:

@@ -6,15 +6,15 @@ import html
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from suffice.results.text import counted, joined, printable
+from suffice.results.text import counted, printable, unit_names
 from suffice.results.wording import claim, details, guarantee
+from suffice.results.wording.statement import FEW
 
 if TYPE_CHECKING:
     from suffice.results.reason import Reason
     from suffice.results.reason_set import ReasonSet
 
 _REASONS_SHOWN = 10
-_FEW = 12
 _CARD = (
     "border-left:3px solid #3b7dd8;padding:.3em .9em;max-width:52em;line-height:1.5;"
     "overflow-wrap:anywhere"
@@ -27,8 +27,8 @@ _CHIP = (
 
 
 def reason_html(reason: Reason) -> str:
-    opening, parts = claim_parts(reason)
-    chips = ("<br>" if len(parts) <= _FEW else " ").join(map(_chip, parts))
+    opening, parts = claim(reason).for_page()
+    chips = ("<br>" if len(parts) <= FEW else " ").join(map(_chip, parts))
     scope = "Global" if reason.question.row is None else "Local"
     return _card(
         _line(f"{scope} {reason.kind} reason", _QUIET),
@@ -39,8 +39,9 @@ def reason_html(reason: Reason) -> str:
 
 
 def reason_set_html(reasons: ReasonSet) -> str:
+    unit = reasons.question.unit
     items = [
-        f"<li>{' '.join(map(_chip, features)) or 'no feature'}</li>"
+        f"<li>{' '.join(map(_chip, unit_names(features, unit))) or 'no feature'}</li>"
         for features in islice(reasons.feature_sets(), _REASONS_SHOWN)
     ]
     rest = len(reasons) - len(items)
@@ -50,15 +51,6 @@ def reason_set_html(reasons: ReasonSet) -> str:
         f'<ol start="0" style="margin:.3em 0">{"".join(items)}</ol>',
         *(_line(line, _QUIET) for line in (*notes, *reasons.notes)),
     )
-
-
-def claim_parts(reason: Reason) -> tuple[str, list[str]]:
-    """The claim's opening, and what it lists. Many names are taken out of the sentence."""
-    opening, *parts = claim(reason).split("\n")
-    names = list(map(printable, reason.features))
-    if len(names) > _FEW and joined(names) in opening:
-        return opening.replace(joined(names), f"the {len(names):,} features below"), names
-    return opening, [part.strip() for part in parts]
 
 
 def _card(*parts: str) -> str:

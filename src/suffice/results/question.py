@@ -47,3 +47,5 @@ class Setting:
     versions: Mapping[str, str]
     model_fingerprint: str
     data_fingerprint: str
+    one_hot: tuple[str, ...] = ()
+    """The groups whose columns are the dummies of one category."""

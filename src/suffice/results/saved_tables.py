@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
-from suffice.results.codec import by_name, malformed, one_of, record, sequence
+from suffice.results.codec import FLAG, by_name, malformed, one_of, record, sequence
 from suffice.results.question import Setting
 from suffice.results.saved_values import CELL, save_value
-from suffice.results.text import shown
+from suffice.results.text import named, shown
 
 _BLANKS = {"None": None, "NA": pd.NA, "NaT": pd.NaT}
 
@@ -26,9 +27,10 @@ class Layout:
     """The labels of the columns whose label is not text."""
     blanks: Mapping[str, str]
     """How each object column spells a missing value, unless as NaN."""
+    sparse: bool = False
 
     @classmethod
-    def of(cls, tables: Iterable[Any], setting: Setting) -> Layout:
+    def of(cls, tables: Collection[Any], setting: Setting) -> Layout:
         columns = [
             item for table in tables if table is not None for item in _columns(table).items()
         ]
@@ -41,10 +43,11 @@ class Layout:
                 for spelling, blank in _BLANKS.items()
                 if any(cell is blank for cell in cells)
             },
+            any(map(scipy.sparse.issparse, tables)),
         )
 
 
-LAYOUT = record(Layout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)))
+LAYOUT = record(Layout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=FLAG)
 
 
 def save_table(table: Any) -> list[dict[str, Any]] | None:
@@ -64,7 +67,7 @@ def row_lines(table: Any) -> list[str]:
     """Each row of a table, if there is one, as a line of `column = value`."""
     if table is None:
         return []
-    names = [shown(label) for label in _columns(table)]
+    names = [named(label) for label in _columns(table)]
     return [
         ", ".join(f"{name} = {shown(cell)}" for name, cell in zip(names, row, strict=True))
         for row in _rows(table)
@@ -87,7 +90,9 @@ def load_table(saved: Any, place: str, setting: Setting, layout: Layout) -> Any:
             raise malformed(place, f"has a value that column {name!r} cannot hold")
         columns[layout.labels.get(name, name)] = series
     if setting.array:
-        return np.column_stack([series.to_numpy() for series in columns.values()])
+        array = np.column_stack([series.to_numpy() for series in columns.values()])
+        sparse = layout.sparse and array.dtype.kind in "biuf"
+        return scipy.sparse.csr_matrix(array) if sparse else array
     return pd.DataFrame(columns)
 
 
@@ -99,6 +104,8 @@ def _rows(table: Any) -> list[list[Any]]:
 def _columns(table: Any) -> dict[Any, list[Any]]:
     if isinstance(table, pd.DataFrame):
         return {label: column.tolist() for label, column in table.items()}
+    if scipy.sparse.issparse(table):
+        return _columns(table.toarray())
     if isinstance(table, np.ndarray):
         return _columns(
             pd.DataFrame(table, dtype=object if table.dtype.kind in "OSU" else None).add_prefix("x")
@@ -110,7 +117,7 @@ def _series(cells: Sequence[Any], dtype: Any) -> pd.Series[Any] | None:
     """The cells in their dtype, or None if that would turn one into something else."""
     try:
         wanted = _dtype(dtype)
-        if isinstance(wanted, pd.CategoricalDtype) and not all(
+        if isinstance(dtype, Mapping) and not all(
             cell in wanted.categories for cell in cells if pd.notna(cell)
         ):
             return None

@@ -147,6 +147,9 @@ _CONDITION = record(
     ranges=sequence(Codec(_save_range, _load_range)),
     values=_CELLS,
     missing=FLAG,
+    dtype=optional(TEXT),
+    others=_CELLS,
+    unread=FLAG,
 )
 QUESTION = record(
     Question,
@@ -174,6 +177,7 @@ _SETTING = record(
     versions=by_name(TEXT),
     model_fingerprint=TEXT,
     data_fingerprint=TEXT,
+    one_hot=_NAMES,
 )
 _ANSWER = record(
     Reason,

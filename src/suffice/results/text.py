@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf|nan", re.IGNORECASE)
+_MISREADABLE = re.compile(
+    r"^$|^[\s'\"`]|\s$|[,{}<>=\\]|\s(and|or)\s|\(now |^all but |^(missing|true|false|none)$",
+    re.IGNORECASE,
+)
+"""Text that would pass for a part of the sentence around it, or for a value of another type."""
 
 
 def printable(value: object) -> str:
@@ -13,12 +21,34 @@ def printable(value: object) -> str:
 
 
 def shown(value: object) -> str:
-    """A cell or a label, in full."""
+    """A cell or a label, in full. Text is quoted where it could be misread."""
     if value is None:
         return "missing"
     if isinstance(value, float):
-        return repr(value).removesuffix(".0")
+        return repr(float(value)).removesuffix(".0")
+    if isinstance(value, str) and (_MISREADABLE.search(value) or _NUMBER.fullmatch(value)):
+        return repr(str.__str__(value))
     return printable(value)
+
+
+def named(name: object) -> str:
+    """A column or a feature, so that it reads as neither a number nor a part of a comparison."""
+    text = printable(name)
+    if _NUMBER.fullmatch(text):
+        return f"column {text}"
+    return f"`{text}`" if _MISREADABLE.search(str(name)) else text
+
+
+def unit_names(names: Iterable[str], unit: str) -> list[str]:
+    """Features by `named`. The name of a tree's test is a comparison already."""
+    return list(map(printable if unit == "split" else named, names))
+
+
+def few(words: Sequence[str], most: int = 6) -> str:
+    """The words joined, with all but the first few only counted."""
+    return joined(
+        words if len(words) <= most else [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    )
 
 
 def joined(words: Iterable[str], conjunction: str = "and") -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -41,6 +41,8 @@ class Column:
     levels: tuple[Any, ...] = ()
     blank: Any = np.nan
     """How an object column spells a missing value: encoders tell None from NaN."""
+    unread: bool = False
+    """The model never reads this category, so every value has code 0 (see `holding`)."""
 
     @classmethod
     def of(cls, name: str, values: pd.Series[Any]) -> Column:
@@ -70,7 +72,7 @@ class Column:
     def extent(self) -> tuple[float, float]:
         """The least and the greatest finite coded value."""
         if self.kind == "category":
-            return 0.0, len(self.levels) - 1.0
+            return 0.0, 0.0 if self.unread else len(self.levels) - 1.0
         if self.kind == "boolean":
             return 0.0, 1.0
         if self.kind == "integer":
@@ -113,7 +115,7 @@ class Column:
     def code(self, value: Any) -> float:
         """One value, coded. Raises `MisfitError` if the column must be widened to hold it."""
         if self.kind == "category":
-            return self._level_code(value)
+            return 0.0 if self.unread else self._level_code(value)
         number = self._number(value)
         if math.isnan(number):
             if self.whole and not self._nullable:
@@ -121,12 +123,15 @@ class Column:
         elif self.whole:
             if not (number.is_integer() and self.extent[0] <= number <= self.extent[1]):
                 raise MisfitError
-        elif self.storage.itemsize < 8:
-            return float(self.storage.type(number))
+        elif self.is_narrow:
+            with np.errstate(over="ignore"):
+                return float(self.storage.type(number))
         return number
 
     def encode(self, values: pd.Series[Any]) -> Floats:
         """Many values, coded. Raises `MisfitError` as `code` does."""
+        if self.unread:
+            return np.zeros(len(values))
         if self.kind != "category" and values.dtype == self.dtype and self._is_typed:
             return values.to_numpy(dtype=np.float64, na_value=np.nan)
         positions, distinct = pd.factorize(values)
@@ -135,7 +140,7 @@ class Column:
 
     def value(self, code: float) -> Any:
         """The plain Python value of a code; None where it is missing."""
-        if math.isnan(code):
+        if math.isnan(code) or (self.unread and not self.levels):
             return None
         if self.kind == "category":
             return self.levels[int(code)]
@@ -144,7 +149,7 @@ class Column:
     def decode(self, codes: Floats) -> Any:
         """Coded values as an array of the column's dtype."""
         if self.kind == "category":
-            positions = np.where(np.isnan(codes), -1, codes).astype(np.int64)
+            positions = np.where(np.isnan(codes) | (not self.levels), -1, codes).astype(np.int64)
             if isinstance(self.dtype, pd.CategoricalDtype):
                 return pd.Categorical.from_codes(positions, dtype=self.dtype)
             return self._level_array.take(positions)
@@ -160,6 +165,7 @@ class Column:
         if not misfits:
             return self
         if self.kind == "category":
+            self._refuse_codes(misfits)
             return self._with_levels((*self.levels, *dict.fromkeys(misfits)))
         if all(map(is_missing, misfits)):
             return replace(self, dtype=np.dtype(np.float64))
@@ -169,6 +175,17 @@ class Column:
             )
         return replace(self, kind="number", dtype=np.dtype(np.float64))
 
+    def holding(self, value: Any) -> Column:
+        """This category as one that the model never reads, with `value` for its only code."""
+        if not isinstance(value, Hashable):
+            raise _not_scalar(self.name)
+        return replace(self._with_levels(() if is_missing(value) else (value,)), unread=True)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether coding rounds a float64."""
+        return self.kind == "number" and self.storage.itemsize < 8
+
     def _with_levels(self, levels: tuple[Any, ...]) -> Column:
         dtype = self.dtype
         if isinstance(dtype, pd.CategoricalDtype):
@@ -176,6 +193,16 @@ class Column:
         elif not all(isinstance(level, str) for level in levels):
             dtype = np.dtype(object)
         return replace(self, levels=levels, dtype=dtype)
+
+    def _refuse_codes(self, values: list[Any]) -> None:
+        """A booster would take a number for the code of a level, and we for a new level."""
+        code = next((value for value in values if isinstance(value, numbers.Real)), None)
+        named = self.levels and all(isinstance(level, str) for level in self.levels)
+        if code is not None and named and isinstance(self.dtype, pd.CategoricalDtype):
+            raise InputError(
+                f"Column {self.name!r} holds names such as {self.levels[0]!r}, but got the number "
+                f"{code!r}. Pass the name of the category, not its code."
+            )
 
     def _fits(self, value: Any) -> bool:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,8 +12,12 @@ from typing import Any, Protocol
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from suffice.errors import InputError, listed, summary
+
+MAX_SPARSE_CELLS = 250_000_000
+"""A sparse matrix is held dense, at eight bytes a cell."""
 
 
 class Container(Protocol):
@@ -37,11 +41,16 @@ class PandasContainer:
 @dataclass(frozen=True)
 class ArrayContainer:
     dtype: np.dtype[Any]
+    sparse: bool = False
+    """A zero is then an absent entry, which XGBoost takes for a missing value."""
 
-    def build(self, columns: Mapping[str, Any]) -> np.ndarray[Any, Any]:
+    def build(self, columns: Mapping[str, Any]) -> Any:
         table = np.column_stack([np.asarray(values) for values in columns.values()])
         is_text = self.dtype.kind == "U" and not pd.isna(table).any()
-        return table.astype(str) if is_text else table
+        return self.stored(table.astype(str) if is_text else table)
+
+    def stored(self, table: np.ndarray[Any, Any]) -> Any:
+        return scipy.sparse.csr_matrix(table) if self.sparse else table
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,8 @@ def open_table(data: Any, what: str = "data") -> tuple[pd.DataFrame, Container]:
     array = _as_array(data, what)
     names = [f"x{position}" for position in range(array.shape[1])]
     dtype = np.dtype(object) if array.dtype.kind in "US" else array.dtype
-    return pd.DataFrame(array, columns=names, dtype=dtype), ArrayContainer(array.dtype)
+    container = ArrayContainer(array.dtype, scipy.sparse.issparse(data))
+    return pd.DataFrame(array, columns=names, dtype=dtype), container
 
 
 def _open_narwhals(data: Any, what: str) -> tuple[pd.DataFrame, Container]:
@@ -119,9 +129,13 @@ def _to_pandas(series: nw.Series[Any]) -> pd.Series[Any]:
 
 def _as_array(data: Any, what: str) -> np.ndarray[Any, Any]:
     remedy = "Pass a pandas, polars or Arrow table, or a 2-D array."
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse is not None and sparse.issparse(data):
-        raise InputError(f"The {what} is a sparse matrix. Pass it dense, with .toarray().")
+    if scipy.sparse.issparse(data):
+        if math.prod(data.shape) > MAX_SPARSE_CELLS:
+            raise InputError(
+                f"The {what} is a sparse matrix of {math.prod(data.shape):,} cells, over the limit "
+                f"of {MAX_SPARSE_CELLS:,}. Pass a sample of its rows."
+            )
+        return np.atleast_2d(data.toarray())
     try:
         array = np.asarray(data)
     except (TypeError, ValueError, RuntimeError) as error:

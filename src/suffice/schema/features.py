@@ -37,6 +37,10 @@ class Units:
     def indices(self, names: Iterable[object]) -> frozenset[int]:
         return frozenset(index for name in names for index in self._lookup(name))
 
+    def canonical(self, name: str) -> str:
+        """The name in `names`, for a unit that has another spelling too."""
+        return name
+
     def weights(self, given: Mapping[Any, Any], default: float, what: str) -> Floats:
         """A number for each unit. One given for a test outranks one given for its feature."""
         weights = np.full(len(self), default)

@@ -10,11 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from suffice.errors import InputError, listed, unknown
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
-from suffice.schema.containers import ArrayContainer, Container, is_table, open_table
+from suffice.schema.containers import (
+    ArrayContainer,
+    Container,
+    NarwhalsContainer,
+    is_table,
+    open_table,
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Schema:
     container: Container
     data_names: tuple[str, ...]
     """Every column of the data, the ignored ones too: a row given by position may have them."""
+    aliases: tuple[str, ...] | None = None
+    """If the data is an array, the names by which the model knows its columns."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -36,10 +45,7 @@ class Schema:
     def cells(self, row: Any) -> list[Any]:
         """The values of a Series, dict, one-row table or sequence, in column order."""
         if isinstance(row, pd.Series):
-            values = row.tolist()
-            if isinstance(self.container, ArrayContainer) and self.names[0] not in row.index:
-                return self._by_position(values)
-            return self._by_name(row.index.tolist(), values)
+            return self._by_label(row.index.tolist(), row.tolist())
         if hasattr(row, "_asdict"):  # A named tuple, as `itertuples` gives.
             row = row._asdict()
         if isinstance(row, Mapping):
@@ -49,7 +55,7 @@ class Schema:
             return self._by_position(row)
         if isinstance(row, np.ndarray) and row.ndim == 1:
             return self._by_position(row.tolist())
-        if not nested and not is_table(row) and np.ndim(row) != 2:
+        if not nested and not is_table(row) and not issparse(row) and np.ndim(row) != 2:
             return self._by_position(_sequence(row))
         table = self.select(row)
         if len(table) != 1:
@@ -63,11 +69,10 @@ class Schema:
         if isinstance(rows, list) and rows and isinstance(rows[0], (Mapping, pd.Series)):
             rows = pd.DataFrame(rows)
         frame, container = open_table(rows, "table of rows")
-        unnamed = isinstance(self.container, ArrayContainer) and self.names[0] not in frame
-        if isinstance(container, ArrayContainer) or unnamed:
-            taken = self._by_position(list(frame.columns))
-            return frame[taken].set_axis(list(self.names), axis=1)
-        return frame[self._by_name(list(frame.columns), list(frame.columns))]
+        labels = list(frame.columns)
+        unlabelled = isinstance(container, ArrayContainer)
+        taken = self._by_position(labels) if unlabelled else self._by_label(labels, labels)
+        return frame[taken].set_axis(list(self.names), axis=1)
 
     def encode_cells(self, cells: Sequence[Any]) -> Floats:
         if self._all_float64 and set(map(type, cells)) == {float}:
@@ -85,7 +90,7 @@ class Schema:
         """Coded rows in the container and dtypes of the user's data."""
         container = self.container
         if isinstance(container, ArrayContainer) and container.dtype.kind == "f":
-            return rows.astype(container.dtype)
+            return container.stored(rows.astype(container.dtype))
         return container.build({c.name: c.decode(rows[:, j]) for j, c in enumerate(self.columns)})
 
     def plain(self, row: Floats) -> dict[str, Any]:
@@ -94,6 +99,32 @@ class Schema:
         if self._all_float64 and not math.isnan(sum(codes)):
             return dict(zip(self.names, codes, strict=True))
         return {c.name: c.value(code) for c, code in zip(self.columns, codes, strict=True)}
+
+    def spelled(self, plain: Mapping[str, Any]) -> dict[str, Any]:
+        """A row from `plain`, with its missing values spelled as in the data."""
+        blanks = {column.name: column.blank for column in self.columns}
+        return {name: blanks.get(name) if cell is None else cell for name, cell in plain.items()}
+
+    def with_columns(self, changed: Mapping[int, Column]) -> Schema:
+        return replace(self, columns=tuple(changed.get(j, c) for j, c in enumerate(self.columns)))
+
+    @cached_property
+    def narrow(self) -> list[int]:
+        """The columns whose numbers are rounded when they are coded."""
+        return [position for position, column in enumerate(self.columns) if column.is_narrow]
+
+    @cached_property
+    def in_float64(self) -> Schema:
+        """This schema without narrow columns."""
+        double = np.dtype(np.float64)
+        wide = self.with_columns({j: replace(self.columns[j], dtype=double) for j in self.narrow})
+        if isinstance(self.container, ArrayContainer) and self.container.dtype.kind == "f":
+            return replace(wide, container=replace(self.container, dtype=double))
+        if isinstance(self.container, NarwhalsContainer):
+            names = {self.names[j] for j in self.narrow}
+            dtypes = {name: d for name, d in self.container.dtypes.items() if name not in names}
+            return replace(wide, container=replace(self.container, dtypes=dtypes))
+        return wide
 
     def widened(self, values: Mapping[str, Iterable[Any]]) -> Schema:
         """A schema whose columns also hold these values. Existing codes keep their meaning."""
@@ -105,14 +136,23 @@ class Schema:
         """Then a value is its own code, which spares a quick question much of its time."""
         return all(c.kind == "number" and c.storage == np.float64 for c in self.columns)
 
+    def _by_label(self, labels: list[Any], values: list[Any]) -> list[Any]:
+        """By position where neither the data nor the model has names, or the labels only count."""
+        if isinstance(self.container, ArrayContainer) and self.names[0] not in labels:
+            texts = list(map(str, labels))
+            if self.aliases is None or texts == list(map(str, range(len(labels)))):
+                return self._by_position(values)
+        return self._by_name(labels, values)
+
     def _by_name(self, labels: list[Any], values: list[Any]) -> list[Any]:
         cells = dict(zip(map(str, labels), values, strict=True))
         if len(cells) < len(labels):
             raise InputError("The row has duplicate columns. Rename or drop the copies.")
+        names = self.names if self.aliases is None or self.names[0] in cells else self.aliases
         try:
-            return [cells[name] for name in self.names]
+            return [cells[name] for name in names]
         except KeyError:
-            absent = [name for name in self.names if name not in cells]
+            absent = [name for name in names if name not in cells]
             raise InputError(
                 f"The row lacks the columns {listed(absent)}. Give a value for each of the "
                 "model's columns, None where it is missing."

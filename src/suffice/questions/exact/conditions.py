@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,12 @@ from suffice.oracles.base import Case
 from suffice.oracles.joint import respecting_groups
 from suffice.questions.exact.case import box_oracle
 from suffice.questions.subject import Subject
-from suffice.results.condition import Condition
+from suffice.results.condition import ONE_HOT, Condition
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.column import Column
 from suffice.schema.domain import Domain
+from suffice.schema.dummies import is_one_hot
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 from suffice.search import Subset
@@ -151,19 +153,31 @@ def _condition(part: Domain, domain: Domain, row: Floats | None, feature: int) -
     own = [None if row is None else part.schema.columns[p].value(row[p]) for p in positions]
     name, names = part.features.names[feature], tuple(column.name for column in columns)
     if len(columns) > 1:
-        combinations = tuple(
-            tuple(column.value(code) for column, code in zip(columns, codes, strict=True))
-            for codes in part.values(feature).tolist()
-        )
-        return Condition(name, names, tuple(own), values=combinations)
+        inside, every = (_combinations(columns, each.values(feature)) for each in (part, domain))
+        dtype = ONE_HOT if is_one_hot(columns, domain.values(feature)) else None
+        return Condition(name, names, tuple(own), (), inside, False, dtype, _others(inside, every))
     column, values = columns[0], part.box[positions[0]]
+    if column.unread:
+        return Condition(name, names, own[0], missing=True, unread=True)
+    dtype = column.storage.name if column.kind in ("number", "integer") else None
     scattered = len(values.spans) > 1 and all(low == high for low, high in values.spans)
-    if column.kind in ("category", "boolean") or scattered:
-        codes = part.values(feature)[:, 0]
-        listed = tuple(map(column.value, codes[~np.isnan(codes)].tolist()))
-        return Condition(name, names, own[0], values=listed, missing=values.missing)
+    if dtype is None or scattered:
+        inside = tuple(map(column.value, part.values(feature)[:, 0].tolist()))
+        every = () if dtype else tuple(map(column.value, domain.values(feature)[:, 0].tolist()))
+        listed = tuple(value for value in inside if value is not None)
+        others = _others(inside, every)
+        return Condition(name, names, own[0], (), listed, values.missing, dtype, others)
     ranges = _opened(column, values, domain.box[positions[0]]).spans
-    return Condition(name, names, own[0], ranges=ranges, missing=values.missing)
+    return Condition(name, names, own[0], ranges, missing=values.missing, dtype=dtype)
+
+
+def _combinations(columns: list[Column], rows: Floats) -> tuple[tuple[Any, ...], ...]:
+    return tuple(tuple(map(Column.value, columns, codes)) for codes in rows.tolist())
+
+
+def _others(inside: tuple[Any, ...], every: tuple[Any, ...]) -> tuple[Any, ...]:
+    held = set(inside)
+    return tuple(v for v in every if v not in held) if len(every) < 2 * len(held) else ()
 
 
 def _opened(column: Column, values: ValueSet, domain: ValueSet) -> ValueSet:

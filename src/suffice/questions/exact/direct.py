@@ -24,4 +24,4 @@ def direct(query: Query) -> Reason:
         lower_bound=bound,
         undecided=spare,
     )
-    return replace(reason, notes=("This is the row's path through the tree.",))
+    return replace(reason, notes=("This is the row's path through the tree.", *reason.notes))

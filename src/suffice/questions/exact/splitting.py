@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,16 +14,13 @@ from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
 from suffice.oracles.conflicts import Conflicts
 from suffice.questions.exact.conditions import as_conditions
+from suffice.questions.exact.split_names import BARE, QUOTED, split_name
 from suffice.results.condition import Condition
-from suffice.results.text import printable, rounded_towards, shown
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features, Units
-from suffice.schema.floats import float32_cut
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
-
-_NAME_TOLERANCE = 1e-7
 
 
 class Split(NamedTuple):
@@ -40,9 +37,14 @@ class Split(NamedTuple):
 class _TestUnits(Units):
     untested: frozenset[str]
     """The features that the tree never asks about. Naming one is no mistake."""
+    quoted: Mapping[str, str]
+    """The name of each test, by its spelling without quotes."""
+
+    def canonical(self, name: str) -> str:
+        return name if name in self._indices else self.quoted.get(name, name)
 
     def _lookup(self, name: object) -> Sequence[int]:
-        return () if str(name) in self.untested else super()._lookup(name)
+        return () if str(name) in self.untested else super()._lookup(self.canonical(str(name)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +72,11 @@ class SplitView:
         test_of_node = np.full(len(splits.column), LEAF)
         for position, test in enumerate(tests):
             test_of_node[asked[test]] = position
-        names = _distinct([_name(schema, test) for test in tests], features.names)
+        spelled = [_names(schema, test) for test in tests]
+        names, bare = (_distinct([both[k] for both in spelled], features.names) for k in (0, 1))
         owners = tuple(features.names[features.of_column[test.column]] for test in tests)
-        units = _TestUnits(names, owners, frozenset(features.names).difference(owners))
+        untested = frozenset(features.names).difference(owners)
+        units = _TestUnits(names, owners, untested, dict(zip(bare, names, strict=True)))
         return cls(source, schema, tests, units, test_of_node, can_be_missing)
 
     @cached_property
@@ -112,36 +116,16 @@ class SplitView:
         value = float(row[test.column])
         side = test.passing if test.passing.has(value) else ~test.passing
         side = side._replace(missing=side.missing and bool(self.can_be_missing[test.column]))
-        return _condition(self.units.names[position], self.schema, test.column, side, value)
+        name, gaps = self.units.names[position], bool(self.can_be_missing[test.column])
+        return _condition(name, self.schema, test.column, side, value, gaps)
 
 
-def _name(schema: Schema, test: Split) -> str:
+def _names(schema: Schema, test: Split) -> list[str]:
     column, passing = schema.columns[test.column], test.passing
-    name = printable(column.name)
-    if passing == ValueSet.between(-math.inf, math.inf):
-        return f"{name} is not missing"
-    if column.kind != "category" and test.stated < math.inf and passing.spans:
-        text = f"{name} {_comparison(test.stated, passing.spans[0][1])}"
-    else:
-        present = _condition(name, schema, test.column, passing._replace(missing=False), math.nan)
-        if not present.values and not present.ranges:
-            return f"{name} is missing" if passing.missing else f"{name} in {{}}"
-        others = [level for level in column.levels if level not in present.values]
-        lone = len(others) == 1 and len(present.values) > 1
-        text = f"{name} != {shown(others[0])}" if lone else str(present)
-    return f"{text} or missing" if passing.missing else text
-
-
-def _comparison(stated: float, cut: float) -> str:
-    """A threshold in the digits that matter: a model that rounds to float32 needs no more."""
-    strict = cut < stated == float(np.float32(stated))
-    if strict and cut == math.nextafter(stated, -math.inf):
-        return f"< {shown(stated)}"
-    if strict:
-        return f"< {shown(float(str(np.float32(stated))))}"
-    if cut == float32_cut(stated):
-        return f"<= {shown(float(str(np.float32(cut))))}"
-    return f"<= {shown(rounded_towards(cut, cut - _NAME_TOLERANCE * min(1.0, abs(cut))))}"
+    present = Condition("", (), None)
+    if column.kind == "category" or test.stated == math.inf or not passing.spans:
+        present = _condition("", schema, test.column, passing._replace(missing=False), math.nan)
+    return [split_name(column, test.stated, passing, present, how) for how in (QUOTED, BARE)]
 
 
 def _distinct(names: Sequence[str], taken: Iterable[str]) -> tuple[str, ...]:
@@ -157,9 +141,12 @@ def _distinct(names: Sequence[str], taken: Iterable[str]) -> tuple[str, ...]:
     return tuple(distinct)
 
 
-def _condition(name: str, schema: Schema, position: int, values: ValueSet, own: float) -> Condition:
+def _condition(
+    name: str, schema: Schema, position: int, values: ValueSet, own: float, gaps: bool = False
+) -> Condition:
     """Values of one column, whatever its domain and its group."""
     column = schema.columns[position]
     feature = Features((name,), (name,), ((0,),))
     alone = Domain(replace(schema, columns=(column,)), feature, (column.tightened(values),), {})
-    return as_conditions(alone, alone, np.array([own]), [0])[0]
+    levels = replace(alone, box=(ValueSet.between(*column.extent, gaps),))
+    return as_conditions(alone, levels if column.levels else alone, np.array([own]), [0])[0]

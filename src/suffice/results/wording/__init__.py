@@ -4,34 +4,37 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from suffice.results.text import counted, joined, printable, shown
+from suffice.results.text import counted, few, joined, printable, shown, unit_names
 from suffice.results.wording import exact, probable
+from suffice.results.wording.statement import Statement
 
 if TYPE_CHECKING:
     from suffice.results.reason import Reason
 
 
 def describe(reason: Reason) -> str:
-    return "\n".join([claim(reason), *details(reason), guarantee(reason)])
+    return "\n".join([str(claim(reason)), *details(reason), guarantee(reason)])
 
 
-def claim(reason: Reason) -> str:
+def claim(reason: Reason) -> Statement:
     """What the features do."""
     return exact.claim(reason) if reason.estimate is None else probable.claim(reason)
 
 
 def details(reason: Reason) -> list[str]:
     """The terms on which the claim holds."""
-    return exact.details(reason) if reason.estimate is None else probable.details(reason)
+    terms = exact.details(reason) if reason.estimate is None else probable.details(reason)
+    return [*terms, *map(printable, reason.notes)]
 
 
 def guarantee(reason: Reason) -> str:
     """What was established about the size of the reason."""
-    noun = "test" if reason.question.unit == "split" else "feature"
+    unit = reason.question.unit
+    noun = "test" if unit == "split" else "feature"
     priced = reason.question.cost is not None
     scope = ""
     if reason.question.exclude:
-        scope = f" without {joined(map(printable, reason.question.exclude), 'or')}"
+        scope = f" without {joined(unit_names(reason.question.exclude, unit), 'or')}"
     if reason.minimality == "minimum" or not reason.features:
         return f"Minimum: no reason{scope} {'costs less' if priced else f'has fewer {noun}s'}."
     if reason.minimality == "subset":
@@ -39,7 +42,7 @@ def guarantee(reason: Reason) -> str:
     elif reason.minimality == "single":
         text = f"No single {noun} can be dropped, though a smaller part of it might be a reason."
     elif reason.undecided:
-        text = f"Not proved minimal: {_few(reason.undecided)} may be spare."
+        text = f"Not proved minimal: {few(unit_names(reason.undecided, unit))} may be spare."
     else:
         text = "Not proved minimal."
     if priced and reason.lower_bound > 0:
@@ -47,8 +50,3 @@ def guarantee(reason: Reason) -> str:
     if reason.lower_bound > 1:
         return f"{text} Every reason{scope} has at least {counted(int(reason.lower_bound), noun)}."
     return text
-
-
-def _few(names: tuple[str, ...]) -> str:
-    rest = [f"{len(names) - 5} more"] if len(names) > 6 else list(names[5:])
-    return joined(map(printable, [*names[:5], *rest]))

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from suffice.results.estimate import Estimate
 from suffice.results.question import Setting
-from suffice.results.text import joined, printable, shown
+from suffice.results.text import joined, named, printable, shown
+from suffice.results.wording.rows import kept_values
+from suffice.results.wording.statement import Statement
 
 if TYPE_CHECKING:
     from suffice.results.reason import Reason
@@ -21,24 +23,24 @@ _DRAWN = {
 }
 
 
-def claim(reason: Reason) -> str:
+def claim(reason: Reason) -> Statement:
     question, chance = reason.question, _chance(reason.estimate)
-    label, local = shown(reason.prediction), question.row is not None
-    if not reason.features:
-        stays = f"the model still predicts {label}" if local else "a prediction stays the same"
-        return f"No feature is needed: with all of them redrawn, {stays} {chance} of the time."
-    names = joined(map(printable, reason.features))
-    if reason.kind == "sufficient" and local:
-        return (
-            f"With {_values(reason)} kept and the rest redrawn, the model still predicts {label} "
-            f"{chance} of the time."
-        )
+    label, names = shown(reason.prediction), list(map(named, reason.features))
+    stays = f"the model still predicts {label} {chance} of the time."
+    if not names:
+        stays = stays if question.row else f"a prediction stays the same {chance} of the time."
+        return Statement(f"No feature is needed: with all of them redrawn, {stays}")
+    if question.row is None and reason.kind == "sufficient":
+        tail = f" kept and the rest redrawn, {chance} of predictions stay the same."
+        return Statement("With", names, tail)
+    if question.row is None:
+        return Statement("Redrawing", names, f" changes {chance} of predictions.")
     if reason.kind == "sufficient":
-        return f"With {names} kept and the rest redrawn, {chance} of predictions stay the same."
-    if not local:
-        return f"Redrawing {names} changes {chance} of predictions."
+        values = kept_values(reason.features, question.row, reason.setting)
+        return Statement("With", values, f" kept and the rest redrawn, {stays}")
     towards = "" if question.target is None else f" to {shown(question.target)}"
-    return f"Redrawing {names} changes the prediction from {label}{towards} {chance} of the time."
+    tail = f" changes the prediction from {label}{towards} {chance} of the time."
+    return Statement("Redrawing", names, tail)
 
 
 def details(reason: Reason) -> list[str]:
@@ -60,7 +62,7 @@ def details(reason: Reason) -> list[str]:
     if reason.ratio_bound is not None:
         most = math.ceil(reason.ratio_bound * 100) / 100
         lines.append(f"By Wolsey's bound it is within a factor of {most:g} of the minimum.")
-    return [*lines, *map(printable, reason.notes)]
+    return lines
 
 
 def distribution_of(setting: Setting) -> str:
@@ -70,18 +72,12 @@ def distribution_of(setting: Setting) -> str:
     drawn = f" ({_DRAWN[name]})" if name in _DRAWN else ""
     stated = ""
     if described.get("marginals"):
-        stated = f", with stated marginals for {joined(map(printable, described['marginals']))}"
+        stated = f", with stated marginals for {joined(map(named, described['marginals']))}"
     elif name == "marginal" and len(described) > 1:
         stated = ", with a stated background"
     elif name == "uniform" and setting.domain:
-        stated = f", with a stated domain for {joined(map(printable, setting.domain))}"
+        stated = f", with a stated domain for {joined(map(named, setting.domain))}"
     return f"Distribution: {printable(name)}{drawn}{stated}."
-
-
-def _values(reason: Reason) -> str:
-    row, groups = reason.question.row or {}, reason.setting.groups
-    columns = [name for feature in reason.features for name in groups.get(feature, (feature,))]
-    return joined(f"{printable(name)} = {shown(row.get(name))}" for name in columns)
 
 
 def _certainty(reason: Reason) -> str:

@@ -1,0 +1,55 @@
+"""What it takes to check a reason that version 0.1.0 saved.
+
+That version listed the levels of unread columns, spelled tests without quotes, and overlooked some
+levels that a model knows. Its fingerprints cover just the levels that it found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from suffice.results.reason import KnownEvidence, Reason
+from suffice.schema.features import Units
+
+
+def is_from_first_release(reason: Reason) -> bool:
+    return reason.setting.versions.get("suffice") == "0.1.0"
+
+
+def levels_found(reason: Reason) -> Iterator[Mapping[str, Collection[Any]]]:
+    """Guesses at the levels of each column, where the reason does not list them."""
+    setting = reason.setting
+    listed = {
+        condition.feature: condition.values
+        for condition in reason.domain or ()
+        if condition.feature not in setting.domain
+    }
+    listed |= {n: dtype["levels"] for n, dtype in setting.dtypes.items() if isinstance(dtype, dict)}
+    yield listed
+    yield dict.fromkeys(setting.dtypes, ()) | listed
+
+
+def without_domain(reason: Reason) -> Reason:
+    """To be checked over more levels than it lists."""
+    return replace(reason, _evidence=replace(_evidence(reason), domain=None))
+
+
+def with_canonical_names(reason: Reason, units: Units) -> Reason:
+    evidence, name = _evidence(reason), units.canonical
+    conditions = evidence.conditions and tuple(
+        replace(condition, feature=name(condition.feature)) for condition in evidence.conditions
+    )
+    return replace(
+        reason,
+        features=tuple(map(name, reason.features)),
+        undecided=tuple(map(name, reason.undecided)),
+        steps=tuple(replace(step, feature=name(step.feature)) for step in reason.steps),
+        _evidence=replace(evidence, conditions=conditions),
+    )
+
+
+def _evidence(reason: Reason) -> KnownEvidence:
+    assert isinstance(reason._evidence, KnownEvidence)
+    return reason._evidence

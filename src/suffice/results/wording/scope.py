@@ -1,0 +1,101 @@
+"""What an exact answer ranges over, worded from the domain on which it was proved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from suffice.results.condition import Condition
+from suffice.results.numbers import DECIMALS, dtype_limits, is_negligible
+from suffice.results.text import few, joined, named, shown
+
+if TYPE_CHECKING:
+    from suffice.results.reason import Reason
+
+_SPELLED_OUT = 3
+
+
+def scope(reason: Reason) -> list[str]:
+    question, setting, domain = reason.question, reason.setting, reason.domain or ()
+    dtypes = _number_dtypes(reason)
+    lines = [f"Exact, over every known category and {_numbers(reason, dtypes)}."]
+    if setting.form == "trees":
+        lines += _narrow_dtypes(dtypes)
+    if setting.form == "trees" and question.epsilon is None:
+        limited = [c for c in domain if c.feature not in setting.domain and _is_limited(c, dtypes)]
+        lines += [f"The model takes only {_spelled_out(limited)}."] if limited else []
+    if setting.domain:
+        stated = [c for c in domain if c.feature in setting.domain]
+        values = f" It holds {_spelled_out(stated)}." if stated else ""
+        lines.append(f"The stated domain applies to {joined(map(named, setting.domain))}.{values}")
+    if setting.groups:
+        groups = joined(map(named, setting.groups))
+        lines.append(f"Only the combinations in the data count for {groups}.")
+    return lines
+
+
+def decimal_places(reason: Reason) -> list[str]:
+    """The proviso that a bound printed as zero needs."""
+    conditions = (*(reason.conditions or ()), *(reason.domain or ()))
+    ranges = [ends for condition in conditions for ends in condition.ranges]
+    if any(
+        (low > 0 and is_negligible(low)) or (high < 0 and is_negligible(high))
+        for low, high in ranges
+    ):
+        return [f"Numbers are taken to {DECIMALS} decimal places."]
+    return []
+
+
+def _numbers(reason: Reason, dtypes: dict[str, str]) -> str:
+    whole = any("int" in dtype for dtype in dtypes.values())
+    numbers = "numbers (whole ones in integer columns)" if whole else "numbers"
+    limits = [] if reason.setting.form == "trees" else ["in the data's range"]
+    if reason.question.epsilon is not None:
+        share = f"{reason.question.epsilon * 100:.15g}%"
+        limits.append(f"within {share} of their column's range of this row")
+    if not limits and _narrow_dtypes(dtypes):
+        limits.append("that the data's columns can hold")
+    return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+
+
+def _number_dtypes(reason: Reason) -> dict[str, str]:
+    """By column. A condition that was saved without its dtype has that of the data."""
+    dtypes = {name: d.lower() for name, d in reason.setting.dtypes.items() if isinstance(d, str)}
+    for condition in reason.domain or ():
+        if len(condition.columns) == 1 and condition.dtype is not None:
+            dtypes[condition.columns[0]] = condition.dtype
+        elif dtypes.get(condition.feature) == "object" and condition.ranges:
+            dtypes[condition.feature] = "int64" if isinstance(condition.value, int) else "float64"
+    return {
+        name: dtype.removesuffix("[pyarrow]")
+        for name, dtype in dtypes.items()
+        if dtype.startswith(("int", "uint", "float")) and not dtype.startswith("interval")
+    }
+
+
+def _narrow_dtypes(dtypes: dict[str, str]) -> list[str]:
+    def described() -> Iterator[str]:
+        for dtype in sorted(set(dtypes.values()) - {"int64", "float64"}):
+            low, high = dtype_limits(dtype)
+            upto = f" to {shown(high)}" if math.isfinite(high) else ""
+            yield f"{dtype} (from {shown(low)}{upto})" if math.isfinite(low) else dtype
+
+    narrow = list(described())
+    return [f"The data has columns of {joined(narrow)}."] if narrow else []
+
+
+def _is_limited(condition: Condition, dtypes: dict[str, str]) -> bool:
+    """Whether a column of numbers lacks some that its dtype holds."""
+    if len(condition.columns) > 1 or condition.feature not in dtypes:
+        return False
+    least, greatest = dtype_limits(dtypes[condition.feature])
+    return not any(low <= least and greatest <= high for low, high in condition.ranges)
+
+
+def _spelled_out(conditions: Sequence[Condition]) -> str:
+    texts = [str(condition) for condition in conditions[: _SPELLED_OUT + 1]]
+    if len(texts) <= _SPELLED_OUT:
+        return "; ".join(texts)
+    rest = few([named(condition.feature) for condition in conditions[_SPELLED_OUT:]], 2)
+    return f"{'; '.join(texts[:_SPELLED_OUT])}; and some values of {rest}"

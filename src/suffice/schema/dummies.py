@@ -1,0 +1,67 @@
+"""Finds the columns that look like the dummies of one category."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column
+from suffice.schema.table import Schema
+
+_STEM = re.compile(r"(.*\w)[_=:. \[-]+[^_=:. \[-]*")
+_TELLING_OVERLAP = 8
+"""Independent flags that would meet in this many rows are not kept apart by chance."""
+
+
+def is_one_hot(columns: Sequence[Column], values: Floats) -> bool:
+    """Whether several columns hold only 0 and 1, with at most one 1 in each row."""
+    flags = (
+        len(columns) > 1 and not any(c.levels for c in columns) and np.isin(values, (0, 1)).all()
+    )
+    return bool(flags and (values.sum(axis=1) <= 1).all())
+
+
+def dummy_groups(schema: Schema, data: Floats, taken: Collection[str]) -> dict[str, list[str]]:
+    """The groups to suggest, among the columns that are not `taken`."""
+    groups: dict[str, list[str]] = {}
+    flags = ((data == 0) | (data == 1)).all(axis=0)
+    candidates = [
+        position
+        for position, column in enumerate(schema.columns)
+        if flags[position] and column.kind != "category" and column.name not in taken
+    ]
+    for run in _exclusive_runs(schema, data, sorted(candidates, key=schema.names.__getitem__)):
+        counts = data[:, run].sum(axis=0)
+        overlap = (counts.sum() ** 2 - (counts**2).sum()) / 2 / len(data)
+        if len(run) > 1 and (counts.sum() == len(data) or overlap >= _TELLING_OVERLAP):
+            names = [schema.names[position] for position in sorted(run)]
+            name = _stem(names)
+            while name in groups or name in schema.names:
+                name += "_"
+            groups[name] = names
+    return groups
+
+
+def _exclusive_runs(schema: Schema, data: Floats, positions: list[int]) -> Iterator[list[int]]:
+    """Runs of columns that share a stem, and of which no two are on together."""
+    run: list[int] = []
+    active = np.zeros(len(data))
+    for position in positions:
+        related = run and _stem([schema.names[run[0]], schema.names[position]])
+        if not related or (active * data[:, position]).any():
+            yield run
+            run, active = [], np.zeros(len(data))
+        run.append(position)
+        active += data[:, position]
+    yield run
+
+
+def _stem(names: list[str]) -> str:
+    """What the names share, up to a separator."""
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    match = _STEM.fullmatch("".join(letters[0] for letters in shared))
+    return match[1].rstrip("_") if match else ""

@@ -1,0 +1,50 @@
+"""The models and data with which a release saved what lies in its archive."""
+
+import pandas as pd
+import pytest
+
+import suffice
+
+NUMBERS = ["age", "income", "debt"]
+FITTED = ("tree", "forest", "boosted", "network")
+"""Saved by `suffice fit`."""
+PIPELINES = ("linear", "black_box", "behind_pipeline", "dropped_id")
+FILES = {
+    **{name: f"{name}.skops" for name in (*FITTED, *PIPELINES)},
+    "xgboost": "xgboost.json",
+    "lightgbm": "lightgbm.txt",
+    "catboost": "catboost.cbm",
+    "onnx_trees": "onnx_trees.onnx",
+    "onnx_network": "onnx_network.onnx",
+}
+NAMES = (*FILES, "torch", "dnf")
+BATCHES = {
+    "batch.jsonl": "sufficient tree.skops loans.csv --rows few.csv",
+    "batch.csv": "contrastive xgboost.json loans.csv --rows few.csv --exclude age",
+    "batch.parquet": "sufficient linear.skops loans.csv --rows few.csv --evidence",
+}
+
+
+def data_of(name, folder):
+    loans = pd.read_csv(folder / "loans.csv").drop(columns="repaid")
+    if name in ("onnx_trees", "onnx_network", "torch"):
+        return loans[NUMBERS].fillna(0).to_numpy("float32")
+    if name == "dnf":
+        return (loans[NUMBERS] > loans[NUMBERS].median()).astype(bool)
+    if name in ("catboost", "behind_pipeline"):  # The model knows a level that these rows lack.
+        loans = loans[loans.home != "free"]
+    if name == "dropped_id":
+        return loans.assign(id=[f"customer {i}" for i in range(len(loans))])
+    categorical = name in ("xgboost", "lightgbm", "behind_pipeline")
+    return loans.astype({"home": "category"}) if categorical else loans
+
+
+def model_of(name, folder):
+    if name == "dnf":
+        return suffice.OrthogonalDNF([{"age": True, "debt": False}, {"age": False, "income": True}])
+    if name != "torch":
+        return suffice.load_model(folder / FILES[name])
+    torch = pytest.importorskip("torch")
+    layers = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2))
+    layers.load_state_dict(torch.load(folder / "torch.pt"))
+    return layers.eval()

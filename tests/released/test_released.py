@@ -1,0 +1,98 @@
+"""What users stored with a release still opens, and programs written against it still run."""
+
+import json
+import pickle
+import shutil
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import suffice
+from suffice.cli.main import main
+from tests.released.cases import BATCHES, NAMES, data_of, model_of
+from tests.released.interface import interface
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model is treated as a black box")
+
+
+@pytest.fixture(scope="module", params=["b5e79fe"])
+def folder(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def within(old, new):
+    """Whether JSON has all that it had; objects may have gained keys."""
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_saved_reasons_open_whole_and_verify(folder, name):
+    model, data = model_of(name, folder), data_of(name, folder)
+    for saved in json.loads((folder / "reasons.json").read_text())[name]:
+        assert within(saved, suffice.Reason.from_dict(saved).to_dict())
+        verdict = suffice.verify(saved, model, data, time_limit=None)
+        assert verdict.ok, str(verdict)
+
+
+def test_pickled_answers_open_whole_and_work(folder):
+    answers, contents = pickle.loads((folder / "answers.pickle").read_bytes())
+    model, data = model_of("tree", folder), data_of("tree", folder)
+    for name, content in contents.items():
+        assert within(content, answers[name].to_dict()), name
+        assert str(answers[name])
+    reasons = [answers["sufficient"], answers["contrastive"], answers["audit"].nearest]
+    for name in ("reasons", "cut_reasons", "preferred", "probable_reasons"):
+        reasons.append(answers[name][0])
+        assert answers[name].attribution().max() > 0
+        assert suffice.distance(answers[name], answers[name].diverse(1)) == 0
+    assert all(suffice.verify(reason, model, data, time_limit=None).ok for reason in reasons)
+    assert [failure.to_dict()["error"] for failure in answers["failures"]] == ["NoReasonError"] * 2
+    assert answers["estimate"] == suffice.Explainer(model, data).value(["age"])
+    assert answers["properties"].monotone
+    assert answers["dnf"].terms == model_of("dnf", folder).terms
+    for distribution in answers["distributions"]:
+        explainer = suffice.Explainer(model, data, distribution=distribution)
+        assert 0 < explainer.value(["age"]).value < 1
+
+
+@pytest.mark.parametrize("name", BATCHES)
+def test_batch_files_resume(folder, name, tmp_path, monkeypatch, capsys):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    kept = 4
+    if not name.endswith("parquet"):
+        lines = Path(name).read_bytes().splitlines(keepends=True)
+        Path(name).write_bytes(b"".join(lines[:-2]) + lines[-2][:9])
+        kept = 2
+    assert main([*BATCHES[name].split(), "-o", name, "--resume"]) == 0
+    assert f"Wrote 4 rows ({kept} by an earlier run)" in capsys.readouterr().err
+    read = {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(
+        Path(name).suffix, lambda path: pd.read_json(path, lines=True)
+    )
+    same = ["row", "run", "prediction", "features"]
+    pd.testing.assert_frame_equal(read(name)[same], read(folder / name)[same])
+
+
+def test_names_arguments_defaults_and_flags_are_kept(folder):
+    old, new = json.loads((folder / "interface.json").read_text()), interface()
+    assert set(old["names"]) <= set(new["names"])
+    for name, parameters in old["calls"].items():
+        now = new["calls"][name]
+        by_position = [each for each in parameters if each[1] == "POSITIONAL_OR_KEYWORD"]
+        assert now[: len(by_position)] == by_position, name
+        assert [each for each in parameters if each not in now] == [], name
+        assert [each for each in now if each not in parameters and each[2] == "required"] == []
+    for name, command in old["commands"].items():
+        now = new["commands"][name]
+        assert within(command, now), name
+        added = now["flags"].keys() - command["flags"].keys()
+        assert [flag for flag in added if now["flags"][flag][0] == "required"] == []
