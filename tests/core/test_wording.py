@@ -1,0 +1,161 @@
+"""What is printed is true, and cannot be misread."""
+
+import math
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from lightgbm import LGBMClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
+
+import suffice
+from suffice import Condition
+
+
+def explainer_of(table, labels, data=None, steps=(), **options):
+    model = make_pipeline(*steps, DecisionTreeClassifier(random_state=0)).fit(table, labels)
+    return suffice.Explainer(model, table if data is None else data, **options)
+
+
+def of_levels(levels, labels):
+    return explainer_of(pd.DataFrame({"c": levels}), labels, steps=[OneHotEncoder()])
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(["float32", "float64"]),
+    st.lists(
+        st.floats(-1e6, 1e6) | st.sampled_from([1e-35, -1e-35, 0, 2.5]), min_size=3, max_size=3
+    ),
+    st.booleans(),
+    st.booleans(),
+)
+@example("float64", [2.5, 3, 4.5], True, True)
+def test_a_printed_range_has_the_row_and_nothing_beyond_the_range(dtype, numbers, above, below):
+    kind = np.dtype(dtype).type
+    low, own, high = sorted(map(kind, numbers))
+    low = min(np.nextafter(low, kind(np.inf)), own) if above else low
+    high = max(np.nextafter(high, kind(-np.inf)), own) if below else high
+    text = str(Condition("x", ("x",), float(own), ((float(low), float(high)),), dtype=dtype))
+    code = re.sub(r"-?\d[\d.e+-]*", r"kind(\g<0>)", text.replace(" = ", " == "))
+    assert eval(code, {"x": own, "kind": kind}), text
+    for outside in (np.nextafter(low, kind(-np.inf)), np.nextafter(high, kind(np.inf))):
+        # The answer then says how many decimal places it takes numbers to.
+        negligible = 0 < abs(outside) < 1e-30
+        assert negligible or not eval(code, {"x": outside, "kind": kind}), text
+
+
+@pytest.mark.parametrize(
+    ("ends", "value", "dtype", "text"),
+    [
+        ((math.nextafter(2.5, 3), math.inf), 3.0, "float64", "x > 2.5"),
+        ((-math.inf, math.nextafter(2.5, 2)), 1.0, "float64", "x < 2.5"),
+        ((float(np.nextafter(np.float32(0.1), 1)), math.inf), 3.0, "float32", "x > 0.1"),
+        ((-math.inf, float(np.float32(0.7))), 0.5, "float32", "x <= 0.7"),
+        ((0.0, 5.0), 3, "uint8", "x <= 5"),
+        ((3.0, 127.0), 3, "int8", "x >= 3"),
+        ((0.0, 5.0), 3, "int64", "0 <= x <= 5"),
+    ],
+)
+def test_bounds_are_short_and_none_is_the_dtypes(ends, value, dtype, text):
+    assert str(Condition("x", ("x",), value, (ends,), dtype=dtype)) == text
+
+
+def test_lightgbms_zero_reads_as_zero():
+    data = pd.DataFrame({"history": [0.0, 1.0] * 40})
+    model = LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1).fit(data, data.history > 0)
+    text = str(suffice.Explainer(model, data).sufficient([1.0]))
+    assert "when history > 0.\n" in text
+    assert "Numbers are taken to 30 decimal places." in text
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scope"),
+    [
+        ("float64", "and all numbers.\n"),
+        ("object", "and all numbers (whole ones in integer columns).\n"),
+        ("int8", "can hold.\nThe data has columns of int8 (from -128 to 127).\n"),
+        (
+            "float32",
+            "and numbers that the data's columns can hold.\nThe data has columns of float32",
+        ),
+    ],
+)
+def test_the_scope_is_that_which_was_proved(dtype, scope):
+    table = pd.DataFrame({"x": [1, 2, 3]})
+    explainer = explainer_of(table, [0, 1, 1], table.astype(dtype))
+    assert scope in str(explainer.sufficient([2]))
+    assert scope in str(explainer.sufficient())
+
+
+def test_the_scope_names_what_a_pipeline_refuses_and_what_was_stated():
+    table = pd.DataFrame({"x": [1.0, 2, 3], "y": [1.0, 1, 1]})
+    explainer = explainer_of(
+        table, [0, 1, 1], steps=[FunctionTransformer(np.log)], domain={"y": (1, 5)}
+    )
+    text = str(explainer.sufficient([2, 1]))
+    assert "The model takes only x > 0.\n" in text
+    assert "The stated domain applies to y. It holds 1 <= y <= 5.\n" in text
+
+
+@pytest.mark.parametrize("level", ["own, rent", "missing", "a or b", " a", "", "<0", "12", "x}"])
+def test_a_level_that_could_be_misread_is_quoted(level):
+    explainer = of_levels([level, "free", "own", "rent", "shared"], [1, 1, 0, 0, 0])
+    assert repr(level) in str(explainer.sufficient(["free"]).conditions[0])
+    assert f"(now {level!r})" in str(explainer.contrastive([level]))
+
+
+def test_all_but_is_said_where_it_is_shorter():
+    tickets = [f"T{i}" for i in range(40)]
+    reason = of_levels(tickets, np.equal(tickets, "T7")).sufficient(["T0"])
+    assert str(reason.conditions[0]) == "c in all but {T7}"
+    gap = of_levels([*tickets, None], [t == "T7" for t in tickets] + [True]).sufficient(["T0"])
+    assert str(gap.conditions[0]) == "c in all but {T7, missing}"
+
+
+def test_numbered_columns_do_not_read_as_arithmetic():
+    table = pd.DataFrame([[0, 0], [0, 1], [1, 0], [1, 1]])
+    explainer = explainer_of(table, [0, 0, 0, 1])
+    for answer in (
+        explainer.sufficient([1, 1]),
+        explainer.sufficient([1, 1], unit="split"),
+        explainer.sufficient([1, 1], delta=0.9),
+        explainer.contrastive([0, 0]),
+        explainer.contrastive([0, 0], unit="split"),
+        explainer.sufficient(),
+        explainer.reasons([1, 1]),
+        explainer.audit([0, 1], [1, 1]),
+    ):
+        assert "column 0" in str(answer)
+    assert explainer.sufficient([1, 1], unit="split", cost={"0 <= 0.5": 5}).lower_bound == 6
+
+
+HOMES = pd.DataFrame({"age": np.arange(90), "home": ["own", "rent", "free_of_charge"] * 30})
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+@pytest.mark.parametrize("dtype", [bool, float])
+def test_dummies_get_a_warning_with_the_groups_to_pass(drop_first, dtype):
+    table = pd.get_dummies(HOMES, drop_first=drop_first, dtype=dtype)
+    with pytest.warns(suffice.SufficeWarning, match="dummies") as caught:
+        explainer_of(table, HOMES.home == "own")
+    groups = eval(str(caught[0].message).partition("groups=")[2].removesuffix("."))
+    assert groups == {"home": list(table.columns[1:])}
+    with warnings.catch_warnings(action="error"):
+        explainer, row = explainer_of(table, HOMES.home == "own", groups=groups), table.iloc[0]
+    assert "when home = home_own.\n" in str(explainer.sufficient(row))
+    assert "With home = home_own kept" in str(explainer.sufficient(row, delta=0.9))
+    assert re.search(r"with home = \w+ \(now home_own\)\.\n", str(explainer.contrastive(row)))
+
+
+def test_flags_that_are_not_dummies_get_no_warning():
+    table = pd.DataFrame(np.random.default_rng(0).random((90, 2)) < 0.5, columns=["has_a", "has_b"])
+    rare = pd.DataFrame(np.eye(90)[:, :2], columns=["word_a", "word_b"])
+    with warnings.catch_warnings(action="error"):
+        assert explainer_of(table.join(rare), table.has_a).form == "trees"
