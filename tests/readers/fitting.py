@@ -68,7 +68,7 @@ def black_box_cause(model, data):
     with pytest.warns(SufficeWarning, match="black box") as caught:
         subject = open_subject(model, data, "independent", None, None, 0, 1)
     assert subject.form.name == "black box"
-    assert subject.form.cause in str(caught[0].message)
+    assert subject.form.cause in str(caught.pop(SufficeWarning).message)
     return subject.form.cause
 
 

@@ -8,6 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+from suffice.errors import InputError
 from tests.readers.fitting import (
     TOWNS,
     assert_read_exactly,
@@ -19,11 +20,13 @@ from tests.readers.fitting import (
     xgb,
 )
 
+RELEASE = tuple(map(int, xgboost.__version__.split(".")[:2]))
 ODD = (np.nan, np.inf, -np.inf, 1e39)
 OPTIONS = [
     {},
     {"num_parallel_tree": 3, "subsample": 0.7},
     {"booster": "dart", "rate_drop": 0.4},
+    {"rate_drop": 0.4} if RELEASE >= (3, 3) else {"booster": "dart", "one_drop": 1},
     {"tree_method": "exact", "gamma": 3, "max_depth": 6},
     {"grow_policy": "lossguide", "max_leaves": 9, "max_depth": 0},
     {"missing": 0.1},
@@ -48,6 +51,7 @@ def test_classifiers(options, classes):
     [
         ({"objective": "binary:logitraw"}, 2),
         ({"objective": "binary:hinge"}, 2),
+        ({"objective": "count:poisson", "learning_rate": 1.0}, 2),
         ({"objective": "multi:softmax", "num_class": 2}, 2),
         ({"objective": "multi:softmax"}, 4),
         ({"multi_strategy": "multi_output_tree"}, 3),
@@ -58,6 +62,13 @@ def test_objectives_and_vector_leaves(options, classes):
     X, y = numbers(classes)
     model = xgb(**options).fit(X, y)
     assert_same_scores(assert_read_exactly(model, X, ODD), margins(model))
+
+
+def test_a_booster_of_raw_margins_is_cut_at_zero():
+    X, y = numbers()
+    model = xgb(objective="binary:logitraw").fit(X, y)
+    assert ((margins(model)(X) > 0) != model.predict(X)).any()
+    assert_read_exactly(model.get_booster(), X, predict=lambda table: margins(model)(table) > 0)
 
 
 def test_a_random_forest():
@@ -131,18 +142,52 @@ def test_categories(levels, one_hot_up_to):
     assert_same_scores(assert_read_exactly(model, X, ODD), margins(model))
 
 
-@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def in_polars(frame):
+    names = pl.Enum(frame.town.cat.categories.tolist())
+    return pl.from_pandas(frame.astype({"town": str})).cast({"town": names})
+
+
+@pytest.mark.parametrize("convert", [in_polars, pa.Table.from_pandas])
 def test_categories_in_polars_and_arrow_keep_their_whole_names(convert):
     X, y = towns(levels=["Köln", "Århus", "Bern", "Łódź"])
     assert_read_exactly(xgb(enable_categorical=True).fit(convert(X), y), convert(X), [np.nan])
 
 
-def test_levels_are_matched_by_name_and_an_unseen_one_is_read_as_the_next():
+@pytest.mark.skipif(RELEASE >= (3, 3), reason="XGBoost takes only a polars Enum")
+def test_a_polars_categorical():
+    X, y = towns(levels=["Köln", "Århus", "Bern", "Łódź"])
+    table = pl.from_pandas(X)
+    assert_read_exactly(xgb(enable_categorical=True).fit(table, y), table, [np.nan])
+
+
+def test_a_level_is_not_lost_among_names_outside_ascii():
+    X, y = towns(levels=["Köln", "Århus", "Bern", "Łódź"])
+    model = xgb(enable_categorical=True).fit(X, y)
+    data = X.assign(town=X.town.cat.remove_categories("Łódź"))
+    if RELEASE < (3, 4):
+        assert "cuts short" in black_box_cause(model, data)
+    else:
+        assert "Łódź" in assert_read_exactly(model, data).schema.columns[3].levels
+
+
+@pytest.mark.parametrize("missing", [0, 2])
+def test_the_missing_value_is_compared_with_the_codes_of_the_table(missing):
+    X, y = towns()
+    model = xgb(enable_categorical=True, missing=missing).fit(X, y)
+    for data in (X, X.assign(town=X.town.cat.reorder_categories(sorted(TOWNS)))):
+        assert_same_scores(assert_read_exactly(model, data, ODD), margins(model))
+
+
+def test_levels_are_matched_by_name_and_an_unseen_one_is_refused_or_read_as_the_next():
     X, y = towns()
     model = xgb(enable_categorical=True).fit(X, y)
     other = X.assign(town=pd.Categorical(np.resize(["Cork", "Riga", "Nice", "Bern"], len(X))))
+    if RELEASE >= (3, 3):
+        with pytest.raises(InputError, match=r"not in the training set.*Cork"):
+            opened(model, other)
+        other["town"] = other.town.cat.remove_categories(["Cork", "Nice"])
     subject = assert_read_exactly(model, other, ODD)
-    assert set(subject.schema.columns[3].levels) == {*TOWNS, "Cork", "Nice"}
+    assert set(subject.schema.columns[3].levels) == {*TOWNS, *other.town.cat.categories}
 
 
 def test_category_codes_in_an_array_are_truncated():

@@ -26,6 +26,7 @@ from suffice.readers.ensemble import (
 )
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError, is_a
+from suffice.readers.known import require_known
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -33,6 +34,15 @@ from suffice.schema.valueset import ValueSet
 _CLASSIFYING = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 _MULTI_LABEL = ("MultiLogloss", "MultiCrossEntropy")
 _SMALL_NUMBERS = range(-1, 1000)
+_FIELDS = (
+    "model_info features_info oblivious_trees trees scale_and_bias ctr_data float_features "
+    "categorical_features ctrs cat_features_hash"
+)
+_FEATURE_FIELDS = (
+    "feature_id feature_index flat_feature_index borders has_nans nan_value_treatment values"
+)
+_NODE_FIELDS = "splits leaf_values leaf_weights split left right value weight"
+_TEST_FIELDS = "split_index split_type float_feature_index border cat_feature_index value"
 
 Json = dict[str, Any]
 
@@ -52,8 +62,7 @@ class _Layout(NamedTuple):
 def interface_of(model: Any) -> Interface:
     if not model.is_fitted():
         raise interface.unfitted(model)
-    stated = json.loads(dict(model.get_metadata()).get("params", "{}"))
-    loss = stated.get("loss_function", {}).get("type")
+    loss = _loss(model)
     if loss in _MULTI_LABEL:
         raise interface.multi_output(model)
     classifier = is_a(model, "CatBoostClassifier")
@@ -69,12 +78,20 @@ def interface_of(model: Any) -> Interface:
     )
 
 
+def _loss(model: Any) -> str | None:
+    """A model that was summed from others has none."""
+    stated = json.loads(dict(model.get_metadata()).get("params", "{}"))
+    loss: str | None = stated.get("loss_function", {}).get("type")
+    return loss
+
+
 def read(model: Any, inputs: Inputs) -> Ensemble:
     _refuse_at_once(model)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.json")
         model.save_model(str(path), format="json")
         saved = json.loads(path.read_bytes())
+    require_known("field", [*saved, *saved["features_info"]], _FIELDS)
     scale, bias = model.get_scale_and_bias()
     oblivious = saved.get("oblivious_trees")
     layout = _oblivious(oblivious) if oblivious else _nested(saved["trees"])
@@ -106,6 +123,9 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
 def _refuse_at_once(model: Any) -> None:
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
         raise UnreadableError("it has text or embedding features")
+    require_known(
+        "loss", [_loss(model)], f"{' '.join(_CLASSIFYING)} PythonUserDefinedPerObject None"
+    )
     if not model.tree_count_:
         raise UnreadableError("it has no trees")
     check_size(2 * int(model.get_tree_leaf_counts().sum()), max(1, len(model.classes_) - 1))
@@ -113,6 +133,7 @@ def _refuse_at_once(model: Any) -> None:
 
 def _oblivious(trees: Sequence[Json]) -> _Layout:
     """Each tree as a heap. Its last test is the highest bit of the leaf's number, so the root."""
+    require_known("tree field", set().union(*trees), _NODE_FIELDS)
     levels = [[test["split_index"] for test in reversed(tree["splits"] or ())] for tree in trees]
     test = [np.repeat([*each, LEAF], 2 ** np.arange(len(each) + 1)) for each in levels]
     within = np.concatenate([np.arange(len(nodes)) for nodes in test])
@@ -139,6 +160,7 @@ def _nested(trees: Sequence[Json]) -> _Layout:
             else:
                 test.append(LEAF)
                 values.append(node["value"])
+        require_known("node field", set().union(*nodes), _NODE_FIELDS)
         sizes.append(len(nodes))
     lefts, leaf_values = np.array(left), np.array(values, dtype=np.float64).ravel()
     return _Layout(np.array(sizes), np.array(test), lefts, lefts + 1, leaf_values, tests)
@@ -147,11 +169,16 @@ def _nested(trees: Sequence[Json]) -> _Layout:
 def _splits(layout: _Layout, features: Json, inputs: Inputs) -> tuple[list[Feed], Splits]:
     numeric = {each["feature_index"]: each for each in features.get("float_features", ())}
     categorical = {each["feature_index"]: each for each in features.get("categorical_features", ())}
+    described = [*numeric.values(), *categorical.values()]
+    require_known("feature field", set().union(*described), _FEATURE_FIELDS)
+    treatments = (each["nan_value_treatment"] for each in numeric.values())
+    require_known("nan_value_treatment", treatments, "AsIs AsTrue AsFalse")
     # A row for each test, and a last one for leaves.
     count = max(layout.tests, default=0) + 2
     column, border = np.full(count, LEAF), np.zeros(count)
     missing_left, tests = np.ones(count, dtype=np.bool_), SetTests(count)
     for number, test in layout.tests.items():
+        require_known("split_type", [test["split_type"]], "FloatFeature OneHotFeature OnlineCtr")
         if test["split_type"] == "FloatFeature":
             feature, border[number] = numeric[test["float_feature_index"]], test["border"]
             missing_left[number] = feature["nan_value_treatment"] != "AsTrue"
@@ -162,12 +189,13 @@ def _splits(layout: _Layout, features: Json, inputs: Inputs) -> tuple[list[Feed]
             raise UnreadableError(
                 "it turns categories into target statistics (a larger one_hot_max_size avoids them)"
             )
+        require_known("split field", test, _TEST_FIELDS)
         column[number] = feature["flat_feature_index"]
     feeds = list(inputs.feeds)
     for feature in categorical.values():
         if feature.get("values"):
             position = feature["flat_feature_index"]
-            feeds[position] = _hashed(feeds[position], feature["values"], inputs.data)
+            feeds[position] = _hashed(feeds[position], feature["values"], inputs)
     roots = np.cumsum(layout.sizes) - layout.sizes
     first, leaf = np.repeat(roots, layout.sizes), layout.test == LEAF
     stated = border.astype(np.float32).astype(np.float64)
@@ -184,7 +212,7 @@ def _splits(layout: _Layout, features: Json, inputs: Inputs) -> tuple[list[Feed]
     )
 
 
-def _hashed(feed: Feed, hashes: list[int], data: Floats) -> Feed:
+def _hashed(feed: Feed, hashes: list[int], inputs: Inputs) -> Feed:
     """The input's hash where it is one of `hashes`, else missing.
 
     A model keeps only the hashes of its categories, and CatBoost does not expose the function.
@@ -192,7 +220,7 @@ def _hashed(feed: Feed, hashes: list[int], data: Floats) -> Feed:
     """
     import catboost
 
-    levels = list(feed.levels) if feed.levels is not None else _whole_numbers(feed, data)
+    levels = list(feed.levels) if feed.levels is not None else _whole_numbers(feed, inputs.data)
     stumps = [
         {
             "leaf_values": [0, position + 1],
@@ -215,10 +243,11 @@ def _hashed(feed: Feed, hashes: list[int], data: Floats) -> Feed:
         finder = catboost.CatBoost().load_model(str(path), format="json")
     found = finder.predict(np.array(levels, dtype=object)[:, None], thread_count=1).astype(int)
     codes = {level: float(hashes[n - 1]) for level, n in zip(levels, found, strict=True) if n}
-    if feed.levels is None and len(codes) < len(hashes):
+    settled = inputs.levels_settled and feed.levels is not None
+    if len(set(codes.values())) < len(hashes) and not settled:
         raise UnreadableError(
-            f"it hashes the numbers of column {feed.source.name!r}, and the data lacks some of "
-            "those that it tests"
+            f"it keeps only hashes of the categories of column {feed.source.name!r}, and the data "
+            "lacks some of those that it tests (add rows that hold them)"
         )
     return feed.recoded(codes, np.nan)
 

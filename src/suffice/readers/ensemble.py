@@ -15,6 +15,7 @@ from suffice.models.splits import NO_SET, Splits
 from suffice.models.vote import Vote
 from suffice.readers.feeds import Feed
 from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.schema.containers import is_table
 from suffice.schema.floats import FLOAT32_MAX, float32_cut, last_true
 from suffice.schema.valueset import ValueSet
 
@@ -34,6 +35,8 @@ class Inputs(NamedTuple):
     """A few rows, in the container in which they arrive."""
     data: Floats
     """The user's coded rows, before any pipeline."""
+    levels_settled: bool = False
+    """Whether the domain is that of a saved reason, and so may lack levels that the model knows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +83,11 @@ def float32_below(thresholds: Any) -> Floats:
 def is_categorical(feed: Feed) -> bool:
     """Whether the input arrives as a pandas categorical."""
     return feed.levels is not None and isinstance(feed.dtype, pd.CategoricalDtype)
+
+
+def is_arrow(table: Any) -> bool:
+    """Whether it is a table of polars or Arrow, whose missing categories are None."""
+    return is_table(table) and not isinstance(table, pd.DataFrame)
 
 
 class SetTests:

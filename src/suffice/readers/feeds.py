@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from suffice.readers.crossings import Function, Pieces, Runs
 from suffice.readers.interface import UnreadableError
 from suffice.runtime.arrays import Floats
-from suffice.schema.column import Column
+from suffice.schema.column import Column, is_missing
+from suffice.schema.containers import ArrayContainer
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
@@ -125,6 +126,16 @@ class Feed:
         tops = np.array([edges_of(float(level), float(level)) for level in known]).ravel()
         return self.stepwise(tops, values, missing)
 
+    def looked_up(self, categories: Sequence[Any], codes: Sequence[float], unknown: float) -> Feed:
+        """As scikit-learn's encoders code it: None and NaN may each be among the categories."""
+        table, missing = {}, unknown
+        for level, code in zip(categories, codes, strict=True):
+            if not is_missing(level):
+                table[level] = code
+            elif (level is None) == (self.blank is None):
+                missing = code
+        return self.recoded(table, unknown, missing)
+
     def numeric(self) -> Feed:
         """As an estimator that wants numbers sees it: levels that are numbers count as such."""
         if self.levels is None:
@@ -150,12 +161,14 @@ class Feed:
 
 def direct_feeds(schema: Schema) -> list[Feed]:
     """The inputs of a model that takes the user's columns as they are."""
-    return [
+    feeds = [
         Feed(
             j, c, c.name, c.dtype, levels=c.levels if c.kind == "category" else None, blank=c.blank
         )
         for j, c in enumerate(schema.columns)
     ]
+    sparse = isinstance(schema.container, ArrayContainer) and schema.container.sparse
+    return [replace(feed, stored=feed) for feed in feeds] if sparse else feeds
 
 
 def accepted_values(feeds: Iterable[Feed]) -> dict[int, ValueSet]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from suffice.errors import InputError
+from suffice.errors import InputError, listed
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import CUT, SOFTMAX, Vote
 from suffice.readers import interface
@@ -31,6 +31,8 @@ from suffice.readers.ensemble import (
 )
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, Predict, UnreadableError, is_a
+from suffice.readers.known import require_known, require_known_parameters
+from suffice.readers.naming import call_with_names, refuse_codes
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -41,8 +43,24 @@ _ZEROS = ValueSet.between(-_TINY, _TINY)
 """The inputs that LightGBM reads as 0."""
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # Bits of `decision_type`.
 _NOTHING_MISSING, _ZERO_MISSING = 0, 1  # Values of its next two bits.
+_DECISION_TYPES = " ".join(map(str, range(12)))
+_HEADER_FIELDS = (
+    "tree version num_class num_tree_per_iteration label_index max_feature_idx objective "
+    "average_output feature_names monotone_constraints feature_infos tree_sizes"
+)
+_TREE_FIELDS = (
+    "num_leaves num_cat split_feature split_gain threshold decision_type left_child right_child "
+    "leaf_value leaf_weight leaf_count internal_value internal_weight internal_count "
+    "cat_boundaries cat_threshold is_linear shrinkage"
+)
+_IDLE_IN_PREDICT = (
+    "pred_early_stop_freq pred_early_stop_margin predict_disable_shape_check predict_raw_score "
+    "pred_leaf predict_leaf_index pred_contrib predict_contrib"
+)
+"""The classifier hands its parameters to `predict`, where those named "pred..." take effect."""
 
 Fields = dict[str, str]
+Lists = Sequence[Sequence[Any]]
 
 
 def interface_of(model: Any) -> Interface:
@@ -64,12 +82,15 @@ def interface_of(model: Any) -> Interface:
     invented = names == tuple(f"Column_{position}" for position in range(len(names)))
     numbered = range(max(2, int(header["num_class"])))
     predict = partial(_booster_labels, booster) if model is booster else model.predict
+    stored = booster.pandas_categorical
+    levels = _known_levels(stored or [], header, text)
+    predict = partial(call_with_names, partial(_call_with_categories, predict, stored), levels)
     return Interface(
         call=Predict(predict, named=not invented),
         names=None if invented else names,
         width=len(names),
         classes=tuple(numbered if model is booster else model.classes_),
-        levels=_known_levels(booster, text),
+        levels=levels,
         wants_categoricals=True,
         respell=_underscored,
     )
@@ -84,27 +105,71 @@ def _booster_labels(booster: Any, table: Any) -> Any:
     return output.argmax(axis=1) if output.ndim == 2 else (output > 0.5).astype(np.int64)
 
 
-def _known_levels(booster: Any, text: str) -> dict[str | int, tuple[Any, ...]]:
-    """The stored lists do not say whose they are; the categorical inputs do, if as many."""
+def _call_with_categories(predict: Callable[[Any], Any], stored: Lists | None, table: Any) -> Any:
+    """A frame's columns of categories or text take the stored lists of levels in turn."""
+    if stored is None or not isinstance(table, pd.DataFrame):
+        return predict(table)
+    dtypes = {name: dtype for name, dtype in table.dtypes.items() if dtype.kind == "O"}
+    if len(dtypes) != len(stored):
+        raise InputError(
+            f"The model was fitted on {len(stored)} columns of categories, but the data has "
+            f"{len(dtypes)} ({listed(dtypes) or 'none'}). Give each column as in training: names "
+            "where it had the dtype 'category', and numbers or codes elsewhere."
+        )
+    text = [name for name, dtype in dtypes.items() if not isinstance(dtype, pd.CategoricalDtype)]
+    return predict(table.astype(dict.fromkeys(text, "category")) if text else table)
+
+
+def _known_levels(stored: Lists, header: Fields, text: str) -> dict[str | int, tuple[Any, ...]]:
+    """The stored lists are in the order of their columns, but do not say whose they are.
+
+    They are those of the categorical inputs if these fit. But an ordered category is a numeric
+    input, so failing that, a list is placed where it alone can be, by the values seen in training.
+    """
     declared = re.search(r"^\[categorical_feature: ([\d,]+)\]$", text, re.MULTILINE)
     positions = sorted(map(int, declared[1].split(","))) if declared else []
-    stored = booster.pandas_categorical or []
-    if len(positions) != len(stored):
+    seen = header["feature_infos"].split()
+    first = _earliest_owners(stored, seen, positions)
+    if len(first) == len(stored) == len(positions):
+        return dict(zip(positions, map(tuple, stored), strict=True))
+    first = _earliest_owners(stored, seen, range(len(seen)))
+    last = _earliest_owners(stored[::-1], seen, range(len(seen))[::-1])[::-1]
+    if len(first) < len(stored):
         return {}
-    return dict(zip(positions, map(tuple, stored), strict=True))
+    return {j: tuple(levels) for j, k, levels in zip(first, last, stored, strict=True) if j == k}
+
+
+def _earliest_owners(stored: Lists, seen: Sequence[str], positions: Sequence[int]) -> list[int]:
+    owners: list[int] = []
+    for position in positions:
+        if len(owners) < len(stored) and _are_codes(seen[position], len(stored[len(owners)])):
+            owners.append(position)
+    return owners
+
+
+def _are_codes(seen: str, n_levels: int) -> bool:
+    """`seen` is a range "[0:2]", categories "-1:0:2" with -1 for missing, or "none"."""
+    values = [] if seen == "none" else map(float, seen.strip("[]").split(":"))
+    return all(value.is_integer() and -(seen[0] != "[") <= value < n_levels for value in values)
 
 
 def read(model: Any, inputs: Inputs) -> Ensemble:
     booster = _booster(model)
-    if model is not booster and model.get_params().get("pred_early_stop"):
-        raise UnreadableError("it stops summing early (pred_early_stop)")
+    if model is not booster:
+        require_known_parameters(model)
+        given = (name for name, value in model.get_params().items() if name[:4] == "pred" and value)
+        require_known("parameter", given, _IDLE_IN_PREDICT)
     # As `predict` does, the text stops at the best iteration.
     head, *blocks = booster.model_to_string().partition("\nend of trees")[0].split("\nTree=")
-    header, trees = _fields(head), [_fields(block) for block in blocks]
+    header, trees = _fields(head), [_fields(block.partition("\n")[2]) for block in blocks]
     if not trees:
         raise UnreadableError("it has no trees")
     if any(tree.get("is_linear") == "1" for tree in trees):
         raise UnreadableError("its leaves hold linear models (linear_tree)")
+    require_known("field", header, _HEADER_FIELDS)
+    require_known("format version", [header["version"]], "v4")
+    require_known("tree field", set().union(*trees), _TREE_FIELDS)
+    require_known("decision_type", np.unique(_joined(trees, "decision_type")), _DECISION_TYPES)
     n_leaves = np.array([int(tree["num_leaves"]) for tree in trees])
     check_size(int((2 * n_leaves - 1).sum()))
 
@@ -114,8 +179,8 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     n_scores = int(header["num_tree_per_iteration"])
     divisor = float(len(trees) // n_scores) if "average_output" in header else 1.0
     vote = Vote(values, np.arange(len(trees)) % n_scores, np.zeros(n_scores), CUT)
-    feeds = _as_read(inputs.feeds, booster.pandas_categorical)
-    if header["objective"].startswith("multiclass "):
+    feeds = _as_read(inputs, booster.pandas_categorical, np.unique(splits.column).tolist())
+    if header["objective"] == f"multiclass num_class:{n_scores}":
         return Ensemble(splits, vote._replace(rule=SOFTMAX, divisor=divisor), feeds)
     link = _link(header["objective"], divisor)
     vote = cut_where(vote, lambda margins: link(margins).argmax(axis=1) == 1)
@@ -127,7 +192,7 @@ def _booster(model: Any) -> Any:
 
 
 def _fields(block: str) -> Fields:
-    return dict(line.partition("=")[::2] for line in block.split("\n"))
+    return dict(line.partition("=")[::2] for line in block.split("\n") if line)
 
 
 def _joined(trees: Sequence[Fields], key: str, dtype: Any = np.int64) -> NDArray[Any]:
@@ -223,12 +288,27 @@ def _below(value: float) -> float:
     return math.nextafter(value, -math.inf)
 
 
-def _as_read(feeds: Sequence[Feed], stored: Sequence[Sequence[Any]] | None) -> list[Feed]:
-    """The frame's categorical columns take the stored lists of levels in turn."""
-    lists = iter(stored or ())
+def _as_read(inputs: Inputs, stored: Lists | None, tested: Collection[int]) -> list[Feed]:
+    """The frame's columns of categories or text take the stored lists of levels in turn."""
+    feeds, lists = list(inputs.feeds), iter(stored or ())
+    in_frame = isinstance(inputs.sample, pd.DataFrame)
+    for position, feed in enumerate(feeds):
+        if is_categorical(feed) or (feed.levels is not None and stored and in_frame):
+            levels = next(lists) if stored else feed.dtype.categories
+            if position in tested:
+                refuse_codes(feed, levels, inputs.data)
+                if not inputs.levels_settled:
+                    _require_levels(feed, levels)
+            codes = {level: float(code) for code, level in enumerate(levels)}
+            feeds[position] = feed.recoded(codes, np.nan)
+    return feeds
 
-    def coded(feed: Feed) -> Feed:
-        levels = next(lists, feed.dtype.categories)
-        return feed.recoded({level: float(code) for code, level in enumerate(levels)}, np.nan)
 
-    return [coded(feed) if is_categorical(feed) else feed for feed in feeds]
+def _require_levels(feed: Feed, levels: Sequence[Any]) -> None:
+    """They have joined the column already, unless it was not clear whose they are."""
+    held = set(feed.levels or ())
+    if absent := [level for level in levels if level not in held]:
+        raise UnreadableError(
+            f"column {feed.source.name!r} lacks its categories {listed(absent)} (add them to the "
+            "column's dtype, or list them in its domain)"
+        )

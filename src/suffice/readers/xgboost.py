@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -24,17 +25,37 @@ from suffice.readers.ensemble import (
     check_size,
     cut_where,
     float32_below,
+    is_arrow,
     is_categorical,
     with_complement,
 )
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError, is_a
+from suffice.readers.known import require_known, require_known_parameters
+from suffice.readers.naming import call_with_names, refuse_codes
 from suffice.runtime.arrays import Floats, Ints
-from suffice.schema.containers import is_table
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
 _CLASSIFYING = ("binary:", "multi:", "reg:logistic")
+_OBJECTIVES = (
+    "binary:logistic binary:logitraw binary:hinge multi:softprob multi:softmax reg:logistic "
+    "reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror reg:gamma "
+    "reg:tweedie count:poisson rank:pairwise rank:ndcg rank:map survival:cox"
+)
+"""A classifier cuts the output of any that has one score at 0.5."""
+_FIELDS = (
+    "attributes feature_names feature_types gradient_booster learner_model_param objective "
+    "base_score boost_from_average num_class num_feature num_target name gbtree model weight_drop "
+    "cats enc feature_segments sorted_idx gbtree_model_param num_parallel_tree num_trees "
+    "iteration_indptr tree_info trees"
+)
+_TREE_FIELDS = (
+    "base_weights categories categories_nodes categories_segments categories_sizes default_left "
+    "id leaf_weights left_children loss_changes parents right_children split_conditions "
+    "split_indices split_type sum_hessian tree_param num_deleted num_feature num_nodes "
+    "size_leaf_vector"
+)
 
 Json = dict[str, Any]
 
@@ -62,12 +83,13 @@ def interface_of(model: Any) -> Interface:
         call = model.predict
     categorical = "c" in (booster.feature_types or ())
     stored = _stored_categories(_gbtree(_learner(booster))) if categorical else {}
+    levels: dict[str | int, tuple[Any, ...]] = {j: _levels(names) for j, names in stored.items()}
     return Interface(
-        call=call,
+        call=partial(call_with_names, call, levels),
         names=tuple(booster.feature_names) if booster.feature_names else None,
         width=width,
         classes=tuple(range(n_classes)),
-        levels={position: _levels(names) for position, names in stored.items()},
+        levels=levels,
         wants_categoricals=True,
     )
 
@@ -79,7 +101,12 @@ def _booster_labels(booster: Any, objective: str, table: Any) -> NDArray[Any]:
     output: NDArray[Any] = booster.predict(matrix, validate_features=False)
     if output.ndim == 2:
         return np.asarray(output.argmax(axis=1))
-    return (output if objective == "multi:softmax" else output > 0.5).astype(np.int64)
+    return (output if objective == "multi:softmax" else output > _cut(objective)).astype(np.int64)
+
+
+def _cut(objective: str) -> float:
+    """Of a booster's one output, which is a probability or a margin."""
+    return 0.0 if objective == "binary:logitraw" else 0.5
 
 
 def _likeliest(model: Any, table: Any) -> Any:
@@ -90,9 +117,9 @@ def _likeliest(model: Any, table: Any) -> Any:
 def read(model: Any, inputs: Inputs) -> Ensemble:
     booster = _booster(model)
     learner = _learner(booster)
-    if learner["gradient_booster"]["name"] == "gblinear":
-        raise UnreadableError("its booster is 'gblinear'")
-    gbtree = _gbtree(learner)
+    require_known_parameters(model)
+    _require_known_parts(learner)
+    gbtree, objective = _gbtree(learner), learner["objective"]["name"]
     trees = gbtree["trees"]
     if model is not booster and "best_iteration" in learner["attributes"]:
         rounds = int(learner["attributes"]["best_iteration"]) + 1
@@ -106,25 +133,36 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     base, link = _ask_objective(learner)
     first_score = np.array(gbtree["tree_info"][: len(trees)], dtype=np.int64)
     values = _leaf_values(trees, splits)
-    if "weight_drop" in learner["gradient_booster"]:
-        if model is not booster:  # It predicts each tree in place, with the base added.
-            offset = np.repeat(base[first_score], sizes)[:, None]
-            values = (values + offset) - offset
-        weights = np.array(learner["gradient_booster"]["weight_drop"][: len(trees)], np.float32)
-        values = values * np.repeat(weights, sizes)[:, None]
+    outer = learner["gradient_booster"].get("weight_drop")  # Where DART's lie before 3.3.
+    if outer and model is not booster:  # It predicts each tree in place, with the base added.
+        offset = np.repeat(base[first_score], sizes)[:, None]
+        values = (values + offset) - offset
+    if weights := outer or gbtree.get("weight_drop"):
+        values = values * np.repeat(np.array(weights[: len(trees)], np.float32), sizes)[:, None]
     splits, kept = splits.reachable()  # Pruning leaves deleted nodes in place.
-    rule = {"multi:softprob": SOFTMAX, "multi:softmax": ARGMAX}.get(
-        learner["objective"]["name"], CUT
-    )
+    rule = {"multi:softprob": SOFTMAX, "multi:softmax": ARGMAX}.get(objective, CUT)
     vote = Vote(values[kept].astype(np.float64), first_score, base.astype(np.float64), rule, True)
 
     stored, missing = _stored_categories(gbtree), getattr(model, "missing", None)
-    arrow = is_table(inputs.sample) and not isinstance(inputs.sample, pd.DataFrame)
-    feeds = [_as_read(feed, stored.get(j), missing, arrow) for j, feed in enumerate(inputs.feeds)]
+    feeds = [_as_read(feed, stored.get(j), missing, inputs) for j, feed in enumerate(inputs.feeds)]
     if rule != CUT:
         return Ensemble(splits, vote, feeds)
     links = {"predict_proba": lambda margins: with_complement(link(margins))}
-    return Ensemble(splits, cut_where(vote, lambda margins: link(margins) > 0.5), feeds, links)
+    cut = _cut(objective) if model is booster else 0.5
+    return Ensemble(splits, cut_where(vote, lambda margins: link(margins) > cut), feeds, links)
+
+
+def _require_known_parts(learner: Json) -> None:
+    booster = learner["gradient_booster"]
+    if booster["name"] not in ("gbtree", "dart"):
+        raise UnreadableError(f"its booster is {booster['name']!r}")
+    require_known("objective", [learner["objective"]["name"]], _OBJECTIVES)
+    gbtree = _gbtree(learner)
+    parts = (learner, learner["learner_model_param"], booster, gbtree, gbtree.get("cats", ()))
+    require_known("field", chain(*parts, gbtree["gbtree_model_param"]), _FIELDS)
+    for tree in gbtree["trees"]:
+        require_known("tree field", [*tree, *tree["tree_param"]], _TREE_FIELDS)
+        require_known("split_type", set(tree["split_type"]), "0 1")
 
 
 def _booster(model: Any) -> Any:
@@ -235,19 +273,42 @@ def _pieces(text: bytes, offsets: Sequence[int]) -> list[Any]:
     return [text[start:end] for start, end in pairwise(offsets)]
 
 
+@cache
+def _keeps_names_whole() -> bool:
+    """Before 3.4, it slices the bytes of names from pandas by their lengths in characters."""
+    import xgboost
+
+    table = pd.DataFrame({"name": pd.Categorical(["é"])})
+    matrix = xgboost.DMatrix(table, [0], enable_categorical=True, nthread=1)
+    booster = xgboost.train({"nthread": 1}, matrix, num_boost_round=1)
+    return _stored_categories(_gbtree(_learner(booster))) == {0: ["é".encode()]}
+
+
+def _is_ascii(names: Iterable[Any]) -> bool:
+    return all(name.isascii() for name in names if isinstance(name, (str, bytes)))
+
+
 def _levels(stored: list[Any]) -> tuple[Any, ...]:
-    """The categories as the user knows them; none if their names were stored cut short."""
+    """The categories as the user knows them; none if their names may be cut short."""
     if not isinstance(stored[0], bytes):
         return tuple(stored)
-    return tuple(name.decode() for name in stored) if all(map(bytes.isascii, stored)) else ()
+    if _is_ascii(stored) or _keeps_names_whole():
+        with suppress(UnicodeDecodeError):  # An earlier release may have saved it.
+            return tuple(name.decode() for name in stored)
+    return ()
 
 
-def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None, arrow: bool) -> Feed:
-    if arrow and stored and feed.levels is not None:
-        return feed.recoded(_codes(feed.levels, stored, lambda name: len(name.encode())), np.nan)
-    if is_categorical(feed):
-        # From pandas, it slices the bytes of the names by their lengths in characters.
-        return feed.recoded(_codes(feed.dtype.categories.tolist(), stored, len), np.nan)
+def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None, inputs: Inputs) -> Feed:
+    arrow = is_arrow(inputs.sample)
+    if is_categorical(feed) or (arrow and stored and feed.levels is not None):
+        refuse_codes(feed, stored or (), inputs.data)
+        levels = (feed.levels or ()) if arrow else feed.dtype.categories.tolist()
+        codes = _codes(feed.source.name, levels, stored, inputs)
+        if missing in range(len(levels)):  # It is compared with the table's own codes.
+            if arrow:
+                raise UnreadableError(f"its missing={missing} may be the code of any category")
+            codes[levels[int(missing)]] = np.nan
+        return feed.recoded(codes, np.nan)
     feed = feed.numeric().absent_as_missing()
     if missing is None or np.isnan(missing):
         return feed
@@ -256,7 +317,7 @@ def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None, arrow:
 
 
 def _codes(
-    levels: Sequence[Any], stored: list[Any] | None, length: Callable[[str], int]
+    column: str, levels: Sequence[Any], stored: list[Any] | None, inputs: Inputs
 ) -> dict[Any, float]:
     """XGBoost's code for each level: that of the first stored name that is not before it."""
     if stored is None:
@@ -264,7 +325,14 @@ def _codes(
     keys = levels
     if isinstance(stored[0], bytes):
         names = [str(level) for level in levels]
-        keys = _pieces("".join(names).encode(), [0, *accumulate(map(length, names))])
+        whole = is_arrow(inputs.sample) or _is_ascii(names) or _keeps_names_whole()
+        lengths = [len(name.encode() if whole else name) for name in names]
+        keys = _pieces("".join(names).encode(), [0, *accumulate(lengths)])
+    if not (_is_ascii(stored) or set(stored) <= set(keys) or inputs.levels_settled):
+        raise UnreadableError(
+            f"column {column!r} lacks some of its categories, whose names XGBoost before 3.4 cuts "
+            "short (give the column the categories of training, in the same order)"
+        )
     order = sorted(range(len(stored)), key=stored.__getitem__)
     ranks = [bisect.bisect_left(order, key, key=stored.__getitem__) for key in keys]
     codes = [*map(float, order), np.nan]

@@ -20,6 +20,7 @@ from suffice.readers.ensemble import (
 )
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import UnreadableError
+from suffice.readers.known import require_known
 from suffice.readers.onnx.session import attributes_of, label_output, source_of
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut
@@ -35,6 +36,20 @@ _MODES = (
     b"BRANCH_EQ",
     b"BRANCH_NEQ",
 )
+_OPERATORS = {
+    "TreeEnsembleClassifier": (
+        "base_values base_values_as_tensor class_ids class_nodeids class_treeids class_weights "
+        "class_weights_as_tensor classlabels_int64s classlabels_strings nodes_falsenodeids "
+        "nodes_featureids nodes_hitrates nodes_hitrates_as_tensor nodes_missing_value_tracks_true "
+        "nodes_modes nodes_nodeids nodes_treeids nodes_truenodeids nodes_values "
+        "nodes_values_as_tensor post_transform"
+    ),
+    "Scaler": "offset scale",
+    "Cast": "to saturate round_mode",  # The last two concern 8-bit floats only.
+    "Concat": "axis",
+    "Identity": "",
+}
+"""The attributes known of each."""
 
 Attributes = dict[str, Any]
 
@@ -48,7 +63,9 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     if node is None or node.op_type != "TreeEnsembleClassifier":
         raise UnreadableError("its labels do not come straight from a TreeEnsembleClassifier")
     feeds, float32 = _Tracer(model.graph, inputs.feeds).trace(node.input[0])
-    given = attributes_of(node)
+    given = _known_attributes(node)
+    transform = given.get("post_transform", b"NONE").decode()
+    require_known("post_transform", [transform], "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT")
     check_size(len(given["nodes_nodeids"]))
     numbering = _Numbering(given)
     splits, kept = _splits(given, numbering, float32).reachable()
@@ -60,6 +77,13 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     if base.any():  # It is added last.
         vote = vote._replace(base=base).staged(splits.roots, [len(splits.roots)], [1], [1])
     return Ensemble(splits, vote, feeds)
+
+
+def _known_attributes(node: Any) -> Attributes:
+    require_known("operator domain", [node.domain or "ai.onnx"], "ai.onnx ai.onnx.ml")
+    given = attributes_of(node)
+    require_known(f"{node.op_type} attribute", given, _OPERATORS[node.op_type])
+    return given
 
 
 class _Tracer:
@@ -76,12 +100,13 @@ class _Tracer:
         node = self._makers.get(name)
         if node is None:
             return self._input(name)
-        given = attributes_of(node)
-        if node.op_type == "Concat" and given["axis"] in (1, -1):
+        if node.op_type not in ("Identity", "Cast", "Scaler", "Concat"):
+            raise UnreadableError(f"the operator {node.op_type} comes before its trees")
+        given = _known_attributes(node)
+        if node.op_type == "Concat":
+            require_known("Concat axis", [given["axis"]], "1 -1")
             parts = [self.trace(each) for each in node.input]
             return [feed for feeds, _ in parts for feed in feeds], parts[0][1]
-        if node.op_type not in ("Identity", "Cast", "Scaler"):
-            raise UnreadableError(f"the operator {node.op_type} comes before its trees")
         feeds, float32 = self.trace(node.input[0])
         if node.op_type == "Identity" or given.get("to") == (_FLOAT if float32 else _DOUBLE):
             return feeds, float32
@@ -134,8 +159,8 @@ def _numbers(given: Attributes, name: str) -> Floats:
 
 def _splits(given: Attributes, numbering: _Numbering, float32: bool) -> Splits:
     """Each mode is one of three tests (at most, below, equal), or its opposite."""
-    if not set(given["nodes_modes"]) <= set(_MODES):
-        raise UnreadableError("its trees have a kind of test that is not known")
+    modes = map(bytes.decode, set(given["nodes_modes"]))
+    require_known("node mode", modes, b" ".join(_MODES).decode())
     mode = np.array([_MODES.index(each) for each in given["nodes_modes"]])
     leaf, opposite, test = mode == 0, mode % 2 == 0, (mode - 1) // 2
     stated = _numbers(given, "nodes_values")

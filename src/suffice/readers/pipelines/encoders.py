@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import OneHotEncoder
 
 from suffice.readers.feeds import Feed
 from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
@@ -20,7 +22,7 @@ def read_one_hot(stage: Stage) -> list[Feed]:
     step, outputs = stage.step, []
     for position, categories in enumerate(step.categories_):
         slots, n_frequent = _slots(categories.tolist(), _infrequent(step, position))
-        pooled = n_frequent in slots and step.handle_unknown in ("infrequent_if_exist", "warn")
+        pooled = n_frequent in slots and _pools_unknown(step.handle_unknown)
         coded = _encode(stage, position, slots, n_frequent if pooled else _UNKNOWN)
         dropped = None if step.drop_idx_ is None else step.drop_idx_[position]
         kept = sorted(set(slots) - (set() if dropped is None else {slots[dropped]}))
@@ -66,19 +68,18 @@ def _encode(stage: Stage, position: int, codes: Sequence[float], unknown: float)
     """An input with each of the step's categories turned into its code."""
     feed, categories = stage.feeds[position], stage.step.categories_[position].tolist()
     if getattr(stage.step, "handle_unknown", None) == "error":
-        known = _look_up(feed, categories, [1.0] * len(categories), 0.0)
+        known = feed.looked_up(categories, [1.0] * len(categories), 0.0)
         stage.require(known, ValueSet.point(1.0))
-    return _look_up(feed, categories, codes, unknown)
+    return feed.looked_up(categories, codes, unknown)
 
 
-def _look_up(feed: Feed, categories: list[Any], codes: Sequence[float], unknown: float) -> Feed:
-    table, missing = {}, unknown
-    for level, code in zip(categories, codes, strict=True):
-        if not is_missing(level):
-            table[level] = code
-        elif (level is None) == (feed.blank is None):
-            missing = code
-    return feed.recoded(table, unknown, missing)
+@cache
+def _pools_unknown(handle_unknown: str) -> bool:
+    """Whether an unknown level counts as infrequent. For "warn" that depends on the release."""
+    if handle_unknown == "error":
+        return False
+    encoder = OneHotEncoder(handle_unknown=handle_unknown, min_frequency=2, sparse_output=False)
+    return bool(np.any(encoder.fit([[0], [0], [1]]).transform([[2]])))
 
 
 def _slots(categories: list[Any], infrequent: list[Any]) -> tuple[list[float], int]:

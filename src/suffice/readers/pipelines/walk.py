@@ -13,15 +13,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 from sklearn import impute, preprocessing
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import _safe_indexing
 
 from suffice.errors import summary
+from suffice.readers.ensemble import is_arrow
 from suffice.readers.feeds import Feed, accepted_values
 from suffice.readers.interface import UnreadableError
+from suffice.readers.known import require_known_parameters
 from suffice.readers.pipelines import encoders, functions, imputers, scalers
 from suffice.readers.pipelines.levels import known_levels
 from suffice.readers.pipelines.parts import Branch, branches_of, in_sequence
@@ -76,6 +77,7 @@ def _walk(steps: Any, flow: Flow, accepted: dict[int, ValueSet]) -> Flow:
         if branches is None:
             flow = _read_step(step, flow, accepted)
         else:
+            require_known_parameters(step)
             feeds = [feed for branch in branches for feed in _read_branch(branch, flow, accepted)]
             sample = _run(step, flow.sample)
             flow = Flow(_received(feeds, sample), sample)
@@ -85,6 +87,7 @@ def _walk(steps: Any, flow: Flow, accepted: dict[int, ValueSet]) -> Flow:
 def _read_step(step: Any, flow: Flow, accepted: dict[int, ValueSet]) -> Flow:
     try:
         read = _reader_of(step)
+        require_known_parameters(step)
         sample = _run(step, flow.sample)
         feeds = read(Stage(step, flow.feeds, _dtypes(sample), accepted)) if flow.feeds else []
         return Flow(_received(feeds, sample), sample)
@@ -158,7 +161,7 @@ def _stored_in(table: Any, feed: Feed) -> Feed:
     if scipy.sparse.issparse(table):
         feed = replace(feed.numeric(), blank=math.nan)
         return feed if feed.sparse else replace(feed, stored=feed)
-    if is_table(table) and not isinstance(table, pd.DataFrame):
+    if is_arrow(table):
         blank = math.nan if feed.levels is None else None
     else:
         blank = feed.blank if feed.dtype == np.dtype(object) else math.nan

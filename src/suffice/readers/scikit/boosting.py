@@ -12,29 +12,38 @@ from suffice.models.vote import ARGMAX, CUT, Vote
 from suffice.readers.ensemble import Ensemble, Inputs, SetTests, check_size, set_bits
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import UnreadableError, is_a
+from suffice.readers.known import require_known, require_known_parameters
+from suffice.readers.scikit.categories import encoded
 from suffice.readers.scikit.forests import splits_of
 from suffice.runtime.arrays import Floats
-from suffice.schema.column import is_missing
 from suffice.schema.valueset import ValueSet
+
+_NODE_FIELDS = (
+    "value count feature_idx num_threshold missing_go_to_left left right gain depth is_leaf "
+    "bin_threshold is_categorical bitset_idx"
+)
 
 
 def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
+    require_known_parameters(model)
     start = model.init_
     if start != "zero" and not (is_a(start, "DummyClassifier") and start.strategy != "stratified"):
         raise UnreadableError(f"its init, a {type(start).__name__}, varies from row to row")
     base = model._raw_predict_init(np.zeros((1, model.n_features_in_), dtype=np.float32))[0]
     trees = [member.tree_ for member in model.estimators_.ravel()]
-    splits = splits_of(trees)
+    splits = splits_of(trees, {})
     values = model.learning_rate * np.concatenate([tree.value[:, 0, :] for tree in trees])
     # A margin of exactly 0 goes to the second class.
     return _boosted(model, splits, values, base, inputs.feeds, cut=np.nextafter(0, -1))
 
 
 def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
+    require_known_parameters(model)
     trees = [tree for iteration in model._predictors for tree in iteration]
     sizes = np.array([len(tree.nodes) for tree in trees])
     check_size(int(sizes.sum()))
     nodes = np.concatenate([tree.nodes for tree in trees])
+    require_known("node field", nodes.dtype.names or (), _NODE_FIELDS)
     roots, tree_of = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(trees)), sizes)
     leaf = nodes["is_leaf"] > 0
     tests = SetTests(len(nodes))
@@ -54,30 +63,9 @@ def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
         sets=tests.sets,
     )
     values, base = nodes["value"][:, None].copy(), model._baseline_prediction.ravel()
-    return _boosted(model, splits, values, base, _recoded(model, inputs.feeds), cut=0.0)
-
-
-def histogram_levels(model: Any) -> dict[str | int, tuple[Any, ...]]:
-    """The categories of each categorical input, in the order of their codes."""
-    if model._preprocessor is None:
-        return {}
-    known = model._preprocessor.named_transformers_["encoder"].categories_
-    positions = np.flatnonzero(model.is_categorical_).tolist()
-    return {
-        position: tuple(level for level in levels.tolist() if not is_missing(level))
-        for position, levels in zip(positions, known, strict=True)
-    }
-
-
-def _recoded(model: Any, feeds: Sequence[Feed]) -> list[Feed]:
-    """Categorical inputs move to the front; a category not seen in training counts as missing."""
-    known = histogram_levels(model)
-    categorical = [
-        feed.recoded({level: float(code) for code, level in enumerate(known[position])}, np.nan)
-        for position, feed in enumerate(feeds)
-        if position in known
-    ]
-    return categorical + [feed for position, feed in enumerate(feeds) if position not in known]
+    first = encoded(model, inputs)  # Categorical inputs move to the front.
+    rest = [feed for position, feed in enumerate(inputs.feeds) if position not in first]
+    return _boosted(model, splits, values, base, [*first.values(), *rest], cut=0.0)
 
 
 def _boosted(

@@ -15,6 +15,7 @@ from suffice.models.vote import ARGMAX, CUT, Vote, lone_classes
 from suffice.readers.ensemble import Ensemble, Inputs, check_size
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError, is_a
+from suffice.readers.known import require_known_parameters
 from suffice.runtime.arrays import Floats, Ints
 
 ReadMember: TypeAlias = Callable[[Any, Inputs], Ensemble]
@@ -50,6 +51,7 @@ def member_levels(
 
 def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
     """Each tree adds its weight to its label's score, and takes a share from the others."""
+    require_known_parameters(model)
     n_classes, inputs = model.n_classes_, _as_array(inputs)
     if n_classes < 2:
         raise UnreadableError("it knows only one class")
@@ -77,10 +79,12 @@ def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
 def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
     from sklearn.ensemble._base import _partition_estimators
 
-    feeds, sample, data = _as_array(inputs)
+    require_known_parameters(model)
+    inputs = _as_array(inputs)
     members, values = [], []
     for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
-        ensemble = read(member, Inputs([feeds[j] for j in positions], sample[:, positions], data))
+        feeds = [inputs.feeds[j] for j in positions]
+        ensemble = read(member, inputs._replace(feeds=feeds, sample=inputs.sample[:, positions]))
         if hasattr(member, "predict_proba"):
             shares = np.zeros((len(ensemble.vote.values), model.n_classes_))
             shares[:, member.classes_] = _fractions(ensemble, member)
@@ -101,6 +105,7 @@ def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
 
 
 def read_voting(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
+    require_known_parameters(model)
     members = [read(member, inputs) for member in model.estimators_]
     given = model._weights_not_none
     weights = np.ones(len(members)) if given is None else np.array(given, dtype=np.float64)
@@ -124,7 +129,9 @@ def _as_array(inputs: Inputs) -> Inputs:
     sample = check_array(inputs.sample, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     as_text = sample.dtype.kind in "OU"
     feeds = [feed if as_text else feed.numeric() for feed in inputs.feeds]
-    return Inputs([replace(feed, dtype=sample.dtype) for feed in feeds], sample, inputs.data)
+    return inputs._replace(
+        feeds=[replace(feed, dtype=sample.dtype) for feed in feeds], sample=sample
+    )
 
 
 def _labels(ensemble: Ensemble, member: Any) -> Ints:

@@ -11,8 +11,10 @@ import numpy as np
 from suffice.errors import InputError
 from suffice.readers import interface
 from suffice.readers.interface import Interface, Predict, is_a
-from suffice.readers.scikit.boosting import histogram_levels
+from suffice.readers.scikit.categories import known_levels
 from suffice.schema.containers import is_table
+
+_ENCODING = ("BaseDecisionTree", "BaseForest", "HistGradientBoostingClassifier")
 
 
 def interface_of(model: Any) -> Interface:
@@ -31,7 +33,7 @@ def interface_of(model: Any) -> Interface:
         names=names,
         width=width,
         classes=tuple(classes) if isinstance(classes, Iterable) else (),
-        levels=histogram_levels(model) if is_a(model, "HistGradientBoostingClassifier") else {},
+        levels=known_levels(model) if is_a(model, *_ENCODING) else {},
     )
 
 

@@ -12,6 +12,7 @@ from suffice.models.network import Network
 from suffice.models.vote import CUT, Vote
 from suffice.readers.ensemble import Ensemble, Link, cut_where
 from suffice.readers.interface import UnreadableError, is_a, unfitted
+from suffice.readers.known import require_known_parameters
 from suffice.runtime.arrays import Bools, Floats
 
 MAX_NESTING = 32
@@ -27,6 +28,7 @@ class Threshold:
 
     @classmethod
     def of(cls, wrapper: Any, inner: Any) -> Threshold:
+        require_known_parameters(wrapper)
         method = wrapper.response_method
         if method == "auto":
             method = "predict_proba" if hasattr(inner, "predict_proba") else "decision_function"
