@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NEWEST_PYTHON ?= $$(.ci/newest-python)
 
-.PHONY: demo test lint peers
+.PHONY: demo test test-newest lint peers
 
 demo: .venv/installed-core
 	$(BIN)/suffice demo
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# The readers look inside other libraries, whose newest releases need a newer Python than 3.11.
+test-newest: | .venv-newest/bin/python
+	.venv-newest/bin/pip install -q --upgrade --upgrade-strategy eager -e ".[test]"
+	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile tests/readers \
+		tests/pipelines tests/files/test_models.py tests/networks/test_onnx.py \
+		tests/networks/test_scikit.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -22,6 +30,9 @@ peers:
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv-newest/bin/python:
+	"$(NEWEST_PYTHON)" -m venv .venv-newest
 
 .venv/installed-core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e .
