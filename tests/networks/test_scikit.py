@@ -120,10 +120,45 @@ def curve_and_line():
     return make_pipeline(both, linear.LogisticRegression())
 
 
+def of_a_later_release(name):
+    """A logistic regression with one more parameter, as scikit-learn might come to have."""
+
+    def __init__(self, margin=0.0):
+        linear.LogisticRegression.__init__(self)
+        self.margin = margin
+
+    members = {"__init__": __init__, "__module__": "sklearn.linear_model"}
+    return type(name, (linear.LogisticRegression,), members)()
+
+
+def test_an_unknown_parameter_may_stay_at_its_default():
+    X, y = labelled_rows(2)
+    model = of_a_later_release("LogisticRegression")
+    vars(model).update(vars(fit(linear.LogisticRegression(), X, y)))
+    assert suffice.Explainer(model, X).form == "linear"
+    model.margin = 1.0
+    with pytest.warns(suffice.SufficeWarning, match="parameter 'margin'"):
+        assert suffice.Explainer(model, X).form == "black box"
+
+
+def test_an_unknown_linear_class_is_refused():
+    X, y = labelled_rows(2)
+    model = of_a_later_release("ProbitRegression")
+    vars(model).update(vars(fit(linear.LogisticRegression(), X, y)))
+    with pytest.warns(suffice.SufficeWarning, match="class 'ProbitRegression'"):
+        assert suffice.Explainer(model, X).form == "black box"
+
+
+class OwnForward(MLPClassifier):
+    def _forward_pass_fast(self, X, check_input=True):
+        return super()._forward_pass_fast(np.minimum(X, 1e3), check_input)
+
+
 @pytest.mark.parametrize(
     ("model", "n_classes", "cause"),
     [
         (perceptron(activation="tanh"), 2, "activation 'tanh'"),
+        (OwnForward(2, max_iter=2), 2, "_forward_pass_fast of its own"),
         (SVC(), 2, "kernel 'rbf'"),
         (SVC(kernel="linear"), 3, "each pair of classes"),
         (curve_and_line(), 2, "column 'x0' reaches it both"),

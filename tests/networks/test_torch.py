@@ -1,4 +1,7 @@
+import copy
 import io
+import pkgutil
+import re
 import warnings
 
 import numpy as np
@@ -6,6 +9,9 @@ import pandas as pd
 import pytest
 
 import suffice
+from suffice.readers.cutoff import Cutoff
+from suffice.readers.interface import UnreadableError
+from suffice.readers.selfcheck import SelfCheck
 from tests.networks.brute import assert_read_exactly, labelled_rows
 
 torch = pytest.importorskip("torch")
@@ -65,6 +71,9 @@ def deep():
         (lambda: nn.Sequential(nn.Linear(4, 12), nn.ReLU()), None, "network"),
         (lambda: Scorer(1, end=lambda scores: scores.sigmoid().squeeze(1)), 0.5, "network"),
         (lambda: Scorer(3, nn.functional.relu, lambda s: torch.softmax(s, -1)), None, "network"),
+        (lambda: Scorer(1, end=lambda s: s.sigmoid().double()), 0.5, "network"),
+        (lambda: Scorer(1, end=lambda s: s.sigmoid().clamp(1e-7, 1 - 1e-7)), 0.5, "network"),
+        (lambda: Scorer(1, end=lambda s: torch.clip(s, max=9)), 0.0, "network"),
     ],
 )
 def test_chains_of_linear_and_relu_are_read_exactly(build, cut, form):
@@ -89,6 +98,35 @@ def hooked():
     return module
 
 
+def patched():
+    module = Scorer(2, nn.ReLU())
+    module.middle.forward = torch.abs
+    return module
+
+
+def relu(values):
+    return values.abs()
+
+
+torch.fx.wrap("relu")
+
+
+class Autocast(Scorer):
+    def forward(self, rows):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            return super().forward(rows).float()
+
+
+class Weights(nn.Parameter):
+    pass
+
+
+def subclassed():
+    module = Scorer(2)
+    module.hidden.weight = Weights(module.hidden.weight.data)
+    return module
+
+
 @pytest.mark.parametrize(
     ("build", "cut", "cause"),
     [
@@ -98,6 +136,14 @@ def hooked():
         (lambda: Scorer(2, lambda x: x.relu() if x.sum() < 1e9 else x), None, "cannot be traced"),
         (lambda: Scorer(2, end=torch.sigmoid), None, "sigmoid to several"),
         (hooked, None, "hooks"),
+        (patched, None, "'abs'"),
+        (lambda: Scorer(2, lambda x: relu(x)), None, "'relu' is neither"),
+        (subclassed, None, "plain dense"),
+        (lambda: Autocast(2), None, "autocast"),
+        (lambda: Scorer(2, end=lambda s: s.softmax(1, torch.float16)), None, "dtype"),
+        (lambda: Scorer(2, lambda x: nn.functional.alpha_dropout(x, 0.0, True)), None, "at random"),
+        (lambda: Scorer(1, end=torch.tanh), 0.0, "'tanh'"),
+        (lambda: Scorer(1, end=lambda s: (s + 2 * s).mean(1) / 3), 0.0, "'mul'"),
     ],
 )
 def test_other_modules_are_black_boxes_that_name_the_cause(build, cut, cause):
@@ -106,6 +152,96 @@ def test_other_modules_are_black_boxes_that_name_the_cause(build, cut, cause):
         explainer = suffice.Explainer(module, X)
     assert explainer.form == "black box"
     assert (explainer.predict(X) == labels_of(module, cut)(X)).all()
+
+
+def test_a_hook_on_every_module_is_refused():
+    module, X = trained(deep)
+    with (
+        nn.modules.module.register_module_forward_hook(lambda *_: None),
+        pytest.warns(suffice.SufficeWarning, match="hooks on every module"),
+    ):
+        assert suffice.Explainer(module, X).form == "black box"
+
+
+def test_only_the_precision_of_its_own_device_counts():
+    module, X = trained(deep)
+    gpu, cpu = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    before = gpu.fp32_precision, cpu.fp32_precision
+    try:
+        gpu.fp32_precision = "tf32"
+        assert suffice.Explainer(module, X).form == "network"
+        cpu.fp32_precision = "bf16"
+        with pytest.warns(suffice.SufficeWarning, match="reduced precision"):
+            assert suffice.Explainer(module, X).form == "black box"
+    finally:
+        gpu.fp32_precision, cpu.fp32_precision = before
+
+
+@pytest.mark.parametrize("coarse", [torch.bfloat16, torch.float16])
+def test_the_self_check_notices_a_coarser_forward(coarse):
+    module, X = trained(lambda: Scorer(2))
+    subject = suffice.Explainer(module, X)._subject
+    rounded = copy.deepcopy(module).to(coarse)
+    with pytest.warns(suffice.SufficeWarning, match="computes in"):
+        other = suffice.Explainer(rounded, X)._subject
+    alike = subject.data[subject.predictions == other.predictions]
+    with pytest.raises(UnreadableError, match="differs"):
+        SelfCheck(subject.form, other.black_box, 1).run(alike)
+
+
+def test_a_compiled_sigmoid_is_read_as_the_module_is():
+    module, X = trained(lambda: Scorer(1, end=torch.sigmoid))
+    predict = labels_of(copy.deepcopy(module), 0.5)
+    assert_read_exactly(torch.compile(module, backend="aot_eager"), X, predict, "network")
+
+
+@pytest.mark.parametrize(
+    ("end", "level", "form"),
+    [
+        (torch.relu, 0.05, "network"),
+        (lambda s: s.clamp(0, 1), 0.05, "network"),
+        (lambda s: s.sigmoid().clamp(max=0.49), 0.48, "network"),
+        (lambda s: s.sigmoid().detach(), 0.5, "black box"),
+        (lambda s: 1 - s.sigmoid(), 0.5, "black box"),
+        (lambda s: 1 / (1 + torch.exp(-s)), 0.5, "black box"),
+        (lambda s: (s.sigmoid() + (2 * s).sigmoid()) / 2, 0.5, "black box"),
+        (lambda s: (s.tanh() + 1) / 2, 0.5, "black box"),
+        (lambda s: torch.cat([-s, s], 1).softmax(1)[:, 1], 0.5, "black box"),
+        (nn.functional.logsigmoid, -0.7, "black box"),
+    ],
+)
+def test_an_uncertain_output_is_refused_until_its_level_is_stated(end, level, form):
+    module, X = trained(lambda: Scorer(1, end=end))
+    with pytest.raises(suffice.InputError, match="one number a row") as caught:
+        suffice.Explainer(module, X)
+    advised = pkgutil.resolve_name(re.search(r"([\w.]+)\(model, level\)", str(caught.value))[1])
+    with warnings.catch_warnings(action="ignore"):
+        explainer = suffice.Explainer(advised(module, level), X)
+    expected = labels_of(module, level)(X)
+    assert (explainer.form, set(expected)) == (form, {0, 1})
+    assert (explainer.predict(X) == expected).all()
+
+
+@pytest.mark.parametrize(("end", "level"), [(torch.sigmoid, 0.52), (torch.clone, -0.1)])
+def test_a_stated_level_is_read_exactly(end, level):
+    module, X = trained(lambda: Scorer(1, end=end).double())
+    assert_read_exactly(Cutoff(module, level), X, labels_of(module, level), "network")
+    explainer = suffice.Explainer(Cutoff(module, level), X)
+    assert suffice.verify(explainer.sufficient(X[0]), Cutoff(module, level), X).ok
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Cutoff(Scorer(2), 0), "without a Cutoff"),
+        (lambda: Cutoff(Scorer(1, end=lambda s: s > 0), 0), "without a Cutoff"),
+        (lambda: Cutoff(Scorer(1), float("nan")), "finite number"),
+        (lambda: Cutoff(np.sum, 0), "PyTorch or ONNX"),
+    ],
+)
+def test_a_cutoff_that_makes_no_sense(make, message):
+    with pytest.raises(suffice.InputError, match=message):
+        suffice.Explainer(make(), labelled_rows(2)[0])
 
 
 def test_missing_values_are_refused_rather_than_given_a_class():

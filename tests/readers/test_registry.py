@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import warnings
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 import xgboost
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -26,7 +28,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice.errors import InputError, SufficeWarning, UnsupportedError
+from suffice.models.layers import Layer
 from suffice.readers import ensemble
+from suffice.readers.versions import NEWEST_TESTED, untested_notes
 from tests.readers.fitting import (
     TOWNS,
     assert_read_exactly,
@@ -98,10 +102,32 @@ def test_a_subclass_that_predicts_as_its_parent_is_read():
     assert_read_exactly(Renamed(max_depth=3).fit(X, y), X)
 
 
-def test_a_layout_of_another_version_makes_a_black_box():
-    model = GradientBoostingClassifier(n_estimators=2).fit(X, y)
-    model._raw_predict_init = lambda rows: np.zeros((len(rows), 1)) if len(rows) > 1 else {}
-    assert "layout is not as expected" in black_box_cause(model, X)
+@pytest.mark.parametrize("kind", [KeyError, ZeroDivisionError, RuntimeError])
+def test_an_unexpected_error_in_a_reader_is_our_fault(kind, monkeypatch):
+    def fail(*_):
+        raise kind("unforeseen")
+
+    monkeypatch.setattr(Layer, "of", fail)
+    cause = black_box_cause(LogisticRegression().fit(X, y), X)
+    assert re.search(rf"{kind.__name__}: .*, at suffice\.readers\.scikit\.networks:\d+", cause)
+    assert "bug in suffice: please report" in cause
+    assert "cannot be read" not in cause
+
+
+def test_a_newer_library_is_noted_wherever_it_is_in_the_model(monkeypatch):
+    members = [("a", tree()), ("b", make_pipeline(StandardScaler(), lgb()))]
+    model = make_pipeline(StandardScaler(), VotingClassifier(members)).fit(X, y)
+    for library in (sklearn, lightgbm, xgboost):
+        major, minor = NEWEST_TESTED[library.__name__][1]
+        monkeypatch.setattr(library, "__version__", f"{major}.{minor}.99")
+    assert untested_notes(model) == ()
+    for library in (lightgbm, xgboost):
+        monkeypatch.setattr(library, "__version__", "10.0rc1")
+    (note,) = untested_notes(model)
+    assert note.startswith("LightGBM 10.0rc1 is newer than 4.")
+    monkeypatch.setattr(sklearn, "__version__", "1.100.dev0")
+    assert [note.split()[0] for note in untested_notes(model)] == ["scikit-learn", "LightGBM"]
+    assert untested_notes(model.predict) == ()
 
 
 @pytest.mark.parametrize("make", [tree, xgb, lgb, cat])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from suffice.runtime.arrays import Floats
 
 
 class Chain:
-    """Affine steps with no ReLU between them merge; a sigmoid or softmax may come last."""
+    """Affine steps with no ReLU between them merge; a link, then clamps, may come last."""
 
     def __init__(self, feeds: Sequence[Feed], dtype: Any) -> None:
         self.dtype = dtype
@@ -28,6 +29,7 @@ class Chain:
         self._open = False
         """Whether the last layer still awaits its ReLU."""
         self._link: str | None = None
+        self._clamps: list[tuple[float, float]] = []
 
     def affine(self, layer: Layer) -> None:
         self._refuse_after_link()
@@ -38,8 +40,8 @@ class Chain:
 
     def rescale(self, scale: ArrayLike, shift: ArrayLike) -> None:
         """Each value times its `scale`, plus its `shift`."""
-        if not {np.size(scale), np.size(shift)} <= {1, self.width}:
-            raise UnreadableError("it combines a layer with a constant of another shape")
+        require_row(scale, self.width)
+        require_row(shift, self.width)
         self.affine(Layer.of(np.eye(self.width) * np.ravel(scale), shift, self.dtype))
 
     def normalise(self, mean: Floats, variance: Floats, scale: ArrayLike, shift: ArrayLike) -> None:
@@ -64,15 +66,39 @@ class Chain:
             raise UnreadableError("it applies a softmax to one value")
         self._end_in("softmax")
 
-    def network(self, black_box: BlackBox) -> Network:
+    def clamp(self, low: float, high: float) -> None:
+        if self.width != 1:
+            raise UnreadableError("it clamps several values")
+        self._clamps += [(low, high), (float(self.dtype(low)), float(self.dtype(high)))]
+
+    def network(self, black_box: BlackBox, level: float | None = None) -> Network:
+        """A lone output means class 1 above `level`: by default 0, or a half after a sigmoid."""
+        usual = 0.5 if self._link == "sigmoid" else 0.0
+        level = usual if level is None else level
+        if not all(low <= level < high for low, high in self._clamps):
+            raise UnreadableError(f"it clamps its output to one side of {level}")
         if not self._open:
             self._layers.append(Layer.of(np.eye(self.width), 0.0, self.dtype))
-        return network_of(self._layers, self._feeds, black_box, self.dtype)
+        build = partial(network_of, self._layers, self._feeds, black_box, self.dtype)
+        if level == usual:
+            return build()
+        if self._link is None:
+            return build().cut_at_margin(level)
+        moved = build(logistic_scale=1.0).cut_at_probability(level)
+        if moved is None:
+            raise UnreadableError(f"its sigmoid is cut at {level}, not clearly between 0 and 1")
+        return moved
 
     def _end_in(self, link: str) -> None:
         self._refuse_after_link()
         self._link = link
 
     def _refuse_after_link(self) -> None:
-        if self._link is not None:
-            raise UnreadableError(f"it has a {self._link} before its last step")
+        if self._link is not None or self._clamps:
+            raise UnreadableError(f"it has a {self._link or 'clamp'} before its last step")
+
+
+def require_row(constant: ArrayLike, width: int) -> None:
+    """Refuse a constant that would be broadcast otherwise than the same for every row."""
+    if np.size(constant) != 1 and (np.size(constant), np.shape(constant)[-1]) != (width, width):
+        raise UnreadableError("it combines a layer with a constant of another shape")

@@ -11,6 +11,11 @@ from suffice.errors import InputError, listed
 from suffice.schema.containers import is_table
 
 _LIBRARIES = ("xgboost", "lightgbm", "catboost", "onnx", "onnxruntime", "torch", "sklearn")
+_DECIDING = (
+    *("predict", "predict_proba", "decision_function"),
+    *("_decision_function", "_predict_proba_lr", "_forward_pass_fast", "_raw_predict"),
+)
+"""The methods through which the libraries reach a label."""
 _ABOUT_NAMES = "X (has feature names|does not have valid feature names), but"
 
 
@@ -88,7 +93,7 @@ def require_library_predict(model: Any) -> None:
     """Refuse a subclass or an instance that decides in a way of its own."""
     foreign = [vars(kind) for kind in type(model).__mro__ if _package(kind) not in _LIBRARIES]
     for members in (*foreign, getattr(model, "__dict__", {})):
-        for method in ("predict", "predict_proba", "decision_function"):
+        for method in _DECIDING:
             if method in members:
                 raise UnreadableError(f"{type(model).__name__} has a {method} of its own")
 

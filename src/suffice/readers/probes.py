@@ -12,7 +12,6 @@ from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.column import Column, MisfitError
 from suffice.schema.floats import FLOAT32_MAX
-from suffice.schema.valueset import ValueSet
 
 REACHES = (38, 6, 0)
 """How far rows go beyond the data, in powers of ten times its range. At 0 they stay within it."""
@@ -25,8 +24,11 @@ _SMALL = 256
 _MARGIN = 8
 """Whole numbers tried on each side of the data's, since the model may know more codes."""
 _HALVINGS = 24
-_NETWORK_HALVINGS = 32
-_PRODUCTS_PER_HALVING = 2_000_000
+_SECTIONS, _REFINEMENTS = 8, 11
+"""A path is cut in several parts at once, since a call to a pipeline's curve is costly."""
+_PATH_PRODUCTS = 500_000
+_PRODUCTS_PER_CELL = 50
+"""What finding a value's piece costs, beside multiplying by the weights."""
 
 OddValue = tuple[int, float]
 """A column, and a value that the data does not have in it."""
@@ -93,14 +95,18 @@ class Probes:
         ends = self.anywhere(min(reach, 1))
         labels, partners = network.sure_classes(ends), self._rng.permutation(len(ends))
         apart = (labels != labels[partners]) & (labels != UNSURE) & (labels[partners] != UNSURE)
-        products = network.first.offset.size + sum(layer.weights.size for layer in network.layers)
-        pairs = np.flatnonzero(apart)[: max(8, _PRODUCTS_PER_HALVING // products)]
+        cost = network.first.offset.size + sum(layer.weights.size for layer in network.layers)
+        cost += _PRODUCTS_PER_CELL * len(self._columns)
+        pairs = np.flatnonzero(apart)[: np.clip(_PATH_PRODUCTS // cost, 8, _ROWS // 4)]
         starts, stops = np.append(pairs, partners[pairs]), np.append(partners[pairs], pairs)
-        path = _Paths(ends[starts], ends[stops], self._ranges(), self._rng)
+        paths = _Paths(ends[starts], ends[stops], self._ranges(), self._rng)
         share = np.zeros(len(starts))
-        for step in 0.5 ** np.arange(1, _NETWORK_HALVINGS + 1):
-            share += step * (network.sure_classes(path.at(share + step)) == labels[starts])
-        return path.at(share)
+        for step in float(_SECTIONS) ** -np.arange(1, _REFINEMENTS + 1):
+            rows = paths.at(share + step * np.arange(1, _SECTIONS)[:, None])
+            classes = network.sure_classes(rows.reshape(-1, len(self._columns)))
+            same = classes.reshape(rows.shape[:2]) == labels[starts]
+            share += step * same.cumprod(axis=0).sum(axis=0)
+        return paths.at(share)
 
     def odd_values(self) -> list[OddValue]:
         """Unseen levels and, for trees, which take any row, missing and infinite values."""
@@ -173,17 +179,16 @@ class Probes:
 
     def _ranges(self) -> dict[int, Column]:
         """The columns that take every number between two that they take."""
+        gapped = {j for j, values in self._form.accepted.items() if len(values.spans) > 1}
         return {
             j: column
             for j, column in enumerate(self._columns)
-            if column.kind in ("number", "integer") and len(self._accepted(j).spans) == 1
+            if column.kind in ("number", "integer") and j not in gapped
         }
 
     def _takes(self, position: int, values: Floats) -> Bools:
-        return self._accepted(position).has_each(values)
-
-    def _accepted(self, position: int) -> ValueSet:
-        return self._form.accepted.get(position, ~ValueSet())
+        accepted = self._form.accepted.get(position)
+        return np.ones(len(values), np.bool_) if accepted is None else accepted.has_each(values)
 
 
 class _Marks:
@@ -215,11 +220,12 @@ class _Paths:
             self._alike.setdefault(column.storage, []).append(position)
 
     def at(self, share: Floats) -> Floats:
-        rows = np.where(share[:, None] <= self._switch, self._starts, self._stops)
-        between = self._starts + share[:, None] * (self._stops - self._starts)
+        """The last axis of `share` runs over the paths."""
+        rows = np.where(share[..., None] <= self._switch, self._starts, self._stops)
+        between = self._starts + share[..., None] * (self._stops - self._starts)
         for positions in self._alike.values():
-            moved = self._ranges[positions[0]].floor(between[:, positions])
-            rows[:, positions] = np.where(np.isfinite(moved), moved, rows[:, positions])
+            moved = self._ranges[positions[0]].floor(between[..., positions])
+            rows[..., positions] = np.where(np.isfinite(moved), moved, rows[..., positions])
         return rows
 
 

@@ -17,6 +17,7 @@ from suffice.models.network import Network
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.readers import catboost, lightgbm, xgboost
+from suffice.readers.cutoff import without_cutoff
 from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.feeds import accepted_values, direct_feeds
 from suffice.readers.interface import (
@@ -37,6 +38,7 @@ from suffice.readers.versions import untested_notes
 from suffice.runtime.arrays import Floats
 
 _SAMPLE_ROWS = 16
+_NO_GRAPH = "it does not show its graph; pass the model that onnx.load gives"
 
 _INTERFACES = {
     "xgboost": xgboost.interface_of,
@@ -89,6 +91,7 @@ def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> 
     """The model's exact form, checked against its own `predict`; failing that, the black box."""
     if isinstance(model, OrthogonalDNF):
         return dnf_trees(model, black_box.schema)
+    model, level = without_cutoff(model)
     parts = unwrap(model)
     if not parts.wrappers and _is_foreign(model):
         return black_box
@@ -96,8 +99,10 @@ def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> 
     black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
     try:
         inputs = Inputs(direct_feeds(black_box.schema), black_box.schema.decode(sample), data)
-        inputs = _reaching_core(parts, inputs)
-        form = _read(parts, inputs, black_box)
+        if level is None:
+            form = _read(parts, _reaching_core(parts, inputs), black_box)
+        else:
+            form = _read_cut(model, level, inputs, black_box)
         SelfCheck(form, black_box, n_threads).run(data, strict=bool(untested_notes(model)))
     except SufficeError:
         raise
@@ -136,7 +141,12 @@ def _given_up(black_box: BlackBox, cause: str) -> BlackBox:
 
 
 def _core_interface(model: Any) -> Interface:
+    model, level = without_cutoff(model)
     library = library_of(model)
+    if level is not None:
+        reader = _reader("torch" if library == "torch" else "onnx.session")
+        stated: Interface = reader.interface_of(model, level)
+        return stated
     if library in _INTERFACES and _is_whole_model(model):
         return _INTERFACES[library](model)
     if is_a(model, "Module") and not hasattr(model, "predict"):
@@ -172,12 +182,24 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
 
 
 def _read(parts: Unwrapped, inputs: Inputs, black_box: BlackBox) -> Trees | Network:
-    module = next((name for kind, name in _NETWORKS.items() if is_a(parts.core, kind)), None)
+    module = _network_reader(parts.core)
     if module is None or (is_a(parts.core, "ModelProto") and onnx_trees.has_trees(parts.core)):
         return _lowered(_read_trees(parts, inputs, depth=0), len(black_box.schema.columns))
     network: Network = _reader(module).read_network(parts.core, inputs.feeds, black_box)
     threshold = parts.threshold()
     return threshold.on_network(network) if threshold else network
+
+
+def _read_cut(model: Any, level: float, inputs: Inputs, black_box: BlackBox) -> Network:
+    module = _network_reader(model)
+    if module is None:
+        raise UnreadableError(_NO_GRAPH)
+    network: Network = _reader(module).read_network(model, inputs.feeds, black_box, level)
+    return network
+
+
+def _network_reader(model: Any) -> str | None:
+    return next((name for kind, name in _NETWORKS.items() if is_a(model, kind)), None)
 
 
 def _read_trees(parts: Unwrapped, inputs: Inputs, depth: int) -> Ensemble:
@@ -192,7 +214,7 @@ def _read_core(model: Any, inputs: Inputs, depth: int) -> Ensemble:
     if is_a(model, "ModelProto"):
         return onnx_trees.read(model, inputs)
     if is_a(model, "InferenceSession"):
-        raise UnreadableError("it does not show its graph; pass the model that onnx.load gives")
+        raise UnreadableError(_NO_GRAPH)
     for kind in (each.__name__ for each in type(model).__mro__):
         if kind in _TREES and is_a(model, kind):
             return _TREES[kind](model, inputs)

@@ -1,35 +1,38 @@
 """PyTorch modules: any of them as a black box, and chains of Linear and ReLU exactly.
 
 A module is run as in `eval()`. With several outputs the class is the index of the largest. With
-one, it is 1 above zero, or above a half if the output comes from a sigmoid.
+one, it is 1 above a stated level; else above zero for a logit, or a half for a sigmoid's output.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
-from torch import fx, nn
+from torch import nn
 
-from suffice.errors import InputError, summary
+from suffice.errors import InputError
 from suffice.models.form import BlackBox
-from suffice.models.layers import Layer
 from suffice.models.network import Network
 from suffice.readers.chain import Chain
+from suffice.readers.cutoff import nothing_to_cut, uncertain_labels
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError
+from suffice.readers.torch_chain import follow
+from suffice.readers.torch_output import cut_of
 
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
-_IDLE = ("identity", "dropout", "alphadropout", "contiguous", "clone")
-_RESHAPING = ("flatten", "squeeze", "view", "reshape")
-_RESHAPING_GRADIENTS = ("Squeeze", "View", "UnsafeView", "Reshape", "Select", "Clone")
 
 
-def interface_of(module: Any) -> Interface:
+def interface_of(module: Any, level: float | None = None) -> Interface:
+    if level is not None:
+        return Interface(_Call(module, level), classes=(0, 1))
     first = next((part for part in module.modules() if isinstance(part, nn.Linear)), None)
     call = _Call(module)
     if first is not None:
@@ -41,19 +44,17 @@ def interface_of(module: Any) -> Interface:
     return Interface(call)
 
 
-def read_network(module: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+def read_network(
+    module: Any, feeds: Sequence[Feed], black_box: BlackBox, level: float | None = None
+) -> Network:
     """Follows `forward`, so that a class of the user's own reads as a `Sequential` does."""
     example = _example(module)
     if example.dtype not in _DTYPES:
         raise UnreadableError(f"it computes in {example.dtype}")
-    if example.dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
-        raise UnreadableError("PyTorch is set to multiply matrices at reduced precision")
-    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
-        raise UnreadableError("it has forward hooks")
     chain = Chain(feeds, _DTYPES[example.dtype])
-    for name, step in _steps(module):
-        _follow(chain, name, step)
-    return chain.network(black_box)
+    with _evaluating(module), torch.no_grad():
+        follow(module, chain, example.device.type)
+    return chain.network(black_box, level)
 
 
 @dataclass(eq=False)
@@ -63,8 +64,11 @@ class _Call:
     """Where a lone output turns to class 1, once that is known."""
 
     def __call__(self, table: Any) -> Any:
+        table = table.toarray() if scipy.sparse.issparse(table) else table
         rows = np.asarray(table.to_numpy() if hasattr(table, "to_numpy") else table, np.float64)
         scores = self.scores(rows)
+        if self.cut is not None and (scores.dtype.kind != "f" or scores.shape[1] > 1):
+            raise nothing_to_cut("The module")
         if scores.dtype.kind != "f":
             return scores
         if np.isnan(scores).any():
@@ -75,7 +79,7 @@ class _Call:
         if scores.shape[1] > 1:
             return scores.argmax(axis=1)
         if self.cut is None:
-            self.cut = 0.5 if self._ends_in_sigmoid(rows[:2]) else 0.0
+            self.cut = self._evident_cut(rows[:2])
         return (scores[:, 0] > self.cut).astype(np.int64)
 
     def scores(self, rows: Any) -> Any:
@@ -87,18 +91,21 @@ class _Call:
             .reshape(len(rows), -1)
         )
 
-    def _ends_in_sigmoid(self, rows: Any) -> bool:
-        """The autograd graph names the last operation, however `forward` spells it."""
-        with _evaluating(self.module), torch.inference_mode(False), torch.enable_grad():
-            step = self.module(self._tensor(rows).requires_grad_().clone()).grad_fn
-        while step is not None and step.name().startswith(_RESHAPING_GRADIENTS):
-            step = step.next_functions[0][0]
-        if step is None:
-            raise InputError(
-                "The module gives one number a row, which may be a logit, a probability or a "
-                "label. Pass a function that returns the labels."
-            )
-        return bool(step.name().startswith("Sigmoid"))
+    def _evident_cut(self, rows: Any) -> float:
+        with (
+            _evaluating(self.module),
+            _uncompiled(),
+            torch.jit.optimized_execution(False),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            try:
+                cut = cut_of(self.module(self._tensor(rows).requires_grad_().clone()))
+            except RuntimeError as error:  # It runs, but not with gradients.
+                raise uncertain_labels("The module") from error
+        if cut is None:
+            raise uncertain_labels("The module")
+        return cut
 
     def _tensor(self, rows: Any) -> Any:
         example = _example(self.module)
@@ -123,63 +130,8 @@ def _evaluating(module: Any) -> Iterator[None]:
             part.training = True
 
 
-def _steps(module: Any) -> Iterator[tuple[str, Any]]:
-    """Each operation of `forward`: its name in lower case, and its submodule or its node."""
-    root = nn.Sequential(module)
-    try:
-        with _evaluating(module):
-            nodes = list(fx.Tracer().trace(root).nodes)
-    except Exception as error:
-        raise UnreadableError(f"its forward cannot be traced ({summary(error)})") from error
-    current = nodes[0]
-    for node in nodes[1:]:
-        if _asks_for_shape(node):
-            continue
-        name = getattr(node.target, "__name__", str(node.target))
-        if [each for each in node.all_input_nodes if not _asks_for_shape(each)] != [current]:
-            raise UnreadableError(f"its step {name!r} is not part of a plain chain of layers")
-        current = node
-        if node.op == "call_module":
-            part = root.get_submodule(node.target)
-            yield type(part).__name__.lower(), part
-        elif node.op != "output":
-            yield name.replace("_", ""), node
-
-
-def _asks_for_shape(node: Any) -> bool:
-    name = getattr(node.target, "__name__", node.target)
-    if name == "getitem":
-        return isinstance(node.args[0], fx.Node) and _asks_for_shape(node.args[0])
-    return bool(name == "size" or (name == "getattr" and node.args[1] == "shape"))
-
-
-def _follow(chain: Chain, name: str, step: Any) -> None:
-    if type(step) is nn.Linear:
-        bias = 0.0 if step.bias is None else _array(step.bias)
-        chain.affine(Layer.of(_array(step.weight).T, bias, chain.dtype))
-    elif type(step) is nn.BatchNorm1d and step.running_mean is not None:
-        mean, variance = _array(step.running_mean), _array(step.running_var) + step.eps
-        scale, shift = map(_array, (step.weight, step.bias)) if step.affine else (1.0, 0.0)
-        chain.normalise(mean, variance, scale, shift)
-    elif name == "relu":
-        chain.relu()
-    elif name == "sigmoid":
-        chain.sigmoid()
-    elif name in ("softmax", "logsoftmax") and _argument(step, "dim", 1) in (1, -1, None):
-        chain.softmax()
-    elif name not in _IDLE + _RESHAPING or (name == "dropout" and _drops_always(step)):
-        raise UnreadableError(f"its step {name!r} is neither Linear nor ReLU")
-
-
-def _drops_always(step: Any) -> bool:
-    return isinstance(step, fx.Node) and _argument(step, "training", 2) is not False
-
-
-def _argument(step: Any, name: str, position: int) -> Any:
-    if not isinstance(step, fx.Node):
-        return getattr(step, name)
-    return step.args[position] if len(step.args) > position else step.kwargs.get(name)
-
-
-def _array(tensor: Any) -> Any:
-    return tensor.detach().cpu().double().numpy()
+def _uncompiled() -> Any:
+    """Compiled code is one step to autograd. The compiler is slow to import, if not in use."""
+    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return nullcontext()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from suffice.readers.cutoff import without_cutoff
 from suffice.readers.interface import is_a, library_of
 from suffice.readers.scikit.wrappers import unwrap
 
@@ -36,7 +37,7 @@ def untested_notes(model: Any) -> tuple[str, ...]:
 
 
 def _libraries_in(model: Any) -> Iterator[str | None]:
-    waiting = [model]
+    waiting = [without_cutoff(model)[0]]
     while waiting:
         wrappers, _, core = unwrap(waiting.pop())
         yield from map(library_of, (*wrappers, core))

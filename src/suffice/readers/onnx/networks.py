@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,23 +12,60 @@ import onnx
 from suffice.models.form import BlackBox
 from suffice.models.layers import Layer
 from suffice.models.network import Network
-from suffice.readers.chain import Chain
+from suffice.readers.chain import Chain, require_row
 from suffice.readers.feeds import Feed
 from suffice.readers.interface import UnreadableError
-from suffice.readers.onnx.session import attributes_of, label_output, source_of
+from suffice.readers.known import require_known
+from suffice.readers.onnx.session import attributes_of, gives_labels, label_output, source_of
 from suffice.runtime.arrays import Floats
 
 _DTYPES = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.DOUBLE: np.float64}
 _RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze")
+_ATTRIBUTES = {
+    "ai.onnx": {
+        **dict.fromkeys(("Identity", "Add", "Sub", "Mul", "Div", "MatMul"), ""),
+        **dict.fromkeys(("Relu", "Sigmoid", "Clip"), ""),
+        **dict.fromkeys(("Flatten", "Concat", "Gather", "Softmax", "LogSoftmax"), "axis"),
+        "ArgMax": "axis keepdims select_last_index",
+        "BatchNormalization": "epsilon momentum spatial training_mode",
+        "Cast": "to saturate round_mode",
+        "Gemm": "alpha beta transA transB",
+        "Reshape": "allowzero",
+        "Squeeze": "axes",
+    },
+    "ai.onnx.ml": {
+        "ArrayFeatureExtractor": "",
+        "LinearClassifier": (
+            "classlabels_ints classlabels_strings coefficients intercepts multi_class "
+            "post_transform"
+        ),
+        "Scaler": "offset scale",
+    },
+}
+"""By domain, the operators that are read, with the attributes whose effect is known."""
 
 
-def read_network(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
-    graph = _Graph(model.graph)
-    steps, inputs = graph.steps_to(graph.scores_behind(label_output(model).name))
+def read_network(
+    model: Any, feeds: Sequence[Feed], black_box: BlackBox, level: float | None = None
+) -> Network:
+    graph, output = _Graph(model.graph), label_output(model)
+    for node in model.graph.node:
+        _require_known(node)
+    scores = graph.scores_behind(output.name) if gives_labels(output) else output.name
+    steps, inputs = graph.steps_to(scores)
     chain = Chain(graph.feeds_of(inputs, feeds), graph.precision(steps, inputs))
     for node in steps:
         _follow(chain, node, [graph.constant(name) for name in node.input])
-    return chain.network(black_box)
+    return chain.network(black_box, level)
+
+
+def _require_known(node: Any) -> None:
+    """Refuse a node that has the name of an operator that is read, but may do something else."""
+    for domain, operators in _ATTRIBUTES.items():
+        if node.op_type in operators:
+            require_known(f"{node.op_type}'s domain", [node.domain or "ai.onnx"], domain)
+            attributes = [each.name for each in node.attribute]
+            require_known(f"{node.op_type}'s attribute", attributes, operators[node.op_type])
 
 
 class _Graph:
@@ -44,8 +82,10 @@ class _Graph:
             node = source_of(self._graph, node.input[1])
         if node is None:
             raise UnreadableError("its output does not depend on any layer")
-        if node.op_type != "ArgMax":
+        if node.op_type == "LinearClassifier":
             return str(node.output[0])
+        if node.op_type != "ArgMax":
+            raise UnreadableError(f"its labels come from the operator {node.op_type}")
         if attributes_of(node).get("axis", 0) not in (1, -1):
             raise UnreadableError("its ArgMax does not run over the classes")
         return self._second_of_a_pair(node.input[0]) or str(node.input[0])
@@ -54,6 +94,8 @@ class _Graph:
         """skl2onnx scores two classes as `(1 - sigmoid(m), sigmoid(m))` or as `(-m, m)`."""
         pair = self._makers.get(scores)
         if pair is None or pair.op_type != "Concat" or len(pair.input) != 2:
+            return None
+        if attributes_of(pair)["axis"] not in (1, -1):
             return None
         first, second = (self._makers.get(name) for name in pair.input)
         if first is None or second is None or pair.input[1] not in first.input:
@@ -69,6 +111,8 @@ class _Graph:
         while (node := self._makers.get(name)) is not None and len(steps) <= len(self._makers):
             if node.op_type == "Concat" and attributes_of(node)["axis"] in (1, -1):
                 return steps[::-1], list(node.input)
+            if node.op_type == "LinearClassifier":
+                _require_raw_scores(node, name, last=not steps)
             sources = node.input[:1] if node.op_type in _RESHAPING else node.input
             varying = [each for each in sources if each and self.constant(each) is None]
             if len(varying) != 1:
@@ -109,6 +153,13 @@ class _Graph:
         return np.asarray(onnx.numpy_helper.to_array(tensor), dtype=np.float64)
 
 
+def _require_raw_scores(classifier: Any, output: str, last: bool) -> None:
+    """Its label follows its scores before `post_transform`, and cannot be computed with."""
+    transform = attributes_of(classifier).get("post_transform", b"NONE")
+    if not (last if output == classifier.output[0] else transform == b"NONE"):
+        raise UnreadableError("it goes on from the label or probabilities of a LinearClassifier")
+
+
 def _follow(chain: Chain, node: Any, constants: list[Any]) -> None:
     """`constants` has the node's inputs, with None for the one that comes from the row."""
     kind, given = node.op_type, attributes_of(node)
@@ -126,6 +177,11 @@ def _follow(chain: Chain, node: Any, constants: list[Any]) -> None:
     elif kind == "BatchNormalization" and not given.get("training_mode"):
         scale, shift, mean, variance = constants[1:]
         chain.normalise(mean, variance + given.get("epsilon", 1e-5), scale, shift)
+    elif kind == "Clip" and constants[0] is None:
+        low, high = [*constants[1:], None, None][:2]
+        chain.clamp(
+            -math.inf if low is None else low.item(), math.inf if high is None else high.item()
+        )
     elif kind == "Relu":
         chain.relu()
     elif kind == "Sigmoid":
@@ -156,4 +212,6 @@ def _product(given: dict[str, Any], constants: list[Any], dtype: Any) -> Layer:
         raise UnreadableError("it multiplies matrices in an order that mixes rows")
     weights = weights.reshape(len(weights), -1)
     weights = given.get("alpha", 1.0) * (weights.T if given.get("transB") else weights)
-    return Layer.of(weights, 0.0 if bias is None else given.get("beta", 1.0) * bias, dtype)
+    bias = 0.0 if bias is None else given.get("beta", 1.0) * bias
+    require_row(bias, weights.shape[1])
+    return Layer.of(weights, bias, dtype)

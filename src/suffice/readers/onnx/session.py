@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from suffice.errors import InputError, summary
 from suffice.readers import interface
+from suffice.readers.cutoff import nothing_to_cut, uncertain_labels
 from suffice.readers.interface import Interface, is_a
 from suffice.runtime.extras import require
 from suffice.schema.containers import open_table
@@ -23,22 +24,23 @@ _CLASSIFIERS = ("TreeEnsembleClassifier", "LinearClassifier", "SVMClassifier")
 _PASSING = ("Identity", "Cast", "Reshape", "Squeeze", "Flatten")
 
 
-def interface_of(model: Any) -> Interface:
-    """Of a `ModelProto` or an `InferenceSession`."""
-    run = _Run(model)
+def interface_of(model: Any, level: float | None = None) -> Interface:
+    """Of a `ModelProto` or an `InferenceSession`, whose one score may be cut at `level`."""
+    run = _Run(model, level)
     inputs, output = run.session.get_inputs(), run.output
     if not inputs:
         raise InputError("The ONNX model has no input. Pass a classifier of rows.")
     last = None if is_a(model, "InferenceSession") else source_of(model.graph, output.name)
-    if last is not None and last.op_type.endswith("Regressor"):
+    if level is None and last is not None and last.op_type.endswith("Regressor"):
         raise interface.regressor("The ONNX model")
+    classes = () if last is None else _classes(model, last, output)
     widths = [_width(each) for each in inputs]
     by_name = len(inputs) > 1 and set(widths) == {1}
     return Interface(
         call=run,
         names=tuple(each.name for each in inputs) if by_name else None,
         width=None if None in widths else sum(filter(None, widths)),
-        classes=() if last is None else _classes(model, last, output),
+        classes=classes if level is None else (0, 1),
         respell=_identifier,
     )
 
@@ -64,9 +66,14 @@ def label_output(model: Any) -> Any:
     return _Run(model).output
 
 
+def gives_labels(output: Any) -> bool:
+    return output.type in _LABELS
+
+
 @dataclass(eq=False)
 class _Run:
     model: Any
+    level: float | None = None
 
     @cached_property
     def session(self) -> Any:
@@ -90,23 +97,26 @@ class _Run:
     def output(self) -> Any:
         """The first output of labels or, if there is none, the first of all."""
         outputs = self.session.get_outputs()
-        return next((output for output in outputs if output.type in _LABELS), outputs[0])
+        return next((output for output in outputs if gives_labels(output)), outputs[0])
 
     def __call__(self, table: Any) -> NDArray[Any]:
         result = self._output_for(open_table(table)[0])
-        if self.output.type in _LABELS:
+        several = result.size > len(result)
+        if self.level is not None and (several or gives_labels(self.output)):
+            raise nothing_to_cut("The ONNX model")
+        if gives_labels(self.output):
             return result
-        if result.ndim == 2 and result.shape[1] > 1:
-            return np.asarray(result.argmax(axis=1))
-        if is_a(self.model, "InferenceSession") or not self._ends_in_sigmoid:
-            raise InputError(
-                "The ONNX model gives one number a row, which may be a score, a probability or "
-                "a regression. Pass a function that returns labels."
-            )
-        return (result > 0.5).astype(np.int64)
+        if several:
+            return np.asarray(result.argmax(axis=-1))
+        if self.level is None and not self._ends_in_sigmoid:
+            raise uncertain_labels("The ONNX model")
+        level = 0.5 if self.level is None else self.level
+        return (result.astype(np.float64).ravel() > level).astype(np.int64)
 
     @cached_property
     def _ends_in_sigmoid(self) -> bool:
+        if is_a(self.model, "InferenceSession"):
+            return False
         last = source_of(self.model.graph, self.output.name)
         return last is not None and bool(last.op_type == "Sigmoid")
 
@@ -137,7 +147,7 @@ class _Run:
         return tensors
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"model": self.model}
+        return {"model": self.model, "level": self.level}
 
 
 def _width(tensor: Any) -> int | None:
@@ -162,7 +172,7 @@ def _classes(model: Any, last: Any, output: Any) -> tuple[Any, ...]:
     if last.op_type in ("ArrayFeatureExtractor", "Gather"):
         stored = [each for each in model.graph.initializer if each.name == last.input[0]]
         return tuple(onnx.numpy_helper.to_array(stored[0]).ravel().tolist()) if stored else ()
-    if last.op_type != "ArgMax" and output.type in _LABELS:
+    if last.op_type != "ArgMax" and gives_labels(output):
         return ()
     scores = last.input[0] if last.op_type == "ArgMax" else output.name
     shaped = onnx.shape_inference.infer_shapes(model).graph

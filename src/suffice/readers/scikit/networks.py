@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -14,15 +15,50 @@ from suffice.models.network import Network
 from suffice.readers.feeds import Feed
 from suffice.readers.folding import network_of
 from suffice.readers.interface import UnreadableError
+from suffice.readers.known import require_known
+
+_CLASSES = """
+    LinearClassifierMixin LogisticRegression LogisticRegressionCV RidgeClassifier RidgeClassifierCV
+    SGDClassifier Perceptron PassiveAggressiveClassifier LinearDiscriminantAnalysis LinearSVC SVC
+    NuSVC MLPClassifier
+"""
+_FAMILIES = ("LinearClassifierMixin", "BaseSVC", "MLPClassifier")
+_PARAMETERS = """
+    C Cs activation alpha alphas average batch_size beta_1 beta_2 break_ties cache_size
+    class_weight coef0 copy_X covariance_estimator cv decision_function_shape degree dual
+    early_stopping epsilon eta0 fit_intercept gamma hidden_layer_sizes intercept_scaling kernel
+    l1_ratio l1_ratios learning_rate learning_rate_init loss max_fun max_iter momentum multi_class
+    n_components n_iter_no_change n_jobs nesterovs_momentum nu penalty positive power_t priors
+    probability random_state refit scoring shrinkage shrinking shuffle solver store_covariance
+    store_cv_results store_cv_values tol use_legacy_attributes validation_fraction verbose
+    warm_start
+"""
+"""Those of these classes, which are either read here or have no effect after fitting."""
 
 
 def read_network(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
     """A `LinearClassifierMixin`, an `SVC` or `NuSVC`, or an `MLPClassifier`."""
+    _require_known(model)
     if hasattr(model, "coefs_"):
         return _read_mlp(model, feeds, black_box)
     if hasattr(model, "support_vectors_"):
         return _read_svc(model, feeds, black_box)
     return _read_linear(model, feeds, black_box)
+
+
+def _require_known(model: Any) -> None:
+    """A parameter that a later release adds may stay at its default, which predicts as before."""
+    kind = next(kind for kind in type(model).__mro__ if _is_family(kind))
+    require_known("class", [kind.__name__], _CLASSES)
+    defaults = {name: each.default for name, each in inspect.signature(kind).parameters.items()}
+    changed = [name for name, d in defaults.items() if repr(getattr(model, name, d)) != repr(d)]
+    require_known("parameter", changed, _PARAMETERS)
+
+
+def _is_family(kind: type) -> bool:
+    """Whether the class is scikit-learn's own, and not a mixin that has no say in predicting."""
+    own = kind.__module__.startswith("sklearn.")
+    return own and any(base.__name__ in _FAMILIES for base in kind.__mro__)
 
 
 def _read_linear(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
@@ -47,6 +83,7 @@ def _read_svc(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network
 
 def _read_mlp(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
     _refuse_multilabel(model._label_binarizer)
+    require_known("output activation", [model.out_activation_], "logistic softmax")
     dtype = _precision(model.coefs_[0])
     layers = [
         Layer.of(weights, bias, dtype)
