@@ -22,9 +22,19 @@ def run_until(highs: Any, deadline: Deadline) -> Any:
     highs.HandleUserInterrupt = True
     with ThreadPoolExecutor(1) as aside:
         try:
-            aside.submit(highs.run).result()
+            aside.submit(_run, highs).result()
         except BaseException:
             highs.cancelSolve()
             raise
     highs.HandleUserInterrupt = False
     return highs.getModelStatus()
+
+
+def _run(highs: Any) -> None:
+    """As `Highs.startSolve` does, but without its lock, which admits one solver per process."""
+    try:
+        highs.run()
+    finally:
+        # On Windows, a thread that ends with its scheduler running can deadlock.
+        # Older releases know this call only as resetGlobalScheduler.
+        getattr(highs, "resetThreadScheduler", highs.resetGlobalScheduler)(False)
