@@ -1,11 +1,16 @@
 """Exact questions through the explainer, against brute force."""
 
+from fractions import Fraction
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import suffice
-from tests.exact.brute import indices, kinds, methods, problems
+from suffice.runtime.deadline import Deadline
+from suffice.search.program import Program
+from tests.exact.brute import indices, kinds, methods, problems, subsets
 
 costs = st.none() | st.lists(st.sampled_from([0, 0.1, 0.2, 0.3, 1, 7]), min_size=5, max_size=5)
 
@@ -73,3 +78,23 @@ def test_no_time_still_gives_a_true_reason(problem, index, method):
     assert reason.lower_bound <= min(map(len, truth))
     assert (reason.minimality == "unproven") == bool(reason.undecided)
     assert reason.undecided or frozenset(reason.features) in truth
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_program_tells_apart_costs_of_any_size(seed):
+    rng, size = np.random.default_rng(seed), 9
+    prices = [
+        10 ** rng.uniform(-9, 12, size),
+        1e12 + rng.integers(5, size=size),
+        rng.choice([0, 1e-9, 2e-9, 1, 3, 1e12], size),
+    ][seed % 3]
+    exact = [Fraction(repr(price)) for price in prices.tolist()]
+    program, choices = Program(prices), subsets(range(size))
+    for _ in range(3):
+        for needed in (rng.choice(size, 2, replace=False).tolist() for _ in range(3)):
+            program.require(needed)
+            choices = [choice for choice in choices if choice.intersection(needed)]
+        totals = {choice: sum(exact[unit] for unit in choice) for choice in choices}
+        solution = program.solve(Deadline())
+        assert solution.optimal
+        assert totals[solution.members] == min(totals.values())

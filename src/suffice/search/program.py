@@ -1,9 +1,16 @@
-"""The cheapest choice of units that meets linear requirements, on HiGHS."""
+"""The cheapest choice of units that meets linear requirements, on HiGHS.
+
+The solver's tolerances would blur costs of very different sizes, so it minimises costs that are
+rounded down to a few digits. If that hides anything, an exact limit on the cost asks for a cheaper
+choice, until there is none.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple
 
 import highspy
@@ -13,10 +20,15 @@ from numpy.typing import ArrayLike
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
+from suffice.runtime.knapsack import Knapsack
 from suffice.search import Subset
+from suffice.search.hitting.scaling import exact_integers
 
 _TOLERANCE = 1e-9
-_GREATEST_COST = 1e12  # Beyond it the solver loses the small costs. Capped, its bound still holds.
+_STEPS = 1 << 20
+"""The greatest rounded cost."""
+
+_Status = highspy.HighsModelStatus
 
 
 class Solution(NamedTuple):
@@ -32,18 +44,17 @@ class Program:
 
     def __init__(self, costs: Floats) -> None:
         self._costs = costs
-        # The solver's tolerances are absolute, so the cheapest unit is made to cost 1.
-        self._scale = costs[costs > 0].min() if costs.any() else 1.0
-        self._capped = np.minimum(costs, self._scale * _GREATEST_COST)
+        *whole, one = exact_integers([*costs, 1.0])
+        common = math.gcd(*whole) or 1
+        self._weights, self._unit = [w // common for w in whole], Fraction(common, one)
+        self._ceiling = max([1, *self._weights])
+        """Weights are cut down to this, which leaves more digits to the others."""
+        self._limit_rows: range | None = None
         self._highs = highs = quiet_highs()
         for option in ("mip_rel_gap", "mip_abs_gap"):
             highs.setOptionValue(option, 0.0)
         highs.setOptionValue("mip_feasibility_tolerance", _TOLERANCE)
-        size = len(costs)
-        units = np.arange(size, dtype=np.int32)
-        highs.addVars(size, np.zeros(size), np.ones(size))
-        highs.changeColsCost(size, units, self._capped / self._scale)
-        highs.changeColsIntegrality(size, units, np.ones(size, dtype=np.uint8))
+        self._add_whole(len(costs), 1.0)
 
     def require(
         self, indices: Iterable[int], coefficients: ArrayLike | None = None, at_least: float = 1.0
@@ -58,21 +69,64 @@ class Program:
             self._highs.changeColBounds(unit, 0.0, 0.0)
 
     def solve(self, deadline: Deadline) -> Solution:
+        highs, best, bound = self._highs, None, 0
+        self._limit(None)
+        while best is None or bound < self._weight(best):
+            step = -(-self._ceiling // _STEPS)
+            rounded = [min(weight, self._ceiling) // step for weight in self._weights]
+            units = np.arange(len(rounded), dtype=np.int32)
+            highs.changeColsCost(len(units), units, np.array(rounded, dtype=np.float64))
+            if best is not None:
+                self._limit(self._weight(best) - 1)
+            status, info = run_until(highs, deadline), highs.getInfo()
+            if status == _Status.kInfeasible:
+                break
+            found = self._better_than(best)
+            best = best if found is None else found
+            if found is None or status != _Status.kOptimal:
+                if status == _Status.kTimeLimit and 0 < info.mip_dual_bound < math.inf:
+                    bound = max(bound, step * math.ceil(info.mip_dual_bound - 0.1))
+                bound = bound if best is None else min(bound, self._weight(best))
+                return Solution(best, float(bound * self._unit), optimal=False)
+            bound = max(bound, step * sum(rounded[unit] for unit in found))
+            self._ceiling = max(_STEPS, 2 * self._weight(found))
+        return Solution(best, math.inf if best is None else cost_of(best, self._costs), True)
+
+    def _better_than(self, best: Subset | None) -> Subset | None:
+        """The solver's choice, if it has one and that is cheaper."""
+        if self._highs.getInfo().primal_solution_status != highspy.kSolutionStatusFeasible:
+            return None
+        values = np.array(self._highs.getSolution().col_value[: len(self._weights)])
+        chosen = frozenset(np.flatnonzero(values > 0.5).tolist())
+        return chosen if best is None or self._weight(chosen) < self._weight(best) else None
+
+    def _weight(self, members: Subset) -> int:
+        return sum(self._weights[unit] for unit in members)
+
+    def _limit(self, most: int | None) -> None:
+        """Admit only choices of at most this weight. Most programs never need the rows."""
         highs = self._highs
-        status, info = run_until(highs, deadline), highs.getInfo()
-        if status == highspy.HighsModelStatus.kInfeasible:
-            return Solution(None, math.inf, optimal=True)
-        members = None
-        if info.primal_solution_status == highspy.kSolutionStatusFeasible:
-            chosen = np.array(highs.getSolution().col_value) > 0.5
-            members = frozenset(np.flatnonzero(chosen).tolist())
-        if members is not None and status == highspy.HighsModelStatus.kOptimal:
-            bound = cost_of(members, self._capped)
-            return Solution(members, bound, optimal=bound == cost_of(members, self._costs))
-        timed_out = status == highspy.HighsModelStatus.kTimeLimit
-        bound = max(0.0, info.mip_dual_bound - 1e-6) * self._scale if timed_out else 0.0
-        whole = bool((self._costs == np.round(self._costs)).all())
-        return Solution(members, float(math.ceil(bound)) if whole else bound, optimal=False)
+        if most is None:
+            for row in self._limit_rows or ():
+                highs.changeRowBounds(row, -math.inf, math.inf)
+            return
+        if self._limit_rows is None:
+            self._add_whole(self._knapsack.n_carries, len(self._weights))
+            first = highs.getNumRow()
+            for digits in self._knapsack.matrix:
+                self.require(np.flatnonzero(digits), digits[digits != 0], -math.inf)
+            self._limit_rows = range(first, highs.getNumRow())
+        for row, limit in zip(self._limit_rows, self._knapsack.limits(most), strict=True):
+            highs.changeRowBounds(row, -math.inf, limit)
+
+    @cached_property
+    def _knapsack(self) -> Knapsack:
+        return Knapsack(self._weights)
+
+    def _add_whole(self, count: int, most: float) -> None:
+        added = np.arange(count, dtype=np.int32) + self._highs.getNumCol()
+        self._highs.addVars(count, np.zeros(count), np.full(count, float(most)))
+        self._highs.changeColsIntegrality(count, added, np.ones(count, dtype=np.uint8))
 
 
 def cost_of(members: Iterable[int], costs: Floats) -> float:

@@ -23,7 +23,7 @@ from suffice.search.program import Program, cost_of
 from suffice.search.valued.objective import NOISE, Goal, Objective, merit
 from suffice.search.valued.subsets import Cheapest
 
-_LEAST_COEFFICIENT = 1e-7  # The solver takes smaller ones for zero, which would cut off reasons.
+_STEPS = 1 << 16
 
 
 class Cut(NamedTuple):
@@ -140,8 +140,9 @@ def _swapped(members: Subset, obstacles: list[Subset], goal: Goal, limit: float)
 def _require(program: Program, cut: Cut, aim: float) -> None:
     lacking = aim - cut.base - 10 * NOISE
     if lacking > 0:
-        shares = np.clip(cut.gains / lacking, _LEAST_COEFFICIENT, 1.0)
-        program.require(cut.units, shares, at_least=1 - 1e-9)
+        # Rounded up to whole steps, so that no tolerance of the solver can cut off a reason.
+        shares = np.ceil(np.clip(cut.gains / lacking, 0.0, 1.0) * _STEPS)
+        program.require(cut.units, shares, at_least=_STEPS)
 
 
 def _widened(goal: Goal, failing: Subset, order: Sequence[int], deadline: Deadline) -> Subset:
