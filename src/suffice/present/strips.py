@@ -12,7 +12,9 @@ import pandas as pd
 
 from suffice.errors import InputError, listed
 from suffice.present.style import brief
-from suffice.results.condition import Condition, value_text
+from suffice.results.condition import ONE_HOT, Condition, value_text
+from suffice.results.numbers import shortest
+from suffice.results.text import shown
 from suffice.runtime.arrays import Floats
 
 _BINS = 40
@@ -139,4 +141,6 @@ def _levels(condition: Condition, columns: pd.DataFrame) -> Strip:
 
 def _label(condition: Condition, cells: Sequence[Any]) -> str:
     plain = tuple(None if pd.isna(cell) else cell for cell in cells)
-    return value_text(plain if plain[1:] else plain[0], condition.columns, condition.dtype)
+    if condition.dtype == ONE_HOT:
+        return value_text(plain, condition.columns, ONE_HOT)
+    return ", ".join(shown(shortest(cell, condition.dtype)) for cell in plain)

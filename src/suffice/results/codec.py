@@ -15,6 +15,8 @@ class Codec(NamedTuple):
     save: Callable[[Any], Any]
     load: Callable[[Any, str], Any]
     """Takes the saved value and its place in the file, for messages."""
+    omitted: tuple[Any, ...] = ()
+    """A record leaves out the key of these values."""
 
 
 def malformed(place: str, fault: str) -> InputError:
@@ -58,6 +60,11 @@ def optional(codec: Codec) -> Codec:
     )
 
 
+def unless(default: Any, codec: Codec) -> Codec:
+    """For a key that most records do without."""
+    return codec._replace(omitted=(default,))
+
+
 def sequence(codec: Codec) -> Codec:
     """A tuple, saved as a list."""
 
@@ -83,7 +90,8 @@ def record(kind: type, /, **parts: Codec) -> Codec:
     required = {f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING}
 
     def save(value: Any) -> dict[str, Any]:
-        return {name: codec.save(getattr(value, name)) for name, codec in parts.items()}
+        held = ((name, codec, getattr(value, name)) for name, codec in parts.items())
+        return {name: codec.save(x) for name, codec, x in held if x not in codec.omitted}
 
     def load(saved: Any, place: str) -> Any:
         present = required | set(expect(saved, place, Mapping, "an object"))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from suffice.results.codec import FLAG, by_name, malformed, one_of, record, sequence
+from suffice.results.codec import FLAG, by_name, malformed, one_of, record, sequence, unless
 from suffice.results.question import Setting
 from suffice.results.saved_values import CELL, save_value
 from suffice.results.text import named, shown
@@ -47,7 +47,9 @@ class Layout:
         )
 
 
-LAYOUT = record(Layout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=FLAG)
+LAYOUT = record(
+    Layout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=unless(False, FLAG)
+)
 
 
 def save_table(table: Any) -> list[dict[str, Any]] | None:

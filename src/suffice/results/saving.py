@@ -27,6 +27,7 @@ from suffice.results.codec import (
     optional,
     record,
     sequence,
+    unless,
 )
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
@@ -147,9 +148,9 @@ _CONDITION = record(
     ranges=sequence(Codec(_save_range, _load_range)),
     values=_CELLS,
     missing=FLAG,
-    dtype=optional(TEXT),
-    others=_CELLS,
-    unread=FLAG,
+    dtype=unless(None, optional(TEXT)),
+    others=unless((), _CELLS),
+    unread=unless(False, FLAG),
 )
 QUESTION = record(
     Question,
@@ -177,7 +178,7 @@ _SETTING = record(
     versions=by_name(TEXT),
     model_fingerprint=TEXT,
     data_fingerprint=TEXT,
-    one_hot=_NAMES,
+    one_hot=unless((), _NAMES),
 )
 _ANSWER = record(
     Reason,
