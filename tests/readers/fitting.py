@@ -1,6 +1,7 @@
 """Small data sets, small models, and a comparison with the library that owes nothing to ours."""
 
 import warnings
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,8 @@ def cat(**options):
 def opened(model, data):
     """The subject, with any warning made an error."""
     with warnings.catch_warnings(action="error"):
+        if version("lightgbm").startswith("4.6."):  # Behind a pipeline, it warns on any call.
+            warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")
         return open_subject(model, data, "independent", None, None, 0, 1)
 
 

@@ -86,8 +86,9 @@ def test_an_array_of_integers_passes_through_float32():
 @pytest.mark.parametrize("zero_as_missing", [False, True])
 def test_tiny_values_are_not_zeroed_in_arrow_tables_or_sparse_matrices(zero_as_missing):
     X, y = numbers()
+    table = pl.DataFrame(X, schema=[f"Column_{position}" for position in range(4)])
     model = lgb(zero_as_missing=zero_as_missing).fit(X, y)
-    assert_read_exactly(model, pl.DataFrame(X), ODD)
+    assert_read_exactly(model, table, ODD)
     sparse = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore"), [3]), remainder="passthrough", sparse_threshold=1.0
     )

@@ -164,8 +164,11 @@ def test_a_level_is_not_lost_among_names_outside_ascii():
     X, y = towns(levels=["Köln", "Århus", "Bern", "Łódź"])
     model = xgb(enable_categorical=True).fit(X, y)
     data = X.assign(town=X.town.cat.remove_categories("Łódź"))
-    if RELEASE < (3, 4):
+    if RELEASE < (3, 3):
         assert "cuts short" in black_box_cause(model, data)
+    elif RELEASE < (3, 4):
+        with pytest.raises(InputError, match="not in the training set"):
+            opened(model, data)
     else:
         assert "Łódź" in assert_read_exactly(model, data).schema.columns[3].levels
 

@@ -25,6 +25,7 @@ from suffice.readers.ensemble import (
     SetTests,
     check_size,
     cut_where,
+    is_arrow,
     is_categorical,
     set_bits,
     with_complement,
@@ -86,7 +87,8 @@ def interface_of(model: Any) -> Interface:
     levels = _known_levels(stored or [], header, text)
     predict = partial(call_with_names, partial(_call_with_categories, predict, stored), levels)
     return Interface(
-        call=Predict(predict, named=not invented),
+        # LightGBM 4.6 passes its invented names on to scikit-learn, which warns if they are absent.
+        call=Predict(predict, named=not invented or hasattr(model, "feature_names_in_")),
         names=None if invented else names,
         width=len(names),
         classes=tuple(numbered if model is booster else model.classes_),
@@ -173,7 +175,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     n_leaves = np.array([int(tree["num_leaves"]) for tree in trees])
     check_size(int((2 * n_leaves - 1).sum()))
 
-    splits = _splits(trees, n_leaves, inputs.sample)
+    splits = _splits(trees, n_leaves, _as_received(model, inputs.sample))
     values = np.zeros((len(splits.column), 1))
     values[splits.column == LEAF, 0] = _joined(trees, "leaf_value", np.float64)
     n_scores = int(header["num_tree_per_iteration"])
@@ -189,6 +191,14 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
 
 def _booster(model: Any) -> Any:
     return model if is_a(model, "Booster") else model.booster_
+
+
+def _as_received(model: Any, sample: Any) -> Any:
+    """The classifier of LightGBM 4.6 turns a table of polars or Arrow into an array."""
+    import lightgbm
+
+    converts = lightgbm.__version__.startswith("4.6.") and not is_a(model, "Booster")
+    return np.asarray(sample) if converts and is_arrow(sample) else sample
 
 
 def _fields(block: str) -> Fields:

@@ -133,11 +133,12 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     base, link = _ask_objective(learner)
     first_score = np.array(gbtree["tree_info"][: len(trees)], dtype=np.int64)
     values = _leaf_values(trees, splits)
-    outer = learner["gradient_booster"].get("weight_drop")  # Where DART's lie before 3.3.
-    if outer and model is not booster:  # It predicts each tree in place, with the base added.
+    outer = learner["gradient_booster"]
+    if "gbtree" in outer and model is not booster:
+        # Before 3.3, DART wraps a gbtree, and predicts each tree in place with the base added.
         offset = np.repeat(base[first_score], sizes)[:, None]
         values = (values + offset) - offset
-    if weights := outer or gbtree.get("weight_drop"):
+    if weights := outer.get("weight_drop") or gbtree.get("weight_drop"):
         values = values * np.repeat(np.array(weights[: len(trees)], np.float32), sizes)[:, None]
     splits, kept = splits.reachable()  # Pruning leaves deleted nodes in place.
     rule = {"multi:softprob": SOFTMAX, "multi:softmax": ARGMAX}.get(objective, CUT)
