@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice.questions import probable
+from suffice.questions.pacing import pace_of
 from suffice.runtime.deadline import Deadline
 from suffice.values.engines import Engines
 from suffice.values.forest import Forest
@@ -62,7 +63,9 @@ def test_compiled_trials_equal_the_models_own_predictions(name, n_classes):
     for decision in (None, Decision(subject.data[0], label, target=(label + 1) % n_classes)):
         cells = trees.grid.cells(rows), trees.grid.cells(donors)
         fast = TreeTrials(Forest.of(trees, features), trees.vote, *cells, decision, 2)
-        plain = SplicedTrials(subject.black_box.predict, features, rows, donors, decision)
+        plain = SplicedTrials(
+            subject.black_box.predict, pace_of(subject), features, rows, donors, decision
+        )
         kept = frozenset(np.flatnonzero(rng.random(69) < 0.5).tolist())
         for toggled in ({0}, {2}, {1, 66}):
             kept ^= toggled

@@ -78,6 +78,10 @@ class RowOracle(ChangeOracle):
             self.known[self.case.changed(found)] = found
         return found
 
+    def proved_example(self, free: Subset) -> Floats | None:
+        """As `counterexample`, for an oracle that proves changes without naming rows. No search."""
+        return None
+
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
         case = self.case
         box = case.domain.fixing(case.row, self.units - free)

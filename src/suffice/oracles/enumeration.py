@@ -9,8 +9,8 @@ import numpy as np
 from suffice.oracles.base import BoxOracle
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.pace import Pace
 from suffice.runtime.progress import Progress
-from suffice.runtime.threads import blocks
 from suffice.schema.domain import Domain
 from suffice.schema.valueset import Box
 from suffice.search import Subset
@@ -20,7 +20,7 @@ _ROWS_PER_CALL = 20_000
 
 class EnumerationOracle(BoxOracle):
     def __init__(
-        self, predict: Callable[[Floats], Ints], domain: Domain, deadline: Deadline
+        self, predict: Callable[[Floats], Ints], pace: Pace, domain: Domain, deadline: Deadline
     ) -> None:
         self._columns = [list(columns) for columns in domain.features.columns]
         self._values = [domain.values(feature) for feature in range(len(self._columns))]
@@ -29,12 +29,10 @@ class EnumerationOracle(BoxOracle):
         self._labels = np.empty([len(self._values[axis]) for axis in self._axes], dtype=np.int32)
         flat = self._labels.reshape(-1)
         with Progress("Enumerating the domain", len(flat)) as progress:
-            for block in blocks(len(flat), _ROWS_PER_CALL):
+            for block in pace.blocks(len(flat), _ROWS_PER_CALL, deadline):
                 points = np.unravel_index(np.arange(block.start, block.stop), self._labels.shape)
                 flat[block] = predict(self._rows(points))
                 progress.advance(block.stop - block.start)
-                if block.stop < len(flat):
-                    deadline.check()
 
     def find(
         self, box: Box, classes: Sequence[int], near: Floats, deadline: Deadline

@@ -9,10 +9,12 @@ import numpy as np
 
 from suffice.checker.regions import contains
 from suffice.errors import TimeLimitError, UnsupportedError
+from suffice.oracles.base import RowOracle
 from suffice.questions import probable
 from suffice.questions.exact import answers as exact
 from suffice.questions.exact.case import domain_of
 from suffice.questions.exact.evidence import counterexample
+from suffice.questions.pacing import pace_of
 from suffice.questions.query import Query
 from suffice.results.audit import Audit
 from suffice.results.reason import Reason
@@ -40,7 +42,8 @@ def audit(query: Query, members: Subset) -> Audit:
         return _by_trial(query, members, found, "The classes come within rounding of a tie.")
     found = replace(found, sufficient=changing is None)
     if changing is not None:
-        table, story = counterexample(query, oracle.units - changing)
+        known = oracle.known if isinstance(oracle, RowOracle) else {}
+        table, story = counterexample(query, oracle.units - changing, known)
         found = replace(found, counterexample=table, notes=(f"For example, {story}.",))
     with suppress(TimeLimitError, UndecidedError):
         found = replace(found, nearest=_nearest(query, oracle, members, changing is None))
@@ -80,5 +83,6 @@ def _spliced_counterexample(query: Query, members: Subset) -> Floats | None:
     subject, domain = query.subject, domain_of(query)
     kept = np.isin(subject.features.of_column, list(members))
     rows = np.where(kept, query.row, subject.data[:: len(subject.data) // _DONORS + 1])
+    rows = rows[: pace_of(subject).fitting(len(rows), query.deadline.overtime)]
     rows = rows[subject.predict(rows) != query.prediction]
     return next((row for row in rows if contains(domain, row)), None)

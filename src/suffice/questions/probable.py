@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 from suffice.errors import NoReasonError, SufficeError, TimeLimitError, UnsupportedError
@@ -43,7 +44,7 @@ def find_reason(query: Query) -> Reason:
         found = find(inquiry.goal, query.question.method, query.deadline)
     except NotFoundError as failure:
         raise inquiry.error(failure) from None
-    return inquiry.reason(found, inquiry.steps(found.trail))
+    return inquiry.reason(found, query.deadline, inquiry.steps(found.trail))
 
 
 def minimal_sets(query: Query, limit: int | None) -> Listed:
@@ -58,7 +59,8 @@ def minimal_sets(query: Query, limit: int | None) -> Listed:
 
     def reason(members: Subset) -> Reason:
         least = cost_of(members, goal.costs) <= bound
-        return inquiry.reason(Found(Trail(members), "minimum" if least else "subset", bound))
+        found = Found(Trail(members), "minimum" if least else "subset", bound)
+        return inquiry.reason(found, query.deadline.renewed())
 
     return Listed(sets, complete, reason)
 
@@ -126,7 +128,7 @@ class _Inquiry:
                 goal.grant(_NOTHING, False, self._baseline)
         return goal
 
-    def reason(self, found: Found, steps: tuple[Step, ...] = ()) -> Reason:
+    def reason(self, found: Found, deadline: Deadline, steps: tuple[Step, ...] = ()) -> Reason:
         members, goal, threshold = found.trail.members, self.goal, self._threshold.high
         if isinstance(goal, SampledGoal):
             value = goal.estimate(members)
@@ -143,21 +145,25 @@ class _Inquiry:
             threshold=threshold,
             baseline=self._baseline,
             ceiling=self._ceiling,
-            marginal=self._marginal(members, value),
+            marginal=self._marginal(members, value, deadline.overtime),
             steps=steps,
             ratio_bound=found.ratio_bound,
             undecided=self._features.named(found.undecided),
             notes=(*self._notes(found), *self._valuer.warnings(members)),
         )
 
-    def _marginal(self, members: Subset, value: Estimate) -> Estimate | None:
+    def _marginal(self, members: Subset, value: Estimate, deadline: Deadline) -> Estimate | None:
         if self._query.row is not None:
             return None
         if self._query.subject.distribution.describe() == {"name": "marginal"}:
             return value
-        valuer = Valuer.on_real_rows(self._query, most=2 * _ROUGH_TRIALS)
+        if deadline.expired:
+            return None
+        with deadline.enclosing():
+            query = replace(self._query, deadline=deadline)
+            valuer = Valuer.on_real_rows(query, most=2 * _ROUGH_TRIALS)
         error = self._error * _MARGINAL_SHARE
-        return valuer.estimates([members], _ROUGH_TRIALS, error, Deadline())[0]
+        return valuer.estimates([members], _ROUGH_TRIALS, error, deadline)[0]
 
     def steps(self, trail: Trail) -> tuple[Step, ...]:
         """A shrink begins by removing the features that cannot matter."""

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError
 from suffice.models.form import BlackBox
@@ -24,6 +25,7 @@ from suffice.questions.dispatch import find_reason
 from suffice.questions.listing import list_reasons
 from suffice.questions.opening import whole_number
 from suffice.questions.query import Query, ask
+from suffice.questions.rows import locate, locate_all, single_rows
 from suffice.questions.subject import Subject
 from suffice.results.question import Kind
 from suffice.results.reason import Reason
@@ -62,7 +64,11 @@ def write_report(
     # A black box can be asked exact questions only by trying every point of the domain.
     exact = not isinstance(subject.form, BlackBox) or subject.domain.enumerable
     n_questions = _GLOBAL_QUESTIONS + _QUESTIONS_A_ROW * len(chosen)
-    with replacing(path) as scratch, Progress("Report", n_questions) as progress:
+    with (
+        replacing(path) as scratch,
+        Progress("Report", n_questions) as progress,
+        deadline.enclosing(),
+    ):
         scratch.touch()  # A path that cannot be written fails before the work, not after it.
         asker = _Asker(subject, {} if exact else probable, deadline, n_questions, progress)
         findings = Findings(
@@ -94,13 +100,15 @@ class _Asker:
         self, find: Callable[[Query], T], row: Any, kind: Kind, options: Mapping[str, Any]
     ) -> Outcome[T]:
         seconds = self.deadline.remaining / self.n_left
-        outcome = _attempt(find, ask(self.subject, row, kind, time_limit=seconds, **options))
+        query = ask(self.subject, row, kind, time_limit=seconds, **options)
+        with query.deadline.enclosing():
+            outcome = _attempt(find, query)
         self.n_left -= 1
         self.progress.advance()
         return outcome
 
     def decision(self, name: str, row: Any, prefer: Any) -> Decision:
-        subject, coded = self.subject.locate(row)
+        subject, coded = locate(self.subject, row)
         label = subject.predict(coded[None])[0]
         return Decision(
             name=name,
@@ -117,10 +125,10 @@ class _Asker:
         subject, seconds = self.subject, self.deadline.remaining * _SHARE_A_SAMPLED_ROW
         drawn = subject.rng(_SAMPLING).permutation(len(subject.data))[:sample]
         outcomes: list[Outcome[Reason]] = []
-        for coded in subject.data[drawn]:
+        for position in drawn.tolist():
             if outcomes and self.deadline.expired:
                 break
-            row, limit = subject.schema.plain(coded), min(seconds, self.deadline.remaining)
+            row, limit = subject.row_at(position), min(seconds, self.deadline.remaining)
             query = ask(subject, row, "sufficient", time_limit=limit, **self.local)
             outcomes.append(_attempt(find_reason, query))
             self.progress.advance(1 / len(drawn))
@@ -133,6 +141,7 @@ class _Asker:
 
 def _attempt(find: Callable[[Query], T], query: Query) -> Outcome[T]:
     try:
+        query.deadline.overtime.check()
         return find(query)
     except TimeLimitError:
         return Unanswered("Its share of the report's time ran out. Raise time_limit.")
@@ -158,11 +167,11 @@ def _chosen(subject: Subject, rows: Any) -> list[tuple[str, Any]]:
     """Each row with its name: its number in the data, its label in a frame, or its place."""
     if isinstance(rows, (pd.Series, Mapping, numbers.Integral)):
         rows = [rows]
-    if is_table(rows):
-        subject, coded = subject.locate_all(rows)
-        labels = rows.index if isinstance(rows, pd.DataFrame) else range(len(coded))
-        pairs = zip(labels, coded, strict=True)
-        return [(f"Row {shown(label)}", subject.schema.plain(row)) for label, row in pairs]
+    if is_table(rows) or issparse(rows):
+        count = len(locate_all(subject, rows).coded)
+        labels = rows.index if isinstance(rows, pd.DataFrame) else range(count)
+        pairs = zip(labels, single_rows(subject, rows), strict=True)
+        return [(f"Row {shown(label)}", row) for label, row in pairs]
     if isinstance(rows, str) or not isinstance(rows, (Sequence, np.ndarray, pd.Index)):
         raise InputError(
             f"rows is {rows!r}. Give a table, a list of rows or a list of row numbers."
@@ -178,15 +187,16 @@ def _named(subject: Subject, place: int, row: Any) -> tuple[str, Any]:
         raise InputError(
             f"The data has no row {row}. Give a number from 0 to {len(subject.data) - 1}."
         )
-    return f"Row {row}", subject.schema.plain(subject.data[int(row)])
+    return f"Row {row}", subject.row_at(int(row))
 
 
 def _overview(subject: Subject) -> Overview:
     counts = np.bincount(subject.predictions, minlength=len(subject.classes))
+    schema, data = subject.whole_data()
     return Overview(
         model=_model_name(subject.model),
         form=_form_in_words(subject),
-        data=open_table(subject.schema.decode(subject.data))[0],
+        data=open_table(schema.decode(data))[0],
         n_features=len(subject.features),
         predicted=dict(zip(subject.classes.labels, counts.tolist(), strict=True)),
         setting=subject.setting,

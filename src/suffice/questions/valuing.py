@@ -8,6 +8,7 @@ from dataclasses import replace
 from suffice.distributions.marginal import MarginalLaw
 from suffice.errors import warn
 from suffice.models.dnf import OrthogonalDNF
+from suffice.questions.pacing import pace_of
 from suffice.questions.query import Query
 from suffice.questions.subject import Subject
 from suffice.results.estimate import Estimate
@@ -31,7 +32,7 @@ class Valuer:
         if query.row is not None and query.prediction is not None:
             decision = Decision(query.row, query.prediction, query.target)
         risk = engines.exact(decision, query.deadline, most)
-        risk = risk or engines.sampled(decision, subject.rng(_SEARCH_SEED))
+        risk = risk or engines.sampled(decision, subject.rng(_SEARCH_SEED), query.deadline)
         units = engines.units(decision)
         # Only bins let a decision change while every feature is kept.
         rest = risk(units) if isinstance(risk, GlobalEmpiricalRisk | LocalEmpiricalRisk) else 0.0
@@ -78,7 +79,8 @@ class Valuer:
 def _engines(subject: Subject) -> Engines:
     law = subject.distribution.law(subject.data, subject.bounded_domain)
     orthogonal = isinstance(subject.model, OrthogonalDNF)
-    return Engines(subject.form, law, subject.predictions, subject.n_threads, orthogonal)
+    form, data, pace = subject.form, subject.data, pace_of(subject)
+    return Engines(form, law, data[0], subject.predictions, subject.n_threads, pace, orthogonal)
 
 
 def _marginal_engines(subject: Subject) -> Engines:

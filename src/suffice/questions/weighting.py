@@ -20,6 +20,7 @@ from suffice.models.trees import Trees
 from suffice.questions import probable
 from suffice.questions.exact.single_tree import is_single_tree, split_view, units_of
 from suffice.questions.exact.splitting import SplitView
+from suffice.questions.pacing import predict_within
 from suffice.questions.query import Query, ask
 from suffice.questions.spaces import space_of
 from suffice.questions.subject import Subject
@@ -188,7 +189,8 @@ class Weigher:
         return np.reshape(values, kept.shape[:-1])
 
     def _same_class(self, rows: Floats) -> Bools:
-        return np.asarray(self.query.subject.predict(rows) == self.query.prediction)
+        query = self.query
+        return np.asarray(predict_within(query.subject, rows, query.deadline) == query.prediction)
 
     def _trees(self, scheme: str) -> Trees:
         form = self.query.subject.form
@@ -271,6 +273,10 @@ def _usual_test_paths(subject: Subject) -> Paths:
 
 
 def _test_paths(subject: Subject, view: SplitView) -> Paths:
-    columns = np.asfortranarray(subject.data)
-    frequencies = [test.passing.has_each(columns[:, test.column]).mean() for test in view.tests]
-    return split_paths(view.source, view.test_of_node, np.array(frequencies))
+    tested = {test.column for test in view.tests}
+    tallies = {column: np.unique(subject.data[:, column], return_counts=True) for column in tested}
+    passing = []
+    for test in view.tests:
+        values, counts = tallies[test.column]
+        passing.append(counts[test.passing.has_each(values)].sum())
+    return split_paths(view.source, view.test_of_node, np.array(passing) / len(subject.data))

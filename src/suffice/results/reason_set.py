@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from suffice.results.question import Kind, Question
 from suffice.results.reason import KnownEvidence, Reason
 from suffice.results.saved_values import save_value
 from suffice.results.saving import FORMAT, QUESTION
-from suffice.results.text import counted, printable, shown
+from suffice.results.text import counted, shown, unit_names
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.packed import Packed
 
@@ -99,7 +100,7 @@ class ReasonSet(Sequence[Reason]):
         if question.delta is not None:
             parts.append(f"at {'relative ' * question.relative}delta {question.delta:g}")
         if question.exclude:
-            parts.append(f"without {', '.join(map(printable, question.exclude))}")
+            parts.append(f"without {', '.join(unit_names(question.exclude, question.unit))}")
         preference = f", {self.preference}" if self.preference else ""
         return f"{' '.join(parts)}{preference}."
 
@@ -163,6 +164,9 @@ class ReasonSet(Sequence[Reason]):
         deadline, candidates = Deadline(self._time_limit), self._sets
         picked, gaps = [0], candidates.distances(0)
         while len(picked) < k:
+            if deadline.overtime.expired:
+                warn(f"Only {len(picked):,} could be picked in time. Raise time_limit for more.")
+                break
             beyond = self._far_from(candidates.take(picked), deadline)
             if beyond is not None:
                 candidates = candidates.extended(beyond)
@@ -202,8 +206,8 @@ class ReasonSet(Sequence[Reason]):
         }
 
     def __str__(self) -> str:
-        listed = islice(self.feature_sets(), _PRINTED)
-        lines = [f"  {', '.join(map(printable, names)) or '(no feature)'}" for names in listed]
+        unit, first = self.question.unit, islice(self.feature_sets(), _PRINTED)
+        lines = [f"  {', '.join(unit_names(names, unit)) or '(no feature)'}" for names in first]
         if len(self) > _PRINTED:
             lines.append(f"  ... and {len(self) - _PRINTED:,} more")
         return "\n".join([self.headline, *lines, *self.notes])
@@ -218,11 +222,16 @@ class ReasonSet(Sequence[Reason]):
         return reason_set_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The model stays behind, so the first reasons take their evidence along."""
-        sets = iter(self._sets)
-        # Each probabilistic reason has an estimate of its own, and no costly evidence.
-        kept = islice(sets, _PICKLED_WITH_EVIDENCE) if self.question.delta is None else sets
-        known = {members: self._reason(members) for members in kept}
+        """The model stays behind, so the first reasons take along what evidence time allows."""
+        known: dict[frozenset[int], Reason] = {}
+        deadline = Deadline(self._time_limit).renewed()
+        # Each probabilistic reason has an estimate of its own, so none can stand in for another.
+        exact = self.question.delta is None
+        with deadline.enclosing():
+            for members in islice(self._sets, _PICKLED_WITH_EVIDENCE if exact else None):
+                known[members] = copy.copy(self._reason(members))  # A copy has its evidence.
+                if exact and deadline.expired:
+                    break
         return {**self.__dict__, "_reason": _Remembered(self._names, known)}
 
     def _whole_tally(self) -> tuple[int, list[int]] | None:

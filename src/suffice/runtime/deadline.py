@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from suffice.errors import TimeLimitError
+
+_OVERTIME_SHARE = 0.25
+_MOMENT = 0.2
+"""The seconds that an answer may take to be put together, however small the limit."""
+_enclosing: ContextVar[Deadline | None] = ContextVar("enclosing", default=None)
 
 
 class Clock:
@@ -24,6 +32,9 @@ class Deadline:
     def __init__(self, seconds: float | None = None) -> None:
         self.seconds = math.inf if seconds is None else seconds
         self._end = Clock.now() + self.seconds
+        self._last = self._end + max(_OVERTIME_SHARE * self.seconds, _MOMENT)
+        if (outer := _enclosing.get()) is not None:
+            self._end, self._last = min(self._end, outer._end), min(self._last, outer._last)
 
     @property
     def remaining(self) -> float:
@@ -51,5 +62,25 @@ class Deadline:
     def capped(self, seconds: float) -> Deadline:
         """This deadline, or `seconds` from now if that comes first."""
         earlier = Deadline(min(seconds, self.remaining))
-        earlier.seconds = self.seconds
+        earlier.seconds, earlier._last = self.seconds, min(earlier._last, self._last)
         return earlier
+
+    @property
+    def overtime(self) -> Deadline:
+        """A little later: for the steps without which there would be no answer at all."""
+        later = Deadline(self.seconds)
+        later._end = later._last = self._last
+        return later
+
+    def renewed(self) -> Deadline:
+        """The same limit from now on, for what is worked out on first use."""
+        return Deadline(max(self.seconds, _MOMENT))
+
+    @contextmanager
+    def enclosing(self) -> Iterator[None]:
+        """No deadline that is set meanwhile ends later, so many answers can share one limit."""
+        token = _enclosing.set(self)
+        try:
+            yield
+        finally:
+            _enclosing.reset(token)

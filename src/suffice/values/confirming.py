@@ -2,7 +2,8 @@
 
 Every interval is Clopper and Pearson's. The k-th set to be tested gets a fixed share of the
 budget, split over the looks taken at it. The shares sum to less than the budget, so all the
-intervals of one question hold together at its confidence, however many sets were tried.
+intervals of one question hold together at its confidence, however many sets were tried. Time may
+cut a last look short; it is still one look, and the clock sets its size, not the outcomes.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from suffice.errors import TimeLimitError
 from suffice.results.estimate import Estimate
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.pace import Pace
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.valued.objective import Goal
@@ -37,10 +39,20 @@ class Fresh(NamedTuple):
     draw: Callable[[int], Trials]
     batch: int
     """How many to draw at a time."""
+    pace: Pace
+    """Of trying one set."""
+    drawing: int
+    """What a draw costs, in sets tried."""
 
-    def batches(self, count: int) -> Iterator[Trials]:
-        for start in range(0, count, self.batch):
-            yield self.draw(min(self.batch, count - start))
+    def batches(self, count: int, n_sets: int, deadline: Deadline) -> Iterator[Trials]:
+        """Until there are `count` trials or time is up; the first batch comes in any case."""
+        cost = n_sets + self.drawing
+        while count:
+            size = min(self.batch, count)
+            fitting = self.pace.fitting(size * cost, deadline.overtime) // cost
+            size = size if fitting == size else max(1, fitting // 2)
+            yield self.draw(size)
+            count = 0 if deadline.expired else count - size
 
 
 def interval(successes: int, trials: int, error: float) -> Estimate:
@@ -58,12 +70,12 @@ def estimates(
     kept = [value.kept(members) for members in sets]
     changes, done = np.zeros(len(sets), dtype=np.int64), 0
     with Progress("Sampling", count) as progress:
-        for trials in fresh.batches(count) if set(kept) != {value.units} else ():
+        for trials in (
+            fresh.batches(count, len(sets), deadline) if set(kept) != {value.units} else ()
+        ):
             changes += [trials.changed(features).sum() for features in kept]
             done += trials.size
             progress.advance(trials.size)
-            if deadline.expired:
-                break
     return [
         _estimate(value, features, changed, done, error / len(sets))
         for features, changed in zip(kept, changes.tolist(), strict=True)
@@ -118,7 +130,12 @@ class SampledGoal(Goal):
     def holds(self, members: Subset, deadline: Deadline) -> bool | None:
         if members not in self._known:
             kept = self._value.kept(members)
-            self._test([members], lambda trials, _: [trials.changed(kept).sum()], deadline)
+            redrawn = kept != self._value.units
+            self._test(
+                [members],
+                lambda trials, _: [trials.changed(kept).sum() if redrawn else 0],
+                deadline,
+            )
         return self._known[members][0]
 
     def holds_without(
@@ -142,21 +159,27 @@ class SampledGoal(Goal):
         count: Callable[[Trials, Sequence[int]], Sequence[int]],
         deadline: Deadline,
     ) -> None:
-        """`count` gives the changes of the sets still open. The first look ignores the time."""
+        """`count` gives the changes of the sets still open. There is always a first look."""
         errors = [self._error_of(self._tests + position) for position in range(len(sets))]
         self._tests += len(sets)
         racing, changes, done = list(range(len(sets))), np.zeros(len(sets), dtype=np.int64), 0
         with Progress("Confirming", self._looks[-1]) as progress:
             for look in self._looks:
-                for trials in self._fresh.batches(look - done) if racing else ():
-                    if done and deadline.expired:
-                        return
+                if not racing or (done and deadline.expired):
+                    return
+                # Predicting the candidates of a batch heeds the deadline by itself.
+                for trials in self._fresh.batches(look - done, 1, deadline):
+                    whole = min(self._fresh.batch, look - done)
                     changes[racing] += count(trials, racing)
+                    done += trials.size
                     progress.advance(trials.size)
-                done = look
+                    if trials.size < whole:
+                        break  # The time that is left is for other sets.
                 racing = [
                     at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
                 ]
+                if done < look:
+                    return
                 if done >= _LAST_LOOK // 8 and done * len(sets) > 2 * self._looks[-1]:
                     return  # Many sets at once share the effort that two would get.
 

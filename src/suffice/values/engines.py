@@ -17,6 +17,7 @@ from suffice.models.form import Form
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.pace import Pace
 from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
 from suffice.search.valued.objective import Shape
@@ -35,15 +36,20 @@ from suffice.values.trials import RedrawnTrials, SplicedTrials, Trials
 _MAX_PAIRS = 100_000
 _MAX_HELD = 20_000_000  # Cells and leaves, over all the trials that are held at once.
 _BATCH_HELD = 2_000_000
+_SET_SHARE = 0.1  # Of the time limit: the most that the value of one set may take.
 
 
 @dataclass(frozen=True, eq=False)
 class Engines:
     form: Form
     law: Law
+    example: Floats
+    """Any row of the data."""
     predictions: Ints
     """The class of each row of the data."""
     n_threads: int
+    pace: Pace
+    """Of the model's predictions."""
     orthogonal: bool = False
     """Whether the trees are the terms of an orthogonal DNF."""
 
@@ -90,40 +96,65 @@ class Engines:
         if lattice is not None and lattice.size > most:
             lattice = None
         pairs = min(most, _MAX_PAIRS, _MAX_HELD // self._width)
-        paired = self._all_pairs(decision, pairs if lattice is None else lattice.size // 20)
+        pairs = pairs if lattice is None else lattice.size // 20
+        paired = self._all_pairs(decision, pairs, deadline)
         if paired is None and lattice is not None:
             with suppress(TimeLimitError):
-                labels = lattice.labels(self._predict_drawn, deadline.share(0.5))
+                labels = lattice.labels(self._predict_drawn, self.pace, deadline.share(0.5))
                 return lattice_risk(
                     lattice, labels, self._drawn, decision and self._coded(decision)
                 )
         return paired
 
-    def sampled(self, decision: Decision | None, rng: np.random.Generator) -> Risk:
+    def sampled(
+        self, decision: Decision | None, rng: np.random.Generator, deadline: Deadline
+    ) -> Risk:
         """The risk on one sample, to steer a search."""
         compiled = self._trees is not None
         count = min(16_384, _MAX_HELD // self._width) if compiled else _BATCH_HELD // self._width
         count = min(max(count, 2048), 16_384 if compiled else 8192)
-        return SampledRisk(lambda: self._trials(decision, rng, count), len(self.law.features))
+
+        def draw() -> Trials:
+            return self._trials(decision, rng, self._fitting(count, deadline))
+
+        return SampledRisk(draw, len(self.law.features))
 
     def fresh(self, decision: Decision | None, rng: np.random.Generator) -> Fresh:
         batch = min(16_384, max(256, _BATCH_HELD // self._width))
-        return Fresh(partial(self._trials, decision, rng), batch)
+        draw = partial(self._trials, decision, rng)
+        return Fresh(draw, batch, self._trial_pace, drawing=int(decision is None))
+
+    def _fitting(self, count: int, deadline: Deadline) -> int:
+        """As many of these trials as a search has the time to try each of its sets on."""
+        return self._trial_pace.fitting(count, deadline.renewed(), _SET_SHARE)
+
+    @cached_property
+    def _trial_pace(self) -> Pace:
+        """Trials take longer than predictions where a user's sampler draws them."""
+
+        def run(count: int) -> None:
+            rng = np.random.default_rng(0)
+            self._trials(anything, rng, count).changed(frozenset())
+
+        anything = Decision(self.example, 0)
+        return Pace(run)
 
     def _trials(self, decision: Decision | None, rng: np.random.Generator, count: int) -> Trials:
         if not isinstance(self.law, SplicingLaw):
             rows = self.law.draw(count, rng) if decision is None else _copies(decision, count)
-            return RedrawnTrials(self._predict, self.law, rows, int(rng.integers(2**62)), decision)
+            seed = int(rng.integers(2**62))
+            return RedrawnTrials(self._predict, self.pace, self.law, rows, seed, decision)
         law = self._drawn
         rows = law.draw(count, rng) if decision is None else _copies(self._coded(decision), count)
         return self._spliced(rows, law.donors(count, rng), decision)
 
-    def _all_pairs(self, decision: Decision | None, most: int) -> Risk | None:
+    def _all_pairs(self, decision: Decision | None, most: int, deadline: Deadline) -> Risk | None:
         law = self._drawn
         if not isinstance(law, MarginalLaw):
             return None
         rows = law.data if decision is None else self._coded(decision).row[None]
-        if len(rows) * len(law.background) > most:
+        count = len(rows) * len(law.background)
+        if count > most or self._fitting(count, deadline) < count:
             return None
         donors = np.tile(law.background, (len(rows), 1))
         splice = partial(self._spliced, rows.repeat(len(law.background), 0), donors, decision)
@@ -134,7 +165,7 @@ class Engines:
             return TreeTrials(
                 self._forest, self._trees.vote, rows, donors, decision, self.n_threads
             )
-        return SplicedTrials(self._predict, self.law.features, rows, donors, decision)
+        return SplicedTrials(self._predict, self.pace, self.law.features, rows, donors, decision)
 
     def _predict(self, rows: Floats) -> Ints:
         return self.form.predict(rows, self.n_threads)

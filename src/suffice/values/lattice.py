@@ -14,8 +14,8 @@ from suffice.distributions.marginal import MarginalLaw
 from suffice.distributions.product import Points, ProductLaw
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.pace import Pace
 from suffice.runtime.progress import Progress
-from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
 from suffice.search import Subset
 from suffice.values.risk import Decision, Risk
@@ -43,13 +43,11 @@ class Lattice:
         wider = Lattice(self._features, values)
         return self if wider.size == self.size else wider
 
-    def labels(self, predict: Callable[[Floats], Ints], deadline: Deadline) -> Ints:
+    def labels(self, predict: Callable[[Floats], Ints], pace: Pace, deadline: Deadline) -> Ints:
         if self._labels is None:
             labels = np.empty(self.size, dtype=np.int64)
             with Progress("Predicting the whole domain", self.size) as progress:
-                for block in blocks(self.size, _ROWS_PER_CALL):
-                    if block.start:
-                        deadline.check()
+                for block in pace.blocks(self.size, _ROWS_PER_CALL, deadline):
                     labels[block] = predict(self._rows(np.arange(block.start, block.stop)))
                     progress.advance(block.stop - block.start)
             self._labels = labels

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from suffice.distributions.base import Law
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.pace import Pace
 from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
 from suffice.search import Subset
@@ -35,23 +37,32 @@ class Trials(ABC):
 
 
 class _PredictedTrials(Trials):
-    def __init__(self, predict: Callable[[Floats], Ints], rows: Floats, decision: Decision | None):
-        self.size, self._predict, self._rows = len(rows), predict, rows
-        self._target = None if decision is None else decision.target
-        self._labels = predict(rows) if decision is None else np.full(len(rows), decision.label)
+    def __init__(
+        self, predict: Callable[[Floats], Ints], pace: Pace, rows: Floats, decision: Decision | None
+    ) -> None:
+        self.size, self._predict, self._pace, self._rows = len(rows), predict, pace, rows
+        self._decision = decision
         self._last: tuple[Subset, Bools] | None = None
+
+    @cached_property
+    def _labels(self) -> Ints:
+        return self._predict(self._rows)
 
     @abstractmethod
     def _redrawn(self, kept: Subset) -> Floats: ...
 
     def changed(self, kept: Subset) -> Bools:
         if self._last is None or self._last[0] != kept:
-            self._last = kept, self._differ(self._redrawn(kept), slice(None))
+            self._last = kept, self._differ(self._predict(self._redrawn(kept)), slice(None))
         return self._last[1]
 
-    def _differ(self, redrawn: Floats, trials: Ints | slice) -> Bools:
-        labels, target = self._predict(redrawn), self._target
-        return np.asarray(labels != self._labels[trials] if target is None else labels == target)
+    def _differ(self, labels: Ints, trials: Ints | slice) -> Bools:
+        if self._decision is None:
+            return np.asarray(labels != self._labels[trials])
+        return self._decision.changed(labels)
+
+    def _classes(self, pieces: list[Floats], deadline: Deadline) -> Ints:
+        return self._pace.predict(self._predict, np.concatenate(pieces), deadline)
 
 
 class SplicedTrials(_PredictedTrials):
@@ -60,12 +71,13 @@ class SplicedTrials(_PredictedTrials):
     def __init__(
         self,
         predict: Callable[[Floats], Ints],
+        pace: Pace,
         features: Features,
         rows: Floats,
         donors: Floats,
         decision: Decision | None,
     ) -> None:
-        super().__init__(predict, rows, decision)
+        super().__init__(predict, pace, rows, decision)
         self._features, self._donors = features, donors
         self._differing = (rows != donors) & ~(np.isnan(rows) & np.isnan(donors))
         self.round_size = min(self.round_size, max(1024, 400_000 // rows.shape[1]))
@@ -80,7 +92,7 @@ class SplicedTrials(_PredictedTrials):
             toggled = [self._toggled(spliced, part, kept, f) for f in candidates[batch]]
             trials = np.concatenate([trials for trials, _ in toggled])
             if len(trials):
-                after = self._differ(np.concatenate([rows for _, rows in toggled]), trials)
+                after = self._differ(self._classes([rows for _, rows in toggled], deadline), trials)
                 owner = np.repeat(np.arange(len(toggled)), [len(rows) for _, rows in toggled])
                 extra[batch] = np.bincount(owner, 1.0 * after - before[trials], len(toggled))
         return extra
@@ -106,12 +118,13 @@ class RedrawnTrials(_PredictedTrials):
     def __init__(
         self,
         predict: Callable[[Floats], Ints],
+        pace: Pace,
         law: Law,
         rows: Floats,
         seed: int,
         decision: Decision | None,
     ) -> None:
-        super().__init__(predict, rows, decision)
+        super().__init__(predict, pace, rows, decision)
         self._law, self._seed = law, seed
 
     def extra_changes(
@@ -124,7 +137,7 @@ class RedrawnTrials(_PredictedTrials):
                 deadline.check()
                 redrawn.append(self._redrawn(kept ^ {feature}, part))
             trials = np.tile(np.arange(part.start, part.stop), len(redrawn))
-            after = self._differ(np.concatenate(redrawn), trials)
+            after = self._differ(self._classes(redrawn, deadline), trials)
             extra[batch] = after.reshape(len(redrawn), -1).sum(axis=1) - before
         return extra
 

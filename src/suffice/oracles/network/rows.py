@@ -12,7 +12,7 @@ from suffice.errors import TimeLimitError
 from suffice.oracles.base import BoxOracle, Case, RowOracle
 from suffice.oracles.network.climbing import harms
 from suffice.oracles.network.finder import Finder
-from suffice.oracles.network.linear import Leads, cheapest_cover
+from suffice.oracles.network.linear import Leads, best_corner, cheapest_cover
 from suffice.oracles.network.problem import Varying
 from suffice.oracles.network.region import Region
 from suffice.runtime.arrays import Floats
@@ -89,6 +89,22 @@ class LinearRow(NetworkRow):
         own = Leads.of(first, self._own, case.rivals, case.prediction)
         self._lead = Leads(own.low.sum(axis=0), own.high.sum(axis=0))
         self._gain = Leads((freed.low - own.low)[:-1], (freed.high - own.high)[:-1])
+        self._corners: dict[int, Floats] = {}
+
+    def proved_example(self, free: Subset) -> Floats | None:
+        """The free columns at the corner that is best for a rival, if that beats all rounding."""
+        case, columns = self.case, list(free)
+        leads = self._lead.low + self._gain.low[columns].sum(axis=0)
+        if not leads.max() > 0:
+            return None
+        rival = case.rivals[int(leads.argmax())]
+        if rival not in self._corners:
+            corner = best_corner(self._finder.network.first, self._whole, rival, case.prediction)
+            self._corners[rival] = self._finder.regions.row_at(self._whole, corner, case.row)
+        row = case.row.copy()
+        row[columns] = self._corners[rival][columns]
+        sure = self._finder.network.sure_classes(row[None])[0] in case.rivals
+        return row if sure else None
 
     def removal_order(self) -> Sequence[int]:
         """With two classes, this order leaves the fewest features."""

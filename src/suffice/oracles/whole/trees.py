@@ -41,7 +41,7 @@ class WholeTrees:
                 return True
         for box in boxes * _ROUNDS_PER_BOX if self._trees.n_trees > 1 else ():
             deadline.check()
-            if trials.flips(trials.near_boundary(trials.draw(box)), columns):
+            if trials.flips(trials.near_boundary(trials.draw(box), deadline), columns):
                 return True
         return self._flips_somewhere(boxes, columns, deadline)
 
@@ -49,7 +49,7 @@ class WholeTrees:
         """Whether these features can change the prediction of every row."""
         columns = self._domain.features.columns_of(free)
         fixed = sorted(set(range(self._trees.n_columns)) - set(columns))
-        for likely in self._trials.stubborn_rows(free):
+        for likely in self._trials.stubborn_rows(free, deadline):
             if self._rival(_pinned(self._domain.box, likely, fixed), likely, deadline) is None:
                 return False
         waiting: list[tuple[Box, list[Floats]]] = [(self._domain.box, [])]
@@ -63,7 +63,7 @@ class WholeTrees:
                 other = self._rival(_pinned(box, row, fixed), row, deadline)
                 if other is None:
                     return False
-                pair = [self._trials.firmer(start, free, box) for start in (row, other)]
+                pair = [self._trials.firmer(start, free, box, deadline) for start in (row, other)]
             # The box is settled if these two completions keep their classes all over it.
             for completion in pair:
                 stray = self._rival(_pinned(box, completion, columns), completion, deadline)

@@ -9,6 +9,7 @@ import numpy as np
 from suffice.models.trees import Nodes, Trees, leaf_reached
 from suffice.models.vote import CUT, Vote
 from suffice.runtime.arrays import Floats, Int32s, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
 from suffice.schema.domain import Domain
 from suffice.schema.valueset import Box, ValueSet
@@ -46,20 +47,23 @@ class Trials:
         labels = self._trees.predict(rows)
         return any((labels != self._redrawn(rows, columns)).any() for _ in range(3))
 
-    def stubborn_rows(self, free: Subset) -> Iterator[Floats]:
+    def stubborn_rows(self, free: Subset, deadline: Deadline) -> Iterator[Floats]:
         """A few rows whose class no redrawing of the `free` features is likely to change."""
         columns = self._domain.features.columns_of(free)
         rows, labels = self.rows, self._trees.predict(self.rows)
-        flips = sum(self._redrawn(rows, columns) != labels for _ in range(_COMPLETIONS))
+        flips = np.zeros(len(rows), dtype=np.int64)
+        for _ in range(_COMPLETIONS):
+            deadline.check()
+            flips += self._redrawn(rows, columns) != labels
         order = np.argsort(flips, kind="stable")
         _, best_of_each_class = np.unique(labels[order], return_index=True)
         fixed = self._domain.features.all - free
         for row in rows[order[np.sort(best_of_each_class)]]:
             yield row
             for _ in range(2):
-                yield (row := self.firmer(row, fixed, self._domain.box))
+                yield (row := self.firmer(row, fixed, self._domain.box, deadline))
 
-    def near_boundary(self, rows: Floats) -> Floats:
+    def near_boundary(self, rows: Floats, deadline: Deadline) -> Floats:
         """Pairs of rows of different classes, crossed until they almost meet."""
         labels = self._trees.predict(rows)
         common = labels == np.bincount(labels, minlength=1).argmax()
@@ -68,19 +72,21 @@ class Trials:
         ones, others = (self._rng.choice(rows[side], len(rows)) for side in (common, ~common))
         owner = self._domain.features.of_column
         for _ in range(len(owner).bit_length() + 2):
+            deadline.check()
             from_one = (self._rng.random((len(rows), len(owner))) < 0.5)[:, owner]
             child = np.where(from_one, ones, others)
             stays = (self._trees.predict(child) == labels[common][0])[:, None]
             ones, others = np.where(stays, child, ones), np.where(stays, others, child)
         return np.vstack([ones, others])
 
-    def firmer(self, row: Floats, features: Subset, box: Box) -> Floats:
+    def firmer(self, row: Floats, features: Subset, box: Box, deadline: Deadline) -> Floats:
         """A row of the same class whose `features` hold that class over more of the box."""
         trees, own = self._trees, self._trees.predict(row[None])[0]
         columns = self._domain.features.columns_of(features)
         contexts = np.vstack([row, self.draw(box, _CONTEXTS)])
         contexts[:, columns] = row[columns]
         for feature in sorted(features):
+            deadline.check()
             columns = list(self._domain.features.columns[feature])
             drawn = self._rng.permutation(self._options(self._domain, feature))[:_OPTIONS]
             options = np.vstack([row[columns], drawn])

@@ -14,6 +14,7 @@ from suffice.oracles.base import BoxOracle, Case
 from suffice.oracles.ensemble.oracle import EnsembleOracle
 from suffice.oracles.enumeration import EnumerationOracle
 from suffice.oracles.network.oracle import NetworkOracle
+from suffice.questions.pacing import pace_of
 from suffice.questions.query import Query
 from suffice.questions.subject import Subject
 from suffice.runtime.arrays import Floats
@@ -54,7 +55,7 @@ def enumeration(subject: Subject, domain: Domain, deadline: Deadline) -> Enumera
     key = (domain.box, *(rows.tobytes() for rows in domain.combinations.values()))
     if key not in tables:
         tables.clear()
-        tables[key] = EnumerationOracle(subject.predict, domain, deadline)
+        tables[key] = EnumerationOracle(subject.predict, pace_of(subject), domain, deadline)
     return tables[key]
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from suffice.errors import InputError
+from suffice.errors import InputError, TimeLimitError
 from suffice.models.form import BlackBox
 from suffice.oracles.base import RowOracle
 from suffice.oracles.joint import respecting_groups
@@ -19,13 +20,12 @@ from suffice.questions.exact.conditions import as_conditions, widen
 from suffice.questions.exact.examples import nearest, tidy
 from suffice.questions.query import Query
 from suffice.results.condition import Condition
-from suffice.results.text import joined, printable, shown
+from suffice.results.text import joined, shown
+from suffice.results.wording.rows import changes
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
-
-_LEAST_WIDENING_SECONDS = 1.0
-_LEAST_EXAMPLE_SECONDS = 60.0  # Such rows are known to exist, and a reason is bare without them.
+from suffice.search.oracle import UndecidedError
 
 
 def row_oracle(query: Query, deadline: Deadline) -> RowOracle:
@@ -50,11 +50,14 @@ def counterexample(
     """A table of one row that shows `kept` to be insufficient, and the same in words."""
     subject = query.subject
     free = subject.features.all - kept
-    row = ExactEvidence(query, free, frozenset(), known or {}).changed_row
+    with query.deadline.overtime.enclosing():
+        row = ExactEvidence(query, free, frozenset(), known or {}).changed_row
+    if row is None:
+        raise query.deadline.error()
     before, after = query.question.row or {}, subject.schema.plain(row)
-    changes = [f"{printable(n)} = {shown(v)}" for n, v in after.items() if v != before[n]]
+    changed = [f"{c.name} = {c.after}" for c in changes(before, after, subject.setting)]
     label = subject.classes.labels[subject.predict(row[None])[0]]
-    story = f"with {joined(changes)} and all else the same, the model predicts {shown(label)}"
+    story = f"with {joined(changed)} and all else the same, the model predicts {shown(label)}"
     return subject.schema.decode(row[None]), story
 
 
@@ -73,9 +76,7 @@ class ExactEvidence:
         if self.query.question.unit == "split":
             return tuple(single_tree.split_conditions(self.query, self.members))
         case = case_of(self.query)
-        widened = widen(
-            self.query.subject, case, self.members, self._deadline(_LEAST_WIDENING_SECONDS)
-        )
+        widened = widen(self.query.subject, case, self.members, self.query.deadline.renewed())
         return as_conditions(widened, case.domain, case.row, sorted(self.members))
 
     @cached_property
@@ -83,18 +84,24 @@ class ExactEvidence:
         if not self._is_local("sufficient") or self.query.question.unit == "split":
             return None
         free = self.query.subject.features.all - self.members
-        rows = self._examples([free | {member} for member in sorted(self.members - self.undecided)])
-        return self.query.subject.schema.decode(rows)
+        by_member: dict[Subset, Floats] = {}
+        for changed, row in self.known.items():
+            by_member.setdefault(changed & self.members, row)
+        needed = [frozenset([member]) for member in sorted(self.members - self.undecided)]
+        wanted = ((by_member.get(member), free | member) for member in needed)
+        rows = self._examples(wanted, self.query.deadline.renewed())
+        return None if rows is None else self.query.subject.schema.decode(rows)
 
     @cached_property
     def counterfactual(self) -> Any:
         if not self._is_local("contrastive") or self.query.question.unit == "split":
             return None
-        return self.query.subject.schema.decode(self.changed_row[None])
+        row = self.changed_row
+        return None if row is None else self.query.subject.schema.decode(row[None])
 
     @cached_property
     def counterfactual_prediction(self) -> Any:
-        if self.counterfactual is None:
+        if self.counterfactual is None or self.changed_row is None:
             return None
         subject = self.query.subject
         return subject.classes.labels[subject.predict(self.changed_row[None])[0]]
@@ -104,28 +111,45 @@ class ExactEvidence:
         if self.query.question.unit == "split":
             return None
         domain = domain_of(self.query)
+        domain = replace(domain, schema=self.query.subject.schema)
         return as_conditions(domain, domain, self.query.row, range(len(domain.features)))
 
     @cached_property
-    def changed_row(self) -> Floats:
+    def changed_row(self) -> Floats | None:
         """A row of a rival class that differs inside `members`, as little as was found."""
-        return nearest(self.query.subject, case_of(self.query), self._examples([self.members])[0])
+        deadline = self.query.deadline.renewed()
+        known = next((row for changed, row in self.known.items() if changed <= self.members), None)
+        rows = self._examples([(known, self.members)], deadline)
+        if rows is None:
+            return None
+        return nearest(self.query.subject, case_of(self.query), rows[0], deadline)
 
-    def _examples(self, frees: list[Subset]) -> Floats:
-        if not frees:
-            return self.query.subject.data[:0]
-        deadline = self._deadline(_LEAST_EXAMPLE_SECONDS)
-        oracle = row_oracle(self.query, deadline)
-        oracle.known.update(self.known)
-        rows = np.empty((len(frees), len(oracle.case.row)))
-        for position, free in enumerate(frees):
-            found = oracle.counterexample(free, deadline)
-            assert found is not None, "the search proved that this row exists"
-            rows[position] = found
-        return tidy(self.query.subject, oracle.case, rows)
+    def _examples(
+        self, wanted: Iterable[tuple[Floats | None, Subset]], deadline: Deadline
+    ) -> Floats | None:
+        """For each set of free features, the row that the search kept or else a new one, tidied."""
+        subject, searching = self.query.subject, deadline.share(0.8)
+        rows = []
+        for known, free in wanted:
+            row = self._example(free, searching) if known is None else known
+            if row is None:
+                return None
+            rows.append(row)
+        stacked = np.reshape(rows, (-1, subject.data.shape[1]))
+        return tidy(subject, case_of(self.query), stacked, deadline)
+
+    def _example(self, free: Subset, deadline: Deadline) -> Floats | None:
+        """Only one tree and a linear model prove that a row exists without finding it."""
+        if single_tree.is_single_tree(self.query):
+            deadline = Deadline()  # The search is one walk over the tree.
+        with suppress(TimeLimitError, UndecidedError):
+            deadline.check()
+            return self._oracle.search(free, deadline)
+        return self._oracle.proved_example(free)
+
+    @cached_property
+    def _oracle(self) -> RowOracle:
+        return row_oracle(self.query, self.query.deadline.renewed())
 
     def _is_local(self, kind: str) -> bool:
         return self.query.row is not None and self.query.question.kind == kind
-
-    def _deadline(self, least: float) -> Deadline:
-        return Deadline(max(self.query.deadline.seconds, least))

@@ -2,52 +2,86 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
+from suffice.errors import TimeLimitError
 from suffice.oracles.base import Case
+from suffice.questions.pacing import predict_within
 from suffice.questions.subject import Subject
 from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.threads import blocks
 
 _CANDIDATES = 512
+_OPTIONS = 7
+_TURNS, _SHARED_TURNS = 32, 8
+"""Up to this many changed values are tidied one by one; more are tidied in a few runs."""
+_CELLS_AT_ONCE = 250_000
 
 
-def tidy(subject: Subject, case: Case, rows: Floats) -> Floats:
-    """Rows of a rival class, each value swapped for the plainest that keeps them so."""
+def tidy(subject: Subject, case: Case, rows: Floats, deadline: Deadline) -> Floats:
+    """Rows of a rival class, each value swapped for the plainest that keeps them so, in time."""
     rows = rows.copy()
-    for column in _lone_columns(case):
-        own = case.row[column]
-        changed = np.flatnonzero(_differs(rows[:, column], own))
-        if not len(changed):
-            continue
-        options = _plainer(subject, column, rows[changed, column], own)
-        trials = np.repeat(rows[changed], options.shape[1], axis=0)
-        works = _works(subject, case, trials, column, options.ravel()).reshape(options.shape)
-        best = options[np.arange(len(changed)), works.argmax(axis=1)]
-        rows[changed, column] = np.where(works.any(axis=1), best, rows[changed, column])
+    with suppress(TimeLimitError):
+        for block in blocks(len(rows), max(1, _CELLS_AT_ONCE // rows.shape[1])):
+            _tidy_in_place(subject, case, rows[block], deadline)
     return rows
 
 
-def nearest(subject: Subject, case: Case, row: Floats) -> Floats:
+def _tidy_in_place(subject: Subject, case: Case, rows: Floats, deadline: Deadline) -> None:
+    """A row takes a bounded number of turns, so its cost grows only as its length does."""
+    options = np.tile(rows, (_OPTIONS, 1, 1))
+    usable, changed = np.zeros(options.shape, np.bool_), np.zeros(rows.shape, np.bool_)
+    for column in _lone_columns(case):
+        at = changed[:, column] = _differs(rows[:, column], case.row[column])
+        if at.any():
+            deadline.check()
+            values, positions = np.unique(rows[at, column], return_inverse=True)
+            plainer = _plainer(subject, column, values, case.row[column])
+            inside = case.domain.box[column].has_each(plainer.ravel()).reshape(plainer.shape)
+            usable[: len(plainer), at, column] = inside[:, positions]
+            options[: len(plainer), at, column] = plainer[:, positions]
+    place, count = changed.cumsum(axis=1) - 1, changed.sum(axis=1, keepdims=True)
+    turns = np.where(count > _TURNS, place * _SHARED_TURNS // np.maximum(count, 1), place)
+    for turn in range(turns.max() + 1):
+        swapped = usable & (turns == turn)
+        trials, works = np.where(swapped, options, rows), swapped.any(axis=2)
+        works[works] = _is_rival(subject, case, trials[works], deadline)
+        better = np.flatnonzero(works.any(axis=0))
+        rows[better] = trials[works.argmax(axis=0)[better], better]
+
+
+def nearest(subject: Subject, case: Case, row: Floats, deadline: Deadline) -> Floats:
     """A row of a rival class, each changed number moved to the data's value nearest the case's."""
     row = row.copy()
-    for column in _lone_columns(case):
-        own = case.row[column]
-        if not _differs(row[column], own) or subject.schema.columns[column].kind == "category":
-            continue
-        options = subject.shared(_observed)[column]
-        options = options[np.argsort(np.abs(options - np.nan_to_num(own)), kind="stable")]
-        # A coarse look at all the values, then a fine one just short of the best so far.
-        stride = len(options) // _CANDIDATES + 1
-        for step in dict.fromkeys((stride, 1)):
-            tried = options[::step]
-            works = _works(subject, case, np.tile(row, (len(tried), 1)), column, tried)
-            if not works.any():
-                break
-            best = int(works.argmax()) * step
-            if not _is_nearer(subject, column, row[column], options[best], own):
-                row[column] = options[best]
-            options = options[max(0, best - step) : best + 1]
+    with suppress(TimeLimitError):
+        for column in _lone_columns(case):
+            kind = subject.schema.columns[column].kind
+            if _differs(row[column], case.row[column]) and kind != "category":
+                _move_nearer(subject, case, row, column, deadline)
     return row
+
+
+def _move_nearer(
+    subject: Subject, case: Case, row: Floats, column: int, deadline: Deadline
+) -> None:
+    own, options = case.row[column], subject.shared(_observed)[column]
+    options = options[np.argsort(np.abs(options - np.nan_to_num(own)), kind="stable")]
+    # A coarse look at all the values, then a fine one just short of the best so far.
+    stride = len(options) // _CANDIDATES + 1
+    for step in dict.fromkeys((stride, 1)):
+        trials = np.tile(row, (len(options[::step]), 1))
+        trials[:, column] = options[::step]
+        works = case.domain.box[column].has_each(options[::step])
+        works[works] = _is_rival(subject, case, trials[works], deadline)
+        if not works.any():
+            break
+        best = int(works.argmax()) * step
+        if not _is_nearer(subject, column, row[column], options[best], own):
+            row[column] = options[best]
+        options = options[max(0, best - step) : best + 1]
 
 
 def _is_nearer(subject: Subject, column: int, value: float, rival: float, own: float) -> bool:
@@ -55,7 +89,7 @@ def _is_nearer(subject: Subject, column: int, value: float, rival: float, own: f
 
 
 def _plainer(subject: Subject, column: int, values: Floats, own: float) -> Floats:
-    """For each value, what to try in its place, best first."""
+    """What to try in place of the values: a row for each option, the best first."""
     options = [np.full(len(values), own)]
     observed, source = subject.shared(_observed)[column], subject.schema.columns[column]
     if len(observed):
@@ -68,16 +102,11 @@ def _plainer(subject: Subject, column: int, values: Floats, own: float) -> Float
             further = short + np.sign(values - own) * np.abs(short) * 10.0 ** (1 - digits)
             further = np.array([float(f"{value:.{digits}g}") for value in further.tolist()])
             options += [source.floor(short), source.floor(further)]
-    return np.column_stack(options)
+    return np.array(options)
 
 
-def _works(subject: Subject, case: Case, rows: Floats, column: int, values: Floats) -> Bools:
-    """Whether each row, given its value in this column, is in the domain and of a rival class."""
-    works = case.domain.box[column].has_each(values)
-    rows[:, column] = values
-    if works.any():
-        works[works] = np.isin(subject.predict(rows[works]), case.rivals)
-    return works
+def _is_rival(subject: Subject, case: Case, rows: Floats, deadline: Deadline) -> Bools:
+    return np.isin(predict_within(subject, rows, deadline), case.rivals)
 
 
 def _differs(values: Floats, own: float) -> Bools:

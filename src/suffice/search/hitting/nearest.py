@@ -19,7 +19,7 @@ from suffice.search.hitting.space import Explicit, HittingSets, Space
 
 MAX_PAIRS = 2_000_000
 """How many pairs of nodes a walk over two diagrams may visit."""
-_WORDS_PER_CALL = 20_000_000
+_WORDS_PER_CALL = 4_000_000
 
 
 def least_distance(a: Space, b: Space, deadline: Deadline) -> int:
