@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from suffice.checker.finder import Members
-from suffice.checker.program import ONE, Program
+from suffice.checker.program import Program
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+
+_STEPS = 1 << 16
 
 
 class Cut(NamedTuple):
@@ -33,21 +36,27 @@ def cheaper_reason(
     known: Iterable[Cut] = (),
 ) -> Members | None:
     """A reason that costs less than `limit`. A set is a reason if it has no `objections`."""
-    program = Program()
+    program = Program(deadline)
     taken = [program.variable(0.0, unit in allowed, whole=True) for unit in range(len(costs))]
-    objective = dict(zip(taken, (costs / (costs.max(initial=0.0) or 1.0)).tolist(), strict=True))
+    program.require_cheaper([{variable: 1.0} for variable in taken], costs, limit)
+    # The objective only steers. The proof is that the program has no solution.
+    capped = np.minimum(costs, limit)
+    objective = dict(zip(taken, (capped / (capped.max(initial=0.0) or 1.0)).tolist(), strict=True))
     cuts = list(known)
     while True:
         for gains, needed in cuts:
-            program.require(
-                {ONE: -needed, **{taken[u]: gain for u, gain in gains.items()}}, low=0.0
-            )
-        solution = program.minimise(objective, deadline)
+            if needed > 0:
+                shares = {taken[unit]: _steps(gain / needed) for unit, gain in gains.items()}
+                program.require(shares, low=1.0)
+        solution = program.minimise(objective)
         if solution is None:
             return None
         members = frozenset(np.flatnonzero(solution[taken] > 0.5).tolist())
-        if costs[list(members)].sum() >= limit:
-            return None
         cuts = objections(members)
         if not cuts:
             return members
+
+
+def _steps(share: float) -> float:
+    """Rounded up to whole steps, so that no tolerance of the solver can cut off a reason."""
+    return math.ceil(min(max(share, 0.0), 1.0) * _STEPS) / _STEPS

@@ -1,11 +1,14 @@
-"""The chance that a decision changes when some features are kept and the rest are redrawn."""
+"""The chance that a decision changes when some features are kept and the rest are redrawn.
+
+It is summed over the changes themselves. Taken from 1, a rare change would be lost in rounding.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +19,14 @@ from suffice.checker.encoding import differs
 from suffice.checker.enumeration import Lattice
 from suffice.checker.finder import Members
 from suffice.checker.leaves import Leaves
-from suffice.checker.support import Support, supports_of
-from suffice.distributions.base import Law
-from suffice.distributions.empirical import EmpiricalLaw
+from suffice.checker.support import Support, points_of, supports_of
+from suffice.checker.trees import cell_tops, cells_of
+from suffice.distributions.base import Law, SplicingLaw
+from suffice.distributions.empirical import EmpiricalLaw, row_numbers
 from suffice.distributions.marginal import MarginalLaw
 from suffice.distributions.product import ProductLaw
 from suffice.models.form import Form
+from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -41,6 +46,20 @@ class Experiment:
     row: Floats | None
     target: int | None
     deadline: Deadline
+    orthogonal: bool = False
+    """Whether the trees are the terms of an orthogonal DNF."""
+
+    @cached_property
+    def active(self) -> Members:
+        """The features on which a chance can depend."""
+        features = self.law.features
+        if not isinstance(self.law, SplicingLaw):
+            return features.all
+        tested = features.all
+        if isinstance(self.form, Trees):
+            columns = self.form.splits.column
+            tested = frozenset(features.of_column[columns[columns != LEAF]].tolist())
+        return frozenset(feature for feature in tested if self._sizes[feature] > 1)
 
     def changed(self, before: Ints, after: Ints) -> Bools:
         return np.asarray(after != before if self.target is None else after == self.target)
@@ -60,43 +79,49 @@ class Experiment:
         if isinstance(law, EmpiricalLaw):
             return self._among_real_rows(law)
         if isinstance(law, MarginalLaw):
-            rows = _tallied(law.data if self.row is None else self.row[None])
-            donors = _tallied(law.background)
-            few = self.row is not None or len(rows.values) * len(donors.values) <= MAX_ENUMERATED
-            return partial(self._over_splices, rows, donors) if few else None
+            size = min(len(law.data) * len(law.background), math.prod(self._sizes))
+            few = self.row is not None or size <= MAX_ENUMERATED
+            return self._over_splices(law) if few else None
         supports = supports_of(law, self.form, self.row) if isinstance(law, ProductLaw) else None
         if supports is None:
             return None
-        if isinstance(self.form, Trees) and self.form.n_trees == 1:
-            return self._over_leaves(Leaves(self.form, law.features, supports))
+        if isinstance(self.form, Trees) and (self.form.n_trees == 1 or self.orthogonal):
+            return self._over_leaves(Leaves(self.form, law.features, supports, self.deadline))
         few = math.prod(len(support.values) for support in supports) <= 2 * MAX_ENUMERATED
         return self._over_all_points(supports) if few else None
 
     def _among_real_rows(self, law: EmpiricalLaw) -> Callable[[Members], float]:
-        rows = law.data
-        if self.row is not None and differs(rows, self.row).any(axis=1).all():
-            rows = np.vstack([rows, self.row])
+        rows = _with_row(law.data, self.row)
         binned, labels = law.binned(rows), self.judge(rows)
         if self.row is None:
-            return lambda kept: 1 - _agreement(binned[:, law.features.columns_of(kept)], labels)
+            return lambda kept: _disagreement(binned[:, law.features.columns_of(kept)], labels)
         apart = differs(binned, law.binned(self.row[None]))
         changed = self.changed(self.judge(self.row[None]), labels)
         return lambda kept: changed[~apart[:, law.features.columns_of(kept)].any(axis=1)].mean()
 
-    def _over_splices(self, rows: Support, donors: Support, kept: Members) -> float:
-        is_kept, before = np.isin(self.law.features.of_column, list(kept)), self.judge(rows.values)
-        chance = 0.0
-        for block in self._blocks(len(rows.values) * len(donors.values)):
-            own, donor = np.divmod(np.arange(block.start, block.stop), len(donors.values))
-            after = self.judge(np.where(is_kept, rows.values[own], donors.values[donor]))
-            weights = rows.probabilities[own] * donors.probabilities[donor]
-            chance += float(weights[self.changed(before[own], after)].sum())
+    def _over_splices(self, law: MarginalLaw) -> Callable[[Members], float]:
+        rows, donors = law.data if self.row is None else self.row[None], law.background
+        before, columns = self.judge(rows), range(rows.shape[1])
+        row_cells, donor_cells = self._cells(rows, columns), self._cells(donors, columns)
+
+        def chance(kept: Members) -> float:
+            is_kept = np.isin(law.features.of_column, list(kept))
+            owners, own_shares = _tallied(np.column_stack([row_cells[:, is_kept], before]))
+            givers, given_shares = _tallied(donor_cells[:, ~is_kept])
+            total = 0.0
+            for block in self._blocks(len(owners) * len(givers)):
+                own, given = np.divmod(np.arange(block.start, block.stop), len(givers))
+                after = self.judge(np.where(is_kept, rows[owners[own]], donors[givers[given]]))
+                changed = self.changed(before[owners[own]], after)
+                total += float((own_shares[own] * given_shares[given])[changed].sum())
+            return total
+
         return chance
 
     def _over_leaves(self, leaves: Leaves) -> Callable[[Members], float]:
         if self.row is None:
-            return lambda kept: 1 - leaves.agreement(kept)
-        return partial(leaves.chance, self.changed(self.judge(self.row[None]), leaves.labels))
+            return leaves.disagreement
+        return partial(leaves.chance, partial(self.changed, self.judge(self.row[None])))
 
     def _over_all_points(self, supports: Sequence[Support]) -> Callable[[Members], float]:
         lattice = Lattice(self.law.features, [support.values for support in supports])
@@ -112,10 +137,44 @@ class Experiment:
             free = frozenset(lattice.axes) - kept
             if self.row is not None:  # The explained row is the first point.
                 return float(mean(self.changed(labels.ravel()[0], labels) * 1.0, free).flat[0])
-            squares = [mean((labels == label) * 1.0, free) ** 2 for label in np.unique(labels)]
-            return 1 - float(mean(np.sum(squares, axis=0), kept).flat[0])
+            earlier = apart = np.zeros(())
+            for label in np.unique(labels):
+                share = mean((labels == label) * 1.0, free)
+                apart, earlier = apart + 2 * earlier * share, earlier + share
+            return float(mean(apart, kept).flat[0])
 
         return chance
+
+    @cached_property
+    def _sizes(self) -> list[float]:
+        """For each feature, how many values that the model tells apart can occur in a splice."""
+        law, sizes = self.law, []
+        for feature, columns in enumerate(law.features.columns):
+            self.deadline.check()
+            if isinstance(law, MarginalLaw):
+                values = np.vstack([law.data[:, columns], law.background[:, columns]])
+            elif isinstance(law, ProductLaw) and (
+                drawn := points_of(law.factors[feature], self._tops(columns))
+            ):
+                values = drawn.values
+            else:
+                sizes.append(math.inf)
+                continue
+            if self.row is not None:
+                values = np.vstack([values, self.row[list(columns)]])
+            sizes.append(row_numbers(self._cells(values, columns)).max() + 1.0)
+        return sizes
+
+    def _cells(self, values: Floats, columns: Sequence[int]) -> Floats:
+        """Numbers that are equal where the model cannot tell values of these columns apart."""
+        tops = self._tops(columns)
+        if tops is None:
+            return values
+        return np.column_stack(list(map(cells_of, values.T, tops))).astype(np.float64)
+
+    def _tops(self, columns: Sequence[int]) -> list[Floats] | None:
+        form = self.form
+        return [cell_tops(form.splits, c) for c in columns] if isinstance(form, Trees) else None
 
     def _blocks(self, count: int) -> Iterator[slice]:
         for block in blocks(count, _CELLS_PER_CALL // len(self.law.features.of_column) + 1):
@@ -123,15 +182,31 @@ class Experiment:
             yield block
 
 
-def _tallied(rows: Floats) -> Support:
-    bits = np.ascontiguousarray(rows).view(np.int64)
-    _, first, counts = np.unique(bits, axis=0, return_index=True, return_counts=True)
-    return Support(rows[first], counts / len(rows))
+def lone_share(law: EmpiricalLaw, row: Floats | None, kept: Members) -> float:
+    """The share of the rows that match no other on these features; of one row, 0 or 1."""
+    columns = law.features.columns_of(kept)
+    keys = law.binned(_with_row(law.data, row))[:, columns]
+    if row is None:
+        return float((np.bincount(row_numbers(keys)) == 1).sum() / len(keys))
+    return float((~differs(keys, law.binned(row[None])[:, columns]).any(axis=1)).sum() == 1)
 
 
-def _agreement(keys: Floats, labels: Ints) -> float:
-    """The chance that a row, and another drawn among those with its keys, have the same class."""
+def _with_row(data: Floats, row: Floats | None) -> Floats:
+    """A row that the data lacks counts as one more."""
+    if row is None or not differs(data, row).any(axis=1).all():
+        return data
+    return np.vstack([data, row])
+
+
+def _tallied(rows: Floats) -> tuple[Ints, Floats]:
+    """Where each distinct row first stands, and its share of the rows."""
+    _, first, counts = np.unique(row_numbers(rows), return_index=True, return_counts=True)
+    return first, counts / len(rows)
+
+
+def _disagreement(keys: Floats, labels: Ints) -> float:
+    """The chance that a row, and another drawn among those with its keys, differ in class."""
     by = [np.zeros(len(labels)), *keys.T]
     rows = pd.Series(labels)
     alike = rows.groupby([*by, labels], dropna=False).transform("size")
-    return float((alike / rows.groupby(by, dropna=False).transform("size")).mean())
+    return float((1 - alike / rows.groupby(by, dropna=False).transform("size")).mean())

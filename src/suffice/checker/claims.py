@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -12,11 +13,13 @@ from suffice.checker.finder import Members
 from suffice.checker.outcomes import Flaw, RefutedError, UncheckedError
 from suffice.errors import SufficeError, TimeLimitError, listed
 from suffice.results.reason import Reason
+from suffice.results.text import shown
 from suffice.results.verdict import Claim
 from suffice.runtime.arrays import Floats
 from suffice.schema.features import Units
 
-_COST_ROUNDING = 1e-9
+_COST_ROUNDING = 2.0**-48
+"""Totals that differ by a smaller share are equal, as 0.1 + 0.2 and 0.3 are."""
 
 
 class Check(NamedTuple):
@@ -62,7 +65,7 @@ class SizeClaims:
 
     def checks(self) -> Iterator[Check]:
         reason = self.reason
-        if reason.minimality != "unproven" or reason.question.delta is None:
+        if reason.minimality != "unproven" or reason.question.delta is None or reason.undecided:
             yield Check("minimality", self._minimality)
         yield Check("lower_bound", lambda: self._bound(reason.lower_bound))
         if reason.ratio_bound is not None:
@@ -74,7 +77,7 @@ class SizeClaims:
 
     @property
     def _cost(self) -> float:
-        return float(self.costs[list(self._members)].sum())
+        return math.fsum(self.costs[list(self._members)])
 
     def _minimality(self) -> str:
         label, members = self.reason.minimality, self._members
@@ -95,13 +98,13 @@ class SizeClaims:
         }[label]
 
     def _bound(self, bound: float) -> str:
-        if bound > self._proved * (1 + _COST_ROUNDING):
-            limit = min(bound * (1 - _COST_ROUNDING), float(self.costs.sum()) + 1)
+        if bound > self._proved:
+            limit = min(bound * (1 - _COST_ROUNDING), 2 * math.fsum(self.costs) + 1)
             self._refute(self.decider().cheaper(self.costs, self.allowed, limit))
             self._proved = bound
         if self.reason.question.cost is None:
-            return f"No reason is smaller than {bound:g}."
-        return f"No reason costs less than {bound:g}."
+            return f"No reason is smaller than {shown(bound)}."
+        return f"No reason costs less than {shown(bound)}."
 
     def _ratio(self) -> str:
         ratio = self.reason.ratio_bound

@@ -2,36 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from suffice.checker.claims import Check
 from suffice.checker.exact import ExactQuestion, LocalContrastive, LocalSufficient
 from suffice.checker.finder import Members
 from suffice.checker.outcomes import RefutedError
-from suffice.checker.regions import coded_rows, contains, exceeds, narrowed, same_values
-from suffice.errors import listed
+from suffice.checker.regions import (
+    Side,
+    check_wording,
+    coded_rows,
+    contains,
+    exceeds,
+    is_side,
+    narrowed,
+    same_values,
+)
 from suffice.models.form import Classes
 from suffice.results.condition import Condition
 from suffice.results.reason import Reason
+from suffice.results.saved_tables import save_table
 from suffice.results.text import counted, shown
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
+from suffice.schema.features import Units
 
 
 @dataclass(frozen=True, eq=False)
 class ExactClaims:
     reason: Reason
     classes: Classes
+    units: Units
     on_units: ExactQuestion
     """The question as it was asked, of features or of a tree's tests."""
     on_features: ExactQuestion
     """The same of features, in terms of which the evidence is given."""
+    check_scope: Callable[[], None]
+    """Refutes a reason whose print reads wider than the domain."""
+    sides: Sequence[Side] = ()
+    """For each test, where tests are the units."""
 
     def checks(self) -> Iterator[Check]:
         reason, decode = self.reason, self._domain.schema.decode
-        if reason.domain is not None:
-            yield Check("domain", self._stated_domain)
+        yield Check("domain", self._stated_domain)
         if reason.witnesses is not None:
             yield Check("witnesses", self._witnesses, decode)
         if reason.counterfactual is not None:
@@ -45,33 +59,36 @@ class ExactClaims:
         return self.on_features.domain
 
     @property
+    def _row(self) -> Floats | None:
+        return None if self.reason.question.row is None else self.on_features.finder.anchor
+
+    @property
     def _members(self) -> Members:
-        return self.on_units.domain.features.indices(self.reason.features)
+        return self.units.indices(self.reason.features)
 
     def _holds(self) -> str:
         flaw = self.on_units.flaw(self._members)
         if flaw is not None:
             raise RefutedError(*flaw)
         question = self.reason.question
+        if self.sides and isinstance(self.on_units, LocalContrastive):
+            self._check_reversal(self.on_units)
         verb = "settle" if question.kind == "sufficient" else "can change"
-        which = "every" if question.row is None else "the"
-        return ", ".join([f"The features {verb} {which} prediction", *self._limits()]) + "."
+        return f"The features {verb} {'every' if question.row is None else 'the'} prediction."
 
-    def _limits(self) -> Iterator[str]:
-        """What the reason's own question leaves out. Nothing else vouches for these choices."""
-        question, setting = self.reason.question, self.reason.setting
-        if question.epsilon is not None:
-            yield f"within epsilon = {question.epsilon:g}"
-        if setting.domain and question.unit == "feature":
-            yield f"on the stated domain of {listed(setting.domain)}"
-        if setting.groups and question.unit == "feature":
-            yield f"with {listed(setting.groups)} combined only as in the data"
+    def _check_reversal(self, question: LocalContrastive) -> None:
+        """Such a reason is printed as reversing all of its tests, not some of them."""
+        row, tests = question.finder.anchor.copy(), sorted(self._members)
+        row[tests] = 1 - row[tests]
+        if not question.wanted(self._members).met(question.finder.judge(row[None]))[0]:
+            raise RefutedError("Reversing all of the tests together does not.", row[None])
 
     def _stated_domain(self) -> str:
-        conditions = self.reason.domain or ()
-        self._check_match(conditions, self._domain.features.names)
-        if not same_values(self._domain, narrowed(self._domain, conditions)):
-            raise RefutedError("It lacks values that the data and the question allow.")
+        if (conditions := self.reason.domain) is not None:
+            self._check_match(conditions, self._domain.features.names)
+            if not same_values(self._domain, narrowed(self._domain, conditions)):
+                raise RefutedError("It lacks values that the data and the question allow.")
+        self.check_scope()
         return "It follows from the data and the question."
 
     def _conditions(self) -> str:
@@ -80,6 +97,8 @@ class ExactClaims:
             raise RefutedError("Only a sufficient reason for a row has conditions.")
         if question is self.on_units:
             self._check_match(conditions, self.reason.features)
+        else:
+            self._check_sides(conditions)
         region = narrowed(self._domain, conditions)
         if not contains(region, question.finder.anchor):
             raise RefutedError("The explained row itself does not meet them.")
@@ -101,8 +120,19 @@ class ExactClaims:
         if [(condition.feature, condition.columns) for condition in conditions] != due:
             raise RefutedError("There is not one condition for each feature, in order.")
         for condition in conditions:
+            check_wording(condition, self._domain, self._row)
             if exceeds(condition, self._domain):
                 raise RefutedError(f"{condition} reaches beyond the domain of the question.")
+
+    def _check_sides(self, conditions: Sequence[Condition]) -> None:
+        """One condition for each test. They are free of the stated domain, as the tests are."""
+        if [condition.feature for condition in conditions] != list(self.reason.features):
+            raise RefutedError("There is not one condition for each test, in order.")
+        for condition in conditions:
+            (test,) = self.units.indices([condition.feature])
+            check_wording(condition, self._domain, self._row, self.sides[test])
+            if not is_side(condition, self._domain, self.sides[test]):
+                raise RefutedError(f"{condition} is not the row's side of {condition.feature}.")
 
     def _witnesses(self) -> str:
         question = self.on_units
@@ -127,6 +157,9 @@ class ExactClaims:
         rows = coded_rows(self._domain, self.reason.counterfactual)
         if len(rows) != 1:
             raise RefutedError(f"It has {len(rows)} rows, not one.")
+        (cells,) = save_table(self.reason.counterfactual) or [{}]
+        if list(cells) != list(self.reason.question.row or ()):  # They are printed side by side.
+            raise RefutedError("Its columns are not those of the row, in their order.")
         self._check_changes("It", rows[0], self._members)
         found = question.finder.judge(rows)
         label = self.classes.labels[found[0]]

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from suffice.checker.encoding import Encoding, Unknown, differs
+from suffice.checker.encoding import Encoding, differs
 from suffice.checker.enumeration import Lattice
 from suffice.checker.networks import NetworkEncoding
 from suffice.checker.outcomes import UncheckedError
-from suffice.checker.program import Program, combined
+from suffice.checker.program import Program
 from suffice.checker.trees import TreesEncoding
 from suffice.models.form import Form
 from suffice.models.network import Network
@@ -74,9 +74,9 @@ class Finder:
         if guessed is not None:
             return guessed
         with suppress(UncheckedError):
-            return self._solve(Program(), wanted, shared, budget)
+            return self._solve(Program(self.deadline), wanted, shared, budget)
         # Conditions are widened until the classes all but tie, so it pays to look closer.
-        return self._solve(Program(_FINE_TOLERANCE), wanted, shared, budget)
+        return self._solve(Program(self.deadline, _FINE_TOLERANCE), wanted, shared, budget)
 
     def classes(self, region: Domain) -> list[int]:
         """The classes that can occur. A plain function tells them only by predicting them."""
@@ -173,23 +173,19 @@ class Finder:
             classes = np.flatnonzero(one.met(np.arange(self._readable.n_classes))).tolist()
             rule_outs.append(encoding.classify(copies[-1], classes))
         if budget is not None:
-            _limit_changes(program, copies[0], budget)
+            program.require_cheaper([unknown.changed for unknown in copies[0]], *budget)
         order = np.argsort(np.concatenate(features.columns))
         while True:
-            solution = program.minimise({encoding.lead: -1.0}, self.deadline, -_CLEAR_LEAD)
+            solution = program.minimise({encoding.lead: -1.0}, -_CLEAR_LEAD)
             if solution is None:
                 return None
             rows = np.array(
                 [np.concatenate([u.value(solution) for u in copy])[order] for copy in copies]
             )
-            changed = np.unique(features.of_column[differs(rows[0], self.anchor)])
-            if budget is not None and budget.costs[changed].sum() >= budget.limit:
-                changes = combined((1.0, copies[0][feature].changed) for feature in changed)
-                program.require(changes, high=len(changed) - 1.0)
-            elif wrong := self._misjudged(wanted, rows):
-                rule_outs[wrong[0]](solution)
-            else:
+            wrong = self._misjudged(wanted, rows)
+            if not wrong:
                 return rows
+            rule_outs[wrong[0]](solution)
 
     def _encoding(self, program: Program, budget: Budget | None) -> Encoding[Any]:
         form = self._readable
@@ -204,11 +200,3 @@ class Finder:
 
 def _all_values(region: Domain) -> list[Floats]:
     return [region.values(feature) for feature in range(len(region.features))]
-
-
-def _limit_changes(program: Program, unknowns: Sequence[Unknown], budget: Budget) -> None:
-    """Whole costs leave a gap under the limit. Others let in sets that cost just the limit."""
-    whole = not (budget.costs % 1).any()
-    limit = math.ceil(budget.limit) - 0.5 if whole else budget.limit * (1 + 1e-5)
-    spent = zip(budget.costs / limit, (unknown.changed for unknown in unknowns), strict=True)
-    program.require(combined(spent), high=1.0)

@@ -1,8 +1,8 @@
-"""Exact probabilities for one tree under independence, as sums over its leaves."""
+"""Exact probabilities under independence, as sums over leaves that exclude one another."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,23 +11,34 @@ from suffice.checker.support import Support
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
 
 _PAIRS_PER_CALL = 5_000_000
+_CANCELLATION = 1e-14
 
 
 class Leaves:
-    """Each leaf as a set of values of each feature."""
+    """Each leaf as a set of values of each feature.
 
-    def __init__(self, tree: Trees, features: Features, supports: Sequence[Support]) -> None:
-        paths = _paths(tree, features, supports)
-        self.labels = tree.leaf_classes[list(paths)]
+    Several trees must be the terms of an orthogonal DNF. Only their leaves of class 1 are kept.
+    """
+
+    def __init__(
+        self, trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
+    ) -> None:
+        paths = _paths(trees, features, supports, deadline)
+        self._deadline, self._terms = deadline, trees.n_trees > 1
+        if self._terms:
+            paths = {leaf: path for leaf, path in paths.items() if trees.vote.values[leaf, 0]}
+        self._labels = np.ones(len(paths), int) if self._terms else trees.leaf_classes[list(paths)]
         shape = (len(paths), len(features))
         self._mass, self._has_row = np.empty(shape), np.empty(shape, dtype=np.bool_)
         self._kind, self._overlaps = np.empty(shape, dtype=np.int64), []
         for feature, (_, probabilities) in enumerate(supports):
+            deadline.check()
             everything = np.ones(len(probabilities), dtype=np.bool_)
             masks = [path.get(feature, everything).tobytes() for path in paths.values()]
             kinds = {mask: kind for kind, mask in enumerate(dict.fromkeys(masks))}
@@ -37,26 +48,41 @@ class Leaves:
             self._has_row[:, feature] = sets[kind, 0]
             self._overlaps.append((sets * probabilities) @ sets.T)
 
-    def chance(self, leaves: Bools, kept: Members) -> float:
-        """That one of `leaves` is reached when the explained row keeps these features."""
+    def chance(self, counts: Callable[[Ints], Bools], kept: Members) -> float:
+        """That the explained row gets a class that `counts` when it keeps these features."""
         is_kept = np.isin(np.arange(len(self._overlaps)), list(kept))
-        return float(np.where(is_kept, self._has_row, self._mass)[leaves].prod(axis=1).sum())
+        reached = np.where(is_kept, self._has_row, self._mass).prod(axis=1)
+        if self._terms and counts(np.zeros(1, int))[0]:
+            return _remainder(1.0, float(reached.sum()))
+        return float(reached[counts(self._labels)].sum())
 
-    def agreement(self, kept: Members) -> float:
-        """That two rows which share these features, and only these, have the same class."""
+    def disagreement(self, kept: Members) -> float:
+        """That two rows which share these features, and only these, have different classes."""
         shared = sorted(kept)
         alone = np.delete(self._mass, shared, axis=1).prod(axis=1)
         tables = [self._overlaps[feature] for feature in shared]
         widths = np.array([len(table) for table in tables], dtype=np.int64)
         flat = np.concatenate([np.empty(0), *map(np.ravel, tables)])
-        total = 0.0
-        for label in np.unique(self.labels):
-            weights = alone[self.labels == label]
-            kinds = np.ascontiguousarray(self._kind[self.labels == label][:, shared])
-            starts = np.cumsum(widths**2) - widths**2 + kinds * widths
-            for block in blocks(len(kinds), _PAIRS_PER_CALL // len(kinds) + 1):
-                total += _pair_sum(starts[block], weights[block], kinds, weights, flat)
-        return total
+        kinds = np.ascontiguousarray(self._kind[:, shared])
+        starts = np.cumsum(widths**2) - widths**2 + kinds * widths
+
+        def pairs(firsts: Bools, seconds: Bools) -> float:
+            own, weights, others = starts[firsts], alone[firsts], (kinds[seconds], alone[seconds])
+            total = 0.0
+            for block in blocks(len(own), _PAIRS_PER_CALL // (len(others[0]) + 1) + 1):
+                self._deadline.check()
+                total += _pair_sum(own[block], weights[block], *others, flat)
+            return total
+
+        labels = self._labels
+        if self._terms:
+            ones = float(self._mass.prod(axis=1).sum())
+            return 2 * _remainder(ones, pairs(labels == 1, labels == 1))
+        return 2 * sum(pairs(labels == label, labels > label) for label in np.unique(labels))
+
+
+def _remainder(whole: float, part: float) -> float:
+    return whole - part if whole - part > whole * _CANCELLATION else 0.0
 
 
 @kernel
@@ -78,12 +104,13 @@ def _pair_sum(
 
 
 def _paths(
-    tree: Trees, features: Features, supports: Sequence[Support]
+    trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
 ) -> dict[int, dict[int, Bools]]:
     """For each leaf, which values of each feature on its path lead to it."""
-    splits, paths = tree.splits, {}
-    waiting: list[tuple[int, dict[int, Bools]]] = [(int(splits.roots[0]), {})]
+    splits, paths = trees.splits, {}
+    waiting: list[tuple[int, dict[int, Bools]]] = [(root, {}) for root in splits.roots.tolist()]
     while waiting:
+        deadline.check()
         node, path = waiting.pop()
         column = int(splits.column[node])
         if column == LEAF:

@@ -9,9 +9,6 @@ from scipy.special import betaincinv
 
 from suffice.checker.chances import Experiment
 from suffice.checker.finder import Members
-from suffice.distributions.base import SplicingLaw
-from suffice.models.splits import LEAF
-from suffice.models.trees import Trees
 from suffice.results.question import Kind
 
 RISK = 1e-6
@@ -31,15 +28,17 @@ class Interval(NamedTuple):
         return self.high - self.low
 
     def __str__(self) -> str:
-        return f"{self.low:.4f} to {self.high:.4f}" if self.width else f"{self.low:.6g}"
+        if self.width:
+            return f"{self.low:.4f} to {self.high:.4f}"
+        return repr(self.low) if 0 < 1 - self.low < 1e-5 else f"{self.low:.6g}"
 
 
 class Measure:
     def __init__(self, experiment: Experiment, kind: Kind) -> None:
+        experiment.deadline.check()
         self.experiment, self.kind = experiment, kind
         self.units: Members = frozenset(range(len(experiment.law.features)))
-        self.active = _active(experiment)
-        """The features on which a value can depend."""
+        self.active = experiment.active
         self._exact = experiment.exact_chance()
         self._chances: dict[Members, Interval] = {}
         self._counts: dict[Members, tuple[int, int]] = {}
@@ -49,11 +48,25 @@ class Measure:
         return self._exact is not None
 
     def value(self, members: Members) -> Interval:
+        low, high = self.gain(members)
+        return Interval(self.origin + low, self.origin + high)
+
+    @property
+    def origin(self) -> float:
+        """The value where nothing changes."""
+        return 1.0 if self.kind == "sufficient" else 0.0
+
+    def gain(self, members: Members) -> Interval:
+        """The value less `origin`, which keeps its digits however rare a change is."""
         low, high = self._chance(self._kept(members))
         if self.kind == "sufficient":
-            return Interval(1 - high, 1 - low)
-        unavoidable = self._chance(self.active).low  # Bins let a decision change by itself.
-        return Interval(max(0.0, low - unavoidable), max(0.0, high - unavoidable))
+            return Interval(-high, -low)
+        return Interval(max(0.0, low - self.unavoidable), max(0.0, high - self.unavoidable))
+
+    @property
+    def unavoidable(self) -> float:
+        """The chance of a change with every feature kept, as happens within bins."""
+        return self._chance(self.active).low
 
     def narrow(self, members: Members) -> bool:
         """Sample more, if that can still narrow the value."""
@@ -88,12 +101,3 @@ class Measure:
         low = betaincinv(changes, trials - changes + 1, RISK / 2) if changes else 0.0
         high = betaincinv(changes + 1, trials - changes, 1 - RISK / 2) if changes < trials else 1.0
         return Interval(float(low), float(high))
-
-
-def _active(experiment: Experiment) -> Members:
-    form, features = experiment.form, experiment.law.features
-    if isinstance(form, Trees) and isinstance(experiment.law, SplicingLaw):
-        return frozenset(
-            features.of_column[form.splits.column[form.splits.column != LEAF]].tolist()
-        )
-    return frozenset(range(len(features)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,8 +19,9 @@ from suffice.distributions.product import ProductLaw
 from suffice.runtime.arrays import Floats
 
 ROUNDING = 1e-9
-"""Exact values that are summed in another order agree to within this."""
-_REACHED = -1e-12
+"""Exact chances that are summed in another order agree to within this share of themselves."""
+EPSILON = sys.float_info.epsilon
+_WIDEST_TIE = 1e-12
 _NOTHING: Members = frozenset()
 
 
@@ -37,7 +39,7 @@ class ProbableQuestion:
         return experiment.row is None and isinstance(experiment.law, (ProductLaw, EmpiricalLaw))
 
     def flaw(self, members: Members) -> Flaw | None:
-        while self._surplus(members).low < _REACHED:
+        while self._surplus(members).low < -self._tie(members):
             if self._is_short(members):
                 value = self.measure.value(members)
                 return Flaw(f"Its value is {value}, short of the threshold {self.threshold()}.")
@@ -81,14 +83,22 @@ class ProbableQuestion:
 
     def _surplus(self, members: Members) -> Interval:
         """By how much the value exceeds the threshold."""
-        low = high = 0.0 if self.relative else -self.delta
+        low = high = 0.0 if self.relative else self.measure.origin - self.delta
         for part, factor in self._terms(members).items():
-            ends = [factor * end for end in self.measure.value(part)]
+            ends = [factor * end for end in self.measure.gain(part)]
             low, high = low + min(ends), high + max(ends)
         return Interval(low, high)
 
+    def _tie(self, members: Members) -> float:
+        """A value that falls short of the threshold by no more than this differs by rounding."""
+        measure, terms = self.measure, self._terms(members).items()
+        size = sum(abs(factor * measure.gain(part).low) for part, factor in terms)
+        # A float holds a delta near 1 only so well.
+        written = EPSILON * self.delta * (self.delta < 1 and not self.relative)
+        return min(_WIDEST_TIE, ROUNDING * (size + measure.unavoidable) + written)
+
     def _is_short(self, members: Members) -> bool:
-        return self._surplus(members).high < _REACHED
+        return self._surplus(members).high < -self._tie(members)
 
     def _objections(self, allowed: Members, members: Members) -> list[Cut]:
         if self.flaw(members) is None:
@@ -107,13 +117,16 @@ class ProbableQuestion:
         """A supermodular value gains no more from a feature than it does along any one chain."""
         chain = sorted((u for u in self.order if u in allowed), key=lambda unit: unit not in start)
         values = [self._surplus(frozenset(chain[:size])).low for size in range(len(chain) + 1)]
-        return Cut(dict(zip(chain, np.diff(values).tolist(), strict=True)), -values[0] - ROUNDING)
+        return Cut(
+            dict(zip(chain, np.diff(values).tolist(), strict=True)),
+            -values[0] * (1 - ROUNDING) - 2 * _WIDEST_TIE,
+        )
 
     def _gain_bound(self, start: Members, allowed: Members) -> Cut:
         """A submodular value gains no more from some features than from each of them alone."""
         base = self._surplus(start).low
         gains = {unit: self._surplus(start | {unit}).low - base for unit in allowed - start}
-        return Cut(gains, -base - ROUNDING)
+        return Cut(gains, -base * (1 - ROUNDING) - 2 * _WIDEST_TIE)
 
 
 def _within(costs: Floats, units: Sequence[int], limit: float) -> Iterator[Members]:

@@ -11,9 +11,9 @@ import numpy as np
 from suffice.checker.chances import Experiment
 from suffice.checker.claims import Check
 from suffice.checker.finder import Members
-from suffice.checker.measure import Measure
-from suffice.checker.outcomes import RefutedError
-from suffice.checker.probable import ROUNDING, ProbableQuestion
+from suffice.checker.measure import Interval, Measure
+from suffice.checker.outcomes import RefutedError, UncheckedError
+from suffice.checker.probable import EPSILON, ROUNDING, ProbableQuestion
 from suffice.distributions.marginal import MarginalLaw
 from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason
@@ -24,7 +24,9 @@ _NARROW_ENOUGH = 0.01
 """The width to which fresh samples are taken before a quoted value is held against them."""
 _FURTHEST_OFF = 0.19
 """Six standard errors of the smallest sample that a search takes, on the arcsine scale."""
-_ANY_CHANGE = 2e-12
+_ABOUT = 0.034
+"""The same of the sample behind a value that is printed without its interval, if time sufficed."""
+_ANY_CHANGE = 1e-12
 """The threshold of a relative contrastive question whose scale is empty."""
 
 
@@ -39,11 +41,11 @@ class ProbableClaims:
         yield Check(self.reason.kind, self._holds)
         yield Check("threshold", self._threshold)
         features = self.experiment.law.features
-        quoted = {"estimate": self.reason.features, "baseline": (), "ceiling": features.names}
-        for name, members in quoted.items():
-            estimate = getattr(self.reason, name)
-            if estimate is not None:
-                yield Check(name, partial(self._value, estimate, features.indices(members)))
+        if self.reason.estimate is not None:
+            yield Check("estimate", partial(self._estimate, self.reason.estimate))
+        for name, members in (("baseline", frozenset[int]()), ("ceiling", features.all)):
+            if (quoted := getattr(self.reason, name)) is not None:
+                yield Check(name, partial(self._end, quoted, members))
         if self.reason.marginal is not None:
             yield Check("marginal", partial(self._marginal, self.reason.marginal))
 
@@ -79,30 +81,70 @@ class ProbableClaims:
                 raise RefutedError("It is relative, but the reason has no baseline and ceiling.")
             low = (1 - self.delta) * reason.baseline.low + self.delta * reason.ceiling.low
             high = (1 - self.delta) * reason.baseline.high + self.delta * reason.ceiling.high
-        if reason.threshold is None or not low - ROUNDING <= reason.threshold <= high + ROUNDING:
+            if reason.kind == "contrastive" and not high:
+                high = _ANY_CHANGE
+        if reason.threshold is None or not _meet(reason.threshold, reason.threshold, low, high):
             raise RefutedError(f"It does not follow from delta = {self.delta:g}.")
-        if reason.estimate is None or reason.estimate.low < reason.threshold - ROUNDING:
+        if reason.estimate is None or not _at_most(reason.threshold, reason.estimate.low):
             raise RefutedError("The quoted value does not reach it.")
         return f"It follows from delta = {self.delta:g}."
 
-    def _value(self, estimate: Estimate, members: Members) -> str:
-        return _compared(estimate, self.question.measure, members)
+    def _estimate(self, estimate: Estimate) -> str:
+        """Its interval is printed, so the checker's must come to lie inside it."""
+        measure, members = self.question.measure, self._members
+        while True:
+            found = _compared(estimate, measure, members)
+            fresh = measure.value(members)
+            if _at_most(estimate.low, fresh.low) and _at_most(fresh.high, estimate.high):
+                return found
+            if not measure.narrow(members):
+                raise UncheckedError(f"{found} That reaches beyond the quoted interval.")
+
+    def _end(self, estimate: Estimate, members: Members) -> str:
+        return _about(estimate, self.question.measure, members)
 
     def _marginal(self, estimate: Estimate) -> str:
         spliced = MarginalLaw(self.experiment.law.features, self.data, self.data)
         measure = Measure(replace(self.experiment, law=spliced), self.reason.kind)
-        return _compared(estimate, measure, self._members)
+        return _about(estimate, measure, self._members)
+
+
+def _about(estimate: Estimate, measure: Measure, members: Members) -> str:
+    found = _compared(estimate, measure, members)
+    if _distance(estimate.value, measure.value(members)) > _ABOUT:
+        raise UncheckedError(f"{found} The quoted {estimate.value:.6g} is too rough to confirm.")
+    return found
 
 
 def _compared(estimate: Estimate, measure: Measure, members: Members) -> str:
-    low, high = estimate.low - ROUNDING, estimate.high + ROUNDING
-    if not low <= estimate.value <= high or not (estimate.sampled or estimate.low == estimate.high):
-        raise RefutedError("Its value and its interval do not fit together.")
+    """What the checker finds, unless that contradicts the quoted value."""
+    value, low, high = estimate.value, estimate.low, estimate.high
+    if not 0 <= low <= value <= high <= 1 + ROUNDING or estimate.sampled != (low < high):
+        raise RefutedError("Its value, its interval and its label do not fit together.")
     while measure.value(members).width > _NARROW_ENOUGH:
         measure.narrow(members)
     fresh = measure.value(members)
     found = f"Fresh samples give {fresh}" if fresh.width else f"Recomputed, it is {fresh}"
-    angles = np.arcsin(np.sqrt(np.clip([estimate.value, *fresh], 0, 1)))
-    if fresh.high < low or high < fresh.low or abs(angles[1:] - angles[0]).min() > _FURTHEST_OFF:
-        raise RefutedError(f"{found}, not {estimate.value:.6g}.")
+    if not _meet(*fresh, low, high) or _distance(value, fresh) > _FURTHEST_OFF:
+        raise RefutedError(f"{found}, not {value:.6g}.")
+    change = min(map(abs, measure.gain(members)))
+    if low == high == measure.origin and change > ROUNDING * measure.unavoidable:
+        raise RefutedError(f"The decision changes with a chance of {change:.3g}, not 0.")
+    if fresh.width and not estimate.sampled:
+        raise UncheckedError(f"It is called exact, but can only be sampled. {found}.")
     return f"{found}."
+
+
+def _distance(value: float, interval: Interval) -> float:
+    """On the arcsine scale, where a sample's error is the same at every probability."""
+    angle, low, high = np.arcsin(np.sqrt(np.clip([value, *interval], 0, 1))).tolist()
+    return float(max(low - angle, angle - high, 0.0))
+
+
+def _at_most(one: float, other: float) -> bool:
+    """To within rounding, which is the finer the nearer a probability is to 0 or to 1."""
+    return one <= other + ROUNDING * min(abs(other), abs(1 - other)) + 64 * EPSILON
+
+
+def _meet(low: float, high: float, other_low: float, other_high: float) -> bool:
+    return _at_most(low, other_high) and _at_most(other_low, high)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import TypeAlias
 
 import highspy
@@ -15,6 +16,7 @@ from suffice.checker.outcomes import UncheckedError
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
+from suffice.runtime.knapsack import Knapsack
 
 Linear: TypeAlias = dict[int, float]
 """A coefficient for each variable."""
@@ -44,8 +46,10 @@ def evaluated(expression: Linear, solution: Floats) -> float:
 
 
 class Program:
-    def __init__(self, tolerance: float = TOLERANCE) -> None:
-        self.tolerance = tolerance
+    """Writing a large one takes long too, so that also ends at the deadline."""
+
+    def __init__(self, deadline: Deadline, tolerance: float = TOLERANCE) -> None:
+        self._deadline, self.tolerance = deadline, tolerance
         self._bounds: list[tuple[float, float]] = [(1.0, 1.0)]
         self._whole: list[bool] = [False]
         self._rows: list[Linear] = []
@@ -57,14 +61,24 @@ class Program:
         return len(self._bounds) - 1
 
     def require(self, expression: Linear, low: float = -math.inf, high: float = math.inf) -> None:
+        self._deadline.check()
         self._rows.append(expression)
         self._limits.append((low, high))
 
-    def minimise(
-        self, objective: Linear, deadline: Deadline, enough: float = -math.inf
-    ) -> Floats | None:
+    def require_cheaper(self, taken: Sequence[Linear], costs: Floats, limit: float) -> None:
+        """The costs of the expressions that are 1 add up to less than `limit`, exactly."""
+        exact = [Fraction(min(cost, limit)) for cost in costs.tolist()]
+        scale = max((cost.denominator for cost in exact if cost < limit), default=1)
+        knapsack = Knapsack([math.ceil(cost * scale) for cost in exact])
+        carries = [self.variable(0.0, len(taken), whole=True) for _ in range(knapsack.n_carries)]
+        terms = [*taken, *({carry: 1.0} for carry in carries)]
+        limits = knapsack.limits(math.ceil(Fraction(limit) * scale) - 1)
+        for digits, most in zip(knapsack.matrix.tolist(), limits.tolist(), strict=True):
+            self.require(combined(zip(digits, terms, strict=True)), high=most)
+
+    def minimise(self, objective: Linear, enough: float = -math.inf) -> Floats | None:
         """A least solution, or any whose objective is below `enough`; None if there is none."""
-        deadline.check()
+        self._deadline.check()
         solver = quiet_highs()
         options = {
             "objective_target": enough,
@@ -77,13 +91,13 @@ class Program:
         for option, value in options.items():
             solver.setOptionValue(option, value)
         solver.passModel(self._model(objective))
-        status = run_until(solver, deadline)
+        status = run_until(solver, self._deadline)
         if status in (_Status.kOptimal, _Status.kObjectiveTarget):
             return np.array(solver.getSolution().col_value)
         if status == _Status.kInfeasible:
             return None
         if status == _Status.kTimeLimit:
-            raise deadline.error()
+            raise self._deadline.error()
         raise UncheckedError(f"HiGHS stopped with {solver.modelStatusToString(status)!r}.")
 
     def _model(self, objective: Linear) -> highspy.HighsLp:

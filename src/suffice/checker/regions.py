@@ -4,22 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from suffice.checker.outcomes import RefutedError
 from suffice.distributions.empirical import row_numbers
 from suffice.errors import InputError
-from suffice.results.condition import Condition
+from suffice.results.condition import ONE_HOT, Condition
+from suffice.results.saved_values import save_value
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column, MisfitError
 from suffice.schema.domain import Domain
+from suffice.schema.dummies import is_one_hot
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 
 _ACCEPTED = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX, missing=True)
 """Beyond these numbers, a range with no bound claims nothing."""
+
+
+class Side(NamedTuple):
+    """The values of a column that answer one of a tree's tests as the explained row does."""
+
+    position: int
+    values: ValueSet
+    can_be_missing: bool
 
 
 def narrowed(domain: Domain, conditions: Iterable[Condition]) -> Domain:
@@ -46,6 +56,42 @@ def exceeds(condition: Condition, domain: Domain) -> bool:
     column = domain.schema.columns[positions[0]]
     beyond = _values(column, condition) & _ACCEPTED & ~domain.box[positions[0]]
     return not column.tightened(beyond).empty
+
+
+def is_side(condition: Condition, domain: Domain, side: Side) -> bool:
+    """Whether the condition is on the column of a test, and stays on this side of it."""
+    if _positions(domain, condition) != (side.position,):
+        return False
+    column = domain.schema.columns[side.position]
+    return column.tightened(_values(column, condition) & _ACCEPTED & ~side.values).empty
+
+
+def check_wording(
+    condition: Condition, domain: Domain, row: Floats | None, side: Side | None = None
+) -> None:
+    """The fields that say how a condition prints must not make it say anything else."""
+    positions = _positions(domain, condition)
+    columns = [domain.schema.columns[position] for position in positions]
+    own = [None if row is None else domain.schema.columns[p].value(row[p]) for p in positions]
+    if save_value(condition.value) != save_value(tuple(own) if own[1:] else own[0]):
+        raise RefutedError(f"The value quoted for {condition.feature!r} is not the row's.")
+    if own[1:]:
+        every = domain.combinations[int(domain.features.of_column[positions[0]])]
+        dtype = ONE_HOT if is_one_hot(columns, every) else None
+        rest = every[~_among(every, _combinations(domain, condition))]
+        others = _combinations(domain, replace(condition, values=condition.others))
+        is_rest = bool(_among(rest, others).all() and _among(others, rest).all())
+    else:
+        column, whole = columns[0], domain.box[positions[0]]
+        if side is not None:
+            whole = ValueSet.between(*column.extent, side.can_be_missing)
+        dtype = column.storage.name if column.kind in ("number", "integer") else None
+        left_out = column.tightened(ValueSet.of(_code(column, v) for v in condition.others))
+        is_rest = not dtype and left_out == column.tightened(whole & ~_values(column, condition))
+    if condition.dtype not in (None, dtype):
+        raise RefutedError(f"{condition.feature!r} does not have the dtype {condition.dtype!r}.")
+    if condition.others and not is_rest:
+        raise RefutedError(f"The values left out of {condition.feature!r} are not the rest.")
 
 
 def contains(domain: Domain, row: Floats) -> bool:
@@ -81,6 +127,10 @@ def _positions(domain: Domain, condition: Condition) -> tuple[int, ...]:
 
 
 def _values(column: Column, condition: Condition) -> ValueSet:
+    if condition.unread:
+        if not column.unread:
+            raise RefutedError(f"Column {column.name!r} is called unread, but it is not.")
+        return ValueSet.between(*column.extent)
     if condition.ranges and column.kind == "category":
         raise RefutedError(f"The condition on {column.name!r} gives categories a range.")
     listed = ValueSet.of(_code(column, value) for value in condition.values)
@@ -89,6 +139,8 @@ def _values(column: Column, condition: Condition) -> ValueSet:
 
 def _combinations(domain: Domain, condition: Condition) -> Floats:
     columns = [domain.schema.columns[position] for position in _positions(domain, condition)]
+    if condition.ranges or condition.missing or condition.unread:
+        raise RefutedError(f"The condition on {condition.feature!r} is not a list of combinations.")
     if not all(isinstance(v, tuple) and len(v) == len(columns) for v in condition.values):
         raise RefutedError(f"The condition on {condition.feature!r} lacks a value for a column.")
     coded = [list(map(_code, columns, values)) for values in condition.values]

@@ -26,7 +26,7 @@ def supports_of(law: ProductLaw, form: Form, row: Floats | None) -> list[Support
     supports = []
     for factor, columns in zip(law.factors, law.features.columns, strict=True):
         tops = [cell_tops(form.splits, c) for c in columns] if isinstance(form, Trees) else None
-        points = _points(factor, tops)
+        points = points_of(factor, tops)
         if points is None:
             return None
         values, weights = points.values, points.weights
@@ -41,7 +41,7 @@ def supports_of(law: ProductLaw, form: Form, row: Floats | None) -> list[Support
     return supports
 
 
-def _points(factor: Factor, tops: list[Floats] | None) -> Points | None:
+def points_of(factor: Factor, tops: list[Floats] | None) -> Points | None:
     if not isinstance(factor, Range):
         return factor
     if tops is None:

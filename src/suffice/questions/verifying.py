@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from suffice.checker import exact
@@ -19,17 +21,22 @@ from suffice.checker.probable_claims import ProbableClaims
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import rebuild, resolve
 from suffice.errors import InputError, UnsupportedError, listed
-from suffice.questions import viewpoint
+from suffice.models.dnf import OrthogonalDNF
+from suffice.questions import first_release, viewpoint
 from suffice.questions.exact.case import domain_of
 from suffice.questions.exact.single_tree import units_of
+from suffice.questions.note_claims import check_notes
 from suffice.questions.opening import open_subject
-from suffice.questions.query import Query, ask
+from suffice.questions.query import Query, ask, deadline_of
+from suffice.questions.scope import check_scope, domain_text, question_text
 from suffice.results.reason import Reason
 from suffice.results.saved_values import Foreign, save_value
 from suffice.results.saving import read_reason, reason_from_dict
 from suffice.results.text import shown
 from suffice.results.verdict import Claim, Verdict
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
+from suffice.schema.column import Column
 
 _OF_EXACT = ("conditions", "witnesses", "counterfactual", "counterfactual_prediction", "domain")
 _OF_PROBABLE = ("estimate", "threshold", "baseline", "ceiling", "marginal")
@@ -54,24 +61,58 @@ def verify(
     distribution
         Needed only where it could not be saved: a `Sampler`, or a very large background.
     time_limit
-        Seconds for all claims together, or None. What is left over is "not checked".
+        Seconds for the whole check, or None. What is left over is "not checked".
 
     Returns
     -------
     Verdict
         Its `ok` is true only if every claim was confirmed.
     """
-    reason = _opened(reason)
-    setting, options = reason.setting, dict(vars(reason.question))
+    reason, deadline = _opened(reason), deadline_of(time_limit)
     drawing = _distribution(reason, distribution)
+    put = partial(_query, reason, model, data, drawing or "independent", deadline)
+    if not first_release.is_from_first_release(reason):
+        return _verdict(reason, put(None), drawing)
+
+    widest = put({})
+    reason = first_release.with_canonical_names(reason, units_of(widest))
+    queries = chain([widest], map(put, first_release.levels_found(reason)))
+    fingerprint = reason.setting.data_fingerprint
+    query = next((q for q in queries if q.subject.setting.data_fingerprint == fingerprint), widest)
+    verdict = _verdict(reason, query, drawing)
+    if query is widest or reason.question.delta is not None or not verdict.ok:
+        return verdict
+    # It speaks of every known category, so it must also hold on those that were overlooked.
+    wider = {claim.name: claim for claim in _examine(first_release.without_domain(reason), widest)}
+    del wider["domain"]  # It was just left out.
+    claims = tuple(wider.get(claim.name, claim) for claim in verdict.claims)
+    return replace(verdict, claims=claims, domain=domain_text(reason, widest))
+
+
+def _query(
+    reason: Reason,
+    model: Any,
+    data: Any,
+    distribution: Distribution | str,
+    deadline: Deadline,
+    levels: Mapping[str, Collection[Any]] | None,
+) -> Query:
+    setting, options = reason.setting, dict(vars(reason.question))
     subject = open_subject(
-        model, data, drawing or "independent", setting.domain, setting.groups, 0, None
+        model, data, distribution, setting.domain, setting.groups, 0, None, levels
     )
-    query = ask(subject, options.pop("row"), **options, time_limit=time_limit)
+    row = options.pop("row")
+    row = None if row is None else subject.schema.spelled(row)
+    return replace(ask(subject, row, **options), deadline=deadline)
+
+
+def _verdict(reason: Reason, query: Query, drawing: Distribution | None) -> Verdict:
+    verdict = partial(Verdict, question=question_text(query))
 
     origin = [
         Check("model", partial(_model, reason, query)),
         Check("data", partial(_data, reason, query)),
+        Check("setting", partial(_setting, reason, query, drawing)),
     ]
     premises = [
         Check("features", partial(_features, reason, query)),
@@ -83,8 +124,9 @@ def verify(
     elif drawing is None and reason.question.delta is not None:
         obstacle = "The distribution could not be saved. Pass it to verify() as distribution."
     else:
-        return Verdict((*claims, *_examine(reason, query)))
-    return Verdict((*claims, Claim(reason.kind, "not checked", obstacle)))
+        domain = domain_text(reason, query)
+        return verdict((*claims, *_examine(reason, query)), domain=domain)
+    return verdict((*claims, Claim(reason.kind, "not checked", obstacle)))
 
 
 def _opened(reason: Any) -> Reason:
@@ -135,6 +177,33 @@ def _data(reason: Reason, query: Query) -> str:
     return "It has the fingerprint of the explainer's data."
 
 
+def _setting(reason: Reason, query: Query, drawing: Distribution | None) -> str:
+    saved, found = reason.setting, query.subject.setting
+    if saved.dtypes.keys() != found.dtypes.keys():
+        raise RefutedError("It does not list the model's columns.")
+    for column in query.subject.schema.columns:
+        if not _is_alike(saved.dtypes[column.name], found.dtypes[column.name], column):
+            raise RefutedError(f"Column {column.name!r} does not have the dtype that it gives.")
+    if not set(saved.one_hot) <= set(found.one_hot):
+        raise RefutedError("It calls a group one-hot that is not.")
+    if reason.question.row is not None and reason.question.row.keys() != found.dtypes.keys():
+        raise RefutedError("The row does not have exactly the model's columns.")
+    if drawing is not None and save_value(saved.distribution) != save_value(found.distribution):
+        raise RefutedError("The distribution is described with options that it does not have.")
+    return "The columns, their dtypes and the distribution are as it says."
+
+
+def _is_alike(saved: Any, found: Any, column: Column) -> bool:
+    """Libraries and file formats have several names for the same values."""
+    if column.unread or save_value(saved) == save_value(found):
+        return True
+    if column.kind != "category":
+        return str(saved).lower().replace("boolean", "bool") == column.storage.name
+    if isinstance(saved, Mapping):
+        return bool(save_value(saved["levels"]) == save_value(list(column.levels)))
+    return saved in ("object", "str", "string")
+
+
 def _features(reason: Reason, query: Query) -> str:
     units, named = units_of(query), set(reason.features)
     strange = named - set(units.names)
@@ -166,6 +235,8 @@ def _prediction(reason: Reason, query: Query) -> str:
 
 def _examine(reason: Reason, query: Query) -> Iterator[Claim]:
     checks = _checks(reason, query)
+    if reason.notes:
+        checks.append(Check("notes", partial(check_notes, reason, query)))
     with Progress("Checking claims", len(checks)) as progress:
         for check in checks:
             yield check.claim()
@@ -177,14 +248,19 @@ def _checks(reason: Reason, query: Query) -> list[Check]:
     size_claims = partial(SizeClaims, reason, units, query.costs(units), query.allowed(units))
     if delta is not None:
         law = subject.distribution.law(subject.data, subject.bounded_domain)
-        judge = subject.black_box.predict
-        experiment = Experiment(subject.form, judge, law, query.row, query.target, query.deadline)
+        judge, orthogonal = viewpoint.judge_of(query), isinstance(subject.model, OrthogonalDNF)
+        experiment = Experiment(
+            subject.form, judge, law, query.row, query.target, query.deadline, orthogonal
+        )
         probable = ProbableClaims(reason, delta, experiment, subject.data)
         return [*probable.checks(), *size_claims(lambda: probable.question).checks()]
-    on_units = on_features = _exact_question(query, viewpoint.of_features(query, domain_of(query)))
+    view = viewpoint.of_features(query, domain_of(query))
+    on_units = on_features = _exact_question(query, view)
     if query.question.unit == "split":
-        on_units = _exact_question(query, viewpoint.of_tests(query))
-    claims = ExactClaims(reason, subject.classes, on_units, on_features)
+        view = viewpoint.of_tests(query)
+        on_units = _exact_question(query, view)
+    scope = partial(check_scope, reason, query)
+    claims = ExactClaims(reason, subject.classes, units, on_units, on_features, scope, view.sides)
     return [*claims.checks(), *size_claims(lambda: on_units).checks()]
 
 

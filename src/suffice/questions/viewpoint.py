@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from suffice.checker.finder import GUESSES
+from suffice.checker.regions import Side
 from suffice.models.form import Form
 from suffice.questions.exact.single_tree import split_view
 from suffice.questions.query import Query
 from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.pace import Pace
 from suffice.schema.column import Column
 from suffice.schema.containers import PandasContainer
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
+
+_FEW_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +31,25 @@ class Viewpoint:
     domain: Domain
     data: Floats
     row: Floats | None
+    sides: tuple[Side, ...] = ()
+
+
+def judge_of(query: Query) -> Callable[[Floats], Ints]:
+    """The model's own `predict`, in calls that are short enough to keep to the deadline."""
+    predict, data = query.subject.black_box.predict, query.subject.data
+    pace = Pace(lambda count: predict(data.take(np.arange(count), 0, mode="wrap")))
+
+    def judge(rows: Floats) -> Ints:
+        few = len(rows) <= _FEW_ROWS
+        return predict(rows) if few else pace.predict(predict, rows, query.deadline)
+
+    return judge
 
 
 def of_features(query: Query, domain: Domain) -> Viewpoint:
     subject = query.subject
-    return Viewpoint(subject.form, subject.black_box.predict, domain, subject.data, query.row)
+    domain = replace(domain, schema=subject.schema)  # With the row's own values in unread columns.
+    return Viewpoint(subject.form, judge_of(query), domain, subject.data, query.row)
 
 
 def of_tests(query: Query) -> Viewpoint:
@@ -42,5 +60,11 @@ def of_tests(query: Query) -> Viewpoint:
     schema = Schema(columns, PandasContainer({name: name for name in names}), names)
     data = view.code(query.subject.data[:GUESSES])
     domain = Domain.of(schema, Features.of(schema, {}), data[:1], {}, accepted={}, unbounded=False)
-    row = None if query.row is None else view.code(query.row[None])[0]
-    return Viewpoint(view.trees, view.trees.predict, domain, data, row)
+    assert query.row is not None, "only a question about a row has tests for units"
+    row, sides = view.code(query.row[None])[0], []
+    for (column, _, passing), passed in zip(view.tests, row, strict=False):
+        side = passing if passed else ~passing
+        # Where no value can be missing, the view does not tell which way one would go.
+        gaps = bool(view.can_be_missing[column])
+        sides.append(Side(column, side._replace(missing=side.missing and gaps), gaps))
+    return Viewpoint(view.trees, view.trees.predict, domain, data, row, tuple(sides))

@@ -39,9 +39,17 @@ class Claim:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Each claim of a reason, as confirmed, refuted or not checked. It is true if `ok`."""
+    """Each claim of a reason, as confirmed, refuted or not checked. It is true if `ok`.
+
+    Attributes
+    ----------
+    question, domain
+        In words, what was checked and over which rows.
+    """
 
     claims: tuple[Claim, ...]
+    question: str = ""
+    domain: str = ""
 
     @property
     def ok(self) -> bool:
@@ -59,7 +67,7 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """The verdict as strict JSON."""
         claims = [{**vars(claim), "row": save_table(claim.row)} for claim in self.claims]
-        return {"ok": self.ok, "claims": claims}
+        return {"ok": self.ok, "question": self.question, "domain": self.domain, "claims": claims}
 
     def __bool__(self) -> bool:
         return self.ok
@@ -74,4 +82,6 @@ class Verdict:
             )
         else:
             headline = f"Verified: all {total} confirmed."
-        return "\n".join([headline, *map(str, self.claims)])
+        scope = {"Question:": self.question, "Domain:": self.domain}
+        lines = [f"{title:<12} {printable(text)}" for title, text in scope.items() if text]
+        return "\n".join([headline, *lines, *map(str, self.claims)])
