@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from suffice import Explainer, load_model, read_table
@@ -52,6 +53,37 @@ def test_what_is_left_out_is_named(run):
     model = load_model("fitted")
     assert model.feature_names_in_.tolist() == ["age", "net_income", "housing", "insured"]
     assert model.classes_.tolist() == ["appeal", "grant", "refuse"]
+
+
+DAYS = pd.date_range("2024-01-01", periods=30).repeat(4)
+SHUFFLED = np.random.default_rng(0).permutation(120)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cause"),
+    [
+        ("n", SHUFFLED + 1, "row numbers"),
+        ("n", np.sort(np.random.default_rng(0).permutation(160)[:120]), "row numbers"),
+        ("ClientID", SHUFFLED * 977, "row numbers"),
+        *(
+            ("when", DAYS.strftime(spelling), "dates")
+            for spelling in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %H:%M", "%d %b %Y", "%Y%m%d")
+        ),
+    ],
+)
+def test_row_numbers_and_dates_are_left_out(name, values, cause, run):
+    loans().assign(**{name: values}).to_csv("data.csv", index=False)
+    result = run("fit data.csv --label decision -o fitted --json")
+    assert name not in result.json["features"]
+    assert f"Left out {name!r}: {cause}" in result.err
+
+
+def test_what_only_resembles_them_is_used(run):
+    table = loans().assign(paid=SHUFFLED * 977, branch_id=SHUFFLED % 7, rank=SHUFFLED, day=DAYS)
+    table.to_parquet("data")
+    result = run("fit data --label decision -o fitted --json --keep rank")
+    assert result.json["features"][-3:] == ["paid", "branch_id", "rank"]
+    assert "Left out 'day'" in result.err
 
 
 def test_a_column_of_many_categories(run):

@@ -15,11 +15,11 @@ from typing import Any
 from suffice.cli import records, sinks
 from suffice.cli.options import Batch
 from suffice.cli.output import is_stream
-from suffice.cli.session import Session
+from suffice.cli.session import Session, reading_options
 from suffice.errors import InputError, summary, unknown
 from suffice.models.form import BlackBox
 from suffice.questions.batch import Job, stream_answers
-from suffice.questions.opening import open_subject
+from suffice.questions.opening import open_subject, warn_of_dummies
 from suffice.questions.subject import Subject
 from suffice.readers.files.rows import open_rows
 from suffice.results.question import Kind
@@ -50,11 +50,12 @@ def explain_file(
     """Write a record for each row, and return how many of them are failures."""
     name = _format_name(batch, as_json, output)
     subject = open_subject(session.model, session.data, **session.explainer_options)
+    warn_of_dummies(subject)
     flat = partial(records.flat_record, evidence=batch.evidence)
     job = Job(subject, kind, options, Reason.to_dict if name == "jsonl" else flat)
     job.check(batch.n_jobs, batch.scheduler is not None)
-    rows = open_rows(path, subject.schema, session.inputs.table.decimal)
-    run = _run_digest(session, job, path, batch.evidence)
+    rows = open_rows(path, subject.schema, reading_options(session.inputs.table))
+    run = _run_digest(session, job, path, rows.n_rules, batch.evidence)
     with ExitStack() as stack:
         client = stack.enter_context(_connected(batch.scheduler))
         sink = stack.enter_context(_sink(name, output, subject, run, batch.resume))
@@ -102,7 +103,7 @@ def _sink(
     return sinks.file_sink(output, lines, run, resume)
 
 
-def _run_digest(session: Session, job: Job, rows: Path, evidence: bool) -> str:
+def _run_digest(session: Session, job: Job, rows: Path, n_rules: int, evidence: bool) -> str:
     """What a resumed run must share with the first: all but its workers and its time limit."""
     setting = asdict(job.subject.setting)
     # A black box is fingerprinted only by its predictions on DATA, which two models can share.
@@ -117,6 +118,10 @@ def _run_digest(session: Session, job: Job, rows: Path, evidence: bool) -> str:
         "decimal": session.inputs.table.decimal,
         "time_limit": None,
     }
+    # Each only where it applies, so that files written without it can be resumed.
+    table = session.inputs.table
+    reading = {"header": table.header, "encoding": table.encoding, "rules": n_rules or None}
+    question |= {name: value for name, value in reading.items() if value is not None}
     asked = hashlib.sha256(json.dumps(save_value(question), sort_keys=True).encode()).hexdigest()
     parts = (model, setting["data_fingerprint"], asked, _file_digest(rows))
     return "-".join(part[:8] for part in parts)

@@ -47,6 +47,7 @@ def overview(
 
 
 @app.command()
+@with_groups
 def demo() -> None:
     """Explain two models of a dataset that ships with scikit-learn."""
     from suffice.cli.demo import run_demo
@@ -62,6 +63,7 @@ def fit(
     output: Annotated[Path, option("MODEL", "The .skops file to write.", None, "--output", "-o")],
     model: Annotated[str, option("NAME", "tree, forest, boosted or network.")] = "tree",
     exclude: Annotated[list[str] | None, option("COLUMNS", "Columns not to use.")] = None,
+    keep: Annotated[list[str] | None, option("COLUMNS", "Use these, even if like IDs.")] = None,
     max_depth: Annotated[str, option("N", "The depth of each tree, or none.")] = "8",
     random_state: RandomState = 0,
     json: Json = False,
@@ -69,7 +71,7 @@ def fit(
     """Fit a model to a table, to have something to explain."""
     from suffice.cli.fitting import fit_and_save
 
-    fit_and_save(table, label, output, model, exclude, max_depth, random_state, json)
+    fit_and_save(table, label, output, model, exclude, keep, max_depth, random_state, json)
 
 
 @app.command()

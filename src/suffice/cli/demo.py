@@ -11,6 +11,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+from suffice.cli.output import emit
 
 
 def run_demo() -> None:
@@ -41,13 +42,13 @@ def run_demo() -> None:
     _show("What would have to be different?", "contrastive(row)", change)
     _say(f"The forest's own predict calls that tumour {forest.predict(change.counterfactual)[0]}.")
 
-    print("Now try a table of your own:")
-    print("    suffice fit data.csv --label COLUMN -o model.skops")
-    print("    suffice sufficient model.skops data.csv --row 0")
+    emit("Now try a table of your own:")
+    emit("    suffice fit data.csv --label COLUMN -o model.skops")
+    emit("    suffice sufficient model.skops data.csv --row 0")
 
 
 def _say(text: str) -> None:
-    print(f"{text}\n", flush=True)
+    emit(f"{text}\n")
 
 
 def _show(question: str, call: str, answer: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from sklearn.tree import DecisionTreeClassifier
 from suffice.cli import parsing
 from suffice.cli.options import Table
 from suffice.cli.output import check_destination, emit, is_stream
+from suffice.cli.screening import uselessness
 from suffice.cli.session import read_data
 from suffice.errors import InputError, listed, unknown, warn
 from suffice.readers.files.paths import quoted
@@ -43,6 +45,7 @@ def fit_and_save(
     output: Path,
     kind: str,
     exclude: list[str] | None,
+    keep: list[str] | None,
     max_depth: str,
     seed: int,
     as_json: bool,
@@ -56,7 +59,8 @@ def fit_and_save(
     label = column_named(label, names)
     unused = [column_named(name, names) for name in parsing.names(exclude, names)]
     labels = _labels(data[label])
-    rows = _features(data.drop(columns=[label, *unused]).loc[labels.index])
+    kept = [column_named(name, names) for name in parsing.names(keep, names)]
+    rows = _features(data.drop(columns=[label, *unused]).loc[labels.index], kept)
 
     held_out = _held_out(labels, seed)
     pipeline = Pipeline([("columns", _encoder(rows, kind)), ("classifier", classifier)])
@@ -116,22 +120,23 @@ def _labels(column: pd.Series[Any]) -> pd.Series[Any]:
     return labels if labels.dtype.kind in "iub" else labels.map(str)
 
 
-def _features(data: pd.DataFrame) -> pd.DataFrame:
+def _features(data: pd.DataFrame, kept: list[str]) -> pd.DataFrame:
     """The columns that a model can learn from, as numbers or as objects."""
-    columns, useless = {}, []
+    columns, useless = {}, defaultdict(list)
     for name, values in data.items():
         present = values.dropna()
-        numeric = values.dtype.kind in "iuf"
-        if present.empty or (not numeric and present.is_unique and len(present) > _FEW_CLASSES):
-            useless.append(name)
-        elif numeric:
+        if present.empty:
+            useless["no values"].append(name)
+        elif name not in kept and (cause := uselessness(present)):
+            useless[f"{cause}. To learn from such a column, pass --keep"].append(name)
+        elif values.dtype.kind in "iuf":
             _check_finite(present)
             columns[name] = values
         else:
             plain = present.astype(object).map(lambda v: v if isinstance(v, int) else str(v))
             columns[name] = plain.astype(object).reindex(values.index)
-    if useless:
-        warn(f"Left out {listed(useless)}: each is empty, or differs in every row like a name.")
+    for cause, names in useless.items():
+        warn(f"Left out {listed(names)}: {cause}.")
     if not columns:
         raise InputError("No column is left to learn from. Give a table with more than the label.")
     return pd.DataFrame(columns)

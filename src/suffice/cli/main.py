@@ -24,8 +24,9 @@ _UsageError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "
 
 # The library's messages name Python's options.
 _SPELLINGS = {
-    r"\b(trust_pickle|relative)=True": r"--\1",
-    r"\b(categorical|decimal|delta|distribution|epsilon|method|n_jobs|unit)=": r"--\1 ",
+    r"\b(header|trust_pickle|relative)=True": r"--\1",
+    r"\bheader=False": "--no-header",
+    r"\b(categorical|decimal|delta|distribution|encoding|epsilon|method|n_jobs|unit)=": r"--\1 ",
     r"(?<![\w'-])(n_jobs|n_threads|random_state|time_limit)\b": r"--\1",
     r"\b([Pp]ass) (?:a )?(delta|row|epsilon)\b": r"\1 --\2",
     r"\blimit=None": "--limit none",

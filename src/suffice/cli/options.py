@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from suffice.cli import stdout
+
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
 
 
@@ -49,6 +51,12 @@ class Table:
     ] = None
     categorical: Annotated[
         list[str] | None, option("COLUMN", "Read this column as text. Repeatable.", _READING)
+    ] = None
+    header: Annotated[
+        bool | None, flag("--header/--no-header", "Whether a row names the columns.", _READING)
+    ] = None
+    encoding: Annotated[
+        str | None, option("NAME", "If not Unicode or Windows-1252: such as cp1250.", _READING)
     ] = None
 
 
@@ -129,11 +137,15 @@ class Batch:
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of each dataclass parameter as parameters of their own."""
+    """Shows Typer the fields of each dataclass parameter as parameters of their own.
+
+    The command runs with standard output reserved for its results.
+    """
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def flat(**values: Any) -> None:
-        _call(command, values)
+        with stdout.reserved():
+            _call(command, values | {"output": stdout.redirected(values.get("output"))})
 
     parameters = _flattened(command)
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

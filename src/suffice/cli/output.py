@@ -6,12 +6,12 @@ import csv
 import io
 import json
 import os
-import sys
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from suffice.cli.stdout import results
 from suffice.errors import InputError
 from suffice.readers.files.paths import quoted
 from suffice.results.text import printable
@@ -41,7 +41,7 @@ def is_stream(output: Path) -> bool:
 
 def emit(text: str, output: Path | None = None) -> None:
     if output is None:
-        sys.stdout.write(f"{text}\n")
+        print(text, file=results(), flush=True)
     elif is_stream(output):
         output.write_text(f"{text}\n", encoding="utf-8")
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,19 @@ from suffice.cli import parsing
 from suffice.cli.options import Inputs, Question, Setting, Table
 from suffice.errors import InputError, summary
 from suffice.readers.files.models import load_model
+from suffice.readers.files.options import ReadingOptions
 from suffice.readers.files.paths import opening_bytes, quoted
 from suffice.readers.files.tables import column_named, read_table
 
 
 def read_data(table: Table, model: Any = None, path: Path | None = None) -> pd.DataFrame:
     """DATA, or another table read in the same way."""
-    as_text = table.categorical or ()
-    return read_table(path or table.data, model, decimal=table.decimal, categorical=as_text)
+    stated = asdict(reading_options(table))
+    return read_table(path or table.data, model, categorical=table.categorical or (), **stated)
+
+
+def reading_options(table: Table) -> ReadingOptions:
+    return ReadingOptions(table.decimal, table.header, table.encoding)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from suffice.cli.records import COLUMNS, JSON_LINES, LineFormat, Record
-from suffice.errors import InputError
+from suffice.cli.stdout import results
+from suffice.errors import InputError, warn
 from suffice.readers.files.parquet import open_parquet
 from suffice.readers.files.paths import quoted
 from suffice.results.saving import FORMAT
@@ -51,8 +52,8 @@ class Sink:
 def stream_sink(output: Path | None, lines: LineFormat) -> Iterator[Sink]:
     """Standard output, or a pipe or device."""
     if output is None:
-        sys.stdout.flush()
-        yield _line_sink(sys.stdout.buffer, lines, Tally())
+        results().flush()
+        yield _line_sink(results().buffer, lines, Tally())
         return
     with output.open("wb") as stream:
         yield _line_sink(stream, lines, Tally())
@@ -105,6 +106,11 @@ def _lock(file: BinaryIO, path: Path) -> None:
             raise InputError(
                 f"Another run is writing {quoted(path)}. Wait for it, or name another file."
             ) from None
+        except OSError as error:  # Some network file systems have no locks.
+            warn(
+                f"{quoted(path)} cannot be locked ({error.strerror}), so make sure that no other "
+                "run writes to it."
+            )
 
 
 def _finished(file: BinaryIO, path: Path, lines: LineFormat, run: str) -> tuple[Tally, int]:

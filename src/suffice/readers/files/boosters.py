@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from suffice.errors import InputError
-from suffice.readers.files import indices, ubjson
+from suffice.readers.files import catboost_trial, indices, ubjson
 from suffice.readers.files.paths import quoted
 from suffice.readers.interface import regressor
 from suffice.runtime.extras import require
@@ -69,6 +69,7 @@ def load_lightgbm(file: Path) -> Any:
 
 def load_catboost(file: Path, stored_as: str = "cbm") -> Any:
     catboost = require("catboost", "catboost", "Reading a CatBoost model")
+    catboost_trial.check(file.read_bytes(), stored_as)
     model = catboost.CatBoost().load_model(str(file), format=stored_as)
     if not len(model.classes_) and model.get_all_params().get("loss_function") != "CrossEntropy":
         raise regressor(f"The model in {quoted(file)}")

@@ -11,14 +11,28 @@ from itertools import islice
 from pathlib import Path
 
 from suffice.errors import InputError, listed
+from suffice.readers.files import limits
+from suffice.readers.files.delimited import text_sheet
+from suffice.readers.files.first_row import is_header, is_like_data
+from suffice.readers.files.options import ReadingOptions
 from suffice.readers.files.paths import quoted
-from suffice.readers.files.sheets import SAMPLED_ROWS, Record, Sheet, open_sheets
+from suffice.readers.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Formula, Record, Sheet
 from suffice.readers.files.spelling import folded, is_number, name_key, tidied
+from suffice.readers.files.workbooks import workbook_sheets
 
 UNNAMED = "Unnamed: "
 """How pandas names a column without a header, so a model may know one by such a name."""
 
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+_DASHES = re.compile(r"[\s:+|]*+[-=_\u2013\u2014\u2500][-=_\u2013\u2014\u2500\s:+|]*+")
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    b"BZh91AY": "compressed with bzip2",
+    b"ARROW1\0": "a Feather file",
+    b"SQLite format 3\0": "an SQLite database",
+}
 
 
 @dataclass(frozen=True)
@@ -26,31 +40,49 @@ class Layout:
     sheet: Sheet
     names: list[str]
     first_line: int
+    needed: Sequence[int]
+    """The positions of the columns that will be used."""
+    dash_is_category: bool
 
-    def body(self, categories: Collection[str]) -> Iterator[Record]:
-        """The rows of data. A last row named "Total" is refused, unless that is a category."""
+    def body(self, categories: Collection[str], rules: list[int] | None = None) -> Iterator[Record]:
+        """The rows of data. The lines of rows of dashes go to `rules` instead.
+
+        A last row named "Total" is refused, unless that is a category.
+        """
         totals: list[int] = []
-        record = None
+        last = None
         for record in self.sheet.records():
-            if record.line >= self.first_line:
+            if record.line < self.first_line:
+                continue
+            if not _is_rule(record, self.dash_is_category):
+                last = record.line
                 first = next(str(cell) for cell in record.cells if str(cell).strip())
                 if len(totals) < 2 and _TOTAL.fullmatch(first) and folded(first) not in categories:
                     totals.append(record.line)
                 yield self._padded(record)
-        if record is not None and totals == [record.line]:
+            elif rules is not None:
+                rules.append(record.line)
+        if totals == [last]:
             raise InputError(
-                f"{self.sheet.place(record.line)}: this looks like a row of totals. Delete it."
+                f"{self.sheet.place(totals[0])}: this looks like a row of totals. Delete it."
             )
 
-    def misshapen(self, record: Record) -> InputError | None:
-        """The error for a row of `body` whose cells do not line up with the header."""
-        if len(record.cells) == len(self.names):
-            return None
-        return InputError(
-            f"{self.sheet.place(record.line)}: expected {len(self.names)} cells, as in the header, "
-            f"but found {len(record.cells)}. Complete or delete the row, and put quotes around "
-            "any cell that holds the separator."
-        )
+    def fault(self, record: Record) -> InputError | None:
+        """The error for a row of `body` that does not line up, or has a formula for a value."""
+        if len(record.cells) != len(self.names):
+            return InputError(
+                f"{self.sheet.place(record.line)}: expected {len(self.names)} cells, as in the "
+                f"header, but found {len(record.cells)}. Complete or delete the row, and put "
+                "quotes around any cell that holds the separator."
+            )
+        for position in self.needed if self.sheet.separator is None else ():
+            if isinstance(record.cells[position], Formula):
+                return InputError(
+                    f"{self.sheet.place(record.line)}, column {self.names[position]!r}: the "
+                    f"formula {record.cells[position]!r} was saved without its value. Open the "
+                    "workbook in a spreadsheet program, recalculate it and save it again."
+                )
+        return None
 
     def _padded(self, record: Record) -> Record:
         """Empty cells at the end mean nothing, but a short line of text may have been cut off."""
@@ -62,13 +94,14 @@ class Layout:
         return record
 
 
-def find_layout(path: Path, head: bytes, wanted: Sequence[str]) -> Layout:
+def find_layout(path: Path, head: bytes, wanted: Sequence[str], options: ReadingOptions) -> Layout:
     """The table that has the `wanted` columns or, if none are named, the only table."""
     tables = []
-    for sheet in open_sheets(path, head):
+    for sheet in _open_sheets(path, head, options.encoding):
         with closing(sheet.records()) as records:
             sample = list(islice(records, SAMPLED_ROWS))
-        if sample:
+        limits.check_extent(path, len(sample), max((len(r.cells) for r in sample), default=0))
+        if not all(_is_rule(record, dash_is_category=False) for record in sample):
             tables.append((_promise(sample, wanted), sheet, sample))
     if not tables:
         raise InputError(f"{quoted(path)} has no rows. Save the table to it again.")
@@ -79,8 +112,13 @@ def find_layout(path: Path, head: bytes, wanted: Sequence[str]) -> Layout:
             f"{quoted(path)} has a table on each of the sheets {listed(rivals)}. "
             "Save the one you mean to a file of its own."
         )
-    names, first_line = _header(sample, wanted)
-    return Layout(sheet, matched_names(path, names, wanted), first_line)
+    dash_is_category = _dash_is_category(sample)
+    sample = [record for record in sample if not _is_rule(record, dash_is_category)]
+    found, first_line = _header(sheet, sample, wanted, options.header)
+    names = matched_names(path, found, wanted)
+    used = set(wanted or names)
+    needed = [position for position, name in enumerate(names) if name in used]
+    return Layout(sheet, names, first_line, needed, dash_is_category)
 
 
 def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> list[str]:
@@ -115,6 +153,32 @@ def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> li
     return [renamed.get(name, name) for name in found]
 
 
+def _open_sheets(path: Path, head: bytes, encoding: str | None) -> list[Sheet]:
+    if head.startswith(b"PK\x03\x04"):
+        return workbook_sheets(path)
+    for magic, what in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise InputError(f"{quoted(path)} is {what}. {SAVE_AS_TABLE}")
+    return [text_sheet(path, head.startswith(b"\x1f\x8b"), encoding)]
+
+
+def _is_rule(record: Record, dash_is_category: bool) -> bool:
+    """Whether a row is only dashes. A lone short dash is a missing value."""
+    marks = []
+    for cell in filter(None, map(str.strip, map(str, record.cells))):
+        if not _DASHES.fullmatch(cell):
+            return False
+        marks.append(cell)
+    return max(map(len, marks)) > 2 or (len(marks) > 1 and not dash_is_category)
+
+
+def _dash_is_category(sample: list[Record]) -> bool:
+    """In a table of words, such as "+" and "-", a row may well have a dash in every cell."""
+    rows = (record for record in sample if not _is_rule(record, dash_is_category=False))
+    cells = {tidied(cell) for record in rows for cell in record.cells}
+    return any(map(_DASHES.fullmatch, cells)) and not any(map(is_number, cells))
+
+
 def _promise(sample: list[Record], wanted: Sequence[str]) -> tuple[int, int]:
     """How much a sheet looks like the data, rather than notes on it."""
     width = len(_used_positions(sample))
@@ -136,19 +200,56 @@ def _used_positions(sample: list[Record]) -> set[int]:
     return set().union(*(record.filled for record in sample[len(sample) // 2 :]))
 
 
-def _header(sample: list[Record], wanted: Sequence[str]) -> tuple[list[str], int]:
+def _header(
+    sheet: Sheet, sample: list[Record], wanted: Sequence[str], stated: bool | None
+) -> tuple[list[str], int]:
     """The names of the columns, and the first line on which data may stand."""
-    matches = _matches(sample, wanted)
+    matches = _matches(sample, wanted if stated is not False else ())
     index = matches.index(max(matches)) if max(matches) else _first_full_row(sample)
     header, below = sample[index], sample[index + 1 :]
     texts = [tidied(cell) for cell in header.cells]
-    if not max(matches) and _is_data(texts):
-        return [f"x{position}" for position in range(len(texts))], header.line
     widest = max((max(record.filled) + 1 for record in below), default=0)
-    if widest == len(texts) + 1 and all(len(record.cells) == widest for record in below):
+    row_names = widest == len(texts) + 1 and all(len(record.cells) == widest for record in below)
+    if sheet.separator is None:
+        texts += [""] * (widest - len(texts))
+    elif row_names and stated is not False and not all(map(is_number, texts)):
         texts.insert(0, "")  # R writes no header above the names of the rows.
-    names = [text or f"{UNNAMED}{position}" for position, text in enumerate(texts)]
-    return names, header.line + 1
+        stated = True
+    if stated is None:
+        stated = True if max(matches) else is_header(header, below)
+        if wanted and stated is not True and not set(wanted) <= set(_numbered(len(texts))):
+            raise InputError(
+                f"{quoted(sheet.path)} has no header with the model's columns {listed(wanted)}. "
+                "Add one or, if it has just these columns in this order, pass header=False."
+            )
+    if stated is None:
+        raise InputError(
+            f"{sheet.place(header.line)}: {listed(texts)} could be a header or a row of data. "
+            "Pass header=True or header=False."
+        )
+    if stated:
+        names = [text or f"{UNNAMED}{position}" for position, text in enumerate(texts)]
+        return names, header.line + 1
+    while index and is_like_data(sample[index - 1], sample[index:]):
+        if sheet.separator is not None and len(sample[index - 1].cells) != len(texts):
+            break
+        index -= 1
+    return _names_by_position(sheet, len(texts), wanted), sample[index].line
+
+
+def _numbered(width: int) -> list[str]:
+    return [f"x{position}" for position in range(width)]
+
+
+def _names_by_position(sheet: Sheet, width: int, wanted: Sequence[str]) -> list[str]:
+    if set(wanted) <= set(_numbered(width)):
+        return _numbered(width)
+    if width != len(wanted):
+        raise InputError(
+            f"{quoted(sheet.path)} has {width} columns and no header, but the model has "
+            f"{len(wanted)}: {listed(wanted)}. Add a header, or keep just these, in this order."
+        )
+    return list(wanted)
 
 
 def _first_full_row(sample: list[Record]) -> int:
@@ -164,9 +265,3 @@ def _first_full_row(sample: list[Record]) -> int:
         if mostly_named and any(map(is_number, following)):
             return index
     return 0
-
-
-def _is_data(texts: list[str]) -> bool:
-    """Whether a first row holds only numbers, other than the 0, 1, 2 that pandas writes."""
-    filled = [text for text in texts if text]
-    return all(map(is_number, filled)) and filled != [str(n) for n in range(len(filled))]

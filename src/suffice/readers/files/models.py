@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 import zipfile
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 import joblib
 
 from suffice.errors import InputError, SufficeError, summary, warn
-from suffice.readers.files import boosters, skops_archive
+from suffice.readers.files import boosters, limits, skops_archive
 from suffice.readers.files.paths import PathLike, opening_bytes, quoted
 from suffice.runtime.extras import require
 
@@ -24,6 +25,7 @@ _PICKLE_HEADS = (
     *(b"\x78" + bytes([level]) for level in (0x01, 0x5E, 0x9C, 0xDA)),
     *(b"BZh", b"\xfd7zXZ", b"\x5d\x00\x00", b"\x04\x22\x4d\x18", b"ccopy_reg\n"),
 )
+_GROWING_OPERATORS = {"ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Tile"}
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
 
 
@@ -112,7 +114,9 @@ def _archive_format(file: Path) -> tuple[str, Callable[[Path], Any]]:
         raise InputError(
             f"{quoted(file)} is an archive that is truncated or damaged. Save the model again."
         ) from error
-    _check_size(file, sum(member.file_size for member in members))
+    unpacked = sum(member.file_size for member in members)
+    _check_size(file, unpacked)
+    limits.check_unpacked(file, unpacked)
     if any(member.filename == "schema.json" for member in members):
         return "a .skops model", skops_archive.load_skops
     if any(member.filename.endswith("/data.pkl") for member in members):
@@ -127,7 +131,21 @@ def _load_onnx(file: Path) -> Any:
         raise ValueError("it has no graph or no operator set")
     if model.ir_version > onnx.IR_VERSION:
         raise ValueError(f"it has IR version {model.ir_version}; onnx knows {onnx.IR_VERSION}")
+    _check_onnx_shapes(onnx, model)
     return model
+
+
+def _check_onnx_shapes(onnx: Any, model: Any) -> None:
+    """A few bytes can declare a tensor of any size, which the runtime would then fill."""
+    graph = model.graph
+    if any(node.op_type in _GROWING_OPERATORS for node in graph.node):
+        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    shapes = [tensor.dims for tensor in (*graph.initializer, *graph.sparse_initializer)]
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        shapes.append([axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim])
+    for shape in shapes:
+        if math.prod(shape) > limits.MAX_CELLS and math.prod(shape) > model.ByteSize():
+            raise ValueError(f"it declares a tensor of shape {list(shape)}")
 
 
 def _load_torch(file: Path) -> Any:

@@ -12,28 +12,30 @@ from suffice.readers.files import parquet
 from suffice.readers.files.decimals import DecimalMarks
 from suffice.readers.files.header import find_layout, matched_names
 from suffice.readers.files.levels import Levels
+from suffice.readers.files.options import ReadingOptions
 from suffice.readers.files.paths import PathLike, opening_bytes
 from suffice.readers.files.sheets import Cell
-from suffice.readers.files.spelling import BOOLEANS, Mark, folded, number, spells_missing
+from suffice.readers.files.spelling import BOOLEANS, Mark, folded, number, spells_missing, tidied
 from suffice.schema.table import Schema
 
 Row: TypeAlias = dict[str, Any] | InputError
 """Values by column, or why they cannot be read."""
 
-_PARQUET_BATCH = 1024
-
 
 class RowFile(Protocol):
+    n_rules: int
+    """How many rows of dashes were left out from among the data."""
+
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Row]: ...
 
 
-def open_rows(path: PathLike, schema: Schema, decimal: str | None = None) -> RowFile:
+def open_rows(path: PathLike, schema: Schema, options: ReadingOptions | None = None) -> RowFile:
     """A fault of the whole file is raised here; a fault of one row takes that row's place."""
     file, head = opening_bytes(path, "a table")
     if head.startswith(parquet.MAGIC):
         return _ParquetRows(file, schema)
-    return _SheetRows(file, head, schema, decimal)
+    return _SheetRows(file, head, schema, options or ReadingOptions())
 
 
 class _Cells:
@@ -45,9 +47,12 @@ class _Cells:
             for column in schema.columns
             if column.kind == "category"
         }
+        self._unread = {column.name for column in schema.columns if column.unread}
         self._booleans = {column.name for column in schema.columns if column.kind == "boolean"}
 
     def read(self, name: str, cell: Cell, mark: Mark, place: str) -> Any:
+        if name in self._unread:
+            return math.nan if spells_missing(cell) else tidied(cell)
         if name in self.levels:
             return self.levels[name].read(cell, place)
         value = number(cell, mark)
@@ -65,18 +70,20 @@ class _Cells:
 
 
 class _SheetRows:
-    def __init__(self, path: Path, head: bytes, schema: Schema, decimal: str | None) -> None:
-        self._layout = layout = find_layout(path, head, schema.names)
+    def __init__(self, path: Path, head: bytes, schema: Schema, options: ReadingOptions) -> None:
+        self._layout = layout = find_layout(path, head, schema.names, options)
         self._cells = _Cells(schema)
         self._positions = {name: layout.names.index(name) for name in schema.names}
         self._categories = {folded(str(level)) for c in schema.columns for level in c.levels}
         numeric = [name for name in schema.names if name not in self._cells.levels]
-        marks = DecimalMarks(layout.sheet, decimal)
+        marks = DecimalMarks(layout.sheet, options.decimal)
         self._count = 0
-        for record in layout.body(self._categories):
+        rules: list[int] = []
+        for record in layout.body(self._categories, rules):
             self._count += 1
-            for name in numeric if layout.misshapen(record) is None else ():
+            for name in numeric if layout.fault(record) is None else ():
                 marks.observe(name, [(record.line, record.cells[self._positions[name]])])
+        self.n_rules = len(rules)
         self._marks = {name: marks.of(name) for name in schema.names}
 
     def __len__(self) -> int:
@@ -86,7 +93,7 @@ class _SheetRows:
         for record in self._layout.body(self._categories):
             place = self._layout.sheet.place(record.line)
             try:
-                yield self._layout.misshapen(record) or {
+                yield self._layout.fault(record) or {
                     name: self._cells.read(name, record.cells[position], self._marks[name], place)
                     for name, position in self._positions.items()
                 }
@@ -95,6 +102,8 @@ class _SheetRows:
 
 
 class _ParquetRows:
+    n_rules = 0
+
     def __init__(self, path: Path, schema: Schema) -> None:
         self._path = path
         self._cells = _Cells(schema)
@@ -109,7 +118,7 @@ class _ParquetRows:
 
     def __iter__(self) -> Iterator[Row]:
         with parquet.open_parquet(self._path) as file:
-            batches = file.iter_batches(_PARQUET_BATCH, columns=list(self._names))
+            batches = parquet.batches(file, list(self._names))
             for index, stored in enumerate(row for batch in batches for row in batch.to_pylist()):
                 place = parquet.parquet_place(self._path, index)
                 try:

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import io
+import json
+import math
+import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from suffice.errors import InputError, listed
-from suffice.readers.files.indices import check_within
+from suffice.readers.files import catboost_trial, indices, ubjson
 from suffice.readers.files.paths import quoted
 from suffice.runtime.extras import require
 
@@ -56,6 +63,8 @@ _TRUSTED = frozenset(
     f"{module}.{name}" for module, names in _TRUSTED_BY_MODULE.items() for name in names.split()
 )
 _EXTRAS = ("catboost", "lightgbm", "xgboost")
+# The text of a LightGBM model, as a JSON string inside a JSON string.
+_LIGHTGBM_TEXT = re.compile(r'"\\"tree\\\\n(?:[^"\\]++|\\.)*+"')
 
 
 def load_skops(file: Path) -> Any:
@@ -72,6 +81,32 @@ def load_skops(file: Path) -> Any:
         )
     for library in sorted({name.partition(".")[0] for name in needed}.intersection(_EXTRAS)):
         require(library, library, f"The model in {quoted(file)}")
+    _check_members(content)
     model = skops.io.loads(content, trusted=needed)
-    check_within(model)
+    indices.check_within(model)
     return model
+
+
+def _check_members(content: bytes) -> None:
+    """Check what compiled code will parse, or set memory aside for, during the loading itself."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for name in archive.namelist():
+            member = archive.read(name)
+            if member.startswith(np.lib.format.MAGIC_PREFIX):
+                _check_array(member)
+            elif member.startswith(b"CBM1"):
+                catboost_trial.check(member, "cbm")
+            elif member.startswith(b"{L"):
+                saved = ubjson.parse(member)
+                indices.check_xgboost(saved.get("Model", saved))
+            elif name == "schema.json":
+                for text in _LIGHTGBM_TEXT.findall(member.decode()):
+                    indices.check_lightgbm(json.loads(json.loads(text)))
+
+
+def _check_array(member: bytes) -> None:
+    stream, npy = io.BytesIO(member), np.lib.format
+    is_first = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    if math.prod(shape) * dtype.itemsize > len(member):
+        raise ValueError(f"an array of shape {shape} is stored in {len(member):,} bytes")

@@ -34,6 +34,17 @@ _AS_PYTHON = {
     for mark, other in zip(MARKS, reversed(MARKS), strict=True)
 }
 _WITH_UNIT = re.compile(r"([$€£¥]?)\s?-?\d[\d.,]*\s?([^\d\s.,]{0,8})")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"""(  \d{{4}} ([-/.]) [01]?\d \2 [0-3]?\d
+          | [0-3]?\d ([-/]) [0-3]?\d \3 (\d\d){{1,2}}
+          | [0-3]?\d \. [01]?\d \. (\d\d){{1,2}}
+          | [0-3]?\d \.? [-/\ ]? {_MONTH} [-/\ ,]* (\d\d){{1,2}}
+          | {_MONTH} \ [0-3]?\d ,? \ \d{{4}}
+          | (19|20)\d\d [01]\d [0-3]\d
+         ) ([T\ ,]+ \d\d?:\d\d .*)?""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def tidied(cell: Cell) -> str:
@@ -72,12 +83,16 @@ def is_number(cell: Cell) -> bool:
     return any(number(cell, mark) is not None for mark in MARKS)
 
 
+def is_date(cell: Cell) -> bool:
+    return bool(_DATE.fullmatch(str(cell).strip()))
+
+
 def share_a_unit(cells: Iterable[Cell]) -> bool:
     """Whether the cells are amounts with one currency or unit beside them, like "12 kg"."""
     units = set()
     for cell in cells:
         match = _WITH_UNIT.fullmatch(str(cell).strip())
-        if match is None:
+        if match is None or is_date(cell):
             return False
         units.add(match.groups())
     return len(units) == 1

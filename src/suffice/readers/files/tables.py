@@ -11,11 +11,12 @@ from typing import Any
 import pandas as pd
 
 from suffice.errors import InputError, unknown, warn
-from suffice.readers.files import parquet
+from suffice.readers.files import limits, parquet
 from suffice.readers.files.columns import RawColumn
 from suffice.readers.files.decimals import DecimalMarks
 from suffice.readers.files.header import UNNAMED, find_layout, matched_names
 from suffice.readers.files.levels import Levels
+from suffice.readers.files.options import ReadingOptions
 from suffice.readers.files.paths import PathLike, opening_bytes, quoted
 from suffice.readers.files.spelling import folded, name_key
 from suffice.readers.registry import interface_of
@@ -29,6 +30,8 @@ def read_table(
     *,
     decimal: str | None = None,
     categorical: str | Iterable[str] = (),
+    header: bool | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read a CSV or TSV file (gzipped or not), a Parquet file or an xlsx workbook.
 
@@ -45,6 +48,11 @@ def read_table(
         "." or ",", for a file whose numbers do not show which is the decimal mark.
     categorical
         Columns to read as text, whatever they look like. Only their empty cells are missing.
+    header
+        Whether a row names the columns, for a file that does not show it. Without one, the
+        columns are the model's in its order, or else x0, x1 and so on.
+    encoding
+        Python's name for the encoding of a text file that is not Unicode or Windows-1252.
 
     Raises
     ------
@@ -52,13 +60,14 @@ def read_table(
         If the file cannot be read, or could be read in two ways. The message names the row,
         the column and the cause.
     """
+    options = ReadingOptions(decimal, header, encoding)
     file, head = opening_bytes(path, "a table")
     as_text = [categorical] if isinstance(categorical, str) else list(categorical)
     wanted = _Wanted.of(model, as_text)
     if head.startswith(parquet.MAGIC):
         columns = _parquet_columns(file, wanted)
     else:
-        columns = _sheet_columns(file, head, wanted, decimal)
+        columns = _sheet_columns(file, head, wanted, options)
     if not any(map(len, columns.values())):
         raise InputError(f"{quoted(file)} has a header but no rows. Save the table to it again.")
     for name in wanted.names:
@@ -104,6 +113,8 @@ class _Wanted:
 
     def categories(self, column: RawColumn, levels: Levels) -> pd.Series[Any]:
         values = column.as_levels(levels) if levels.known else column.as_words(quiet=False)
+        if values.isna().all() and any(isinstance(level, str) for level in levels.known):
+            values = values.astype(object)  # An encoder of words fails on a column of floats.
         if not self.categorical_dtype:
             return values
         new = set(values.dropna().tolist()) - set(levels.known)
@@ -121,12 +132,13 @@ def column_named(name: str, found: Collection[str]) -> str:
 
 
 def _sheet_columns(
-    path: Path, head: bytes, wanted: _Wanted, decimal: str | None
+    path: Path, head: bytes, wanted: _Wanted, options: ReadingOptions
 ) -> dict[str, pd.Series[Any]]:
-    layout = find_layout(path, head, wanted.names)
+    layout = find_layout(path, head, wanted.names, options)
+    limits.check_extent(path, layout.sheet.n_lines, len(layout.names))
     categories = {folded(str(level)) for levels in wanted.levels.values() for level in levels}
     records = list(layout.body(categories))
-    for error in filter(None, map(layout.misshapen, records)):
+    for error in filter(None, map(layout.fault, records)):
         raise error
     lines = [record.line for record in records]
     transposed = zip(*(record.cells for record in records), strict=True)
@@ -139,7 +151,7 @@ def _sheet_columns(
         return {}
     levels, as_text = wanted.levels_by_name(names), wanted.text_columns(names)
 
-    marks = DecimalMarks(layout.sheet, decimal)
+    marks = DecimalMarks(layout.sheet, options.decimal)
     inferred = [name for name in names if name not in levels and name not in as_text]
     numeric = {name for name in inferred if raw[name].holds_numbers(strict=wanted.needs(name))}
     for name in numeric:
