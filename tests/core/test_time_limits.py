@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice.models.network import Network
+from suffice.oracles.network import branching
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from tests.clock import FakeClock
@@ -188,6 +189,18 @@ def test_each_field_of_a_slow_model_comes_in_time(cells, clock):
     assert_witnessed(sufficient, model, X[0])
     changed = in_time(clock, lambda: contrastive.counterfactual)
     assert model.predict(changed) == contrastive.counterfactual_prediction != contrastive.prediction
+
+
+def test_bounding_a_large_network_heeds_the_deadline(clock, monkeypatch):
+    model = MLPClassifier((400, 400, 400), max_iter=1, random_state=0).fit(REALS, rule(REALS))
+    ex, bound = suffice.Explainer(model, REALS), branching.bound_deeper_units
+
+    def metered(problem, node, work, start, stop):
+        clock.seconds += 0.03 * (stop - start)
+        bound(problem, node, work, start, stop)
+
+    monkeypatch.setattr(branching, "bound_deeper_units", metered)
+    assert in_time(clock, lambda: ex.sufficient(REALS[0], time_limit=LIMIT)).undecided
 
 
 MODELS = {

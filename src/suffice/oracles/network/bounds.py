@@ -85,16 +85,16 @@ def column_range(problem: Problem, node: Node, column: int, least: Floats, most:
 @borrowing
 def bound_units(problem: Problem, node: Node, work: Pass) -> bool:
     """Tighten the bounds on the hidden units; False if they rule out a sign that was assumed."""
-    _bound_first_layer(problem, node, work.ranges)
+    bound_first_layer(problem, node, work.ranges)
     for unit in range(problem.first_unit[1]):
         if node.sign[unit] != 0 and node.lower[unit] > node.upper[unit] + problem.error[unit]:
             return False
-    _bound_deeper_layers(problem, node, work)
+    bound_deeper_units(problem, node, work, problem.first_unit[1], problem.first_unit[-2])
     return True
 
 
 @borrowing
-def _bound_first_layer(problem: Problem, node: Node, ranges: Floats) -> None:
+def bound_first_layer(problem: Problem, node: Node, ranges: Floats) -> None:
     least, most, lower, upper = ranges[0], ranges[1], ranges[2], ranges[3]
     for unit in range(len(lower)):
         lower[unit] = upper[unit] = problem.bias[unit]
@@ -109,12 +109,13 @@ def _bound_first_layer(problem: Problem, node: Node, ranges: Floats) -> None:
 
 
 @borrowing
-def _bound_deeper_layers(problem: Problem, node: Node, work: Pass) -> None:
+def bound_deeper_units(problem: Problem, node: Node, work: Pass, start: int, stop: int) -> None:
+    """Those from `start` up to `stop`; the ones before them are bounded already."""
     for layer in range(1, len(problem.first_unit) - 2):
         first, last = problem.first_unit[layer], problem.first_unit[layer + 1]
         for unit in range(first, last):
             work.before[unit] = 0.0
-        for unit in range(first, last):
+        for unit in range(max(first, start), min(last, stop)):
             for side in (1.0, -1.0):
                 if is_open(node, unit):
                     work.before[unit] = side

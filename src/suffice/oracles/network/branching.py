@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.network.bounds import Node, Pass, bound_units, copy, tuned_bound
+from suffice.oracles.network.bounds import (
+    Node,
+    Pass,
+    bound_deeper_units,
+    bound_first_layer,
+    bound_units,
+    copy,
+    tuned_bound,
+)
 from suffice.oracles.network.climbing import climb, margin_at
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
@@ -19,6 +27,7 @@ from suffice.oracles.network.splitting import (
     loosest_unit,
 )
 from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Clock, Deadline
 from suffice.runtime.jit import borrowing
 
 _DEPTH = 200
@@ -46,7 +55,7 @@ class _State(NamedTuple):
 class Branching:
     """A search that can be paused and resumed."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, deadline: Deadline) -> None:
         options, units = len(problem.start), len(problem.bias)
         columns, first_goal = len(problem.first_option) - 1, problem.first_unit[-2]
         flat = np.empty(2 * options + 4 * units)
@@ -63,7 +72,8 @@ class Branching:
             best_dual=np.empty(units),
             ranges=np.empty((4, problem.first_unit[1])),
         )
-        bound_units(problem, node, work)
+        self.node_seconds = _bound_root(problem, node, work, deadline)
+        """About how long a node takes, which cannot be interrupted; 0 in a small network."""
         self.lower, self.upper = node.lower[:first_goal].copy(), node.upper[:first_goal].copy()
         """Bounds on the hidden units over the whole region."""
         self.point = work.corner.copy()
@@ -91,6 +101,21 @@ class Branching:
         outcome, self._depth, nodes = _advance(*parts, self._depth, self._budget, hopeless, enough)
         self.nodes += nodes
         return Outcome(outcome)
+
+
+def _bound_root(problem: Problem, node: Node, work: Pass, deadline: Deadline) -> float:
+    """`bound_units` in short calls. It gives the seconds that those after the first took."""
+    bound_first_layer(problem, node, work.ranges)
+    size = 1 + _PRODUCTS_PER_CALL // (problem.lines.size + problem.incoming.size)
+    first, last = int(problem.first_unit[1]), int(problem.first_unit[-2])
+    bound_deeper_units(problem, node, work, first, first + size)
+    seconds = 0.0
+    for start in range(first + size, last, size):
+        deadline.check()
+        begun = Clock.now()
+        bound_deeper_units(problem, node, work, start, start + size)
+        seconds += Clock.now() - begun
+    return seconds
 
 
 @borrowing

@@ -52,11 +52,13 @@ class Duel:
             corner = best_corner(first, part.region, contest.rival, contest.others[0])
             if (row := self._row_at(part.inward(corner))) is not None:
                 return row
-        search, band, ties = Branching(self._problem), self._problem.band, 0
+        deadline = self._wanted.deadline
+        search, band, ties = Branching(self._problem, deadline), self._problem.band, 0
         open_units = np.count_nonzero((search.lower < 0) & (search.upper > 0))
         outcome = Outcome.PAUSED
         while outcome != Outcome.TOO_DEEP and search.nodes < PATIENCE * (1 + open_units) ** 2:
-            self._wanted.deadline.check()
+            if deadline.expired or search.node_seconds > deadline.overtime.remaining:
+                raise deadline.error()
             # A point inside the band spoils any proof, unless all such points can be tried.
             spoilt = ties > (_MOST_TIES if part.finite else 0)
             outcome = search.advance(band if spoilt else -band, band if ties else -band)

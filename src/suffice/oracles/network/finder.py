@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from suffice.errors import TimeLimitError
 from suffice.models.network import Network
 from suffice.oracles.network.branching import Branching
 from suffice.oracles.network.duel import BetweenValuesError, Duel, Wanted
@@ -52,14 +53,14 @@ class Finder:
             raise UndecidedError
         return None
 
-    def bounds_rule_out(self, region: Region, classes: Sequence[int]) -> bool:
+    def bounds_rule_out(self, region: Region, classes: Sequence[int], deadline: Deadline) -> bool:
         """Whether it takes no search to see that no row of the region is in one of `classes`."""
+        contests = (self.contest(rival, self._others(classes)) for rival in classes)
         try:
             part = Varying(self.network, region)
-        except UndecidedError:
+            return all(Branching(c.problem(part), deadline).hopeless_at_root() for c in contests)
+        except (TimeLimitError, UndecidedError):
             return False
-        contests = (self.contest(rival, self._others(classes)) for rival in classes)
-        return all(Branching(contest.problem(part)).hopeless_at_root() for contest in contests)
 
     def contest(self, rival: int, others: tuple[int, ...]) -> Contest:
         contest = self._contests.get((rival, others))

@@ -51,7 +51,7 @@ class NetworkRow(RowOracle):
         while blocked - dropped > 1 and not deadline.expired:
             middle = (dropped + blocked) // 2
             region = self._region(free.union(order[:middle]))
-            if self._finder.bounds_rule_out(region, self.case.rivals):
+            if self._finder.bounds_rule_out(region, self.case.rivals, deadline):
                 dropped = middle
             else:
                 blocked = middle
