@@ -1,9 +1,12 @@
 """Models that take categories themselves: their splits, their levels, and codes for names."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
@@ -15,10 +18,10 @@ from sklearn.ensemble import (
     VotingClassifier,
 )
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
-from suffice import read_table
+from suffice import Explainer, read_table
 from suffice.errors import InputError
 from suffice.readers import catboost, lightgbm
 from suffice.readers.ensemble import Inputs
@@ -67,7 +70,7 @@ def scaling():
 @pytest.mark.parametrize("model", ENCODING)
 def test_names_with_one_absent_one_unseen_and_missing(model):
     X, y = towns()
-    model.set_params(categorical_features=["town"]).fit(X, y)
+    model = clone(model).set_params(categorical_features=["town"]).fit(X, y)
     data = without(X, "Riga")
     subject = assert_read_exactly(
         model, data.assign(town=data.town.cat.add_categories("Cork")), [np.nan]
@@ -80,7 +83,7 @@ def test_names_with_one_absent_one_unseen_and_missing(model):
 def test_numbers_as_categories(model):
     X, y = numbers()
     X[:, 3] = X[:, 3] * 10 + np.arange(len(X)) % 7  # More than a word of bits.
-    model.set_params(categorical_features=[2, 3]).fit(X, y)
+    model = clone(model).set_params(categorical_features=[2, 3]).fit(X, y)
     assert_read_exactly(model, X[X[:, 3] != 13], [np.nan, 13, 13.5, -1])
 
 
@@ -93,7 +96,11 @@ def test_none_is_a_category_of_its_own(model, container):
         table = pl.DataFrame({"age": X.age.to_numpy(), "town": names})
     else:
         table = pd.DataFrame({"age": X.age, "town": pd.Series(names, dtype=object)})
-    model.set_params(categorical_features=["town"]).fit(table, (X.age > 0) ^ (X.town == "Oslo"))
+    model = (
+        clone(model)
+        .set_params(categorical_features=["town"])
+        .fit(table, (X.age > 0) ^ (X.town == "Oslo"))
+    )
     assert_read_exactly(model, table, [np.nan])
 
 
@@ -103,6 +110,19 @@ def test_committees_of_trees_with_categories(committee):
     X, y = numbers()
     member = DecisionTreeClassifier(max_depth=3, categorical_features=[3])
     assert_read_exactly(committee(member, n_estimators=4, random_state=0).fit(X, y), X)
+
+
+def test_an_unknown_level_that_the_encoder_warns_of():
+    X, _ = towns()
+    X = X[(X.town != "Riga") | (X.index < 60)].astype({"town": str})
+    encoder = OneHotEncoder(handle_unknown="warn", min_frequency=20)
+    model = make_pipeline(make_column_transformer((encoder, ["town"])), DecisionTreeClassifier())
+    model.fit(X, X.town == "Riga")
+    data = X.replace({"town": {"Oslo": "Cork"}})
+    with warnings.catch_warnings(action="ignore"):
+        explainer = Explainer(model, data, n_threads=1)
+        assert explainer.form == "trees"
+        np.testing.assert_array_equal(explainer.predict(data), model.predict(data))
 
 
 def encoding_tree():

@@ -305,7 +305,7 @@ def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None, inputs
         refuse_codes(feed, stored or (), inputs.data)
         levels = (feed.levels or ()) if arrow else feed.dtype.categories.tolist()
         codes = _codes(feed.source.name, levels, stored, inputs)
-        if missing in range(len(levels)):  # It is compared with the table's own codes.
+        if missing is not None and missing in range(len(levels)):  # One of the table's own codes.
             if arrow:
                 raise UnreadableError(f"its missing={missing} may be the code of any category")
             codes[levels[int(missing)]] = np.nan
