@@ -12,13 +12,19 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+from tests.clock import FakeClock
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    return FakeClock(monkeypatch)
 
 
 def cart(X, y, **options):
@@ -104,7 +110,7 @@ def test_a_prohibitive_cost_does_not_blur_the_minimum():
     for i in range(15):
         row = X.iloc[i]
         best = min(sum(cost[f] for f in s) for s in ex.reasons(row).feature_sets())
-        reason = ex.sufficient(row, method="minimum", cost=cost, time_limit=2)
+        reason = ex.sufficient(row, method="minimum", cost=cost, time_limit=None)
         assert reason.lower_bound <= best * (1 + 1e-9)
         if reason.minimality == "minimum" or best < 1e18:
             assert sum(cost[f] for f in reason.features) == pytest.approx(best, rel=1e-9)
@@ -189,10 +195,23 @@ K[:3], B[:3] = [0, 1, 2], [1, 0, 1]
 GAP = np.arange(N) % 7 == 3
 
 
-def sweep(model, data, row, tmp_path=None, **opening):
-    """Every method may answer or refuse for a stated reason; none may crash or be refuted."""
+def refusals(model, constant, near):
+    """The calls of a sweep that have no answer. `near`: another class lies within epsilon = 0."""
+    unanswerable = ["contrastive", "global contrastive"] if constant else ["exclude all"]
+    due = dict.fromkeys(
+        unanswerable + ["epsilon 0"] * (constant or not near), suffice.NoReasonError
+    )
+    if not isinstance(model, DecisionTreeClassifier):
+        due |= dict.fromkeys(["split", "direct"], suffice.UnsupportedError)
+    if isinstance(model, Pipeline):
+        due |= dict.fromkeys(["global", "global contrastive"], suffice.UnsupportedError)
+    return due
+
+
+def sweep(model, data, row, tmp_path=None, *, constant=False, near=True, **opening):
+    """Each call is answered and verified, or refused for the very reason that is due."""
     ex = suffice.Explainer(model, data, **opening)
-    names, faults, limit = ex.features, [], {"time_limit": 2}
+    names, faults, refused, limit = ex.features, [], {}, {"time_limit": None}
     calls = {
         "sufficient": lambda: ex.sufficient(row, **limit),
         "minimum": lambda: ex.sufficient(row, method="minimum", **limit),
@@ -229,7 +248,7 @@ def sweep(model, data, row, tmp_path=None, **opening):
                 try:
                     answer = call()
                 except (suffice.NoReasonError, suffice.UnsupportedError) as error:
-                    pickle.loads(pickle.dumps(error))
+                    refused[name] = type(pickle.loads(pickle.dumps(error)))
                     continue
                 str(answer)
                 str(pickle.loads(pickle.dumps(answer)))
@@ -239,11 +258,12 @@ def sweep(model, data, row, tmp_path=None, **opening):
                     saved = json.loads(json.dumps(answer.to_dict(), allow_nan=False))
                     str(suffice.Reason.from_dict(saved)), answer._repr_html_()
                     if name in checked:
-                        verdict = suffice.verify(copy.copy(answer), model, data, time_limit=3)
+                        verdict = suffice.verify(copy.copy(answer), model, data, **limit)
                         assert verdict.ok, str(verdict)
         except Exception as error:
             faults.append(f"{name}: {type(error).__name__}: {str(error)[:400]}")
     assert not faults, "\n".join(faults)
+    assert refused == refusals(model, constant, near)
 
 
 class Rule:
@@ -283,7 +303,10 @@ COLUMNS = {
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_sweep_black_box_dtypes(kind):
     data = pd.DataFrame({"k": COLUMNS[kind](), "b": B})
-    sweep(Rule(data["k"].iloc[0] if kind != "all None" else 0), data, data.iloc[[0]])
+    constant = kind == "all None"
+    rule = Rule(0 if constant else data["k"].iloc[0])
+    numbers = kind in ("Int8", "sparse int", "arrow int")
+    sweep(rule, data, data.iloc[[0]], constant=constant, near=not numbers)
 
 
 def test_sweep_polars():
@@ -312,7 +335,8 @@ def test_sweep_trees(case, forest, tmp_path):
     model = RandomForestClassifier(3, max_depth=3, random_state=0) if forest else None
     model = model.fit(data, y) if forest else cart(data, y)
     report = tmp_path if case == "one class" and not forest else None
-    sweep(model, data, data.iloc[[0]], report, **opening)
+    near = not (forest and case == "group with gaps")
+    sweep(model, data, data.iloc[[0]], report, constant=case == "one class", near=near, **opening)
 
 
 def test_sweep_unseen_values():
@@ -322,7 +346,7 @@ def test_sweep_unseen_values():
 def test_sweep_infinities():
     data = FRAME.assign(u=np.where(GAP, np.inf, np.where(K == 1, -np.inf, U)))
     model = HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=2, learning_rate=1)
-    sweep(model.fit(data, Y), data, data.iloc[[3]])
+    sweep(model.fit(data, Y), data, data.iloc[[3]], near=False)
 
 
 def test_sweep_linear_with_constant_and_nearly_constant_columns():

@@ -13,8 +13,14 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice import Estimate, Explainer, OrthogonalDNF, verify
+from tests.clock import FakeClock
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    return FakeClock(monkeypatch)
 
 
 def cube(n):
@@ -134,8 +140,9 @@ def test_listing_does_not_blame_time_when_there_is_no_limit():
     assert Explainer(two_reals, data).reasons(delta=1, time_limit=None).stopped == "undecided"
 
 
-def test_minimum_at_a_delta_that_no_sample_can_show_returns_at_once():
-    reason = Explainer(two_reals, reals(20)).sufficient(delta=1, method="minimum", time_limit=6)
+def test_minimum_at_a_delta_that_no_sample_can_show_returns_at_once(clock):
+    reason = Explainer(two_reals, reals(20)).sufficient(delta=1, method="minimum", time_limit=0.1)
+    assert clock.seconds < 0.01
     assert not any("time limit" in note for note in reason.notes)
 
 
@@ -191,6 +198,27 @@ def distribution_of(name, data):
     return suffice.Empirical(bins=3) if name == "empirical" else name
 
 
+def subsets(names):
+    sizes = range(len(names) + 1)
+    return [frozenset(part) for size in sizes for part in itertools.combinations(names, size)]
+
+
+def refusal(value, kind, asked):
+    """The errors that are due, from the value of every set; none if there must be an answer."""
+    allowed = max(value, key=len) - set(asked.get("exclude", ()))
+    needed, start, end = asked["delta"], value[frozenset()], value[max(value, key=len)]
+    if asked.get("relative"):
+        needed = max(start + needed * (end - start), 1e-6 * (kind == "contrastive"))
+    reaching = [part for part in value if part <= allowed and value[part] >= needed - 1e-9]
+    if "time_limit" in asked and allowed not in reaching:
+        return (
+            {suffice.TimeLimitError}
+            if reaching
+            else {suffice.TimeLimitError, suffice.NoReasonError}
+        )
+    return set() if reaching else {suffice.NoReasonError}
+
+
 CASES = ["groups", "function", "forest", "one class"]
 DISTRIBUTIONS = ["independent", "uniform", "empirical", "marginal", "baseline"]
 
@@ -208,18 +236,18 @@ def test_sweep_every_answer_prints_saves_and_verifies(name, drawn):
         {"delta": 0.5, "exclude": list(ex.features)},
     ]
     faults = []
-    for kind, row, asked in itertools.product(
-        ["sufficient", "contrastive"], [None, data.iloc[[2]]], variants
-    ):
-        where = f"{kind} local={row is not None} {asked}"
-        try:
+    for kind, row in itertools.product(["sufficient", "contrastive"], [None, data.iloc[[2]]]):
+        value = {part: ex.value(part, row, kind=kind).value for part in subsets(ex.features)}
+        for asked in variants:
+            if due := refusal(value, kind, asked):
+                with pytest.raises(tuple(due)):
+                    getattr(ex, kind)(row, **asked)
+                continue
             reason = getattr(ex, kind)(row, **asked)
-        except (suffice.NoReasonError, suffice.TimeLimitError):
-            continue
-        str(reason)
-        verdict = verify(saved(reason), model, data, time_limit=2)
-        if not verdict.ok:
-            faults.append(f"{where}: {[str(c) for c in verdict.refuted + verdict.unchecked]}")
+            str(reason)
+            verdict = verify(saved(reason), model, data)
+            if not verdict.ok:
+                faults.append(f"{kind} local={row is not None} {asked}: {verdict}")
     assert not faults, "\n".join(faults)
 
 
@@ -228,11 +256,7 @@ def test_sweep_every_answer_prints_saves_and_verifies(name, drawn):
 def test_sweep_curve_and_listing_agree_with_brute_force(name, drawn):
     model, data, options = case(name)
     ex = Explainer(model, data, distribution=distribution_of(drawn, data), **options)
-    sets = [
-        frozenset(members)
-        for size in range(len(ex.features) + 1)
-        for members in itertools.combinations(ex.features, size)
-    ]
+    sets = subsets(ex.features)
     unseen = {**data.iloc[2].to_dict(), "n": 99, "k": 8}
     for kind, row in itertools.product(["sufficient", "contrastive"], [None, unseen]):
         value = {members: ex.value(members, row, kind=kind).value for members in sets}
@@ -265,8 +289,9 @@ def test_sweep_weights_and_compare(name, drawn):
         assert np.isfinite(ex.weights(scheme, row).to_numpy(float)).all(), scheme
     gain = ex.value(ex.features, row).value - ex.value([], row).value
     assert ex.weights("shap", row).sum() == pytest.approx(gain, abs=1e-9)
-    for time_limit in (5, 0):
+    for time_limit in (None, 0):
         study = ex.compare(data.head(2), schemes, time_limit=time_limit)
+        assert time_limit == 0 or study.timed_out == 0
         str(study)
         json.dumps(study.to_dict(), allow_nan=False)
 
@@ -279,11 +304,15 @@ def test_sweep_exact_reasons_verify(name):
     for kind, row, asked in itertools.product(
         ["sufficient", "contrastive"], [None, data.iloc[[2]]], variants
     ):
-        try:
-            reason = getattr(ex, kind)(row, **asked)
-        except (suffice.NoReasonError, suffice.TimeLimitError):
+        # Without time, only the tables of one tree or of a function can show a change.
+        tabled = name == "function" or (row is not None and name != "forest")
+        late = "time_limit" in asked and not tabled
+        if kind == "contrastive" and (late or name == "one class"):
+            with pytest.raises(suffice.TimeLimitError if late else suffice.NoReasonError):
+                ex.contrastive(row, **asked)
             continue
-        verdict = verify(saved(reason), model, data, time_limit=3)
+        reason = getattr(ex, kind)(row, **asked)
+        verdict = verify(saved(reason), model, data)
         assert verdict.ok, f"{kind} {row is not None} {asked}\n{verdict}"
 
 
@@ -296,15 +325,13 @@ def test_sweep_sampler():
     sampler = suffice.Sampler(redraw)
     ex = Explainer(two_reals, data, distribution=sampler)
     for kind, row, time_limit in itertools.product(
-        ["sufficient", "contrastive"], [None, data.iloc[0]], [0, 2]
+        ["sufficient", "contrastive"], [None, data.iloc[0]], [0, None]
     ):
         asked = {"delta": 0.6, "relative": True, "method": "minimum", "time_limit": time_limit}
-        try:
-            reason = getattr(ex, kind)(row, **asked)
-        except suffice.TimeLimitError:
-            continue
-        verdict = verify(saved(reason), two_reals, data, distribution=sampler, time_limit=2)
-        assert not verdict.refuted, str(verdict)
+        reason = getattr(ex, kind)(row, **asked)
+        assert "x0" in reason.features if time_limit == 0 else reason.minimality == "minimum"
+        verdict = verify(saved(reason), two_reals, data, distribution=sampler)
+        assert verdict.ok, str(verdict)
 
 
 @pytest.mark.parametrize("terms", [[], [{}]])
@@ -320,21 +347,21 @@ def test_constant_dnf(terms):
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "status"),
     [
-        "sufficient --delta 1 --time-limit 0",
-        "sufficient --delta 0.9 --relative --distribution empirical --bins none",
-        "sufficient --row 2 --delta 0.9 --distribution marginal --background data.csv",
-        "sufficient --delta 0.9 --distribution uniform --domain n=0:3 --groups pair=flag,x",
-        "contrastive --row 2 --delta 0.05 --target 0 --method minimum",
-        "contrastive --delta 0.5 --relative --method grow --cost n=0",
-        "contrastive --delta 0.5 --exclude flag,n,x,k",
-        "reasons --delta 0.8 --prefer smallest --time-limit 0",
-        "reasons --row 2 --delta 0.8 --prefer shap",
-        "compare --row 0 1 --weights shap lime --time-limit 0",
+        ("sufficient --delta 1 --time-limit 0", 0),
+        ("sufficient --delta 0.9 --relative --distribution empirical --bins none", 0),
+        ("sufficient --row 2 --delta 0.9 --distribution marginal --background data.csv", 0),
+        ("sufficient --delta 0.9 --distribution uniform --domain n=0:3 --groups pair=flag,x", 0),
+        ("contrastive --row 2 --delta 0.05 --target 0 --method minimum", 0),
+        ("contrastive --delta 0.5 --relative --method grow --cost n=0", 0),
+        ("contrastive --delta 0.5 --exclude flag,n,x,k", 1),
+        ("reasons --delta 0.8 --prefer smallest --time-limit 0", 0),
+        ("reasons --row 2 --delta 0.8 --prefer shap", 0),
+        ("compare --row 0 1 --weights shap lime --time-limit 0", 0),
     ],
 )
-def test_sweep_command(line, tmp_path, monkeypatch, capsys):
+def test_sweep_command(line, status, tmp_path, monkeypatch, capsys):
     import skops.io
 
     from suffice.cli.main import main
@@ -347,7 +374,7 @@ def test_sweep_command(line, tmp_path, monkeypatch, capsys):
     data.assign(label=labels).to_csv("data.csv", index=False)
     command, *options = line.split()
     with warnings.catch_warnings():
-        status = main([command, "model.skops", "data.csv", *options, "-o", "out.json"])
-    assert status in (0, 1), capsys.readouterr().err
+        ended = main([command, "model.skops", "data.csv", *options, "-o", "out.json"])
+    assert ended == status, capsys.readouterr().err
     if status == 0 and command in ("sufficient", "contrastive"):
         assert main(["verify", "out.json", "model.skops", "data.csv"]) == 0, capsys.readouterr()
