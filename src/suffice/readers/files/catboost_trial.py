@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 _HEADER_BYTES = 8
@@ -56,15 +57,23 @@ def _cap(size: int) -> None:
 def _try(file: Path, stored_as: str) -> None:
     _cap(file.stat().st_size)
     import catboost
+    import pandas as pd
 
     model = catboost.CatBoost().load_model(str(file), format=stored_as)
     len(model.classes_)
-    row = [[0] * len(model.feature_names_)]
-    # Only a crash counts here: a regressor, or a model with text columns, raises an error.
-    with suppress(Exception):
-        model.predict(row, prediction_type="Class", thread_count=1)
-    with suppress(Exception):
-        model.save_model(f"{file}.json", format="json")
+    rows = pd.DataFrame(0, index=range(2), columns=model.feature_names_)
+    predict = partial(model.predict, prediction_type="Class", thread_count=1)
+    for use in (
+        partial(predict, rows),
+        partial(predict, rows.to_numpy()),
+        partial(model.save_model, f"{file}.json", format="json"),
+    ):
+        try:
+            use()
+        except MemoryError:
+            raise
+        except Exception:  # No sign of damage: a regressor, say, has no classes to predict.
+            continue
 
 
 if __name__ == "__main__":
