@@ -46,6 +46,8 @@ class NetworkRow(RowOracle):
 
     def shrink(self, kept: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
         """First drops, by bisection, the longest run of `order` that bounds alone allow."""
+        if deadline.expired:  # Even the order takes long in a large network.
+            return Shrunk(kept, kept)
         order = [unit for unit in (self._order if order is None else order) if unit in kept]
         free, dropped, blocked = self.units - kept, 0, len(order) + 1
         while blocked - dropped > 1 and not deadline.expired:
