@@ -145,6 +145,12 @@ def test_any_labels_groups_and_probabilities(labels):
 
 def test_every_field_is_saved():
     reason = read_reason(FIXTURE)
+    rare = dataclasses.replace(reason.conditions[0], dtype="int8", others=(1,), unread=True)
+    reason = dataclasses.replace(
+        reason,
+        setting=dataclasses.replace(reason.setting, one_hot=("group",)),
+        _evidence=KnownEvidence(conditions=(rare,)),
+    )
     saved = reason.to_dict()
     for record, kinds in (
         (saved, (reason, KnownEvidence)),

@@ -10,12 +10,35 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from suffice.questions.query import Query
 from suffice.results.reason import KnownEvidence, Reason
+from suffice.results.verdict import Claim
 from suffice.schema.features import Units
 
 
 def is_from_first_release(reason: Reason) -> bool:
     return reason.setting.versions.get("suffice") == "0.1.0"
+
+
+def fits(reason: Reason, query: Query) -> bool:
+    saved, found = reason.setting, query.subject.setting
+    return (saved.form, saved.data_fingerprint) == (found.form, found.data_fingerprint)
+
+
+def unnamed_levels(reason: Reason, query: Query) -> Claim:
+    """For a model that knows levels which the data lacks, and keeps no names for them."""
+    subject = query.subject
+    columns = zip(subject.schema.columns, subject.form.tested, strict=True)
+    categories = {column.name for column, tested in columns if tested and column.levels}
+    if reason.kind == "sufficient" and reason.question.row and categories <= set(reason.features):
+        return Claim("levels", "confirmed", "It fixes every category, so unnamed levels are moot.")
+    if reason.kind == "contrastive" and len(reason.features) == 1 and not reason.question.cost:
+        return Claim("levels", "confirmed", "No further level can give a smaller reason.")
+    return Claim(
+        "levels",
+        "not checked",
+        "The model knows levels that the data lacks. Add rows that hold them, and ask again.",
+    )
 
 
 def levels_found(reason: Reason) -> Iterator[Mapping[str, Collection[Any]]]:

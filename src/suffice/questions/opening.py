@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -32,6 +32,17 @@ from suffice.schema.table import Schema
 MAX_COLUMNS = 100_000
 
 
+class EarlierReading(NamedTuple):
+    """How the model of a saved reason was read, where that may differ from how it is read today."""
+
+    opaque: bool = False
+    """It was taken as a black box."""
+    codes_all: bool = False
+    """No column was taken for unread."""
+    levels: Mapping[str, Collection[Any]] | None = None
+    """For these columns, the only levels of the model that were found."""
+
+
 def open_subject(
     model: Any,
     data: Any,
@@ -40,9 +51,8 @@ def open_subject(
     groups: Mapping[Any, Any] | None,
     random_state: int,
     n_threads: int | None,
-    levels: Mapping[str, Collection[Any]] | None = None,
+    earlier: EarlierReading | None = None,
 ) -> Subject:
-    """With `levels`, every column is coded, and of the model's levels only those are added."""
     random_state = whole_number("random_state", random_state, least=0)
     threads = joblib.cpu_count() if n_threads is None else whole_number("n_threads", n_threads, 1)
     interface, drawing = interface_of(model), resolve(distribution)
@@ -51,19 +61,32 @@ def open_subject(
     frame, schema = _open_data(data, interface)
     categories = {column.name for column in schema.columns if column.kind == "category"}
     known = {n: v for n, v in _known_levels(interface, schema.names).items() if n in categories}
+    opaque, codes_all, levels = earlier or EarlierReading()
     if levels is not None:
         known = {n: [x for x in v if n not in levels or x in levels[n]] for n, v in known.items()}
-    for values in (known, _listed(stated), drawing.mentioned(schema)):
+    schema = schema.widened(known, by_model=True)
+    for values in (_listed(stated), drawing.mentioned(schema)):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
     features = Features.of(schema, members)
     black_box = BlackBox(interface.call, schema, Classes(interface.classes))
     _check_missing_spellings(frame, black_box, coded)
-    form = read_form(model, black_box, coded, threads)
+    settled = levels is not None
+    form = black_box if opaque else read_form(model, black_box, coded, threads, settled)
     subject = Subject(
-        model, black_box, form, coded, features, members, stated, drawing, random_state, threads
+        model,
+        black_box,
+        form,
+        coded,
+        features,
+        members,
+        stated,
+        drawing,
+        random_state,
+        threads,
+        levels_settled=settled,
     )
-    if levels is None and not drawing.conditions_on_rows:
+    if not codes_all and not drawing.conditions_on_rows:
         named = {*known, *stated, *(name for names in members.values() for name in names)}
         subject = _without_unread(subject, named)
     if issparse(data):
@@ -182,8 +205,9 @@ def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, It
     known = {}
     for position, name in enumerate(names):
         levels = interface.levels.get(interface.respell(name), interface.levels.get(position))
-        if levels is not None:
-            known[name] = levels
+        opaque, codes_all, levels = earlier or EarlierReading()
+    if levels is not None:
+        known[name] = levels
     return known
 
 

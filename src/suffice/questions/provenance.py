@@ -11,6 +11,7 @@ import pandas as pd
 
 from suffice.models.network import Network
 from suffice.models.trees import Trees
+from suffice.readers.cutoff import without_cutoff
 from suffice.results.question import Setting
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
@@ -50,6 +51,7 @@ def _dtype_of(column: Column) -> Any:
 
 
 def _versions(model: Any) -> dict[str, str]:
+    model = without_cutoff(model)[0]
     parts = [model, *(step for _, step in getattr(model, "steps", ()))]
     libraries = ["suffice", "numpy", *(type(part).__module__.split(".")[0] for part in parts)]
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}

@@ -48,6 +48,8 @@ class Subject:
 
     `schema` and `data` give each a single code, so that their levels cost nothing.
     """
+    levels_settled: bool = False
+    """Whether the model is read even if it knows levels that it cannot name."""
     _shared: dict[Callable[[Subject], Any], Any] = field(default_factory=dict, init=False)
     _widenings: dict[str, Subject] = field(default_factory=dict, init=False)
 
@@ -171,7 +173,7 @@ class Subject:
         if isinstance(self.form, BlackBox):
             form: Form = replace(self.form, schema=schema)
         else:
-            form = read_form(self.model, black_box, self.data, self.n_threads)
+            form = read_form(self.model, black_box, self.data, self.n_threads, self.levels_settled)
         return replace(self, black_box=black_box, form=form)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,7 +26,7 @@ from suffice.questions import first_release, viewpoint
 from suffice.questions.exact.case import domain_of
 from suffice.questions.exact.single_tree import units_of
 from suffice.questions.note_claims import check_notes
-from suffice.questions.opening import open_subject
+from suffice.questions.opening import EarlierReading, open_subject
 from suffice.questions.query import Query, ask, deadline_of
 from suffice.questions.scope import check_scope, domain_text, question_text
 from suffice.results.reason import Reason
@@ -71,20 +71,24 @@ def verify(
     reason, deadline = _opened(reason), deadline_of(time_limit)
     drawing = _distribution(reason, distribution)
     put = partial(_query, reason, model, data, drawing or "independent", deadline)
+    # A black box of one release may be read exactly by the next.
+    earlier = EarlierReading(opaque=reason.setting.form == "black box")
     if not first_release.is_from_first_release(reason):
-        return _verdict(reason, put(None), drawing)
+        return _verdict(reason, put(earlier), drawing)
 
-    widest = put({})
-    reason = first_release.with_canonical_names(reason, units_of(widest))
-    queries = chain([widest], map(put, first_release.levels_found(reason)))
-    fingerprint = reason.setting.data_fingerprint
-    query = next((q for q in queries if q.subject.setting.data_fingerprint == fingerprint), widest)
+    widest = put(earlier := earlier._replace(codes_all=True))
+    narrower = (put(earlier._replace(levels=x)) for x in first_release.levels_found(reason))
+    query = next((q for q in chain([widest], narrower) if first_release.fits(reason, q)), widest)
+    reason = first_release.with_canonical_names(reason, units_of(query))
     verdict = _verdict(reason, query, drawing)
     if query is widest or reason.question.delta is not None or not verdict.ok:
         return verdict
     # It speaks of every known category, so it must also hold on those that were overlooked.
+    if widest.subject.form.name != query.subject.form.name:
+        return replace(
+            verdict, claims=(*verdict.claims, first_release.unnamed_levels(reason, query))
+        )
     wider = {claim.name: claim for claim in _examine(first_release.without_domain(reason), widest)}
-    del wider["domain"]  # It was just left out.
     claims = tuple(wider.get(claim.name, claim) for claim in verdict.claims)
     return replace(verdict, claims=claims, domain=domain_text(reason, widest))
 
@@ -95,11 +99,11 @@ def _query(
     data: Any,
     distribution: Distribution | str,
     deadline: Deadline,
-    levels: Mapping[str, Collection[Any]] | None,
+    earlier: EarlierReading,
 ) -> Query:
     setting, options = reason.setting, dict(vars(reason.question))
     subject = open_subject(
-        model, data, distribution, setting.domain, setting.groups, 0, None, levels
+        model, data, distribution, setting.domain, setting.groups, 0, None, earlier
     )
     row = options.pop("row")
     row = None if row is None else subject.schema.spelled(row)

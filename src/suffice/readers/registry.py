@@ -87,7 +87,9 @@ def interface_of(model: Any) -> Interface:
     return replace(inner, call=Predict(model.predict, named=inner.names is not None))
 
 
-def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> Form:
+def read_form(
+    model: Any, black_box: BlackBox, data: Floats, n_threads: int, levels_settled: bool = False
+) -> Form:
     """The model's exact form, checked against its own `predict`; failing that, the black box."""
     if isinstance(model, OrthogonalDNF):
         return dnf_trees(model, black_box.schema)
@@ -98,7 +100,8 @@ def read_form(model: Any, black_box: BlackBox, data: Floats, n_threads: int) -> 
     sample = data[:_SAMPLE_ROWS]
     black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
     try:
-        inputs = Inputs(direct_feeds(black_box.schema), black_box.schema.decode(sample), data)
+        schema = black_box.schema
+        inputs = Inputs(direct_feeds(schema), schema.decode(sample), data, levels_settled)
         if level is None:
             form = _read(parts, _reaching_core(parts, inputs), black_box)
         else:

@@ -12,7 +12,7 @@ from suffice.results.text import rounded_towards, shown
 DECIMALS = 30
 """LightGBM cuts at 1e-35 to tell zero from the rest. Such a bound prints as zero, and the answer
 then says that it speaks of numbers with up to this many decimal places."""
-_NARROW_FLOATS = {"float32": np.float32, "float16": np.float16}
+_NARROW_FLOATS: dict[str, Any] = {"float32": np.float32, "float16": np.float16}
 _LIMITS = {
     "int8": (-128.0, 127.0),
     "int16": (-32_768.0, 32_767.0),

@@ -159,13 +159,13 @@ class Column:
             return codes.astype(self.dtype)
         return pd.array(codes, dtype="Float64").astype(self.dtype)
 
-    def widened(self, values: Iterable[Any]) -> Column:
+    def widened(self, values: Iterable[Any], by_model: bool = False) -> Column:
         """A column that also holds `values`. Existing codes keep their meaning."""
         misfits = [value for value in values if not self._fits(value)]
         if not misfits:
             return self
         if self.kind == "category":
-            self._refuse_codes(misfits)
+            self._refuse_codes([] if by_model else misfits)
             return self._with_levels((*self.levels, *dict.fromkeys(misfits)))
         if all(map(is_missing, misfits)):
             return replace(self, dtype=np.dtype(np.float64))

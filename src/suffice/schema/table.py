@@ -126,9 +126,9 @@ class Schema:
             return replace(wide, container=replace(self.container, dtypes=dtypes))
         return wide
 
-    def widened(self, values: Mapping[str, Iterable[Any]]) -> Schema:
+    def widened(self, values: Mapping[str, Iterable[Any]], by_model: bool = False) -> Schema:
         """A schema whose columns also hold these values. Existing codes keep their meaning."""
-        columns = tuple(column.widened(values.get(column.name, ())) for column in self.columns)
+        columns = tuple(c.widened(values.get(c.name, ()), by_model) for c in self.columns)
         return replace(self, columns=columns)
 
     @cached_property

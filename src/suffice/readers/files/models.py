@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from suffice.runtime.extras import require
 
 MAX_FILE_BYTES = 4 * 2**30
 
+_OLDEST_SCIKIT_LEARN = (1, 6)
 _FORMATS = ".skops, XGBoost JSON or UBJ, LightGBM text, CatBoost or ONNX"
 # Pickle protocols 2 to 5, then the compressors of joblib.
 _PICKLE_HEADS = (
@@ -171,7 +173,8 @@ def _check_version(file: Path, caught: list[warnings.WarningMessage]) -> None:
         str(getattr(mismatches[0], f"{which}_sklearn_version")) for which in ("original", "current")
     )
     versions = f"{quoted(file)} was saved by scikit-learn {saved}, but {installed} is installed"
-    remedy = f"Install scikit-learn=={saved}, or fit the model again."
+    supported = tuple(map(int, re.findall(r"\d+", saved)[:2])) >= _OLDEST_SCIKIT_LEARN
+    remedy = f"{f'Install scikit-learn=={saved}, or fit' if supported else 'Fit'} the model again."
     if saved.partition(".")[0] != installed.partition(".")[0]:
         raise InputError(f"{versions}: an incompatible version. {remedy}")
     warn(f"{versions}: that version may predict differently. {remedy}")
