@@ -36,6 +36,8 @@ def widen(subject: Subject, case: Case, members: Subset, deadline: Deadline) -> 
     """A part of the domain, around the row, on which the prediction is proved constant."""
     widening = _Widening(subject, case, members, deadline)
     for position, feature in enumerate(sorted(members)):
+        if deadline.expired:
+            break
         widening.deadline = deadline.share(min(1.0, 3 / (len(members) - position)))
         with suppress(TimeLimitError, UndecidedError):
             widening.widen(feature)
