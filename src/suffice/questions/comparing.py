@@ -15,6 +15,7 @@ from suffice.errors import InputError, TimeLimitError, unknown
 from suffice.models.trees import Trees
 from suffice.questions.exact.single_tree import units_of
 from suffice.questions.query import Query, ask
+from suffice.questions.rows import single_rows
 from suffice.questions.subject import Subject
 from suffice.questions.weighting import SCHEMES, Weigher
 from suffice.results.comparison import ALL, Comparison
@@ -38,13 +39,14 @@ def compare(
 ) -> Comparison:
     """`time_limit` holds for each row. A row that exceeds it is counted, and left out."""
     weightings = _weightings(subject, weights)
-    table = subject.schema.select(rows)
-    if table.empty:
+    table = single_rows(subject, rows)
+    if not table:
         raise InputError("There are no rows to compare on. Pass at least one.")
     measured = []
     with Progress("Comparing weightings", len(table)) as progress:
-        for cells in table.itertuples(index=False, name=None):
-            row = dict(zip(subject.schema.names, cells, strict=True))
+        for row in table:
+            if isinstance(row, InputError):
+                raise row
             query = ask(subject, row, "sufficient", unit=unit, time_limit=time_limit)
             with suppress(TimeLimitError):
                 measured.append(_measure(query, weightings.values()))

@@ -205,9 +205,8 @@ def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, It
     known = {}
     for position, name in enumerate(names):
         levels = interface.levels.get(interface.respell(name), interface.levels.get(position))
-        opaque, codes_all, levels = earlier or EarlierReading()
-    if levels is not None:
-        known[name] = levels
+        if levels is not None:
+            known[name] = levels
     return known
 
 

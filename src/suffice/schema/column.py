@@ -21,6 +21,7 @@ from suffice.schema.valueset import ValueSet
 Kind: TypeAlias = Literal["number", "integer", "boolean", "category"]
 
 _EXACT_INTEGERS = 2**53
+_FEW_LEVELS = 16
 _PYTHON_TYPES = {"number": float, "integer": int, "boolean": bool}
 
 
@@ -150,6 +151,8 @@ class Column:
         """Coded values as an array of the column's dtype."""
         if self.kind == "category":
             positions = np.where(np.isnan(codes) | (not self.levels), -1, codes).astype(np.int64)
+            if isinstance(self.dtype, pd.CategoricalDtype) and self.unread:
+                return pd.Categorical([self.value(0)] * len(codes), dtype=self.dtype)
             if isinstance(self.dtype, pd.CategoricalDtype):
                 return pd.Categorical.from_codes(positions, dtype=self.dtype)
             return self._level_array.take(positions)
@@ -179,7 +182,10 @@ class Column:
         """This category as one that the model never reads, with `value` for its only code."""
         if not isinstance(value, Hashable):
             raise _not_scalar(self.name)
-        return replace(self._with_levels(() if is_missing(value) else (value,)), unread=True)
+        held = replace(self._with_levels(() if is_missing(value) else (value,)), unread=True)
+        listed = self.dtype.categories if isinstance(self.dtype, pd.CategoricalDtype) else ()
+        keeps_dtype = 0 < len(listed) <= _FEW_LEVELS and (not held.levels or value in listed)
+        return replace(held, dtype=self.dtype) if keeps_dtype else held
 
     @property
     def is_narrow(self) -> bool:

@@ -71,7 +71,7 @@ class Job:
             if name not in known:
                 raise unknown("option", name, known)
         subject = self.subject
-        query = ask(subject, subject.schema.plain(subject.data[0]), self.kind, **self.options)
+        query = ask(subject, subject.row_at(0), self.kind, **self.options)
         question = query.question
         units = single_tree.units_of(query) if question.unit == "split" else subject.features
         query.costs(units)

@@ -18,6 +18,7 @@ from suffice.questions.batch.job import Chunk, Job, Outcome, Pool, WorkerDiedErr
 from suffice.questions.batch.processes import ProcessPool
 from suffice.questions.exact.evidence import ExactEvidence
 from suffice.questions.query import ask
+from suffice.questions.rows import single_rows
 from suffice.questions.subject import Subject
 from suffice.results.failure import Failure
 from suffice.results.question import Kind
@@ -137,9 +138,8 @@ def _single_rows(subject: Subject, rows: Any) -> tuple[int, Iterable[Any]]:
         return len(rows), rows
     if isinstance(rows, (Mapping, pd.Series)):
         raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
-    frame = subject.schema.select(rows)
-    cells = frame.itertuples(index=False, name=None)
-    return len(frame), (dict(zip(subject.schema.names, row, strict=True)) for row in cells)
+    singles = single_rows(subject, rows)
+    return len(singles), singles
 
 
 class _Detached(NamedTuple):
@@ -160,5 +160,6 @@ class _Detached(NamedTuple):
     def attached(self, job: Job) -> Reason:
         if self.search is None:
             return self.reason
-        query = ask(job.subject, self.reason.question.row, job.kind, **job.options)
+        row = job.subject.schema.spelled(self.reason.question.row or {})
+        query = ask(job.subject, row, job.kind, **job.options)
         return replace(self.reason, _evidence=ExactEvidence(query, *self.search))
