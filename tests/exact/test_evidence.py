@@ -119,13 +119,17 @@ def test_conditions_hold_at_their_very_ends_and_as_printed(dtype):
             probes[:, int(condition.feature[1:])] = rng.choice(
                 np.clip([low, high], -1e9, 1e9), len(X)
             )
-            near = [np.nextafter(low, -np.inf), np.nextafter(high, np.inf), condition.value]
-            printed = [eval(str(condition), {condition.feature: float(value)}) for value in near]
+            near = [
+                np.nextafter(dtype(end), dtype(far))
+                for end, far in ((low, -np.inf), (high, np.inf))
+            ]
+            near.append(dtype(condition.value))  # NumPy compares these at the column's precision.
+            printed = [eval(str(condition), {condition.feature: value}) for value in near]
             assert printed[2]
             assert not any(
                 p and not condition.holds(v)
                 for p, v in zip(printed, near, strict=True)
-                if abs(v) < 1e300
+                if np.isfinite(v)
             )
         assert (model.predict(probes) == reason.prediction).all()
         assert reason.witnesses.dtype == dtype

@@ -9,7 +9,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf|nan", re.IGNORECASE)
 _MISREADABLE = re.compile(
-    r"^$|^[\s'\"`]|\s$|[,{}<>=\\]|\s(and|or)\s|\(now |^all but |^(missing|true|false|none)$",
+    r"^$|^[\s'\"`]|\s$|[,{}<>=]|\s(and|or)\s|\(now |^all but |^(missing|true|false|none)$",
     re.IGNORECASE,
 )
 """Text that would pass for a part of the sentence around it, or for a value of another type."""
@@ -27,7 +27,8 @@ def shown(value: object) -> str:
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0")
     if isinstance(value, str) and (_MISREADABLE.search(value) or _NUMBER.fullmatch(value)):
-        return repr(str.__str__(value))
+        quote = next((mark for mark in "'\"" if mark not in value), None)
+        return f"{quote}{printable(value)}{quote}" if quote else repr(str.__str__(value))
     return printable(value)
 
 
