@@ -167,7 +167,9 @@ def _of_tests(reason):
         column, children = DATA.columns[tree.feature[node]], [tree.children_left[node]]
         children.append(tree.children_right[node])
         if own.get(column, column) not in free:
-            children = [children[int(point[column] > tree.threshold[node])]]
+            left = point[column] <= tree.threshold[node]
+            left |= pd.isna(point[column]) and bool(tree.missing_go_to_left[node])
+            children = [children[int(not left)]]
         return set().union(*(reached(child, free) for child in children))
 
     units = [own.get(column, column) for column in SEEN]

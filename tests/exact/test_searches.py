@@ -86,8 +86,9 @@ def test_a_program_tells_apart_costs_of_any_size(seed):
     prices = [
         10 ** rng.uniform(-9, 12, size),
         1e12 + rng.integers(5, size=size),
+        1e-9 * (1 + 1e-9 * rng.integers(5, size=size)),
         rng.choice([0, 1e-9, 2e-9, 1, 3, 1e12], size),
-    ][seed % 3]
+    ][seed % 4]
     exact = [Fraction(repr(price)) for price in prices.tolist()]
     program, choices = Program(prices), subsets(range(size))
     for _ in range(3):

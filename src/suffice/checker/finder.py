@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -73,8 +72,11 @@ class Finder:
         guessed = None if budget else self._guess(wanted, shared)
         if guessed is not None:
             return guessed
-        with suppress(UncheckedError):
+        try:
             return self._solve(Program(self.deadline), wanted, shared, budget)
+        except UncheckedError:
+            if budget is not None and (budget.costs != 1).any():
+                raise  # At a finer tolerance, HiGHS can misjudge the digits of a limit on cost.
         # Conditions are widened until the classes all but tie, so it pays to look closer.
         return self._solve(Program(self.deadline, _FINE_TOLERANCE), wanted, shared, budget)
 

@@ -24,8 +24,8 @@ from suffice.runtime.knapsack import Knapsack
 from suffice.search import Subset
 from suffice.search.hitting.scaling import exact_integers
 
-_TOLERANCE = 1e-9
-_STEPS = 1 << 20
+_TOLERANCE = 1e-7  # With a finer one, HiGHS can take a feasible program for infeasible.
+_STEPS = 1 << 16
 """The greatest rounded cost."""
 
 _Status = highspy.HighsModelStatus
