@@ -62,6 +62,9 @@ class Program:
         """The chosen units among `indices` must add up to `at_least`; by default each counts 1."""
         units = np.fromiter(indices, dtype=np.int32)
         weights = np.ones(len(units)) if coefficients is None else np.asarray(coefficients, float)
+        # The solver may take tiny gains for none, which would cut off choices. They come free.
+        tiny = (weights > 0) & (weights < 10 * _TOLERANCE)
+        at_least, units, weights = at_least - weights[tiny].sum(), units[~tiny], weights[~tiny]
         self._highs.addRow(at_least, highspy.kHighsInf, len(units), units, weights)
 
     def forbid(self, indices: Iterable[int]) -> None:
