@@ -143,3 +143,13 @@ def test_a_slow_model_is_checked_within_the_time_limit(delta):
     assert seconds[0] - start <= 15
     assert verdict.unchecked
     assert not verdict.refuted
+
+
+@pytest.mark.parametrize(("rare", "delta"), [(1e-20, 1), (5e-13, 1 - 1e-13)])
+def test_a_rare_change_keeps_its_feature_in_the_reason(rare, delta):
+    data = pd.DataFrame({"a": [0, 1, 2], "b": [0, 0, 0]})
+    model = DecisionTreeClassifier().fit(data, [0, 1, 0])
+    stated = suffice.Independent({"a": {0: 0.5, 1: rare, 2: 0.5 - rare}})
+    reason = suffice.Explainer(model, data, distribution=stated).sufficient([0, 0], delta=delta)
+    assert reason.features == ("a",)
+    assert suffice.verify(reason, model, data).ok

@@ -133,6 +133,16 @@ def _load_dtype(saved: Any, place: str) -> Any:
     }
 
 
+def _load_condition(saved: Any, place: str) -> Condition:
+    condition: Condition = _CONDITION_KEYS.load(saved, place)
+    width, listed = len(condition.columns), (*condition.values, *condition.others)
+    if not width or (width > 1 and not all(isinstance(v, tuple) for v in listed)):
+        raise malformed(place, "does not have a value for each of its columns")
+    if condition.ranges and not isinstance(condition.value, int | float | None):
+        raise malformed(place, "has ranges, but its value is no number")
+    return condition
+
+
 def _load_distribution(saved: Any, place: str) -> Any:
     TEXT.load(entry(saved, place, "name"), f"{place}.name")
     return by_name(VALUE).load(saved, place)
@@ -140,7 +150,7 @@ def _load_distribution(saved: Any, place: str) -> Any:
 
 _NAMES, _CELLS = sequence(TEXT), sequence(CELL)
 ESTIMATE = optional(record(Estimate, value=NUMBER, low=NUMBER, high=NUMBER, sampled=FLAG))
-_CONDITION = record(
+_CONDITION_KEYS = record(
     Condition,
     feature=TEXT,
     columns=_NAMES,
@@ -152,6 +162,7 @@ _CONDITION = record(
     others=unless((), _CELLS),
     unread=unless(False, FLAG),
 )
+_CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
 QUESTION = record(
     Question,
     kind=one_of(*get_args(Kind)),

@@ -18,6 +18,7 @@ from suffice.runtime.jit import kernel
 from suffice.values.support import merged
 
 ROOT = -1
+_RARE = 1e-8
 
 
 class Layout(NamedTuple):
@@ -102,6 +103,9 @@ class _Regions:
         for factor in law.factors:
             assert isinstance(factor, Points)
             cells, weights = merged(factor)
+            if weights.min() < _RARE:  # Only near 0 is there room for so narrow a span.
+                order = np.argsort(weights, kind="stable")
+                cells, weights = cells[order], weights[order]
             self._cells.append(cells.astype(np.int32).T.copy())
             self._edges.append([0.0, *np.cumsum(weights[:-1]).tolist(), 1.0])
         self.spans: list[list[tuple[float, float]]] = []

@@ -88,7 +88,7 @@ class Goal:
 
 def less_noise(threshold: float) -> float:
     """The aim that lets a value equal to `threshold` pass, however it was rounded."""
-    return threshold - min(NOISE, abs(threshold) * 1e-9)
+    return threshold - min(NOISE, abs(threshold) * 1e-9, abs(1 - threshold) * 1e-9 + 1e-15)
 
 
 def merit(gains: Floats, costs: Floats, adding: bool) -> Floats:
