@@ -14,8 +14,7 @@ test: .venv/installed-test
 test-newest: | .venv-newest/bin/python
 	.venv-newest/bin/pip install -q --upgrade --upgrade-strategy eager -e ".[test]"
 	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile tests/readers \
-		tests/pipelines tests/files/test_models.py tests/networks/test_onnx.py \
-		tests/networks/test_scikit.py
+		tests/files/test_models.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -9,16 +9,17 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from benchmarks.common import load, options, print_table, timed
-from suffice.questions.opening import open_subject
+from suffice.context.validation import open_context
+from suffice.engines.workspace import Workspace
 
 QUESTION = {"delta": 0.9, "relative": True}
 
 
 def binned(model, X):
     """The bins that suffice uses, as small integers, so that pandas has only to group."""
-    subject = open_subject(model, X, "empirical", None, None, 0, 1)
-    law = subject.distribution.law(subject.data, subject.bounded_domain)
-    return pd.DataFrame(law.binned_data, columns=X.columns).apply(lambda c: pd.factorize(c)[0])
+    context = open_context(Workspace, model, X, "empirical", None, None, 0, 1)
+    fitted = context.fitted
+    return pd.DataFrame(fitted.binned_data, columns=X.columns).apply(lambda c: pd.factorize(c)[0])
 
 
 def pandas_shrink(table, labels):

@@ -40,25 +40,25 @@ WITH_CATEGORIES = {
 
 
 def read(model, X):
-    """The explainer's subject, whose making includes the self-check and predicting all rows."""
-    subject = suffice.Explainer(model, X, n_threads=1)._subject
-    if subject.form.name != "trees":
-        raise SystemExit(f"{type(model).__name__} was not read: {subject.form.cause}")
-    return subject
+    """The explainer's context, whose making includes the self-check and predicting all rows."""
+    context = suffice.Explainer(model, X, n_threads=1)._context
+    if context.form.name != "trees":
+        raise SystemExit(f"{type(model).__name__} was not read: {context.form.cause}")
+    return context
 
 
-def compare_predict(model, subject, threads):
+def compare_predict(model, context, threads):
     """Seconds for the library and for the form, each on the input that suits it best."""
-    rows = subject.data[np.arange(PREDICTED_ROWS) % len(subject.data)]
-    categorical = any(column.kind == "category" for column in subject.schema.columns)
-    table = subject.schema.decode(rows) if categorical else rows
+    rows = context.data[np.arange(PREDICTED_ROWS) % len(context.data)]
+    categorical = any(column.kind == "category" for column in context.schema.columns)
+    table = context.schema.decode(rows) if categorical else rows
     if "n_jobs" in model.get_params():
         model.set_params(n_jobs=threads)
     how = {"thread_count": threads} if hasattr(model, "tree_count_") else {}
     with threadpool_limits(threads):
         theirs, expected = timed(lambda: model.predict(table, **how), repeats=3)
-    ours, found = timed(lambda: subject.form.predict(rows, threads), repeats=3)
-    if not np.array_equal(subject.classes.decode(found), np.ravel(expected)):
+    ours, found = timed(lambda: context.form.predict(rows, threads), repeats=3)
+    if not np.array_equal(context.classes.decode(found), np.ravel(expected)):
         raise SystemExit(f"{type(model).__name__}: the labels differ")
     return theirs, ours
 
@@ -68,17 +68,17 @@ def measure(name, make, X, y):
     read(make(2).fit(X, y), X)  # Compiles the kernels.
     rounds = TREES // (1 if name in ("RandomForest", "CatBoost") or y.max() == 1 else y.max() + 1)
     training, model = timed(lambda: make(int(rounds)).fit(X, y))
-    reading, subject = timed(lambda: read(model, X))
+    reading, context = timed(lambda: read(model, X))
     first = {
         "model": name,
-        "nodes": len(subject.form.splits.column),
+        "nodes": len(context.form.splits.column),
         "training (s)": training,
         "reading (s)": reading,
         "training / reading (goal 1)": training / reading,
     }
     rest = []
     for threads in (1, 2):
-        theirs, ours = compare_predict(model, subject, threads)
+        theirs, ours = compare_predict(model, context, threads)
         times = {"library (ms)": 1000 * theirs, "suffice (ms)": 1000 * ours}
         goal = "none" if name == "CatBoost" else 1
         rest.append(
@@ -92,10 +92,10 @@ def memory(X, y, trees):
     model = RandomForestClassifier(trees, random_state=0).fit(X, y)
     gc.collect()
     tracemalloc.start()
-    subject = read(model, X[:500])
+    context = read(model, X[:500])
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    nodes = len(subject.form.splits.column)
+    nodes = len(context.form.splits.column)
     return {
         "trees": trees,
         "nodes": nodes,

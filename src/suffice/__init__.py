@@ -5,6 +5,10 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from suffice import _moved
+
+_moved.install()
+
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """The public names. The package loads this module on first use of one of them."""
 
+from suffice.checker.verifying import verify
 from suffice.distributions.empirical import Empirical
 from suffice.distributions.independent import Independent
 from suffice.distributions.marginal import Marginal
@@ -13,11 +14,10 @@ from suffice.errors import (
     UnsupportedError,
 )
 from suffice.explainer import Explainer
+from suffice.files.models import load_model
+from suffice.files.tables import read_table
 from suffice.models.dnf import OrthogonalDNF
 from suffice.questions.distance import distance
-from suffice.questions.verifying import verify
-from suffice.readers.files.models import load_model
-from suffice.readers.files.tables import read_table
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.condition import Condition

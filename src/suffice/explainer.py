@@ -10,22 +10,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from suffice import batch
+from suffice.context.query import ask, ask_about_row, names_of
+from suffice.context.rows import locate_all
+from suffice.context.validation import open_context, warn_of_dummies
 from suffice.distributions.base import Distribution
-from suffice.questions import (
-    auditing,
-    batch,
-    comparing,
-    curve,
-    listing,
-    probable,
-    reporting,
-    weighting,
-)
+from suffice.engines.workspace import Workspace
+from suffice.questions import auditing, comparing, curve, direct, listing, probable
 from suffice.questions.dispatch import find_reason
-from suffice.questions.exact import direct
-from suffice.questions.opening import open_subject, warn_of_dummies
-from suffice.questions.query import ask, ask_about_row, names_of
-from suffice.questions.rows import locate_all
+from suffice.report import gathering
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.estimate import Estimate
@@ -34,6 +27,7 @@ from suffice.results.question import Kind, Method, Unit
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.results.text import counted
+from suffice.weights import schemes
 
 
 class Explainer:
@@ -76,10 +70,10 @@ class Explainer:
         random_state: int = 0,
         n_threads: int | None = None,
     ) -> None:
-        self._subject = open_subject(
-            model, data, distribution, domain, groups, random_state, n_threads
+        self._context = open_context(
+            Workspace, model, data, distribution, domain, groups, random_state, n_threads
         )
-        warn_of_dummies(self._subject)
+        warn_of_dummies(self._context)
 
     def __repr__(self) -> str:
         return f"<Explainer: {self.form}, {counted(len(self.features), 'feature')}>"
@@ -87,17 +81,17 @@ class Explainer:
     @property
     def features(self) -> tuple[str, ...]:
         """The names that reasons are made of, in column order."""
-        return self._subject.features.names
+        return self._context.features.names
 
     @property
     def form(self) -> str:
         """How the model was read: "trees", "linear", "network" or "black box"."""
-        return self._subject.form.name
+        return self._context.form.name
 
     def predict(self, rows: Any) -> np.ndarray:
         """The labels that the explained form gives to a table of rows."""
-        subject, coded = locate_all(self._subject, rows)
-        return subject.classes.decode(subject.predict(coded))
+        context, coded = locate_all(self._context, rows)
+        return context.classes.decode(context.predict(coded))
 
     def sufficient(
         self,
@@ -141,7 +135,7 @@ class Explainer:
             If the allowed features hold no reason; it carries the best value or a counterexample.
         """
         query = ask(
-            self._subject,
+            self._context,
             row,
             "sufficient",
             delta=delta,
@@ -176,7 +170,7 @@ class Explainer:
         `target` is the class that the row should reach. The other options are as for `sufficient`.
         """
         query = ask(
-            self._subject,
+            self._context,
             row,
             "contrastive",
             target=target,
@@ -201,8 +195,8 @@ class Explainer:
         confidence: float = 0.99,
     ) -> Estimate:
         """The probability that these features keep the prediction or, if contrastive, flip it."""
-        members = self._subject.features.indices(names_of(features, "features"))
-        query = ask(self._subject, row, kind, confidence=confidence, time_limit=None)
+        members = self._context.features.indices(names_of(features, "features"))
+        query = ask(self._context, row, kind, confidence=confidence, time_limit=None)
         return probable.estimate(query, members)
 
     def curve(
@@ -214,7 +208,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> pd.DataFrame:
         """For each size, the best set found, its value and, where known, a bound on any set."""
-        query = ask(self._subject, row, kind, confidence=confidence, time_limit=time_limit)
+        query = ask(self._context, row, kind, confidence=confidence, time_limit=time_limit)
         return curve.curve(query)
 
     def reasons(
@@ -247,7 +241,7 @@ class Explainer:
             Keep only the reasons of least cost. The other options are as for `sufficient`.
         """
         query = ask(
-            self._subject,
+            self._context,
             row,
             kind,
             target=target,
@@ -274,13 +268,13 @@ class Explainer:
         """The exact number of subset-minimal reasons for a row."""
         return listing.count(
             ask_about_row(
-                self._subject, row, kind, unit=unit, epsilon=epsilon, time_limit=time_limit
+                self._context, row, kind, unit=unit, epsilon=epsilon, time_limit=time_limit
             )
         )
 
     def direct(self, row: Any, *, unit: Unit = "feature") -> Reason:
         """The row's path through a single tree, as a sufficient reason."""
-        return direct.direct(ask_about_row(self._subject, row, unit=unit))
+        return direct.direct(ask_about_row(self._context, row, unit=unit))
 
     def relevance(
         self,
@@ -292,7 +286,7 @@ class Explainer:
     ) -> dict[str, str]:
         """Each feature as "necessary" (in every minimal reason), "relevant" or "irrelevant"."""
         return listing.relevance(
-            ask_about_row(self._subject, row, unit=unit, epsilon=epsilon, time_limit=time_limit)
+            ask_about_row(self._context, row, unit=unit, epsilon=epsilon, time_limit=time_limit)
         )
 
     def audit(
@@ -305,9 +299,9 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> Audit:
         """Whether an explanation from elsewhere, such as SHAP's top features, is sufficient."""
-        members = self._subject.features.indices(names_of(features, "features"))
+        members = self._context.features.indices(names_of(features, "features"))
         query = ask_about_row(
-            self._subject, row, epsilon=epsilon, confidence=confidence, time_limit=time_limit
+            self._context, row, epsilon=epsilon, confidence=confidence, time_limit=time_limit
         )
         return auditing.audit(query, members)
 
@@ -315,7 +309,7 @@ class Explainer:
         self, name: str, row: Any = None, *, unit: Unit = "feature", time_limit: float | None = 60
     ) -> pd.Series[Any]:
         """A weight for each feature or test, by a named scheme such as "shap"."""
-        return weighting.weights_series(self._subject, name, row, unit, time_limit)
+        return schemes.weights_series(self._context, name, row, unit, time_limit)
 
     def batch(
         self,
@@ -344,7 +338,7 @@ class Explainer:
             As for `sufficient` or `contrastive`; `time_limit` applies to each row.
         """
         return batch.explain_rows(
-            self._subject, rows, kind, n_jobs, errors, client, evidence, options
+            self._context, rows, kind, n_jobs, errors, client, evidence, options
         )
 
     def compare(
@@ -356,7 +350,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> Comparison:
         """How much the choice of weights changes the preferred reasons of these rows."""
-        return comparing.compare(self._subject, rows, weights, unit, time_limit)
+        return comparing.compare(self._context, rows, weights, unit, time_limit)
 
     def report(
         self,
@@ -383,8 +377,8 @@ class Explainer:
         sample
             How many rows of the data to explain when counting how often each feature is used.
         """
-        return reporting.write_report(
-            self._subject,
+        return gathering.write_report(
+            self._context,
             path,
             rows,
             delta=delta,

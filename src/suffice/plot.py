@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from suffice.context.validation import whole_number
 from suffice.errors import InputError
-from suffice.present import charts, row_charts
-from suffice.present.images import pixels_of
-from suffice.present.strips import strip_of
-from suffice.questions.opening import whole_number
+from suffice.report import charts, row_charts
+from suffice.report.images import pixels_of
+from suffice.report.strips import strip_of
 from suffice.results.comparison import Comparison
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet

@@ -16,9 +16,9 @@ from suffice import (
     SufficeWarning,
     UnsupportedError,
 )
+from suffice.batch import Job, stream_answers
 from suffice.errors import warn
-from suffice.questions.batch import Job, stream_answers
-from suffice.questions.exact.evidence import ExactEvidence
+from suffice.evidence.exact import ExactEvidence
 from tests.files.loans import loan_model, loans
 
 ROWS = loans().head(20)
@@ -113,10 +113,10 @@ def test_workers_read_little_ahead_warn_and_survive_a_deadly_row():
         warn("Mind this.")
         return reason.question.row["n"], os.environ["OMP_NUM_THREADS"], os.getpid()
 
-    subject = Explainer(lambda rows: rows.n > 1, pd.DataFrame({"n": range(4)}))._subject
+    context = Explainer(lambda rows: rows.n > 1, pd.DataFrame({"n": range(4)}))._context
     read = itertools.count()
     endless = ([2 if n == 5 else n % 2] for n in read)
-    stream = stream_answers(Job(subject, "sufficient", {}, finish), endless, 2, None)
+    stream = stream_answers(Job(context, "sufficient", {}, finish), endless, 2, None)
     with closing(stream), pytest.warns(SufficeWarning, match="Mind this") as warned:
         answers = list(itertools.islice(stream, 9))
     failure = answers.pop(5)

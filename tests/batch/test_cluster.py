@@ -7,8 +7,8 @@ import pytest
 import skops.io
 
 from suffice import Explainer
+from suffice.batch import Job, stream_answers
 from suffice.cli.main import main
-from suffice.questions.batch import Job, stream_answers
 from tests.files.loans import loan_model, loans
 
 
@@ -68,7 +68,7 @@ def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(client, expla
                 print(os.getpid(), file=arrivals)
 
     rows = loans(300).to_dict("records")
-    stream = stream_answers(Job(explainer._subject, "sufficient", {}, Finish()), rows, 1, client)
+    stream = stream_answers(Job(explainer._context, "sufficient", {}, Finish()), rows, 1, client)
     answers = [next(stream)]
     victim = answers[0][1]
     assert victim in client.run(os.getpid).values()

@@ -1,7 +1,8 @@
 import pytest
 from sklearn.pipeline import Pipeline
 
-from suffice.questions.opening import open_subject
+from suffice.context.validation import open_context
+from suffice.engines.workspace import Workspace
 
 _OPENED = {}
 
@@ -12,14 +13,14 @@ def read_each_pipeline_once():
 
     def remembered(model, data, distribution, *options):
         if not isinstance(model, Pipeline):
-            return open_subject(model, data, distribution, *options)
+            return open_context(Workspace, model, data, distribution, *options)
         described = getattr(distribution, "describe", lambda: distribution)()
         key = (model, len(data), repr((described, options)))
         if key not in _OPENED:
-            _OPENED[key] = open_subject(model, data, distribution, *options)
+            _OPENED[key] = open_context(Workspace, model, data, distribution, *options)
         return _OPENED[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("suffice.explainer.open_subject", remembered)
-        patch.setattr("suffice.questions.verifying.open_subject", remembered)
+        patch.setattr("suffice.explainer.open_context", remembered)
+        patch.setattr("suffice.checker.verifying.open_context", remembered)
         yield

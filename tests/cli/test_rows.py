@@ -15,9 +15,10 @@ import skops.io
 from sklearn.base import clone
 
 from suffice import Reason
-from suffice.cli import batching, sinks
-from suffice.cli.output import csv_line
-from suffice.questions.exact.evidence import ExactEvidence
+from suffice.batch import sinks
+from suffice.cli import batching
+from suffice.evidence.exact import ExactEvidence
+from suffice.files.csv_lines import csv_line
 from tests.files.loans import loan_model, loans
 
 ROWS = [row for _, row in loans().head(12).iterrows()]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from suffice import InputError, read_table
-from suffice.readers.files import limits
+from suffice.files import limits
 
 TABLE = pd.DataFrame({"a": range(100), "b": range(100)})
 

@@ -28,7 +28,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from suffice import InputError, SufficeWarning, load_model
-from suffice.readers.files import models
+from suffice.files import models
 from tests.files.loans import loans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

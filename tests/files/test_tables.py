@@ -15,8 +15,8 @@ from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from suffice import Explainer, InputError, SufficeWarning, read_table
-from suffice.readers.files.rows import open_rows
-from suffice.readers.files.spelling import number
+from suffice.files.rows import open_rows
+from suffice.files.spelling import number
 from tests.files.loans import loan_model, loans
 
 pytestmark = pytest.mark.filterwarnings("error::suffice.errors.SufficeWarning")
@@ -90,7 +90,7 @@ def saved(tmp_path):
 
 @pytest.fixture(scope="module")
 def schema():
-    return Explainer(loan_model(), loans())._subject.schema
+    return Explainer(loan_model(), loans())._context.schema
 
 
 @pytest.mark.parametrize("variant", SAME_WITHOUT_A_MODEL)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from suffice.context.validation import open_context
+from suffice.engines.workspace import Workspace
 from suffice.errors import SufficeWarning
 from suffice.models.splits import LEAF
-from suffice.questions.opening import open_subject
 
 TOWNS = ["Oslo", "Bern", "Riga", "Kyiv", "Lima", "Doha"]
 
@@ -59,20 +60,20 @@ def cat(**options):
 
 
 def opened(model, data):
-    """The subject, with any warning made an error."""
+    """The context, with any warning made an error."""
     with warnings.catch_warnings(action="error"):
         if version("lightgbm").startswith("4.6."):  # Behind a pipeline, it warns on any call.
             warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")
-        return open_subject(model, data, "independent", None, None, 0, 1)
+        return open_context(Workspace, model, data, "independent", None, None, 0, 1)
 
 
 def black_box_cause(model, data):
     """Why the model is not read, once it is seen to be used as it is, with a warning."""
     with pytest.warns(SufficeWarning, match="black box") as caught:
-        subject = open_subject(model, data, "independent", None, None, 0, 1)
-    assert subject.form.name == "black box"
-    assert subject.form.cause in str(caught.pop(SufficeWarning).message)
-    return subject.form.cause
+        context = open_context(Workspace, model, data, "independent", None, None, 0, 1)
+    assert context.form.name == "black box"
+    assert context.form.cause in str(caught.pop(SufficeWarning).message)
+    return context.form.cause
 
 
 def around(values):
@@ -83,11 +84,11 @@ def around(values):
     return np.concatenate([marks, np.nextafter(marks, -np.inf), np.nextafter(marks, np.inf)])
 
 
-def awkward_rows(subject, odd=(), count=1500):
+def awkward_rows(context, odd=(), count=1500):
     """Rows of the data with half their values redrawn: at random, at thresholds, or from `odd`."""
-    rng, splits = np.random.default_rng(1), subject.form.splits
-    rows = subject.data[rng.integers(len(subject.data), size=count)]
-    for position, column in enumerate(subject.schema.columns):
+    rng, splits = np.random.default_rng(1), context.form.splits
+    rows = context.data[rng.integers(len(context.data), size=count)]
+    for position, column in enumerate(context.schema.columns):
         if column.kind == "category":
             pool = np.append(np.arange(len(column.levels)), [v for v in odd if np.isnan(v)])
         else:
@@ -103,14 +104,14 @@ def awkward_rows(subject, odd=(), count=1500):
 
 def assert_read_exactly(model, data, odd=(), predict=None):
     """The model is read as trees that give its own labels on the data and on awkward rows."""
-    subject = opened(model, data)
-    assert subject.form.name == "trees"
-    rows = np.vstack([subject.data, awkward_rows(subject, odd)])
+    context = opened(model, data)
+    assert context.form.name == "trees"
+    rows = np.vstack([context.data, awkward_rows(context, odd)])
     with warnings.catch_warnings(action="ignore"):
-        expected = np.ravel((predict or model.predict)(subject.schema.decode(rows)))
+        expected = np.ravel((predict or model.predict)(context.schema.decode(rows)))
     assert len(np.unique(expected)) > 1
-    np.testing.assert_array_equal(subject.classes.decode(subject.predict(rows)), expected)
-    return subject
+    np.testing.assert_array_equal(context.classes.decode(context.predict(rows)), expected)
+    return context
 
 
 def plain_leaves(splits, row):
@@ -134,8 +135,8 @@ def plain_scores(trees, rows):
     return scores
 
 
-def assert_same_scores(subject, raw_scores):
+def assert_same_scores(context, raw_scores):
     """To the last bit, which labels alone would hardly ever show."""
-    rows = subject.data[:60]
-    expected = np.reshape(raw_scores(subject.schema.decode(rows)), (len(rows), -1))
-    np.testing.assert_array_equal(plain_scores(subject.form, rows), expected)
+    rows = context.data[:60]
+    expected = np.reshape(raw_scores(context.schema.decode(rows)), (len(rows), -1))
+    np.testing.assert_array_equal(plain_scores(context.form, rows), expected)

@@ -68,9 +68,9 @@ def test_one_hot_categories_with_an_unseen_one(policy, dtype):
     model = cat(cat_features=["town"], one_hot_max_size=9, grow_policy=policy, iterations=15)
     model.fit(X, y)
     data = X.assign(town=pd.Series(["Nice", *X.town[1:]], dtype=dtype))
-    subject = assert_read_exactly(model, data, [np.inf])
-    assert subject.form.splits.sets
-    assert_same_scores(subject, raw_scores(model))
+    context = assert_read_exactly(model, data, [np.inf])
+    assert context.form.splits.sets
+    assert_same_scores(context, raw_scores(model))
 
 
 def test_one_hot_categories_that_are_integers():

@@ -25,8 +25,8 @@ from suffice import Explainer, read_table
 from suffice.errors import InputError
 from suffice.readers import catboost, lightgbm
 from suffice.readers.ensemble import Inputs
-from suffice.readers.feeds import direct_feeds
 from suffice.readers.registry import interface_of
+from suffice.readers.transforms import identity_transforms
 from tests.readers.fitting import (
     TOWNS,
     assert_read_exactly,
@@ -72,11 +72,11 @@ def test_names_with_one_absent_one_unseen_and_missing(model):
     X, y = towns()
     model = clone(model).set_params(categorical_features=["town"]).fit(X, y)
     data = without(X, "Riga")
-    subject = assert_read_exactly(
+    context = assert_read_exactly(
         model, data.assign(town=data.town.cat.add_categories("Cork")), [np.nan]
     )
-    assert subject.form.splits.sets
-    assert set(subject.schema.columns[3].levels) == {*TOWNS, "Cork"}
+    assert context.form.splits.sets
+    assert set(context.schema.columns[3].levels) == {*TOWNS, "Cork"}
 
 
 @pytest.mark.parametrize("model", ENCODING)
@@ -178,9 +178,9 @@ def test_lightgbm_with_an_ordered_column_that_cannot_be_told_from_a_flag(tmp_pat
     assert interface_of(model).levels == {}
     assert "lacks its categories 'Riga'" in black_box_cause(model, without(X, "Riga"))
     X.to_csv(tmp_path / "rows.csv", index=False)
-    subject = opened(model, read_table(tmp_path / "rows.csv", model))
-    assert subject.form.name == "trees"
-    np.testing.assert_array_equal(subject.predictions, model.predict(X))
+    context = opened(model, read_table(tmp_path / "rows.csv", model))
+    assert context.form.name == "trees"
+    np.testing.assert_array_equal(context.predictions, model.predict(X))
 
 
 def test_catboost_is_not_read_without_a_level_that_it_tests():
@@ -196,8 +196,8 @@ def test_the_settled_levels_of_a_saved_reason_need_not_be_all(reader, model):
     X, _ = towns()
     data = without(X, "Riga")
     model.fit(X, X.town == "Riga")
-    subject = opened(lambda table: table.town == "Oslo", data)
-    inputs = Inputs(direct_feeds(subject.schema), data, subject.data, levels_settled=True)
+    context = opened(lambda table: table.town == "Oslo", data)
+    inputs = Inputs(identity_transforms(context.schema), data, context.data, levels_settled=True)
     assert reader.read(model, inputs).splits.sets
 
 
@@ -208,8 +208,8 @@ def test_codes_for_names_are_refused_in_a_frame_and_followed_in_an_array(model, 
     coded = X.assign(town=X.town.cat.codes)
     with pytest.raises(InputError, match=r"'town' holds 0, 1|not in the training set"):
         opened(model.fit(X, y), coded)
-    subject = assert_read_exactly(model, coded.to_numpy())
-    np.testing.assert_array_equal(subject.predictions, model.predict(X))
+    context = assert_read_exactly(model, coded.to_numpy())
+    np.testing.assert_array_equal(context.predictions, model.predict(X))
 
 
 @pytest.mark.parametrize("model", [xgb(enable_categorical=True), lgb()], ids=["xgb", "lgb"])

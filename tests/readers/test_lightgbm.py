@@ -71,8 +71,8 @@ def test_early_stopping_and_a_saved_booster(tmp_path):
     assert booster.best_iteration < booster.current_iteration()
     booster.save_model(tmp_path / "model.txt")
     for model in (booster, lightgbm.Booster(model_file=tmp_path / "model.txt")):
-        subject = assert_read_exactly(model, X, ODD, lambda table: booster.predict(table).argmax(1))
-        assert subject.form.n_trees == 3 * booster.best_iteration
+        context = assert_read_exactly(model, X, ODD, lambda table: booster.predict(table).argmax(1))
+        assert context.form.n_trees == 3 * booster.best_iteration
 
 
 def test_an_array_of_integers_passes_through_float32():
@@ -114,25 +114,25 @@ def test_known_levels_survive_saving():
 def test_category_codes_in_an_array_are_truncated():
     X, y = numbers()
     model = lgb().fit(X, y, categorical_feature=[3])
-    subject = assert_read_exactly(model, X, (*ODD, -1, -0.5, 1.5, 3.99999999, 40, 2.0**32 + 1))
-    assert subject.form.splits.sets
+    context = assert_read_exactly(model, X, (*ODD, -1, -0.5, 1.5, 3.99999999, 40, 2.0**32 + 1))
+    assert context.form.splits.sets
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_columns_are_found_by_their_real_names_and_handed_over_in_order(wrapped):
     X, y = towns()
     model = (GridSearchCV(lgb(), {"num_leaves": [5]}, cv=2) if wrapped else lgb()).fit(X, y)
-    subject = opened(model, X.assign(label=y).iloc[:, ::-1])
-    assert subject.schema.names == ("age", "net income", "debt", "town")
-    np.testing.assert_array_equal(subject.predictions, model.predict(X))
+    context = opened(model, X.assign(label=y).iloc[:, ::-1])
+    assert context.schema.names == ("age", "net income", "debt", "town")
+    np.testing.assert_array_equal(context.predictions, model.predict(X))
     with pytest.raises(InputError, match="could be any of"):
         opened(model, X.assign(net_income=0))
 
 
 def test_invented_names_are_not_asked_of_the_data():
     X, y = numbers()
-    subject = assert_read_exactly(lgb().fit(X, y), pd.DataFrame(X, columns=list("abcd")))
-    assert subject.schema.names == tuple("abcd")
+    context = assert_read_exactly(lgb().fit(X, y), pd.DataFrame(X, columns=list("abcd")))
+    assert context.schema.names == tuple("abcd")
 
 
 @pytest.mark.parametrize(

@@ -106,10 +106,10 @@ def stumps(rng, classes, scored, negative, base, double):
 @given(seed=st.integers(0, 10**6), negative=st.booleans(), double=st.booleans())
 def test_every_kind_of_test_and_weight(classes, scored, base, seed, negative, double):
     model = stumps(np.random.default_rng(seed), classes, scored, negative, base, double)
-    subject = opened(model, numbers(rows=30)[0])
-    rows = awkward_rows(subject, ODD, count=300)
+    context = opened(model, numbers(rows=30)[0])
+    rows = awkward_rows(context, ODD, count=300)
     expected = runtime_labels(model, np.float64 if double else np.float32)(rows)
-    np.testing.assert_array_equal(subject.predict(rows), expected)
+    np.testing.assert_array_equal(context.predict(rows), expected)
 
 
 def test_a_class_that_may_get_no_score_makes_a_black_box():

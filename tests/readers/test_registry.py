@@ -73,9 +73,9 @@ class Overruled(DecisionTreeClassifier):
 
 @pytest.mark.parametrize("model", [Rule(), StatelessRule(), Rule().predict])
 def test_a_function_or_a_model_of_another_library_is_a_black_box_without_a_warning(model):
-    subject = opened(model, X)
-    assert (subject.form.name, subject.form.cause) == ("black box", None)
-    np.testing.assert_array_equal(subject.classes.decode(subject.predictions), Rule().predict(X))
+    context = opened(model, X)
+    assert (context.form.name, context.form.cause) == ("black box", None)
+    np.testing.assert_array_equal(context.classes.decode(context.predictions), Rule().predict(X))
 
 
 @pytest.mark.parametrize(
@@ -255,10 +255,10 @@ def test_boosters_give_the_labels_of_their_classifiers(classes):
 )
 def test_another_container_than_in_training_raises_no_warning(make, fitted_on, given):
     model = make().fit(fitted_on, y)
-    subject = opened(model, given)
-    assert subject.form.name == "trees"
+    context = opened(model, given)
+    assert context.form.name == "trees"
     with warnings.catch_warnings(action="ignore"):
-        np.testing.assert_array_equal(subject.predictions, model.predict(fitted_on))
+        np.testing.assert_array_equal(context.predictions, model.predict(fitted_on))
 
 
 def test_the_users_own_calls_still_warn_about_names():
@@ -280,10 +280,10 @@ def test_the_users_own_calls_still_warn_about_names():
     ],
 )
 def test_a_subject_survives_pickling(fit):
-    subject = opened(fit(), X)
-    copy = cloudpickle.loads(cloudpickle.dumps(subject))
-    np.testing.assert_array_equal(copy.black_box.predict(X), subject.predictions)
-    np.testing.assert_array_equal(copy.predict(X), subject.predictions)
+    context = opened(fit(), X)
+    copy = cloudpickle.loads(cloudpickle.dumps(context))
+    np.testing.assert_array_equal(copy.black_box.predict(X), context.predictions)
+    np.testing.assert_array_equal(copy.predict(X), context.predictions)
 
 
 def test_no_library_is_imported_unless_the_model_needs_it():

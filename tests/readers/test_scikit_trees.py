@@ -93,8 +93,8 @@ def test_gradient_boosting(name, classes):
     histogram = name.startswith("histogram")
     X, y = numbers(classes, missing=histogram)
     model = clone(BOOSTED[name]).fit(X, y)
-    subject = assert_read_exactly(model, X, [np.nan, np.inf, -np.inf] if histogram else [])
-    assert_same_scores(subject, model.decision_function)
+    context = assert_read_exactly(model, X, [np.nan, np.inf, -np.inf] if histogram else [])
+    assert_same_scores(context, model.decision_function)
 
 
 def test_a_margin_of_zero_goes_to_the_second_class_in_classic_boosting_only():
@@ -118,8 +118,8 @@ def test_histogram_boosting_with_named_categories(dtype):
     X = X.assign(town=X.town.where(np.arange(len(X)) % 9 > 0).astype(dtype))
     model = HistGradientBoostingClassifier(max_iter=6, categorical_features=["town"]).fit(X, y)
     data = X.assign(town=pd.Series(np.resize(["Nice", "Bern"], len(X)), dtype=dtype))
-    subject = assert_read_exactly(model, data, [np.nan])
-    assert set(subject.schema.columns[3].levels) == {*TOWNS, "Nice"}
+    context = assert_read_exactly(model, data, [np.nan])
+    assert set(context.schema.columns[3].levels) == {*TOWNS, "Nice"}
 
 
 def test_histogram_boosting_with_numbers_as_categories():
@@ -153,10 +153,10 @@ def test_a_soft_vote_of_forests_rounds_each_forest_apart():
     X, y = numbers()
     model = voting(forest(10), forest(30), voting="soft", weights=[0.1, 0.3])
     model.fit(X, np.random.default_rng(0).permutation(y))
-    subject = assert_read_exactly(model, X)
+    context = assert_read_exactly(model, X)
     rows = numbers(rows=3000, seed=1)[0]
     assert np.isclose(model.predict_proba(rows)[:, 0], 0.5).sum() > 20
-    np.testing.assert_array_equal(subject.predict(rows), model.predict(rows))
+    np.testing.assert_array_equal(context.predict(rows), model.predict(rows))
 
 
 def test_a_hard_vote_counts_the_label_of_a_moved_threshold():

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from suffice.readers.interface import UnreadableError
 from suffice.readers.selfcheck import SelfCheck
-from tests.networks.brute import classifier, finite_case, fit, labelled_rows
+from tests.oracles.network.brute import classifier, finite_case, fit, labelled_rows
 from tests.readers.fitting import black_box_cause, lgb, numbers, opened, towns, xgb
 
 MODELS = [
@@ -26,36 +26,36 @@ MODELS = [
 ]
 
 
-def check(subject, **changes):
-    wrong = replace(subject.form, splits=replace(subject.form.splits, **changes))
-    SelfCheck(wrong, subject.black_box, 1).run(subject.data)
+def check(context, **changes):
+    wrong = replace(context.form, splits=replace(context.form.splits, **changes))
+    SelfCheck(wrong, context.black_box, 1).run(context.data)
 
 
 @pytest.mark.parametrize("towards", [-np.inf, np.inf])
 @pytest.mark.parametrize("make", MODELS)
 def test_thresholds_that_are_one_float_off(make, towards):
     X, y = numbers()
-    subject = opened(make().fit(X, y), X)
+    context = opened(make().fit(X, y), X)
     with pytest.raises(UnreadableError, match="placed at its thresholds"):
-        check(subject, threshold=np.nextafter(subject.form.splits.threshold, towards))
+        check(context, threshold=np.nextafter(context.form.splits.threshold, towards))
 
 
 @pytest.mark.parametrize("make", MODELS)
 def test_a_wrong_side_for_missing_values_that_the_data_lacks(make):
     X, y = numbers()
-    subject = opened(make().fit(X, y), X)
+    context = opened(make().fit(X, y), X)
     with pytest.raises(UnreadableError, match="missing"):
-        check(subject, missing_left=~subject.form.splits.missing_left)
+        check(context, missing_left=~context.form.splits.missing_left)
 
 
 def test_a_base_score_that_changes_no_row_of_the_data():
     X, y = numbers()
-    subject = opened(xgb(n_estimators=80).fit(X, y), X)
-    vote = subject.form.vote
-    wrong = replace(subject.form, vote=vote._replace(base=vote.base + 0.02))
-    np.testing.assert_array_equal(wrong.predict(subject.data), subject.predictions)
+    context = opened(xgb(n_estimators=80).fit(X, y), X)
+    vote = context.form.vote
+    wrong = replace(context.form, vote=vote._replace(base=vote.base + 0.02))
+    np.testing.assert_array_equal(wrong.predict(context.data), context.predictions)
     with pytest.raises(UnreadableError):
-        SelfCheck(wrong, subject.black_box, 1).run(subject.data)
+        SelfCheck(wrong, context.black_box, 1).run(context.data)
 
 
 def test_a_model_that_does_not_follow_its_own_trees_becomes_a_black_box():
@@ -70,23 +70,23 @@ def test_a_level_that_the_pipeline_refuses_is_left_out():
     X, y = towns()
     X["town"] = X.town.cat.add_categories("Nice")
     encode = make_column_transformer((OneHotEncoder(), ["town"]), remainder="passthrough")
-    subject = opened(make_pipeline(encode, DecisionTreeClassifier()).fit(X, y), X)
-    assert subject.form.name == "trees"
-    assert not subject.domain.box[3].has(subject.schema.columns[3].code("Nice"))
+    context = opened(make_pipeline(encode, DecisionTreeClassifier()).fit(X, y), X)
+    assert context.form.name == "trees"
+    assert not context.domain.box[3].has(context.schema.columns[3].code("Nice"))
 
 
 def with_exceptions(usual, exceptions):
-    """A tree's subject, and its form as misread: without the splits that set some values apart.
+    """A tree's context, and its form as misread: without the splits that set some values apart.
 
     The data has only `usual` values in that column, so nothing in it shows the misreading.
     """
     values = np.tile(np.append(usual, exceptions), 2)
     X = np.column_stack([np.repeat([-1, 1], len(values) // 2), values])
     ordinary, positive = np.isin(values, usual), X[:, 0] > 0
-    subject = opened(DecisionTreeClassifier().fit(X, positive & ordinary), X[ordinary])
+    context = opened(DecisionTreeClassifier().fit(X, positive & ordinary), X[ordinary])
     wrong = opened(DecisionTreeClassifier().fit(X, positive), X[ordinary]).form
-    np.testing.assert_array_equal(wrong.predict(subject.data), subject.predictions)
-    return subject, wrong
+    np.testing.assert_array_equal(wrong.predict(context.data), context.predictions)
+    return context, wrong
 
 
 @pytest.mark.parametrize(
@@ -102,9 +102,9 @@ def with_exceptions(usual, exceptions):
     ],
 )
 def test_splits_on_a_column_that_the_form_believes_untested(usual, exceptions, where):
-    subject, wrong = with_exceptions(usual, exceptions)
+    context, wrong = with_exceptions(usual, exceptions)
     with pytest.raises(UnreadableError, match=where):
-        SelfCheck(wrong, subject.black_box, 1).run(subject.data)
+        SelfCheck(wrong, context.black_box, 1).run(context.data)
 
 
 def rows_asked(model, data):
@@ -153,11 +153,11 @@ def test_a_newer_library_is_checked_on_more_rows(monkeypatch):
 @pytest.mark.parametrize("hidden", [(), (6,)])
 def test_a_boundary_that_is_slightly_off(hidden, dtype, shift, sign):
     X, y = labelled_rows(2, dtype)
-    subject = opened(fit(classifier(hidden, 0), X, y), X)
-    wrong = subject.form.cut_at_margin(sign * shift)
-    np.testing.assert_array_equal(wrong.predict(subject.data), subject.predictions)
+    context = opened(fit(classifier(hidden, 0), X, y), X)
+    wrong = context.form.cut_at_margin(sign * shift)
+    np.testing.assert_array_equal(wrong.predict(context.data), context.predictions)
     with pytest.raises(UnreadableError, match="decision boundary"):
-        SelfCheck(wrong, subject.black_box, 1).run(subject.data)
+        SelfCheck(wrong, context.black_box, 1).run(context.data)
 
 
 def test_a_weight_that_shows_only_beyond_the_data():

@@ -73,18 +73,18 @@ def test_a_threshold_on_a_linear_model(positive, method):
     model = FixedThresholdClassifier(
         LogisticRegression(), threshold=0.3, pos_label=positive, response_method=method
     )
-    subject = opened(model.fit(X, np.array(["no", "yes"])[y]), X)
-    assert subject.form.name == "linear"
-    labels = subject.classes.decode(subject.form.sure_classes(X))
+    context = opened(model.fit(X, np.array(["no", "yes"])[y]), X)
+    assert context.form.name == "linear"
+    labels = context.classes.decode(context.form.sure_classes(X))
     np.testing.assert_array_equal(labels, model.predict(X))
 
 
 @pytest.mark.parametrize("threshold", [0.0, 1.5])
 def test_a_threshold_that_every_row_or_none_meets(threshold):
     X, y = numbers()
-    subject = opened(FixedThresholdClassifier(xgb(), threshold=threshold).fit(X, y), X)
-    assert subject.form.name == "trees"
-    assert set(subject.predictions) == {int(threshold == 0)}
+    context = opened(FixedThresholdClassifier(xgb(), threshold=threshold).fit(X, y), X)
+    assert context.form.name == "trees"
+    assert set(context.predictions) == {int(threshold == 0)}
 
 
 def test_wrappers_around_and_inside_pipelines():

@@ -93,10 +93,10 @@ def test_the_base_score_to_its_last_bit(share):
 def test_a_margin_must_lift_the_float32_probability_over_a_half(rate, label):
     X, y = np.repeat([[0.0], [1.0]], 40, axis=0), np.repeat([0, 1], 40)
     model = xgb(n_estimators=1, base_score=0.5, learning_rate=rate).fit(X, y)
-    subject = opened(model, X)
+    context = opened(model, X)
     assert margins(model)(X)[-1] > 0
-    assert subject.form.name == "trees"
-    assert subject.predictions[-1] == model.predict(X)[-1] == label
+    assert context.form.name == "trees"
+    assert context.predictions[-1] == model.predict(X)[-1] == label
 
 
 @pytest.mark.parametrize(("rate", "label"), [(1e-9, 0), (1e-6, 2)])
@@ -118,9 +118,9 @@ def test_the_classifier_stops_at_its_best_round_and_the_booster_does_not(options
         return booster.predict(xgboost.DMatrix(table), **how)
 
     assert assert_read_exactly(model, X).form.n_trees == 3 * (model.best_iteration + 1)
-    subject = assert_read_exactly(booster, X, [np.nan], lambda table: on_matrix(table).argmax(1))
-    assert subject.form.n_trees == 3 * (model.best_iteration + 5)
-    assert_same_scores(subject, lambda table: on_matrix(table, output_margin=True))
+    context = assert_read_exactly(booster, X, [np.nan], lambda table: on_matrix(table).argmax(1))
+    assert context.form.n_trees == 3 * (model.best_iteration + 5)
+    assert_same_scores(context, lambda table: on_matrix(table, output_margin=True))
 
 
 @pytest.mark.parametrize("suffix", ["json", "ubj"])
@@ -189,15 +189,15 @@ def test_levels_are_matched_by_name_and_an_unseen_one_is_refused_or_read_as_the_
         with pytest.raises(InputError, match=r"not in the training set.*Cork"):
             opened(model, other)
         other["town"] = other.town.cat.remove_categories(["Cork", "Nice"])
-    subject = assert_read_exactly(model, other, ODD)
-    assert set(subject.schema.columns[3].levels) == {*TOWNS, *other.town.cat.categories}
+    context = assert_read_exactly(model, other, ODD)
+    assert set(context.schema.columns[3].levels) == {*TOWNS, *other.town.cat.categories}
 
 
 def test_category_codes_in_an_array_are_truncated():
     X, y = numbers()
     model = xgb(enable_categorical=True, feature_types=["q", "q", "q", "c"]).fit(X, y)
-    subject = assert_read_exactly(model, X, (*ODD, -1, -0.5, -1e-50, 1.5, 3.99999999, 40))
-    assert subject.form.splits.sets
+    context = assert_read_exactly(model, X, (*ODD, -1, -0.5, -1e-50, 1.5, 3.99999999, 40))
+    assert context.form.splits.sets
 
 
 def test_absent_sparse_entries_are_missing():

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.questions.weighting import SCHEMES
+from suffice.weights.schemes import SCHEMES
 from suffice.weights.words import words_of
 from tests.checker.cases import case, subsets
 

@@ -21,10 +21,10 @@ from suffice.checker.finder import Members
 from suffice.checker.leaves import Leaves
 from suffice.checker.support import Support, points_of, supports_of
 from suffice.checker.trees import cell_tops, cells_of
-from suffice.distributions.base import Law, SplicingLaw
-from suffice.distributions.empirical import EmpiricalLaw, row_numbers
-from suffice.distributions.marginal import MarginalLaw
-from suffice.distributions.product import ProductLaw
+from suffice.distributions.base import FittedDistribution, Interventional
+from suffice.distributions.empirical import FittedEmpirical, row_numbers
+from suffice.distributions.marginal import FittedMarginal
+from suffice.distributions.product import FittedProduct
 from suffice.models.form import Form
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
@@ -42,7 +42,7 @@ class Experiment:
 
     form: Form
     judge: Callable[[Floats], Ints]
-    law: Law
+    fitted: FittedDistribution
     row: Floats | None
     target: int | None
     deadline: Deadline
@@ -52,8 +52,8 @@ class Experiment:
     @cached_property
     def active(self) -> Members:
         """The features on which a chance can depend."""
-        features = self.law.features
-        if not isinstance(self.law, SplicingLaw):
+        features = self.fitted.features
+        if not isinstance(self.fitted, Interventional):
             return features.all
         tested = features.all
         if isinstance(self.form, Trees):
@@ -68,44 +68,48 @@ class Experiment:
         changes = 0
         for block in self._blocks(trials):
             size = block.stop - block.start
-            rows = self.law.draw(size, rng) if self.row is None else np.tile(self.row, (size, 1))
+            rows = self.fitted.draw(size, rng) if self.row is None else np.tile(self.row, (size, 1))
             before = self.judge(rows if self.row is None else rows[:1])
-            changes += int(self.changed(before, self.judge(self.law.redraw(rows, kept, rng))).sum())
+            changes += int(
+                self.changed(before, self.judge(self.fitted.redraw(rows, kept, rng))).sum()
+            )
         return changes
 
     def exact_chance(self) -> Callable[[Members], float] | None:
         """The chance of a change for any kept features, where it can be had without sampling."""
-        law = self.law
-        if isinstance(law, EmpiricalLaw):
-            return self._among_real_rows(law)
-        if isinstance(law, MarginalLaw):
-            size = min(len(law.data) * len(law.background), math.prod(self._sizes))
+        fitted = self.fitted
+        if isinstance(fitted, FittedEmpirical):
+            return self._among_real_rows(fitted)
+        if isinstance(fitted, FittedMarginal):
+            size = min(len(fitted.data) * len(fitted.background), math.prod(self._sizes))
             few = self.row is not None or size <= MAX_ENUMERATED
-            return self._over_splices(law) if few else None
-        supports = supports_of(law, self.form, self.row) if isinstance(law, ProductLaw) else None
+            return self._over_splices(fitted) if few else None
+        supports = (
+            supports_of(fitted, self.form, self.row) if isinstance(fitted, FittedProduct) else None
+        )
         if supports is None:
             return None
         if isinstance(self.form, Trees) and (self.form.n_trees == 1 or self.orthogonal):
-            return self._over_leaves(Leaves(self.form, law.features, supports, self.deadline))
+            return self._over_leaves(Leaves(self.form, fitted.features, supports, self.deadline))
         few = math.prod(len(support.values) for support in supports) <= 2 * MAX_ENUMERATED
         return self._over_all_points(supports) if few else None
 
-    def _among_real_rows(self, law: EmpiricalLaw) -> Callable[[Members], float]:
-        rows = _with_row(law.data, self.row)
-        binned, labels = law.binned(rows), self.judge(rows)
+    def _among_real_rows(self, fitted: FittedEmpirical) -> Callable[[Members], float]:
+        rows = _with_row(fitted.data, self.row)
+        binned, labels = fitted.binned(rows), self.judge(rows)
         if self.row is None:
-            return lambda kept: _disagreement(binned[:, law.features.columns_of(kept)], labels)
-        apart = differs(binned, law.binned(self.row[None]))
+            return lambda kept: _disagreement(binned[:, fitted.features.columns_of(kept)], labels)
+        apart = differs(binned, fitted.binned(self.row[None]))
         changed = self.changed(self.judge(self.row[None]), labels)
-        return lambda kept: changed[~apart[:, law.features.columns_of(kept)].any(axis=1)].mean()
+        return lambda kept: changed[~apart[:, fitted.features.columns_of(kept)].any(axis=1)].mean()
 
-    def _over_splices(self, law: MarginalLaw) -> Callable[[Members], float]:
-        rows, donors = law.data if self.row is None else self.row[None], law.background
+    def _over_splices(self, fitted: FittedMarginal) -> Callable[[Members], float]:
+        rows, donors = fitted.data if self.row is None else self.row[None], fitted.background
         before, columns = self.judge(rows), range(rows.shape[1])
         row_cells, donor_cells = self._cells(rows, columns), self._cells(donors, columns)
 
         def chance(kept: Members) -> float:
-            is_kept = np.isin(law.features.of_column, list(kept))
+            is_kept = np.isin(fitted.features.of_column, list(kept))
             owners, own_shares = _tallied(np.column_stack([row_cells[:, is_kept], before]))
             givers, given_shares = _tallied(donor_cells[:, ~is_kept])
             total = 0.0
@@ -124,7 +128,7 @@ class Experiment:
         return partial(leaves.chance, partial(self.changed, self.judge(self.row[None])))
 
     def _over_all_points(self, supports: Sequence[Support]) -> Callable[[Members], float]:
-        lattice = Lattice(self.law.features, [support.values for support in supports])
+        lattice = Lattice(self.fitted.features, [support.values for support in supports])
         labels = lattice.labels(self.judge, self.deadline).reshape(lattice.shape)
 
         def mean(table: NDArray[Any], over: Members) -> Floats:
@@ -148,13 +152,13 @@ class Experiment:
     @cached_property
     def _sizes(self) -> list[float]:
         """For each feature, how many values that the model tells apart can occur in a splice."""
-        law, sizes = self.law, []
-        for feature, columns in enumerate(law.features.columns):
+        fitted, sizes = self.fitted, []
+        for feature, columns in enumerate(fitted.features.columns):
             self.deadline.check()
-            if isinstance(law, MarginalLaw):
-                values = np.vstack([law.data[:, columns], law.background[:, columns]])
-            elif isinstance(law, ProductLaw) and (
-                drawn := points_of(law.factors[feature], self._tops(columns))
+            if isinstance(fitted, FittedMarginal):
+                values = np.vstack([fitted.data[:, columns], fitted.background[:, columns]])
+            elif isinstance(fitted, FittedProduct) and (
+                drawn := points_of(fitted.factors[feature], self._tops(columns))
             ):
                 values = drawn.values
             else:
@@ -177,18 +181,18 @@ class Experiment:
         return [cell_tops(form.splits, c) for c in columns] if isinstance(form, Trees) else None
 
     def _blocks(self, count: int) -> Iterator[slice]:
-        for block in blocks(count, _CELLS_PER_CALL // len(self.law.features.of_column) + 1):
+        for block in blocks(count, _CELLS_PER_CALL // len(self.fitted.features.of_column) + 1):
             self.deadline.check()
             yield block
 
 
-def lone_share(law: EmpiricalLaw, row: Floats | None, kept: Members) -> float:
+def lone_share(fitted: FittedEmpirical, row: Floats | None, kept: Members) -> float:
     """The share of the rows that match no other on these features; of one row, 0 or 1."""
-    columns = law.features.columns_of(kept)
-    keys = law.binned(_with_row(law.data, row))[:, columns]
+    columns = fitted.features.columns_of(kept)
+    keys = fitted.binned(_with_row(fitted.data, row))[:, columns]
     if row is None:
         return float((np.bincount(row_numbers(keys)) == 1).sum() / len(keys))
-    return float((~differs(keys, law.binned(row[None])[:, columns]).any(axis=1)).sum() == 1)
+    return float((~differs(keys, fitted.binned(row[None])[:, columns]).any(axis=1)).sum() == 1)
 
 
 def _with_row(data: Floats, row: Floats | None) -> Floats:

@@ -21,8 +21,8 @@ from suffice.checker.regions import (
 )
 from suffice.models.form import Classes
 from suffice.results.condition import Condition
+from suffice.results.formats.tables import save_table
 from suffice.results.reason import Reason
-from suffice.results.saved_tables import save_table
 from suffice.results.text import counted, shown
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain

@@ -37,7 +37,7 @@ class Measure:
     def __init__(self, experiment: Experiment, kind: Kind) -> None:
         experiment.deadline.check()
         self.experiment, self.kind = experiment, kind
-        self.units: Members = frozenset(range(len(experiment.law.features)))
+        self.units: Members = frozenset(range(len(experiment.fitted.features)))
         self.active = experiment.active
         self._exact = experiment.exact_chance()
         self._chances: dict[Members, Interval] = {}

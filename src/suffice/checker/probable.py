@@ -14,8 +14,8 @@ from suffice.checker.bounds import Cut, cheaper_reason
 from suffice.checker.finder import Members
 from suffice.checker.measure import Interval, Measure
 from suffice.checker.outcomes import Flaw, UncheckedError
-from suffice.distributions.empirical import EmpiricalLaw
-from suffice.distributions.product import ProductLaw
+from suffice.distributions.empirical import FittedEmpirical
+from suffice.distributions.product import FittedProduct
 from suffice.runtime.arrays import Floats
 
 ROUNDING = 1e-9
@@ -36,7 +36,9 @@ class ProbableQuestion:
     @property
     def monotone(self) -> bool:
         experiment = self.measure.experiment
-        return experiment.row is None and isinstance(experiment.law, (ProductLaw, EmpiricalLaw))
+        return experiment.row is None and isinstance(
+            experiment.fitted, (FittedProduct, FittedEmpirical)
+        )
 
     def flaw(self, members: Members) -> Flaw | None:
         while self._surplus(members).low < -self._tie(members):
@@ -108,7 +110,7 @@ class ProbableQuestion:
             if unit in allowed - grown and self._is_short(grown | {unit}):
                 grown |= {unit}
         cuts = [Cut.one_of(allowed - grown)]
-        if self.measure.exact and isinstance(self.measure.experiment.law, ProductLaw):
+        if self.measure.exact and isinstance(self.measure.experiment.fitted, FittedProduct):
             bound = self._chain_bound if self.measure.kind == "sufficient" else self._gain_bound
             cuts += [bound(start, allowed) for start in dict.fromkeys([_NOTHING, members])]
         return cuts

@@ -14,7 +14,7 @@ from suffice.checker.finder import Members
 from suffice.checker.measure import Interval, Measure
 from suffice.checker.outcomes import RefutedError, UncheckedError
 from suffice.checker.probable import EPSILON, ROUNDING, ProbableQuestion
-from suffice.distributions.marginal import MarginalLaw
+from suffice.distributions.marginal import FittedMarginal
 from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason
 from suffice.results.wording.probable import distribution_of
@@ -40,7 +40,7 @@ class ProbableClaims:
     def checks(self) -> Iterator[Check]:
         yield Check(self.reason.kind, self._holds)
         yield Check("threshold", self._threshold)
-        features = self.experiment.law.features
+        features = self.experiment.fitted.features
         if self.reason.estimate is not None:
             yield Check("estimate", partial(self._estimate, self.reason.estimate))
         for name, members in (("baseline", frozenset[int]()), ("ceiling", features.all)):
@@ -51,7 +51,7 @@ class ProbableClaims:
 
     @cached_property
     def question(self) -> ProbableQuestion:
-        reason, names = self.reason, self.experiment.law.features.names
+        reason, names = self.reason, self.experiment.fitted.features.names
         removed = [step.feature for step in reversed(reason.steps) if step.action == "remove"]
         rank = {
             name: place for place, name in enumerate(dict.fromkeys([*reason.features, *removed]))
@@ -65,7 +65,7 @@ class ProbableClaims:
 
     @property
     def _members(self) -> Members:
-        return self.experiment.law.features.indices(self.reason.features)
+        return self.experiment.fitted.features.indices(self.reason.features)
 
     def _holds(self) -> str:
         flaw = self.question.flaw(self._members)
@@ -104,8 +104,8 @@ class ProbableClaims:
         return _about(estimate, self.question.measure, members)
 
     def _marginal(self, estimate: Estimate) -> str:
-        spliced = MarginalLaw(self.experiment.law.features, self.data, self.data)
-        measure = Measure(replace(self.experiment, law=spliced), self.reason.kind)
+        spliced = FittedMarginal(self.experiment.fitted.features, self.data, self.data)
+        measure = Measure(replace(self.experiment, fitted=spliced), self.reason.kind)
         return _about(estimate, measure, self._members)
 
 

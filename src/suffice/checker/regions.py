@@ -12,7 +12,7 @@ from suffice.checker.outcomes import RefutedError
 from suffice.distributions.empirical import row_numbers
 from suffice.errors import InputError
 from suffice.results.condition import ONE_HOT, Condition
-from suffice.results.saved_values import save_value
+from suffice.results.formats.values import save_value
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column, MisfitError
 from suffice.schema.domain import Domain

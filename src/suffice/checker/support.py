@@ -8,7 +8,7 @@ import numpy as np
 
 from suffice.checker.trees import cell_tops, cells_of
 from suffice.distributions.empirical import row_numbers
-from suffice.distributions.product import Factor, Points, ProductLaw, Range
+from suffice.distributions.product import Factor, FittedProduct, Points, Range
 from suffice.models.form import Form
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats
@@ -21,10 +21,10 @@ class Support(NamedTuple):
     probabilities: Floats
 
 
-def supports_of(law: ProductLaw, form: Form, row: Floats | None) -> list[Support] | None:
+def supports_of(fitted: FittedProduct, form: Form, row: Floats | None) -> list[Support] | None:
     """Values that trees cannot tell apart count as one. None if there are infinitely many."""
     supports = []
-    for factor, columns in zip(law.factors, law.features.columns, strict=True):
+    for factor, columns in zip(fitted.factors, fitted.features.columns, strict=True):
         tops = [cell_tops(form.splits, c) for c in columns] if isinstance(form, Trees) else None
         points = points_of(factor, tops)
         if points is None:

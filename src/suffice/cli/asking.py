@@ -14,15 +14,16 @@ import suffice
 from suffice.cli import parsing
 from suffice.cli.batching import explain_file
 from suffice.cli.options import Batch, Inputs, Question, Setting
-from suffice.cli.output import check_destination, csv_line, emit, emit_answer, named
+from suffice.cli.output import check_destination, emit, emit_answer, named
 from suffice.cli.session import Session
+from suffice.context.validation import whole_number
 from suffice.errors import InputError
-from suffice.questions.opening import whole_number
-from suffice.questions.weighting import SCHEMES
-from suffice.readers.files.paths import quoted
+from suffice.files.csv_lines import csv_line
+from suffice.files.paths import quoted
+from suffice.results.formats.reason import read_reason
 from suffice.results.question import Kind
-from suffice.results.saving import read_reason
 from suffice.runtime.progress import announce
+from suffice.weights.schemes import SCHEMES
 
 
 def open_session(

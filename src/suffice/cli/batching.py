@@ -12,19 +12,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suffice.cli import records, sinks
+from suffice.batch import Job, records, sinks, stream_answers
 from suffice.cli.options import Batch
 from suffice.cli.output import is_stream
 from suffice.cli.session import Session, reading_options
+from suffice.context.validation import open_context, warn_of_dummies
+from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, summary, unknown
-from suffice.models.form import BlackBox
-from suffice.questions.batch import Job, stream_answers
-from suffice.questions.opening import open_subject, warn_of_dummies
-from suffice.questions.subject import Subject
-from suffice.readers.files.rows import open_rows
+from suffice.files.rows import open_rows
+from suffice.results.formats.values import save_value
 from suffice.results.question import Kind
 from suffice.results.reason import Reason
-from suffice.results.saved_values import save_value
 from suffice.results.text import counted
 from suffice.runtime.extras import require
 from suffice.runtime.progress import Progress, announce
@@ -49,16 +47,16 @@ def explain_file(
 ) -> int:
     """Write a record for each row, and return how many of them are failures."""
     name = _format_name(batch, as_json, output)
-    subject = open_subject(session.model, session.data, **session.explainer_options)
-    warn_of_dummies(subject)
+    context = open_context(Workspace, session.model, session.data, **session.explainer_options)
+    warn_of_dummies(context)
     flat = partial(records.flat_record, evidence=batch.evidence)
-    job = Job(subject, kind, options, Reason.to_dict if name == "jsonl" else flat)
+    job = Job(context, kind, options, Reason.to_dict if name == "jsonl" else flat)
     job.check(batch.n_jobs, batch.scheduler is not None)
-    rows = open_rows(path, subject.schema, reading_options(session.inputs.table))
+    rows = open_rows(path, context.schema, reading_options(session.inputs.table))
     run = _run_digest(session, job, path, rows.n_rules, batch.evidence)
     with ExitStack() as stack:
         client = stack.enter_context(_connected(batch.scheduler))
-        sink = stack.enter_context(_sink(name, output, subject, run, batch.resume))
+        sink = stack.enter_context(_sink(name, output, context, run, batch.resume))
         earlier = sink.tally.rows
         if earlier < len(rows):
             answers = stream_answers(job, rows, batch.n_jobs, client, first=earlier)
@@ -92,22 +90,22 @@ def _format_name(batch: Batch, as_json: bool, output: Path | None) -> str:
 
 
 def _sink(
-    name: str, output: Path | None, subject: Subject, run: str, resume: bool
+    name: str, output: Path | None, context: Workspace, run: str, resume: bool
 ) -> AbstractContextManager[sinks.Sink]:
     lines = records.CSV if name == "csv" else records.JSON_LINES
     if output is None or is_stream(output):
         return sinks.stream_sink(output, lines)
     if name == "parquet":
-        labels = subject.classes.labels if subject.classes.declared else []
+        labels = context.classes.labels if context.classes.declared else []
         return sinks.parquet_sink(output, labels, run, resume)
     return sinks.file_sink(output, lines, run, resume)
 
 
 def _run_digest(session: Session, job: Job, rows: Path, n_rules: int, evidence: bool) -> str:
     """What a resumed run must share with the first: all but its workers and its time limit."""
-    setting = asdict(job.subject.setting)
+    setting = asdict(job.context.setting)
     # A black box is fingerprinted only by its predictions on DATA, which two models can share.
-    opaque = isinstance(job.subject.form, BlackBox)
+    opaque = job.context.form.opaque
     model = _file_digest(session.inputs.model) if opaque else setting["model_fingerprint"]
     question = {
         **job.options,

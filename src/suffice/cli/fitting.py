@@ -26,9 +26,9 @@ from suffice.cli.output import check_destination, emit, is_stream
 from suffice.cli.screening import uselessness
 from suffice.cli.session import read_data
 from suffice.errors import InputError, listed, unknown, warn
-from suffice.readers.files.paths import quoted
-from suffice.readers.files.tables import column_named
-from suffice.results.saved_values import save_value
+from suffice.files.paths import quoted
+from suffice.files.tables import column_named
+from suffice.results.formats.values import save_value
 from suffice.results.text import counted, printable
 from suffice.runtime.arrays import Bools
 from suffice.runtime.files import replacing

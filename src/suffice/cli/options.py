@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from suffice.cli import stdout
+from suffice.runtime import stdout
 
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
 

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import os
-import unicodedata
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from suffice.cli.stdout import results
 from suffice.errors import InputError
-from suffice.readers.files.paths import quoted
-from suffice.results.text import printable
+from suffice.files.paths import quoted
 from suffice.runtime.files import write_text
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
+from suffice.runtime.stdout import results
 
 
 def check_destination(output: Path | None, *sources: Path | None) -> None:
@@ -56,17 +49,3 @@ def emit_answer(answer: Any, as_json: bool, output: Path | None) -> None:
 
 def named(output: Path | None, suffix: str) -> bool:
     return output is not None and output.suffix.lower() == suffix
-
-
-def csv_line(cells: Iterable[Any]) -> str:
-    """One record, always on one line, in which a spreadsheet finds no formula."""
-    line = io.StringIO()
-    writer = csv.writer(line, lineterminator="", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
-    return line.getvalue()
-
-
-def _inert(cell: str) -> str:
-    text = printable(cell)
-    runs = unicodedata.normalize("NFKC", cell).lstrip().startswith(_FORMULA_STARTS)
-    return f"'{text}" if runs else text

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from suffice.errors import InputError, unknown
-from suffice.readers.files.levels import Levels
-from suffice.readers.files.spelling import folded, number, spells_missing
+from suffice.files.levels import Levels
+from suffice.files.spelling import folded, number, spells_missing
 from suffice.schema.column import Column
 
 _RANGE = re.compile(r"(.*?)(?::|\.\.)(.*)")

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from suffice.readers.files.spelling import is_date, name_key
+from suffice.files.spelling import is_date, name_key
 
 _FEW_ROWS = 20
 _KEY = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr))\.?$|[a-z](Id|ID|No)$|(?i:^id[\W_])")

@@ -14,10 +14,10 @@ import suffice
 from suffice.cli import parsing
 from suffice.cli.options import Inputs, Question, Setting, Table
 from suffice.errors import InputError, summary
-from suffice.readers.files.models import load_model
-from suffice.readers.files.options import ReadingOptions
-from suffice.readers.files.paths import opening_bytes, quoted
-from suffice.readers.files.tables import column_named, read_table
+from suffice.files.models import load_model
+from suffice.files.options import ReadingOptions
+from suffice.files.paths import opening_bytes, quoted
+from suffice.files.tables import column_named, read_table
 
 
 def read_data(table: Table, model: Any = None, path: Path | None = None) -> pd.DataFrame:

@@ -25,7 +25,7 @@ class Distribution(ABC):
         """Its name under "name", and its options as plain values, for a saved reason."""
 
     @abstractmethod
-    def law(self, data: Floats, domain: Domain) -> Law:
+    def fitted(self, data: Floats, domain: Domain) -> FittedDistribution:
         """This distribution on the coded `data`, whose bounded domain is `domain`."""
 
     def mentioned(self, schema: Schema) -> Mapping[str, Iterable[Any]]:
@@ -33,7 +33,7 @@ class Distribution(ABC):
         return {}
 
 
-class Law(ABC):
+class FittedDistribution(ABC):
     """A distribution over coded rows."""
 
     def __init__(self, features: Features) -> None:
@@ -48,7 +48,7 @@ class Law(ABC):
         """The rows with every feature outside `kept` drawn anew, given those in it."""
 
 
-class SplicingLaw(Law):
+class Interventional(FittedDistribution):
     """Redraws by copying from a donor row that is drawn without regard to the kept values."""
 
     @abstractmethod

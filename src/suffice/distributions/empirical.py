@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suffice.distributions.base import Distribution, Law, pick
+from suffice.distributions.base import Distribution, FittedDistribution, pick
 from suffice.errors import InputError
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.domain import Domain
@@ -34,14 +34,14 @@ class Empirical(Distribution):
     def describe(self) -> dict[str, Any]:
         return {"name": "empirical", "bins": self._bins}
 
-    def law(self, data: Floats, domain: Domain) -> EmpiricalLaw:
-        return EmpiricalLaw(data, domain, self._bins)
+    def fitted(self, data: Floats, domain: Domain) -> FittedEmpirical:
+        return FittedEmpirical(data, domain, self._bins)
 
     def __repr__(self) -> str:
         return f"Empirical(bins={self._bins})"
 
 
-class EmpiricalLaw(Law):
+class FittedEmpirical(FittedDistribution):
     def __init__(self, data: Floats, domain: Domain, bins: int | None) -> None:
         super().__init__(domain.features)
         self.data = data

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from suffice.distributions.base import Distribution, plain
-from suffice.distributions.product import Points, ProductLaw
+from suffice.distributions.product import FittedProduct, Points
 from suffice.errors import InputError
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import is_missing
@@ -48,7 +48,7 @@ class Independent(Distribution):
     def mentioned(self, schema: Schema) -> Mapping[str, Iterable[Any]]:
         return {name: [value for value, _ in pairs] for name, pairs in self._marginals.items()}
 
-    def law(self, data: Floats, domain: Domain) -> ProductLaw:
+    def fitted(self, data: Floats, domain: Domain) -> FittedProduct:
         features = domain.features
         factors = [Points(np.ascontiguousarray(data[:, columns])) for columns in features.columns]
         for name, pairs in self._marginals.items():
@@ -62,7 +62,7 @@ class Independent(Distribution):
             code = domain.schema.columns[position].code
             values, weights = np.array([(code(v), p) for v, p in pairs if p > 0]).T
             factors[feature] = Points(values[:, None], weights / weights.sum())
-        return ProductLaw(features, factors)
+        return FittedProduct(features, factors)
 
     def __repr__(self) -> str:
         stated = {name: dict(pairs) for name, pairs in self._marginals.items()}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suffice.distributions.base import Distribution, SplicingLaw, pick, plain
+from suffice.distributions.base import Distribution, Interventional, pick, plain
 from suffice.errors import InputError, listed
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import is_missing
@@ -60,11 +60,11 @@ class Marginal(Distribution):
         frame = self._selected(self._background, schema)
         return {name: frame[name].unique().tolist() for name in schema.names}
 
-    def law(self, data: Floats, domain: Domain) -> MarginalLaw:
+    def fitted(self, data: Floats, domain: Domain) -> FittedMarginal:
         if self._background is None:
-            return MarginalLaw(domain.features, data, data)
+            return FittedMarginal(domain.features, data, data)
         background = domain.schema.encode(self._selected(self._background, domain.schema))
-        return MarginalLaw(domain.features, data, background)
+        return FittedMarginal(domain.features, data, background)
 
     def _selected(self, frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:
         by_name = self._named and not isinstance(schema.container, ArrayContainer)
@@ -83,7 +83,7 @@ class Marginal(Distribution):
         return f"Marginal(background={None if frame is None else f'<{len(frame)} rows>'})"
 
 
-class MarginalLaw(SplicingLaw):
+class FittedMarginal(Interventional):
     def __init__(self, features: Features, data: Floats, background: Floats) -> None:
         super().__init__(features)
         self.data = data

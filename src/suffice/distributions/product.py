@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from suffice.distributions.base import SplicingLaw
+from suffice.distributions.base import Interventional
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.jit import kernel
 from suffice.schema.column import Column
@@ -53,7 +53,7 @@ class Range:
 Factor: TypeAlias = Points | Range
 
 
-class ProductLaw(SplicingLaw):
+class FittedProduct(Interventional):
     def __init__(self, features: Features, factors: Sequence[Factor]) -> None:
         super().__init__(features)
         self.factors = tuple(factors)

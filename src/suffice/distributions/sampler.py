@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from suffice.distributions.base import Distribution, Law, pick
+from suffice.distributions.base import Distribution, FittedDistribution, pick
 from suffice.errors import InputError, listed, summary
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import MisfitError
@@ -35,14 +35,14 @@ class Sampler(Distribution):
     def describe(self) -> dict[str, Any]:
         return {"name": "sampler", "function": getattr(self._fn, "__name__", "callable")}
 
-    def law(self, data: Floats, domain: Domain) -> Law:
-        return _SamplerLaw(self._fn, data, domain)
+    def fitted(self, data: Floats, domain: Domain) -> FittedDistribution:
+        return _FittedSampler(self._fn, data, domain)
 
     def __repr__(self) -> str:
         return f"Sampler({self._fn!r})"
 
 
-class _SamplerLaw(Law):
+class _FittedSampler(FittedDistribution):
     def __init__(self, fn: Callable[..., Any], data: Floats, domain: Domain) -> None:
         super().__init__(domain.features)
         self._fn, self._data, self._schema = fn, data, domain.schema

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from suffice.distributions.base import Distribution
-from suffice.distributions.product import Factor, Points, ProductLaw, Range
+from suffice.distributions.product import Factor, FittedProduct, Points, Range
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import MAX_ENUMERATED, Domain
 
@@ -21,9 +21,9 @@ class Uniform(Distribution):
     def describe(self) -> dict[str, Any]:
         return {"name": "uniform"}
 
-    def law(self, data: Floats, domain: Domain) -> ProductLaw:
+    def fitted(self, data: Floats, domain: Domain) -> FittedProduct:
         factors = [_factor(feature, data, domain) for feature in range(len(domain.features))]
-        return ProductLaw(domain.features, factors)
+        return FittedProduct(domain.features, factors)
 
 
 def _factor(feature: int, data: Floats, domain: Domain) -> Factor:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,33 +14,64 @@ from suffice.errors import InputError, SufficeError, summary, unknown
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.threads import blocks
 from suffice.schema.table import Schema
+from suffice.schema.valueset import ValueSet
 
 MAX_CLASSES = 10_000
 _CELLS_PER_CALL = 4_000_000
 
 
-class Form(Protocol):
+class Form(ABC):
+    """A model over coded rows. The defaults are those of one that is known only by `predict`."""
+
+    accepted: Mapping[int, ValueSet]
+    """For the columns of which the model refuses some values, those that it takes."""
+    opaque = False
+    """Whether the model was not read, so that exact questions must enumerate the domain."""
+    unbounded = False
+    """Whether exact questions range over all numbers by default, or over the data's range."""
+
+    @abstractmethod
+    def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
+        """The class of each coded row, as an index into the model's `Classes`."""
+
     @property
+    @abstractmethod
     def name(self) -> str:
         """One of "trees", "linear", "network" and "black box"."""
 
     @property
+    @abstractmethod
     def tested(self) -> Bools:
         """Which columns it may depend on."""
 
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """What it is, for a reader of a report."""
+
+    @property
+    def content(self) -> list[Any] | None:
+        """What a fingerprint digests, if more is known of it than its predictions.
+
+        Saved reasons hold the digest, so a model that could be read before must gain nothing.
+        """
+        return None
+
+    def breakpoints(self, column: int) -> Floats | None:
+        """If it is a step function of a column, the greatest value of each step but the last."""
+        return None
+
     def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
         """Whether it may treat coded rows otherwise than their rounding to a narrower float."""
-
-    def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
-        """The class of each coded row, as an index into the model's `Classes`."""
+        return True
 
 
 class Classes:
     """The labels of a model. A plain function declares none, so they are learnt as they appear."""
 
-    def __init__(self, declared: Iterable[Any] = ()) -> None:
-        self._indices = {_plain(label): index for index, label in enumerate(declared)}
-        self.declared = bool(self._indices)
+    def __init__(self, labels: Iterable[Any] = (), declared: bool = True) -> None:
+        self._indices = {_plain(label): index for index, label in enumerate(labels)}
+        self.declared = declared and bool(self._indices)
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -48,13 +80,17 @@ class Classes:
     def labels(self) -> list[Any]:
         return list(self._indices)
 
-    def index(self, label: Any) -> int:
+    def find(self, label: Any) -> int | None:
         """The index of a label that the user names, perhaps as text on the command line."""
         by_text = {str(known): index for known, index in self._indices.items()}
         found = self._indices.get(label, by_text.get(str(label)))
         if found is None and self.declared:
             raise unknown("class", label, self._indices)
-        return self._indices.setdefault(label, len(self)) if found is None else found
+        return found
+
+    def including(self, label: Any) -> Classes:
+        """A copy with one more label, which a function has not given so far."""
+        return Classes([*self._indices, label], declared=False)
 
     def encode(self, labels: np.ndarray[Any, Any]) -> Ints:
         positions, distinct = pd.factorize(labels)
@@ -76,7 +112,7 @@ class Classes:
 
 
 @dataclass(frozen=True, eq=False)
-class BlackBox:
+class BlackBox(Form):
     """The user's own `predict`, on coded rows."""
 
     call: Callable[[Any], Any]
@@ -84,14 +120,18 @@ class BlackBox:
     classes: Classes
     cause: str | None = None
     """Why the model was not read into an exact form, if that was tried."""
+    accepted: Mapping[int, ValueSet] = field(default_factory=dict)
     name = "black box"
+    opaque = True
 
     @property
     def tested(self) -> Bools:
         return np.ones(len(self.schema.columns), dtype=np.bool_)
 
-    def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
-        return True
+    @property
+    def description(self) -> str:
+        cause = f": {self.cause.rstrip('.')}" if self.cause else ""
+        return f"A black box, known only by its predictions{cause}"
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
         labels = np.empty(len(rows), dtype=np.int64)

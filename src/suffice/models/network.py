@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from suffice.models.form import BlackBox
+from suffice.models.form import BlackBox, Form
 from suffice.models.layers import FirstLayer, Layer, shifted
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.threads import blocks, map_threads
@@ -32,7 +32,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class Network(Form):
     """`scores = first(row)`; then, for each of `layers`, `scores = layer(relu(scores))`.
 
     There is a score for each class, two classes included, and the highest wins. Every layer bounds
@@ -46,7 +46,6 @@ class Network:
     link: Link | None
     black_box: BlackBox
     accepted: Mapping[int, ValueSet]
-    """For the columns of which the model's pipeline refuses some values, those that it takes."""
 
     @property
     def name(self) -> str:
@@ -58,7 +57,6 @@ class Network:
 
     @property
     def content(self) -> list[Any]:
-        """What a fingerprint digests. Saved reasons hold that, so add nothing for these models."""
         f, link = self.first, self.link
         return [
             [f.first_piece, f.low, f.high, f.curved, f.offset, f.slope, f.bias],
@@ -73,6 +71,10 @@ class Network:
         first = self.first
         weighted = np.append(0, (first.offset.any(axis=1) | first.slope.any(axis=1)).cumsum())
         return np.diff(weighted[first.first_piece]) > 0
+
+    @property
+    def description(self) -> str:
+        return f"A {'network' if self.layers else 'linear model'}, read exactly"
 
     def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
         """It cannot if it works in float32, whatever it is given."""

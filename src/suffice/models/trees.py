@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from suffice.models.form import Form
 from suffice.models.grid import MISSING, Grid, by_column
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.vote import CUT, Vote, lone_classes
 from suffice.models.walker import Walker
+from suffice.results.text import counted
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import inlined
 from suffice.runtime.threads import blocks, map_threads
@@ -39,13 +41,13 @@ class Nodes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Trees:
+class Trees(Form):
     splits: Splits
     vote: Vote
     n_columns: int
     accepted: Mapping[int, ValueSet] = field(default_factory=dict)
-    """For the columns of which the model refuses some values, those that it takes."""
     name = "trees"
+    unbounded = True
 
     @property
     def n_trees(self) -> int:
@@ -70,7 +72,6 @@ class Trees:
 
     @property
     def content(self) -> list[Any]:
-        """What a fingerprint digests. Saved reasons hold that, so add nothing for these models."""
         s, v = self.splits, self.vote
         accepted = ", ".join(
             f"{column}: ValueSet(spans={values.spans!r}, missing={values.missing!r})"
@@ -97,6 +98,13 @@ class Trees:
     def tested(self) -> Bools:
         """Which columns some split asks about."""
         return np.isin(np.arange(self.n_columns), self.splits.column)
+
+    @property
+    def description(self) -> str:
+        return f"{counted(self.n_trees, 'tree')}, read exactly"
+
+    def breakpoints(self, column: int) -> Floats:
+        return self.grid.tops[column][:-1]
 
     def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
         return not np.array_equal(self.grid.cells(rows), self.grid.cells(rounded))

@@ -1,1 +1,1 @@
-"""The explainer's helpers: each turns a question into an engine and a search, then an answer."""
+"""A short module for each question: it chooses an engine and a search, and builds the answer."""

@@ -8,14 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from suffice.checker.regions import contains
+from suffice.context.query import Query
+from suffice.engines.oracles import change_oracle
+from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError, UnsupportedError
+from suffice.evidence.exact import counterexample
 from suffice.oracles.base import RowOracle
-from suffice.questions import probable
-from suffice.questions.exact import answers as exact
-from suffice.questions.exact.case import domain_of
-from suffice.questions.exact.evidence import counterexample
-from suffice.questions.pacing import pace_of
-from suffice.questions.query import Query
+from suffice.questions import exact, probable
 from suffice.results.audit import Audit
 from suffice.results.reason import Reason
 from suffice.runtime.arrays import Floats
@@ -27,14 +26,14 @@ from suffice.search.sides import Sufficient
 _DONORS = 20_000
 
 
-def audit(query: Query, members: Subset) -> Audit:
+def audit(query: Query[Workspace], members: Subset) -> Audit:
     assert query.row is not None
     assert query.prediction is not None
-    subject = query.subject
-    label = subject.classes.labels[query.prediction]
-    found = Audit(subject.features.named(members), label, None, probable.estimate(query, members))
+    context = query.context
+    label = context.classes.labels[query.prediction]
+    found = Audit(context.features.named(members), label, None, probable.estimate(query, members))
     try:
-        oracle = exact.change_oracle(query)
+        oracle = change_oracle(query)
         changing = oracle.change(oracle.units - members, query.deadline)
     except (TimeLimitError, UnsupportedError) as error:
         return _by_trial(query, members, found, str(error))
@@ -50,7 +49,9 @@ def audit(query: Query, members: Subset) -> Audit:
     return found
 
 
-def _nearest(query: Query, oracle: ChangeOracle, members: Subset, sufficient: bool) -> Reason:
+def _nearest(
+    query: Query[Workspace], oracle: ChangeOracle, members: Subset, sufficient: bool
+) -> Reason:
     """The cheapest reason when the given features cost nothing."""
     costs = np.array([float(unit not in members) for unit in range(len(oracle.units))])
     search = ExactSearch(Sufficient(oracle), costs, oracle.units, query.deadline)
@@ -66,7 +67,7 @@ def _nearest(query: Query, oracle: ChangeOracle, members: Subset, sufficient: bo
     )
 
 
-def _by_trial(query: Query, members: Subset, found: Audit, obstacle: str) -> Audit:
+def _by_trial(query: Query[Workspace], members: Subset, found: Audit, obstacle: str) -> Audit:
     """Without a proof, one row that is classified otherwise can still settle the matter."""
     row = _spliced_counterexample(query, members)
     if row is None:
@@ -74,15 +75,15 @@ def _by_trial(query: Query, members: Subset, found: Audit, obstacle: str) -> Aud
             found, notes=("No counterexample turned up, but that is no proof.", obstacle)
         )
     note = "The counterexample takes its other features from a row of the data."
-    table = query.subject.schema.decode(row[None])
+    table = query.schema.decode(row[None])
     return replace(found, sufficient=False, counterexample=table, notes=(note,))
 
 
-def _spliced_counterexample(query: Query, members: Subset) -> Floats | None:
+def _spliced_counterexample(query: Query[Workspace], members: Subset) -> Floats | None:
     assert query.row is not None
-    subject, domain = query.subject, domain_of(query)
-    kept = np.isin(subject.features.of_column, list(members))
-    rows = np.where(kept, query.row, subject.data[:: len(subject.data) // _DONORS + 1])
-    rows = rows[: pace_of(subject).fitting(len(rows), query.deadline.overtime)]
-    rows = rows[subject.predict(rows) != query.prediction]
+    context, domain = query.context, query.domain
+    kept = np.isin(context.features.of_column, list(members))
+    rows = np.where(kept, query.row, context.data[:: len(context.data) // _DONORS + 1])
+    rows = rows[: context.pace.fitting(len(rows), query.deadline.overtime)]
+    rows = rows[context.predict(rows) != query.prediction]
     return next((row for row in rows if contains(domain, row)), None)

@@ -11,19 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from suffice.context.query import Query, ask
+from suffice.context.rows import single_rows
+from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, TimeLimitError, unknown
-from suffice.models.trees import Trees
-from suffice.questions.exact.single_tree import units_of
-from suffice.questions.query import Query, ask
-from suffice.questions.rows import single_rows
-from suffice.questions.subject import Subject
-from suffice.questions.weighting import SCHEMES, Weigher
 from suffice.results.comparison import ALL, Comparison
 from suffice.results.question import Unit
 from suffice.runtime.arrays import Floats
 from suffice.runtime.progress import Progress
 from suffice.search.hitting.nearest import least_distance
 from suffice.search.hitting.scaling import exact_integers
+from suffice.weights.schemes import SCHEMES, Weigher
 
 _SHAPE = "Give a list of scheme names and dicts of feature to weight, or a dict of those by name."
 
@@ -35,11 +33,11 @@ class _Measured(NamedTuple):
 
 
 def compare(
-    subject: Subject, rows: Any, weights: Any, unit: Unit, time_limit: float | None
+    context: Workspace, rows: Any, weights: Any, unit: Unit, time_limit: float | None
 ) -> Comparison:
     """`time_limit` holds for each row. A row that exceeds it is counted, and left out."""
-    weightings = _weightings(subject, weights)
-    table = single_rows(subject, rows)
+    weightings = _weightings(context, weights)
+    table = single_rows(context, rows)
     if not table:
         raise InputError("There are no rows to compare on. Pass at least one.")
     measured = []
@@ -47,17 +45,17 @@ def compare(
         for row in table:
             if isinstance(row, InputError):
                 raise row
-            query = ask(subject, row, "sufficient", unit=unit, time_limit=time_limit)
+            query = ask(context, row, "sufficient", unit=unit, time_limit=time_limit)
             with suppress(TimeLimitError):
                 measured.append(_measure(query, weightings.values()))
             progress.advance()
     return _summary(measured, list(weightings), unit, len(table))
 
 
-def _measure(query: Query, weightings: Iterable[Any]) -> _Measured:
+def _measure(query: Query[Workspace], weightings: Iterable[Any]) -> _Measured:
     weigher, deadline = Weigher(query), query.deadline
     own = [
-        None if isinstance(given, str) else units_of(query).weights(given, 0.0, "weight")
+        None if isinstance(given, str) else query.units.weights(given, 0.0, "weight")
         for given in weightings
     ]
     counts, preferred = [weigher.space.count(deadline)], []
@@ -90,10 +88,10 @@ def _summary(measured: list[_Measured], names: list[str], unit: Unit, rows: int)
     )
 
 
-def _weightings(subject: Subject, weights: Any) -> dict[str, Any]:
+def _weightings(context: Workspace, weights: Any) -> dict[str, Any]:
     """By the name to show: a scheme's name, or a dict of feature to weight."""
     if weights is None:
-        return {name: name for name in SCHEMES if _is_available(subject, name)}
+        return {name: name for name in SCHEMES if _is_available(context, name)}
     if isinstance(weights, Mapping) and all(map(_is_weighting, weights.values())):
         named = [(str(name), given) for name, given in weights.items()]
     else:
@@ -116,7 +114,7 @@ def _is_weighting(given: object) -> bool:
     return isinstance(given, (str, Mapping, pd.Series))
 
 
-def _is_available(subject: Subject, scheme: str) -> bool:
+def _is_available(context: Workspace, scheme: str) -> bool:
     if scheme == "wordfreq":
         return importlib.util.find_spec("wordfreq") is not None
-    return scheme != "importance" or isinstance(subject.form, Trees)
+    return scheme != "importance" or context.trees is not None

@@ -6,16 +6,17 @@ import math
 
 import pandas as pd
 
-from suffice.questions.query import Query
-from suffice.questions.valuing import Valuer
+from suffice.context.query import Query
+from suffice.engines.values import Valuer
+from suffice.engines.workspace import Workspace
 from suffice.search.valued.frontier import frontier
 
 _TRIALS = 16_384
 
 
-def curve(query: Query) -> pd.DataFrame:
+def curve(query: Query[Workspace]) -> pd.DataFrame:
     """For each size, the best set found, its value and, where one is proved, a bound."""
-    valuer, features = Valuer.of(query), query.subject.features
+    valuer, features = Valuer.of(query), query.context.features
     units = valuer.value.units
     found = frontier(valuer.value, units, query.deadline.share(0.8))
     error = 1 - query.question.confidence

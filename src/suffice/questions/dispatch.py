@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from suffice.questions import probable
-from suffice.questions.exact import answers as exact
-from suffice.questions.query import Query
+from suffice.context.query import Query
+from suffice.engines.workspace import Workspace
+from suffice.questions import exact, probable
 from suffice.results.reason import Reason
 
 
-def find_reason(query: Query) -> Reason:
+def find_reason(query: Query[Workspace]) -> Reason:
     return exact.find_reason(query) if query.question.delta is None else probable.find_reason(query)

@@ -7,21 +7,21 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from suffice.context.query import deadline_of
 from suffice.errors import InputError, unknown
-from suffice.questions.query import deadline_of
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
-from suffice.runtime.packed import Packed
+from suffice.runtime.bitsets import BitsetMatrix
 from suffice.search.hitting import nearest
-from suffice.search.hitting.space import Explicit, Space
+from suffice.search.hitting.families import ListedSets, SetFamily
 
 _WAYS = ("min", "hausdorff", "mean")
 
 
 class _Side(NamedTuple):
     names: tuple[str, ...]
-    listed: Explicit
-    whole: Space | None
+    listed: ListedSets
+    whole: SetFamily | None
     """All the reasons; None if only those listed are known."""
 
     def over(self, names: tuple[str, ...]) -> _Side:
@@ -84,7 +84,9 @@ def _side(given: Any, which: str) -> _Side:
         sets = list(dict.fromkeys(_name_sets(given, which)))
         names = tuple(sorted(frozenset().union(*sets)))
         position = {name: position for position, name in enumerate(names)}
-        listed = Explicit(len(names), Packed.of([frozenset(position[n] for n in s) for s in sets]))
+        listed = ListedSets(
+            len(names), BitsetMatrix.of([frozenset(position[n] for n in s) for s in sets])
+        )
         side = _Side(names, listed, listed)
     if not len(side.listed.sets):
         raise InputError(f"{which} holds no reason, so it has no distance. Pass at least one.")
@@ -97,11 +99,11 @@ def _of_reason_set(reasons: ReasonSet, which: str) -> _Side:
             f"The reasons in {which} are not proved preferred, so their distance would not be "
             "that of the preferred ones. Raise time_limit, or pass list(reasons) to compare these."
         )
-    listed = Explicit(len(reasons._names), reasons._sets)
+    listed = ListedSets(len(reasons._names), reasons._sets)
     if reasons.stopped in (None, "selection"):
         return _Side(reasons._names, listed, listed)
     return _Side(
-        reasons._names, listed, reasons._whole if isinstance(reasons._whole, Space) else None
+        reasons._names, listed, reasons._whole if isinstance(reasons._whole, SetFamily) else None
     )
 
 
@@ -117,7 +119,7 @@ def _name_sets(given: Any, which: str) -> Iterable[frozenset[str]]:
         yield frozenset(map(str, names))
 
 
-def _whole(side: _Side, which: str) -> Space:
+def _whole(side: _Side, which: str) -> SetFamily:
     if side.whole is None:
         raise InputError(
             f"{which} was cut short, and the distance depends on the reasons that it lacks. List "
@@ -126,8 +128,8 @@ def _whole(side: _Side, which: str) -> Space:
     return side.whole
 
 
-def _all_listed(space: Space, which: str) -> Packed:
-    if not isinstance(space, Explicit):
+def _all_listed(space: SetFamily, which: str) -> BitsetMatrix:
+    if not isinstance(space, ListedSets):
         raise InputError(
             f"{which} was cut short, and the Hausdorff distance needs every reason. List them "
             "with limit=None, or use how='min' or 'mean', which need no list."

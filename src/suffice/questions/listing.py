@@ -7,25 +7,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from suffice.questions.exact import answers as exact
-from suffice.questions.exact import single_tree
-from suffice.questions.opening import whole_number
-from suffice.questions.preference import preference_of
-from suffice.questions.query import Query
-from suffice.questions.spaces import find_space, space_of
+from suffice.context.query import Query
+from suffice.context.validation import whole_number
+from suffice.engines.families import listed_family, tree_family, whole_family
+from suffice.engines.oracles import tree_oracle
+from suffice.engines.workspace import Workspace
+from suffice.questions import exact, probable
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet, Stop
 from suffice.runtime.arrays import Floats
 from suffice.search import Subset
+from suffice.search.hitting.families import SetFamily
 from suffice.search.program import cost_of
+from suffice.weights.preference import preference_of
 
 
-def list_reasons(query: Query, prefer: Any, limit: int | None) -> ReasonSet:
+def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> ReasonSet:
     limit = None if limit is None else whole_number("limit", limit, least=1)
-    units = single_tree.units_of(query)
+    units = query.units
     preference = preference_of(query, units, prefer)
     # The preferred reasons are known only once all have been seen, so the limit comes after.
-    space, complete, reason = find_space(query, limit if preference is None else None)
+    space, complete, reason = _find_family(query, limit if preference is None else None)
     if preference is not None:
         space = space.preferred(preference.weights)
     stopped: Stop | None
@@ -35,12 +37,12 @@ def list_reasons(query: Query, prefer: Any, limit: int | None) -> ReasonSet:
         stopped = "limit" if preference is None and len(sets) == limit else stopped
         total, proved = None, preference is None
     if preference is not None and preference.least and proved:
-        costs = None if query.question.cost is None else query.costs(units)
+        costs = None if query.question.cost is None else query.costs
         reason = partial(_as_minimum, reason, costs)
     prediction = query.prediction
     return ReasonSet(
         question=query.question,
-        prediction=None if prediction is None else query.subject.classes.labels[prediction],
+        prediction=None if prediction is None else query.context.classes.labels[prediction],
         stopped=stopped,
         total=total,
         preference=None if preference is None else preference.phrase,
@@ -53,20 +55,37 @@ def list_reasons(query: Query, prefer: Any, limit: int | None) -> ReasonSet:
     )
 
 
-def count(query: Query) -> int:
-    return space_of(query).count(query.deadline)
+def count(query: Query[Workspace]) -> int:
+    return whole_family(query).count(query.deadline)
 
 
-def relevance(query: Query) -> dict[str, str]:
+def relevance(query: Query[Workspace]) -> dict[str, str]:
     """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
-    units = single_tree.units_of(query)
-    if not single_tree.is_single_tree(query):
+    units = query.units
+    if not query.context.is_single_tree:
         return exact.relevance(query)
     verdicts = dict.fromkeys(units.names, "irrelevant")
-    for conflict in single_tree.change_oracle(query).sets:
+    for conflict in tree_oracle(query).sets:
         for name in units.named(conflict):
             verdicts[name] = "necessary" if len(conflict) == 1 else "relevant"
     return verdicts
+
+
+def _find_family(
+    query: Query[Workspace], limit: int | None
+) -> tuple[SetFamily, bool, Callable[[Subset], Reason]]:
+    """The reasons, whether they are all there are, and how to build the answer for one."""
+    is_exact = query.question.delta is None
+    if is_exact and (family := tree_family(query)) is not None:
+        return family, True, partial(_tree_reason, query)
+    sets, complete, reason = (exact if is_exact else probable).minimal_sets(query, limit)
+    return listed_family(query, sets), complete, reason
+
+
+def _tree_reason(query: Query[Workspace], members: Subset) -> Reason:
+    # A minimal set with members shows that the empty set is no reason.
+    cheapest = min([1.0, *(query.question.cost or {}).values()])
+    return exact.answer(query, members, minimality="subset", lower_bound=cheapest * bool(members))
 
 
 def _as_minimum(

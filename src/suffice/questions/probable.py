@@ -6,9 +6,11 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
+from suffice.context.query import Query
+from suffice.engines.values import Valuer
+from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, SufficeError, TimeLimitError, UnsupportedError
-from suffice.questions.query import Listed, Query
-from suffice.questions.valuing import Valuer
+from suffice.questions.listed import Listed
 from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason, Step
 from suffice.runtime.deadline import Deadline
@@ -18,8 +20,7 @@ from suffice.search.valued import listing
 from suffice.search.valued.finding import Found, NotFoundError, find
 from suffice.search.valued.greedy import Trail
 from suffice.search.valued.objective import NOISE, Goal, less_noise
-from suffice.values.confirming import SampledGoal
-from suffice.values.risk import Value
+from suffice.values.sequential import SampledGoal
 
 _NOTHING: Subset = frozenset()
 _PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
@@ -27,18 +28,13 @@ _PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
 _ENDS_SHARE, _MARGINAL_SHARE = 0.2, 0.1
 
 
-def value_function(query: Query) -> Value:
-    """A function from a set of features to its value; on one fixed sample, if `.sampled`."""
-    return Valuer.of(query).value
-
-
-def estimate(query: Query, members: Subset) -> Estimate:
+def estimate(query: Query[Workspace], members: Subset) -> Estimate:
     valuer, error = Valuer.of(query), 1 - query.question.confidence
     valuer.warnings(members)
     return valuer.estimates([members], _PRECISE_TRIALS, error, query.deadline)[0]
 
 
-def find_reason(query: Query) -> Reason:
+def find_reason(query: Query[Workspace]) -> Reason:
     inquiry = _Inquiry(query)
     try:
         found = find(inquiry.goal, query.question.method, query.deadline)
@@ -47,7 +43,7 @@ def find_reason(query: Query) -> Reason:
     return inquiry.reason(found, query.deadline, inquiry.steps(found.trail))
 
 
-def minimal_sets(query: Query, limit: int | None) -> Listed:
+def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
     inquiry = _Inquiry(query)
     goal = inquiry.goal
     try:
@@ -68,9 +64,9 @@ def minimal_sets(query: Query, limit: int | None) -> Listed:
 class _Inquiry:
     """One question: its scale, its threshold, and the wording of how it ended."""
 
-    def __init__(self, query: Query) -> None:
-        self._query, self._question, self._features = query, query.question, query.subject.features
-        self._costs, self._allowed = query.costs(self._features), query.allowed(self._features)
+    def __init__(self, query: Query[Workspace]) -> None:
+        self._query, self._question, self._features = query, query.question, query.context.features
+        self._costs, self._allowed = query.costs, query.allowed
         self._valuer = Valuer.of(query)
         self._value = value = self._valuer.value
         self._error = 1 - self._question.confidence
@@ -137,7 +133,6 @@ class _Inquiry:
         else:
             value = Estimate.exact(max(self._value(members), threshold))  # They differ by noise.
         return self._query.answer(
-            self._features,
             members,
             minimality=found.minimality,
             lower_bound=found.lower_bound if self._question.cost else int(found.lower_bound),
@@ -155,7 +150,7 @@ class _Inquiry:
     def _marginal(self, members: Subset, value: Estimate, deadline: Deadline) -> Estimate | None:
         if self._query.row is not None:
             return None
-        if self._query.subject.distribution.describe() == {"name": "marginal"}:
+        if self._query.context.distribution.describe() == {"name": "marginal"}:
             return value
         if deadline.expired:
             return None

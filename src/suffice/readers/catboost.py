@@ -24,9 +24,9 @@ from suffice.readers.ensemble import (
     cut_where,
     with_complement,
 )
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.known import require_known
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -95,7 +95,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     scale, bias = model.get_scale_and_bias()
     oblivious = saved.get("oblivious_trees")
     layout = _oblivious(oblivious) if oblivious else _nested(saved["trees"])
-    feeds, splits = _splits(layout, saved["features_info"], inputs)
+    transforms, splits = _splits(layout, saved["features_info"], inputs)
     leaf = splits.column == LEAF
     values = np.zeros((len(leaf), len(layout.leaf_values) // leaf.sum()))
     values[leaf] = layout.leaf_values.reshape(-1, values.shape[1])
@@ -104,7 +104,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     if len(base) > 1:
         if scale != 1 or np.any(bias):  # They come last.
             vote = vote._replace(base=base + bias).staged(splits.roots, [n_trees], [1], [scale])
-        return Ensemble(splits, vote, feeds)
+        return Ensemble(splits, vote, transforms)
 
     def margins(sums: Floats) -> Floats:
         return np.asarray(scale * sums + bias)
@@ -117,7 +117,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     )
     vote = cut_where(vote._replace(rule=CUT), lambda sums: margins(sums) > border)
     links = {"predict_proba": lambda sums: with_complement(expit(margins(sums)))}
-    return Ensemble(splits, vote, feeds, links)
+    return Ensemble(splits, vote, transforms, links)
 
 
 def _refuse_at_once(model: Any) -> None:
@@ -166,7 +166,9 @@ def _nested(trees: Sequence[Json]) -> _Layout:
     return _Layout(np.array(sizes), np.array(test), lefts, lefts + 1, leaf_values, tests)
 
 
-def _splits(layout: _Layout, features: Json, inputs: Inputs) -> tuple[list[Feed], Splits]:
+def _splits(
+    layout: _Layout, features: Json, inputs: Inputs
+) -> tuple[list[ColumnTransform], Splits]:
     numeric = {each["feature_index"]: each for each in features.get("float_features", ())}
     categorical = {each["feature_index"]: each for each in features.get("categorical_features", ())}
     described = [*numeric.values(), *categorical.values()]
@@ -191,15 +193,15 @@ def _splits(layout: _Layout, features: Json, inputs: Inputs) -> tuple[list[Feed]
             )
         require_known("split field", test, _TEST_FIELDS)
         column[number] = feature["flat_feature_index"]
-    feeds = list(inputs.feeds)
+    transforms = list(inputs.transforms)
     for feature in categorical.values():
         if feature.get("values"):
             position = feature["flat_feature_index"]
-            feeds[position] = _hashed(feeds[position], feature["values"], inputs)
+            transforms[position] = _hashed(transforms[position], feature["values"], inputs)
     roots = np.cumsum(layout.sizes) - layout.sizes
     first, leaf = np.repeat(roots, layout.sizes), layout.test == LEAF
     stated = border.astype(np.float32).astype(np.float64)
-    return feeds, Splits(
+    return transforms, Splits(
         roots=roots,
         column=column[layout.test],
         left=np.where(leaf, LEAF, first + layout.left),
@@ -212,7 +214,7 @@ def _splits(layout: _Layout, features: Json, inputs: Inputs) -> tuple[list[Feed]
     )
 
 
-def _hashed(feed: Feed, hashes: list[int], inputs: Inputs) -> Feed:
+def _hashed(transform: ColumnTransform, hashes: list[int], inputs: Inputs) -> ColumnTransform:
     """The input's hash where it is one of `hashes`, else missing.
 
     A model keeps only the hashes of its categories, and CatBoost does not expose the function.
@@ -220,7 +222,11 @@ def _hashed(feed: Feed, hashes: list[int], inputs: Inputs) -> Feed:
     """
     import catboost
 
-    levels = list(feed.levels) if feed.levels is not None else _whole_numbers(feed, inputs.data)
+    levels = (
+        list(transform.levels)
+        if transform.levels is not None
+        else _whole_numbers(transform, inputs.data)
+    )
     stumps = [
         {
             "leaf_values": [0, position + 1],
@@ -243,16 +249,16 @@ def _hashed(feed: Feed, hashes: list[int], inputs: Inputs) -> Feed:
         finder = catboost.CatBoost().load_model(str(path), format="json")
     found = finder.predict(np.array(levels, dtype=object)[:, None], thread_count=1).astype(int)
     codes = {level: float(hashes[n - 1]) for level, n in zip(levels, found, strict=True) if n}
-    settled = inputs.levels_settled and feed.levels is not None
+    settled = inputs.levels_settled and transform.levels is not None
     if len(set(codes.values())) < len(hashes) and not settled:
         raise UnreadableError(
-            f"it keeps only hashes of the categories of column {feed.source.name!r}, and the data "
-            "lacks some of those that it tests (add rows that hold them)"
+            f"it keeps only hashes of the categories of column {transform.source.name!r}, and the "
+            "data lacks some of those that it tests (add rows that hold them)"
         )
-    return feed.recoded(codes, np.nan)
+    return transform.recoded(codes, np.nan)
 
 
-def _whole_numbers(feed: Feed, data: Floats) -> list[int]:
+def _whole_numbers(transform: ColumnTransform, data: Floats) -> list[int]:
     """The likely categories of an input of integers: small numbers, and those of the data."""
-    seen = feed.apply(np.unique(data[:, feed.column]))
+    seen = transform.apply(np.unique(data[:, transform.column]))
     return sorted({*_SMALL_NUMBERS, *map(int, seen[np.isfinite(seen)])})

@@ -12,19 +12,19 @@ from numpy.typing import ArrayLike
 from suffice.models.form import BlackBox
 from suffice.models.layers import Layer
 from suffice.models.network import Network
-from suffice.readers.feeds import Feed
 from suffice.readers.folding import network_of
 from suffice.readers.interface import UnreadableError
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
 
 
 class Chain:
     """Affine steps with no ReLU between them merge; a link, then clamps, may come last."""
 
-    def __init__(self, feeds: Sequence[Feed], dtype: Any) -> None:
+    def __init__(self, transforms: Sequence[ColumnTransform], dtype: Any) -> None:
         self.dtype = dtype
-        self.width = len(feeds)
-        self._feeds = feeds
+        self.width = len(transforms)
+        self._feeds = transforms
         self._layers: list[Layer] = []
         self._open = False
         """Whether the last layer still awaits its ReLU."""

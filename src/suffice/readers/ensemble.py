@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from suffice.errors import InputError
 from suffice.models.splits import NO_SET, Splits
 from suffice.models.vote import Vote
-from suffice.readers.feeds import Feed
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.containers import is_table
 from suffice.schema.floats import FLOAT32_MAX, float32_cut, last_true
@@ -30,7 +30,7 @@ Link: TypeAlias = Callable[[Floats], NDArray[Any]]
 class Inputs(NamedTuple):
     """What reaches an estimator."""
 
-    feeds: Sequence[Feed]
+    transforms: Sequence[ColumnTransform]
     sample: Any
     """A few rows, in the container in which they arrive."""
     data: Floats
@@ -41,11 +41,11 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """Trees whose `splits.column` numbers the `feeds`, not yet the user's columns."""
+    """Trees whose `splits.column` numbers the `transforms`, not yet the user's columns."""
 
     splits: Splits
     vote: Vote
-    feeds: Sequence[Feed]
+    transforms: Sequence[ColumnTransform]
     links: Mapping[str, Link] = field(default_factory=dict)
     """For a model with one score, by the name of the method."""
     averages: bool = False
@@ -80,9 +80,9 @@ def float32_below(thresholds: Any) -> Floats:
         return float32_cut(np.nextafter(np.asarray(thresholds, np.float32), np.float32(-np.inf)))
 
 
-def is_categorical(feed: Feed) -> bool:
+def is_categorical(transform: ColumnTransform) -> bool:
     """Whether the input arrives as a pandas categorical."""
-    return feed.levels is not None and isinstance(feed.dtype, pd.CategoricalDtype)
+    return transform.levels is not None and isinstance(transform.dtype, pd.CategoricalDtype)
 
 
 def is_arrow(table: Any) -> bool:

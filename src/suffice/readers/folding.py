@@ -1,4 +1,4 @@
-"""Makes a `Network` of an estimator's layers, folding its feeds into the first of them."""
+"""Makes a `Network` of an estimator's layers, folding its transforms into the first of them."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
 from suffice.models.network import Link, Network
-from suffice.readers.feeds import Feed, accepted_values
 from suffice.readers.interface import UnreadableError
-from suffice.readers.lines import Lines, lines_of
+from suffice.readers.piecewise import Lines, lines_of
+from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime.arrays import Floats
 
 _LINK_STEPS = 16
@@ -22,7 +22,7 @@ _LINK_STEPS = 16
 
 def network_of(
     layers: Sequence[Layer],
-    feeds: Sequence[Feed],
+    transforms: Sequence[ColumnTransform],
     black_box: BlackBox,
     dtype: Any,
     *,
@@ -37,15 +37,15 @@ def network_of(
     n_classes = len(layers[-1].bias)
     if black_box.classes.declared and n_classes != len(black_box.classes):
         raise UnreadableError("its last layer does not give one score for each class")
-    if len(layers[0].weights) != len(feeds):
+    if len(layers[0].weights) != len(transforms):
         raise UnreadableError("its first layer does not take one input for each column")
     if not all(np.isfinite(x.weights).all() and np.isfinite(x.bias).all() for x in layers):
         raise UnreadableError("some of its weights are not finite")
     link_error = rounding(dtype, _LINK_STEPS)
     layers[-1] = shifted(layers[-1], np.zeros(n_classes), link_error)
     link = Link(logistic_scale, link_error) if logistic_scale and n_classes == 2 else None
-    first = _first_layer(layers[0], feeds, black_box)
-    return Network(first, tuple(layers[1:]), link, black_box, accepted_values(feeds))
+    first = _first_layer(layers[0], transforms, black_box)
+    return Network(first, tuple(layers[1:]), link, black_box, accepted_values(transforms))
 
 
 def _with_every_class(last: Layer) -> Layer:
@@ -65,13 +65,15 @@ class _Terms(NamedTuple):
     slope_error: Floats
 
 
-def _first_layer(layer: Layer, feeds: Sequence[Feed], black_box: BlackBox) -> FirstLayer:
+def _first_layer(
+    layer: Layer, transforms: Sequence[ColumnTransform], black_box: BlackBox
+) -> FirstLayer:
     columns = black_box.schema.columns
     inputs: list[list[int]] = [[] for _ in columns]
-    for position, feed in enumerate(feeds):
-        inputs[feed.column].append(position)
+    for position, transform in enumerate(transforms):
+        inputs[transform.column].append(position)
     lines = [
-        lines_of(column, [feeds[position].numeric() for position in positions])
+        lines_of(column, [transforms[position].numeric() for position in positions])
         for column, positions in zip(columns, inputs, strict=True)
     ]
     terms = [_terms(layer, *pair) for pair in zip(inputs, lines, strict=True)]

@@ -30,10 +30,10 @@ from suffice.readers.ensemble import (
     set_bits,
     with_complement,
 )
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, Predict, UnreadableError, is_a
 from suffice.readers.known import require_known, require_known_parameters
 from suffice.readers.naming import call_with_names, refuse_codes
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -181,12 +181,14 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     n_scores = int(header["num_tree_per_iteration"])
     divisor = float(len(trees) // n_scores) if "average_output" in header else 1.0
     vote = Vote(values, np.arange(len(trees)) % n_scores, np.zeros(n_scores), CUT)
-    feeds = _as_read(inputs, booster.pandas_categorical, np.unique(splits.column).tolist())
+    transforms = _as_read(inputs, booster.pandas_categorical, np.unique(splits.column).tolist())
     if header["objective"] == f"multiclass num_class:{n_scores}":
-        return Ensemble(splits, vote._replace(rule=SOFTMAX, divisor=divisor), feeds)
+        return Ensemble(splits, vote._replace(rule=SOFTMAX, divisor=divisor), transforms)
     link = _link(header["objective"], divisor)
     vote = cut_where(vote, lambda margins: link(margins).argmax(axis=1) == 1)
-    return Ensemble(splits, vote, feeds, {"predict_proba": link, "decision_function": np.asarray})
+    return Ensemble(
+        splits, vote, transforms, {"predict_proba": link, "decision_function": np.asarray}
+    )
 
 
 def _booster(model: Any) -> Any:
@@ -298,27 +300,29 @@ def _below(value: float) -> float:
     return math.nextafter(value, -math.inf)
 
 
-def _as_read(inputs: Inputs, stored: Lists | None, tested: Collection[int]) -> list[Feed]:
+def _as_read(
+    inputs: Inputs, stored: Lists | None, tested: Collection[int]
+) -> list[ColumnTransform]:
     """The frame's columns of categories or text take the stored lists of levels in turn."""
-    feeds, lists = list(inputs.feeds), iter(stored or ())
+    transforms, lists = list(inputs.transforms), iter(stored or ())
     in_frame = isinstance(inputs.sample, pd.DataFrame)
-    for position, feed in enumerate(feeds):
-        if is_categorical(feed) or (feed.levels is not None and stored and in_frame):
-            levels = next(lists) if stored else feed.dtype.categories
+    for position, transform in enumerate(transforms):
+        if is_categorical(transform) or (transform.levels is not None and stored and in_frame):
+            levels = next(lists) if stored else transform.dtype.categories
             if position in tested:
-                refuse_codes(feed, levels, inputs.data)
+                refuse_codes(transform, levels, inputs.data)
                 if not inputs.levels_settled:
-                    _require_levels(feed, levels)
+                    _require_levels(transform, levels)
             codes = {level: float(code) for code, level in enumerate(levels)}
-            feeds[position] = feed.recoded(codes, np.nan)
-    return feeds
+            transforms[position] = transform.recoded(codes, np.nan)
+    return transforms
 
 
-def _require_levels(feed: Feed, levels: Sequence[Any]) -> None:
+def _require_levels(transform: ColumnTransform, levels: Sequence[Any]) -> None:
     """They have joined the column already, unless it was not clear whose they are."""
-    held = set(feed.levels or ())
+    held = set(transform.levels or ())
     if absent := [level for level in levels if level not in held]:
         raise UnreadableError(
-            f"column {feed.source.name!r} lacks its categories {listed(absent)} (add them to the "
-            "column's dtype, or list them in its domain)"
+            f"column {transform.source.name!r} lacks its categories {listed(absent)} (add them "
+            "to the column's dtype, or list them in its domain)"
         )

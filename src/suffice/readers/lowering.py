@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.readers.crossings import Runs
-from suffice.readers.feeds import Feed
+from suffice.readers.preimages import Runs
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Ints
 from suffice.runtime.threads import blocks
 from suffice.schema.valueset import ValueSet
@@ -17,24 +17,24 @@ from suffice.schema.valueset import ValueSet
 _RUNS_PER_BLOCK = 2_000_000
 
 
-def lower(splits: Splits, feeds: Sequence[Feed]) -> Splits:
+def lower(splits: Splits, transforms: Sequence[ColumnTransform]) -> Splits:
     """The same trees, with `column` naming the user's column in place of the input.
 
     Nodes keep their numbers. A test that is still a threshold stays one, in the column's units,
     with its children swapped if the input falls as the column rises.
     """
-    columns = np.array([*(feed.column for feed in feeds), LEAF])
-    if all(feed.is_direct for feed in feeds):
+    columns = np.array([*(transform.column for transform in transforms), LEAF])
+    if all(transform.is_direct for transform in transforms):
         return replace(splits, column=columns[splits.column])
     rewriter = _Rewriter(splits)
     inner = np.flatnonzero(splits.column != LEAF)
     inner = inner[np.argsort(splits.column[inner], kind="stable")]
-    starts = np.searchsorted(splits.column[inner], np.arange(1, len(feeds)))
-    for feed, nodes in zip(feeds, np.split(inner, starts), strict=True):
-        if len(nodes) and not feed.is_direct:
+    starts = np.searchsorted(splits.column[inner], np.arange(1, len(transforms)))
+    for transform, nodes in zip(transforms, np.split(inner, starts), strict=True):
+        if len(nodes) and not transform.is_direct:
             plain = splits.set_index[nodes] == NO_SET
-            rewriter.lower_thresholds(feed, nodes[plain])
-            rewriter.lower_sets(feed, nodes[~plain])
+            rewriter.lower_thresholds(transform, nodes[plain])
+            rewriter.lower_sets(transform, nodes[~plain])
     return replace(rewriter.new, column=columns[splits.column], sets=rewriter.sets)
 
 
@@ -45,30 +45,34 @@ class _Rewriter:
         self.new = replace(old, **{name: getattr(old, name).copy() for name in fields})
         self._set_indices: dict[ValueSet, int] = {}
 
-    def lower_thresholds(self, feed: Feed, nodes: Ints) -> None:
+    def lower_thresholds(self, transform: ColumnTransform, nodes: Ints) -> None:
         thresholds, rank = np.unique(self.old.threshold[nodes], return_inverse=True)
         keys, tests = np.unique(2 * rank + self.old.missing_left[nodes], return_inverse=True)
-        pieces = feed.steadied(thresholds).pieces
+        pieces = transform.steadied(thresholds).pieces
         for block in blocks(len(keys), max(1, _RUNS_PER_BLOCK // len(pieces.highs))):
             wanted, missing = thresholds[keys[block] // 2], keys[block] % 2 == 1
             runs = pieces.at_most(wanted, missing)
-            if not np.isnan(feed.at_missing):
-                missing = feed.at_missing <= wanted
+            if not np.isnan(transform.at_missing):
+                missing = transform.at_missing <= wanted
             here = (block.start <= tests) & (tests < block.stop)
-            self._rewrite(feed, nodes[here], tests[here] - block.start, runs, missing)
+            self._rewrite(transform, nodes[here], tests[here] - block.start, runs, missing)
 
-    def lower_sets(self, feed: Feed, nodes: Ints) -> None:
+    def lower_sets(self, transform: ColumnTransform, nodes: Ints) -> None:
         distinct: dict[ValueSet, int] = {}
         tests = [distinct.setdefault(self.old.left_values(n), len(distinct)) for n in nodes]
         if tests:
-            missing = np.array([values.has(feed.at_missing) for values in distinct])
-            self._rewrite(feed, nodes, np.array(tests), feed.inside(list(distinct)), missing)
+            missing = np.array([values.has(transform.at_missing) for values in distinct])
+            self._rewrite(
+                transform, nodes, np.array(tests), transform.inside(list(distinct)), missing
+            )
 
-    def _rewrite(self, feed: Feed, nodes: Ints, tests: Ints, runs: Runs, missing: Bools) -> None:
+    def _rewrite(
+        self, transform: ColumnTransform, nodes: Ints, tests: Ints, runs: Runs, missing: Bools
+    ) -> None:
         """Gives each node its test, of which `runs` and `missing` tell what goes left."""
         old, new = self.old, self.new
         flips = runs.passes[:, :-1] != runs.passes[:, 1:]
-        is_threshold = (flips.sum(axis=1) <= 1) & (feed.source.kind != "category")
+        is_threshold = (flips.sum(axis=1) <= 1) & (transform.source.kind != "category")
         set_index = np.full(len(missing), NO_SET)
         for test in np.flatnonzero(~is_threshold).tolist():
             set_index[test] = self._index_of(runs.values(test, missing=False))
@@ -80,7 +84,7 @@ class _Rewriter:
         new.right[nodes] = np.where(swapped, old.left[nodes], old.right[nodes])
         new.threshold[nodes] = first_flip
         # A threshold that the pipeline leaves in place keeps the model's own, shorter, figure.
-        in_place = (first_flip == feed.source.floor(old.threshold[nodes])) & ~swapped
+        in_place = (first_flip == transform.source.floor(old.threshold[nodes])) & ~swapped
         in_place &= old.set_index[nodes] == NO_SET
         new.stated[nodes] = np.where(in_place, old.stated[nodes], first_flip)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, listed
-from suffice.readers.feeds import Feed, is_number
+from suffice.readers.transforms import ColumnTransform, is_number
 from suffice.runtime.arrays import Floats
 
 
@@ -32,12 +32,12 @@ def call_with_names(
     return call(table)
 
 
-def refuse_codes(feed: Feed, known: Collection[Any], data: Floats) -> None:
+def refuse_codes(transform: ColumnTransform, known: Collection[Any], data: Floats) -> None:
     """For names that are numbers too: refuse data that holds none of them, but only positions."""
-    found = feed.apply(np.unique(data[:, feed.column]))
-    held = {(feed.levels or ())[int(code)] for code in found[~np.isnan(found)]}
+    found = transform.apply(np.unique(data[:, transform.column]))
+    held = {(transform.levels or ())[int(code)] for code in found[~np.isnan(found)]}
     if held and held.isdisjoint(known) and held <= set(range(len(known))):
-        raise _misnamed(feed.source.name, held, known)
+        raise _misnamed(transform.source.name, held, known)
 
 
 def _misnamed(column: str, held: Collection[Any], known: Collection[Any]) -> InputError:

@@ -19,7 +19,6 @@ from suffice.models.trees import Trees
 from suffice.readers import catboost, lightgbm, xgboost
 from suffice.readers.cutoff import without_cutoff
 from suffice.readers.ensemble import Ensemble, Inputs
-from suffice.readers.feeds import accepted_values, direct_feeds
 from suffice.readers.interface import (
     Interface,
     Predict,
@@ -34,6 +33,7 @@ from suffice.readers.onnx import trees as onnx_trees
 from suffice.readers.scikit import boosting, committees, estimators, forests
 from suffice.readers.scikit.wrappers import MAX_NESTING, Unwrapped, too_deep, unwrap
 from suffice.readers.selfcheck import SelfCheck
+from suffice.readers.transforms import accepted_values, identity_transforms
 from suffice.readers.versions import untested_notes
 from suffice.runtime.arrays import Floats
 
@@ -67,7 +67,7 @@ _NETWORKS = {
     "BaseSVC": "scikit.networks",
     "MLPClassifier": "scikit.networks",
     "ModelProto": "onnx.networks",
-    "Module": "torch",
+    "Module": "pytorch.module",
 }
 """By class, the module with its `read_network`, which may import its library."""
 
@@ -101,7 +101,7 @@ def read_form(
     black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
     try:
         schema = black_box.schema
-        inputs = Inputs(direct_feeds(schema), schema.decode(sample), data, levels_settled)
+        inputs = Inputs(identity_transforms(schema), schema.decode(sample), data, levels_settled)
         if level is None:
             form = _read(parts, _reaching_core(parts, inputs), black_box)
         else:
@@ -147,13 +147,13 @@ def _core_interface(model: Any) -> Interface:
     model, level = without_cutoff(model)
     library = library_of(model)
     if level is not None:
-        reader = _reader("torch" if library == "torch" else "onnx.session")
+        reader = _reader("pytorch.module" if library == "torch" else "onnx.session")
         stated: Interface = reader.interface_of(model, level)
         return stated
     if library in _INTERFACES and _is_whole_model(model):
         return _INTERFACES[library](model)
     if is_a(model, "Module") and not hasattr(model, "predict"):
-        interface: Interface = _reader("torch").interface_of(model)
+        interface: Interface = _reader("pytorch.module").interface_of(model)
         return interface
     if callable(model) and not hasattr(model, "predict"):
         return Interface(model)
@@ -180,15 +180,15 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
         require_library_predict(part)
     if not parts.steps:
         return inputs
-    flow = _reader("pipelines.walk").flow_through(parts.steps, inputs.feeds, inputs.sample)
-    return inputs._replace(feeds=flow.feeds, sample=flow.sample)
+    flow = _reader("pipelines.walk").flow_through(parts.steps, inputs.transforms, inputs.sample)
+    return inputs._replace(transforms=flow.transforms, sample=flow.sample)
 
 
 def _read(parts: Unwrapped, inputs: Inputs, black_box: BlackBox) -> Trees | Network:
     module = _network_reader(parts.core)
     if module is None or (is_a(parts.core, "ModelProto") and onnx_trees.has_trees(parts.core)):
         return _lowered(_read_trees(parts, inputs, depth=0), len(black_box.schema.columns))
-    network: Network = _reader(module).read_network(parts.core, inputs.feeds, black_box)
+    network: Network = _reader(module).read_network(parts.core, inputs.transforms, black_box)
     threshold = parts.threshold()
     return threshold.on_network(network) if threshold else network
 
@@ -197,7 +197,7 @@ def _read_cut(model: Any, level: float, inputs: Inputs, black_box: BlackBox) -> 
     module = _network_reader(model)
     if module is None:
         raise UnreadableError(_NO_GRAPH)
-    network: Network = _reader(module).read_network(model, inputs.feeds, black_box, level)
+    network: Network = _reader(module).read_network(model, inputs.transforms, black_box, level)
     return network
 
 
@@ -240,8 +240,11 @@ def _lowered(ensemble: Ensemble, n_columns: int) -> Trees:
     if not np.isfinite(ensemble.vote.values[splits.column == LEAF]).all():
         raise UnreadableError("some of its leaves are not finite")
     tested = set(np.unique(splits.column).tolist())
-    feeds = [feed.numeric() if j in tested else feed for j, feed in enumerate(ensemble.feeds)]
-    return Trees(lower(splits, feeds), ensemble.vote, n_columns, accepted_values(feeds))
+    transforms = [
+        transform.numeric() if j in tested else transform
+        for j, transform in enumerate(ensemble.transforms)
+    ]
+    return Trees(lower(splits, transforms), ensemble.vote, n_columns, accepted_values(transforms))
 
 
 def _reader(name: str) -> Any:

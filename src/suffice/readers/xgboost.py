@@ -29,10 +29,10 @@ from suffice.readers.ensemble import (
     is_categorical,
     with_complement,
 )
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.known import require_known, require_known_parameters
 from suffice.readers.naming import call_with_names, refuse_codes
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -145,12 +145,15 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     vote = Vote(values[kept].astype(np.float64), first_score, base.astype(np.float64), rule, True)
 
     stored, missing = _stored_categories(gbtree), getattr(model, "missing", None)
-    feeds = [_as_read(feed, stored.get(j), missing, inputs) for j, feed in enumerate(inputs.feeds)]
+    transforms = [
+        _as_read(transform, stored.get(j), missing, inputs)
+        for j, transform in enumerate(inputs.transforms)
+    ]
     if rule != CUT:
-        return Ensemble(splits, vote, feeds)
+        return Ensemble(splits, vote, transforms)
     links = {"predict_proba": lambda margins: with_complement(link(margins))}
     cut = _cut(objective) if model is booster else 0.5
-    return Ensemble(splits, cut_where(vote, lambda margins: link(margins) > cut), feeds, links)
+    return Ensemble(splits, cut_where(vote, lambda margins: link(margins) > cut), transforms, links)
 
 
 def _require_known_parts(learner: Json) -> None:
@@ -299,22 +302,24 @@ def _levels(stored: list[Any]) -> tuple[Any, ...]:
     return ()
 
 
-def _as_read(feed: Feed, stored: list[Any] | None, missing: float | None, inputs: Inputs) -> Feed:
+def _as_read(
+    transform: ColumnTransform, stored: list[Any] | None, missing: float | None, inputs: Inputs
+) -> ColumnTransform:
     arrow = is_arrow(inputs.sample)
-    if is_categorical(feed) or (arrow and stored and feed.levels is not None):
-        refuse_codes(feed, stored or (), inputs.data)
-        levels = (feed.levels or ()) if arrow else feed.dtype.categories.tolist()
-        codes = _codes(feed.source.name, levels, stored, inputs)
+    if is_categorical(transform) or (arrow and stored and transform.levels is not None):
+        refuse_codes(transform, stored or (), inputs.data)
+        levels = (transform.levels or ()) if arrow else transform.dtype.categories.tolist()
+        codes = _codes(transform.source.name, levels, stored, inputs)
         if missing is not None and missing in range(len(levels)):  # One of the table's own codes.
             if arrow:
                 raise UnreadableError(f"its missing={missing} may be the code of any category")
             codes[levels[int(missing)]] = np.nan
-        return feed.recoded(codes, np.nan)
-    feed = feed.numeric().absent_as_missing()
+        return transform.recoded(codes, np.nan)
+    transform = transform.numeric().absent_as_missing()
     if missing is None or np.isnan(missing):
-        return feed
+        return transform
     below, top = float(float32_below(missing)), float(float32_cut(np.float32(missing)))
-    return feed.then(lambda x: np.where((below < x) & (x <= top), np.nan, x), (below, top))
+    return transform.then(lambda x: np.where((below < x) & (x <= top), np.nan, x), (below, top))
 
 
 def _codes(

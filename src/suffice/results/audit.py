@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from suffice.results.estimate import Estimate
+from suffice.results.formats.reason import ESTIMATE
+from suffice.results.formats.tables import save_table
+from suffice.results.formats.values import save_value
 from suffice.results.reason import Reason
-from suffice.results.saved_tables import save_table
-from suffice.results.saved_values import save_value
-from suffice.results.saving import ESTIMATE
 from suffice.results.text import joined, named, shown
 
 

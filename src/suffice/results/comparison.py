@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from suffice.results.formats.values import save_value
 from suffice.results.question import Unit
-from suffice.results.saved_values import save_value
 from suffice.results.text import counted, printable
 
 ALL = "all"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from suffice.errors import SufficeError
-from suffice.results.saving import FORMAT
+from suffice.results.formats.reason import FORMAT
 from suffice.results.text import printable
 
 

@@ -130,14 +130,14 @@ class Reason:
 
     def to_dict(self) -> dict[str, Any]:
         """The reason as strict JSON."""
-        from suffice.results.saving import reason_to_dict
+        from suffice.results.formats.reason import reason_to_dict
 
         return reason_to_dict(self)
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> Reason:
         """The reason that `to_dict` saved. Its tables come back as pandas frames or arrays."""
-        from suffice.results.saving import reason_from_dict
+        from suffice.results.formats.reason import reason_from_dict
 
         return reason_from_dict(saved)
 

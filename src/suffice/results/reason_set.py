@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, TimeLimitError, warn
+from suffice.results.formats.reason import FORMAT, QUESTION
+from suffice.results.formats.values import save_value
 from suffice.results.question import Kind, Question
 from suffice.results.reason import KnownEvidence, Reason
-from suffice.results.saved_values import save_value
-from suffice.results.saving import FORMAT, QUESTION
 from suffice.results.text import counted, shown, unit_names
+from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
-from suffice.runtime.packed import Packed
 
 Stop: TypeAlias = Literal["limit", "time", "memory", "undecided", "selection"]
 
@@ -67,7 +67,7 @@ class ReasonSet(Sequence[Reason]):
     preference: str | None = None
     proved: bool = True
     _names: tuple[str, ...]
-    _sets: Packed
+    _sets: BitsetMatrix
     _reason: Callable[[frozenset[int]], Reason]
     _whole: Whole | None = None
     _time_limit: float = 60.0
@@ -243,7 +243,7 @@ class ReasonSet(Sequence[Reason]):
         except TimeLimitError:
             return None
 
-    def _far_from(self, picked: Packed, deadline: Deadline) -> frozenset[int] | None:
+    def _far_from(self, picked: BitsetMatrix, deadline: Deadline) -> frozenset[int] | None:
         """The reason with the greatest sum of distances from those picked."""
         if self._whole is None:
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from suffice.results.saved_tables import row_lines, save_table
+from suffice.results.formats.tables import row_lines, save_table
 from suffice.results.text import counted, printable
 
 Status: TypeAlias = Literal["confirmed", "refuted", "not checked"]

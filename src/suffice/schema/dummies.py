@@ -10,6 +10,7 @@ import numpy as np
 
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
+from suffice.schema.features import Features
 from suffice.schema.table import Schema
 
 _STEM = re.compile(r"(.*\w)[_=:. \[-]+[^_=:. \[-]*")
@@ -23,6 +24,14 @@ def is_one_hot(columns: Sequence[Column], values: Floats) -> bool:
         len(columns) > 1 and not any(c.levels for c in columns) and np.isin(values, (0, 1)).all()
     )
     return bool(flags and (values.sum(axis=1) <= 1).all())
+
+
+def one_hot_groups(schema: Schema, features: Features, data: Floats) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name, positions in zip(features.names, features.columns, strict=True)
+        if positions[1:] and is_one_hot([schema.columns[j] for j in positions], data[:, positions])
+    )
 
 
 def dummy_groups(schema: Schema, data: Floats, taken: Collection[str]) -> dict[str, list[str]]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.distributions.empirical import EmpiricalLaw, row_numbers
+from suffice.distributions.empirical import FittedEmpirical, row_numbers
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
 from suffice.search import Subset
-from suffice.values.risk import Decision, Risk
+from suffice.values.loss import Decision, Risk
 
 _MAX_KEY = 2**62
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -42,11 +42,11 @@ class Tally(NamedTuple):
     weights: Int32s
 
     @classmethod
-    def of(cls, law: EmpiricalLaw, labels: Ints) -> Tally:
+    def of(cls, fitted: FittedEmpirical, labels: Ints) -> Tally:
         order = np.argsort(labels.astype(np.int16), kind="stable")
         codes = {
-            feature: row_numbers(law.binned_data[:, columns]).astype(np.int32)[order]
-            for feature, columns in enumerate(law.features.columns)
+            feature: row_numbers(fitted.binned_data[:, columns]).astype(np.int32)[order]
+            for feature, columns in enumerate(fitted.features.columns)
         }
         sizes = [int(column.max()) + 1 for column in codes.values()]
         return cls(codes, sizes, labels[order].astype(np.int32), np.ones(len(labels), np.int32))
@@ -123,14 +123,14 @@ class LocalEmpiricalRisk(Risk):
     bounded = True
     affordable = 4096
 
-    def __init__(self, law: EmpiricalLaw, labels: Ints, decision: Decision) -> None:
-        same = _equal(law.binned_data, law.binned(decision.row[None]))
+    def __init__(self, fitted: FittedEmpirical, labels: Ints, decision: Decision) -> None:
+        same = _equal(fitted.binned_data, fitted.binned(decision.row[None]))
         # A row that the data lack is one more row, which matches itself on every feature.
-        lacking = not _equal(law.data[same.all(axis=1)], decision.row).all(axis=1).any()
+        lacking = not _equal(fitted.data[same.all(axis=1)], decision.row).all(axis=1).any()
         itself = int(lacking) << len(labels)
         self._rows = (1 << len(labels)) - 1 | itself
-        self._matching = [_bits(same[:, c].all(axis=1)) | itself for c in law.features.columns]
-        self._changed = _bits(decision.changed(labels))
+        self._matching = [_bits(same[:, c].all(axis=1)) | itself for c in fitted.features.columns]
+        self._changed = _bits(decision.outcome.met(labels))
 
     def __call__(self, kept: Subset) -> float:
         rows = self._matches(kept, self._rows)

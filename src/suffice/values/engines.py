@@ -1,4 +1,4 @@
-"""Chooses how to work out the risk for a model under a law, and keeps what questions share."""
+"""Chooses how to work out the risk for a model under a fitted, and keeps what questions share."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from suffice.distributions.base import Law, SplicingLaw
-from suffice.distributions.empirical import EmpiricalLaw
-from suffice.distributions.marginal import MarginalLaw
-from suffice.distributions.product import ProductLaw
+from suffice.distributions.base import FittedDistribution, Interventional
+from suffice.distributions.empirical import FittedEmpirical
+from suffice.distributions.marginal import FittedMarginal
+from suffice.distributions.product import FittedProduct
 from suffice.errors import TimeLimitError
 from suffice.models.form import Form
+from suffice.models.outcome import other_than
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -21,13 +22,13 @@ from suffice.runtime.pace import Pace
 from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
 from suffice.search.valued.objective import Shape
-from suffice.values.confirming import Fresh
 from suffice.values.empirical import GlobalEmpiricalRisk, LocalEmpiricalRisk, Tally
 from suffice.values.forest import Forest
 from suffice.values.lattice import Lattice, lattice_risk
 from suffice.values.layout import Layout, lay_out
+from suffice.values.loss import Decision, Risk
 from suffice.values.racing import SampledRisk, TrialRisk
-from suffice.values.risk import Decision, Risk
+from suffice.values.sequential import Fresh
 from suffice.values.support import cell_values, in_cells, supports
 from suffice.values.tree import GlobalTreeRisk, LocalTreeRisk
 from suffice.values.tree_trials import TreeTrials
@@ -40,9 +41,9 @@ _SET_SHARE = 0.1  # Of the time limit: the most that the value of one set may ta
 
 
 @dataclass(frozen=True, eq=False)
-class Engines:
+class ValueEngines:
     form: Form
-    law: Law
+    fitted: FittedDistribution
     example: Floats
     """Any row of the data."""
     predictions: Ints
@@ -54,20 +55,20 @@ class Engines:
     """Whether the trees are the terms of an orthogonal DNF."""
 
     def shape(self, decision: Decision | None, contrastive: bool) -> Shape:
-        if decision is None and isinstance(self.law, ProductLaw):
+        if decision is None and isinstance(self.fitted, FittedProduct):
             return "submodular" if contrastive else "supermodular"
-        conditional = decision is None and isinstance(self.law, EmpiricalLaw)
+        conditional = decision is None and isinstance(self.fitted, FittedEmpirical)
         return "monotone" if conditional else "arbitrary"
 
     def units(self, decision: Decision | None) -> Subset:
         """The features that can matter. Under dependence all can, as proxies for others."""
-        features = frozenset(range(len(self.law.features)))
-        if not isinstance(self.law, SplicingLaw):
+        features = frozenset(range(len(self.fitted.features)))
+        if not isinstance(self.fitted, Interventional):
             return features
         row = None if decision is None else self._coded(decision).row
 
         def varies(feature: int) -> bool:
-            values, columns = self._supports[feature], list(self.law.features.columns[feature])
+            values, columns = self._supports[feature], list(self.fitted.features.columns[feature])
             if values is None or len(values) > 1:
                 return True
             return row is not None and not np.array_equal(values[0], row[columns], equal_nan=True)
@@ -79,14 +80,14 @@ class Engines:
         self, decision: Decision | None, deadline: Deadline, most: int = MAX_ENUMERATED
     ) -> Risk | None:
         """The exact risk, if it takes no more than `most` predictions, and they fit the time."""
-        law, trees = self.law, self._trees
-        if isinstance(law, EmpiricalLaw):
+        fitted, trees = self.fitted, self._trees
+        if isinstance(fitted, FittedEmpirical):
             if decision is None:
                 return GlobalEmpiricalRisk(self._tally)
-            return LocalEmpiricalRisk(law, self.predictions, decision)
-        if not isinstance(law, SplicingLaw):
+            return LocalEmpiricalRisk(fitted, self.predictions, decision)
+        if not isinstance(fitted, Interventional):
             return None
-        if isinstance(law, ProductLaw) and trees and (trees.n_trees == 1 or self.orthogonal):
+        if isinstance(fitted, FittedProduct) and trees and (trees.n_trees == 1 or self.orthogonal):
             if decision is None:
                 return self._global_tree_risk
             return LocalTreeRisk(trees, self._layout, decision)
@@ -117,7 +118,7 @@ class Engines:
         def draw() -> Trials:
             return self._trials(decision, rng, self._fitting(count, deadline))
 
-        return SampledRisk(draw, len(self.law.features))
+        return SampledRisk(draw, len(self.fitted.features))
 
     def fresh(self, decision: Decision | None, rng: np.random.Generator) -> Fresh:
         batch = min(16_384, max(256, _BATCH_HELD // self._width))
@@ -136,28 +137,30 @@ class Engines:
             rng = np.random.default_rng(0)
             self._trials(anything, rng, count).changed(frozenset())
 
-        anything = Decision(self.example, 0)
+        anything = Decision(self.example, 0, other_than(0))
         return Pace(run)
 
     def _trials(self, decision: Decision | None, rng: np.random.Generator, count: int) -> Trials:
-        if not isinstance(self.law, SplicingLaw):
-            rows = self.law.draw(count, rng) if decision is None else _copies(decision, count)
+        if not isinstance(self.fitted, Interventional):
+            rows = self.fitted.draw(count, rng) if decision is None else _copies(decision, count)
             seed = int(rng.integers(2**62))
-            return RedrawnTrials(self._predict, self.pace, self.law, rows, seed, decision)
-        law = self._drawn
-        rows = law.draw(count, rng) if decision is None else _copies(self._coded(decision), count)
-        return self._spliced(rows, law.donors(count, rng), decision)
+            return RedrawnTrials(self._predict, self.pace, self.fitted, rows, seed, decision)
+        fitted = self._drawn
+        rows = (
+            fitted.draw(count, rng) if decision is None else _copies(self._coded(decision), count)
+        )
+        return self._spliced(rows, fitted.donors(count, rng), decision)
 
     def _all_pairs(self, decision: Decision | None, most: int, deadline: Deadline) -> Risk | None:
-        law = self._drawn
-        if not isinstance(law, MarginalLaw):
+        fitted = self._drawn
+        if not isinstance(fitted, FittedMarginal):
             return None
-        rows = law.data if decision is None else self._coded(decision).row[None]
-        count = len(rows) * len(law.background)
+        rows = fitted.data if decision is None else self._coded(decision).row[None]
+        count = len(rows) * len(fitted.background)
         if count > most or self._fitting(count, deadline) < count:
             return None
-        donors = np.tile(law.background, (len(rows), 1))
-        splice = partial(self._spliced, rows.repeat(len(law.background), 0), donors, decision)
+        donors = np.tile(fitted.background, (len(rows), 1))
+        splice = partial(self._spliced, rows.repeat(len(fitted.background), 0), donors, decision)
         return TrialRisk(splice, affordable=max(16, min(1024, _BATCH_HELD // len(donors))))
 
     def _spliced(self, rows: Floats, donors: Floats, decision: Decision | None) -> Trials:
@@ -165,7 +168,7 @@ class Engines:
             return TreeTrials(
                 self._forest, self._trees.vote, rows, donors, decision, self.n_threads
             )
-        return SplicedTrials(self._predict, self.pace, self.law.features, rows, donors, decision)
+        return SplicedTrials(self._predict, self.pace, self.fitted.features, rows, donors, decision)
 
     def _predict(self, rows: Floats) -> Ints:
         return self.form.predict(rows, self.n_threads)
@@ -182,18 +185,18 @@ class Engines:
     @cached_property
     def _trees(self) -> Trees | None:
         """The model, if its kernels apply."""
-        splicing = isinstance(self.law, SplicingLaw)
+        splicing = isinstance(self.fitted, Interventional)
         return self.form if splicing and isinstance(self.form, Trees) else None
 
     @cached_property
-    def _drawn(self) -> SplicingLaw:
-        """The law, in cells if the model is made of trees."""
-        assert isinstance(self.law, SplicingLaw)
-        return in_cells(self.law, self._trees.grid) if self._trees else self.law
+    def _drawn(self) -> Interventional:
+        """The fitted, in cells if the model is made of trees."""
+        assert isinstance(self.fitted, Interventional)
+        return in_cells(self.fitted, self._trees.grid) if self._trees else self.fitted
 
     @cached_property
     def _width(self) -> int:
-        return len(self.law.features.of_column) + (self._trees.n_trees if self._trees else 0)
+        return len(self.fitted.features.of_column) + (self._trees.n_trees if self._trees else 0)
 
     @cached_property
     def _supports(self) -> list[Floats | None]:
@@ -202,19 +205,19 @@ class Engines:
     @cached_property
     def _lattice(self) -> Lattice | None:
         finite = [values for values in self._supports if values is not None]
-        lattice = Lattice(self.law.features, finite)
+        lattice = Lattice(self.fitted.features, finite)
         small = len(finite) == len(self._supports) and lattice.size <= MAX_ENUMERATED
         return lattice if small else None
 
     @cached_property
     def _forest(self) -> Forest:
         assert self._trees is not None
-        return Forest.of(self._trees, self.law.features)
+        return Forest.of(self._trees, self.fitted.features)
 
     @cached_property
     def _layout(self) -> Layout:
         assert self._trees is not None
-        assert isinstance(self._drawn, ProductLaw)
+        assert isinstance(self._drawn, FittedProduct)
         return lay_out(self._trees.nodes, self._drawn)
 
     @cached_property
@@ -224,8 +227,8 @@ class Engines:
 
     @cached_property
     def _tally(self) -> Tally:
-        assert isinstance(self.law, EmpiricalLaw)
-        return Tally.of(self.law, self.predictions)
+        assert isinstance(self.fitted, FittedEmpirical)
+        return Tally.of(self.fitted, self.predictions)
 
 
 def _copies(decision: Decision, count: int) -> Floats:

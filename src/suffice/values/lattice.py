@@ -8,17 +8,17 @@ from functools import reduce
 
 import numpy as np
 
-from suffice.distributions.base import SplicingLaw
+from suffice.distributions.base import Interventional
 from suffice.distributions.empirical import row_numbers
-from suffice.distributions.marginal import MarginalLaw
-from suffice.distributions.product import Points, ProductLaw
+from suffice.distributions.marginal import FittedMarginal
+from suffice.distributions.product import FittedProduct, Points
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from suffice.runtime.progress import Progress
 from suffice.schema.features import Features
 from suffice.search import Subset
-from suffice.values.risk import Decision, Risk
+from suffice.values.loss import Decision, Risk
 
 _ROWS_PER_CALL = 32_768
 
@@ -58,10 +58,10 @@ class Lattice:
         options = self._values[feature]
         return row_numbers(np.vstack([options, values]))[len(options) :]
 
-    def marginals(self, law: ProductLaw) -> dict[int, Floats]:
+    def marginals(self, fitted: FittedProduct) -> dict[int, Floats]:
         weights = {}
         for feature, size in self.sizes.items():
-            factor = law.factors[feature]
+            factor = fitted.factors[feature]
             assert isinstance(factor, Points)
             counts = np.bincount(self.digits(feature, factor.values), factor.weights, size)
             weights[feature] = counts / counts.sum()
@@ -95,19 +95,19 @@ class Lattice:
 
 
 def lattice_risk(
-    lattice: Lattice, labels: Ints, law: SplicingLaw, decision: Decision | None
+    lattice: Lattice, labels: Ints, fitted: Interventional, decision: Decision | None
 ) -> Risk:
-    if isinstance(law, ProductLaw):
-        marginals = lattice.marginals(law)
+    if isinstance(fitted, FittedProduct):
+        marginals = lattice.marginals(fitted)
         if decision is not None:
-            return _LocalProductRisk(lattice, labels, marginals, decision, law.features)
+            return _LocalProductRisk(lattice, labels, marginals, decision, fitted.features)
         masses = reduce(lambda a, b: np.outer(a, b).ravel(), marginals.values(), np.ones(1))
         return _SplicedRisk(lattice, labels, masses, masses)
-    assert isinstance(law, MarginalLaw)
+    assert isinstance(fitted, FittedMarginal)
     if decision is not None:
-        labels = decision.changed(labels).astype(np.int64)
-    rows = law.data if decision is None else decision.row[None]
-    return _SplicedRisk(lattice, labels, lattice.shares(rows), lattice.shares(law.background))
+        labels = decision.outcome.met(labels).astype(np.int64)
+    rows = fitted.data if decision is None else decision.row[None]
+    return _SplicedRisk(lattice, labels, lattice.shares(rows), lattice.shares(fitted.background))
 
 
 class _SplicedRisk(Risk):
@@ -140,7 +140,7 @@ class _LocalProductRisk(Risk):
         decision: Decision,
         features: Features,
     ) -> None:
-        self._changed, self._marginals = decision.changed(labels).astype(np.float64), marginals
+        self._changed, self._marginals = decision.outcome.met(labels).astype(np.float64), marginals
         self._digits = {
             feature: int(lattice.digits(feature, decision.row[None, features.columns[feature]])[0])
             for feature in marginals

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.distributions.product import Points, ProductLaw
+from suffice.distributions.product import FittedProduct, Points
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Nodes, goes_left
 from suffice.runtime.arrays import Bools, Floats, Int32s
@@ -49,11 +49,11 @@ class Layout(NamedTuple):
     """For each region: where it starts, where it ends, and how many gaps it has."""
 
 
-def lay_out(nodes: Nodes, law: ProductLaw) -> Layout:
-    """`law` draws cells."""
-    regions = _Regions(nodes, law)
+def lay_out(nodes: Nodes, fitted: FittedProduct) -> Layout:
+    """`fitted` draws cells."""
+    regions = _Regions(nodes, fitted)
     column, left, right = nodes.column.tolist(), nodes.left.tolist(), nodes.right.tolist()
-    feature_of = law.features.of_column.tolist()
+    feature_of = fitted.features.of_column.tolist()
     rows: list[tuple[int, int, int, int, int]] = []
     paths, masses = [], []
     whole = regions.whole
@@ -96,11 +96,11 @@ def lay_out(nodes: Nodes, law: ProductLaw) -> Layout:
 class _Regions:
     """Numbers the regions. While they are built, each is a bitset of the feature's values."""
 
-    def __init__(self, nodes: Nodes, law: ProductLaw) -> None:
-        self._nodes, self._columns = nodes, law.features.columns
+    def __init__(self, nodes: Nodes, fitted: FittedProduct) -> None:
+        self._nodes, self._columns = nodes, fitted.features.columns
         self._cells: list[Int32s] = []
         self._edges: list[list[float]] = []
-        for factor in law.factors:
+        for factor in fitted.factors:
             assert isinstance(factor, Points)
             cells, weights = merged(factor)
             if weights.min() < _RARE:  # Only near 0 is there room for so narrow a span.

@@ -11,7 +11,7 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.valued.objective import merit
-from suffice.values.risk import Risk, flags
+from suffice.values.loss import Risk, flags
 from suffice.values.trials import Trials
 
 _FINALISTS = 2

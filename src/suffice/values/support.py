@@ -1,26 +1,26 @@
-"""The values that a law can draw, merged where a model cannot tell them apart."""
+"""The values that a fitted can draw, merged where a model cannot tell them apart."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from suffice.distributions.base import SplicingLaw
+from suffice.distributions.base import Interventional
 from suffice.distributions.empirical import row_numbers
-from suffice.distributions.marginal import MarginalLaw
-from suffice.distributions.product import Factor, Points, ProductLaw, Range
+from suffice.distributions.marginal import FittedMarginal
+from suffice.distributions.product import Factor, FittedProduct, Points, Range
 from suffice.models.grid import Grid
 from suffice.runtime.arrays import Floats
 
 
-def in_cells(law: SplicingLaw, grid: Grid) -> SplicingLaw:
-    """The same law, drawing the cells of a tree model in place of values."""
-    if isinstance(law, ProductLaw):
-        pairs = zip(law.factors, law.features.columns, strict=True)
-        return ProductLaw(law.features, [_in_cells(*pair, grid) for pair in pairs])
-    assert isinstance(law, MarginalLaw)
-    data = grid.cells(law.data).astype(np.float64)
-    background = data if law.background is law.data else grid.cells(law.background)
-    return MarginalLaw(law.features, data, background.astype(np.float64, copy=False))
+def in_cells(fitted: Interventional, grid: Grid) -> Interventional:
+    """The same fitted, drawing the cells of a tree model in place of values."""
+    if isinstance(fitted, FittedProduct):
+        pairs = zip(fitted.factors, fitted.features.columns, strict=True)
+        return FittedProduct(fitted.features, [_in_cells(*pair, grid) for pair in pairs])
+    assert isinstance(fitted, FittedMarginal)
+    data = grid.cells(fitted.data).astype(np.float64)
+    background = data if fitted.background is fitted.data else grid.cells(fitted.background)
+    return FittedMarginal(fitted.features, data, background.astype(np.float64, copy=False))
 
 
 def cell_values(cells: Floats, grid: Grid) -> Floats:
@@ -31,13 +31,17 @@ def cell_values(cells: Floats, grid: Grid) -> Floats:
     return rows
 
 
-def supports(law: SplicingLaw) -> list[Floats | None]:
-    """For each feature, the distinct values that the law can draw; None for a range."""
-    if isinstance(law, ProductLaw):
-        return [merged(f)[0] if isinstance(f, Points) else None for f in law.factors]
-    assert isinstance(law, MarginalLaw)
-    rows = law.data if law.background is law.data else np.vstack([law.data, law.background])
-    return [merged(Points(rows[:, columns]))[0] for columns in law.features.columns]
+def supports(fitted: Interventional) -> list[Floats | None]:
+    """For each feature, the distinct values that the fitted can draw; None for a range."""
+    if isinstance(fitted, FittedProduct):
+        return [merged(f)[0] if isinstance(f, Points) else None for f in fitted.factors]
+    assert isinstance(fitted, FittedMarginal)
+    rows = (
+        fitted.data
+        if fitted.background is fitted.data
+        else np.vstack([fitted.data, fitted.background])
+    )
+    return [merged(Points(rows[:, columns]))[0] for columns in fitted.features.columns]
 
 
 def merged(points: Points) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
 from suffice.values.layout import ROOT, Layout
-from suffice.values.risk import Decision, Risk, flags
+from suffice.values.loss import Decision, Risk, flags
 
 _PAIRS_PER_CALL = 4_000_000
 
@@ -38,7 +38,7 @@ class LocalTreeRisk(Risk):
         # Chains can only add up the rows of class 1, so a change from it is what is left.
         self._complement = trees.n_trees > 1 and decision.label == 1
         self._counted = np.zeros(len(layout.node))
-        self._counted[layout.leaves] = labels if self._complement else decision.changed(labels)
+        self._counted[layout.leaves] = labels if self._complement else decision.outcome.met(labels)
 
     def __call__(self, kept: Subset) -> float:
         return self.extremes(kept, frozenset())[0]

@@ -20,7 +20,7 @@ from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
 from suffice.values.forest import Forest, Unsigned, Walks, descend, walks_for
-from suffice.values.risk import Decision
+from suffice.values.loss import Decision
 from suffice.values.trials import Trials
 
 _WALKS_PER_CALL = 100_000
@@ -59,7 +59,7 @@ class TreeTrials(Trials):
         """`rows` and `donors` hold cells."""
         self.size, self._forest, self._vote, self._n_threads = len(rows), forest, vote, n_threads
         self._target = (
-            _ANY_CHANGE if decision is None or decision.target is None else decision.target
+            _ANY_CHANGE if decision is None or decision.outcome.negated else decision.outcome.label
         )
         self._parts = blocks(
             self.size, min(_TRIALS_PER_CALL, 16 + _WALKS_PER_CALL // len(forest.roots))

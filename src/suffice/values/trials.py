@@ -8,14 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from suffice.distributions.base import Law
+from suffice.distributions.base import FittedDistribution
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
 from suffice.search import Subset
-from suffice.values.risk import Decision
+from suffice.values.loss import Decision
 
 _CELLS_PER_CALL = 4_000_000
 
@@ -59,7 +59,7 @@ class _PredictedTrials(Trials):
     def _differ(self, labels: Ints, trials: Ints | slice) -> Bools:
         if self._decision is None:
             return np.asarray(labels != self._labels[trials])
-        return self._decision.changed(labels)
+        return self._decision.outcome.met(labels)
 
     def _classes(self, pieces: list[Floats], deadline: Deadline) -> Ints:
         return self._pace.predict(self._predict, np.concatenate(pieces), deadline)
@@ -113,19 +113,19 @@ class SplicedTrials(_PredictedTrials):
 
 
 class RedrawnTrials(_PredictedTrials):
-    """For any law. Every redraw starts from one seed, which is as common as its draws can be."""
+    """For any fitted. Every redraw starts from one seed, which is as common as its draws can be."""
 
     def __init__(
         self,
         predict: Callable[[Floats], Ints],
         pace: Pace,
-        law: Law,
+        fitted: FittedDistribution,
         rows: Floats,
         seed: int,
         decision: Decision | None,
     ) -> None:
         super().__init__(predict, pace, rows, decision)
-        self._law, self._seed = law, seed
+        self._law, self._seed = fitted, seed
 
     def extra_changes(
         self, kept: Subset, candidates: Sequence[int], part: slice, deadline: Deadline

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from suffice.distributions.base import SplicingLaw
+from suffice.distributions.base import Interventional
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
@@ -54,13 +54,16 @@ def sampled(
 
 
 def by_splicing(
-    same_class: Callable[[Floats], Bools], law: SplicingLaw, row: Floats, rng: np.random.Generator
+    same_class: Callable[[Floats], Bools],
+    fitted: Interventional,
+    row: Floats,
+    rng: np.random.Generator,
 ) -> Worth:
     """One donor serves a whole round, so a unit that changes nothing gains exactly nothing."""
 
     def worth(kept: Bools) -> Floats:
         rows = np.where(
-            kept[:, :, law.features.of_column], row, law.donors(len(kept), rng)[:, None]
+            kept[:, :, fitted.features.of_column], row, fitted.donors(len(kept), rng)[:, None]
         )
         return same_class(rows.reshape(-1, len(row))).reshape(kept.shape[:2]).astype(np.float64)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from suffice.distributions.base import Law
+from suffice.distributions.base import FittedDistribution
 from suffice.runtime.arrays import Bools, Floats
 
 SAMPLES = 5_000
@@ -24,15 +24,15 @@ def proximity(differences: ArrayLike, n_units: int) -> Floats:
 def lime(
     same_class: Callable[[Floats], Bools],
     binned: Callable[[Floats], Floats],
-    law: Law,
+    fitted: FittedDistribution,
     row: Floats,
     rng: np.random.Generator,
 ) -> Floats:
     """Regresses having the row's class on having its bin, or category, in each feature."""
-    drawn = law.redraw(np.tile(row, (SAMPLES, 1)), (), rng)
+    drawn = fitted.redraw(np.tile(row, (SAMPLES, 1)), (), rng)
     bins, own = binned(drawn), binned(row[None])
     alike = (bins == own) | (np.isnan(bins) & np.isnan(own))
-    inputs = np.column_stack([alike[:, columns].all(axis=1) for columns in law.features.columns])
+    inputs = np.column_stack([alike[:, columns].all(axis=1) for columns in fitted.features.columns])
     weights = proximity((~inputs).sum(axis=1), inputs.shape[1])
     centred = inputs - np.average(inputs, axis=0, weights=weights)
     weighted = centred.T * weights

@@ -4,42 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
-from suffice.distributions.product import Points, ProductLaw
 from suffice.models.splits import LEAF
-from suffice.models.trees import Trees
-from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
-from suffice.values.support import in_cells, merged
+from suffice.values.paths import Paths
 from suffice.weights.anchors import anchor_gains
 from suffice.weights.lime import proximity
-from suffice.weights.paths import Paths
-
-_HOLDS = np.array([True, False])
-
-
-def feature_paths(tree: Trees, law: ProductLaw) -> Paths:
-    features, column = law.features, tree.splits.column
-    unit_of_node = np.where(column == LEAF, 0, features.of_column[column])
-    on_cells = cast(ProductLaw, in_cells(law, tree.grid))
-    cells, chances = zip(
-        *(merged(cast(Points, factor)) for factor in on_cells.factors), strict=True
-    )
-
-    def left(node: int) -> Bools:
-        feature = unit_of_node[node]
-        drawn = cells[feature][:, features.columns[feature].index(column[node])].astype(np.int64)
-        return np.asarray(tree.grid.touched(column[node], tree.splits.left_values(node))[drawn])
-
-    return Paths.of(tree, unit_of_node, chances, left)
-
-
-def split_paths(tree: Trees, test_of_node: Ints, frequencies: Floats) -> Paths:
-    chances = [np.array([frequency, 1 - frequency]) for frequency in frequencies]
-    return Paths.of(tree, np.maximum(test_of_node, 0), chances, lambda node: _HOLDS)
 
 
 @dataclass(frozen=True, eq=False)

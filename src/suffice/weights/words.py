@@ -16,7 +16,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 def word_frequencies(names: Iterable[str]) -> Floats:
     """The Zipf frequency in English of each name, read as a phrase; 0 if a word is unknown."""
-    wordfreq = require("wordfreq", "wordfreq", "The weighting 'wordfreq'")
+    wordfreq = require("wordfreq", "wordfreq", "The weighting 'wordfreq'")  # It caches phrases.
     return np.array([wordfreq.zipf_frequency(" ".join(words_of(name)), "en") for name in names])
 
 

@@ -34,7 +34,7 @@ _DEPTH = 200
 _PRODUCTS_PER_CALL = 50_000_000
 
 
-class Outcome(IntEnum):
+class Status(IntEnum):
     EXHAUSTED = 0
     """No point has a margin of `hopeless` or more, but for those already reported."""
     FOUND = 1
@@ -92,7 +92,7 @@ class Branching:
         target = -self._problem.band
         return tuned_bound(self._problem, self._node, self._work, target) < target
 
-    def advance(self, hopeless: float, enough: float) -> Outcome:
+    def advance(self, hopeless: float, enough: float) -> Status:
         """Look for a margin above `enough`, skipping the nodes bounded below `hopeless`.
 
         A node that is a single point and is not skipped counts as found too.
@@ -100,7 +100,7 @@ class Branching:
         parts = self._problem, self._node, self._work, self._state
         outcome, self._depth, nodes = _advance(*parts, self._depth, self._budget, hopeless, enough)
         self.nodes += nodes
-        return Outcome(outcome)
+        return Status(outcome)
 
 
 def _bound_root(problem: Problem, node: Node, work: Pass, deadline: Deadline) -> float:
@@ -128,14 +128,14 @@ def _advance(
     budget: int,
     hopeless: float,
     enough: float,
-) -> tuple[Outcome, int, int]:
+) -> tuple[Status, int, int]:
     """With the outcome come the depth of the stack and the number of nodes visited."""
     point = state.found
     for visited in range(budget):
         if depth == 0:
-            return Outcome.EXHAUSTED, depth, visited
+            return Status.EXHAUSTED, depth, visited
         if depth == len(state.stack):
-            return Outcome.TOO_DEEP, depth, visited
+            return Status.TOO_DEEP, depth, visited
         depth -= 1
         copy(state.stack[depth], state.flat)
         if not bound_units(problem, node, work):
@@ -149,12 +149,12 @@ def _advance(
         if _push_halves(problem, node, work, state, depth):
             depth += 2
         elif reached >= hopeless:
-            return Outcome.FOUND, depth, visited + 1
+            return Status.FOUND, depth, visited + 1
         if reached > state.record[0]:
             state.record[0], reached = reached, climb(problem, point, work.values, enough)
         if reached > enough:
-            return Outcome.FOUND, depth, visited + 1
-    return Outcome.PAUSED, depth, budget
+            return Status.FOUND, depth, visited + 1
+    return Status.PAUSED, depth, budget
 
 
 @borrowing

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.models.network import UNSURE
-from suffice.oracles.network.branching import Branching, Outcome
+from suffice.oracles.network.branching import Branching, Status
 from suffice.oracles.network.climbing import retreat
 from suffice.oracles.network.linear import best_corner
 from suffice.oracles.network.problem import Contest, Varying
@@ -55,18 +55,18 @@ class Duel:
         deadline = self._wanted.deadline
         search, band, ties = Branching(self._problem, deadline), self._problem.band, 0
         open_units = np.count_nonzero((search.lower < 0) & (search.upper > 0))
-        outcome = Outcome.PAUSED
-        while outcome != Outcome.TOO_DEEP and search.nodes < PATIENCE * (1 + open_units) ** 2:
+        outcome = Status.PAUSED
+        while outcome != Status.TOO_DEEP and search.nodes < PATIENCE * (1 + open_units) ** 2:
             if deadline.expired or search.node_seconds > deadline.overtime.remaining:
                 raise deadline.error()
             # A point inside the band spoils any proof, unless all such points can be tried.
             spoilt = ties > (_MOST_TIES if part.finite else 0)
             outcome = search.advance(band if spoilt else -band, band if ties else -band)
-            if outcome == Outcome.EXHAUSTED:
+            if outcome == Status.EXHAUSTED:
                 if spoilt:
                     raise UndecidedError
                 return None
-            if outcome == Outcome.FOUND:
+            if outcome == Status.FOUND:
                 if (row := self._row_at(search.point)) is not None:
                     return row
                 ties += 1

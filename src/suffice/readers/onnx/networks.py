@@ -13,10 +13,10 @@ from suffice.models.form import BlackBox
 from suffice.models.layers import Layer
 from suffice.models.network import Network
 from suffice.readers.chain import Chain, require_row
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
 from suffice.readers.onnx.session import attributes_of, gives_labels, label_output, source_of
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
 
 _DTYPES = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.DOUBLE: np.float64}
@@ -46,14 +46,17 @@ _ATTRIBUTES = {
 
 
 def read_network(
-    model: Any, feeds: Sequence[Feed], black_box: BlackBox, level: float | None = None
+    model: Any,
+    transforms: Sequence[ColumnTransform],
+    black_box: BlackBox,
+    level: float | None = None,
 ) -> Network:
     graph, output = _Graph(model.graph), label_output(model)
     for node in model.graph.node:
         _require_known(node)
     scores = graph.scores_behind(output.name) if gives_labels(output) else output.name
     steps, inputs = graph.steps_to(scores)
-    chain = Chain(graph.feeds_of(inputs, feeds), graph.precision(steps, inputs))
+    chain = Chain(graph.feeds_of(inputs, transforms), graph.precision(steps, inputs))
     for node in steps:
         _follow(chain, node, [graph.constant(name) for name in node.input])
     return chain.network(black_box, level)
@@ -121,15 +124,17 @@ class _Graph:
             name = varying[0]
         return steps[::-1], [name]
 
-    def feeds_of(self, inputs: list[str], feeds: Sequence[Feed]) -> Sequence[Feed]:
+    def feeds_of(
+        self, inputs: list[str], transforms: Sequence[ColumnTransform]
+    ) -> Sequence[ColumnTransform]:
         if not set(inputs) <= set(self._inputs):
             node = self._makers[next(name for name in inputs if name not in self._inputs)]
             raise UnreadableError(f"it prepares some of its columns with {node.op_type}")
         if inputs == list(self._inputs):
-            return feeds
-        if len(self._inputs) != len(feeds):
+            return transforms
+        if len(self._inputs) != len(transforms):
             raise UnreadableError("it takes several inputs, and not one for each column")
-        return [feeds[list(self._inputs).index(name)] for name in inputs]
+        return [transforms[list(self._inputs).index(name)] for name in inputs]
 
     def precision(self, steps: list[Any], inputs: list[str]) -> Any:
         """The coarsest type that anything is computed in."""
@@ -155,8 +160,8 @@ class _Graph:
 
 def _require_raw_scores(classifier: Any, output: str, last: bool) -> None:
     """Its label follows its scores before `post_transform`, and cannot be computed with."""
-    transform = attributes_of(classifier).get("post_transform", b"NONE")
-    if not (last if output == classifier.output[0] else transform == b"NONE"):
+    link = attributes_of(classifier).get("post_transform", b"NONE")
+    if not (last if output == classifier.output[0] else link == b"NONE"):
         raise UnreadableError("it goes on from the label or probabilities of a LinearClassifier")
 
 

@@ -18,10 +18,10 @@ from suffice.readers.ensemble import (
     cut_where,
     float32_below,
 )
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
 from suffice.readers.onnx.session import attributes_of, label_output, source_of
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -62,10 +62,10 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     node = source_of(model.graph, label_output(model).name)
     if node is None or node.op_type != "TreeEnsembleClassifier":
         raise UnreadableError("its labels do not come straight from a TreeEnsembleClassifier")
-    feeds, float32 = _Tracer(model.graph, inputs.feeds).trace(node.input[0])
+    transforms, float32 = _Tracer(model.graph, inputs.transforms).trace(node.input[0])
     given = _known_attributes(node)
-    transform = given.get("post_transform", b"NONE").decode()
-    require_known("post_transform", [transform], "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT")
+    link = given.get("post_transform", b"NONE").decode()
+    require_known("post_transform", [link], "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT")
     check_size(len(given["nodes_nodeids"]))
     numbering = _Numbering(given)
     splits, kept = _splits(given, numbering, float32).reachable()
@@ -73,10 +73,10 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     vote = vote._replace(values=vote.values[kept])
     base = _numbers(given, "base_values")
     if vote.rule == CUT:
-        return Ensemble(splits, _with_binary_cut(vote, given, base), feeds)
+        return Ensemble(splits, _with_binary_cut(vote, given, base), transforms)
     if base.any():  # It is added last.
         vote = vote._replace(base=base).staged(splits.roots, [len(splits.roots)], [1], [1])
-    return Ensemble(splits, vote, feeds)
+    return Ensemble(splits, vote, transforms)
 
 
 def _known_attributes(node: Any) -> Attributes:
@@ -89,13 +89,13 @@ def _known_attributes(node: Any) -> Attributes:
 class _Tracer:
     """Follows the user's columns through the operators that come before the trees."""
 
-    def __init__(self, graph: Any, feeds: Sequence[Feed]) -> None:
+    def __init__(self, graph: Any, transforms: Sequence[ColumnTransform]) -> None:
         self._makers = {output: node for node in graph.node for output in node.output}
         constants = {each.name for each in graph.initializer}
         self._inputs = [each for each in graph.input if each.name not in constants]
-        self._feeds = [feed.numeric() for feed in feeds]
+        self._feeds = [transform.numeric() for transform in transforms]
 
-    def trace(self, name: str) -> tuple[list[Feed], bool]:
+    def trace(self, name: str) -> tuple[list[ColumnTransform], bool]:
         """The columns of a tensor, and whether they have yet to be rounded to float32."""
         node = self._makers.get(name)
         if node is None:
@@ -106,21 +106,23 @@ class _Tracer:
         if node.op_type == "Concat":
             require_known("Concat axis", [given["axis"]], "1 -1")
             parts = [self.trace(each) for each in node.input]
-            return [feed for feeds, _ in parts for feed in feeds], parts[0][1]
-        feeds, float32 = self.trace(node.input[0])
+            return [transform for transforms, _ in parts for transform in transforms], parts[0][1]
+        transforms, float32 = self.trace(node.input[0])
         if node.op_type == "Identity" or given.get("to") == (_FLOAT if float32 else _DOUBLE):
-            return feeds, float32
+            return transforms, float32
         if node.op_type == "Cast" and given["to"] != _FLOAT:
             raise UnreadableError("it casts its input to another type than float before its trees")
         if node.op_type == "Scaler":
             offsets, scales = (
-                np.broadcast_to(given[key], len(feeds)) for key in ("offset", "scale")
+                np.broadcast_to(given[key], len(transforms)) for key in ("offset", "scale")
             )
             kind = np.float32 if float32 else np.float64
-            feeds = [_scaled(*each, kind) for each in zip(feeds, offsets, scales, strict=True)]
-        return feeds, True
+            transforms = [
+                _scaled(*each, kind) for each in zip(transforms, offsets, scales, strict=True)
+            ]
+        return transforms, True
 
-    def _input(self, name: str) -> tuple[list[Feed], bool]:
+    def _input(self, name: str) -> tuple[list[ColumnTransform], bool]:
         position = [each.name for each in self._inputs].index(name)
         kind = self._inputs[position].type.tensor_type.elem_type
         if kind not in (_FLOAT, _DOUBLE) or len(self._inputs) not in (1, len(self._feeds)):
@@ -128,8 +130,8 @@ class _Tracer:
         return self._feeds if len(self._inputs) == 1 else [self._feeds[position]], kind == _FLOAT
 
 
-def _scaled(feed: Feed, offset: float, scale: float, kind: Any) -> Feed:
-    return feed.then(lambda values: (values.astype(kind) - kind(offset)) * kind(scale))
+def _scaled(transform: ColumnTransform, offset: float, scale: float, kind: Any) -> ColumnTransform:
+    return transform.then(lambda values: (values.astype(kind) - kind(offset)) * kind(scale))
 
 
 class _Numbering:

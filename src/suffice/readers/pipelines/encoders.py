@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
-from suffice.readers.feeds import Feed
 from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.readers.transforms import ColumnTransform
 from suffice.schema.column import is_missing
 from suffice.schema.valueset import ValueSet
 
 _UNKNOWN = -1.0
 
 
-def read_one_hot(stage: Stage) -> list[Feed]:
+def read_one_hot(stage: Stage) -> list[ColumnTransform]:
     step, outputs = stage.step, []
     for position, categories in enumerate(step.categories_):
         slots, n_frequent = _slots(categories.tolist(), _infrequent(step, position))
@@ -30,7 +30,7 @@ def read_one_hot(stage: Stage) -> list[Feed]:
     return outputs
 
 
-def read_ordinal(stage: Stage) -> list[Feed]:
+def read_ordinal(stage: Stage) -> list[ColumnTransform]:
     step, outputs = stage.step, []
     dtype = number_type(stage.dtypes[0])
     unknown = _UNKNOWN if step.handle_unknown == "error" else float(dtype.type(step.unknown_value))
@@ -42,7 +42,7 @@ def read_ordinal(stage: Stage) -> list[Feed]:
     return outputs
 
 
-def read_target(stage: Stage) -> list[Feed]:
+def read_target(stage: Stage) -> list[ColumnTransform]:
     """With several classes, each input has an output for each class."""
     means = np.atleast_1d(stage.step.target_mean_)
     return [
@@ -51,26 +51,28 @@ def read_target(stage: Stage) -> list[Feed]:
     ]
 
 
-def read_bins(stage: Stage) -> list[Feed]:
+def read_bins(stage: Stage) -> list[ColumnTransform]:
     step, outputs = stage.step, []
     dtype = number_type(stage.dtypes[0])
-    for feed, edges in zip(map(Feed.numeric, stage.feeds), step.bin_edges_, strict=True):
-        stage.require(feed, PRESENT)
+    for transform, edges in zip(
+        map(ColumnTransform.numeric, stage.transforms), step.bin_edges_, strict=True
+    ):
+        stage.require(transform, PRESENT)
         tops = np.nextafter(edges[1:-1].astype(np.float64), -np.inf)
         bins = np.arange(len(tops) + 1.0)
-        binned = feed.then(lambda values: values.astype(dtype).astype(np.float64))
+        binned = transform.then(lambda values: values.astype(dtype).astype(np.float64))
         binned = binned.stepwise(tops, bins, np.nan)
         outputs += [binned] if step.encode == "ordinal" else _indicators(binned, bins.tolist())
     return outputs
 
 
-def _encode(stage: Stage, position: int, codes: Sequence[float], unknown: float) -> Feed:
+def _encode(stage: Stage, position: int, codes: Sequence[float], unknown: float) -> ColumnTransform:
     """An input with each of the step's categories turned into its code."""
-    feed, categories = stage.feeds[position], stage.step.categories_[position].tolist()
+    transform, categories = stage.transforms[position], stage.step.categories_[position].tolist()
     if getattr(stage.step, "handle_unknown", None) == "error":
-        known = feed.looked_up(categories, [1.0] * len(categories), 0.0)
+        known = transform.looked_up(categories, [1.0] * len(categories), 0.0)
         stage.require(known, ValueSet.point(1.0))
-    return feed.looked_up(categories, codes, unknown)
+    return transform.looked_up(categories, codes, unknown)
 
 
 @cache
@@ -95,10 +97,10 @@ def _infrequent(step: Any, position: int) -> list[Any]:
     return [] if by_input is None or by_input[position] is None else by_input[position].tolist()
 
 
-def _indicators(coded: Feed, slots: Iterable[float]) -> list[Feed]:
+def _indicators(coded: ColumnTransform, slots: Iterable[float]) -> list[ColumnTransform]:
     """`coded` is constant on each of its pieces, so these need no breaks of their own."""
 
-    def indicator(slot: float) -> Feed:
+    def indicator(slot: float) -> ColumnTransform:
         return coded.then(lambda found: found == slot)
 
     return [indicator(slot) for slot in slots]

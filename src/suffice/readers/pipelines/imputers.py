@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from suffice.readers.feeds import Feed, edges_of, is_number
 from suffice.readers.interface import UnreadableError
 from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.readers.transforms import ColumnTransform, edges_of, is_number
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import is_missing
 from suffice.schema.valueset import ValueSet
 
 
-def read_imputer(stage: Stage) -> list[Feed]:
+def read_imputer(stage: Stage) -> list[ColumnTransform]:
     step = stage.step
     keeps_objects = stage.dtypes[0] == np.dtype(object) or step.statistics_.dtype == object
-    feeds = stage.feeds if keeps_objects else [_as_number(feed) for feed in stage.feeds]
-    gaps = [_Gaps(stage, feed, number_type(stage.dtypes[0])) for feed in feeds]
+    transforms = (
+        stage.transforms
+        if keeps_objects
+        else [_as_number(transform) for transform in stage.transforms]
+    )
+    gaps = [_Gaps(stage, transform, number_type(stage.dtypes[0])) for transform in transforms]
     outputs = [
         gaps[position].filled(step.statistics_[position]) for position in filled_inputs(step)
     ]
@@ -28,9 +32,9 @@ def read_imputer(stage: Stage) -> list[Feed]:
     return outputs
 
 
-def read_indicator(stage: Stage) -> list[Feed]:
+def read_indicator(stage: Stage) -> list[ColumnTransform]:
     step = stage.step
-    gaps = [_Gaps(stage, feed, number_type(feed.dtype)) for feed in stage.feeds]
+    gaps = [_Gaps(stage, transform, number_type(transform.dtype)) for transform in stage.transforms]
     if step.error_on_new:
         for position in np.setdiff1d(np.arange(len(gaps)), step.features_):
             stage.require(gaps[position].indicator(), ValueSet.point(0.0))
@@ -49,29 +53,30 @@ def filled_inputs(imputer: Any) -> list[int]:
 class _Gaps:
     """The values of one input that a step counts as missing."""
 
-    def __init__(self, stage: Stage, feed: Feed, dtype: np.dtype[Any]) -> None:
+    def __init__(self, stage: Stage, transform: ColumnTransform, dtype: np.dtype[Any]) -> None:
         self._step, self._dtype = stage.step, dtype
         wanted = stage.step.missing_values
         # NaN does not match None, nor None NaN; pandas.NA matches both.
         self._takes_blanks = is_missing(wanted) and (
-            not (wanted is None or _is_float(wanted)) or (wanted is None) == (feed.blank is None)
+            not (wanted is None or _is_float(wanted))
+            or (wanted is None) == (transform.blank is None)
         )
         self._marker = np.nan
-        if feed.levels is not None:
-            if not is_missing(wanted) and wanted in feed.levels:
-                self._marker = float(feed.levels.index(wanted))
+        if transform.levels is not None:
+            if not is_missing(wanted) and wanted in transform.levels:
+                self._marker = float(transform.levels.index(wanted))
         elif is_number(wanted):
             self._marker = float(dtype.type(wanted) if dtype.kind == "f" else wanted)
-            feed = feed.broken_at(edges_of(self._marker, self._marker))
-        if not is_missing(wanted) and feed.blank is not None:
-            stage.require(feed, PRESENT)
-        self._feed = feed
+            transform = transform.broken_at(edges_of(self._marker, self._marker))
+        if not is_missing(wanted) and transform.blank is not None:
+            stage.require(transform, PRESENT)
+        self._feed = transform
 
-    def indicator(self) -> Feed:
+    def indicator(self) -> ColumnTransform:
         marks = replace(self._feed.then(self._find), affine=True)
         return replace(marks, stored=marks)
 
-    def filled(self, fill: Any) -> Feed:
+    def filled(self, fill: Any) -> ColumnTransform:
         levels = self._feed.levels
         if levels is None:
             code = self._number(fill)
@@ -97,5 +102,5 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, (float, np.floating))
 
 
-def _as_number(feed: Feed) -> Feed:
-    return replace(feed.numeric(), blank=np.nan)
+def _as_number(transform: ColumnTransform) -> ColumnTransform:
+    return replace(transform.numeric(), blank=np.nan)

@@ -11,10 +11,10 @@ import numpy as np
 import scipy.sparse
 import sklearn
 
-from suffice.readers.crossings import Function
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import UnreadableError
 from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.readers.preimages import Function
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
 
 _BY_COLUMN = ("mean_", "center_", "scale_", "min_", "lambdas_", "quantiles_")
@@ -22,37 +22,39 @@ _BY_COLUMN = ("mean_", "center_", "scale_", "min_", "lambdas_", "quantiles_")
 _ABOUT_THE_TABLE = ("feature_names_in_", "_sklearn_output_config")
 
 
-def read_scaler(stage: Stage) -> list[Feed]:
+def read_scaler(stage: Stage) -> list[ColumnTransform]:
     outputs = _transformed(stage)
     if not getattr(stage.step, "clip", False):
         return outputs
     dtype = number_type(stage.dtypes[0])
     low, high = np.array(getattr(stage.step, "feature_range", (-1, 1)), dtype=dtype).tolist()
-    return [feed.broken_at((low, math.nextafter(high, -math.inf))) for feed in outputs]
+    return [transform.broken_at((low, math.nextafter(high, -math.inf))) for transform in outputs]
 
 
-def read_curve(stage: Stage) -> list[Feed]:
+def read_curve(stage: Stage) -> list[ColumnTransform]:
     """A power or quantile transformer."""
-    if stage.feeds[0].sparse:
+    if stage.transforms[0].sparse:
         raise UnreadableError("it skips the zeros of a sparse matrix")
     positive = getattr(stage.step, "method", None) == "box-cox"
-    return [replace(feed, affine=False) for feed in _transformed(stage, positive)]
+    return [replace(transform, affine=False) for transform in _transformed(stage, positive)]
 
 
-def read_binarizer(stage: Stage) -> list[Feed]:
-    for feed in stage.feeds:
-        stage.require(feed, PRESENT)
-    outputs = [replace(feed.broken_at((0.5,)), affine=True) for feed in _transformed(stage)]
-    return [replace(feed, stored=feed) for feed in outputs]
+def read_binarizer(stage: Stage) -> list[ColumnTransform]:
+    for transform in stage.transforms:
+        stage.require(transform, PRESENT)
+    outputs = [
+        replace(transform.broken_at((0.5,)), affine=True) for transform in _transformed(stage)
+    ]
+    return [replace(transform, stored=transform) for transform in outputs]
 
 
-def _transformed(stage: Stage, positive: bool = False) -> list[Feed]:
+def _transformed(stage: Stage, positive: bool = False) -> list[ColumnTransform]:
     outputs = []
-    for position, feed in enumerate(map(Feed.numeric, stage.feeds)):
+    for position, transform in enumerate(map(ColumnTransform.numeric, stage.transforms)):
         dtype = number_type(stage.dtypes[position])
-        transform = _on_one_column(_only(stage.step, position), dtype, feed.sparse, positive)
-        outputs.append(feed.then(transform, (0.0,) if positive else ()))
-        stage.require_finite(feed, outputs[-1])
+        curve = _on_one_column(_only(stage.step, position), dtype, transform.sparse, positive)
+        outputs.append(transform.then(curve, (0.0,) if positive else ()))
+        stage.require_finite(transform, outputs[-1])
     return outputs
 
 
@@ -72,7 +74,7 @@ def _only(step: Any, position: int) -> Any:
 
 
 def _on_one_column(step: Any, dtype: np.dtype[Any], sparse: bool, positive: bool) -> Function:
-    def transform(values: Floats) -> Floats:
+    def curve(values: Floats) -> Floats:
         defined = values > 0 if positive else ~np.isnan(values)
         results = np.full(len(values), np.nan)
         if defined.any():
@@ -82,4 +84,4 @@ def _on_one_column(step: Any, dtype: np.dtype[Any], sparse: bool, positive: bool
             results[defined] = (found.toarray() if sparse else found)[:, 0]
         return results
 
-    return transform
+    return curve

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from suffice.readers.feeds import Feed
+from suffice.readers.transforms import ColumnTransform
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 
@@ -20,18 +20,18 @@ _IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
 @dataclass(frozen=True)
 class Stage:
     step: Any
-    feeds: Sequence[Feed]
+    transforms: Sequence[ColumnTransform]
     """Its inputs."""
     dtypes: Sequence[Any]
     """The dtype of each output, as the step really gave it: that is the dtype it computes in."""
     accepted: dict[int, ValueSet]
     """By column, what the steps so far take. The whole pipeline shares it."""
 
-    def require(self, feed: Feed, allowed: ValueSet) -> None:
-        """Notes that the step refuses the values that put `feed` outside `allowed`."""
-        self._narrow(feed.column, feed.preimage(allowed))
+    def require(self, transform: ColumnTransform, allowed: ValueSet) -> None:
+        """Notes that the step refuses the values that put `transform` outside `allowed`."""
+        self._narrow(transform.column, transform.preimage(allowed))
 
-    def require_finite(self, before: Feed, after: Feed) -> None:
+    def require_finite(self, before: ColumnTransform, after: ColumnTransform) -> None:
         """Notes that what follows refuses a number that overflowed or became undefined."""
         self._narrow(before.column, after.preimage(_IN_RANGE) | before.preimage(MISSING))
 

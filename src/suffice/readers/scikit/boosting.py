@@ -10,11 +10,11 @@ import numpy as np
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
 from suffice.readers.ensemble import Ensemble, Inputs, SetTests, check_size, set_bits
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import UnreadableError, is_a
 from suffice.readers.known import require_known, require_known_parameters
 from suffice.readers.scikit.categories import encoded
 from suffice.readers.scikit.forests import splits_of
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
 from suffice.schema.valueset import ValueSet
 
@@ -34,7 +34,7 @@ def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
     splits = splits_of(trees, {})
     values = model.learning_rate * np.concatenate([tree.value[:, 0, :] for tree in trees])
     # A margin of exactly 0 goes to the second class.
-    return _boosted(model, splits, values, base, inputs.feeds, cut=np.nextafter(0, -1))
+    return _boosted(model, splits, values, base, inputs.transforms, cut=np.nextafter(0, -1))
 
 
 def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
@@ -64,17 +64,24 @@ def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
     )
     values, base = nodes["value"][:, None].copy(), model._baseline_prediction.ravel()
     first = encoded(model, inputs)  # Categorical inputs move to the front.
-    rest = [feed for position, feed in enumerate(inputs.feeds) if position not in first]
+    rest = [
+        transform for position, transform in enumerate(inputs.transforms) if position not in first
+    ]
     return _boosted(model, splits, values, base, [*first.values(), *rest], cut=0.0)
 
 
 def _boosted(
-    model: Any, splits: Splits, values: Floats, base: Floats, feeds: Sequence[Feed], cut: float
+    model: Any,
+    splits: Splits,
+    values: Floats,
+    base: Floats,
+    transforms: Sequence[ColumnTransform],
+    cut: float,
 ) -> Ensemble:
     """Each iteration has a tree for each score."""
     first_score = np.arange(len(splits.roots)) % len(base)
     vote = Vote(values, first_score, np.array(base, dtype=np.float64), ARGMAX)
     if len(base) > 1:
-        return Ensemble(splits, vote, feeds)
+        return Ensemble(splits, vote, transforms)
     links = {"predict_proba": model._loss.predict_proba, "decision_function": np.asarray}
-    return Ensemble(splits, vote._replace(rule=CUT, cut=float(cut)), feeds, links)
+    return Ensemble(splits, vote._replace(rule=CUT, cut=float(cut)), transforms, links)

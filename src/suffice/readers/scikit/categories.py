@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from suffice.readers.ensemble import Inputs, is_arrow
-from suffice.readers.feeds import Feed
+from suffice.readers.transforms import ColumnTransform
 from suffice.schema.column import is_missing
 
 
@@ -29,16 +29,16 @@ def known_levels(model: Any) -> dict[str | int, tuple[Any, ...]]:
     }
 
 
-def encoded(model: Any, inputs: Inputs) -> dict[int, Feed]:
+def encoded(model: Any, inputs: Inputs) -> dict[int, ColumnTransform]:
     """The categorical inputs. None has a code of its own; an unseen category counts as missing."""
-    feeds = {}
+    transforms = {}
     for position, categories in categories_of(model).items():
-        feed = inputs.feeds[position]
-        if is_arrow(inputs.sample) and feed.levels is not None:
-            feed = replace(feed, blank=None)
+        transform = inputs.transforms[position]
+        if is_arrow(inputs.sample) and transform.levels is not None:
+            transform = replace(transform, blank=None)
         codes = [
             np.nan if level is not None and is_missing(level) else float(code)
             for code, level in enumerate(categories)
         ]
-        feeds[position] = feed.looked_up(categories, codes, np.nan)
-    return feeds
+        transforms[position] = transform.looked_up(categories, codes, np.nan)
+    return transforms

@@ -13,9 +13,9 @@ from suffice.errors import InputError
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote, lone_classes
 from suffice.readers.ensemble import Ensemble, Inputs, check_size
-from suffice.readers.feeds import Feed
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.known import require_known_parameters
+from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats, Ints
 
 ReadMember: TypeAlias = Callable[[Any, Inputs], Ensemble]
@@ -83,8 +83,10 @@ def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
     inputs = _as_array(inputs)
     members, values = [], []
     for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
-        feeds = [inputs.feeds[j] for j in positions]
-        ensemble = read(member, inputs._replace(feeds=feeds, sample=inputs.sample[:, positions]))
+        transforms = [inputs.transforms[j] for j in positions]
+        ensemble = read(
+            member, inputs._replace(transforms=transforms, sample=inputs.sample[:, positions])
+        )
         if hasattr(member, "predict_proba"):
             shares = np.zeros((len(ensemble.vote.values), model.n_classes_))
             shares[:, member.classes_] = _fractions(ensemble, member)
@@ -128,9 +130,10 @@ def _as_array(inputs: Inputs) -> Inputs:
 
     sample = check_array(inputs.sample, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     as_text = sample.dtype.kind in "OU"
-    feeds = [feed if as_text else feed.numeric() for feed in inputs.feeds]
+    transforms = [transform if as_text else transform.numeric() for transform in inputs.transforms]
     return inputs._replace(
-        feeds=[replace(feed, dtype=sample.dtype) for feed in feeds], sample=sample
+        transforms=[replace(transform, dtype=sample.dtype) for transform in transforms],
+        sample=sample,
     )
 
 
@@ -169,10 +172,12 @@ def _joined(members: Sequence[Ensemble], values: Sequence[Floats], divisor: floa
     """The members' trees in turn, with new leaf values, over all their inputs."""
     width = values[0].shape[1]
     check_size(sum(map(len, values)), width)
-    numbers: dict[Feed, int] = {}
+    numbers: dict[ColumnTransform, int] = {}
     parts = []
     for member in members:
-        renumbered = [numbers.setdefault(feed, len(numbers)) for feed in member.feeds]
+        renumbered = [
+            numbers.setdefault(transform, len(numbers)) for transform in member.transforms
+        ]
         column = np.array([*renumbered, LEAF])[member.splits.column]
         parts.append(replace(member.splits, column=column))
     splits = Splits.concatenate(parts)

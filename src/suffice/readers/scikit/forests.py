@@ -35,8 +35,8 @@ def read_forest(model: Any, inputs: Inputs) -> Ensemble:
         rule=ARGMAX,
         divisor=float(len(trees)),
     )
-    feeds = dict(enumerate(inputs.feeds)) | encoded(model, inputs)
-    return Ensemble(splits, vote, list(feeds.values()), averages=True)
+    transforms = dict(enumerate(inputs.transforms)) | encoded(model, inputs)
+    return Ensemble(splits, vote, list(transforms.values()), averages=True)
 
 
 def splits_of(trees: Sequence[Any], categories: Mapping[int, Sequence[Any]]) -> Splits:

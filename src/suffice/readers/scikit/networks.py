@@ -12,10 +12,10 @@ import numpy as np
 from suffice.models.form import BlackBox
 from suffice.models.layers import Layer
 from suffice.models.network import Network
-from suffice.readers.feeds import Feed
 from suffice.readers.folding import network_of
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
+from suffice.readers.transforms import ColumnTransform
 
 _CLASSES = """
     LinearClassifierMixin LogisticRegression LogisticRegressionCV RidgeClassifier RidgeClassifierCV
@@ -36,14 +36,14 @@ _PARAMETERS = """
 """Those of these classes, which are either read here or have no effect after fitting."""
 
 
-def read_network(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+def read_network(model: Any, transforms: Sequence[ColumnTransform], black_box: BlackBox) -> Network:
     """A `LinearClassifierMixin`, an `SVC` or `NuSVC`, or an `MLPClassifier`."""
     _require_known(model)
     if hasattr(model, "coefs_"):
-        return _read_mlp(model, feeds, black_box)
+        return _read_mlp(model, transforms, black_box)
     if hasattr(model, "support_vectors_"):
-        return _read_svc(model, feeds, black_box)
-    return _read_linear(model, feeds, black_box)
+        return _read_svc(model, transforms, black_box)
+    return _read_linear(model, transforms, black_box)
 
 
 def _require_known(model: Any) -> None:
@@ -61,16 +61,16 @@ def _is_family(kind: type) -> bool:
     return own and any(base.__name__ in _FAMILIES for base in kind.__mro__)
 
 
-def _read_linear(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+def _read_linear(model: Any, transforms: Sequence[ColumnTransform], black_box: BlackBox) -> Network:
     """A classifier that takes the sign, or the largest, of `X @ coef_.T + intercept_`."""
     weights = np.atleast_2d(_dense(model.coef_))
     _refuse_multilabel(getattr(model, "_label_binarizer", None))
     dtype = _precision(weights)
     layer = Layer.of(weights.T, model.intercept_, dtype)
-    return network_of([layer], feeds, black_box, dtype, logistic_scale=_logistic_scale(model))
+    return network_of([layer], transforms, black_box, dtype, logistic_scale=_logistic_scale(model))
 
 
-def _read_svc(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+def _read_svc(model: Any, transforms: Sequence[ColumnTransform], black_box: BlackBox) -> Network:
     """A linear kernel, which is summed over the support vectors and rounded accordingly."""
     if model.kernel != "linear":
         raise UnreadableError(f"its kernel {model.kernel!r} is not linear")
@@ -78,10 +78,10 @@ def _read_svc(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network
         raise UnreadableError("it votes on each pair of classes")
     kernel = Layer.of(_dense(model.support_vectors_).T, 0.0, np.float64)
     total = Layer.of(_dense(model.dual_coef_).T, model.intercept_, np.float64)
-    return network_of([kernel.then(total)], feeds, black_box, np.float64)
+    return network_of([kernel.then(total)], transforms, black_box, np.float64)
 
 
-def _read_mlp(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network:
+def _read_mlp(model: Any, transforms: Sequence[ColumnTransform], black_box: BlackBox) -> Network:
     _refuse_multilabel(model._label_binarizer)
     require_known("output activation", [model.out_activation_], "logistic softmax")
     dtype = _precision(model.coefs_[0])
@@ -93,7 +93,7 @@ def _read_mlp(model: Any, feeds: Sequence[Feed], black_box: BlackBox) -> Network
         layers = [reduce(Layer.then, layers)]
     elif model.activation != "relu" and len(layers) > 1:
         raise UnreadableError(f"its activation {model.activation!r} is not ReLU")
-    return network_of(layers, feeds, black_box, dtype, logistic_scale=1.0)
+    return network_of(layers, transforms, black_box, dtype, logistic_scale=1.0)
 
 
 def _dense(matrix: Any) -> Any:

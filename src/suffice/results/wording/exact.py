@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from suffice.results.saved_tables import first_row
+from suffice.results.formats.tables import first_row
 from suffice.results.text import named, printable, shown
 from suffice.results.wording import rows
 from suffice.results.wording.scope import decimal_places, scope

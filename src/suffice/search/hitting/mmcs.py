@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.runtime.arrays import Bools, Ints, Words
+from suffice.runtime.bitsets import words_for
 from suffice.runtime.jit import inlined, kernel
-from suffice.runtime.packed import words_for
 from suffice.search import Subset
-from suffice.search.hitting.diagram import flip
+from suffice.search.hitting.zdd import flip
 
 _WORK_PER_CALL = 20_000_000
 _SETS_PER_CALL = 1 << 14

@@ -7,44 +7,44 @@ from collections import deque
 import numpy as np
 
 from suffice.runtime.arrays import Ints, Words
+from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import inlined, kernel
-from suffice.runtime.packed import Packed
 from suffice.runtime.progress import Progress
 from suffice.runtime.threads import blocks
 from suffice.search.hitting.compiling import EMPTY_SET, NOTHING
-from suffice.search.hitting.diagram import Diagram
+from suffice.search.hitting.families import HittingSets, ListedSets, SetFamily
 from suffice.search.hitting.maxsat import Formula
-from suffice.search.hitting.space import Explicit, HittingSets, Space
+from suffice.search.hitting.zdd import ZDD
 
 MAX_PAIRS = 2_000_000
 """How many pairs of nodes a walk over two diagrams may visit."""
 _WORDS_PER_CALL = 4_000_000
 
 
-def least_distance(a: Space, b: Space, deadline: Deadline) -> int:
+def least_distance(a: SetFamily, b: SetFamily, deadline: Deadline) -> int:
     """The least distance between a set of each. Neither is empty, and neither need be listed."""
-    if isinstance(a, Explicit) and isinstance(b, Explicit):
+    if isinstance(a, ListedSets) and isinstance(b, ListedSets):
         return int(min(part.min() for part in _nearest_by_block(a.sets, b.sets, deadline)))
     diagrams = _aligned(a, b, deadline.share(0.5))
     walked = None if diagrams is None else _walk(*diagrams, deadline)
     return _solve(a, b, deadline) if walked is None else walked
 
 
-def hausdorff_distance(a: Packed, b: Packed, deadline: Deadline) -> int:
+def hausdorff_distance(a: BitsetMatrix, b: BitsetMatrix, deadline: Deadline) -> int:
     """The furthest that a set of either is from the nearest set of the other."""
     parts = [*_nearest_by_block(a, b, deadline), *_nearest_by_block(b, a, deadline)]
     return int(max(part.max() for part in parts))
 
 
-def mean_distance(a: Space, b: Space, deadline: Deadline) -> float:
+def mean_distance(a: SetFamily, b: SetFamily, deadline: Deadline) -> float:
     """The mean over all pairs of a set of each. It needs only how often each unit occurs."""
     n_a, n_b = a.count(deadline), b.count(deadline)
     counts = zip(a.unit_counts(deadline), b.unit_counts(deadline), strict=True)
     return sum(in_a * (n_b - in_b) + in_b * (n_a - in_a) for in_a, in_b in counts) / (n_a * n_b)
 
 
-def _nearest_by_block(a: Packed, b: Packed, deadline: Deadline) -> list[Ints]:
+def _nearest_by_block(a: BitsetMatrix, b: BitsetMatrix, deadline: Deadline) -> list[Ints]:
     """For each set of `a`, its distance from the nearest set of `b`."""
     support = np.union1d(a.support, b.support)
     ours, theirs = (sets.relabelled(sets.support, support).words for sets in (a, b))
@@ -81,22 +81,22 @@ def _bit_count(word: np.uint64) -> int:
     return count
 
 
-def _aligned(a: Space, b: Space, deadline: Deadline) -> tuple[Diagram, Diagram] | None:
+def _aligned(a: SetFamily, b: SetFamily, deadline: Deadline) -> tuple[ZDD, ZDD] | None:
     """Diagrams of both whose levels mean the same, if they can be had."""
     if not isinstance(a, HittingSets):
         a, b = b, a
     if not isinstance(a, HittingSets) or (ours := a.diagram(deadline)) is None:
         return None
-    if isinstance(b, Explicit):
+    if isinstance(b, ListedSets):
         others = sorted(set(b.sets.support.tolist()).difference(ours.order))
-        return ours, Diagram.of(b.sets, [*ours.order, *others])
+        return ours, ZDD.of(b.sets, [*ours.order, *others])
     if isinstance(b, HittingSets) and b.family.order == ours.order:
         theirs = b.diagram(deadline)
         return None if theirs is None else (ours, theirs)
     return None
 
 
-def _walk(a: Diagram, b: Diagram, deadline: Deadline) -> int | None:
+def _walk(a: ZDD, b: ZDD, deadline: Deadline) -> int | None:
     """The shortest way down both at once; a step costs 1 if just one of them takes its unit."""
     ours, theirs = a.nodes.tolist(), b.nodes.tolist()
     waiting, seen = deque([(0, a.root, b.root)]), set[tuple[int, int]]()
@@ -120,7 +120,7 @@ def _walk(a: Diagram, b: Diagram, deadline: Deadline) -> int | None:
     return None
 
 
-def _solve(a: Space, b: Space, deadline: Deadline) -> int:
+def _solve(a: SetFamily, b: SetFamily, deadline: Deadline) -> int:
     """By MaxSAT: each side's own weights come first, and agreement between them breaks ties."""
     formula = Formula()
     ours, theirs = a.encode(formula, a.size + 1), b.encode(formula, a.size + 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from suffice.runtime.deadline import Deadline
-from suffice.search import Subset, duality
+from suffice.search import Subset, marco
 from suffice.search.oracle import ChangeOracle, UndecidedError
 from suffice.search.sides import Sufficient
 from suffice.search.valued import subsets
@@ -22,7 +22,7 @@ def minimal_sets(goal: Goal, limit: int | None, deadline: Deadline) -> tuple[lis
         return subsets.minimal_sets(goal, limit, deadline)
     if not verdict:
         raise NotFoundError(goal.objective(goal.allowed), proved=verdict is False)
-    return duality.minimal_sets(Sufficient(_Shortfall(goal)), goal.allowed, limit, deadline)
+    return marco.minimal_sets(Sufficient(_Shortfall(goal)), goal.allowed, limit, deadline)
 
 
 class _Shortfall(ChangeOracle):

@@ -1,0 +1,129 @@
+"""One question, to be put to many rows by whichever process holds it."""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+import sys
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from joblib.externals.loky.backend import reduction
+
+from suffice.context.query import ask
+from suffice.context.validation import whole_number
+from suffice.engines.workspace import Workspace
+from suffice.errors import InputError, SufficeError, SufficeWarning, summary, unknown
+from suffice.questions.dispatch import find_reason
+from suffice.results.failure import Failure
+from suffice.results.question import Kind
+from suffice.results.reason import Reason
+
+Chunk: TypeAlias = list[tuple[int, Any]]
+"""Rows, each after its position. A row that could not be read is the error that says why."""
+
+
+class ChunkResult(NamedTuple):
+    answers: list[Any]
+    warnings: list[str]
+    seconds: float
+
+
+class WorkerDiedError(Exception):
+    """A worker process ended while it held a chunk."""
+
+
+class Pool(Protocol):
+    """Workers that each hold a job."""
+
+    @property
+    def size(self) -> int: ...
+
+    def submit(self, chunk: Chunk) -> Callable[[], ChunkResult]:
+        """Start on a chunk. The result waits for it, and may raise `WorkerDiedError`."""
+
+    def close(self) -> None:
+        """Stop at once, dropping unfinished work."""
+
+
+@dataclass(frozen=True)
+class Job:
+    context: Workspace
+    kind: Kind
+    options: Mapping[str, Any]
+    finish: Callable[[Reason], Any]
+    """Takes what the caller needs of a reason, so that only that is worked out and sent back."""
+
+    def check(self, n_jobs: int, on_cluster: bool) -> None:
+        """Raise once, before anything is written, what would otherwise fail for every row."""
+        if n_jobs != -1:
+            whole_number("n_jobs", n_jobs, least=1)
+        if on_cluster and n_jobs != 1:
+            raise InputError("A Dask cluster brings its own workers. Leave out n_jobs.")
+        parameters = inspect.signature(ask).parameters.values()
+        known = [option.name for option in parameters if option.kind is option.KEYWORD_ONLY]
+        for name in self.options:
+            if name not in known:
+                raise unknown("option", name, known)
+        context = self.context
+        query = ask(context, context.row_at(0), self.kind, **self.options)
+        question = query.question
+        _ = query.costs, query.allowed
+        everywhere = question.delta is None and question.epsilon is None
+        if everywhere and context.form.opaque and not context.domain.enumerable:
+            find_reason(query)
+
+    def answer(self, position: int, row: Any) -> Any:
+        """The finished reason, or a `Failure`."""
+        if isinstance(row, SufficeError):
+            return Failure(position, row.with_traceback(None))
+        try:
+            return self.finish(find_reason(ask(self.context, row, self.kind, **self.options)))
+        except SufficeError as error:
+            return Failure(position, error.with_traceback(None))
+        except Exception as error:
+            failed = SufficeError(f"The search failed ({summary(error)}). Please report this.")
+            failed.__cause__ = error
+            return Failure(position, failed)
+
+    def run(self, chunk: Chunk) -> ChunkResult:
+        start = time.perf_counter()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            answers = [self.answer(position, row) for position, row in chunk]
+        ours = [str(w.message) for w in caught if issubclass(w.category, SufficeWarning)]
+        return ChunkResult(answers, list(dict.fromkeys(ours)), time.perf_counter() - start)
+
+    def packed(self) -> bytes:
+        """For a worker, which gets one thread. Functions travel by value, lambdas too."""
+        job = replace(self, context=replace(self.context, n_threads=1))
+        try:
+            return bytes(reduction.dumps((_version(), job)))
+        except Exception as error:
+            raise InputError(
+                f"The model cannot be sent to workers ({summary(error)}). Make it picklable, or "
+                "use n_jobs=1."
+            ) from error
+
+    @staticmethod
+    def unpacked(packed: bytes) -> Job:
+        try:
+            version, job = pickle.loads(packed)
+        except Exception as error:
+            raise InputError(
+                f"A worker cannot load the model ({summary(error)}). Give the workers the same "
+                "libraries and modules as this process."
+            ) from error
+        if version != _version():
+            raise InputError(
+                f"A worker runs suffice {_version()}, but this process runs {version}. "
+                "Install the same version on both."
+            )
+        assert isinstance(job, Job)
+        return job
+
+
+def _version() -> str:
+    return str(sys.modules["suffice"].__version__)

@@ -1,0 +1,184 @@
+"""Where the records of a batch go, and how far an earlier run got."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from suffice.batch.records import COLUMNS, JSON_LINES, LineFormat, Record
+from suffice.errors import InputError, warn
+from suffice.files.parquet import open_parquet
+from suffice.files.paths import quoted
+from suffice.results.formats.reason import FORMAT
+from suffice.runtime.extras import require
+from suffice.runtime.files import replacing
+from suffice.runtime.stdout import results
+
+RUN_PARTS = ("model", "DATA", "question", "file of rows")
+"""A record's "run" is a digest of each of these, joined by hyphens."""
+
+_ROWS_PER_GROUP = 4096
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    failures: int = 0
+
+    def add(self, record: Record) -> None:
+        self.rows += 1
+        self.failures += bool(record.get("error"))
+
+
+@dataclass(frozen=True)
+class Sink:
+    tally: Tally
+    """The records held so far, those of an earlier run included."""
+    store: Callable[[Record], None]
+
+    def write(self, record: Record) -> None:
+        self.store(record)
+        self.tally.add(record)
+
+
+@contextmanager
+def stream_sink(output: Path | None, lines: LineFormat) -> Iterator[Sink]:
+    """Standard output, or a pipe or device."""
+    if output is None:
+        results().flush()
+        yield _line_sink(results().buffer, lines, Tally())
+        return
+    with output.open("wb") as stream:
+        yield _line_sink(stream, lines, Tally())
+
+
+@contextmanager
+def file_sink(path: Path, lines: LineFormat, run: str, resume: bool) -> Iterator[Sink]:
+    with path.open("a+b") as file:
+        _lock(file, path)
+        file.seek(0)
+        tally, length = _finished(file, path, lines, run) if resume else (Tally(), 0)
+        file.truncate(length)
+        yield _line_sink(file, lines, tally)
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def parquet_sink(path: Path, labels: Sequence[Any], run: str, resume: bool) -> Iterator[Sink]:
+    """A Parquet file is unreadable until it is closed, so records wait in a file beside it."""
+    require("pyarrow.parquet", "spreadsheets", "Writing a Parquet file")
+    spool = path.with_name(f"{path.name}.partial")
+    if resume and path.exists() and not spool.exists():
+        yield Sink(_finished_parquet(path, run), lambda record: None)
+        return
+    with file_sink(spool, JSON_LINES, run, resume) as sink:
+        yield sink
+        with replacing(path) as scratch:
+            _convert(spool, scratch, labels)
+    spool.unlink()
+
+
+def _line_sink(stream: BinaryIO, lines: LineFormat, tally: Tally) -> Sink:
+    def put(text: str) -> None:
+        stream.write(text.encode("utf-8", "backslashreplace"))
+        stream.flush()
+
+    if not tally.rows:
+        put(lines.header)
+    return Sink(tally, lambda record: put(f"{lines.encode(record)}\n"))
+
+
+def _lock(file: BinaryIO, path: Path) -> None:
+    """The system drops the lock when its process dies, however that happens."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another run is writing {quoted(path)}. Wait for it, or name another file."
+            ) from None
+        except OSError as error:  # Some network file systems have no locks.
+            warn(
+                f"{quoted(path)} cannot be locked ({error.strerror}), so make sure that no other "
+                "run writes to it."
+            )
+
+
+def _finished(file: BinaryIO, path: Path, lines: LineFormat, run: str) -> tuple[Tally, int]:
+    """The whole records in a file, and their length. A last line that was cut is left out."""
+    opening = lines.header or '{"format":'
+    if not opening.encode().startswith(file.read(len(opening))):
+        raise _not_resumable(path, "it is not a batch file in this format")
+    file.seek(len(lines.header))
+    tally, length = Tally(), 0
+    for line in file:
+        if not line.endswith(b"\n"):
+            break
+        try:
+            record = lines.decode(line.decode())
+        except ValueError:
+            raise _not_resumable(path, f"the record of row {tally.rows} is damaged") from None
+        _check_next(record, tally, path, run)
+        tally.add(record)
+        length += len(line)
+    return tally, length + len(lines.header) if tally.rows else 0
+
+
+def _finished_parquet(path: Path, run: str) -> Tally:
+    tally, needed = Tally(), ["format", "row", "run", "error"]
+    with open_parquet(path) as file:
+        if not set(needed) <= set(file.schema_arrow.names):
+            raise _not_resumable(path, "it is not a batch file")
+        for batch in file.iter_batches(_ROWS_PER_GROUP, columns=needed):
+            for record in batch.to_pylist():
+                _check_next(record, tally, path, run)
+                tally.add(record)
+    return tally
+
+
+def _check_next(record: Record, tally: Tally, path: Path, run: str) -> None:
+    if record["format"] != FORMAT:
+        raise _not_resumable(path, f"it is in format {record['format']}, not {FORMAT}")
+    if record["run"] != run:
+        parts = zip(RUN_PARTS, str(record["run"]).split("-"), run.split("-"), strict=False)
+        changed = next((name for name, theirs, ours in parts if theirs != ours), "run")
+        raise _not_resumable(path, f"it was written for a different {changed}")
+    if record["row"] != tally.rows:
+        raise _not_resumable(path, f"row {record['row']} stands where row {tally.rows} should")
+
+
+def _not_resumable(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"Cannot resume {quoted(path)}: {cause}. Repeat the command that began it, or leave "
+        "out --resume to start again."
+    )
+
+
+def _convert(spool: Path, target: Path, labels: Sequence[Any]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    plain = {type(label) for label in labels} in ({int}, {bool}, {float})
+    types = {
+        "integer": pa.int64(),
+        "number": pa.float64(),
+        "text": pa.string(),
+        "names": pa.list_(pa.string()),
+        "label": pa.array(labels).type if plain else pa.string(),
+    }
+    schema = pa.schema({name: types[kind] for name, kind in COLUMNS.items()})
+    as_text = [name for name, kind in COLUMNS.items() if kind == "label" and not plain]
+    with spool.open("rb") as lines, pq.ParquetWriter(target, schema) as writer:
+        while records := [json.loads(line) for line in islice(lines, _ROWS_PER_GROUP)]:
+            for record in records:
+                record |= {n: str(record[n]) for n in as_text if record.get(n) is not None}
+            writer.write_table(pa.Table.from_pylist(records, schema))

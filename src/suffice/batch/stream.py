@@ -1,0 +1,165 @@
+"""Hands rows to workers a few at a time, and gives back their answers in order."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import joblib
+import pandas as pd
+
+from suffice.batch.job import Chunk, ChunkResult, Job, Pool, WorkerDiedError
+from suffice.batch.processes import ProcessPool
+from suffice.context.query import ask
+from suffice.context.rows import single_rows
+from suffice.engines.workspace import Workspace
+from suffice.errors import InputError, SufficeError, unknown, warn
+from suffice.evidence.exact import ExactEvidence
+from suffice.results.failure import Failure
+from suffice.results.question import Kind
+from suffice.results.reason import KnownEvidence, Reason
+from suffice.runtime.extras import require
+from suffice.runtime.progress import Progress
+
+_SECONDS_PER_CHUNK = 0.25
+_MOST_ROWS_PER_CHUNK = 128
+_CHUNKS_AHEAD = 8  # For each worker, so that one slow row does not leave the others idle.
+
+
+def explain_rows(
+    context: Workspace,
+    rows: Any,
+    kind: Kind,
+    n_jobs: int,
+    errors: str,
+    client: Any,
+    evidence: bool,
+    options: Mapping[str, Any],
+) -> list[Reason | Failure]:
+    if errors not in ("raise", "record"):
+        raise unknown("value of errors", errors, ("raise", "record"))
+    count, singles = _single_rows(context, rows)
+    # Copying a reason works out its costly fields.
+    job = Job(context, kind, options, copy.copy if evidence else _Detached.of)
+    job.check(n_jobs, on_cluster=client is not None)
+    stream = stream_answers(job, singles, n_jobs, client)
+    answers = []
+    with closing(stream), Progress("Explaining rows", count) as progress:
+        for answer in stream:
+            if isinstance(answer, Failure) and errors == "raise":
+                answer.error.args = (f"Row {answer.row}: {answer.message}",)
+                raise answer.error
+            answers.append(answer.attached(job) if isinstance(answer, _Detached) else answer)
+            progress.advance()
+    return answers
+
+
+def stream_answers(
+    job: Job, rows: Iterable[Any], n_jobs: int, client: Any, first: int = 0
+) -> Generator[Any, None, None]:
+    """The answer of a checked job for each row from position `first` on.
+
+    Workers start on the first `next`, and stop on `close`.
+    """
+    numbered = islice(enumerate(rows), first, None)
+    if client is not None:
+        require("distributed", "dask", "Running on a cluster")
+        from suffice.batch.cluster import ClusterPool
+
+        return _in_order(lambda: ClusterPool(job, client), numbered)
+    if n_jobs != 1:
+        size = joblib.cpu_count() if n_jobs == -1 else n_jobs
+        return _in_order(lambda: ProcessPool(job, size), numbered)
+    return (job.answer(position, row) for position, row in numbered)
+
+
+def _in_order(
+    open_pool: Callable[[], Pool], rows: Iterator[tuple[int, Any]]
+) -> Generator[Any, None, None]:
+    waiting: deque[tuple[Chunk, Callable[[], ChunkResult]]] = deque()
+    warned: set[str] = set()
+    size = 1
+    with closing(open_pool()) as pool:
+        while True:
+            while len(waiting) < _CHUNKS_AHEAD * pool.size and (chunk := list(islice(rows, size))):
+                waiting.append((chunk, pool.submit(chunk)))
+            if not waiting:
+                return
+            chunk, result = waiting.popleft()
+            try:
+                outcome = result()
+            except WorkerDiedError:
+                outcome = _one_by_one(pool, chunk)
+            fitting = int(len(chunk) * _SECONDS_PER_CHUNK / max(outcome.seconds, 1e-6))
+            size = max(1, min(fitting, 2 * size, _MOST_ROWS_PER_CHUNK))
+            for message in outcome.warnings:
+                if message not in warned:
+                    warned.add(message)
+                    warn(message)
+            yield from outcome.answers
+
+
+def _one_by_one(pool: Pool, chunk: Chunk) -> ChunkResult:
+    """Tries the rows of a lost chunk again, so that a row which kills workers fails alone."""
+    outcomes = [_alone(pool, position, row) for position, row in chunk]
+    return ChunkResult(
+        [answer for outcome in outcomes for answer in outcome.answers],
+        [message for outcome in outcomes for message in outcome.warnings],
+        sum(outcome.seconds for outcome in outcomes),
+    )
+
+
+def _alone(pool: Pool, position: int, row: Any) -> ChunkResult:
+    try:
+        return pool.submit([(position, row)])()
+    except WorkerDiedError:
+        pass
+    try:
+        pool.submit([])()
+    except WorkerDiedError:
+        raise SufficeError(
+            "The workers die as soon as they load the model. Check their memory, or use n_jobs=1."
+        ) from None
+    error = SufficeError(
+        "The worker died each time it took this row. Give it more memory, or ask about the row "
+        "alone to see why."
+    )
+    return ChunkResult([Failure(position, error)], [], _SECONDS_PER_CHUNK)
+
+
+def _single_rows(context: Workspace, rows: Any) -> tuple[int, Iterable[Any]]:
+    """How many rows there are, and each as a single question takes it."""
+    if isinstance(rows, (list, tuple)):
+        return len(rows), rows
+    if isinstance(rows, (Mapping, pd.Series)):
+        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
+    singles = single_rows(context, rows)
+    return len(singles), singles
+
+
+class _Detached(NamedTuple):
+    """A reason that can leave a worker without its costly fields being worked out."""
+
+    reason: Reason
+    search: tuple[Any, ...] | None
+    """What the search left for those fields to be worked out from."""
+
+    @classmethod
+    def of(cls, reason: Reason) -> _Detached:
+        evidence = reason._evidence
+        if not isinstance(evidence, ExactEvidence):
+            return cls(reason, None)
+        search = (evidence.members, evidence.undecided, evidence.known)
+        return cls(replace(reason, _evidence=KnownEvidence()), search)
+
+    def attached(self, job: Job) -> Reason:
+        if self.search is None:
+            return self.reason
+        row = job.context.schema.spelled(self.reason.question.row or {})
+        query = ask(job.context, row, job.kind, **job.options)
+        return replace(self.reason, _evidence=ExactEvidence(query, *self.search))

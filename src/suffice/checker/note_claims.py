@@ -1,0 +1,84 @@
+"""Free text cannot be proved. A note passes only if suffice writes it, and it fits the reason."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from suffice.checker.chances import lone_share
+from suffice.checker.outcomes import RefutedError, UncheckedError
+from suffice.context.context import Context
+from suffice.context.query import Query
+from suffice.distributions.empirical import FittedEmpirical
+from suffice.models.splits import LEAF
+from suffice.readers.versions import NEWEST_TESTED
+from suffice.results.reason import Reason
+
+_Fits = Callable[[re.Match[str], Reason, Query[Context]], bool]
+
+
+def check_notes(reason: Reason, query: Query[Context]) -> str:
+    unknown = []
+    for note in reason.notes:
+        matches = [(m, fits) for text, fits in _NOTES.items() if (m := re.fullmatch(text, note))]
+        if not matches:
+            unknown.append(note)
+        elif not any(fits(match, reason, query) for match, fits in matches):
+            raise RefutedError(f"This is not true of the reason: {note!r}")
+    if unknown:
+        raise UncheckedError(f"This is not a note that suffice writes: {unknown[0]!r}")
+    return "Each is one that suffice writes for such a reason."
+
+
+def _is_path(match: re.Match[str], reason: Reason, query: Query[Context]) -> bool:
+    if query.row is None or reason.kind != "sufficient" or not query.context.is_single_tree:
+        return False
+    context, path = query.context, set()
+    splits = context.single_tree("A path is one of").splits
+    node, by_split = splits.roots[0], query.question.unit == "split"
+    while (column := splits.column[node]) != LEAF:
+        units = (
+            context.split_view(query.row).test_of_node if by_split else context.features.of_column
+        )
+        path.add(units[node if by_split else column])
+        left = splits.left_values(node).has(query.row[column])
+        node = (splits.left if left else splits.right)[node]
+    return path == query.units.indices(reason.features)
+
+
+def _is_lone_share(match: re.Match[str], reason: Reason, query: Query[Context]) -> bool:
+    context, features = query.context, query.context.features
+    fitted = context.fitted
+    if not isinstance(fitted, FittedEmpirical) or (match[1] is None) == (query.row is None):
+        return False
+    members = features.indices(reason.features)
+    kept = members if reason.kind == "sufficient" else features.all - members
+    return f"{lone_share(fitted, query.row, kept):.0%}" == (match[1] or "100%")
+
+
+def _is_newer(match: re.Match[str], reason: Reason, query: Query[Context]) -> bool:
+    """It tells of the versions of its day, which need not be today's."""
+    major, minor, *tested = map(int, match.groups())
+    return [major, minor] > tested
+
+
+_LIBRARIES = "|".join(re.escape(name) for name, _ in NEWEST_TESTED.values())
+# Saved reasons keep the wording of the release that wrote them, so none is ever taken out.
+_NOTES: dict[str, _Fits] = {
+    r"This is the row's path through the tree\.": _is_path,
+    r"Its evidence was left behind when the set was pickled; audit\(\) finds it\.": (
+        lambda _, reason, query: reason.conditions is None and reason.counterfactual is None
+    ),
+    r"The time limit cut the search short; a smaller reason may exist\.": (
+        lambda _, reason, query: reason.minimality != "minimum"
+    ),
+    r"No sample can show a probability this near to 1, so every feature that can matter is "
+    r"kept\. Lower delta, or leave it out to ask the exact question\.": (
+        lambda _, reason, query: bool(reason.question.delta is not None and reason.undecided)
+    ),
+    r"(?:This row is alone in its|(\d+%) of rows are alone in their) group: no other row has the "
+    r"same fixed values, so nothing can disagree, whatever the model does\. Use fewer bins, more "
+    r"rows or another distribution\.": _is_lone_share,
+    rf"(?:{_LIBRARIES}) (\d{{1,9}})\.(\d{{1,9}})[\w.+-]{{0,40}} is newer than "
+    r"(\d{1,9})\.(\d{1,9}), the newest release that suffice was tested with\.": _is_newer,
+}

@@ -1,0 +1,80 @@
+"""The question and the domain that a verdict is on, in words."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from suffice.checker.outcomes import RefutedError
+from suffice.context.conditions import as_conditions
+from suffice.context.context import Context
+from suffice.context.query import Query
+from suffice.results.reason import KnownEvidence, Reason
+from suffice.results.text import joined, named, shown, unit_names
+from suffice.results.wording import exact, probable, rows
+
+_CELLS_SHOWN = 12
+
+
+def question_text(query: Query[Context]) -> str:
+    """Every option that bears on what is true. The method bears only on how it was found."""
+    question = query.question
+    what = "tests" if question.unit == "split" else "features"
+    verb = "settle" if question.kind == "sufficient" else "can change"
+    parts = [f"Which {what} {verb} {'every' if question.row is None else 'the'} prediction"]
+    if question.delta is not None:
+        relative = "relative " if question.relative else ""
+        parts.append(f"at {relative}delta = {shown(question.delta)}")
+    if question.target is not None:
+        parts.append(f"to {shown(question.target)}")
+    if question.epsilon is not None:
+        parts.append(f"within epsilon = {shown(question.epsilon)}")
+    if question.exclude:
+        parts.append(f"without {joined(unit_names(question.exclude, question.unit), 'or')}")
+    if question.cost:
+        names = unit_names(question.cost, question.unit)
+        costs = map("{} costs {}".format, names, map(shown, question.cost.values()))
+        parts.append(f"where {joined(costs)}")
+    if question.row is not None:
+        texts = rows.cell_texts(question.row, query.context.setting)
+        cells = [f"{named(name)} = {text}" for name, text in texts.items()]
+        if len(cells) > _CELLS_SHOWN + 1:
+            cells[_CELLS_SHOWN:] = [f"{len(cells) - _CELLS_SHOWN:,} more values"]
+        parts.append(f"for the row with {joined(cells)}")
+    return ", ".join(parts) + "?"
+
+
+def domain_text(reason: Reason, query: Query[Context]) -> str:
+    """Worded from what the checker rebuilt, not from what the reason says."""
+    context = query.context
+    if query.question.delta is None:
+        lines = exact.details(_rebuilt(reason, query))
+    else:
+        lines = [probable.distribution_of(context.setting)]
+    # A narrow enough choice makes any claim true, so none is left out or cut short.
+    if context.stated_domain:
+        domain, owners = query.domain, context.features.of_column
+        features = {int(owners[context.schema.position(name)]) for name in context.stated_domain}
+        conditions = as_conditions(domain, domain, query.row, sorted(features))
+        stated = "; ".join(map(str, conditions))
+        if stated not in " ".join(lines):
+            lines.append(f"The stated domain holds {stated}.")
+    for name, columns in context.groups.items():
+        lines.append(f"The group {named(name)} is {joined(map(named, columns))}.")
+    return " ".join(lines)
+
+
+def check_scope(reason: Reason, query: Query[Context]) -> None:
+    """A reason may leave out its domain or a dtype, but not so that it reads wider for it."""
+    said, proved = exact.details(reason), exact.details(_rebuilt(reason, query))
+    # The later lines quote the saved domain, which is checked by itself if it is there.
+    whole = len(said) == len(proved) or reason.domain is not None
+    if said[0] != proved[0] or not whole:
+        raise RefutedError(f"It reads wider than it is: {' '.join(said)}")
+
+
+def _rebuilt(reason: Reason, query: Query[Context]) -> Reason:
+    domain = None if query.question.unit == "split" else query.domain_conditions
+    evidence = KnownEvidence(conditions=reason.conditions, domain=domain)
+    return replace(
+        reason, question=query.question, setting=query.context.setting, _evidence=evidence
+    )

@@ -1,0 +1,66 @@
+"""A part of the domain as `Condition`s, in the user's own values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from suffice.results.condition import ONE_HOT, Condition
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column
+from suffice.schema.domain import Domain
+from suffice.schema.dummies import is_one_hot
+from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.valueset import ValueSet
+
+_FAR = 1e9
+
+
+def as_conditions(
+    part: Domain, domain: Domain, row: Floats | None, features: Iterable[int]
+) -> tuple[Condition, ...]:
+    """The values that these features have in a part of the domain, in the user's terms."""
+    return tuple(_condition(part, domain, row, feature) for feature in features)
+
+
+def _condition(part: Domain, domain: Domain, row: Floats | None, feature: int) -> Condition:
+    positions = part.features.columns[feature]
+    columns = [part.schema.columns[position] for position in positions]
+    own = [None if row is None else part.schema.columns[p].value(row[p]) for p in positions]
+    name, names = part.features.names[feature], tuple(column.name for column in columns)
+    if len(columns) > 1:
+        inside, every = (_combinations(columns, each.values(feature)) for each in (part, domain))
+        dtype = ONE_HOT if is_one_hot(columns, domain.values(feature)) else None
+        return Condition(name, names, tuple(own), (), inside, False, dtype, _others(inside, every))
+    column, values = columns[0], part.box[positions[0]]
+    if column.unread:
+        return Condition(name, names, own[0], missing=True, unread=True)
+    dtype = column.storage.name if column.kind in ("number", "integer") else None
+    scattered = len(values.spans) > 1 and all(low == high for low, high in values.spans)
+    if dtype is None or scattered:
+        inside = tuple(map(column.value, part.values(feature)[:, 0].tolist()))
+        every = () if dtype else tuple(map(column.value, domain.values(feature)[:, 0].tolist()))
+        listed = tuple(value for value in inside if value is not None)
+        others = _others(inside, every)
+        return Condition(name, names, own[0], (), listed, values.missing, dtype, others)
+    ranges = _opened(column, values, domain.box[positions[0]]).spans
+    return Condition(name, names, own[0], ranges, missing=values.missing, dtype=dtype)
+
+
+def _combinations(columns: list[Column], rows: Floats) -> tuple[tuple[Any, ...], ...]:
+    return tuple(tuple(map(Column.value, columns, codes)) for codes in rows.tolist())
+
+
+def _others(inside: tuple[Any, ...], every: tuple[Any, ...]) -> tuple[Any, ...]:
+    held = set(inside)
+    return tuple(v for v in every if v not in held) if len(every) < 2 * len(held) else ()
+
+
+def _opened(column: Column, values: ValueSet, domain: ValueSet) -> ValueSet:
+    """An end at the far limit of the column's type, or of what models accept, is no bound."""
+    least, greatest = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
+    for edge, infinity in ((least, -math.inf), (greatest, math.inf)):
+        if abs(edge) > _FAR and values.has(edge) and values.has(infinity) == domain.has(infinity):
+            values |= ValueSet.between(min(edge, infinity), max(edge, infinity))
+    return values

@@ -1,0 +1,246 @@
+"""Everything that is known before a question is asked: the model, the data and their domain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from suffice.context import provenance
+from suffice.context.split_view import SplitView
+from suffice.distributions.base import Distribution, FittedDistribution
+from suffice.errors import InputError, UnsupportedError
+from suffice.models.form import BlackBox, Classes, Form
+from suffice.models.trees import Trees
+from suffice.readers.registry import read_form
+from suffice.readers.versions import untested_notes
+from suffice.results.question import Setting
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
+from suffice.runtime.pace import Pace
+from suffice.schema.column import Column
+from suffice.schema.containers import ArrayContainer
+from suffice.schema.domain import Domain
+from suffice.schema.dummies import one_hot_groups
+from suffice.schema.features import Features
+from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.table import Schema
+
+_VARIANTS_KEPT = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    model: Any
+    black_box: BlackBox
+    """The model's own `predict`."""
+    form: Form
+    data: Floats
+    features: Features
+    groups: Mapping[str, tuple[str, ...]]
+    stated_domain: Mapping[str, Any]
+    distribution: Distribution
+    random_state: int
+    n_threads: int
+    unread: Mapping[int, tuple[Column, Floats]] = field(default_factory=dict)
+    """The categories that the model never reads, such as IDs, as the data has them.
+
+    `schema` and `data` give each a single code, so that their levels cost nothing.
+    """
+    levels_settled: bool = False
+    """Whether the model is read even if it knows levels that it cannot name."""
+
+    @property
+    def schema(self) -> Schema:
+        return self.black_box.schema
+
+    @property
+    def classes(self) -> Classes:
+        return self.black_box.classes
+
+    @property
+    def trees(self) -> Trees | None:
+        return self.form if isinstance(self.form, Trees) else None
+
+    @cached_property
+    def is_single_tree(self) -> bool:
+        return self.trees is not None and self.trees.n_trees == 1
+
+    def single_tree(self, need: str) -> Trees:
+        """The model's one tree, or an error that begins with what needs it."""
+        trees = self.trees
+        if trees is not None and self.is_single_tree:
+            return trees
+        found = f"form {self.form.name!r}" if trees is None else f"{trees.n_trees:,} trees"
+        raise UnsupportedError(
+            f"{need} a single decision tree, but this model has {found}. "
+            "Ask sufficient(row) with unit='feature' instead."
+        )
+
+    @cached_property
+    def predictions(self) -> Ints:
+        """The class of each row of the data."""
+        return self.predict(self.data)
+
+    @cached_property
+    def domain(self) -> Domain:
+        """The domain of exact questions."""
+        return self._domain(unbounded=True) if self.form.unbounded else self.bounded_domain
+
+    @cached_property
+    def bounded_domain(self) -> Domain:
+        """The stated domain and, elsewhere, each column's levels or range in the data."""
+        return self._domain(unbounded=False)
+
+    @cached_property
+    def fitted(self) -> FittedDistribution:
+        return self.distribution.fitted(self.data, self.bounded_domain)
+
+    @cached_property
+    def ranges(self) -> Floats:
+        """The width of each column's bounded domain; NaN for categories and booleans."""
+        ranges = np.full(len(self.schema.columns), np.nan)
+        for j, values in enumerate(self.bounded_domain.box):
+            if self.schema.columns[j].kind in ("number", "integer"):
+                ends = [end for span in values.spans for end in span if math.isfinite(end)]
+                ranges[j] = np.ptp(ends or [0.0])
+        return ranges
+
+    @cached_property
+    def observed(self) -> list[Floats]:
+        """The distinct finite values of each column of the data."""
+        return [np.unique(values[np.isfinite(values)]) for values in self.data.T]
+
+    @cached_property
+    def setting(self) -> Setting:
+        schema, data = self.whole_data()
+        return Setting(
+            form=self.form.name,
+            distribution=self.distribution.describe(),
+            domain=self.stated_domain,
+            groups=self.groups,
+            random_state=self.random_state,
+            dtypes=provenance.dtypes(self.schema),
+            array=isinstance(schema.container, ArrayContainer),
+            versions=provenance.versions(self.model),
+            model_fingerprint=provenance.model_fingerprint(
+                self.form, self.classes, self.predictions
+            ),
+            data_fingerprint=provenance.data_fingerprint(schema, data),
+            one_hot=one_hot_groups(schema, self.features, data),
+        )
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What every answer says of how the model was read."""
+        return () if self.form.opaque else untested_notes(self.model)
+
+    @cached_property
+    def pace(self) -> Pace:
+        return Pace(lambda count: self.predict(self.data.take(np.arange(count), 0, mode="wrap")))
+
+    def predict(self, rows: Floats) -> Ints:
+        return self.form.predict(rows, self.n_threads)
+
+    def predict_within(self, rows: Floats, deadline: Deadline) -> Ints:
+        """The class of each row, or `TimeLimitError`."""
+        deadline.overtime.check()
+        return self.pace.predict(self.predict, rows, deadline)
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """A generator that depends on the seed and the purpose alone, not on earlier questions."""
+        return np.random.default_rng([self.random_state, *purpose])
+
+    def split_view(self, row: Floats | None = None) -> SplitView:
+        """The tree as a function of its tests. A missing value in `row` can tell more apart."""
+        gaps = self._domain_gaps if row is None else self._domain_gaps | np.isnan(row)
+        tree = self.single_tree("unit='split' names the tests of")
+        return self._split_views.get(
+            gaps.tobytes(), lambda: SplitView.of(tree, self.schema, self.features, gaps)
+        )
+
+    def row_at(self, position: int) -> dict[str, Any]:
+        """A row of the data, as a question takes it."""
+        unread = {column.name: column.value(x[position]) for column, x in self.unread.values()}
+        return self.schema.spelled(self.schema.plain(self.data[position]) | unread)
+
+    def whole_data(self) -> tuple[Schema, Floats]:
+        """The coded data with the values of its unread columns."""
+        data = self.data.copy() if self.unread else self.data
+        for position, (_, codes) in self.unread.items():
+            data[:, position] = codes
+        return self.schema.with_columns({j: c for j, (c, _) in self.unread.items()}), data
+
+    def check_accepted(self, rows: Floats) -> None:
+        """A form has an answer for any row, so let the library refuse the ones that it would."""
+        doubtful = ~(np.abs(rows) <= FLOAT32_MAX)
+        for column, values in self.form.accepted.items():
+            doubtful[:, column] |= ~values.has_each(rows[:, column])
+        if doubtful.any():
+            doubtful &= ~(np.isnan(rows) & self._data_gaps)
+            self.black_box.predict(rows[doubtful.any(axis=1)])
+
+    def widened(self, values: Mapping[Any, Iterable[Any]]) -> Self:
+        """A context whose columns also hold these values."""
+        schema = self.schema.widened(values)
+        return self._variants.get(repr(schema.columns), lambda: self._read_on(schema=schema))
+
+    def with_class(self, label: Any) -> Self:
+        """A context that knows a label, even if the model is a function that has not given it."""
+        if self.classes.find(label) is not None:
+            return self
+        return self._variants.get(
+            (label,), lambda: self._read_on(classes=self.classes.including(label))
+        )
+
+    @cached_property
+    def in_float64(self) -> Self | None:
+        """The context that rounds no number; None if the model refuses such tables."""
+        try:
+            precise = self._read_on(schema=self.schema.in_float64)
+            precise.black_box.predict(self.data[:1])
+        except InputError:
+            return None
+        return precise
+
+    def _read_on(self, **changes: Any) -> Self:
+        """This context with the model called otherwise, and so read again."""
+        black_box = replace(self.black_box, **changes)
+        if self.form.opaque:
+            return replace(self, black_box=black_box, form=black_box)
+        form = read_form(self.model, black_box, self.data, self.n_threads, self.levels_settled)
+        return replace(self, black_box=black_box, form=form)
+
+    def _domain(self, *, unbounded: bool) -> Domain:
+        stated, accepted = self.stated_domain, self.form.accepted
+        return Domain.of(
+            self.schema, self.features, self.data, stated, accepted, unbounded=unbounded
+        )
+
+    @cached_property
+    def _data_gaps(self) -> Bools:
+        return np.asarray(np.isnan(self.data).any(axis=0))
+
+    @cached_property
+    def _domain_gaps(self) -> Bools:
+        return np.array([values.missing for values in self.domain.box])
+
+    @cached_property
+    def _variants(self) -> Recent[Self]:
+        return Recent(_VARIANTS_KEPT)
+
+    @cached_property
+    def _split_views(self) -> Recent[SplitView]:
+        return Recent(_VARIANTS_KEPT)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker works out the rest again."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+
+C = TypeVar("C", bound=Context)

@@ -1,0 +1,63 @@
+"""Records which model, data and versions gave an answer."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from suffice.models.form import Classes, Form
+from suffice.readers.cutoff import without_cutoff
+from suffice.runtime.arrays import Floats, Ints
+from suffice.schema.column import Column
+from suffice.schema.table import Schema
+
+
+def dtypes(schema: Schema) -> dict[str, Any]:
+    return {column.name: _dtype_of(column) for column in schema.columns}
+
+
+def data_fingerprint(schema: Schema, data: Floats) -> str:
+    return _digest([[(column.name, column.levels) for column in schema.columns], data])
+
+
+def _dtype_of(column: Column) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.unread:
+        return {"levels": list(column.levels), "ordered": bool(column.dtype.ordered)}
+    return str(column.dtype)
+
+
+def versions(model: Any) -> dict[str, str]:
+    model = without_cutoff(model)[0]
+    parts = [model, *(step for _, step in getattr(model, "steps", ()))]
+    libraries = ["suffice", "numpy", *(type(part).__module__.split(".")[0] for part in parts)]
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
+    return {name: str(version) for name, version in found.items() if version}
+
+
+def model_fingerprint(form: Form, classes: Classes, predictions: Ints) -> str:
+    labels = classes.labels
+    if (content := form.content) is not None:
+        # The last bits of a network's folded weights can differ from one machine to the next.
+        return _digest([labels, content], "<f8" if form.name == "trees" else "<f4")
+    # A black box can be known only by what it predicts.
+    return _digest([[labels[i] for i in np.unique(predictions)], predictions])
+
+
+def _digest(content: Any, precision: str = "<f8") -> str:
+    """Of nested lists of arrays and plain values, last to first. A bytearray stands for itself."""
+    digest = hashlib.sha256()
+    waiting = [content]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, np.ndarray):
+            with np.errstate(over="ignore"):
+                digest.update(np.where(np.isnan(part), np.nan, part).astype(precision).tobytes())
+        elif isinstance(part, (list, tuple)):
+            waiting += part
+        else:
+            digest.update(part if isinstance(part, bytearray) else repr(part).encode())
+    return digest.hexdigest()

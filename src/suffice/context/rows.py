@@ -1,0 +1,238 @@
+"""Codes the user's rows, and makes sure that the model takes a coded row for the same one.
+
+Coding can round a number, change a dtype or respell a missing value. Wherever it does, the class of
+the coded row is compared with the model's own `predict` on the row as it was given.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from suffice.context.context import C, Context
+from suffice.errors import InputError, listed
+from suffice.runtime.arrays import Bools, Floats
+from suffice.schema.column import MisfitError, is_missing
+from suffice.schema.containers import ArrayContainer, NarwhalsContainer, is_table
+from suffice.schema.table import Schema
+
+_PROBES = 256
+
+
+def locate(context: C, row: Any) -> tuple[C, Floats, Schema]:
+    """The context to ask, the coded row, and a schema with the row's values in unread columns.
+
+    The context is a wider one if the row has a value that the data's columns cannot hold.
+    """
+    cells = context.schema.cells(row)
+    context, coded, exact = _code(
+        context,
+        lambda schema: schema.encode_cells(cells)[None],
+        lambda: [[cell] for cell in cells],
+    )
+    if isinstance(row, np.ndarray) or is_table(row) or issparse(row):
+        table = row.reshape(1, -1) if isinstance(row, np.ndarray) or issparse(row) else row
+        _refuse_any(_misread(context, coded, table))
+    else:
+        _refuse_any(_misread_cells(context, coded, exact, cells))
+    schema = context.schema
+    held = {j: schema.columns[j].holding(cells[j]) for j in context.unread}
+    return context, coded[0], schema.with_columns(held) if held else schema
+
+
+def locate_all(context: C, rows: Any) -> tuple[C, Floats]:
+    """As `locate`, for a table."""
+    located = _code_table(context, rows)
+    _refuse_any(_misread(*located, rows))
+    return located
+
+
+def single_rows(context: Context, rows: Any) -> list[dict[str, Any] | InputError]:
+    """Each row of a table as `locate` takes it, or the error that says why it would be misread."""
+    frame, faults = context.schema.select(rows), {}
+    if _differences(context.schema, rows):
+        with suppress(InputError):  # The row at fault raises this again when it is asked about.
+            faults = _misread(*_code_table(context, rows), rows)
+    return [
+        faults.get(position) or dict(zip(context.schema.names, cells, strict=True))
+        for position, cells in enumerate(frame.itertuples(index=False, name=None))
+    ]
+
+
+def _refuse_any(faults: dict[int, InputError]) -> None:
+    if faults:
+        raise next(iter(faults.values()))
+
+
+def _code_table(context: C, rows: Any) -> tuple[C, Floats]:
+    frame = context.schema.select(rows)
+    return _code(
+        context,
+        lambda schema: schema.encode(frame),
+        lambda: [frame[name].unique().tolist() for name in frame],
+    )[:2]
+
+
+def _code(
+    context: C, encode: Callable[[Schema], Floats], values: Callable[[], list[list[Any]]]
+) -> tuple[C, Floats, Floats]:
+    """The context to ask, the rows coded for it, and the same rows without rounding."""
+    try:
+        coded = encode(context.schema)
+    except MisfitError:
+        context = context.widened(dict(zip(context.schema.names, values(), strict=True)))
+        coded = encode(context.schema)
+    exact = encode(context.schema.in_float64) if context.schema.narrow else coded
+    if exact is not coded and not np.array_equal(exact, coded, equal_nan=True):
+        precise = context.in_float64
+        if precise is not None and precise.form.tells_apart(exact, coded):
+            context, coded = precise, exact
+    context.check_accepted(coded)
+    return context, coded, exact
+
+
+def _misread_cells(
+    context: Context, coded: Floats, exact: Floats, cells: Sequence[Any]
+) -> dict[int, InputError]:
+    """For a row that has no dtypes of its own, only a changed value counts."""
+    schema, causes = context.schema, []
+    if exact is not coded and not np.array_equal(exact, coded, equal_nan=True):
+        schema, causes = schema.in_float64, ["its numbers are more precise than the data's"]
+    gaps = {position: cells[position] for position in np.flatnonzero(np.isnan(coded[0])).tolist()}
+    blanks = _other_blanks(schema, gaps)
+    if not causes and not blanks:
+        return {}
+    table = _respelled(schema, blanks).decode(exact)
+    return _faults(_differing(context, coded, table), causes + _blank_causes(schema, blanks))
+
+
+def _misread(context: Context, coded: Floats, rows: Any) -> dict[int, InputError]:
+    """By position, the rows of a table that the model classifies otherwise once they are coded."""
+    schema, causes = context.schema, _differences(context.schema, rows)
+    if not causes:
+        return {}
+    wrong = _differing(context, coded, _for_the_model(schema, rows))
+    # A row may keep its class by luck, so other spellings are tried on rows of the data too.
+    sample = context.data[:: len(context.data) // _PROBES + 1]
+    for position, blank in _table_blanks(schema, schema.select(rows)).items():
+        probes = sample.copy()
+        probes[:, position] = np.nan
+        if _differing(context, probes, _respelled(schema, {position: blank}).decode(probes)).any():
+            wrong |= np.isnan(coded[:, position])
+    if isinstance(schema.container, ArrayContainer) and schema.container.sparse != issparse(rows):
+        other = replace(schema, container=replace(schema.container, sparse=issparse(rows)))
+        if _differing(context, sample, other.decode(sample)).any():
+            wrong |= (coded == 0).any(axis=1)
+    return _faults(wrong, causes)
+
+
+def _differences(schema: Schema, rows: Any) -> list[str]:
+    """How a table is stored otherwise than the data."""
+    container = schema.container
+    if isinstance(rows, (list, tuple)):
+        return []
+    if issparse(rows) != (isinstance(container, ArrayContainer) and container.sparse):
+        kinds = ("sparse", "dense") if issparse(rows) else ("dense", "sparse")
+        return ["it is {} and the data {}, and an absent entry may count as missing".format(*kinds)]
+    if issparse(rows) and not rows.tocsr().data.all():
+        return ["it stores zeros, which may differ from absent entries (see eliminate_zeros)"]
+    arrays = isinstance(container, ArrayContainer) and isinstance(rows, np.ndarray)
+    if arrays and rows.dtype == getattr(container, "dtype", None) != np.dtype(object):
+        return []
+    frame = schema.select(rows)
+    dtypes = zip(schema.columns, frame.dtypes, strict=True)
+    cast = [(c, dtype) for c, dtype in dtypes if not c.unread and not _is_same(dtype, c.dtype)]
+    causes = _blank_causes(schema, _table_blanks(schema, frame))
+    if cast:
+        column, dtype = cast[0]
+        causes.append(f"column {column.name!r} is {dtype}, where the data has {column.dtype}")
+    elif isinstance(container, NarwhalsContainer) and frame.isna().any(axis=None):
+        causes.append("it may spell a missing value NaN where the data has null, or the reverse")
+    return causes
+
+
+def _is_same(dtype: Any, other: Any) -> bool:
+    """To pandas, categories in another order make the same dtype; to a booster they may not."""
+    if isinstance(dtype, pd.CategoricalDtype) and isinstance(other, pd.CategoricalDtype):
+        return dtype.ordered == other.ordered and dtype.categories.equals(other.categories)
+    return bool(dtype == other)
+
+
+def _table_blanks(schema: Schema, frame: pd.DataFrame) -> dict[int, Any]:
+    blanks: dict[int, Any] = {}
+    for position, dtype in enumerate(frame.dtypes):
+        cells = frame.iloc[:, position] if dtype == np.dtype(object) else None
+        for blank in () if cells is None else {type(c): c for c in cells[cells.isna()]}.values():
+            blanks |= _other_blanks(schema, {position: blank})
+    return blanks
+
+
+def _other_blanks(schema: Schema, gaps: dict[int, Any]) -> dict[int, Any]:
+    """The missing values that are spelled otherwise than in the data, where that can matter."""
+    if isinstance(schema.container, NarwhalsContainer):
+        return {}
+    return {
+        position: blank
+        for position, blank in gaps.items()
+        if (column := schema.columns[position]).kind == "category"
+        and not isinstance(column.dtype, pd.CategoricalDtype)
+        and is_missing(blank)
+        and (blank is None) != (column.blank is None)
+    }
+
+
+def _blank_causes(schema: Schema, blanks: dict[int, Any]) -> list[str]:
+    return [
+        f"column {schema.names[position]!r} spells a missing value {blank!r}, where the data has "
+        f"{listed([schema.columns[position].blank])}"
+        for position, blank in blanks.items()
+    ]
+
+
+def _respelled(schema: Schema, blanks: dict[int, Any]) -> Schema:
+    columns, loose = schema.columns, np.dtype(object)
+    return schema.with_columns(
+        {j: replace(columns[j], dtype=loose, blank=blank) for j, blank in blanks.items()}
+    )
+
+
+def _for_the_model(schema: Schema, rows: Any) -> Any:
+    """A table in its own container and dtypes, with just the model's columns."""
+    if not is_table(rows):
+        return rows if rows.shape[1] == len(schema.names) else schema.select(rows).to_numpy()
+    names = schema.aliases or schema.names
+    if not isinstance(rows, pd.DataFrame):
+        table = nw.from_native(rows, eager_only=True)
+        return table.select(*names).to_native() if set(names) <= set(table.columns) else rows
+    frame = schema.select(rows)
+    if isinstance(schema.container, ArrayContainer) and schema.aliases is None:
+        return frame.to_numpy()
+    labels = {str(label): label for label in rows.columns}
+    return frame.set_axis([labels.get(name, name) for name in names], axis=1)
+
+
+def _differing(context: Context, coded: Floats, table: Any) -> Bools:
+    """Where the model's own class for the table is not that of the coded rows."""
+    ours = context.predict(coded)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            theirs = np.asarray(context.black_box.call(table)).reshape(len(coded))
+    except Exception:  # It has no class of its own for a table that it refuses.
+        return np.zeros(len(coded), dtype=np.bool_)
+    return np.asarray(context.classes.decode(ours).astype(object) != theirs.astype(object))
+
+
+def _faults(wrong: Bools, causes: list[str]) -> dict[int, InputError]:
+    message = (
+        f"The model treats the row as given otherwise than a row of the data: {'; '.join(causes)}. "
+        "Store the row as the data is stored, or pass data that is stored like the row."
+    )
+    return {position: InputError(message) for position in np.flatnonzero(wrong).tolist()}

@@ -1,0 +1,147 @@
+"""One tree seen as a function of its distinct tests, each free of the others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.context.conditions import as_conditions
+from suffice.context.split_names import BARE, QUOTED, split_name
+from suffice.models.splits import LEAF, NO_SET
+from suffice.models.trees import Trees
+from suffice.results.condition import Condition
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.schema.domain import Domain
+from suffice.schema.features import Features, Units
+from suffice.schema.table import Schema
+from suffice.schema.valueset import ValueSet
+
+
+class Split(NamedTuple):
+    """One of a tree's distinct tests."""
+
+    column: int
+    stated: float
+    """The threshold as the model stores it; infinite for the test of a set."""
+    passing: ValueSet
+    """The coded values for which it holds, and which go left."""
+
+
+@dataclass(frozen=True)
+class _TestUnits(Units):
+    untested: frozenset[str]
+    """The features that the tree never asks about. Naming one is no mistake."""
+    quoted: Mapping[str, str]
+    """The name of each test, by its spelling without quotes."""
+
+    def canonical(self, name: str) -> str:
+        return name if name in self._indices else self.quoted.get(name, name)
+
+    def _lookup(self, name: object) -> Sequence[int]:
+        return () if str(name) in self.untested else super()._lookup(self.canonical(str(name)))
+
+
+@dataclass(frozen=True, eq=False)
+class SplitView:
+    source: Trees
+    schema: Schema
+    tests: tuple[Split, ...]
+    units: Units
+    test_of_node: Ints
+    can_be_missing: Bools
+
+    @classmethod
+    def of(
+        cls, source: Trees, schema: Schema, features: Features, can_be_missing: Bools
+    ) -> SplitView:
+        """The side that a missing value takes tells two tests apart only where one can occur."""
+        splits = source.splits
+        asked: dict[Split, list[int]] = {}
+        for node in np.flatnonzero(splits.column != LEAF).tolist():
+            column, passing = int(splits.column[node]), splits.left_values(node)
+            stated = float(splits.stated[node]) if splits.set_index[node] == NO_SET else math.inf
+            passing = passing._replace(missing=passing.missing and bool(can_be_missing[column]))
+            asked.setdefault(Split(column, stated, passing), []).append(node)
+        tests = tuple(sorted(asked))
+        test_of_node = np.full(len(splits.column), LEAF)
+        for position, test in enumerate(tests):
+            test_of_node[asked[test]] = position
+        spelled = [_names(schema, test) for test in tests]
+        names, bare = (_distinct([both[k] for both in spelled], features.names) for k in (0, 1))
+        owners = tuple(features.names[features.of_column[test.column]] for test in tests)
+        untested = frozenset(features.names).difference(owners)
+        units = _TestUnits(names, owners, untested, dict(zip(bare, names, strict=True)))
+        return cls(source, schema, tests, units, test_of_node, can_be_missing)
+
+    @cached_property
+    def trees(self) -> Trees:
+        """The same tree over a column for each test: 1 where it holds, 0 where it fails.
+
+        A tree without tests gets one unused column.
+        """
+        splits, size = self.source.splits, len(self.test_of_node)
+        as_tests = replace(
+            splits,
+            column=self.test_of_node,
+            left=splits.right,
+            right=splits.left,
+            threshold=np.full(size, 0.5),
+            stated=np.full(size, 0.5),
+            missing_left=np.zeros(size, dtype=np.bool_),
+            set_index=np.full(size, NO_SET),
+            sets=(),
+        )
+        return Trees(as_tests, self.source.vote, max(1, len(self.tests)))
+
+    def code(self, rows: Floats) -> Floats:
+        """Coded rows as rows of `trees`."""
+        holds = np.zeros((len(rows), self.trees.n_columns), order="F")
+        for position, test in enumerate(self.tests):
+            holds[:, position] = test.passing.has_each(rows[:, test.column])
+        return np.ascontiguousarray(holds)
+
+    def condition(self, position: int, row: Floats) -> Condition:
+        """The values that answer a test as the row does."""
+        test = self.tests[position]
+        value = float(row[test.column])
+        side = test.passing if test.passing.has(value) else ~test.passing
+        side = side._replace(missing=side.missing and bool(self.can_be_missing[test.column]))
+        name, gaps = self.units.names[position], bool(self.can_be_missing[test.column])
+        return _condition(name, self.schema, test.column, side, value, gaps)
+
+
+def _names(schema: Schema, test: Split) -> list[str]:
+    column, passing = schema.columns[test.column], test.passing
+    present = Condition("", (), None)
+    if column.kind == "category" or test.stated == math.inf or not passing.spans:
+        present = _condition("", schema, test.column, passing._replace(missing=False), math.nan)
+    return [split_name(column, test.stated, passing, present, how) for how in (QUOTED, BARE)]
+
+
+def _distinct(names: Sequence[str], taken: Iterable[str]) -> tuple[str, ...]:
+    """Tests that read alike are numbered."""
+    used, distinct = set(taken), []
+    for name in names:
+        label, number = name, 1
+        while label in used:
+            number += 1
+            label = f"{name} ({number})"
+        used.add(label)
+        distinct.append(label)
+    return tuple(distinct)
+
+
+def _condition(
+    name: str, schema: Schema, position: int, values: ValueSet, own: float, gaps: bool = False
+) -> Condition:
+    """Values of one column, whatever its domain and its group."""
+    column = schema.columns[position]
+    feature = Features((name,), (name,), ((0,),))
+    alone = Domain(replace(schema, columns=(column,)), feature, (column.tightened(values),), {})
+    levels = replace(alone, box=(ValueSet.between(*column.extent, gaps),))
+    return as_conditions(alone, levels if column.levels else alone, np.array([own]), [0])[0]

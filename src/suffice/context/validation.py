@@ -1,0 +1,256 @@
+"""Checks what an explainer is given, and makes a `Context` of it."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from suffice.context.context import C, Context
+from suffice.context.rows import locate_all
+from suffice.distributions.base import Distribution
+from suffice.distributions.registry import resolve
+from suffice.errors import InputError, listed, warn
+from suffice.models.form import BlackBox, Classes
+from suffice.readers.dropped import dropped_columns
+from suffice.readers.interface import Interface
+from suffice.readers.registry import interface_of, read_form
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column, is_missing
+from suffice.schema.containers import ArrayContainer, PandasContainer, open_table
+from suffice.schema.domain import is_range
+from suffice.schema.dummies import dummy_groups
+from suffice.schema.features import Features
+from suffice.schema.table import Schema
+
+MAX_COLUMNS = 100_000
+
+
+class EarlierReading(NamedTuple):
+    """How the model of a saved reason was read, where that may differ from how it is read today."""
+
+    opaque: bool = False
+    """It was taken as a black box."""
+    codes_all: bool = False
+    """No column was taken for unread."""
+    levels: Mapping[str, Collection[Any]] | None = None
+    """For these columns, the only levels of the model that were found."""
+
+
+def open_context(
+    kind: type[C],
+    model: Any,
+    data: Any,
+    distribution: str | Distribution,
+    domain: Mapping[Any, Any] | None,
+    groups: Mapping[Any, Any] | None,
+    random_state: int,
+    n_threads: int | None,
+    earlier: EarlierReading | None = None,
+) -> C:
+    random_state = whole_number("random_state", random_state, least=0)
+    threads = joblib.cpu_count() if n_threads is None else whole_number("n_threads", n_threads, 1)
+    interface, drawing = interface_of(model), resolve(distribution)
+    stated, members = _stated_domain(domain), _groups(groups)
+
+    frame, schema = _open_data(data, interface)
+    categories = {column.name for column in schema.columns if column.kind == "category"}
+    known = {n: v for n, v in _known_levels(interface, schema.names).items() if n in categories}
+    opaque, codes_all, levels = earlier or EarlierReading()
+    if levels is not None:
+        known = {n: [x for x in v if n not in levels or x in levels[n]] for n, v in known.items()}
+    schema = schema.widened(known, by_model=True)
+    for values in (_listed(stated), drawing.mentioned(schema)):
+        schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
+    coded = schema.encode(frame)
+    features = Features.of(schema, members)
+    black_box = BlackBox(interface.call, schema, Classes(interface.classes))
+    _check_missing_spellings(frame, black_box, coded)
+    settled = levels is not None
+    form = black_box if opaque else read_form(model, black_box, coded, threads, settled)
+    if isinstance(form, BlackBox):
+        black_box = form  # It knows why the model was not read.
+    context = kind(
+        model,
+        black_box,
+        form,
+        coded,
+        features,
+        members,
+        stated,
+        drawing,
+        random_state,
+        threads,
+        levels_settled=settled,
+    )
+    if not codes_all and not drawing.conditions_on_rows:
+        named = {*known, *stated, *(name for names in members.values() for name in names)}
+        context = _without_unread(context, named)
+    if issparse(data):
+        locate_all(context, data)  # Its stored zeros may mean what absent entries do not.
+    # Worked out now, so that a predict that fails or a domain that it refuses is reported at once.
+    _ = context.predictions
+    if stated:
+        context.check_accepted(_corners(context))
+    return context
+
+
+def warn_of_dummies(context: Context) -> None:
+    taken = {name for names in context.groups.values() for name in names}
+    groups = dummy_groups(context.schema, context.data, taken)
+    if groups:
+        warn(
+            f"The columns of {listed(groups)} look like the dummies of one category each, so "
+            f"answers may speak of rows with several on. Pass groups={groups!r}."
+        )
+
+
+def _without_unread(context: C, named: Collection[str]) -> C:
+    """Gives a single code to each category that the model neither knows nor depends on."""
+    schema, dropped = context.schema, dropped_columns(context.model)
+    unread = {
+        j: (column, context.data[:, j].copy())
+        for j, column in enumerate(schema.columns)
+        if column.levels and column.name not in named and j not in context.form.accepted
+        if j in dropped or not context.form.tested[j]
+    }
+    if not unread:
+        return context
+    schema = schema.with_columns({j: c.holding(c.levels[0]) for j, (c, _) in unread.items()})
+    data = context.data.copy()
+    data[:, list(unread)] = 0
+    black_box = replace(context.black_box, schema=schema)
+    form = black_box if context.form.opaque else context.form
+    return replace(context, black_box=black_box, form=form, data=data, unread=unread)
+
+
+def _check_missing_spellings(frame: pd.DataFrame, black_box: BlackBox, coded: Floats) -> None:
+    """None and NaN are one missing value here, which is sound unless the model tells them apart."""
+    schema = black_box.schema
+    for position, column in enumerate(schema.columns):
+        cells = frame[column.name]
+        blanks = {type(c): c for c in cells[cells.isna()]} if cells.dtype == object else {}
+        if len(blanks) < 2:
+            continue
+        rows, outcomes = coded[np.isnan(coded[:, position])], set()
+        for blank in blanks.values():
+            columns = list(schema.columns)
+            columns[position] = replace(column, blank=blank)
+            respelt = replace(black_box, schema=replace(schema, columns=tuple(columns)))
+            outcomes.add(respelt.predict(rows).tobytes())
+        if len(outcomes) > 1:
+            raise InputError(
+                f"Column {column.name!r} spells missing values as {listed(blanks.values())}, "
+                "and the model tells them apart. Spell them one way, as in training."
+            )
+
+
+def _corners(context: Context) -> Floats:
+    """The first row of the data, with each end of each stated column's values in turn."""
+    rows = []
+    for position in map(context.schema.position, context.stated_domain):
+        values = context.domain.box[position]
+        for end in (*np.unique(values.spans), *[np.nan] * values.missing):
+            rows.append(context.data[0].copy())
+            rows[-1][position] = end
+    return np.array(rows)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+    return int(value)
+
+
+def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
+    frame, container = open_table(data)
+    if frame.empty:
+        raise InputError(
+            f"The data is empty ({len(frame)} rows, {frame.shape[1]} columns). "
+            "Pass rows like those the model decides on, such as its training data."
+        )
+    names = list(frame.columns)
+    wanted = None if isinstance(container, ArrayContainer) else interface.names_in(names)
+    if wanted is not None:
+        absent = [name for name in wanted if name not in frame]
+        if absent:
+            raise InputError(
+                f"The data lacks the model's columns {listed(absent)}. It has {listed(names)}. "
+                "Add or rename them."
+            )
+        names = list(wanted)
+    if interface.width not in (None, len(names)):
+        raise InputError(
+            f"The model takes {interface.width} columns, but the data has {len(names)}, and they "
+            "cannot be matched by name. Pass exactly the model's columns, in order."
+        )
+    if len(names) > MAX_COLUMNS:
+        raise InputError(
+            f"The data has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}. "
+            "Explain a model on fewer columns."
+        )
+    if interface.wants_categoricals and isinstance(container, PandasContainer):
+        frame = frame.astype(dict.fromkeys(_known_levels(interface, names), "category"))
+    columns = tuple(Column.of(name, frame[name]) for name in names)
+    aliases = interface.names if isinstance(container, ArrayContainer) else None
+    return frame, Schema(columns, container, tuple(frame.columns), aliases)
+
+
+def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, Iterable[Any]]:
+    known = {}
+    for position, name in enumerate(names):
+        levels = interface.levels.get(interface.respell(name), interface.levels.get(position))
+        if levels is not None:
+            known[name] = levels
+    return known
+
+
+def _stated_domain(domain: Mapping[Any, Any] | None) -> dict[str, Any]:
+    stated = {}
+    for name, values in _mapping("domain", domain, "{column: (low, high) or [values]}").items():
+        if isinstance(values, (str, Mapping)) or not isinstance(values, Iterable):
+            raise InputError(
+                f"The domain of {name!r} is {values!r}. Give (low, high) or a list of values."
+            )
+        ordered = sorted(values, key=repr) if isinstance(values, (set, frozenset)) else values
+        plain = [_plain(value) for value in ordered]
+        stated[str(name)] = _as_range(plain) if isinstance(values, tuple) else plain
+    return stated
+
+
+def _as_range(values: list[Any]) -> Any:
+    """Two numbers as `(low, high)`, where None is no bound; other values stay a list."""
+    unbounded = (-np.inf, np.inf)
+    ends = tuple(far if end is None else end for end, far in zip(values, unbounded, strict=False))
+    return ends if len(values) == 2 and is_range(ends) else values
+
+
+def _plain(value: Any) -> Any:
+    if is_missing(value):
+        return None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _listed(stated: Mapping[str, Any]) -> dict[str, Iterable[Any]]:
+    return {name: () if is_range(values) else values for name, values in stated.items()}
+
+
+def _groups(groups: Mapping[Any, Any] | None) -> dict[str, tuple[str, ...]]:
+    members = {}
+    for name, columns in _mapping("groups", groups, "{name: [columns]}").items():
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            raise InputError(f"Group {name!r} is {columns!r}. Give a list of columns.")
+        members[str(name)] = tuple(map(str, columns))
+    return members
+
+
+def _mapping(name: str, given: Mapping[Any, Any] | None, shape: str) -> Mapping[Any, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{name} is a {type(given).__name__}. Give a dict: {shape}.")
+    return given or {}

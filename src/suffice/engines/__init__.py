@@ -1,0 +1,1 @@
+"""Chooses the oracle or the value function of a question, and keeps what questions share."""

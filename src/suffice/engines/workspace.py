@@ -1,0 +1,140 @@
+"""A context with the engines that its questions share, each built when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from suffice.context.context import Context
+from suffice.context.split_view import SplitView
+from suffice.distributions.empirical import FittedEmpirical
+from suffice.distributions.marginal import FittedMarginal
+from suffice.distributions.product import FittedProduct
+from suffice.errors import UnsupportedError
+from suffice.models.dnf import OrthogonalDNF
+from suffice.oracles.base import BoxOracle
+from suffice.oracles.conflicts import Conflicts
+from suffice.oracles.ensemble.oracle import EnsembleOracle
+from suffice.oracles.enumeration import EnumerationOracle
+from suffice.oracles.network.oracle import NetworkOracle
+from suffice.readers.impurity import impurity_decreases
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
+from suffice.schema.domain import MAX_ENUMERATED, Domain
+from suffice.schema.table import Schema
+from suffice.values.engines import ValueEngines
+from suffice.values.paths import Paths, feature_paths, split_paths
+
+_ORACLES: dict[str, Callable[[Any, Schema, Floats], BoxOracle]] = {
+    "trees": EnsembleOracle,
+    "linear": NetworkOracle,
+    "network": NetworkOracle,
+}
+"""By the name of the form. Any other is enumerated."""
+
+
+class Workspace(Context):
+    def box_oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
+        """The oracle for the model's form. It knows nothing of groups."""
+        return self._form_oracle or self.enumeration(domain, deadline)
+
+    def enumeration(self, domain: Domain, deadline: Deadline) -> EnumerationOracle:
+        if not domain.enumerable:
+            raise self._too_large(domain)
+        return self._enumerations.get(
+            (domain.box, *(rows.tobytes() for rows in domain.combinations.values())),
+            lambda: EnumerationOracle(self.predict, self.pace, domain, deadline),
+        )
+
+    def feature_conflicts(self, domain: Domain) -> Conflicts:
+        tree = self.single_tree("A conflict is a path of")
+        if domain is not self.domain:
+            return Conflicts.of_features(tree, domain)
+        return self._conflicts.get(None, lambda: Conflicts.of_features(tree, domain))
+
+    def test_conflicts(self, view: SplitView) -> Conflicts:
+        return self._conflicts.get(
+            view,
+            lambda: Conflicts.of_tests(view.source, view.test_of_node, view.trees, len(view.tests)),
+        )
+
+    @cached_property
+    def value_engines(self) -> ValueEngines:
+        orthogonal = isinstance(self.model, OrthogonalDNF)
+        return ValueEngines(
+            self.form,
+            self.fitted,
+            self.data[0],
+            self.predictions,
+            self.n_threads,
+            self.pace,
+            orthogonal,
+        )
+
+    @cached_property
+    def marginal_engines(self) -> ValueEngines:
+        """Those of the marginal distribution of the data."""
+        fitted = FittedMarginal(self.features, self.data, self.data)
+        return replace(self.value_engines, fitted=fitted)
+
+    @cached_property
+    def feature_paths(self) -> Paths | None:
+        """For one tree whose features are drawn independently."""
+        if (
+            self.trees is None
+            or not self.is_single_tree
+            or not isinstance(self.fitted, FittedProduct)
+        ):
+            return None
+        return feature_paths(self.trees, self.fitted)
+
+    def test_paths(self, view: SplitView) -> Paths:
+        def paths() -> Paths:
+            columns = np.asfortranarray(self.data)
+            shares = [test.passing.has_each(columns[:, test.column]).mean() for test in view.tests]
+            return split_paths(view.source, view.test_of_node, np.array(shares))
+
+        return self._test_paths.get(view, paths)
+
+    @cached_property
+    def quartiles(self) -> FittedEmpirical:
+        return FittedEmpirical(self.data, self.bounded_domain, bins=4)
+
+    @cached_property
+    def impurity_decreases(self) -> Floats:
+        assert self.trees is not None
+        return impurity_decreases(self.model, self.trees, self.data, self.predictions)
+
+    @cached_property
+    def _form_oracle(self) -> BoxOracle | None:
+        oracle = _ORACLES.get(self.form.name)
+        return oracle(self.form, self.schema, self.data) if oracle else None
+
+    @cached_property
+    def _enumerations(self) -> Recent[EnumerationOracle]:
+        return Recent(1)  # The next row will most likely share the table.
+
+    @cached_property
+    def _conflicts(self) -> Recent[Conflicts]:
+        return Recent(4)
+
+    @cached_property
+    def _test_paths(self) -> Recent[Paths]:
+        return Recent(2)
+
+    def _too_large(self, domain: Domain) -> UnsupportedError:
+        what = f"Exact global questions on a {self.form.name} model are"
+        if self.form.opaque:
+            cause = f" ({self.black_box.cause})" if self.black_box.cause else ""
+            what = f"This model is a black box{cause}, so exact questions are"
+        widest = domain.features.names[int(np.argmax(domain.sizes))]
+        return UnsupportedError(
+            f"{what} answered by enumeration, but its domain has more than {MAX_ENUMERATED:,} "
+            f"points (most values: {widest!r}). Pass delta for a probabilistic answer, or list "
+            "fewer values in domain."
+        )

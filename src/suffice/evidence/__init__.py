@@ -1,0 +1,1 @@
+"""The conditions, witnesses and counterfactuals of exact reasons."""

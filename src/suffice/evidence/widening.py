@@ -1,0 +1,133 @@
+"""Widens the values of a sufficient reason as far as they keep the prediction together."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from suffice.engines.workspace import Workspace
+from suffice.errors import TimeLimitError
+from suffice.oracles.base import Case
+from suffice.oracles.joint import respecting_groups
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.schema.column import Column
+from suffice.schema.domain import Domain
+from suffice.schema.valueset import ValueSet
+from suffice.search import Subset
+from suffice.search.oracle import UndecidedError
+
+_LEAST_STOPS = 1_000
+_WHOLE_STOPS = 2_000_000
+
+
+def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -> Domain:
+    """A part of the domain, around the row, on which the prediction is proved constant."""
+    widening = _Widening(context, case, members, deadline)
+    for position, feature in enumerate(sorted(members)):
+        if deadline.expired:
+            break
+        widening.deadline = deadline.share(min(1.0, 3 / (len(members) - position)))
+        with suppress(TimeLimitError, UndecidedError):
+            widening.widen(feature)
+    return widening.proved
+
+
+class _Widening:
+    def __init__(self, context: Workspace, case: Case, members: Subset, deadline: Deadline) -> None:
+        self.context, self.case, self.deadline = context, case, deadline
+        self.proved = case.domain.within(case.domain.fixing(case.row, members))
+
+    def widen(self, feature: int) -> None:
+        column, *others = self.case.domain.features.columns[feature]
+        if others or self.case.domain.schema.columns[column].kind in ("category", "boolean"):
+            self._add_values(feature)
+            return
+        whole, own = self.case.domain.box[column], float(self.case.row[column])
+        # A missing value has no neighbours, so its ranges grow inwards from the ends.
+        below, above = (-math.inf, math.inf) if math.isnan(own) else (own, own)
+        ups, downs = self._stops(column)
+        self._extend(column, below, ups[ups > below], 1)
+        self._extend(column, above, downs[downs < above][::-1], -1)
+        if whole.missing and not math.isnan(own):
+            self._add(column, ValueSet(missing=True))
+
+    def _add_values(self, feature: int) -> None:
+        """Start from every value, and strike out each that a counterexample uses."""
+        columns = list(self.case.domain.features.columns[feature])
+        values = self.case.domain.values(feature)
+        while len(values) > 1:
+            box = list(self.proved.box)
+            for column, cells in zip(columns, values.T, strict=True):
+                box[column] = self.proved.schema.columns[column].tightened(ValueSet.of(cells))
+            groups = {**self.proved.combinations, **({feature: values} if columns[1:] else {})}
+            trial = replace(self.proved, box=tuple(box), combinations=groups)
+            found = self._counterexample(trial)
+            if found is None:
+                self.proved = trial
+                return
+            used = (values == found[columns]) | (np.isnan(values) & np.isnan(found[columns]))
+            values = values[~used.all(axis=1)]
+
+    def _extend(self, column: int, start: float, stops: Floats, direction: int) -> None:
+        """Reach the furthest safe stop. Hopeful leaps alternate with halving."""
+        reached, blocked, leap = -1, len(stops), True
+        while blocked - reached > 1:
+            tried = blocked - 1 if leap else (reached + blocked) // 2
+            low, high = sorted([math.nextafter(start, direction * math.inf), float(stops[tried])])
+            try:
+                found = self._add(
+                    column, self.case.domain.box[column] & ValueSet.between(low, high)
+                )
+            except UndecidedError:
+                blocked = tried
+            else:
+                if found is None:
+                    reached, start = tried, float(stops[tried])
+                else:
+                    blocked = int(np.searchsorted(stops * direction, found[column] * direction))
+            leap = not leap
+
+    def _add(self, column: int, values: ValueSet) -> Floats | None:
+        """Add the values if they keep the prediction; otherwise give the row that shows why not."""
+        source, box = self.proved.schema.columns[column], list(self.proved.box)
+        box[column] = source.tightened(values)
+        if box[column].empty:
+            return None
+        found = self._counterexample(replace(self.proved, box=tuple(box)))
+        if found is None:
+            box[column] = source.tightened(box[column] | self.proved.box[column])
+            self.proved = replace(self.proved, box=tuple(box))
+        return found
+
+    def _counterexample(self, trial: Domain) -> Floats | None:
+        self.deadline.check()
+        oracle = self.context.box_oracle(self.case.domain, self.deadline)
+        return respecting_groups(oracle, trial).find(
+            trial.box, self.case.rivals, self.case.row, self.deadline
+        )
+
+    def _stops(self, column: int) -> tuple[Floats, Floats]:
+        """Where a range may end, above and below: at a tree's thresholds, or at round numbers."""
+        source = self.proved.schema.columns[column]
+        ends = np.array(self.case.domain.box[column].spans).ravel()
+        if (cuts := self.context.form.breakpoints(column)) is not None:
+            ups, downs = source.floor(cuts), source.ceil(np.nextafter(cuts, np.inf))
+        else:
+            ups = downs = source.floor(_round_numbers(source, ends[np.isfinite(ends)]))
+        inside = self.case.domain.box[column].has_each
+        return np.union1d(ups[inside(ups)], ends), np.union1d(downs[inside(downs)], ends)
+
+
+def _round_numbers(column: Column, ends: Floats) -> Floats:
+    if len(ends) == 0 or ends[0] == ends[-1]:
+        return ends
+    width = ends[-1] - ends[0]
+    exponent = math.floor(math.log10(width / _LEAST_STOPS))
+    if column.whole:
+        exponent = 0 if width < _WHOLE_STOPS else exponent
+    multiples = np.arange(math.ceil(ends[0] / 10.0**exponent), ends[-1] / 10.0**exponent)
+    return multiples * 10.0**exponent if exponent >= 0 else multiples / 10.0**-exponent

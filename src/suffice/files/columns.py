@@ -1,0 +1,121 @@
+"""Turns the cells of a column into numbers, booleans or categories."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from suffice.errors import InputError, listed, warn
+from suffice.files.levels import Levels
+from suffice.files.sheets import Cell
+from suffice.files.spelling import (
+    BOOLEANS,
+    Mark,
+    folded,
+    is_number,
+    number,
+    share_a_unit,
+    spells_missing,
+    tidied,
+)
+
+_STRAY_SHARE = 0.1
+_MANY_VALUES = 12
+_LONGEST_CODE = 2
+
+
+class RawColumn:
+    """A column as it stands in a file. Each distinct cell is read once."""
+
+    def __init__(self, name: str, cells: Sequence[Cell], place: Callable[[int], str]) -> None:
+        self.name = name
+        self._place = place
+        self._codes, distinct = pd.factorize(np.array(cells, dtype=object))
+        self._cells: list[Cell] = distinct.tolist()
+        self._first_rows: list[int] = np.unique(self._codes, return_index=True)[1].tolist()
+        self._counts: list[int] = np.bincount(self._codes).tolist()
+        self._present = [i for i, cell in enumerate(self._cells) if not spells_missing(cell)]
+
+    @property
+    def empty(self) -> bool:
+        return not self._present
+
+    def distinct(self) -> list[tuple[int, Cell]]:
+        """Each distinct cell, after the first row that holds it."""
+        return list(zip(self._first_rows, self._cells, strict=True))
+
+    def holds_booleans(self) -> bool:
+        return not self.empty and all(folded(self._cells[i]) in BOOLEANS for i in self._present)
+
+    def holds_numbers(self, *, strict: bool) -> bool:
+        """If `strict`, a column that is all but numeric is refused rather than taken for text."""
+        texts = [i for i in self._present if not is_number(self._cells[i])]
+        if not texts or not strict:
+            return not texts
+        n_texts = sum(self._counts[i] for i in texts)
+        n_numbers = sum(self._counts[i] for i in self._present) - n_texts
+        stray = n_texts <= _STRAY_SHARE * n_numbers or (n_texts == 1 and n_numbers > 3)
+        if stray or (len(texts) > _MANY_VALUES and share_a_unit(self._cells[i] for i in texts)):
+            raise self._not_a_number(texts[0])
+        if len(self._present) - len(texts) > _MANY_VALUES:
+            warn(
+                f"{self._at(texts[0])} is not a number, so the whole column is read as "
+                "categories. If it should hold numbers, correct or empty such cells."
+            )
+        return False
+
+    def as_numbers(self, mark: Mark) -> pd.Series[Any]:
+        values = np.full(len(self._cells), np.nan)
+        for index in self._present:
+            value = number(self._cells[index], mark)
+            if value is None:
+                raise self._not_a_number(index)
+            values[index] = value
+        whole = np.all((np.abs(values) < 2**53) & (values == np.floor(values)))
+        return pd.Series((values.astype(np.int64) if whole else values)[self._codes])
+
+    def as_booleans(self) -> pd.Series[Any]:
+        return self._spread([BOOLEANS.get(folded(cell), math.nan) for cell in self._cells])
+
+    def as_levels(self, levels: Levels) -> pd.Series[Any]:
+        return self._spread([levels.read(cell, self._place(row)) for row, cell in self.distinct()])
+
+    def as_text(self) -> pd.Series[Any]:
+        """Every cell that is not empty is a category of its own."""
+        return self._spread([tidied(cell) or math.nan for cell in self._cells])
+
+    def as_words(self, *, quiet: bool) -> pd.Series[Any]:
+        """Categories, each under its commonest spelling. Short codes keep their letter case."""
+        words = [
+            None if spells_missing(cell, among_words=True) else tidied(cell) for cell in self._cells
+        ]
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        for word, count in zip(words, self._counts, strict=True):
+            if word is not None and len(word) > _LONGEST_CODE:
+                spellings[folded(word)][word] += count
+        mixed = [found for found in spellings.values() if len(found) > 1]
+        usual = {word: found.most_common(1)[0][0] for found in mixed for word in found}
+        if mixed and not quiet:
+            warn(
+                f"In column {self.name!r}, {listed(mixed[0])} are read as one category. To keep "
+                f"such spellings apart, pass categorical={self.name!r}."
+            )
+        return self._spread([math.nan if word is None else usual.get(word, word) for word in words])
+
+    def _spread(self, values: list[Any]) -> pd.Series[Any]:
+        return pd.Series(values).take(self._codes).reset_index(drop=True)
+
+    def _at(self, index: int) -> str:
+        place = self._place(self._first_rows[index])
+        return f"{place}, column {self.name!r}: {self._cells[index]!r}"
+
+    def _not_a_number(self, index: int) -> InputError:
+        return InputError(
+            f"{self._at(index)} is not a plain number. Correct the cell or leave it empty; if "
+            f"the column holds categories, pass categorical={self.name!r}."
+        )

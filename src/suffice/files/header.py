@@ -1,0 +1,267 @@
+"""Finds the table inside a file: its sheet, its header and the names of its columns."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from suffice.errors import InputError, listed
+from suffice.files import limits
+from suffice.files.delimited import text_sheet
+from suffice.files.first_row import is_header, is_like_data
+from suffice.files.options import ReadingOptions
+from suffice.files.paths import quoted
+from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Formula, Record, Sheet
+from suffice.files.spelling import folded, is_number, name_key, tidied
+from suffice.files.workbooks import workbook_sheets
+
+UNNAMED = "Unnamed: "
+"""How pandas names a column without a header, so a model may know one by such a name."""
+
+_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+_DASHES = re.compile(r"[\s:+|]*+[-=_\u2013\u2014\u2500][-=_\u2013\u2014\u2500\s:+|]*+")
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    b"BZh91AY": "compressed with bzip2",
+    b"ARROW1\0": "a Feather file",
+    b"SQLite format 3\0": "an SQLite database",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    sheet: Sheet
+    names: list[str]
+    first_line: int
+    needed: Sequence[int]
+    """The positions of the columns that will be used."""
+    dash_is_category: bool
+
+    def body(self, categories: Collection[str], rules: list[int] | None = None) -> Iterator[Record]:
+        """The rows of data. The lines of rows of dashes go to `rules` instead.
+
+        A last row named "Total" is refused, unless that is a category.
+        """
+        totals: list[int] = []
+        last = None
+        for record in self.sheet.records():
+            if record.line < self.first_line:
+                continue
+            if not _is_rule(record, self.dash_is_category):
+                last = record.line
+                first = next(str(cell) for cell in record.cells if str(cell).strip())
+                if len(totals) < 2 and _TOTAL.fullmatch(first) and folded(first) not in categories:
+                    totals.append(record.line)
+                yield self._padded(record)
+            elif rules is not None:
+                rules.append(record.line)
+        if totals == [last]:
+            raise InputError(
+                f"{self.sheet.place(totals[0])}: this looks like a row of totals. Delete it."
+            )
+
+    def fault(self, record: Record) -> InputError | None:
+        """The error for a row of `body` that does not line up, or has a formula for a value."""
+        if len(record.cells) != len(self.names):
+            return InputError(
+                f"{self.sheet.place(record.line)}: expected {len(self.names)} cells, as in the "
+                f"header, but found {len(record.cells)}. Complete or delete the row, and put "
+                "quotes around any cell that holds the separator."
+            )
+        for position in self.needed if self.sheet.separator is None else ():
+            if isinstance(record.cells[position], Formula):
+                return InputError(
+                    f"{self.sheet.place(record.line)}, column {self.names[position]!r}: the "
+                    f"formula {record.cells[position]!r} was saved without its value. Open the "
+                    "workbook in a spreadsheet program, recalculate it and save it again."
+                )
+        return None
+
+    def _padded(self, record: Record) -> Record:
+        """Empty cells at the end mean nothing, but a short line of text may have been cut off."""
+        width, count = len(self.names), len(record.cells)
+        if count > width and max(record.filled) < width:
+            return Record(record.line, record.cells[:width])
+        if count < width and self.sheet.separator is None:
+            return Record(record.line, [*record.cells, *[""] * (width - count)])
+        return record
+
+
+def find_layout(path: Path, head: bytes, wanted: Sequence[str], options: ReadingOptions) -> Layout:
+    """The table that has the `wanted` columns or, if none are named, the only table."""
+    tables = []
+    for sheet in _open_sheets(path, head, options.encoding):
+        with closing(sheet.records()) as records:
+            sample = list(islice(records, SAMPLED_ROWS))
+        limits.check_extent(path, len(sample), max((len(r.cells) for r in sample), default=0))
+        if not all(_is_rule(record, dash_is_category=False) for record in sample):
+            tables.append((_promise(sample, wanted), sheet, sample))
+    if not tables:
+        raise InputError(f"{quoted(path)} has no rows. Save the table to it again.")
+    best, sheet, sample = max(tables, key=lambda table: table[0])
+    rivals = [other.title for promise, other, _ in tables if promise == best]
+    if len(rivals) > 1:
+        raise InputError(
+            f"{quoted(path)} has a table on each of the sheets {listed(rivals)}. "
+            "Save the one you mean to a file of its own."
+        )
+    dash_is_category = _dash_is_category(sample)
+    sample = [record for record in sample if not _is_rule(record, dash_is_category)]
+    found, first_line = _header(sheet, sample, wanted, options.header)
+    names = matched_names(path, found, wanted)
+    used = set(wanted or names)
+    needed = [position for position, name in enumerate(names) if name in used]
+    return Layout(sheet, names, first_line, needed, dash_is_category)
+
+
+def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The names in a file, respelled as the `wanted` ones, all of which must be there."""
+    repeated = [name for name, count in Counter(found).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"{quoted(path)} has duplicate columns: {listed(repeated)}. Rename or drop the copies."
+        )
+    exact = set(found) & set(wanted)
+    alike = defaultdict(list)
+    for name in found:
+        if name not in exact:
+            alike[name_key(name)].append(name)
+    renamed, absent = {}, []
+    for name in wanted:
+        candidates = [name] if name in exact else alike.pop(name_key(name), [])
+        if len(candidates) > 1:
+            raise InputError(
+                f"In {quoted(path)}, each of the columns {listed(candidates)} could be the "
+                f"model's {name!r}. Give that name to the right one."
+            )
+        if candidates:
+            renamed[candidates[0]] = name
+        else:
+            absent.append(name)
+    if absent:
+        raise InputError(
+            f"{quoted(path)} lacks the model's columns {listed(absent)}. It has {listed(found)}. "
+            "Add or rename them."
+        )
+    return [renamed.get(name, name) for name in found]
+
+
+def _open_sheets(path: Path, head: bytes, encoding: str | None) -> list[Sheet]:
+    if head.startswith(b"PK\x03\x04"):
+        return workbook_sheets(path)
+    for magic, what in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise InputError(f"{quoted(path)} is {what}. {SAVE_AS_TABLE}")
+    return [text_sheet(path, head.startswith(b"\x1f\x8b"), encoding)]
+
+
+def _is_rule(record: Record, dash_is_category: bool) -> bool:
+    """Whether a row is only dashes. A lone short dash is a missing value."""
+    marks = []
+    for cell in filter(None, map(str.strip, map(str, record.cells))):
+        if not _DASHES.fullmatch(cell):
+            return False
+        marks.append(cell)
+    return max(map(len, marks)) > 2 or (len(marks) > 1 and not dash_is_category)
+
+
+def _dash_is_category(sample: list[Record]) -> bool:
+    """In a table of words, such as "+" and "-", a row may well have a dash in every cell."""
+    rows = (record for record in sample if not _is_rule(record, dash_is_category=False))
+    cells = {tidied(cell) for record in rows for cell in record.cells}
+    return any(map(_DASHES.fullmatch, cells)) and not any(map(is_number, cells))
+
+
+def _promise(sample: list[Record], wanted: Sequence[str]) -> tuple[int, int]:
+    """How much a sheet looks like the data, rather than notes on it."""
+    width = len(_used_positions(sample))
+    return max(_matches(sample, wanted)), min(width, 3) if len(sample) > 1 else 0
+
+
+def _matches(sample: list[Record], wanted: Sequence[str]) -> list[int]:
+    """For each row, how many of the wanted names it holds; it stops at one with all of them."""
+    keys, counts = set(map(name_key, wanted)), []
+    for record in sample:
+        counts.append(len(keys.intersection(map(name_key, record.cells))))
+        if counts[-1] == len(keys):
+            break
+    return counts
+
+
+def _used_positions(sample: list[Record]) -> set[int]:
+    """The columns that hold data, judged from rows too far down to be titles."""
+    return set().union(*(record.filled for record in sample[len(sample) // 2 :]))
+
+
+def _header(
+    sheet: Sheet, sample: list[Record], wanted: Sequence[str], stated: bool | None
+) -> tuple[list[str], int]:
+    """The names of the columns, and the first line on which data may stand."""
+    matches = _matches(sample, wanted if stated is not False else ())
+    index = matches.index(max(matches)) if max(matches) else _first_full_row(sample)
+    header, below = sample[index], sample[index + 1 :]
+    texts = [tidied(cell) for cell in header.cells]
+    widest = max((max(record.filled) + 1 for record in below), default=0)
+    row_names = widest == len(texts) + 1 and all(len(record.cells) == widest for record in below)
+    if sheet.separator is None:
+        texts += [""] * (widest - len(texts))
+    elif row_names and stated is not False and not all(map(is_number, texts)):
+        texts.insert(0, "")  # R writes no header above the names of the rows.
+        stated = True
+    if stated is None:
+        stated = True if max(matches) else is_header(header, below)
+        if wanted and stated is not True and not set(wanted) <= set(_numbered(len(texts))):
+            raise InputError(
+                f"{quoted(sheet.path)} has no header with the model's columns {listed(wanted)}. "
+                "Add one or, if it has just these columns in this order, pass header=False."
+            )
+    if stated is None:
+        raise InputError(
+            f"{sheet.place(header.line)}: {listed(texts)} could be a header or a row of data. "
+            "Pass header=True or header=False."
+        )
+    if stated:
+        names = [text or f"{UNNAMED}{position}" for position, text in enumerate(texts)]
+        return names, header.line + 1
+    while index and is_like_data(sample[index - 1], sample[index:]):
+        if sheet.separator is not None and len(sample[index - 1].cells) != len(texts):
+            break
+        index -= 1
+    return _names_by_position(sheet, len(texts), wanted), sample[index].line
+
+
+def _numbered(width: int) -> list[str]:
+    return [f"x{position}" for position in range(width)]
+
+
+def _names_by_position(sheet: Sheet, width: int, wanted: Sequence[str]) -> list[str]:
+    if set(wanted) <= set(_numbered(width)):
+        return _numbered(width)
+    if width != len(wanted):
+        raise InputError(
+            f"{quoted(sheet.path)} has {width} columns and no header, but the model has "
+            f"{len(wanted)}: {listed(wanted)}. Add a header, or keep just these, in this order."
+        )
+    return list(wanted)
+
+
+def _first_full_row(sample: list[Record]) -> int:
+    """Titles and notes leave most columns blank; a header leaves at most that of an index."""
+    used = _used_positions(sample)
+    indexed = used - {min(used)} if len(used) > 1 else used
+    for index, record in enumerate(sample):
+        filled = record.filled
+        if filled >= indexed:
+            return index
+        following = sample[index + 1].cells if index + 1 < len(sample) else []
+        mostly_named = len(filled) > len(used) / 2 and not any(map(is_number, record.cells))
+        if mostly_named and any(map(is_number, following)):
+            return index
+    return 0

@@ -1,0 +1,132 @@
+"""Reads the rows of a file one by one, in bounded memory, for columns that are already known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from suffice.errors import InputError
+from suffice.files import parquet
+from suffice.files.decimals import DecimalMarks
+from suffice.files.header import find_layout, matched_names
+from suffice.files.levels import Levels
+from suffice.files.options import ReadingOptions
+from suffice.files.paths import PathLike, opening_bytes
+from suffice.files.sheets import Cell
+from suffice.files.spelling import BOOLEANS, Mark, folded, number, spells_missing, tidied
+from suffice.schema.table import Schema
+
+Row: TypeAlias = dict[str, Any] | InputError
+"""Values by column, or why they cannot be read."""
+
+
+class RowFile(Protocol):
+    n_rules: int
+    """How many rows of dashes were left out from among the data."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Row]: ...
+
+
+def open_rows(path: PathLike, schema: Schema, options: ReadingOptions | None = None) -> RowFile:
+    """A fault of the whole file is raised here; a fault of one row takes that row's place."""
+    file, head = opening_bytes(path, "a table")
+    if head.startswith(parquet.MAGIC):
+        return _ParquetRows(file, schema)
+    return _SheetRows(file, head, schema, options or ReadingOptions())
+
+
+class _Cells:
+    """Reads cells as the values of a schema's columns."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.levels = {
+            column.name: Levels(column.name, column.levels)
+            for column in schema.columns
+            if column.kind == "category"
+        }
+        self._unread = {column.name for column in schema.columns if column.unread}
+        self._booleans = {column.name for column in schema.columns if column.kind == "boolean"}
+
+    def read(self, name: str, cell: Cell, mark: Mark, place: str) -> Any:
+        if name in self._unread:
+            return math.nan if spells_missing(cell) else tidied(cell)
+        if name in self.levels:
+            return self.levels[name].read(cell, place)
+        value = number(cell, mark)
+        if value is not None:
+            return value
+        if spells_missing(cell):
+            return math.nan
+        if folded(cell) in BOOLEANS:
+            return BOOLEANS[folded(cell)]
+        expected = "true or false" if name in self._booleans else "a plain number"
+        raise InputError(
+            f"{place}, column {name!r}: {cell!r} is not {expected}. "
+            "Correct the cell or leave it empty."
+        )
+
+
+class _SheetRows:
+    def __init__(self, path: Path, head: bytes, schema: Schema, options: ReadingOptions) -> None:
+        self._layout = layout = find_layout(path, head, schema.names, options)
+        self._cells = _Cells(schema)
+        self._positions = {name: layout.names.index(name) for name in schema.names}
+        self._categories = {folded(str(level)) for c in schema.columns for level in c.levels}
+        numeric = [name for name in schema.names if name not in self._cells.levels]
+        marks = DecimalMarks(layout.sheet, options.decimal)
+        self._count = 0
+        rules: list[int] = []
+        for record in layout.body(self._categories, rules):
+            self._count += 1
+            for name in numeric if layout.fault(record) is None else ():
+                marks.observe(name, [(record.line, record.cells[self._positions[name]])])
+        self.n_rules = len(rules)
+        self._marks = {name: marks.of(name) for name in schema.names}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Row]:
+        for record in self._layout.body(self._categories):
+            place = self._layout.sheet.place(record.line)
+            try:
+                yield self._layout.fault(record) or {
+                    name: self._cells.read(name, record.cells[position], self._marks[name], place)
+                    for name, position in self._positions.items()
+                }
+            except InputError as error:
+                yield error
+
+
+class _ParquetRows:
+    n_rules = 0
+
+    def __init__(self, path: Path, schema: Schema) -> None:
+        self._path = path
+        self._cells = _Cells(schema)
+        with parquet.open_parquet(path) as file:
+            self._count: int = file.metadata.num_rows
+            found = file.schema_arrow.names
+        pairs = zip(found, matched_names(path, found, schema.names), strict=True)
+        self._names = {stored: name for stored, name in pairs if name in schema.names}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Row]:
+        with parquet.open_parquet(self._path) as file:
+            batches = parquet.batches(file, list(self._names))
+            for index, stored in enumerate(row for batch in batches for row in batch.to_pylist()):
+                place = parquet.parquet_place(self._path, index)
+                try:
+                    yield {n: self._value(n, stored[key], place) for key, n in self._names.items()}
+                except InputError as error:
+                    yield error
+
+    def _value(self, name: str, stored: Any, place: str) -> Any:
+        if isinstance(stored, str) or (stored is not None and name in self._cells.levels):
+            return self._cells.read(name, str(stored), ".", place)
+        return stored

@@ -1,0 +1,203 @@
+"""Reads a table from a file, however it was saved, into the columns that a model expects."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from suffice.errors import InputError, unknown, warn
+from suffice.files import limits, parquet
+from suffice.files.columns import RawColumn
+from suffice.files.decimals import DecimalMarks
+from suffice.files.header import UNNAMED, find_layout, matched_names
+from suffice.files.levels import Levels
+from suffice.files.options import ReadingOptions
+from suffice.files.paths import PathLike, opening_bytes, quoted
+from suffice.files.spelling import folded, name_key
+from suffice.readers.registry import interface_of
+
+_NOT_FEATURES = frozenset(["target", "label", "class", "y", "outcome", "index", "id"])
+
+
+def read_table(
+    path: PathLike,
+    model: Any = None,
+    *,
+    decimal: str | None = None,
+    categorical: str | Iterable[str] = (),
+    header: bool | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """Read a CSV or TSV file (gzipped or not), a Parquet file or an xlsx workbook.
+
+    The format, encoding, separator, header row and decimal mark are found from the content.
+
+    Parameters
+    ----------
+    path
+        The file.
+    model
+        The model that the table is for. Its spelling of column names and categories is used,
+        and its columns come first, in its order.
+    decimal
+        "." or ",", for a file whose numbers do not show which is the decimal mark.
+    categorical
+        Columns to read as text, whatever they look like. Only their empty cells are missing.
+    header
+        Whether a row names the columns, for a file that does not show it. Without one, the
+        columns are the model's in its order, or else x0, x1 and so on.
+    encoding
+        Python's name for the encoding of a text file that is not Unicode or Windows-1252.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, or could be read in two ways. The message names the row,
+        the column and the cause.
+    """
+    options = ReadingOptions(decimal, header, encoding)
+    file, head = opening_bytes(path, "a table")
+    as_text = [categorical] if isinstance(categorical, str) else list(categorical)
+    wanted = _Wanted.of(model, as_text)
+    if head.startswith(parquet.MAGIC):
+        columns = _parquet_columns(file, wanted)
+    else:
+        columns = _sheet_columns(file, head, wanted, options)
+    if not any(map(len, columns.values())):
+        raise InputError(f"{quoted(file)} has a header but no rows. Save the table to it again.")
+    for name in wanted.names:
+        if len(columns[name]) > 1 and columns[name].isna().all():
+            warn(f"Column {name!r} of {quoted(file)} has no values, so all are read as missing.")
+    return pd.DataFrame({name: columns[name] for name in dict.fromkeys([*wanted.names, *columns])})
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """What the model and the user expect of a table."""
+
+    as_text: Sequence[str]
+    names: Sequence[str] = ()
+    width: int | None = None
+    levels: Mapping[str | int, Sequence[Any]] = field(default_factory=dict)
+    categorical_dtype: bool = False
+
+    @classmethod
+    def of(cls, model: Any, as_text: Sequence[str]) -> _Wanted:
+        if model is None:
+            return cls(as_text)
+        known = interface_of(model)
+        return cls(as_text, known.names or (), known.width, known.levels, known.wants_categoricals)
+
+    def needs(self, name: str) -> bool:
+        return not self.names or name in self.names
+
+    def kept(self, found: list[str]) -> list[str]:
+        """A model that knows no names takes columns by position, so an index or label must go."""
+        features = [name for name in found if name_key(name) not in _NOT_FEATURES]
+        return features if not self.names and len(features) == self.width else found
+
+    def levels_by_name(self, found: Sequence[str]) -> dict[str, Levels]:
+        known = {
+            name: self.levels.get(name, self.levels.get(position))
+            for position, name in enumerate(self.names or found)
+        }
+        return {name: Levels(name, levels) for name, levels in known.items() if levels is not None}
+
+    def text_columns(self, found: Collection[str]) -> set[str]:
+        return {column_named(name, found) for name in self.as_text}
+
+    def categories(self, column: RawColumn, levels: Levels) -> pd.Series[Any]:
+        values = column.as_levels(levels) if levels.known else column.as_words(quiet=False)
+        if values.isna().all() and any(isinstance(level, str) for level in levels.known):
+            values = values.astype(object)  # An encoder of words fails on a column of floats.
+        if not self.categorical_dtype:
+            return values
+        new = set(values.dropna().tolist()) - set(levels.known)
+        return values.astype(pd.CategoricalDtype([*levels.known, *sorted(new, key=str)]))
+
+
+def column_named(name: str, found: Collection[str]) -> str:
+    """The column that a user means, whatever the letter case and the spacing."""
+    if name in found:
+        return name
+    alike = [column for column in found if name_key(column) == name_key(name)]
+    if len(alike) != 1:
+        raise unknown("column", name, found)
+    return alike[0]
+
+
+def _sheet_columns(
+    path: Path, head: bytes, wanted: _Wanted, options: ReadingOptions
+) -> dict[str, pd.Series[Any]]:
+    layout = find_layout(path, head, wanted.names, options)
+    limits.check_extent(path, layout.sheet.n_lines, len(layout.names))
+    categories = {folded(str(level)) for levels in wanted.levels.values() for level in levels}
+    records = list(layout.body(categories))
+    for error in filter(None, map(layout.fault, records)):
+        raise error
+    lines = [record.line for record in records]
+    transposed = zip(*(record.cells for record in records), strict=True)
+    raw = {
+        name: RawColumn(name, cells, lambda row: layout.sheet.place(lines[row]))
+        for name, cells in zip(layout.names, transposed, strict=False)
+    }
+    names = wanted.kept(_without_margins(raw, wanted))
+    if not names:
+        return {}
+    levels, as_text = wanted.levels_by_name(names), wanted.text_columns(names)
+
+    marks = DecimalMarks(layout.sheet, options.decimal)
+    inferred = [name for name in names if name not in levels and name not in as_text]
+    numeric = {name for name in inferred if raw[name].holds_numbers(strict=wanted.needs(name))}
+    for name in numeric:
+        marks.observe(name, ((lines[row], cell) for row, cell in raw[name].distinct()))
+
+    def read(name: str) -> pd.Series[Any]:
+        column = raw[name]
+        if name in levels:
+            return wanted.categories(column, levels[name])
+        if name in as_text:
+            return column.as_text()
+        if name in numeric:
+            return _numbers(column, marks, wanted.needs(name))
+        if column.holds_booleans():
+            return column.as_booleans()
+        return column.as_words(quiet=not wanted.needs(name))
+
+    return {name: read(name) for name in names}
+
+
+def _numbers(column: RawColumn, marks: DecimalMarks, needed: bool) -> pd.Series[Any]:
+    try:
+        return column.as_numbers(marks.of(column.name))
+    except InputError:
+        if needed:
+            raise
+        return column.as_text()
+
+
+def _without_margins(raw: Mapping[str, RawColumn], wanted: _Wanted) -> list[str]:
+    """Drops the columns without a header that are empty or, being first, hold an index."""
+    names = [n for n in raw if n in wanted.names or not (n.startswith(UNNAMED) and raw[n].empty)]
+    is_index = bool(names) and names[0].startswith(UNNAMED) and names[0] not in wanted.names
+    return names[is_index:]
+
+
+def _parquet_columns(path: Path, wanted: _Wanted) -> dict[str, pd.Series[Any]]:
+    frame = parquet.read_parquet(path)
+    found = matched_names(path, [str(name) for name in frame.columns], wanted.names)
+    frame = frame.set_axis(found, axis=1)
+    columns = {name: frame[name] for name in wanted.kept(found)}
+    levels, as_text = wanted.levels_by_name(list(columns)), wanted.text_columns(columns)
+    for name in [name for name in columns if name in levels or name in as_text]:
+        values = columns[name].astype(object)
+        cells = values.where(values.notna(), "").map(str).tolist()
+        raw = RawColumn(name, cells, partial(parquet.parquet_place, path))
+        known = levels.get(name)
+        columns[name] = wanted.categories(raw, known) if known else raw.as_text()
+    return columns

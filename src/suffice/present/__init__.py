@@ -1,1 +1,0 @@
-"""Pictures and the HTML report, drawn from answers alone."""

@@ -1,0 +1,147 @@
+"""Exact questions, about a row or the whole model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache, partial
+
+from suffice.context.query import Query
+from suffice.engines.families import side_of
+from suffice.engines.global_oracle import idle_features
+from suffice.engines.oracles import change_oracle
+from suffice.engines.workspace import Workspace
+from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed
+from suffice.evidence.exact import ExactEvidence, counterexample
+from suffice.oracles.base import RowOracle
+from suffice.questions.listed import Listed
+from suffice.results.reason import Minimality, Reason, Step
+from suffice.runtime.arrays import Floats
+from suffice.search import Subset, marco
+from suffice.search.exact import ExactSearch, Found
+from suffice.search.oracle import ChangeOracle, UndecidedError
+from suffice.search.program import cost_of
+
+
+def find_reason(query: Query[Workspace]) -> Reason:
+    units = query.units
+    costs, allowed = query.costs, query.allowed
+    try:
+        oracle = change_oracle(query)
+    except TimeLimitError:  # The domain could not be enumerated, but all features always suffice.
+        if query.question.kind == "contrastive" or allowed != units.all:
+            raise
+        return answer(query, allowed, minimality="unproven", lower_bound=0, undecided=allowed)
+    search = ExactSearch(side_of(query, oracle), costs, allowed, query.deadline)
+    methods = {"shrink": search.shrink, "grow": search.grow, "minimum": search.minimum}
+    with _within_rounding():
+        found = methods[query.question.method]()
+    if found is None:
+        raise no_reason(query, oracle)
+    least = found.lower_bound >= search.cost(found.members)
+    return answer(
+        query,
+        found.members,
+        minimality="unproven" if found.undecided else "minimum" if least else "subset",
+        lower_bound=found.lower_bound,
+        undecided=found.undecided,
+        steps=_steps(found, allowed, units.names),
+        oracle=oracle,
+    )
+
+
+def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
+    oracle = change_oracle(query)
+    allowed = query.allowed
+    sets, complete = marco.minimal_sets(side_of(query, oracle), allowed, limit, query.deadline)
+    costs = query.costs
+    if complete:
+        bound = min((cost_of(members, costs) for members in sets), default=0.0)
+    else:
+        bound = min((float(costs[unit]) for unit in allowed), default=0.0) * all(sets)
+    reason = partial(answer, query, minimality="subset", lower_bound=bound, oracle=oracle)
+    return Listed(sets, complete, reason)
+
+
+def relevance(query: Query[Workspace]) -> dict[str, str]:
+    oracle = change_oracle(query)
+    candidates = oracle.units - idle_features(query.context)
+    with _within_rounding():
+        alone = {unit for unit in candidates if oracle.change(frozenset([unit]), query.deadline)}
+        relevant = marco.relevant_units(oracle, candidates, query.deadline)
+    return {
+        name: "necessary" if unit in alone else "relevant" if unit in relevant else "irrelevant"
+        for unit, name in enumerate(query.context.features.names)
+    }
+
+
+def answer(
+    query: Query[Workspace],
+    members: Subset,
+    *,
+    minimality: Minimality,
+    lower_bound: float,
+    undecided: Subset = frozenset(),
+    steps: tuple[Step, ...] = (),
+    oracle: ChangeOracle | None = None,
+) -> Reason:
+    """The reason made of `members`. The `oracle` that found it lends its counterexamples."""
+    units = query.units
+    return query.answer(
+        members,
+        minimality=minimality,
+        lower_bound=round(lower_bound) if query.question.cost is None else lower_bound,
+        undecided=units.named(undecided),
+        steps=steps,
+        _evidence=ExactEvidence(query, members, undecided, _examples_of(oracle)),
+    )
+
+
+def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> NoReasonError:
+    """The error for a question that is proved to have no answer among the allowed features."""
+    question = query.question
+    without = f" without {listed(question.exclude)}" if question.exclude else ""
+    remedy = "Exclude fewer features" if question.exclude else "Widen the domain"
+    if question.epsilon is not None and question.kind == "contrastive":
+        remedy += ", or raise epsilon"
+    if query.row is None and question.kind == "contrastive":
+        cause = f"No set of features{without} can change every prediction"
+    elif query.row is None:
+        cause = f"The model's predictions cannot be settled{without}: some depend on them"
+    elif question.kind == "contrastive":
+        goal = "another class" if question.target is None else f"class {question.target!r}"
+        cause = f"No change{without} takes this row to {goal}"
+    else:
+        cause = f"This decision cannot be justified{without}"
+        if question.unit == "feature":
+            allowed = query.allowed
+            row, story = counterexample(query, allowed, _examples_of(oracle))
+            return NoReasonError(f"{cause}: {story}. {remedy}.", counterexample=row)
+    return NoReasonError(f"{cause}. {remedy}.")
+
+
+def _examples_of(oracle: ChangeOracle | None) -> Mapping[Subset, Floats]:
+    return oracle.known if isinstance(oracle, RowOracle) else {}
+
+
+def _steps(found: Found, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:
+    added = [Step("add", names[unit]) for unit in found.added]
+    removed = (frozenset(found.added) or allowed) - found.members
+    return (*added, *map(_removals(names).__getitem__, sorted(removed)))
+
+
+@lru_cache(maxsize=8)
+def _removals(names: tuple[str, ...]) -> list[Step]:
+    """Shared between answers: making thousands would cost more than a tree's search."""
+    return [Step("remove", name) for name in names]
+
+
+@contextmanager
+def _within_rounding() -> Iterator[None]:
+    try:
+        yield
+    except UndecidedError:
+        raise UnsupportedError(
+            "The answer turns on a margin smaller than the model's rounding error, so it cannot "
+            "be proved either way. Pass delta for a probabilistic answer, or narrow the domain."
+        ) from None

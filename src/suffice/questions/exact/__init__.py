@@ -1,1 +1,0 @@
-"""Questions without a `delta`: their domain, their oracle, their answer and its evidence."""

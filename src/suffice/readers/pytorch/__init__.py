@@ -1,0 +1,1 @@
+"""PyTorch modules. These import their library."""

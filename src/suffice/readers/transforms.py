@@ -1,0 +1,197 @@
+"""How each input of an estimator follows from one of the user's columns."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from suffice.readers.interface import UnreadableError
+from suffice.readers.preimages import Function, Pieces, Runs
+from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column, is_missing
+from suffice.schema.containers import ArrayContainer
+from suffice.schema.table import Schema
+from suffice.schema.valueset import ValueSet
+
+
+def _unchanged(values: Floats) -> Floats:
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnTransform:
+    """One input of an estimator, as a function of one coded column."""
+
+    column: int
+    source: Column
+    name: str
+    dtype: Any
+    """The dtype in which the estimator receives it."""
+    apply: Function = _unchanged
+    """From a vector of coded values to the input's values, with NaN for missing on both sides."""
+    breaks: tuple[float, ...] = ()
+    """For a numeric source, the tops of the pieces on which `apply` is monotone or all NaN."""
+    affine: bool = True
+    """Whether `apply` is a straight line on each piece, but for rounding."""
+    levels: tuple[Any, ...] | None = None
+    """While the input is still a category, `apply` gives indices into these."""
+    blank: Any = math.nan
+    """How a missing value is spelt: imputers and encoders tell None from NaN."""
+    stored: ColumnTransform | None = None
+    """In a sparse matrix, the transform that is zero just where this one's entries are absent."""
+    accepted: Mapping[int, ValueSet] = field(default_factory=dict)
+    """By column, the values that the pipeline behind it takes. See `accepted_values`."""
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the input is the user's number, untouched."""
+        return self.apply is _unchanged and self.source.kind != "category"
+
+    @property
+    def sparse(self) -> bool:
+        """Whether it arrives in a sparse matrix."""
+        return self.stored is not None
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        return Pieces(self.apply, self.source, np.array(self.breaks))
+
+    def boundaries(self, thresholds: Sequence[float]) -> list[float]:
+        """The last coded values before the input crosses any of the thresholds within a piece."""
+        if self.source.kind == "category" or not len(thresholds):
+            return []
+        wanted = np.array(thresholds, dtype=np.float64)
+        found = self.source.floor(wanted) if self.is_direct else self.pieces.crossings(wanted)[1]
+        return list(found.tolist())
+
+    def broken_at(self, thresholds: Sequence[float]) -> ColumnTransform:
+        """The same input, in pieces that each lie on one side of every threshold."""
+        return self._with_breaks(self.boundaries(thresholds))
+
+    def steadied(self, thresholds: Floats) -> ColumnTransform:
+        """With a break wherever rounding makes a curve cross a threshold more than once."""
+        if self.affine or self.source.kind == "category":
+            return self
+        return self._with_breaks(self.pieces.wobbles(thresholds).tolist())
+
+    def inside(self, tests: Sequence[ValueSet]) -> Runs:
+        """Where the input lies in each of these sets."""
+        ends = {end for test in tests for span in test.spans for end in edges_of(*span)}
+        pieces = self.broken_at(sorted(ends)).pieces
+        passes = np.array([test.has_each(pieces.at_highs) for test in tests])
+        return Runs(np.broadcast_to(pieces.highs, passes.shape), passes)
+
+    def preimage(self, values: ValueSet) -> ValueSet:
+        """The coded values at which the input lies in `values`."""
+        return self.inside([values]).values(0, values.has(self.at_missing))
+
+    @cached_property
+    def at_missing(self) -> float:
+        """The input's value when the column's is missing."""
+        return float(self.apply(np.array([np.nan]))[0])
+
+    def then(
+        self, function: Callable[[Floats], ArrayLike], breaks: Sequence[float] = ()
+    ) -> ColumnTransform:
+        """Followed by a function that is monotone on each piece that `breaks` top."""
+        before = self.apply
+
+        def apply(values: Floats) -> Floats:
+            with np.errstate(all="ignore"):
+                return np.asarray(function(before(values)), dtype=np.float64)
+
+        return replace(self.broken_at(breaks), apply=apply, levels=None)
+
+    def stepwise(self, tops: Floats, values: Floats, missing: float) -> ColumnTransform:
+        """Followed by `values[0]` up to `tops[0]`, and so on; `values` has one more at its end."""
+
+        def step(found: Floats) -> Floats:
+            return np.where(np.isnan(found), missing, values[np.searchsorted(tops, found)])
+
+        return replace(self.then(step, tops.tolist()), affine=True)
+
+    def recoded(
+        self, codes: Mapping[Any, float], other: float, missing: float = np.nan
+    ) -> ColumnTransform:
+        """Levels, or numbers, turned into `codes`; those that it lacks become `other`."""
+        if self.levels is not None:
+            table = np.array([*(codes.get(level, other) for level in self.levels), missing])
+            return self.then(lambda found: table[np.where(np.isnan(found), -1, found).astype(int)])
+        known = sorted(level for level in codes if is_number(level))
+        values = np.full(2 * len(known) + 1, other, dtype=np.float64)
+        values[1::2] = [codes[level] for level in known]
+        tops = np.array([edges_of(float(level), float(level)) for level in known]).ravel()
+        return self.stepwise(tops, values, missing)
+
+    def looked_up(
+        self, categories: Sequence[Any], codes: Sequence[float], unknown: float
+    ) -> ColumnTransform:
+        """As scikit-learn's encoders code it: None and NaN may each be among the categories."""
+        table, missing = {}, unknown
+        for level, code in zip(categories, codes, strict=True):
+            if not is_missing(level):
+                table[level] = code
+            elif (level is None) == (self.blank is None):
+                missing = code
+        return self.recoded(table, unknown, missing)
+
+    def numeric(self) -> ColumnTransform:
+        """As an estimator that wants numbers sees it: levels that are numbers count as such."""
+        if self.levels is None:
+            return self
+        if not all(map(is_number, self.levels)):
+            raise UnreadableError(f"column {self.source.name!r} reaches it as text")
+        return self.recoded({level: float(level) for level in self.levels}, np.nan)
+
+    def absent_as_missing(self) -> ColumnTransform:
+        """As XGBoost sees it: an entry that a sparse matrix leaves out is missing, not zero."""
+        if self.stored is None:
+            return self
+        before, stored = self.apply, self.stored.broken_at(edges_of(0.0, 0.0))
+        return replace(
+            self._with_breaks(stored.breaks),
+            apply=lambda values: np.where(stored.apply(values) == 0, np.nan, before(values)),
+            stored=None,
+        )
+
+    def _with_breaks(self, breaks: Sequence[float]) -> ColumnTransform:
+        return replace(self, breaks=tuple(sorted({*self.breaks, *breaks}))) if breaks else self
+
+
+def identity_transforms(schema: Schema) -> list[ColumnTransform]:
+    """The inputs of a model that takes the user's columns as they are."""
+    transforms = [
+        ColumnTransform(
+            j, c, c.name, c.dtype, levels=c.levels if c.kind == "category" else None, blank=c.blank
+        )
+        for j, c in enumerate(schema.columns)
+    ]
+    sparse = isinstance(schema.container, ArrayContainer) and schema.container.sparse
+    return (
+        [replace(transform, stored=transform) for transform in transforms] if sparse else transforms
+    )
+
+
+def accepted_values(transforms: Iterable[ColumnTransform]) -> dict[int, ValueSet]:
+    """For the columns of which a pipeline refuses some values, those that it takes."""
+    accepted: dict[int, ValueSet] = {}
+    for limits in {id(transform.accepted): transform.accepted for transform in transforms}.values():
+        for column, values in limits.items():
+            accepted[column] = values & accepted.get(column, values)
+    return accepted
+
+
+def edges_of(low: float, high: float) -> tuple[float, float]:
+    """The two breaks that set the closed interval apart from what lies below and above it."""
+    return math.nextafter(low, -math.inf), high
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, (numbers.Real, np.bool_)) and not math.isnan(value)

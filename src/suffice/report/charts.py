@@ -1,0 +1,104 @@
+"""The curve, the attribution bars and the distance matrix, in Matplotlib."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from suffice.report.canvas import LITERAL, open_axes, set_title, shortened
+from suffice.report.curve_layout import last_size_shown
+from suffice.report.style import BLUE, INK, PALE, PEACH, QUIET, RULE, percent, whole_ticks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_MARKED = 40
+_MOST_NAMED = 6
+_NOTABLE_GAIN = 0.05
+"""Of the curve's whole rise: a smaller step leaves no room for its label."""
+_MOST_ANNOTATED = 14
+
+
+def draw_curve(curve: pd.DataFrame, ax: Axes | None) -> Axes:
+    ax = open_axes(ax, 6.8, 4.0)
+    sizes, values, low, high, bound = (
+        curve[name].to_numpy(np.float64, na_value=np.nan)
+        for name in ("size", "value", "low", "high", "bound")
+    )
+    end = last_size_shown(curve)
+    marker = "o" if end <= _MOST_MARKED else ""
+    ax.plot(sizes, values, color=BLUE, marker=marker, ms=4, zorder=3, label="Best set found")
+    if (high > low).any():
+        ax.fill_between(sizes, low, high, color=PALE, label="Sampling interval")
+    if not np.isnan(bound).all():
+        ax.plot(sizes, bound, color=PEACH, lw=5, label="No set does better")
+    _name_additions(ax, curve)
+    ax.set_xticks(whole_ticks(end, most=15 if end < 100 else 8))
+    ax.set_xlim(-0.03 * end, 1.03 * end)
+    ax.yaxis.set_major_formatter(lambda value, _: f"{round(value * 100, 6):g}%")
+    ax.grid(axis="y", color=RULE, lw=0.7)
+    ax.set(xlabel="Number of features", ylabel="Value (probability)")
+    ax.legend(loc="lower right", frameon=False, fontsize=9)
+    set_title(ax, "The best set of each size")
+    return ax
+
+
+def _name_additions(ax: Axes, curve: pd.DataFrame) -> None:
+    """Names the feature that each large step adds, where it only adds one."""
+    rise = np.ptp(curve["value"].to_numpy())
+    points = zip(curve["size"], curve["value"], map(set, curve["features"]), strict=True)
+    for (_, before, fewer), (size, value, more) in list(pairwise(points))[:_MOST_NAMED]:
+        if fewer < more and len(more - fewer) == 1 and value - before > _NOTABLE_GAIN * rise:
+            ax.annotate(
+                f"+ {shortened(*more - fewer)}",
+                (size, value),
+                xytext=(5, -4),
+                textcoords="offset points",
+                va="top",
+                fontsize=8,
+                color=QUIET,
+                **LITERAL,
+            )
+
+
+def draw_attribution(shares: pd.Series[float], top: int, ax: Axes | None) -> Axes:
+    used = shares[shares > 0].sort_values(ascending=False, kind="stable")
+    drawn = used.iloc[:top]
+    ax = open_axes(ax, 6.8, 1.2 + 0.28 * max(len(drawn), 2))
+    bars = ax.barh(range(len(drawn)), drawn.to_numpy(), height=0.68, color=BLUE)
+    ax.bar_label(bars, [percent(share) for share in drawn], padding=4, fontsize=9, color=QUIET)
+    ax.set_yticks(range(len(drawn)), [shortened(name, 40) for name in drawn.index], **LITERAL)
+    ax.set_xticks(np.linspace(0, 1, 5), [percent(share) for share in np.linspace(0, 1, 5)])
+    ax.set(xlim=(0, 1.1), ylim=(max(len(drawn), 1) - 0.4, -0.6))
+    ax.grid(axis="x", color=RULE, lw=0.7)
+    cut = f" (top {len(drawn)} of {len(used):,})" if len(drawn) < len(used) else ""
+    ax.set_xlabel(f"Share of the reasons{cut}")
+    set_title(ax, "How often each feature is in a reason")
+    return ax
+
+
+def draw_distances(matrix: pd.DataFrame, ax: Axes | None) -> Axes:
+    size = min(len(matrix), 2 * _MOST_ANNOTATED)
+    ax = open_axes(ax, 3.8 + 0.42 * size, 2.4 + 0.42 * size)
+    values = matrix.to_numpy(np.float64, na_value=np.nan)
+    greatest = float(np.nanmax(values, initial=0.0)) or 1.0
+    image = ax.imshow(values, cmap="Blues", vmin=0, vmax=greatest)
+    ticks = range(len(matrix))
+    ax.set_yticks(ticks, [shortened(name, 24) for name in matrix.index], **LITERAL)
+    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor", **LITERAL}
+    ax.set_xticks(ticks, [shortened(name, 24) for name in matrix.columns], **slanted)
+    ax.spines["bottom"].set_visible(False)
+    ax.tick_params(bottom=False)
+    if len(matrix) <= _MOST_ANNOTATED:
+        for (row, column), value in np.ndenumerate(values):
+            text = "n/a" if np.isnan(value) else f"{value:.{2 if greatest < 10 else 1}f}"
+            color = "white" if value > 0.55 * greatest else INK
+            ax.text(column, row, text, ha="center", va="center", fontsize=9, color=color)
+    scale = ax.figure.colorbar(image, ax=ax, shrink=0.7)
+    scale.ax.spines["outline"].set_visible(False)
+    scale.ax.tick_params(labelsize=8, length=0, labelcolor=QUIET)
+    set_title(ax, "Distance between preferred reasons")
+    return ax

@@ -1,0 +1,66 @@
+"""What a report shows: answers, and the questions that have none."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import pandas as pd
+
+from suffice.results.question import Setting
+from suffice.results.reason import Reason
+from suffice.results.reason_set import ReasonSet
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    cause: str
+
+
+Attempt: TypeAlias = T | Unanswered
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    model: str
+    form: str
+    """How the model was read, in words."""
+    data: pd.DataFrame
+    n_features: int
+    predicted: dict[Any, int]
+    """How many rows of the data get each label."""
+    setting: Setting
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A sufficient reason for each of some rows of the data."""
+
+    reasons: list[Reason]
+    wanted: int
+    """How many rows were drawn; time may have run out before the last."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    name: str
+    values: dict[str, Any]
+    prediction: Any
+    sufficient: Attempt[Reason]
+    contrastive: Attempt[Reason]
+    alternatives: Attempt[ReasonSet]
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    title: str
+    date: datetime.date
+    overview: Overview
+    sufficient: Attempt[Reason]
+    contrastive: Attempt[Reason]
+    curve: Attempt[pd.DataFrame]
+    usage: Attempt[Usage]
+    decisions: list[Decision]

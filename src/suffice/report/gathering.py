@@ -1,0 +1,212 @@
+"""Gathers the answers that a report shows, within one time limit."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from suffice.context.query import Query, ask
+from suffice.context.rows import locate, locate_all, single_rows
+from suffice.context.validation import whole_number
+from suffice.engines.workspace import Workspace
+from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError
+from suffice.questions.curve import curve
+from suffice.questions.dispatch import find_reason
+from suffice.questions.listing import list_reasons
+from suffice.report.findings import Attempt, Decision, Findings, Overview, Unanswered, Usage
+from suffice.report.page import render
+from suffice.results.question import Kind
+from suffice.results.reason import Reason
+from suffice.results.reason_set import ReasonSet
+from suffice.results.text import shown
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.files import replacing
+from suffice.runtime.progress import Progress
+from suffice.schema.containers import is_table, open_table
+
+T = TypeVar("T")
+
+_ALTERNATIVES = 1000
+_SAMPLING = 0x5EED
+_GLOBAL_QUESTIONS, _QUESTIONS_A_ROW = 4, 3
+_SHARE_A_SAMPLED_ROW = 0.1
+"""Of the sample's time, so that a few hard rows cannot take it all."""
+
+
+def write_report(
+    context: Workspace,
+    path: str | os.PathLike[str],
+    rows: Any,
+    *,
+    delta: float,
+    relative: bool,
+    prefer: Any,
+    sample: int,
+    title: str,
+    time_limit: float | None,
+) -> Path:
+    """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
+    probable = {"delta": delta, "relative": relative}
+    deadline = ask(context, None, "sufficient", delta=delta, time_limit=time_limit).deadline
+    chosen, sample = _chosen(context, rows), whole_number("sample", sample, 1)
+    # A black box can be asked exact questions only by trying every point of the domain.
+    exact = not context.form.opaque or context.domain.enumerable
+    n_questions = _GLOBAL_QUESTIONS + _QUESTIONS_A_ROW * len(chosen)
+    with (
+        replacing(path) as scratch,
+        Progress("Report", n_questions) as progress,
+        deadline.enclosing(),
+    ):
+        scratch.touch()  # A path that cannot be written fails before the work, not after it.
+        asker = _Asker(context, {} if exact else probable, deadline, n_questions, progress)
+        findings = Findings(
+            title=str(title),
+            date=datetime.date.today(),
+            overview=_overview(context),
+            decisions=[asker.decision(name, row, prefer) for name, row in chosen],
+            sufficient=asker.answer(find_reason, None, "sufficient", probable),
+            contrastive=asker.answer(find_reason, None, "contrastive", probable),
+            curve=asker.answer(curve, None, "sufficient", {}),
+            usage=asker.usage(sample),
+        )
+        scratch.write_text(render(findings), encoding="utf-8")
+    return Path(path)
+
+
+@dataclass
+class _Asker:
+    """Gives each question an equal share of the time that is left."""
+
+    context: Workspace
+    local: Mapping[str, Any]
+    """The options of questions about a row."""
+    deadline: Deadline
+    n_left: int
+    progress: Progress
+
+    def answer(
+        self,
+        find: Callable[[Query[Workspace]], T],
+        row: Any,
+        kind: Kind,
+        options: Mapping[str, Any],
+    ) -> Attempt[T]:
+        seconds = self.deadline.remaining / self.n_left
+        query = ask(self.context, row, kind, time_limit=seconds, **options)
+        with query.deadline.enclosing():
+            outcome = _attempt(find, query)
+        self.n_left -= 1
+        self.progress.advance()
+        return outcome
+
+    def decision(self, name: str, row: Any, prefer: Any) -> Decision:
+        context, coded, schema = locate(self.context, row)
+        label = context.predict(coded[None])[0]
+        return Decision(
+            name=name,
+            values=schema.plain(coded),
+            prediction=context.classes.labels[label],
+            sufficient=self.answer(_with_evidence, row, "sufficient", self.local),
+            contrastive=self.answer(_with_evidence, row, "contrastive", self.local),
+            alternatives=self.answer(
+                partial(_preferred, prefer=prefer), row, "sufficient", self.local
+            ),
+        )
+
+    def usage(self, sample: int) -> Attempt[Usage]:
+        context, seconds = self.context, self.deadline.remaining * _SHARE_A_SAMPLED_ROW
+        drawn = context.rng(_SAMPLING).permutation(len(context.data))[:sample]
+        outcomes: list[Attempt[Reason]] = []
+        for position in drawn.tolist():
+            if outcomes and self.deadline.expired:
+                break
+            row, limit = context.row_at(position), min(seconds, self.deadline.remaining)
+            query = ask(context, row, "sufficient", time_limit=limit, **self.local)
+            outcomes.append(_attempt(find_reason, query))
+            self.progress.advance(1 / len(drawn))
+        reasons = [outcome for outcome in outcomes if isinstance(outcome, Reason)]
+        failure = outcomes[0]
+        if not reasons and isinstance(failure, Unanswered):
+            return failure
+        return Usage(reasons, len(drawn))
+
+
+def _attempt(find: Callable[[Query[Workspace]], T], query: Query[Workspace]) -> Attempt[T]:
+    try:
+        query.deadline.overtime.check()
+        return find(query)
+    except TimeLimitError:
+        return Unanswered("Its share of the report's time ran out. Raise time_limit.")
+    except (NoReasonError, UnsupportedError) as error:
+        return Unanswered(str(error))
+
+
+def _with_evidence(query: Query[Workspace]) -> Reason:
+    """Widening a reason takes a time limit of its own, so the search gets half of the time."""
+    reason = find_reason(replace(query, deadline=Deadline(query.deadline.remaining / 2)))
+    _ = reason.conditions, reason.counterfactual
+    return reason
+
+
+def _preferred(query: Query[Workspace], prefer: Any) -> ReasonSet:
+    reasons = list_reasons(query, prefer, _ALTERNATIVES)
+    if not reasons and not reasons.complete:
+        raise query.deadline.error()
+    return reasons
+
+
+def _chosen(context: Workspace, rows: Any) -> list[tuple[str, Any]]:
+    """Each row with its name: its number in the data, its label in a frame, or its place."""
+    if isinstance(rows, (pd.Series, Mapping, numbers.Integral)):
+        rows = [rows]
+    if is_table(rows) or issparse(rows):
+        count = len(locate_all(context, rows)[1])
+        labels = rows.index if isinstance(rows, pd.DataFrame) else range(count)
+        pairs = zip(labels, single_rows(context, rows), strict=True)
+        return [(f"Row {shown(label)}", row) for label, row in pairs]
+    if isinstance(rows, str) or not isinstance(rows, (Sequence, np.ndarray, pd.Index)):
+        raise InputError(
+            f"rows is {rows!r}. Give a table, a list of rows or a list of row numbers."
+        )
+    return [_named(context, place, row) for place, row in enumerate(rows)]
+
+
+def _named(context: Workspace, place: int, row: Any) -> tuple[str, Any]:
+    if not isinstance(row, numbers.Integral):
+        label = getattr(row, "name", None)
+        return f"Row {shown(place if label is None else label)}", row
+    if not 0 <= int(row) < len(context.data):
+        raise InputError(
+            f"The data has no row {row}. Give a number from 0 to {len(context.data) - 1}."
+        )
+    return f"Row {row}", context.row_at(int(row))
+
+
+def _overview(context: Workspace) -> Overview:
+    counts = np.bincount(context.predictions, minlength=len(context.classes))
+    schema, data = context.whole_data()
+    return Overview(
+        model=_model_name(context.model),
+        form=context.form.description,
+        data=open_table(schema.decode(data))[0],
+        n_features=len(context.features),
+        predicted=dict(zip(context.classes.labels, counts.tolist(), strict=True)),
+        setting=context.setting,
+    )
+
+
+def _model_name(model: Any) -> str:
+    steps = [step for _, step in getattr(model, "steps", ()) if not isinstance(step, str | None)]
+    return ", then ".join(map(_model_name, steps)) or getattr(
+        model, "__name__", type(model).__name__
+    )

@@ -1,0 +1,93 @@
+"""Pictures of one decision, in Matplotlib: its conditions, and its reason over an image."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from suffice.report.canvas import LITERAL, open_axes, set_title, shortened
+from suffice.report.strips import Strip
+from suffice.report.style import BLUE, GREY, INK, ORANGE, PALE, QUIET, percent
+from suffice.results.reason import Reason
+from suffice.results.text import counted, shown
+from suffice.runtime.arrays import Bools, Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_STRIP_HEIGHT = 0.56
+"""Of the unit of height that each condition has."""
+_LETTERS_ACROSS = 58
+
+
+def draw_conditions(reason: Reason, strips: Sequence[Strip], total: int, ax: Axes | None) -> Axes:
+    ax = open_axes(ax, 8.4, 1.2 + 0.66 * max(len(strips), 1))
+    for position, strip in enumerate(strips):
+        _draw_strip(ax, strip, -position - _STRIP_HEIGHT / 2)
+    labels = [_wrapped(str(strip.condition)) for strip in strips]
+    ax.set_yticks(-np.arange(len(strips)), labels, **LITERAL)
+    ax.set(xlim=(-0.01, 1.11), ylim=(0.4 - max(len(strips), 1), 0.5), xticks=[])
+    ax.spines["bottom"].set_visible(False)
+    key = "Blue: rows of the data that meet the condition, and their share. Orange: this row."
+    if len(strips) < total:
+        key += f"\nThe first {len(strips)} of {total:,} conditions; the reason needs them all."
+    ax.set_xlabel(key if strips else "No condition is needed.", loc="right", fontsize=8)
+    set_title(ax, f"The model predicts {shortened(shown(reason.prediction))} when all these hold")
+    return ax
+
+
+def _draw_strip(ax: Axes, strip: Strip, floor: float) -> None:
+    lefts, widths, heights, met = np.array([bar[:4] for bar in strip.bars]).T
+    heights, middle = heights * _STRIP_HEIGHT, floor + _STRIP_HEIGHT / 2
+    gaps = np.minimum(widths / 4, 0.003)
+    for low, high in strip.bands:
+        ax.bar(low, _STRIP_HEIGHT, high - low, floor, align="edge", color=PALE)
+    for color, tall in ((GREY, heights), (BLUE, heights * met)):
+        ax.bar(lefts, tall, widths - gaps, floor, align="edge", color=color)
+    for bar in strip.bars:
+        room = int(bar.width * _LETTERS_ACROSS)
+        if bar.label and room >= min(4, len(bar.label) + 1):
+            text, color = shortened(bar.label, room), "white" if bar.met > 0.5 else INK
+            look = {"ha": "center", "va": "center", "fontsize": 8, "color": color, **LITERAL}
+            ax.text(bar.left + bar.width / 2, middle, text, **look)
+    if strip.ends is not None:
+        ax.hlines(floor, 0, 1, color=GREY, lw=0.8)
+        for at, side, text in zip((0, 1), ("left", "right"), strip.ends, strict=True):
+            ax.text(at, floor - 0.05, text, ha=side, va="top", fontsize=7.5, color=QUIET)
+    if strip.marker is not None:
+        top = floor + _STRIP_HEIGHT
+        ax.plot(strip.marker, top + 0.05, "v", color=ORANGE, ms=6, clip_on=False)
+        if strip.ends is not None:
+            ax.vlines(strip.marker, floor, top, color=ORANGE, lw=1.2)
+    ax.text(1.11, middle, percent(strip.share), ha="right", va="center", fontsize=9, color=BLUE)
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 38, max_lines=3, placeholder=" …", break_on_hyphens=False)
+
+
+def draw_mask(reason: Reason, image: Floats, inside: Bools, ax: Axes | None) -> Axes:
+    """`inside` marks the pixels of the reason."""
+    ax = open_axes(ax, 4.4, 4.7)
+    finite = image[np.isfinite(image)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
+    scaled = np.clip(np.nan_to_num((image - low) / ((high - low) or 1.0)), 0, 1)
+    ax.imshow(scaled, cmap="gray_r", vmin=0, vmax=1.4, interpolation="nearest")
+    tint = np.ma.masked_array(np.ones(inside.shape), ~inside)
+    ax.imshow(tint, cmap="Oranges", vmin=0, vmax=2, alpha=0.5, interpolation="nearest")
+    padded = np.pad(inside, 1)
+    rows, columns = np.nonzero(padded[1:, 1:-1] != padded[:-1, 1:-1])
+    ax.hlines(rows - 0.5, columns - 0.5, columns + 0.5, color=ORANGE, lw=1.2, clip_on=False)
+    rows, columns = np.nonzero(padded[1:-1, 1:] != padded[1:-1, :-1])
+    ax.vlines(columns - 0.5, rows - 0.5, rows + 0.5, color=ORANGE, lw=1.2, clip_on=False)
+    height, width = inside.shape
+    ax.set(xticks=[], yticks=[], xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
+    ax.spines[:].set(visible=True, color=GREY, zorder=1)
+    ax.set_xlabel(f"Orange: {int(inside.sum()):,} of {counted(inside.size, 'pixel')}")
+    local = reason.question.row is not None
+    about = f"for {shortened(shown(reason.prediction), 16)}" if local else "for the model"
+    set_title(ax, f"A {reason.kind} reason {about}")
+    return ax

@@ -1,0 +1,146 @@
+"""Lays a condition over the distribution of its column, on a strip from 0 to 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from suffice.errors import InputError, listed
+from suffice.report.style import brief
+from suffice.results.condition import ONE_HOT, Condition, value_text
+from suffice.results.numbers import shortest
+from suffice.results.text import shown
+from suffice.runtime.arrays import Floats
+
+_BINS = 40
+_LEVELS = 12
+_TAIL = 0.01
+_LEAST_HEIGHT = 0.04
+"""So that a rare value still shows."""
+
+
+class Bar(NamedTuple):
+    left: float
+    width: float
+    height: float
+    met: float
+    """The share of its rows that meet the condition."""
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Strip:
+    condition: Condition
+    share: float
+    """Of the data's rows, those that meet the condition."""
+    bars: list[Bar]
+    marker: float | None
+    """Where the explained row lies."""
+    bands: tuple[tuple[float, float], ...] = ()
+    """The ends of each of the condition's ranges."""
+    ends: tuple[str, str] | None = None
+    """The labels of a scale of numbers; None for categories."""
+
+
+def strip_of(condition: Condition, data: pd.DataFrame) -> Strip:
+    absent = [name for name in condition.columns if name not in data]
+    if absent or data.empty:
+        lack = f"lacks the columns {listed(absent)}" if absent else "is empty"
+        raise InputError(f"The data {lack}. Pass the table that the explainer was given.")
+    values = data[condition.columns[0]]
+    if len(condition.columns) == 1 and not condition.values:
+        numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        if np.isfinite(numbers).any():
+            return _histogram(condition, numbers)
+    return _levels(condition, data[list(condition.columns)])
+
+
+def _histogram(condition: Condition, numbers: Floats) -> Strip:
+    met = np.isnan(numbers) & condition.missing
+    for low, high in condition.ranges:
+        met |= (low <= numbers) & (numbers <= high)
+    finite = np.isfinite(numbers)
+    own = [condition.value] if condition.value is not None else []
+    seen = np.append(numbers[finite], [value for value in own if math.isfinite(value)])
+    low, high = _scale(seen, own)
+    whole = bool((seen == np.round(seen)).all())
+    edges = _edges(low, high, whole)
+    clipped = np.clip(numbers, low, high)
+    counts = np.histogram(clipped[finite], edges)[0]
+    passing = np.histogram(clipped[finite & met], edges)[0]
+    width, slack = 1 / len(counts), 0.5 * whole
+
+    def place(value: float) -> float:
+        return float(np.clip((value - edges[0]) / (edges[-1] - edges[0]), 0, 1))
+
+    return Strip(
+        condition,
+        share=float(met.mean()),
+        bars=[
+            Bar(at * width, width, max(count / counts.max(), _LEAST_HEIGHT), passing[at] / count)
+            for at, count in enumerate(counts.tolist())
+            if count
+        ],
+        marker=place(own[0]) if own else None,
+        bands=tuple((place(a - slack), place(b + slack)) for a, b in condition.ranges),
+        ends=(
+            brief(low) + (" or less" if seen.min() < low else ""),
+            brief(high) + (" or more" if seen.max() > high else ""),
+        ),
+    )
+
+
+def _scale(seen: Floats, own: list[float]) -> tuple[float, float]:
+    """The range to draw. A long thin tail is folded into the last bin, unless the row is in it."""
+    low, high = np.quantile(seen, [_TAIL, 1 - _TAIL], method="nearest").tolist()
+    room = (high - low) / 2 if high > low else math.inf
+    low = low if seen.min() < low - room else float(seen.min())
+    high = high if seen.max() > high + room else float(seen.max())
+    ends = [low, high, *filter(math.isfinite, own)]
+    return min(ends), max(ends)
+
+
+def _edges(low: float, high: float, whole: bool) -> Floats:
+    if whole or low == high:
+        # Each bin holds as many whole numbers as the next, or the bars would form a comb.
+        step = math.ceil((high - low + 1) / _BINS)
+        pad = max(0.5, math.ulp(high))
+        count = math.ceil((high - low + 1) / step)
+        return np.linspace(low - pad, low + count * step - 1 + pad, count + 1)
+    return np.linspace(low, high, _BINS + 1)
+
+
+def _levels(condition: Condition, columns: pd.DataFrame) -> Strip:
+    shares = columns.astype(object).value_counts(normalize=True, dropna=False)
+    single = len(condition.columns) == 1
+    holds: Callable[[Any], bool] = (lambda v: condition.holds(v[0])) if single else condition.holds
+    levels = [
+        (_label(condition, cells), share, holds(cells))
+        for cells, share in zip(shares.index.tolist(), shares.tolist(), strict=True)
+    ]
+    own = _label(condition, [condition.value] if single else condition.value)
+    bars, left, rest = [], 0.0, []
+    for position, (label, share, met) in enumerate(levels):
+        if position < _LEVELS or label == own:
+            bars.append(Bar(left, share, 1.0, float(met), label))
+            left += share
+        else:
+            rest.append(share * met)
+    marker = next((bar.left + bar.width / 2 for bar in bars if bar.label == own), None)
+    if rest:
+        bars.append(Bar(left, 1 - left, 1.0, sum(rest) / (1 - left), f"{len(rest):,} others"))
+    counts_met = [met for _, _, met in levels]
+    share = 1.0 if all(counts_met) else sum(share * met for _, share, met in levels)
+    return Strip(condition, share, bars, marker)
+
+
+def _label(condition: Condition, cells: Sequence[Any]) -> str:
+    plain = tuple(None if pd.isna(cell) else cell for cell in cells)
+    if condition.dtype == ONE_HOT:
+        return value_text(plain, condition.columns, ONE_HOT)
+    return ", ".join(shown(shortest(cell, condition.dtype)) for cell in plain)

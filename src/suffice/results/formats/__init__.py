@@ -1,0 +1,1 @@
+"""Answers as strict JSON, as docs/format.md describes it."""

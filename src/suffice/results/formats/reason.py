@@ -1,0 +1,219 @@
+"""The saved form of a reason, as docs/format.md describes it.
+
+Files of format 1 must load for ever. A key may be added if its field has a default; any other
+change needs a new format number.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+from suffice.errors import InputError, summary
+from suffice.results.condition import Condition
+from suffice.results.estimate import Estimate
+from suffice.results.formats.codec import (
+    FLAG,
+    TEXT,
+    WHOLE,
+    Codec,
+    by_name,
+    entry,
+    malformed,
+    one_of,
+    optional,
+    record,
+    sequence,
+    unless,
+)
+from suffice.results.formats.tables import LAYOUT, Layout, load_table, save_table
+from suffice.results.formats.values import CELL, NUMBER, VALUE
+from suffice.results.question import Kind, Method, Question, Setting, Unit
+from suffice.results.reason import KnownEvidence, Minimality, Reason, Step
+
+FORMAT = 1
+_TABLES = ("witnesses", "counterfactual")
+
+
+def reason_to_dict(reason: Reason) -> dict[str, Any]:
+    tables = {name: getattr(reason, name) for name in _TABLES}
+    return {
+        "format": FORMAT,
+        "kind": reason.kind,
+        **_ANSWER.save(reason),
+        **{name: save_table(table) for name, table in tables.items()},
+        **_EVIDENCE.save(reason),
+        "layout": LAYOUT.save(Layout.of(tables.values(), reason.setting)),
+    }
+
+
+def reason_from_dict(saved: Mapping[str, Any]) -> Reason:
+    _check_format(saved)
+    try:
+        reason: Reason = _ANSWER.load(saved, "")
+        layout = optional(LAYOUT).load(saved.get("layout"), "layout") or Layout({}, {})
+        tables = {n: load_table(saved.get(n), n, reason.setting, layout) for n in _TABLES}
+        evidence = replace(_EVIDENCE.load(saved, ""), **tables)
+    except RecursionError:
+        raise malformed("", "is nested too deeply") from None
+    if entry(saved, "", "kind") != reason.kind:
+        raise malformed("kind", "differs from question.kind")
+    return replace(reason, _evidence=evidence)
+
+
+def read_reason(path: str | os.PathLike[str]) -> Reason:
+    """The reason in a JSON file."""
+    name = os.fspath(path)
+    try:
+        saved = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {name!r}: {error.strerror or error}. Name the file of a saved reason."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name!r} is not one JSON document ({summary(error)}). "
+            "Save a single reason with to_dict() or --json."
+        ) from error
+    return reason_from_dict(saved)
+
+
+def _check_format(saved: Any) -> None:
+    if not isinstance(saved, Mapping) or "format" not in saved:
+        raise InputError(
+            'This is not a saved reason: it is not an object with the key "format". '
+            "Save a single reason with to_dict() or --json."
+        )
+    number = WHOLE.load(saved["format"], "format")
+    if number > FORMAT:
+        raise InputError(
+            f"The reason was saved in format {number}, but this version of suffice reads format "
+            f"{FORMAT}. Upgrade suffice."
+        )
+    if number < 1:
+        raise malformed("format", f"is {number}, but formats count from 1")
+
+
+def _save_range(ends: tuple[float, float]) -> dict[str, Any]:
+    low, high = ends
+    return {
+        "low": None if low == -math.inf else NUMBER.save(low),
+        "high": None if high == math.inf else NUMBER.save(high),
+    }
+
+
+def _load_range(saved: Any, place: str) -> tuple[float, float]:
+    low, high = (
+        optional(NUMBER).load(entry(saved, place, end), f"{place}.{end}") for end in ("low", "high")
+    )
+    return -math.inf if low is None else float(low), math.inf if high is None else float(high)
+
+
+def _save_stated(stated: Any) -> Any:
+    return _save_range(stated) if isinstance(stated, tuple) else _CELLS.save(stated)
+
+
+def _load_stated(saved: Any, place: str) -> Any:
+    if isinstance(saved, Mapping):
+        return _load_range(saved, place)
+    return list(_CELLS.load(saved, place))
+
+
+def _load_dtype(saved: Any, place: str) -> Any:
+    if not isinstance(saved, Mapping):
+        return TEXT.load(saved, place)
+    return {
+        "levels": list(_CELLS.load(entry(saved, place, "levels"), f"{place}.levels")),
+        "ordered": FLAG.load(entry(saved, place, "ordered"), f"{place}.ordered"),
+    }
+
+
+def _load_condition(saved: Any, place: str) -> Condition:
+    condition: Condition = _CONDITION_KEYS.load(saved, place)
+    width, listed = len(condition.columns), (*condition.values, *condition.others)
+    if not width or (width > 1 and not all(isinstance(v, tuple) for v in listed)):
+        raise malformed(place, "does not have a value for each of its columns")
+    if condition.ranges and not isinstance(condition.value, int | float | None):
+        raise malformed(place, "has ranges, but its value is no number")
+    return condition
+
+
+def _load_distribution(saved: Any, place: str) -> Any:
+    TEXT.load(entry(saved, place, "name"), f"{place}.name")
+    return by_name(VALUE).load(saved, place)
+
+
+_NAMES, _CELLS = sequence(TEXT), sequence(CELL)
+ESTIMATE = optional(record(Estimate, value=NUMBER, low=NUMBER, high=NUMBER, sampled=FLAG))
+_CONDITION_KEYS = record(
+    Condition,
+    feature=TEXT,
+    columns=_NAMES,
+    value=CELL,
+    ranges=sequence(Codec(_save_range, _load_range)),
+    values=_CELLS,
+    missing=FLAG,
+    dtype=unless(None, optional(TEXT)),
+    others=unless((), _CELLS),
+    unread=unless(False, FLAG),
+)
+_CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
+QUESTION = record(
+    Question,
+    kind=one_of(*get_args(Kind)),
+    row=optional(by_name(CELL)),
+    delta=optional(NUMBER),
+    relative=FLAG,
+    method=one_of(*get_args(Method)),
+    cost=optional(by_name(NUMBER)),
+    exclude=_NAMES,
+    unit=one_of(*get_args(Unit)),
+    epsilon=optional(NUMBER),
+    confidence=NUMBER,
+    target=CELL,
+)
+_SETTING = record(
+    Setting,
+    form=TEXT,
+    distribution=Codec(VALUE.save, _load_distribution),
+    domain=by_name(Codec(_save_stated, _load_stated)),
+    groups=by_name(_NAMES),
+    random_state=WHOLE,
+    dtypes=by_name(Codec(VALUE.save, _load_dtype)),
+    array=FLAG,
+    versions=by_name(TEXT),
+    model_fingerprint=TEXT,
+    data_fingerprint=TEXT,
+    one_hot=unless((), _NAMES),
+)
+_ANSWER = record(
+    Reason,
+    features=_NAMES,
+    prediction=CELL,
+    minimality=one_of(*get_args(Minimality)),
+    lower_bound=NUMBER,
+    estimate=ESTIMATE,
+    threshold=optional(NUMBER),
+    baseline=ESTIMATE,
+    ceiling=ESTIMATE,
+    marginal=ESTIMATE,
+    steps=sequence(
+        record(Step, action=one_of("add", "remove"), feature=TEXT, value=optional(NUMBER))
+    ),
+    ratio_bound=optional(NUMBER),
+    undecided=_NAMES,
+    notes=_NAMES,
+    question=QUESTION,
+    setting=_SETTING,
+)
+_EVIDENCE = record(
+    KnownEvidence,
+    conditions=optional(sequence(_CONDITION)),
+    counterfactual_prediction=CELL,
+    domain=optional(sequence(_CONDITION)),
+)

@@ -1,0 +1,212 @@
+"""Turns what a sample suggests into claims, on fresh samples and within one error budget.
+
+Every interval is Clopper and Pearson's. The k-th set to be tested gets a fixed share of the
+budget, split over the looks taken at it. The shares sum to less than the budget, so all the
+intervals of one question hold together at its confidence, however many sets were tried. Time may
+cut a last look short; it is still one look, and the clock sets its size, not the outcomes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from suffice.errors import TimeLimitError
+from suffice.results.estimate import Estimate
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.pace import Pace
+from suffice.runtime.progress import Progress
+from suffice.search import Subset
+from suffice.search.valued.objective import Goal
+from suffice.values.loss import Value
+from suffice.values.trials import Trials
+
+_FIRST_LOOK = 1024
+_LAST_LOOK = 131_072
+_RAREST_LOOK = 1 << 20
+_EARLY_TESTS = 4  # Half of the budget goes to this many tests.
+
+
+class Fresh(NamedTuple):
+    """A source of trials that no search has seen."""
+
+    draw: Callable[[int], Trials]
+    batch: int
+    """How many to draw at a time."""
+    pace: Pace
+    """Of trying one set."""
+    drawing: int
+    """What a draw costs, in sets tried."""
+
+    def batches(self, count: int, n_sets: int, deadline: Deadline) -> Iterator[Trials]:
+        """Until there are `count` trials or time is up; the first batch comes in any case."""
+        cost = n_sets + self.drawing
+        while count:
+            size = min(self.batch, count)
+            fitting = self.pace.fitting(size * cost, deadline.overtime) // cost
+            size = size if fitting == size else max(1, fitting // 2)
+            yield self.draw(size)
+            count = 0 if deadline.expired else count - size
+
+
+def interval(successes: int, trials: int, error: float) -> Estimate:
+    """An interval that misses the true probability with a chance of at most `error`."""
+    failures = trials - successes
+    low = betaincinv(successes, failures + 1, error / 2) if successes else 0.0
+    high = 1 - betaincinv(failures, successes + 1, error / 2) if failures else 1.0
+    return Estimate(successes / trials, float(low), float(high), sampled=True)
+
+
+def estimates(
+    value: Value, fresh: Fresh, sets: Sequence[Subset], count: int, error: float, deadline: Deadline
+) -> list[Estimate]:
+    """The value of each set on `count` trials, or on fewer if time runs out."""
+    kept = [value.kept(members) for members in sets]
+    changes, done = np.zeros(len(sets), dtype=np.int64), 0
+    with Progress("Sampling", count) as progress:
+        for trials in (
+            fresh.batches(count, len(sets), deadline) if set(kept) != {value.units} else ()
+        ):
+            changes += [trials.changed(features).sum() for features in kept]
+            done += trials.size
+            progress.advance(trials.size)
+    return [
+        _estimate(value, features, changed, done, error / len(sets))
+        for features, changed in zip(kept, changes.tolist(), strict=True)
+    ]
+
+
+def _estimate(value: Value, kept: Subset, changes: int, trials: int, error: float) -> Estimate:
+    if kept == value.units:
+        return Estimate.exact(value.of_risk(0.0))
+    return interval(changes if value.contrastive else trials - changes, trials, error)
+
+
+class SampledGoal(Goal):
+    """A set holds if its interval lies above the threshold's, and fails if it lies below."""
+
+    def __init__(
+        self,
+        value: Value,
+        threshold: Estimate,
+        costs: Floats,
+        allowed: Subset,
+        fresh: Fresh,
+        error: float,
+    ) -> None:
+        self._value, self._threshold, self._fresh, self._error = value, threshold, fresh, error
+        self._tests = 0
+        self._known: dict[Subset, tuple[bool | None, Estimate]] = {}
+        self._looks = looks = _looks(threshold.value)
+        # The search aims high enough for the last look to tell its set from the threshold.
+        last, typical = looks[-1], self._error_of(2) * self._share_of(looks[-1])
+        aim = interval(math.ceil(threshold.high * last), last, typical).high
+        self._below = interval(math.floor(threshold.low * last), last, typical).low
+        self.provable = interval(last, last, typical).low >= threshold.high
+        """Whether a sample could show any set to reach the threshold."""
+        super().__init__(value, aim if self.provable else math.inf, costs, allowed)
+
+    @property
+    def failing_below(self) -> float:
+        return self._below - 2 * (self._threshold.low - self._below)
+
+    def shortfall(self, members: Subset) -> float:
+        return self.aim - self.estimate(members).value
+
+    def grant(self, members: Subset, verdict: bool, estimate: Estimate) -> None:
+        """Records a verdict that follows from the question itself."""
+        self._known[members] = verdict, estimate
+
+    def estimate(self, members: Subset) -> Estimate:
+        """The interval on which the verdict on `members` rests."""
+        return self._known[members][1]
+
+    def holds(self, members: Subset, deadline: Deadline) -> bool | None:
+        if members not in self._known:
+            kept = self._value.kept(members)
+            redrawn = kept != self._value.units
+            self._test(
+                [members],
+                lambda trials, _: [trials.changed(kept).sum() if redrawn else 0],
+                deadline,
+            )
+        return self._known[members][0]
+
+    def holds_without(
+        self, members: Subset, candidates: Sequence[int], deadline: Deadline
+    ) -> list[bool | None]:
+        kept = self._value.kept(members)
+        untested = [unit for unit in candidates if members - {unit} not in self._known]
+
+        def count(trials: Trials, racing: Sequence[int]) -> Sequence[int]:
+            units = [untested[position] for position in racing]
+            extra = trials.extra_changes(kept, units, slice(0, trials.size), deadline)
+            return list(trials.changed(kept).sum() + extra)
+
+        with suppress(TimeLimitError):
+            self._test([members - {unit} for unit in untested], count, deadline)
+        return [self._known.get(members - {unit}, (None,))[0] for unit in candidates]
+
+    def _test(
+        self,
+        sets: Sequence[Subset],
+        count: Callable[[Trials, Sequence[int]], Sequence[int]],
+        deadline: Deadline,
+    ) -> None:
+        """`count` gives the changes of the sets still open. There is always a first look."""
+        errors = [self._error_of(self._tests + position) for position in range(len(sets))]
+        self._tests += len(sets)
+        racing, changes, done = list(range(len(sets))), np.zeros(len(sets), dtype=np.int64), 0
+        with Progress("Confirming", self._looks[-1]) as progress:
+            for look in self._looks:
+                if not racing or (done and deadline.expired):
+                    return
+                # Predicting the candidates of a batch heeds the deadline by itself.
+                for trials in self._fresh.batches(look - done, 1, deadline):
+                    whole = min(self._fresh.batch, look - done)
+                    changes[racing] += count(trials, racing)
+                    done += trials.size
+                    progress.advance(trials.size)
+                    if trials.size < whole:
+                        break  # The time that is left is for other sets.
+                racing = [
+                    at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
+                ]
+                if done < look:
+                    return
+                if done >= _LAST_LOOK // 8 and done * len(sets) > 2 * self._looks[-1]:
+                    return  # Many sets at once share the effort that two would get.
+
+    def _open(self, members: Subset, changes: int, trials: int, error: float) -> bool:
+        """Records the verdict so far, and says whether more trials might settle it."""
+        found = _estimate(
+            self._value, self._value.kept(members), changes, trials, error * self._share_of(trials)
+        )
+        verdict = None
+        if found.low >= self._threshold.high or found.high < self._threshold.low:
+            verdict = found.low >= self._threshold.high
+        self._known[members] = verdict, found
+        spread = (found.high - found.low) / 8  # About one standard error.
+        hopeless = self._below < found.value - spread and found.value + spread < self.aim
+        return verdict is None and found.sampled and not (hopeless and self.provable)
+
+    def _error_of(self, test: int) -> float:
+        share = _EARLY_TESTS / ((test + _EARLY_TESTS) * (test + _EARLY_TESTS + 1))
+        return self._error * share
+
+    def _share_of(self, look: int) -> float:
+        """Of a test's error, most goes to the late looks, where close calls are decided."""
+        return math.sqrt(look) / sum(map(math.sqrt, self._looks))
+
+
+def _looks(threshold: float) -> list[int]:
+    """The sample sizes at which to look. A threshold near 0 or 1 needs larger ones."""
+    rarity = min(threshold, 1 - threshold)
+    last = min(max(_LAST_LOOK, 200 / rarity), _RAREST_LOOK) if rarity > 0 else _LAST_LOOK
+    return [_FIRST_LOOK << step for step in range(math.ceil(math.log2(last / _FIRST_LOOK)) + 1)]

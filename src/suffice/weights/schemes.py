@@ -1,0 +1,231 @@
+"""The weighting schemes, each by the best route that the model and the distribution allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from suffice.context.query import Query, ask
+from suffice.context.split_view import SplitView
+from suffice.distributions.base import Interventional
+from suffice.distributions.marginal import FittedMarginal
+from suffice.engines.families import whole_family
+from suffice.engines.values import Valuer
+from suffice.engines.workspace import Workspace
+from suffice.errors import InputError, UnsupportedError, unknown
+from suffice.models.splits import LEAF
+from suffice.models.trees import Trees
+from suffice.results.question import Question, Unit
+from suffice.runtime.arrays import Bools, Floats
+from suffice.search.hitting.families import SetFamily
+from suffice.values.loss import Value
+from suffice.weights import coalitions, lime
+from suffice.weights.anchors import anchor_gains
+from suffice.weights.background import against_background
+from suffice.weights.integers import positive_integers
+from suffice.weights.tree_game import TreeGame
+from suffice.weights.words import word_frequencies
+
+_STREAM = 0x7765
+"""Keeps these random numbers apart from those of the searches."""
+_SPLICES = 100_000
+_LEAST_ROUNDS, _MOST_ROUNDS = 100, 5_000
+
+
+class Weights(NamedTuple):
+    values: Floats | list[int]
+    """A number for each unit. Integers, of any size, are used as they are."""
+    sampled: bool = False
+
+
+def weights_series(
+    context: Workspace, name: str, row: Any, unit: Unit, time_limit: float | None
+) -> pd.Series[Any]:
+    """A scheme's weights as they are defined, before they are made integers."""
+    query = ask(
+        context,
+        row,
+        "sufficient",
+        unit="feature" if row is None and unit == "split" else unit,
+        time_limit=time_limit,
+    )
+    # A tree has its tests even where no row is asked about.
+    query = replace(query, question=replace(query.question, unit=unit))
+    values, sampled = Weigher(query).weights(name)
+    series = pd.Series(values, index=pd.Index(query.units.names, name=unit), name=name)
+    series.attrs["sampled"] = sampled
+    return series
+
+
+def scheme_weights(query: Query[Workspace], name: str) -> list[int]:
+    """The integer weights by which a scheme prefers reasons, one for each unit."""
+    return Weigher(query).integers(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Weigher:
+    """Weighs the units of one question. Its schemes share what they work out."""
+
+    query: Query[Workspace]
+
+    def weights(self, name: str) -> Weights:
+        if not isinstance(name, str) or name not in _SCHEMES:
+            raise unknown("weighting scheme", name, SCHEMES)
+        if name in _LOCAL and self.query.row is None:
+            raise InputError(f"The weights {name!r} are about one decision. Pass a row.")
+        if not len(self.query.units):
+            return Weights(np.empty(0))
+        return _SCHEMES[name](self)
+
+    def integers(self, name: str) -> list[int]:
+        values = self.weights(name).values
+        return values if isinstance(values, list) else positive_integers(values)
+
+    @cached_property
+    def space(self) -> SetFamily:
+        """All the minimal sufficient reasons of the row."""
+        return whole_family(self._plain)
+
+    def _coalitions(self, index: coalitions.Index) -> Weights:
+        query, fitted, size = (
+            self.query,
+            self.query.context.fitted,
+            len(self.query.context.features),
+        )
+        if self._game is not None:
+            return Weights(self._game.shapley() if index == "shap" else self._game.banzhaf())
+        if isinstance(fitted, FittedMarginal) and query.context.is_single_tree:
+            tree = self._trees(index)
+            return Weights(
+                against_background(
+                    index, tree, fitted.features, self._row, fitted.background, query.deadline
+                )
+            )
+        if size <= coalitions.MOST_ENUMERATED and not self._value.sampled:
+            return Weights(coalitions.enumerated(index, self._worth, size))
+        rng, rounds = self._rng(index), _LEAST_ROUNDS
+        worth: coalitions.Worth = self._worth
+        if isinstance(fitted, Interventional):
+            worth = coalitions.by_splicing(self._same_class, fitted, self._row, rng)
+            rounds = min(max(_SPLICES // size, _LEAST_ROUNDS), _MOST_ROUNDS)
+        return Weights(coalitions.sampled(index, worth, size, rounds, rng, query.deadline), True)
+
+    def _lime(self) -> Weights:
+        if self._by_split and self._game is not None:
+            return Weights(self._game.lime_on_tests())
+        binned = self.query.context.quartiles.binned
+        return Weights(
+            lime.lime(
+                self._same_class, binned, self.query.context.fitted, self._row, self._rng("lime")
+            ),
+            True,
+        )
+
+    def _anchors(self) -> Weights:
+        if self._game is not None:
+            return Weights(self._game.anchors(self.query.deadline))
+        each = np.eye(len(self.query.context.features), dtype=np.bool_)
+
+        def gains(kept: Bools) -> tuple[float, Floats]:
+            precision, *larger = self._worth(np.vstack([kept, kept | each])[None])[0]
+            return precision, np.subtract(larger, precision)
+
+        return Weights(
+            anchor_gains(gains, each.diagonal(), self.query.deadline), self._value.sampled
+        )
+
+    def _explanatory(self) -> Weights:
+        return Weights([int(count) for count in self.space.unit_counts(self.query.deadline)])
+
+    def _importance(self) -> Weights:
+        context, column = self.query.context, self._trees("importance").splits.column
+        units = self._view.test_of_node if self._by_split else context.features.of_column[column]
+        inner, decreases = column != LEAF, context.impurity_decreases
+        return Weights(
+            np.bincount(units[inner], decreases[inner], len(self.query.units)).astype(float)
+        )
+
+    def _wordfreq(self) -> Weights:
+        return Weights(word_frequencies(self.query.units.owners))
+
+    def _random(self, most: int) -> Weights:
+        size = len(self.query.units)
+        return Weights(self._rng(f"random{most}").integers(1, most + 1, size).tolist())
+
+    @cached_property
+    def _plain(self) -> Query[Workspace]:
+        """The question of the row's sufficient reasons, whatever the weights are wanted for."""
+        asked = self.query.question
+        question = Question("sufficient", asked.row, unit=asked.unit, epsilon=asked.epsilon)
+        return replace(self.query, question=question)
+
+    @cached_property
+    def _game(self) -> TreeGame | None:
+        """The exact route, for one tree whose units are independent."""
+        query, context = self.query, self.query.context
+        paths = context.test_paths(self._view) if self._by_split else context.feature_paths
+        if paths is None:
+            return None
+        assert query.prediction is not None
+        return TreeGame(paths, self._row, query.prediction)
+
+    @cached_property
+    def _value(self) -> Value:
+        return Valuer.of(self._plain).value
+
+    def _worth(self, kept: Bools) -> Floats:
+        values = []
+        for coalition in kept.reshape(-1, kept.shape[-1]):
+            self.query.deadline.check()
+            values.append(self._value(frozenset(np.flatnonzero(coalition).tolist())))
+        return np.reshape(values, kept.shape[:-1])
+
+    def _same_class(self, rows: Floats) -> Bools:
+        query = self.query
+        return np.asarray(query.context.predict_within(rows, query.deadline) == query.prediction)
+
+    def _trees(self, scheme: str) -> Trees:
+        context = self.query.context
+        if context.trees is None:
+            raise UnsupportedError(
+                f"The weights {scheme!r} are those of trees, but this model has form "
+                f"{context.form.name!r}. Use 'shap', 'banzhaf' or 'lime'."
+            )
+        return context.trees
+
+    def _rng(self, scheme: str) -> np.random.Generator:
+        return self.query.context.rng(_STREAM, *scheme.encode())
+
+    @property
+    def _row(self) -> Floats:
+        assert self.query.row is not None
+        return self.query.row
+
+    @property
+    def _by_split(self) -> bool:
+        return self.query.question.unit == "split"
+
+    @cached_property
+    def _view(self) -> SplitView:
+        return self.query.context.split_view(self.query.row)
+
+
+_LOCAL: dict[str, Callable[[Weigher], Weights]] = {
+    "shap": partial(Weigher._coalitions, index="shap"),
+    "banzhaf": partial(Weigher._coalitions, index="banzhaf"),
+    "lime": Weigher._lime,
+    "anchors": Weigher._anchors,
+    "explanatory": Weigher._explanatory,
+}
+_SCHEMES: dict[str, Callable[[Weigher], Weights]] = {
+    **_LOCAL,
+    "importance": Weigher._importance,
+    "wordfreq": Weigher._wordfreq,
+    **{f"random{most}": partial(Weigher._random, most=most) for most in (10, 100, 1000)},
+}
+SCHEMES = tuple(_SCHEMES)

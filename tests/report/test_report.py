@@ -1,0 +1,136 @@
+import re
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+import suffice
+from tests.report import cases
+from tests.report.cases import GOOD, HOUSING, INCOME, OWN
+from tests.report.pages import Page, chromium, measured
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    return cases.explainer().report(path, rows=[0, 1], title="<u>Loans</u>", time_limit=None)
+
+
+def text_of(path):
+    return Page(path.read_text(encoding="utf-8")).text
+
+
+def test_it_shows_the_answers_that_the_explainer_gives(report):
+    explainer, row, text = cases.explainer(), cases.first_row(), text_of(report)
+    reason = explainer.sufficient(row)
+    assert len(reason.conditions) == 3
+    for condition in reason.conditions:
+        assert str(condition) in text
+    for answer in (
+        reason,
+        explainer.contrastive(row),
+        explainer.sufficient(delta=0.9, relative=True),
+        explainer.contrastive(delta=0.9, relative=True),
+    ):
+        assert str(answer).splitlines()[-1] in text
+    assert explainer.reasons(row, prefer="smallest").headline in text
+    assert reason.setting.model_fingerprint in text
+    assert "Each set is proved the best of its size." in text
+    assert "No answer" not in text
+
+
+def test_feature_shares_are_those_of_the_rows_reasons(report):
+    reasons = [cases.explainer().sufficient(row) for _, row in cases.fitted()[1].iterrows()]
+    for name, count in Counter(name for reason in reasons for name in reason.features).items():
+        assert f"{name} {count / len(reasons):.0%}" in text_of(report)
+
+
+def test_it_holds_no_script_and_refers_to_nothing_outside(report):
+    source = report.read_text(encoding="utf-8")
+    page = Page(source)
+    assert not page.tags & {"script", "img", "link", "iframe", "u"}
+    assert all(value.startswith("#") for name, value in page.attributes if name in ("href", "src"))
+    assert not re.search(r"url\(|@import|\u202e", source)
+
+
+@pytest.mark.parametrize("width", [320, 1200])
+def test_in_chromium_markup_stays_text_and_nothing_overflows(report, width):
+    seen = measured(report, width)
+    assert seen["title"] == "<u>Loans</u>"
+    assert all(text in seen["text"] for text in (INCOME, HOUSING, OWN, GOOD))
+    assert not set(seen["tags"]) & {"script", "img", "u"}
+    assert (seen["overflow"], seen["fetched"]) == (0, 0)
+    assert seen["curveWidth"] > width / 2
+
+
+def test_in_chromium_it_prints_on_a_few_pages(report):
+    printed = report.with_suffix(".pdf")
+    chromium(report, f"--print-to-pdf={printed}", "--no-pdf-header-footer")
+    assert 2 <= len(re.findall(rb"/Type /Page\b", printed.read_bytes())) <= 6
+
+
+def test_a_question_without_an_answer_says_so(tmp_path):
+    table = cases.fitted()[1][[HOUSING]]
+    explainer = suffice.Explainer(lambda rows: ["same"] * len(rows), table)
+    text = text_of(explainer.report(tmp_path / "report.html", rows=[0], sample=3))
+    assert "What would have to change? No answer." in text
+
+
+def test_no_time_still_gives_a_true_report(tmp_path):
+    text = text_of(cases.explainer().report(tmp_path / "report.html", rows=[0], time_limit=0))
+    assert re.search(r"time ran out|Not proved minimal", text)
+
+
+def test_a_black_box_gets_probabilistic_reasons(tmp_path):
+    table = cases.fitted()[1].dropna().iloc[:, [0, 2]]
+    explainer = suffice.Explainer(lambda rows: rows[INCOME] > 40_000, table)
+    text = text_of(explainer.report(tmp_path / "report.html", rows=table[:1], sample=3))
+    assert "A black box" in text
+    assert "Each reason is probabilistic" in text
+    assert "No answer" not in text
+
+
+@pytest.mark.parametrize(
+    ("pick", "names"),
+    [
+        (lambda table: (), []),
+        (lambda table: 7, ["7"]),
+        (lambda table: table.iloc[[5, 3]], ["5", "3"]),
+        (lambda table: table.iloc[4], ["4"]),
+        (lambda table: [table.iloc[4].to_dict()], ["0"]),
+    ],
+)
+def test_rows_may_be_given_in_many_ways(tmp_path, pick, names):
+    path = cases.explainer().report(tmp_path / "r.html", pick(cases.fitted()[1]), sample=1)
+    assert re.findall(r"Row (\d+) predicted", text_of(path)) == names
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("report.html", {"rows": [200]}, "no row 200"),
+        ("report.html", {"rows": "0"}, "list of row numbers"),
+        ("report.html", {"delta": 2}, "delta"),
+        ("report.html", {"sample": 0}, "sample"),
+        ("report.html", {"rows": [0], "prefer": {"nothing": 1}}, "nothing"),
+        ("absent/report.html", {}, "Cannot write"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_no_file(tmp_path, name, options, message):
+    with pytest.raises(suffice.InputError, match=message):
+        cases.explainer().report(tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_needs_no_matplotlib_and_plots_name_the_extra(tmp_path):
+    program = (
+        "import sys; sys.modules['matplotlib'] = None\n"
+        "import suffice\n"
+        "explainer = suffice.Explainer(lambda rows: rows[:, 0], [[0, 1], [1, 0]])\n"
+        "explainer.report('report.html', rows=[0])\n"
+        "suffice.plot.attribution({'a': 1})"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert b"pip install matplotlib" in done.stderr
+    assert "Row 0" in text_of(tmp_path / "report.html")

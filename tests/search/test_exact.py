@@ -1,0 +1,101 @@
+"""Exact questions through the explainer, against brute force."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import suffice
+from suffice.runtime.deadline import Deadline
+from suffice.search.program import Program
+from tests.questions.brute import indices, kinds, methods, problems, subsets
+
+costs = st.none() | st.lists(st.sampled_from([0, 0.1, 0.2, 0.3, 1, 7]), min_size=5, max_size=5)
+
+
+@settings(max_examples=80)
+@given(problems, st.none() | indices, kinds, methods, costs, st.sets(st.integers(0, 3), max_size=2))
+def test_one_reason_is_minimal_and_labelled_truly(problem, index, kind, method, prices, left_out):
+    exclude = {problem.features[position] for position in left_out}
+    cost = prices and dict(zip(problem.features, prices, strict=False))
+    truth = {found for found in problem.reasons(index, kind) if not found & exclude}
+    row = None if index is None else problem.grid.iloc[index]
+    ask = getattr(problem.explainer, kind)
+    if not truth:
+        with pytest.raises(suffice.NoReasonError):
+            ask(row, method=method, cost=cost, exclude=exclude)
+        return
+    reason = ask(row, method=method, cost=cost, exclude=exclude)
+
+    def price(features):
+        return sum(cost[name] for name in features) if cost else len(features)
+
+    least = min(map(price, truth))
+    assert frozenset(reason.features) in truth
+    assert reason.lower_bound <= least + 1e-9
+    assert reason.minimality in (("minimum",) if method == "minimum" else ("minimum", "subset"))
+    if reason.minimality == "minimum":
+        assert price(reason.features) == pytest.approx(least)
+
+
+@settings(max_examples=30)
+@given(problems, st.none() | indices, kinds)
+def test_every_reason_is_listed_once(problem, index, kind):
+    truth = problem.reasons(index, kind)
+    row = None if index is None else problem.grid.iloc[index]
+    found = problem.explainer.reasons(row, kind=kind)
+    assert found.complete
+    assert len(found) == len(truth)
+    assert {frozenset(reason.features) for reason in found} == truth
+
+
+@given(problems, indices)
+def test_relevance(problem, index):
+    truth = problem.reasons(index, "sufficient")
+    shares = {name: sum(name in found for found in truth) for name in problem.features}
+    words = {0: "irrelevant", len(truth): "necessary"}
+    expected = {name: words.get(share, "relevant") for name, share in shares.items()}
+    assert problem.explainer.relevance(problem.grid.iloc[index]) == expected
+
+
+@given(problems, indices, methods)
+def test_target(problem, index, method):
+    row = problem.grid.iloc[index]
+    for target in set(problem.labels) - {problem.labels[index]}:
+        reason = problem.explainer.contrastive(row, target=target, method=method)
+        assert frozenset(reason.features) in problem.reasons(index, "contrastive", target)
+        assert problem.model.predict(reason.counterfactual) == [target]
+
+
+@given(problems, indices, methods)
+def test_no_time_still_gives_a_true_reason(problem, index, method):
+    row = problem.grid.iloc[index]
+    reason = problem.explainer.sufficient(row, method=method, time_limit=0)
+    truth = problem.reasons(index, "sufficient")
+    assert problem.suffices(index, reason.features)
+    assert reason.lower_bound <= min(map(len, truth))
+    assert (reason.minimality == "unproven") == bool(reason.undecided)
+    assert reason.undecided or frozenset(reason.features) in truth
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_program_tells_apart_costs_of_any_size(seed):
+    rng, size = np.random.default_rng(seed), 9
+    prices = [
+        10 ** rng.uniform(-9, 12, size),
+        1e12 + rng.integers(5, size=size),
+        1e-9 * (1 + 1e-9 * rng.integers(5, size=size)),
+        rng.choice([0, 1e-9, 2e-9, 1, 3, 1e12], size),
+    ][seed % 4]
+    exact = [Fraction(repr(price)) for price in prices.tolist()]
+    program, choices = Program(prices), subsets(range(size))
+    for _ in range(3):
+        for needed in (rng.choice(size, 2, replace=False).tolist() for _ in range(3)):
+            program.require(needed)
+            choices = [choice for choice in choices if choice.intersection(needed)]
+        totals = {choice: sum(exact[unit] for unit in choice) for choice in choices}
+        solution = program.solve(Deadline())
+        assert solution.optimal
+        assert totals[solution.members] == min(totals.values())
