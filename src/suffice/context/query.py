@@ -21,6 +21,7 @@ from suffice.results.question import Kind, Method, Question, Unit
 from suffice.results.reason import Reason
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.scalars import plain
 from suffice.schema.domain import Domain
 from suffice.schema.features import Units
 from suffice.schema.table import Schema
@@ -178,7 +179,7 @@ def _delta(delta: Any) -> float:
 def _target(target: Any) -> Any:
     if isinstance(target, (list, set, dict, np.ndarray)):
         raise InputError(f"target is {target!r}. Name one class, or leave it out for any other.")
-    return target.item() if isinstance(target, np.generic) else target
+    return plain(target)
 
 
 def _confidence(confidence: Any) -> float:

@@ -20,7 +20,8 @@ from scipy.sparse import issparse
 from suffice.context.context import C, Context
 from suffice.errors import InputError, listed
 from suffice.runtime.arrays import Bools, Floats
-from suffice.schema.column import MisfitError, is_missing
+from suffice.runtime.scalars import is_missing
+from suffice.schema.column import MisfitError
 from suffice.schema.containers import ArrayContainer, NarwhalsContainer, is_table
 from suffice.schema.table import Schema
 

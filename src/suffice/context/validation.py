@@ -22,7 +22,8 @@ from suffice.readers.dropped import dropped_columns
 from suffice.readers.interface import Interface
 from suffice.readers.registry import interface_of, read_form
 from suffice.runtime.arrays import Floats
-from suffice.schema.column import Column, is_missing
+from suffice.runtime.scalars import plain
+from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer, PandasContainer, open_table
 from suffice.schema.domain import is_range
 from suffice.schema.dummies import dummy_groups
@@ -219,8 +220,8 @@ def _stated_domain(domain: Mapping[Any, Any] | None) -> dict[str, Any]:
                 f"The domain of {name!r} is {values!r}. Give (low, high) or a list of values."
             )
         ordered = sorted(values, key=repr) if isinstance(values, (set, frozenset)) else values
-        plain = [_plain(value) for value in ordered]
-        stated[str(name)] = _as_range(plain) if isinstance(values, tuple) else plain
+        cells = list(map(plain, ordered))
+        stated[str(name)] = _as_range(cells) if isinstance(values, tuple) else cells
     return stated
 
 
@@ -229,12 +230,6 @@ def _as_range(values: list[Any]) -> Any:
     unbounded = (-np.inf, np.inf)
     ends = tuple(far if end is None else end for end, far in zip(values, unbounded, strict=False))
     return ends if len(values) == 2 and is_range(ends) else values
-
-
-def _plain(value: Any) -> Any:
-    if is_missing(value):
-        return None
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _listed(stated: Mapping[str, Any]) -> dict[str, Iterable[Any]]:

@@ -63,7 +63,3 @@ class Interventional(FittedDistribution):
 def pick(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
     """`count` of the rows, with replacement."""
     return rows.take(rng.integers(len(rows), size=count), axis=0)
-
-
-def plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from suffice.distributions.base import Distribution, plain
+from suffice.distributions.base import Distribution
 from suffice.distributions.product import FittedProduct, Points
 from suffice.errors import InputError
 from suffice.runtime.arrays import Floats
-from suffice.schema.column import is_missing
+from suffice.runtime.scalars import plain
 from suffice.schema.domain import Domain
 from suffice.schema.table import Schema
 
@@ -78,7 +78,7 @@ def _checked(name: object, given: Any) -> list[tuple[Any, float]]:
                 f"The probability of {value!r} in column {name!r} is {probability!r}. "
                 "Give a number from 0 to 1."
             )
-    pairs = [(None if is_missing(value) else plain(value), float(p)) for value, p in given.items()]
+    pairs = [(plain(value), float(p)) for value, p in given.items()]
     total = math.fsum(probability for _, probability in pairs)
     if abs(total - 1) > _SUM_TOLERANCE:
         raise InputError(

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suffice.distributions.base import Distribution, Interventional, pick, plain
+from suffice.distributions.base import Distribution, Interventional, pick
 from suffice.errors import InputError, listed
 from suffice.runtime.arrays import Floats
-from suffice.schema.column import is_missing
+from suffice.runtime.scalars import plain
 from suffice.schema.containers import ArrayContainer, is_table, open_table
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
@@ -49,8 +49,7 @@ class Marginal(Distribution):
         if frame.size <= _MAX_SAVED_CELLS:
             described["columns"] = list(frame.columns) if self._named else None
             described["rows"] = [
-                [None if is_missing(cell) else plain(cell) for cell in row]
-                for row in frame.itertuples(index=False)
+                [plain(cell) for cell in row] for row in frame.itertuples(index=False)
             ]
         return described
 

@@ -11,7 +11,7 @@ from typing import Any
 from suffice.errors import InputError, listed, warn
 from suffice.files.sheets import Cell
 from suffice.files.spelling import MARKS, folded, number, spells_missing, tidied
-from suffice.schema.column import is_missing
+from suffice.runtime.scalars import is_missing
 
 
 class Levels:

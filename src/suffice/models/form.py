@@ -12,6 +12,7 @@ import pandas as pd
 
 from suffice.errors import InputError, SufficeError, summary, unknown
 from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.scalars import plain
 from suffice.runtime.threads import blocks
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
@@ -70,7 +71,7 @@ class Classes:
     """The labels of a model. A plain function declares none, so they are learnt as they appear."""
 
     def __init__(self, labels: Iterable[Any] = (), declared: bool = True) -> None:
-        self._indices = {_plain(label): index for index, label in enumerate(labels)}
+        self._indices = {plain(label): index for index, label in enumerate(labels)}
         self.declared = declared and bool(self._indices)
 
     def __len__(self) -> int:
@@ -96,7 +97,7 @@ class Classes:
         positions, distinct = pd.factorize(labels)
         if (positions < 0).any():
             raise InputError("The model predicted a missing value. Return a label for every row.")
-        new = [label for label in map(_plain, distinct) if label not in self._indices]
+        new = [label for label in map(plain, distinct) if label not in self._indices]
         if _look_like_scores(new) or len(self) + len(new) > MAX_CLASSES:
             raise InputError(
                 f"The model returned scores such as {new[-1]!r}, not class labels. suffice "
@@ -104,7 +105,7 @@ class Classes:
             )
         for label in new:
             self._indices[label] = len(self._indices)
-        return np.array([self._indices[_plain(label)] for label in distinct], np.int64)[positions]
+        return np.array([self._indices[plain(label)] for label in distinct], np.int64)[positions]
 
     def decode(self, indices: Ints) -> np.ndarray[Any, Any]:
         mixed = len({type(label) for label in self._indices}) > 1
@@ -156,10 +157,6 @@ class BlackBox(Form):
                 "Make it return one label for each row, not probabilities."
             )
         return labels.ravel()
-
-
-def _plain(label: Any) -> Any:
-    return label.item() if isinstance(label, np.generic) else label
 
 
 def _look_like_scores(labels: list[Any]) -> bool:

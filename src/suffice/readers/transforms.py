@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from suffice.readers.interface import UnreadableError
 from suffice.readers.preimages import Function, Pieces, Runs
 from suffice.runtime.arrays import Floats
-from suffice.schema.column import Column, is_missing
+from suffice.runtime.scalars import is_missing
+from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet

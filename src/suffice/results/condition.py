@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from suffice.results.numbers import printed_bound, shortest
 from suffice.results.text import named, shown
+from suffice.runtime.scalars import plain
 
 ONE_HOT = "one-hot"
 _LONGEST_LIST = 600
@@ -44,8 +42,8 @@ class Condition:
         if self.unread:
             return True
         if len(self.columns) > 1:
-            return tuple(map(_plain, value)) in self.values
-        value = _plain(value)
+            return tuple(map(plain, value)) in self.values
+        value = plain(value)
         if value is None:
             return self.missing
         return value in self.values or any(low <= value <= high for low, high in self.ranges)
@@ -103,9 +101,3 @@ def value_text(value: Any, columns: Sequence[str], dtype: object) -> str:
 
 def _set_text(texts: list[str]) -> str:
     return f"{{{', '.join(texts)}}}"
-
-
-def _plain(value: Any) -> Any:
-    if pd.isna(value):
-        return None
-    return value.item() if isinstance(value, (np.number, np.bool_)) else value

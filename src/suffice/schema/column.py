@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from suffice.errors import InputError
 from suffice.runtime.arrays import Floats
+from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet
 
 Kind: TypeAlias = Literal["number", "integer", "boolean", "category"]
@@ -27,10 +28,6 @@ _PYTHON_TYPES = {"number": float, "integer": int, "boolean": bool}
 
 class MisfitError(Exception):
     """The column cannot hold a value until it is widened (see `Column.widened`)."""
-
-
-def is_missing(value: object) -> bool:
-    return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
 from suffice.readers.transforms import ColumnTransform
-from suffice.schema.column import is_missing
+from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet
 
 _UNKNOWN = -1.0

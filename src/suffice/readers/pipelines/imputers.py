@@ -11,7 +11,7 @@ from suffice.readers.interface import UnreadableError
 from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
 from suffice.readers.transforms import ColumnTransform, edges_of, is_number
 from suffice.runtime.arrays import Bools, Floats
-from suffice.schema.column import is_missing
+from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet
 
 

@@ -13,7 +13,7 @@ from suffice.readers.interface import Interface
 from suffice.readers.pipelines.functions import is_identity
 from suffice.readers.pipelines.imputers import filled_inputs
 from suffice.readers.pipelines.parts import branches_of, in_sequence
-from suffice.schema.column import is_missing
+from suffice.runtime.scalars import is_missing
 
 
 class _Origin(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from suffice.readers.ensemble import Inputs, is_arrow
 from suffice.readers.transforms import ColumnTransform
-from suffice.schema.column import is_missing
+from suffice.runtime.scalars import is_missing
 
 
 def categories_of(model: Any) -> dict[int, list[Any]]:

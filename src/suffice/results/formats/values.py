@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.results.formats.codec import Codec, by_name, entry, expect, malformed, sequence
+from suffice.runtime.scalars import plain
 
 _TAG = "$type"
 
@@ -96,8 +97,8 @@ _TAGGED = {
 
 def save_value(value: Any) -> Any:
     """Any value as strict JSON. Every spelling of a missing value becomes null."""
-    value = _from_numpy(value)
-    if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
+    value = value.tolist() if isinstance(value, np.ndarray) else plain(value)
+    if value is None:
         return None
     if isinstance(value, str):
         return str.__str__(value)  # An enumeration of strings is saved as its string.
@@ -111,14 +112,6 @@ def save_value(value: Any) -> Any:
         return {key: save_value(item) for key, item in value.items()}
     tag = next(tag for tag, tagged in _TAGGED.items() if isinstance(value, tagged.kind))
     return {_TAG: tag, "value": save_value(_TAGGED[tag].save(value))}
-
-
-def _from_numpy(value: Any) -> Any:
-    if isinstance(value, np.datetime64):
-        return pd.Timestamp(value)
-    if isinstance(value, np.timedelta64):
-        return pd.Timedelta(value)
-    return value.tolist() if isinstance(value, (np.generic, np.ndarray)) else value
 
 
 def _load_value(saved: Any, place: str) -> Any:
