@@ -23,8 +23,7 @@ def change_oracle(query: Query[Workspace]) -> ChangeOracle:
 def case_of(query: Query[Workspace]) -> Case:
     assert query.row is not None
     assert query.prediction is not None
-    rivals = query.outcome.classes(len(query.context.classes))
-    return Case(query.row, query.prediction, rivals, query.domain)
+    return Case(query.row, query.prediction, query.outcome, query.domain)
 
 
 def row_oracle(query: Query[Workspace], deadline: Deadline) -> RowOracle:
@@ -42,7 +41,7 @@ def row_oracle(query: Query[Workspace], deadline: Deadline) -> RowOracle:
 def tree_oracle(query: Query[Workspace]) -> FamilyOracle:
     """For a row of one tree, whose minimal contrastive sets can all be read from its paths."""
     case, conflicts = case_of(query), tree_conflicts(query)
-    return FamilyOracle(conflicts.n_units, conflicts.minimal(case.row, case.rivals))
+    return FamilyOracle(conflicts.n_units, conflicts.minimal(case.row, case.outcome))
 
 
 def tree_conflicts(query: Query[Workspace]) -> Conflicts:

@@ -105,7 +105,7 @@ def _plainer(context: Workspace, column: int, values: Floats, own: float) -> Flo
 
 
 def _is_rival(context: Workspace, case: Case, rows: Floats, deadline: Deadline) -> Bools:
-    return np.isin(context.predict_within(rows, deadline), case.rivals)
+    return case.outcome.met(context.predict_within(rows, deadline))
 
 
 def _differs(values: Floats, own: float) -> Bools:

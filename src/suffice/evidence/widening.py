@@ -107,7 +107,7 @@ class _Widening:
         self.deadline.check()
         oracle = self.context.box_oracle(self.case.domain, self.deadline)
         return respecting_groups(oracle, trial).find(
-            trial.box, self.case.rivals, self.case.row, self.deadline
+            trial.box, self.case.outcome, self.case.row, self.deadline
         )
 
     def _stops(self, column: int) -> tuple[Floats, Floats]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
@@ -22,8 +23,8 @@ class Case:
 
     row: Floats
     prediction: int
-    rivals: tuple[int, ...]
-    """The classes that count as a change: all the others, or the target alone."""
+    outcome: Outcome
+    """What counts as a change: any other class, or the target alone."""
     domain: Domain
     """It includes the row."""
 
@@ -37,10 +38,8 @@ class BoxOracle(ABC):
     """Built once for a model. Answers do not depend on what was asked before."""
 
     @abstractmethod
-    def find(
-        self, box: Box, classes: Sequence[int], near: Floats, deadline: Deadline
-    ) -> Floats | None:
-        """A coded row in `box` that the model puts in one of `classes`; None if there is none.
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
+        """A coded row in `box` whose class meets `outcome`; None if there is none.
 
         Its values are ones that the columns can hold, and those of `near` where that is cheap.
         `near` need not lie in the box. Raises `TimeLimitError` or `UndecidedError`.
@@ -69,7 +68,7 @@ class RowOracle(ChangeOracle):
         return sorted(self.known, key=len)
 
     def counterexample(self, free: Subset, deadline: Deadline) -> Floats | None:
-        """A row of a rival class that differs only inside `free`."""
+        """A row that meets the outcome and differs only inside `free`."""
         for changed, row in self.known.items():
             if changed <= free:
                 return row
@@ -85,4 +84,4 @@ class RowOracle(ChangeOracle):
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
         case = self.case
         box = case.domain.fixing(case.row, self.units - free)
-        return self.oracle.find(box, case.rivals, case.row, deadline)
+        return self.oracle.find(box, case.outcome, case.row, deadline)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suffice.models.grid import MISSING
+from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF
 from suffice.models.trees import Nodes, Trees, goes_left
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
@@ -67,18 +68,16 @@ class Conflicts:
         ways = _Ways(both.T.flatten(), starts, starts)
         return cls(trees, n_tests, test_of_node, _reachable(as_tests.nodes, test_of_node, ways))
 
-    def minimal(self, row: Floats, rivals: Sequence[int]) -> list[Subset]:
-        """The minimal sets of units whose change can lead to a rival class, shortest first."""
+    def minimal(self, row: Floats, outcome: Outcome) -> list[Subset]:
+        """The minimal sets of units whose change can lead to the outcome, shortest first."""
         trees = self.trees
-        is_rival = np.zeros(trees.n_classes, dtype=np.bool_)
-        is_rival[list(rivals)] = True
         units, starts = _minimal_conflicts(
             trees.nodes,
             trees.leaf_classes,
             self.unit_of_node,
             self.reachable,
             _cells(*self._tops, row),
-            is_rival,
+            outcome.met(np.arange(trees.n_classes)),
             self.n_units,
         )
         flat = units.tolist()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from suffice.models.outcome import Outcome
 from suffice.oracles.base import BoxOracle
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -34,9 +35,7 @@ class EnumerationOracle(BoxOracle):
                 flat[block] = predict(self._rows(points))
                 progress.advance(block.stop - block.start)
 
-    def find(
-        self, box: Box, classes: Sequence[int], near: Floats, deadline: Deadline
-    ) -> Floats | None:
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         inside = [self._inside(feature, box) for feature in range(len(self._values))]
         if not all(len(options) for options in inside):
             return None
@@ -44,7 +43,7 @@ class EnumerationOracle(BoxOracle):
         for axis in sorted(range(labels.ndim), key=lambda axis: len(inside[self._axes[axis]])):
             if len(inside[self._axes[axis]]) < labels.shape[axis]:
                 labels = labels.take(inside[self._axes[axis]], axis)
-        wanted = np.isin(labels, classes)
+        wanted = outcome.met(labels)
         if not wanted.any():
             return None
         moves = np.ix_(*(self._moved(feature, near)[inside[feature]] * 1 for feature in self._axes))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from suffice.models.outcome import Outcome
 from suffice.oracles.base import BoxOracle
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
@@ -25,9 +24,7 @@ class _JointOracle(BoxOracle):
         self._columns = [list(domain.features.columns[group]) for group in domain.combinations]
         self._combinations = list(domain.combinations.values())
 
-    def find(
-        self, box: Box, classes: Sequence[int], near: Floats, deadline: Deadline
-    ) -> Floats | None:
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         inside = [
             rows_inside(rows, [box[column] for column in columns])
             for rows, columns in zip(self._combinations, self._columns, strict=True)
@@ -36,7 +33,7 @@ class _JointOracle(BoxOracle):
         while waiting:
             deadline.check()
             groups = waiting.pop()
-            found = self._oracle.find(self._around(box, groups), classes, near, deadline)
+            found = self._oracle.find(self._around(box, groups), outcome, near, deadline)
             if found is None:
                 continue
             stray = self._stray_group(found, groups)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice.models.outcome import other_than
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.trees import Trees
 from suffice.models.vote import ARGMAX, CUT, SOFTMAX, Vote
@@ -68,16 +69,15 @@ class World(NamedTuple):
             add(root, np.arange(len(self.rows)))
         return float(scores.max())
 
-    def case(self, position, rivals=None):
+    def case(self, position, outcome=None):
         label = int(self.labels[position])
-        others = tuple(other for other in range(self.trees.n_classes) if other != label)
         features = Features.of(self.schema, {})
         domain = Domain.of(self.schema, features, self.rows, {}, {}, unbounded=True)
-        return Case(self.rows[position], label, rivals or others, domain)
+        return Case(self.rows[position], label, outcome or other_than(label), domain)
 
     def can_change(self, case, free):
         box = case.domain.fixing(case.row, set(range(len(case.domain.features))) - set(free))
-        return np.isin(self.labels[self.inside(box)], case.rivals).any()
+        return case.outcome.met(self.labels[self.inside(box)]).any()
 
 
 def random_world(seed, n_columns=4, n_trees=8, depth=3, rule=None):

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suffice.errors import TimeLimitError
+from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.trees import Trees
 from suffice.models.vote import ARGMAX, CUT, Vote
@@ -13,6 +14,7 @@ from suffice.oracles.ensemble import oracle as oracle_module
 from suffice.oracles.ensemble.oracle import EnsembleOracle
 from suffice.runtime.deadline import Deadline
 from suffice.schema.valueset import ValueSet
+from tests.clock import FakeClock
 from tests.oracles.ensemble.brute import ONE_UP, random_box, random_world, schema_of
 
 SEEDS = st.integers(0, 2**32)
@@ -23,11 +25,12 @@ NUMBER = ("number", "float64")
 def check_random_boxes(world, rng):
     for _ in range(8):
         box, near = random_box(rng, world), world.rows[rng.integers(len(world.rows))]
-        classes = np.flatnonzero(rng.random(world.trees.n_classes) < 0.45).tolist()
-        found = world.oracle.find(box, classes, near, Deadline(10))
-        assert (found is not None) == np.isin(world.labels[world.inside(box)], classes).any()
+        # With a label of -1, no class is wanted, or any.
+        outcome = Outcome(int(rng.integers(-1, world.trees.n_classes)), rng.random() < 0.5)
+        found = world.oracle.find(box, outcome, near, Deadline())
+        assert (found is not None) == outcome.met(world.labels[world.inside(box)]).any()
         if found is not None:
-            assert world.trees.predict(found[None])[0] in classes
+            assert outcome.met(world.trees.predict(found[None])[0])
             for column, values, value in zip(world.schema.columns, box, found, strict=True):
                 assert values.has(value)
                 assert np.isnan(value) or column.floor(value) == value
@@ -49,7 +52,7 @@ def test_the_best_row_is_found_and_nothing_beyond_it(seed):
     for cut, exists in ((best, False), (np.nextafter(best, -np.inf), True)):
         vote = world.trees.vote._replace(cut=float(cut), above=1)
         oracle = EnsembleOracle(Trees(world.trees.splits, vote, 6), world.schema, world.rows[:1])
-        assert (oracle.find(box, [1], world.rows[0], Deadline(10)) is not None) == exists
+        assert (oracle.find(box, Outcome(1), world.rows[0], Deadline()) is not None) == exists
 
 
 @settings(max_examples=40)
@@ -79,7 +82,7 @@ def between(low, high, kind, seen=(0.0,)):
 
 
 def first_value(oracle, values=ALL, near=0.0):
-    found = oracle.find((values,), [1], np.array([near]), Deadline(10))
+    found = oracle.find((values,), Outcome(1), np.array([near]), Deadline())
     return None if found is None else found[0]
 
 
@@ -107,7 +110,7 @@ def test_columns_that_need_not_change_keep_their_values():
     vote = Vote(np.tile([0, 0, 1.0], 9)[:, None], np.zeros(9, dtype=np.int64), np.zeros(1), CUT)
     trees = Trees(stumps([(column, 0.5) for column in range(9)]), vote._replace(cut=2.5), 9)
     oracle = EnsembleOracle(trees, schema_of([NUMBER] * 9), np.ones((1, 9)))
-    assert sorted(oracle.find((ALL,) * 9, [1], np.zeros(9), Deadline(10))) == [0] * 6 + [1] * 3
+    assert sorted(oracle.find((ALL,) * 9, Outcome(1), np.zeros(9), Deadline())) == [0] * 6 + [1] * 3
 
 
 @pytest.mark.parametrize("float32", [False, True])
@@ -118,21 +121,22 @@ def test_exact_ties_are_ruled_out_together(weight, float32):
     vote = Vote(values, np.zeros(120, dtype=np.int64), np.zeros(2), ARGMAX, float32, 120.0)
     trees = Trees(stumps([(tree // 2, 0.5) for tree in range(120)]), vote, 60)
     oracle = EnsembleOracle(trees, schema_of([NUMBER] * 60), np.zeros((1, 60)))
-    assert oracle.find((ALL,) * 60, [1], np.zeros(60), Deadline(10)) is None
+    assert oracle.find((ALL,) * 60, Outcome(1), np.zeros(60), Deadline()) is None
 
 
 def test_ties_between_equal_inexact_leaves_are_settled_once():
     vote = Vote(np.full((180, 2), 0.1), np.zeros(60, dtype=np.int64), np.zeros(2), ARGMAX)
     trees = Trees(stumps([(column, 0.5) for column in range(60)]), vote, 60)
     oracle = EnsembleOracle(trees, schema_of([NUMBER] * 60), np.zeros((1, 60)))
-    assert oracle.find((ALL,) * 60, [1], np.zeros(60), Deadline(10)) is None
+    assert oracle.find((ALL,) * 60, Outcome(1), np.zeros(60), Deadline()) is None
 
 
-def test_a_search_that_cannot_end_stops_at_the_deadline():
+def test_a_search_that_cannot_end_stops_at_the_deadline(monkeypatch):
     """All 2**60 rows tie, on different leaves that the library adds with rounding."""
     values = np.tile([[0, 0], [0.1, 0.1], [0.3, 0.3]], (60, 1))
     vote = Vote(values, np.zeros(60, dtype=np.int64), np.zeros(2), ARGMAX)
     trees = Trees(stumps([(column, 0.5) for column in range(60)]), vote, 60)
     oracle = EnsembleOracle(trees, schema_of([NUMBER] * 60), np.zeros((1, 60)))
+    FakeClock(monkeypatch, tick=0.01)
     with pytest.raises(TimeLimitError):
-        oracle.find((ALL,) * 60, [1], np.zeros(60), Deadline(0.1))
+        oracle.find((ALL,) * 60, Outcome(1), np.zeros(60), Deadline(0.1))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from suffice.models.outcome import Outcome
 from suffice.oracles.ensemble import oracle as oracle_module
 from suffice.runtime.deadline import Deadline
 from tests.oracles.ensemble.brute import random_world
@@ -17,7 +18,7 @@ def decision(seed, **shape):
     world, rng = random_world(seed, **shape), np.random.default_rng(seed)
     position = rng.integers(len(world.rows))
     target = (int(world.labels[position]) + 1) % world.trees.n_classes
-    return world, world.case(position, (target,) if rng.random() < 0.3 else None), rng
+    return world, world.case(position, Outcome(target) if rng.random() < 0.3 else None), rng
 
 
 def check_minimal(world, case, oracle, shrunk):
@@ -28,7 +29,7 @@ def check_minimal(world, case, oracle, shrunk):
         assert any(changed <= free | {member} for changed in oracle.known)
     for changed, row in oracle.known.items():
         assert case.changed(row) == changed
-        assert world.trees.predict(row[None])[0] in case.rivals
+        assert case.outcome.met(world.trees.predict(row[None])[0])
         assert all(values.has(value) for values, value in zip(case.domain.box, row, strict=True))
 
 
@@ -39,11 +40,11 @@ def test_successive_searches_do_not_mislead_each_other(seed):
     oracle = world.oracle.at(case)
     for _ in range(12):
         free = frozenset(np.flatnonzero(rng.random(5) < 0.5).tolist())
-        found = oracle.search(free, Deadline(10))
+        found = oracle.search(free, Deadline())
         assert (found is not None) == world.can_change(case, free)
         if found is not None:
             assert case.changed(found) <= free
-            assert world.trees.predict(found[None])[0] in case.rivals
+            assert case.outcome.met(world.trees.predict(found[None])[0])
 
 
 @settings(max_examples=100)
@@ -52,7 +53,7 @@ def test_shrink_gives_a_minimal_reason_with_its_witnesses(seed):
     world, case, _ = decision(seed, n_columns=5, n_trees=20, depth=4)
     oracle = world.oracle.at(case)
     assert sorted(oracle.removal_order()) == list(range(5))
-    check_minimal(world, case, oracle, oracle.shrink(oracle.units, None, Deadline(10)))
+    check_minimal(world, case, oracle, oracle.shrink(oracle.units, None, Deadline()))
 
 
 @settings(max_examples=50)
@@ -64,7 +65,7 @@ def test_shrink_follows_a_given_order(seed):
     for feature in order:
         if not world.can_change(case, free | {feature}):
             free.add(feature)
-    assert oracle.shrink(oracle.units, order, Deadline(10)).members == oracle.units - free
+    assert oracle.shrink(oracle.units, order, Deadline()).members == oracle.units - free
 
 
 @settings(max_examples=50)
@@ -75,7 +76,7 @@ def test_shrink_resumes_and_returns_to_features_that_it_put_off(seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(oracle_module, "WORK_PER_CALL", 1)
         patch.setattr(oracle_module, "_FIRST_RATION", 1)
-        check_minimal(world, case, oracle, oracle.shrink(oracle.units, None, Deadline(10)))
+        check_minimal(world, case, oracle, oracle.shrink(oracle.units, None, Deadline()))
 
 
 class Countdown(Deadline):
@@ -103,4 +104,4 @@ def test_an_interrupted_shrink_is_true_and_can_be_finished(seed, looks):
     assert undecided <= members
     assert not world.can_change(case, free)
     assert all(world.can_change(case, free | {member}) for member in members - undecided)
-    check_minimal(world, case, oracle, oracle.shrink(members, None, Deadline(10)))
+    check_minimal(world, case, oracle, oracle.shrink(members, None, Deadline()))

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import suffice
+from suffice.models.outcome import Outcome
 from suffice.oracles.network import duel
 from suffice.runtime.deadline import Deadline
 from suffice.schema.valueset import ValueSet
@@ -34,9 +35,11 @@ def peak(X, at, height):
     return with_weights(X, [[[1, -1]], [[-1], [-1]]], [[-at, at], [height]])
 
 
-def find(explainer, classes):
+def find(explainer, label):
     context = explainer._context
-    return oracle_of(explainer).find(context.domain.box, classes, context.data[0], Deadline())
+    return oracle_of(explainer).find(
+        context.domain.box, Outcome(label), context.data[0], Deadline()
+    )
 
 
 @pytest.mark.parametrize("patience", [duel.PATIENCE, 0], ids=["branching", "solver"])
@@ -51,14 +54,14 @@ def test_finite_boxes_agree_with_enumeration(patience, seed, hidden, n_classes):
         patch.setattr(duel, "PATIENCE", patience)
         for _ in range(30 if patience else 8):
             box = random_box(rng, context.data)
-            classes = rng.permutation(n_classes)[: rng.integers(1, n_classes)].tolist()
+            outcome = Outcome(int(rng.integers(n_classes)), rng.random() < 0.5)
             near = rng.choice(context.data)
-            found = oracle_of(explainer).find(box, classes, near, Deadline())
-            assert (found is not None) == np.isin(labels[inside(box, context.data)], classes).any()
+            found = oracle_of(explainer).find(box, outcome, near, Deadline())
+            assert (found is not None) == outcome.met(labels[inside(box, context.data)]).any()
             if found is not None:
                 assert inside(box, found[None])[0]
                 assert (np.nan_to_num(found) % 1 == 0).all()
-                assert labels[inside(tuple(map(ValueSet.point, found)), context.data)] in classes
+                assert outcome.met(labels[inside(tuple(map(ValueSet.point, found)), context.data)])
 
 
 @settings(max_examples=10)
@@ -74,7 +77,7 @@ def test_branching_and_the_solver_agree_on_the_edge_of_a_class(seed, hidden, n_c
 
     def within(radius):
         box = tuple(ValueSet.between(value - radius, value + radius) for value in X[0])
-        found = oracle.find(box, [rival], X[0], Deadline())
+        found = oracle.find(box, Outcome(rival), X[0], Deadline())
         if found is not None:
             assert inside(box, found[None])[0]
             assert model.predict(found[None])[0] == rival
@@ -97,19 +100,19 @@ def test_a_margin_inside_the_band_is_undecided(monkeypatch, patience, height):
     monkeypatch.setattr(duel, "PATIENCE", patience)
     X = np.array([[0.0], [1.0]])
     with pytest.raises(UndecidedError):
-        find(suffice.Explainer(peak(X, 0.3, height), X), [1])
+        find(suffice.Explainer(peak(X, 0.3, height), X), 1)
 
 
 def test_a_margin_below_the_solvers_tolerance_is_settled():
     X = np.array([[0.0], [1.0]])
-    assert find(suffice.Explainer(peak(X, 0.3, 1e-10), X), [1]) == pytest.approx([0.3], abs=1e-10)
-    assert find(suffice.Explainer(peak(X, 0.3, -1e-10), X), [1]) is None
+    assert find(suffice.Explainer(peak(X, 0.3, 1e-10), X), 1) == pytest.approx([0.3], abs=1e-10)
+    assert find(suffice.Explainer(peak(X, 0.3, -1e-10), X), 1) is None
 
 
 def test_the_solver_never_denies_a_margin_below_its_tolerance(monkeypatch):
     monkeypatch.setattr(duel, "PATIENCE", 0)
     X = np.array([[0.0], [1.0]])
-    assert find(suffice.Explainer(peak(X, 0.3, 1e-10), X), [1]) == pytest.approx([0.3], abs=1e-10)
+    assert find(suffice.Explainer(peak(X, 0.3, 1e-10), X), 1) == pytest.approx([0.3], abs=1e-10)
 
 
 @pytest.mark.parametrize("patience", [duel.PATIENCE, 0])
@@ -117,22 +120,22 @@ def test_the_solver_never_denies_a_margin_below_its_tolerance(monkeypatch):
 def test_a_class_between_two_whole_numbers_is_out_of_reach(monkeypatch, patience, top):
     monkeypatch.setattr(duel, "PATIENCE", patience)
     X = np.array([[0], [top]])
-    assert find(suffice.Explainer(peak(X, 3.5, 0.25), X), [1]) is None
-    assert find(suffice.Explainer(peak(X, 3.75, 0.5), X), [1]).tolist() == [4]
+    assert find(suffice.Explainer(peak(X, 3.5, 0.25), X), 1) is None
+    assert find(suffice.Explainer(peak(X, 3.75, 0.5), X), 1).tolist() == [4]
 
 
 def test_a_class_between_two_points_of_a_curve_is_out_of_reach():
     X = np.array([[0], [100]])
     root = FunctionTransformer(np.sqrt).fit(X)
-    assert find(suffice.Explainer(make_pipeline(root, peak(X, 1.2, 0.1)), X), [1]) is None
-    assert find(suffice.Explainer(make_pipeline(root, peak(X, 7.01, 0.02)), X), [1]) == [49]
+    assert find(suffice.Explainer(make_pipeline(root, peak(X, 1.2, 0.1)), X), 1) is None
+    assert find(suffice.Explainer(make_pipeline(root, peak(X, 7.01, 0.02)), X), 1) == [49]
 
 
 def test_a_class_between_two_float32_values_is_out_of_reach():
     X = np.array([[0], [2]], dtype=np.float32)
     step = float(np.finfo(np.float32).eps)
-    assert find(suffice.Explainer(peak(X, 1 + step / 2, step / 4), X), [1]) is None
-    assert find(suffice.Explainer(peak(X, 1 + step, step / 4), X), [1]) == [1 + step]
+    assert find(suffice.Explainer(peak(X, 1 + step / 2, step / 4), X), 1) is None
+    assert find(suffice.Explainer(peak(X, 1 + step, step / 4), X), 1) == [1 + step]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -141,16 +144,16 @@ def test_exact_ties_on_a_finite_domain_go_as_the_model_says(sign):
     X = pd.DataFrame(np.eye(30, dtype=bool)).add_prefix("x")
     model = fit(LogisticRegression(), X, np.arange(30) % 2)
     model.coef_, model.intercept_ = np.full((1, 30), 1.0 * sign), np.array([-30.0 * sign])
-    found = find(suffice.Explainer(model, X), [int(sign > 0)])
+    found = find(suffice.Explainer(model, X), int(sign > 0))
     assert found is None if sign > 0 else found.tolist() == [1] * 30
 
 
 def test_a_network_tied_on_a_finite_domain_is_settled():
     X = np.array([[0], [9]])
-    assert find(suffice.Explainer(peak(X, 3, 0.0), X), [1]) is None
+    assert find(suffice.Explainer(peak(X, 3, 0.0), X), 1) is None
 
 
 def test_a_found_row_keeps_the_values_that_need_not_change():
     X = np.array([[0.1, 0.2, 0.3], [1.0, 1.0, 1.0], [0.0, 0.0, 0.0]])
     model = with_weights(X, [[[0.1], [5.0], [0.1]], [[1.0]]], [[0.0], [-3.0]])
-    assert find(suffice.Explainer(model, X), [1]).tolist() == [0.1, 1.0, 0.3]
+    assert find(suffice.Explainer(model, X), 1).tolist() == [0.1, 1.0, 0.3]

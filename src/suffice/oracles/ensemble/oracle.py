@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
 from suffice.oracles.base import BoxOracle, Case, RowOracle
 from suffice.oracles.ensemble.cells import CellValues, Spans
@@ -38,17 +39,16 @@ _RIVALS_WEIGHED = 3
 
 class EnsembleOracle(BoxOracle):
     def __init__(self, trees: Trees, schema: Schema, data: Floats) -> None:
-        self._model = model_of(trees)
+        self._model, self._n_classes = model_of(trees), trees.n_classes
         self._values = CellValues(trees.grid, schema, data)
         self._last_domain: tuple[Box, Spans, Bools] | None = None
 
-    def find(
-        self, box: Box, classes: Sequence[int], near: Floats, deadline: Deadline
-    ) -> Floats | None:
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         spans, cells = self._values.inside(box)
         if not np.logical_or.reduceat(cells, self._model.layout.first_cell[:-1]).all():
             return None
-        search = new_search(self._model, classes, cells, self._values.cells(near))
+        rivals = outcome.classes(self._n_classes)
+        search = new_search(self._model, rivals, cells, self._values.cells(near))
         nearest = search.point.copy()
         at_once = search.wanted[search.state["opponent"]]
         if not (at_once or _run(self._model, search, nearest, deadline)):
@@ -81,7 +81,9 @@ class _Decision(RowOracle):
         self._home = values.cells(case.row)
         self._own = np.zeros_like(domain)
         self._own[model.layout.first_cell[:-1] + self._home] = True
-        self._search = new_search(model, case.rivals, self._own, self._home)
+        self._search = new_search(
+            model, case.outcome.classes(oracle._n_classes), self._own, self._home
+        )
 
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
         self._restart(self._marked(free))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from suffice.models.outcome import ANY_CLASS, other_than
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.oracles.base import BoxOracle
@@ -24,7 +25,6 @@ class GlobalTrees:
         self, trees: Trees, oracle: BoxOracle, domain: Domain, data: Floats, seed: int
     ) -> None:
         self._trees, self._oracle, self._domain = trees, oracle, domain
-        self._classes = range(trees.n_classes)
         self._trials = Trials(trees, domain, data, seed)
 
     def matters(self, feature: int, deadline: Deadline) -> bool:
@@ -127,11 +127,10 @@ class GlobalTrees:
 
     def _any_row(self, box: Box, deadline: Deadline) -> Floats | None:
         deadline.check()
-        return self._oracle.find(box, self._classes, self._trials.rows[0], deadline)
+        return self._oracle.find(box, ANY_CLASS, self._trials.rows[0], deadline)
 
     def _rival(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
-        own = self._class_of(row)
-        return self._oracle.find(box, [c for c in self._classes if c != own], row, deadline)
+        return self._oracle.find(box, other_than(self._class_of(row)), row, deadline)
 
     def _class_of(self, row: Floats) -> int:
         return int(self._trees.predict(row[None])[0])

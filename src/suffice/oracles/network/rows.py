@@ -32,6 +32,7 @@ class NetworkRow(RowOracle):
     def __init__(self, oracle: BoxOracle, finder: Finder, case: Case) -> None:
         super().__init__(oracle, case)
         self._finder = finder
+        self._rivals = case.outcome.classes(finder.network.n_classes)
         self._whole = finder.regions.of_box(case.domain.box)
         self._own = finder.regions.of_row(case.row)
         both = Region._make(map(np.concatenate, zip(self._whole, self._own, strict=True)))
@@ -39,7 +40,7 @@ class NetworkRow(RowOracle):
         self._options, self._is_own = both.taking(order), order >= len(self._whole.column)
 
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
-        return self._finder.find(self._region(free), self.case.rivals, self.case.row, deadline)
+        return self._finder.find(self._region(free), self._rivals, self.case.row, deadline)
 
     def removal_order(self) -> Sequence[int]:
         return self._order
@@ -53,7 +54,7 @@ class NetworkRow(RowOracle):
         while blocked - dropped > 1 and not deadline.expired:
             middle = (dropped + blocked) // 2
             region = self._region(free.union(order[:middle]))
-            if self._finder.bounds_rule_out(region, self.case.rivals, deadline):
+            if self._finder.bounds_rule_out(region, self._rivals, deadline):
                 dropped = middle
             else:
                 blocked = middle
@@ -70,7 +71,7 @@ class NetworkRow(RowOracle):
         """By how near each column alone brings the likeliest rival. Small reasons come of this,
         and all but the last few proofs are easy."""
         finder, case = self._finder, self.case
-        rival = finder.likeliest_first(case.rivals, case.row)[0]
+        rival = finder.likeliest_first(self._rivals, case.row)[0]
         part = Varying(finder.network, self._whole)
         problem = finder.contest(rival, (case.prediction,)).problem(part)
         point = part.inward(finder.regions.holding(self._whole, case.row))
@@ -87,8 +88,8 @@ class LinearRow(NetworkRow):
     def __init__(self, oracle: BoxOracle, finder: Finder, case: Case) -> None:
         super().__init__(oracle, finder, case)
         first = finder.network.first
-        freed = Leads.of(first, self._whole, case.rivals, case.prediction)
-        own = Leads.of(first, self._own, case.rivals, case.prediction)
+        freed = Leads.of(first, self._whole, self._rivals, case.prediction)
+        own = Leads.of(first, self._own, self._rivals, case.prediction)
         self._lead = Leads(own.low.sum(axis=0), own.high.sum(axis=0))
         self._gain = Leads((freed.low - own.low)[:-1], (freed.high - own.high)[:-1])
         self._corners: dict[int, Floats] = {}
@@ -99,13 +100,13 @@ class LinearRow(NetworkRow):
         leads = self._lead.low + self._gain.low[columns].sum(axis=0)
         if not leads.max() > 0:
             return None
-        rival = case.rivals[int(leads.argmax())]
+        rival = self._rivals[int(leads.argmax())]
         if rival not in self._corners:
             corner = best_corner(self._finder.network.first, self._whole, rival, case.prediction)
             self._corners[rival] = self._finder.regions.row_at(self._whole, corner, case.row)
         row = case.row.copy()
         row[columns] = self._corners[rival][columns]
-        sure = self._finder.network.sure_classes(row[None])[0] in case.rivals
+        sure = self._finder.network.sure_classes(row[None])[0] in self._rivals
         return row if sure else None
 
     def removal_order(self) -> Sequence[int]:
