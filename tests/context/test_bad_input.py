@@ -7,6 +7,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 
+pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+from tests.small import cart, grid
+
 DATA = pd.DataFrame({"age": np.arange(20), "debt": np.arange(20) % 3 / 2})
 MODEL = DecisionTreeClassifier().fit(DATA, DATA["age"] > 9)
 ROW = DATA.iloc[0]
@@ -66,3 +69,16 @@ def test_explainer(model, data, options, message):
 def test_question(row, options, message):
     with pytest.raises(suffice.InputError, match=message):
         suffice.Explainer(MODEL, DATA).contrastive(row, **options)
+
+
+@pytest.mark.parametrize("target", [[1, 2], {1, 2}, np.array([1, 2])], ids=str)
+def test_several_targets_get_a_clear_error(target):
+    X = grid(a=[0, 1, 2], b=[0, 1])
+    with pytest.raises(suffice.InputError):
+        suffice.Explainer(cart(X, X.a), X).contrastive(X.iloc[0], target=target)
+
+
+def test_ragged_rows_get_a_clear_error():
+    X = grid(a=[0.0, 1.0], b=[0.0, 1.0]).to_numpy()
+    with pytest.raises(suffice.InputError):
+        suffice.Explainer(cart(X, X[:, 0]), X).sufficient([[0.0, 1.0], [1.0]])

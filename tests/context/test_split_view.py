@@ -14,6 +14,8 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from tests.search.hitting.brute import as_sets, boolean_table, minimal_reasons, random_case, seeds
 
+pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+
 
 @given(seeds)
 def test_reasons_over_tests_match_exhaustion(seed):
@@ -139,3 +141,10 @@ def test_tests_and_paths_need_a_single_tree():
         explainer.count(data.iloc[0], unit="split")
     with pytest.raises(suffice.UnsupportedError, match=r"direct\(\).*has 3 trees"):
         explainer.direct(data.iloc[0])
+
+
+def test_split_names_are_in_raw_units():
+    X = pd.DataFrame({"a": np.arange(100.0, 200.0)})
+    model = make_pipeline(StandardScaler(), DecisionTreeClassifier()).fit(X, X.a > 150)
+    (name,) = suffice.Explainer(model, X).sufficient(X.iloc[0], unit="split").features
+    assert 150 <= float(name.split()[-1]) <= 151, name

@@ -5,10 +5,15 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+)
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+
+pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+from tests.small import cart, grid
 
 COLUMNS = {
     "float": [0.5, np.nan, -2.0],
@@ -107,3 +112,34 @@ def test_two_spellings_of_missing_are_refused_only_if_the_model_tells_them_apart
     assert suffice.Explainer(lambda rows: rows["city"].isna(), data).features == ("city",)
     with pytest.raises(suffice.InputError, match="Spell them one way"):
         suffice.Explainer(lambda rows: [city is None for city in rows["city"]], data)
+
+
+def test_an_open_ended_domain_is_not_read_as_two_values():
+    X = grid(a=[0.0, 1.0, 2.0], b=[0.0, 1.0])
+    model = cart(X, X.a > 1.5)
+    ex = suffice.Explainer(model, X, domain={"a": (0, None)})
+    assert ex.sufficient({"a": 0.0, "b": 0.0}).features == ("a",)
+
+
+def test_a_fraction_in_an_integer_column_that_was_widened_for_missing():
+    X = grid(a=[0, 1, 2, 3], b=[0, 1])
+    model = cart(X, X.a > 1)
+    ex = suffice.Explainer(model, X, domain={"a": [0, 1, 2, 3, None]})
+    (reason,) = ex.batch(pd.DataFrame({"a": [1.7], "b": [0]}))
+    assert reason.question.row["a"] == 1.7
+    assert reason.features == ex.sufficient({"a": 1.7, "b": 0}).features
+
+
+def test_a_namedtuple_is_matched_by_name():
+    X = grid(a=[0, 1, 2], b=[0, 5])
+    y = (X.a > 1).astype(int)
+    ex = suffice.Explainer(cart(X, y), X.assign(label=y))
+    row = list(X.itertuples())[3]
+    reason = ex.sufficient(row)
+    assert dict(reason.question.row) == {"a": row.a, "b": row.b}
+
+
+def test_a_list_that_holds_one_array_is_a_row():
+    X = grid(a=[0.0, 1.0], b=[0.0, 1.0]).to_numpy()
+    ex = suffice.Explainer(cart(X, X[:, 0]), X)
+    assert ex.sufficient([X[0]]).features == ("x0",)

@@ -52,13 +52,13 @@ def test_what_cannot_be_saved_cannot_be_rebuilt(distribution):
 def test_redraws_follow_the_law(distribution):
     model, data = fitted(1, "tree")
     context = suffice.Explainer(model, data, distribution=distribution)._context
-    distribution, rng = context.fitted, context.rng()
+    drawing, rng = context.fitted, context.rng()
     unseen = pd.Series({"a": 0, "b": 2, "c": 9, "d": 2})
     for row, rows in (
-        (None, distribution.draw(20_000, rng)),
+        (None, drawing.draw(20_000, rng)),
         (unseen, np.tile(unseen * 1.0, (20_000, 1))),
     ):
-        agreeing = context.predict(distribution.redraw(rows, [0, 1], rng)) == context.predict(rows)
+        agreeing = context.predict(drawing.redraw(rows, [0, 1], rng)) == context.predict(rows)
         truth = Truth(model, data, distribution, row=row).value("ab", "sufficient")
         assert agreeing.mean() == pytest.approx(truth, abs=0.015)
 

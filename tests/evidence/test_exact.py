@@ -13,6 +13,9 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from tests.questions.brute import indices, problems
 
+pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+from tests.small import cart
+
 
 def meets(table, condition):
     columns = table[list(condition.columns)].to_numpy(dtype=object)
@@ -141,3 +144,11 @@ def test_a_black_box_on_a_large_domain_is_refused_with_the_remedy():
     explainer = suffice.Explainer(lambda rows: rows[:, 0] > 14, X)
     with pytest.raises(suffice.UnsupportedError, match="Pass delta"):
         explainer.sufficient(X[0])
+
+
+def test_a_missing_value_is_widened_as_far_as_it_holds():
+    X = pd.DataFrame({"a": [np.nan, np.nan, 0, 1, 2, 3, 4, 5]})
+    model = cart(X, [1, 1, 1, 1, 0, 0, 0, 0])
+    (condition,) = suffice.Explainer(model, X).sufficient(X.iloc[0]).conditions
+    assert condition.holds(None)
+    assert condition.holds(0.0), str(condition)

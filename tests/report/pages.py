@@ -30,7 +30,7 @@ class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
         self.tags, self.attributes, self._texts = set(), [], []
-        self.transform(source)
+        self.feed(source)
         self.text = " ".join("".join(self._texts).split())
 
     def handle_starttag(self, tag, attributes):

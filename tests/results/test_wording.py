@@ -17,6 +17,9 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from suffice import Condition
 
+pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+from tests.small import cart, grid, linear
+
 
 def explainer_of(table, labels, data=None, steps=(), **options):
     model = make_pipeline(*steps, DecisionTreeClassifier(random_state=0)).fit(table, labels)
@@ -159,3 +162,45 @@ def test_flags_that_are_not_dummies_get_no_warning():
     rare = pd.DataFrame(np.eye(90)[:, :2], columns=["word_a", "word_b"])
     with warnings.catch_warnings(action="error"):
         assert explainer_of(table.join(rare), table.has_a).form == "trees"
+
+
+def test_groups_are_named_in_the_printed_scope():
+    X = grid(a=[0.0, 1.0], b=[0.0, 1.0], c=[0.0, 1.0])
+    model = cart(X, (X.c == 1) & (X.a == X.b))
+    data = X[X.a == X.b]
+    ex = suffice.Explainer(model, data, groups={"ab": ["a", "b"]})
+    reason = ex.sufficient({"a": 1.0, "b": 1.0, "c": 1.0})
+    assert reason.features == ("c",)
+    assert not model.predict(pd.DataFrame({"a": [0.0], "b": [1.0], "c": [1.0]}))[0]
+    assert "combination" in str(reason) or "group" in str(reason), str(reason)
+
+
+def test_epsilon_scope_admits_that_it_is_clipped_to_the_data():
+    X = grid(a=[0.0, 0.5, 1.0], b=[0.0, 0.5, 1.0])
+    model = linear(X, [1, 1], -0.85)
+    reason = suffice.Explainer(model, X).sufficient({"a": 1.0, "b": 0.0}, epsilon=0.1)
+    assert model.predict(pd.DataFrame({"a": [0.91], "b": [-0.09]}))[0] != reason.prediction
+    assert reason.features or "data" in str(reason), str(reason)
+
+
+def test_whole_numbers_are_not_printed_as_all_numbers():
+    train = pd.DataFrame({"a": [0.0, 0.5, 1.0]})
+    model = cart(train, [0, 1, 0])
+    reason = suffice.Explainer(model, pd.DataFrame({"a": [0, 1]})).sufficient({"a": 0})
+    assert reason.features or "whole" in str(reason), str(reason)
+
+
+def test_a_condition_on_uint8_keeps_the_bound_that_the_model_needs():
+    X = pd.DataFrame({"a": np.array([0, 5, 10, 20], "uint8"), "b": [0.0, 1.0, 0.0, 1.0]})
+    train = pd.DataFrame({"a": [-60, -40, 0, 5, 10, 20], "b": 0.0})
+    model = cart(train, [0, 0, 1, 1, 0, 0])
+    ex = suffice.Explainer(model, X)
+    reason = ex.sufficient(X.iloc[[1]])
+    assert ex.predict([{"a": -50, "b": 1.0}])[0] != reason.prediction
+    assert not reason.conditions[0].holds(-50), str(reason)
+
+
+def test_a_group_of_measurements_prints_briefly():
+    X = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["lat", "lon"])
+    ex = suffice.Explainer(cart(X, X.lat > 0.1), X, groups={"place": ["lat", "lon"]})
+    assert len(str(ex.sufficient(X[X.lat > 0.5].iloc[0], time_limit=3))) < 1000

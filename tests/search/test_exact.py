@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,9 @@ import suffice
 from suffice.runtime.deadline import Deadline
 from suffice.search.program import Program
 from tests.questions.brute import indices, kinds, methods, problems, subsets
+
+pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+from tests.small import cart
 
 costs = st.none() | st.lists(st.sampled_from([0, 0.1, 0.2, 0.3, 1, 7]), min_size=5, max_size=5)
 
@@ -99,3 +103,17 @@ def test_a_program_tells_apart_costs_of_any_size(seed):
         solution = program.solve(Deadline())
         assert solution.optimal
         assert totals[solution.members] == min(totals.values())
+
+
+def test_a_prohibitive_cost_does_not_blur_the_minimum():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(0, 2, (400, 12)), columns=list("abcdefghijkl"))
+    ex = suffice.Explainer(cart(X, rng.random(400) < 0.15), X)
+    cost = {name: 1 + float(rng.random()) for name in X} | {"l": 1e18}
+    for i in range(15):
+        row = X.iloc[i]
+        best = min(sum(cost[f] for f in s) for s in ex.reasons(row).feature_sets())
+        reason = ex.sufficient(row, method="minimum", cost=cost, time_limit=None)
+        assert reason.lower_bound <= best * (1 + 1e-9)
+        if reason.minimality == "minimum" or best < 1e18:
+            assert sum(cost[f] for f in reason.features) == pytest.approx(best, rel=1e-9)

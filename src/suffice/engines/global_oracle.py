@@ -17,14 +17,14 @@ from suffice.search import Subset
 from suffice.search.oracle import ChangeOracle
 
 
-class _WholeModel(Protocol):
+class _GlobalEngine(Protocol):
     def matters(self, feature: int, deadline: Deadline) -> bool: ...
     def always_changes(self, free: Subset, deadline: Deadline) -> bool: ...
 
 
 def global_oracle(query: Query[Workspace]) -> ChangeOracle:
     context, domain = query.context, query.context.domain
-    model: _WholeModel
+    model: _GlobalEngine
     if context.trees is not None:
         oracle = respecting_groups(context.box_oracle(domain, query.deadline), domain)
         model = GlobalTrees(context.trees, oracle, domain, context.data, context.random_state)
@@ -48,7 +48,7 @@ def _tests_per_feature(context: Workspace) -> np.ndarray:
 
 
 class _Global(ChangeOracle):
-    def __init__(self, model: _WholeModel, context: Workspace) -> None:
+    def __init__(self, model: _GlobalEngine, context: Workspace) -> None:
         super().__init__(len(context.features))
         self.model = model
         self._order = np.argsort(_tests_per_feature(context), kind="stable").tolist()
@@ -60,7 +60,7 @@ class _Global(ChangeOracle):
 class _SomeRow(_Global):
     """A set changes some prediction exactly if one of its features does so alone."""
 
-    def __init__(self, model: _WholeModel, context: Workspace) -> None:
+    def __init__(self, model: _GlobalEngine, context: Workspace) -> None:
         super().__init__(model, context)
         self._matters: dict[int, bool] = {}
 

@@ -24,17 +24,25 @@ from suffice.results.wording.rows import changes
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
-from suffice.search.oracle import UndecidedError
+from suffice.search.oracle import ChangeOracle, UndecidedError
+
+_SEARCH_SHARE = 0.8
+"""Of the time for examples; the rest is for making them plain."""
+
+
+def examples_of(oracle: ChangeOracle | None) -> Mapping[Subset, Floats]:
+    """The counterexamples that a search left with its oracle."""
+    return oracle.known if isinstance(oracle, RowOracle) else {}
 
 
 def counterexample(
-    query: Query[Workspace], kept: Subset, known: Mapping[Subset, Floats] | None = None
+    query: Query[Workspace], kept: Subset, oracle: ChangeOracle | None
 ) -> tuple[Any, str]:
     """A table of one row that shows `kept` to be insufficient, and the same in words."""
     context, schema = query.context, query.schema
     free = context.features.all - kept
     with query.deadline.overtime.enclosing():
-        row = ExactEvidence(query, free, frozenset(), known or {}).changed_row
+        row = ExactEvidence(query, free, frozenset(), examples_of(oracle)).changed_row
     if row is None:
         raise query.deadline.error()
     before, after = query.question.row or {}, schema.plain(row)
@@ -108,7 +116,7 @@ class ExactEvidence:
         self, wanted: Iterable[tuple[Floats | None, Subset]], deadline: Deadline
     ) -> Floats | None:
         """For each set of free features, the row that the search kept or else a new one, tidied."""
-        context, searching = self.query.context, deadline.share(0.8)
+        context, searching = self.query.context, deadline.share(_SEARCH_SHARE)
         rows = []
         for known, free in wanted:
             row = self._example(free, searching) if known is None else known

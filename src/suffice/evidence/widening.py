@@ -20,6 +20,8 @@ from suffice.schema.valueset import ValueSet
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 
+_FAIR_SHARES = 3
+"""One feature may take this many times its even share of the time that is left."""
 _LEAST_STOPS = 1_000
 _WHOLE_STOPS = 2_000_000
 
@@ -30,7 +32,7 @@ def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -
     for position, feature in enumerate(sorted(members)):
         if deadline.expired:
             break
-        widening.deadline = deadline.share(min(1.0, 3 / (len(members) - position)))
+        widening.deadline = deadline.share(min(1.0, _FAIR_SHARES / (len(members) - position)))
         with suppress(TimeLimitError, UndecidedError):
             widening.widen(feature)
     return widening.proved

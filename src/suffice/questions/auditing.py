@@ -13,7 +13,6 @@ from suffice.engines.oracles import change_oracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError, UnsupportedError
 from suffice.evidence.exact import counterexample
-from suffice.oracles.base import RowOracle
 from suffice.questions import exact, probable
 from suffice.results.audit import Audit
 from suffice.results.reason import Reason
@@ -23,7 +22,7 @@ from suffice.search.exact import ExactSearch
 from suffice.search.oracle import ChangeOracle, UndecidedError
 from suffice.search.sides import Sufficient
 
-_DONORS = 20_000
+_BACKGROUND_ROWS = 20_000
 
 
 def audit(query: Query[Workspace], members: Subset) -> Audit:
@@ -41,8 +40,7 @@ def audit(query: Query[Workspace], members: Subset) -> Audit:
         return _by_trial(query, members, found, "The classes come within rounding of a tie.")
     found = replace(found, sufficient=changing is None)
     if changing is not None:
-        known = oracle.known if isinstance(oracle, RowOracle) else {}
-        table, story = counterexample(query, oracle.units - changing, known)
+        table, story = counterexample(query, oracle.units - changing, oracle)
         found = replace(found, counterexample=table, notes=(f"For example, {story}.",))
     with suppress(TimeLimitError, UndecidedError):
         found = replace(found, nearest=_nearest(query, oracle, members, changing is None))
@@ -83,7 +81,7 @@ def _spliced_counterexample(query: Query[Workspace], members: Subset) -> Floats 
     assert query.row is not None
     context, domain = query.context, query.domain
     kept = np.isin(context.features.of_column, list(members))
-    rows = np.where(kept, query.row, context.data[:: len(context.data) // _DONORS + 1])
+    rows = np.where(kept, query.row, context.data[:: len(context.data) // _BACKGROUND_ROWS + 1])
     rows = rows[: context.pace.fitting(len(rows), query.deadline.overtime)]
-    rows = rows[context.predict(rows) != query.prediction]
+    rows = rows[query.outcome.met(context.predict(rows))]
     return next((row for row in rows if contains(domain, row)), None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 
@@ -12,11 +12,9 @@ from suffice.engines.global_oracle import idle_features
 from suffice.engines.oracles import change_oracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed
-from suffice.evidence.exact import ExactEvidence, counterexample
-from suffice.oracles.base import RowOracle
+from suffice.evidence.exact import ExactEvidence, counterexample, examples_of
 from suffice.questions.listed import Listed
 from suffice.results.reason import Minimality, Reason, Step
-from suffice.runtime.arrays import Floats
 from suffice.search import Subset, marco
 from suffice.search.exact import ExactSearch, Found
 from suffice.search.oracle import ChangeOracle, UndecidedError
@@ -24,8 +22,7 @@ from suffice.search.program import cost_of
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
-    units = query.units
-    costs, allowed = query.costs, query.allowed
+    units, costs, allowed = query.units, query.costs, query.allowed
     try:
         oracle = change_oracle(query)
     except TimeLimitError:  # The domain could not be enumerated, but all features always suffice.
@@ -51,10 +48,8 @@ def find_reason(query: Query[Workspace]) -> Reason:
 
 
 def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
-    oracle = change_oracle(query)
-    allowed = query.allowed
+    costs, allowed, oracle = query.costs, query.allowed, change_oracle(query)
     sets, complete = marco.minimal_sets(side_of(query, oracle), allowed, limit, query.deadline)
-    costs = query.costs
     if complete:
         bound = min((cost_of(members, costs) for members in sets), default=0.0)
     else:
@@ -86,14 +81,13 @@ def answer(
     oracle: ChangeOracle | None = None,
 ) -> Reason:
     """The reason made of `members`. The `oracle` that found it lends its counterexamples."""
-    units = query.units
     return query.answer(
         members,
         minimality=minimality,
         lower_bound=round(lower_bound) if query.question.cost is None else lower_bound,
-        undecided=units.named(undecided),
+        undecided=query.units.named(undecided),
         steps=steps,
-        _evidence=ExactEvidence(query, members, undecided, _examples_of(oracle)),
+        _evidence=ExactEvidence(query, members, undecided, examples_of(oracle)),
     )
 
 
@@ -114,14 +108,9 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
     else:
         cause = f"This decision cannot be justified{without}"
         if question.unit == "feature":
-            allowed = query.allowed
-            row, story = counterexample(query, allowed, _examples_of(oracle))
+            row, story = counterexample(query, query.allowed, oracle)
             return NoReasonError(f"{cause}: {story}. {remedy}.", counterexample=row)
     return NoReasonError(f"{cause}. {remedy}.")
-
-
-def _examples_of(oracle: ChangeOracle | None) -> Mapping[Subset, Floats]:
-    return oracle.known if isinstance(oracle, RowOracle) else {}
 
 
 def _steps(found: Found, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:

@@ -45,7 +45,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Decision:
+class RowFindings:
     name: str
     values: dict[str, Any]
     prediction: Any
@@ -63,4 +63,4 @@ class Findings:
     contrastive: Attempt[Reason]
     curve: Attempt[pd.DataFrame]
     usage: Attempt[Usage]
-    decisions: list[Decision]
+    decisions: list[RowFindings]

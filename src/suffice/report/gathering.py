@@ -23,7 +23,7 @@ from suffice.errors import InputError, NoReasonError, TimeLimitError, Unsupporte
 from suffice.questions.curve import curve
 from suffice.questions.dispatch import find_reason
 from suffice.questions.listing import list_reasons
-from suffice.report.findings import Attempt, Decision, Findings, Overview, Unanswered, Usage
+from suffice.report.findings import Attempt, Findings, Overview, RowFindings, Unanswered, Usage
 from suffice.report.page import render
 from suffice.results.question import Kind
 from suffice.results.reason import Reason
@@ -39,6 +39,8 @@ T = TypeVar("T")
 _ALTERNATIVES = 1000
 _SAMPLING = 0x5EED
 _GLOBAL_QUESTIONS, _QUESTIONS_A_ROW = 4, 3
+_SEARCH_SHARE = 0.5
+"""Of the time for a row's reason, since widening it takes a time limit of its own."""
 _SHARE_A_SAMPLED_ROW = 0.1
 """Of the sample's time, so that a few hard rows cannot take it all."""
 
@@ -109,10 +111,10 @@ class _Asker:
         self.progress.advance()
         return outcome
 
-    def decision(self, name: str, row: Any, prefer: Any) -> Decision:
+    def decision(self, name: str, row: Any, prefer: Any) -> RowFindings:
         context, coded, schema = locate(self.context, row)
         label = context.predict(coded[None])[0]
-        return Decision(
+        return RowFindings(
             name=name,
             values=schema.plain(coded),
             prediction=context.classes.labels[label],
@@ -152,8 +154,9 @@ def _attempt(find: Callable[[Query[Workspace]], T], query: Query[Workspace]) -> 
 
 
 def _with_evidence(query: Query[Workspace]) -> Reason:
-    """Widening a reason takes a time limit of its own, so the search gets half of the time."""
-    reason = find_reason(replace(query, deadline=Deadline(query.deadline.remaining / 2)))
+    reason = find_reason(
+        replace(query, deadline=Deadline(query.deadline.remaining * _SEARCH_SHARE))
+    )
     _ = reason.conditions, reason.counterfactual
     return reason
 

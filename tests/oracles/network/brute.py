@@ -19,7 +19,6 @@ from sklearn.preprocessing import (
 )
 
 import suffice
-from suffice.engines.oracles import box_oracle
 from suffice.models.network import UNSURE
 from suffice.runtime.deadline import Deadline
 from suffice.schema.valueset import ValueSet
@@ -88,7 +87,7 @@ def inside(box, rows):
 
 def oracle_of(explainer):
     context = explainer._context
-    return box_oracle(context, context.domain, Deadline())
+    return context.box_oracle(context.domain, Deadline())
 
 
 def changes(table, labels, position, target=None):

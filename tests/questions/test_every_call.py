@@ -1,7 +1,6 @@
-"""Odd but legitimate models, tables and rows: each is answered truly, or refused clearly."""
+"""Every call, on columns of every dtype: it answers truly, or refuses just where it must."""
 
 import copy
-import itertools
 import json
 import pickle
 import warnings
@@ -20,172 +19,12 @@ import suffice
 from tests.clock import FakeClock
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+from tests.small import cart
 
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     return FakeClock(monkeypatch)
-
-
-def cart(X, y, **options):
-    return DecisionTreeClassifier(random_state=0, **options).fit(X, y)
-
-
-def grid(**columns):
-    return pd.DataFrame(list(itertools.product(*columns.values())), columns=list(columns))
-
-
-def linear(X, coef, intercept):
-    model = LogisticRegression().fit(X, np.arange(len(X)) % 2)
-    model.coef_, model.intercept_ = np.array([coef], float), np.array([intercept], float)
-    return model
-
-
-def test_groups_are_named_in_the_printed_scope():
-    X = grid(a=[0.0, 1.0], b=[0.0, 1.0], c=[0.0, 1.0])
-    model = cart(X, (X.c == 1) & (X.a == X.b))
-    data = X[X.a == X.b]
-    ex = suffice.Explainer(model, data, groups={"ab": ["a", "b"]})
-    reason = ex.sufficient({"a": 1.0, "b": 1.0, "c": 1.0})
-    assert reason.features == ("c",)
-    assert not model.predict(pd.DataFrame({"a": [0.0], "b": [1.0], "c": [1.0]}))[0]
-    assert "combination" in str(reason) or "group" in str(reason), str(reason)
-
-
-def test_epsilon_scope_admits_that_it_is_clipped_to_the_data():
-    X = grid(a=[0.0, 0.5, 1.0], b=[0.0, 0.5, 1.0])
-    model = linear(X, [1, 1], -0.85)
-    reason = suffice.Explainer(model, X).sufficient({"a": 1.0, "b": 0.0}, epsilon=0.1)
-    assert model.predict(pd.DataFrame({"a": [0.91], "b": [-0.09]}))[0] != reason.prediction
-    assert reason.features or "data" in str(reason), str(reason)
-
-
-def test_whole_numbers_are_not_printed_as_all_numbers():
-    train = pd.DataFrame({"a": [0.0, 0.5, 1.0]})
-    model = cart(train, [0, 1, 0])
-    reason = suffice.Explainer(model, pd.DataFrame({"a": [0, 1]})).sufficient({"a": 0})
-    assert reason.features or "whole" in str(reason), str(reason)
-
-
-def test_a_condition_on_uint8_keeps_the_bound_that_the_model_needs():
-    X = pd.DataFrame({"a": np.array([0, 5, 10, 20], "uint8"), "b": [0.0, 1.0, 0.0, 1.0]})
-    train = pd.DataFrame({"a": [-60, -40, 0, 5, 10, 20], "b": 0.0})
-    model = cart(train, [0, 0, 1, 1, 0, 0])
-    ex = suffice.Explainer(model, X)
-    reason = ex.sufficient(X.iloc[[1]])
-    assert ex.predict([{"a": -50, "b": 1.0}])[0] != reason.prediction
-    assert not reason.conditions[0].holds(-50), str(reason)
-
-
-def test_an_open_ended_domain_is_not_read_as_two_values():
-    X = grid(a=[0.0, 1.0, 2.0], b=[0.0, 1.0])
-    model = cart(X, X.a > 1.5)
-    ex = suffice.Explainer(model, X, domain={"a": (0, None)})
-    assert ex.sufficient({"a": 0.0, "b": 0.0}).features == ("a",)
-
-
-def test_a_fraction_in_an_integer_column_that_was_widened_for_missing():
-    X = grid(a=[0, 1, 2, 3], b=[0, 1])
-    model = cart(X, X.a > 1)
-    ex = suffice.Explainer(model, X, domain={"a": [0, 1, 2, 3, None]})
-    (reason,) = ex.batch(pd.DataFrame({"a": [1.7], "b": [0]}))
-    assert reason.question.row["a"] == 1.7
-    assert reason.features == ex.sufficient({"a": 1.7, "b": 0}).features
-
-
-def test_a_namedtuple_is_matched_by_name():
-    X = grid(a=[0, 1, 2], b=[0, 5])
-    y = (X.a > 1).astype(int)
-    ex = suffice.Explainer(cart(X, y), X.assign(label=y))
-    row = list(X.itertuples())[3]
-    reason = ex.sufficient(row)
-    assert dict(reason.question.row) == {"a": row.a, "b": row.b}
-
-
-def test_a_prohibitive_cost_does_not_blur_the_minimum():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.integers(0, 2, (400, 12)), columns=list("abcdefghijkl"))
-    ex = suffice.Explainer(cart(X, rng.random(400) < 0.15), X)
-    cost = {name: 1 + float(rng.random()) for name in X} | {"l": 1e18}
-    for i in range(15):
-        row = X.iloc[i]
-        best = min(sum(cost[f] for f in s) for s in ex.reasons(row).feature_sets())
-        reason = ex.sufficient(row, method="minimum", cost=cost, time_limit=None)
-        assert reason.lower_bound <= best * (1 + 1e-9)
-        if reason.minimality == "minimum" or best < 1e18:
-            assert sum(cost[f] for f in reason.features) == pytest.approx(best, rel=1e-9)
-
-
-def test_split_names_are_in_raw_units():
-    X = pd.DataFrame({"a": np.arange(100.0, 200.0)})
-    model = make_pipeline(StandardScaler(), DecisionTreeClassifier()).fit(X, X.a > 150)
-    (name,) = suffice.Explainer(model, X).sufficient(X.iloc[0], unit="split").features
-    assert 150 <= float(name.split()[-1]) <= 151, name
-
-
-@pytest.mark.parametrize("target", [[1, 2], {1, 2}, np.array([1, 2])], ids=str)
-def test_several_targets_get_a_clear_error(target):
-    X = grid(a=[0, 1, 2], b=[0, 1])
-    with pytest.raises(suffice.InputError):
-        suffice.Explainer(cart(X, X.a), X).contrastive(X.iloc[0], target=target)
-
-
-def test_verify_knows_a_target_that_the_data_never_shows():
-    def rule(t):
-        return np.where((t.a == 1) & (t.b == 1), "both", np.where(t.a == 1, "a", "none"))
-
-    X = pd.DataFrame({"a": [0, 1, 0], "b": [0, 0, 1]})
-    reason = suffice.Explainer(rule, X).contrastive(X.iloc[0], target="both")
-    assert reason.features == ("a", "b")
-    verdict = suffice.verify(reason, rule, X)
-    assert verdict.ok, str(verdict)
-
-
-def test_a_sampled_target_that_the_data_never_shows():
-    def rule(t):
-        return np.where((t.a == 1) & (t.b == 1), "both", np.where(t.a == 1, "a", "none"))
-
-    X = pd.DataFrame({"a": [0, 1, 0], "b": [0, 0, 1]})
-    reason = suffice.Explainer(rule, X).contrastive(X.iloc[0], target="both", delta=0.05)
-    assert reason.features == ("a", "b")
-
-
-def test_a_function_that_depends_on_the_batch_gets_a_clear_error():
-    X = grid(a=[0, 1, 2, 3], b=[0, 1])
-    with pytest.raises(suffice.InputError, match="depend on each row alone"):
-        suffice.Explainer(lambda t: t.a > t.a.mean(), X).contrastive(X.iloc[-1])
-
-
-def test_no_time_still_gives_a_true_reason_for_a_black_box():
-    X = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (40, 16)).astype(bool))
-    ex = suffice.Explainer(lambda t: t[0] & t[1], X)
-    assert ex.sufficient(X.iloc[0], time_limit=0).minimality == "unproven"
-
-
-def test_a_list_that_holds_one_array_is_a_row():
-    X = grid(a=[0.0, 1.0], b=[0.0, 1.0]).to_numpy()
-    ex = suffice.Explainer(cart(X, X[:, 0]), X)
-    assert ex.sufficient([X[0]]).features == ("x0",)
-
-
-def test_ragged_rows_get_a_clear_error():
-    X = grid(a=[0.0, 1.0], b=[0.0, 1.0]).to_numpy()
-    with pytest.raises(suffice.InputError):
-        suffice.Explainer(cart(X, X[:, 0]), X).sufficient([[0.0, 1.0], [1.0]])
-
-
-def test_a_missing_value_is_widened_as_far_as_it_holds():
-    X = pd.DataFrame({"a": [np.nan, np.nan, 0, 1, 2, 3, 4, 5]})
-    model = cart(X, [1, 1, 1, 1, 0, 0, 0, 0])
-    (condition,) = suffice.Explainer(model, X).sufficient(X.iloc[0]).conditions
-    assert condition.holds(None)
-    assert condition.holds(0.0), str(condition)
-
-
-def test_a_group_of_measurements_prints_briefly():
-    X = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["lat", "lon"])
-    ex = suffice.Explainer(cart(X, X.lat > 0.1), X, groups={"place": ["lat", "lon"]})
-    assert len(str(ex.sufficient(X[X.lat > 0.5].iloc[0], time_limit=3))) < 1000
 
 
 N = 40
