@@ -11,7 +11,7 @@ from suffice.context.query import Query
 from suffice.context.validation import whole_number
 from suffice.engines.families import listed_family, tree_family, whole_family
 from suffice.engines.oracles import tree_oracle
-from suffice.engines.workfamily import Workfamily
+from suffice.engines.workspace import Workspace
 from suffice.questions import exact, probable
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet, Stop
@@ -22,7 +22,7 @@ from suffice.search.program import cost_of
 from suffice.weights.preference import preference_of
 
 
-def list_reasons(query: Query[Workfamily], prefer: Any, limit: int | None) -> ReasonSet:
+def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> ReasonSet:
     limit = None if limit is None else whole_number("limit", limit, least=1)
     units = query.units
     preference = preference_of(query, units, prefer)
@@ -55,11 +55,11 @@ def list_reasons(query: Query[Workfamily], prefer: Any, limit: int | None) -> Re
     )
 
 
-def count(query: Query[Workfamily]) -> int:
+def count(query: Query[Workspace]) -> int:
     return whole_family(query).count(query.deadline)
 
 
-def relevance(query: Query[Workfamily]) -> dict[str, str]:
+def relevance(query: Query[Workspace]) -> dict[str, str]:
     """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
     units = query.units
     if not query.context.is_single_tree:
@@ -72,7 +72,7 @@ def relevance(query: Query[Workfamily]) -> dict[str, str]:
 
 
 def _find_family(
-    query: Query[Workfamily], limit: int | None
+    query: Query[Workspace], limit: int | None
 ) -> tuple[SetFamily, bool, Callable[[Subset], Reason]]:
     """The reasons, whether they are all there are, and how to build the answer for one."""
     is_exact = query.question.delta is None
@@ -82,7 +82,7 @@ def _find_family(
     return listed_family(query, sets), complete, reason
 
 
-def _tree_reason(query: Query[Workfamily], members: Subset) -> Reason:
+def _tree_reason(query: Query[Workspace], members: Subset) -> Reason:
     # A minimal set with members shows that the empty set is no reason.
     cheapest = min([1.0, *(query.question.cost or {}).values()])
     return exact.answer(query, members, minimality="subset", lower_bound=cheapest * bool(members))
