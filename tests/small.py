@@ -4,11 +4,8 @@ import itertools
 
 import numpy as np
 import pandas as pd
-import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
-
-pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 
 
 def cart(X, y, **options):

@@ -6,8 +6,6 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-
-pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 from tests.small import cart, grid
 
 DATA = pd.DataFrame({"age": np.arange(20), "debt": np.arange(20) % 3 / 2})

@@ -14,8 +14,6 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from tests.search.hitting.brute import as_sets, boolean_table, minimal_reasons, random_case, seeds
 
-pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
-
 
 @given(seeds)
 def test_reasons_over_tests_match_exhaustion(seed):

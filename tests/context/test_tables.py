@@ -11,8 +11,6 @@ from sklearn.ensemble import (
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-
-pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 from tests.small import cart, grid
 
 COLUMNS = {

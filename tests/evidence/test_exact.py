@@ -12,8 +12,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from tests.questions.brute import indices, problems
-
-pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 from tests.small import cart
 
 

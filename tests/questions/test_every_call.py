@@ -17,9 +17,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from tests.clock import FakeClock
+from tests.small import cart
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
-from tests.small import cart
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ import pytest
 
 import suffice
 from tests.clock import FakeClock
+from tests.small import grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
-from tests.small import grid
 
 
 @pytest.fixture(autouse=True)

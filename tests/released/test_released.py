@@ -84,6 +84,9 @@ def test_batch_files_resume(folder, name, tmp_path, monkeypatch, capsys):
 
 def test_names_arguments_defaults_and_flags_are_kept(folder):
     old, new = json.loads((folder / "interface.json").read_text()), interface()
+    # A distribution's `law` took and gave private types, so no program could call it.
+    old["names"] = [name for name in old["names"] if not name.endswith(".law")]
+    old["calls"] = {name: call for name, call in old["calls"].items() if name in old["names"]}
     assert set(old["names"]) <= set(new["names"])
     for name, parameters in old["calls"].items():
         now = new["calls"][name]

@@ -16,8 +16,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice import Condition
-
-pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 from tests.small import cart, grid, linear
 
 

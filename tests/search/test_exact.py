@@ -12,8 +12,6 @@ import suffice
 from suffice.runtime.deadline import Deadline
 from suffice.search.program import Program
 from tests.questions.brute import indices, kinds, methods, problems, subsets
-
-pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 from tests.small import cart
 
 costs = st.none() | st.lists(st.sampled_from([0, 0.1, 0.2, 0.3, 1, 7]), min_size=5, max_size=5)
