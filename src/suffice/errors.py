@@ -50,6 +50,45 @@ class SufficeWarning(UserWarning):
     """An answer is true, but may not mean what it seems to."""
 
 
+class Message(str):
+    """Text that names options as Python spells them, and holds their command-line spelling too.
+
+    Join its parts with `+`, which keeps both. An f-string keeps only Python's.
+    """
+
+    for_shell: str
+
+    def __new__(cls, text: str, for_shell: str | None = None) -> Message:
+        message = super().__new__(cls, text)
+        message.for_shell = text if for_shell is None else for_shell
+        return message
+
+    def __add__(self, other: str) -> Message:
+        return Message(f"{self}{other}", f"{self.for_shell}{message_of(other).for_shell}")
+
+    def __radd__(self, other: str) -> Message:
+        return Message(other) + self
+
+
+def option(name: str, value: object = ...) -> Message:
+    """An option as a part of a message, with its value if one is given."""
+    flag = name.replace("_", "-")
+    if value is ...:
+        return Message(name, f"--{flag}")
+    if isinstance(value, bool):
+        return Message(f"{name}={value}", f"--{flag}" if value else f"--no-{flag}")
+    return Message(f"{name}={value!r}", f"--{flag} {'none' if value is None else repr(value)}")
+
+
+A_ROW = Message("a row", "--row")
+
+
+def message_of(said: str | BaseException) -> Message:
+    """What some text, an error or a warning says, in both spellings."""
+    text = said.args[0] if isinstance(said, BaseException) and said.args else said
+    return text if isinstance(text, Message) else Message(str(said))
+
+
 def warn(message: str) -> None:
     """Issue a `SufficeWarning` that points at the caller's own line."""
     package = os.path.dirname(__file__)

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from suffice import batch
-from suffice.context.query import ask, ask_about_row, names_of
+from suffice.context.query import Query, ask
 from suffice.context.rows import locate_all
 from suffice.context.validation import open_context, warn_of_dummies
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
+from suffice.errors import InputError
 from suffice.questions import auditing, comparing, curve, direct, listing, probable
 from suffice.questions.dispatch import find_reason
 from suffice.report import gathering
@@ -23,7 +24,7 @@ from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
-from suffice.results.question import Kind, Method, Unit
+from suffice.results.question import KEYWORDS, Kind, Method, Unit, names_of
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.results.text import counted
@@ -134,21 +135,7 @@ class Explainer:
         NoReasonError
             If the allowed features hold no reason; it carries the best value or a counterexample.
         """
-        query = ask(
-            self._context,
-            row,
-            "sufficient",
-            delta=delta,
-            relative=relative,
-            method=method,
-            cost=cost,
-            exclude=exclude,
-            unit=unit,
-            epsilon=epsilon,
-            confidence=confidence,
-            time_limit=time_limit,
-        )
-        return find_reason(query)
+        return find_reason(self._ask(row, "sufficient", locals()))
 
     def contrastive(
         self,
@@ -169,22 +156,7 @@ class Explainer:
 
         `target` is the class that the row should reach. The other options are as for `sufficient`.
         """
-        query = ask(
-            self._context,
-            row,
-            "contrastive",
-            target=target,
-            delta=delta,
-            relative=relative,
-            method=method,
-            cost=cost,
-            exclude=exclude,
-            unit=unit,
-            epsilon=epsilon,
-            confidence=confidence,
-            time_limit=time_limit,
-        )
-        return find_reason(query)
+        return find_reason(self._ask(row, "contrastive", locals()))
 
     def value(
         self,
@@ -208,8 +180,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> pd.DataFrame:
         """For each size, the best set found, its value and, where known, a bound on any set."""
-        query = ask(self._context, row, kind, confidence=confidence, time_limit=time_limit)
-        return curve.curve(query)
+        return curve.curve(self._ask(row, kind, locals()))
 
     def reasons(
         self,
@@ -240,21 +211,7 @@ class Explainer:
         cost
             Keep only the reasons of least cost. The other options are as for `sufficient`.
         """
-        query = ask(
-            self._context,
-            row,
-            kind,
-            target=target,
-            delta=delta,
-            relative=relative,
-            cost=cost,
-            exclude=exclude,
-            unit=unit,
-            epsilon=epsilon,
-            confidence=confidence,
-            time_limit=time_limit,
-        )
-        return listing.list_reasons(query, prefer, limit)
+        return listing.list_reasons(self._ask(row, kind, locals()), prefer, limit)
 
     def count(
         self,
@@ -266,15 +223,11 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> int:
         """The exact number of subset-minimal reasons for a row."""
-        return listing.count(
-            ask_about_row(
-                self._context, row, kind, unit=unit, epsilon=epsilon, time_limit=time_limit
-            )
-        )
+        return listing.count(self._ask(_required(row), kind, locals()))
 
     def direct(self, row: Any, *, unit: Unit = "feature") -> Reason:
         """The row's path through a single tree, as a sufficient reason."""
-        return direct.direct(ask_about_row(self._context, row, unit=unit))
+        return direct.direct(self._ask(_required(row), "sufficient", locals()))
 
     def relevance(
         self,
@@ -285,9 +238,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> dict[str, str]:
         """Each feature as "necessary" (in every minimal reason), "relevant" or "irrelevant"."""
-        return listing.relevance(
-            ask_about_row(self._context, row, unit=unit, epsilon=epsilon, time_limit=time_limit)
-        )
+        return listing.relevance(self._ask(_required(row), "sufficient", locals()))
 
     def audit(
         self,
@@ -300,10 +251,7 @@ class Explainer:
     ) -> Audit:
         """Whether an explanation from elsewhere, such as SHAP's top features, is sufficient."""
         members = self._context.features.indices(names_of(features, "features"))
-        query = ask_about_row(
-            self._context, row, epsilon=epsilon, confidence=confidence, time_limit=time_limit
-        )
-        return auditing.audit(query, members)
+        return auditing.audit(self._ask(_required(row), "sufficient", locals()), members)
 
     def weights(
         self, name: str, row: Any = None, *, unit: Unit = "feature", time_limit: float | None = 60
@@ -388,3 +336,15 @@ class Explainer:
             title=title,
             time_limit=time_limit,
         )
+
+    def _ask(self, row: Any, kind: Kind, arguments: Mapping[str, Any]) -> Query[Workspace]:
+        """The question that a method's `arguments` put, so that no signature is spelled twice."""
+        options = {name: arguments[name] for name in KEYWORDS if name in arguments}
+        return ask(self._context, row, kind, **options)
+
+
+def _required(row: Any) -> Any:
+    """The row of a question that has no global form."""
+    if row is None:
+        raise InputError("This question is about one decision. Pass a row, such as data.iloc[0].")
+    return row

@@ -16,7 +16,6 @@ from sklearn.base import clone
 
 from suffice import Reason
 from suffice.batch import sinks
-from suffice.cli import batching
 from suffice.evidence.exact import ExactEvidence
 from suffice.files.csv_lines import csv_line
 from tests.files.loans import loan_model, loans
@@ -102,7 +101,7 @@ def test_resume_from_a_cut_anywhere(name, run):
 
 def test_resume_parquet(run, monkeypatch):
     run(f"{BATCH} -o whole.parquet")
-    add = sinks.Tally.add
+    add = sinks.RecordCount.add
 
     def interrupted(tally, record):
         if record["row"] == 4:
@@ -110,7 +109,7 @@ def test_resume_parquet(run, monkeypatch):
         add(tally, record)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sinks.Tally, "add", interrupted)
+        patch.setattr(sinks.RecordCount, "add", interrupted)
         assert run(f"{BATCH} -o out.parquet").status == 130
     assert not Path("out.parquet").exists()
     assert "5 by an earlier run" in run(f"{BATCH} -o out.parquet --resume").err
@@ -167,7 +166,7 @@ def test_a_bad_command_writes_nothing(options, message, run):
 
 
 def test_a_scheduler_that_is_not_there(run, monkeypatch):
-    monkeypatch.setattr(batching, "_CONNECTING_SECONDS", 0.2)
+    monkeypatch.setattr("suffice.batch.run.CONNECTING_SECONDS", 0.2)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"

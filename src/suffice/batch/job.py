@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import pickle
 import sys
 import time
@@ -16,10 +15,18 @@ from joblib.externals.loky.backend import reduction
 from suffice.context.query import ask
 from suffice.context.validation import whole_number
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, SufficeError, SufficeWarning, summary, unknown
+from suffice.errors import (
+    InputError,
+    SufficeError,
+    SufficeWarning,
+    message_of,
+    option,
+    summary,
+    unknown,
+)
 from suffice.questions.dispatch import find_reason
 from suffice.results.failure import Failure
-from suffice.results.question import Kind
+from suffice.results.question import KEYWORDS, Kind
 from suffice.results.reason import Reason
 
 Chunk: TypeAlias = list[tuple[int, Any]]
@@ -60,14 +67,14 @@ class Job:
     def check(self, n_jobs: int, on_cluster: bool) -> None:
         """Raise once, before anything is written, what would otherwise fail for every row."""
         if n_jobs != -1:
-            whole_number("n_jobs", n_jobs, least=1)
+            whole_number(option("n_jobs"), n_jobs, least=1)
         if on_cluster and n_jobs != 1:
-            raise InputError("A Dask cluster brings its own workers. Leave out n_jobs.")
-        parameters = inspect.signature(ask).parameters.values()
-        known = [option.name for option in parameters if option.kind is option.KEYWORD_ONLY]
+            raise InputError(
+                "A Dask cluster brings its own workers. Leave out " + option("n_jobs") + "."
+            )
         for name in self.options:
-            if name not in known:
-                raise unknown("option", name, known)
+            if name not in KEYWORDS:
+                raise unknown("option", name, KEYWORDS)
         context = self.context
         query = ask(context, context.row_at(0), self.kind, **self.options)
         question = query.question
@@ -93,7 +100,7 @@ class Job:
         start = time.perf_counter()
         with warnings.catch_warnings(record=True, action="always") as caught:
             answers = [self.answer(position, row) for position, row in chunk]
-        ours = [str(w.message) for w in caught if issubclass(w.category, SufficeWarning)]
+        ours = [message_of(w.message) for w in caught if issubclass(w.category, SufficeWarning)]
         return ChunkResult(answers, list(dict.fromkeys(ours)), time.perf_counter() - start)
 
     def packed(self) -> bytes:
@@ -104,7 +111,7 @@ class Job:
         except Exception as error:
             raise InputError(
                 f"The model cannot be sent to workers ({summary(error)}). Make it picklable, or "
-                "use n_jobs=1."
+                "use " + option("n_jobs", 1) + "."
             ) from error
 
     @staticmethod

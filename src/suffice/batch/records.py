@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from suffice.files.csv_lines import csv_line
+from suffice.results.condition import is_disjunction
 from suffice.results.failure import Failure
 from suffice.results.formats.reason import FORMAT
 from suffice.results.formats.tables import save_table
@@ -61,8 +62,10 @@ def flat_record(reason: Reason, evidence: bool) -> Record:
     if reason.estimate is not None:
         record |= {name: getattr(reason.estimate, name) for name in ("value", "low", "high")}
     if evidence and reason.conditions is not None:
-        texts = [str(condition) for condition in reason.conditions]
-        record["conditions"] = " and ".join(f"({t})" if " or " in t else t for t in texts)
+        texts = [
+            f"({c})" if is_disjunction(c) and not c.unread else str(c) for c in reason.conditions
+        ]
+        record["conditions"] = " and ".join(texts)
     before = save_value(reason.question.row)
     held = [c for name in reason.features for c in reason.setting.groups.get(name, [name])]
     if reason.question.unit == "feature":

@@ -6,19 +6,19 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from suffice.batch.records import COLUMNS, JSON_LINES, LineFormat, Record
+from suffice.batch.records import COLUMNS, CSV, JSON_LINES, LineFormat, Record
 from suffice.errors import InputError, warn
 from suffice.files.parquet import open_parquet
 from suffice.files.paths import quoted
 from suffice.results.formats.reason import FORMAT
 from suffice.runtime.extras import require
-from suffice.runtime.files import replacing
+from suffice.runtime.files import is_stream, replacing
 from suffice.runtime.stdout import results
 
 RUN_PARTS = ("model", "DATA", "question", "file of rows")
@@ -28,7 +28,7 @@ _ROWS_PER_GROUP = 4096
 
 
 @dataclass
-class Tally:
+class RecordCount:
     rows: int = 0
     failures: int = 0
 
@@ -39,60 +39,72 @@ class Tally:
 
 @dataclass(frozen=True)
 class Sink:
-    tally: Tally
+    count: RecordCount
     """The records held so far, those of an earlier run included."""
     store: Callable[[Record], None]
 
     def write(self, record: Record) -> None:
         self.store(record)
-        self.tally.add(record)
+        self.count.add(record)
+
+
+def open_sink(
+    name: str, output: Path | None, labels: Sequence[Any], run: str, resume: bool
+) -> AbstractContextManager[Sink]:
+    """For the format of this name. Parquet takes the type of its predictions from `labels`."""
+    lines = CSV if name == "csv" else JSON_LINES
+    if output is None or is_stream(output):
+        return _stream_sink(output, lines)
+    if name == "parquet":
+        return _parquet_sink(output, labels, run, resume)
+    return _file_sink(output, lines, run, resume)
 
 
 @contextmanager
-def stream_sink(output: Path | None, lines: LineFormat) -> Iterator[Sink]:
+def _stream_sink(output: Path | None, lines: LineFormat) -> Iterator[Sink]:
     """Standard output, or a pipe or device."""
     if output is None:
         results().flush()
-        yield _line_sink(results().buffer, lines, Tally())
+        yield _line_sink(results().buffer, lines, RecordCount())
         return
     with output.open("wb") as stream:
-        yield _line_sink(stream, lines, Tally())
+        yield _line_sink(stream, lines, RecordCount())
 
 
 @contextmanager
-def file_sink(path: Path, lines: LineFormat, run: str, resume: bool) -> Iterator[Sink]:
+def _file_sink(path: Path, lines: LineFormat, run: str, resume: bool) -> Iterator[Sink]:
     with path.open("a+b") as file:
         _lock(file, path)
         file.seek(0)
-        tally, length = _finished(file, path, lines, run) if resume else (Tally(), 0)
+        count, length = _finished(file, path, lines, run) if resume else (RecordCount(), 0)
         file.truncate(length)
-        yield _line_sink(file, lines, tally)
+        yield _line_sink(file, lines, count)
         os.fsync(file.fileno())
 
 
 @contextmanager
-def parquet_sink(path: Path, labels: Sequence[Any], run: str, resume: bool) -> Iterator[Sink]:
+def _parquet_sink(path: Path, labels: Sequence[Any], run: str, resume: bool) -> Iterator[Sink]:
     """A Parquet file is unreadable until it is closed, so records wait in a file beside it."""
     require("pyarrow.parquet", "spreadsheets", "Writing a Parquet file")
     spool = path.with_name(f"{path.name}.partial")
     if resume and path.exists() and not spool.exists():
         yield Sink(_finished_parquet(path, run), lambda record: None)
         return
-    with file_sink(spool, JSON_LINES, run, resume) as sink:
+    with _file_sink(spool, JSON_LINES, run, resume) as sink:
         yield sink
         with replacing(path) as scratch:
             _convert(spool, scratch, labels)
     spool.unlink()
 
 
-def _line_sink(stream: BinaryIO, lines: LineFormat, tally: Tally) -> Sink:
+def _line_sink(stream: BinaryIO, lines: LineFormat, count: RecordCount) -> Sink:
     def put(text: str) -> None:
         stream.write(text.encode("utf-8", "backslashreplace"))
         stream.flush()
 
-    if not tally.rows:
+    if not count.rows:
         put(lines.header)
-    return Sink(tally, lambda record: put(f"{lines.encode(record)}\n"))
+    return Sink(count, lambda record: put(f"{lines.encode(record)}\n"))
 
 
 def _lock(file: BinaryIO, path: Path) -> None:
@@ -113,47 +125,47 @@ def _lock(file: BinaryIO, path: Path) -> None:
             )
 
 
-def _finished(file: BinaryIO, path: Path, lines: LineFormat, run: str) -> tuple[Tally, int]:
+def _finished(file: BinaryIO, path: Path, lines: LineFormat, run: str) -> tuple[RecordCount, int]:
     """The whole records in a file, and their length. A last line that was cut is left out."""
     opening = lines.header or '{"format":'
     if not opening.encode().startswith(file.read(len(opening))):
         raise _not_resumable(path, "it is not a batch file in this format")
     file.seek(len(lines.header))
-    tally, length = Tally(), 0
+    count, length = RecordCount(), 0
     for line in file:
         if not line.endswith(b"\n"):
             break
         try:
             record = lines.decode(line.decode())
         except ValueError:
-            raise _not_resumable(path, f"the record of row {tally.rows} is damaged") from None
-        _check_next(record, tally, path, run)
-        tally.add(record)
+            raise _not_resumable(path, f"the record of row {count.rows} is damaged") from None
+        _check_next(record, count, path, run)
+        count.add(record)
         length += len(line)
-    return tally, length + len(lines.header) if tally.rows else 0
+    return count, length + len(lines.header) if count.rows else 0
 
 
-def _finished_parquet(path: Path, run: str) -> Tally:
-    tally, needed = Tally(), ["format", "row", "run", "error"]
+def _finished_parquet(path: Path, run: str) -> RecordCount:
+    count, needed = RecordCount(), ["format", "row", "run", "error"]
     with open_parquet(path) as file:
         if not set(needed) <= set(file.schema_arrow.names):
             raise _not_resumable(path, "it is not a batch file")
         for batch in file.iter_batches(_ROWS_PER_GROUP, columns=needed):
             for record in batch.to_pylist():
-                _check_next(record, tally, path, run)
-                tally.add(record)
-    return tally
+                _check_next(record, count, path, run)
+                count.add(record)
+    return count
 
 
-def _check_next(record: Record, tally: Tally, path: Path, run: str) -> None:
+def _check_next(record: Record, count: RecordCount, path: Path, run: str) -> None:
     if record["format"] != FORMAT:
         raise _not_resumable(path, f"it is in format {record['format']}, not {FORMAT}")
     if record["run"] != run:
         parts = zip(RUN_PARTS, str(record["run"]).split("-"), run.split("-"), strict=False)
         changed = next((name for name, theirs, ours in parts if theirs != ours), "run")
         raise _not_resumable(path, f"it was written for a different {changed}")
-    if record["row"] != tally.rows:
-        raise _not_resumable(path, f"row {record['row']} stands where row {tally.rows} should")
+    if record["row"] != count.rows:
+        raise _not_resumable(path, f"row {record['row']} stands where row {count.rows} should")
 
 
 def _not_resumable(path: Path, cause: str) -> InputError:

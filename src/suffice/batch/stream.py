@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -18,11 +16,11 @@ from suffice.batch.processes import ProcessPool
 from suffice.context.query import ask
 from suffice.context.rows import single_rows
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, SufficeError, unknown, warn
+from suffice.errors import InputError, SufficeError, message_of, option, unknown, warn
 from suffice.evidence.exact import ExactEvidence
 from suffice.results.failure import Failure
 from suffice.results.question import Kind
-from suffice.results.reason import KnownEvidence, Reason
+from suffice.results.reason import KnownEvidence, Reason, evaluated, evidence_of, with_evidence
 from suffice.runtime.extras import require
 from suffice.runtime.progress import Progress
 
@@ -44,15 +42,14 @@ def explain_rows(
     if errors not in ("raise", "record"):
         raise unknown("value of errors", errors, ("raise", "record"))
     count, singles = _single_rows(context, rows)
-    # Copying a reason works out its costly fields.
-    job = Job(context, kind, options, copy.copy if evidence else _Detached.of)
+    job = Job(context, kind, options, evaluated if evidence else _Detached.of)
     job.check(n_jobs, on_cluster=client is not None)
     stream = stream_answers(job, singles, n_jobs, client)
     answers = []
     with closing(stream), Progress("Explaining rows", count) as progress:
         for answer in stream:
             if isinstance(answer, Failure) and errors == "raise":
-                answer.error.args = (f"Row {answer.row}: {answer.message}",)
+                answer.error.args = (f"Row {answer.row}: " + message_of(answer.error),)
                 raise answer.error
             answers.append(answer.attached(job) if isinstance(answer, _Detached) else answer)
             progress.advance()
@@ -123,7 +120,9 @@ def _alone(pool: Pool, position: int, row: Any) -> ChunkResult:
         pool.submit([])()
     except WorkerDiedError:
         raise SufficeError(
-            "The workers die as soon as they load the model. Check their memory, or use n_jobs=1."
+            "The workers die as soon as they load the model. Check their memory, or use "
+            + option("n_jobs", 1)
+            + "."
         ) from None
     error = SufficeError(
         "The worker died each time it took this row. Give it more memory, or ask about the row "
@@ -151,15 +150,15 @@ class _Detached(NamedTuple):
 
     @classmethod
     def of(cls, reason: Reason) -> _Detached:
-        evidence = reason._evidence
+        evidence = evidence_of(reason)
         if not isinstance(evidence, ExactEvidence):
             return cls(reason, None)
         search = (evidence.members, evidence.undecided, evidence.known)
-        return cls(replace(reason, _evidence=KnownEvidence()), search)
+        return cls(with_evidence(reason, KnownEvidence()), search)
 
     def attached(self, job: Job) -> Reason:
         if self.search is None:
             return self.reason
         row = job.context.schema.spelled(self.reason.question.row or {})
         query = ask(job.context, row, job.kind, **job.options)
-        return replace(self.reason, _evidence=ExactEvidence(query, *self.search))
+        return with_evidence(self.reason, ExactEvidence(query, *self.search))

@@ -12,7 +12,7 @@ from typing import Any
 
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.results.reason import KnownEvidence, Reason
+from suffice.results.reason import Reason, evaluated
 from suffice.results.verdict import Claim
 from suffice.schema.features import Units
 
@@ -57,23 +57,17 @@ def levels_found(reason: Reason) -> Iterator[Mapping[str, Collection[Any]]]:
 
 def without_domain(reason: Reason) -> Reason:
     """To be checked over more levels than it lists."""
-    return replace(reason, _evidence=replace(_evidence(reason), domain=None))
+    return evaluated(reason, domain=None)
 
 
 def with_canonical_names(reason: Reason, units: Units) -> Reason:
-    evidence, name = _evidence(reason), units.canonical
-    conditions = evidence.conditions and tuple(
-        replace(condition, feature=name(condition.feature)) for condition in evidence.conditions
+    name = units.canonical
+    conditions = reason.conditions and tuple(
+        replace(condition, feature=name(condition.feature)) for condition in reason.conditions
     )
     return replace(
-        reason,
+        evaluated(reason, conditions=conditions),
         features=tuple(map(name, reason.features)),
         undecided=tuple(map(name, reason.undecided)),
         steps=tuple(replace(step, feature=name(step.feature)) for step in reason.steps),
-        _evidence=replace(evidence, conditions=conditions),
     )
-
-
-def _evidence(reason: Reason) -> KnownEvidence:
-    assert isinstance(reason._evidence, KnownEvidence)
-    return reason._evidence

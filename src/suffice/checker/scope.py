@@ -8,9 +8,10 @@ from suffice.checker.outcomes import RefutedError
 from suffice.context.conditions import as_conditions
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.results.reason import KnownEvidence, Reason
+from suffice.results.reason import KnownEvidence, Reason, with_evidence
 from suffice.results.text import joined, named, shown, unit_names
 from suffice.results.wording import exact, probable, rows
+from suffice.results.wording.scope import extent, spelled_out_features
 
 _CELLS_SHOWN = 12
 
@@ -47,17 +48,17 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
     """Worded from what the checker rebuilt, not from what the reason says."""
     context = query.context
     if query.question.delta is None:
-        lines = exact.details(_rebuilt(reason, query))
+        rebuilt = _rebuilt(reason, query)
+        lines, spelled_out = exact.details(rebuilt), spelled_out_features(rebuilt)
     else:
-        lines = [probable.distribution_of(context.setting)]
+        lines, spelled_out = [probable.distribution_of(context.setting)], set()
     # A narrow enough choice makes any claim true, so none is left out or cut short.
     if context.stated_domain:
         domain, owners = query.domain, context.features.of_column
         features = {int(owners[context.schema.position(name)]) for name in context.stated_domain}
         conditions = as_conditions(domain, domain, query.row, sorted(features))
-        stated = "; ".join(map(str, conditions))
-        if stated not in " ".join(lines):
-            lines.append(f"The stated domain holds {stated}.")
+        if any(condition.feature not in spelled_out for condition in conditions):
+            lines.append(f"The stated domain holds {'; '.join(map(str, conditions))}.")
     for name, columns in context.groups.items():
         lines.append(f"The group {named(name)} is {joined(map(named, columns))}.")
     return " ".join(lines)
@@ -65,16 +66,16 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
 
 def check_scope(reason: Reason, query: Query[Context]) -> None:
     """A reason may leave out its domain or a dtype, but not so that it reads wider for it."""
-    said, proved = exact.details(reason), exact.details(_rebuilt(reason, query))
+    rebuilt = _rebuilt(reason, query)
+    said, proved = exact.details(reason), exact.details(rebuilt)
     # The later lines quote the saved domain, which is checked by itself if it is there.
     whole = len(said) == len(proved) or reason.domain is not None
-    if said[0] != proved[0] or not whole:
+    if extent(reason) != extent(rebuilt) or not whole:
         raise RefutedError(f"It reads wider than it is: {' '.join(said)}")
 
 
 def _rebuilt(reason: Reason, query: Query[Context]) -> Reason:
     domain = None if query.question.unit == "split" else query.domain_conditions
     evidence = KnownEvidence(conditions=reason.conditions, domain=domain)
-    return replace(
-        reason, question=query.question, setting=query.context.setting, _evidence=evidence
-    )
+    asked = replace(reason, question=query.question, setting=query.context.setting)
+    return with_evidence(asked, evidence)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -27,9 +26,8 @@ from suffice.distributions.base import Distribution
 from suffice.distributions.registry import rebuild, resolve
 from suffice.errors import InputError, UnsupportedError, listed
 from suffice.models.dnf import OrthogonalDNF
-from suffice.results.formats.reason import read_reason, reason_from_dict
 from suffice.results.formats.values import OpaqueValue, save_value
-from suffice.results.reason import Reason
+from suffice.results.reason import Reason, evaluated, read_reason
 from suffice.results.text import shown
 from suffice.results.verdict import Claim, Verdict
 from suffice.runtime.deadline import Deadline
@@ -133,9 +131,9 @@ def _verdict(reason: Reason, query: Query[Context], drawing: Distribution | None
 
 def _opened(reason: Any) -> Reason:
     if isinstance(reason, Reason):
-        return copy.copy(reason)  # Works out the costly fields, before the clock starts.
+        return evaluated(reason)  # Before the clock starts.
     loaded = (
-        read_reason(reason) if isinstance(reason, (str, os.PathLike)) else reason_from_dict(reason)
+        read_reason(reason) if isinstance(reason, (str, os.PathLike)) else Reason.from_dict(reason)
     )
     foreign = [
         name for name, v in (loaded.question.row or {}).items() if isinstance(v, OpaqueValue)

@@ -13,21 +13,21 @@ import typer
 import suffice
 from suffice.cli import parsing
 from suffice.cli.batching import explain_file
-from suffice.cli.options import Batch, Inputs, Question, Setting
+from suffice.cli.options import BatchFlags, ExplainerFlags, InputFlags
 from suffice.cli.output import check_destination, emit, emit_answer, named
 from suffice.cli.session import Session
 from suffice.context.validation import whole_number
-from suffice.errors import InputError
+from suffice.errors import InputError, option
 from suffice.files.csv_lines import csv_line
 from suffice.files.paths import quoted
-from suffice.results.formats.reason import read_reason
 from suffice.results.question import Kind
+from suffice.results.reason import read_reason
 from suffice.runtime.progress import announce
 from suffice.weights.schemes import SCHEMES
 
 
 def open_session(
-    inputs: Inputs, setting: Setting, output: Path | None, other: Path | None = None
+    inputs: InputFlags, setting: ExplainerFlags, output: Path | None, other: Path | None = None
 ) -> Session:
     sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, other)
     check_destination(output, *sources)
@@ -36,18 +36,17 @@ def open_session(
 
 def explain(
     kind: Kind,
-    inputs: Inputs,
-    setting: Setting,
-    question: Question,
-    batch: Batch,
+    inputs: InputFlags,
+    setting: ExplainerFlags,
+    question: object,
+    batch: BatchFlags,
     row: int | None,
     as_json: bool,
     output: Path | None,
-    **more: Any,
 ) -> None:
     _check_batch(batch, row)
     session = open_session(inputs, setting, output, batch.rows)
-    options = session.question_options(question) | more
+    options = parsing.question(vars(question), session.names)
     if batch.rows is None:
         chosen = session.row(row)
         emit_answer(getattr(session.explainer, kind)(chosen, **options), as_json, output)
@@ -55,31 +54,31 @@ def explain(
         raise typer.Exit(1)
 
 
-def _check_batch(batch: Batch, row: int | None) -> None:
+def _check_batch(batch: BatchFlags, row: int | None) -> None:
     if batch.rows is not None and row is not None:
         raise InputError("--row names one row of DATA, and --rows a file of rows. Pass only one.")
     given = [field.name for field in fields(batch) if getattr(batch, field.name) != field.default]
     if batch.rows is None and given:
-        raise InputError(f"--{given[0]} is for batches. Pass --rows FILE too.")
+        raise InputError(option(given[0]) + " is for batches. Pass --rows FILE too.")
 
 
 def list_reasons(
-    inputs: Inputs,
-    setting: Setting,
-    question: Question,
+    kind: str,
+    inputs: InputFlags,
+    setting: ExplainerFlags,
+    question: object,
     row: int | None,
     prefer: list[str] | None,
     limit: str,
     as_json: bool,
     output: Path | None,
-    **more: Any,
 ) -> None:
     session = open_session(inputs, setting, output)
-    options = session.question_options(question) | more
+    options = parsing.question(vars(question), session.names)
     options["prefer"] = _preference(session, prefer)
     options["limit"] = parsing.count_or_none("--limit", limit)
     chosen = session.row(row)
-    emit_answer(session.explainer.reasons(chosen, **options), as_json, output)
+    emit_answer(session.explainer.reasons(chosen, kind=kind, **options), as_json, output)
 
 
 def studied_rows(
@@ -91,7 +90,9 @@ def studied_rows(
         return session.table(file)
     if positions:
         return session.rows(positions)
-    rng = np.random.default_rng(whole_number("random_state", session.setting.random_state, 0))
+    rng = np.random.default_rng(
+        whole_number(option("random_state"), session.setting.random_state, 0)
+    )
     drawn = rng.permutation(len(session.data))[: whole_number("--sample", sample, least=1)]
     return session.rows(sorted(drawn.tolist()))
 
@@ -134,8 +135,10 @@ def _preference(session: Session, given: list[str] | None) -> Any:
     return parsing.preference(given, session.names, ["smallest", *SCHEMES])
 
 
-def check(path: Path, inputs: Inputs, time_limit: str, as_json: bool, output: Path | None) -> None:
-    session = open_session(inputs, Setting(), output, path)
+def check(
+    path: Path, inputs: InputFlags, time_limit: str, as_json: bool, output: Path | None
+) -> None:
+    session = open_session(inputs, ExplainerFlags(), output, path)
     reason, seconds = read_reason(path), parsing.seconds(time_limit)
     verdict = suffice.verify(reason, session.model, session.data, time_limit=seconds)
     emit_answer(verdict, as_json, output)

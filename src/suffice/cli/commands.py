@@ -7,24 +7,23 @@ import typer
 
 import suffice
 from suffice.cli.options import (
-    Batch,
-    Inputs,
+    SECONDS,
+    BatchFlags,
+    ExplainerFlags,
+    InputFlags,
     Json,
     Kind,
-    Method,
     Output,
     Prefer,
-    Question,
     RandomState,
     Row,
-    Setting,
-    Table,
-    Target,
+    TableFlags,
     TimeLimit,
     Unit,
     file,
     flag,
     option,
+    question_flags,
     with_groups,
 )
 
@@ -58,7 +57,7 @@ def demo() -> None:
 @app.command()
 @with_groups
 def fit(
-    table: Table,
+    table: TableFlags,
     label: Annotated[str, option("COLUMN", "The column to predict.", None, "--label")],
     output: Annotated[Path, option("MODEL", "The .skops file to write.", None, "--output", "-o")],
     model: Annotated[str, option("NAME", "tree, forest, boosted or network.")] = "tree",
@@ -77,50 +76,45 @@ def fit(
 @app.command()
 @with_groups
 def sufficient(
-    inputs: Inputs,
-    question: Question,
-    setting: Setting,
-    batch: Batch,
+    inputs: InputFlags,
+    question: Annotated[object, question_flags(without="target")],
+    setting: ExplainerFlags,
+    batch: BatchFlags,
     row: Row = None,
-    method: Method = "shrink",
     json: Json = False,
     output: Output = None,
 ) -> None:
     """Which features settle the decision: for one row, each row, or the whole model."""
     from suffice.cli.asking import explain
 
-    explain("sufficient", inputs, setting, question, batch, row, json, output, method=method)
+    explain("sufficient", inputs, setting, question, batch, row, json, output)
 
 
 @app.command()
 @with_groups
 def contrastive(
-    inputs: Inputs,
-    question: Question,
-    setting: Setting,
-    batch: Batch,
+    inputs: InputFlags,
+    question: Annotated[object, question_flags()],
+    setting: ExplainerFlags,
+    batch: BatchFlags,
     row: Row = None,
-    method: Method = "shrink",
-    target: Target = None,
     json: Json = False,
     output: Output = None,
 ) -> None:
     """Which features would have to change: for one row, each row, or the whole model."""
     from suffice.cli.asking import explain
 
-    more = {"method": method, "target": target}
-    explain("contrastive", inputs, setting, question, batch, row, json, output, **more)
+    explain("contrastive", inputs, setting, question, batch, row, json, output)
 
 
 @app.command()
 @with_groups
 def reasons(
-    inputs: Inputs,
-    question: Question,
-    setting: Setting,
+    inputs: InputFlags,
+    question: Annotated[object, question_flags(without="method")],
+    setting: ExplainerFlags,
     row: Row = None,
     kind: Kind = "sufficient",
-    target: Target = None,
     prefer: Prefer = None,
     limit: Annotated[str, option("N", "Stop after this many reasons, or none.")] = "10000",
     json: Json = False,
@@ -129,16 +123,14 @@ def reasons(
     """List the minimal reasons, or only the preferred ones."""
     from suffice.cli.asking import list_reasons
 
-    list_reasons(
-        inputs, setting, question, row, prefer, limit, json, output, kind=kind, target=target
-    )
+    list_reasons(kind, inputs, setting, question, row, prefer, limit, json, output)
 
 
 @app.command()
 @with_groups
 def compare(
-    inputs: Inputs,
-    setting: Setting,
+    inputs: InputFlags,
+    setting: ExplainerFlags,
     weights: Annotated[
         list[str] | None, option("NAME", "A weighting scheme. Repeatable. Default: all.")
     ] = None,
@@ -146,7 +138,7 @@ def compare(
     rows: Annotated[Path | None, option("FILE", "Study the rows of this table.")] = None,
     sample: Annotated[int, option("N", "Else study this many rows of DATA, at random.")] = 250,
     unit: Unit = "feature",
-    time_limit: TimeLimit = "60",
+    time_limit: TimeLimit = SECONDS,
     csv: Annotated[bool, flag("--csv", "Write CSV.")] = False,
     json: Json = False,
     output: Output = None,
@@ -162,8 +154,8 @@ def compare(
 @app.command()
 @with_groups
 def report(
-    inputs: Inputs,
-    setting: Setting,
+    inputs: InputFlags,
+    setting: ExplainerFlags,
     output: Annotated[Path, option("FILE", "The HTML file to write.", None, "--output", "-o")],
     row: Annotated[list[int] | None, option("N", "Explain this row of DATA. Repeatable.")] = None,
     delta: Annotated[float, option("D", "The probability that global reasons reach.")] = 0.9,
@@ -171,7 +163,7 @@ def report(
     prefer: Prefer = None,
     sample: Annotated[int, option("N", "Rows of DATA whose reasons are tallied.")] = 200,
     title: Annotated[str | None, option("TEXT", "The heading of the report.")] = None,
-    time_limit: TimeLimit = "60",
+    time_limit: TimeLimit = SECONDS,
 ) -> None:
     """Write a self-contained HTML report on the model and on chosen rows."""
     from suffice.cli.asking import open_session, write_report
@@ -185,8 +177,8 @@ def report(
 @with_groups
 def verify(
     reason: Annotated[Path, file("REASON", "A reason saved with --json.")],
-    inputs: Inputs,
-    time_limit: TimeLimit = "60",
+    inputs: InputFlags,
+    time_limit: TimeLimit = SECONDS,
     json: Json = False,
     output: Output = None,
 ) -> None:

@@ -21,8 +21,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from suffice.cli import parsing
-from suffice.cli.options import Table
-from suffice.cli.output import check_destination, emit, is_stream
+from suffice.cli.options import TableFlags
+from suffice.cli.output import check_destination, emit
 from suffice.cli.screening import uselessness
 from suffice.cli.session import read_data
 from suffice.errors import InputError, listed, unknown, warn
@@ -31,7 +31,7 @@ from suffice.files.tables import column_named
 from suffice.results.formats.values import save_value
 from suffice.results.text import counted, printable
 from suffice.runtime.arrays import Bools
-from suffice.runtime.files import replacing
+from suffice.runtime.files import is_stream, replacing
 from suffice.schema.floats import FLOAT32_MAX
 
 _HELD_OUT_SHARE = 0.25
@@ -40,7 +40,7 @@ _FEW_CLASSES = 20
 
 
 def fit_and_save(
-    table: Table,
+    table: TableFlags,
     label: str,
     output: Path,
     kind: str,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from typing import Any
 import typer
 
 from suffice.cli.commands import app
-from suffice.errors import NoReasonError, SufficeError, TimeLimitError, summary
+from suffice.errors import NoReasonError, SufficeError, TimeLimitError, message_of, summary
 from suffice.results.text import printable
 from suffice.runtime.progress import announce
 
@@ -21,17 +20,6 @@ NO_ANSWER, BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 1, 2, 70, 130, 141
 
 # Typer has its own copy of Click in some versions, and exports this class in none.
 _UsageError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "ClickException")
-
-# The library's messages name Python's options.
-_SPELLINGS = {
-    r"\b(header|trust_pickle|relative)=True": r"--\1",
-    r"\bheader=False": "--no-header",
-    r"\b(categorical|decimal|delta|distribution|encoding|epsilon|method|n_jobs|unit)=": r"--\1 ",
-    r"(?<![\w'-])(n_jobs|n_threads|random_state|time_limit)\b": r"--\1",
-    r"\b([Pp]ass) (?:a )?(delta|row|epsilon)\b": r"\1 --\2",
-    r"\blimit=None": "--limit none",
-    r"pass None for": "pass 'none' for",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,9 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = getattr(getattr(error, "ctx", None), "command_path", "suffice")
         return _fail(f"{error.format_message().rstrip('.')}. See `{command} --help`.", BAD_INPUT)
     except (NoReasonError, TimeLimitError) as error:
-        return _fail(_respelled(str(error)), NO_ANSWER)
+        return _fail(message_of(error).for_shell, NO_ANSWER)
     except SufficeError as error:
-        return _fail(_respelled(str(error)), BAD_INPUT)
+        return _fail(message_of(error).for_shell, BAD_INPUT)
     except KeyboardInterrupt:
         return _fail("Interrupted.", INTERRUPTED)
     except BrokenPipeError:
@@ -108,14 +96,8 @@ def _discard_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-def _respelled(message: str) -> str:
-    for python, command_line in _SPELLINGS.items():
-        message = re.sub(python, command_line, message)
-    return re.sub(r"(?<= --)\w+|(?<=^--)\w+", lambda name: name[0].replace("_", "-"), message)
-
-
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    announce(f"suffice: warning: {_one_line(_respelled(str(message)))}")
+    announce(f"suffice: warning: {_one_line(message_of(message).for_shell)}")
 
 
 def _fail(message: str, status: int) -> int:

@@ -6,13 +6,18 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from suffice.results.question import OPTIONS, TIME_LIMIT, Costs, Names
 from suffice.runtime import stdout
 
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
+SECONDS = str(TIME_LIMIT)
+
+# What is typed for an option that Typer cannot read by itself; `parsing.question` does the rest.
+_TYPED: dict[Any, Any] = {Any: str | None, Names: list[str] | None, Costs: list[str] | None}
 
 
 def option(metavar: str, text: str, panel: str | None = None, *names: str) -> Any:
@@ -29,10 +34,7 @@ def file(metavar: str, text: str) -> Any:
 
 Row = Annotated[int | None, option("N", "Explain this row of DATA, counted from 0.")]
 Kind = Annotated[str, option("NAME", "sufficient or contrastive.", _QUESTION)]
-Method = Annotated[str, option("NAME", "shrink, grow or minimum.", _QUESTION)]
-Target = Annotated[str | None, option("CLASS", "The class that the row should reach.", _QUESTION)]
-Unit = Annotated[str, option("NAME", "feature, or split for the tests of a tree.", _QUESTION)]
-Confidence = Annotated[float, option("P", "The confidence of sampled values.", _QUESTION)]
+Unit = Annotated[str, option("NAME", OPTIONS["unit"].metadata["help"], _QUESTION)]
 TimeLimit = Annotated[str, option("SECONDS", "For each question, or none.", _QUESTION)]
 RandomState = Annotated[int, option("N", "The seed of all that is random.", _SETTING)]
 Prefer = Annotated[
@@ -44,7 +46,7 @@ Output = Annotated[Path | None, option("FILE", "Write to this file.", None, "--o
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFlags:
     data: Annotated[Path, file("DATA", "Rows like those the model sees: CSV, Parquet or xlsx.")]
     decimal: Annotated[
         str | None, option("MARK", "The decimal mark, if the file does not show it.", _READING)
@@ -61,9 +63,9 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputFlags:
     model: Annotated[Path, file("MODEL", "A .skops, XGBoost, LightGBM, CatBoost or ONNX file.")]
-    table: Table
+    table: TableFlags
     label: Annotated[
         str | None, option("COLUMN", "Drop this column, if the model knows no names.", _READING)
     ] = None
@@ -73,7 +75,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ExplainerFlags:
     distribution: Annotated[
         str, option("NAME", "independent, uniform, empirical or marginal.", _SETTING)
     ] = "independent"
@@ -98,30 +100,28 @@ class Setting:
     n_threads: Annotated[int | None, option("N", "Default: all cores.", _SETTING)] = None
 
 
-@dataclass(frozen=True)
-class Question:
-    delta: Annotated[
-        float | None, option("D", "The probability to reach. Default: certainty.", _QUESTION)
-    ] = None
-    relative: Annotated[
-        bool, flag("--relative", "Delta is a share of the way from no feature to all.", _QUESTION)
-    ] = False
-    cost: Annotated[
-        list[str] | None, option("FEATURE=COST", "Others cost 1. Repeatable.", _QUESTION)
-    ] = None
-    exclude: Annotated[
-        list[str] | None, option("FEATURES", "Features that the reason may not use.", _QUESTION)
-    ] = None
-    unit: Unit = "feature"
-    epsilon: Annotated[
-        float | None, option("E", "Stay within this share of each column's range.", _QUESTION)
-    ] = None
-    confidence: Confidence = 0.99
-    time_limit: TimeLimit = "60"
+def question_flags(without: str = "") -> type:
+    """A group with a flag for each option of a question, and one for the time limit."""
+    flags = [
+        (name, _flag_for(declared), None if declared.default == () else declared.default)
+        for name, declared in OPTIONS.items()
+        if name != without
+    ]
+    return dataclasses.make_dataclass("QuestionFlags", [*flags, ("time_limit", TimeLimit, SECONDS)])
+
+
+def _flag_for(declared: dataclasses.Field[Any]) -> Any:
+    metavar, text = declared.metadata["metavar"], declared.metadata["help"]
+    typed = (
+        str if get_origin(declared.type) is Literal else _TYPED.get(declared.type, declared.type)
+    )
+    return Annotated[
+        typed, option(metavar, text, _QUESTION, f"--{declared.name.replace('_', '-')}")
+    ]
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchFlags:
     rows: Annotated[Path | None, option("FILE", "Explain every row of this table.", _BATCH)] = None
     format: Annotated[
         str | None, option("NAME", "jsonl, csv or parquet. Default: by the name of -o.", _BATCH)
@@ -156,8 +156,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 def _flattened(function: Callable[..., Any]) -> list[inspect.Parameter]:
     parameters = []
     for parameter in inspect.signature(function).parameters.values():
-        if _is_group(parameter):
-            parameters += _flattened(parameter.annotation)
+        if group := _group(parameter):
+            parameters += _flattened(group)
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
     return parameters
@@ -166,11 +166,13 @@ def _flattened(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
     return function(
         **{
-            name: _call(parameter.annotation, values) if _is_group(parameter) else values[name]
+            name: _call(group, values) if (group := _group(parameter)) else values[name]
             for name, parameter in inspect.signature(function).parameters.items()
         }
     )
 
 
-def _is_group(parameter: inspect.Parameter) -> bool:
-    return dataclasses.is_dataclass(parameter.annotation)
+def _group(parameter: inspect.Parameter) -> Any:
+    """The dataclass that a parameter is annotated with, if any."""
+    kinds = (parameter.annotation, *get_args(parameter.annotation))
+    return next(filter(dataclasses.is_dataclass, kinds), None)

@@ -9,7 +9,7 @@ from typing import Any
 
 from suffice.errors import InputError
 from suffice.files.paths import quoted
-from suffice.runtime.files import write_text
+from suffice.runtime.files import is_stream, write_text
 from suffice.runtime.stdout import results
 
 
@@ -25,11 +25,6 @@ def check_destination(output: Path | None, *sources: Path | None) -> None:
     for source in sources:
         if source is not None and source.exists() and output.exists() and output.samefile(source):
             raise InputError(f"-o would overwrite the input {quoted(source)}. Name another file.")
-
-
-def is_stream(output: Path) -> bool:
-    """A pipe or a device can be written to, but must not be replaced."""
-    return output.is_fifo() or output.is_char_device()
 
 
 def emit(text: str, output: Path | None = None) -> None:

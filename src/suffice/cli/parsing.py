@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -11,9 +11,23 @@ import pandas as pd
 from suffice.errors import InputError, unknown
 from suffice.files.levels import Levels
 from suffice.files.spelling import folded, number, spells_missing
+from suffice.results.question import OPTIONS, Costs, Names
 from suffice.schema.column import Column
 
 _RANGE = re.compile(r"(.*?)(?::|\.\.)(.*)")
+
+
+def question(flags: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The options of a question. Each is read as its declared type says."""
+    options = dict(flags)
+    for name, given in flags.items():
+        if name == "time_limit":
+            options[name] = seconds(given)
+        elif OPTIONS[name].type == Names:
+            options[name] = tuple(names(given, known))
+        elif OPTIONS[name].type == Costs:
+            options[name] = weights(f"--{name}", given, known) if given else None
+    return options
 
 
 def count_or_none(option: str, text: str) -> int | None:

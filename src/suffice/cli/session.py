@@ -12,28 +12,31 @@ import pandas as pd
 
 import suffice
 from suffice.cli import parsing
-from suffice.cli.options import Inputs, Question, Setting, Table
+from suffice.cli.options import ExplainerFlags, InputFlags, TableFlags
 from suffice.errors import InputError, summary
 from suffice.files.models import load_model
 from suffice.files.options import ReadingOptions
 from suffice.files.paths import opening_bytes, quoted
 from suffice.files.tables import column_named, read_table
 
+_OWNERS = {"bins": "empirical", "background": "marginal", "marginals": "independent"}
+"""The distribution that each of these options belongs to."""
 
-def read_data(table: Table, model: Any = None, path: Path | None = None) -> pd.DataFrame:
+
+def read_data(table: TableFlags, model: Any = None, path: Path | None = None) -> pd.DataFrame:
     """DATA, or another table read in the same way."""
     stated = asdict(reading_options(table))
     return read_table(path or table.data, model, categorical=table.categorical or (), **stated)
 
 
-def reading_options(table: Table) -> ReadingOptions:
+def reading_options(table: TableFlags) -> ReadingOptions:
     return ReadingOptions(table.decimal, table.header, table.encoding)
 
 
 @dataclass(frozen=True)
 class Session:
-    inputs: Inputs
-    setting: Setting
+    inputs: InputFlags
+    setting: ExplainerFlags
 
     @cached_property
     def model(self) -> Any:
@@ -64,19 +67,6 @@ class Session:
     def names(self) -> list[str]:
         """All that an option may name: columns and groups."""
         return [*self.data.columns, *self.explainer_options["groups"]]
-
-    def question_options(self, question: Question) -> dict[str, Any]:
-        costs = parsing.weights("--cost", question.cost, self.names) if question.cost else None
-        return {
-            "delta": question.delta,
-            "relative": question.relative,
-            "cost": costs,
-            "exclude": parsing.names(question.exclude, self.names),
-            "unit": question.unit,
-            "epsilon": question.epsilon,
-            "confidence": question.confidence,
-            "time_limit": parsing.seconds(question.time_limit),
-        }
 
     def rows(self, positions: list[int]) -> pd.DataFrame:
         for position in positions:
@@ -121,6 +111,3 @@ class Session:
             values = [parsing.value_of(column, str(text), "--marginals") for text in odds]
             marginals[name] = dict(zip(values, odds.values(), strict=True))
         return marginals
-
-
-_OWNERS = {"bins": "empirical", "background": "marginal", "marginals": "independent"}

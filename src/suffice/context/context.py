@@ -13,7 +13,7 @@ import numpy as np
 from suffice.context import provenance
 from suffice.context.split_view import SplitView
 from suffice.distributions.base import Distribution, FittedDistribution
-from suffice.errors import InputError, UnsupportedError
+from suffice.errors import InputError, UnsupportedError, option
 from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.trees import Trees
 from suffice.readers.registry import read_form
@@ -78,8 +78,8 @@ class Context:
             return trees
         found = f"form {self.form.name!r}" if trees is None else f"{trees.n_trees:,} trees"
         raise UnsupportedError(
-            f"{need} a single decision tree, but this model has {found}. "
-            "Ask sufficient(row) with unit='feature' instead."
+            need + f" a single decision tree, but this model has {found}. "
+            "Ask sufficient(row) with " + option("unit", "feature") + " instead."
         )
 
     @cached_property
@@ -159,7 +159,7 @@ class Context:
     def split_view(self, row: Floats | None = None) -> SplitView:
         """The tree as a function of its tests. A missing value in `row` can tell more apart."""
         gaps = self._domain_gaps if row is None else self._domain_gaps | np.isnan(row)
-        tree = self.single_tree("unit='split' names the tests of")
+        tree = self.single_tree(option("unit", "split") + " names the tests of")
         return self._split_views.get(
             gaps.tobytes(), lambda: SplitView.of(tree, self.schema, self.features, gaps)
         )

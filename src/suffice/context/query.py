@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import math
-import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from suffice.context.conditions import as_conditions
 from suffice.context.context import C, Context
 from suffice.context.rows import locate
-from suffice.errors import InputError, unknown
+from suffice.errors import InputError, option
 from suffice.models.outcome import Outcome, other_than
 from suffice.results.condition import Condition
-from suffice.results.question import Kind, Method, Question, Unit
+from suffice.results.question import (
+    TIME_LIMIT,
+    Kind,
+    Question,
+    at_least_zero,
+    checked_question,
+)
 from suffice.results.reason import Reason
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
-from suffice.runtime.scalars import plain
 from suffice.schema.domain import Domain
 from suffice.schema.features import Units
 from suffice.schema.table import Schema
@@ -102,38 +106,13 @@ class Query(Generic[C_co]):
 
 
 def ask(
-    context: C,
-    row: Any,
-    kind: Kind,
-    *,
-    delta: float | None = None,
-    relative: bool = False,
-    method: Method = "shrink",
-    cost: Mapping[Any, float] | None = None,
-    exclude: Iterable[Any] = (),
-    unit: Unit = "feature",
-    epsilon: float | None = None,
-    confidence: float = 0.99,
-    target: Any = None,
-    time_limit: float | None = 60,
+    context: C, row: Any, kind: Kind, *, time_limit: float | None = TIME_LIMIT, **options: Any
 ) -> Query[C]:
+    """`options` are those that `Question` declares."""
     coded, schema = None, context.schema
     if row is not None:
         context, coded, schema = locate(context, row)
-    question = Question(
-        kind=_choice("kind", kind, _KINDS),
-        row=None if coded is None else schema.plain(coded),
-        delta=None if delta is None else _delta(delta),
-        relative=bool(_choice("value of relative", relative, (False, True))),
-        method=_choice("method", method, _METHODS),
-        cost=None if cost is None else _costs(cost),
-        exclude=names_of(exclude, "exclude"),
-        unit=_choice("unit", unit, _UNITS),
-        epsilon=None if epsilon is None else _at_least_zero("epsilon", epsilon),
-        confidence=_confidence(confidence),
-        target=_target(target),
-    )
-    _check_together(question)
+    question = checked_question(kind, None if coded is None else schema.plain(coded), options)
     if question.target is not None:
         context = context.with_class(question.target)
     return Query(context, question, coded, schema, deadline_of(time_limit))
@@ -141,76 +120,4 @@ def ask(
 
 def deadline_of(time_limit: float | None) -> Deadline:
     unlimited = time_limit is None or time_limit == math.inf
-    return Deadline(None if unlimited else _at_least_zero("time_limit", time_limit))
-
-
-def ask_about_row(context: C, row: Any, kind: Kind = "sufficient", **options: Any) -> Query[C]:
-    """As `ask`, for a question that has no global form."""
-    if row is None:
-        raise InputError("This question is about one decision. Pass a row, such as data.iloc[0].")
-    return ask(context, row, kind, **options)
-
-
-def names_of(names: Any, option: str) -> tuple[str, ...]:
-    """One name or several, as a tuple."""
-    if isinstance(names, str):
-        return (names,)
-    if not isinstance(names, Iterable):
-        raise InputError(f"{option} is {names!r}. Give a list of feature names.")
-    texts = tuple(map(str, names))
-    return tuple(sorted(texts)) if isinstance(names, (set, frozenset)) else texts
-
-
-_KINDS, _METHODS, _UNITS = get_args(Kind), get_args(Method), get_args(Unit)
-
-
-def _choice(what: str, value: Any, choices: tuple[Any, ...]) -> Any:
-    if value not in choices:
-        raise unknown(what, value, choices)
-    return value
-
-
-def _delta(delta: Any) -> float:
-    if not isinstance(delta, numbers.Real) or not 0 < float(delta) <= 1:
-        raise InputError(f"delta is {delta!r}. Give a number above 0 and at most 1, such as 0.95.")
-    return float(delta)
-
-
-def _target(target: Any) -> Any:
-    if isinstance(target, (list, set, dict, np.ndarray)):
-        raise InputError(f"target is {target!r}. Name one class, or leave it out for any other.")
-    return plain(target)
-
-
-def _confidence(confidence: Any) -> float:
-    if not isinstance(confidence, numbers.Real) or not 0 < float(confidence) < 1:
-        raise InputError(
-            f"confidence is {confidence!r}. Give a number between 0 and 1, such as 0.99."
-        )
-    return float(confidence)
-
-
-def _at_least_zero(what: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{what} is {value!r}. Give a finite number that is not negative.")
-    return float(value)
-
-
-def _costs(cost: Any) -> dict[str, float]:
-    if not hasattr(cost, "items"):
-        raise InputError(f"cost is a {type(cost).__name__}. Give a dict of feature to cost.")
-    return {str(name): _at_least_zero(f"The cost of {name!r}", c) for name, c in cost.items()}
-
-
-def _check_together(question: Question) -> None:
-    exact, local = question.delta is None, question.row is not None
-    if question.relative and exact:
-        raise InputError("relative=True says how to read delta. Pass a delta too.")
-    if question.epsilon is not None and not (exact and local):
-        raise InputError("epsilon confines an exact question about a row. Pass a row and no delta.")
-    if question.unit == "split" and not (exact and local):
-        raise InputError("unit='split' is for exact questions on a row. Pass a row and no delta.")
-    if question.unit == "split" and question.epsilon is not None:
-        raise InputError("epsilon ranges over columns, not tests. Use it with unit='feature'.")
-    if question.target is not None and not (local and question.kind == "contrastive"):
-        raise InputError("target is the class that a row should reach. Ask contrastive(row).")
+    return Deadline(None if unlimited else at_least_zero(time_limit, option("time_limit")))

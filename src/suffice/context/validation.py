@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from suffice.context.context import C, Context
 from suffice.context.rows import locate_all
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import resolve
-from suffice.errors import InputError, listed, warn
+from suffice.errors import InputError, Message, listed, option, warn
 from suffice.models.form import BlackBox, Classes
 from suffice.readers.dropped import dropped_columns
 from suffice.readers.interface import Interface
@@ -55,8 +56,10 @@ def open_context(
     n_threads: int | None,
     earlier: EarlierReading | None = None,
 ) -> C:
-    random_state = whole_number("random_state", random_state, least=0)
-    threads = joblib.cpu_count() if n_threads is None else whole_number("n_threads", n_threads, 1)
+    random_state = whole_number(option("random_state"), random_state, least=0)
+    threads = (
+        joblib.cpu_count() if n_threads is None else whole_number(option("n_threads"), n_threads, 1)
+    )
     interface, drawing = interface_of(model), resolve(distribution)
     stated, members = _stated_domain(domain), _groups(groups)
 
@@ -106,9 +109,12 @@ def warn_of_dummies(context: Context) -> None:
     taken = {name for names in context.groups.values() for name in names}
     groups = dummy_groups(context.schema, context.data, taken)
     if groups:
+        flags = [x for name in groups for x in ("--groups", f"{name}={','.join(groups[name])}")]
         warn(
             f"The columns of {listed(groups)} look like the dummies of one category each, so "
-            f"answers may speak of rows with several on. Pass groups={groups!r}."
+            "answers may speak of rows with several on. Pass "
+            + Message(f"groups={groups!r}", shlex.join(flags))
+            + "."
         )
 
 
@@ -165,7 +171,7 @@ def _corners(context: Context) -> Floats:
 
 def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+        raise InputError(name + f" is {value!r}. Give a whole number of at least {least}.")
     return int(value)
 
 

@@ -14,7 +14,7 @@ from suffice.context.split_view import SplitView
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct
-from suffice.errors import UnsupportedError
+from suffice.errors import UnsupportedError, option
 from suffice.models.dnf import OrthogonalDNF
 from suffice.oracles.base import BoxOracle
 from suffice.oracles.conflicts import Conflicts
@@ -135,6 +135,7 @@ class Workspace(Context):
         widest = domain.features.names[int(np.argmax(domain.sizes))]
         return UnsupportedError(
             f"{what} answered by enumeration, but its domain has more than {MAX_ENUMERATED:,} "
-            f"points (most values: {widest!r}). Pass delta for a probabilistic answer, or list "
-            "fewer values in domain."
+            f"points (most values: {widest!r}). Pass "
+            + option("delta")
+            + " for a probabilistic answer, or list fewer values in domain."
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suffice.errors import InputError, listed, warn
+from suffice.errors import InputError, listed, option, warn
 from suffice.files.levels import Levels
 from suffice.files.sheets import Cell
 from suffice.files.spelling import (
@@ -103,7 +103,7 @@ class RawColumn:
         if mixed and not quiet:
             warn(
                 f"In column {self.name!r}, {listed(mixed[0])} are read as one category. To keep "
-                f"such spellings apart, pass categorical={self.name!r}."
+                "such spellings apart, pass " + option("categorical", self.name) + "."
             )
         return self._spread([math.nan if word is None else usual.get(word, word) for word in words])
 
@@ -117,5 +117,5 @@ class RawColumn:
     def _not_a_number(self, index: int) -> InputError:
         return InputError(
             f"{self._at(index)} is not a plain number. Correct the cell or leave it empty; if "
-            f"the column holds categories, pass categorical={self.name!r}."
+            "the column holds categories, pass " + option("categorical", self.name) + "."
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from suffice.errors import InputError, unknown
+from suffice.errors import InputError, option, unknown
 from suffice.files.sheets import Cell, Sheet
 from suffice.files.spelling import MARKS, Mark, number
 
@@ -54,5 +54,8 @@ class DecimalMarks:
         raise InputError(
             f"{self._sheet.place(line)}, column {column!r}: {cell!r} could be "
             f"{number(cell, '.'):g} or {number(cell, ','):g}. Name the decimal mark with "
-            "decimal='.' or decimal=','."
+            + option("decimal", ".")
+            + " or "
+            + option("decimal", ",")
+            + "."
         )

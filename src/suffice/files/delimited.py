@@ -17,7 +17,7 @@ from typing import Any, TextIO
 
 import charset_normalizer
 
-from suffice.errors import InputError, summary
+from suffice.errors import InputError, option, summary
 from suffice.files import limits
 from suffice.files.paths import quoted
 from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Record, Sheet
@@ -47,8 +47,9 @@ def text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
         if size > limits.MAX_TABLE_BYTES:
             raise InputError(
                 f"{quoted(path)} holds {size:,} bytes, over the limit of "
-                f"{limits.MAX_TABLE_BYTES:,} for finding an encoding. Pass encoding='utf-8', or "
-                "whichever it is."
+                f"{limits.MAX_TABLE_BYTES:,} for finding an encoding. Pass "
+                + option("encoding", "utf-8")
+                + ", or whichever it is."
             )
         with binary() as stream:
             encoding = _encoding(path, stream.read())
@@ -95,7 +96,9 @@ def _encoding(path: Path, content: bytes) -> str:
 def _not_text(path: Path) -> InputError:
     return InputError(
         f"{quoted(path)} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
-        f"{SAVE_AS_TABLE} If it is text, name its encoding, as in encoding='cp1250'."
+        f"{SAVE_AS_TABLE} If it is text, name its encoding, as in "
+        + option("encoding", "cp1250")
+        + "."
     )
 
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from suffice.errors import InputError, listed
+from suffice.errors import InputError, listed, option
 from suffice.files import limits
 from suffice.files.delimited import text_sheet
 from suffice.files.first_row import is_header, is_like_data
 from suffice.files.options import ReadingOptions
 from suffice.files.paths import quoted
-from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Formula, Record, Sheet
+from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, UnevaluatedFormula, Record, Sheet
 from suffice.files.spelling import folded, is_number, name_key, tidied
 from suffice.files.workbooks import workbook_sheets
 
@@ -36,7 +36,7 @@ _OTHER_FORMATS = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableRegion:
     sheet: Sheet
     names: list[str]
     first_line: int
@@ -76,7 +76,7 @@ class Layout:
                 "quotes around any cell that holds the separator."
             )
         for position in self.needed if self.sheet.separator is None else ():
-            if isinstance(record.cells[position], Formula):
+            if isinstance(record.cells[position], UnevaluatedFormula):
                 return InputError(
                     f"{self.sheet.place(record.line)}, column {self.names[position]!r}: the "
                     f"formula {record.cells[position]!r} was saved without its value. Open the "
@@ -94,7 +94,7 @@ class Layout:
         return record
 
 
-def find_layout(path: Path, head: bytes, wanted: Sequence[str], options: ReadingOptions) -> Layout:
+def find_table(path: Path, head: bytes, wanted: Sequence[str], options: ReadingOptions) -> TableRegion:
     """The table that has the `wanted` columns or, if none are named, the only table."""
     tables = []
     for sheet in _open_sheets(path, head, options.encoding):
@@ -118,7 +118,7 @@ def find_layout(path: Path, head: bytes, wanted: Sequence[str], options: Reading
     names = matched_names(path, found, wanted)
     used = set(wanted or names)
     needed = [position for position, name in enumerate(names) if name in used]
-    return Layout(sheet, names, first_line, needed, dash_is_category)
+    return TableRegion(sheet, names, first_line, needed, dash_is_category)
 
 
 def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> list[str]:
@@ -220,12 +220,14 @@ def _header(
         if wanted and stated is not True and not set(wanted) <= set(_numbered(len(texts))):
             raise InputError(
                 f"{quoted(sheet.path)} has no header with the model's columns {listed(wanted)}. "
-                "Add one or, if it has just these columns in this order, pass header=False."
+                "Add one or, if it has just these columns in this order, pass "
+                + option("header", False)
+                + "."
             )
     if stated is None:
         raise InputError(
             f"{sheet.place(header.line)}: {listed(texts)} could be a header or a row of data. "
-            "Pass header=True or header=False."
+            "Pass " + option("header", True) + " or " + option("header", False) + "."
         )
     if stated:
         names = [text or f"{UNNAMED}{position}" for position, text in enumerate(texts)]

@@ -12,7 +12,7 @@ from typing import Any
 
 import joblib
 
-from suffice.errors import InputError, SufficeError, summary, warn
+from suffice.errors import InputError, SufficeError, option, summary, warn
 from suffice.files import boosters, limits, skops_archive
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.runtime.extras import require
@@ -56,7 +56,9 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
     if load in (joblib.load, _load_torch) and not trust_pickle:
         raise InputError(
             f"{quoted(file)} is a pickle, and loading one runs whatever code it holds. If you "
-            f"trust its source, pass trust_pickle=True; else save the model as {_FORMATS}."
+            "trust its source, pass "
+            + option("trust_pickle", True)
+            + f"; else save the model as {_FORMATS}."
         )
     try:
         with warnings.catch_warnings(record=True) as caught:

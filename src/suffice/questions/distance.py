@@ -10,7 +10,7 @@ import numpy as np
 from suffice.context.query import deadline_of
 from suffice.errors import InputError, unknown
 from suffice.results.reason import Reason
-from suffice.results.reason_set import ReasonSet
+from suffice.results.reason_set import ReasonSet, contents
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.search.hitting import nearest
 from suffice.search.hitting.families import ListedSets, SetFamily
@@ -99,12 +99,11 @@ def _of_reason_set(reasons: ReasonSet, which: str) -> _Side:
             f"The reasons in {which} are not proved preferred, so their distance would not be "
             "that of the preferred ones. Raise time_limit, or pass list(reasons) to compare these."
         )
-    listed = ListedSets(len(reasons._names), reasons._sets)
+    names, sets, whole = contents(reasons)
+    listed = ListedSets(len(names), sets)
     if reasons.stopped in (None, "selection"):
-        return _Side(reasons._names, listed, listed)
-    return _Side(
-        reasons._names, listed, reasons._whole if isinstance(reasons._whole, SetFamily) else None
-    )
+        return _Side(names, listed, listed)
+    return _Side(names, listed, whole if isinstance(whole, SetFamily) else None)
 
 
 def _name_sets(given: Any, which: str) -> Iterable[frozenset[str]]:

@@ -11,12 +11,12 @@ from suffice.engines.families import side_of
 from suffice.engines.global_oracle import idle_features
 from suffice.engines.oracles import change_oracle
 from suffice.engines.workspace import Workspace
-from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed
+from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed, option
 from suffice.evidence.exact import ExactEvidence, counterexample, examples_of
 from suffice.questions.listed import Listed
 from suffice.results.reason import Minimality, Reason, Step
 from suffice.search import Subset, marco
-from suffice.search.exact import ExactSearch, Found
+from suffice.search.exact import ExactResult, ExactSearch
 from suffice.search.oracle import ChangeOracle, UndecidedError
 from suffice.search.program import cost_of
 
@@ -113,7 +113,7 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
     return NoReasonError(f"{cause}. {remedy}.")
 
 
-def _steps(found: Found, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:
+def _steps(found: ExactResult, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:
     added = [Step("add", names[unit]) for unit in found.added]
     removed = (frozenset(found.added) or allowed) - found.members
     return (*added, *map(_removals(names).__getitem__, sorted(removed)))
@@ -132,5 +132,7 @@ def _within_rounding() -> Iterator[None]:
     except UndecidedError:
         raise UnsupportedError(
             "The answer turns on a margin smaller than the model's rounding error, so it cannot "
-            "be proved either way. Pass delta for a probabilistic answer, or narrow the domain."
+            "be proved either way. Pass "
+            + option("delta")
+            + " for a probabilistic answer, or narrow the domain."
         ) from None

@@ -9,7 +9,14 @@ from functools import cached_property
 from suffice.context.query import Query
 from suffice.engines.values import Valuer
 from suffice.engines.workspace import Workspace
-from suffice.errors import NoReasonError, SufficeError, TimeLimitError, UnsupportedError
+from suffice.errors import (
+    Message,
+    NoReasonError,
+    SufficeError,
+    TimeLimitError,
+    UnsupportedError,
+    option,
+)
 from suffice.questions.listed import Listed
 from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason, Step
@@ -17,8 +24,8 @@ from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.program import cost_of
 from suffice.search.valued import listing
-from suffice.search.valued.finding import Found, NotFoundError, find
-from suffice.search.valued.greedy import Trail
+from suffice.search.valued.finding import NotFoundError, ValuedResult, find
+from suffice.search.valued.greedy import Trajectory
 from suffice.search.valued.objective import NOISE, Goal, less_noise
 from suffice.values.sequential import SampledGoal
 
@@ -40,7 +47,7 @@ def find_reason(query: Query[Workspace]) -> Reason:
         found = find(inquiry.goal, query.question.method, query.deadline)
     except NotFoundError as failure:
         raise inquiry.error(failure) from None
-    return inquiry.reason(found, query.deadline, inquiry.steps(found.trail))
+    return inquiry.reason(found, query.deadline, inquiry.steps(found.path))
 
 
 def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
@@ -55,7 +62,7 @@ def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
 
     def reason(members: Subset) -> Reason:
         least = cost_of(members, goal.costs) <= bound
-        found = Found(Trail(members), "minimum" if least else "subset", bound)
+        found = ValuedResult(Trajectory(members), "minimum" if least else "subset", bound)
         return inquiry.reason(found, query.deadline.renewed())
 
     return Listed(sets, complete, reason)
@@ -124,8 +131,10 @@ class _Inquiry:
                 goal.grant(_NOTHING, False, self._baseline)
         return goal
 
-    def reason(self, found: Found, deadline: Deadline, steps: tuple[Step, ...] = ()) -> Reason:
-        members, goal, threshold = found.trail.members, self.goal, self._threshold.high
+    def reason(
+        self, found: ValuedResult, deadline: Deadline, steps: tuple[Step, ...] = ()
+    ) -> Reason:
+        members, goal, threshold = found.path.members, self.goal, self._threshold.high
         if isinstance(goal, SampledGoal):
             value = goal.estimate(members)
             if value.low < threshold:  # All the features: they reach any share of their own value.
@@ -160,12 +169,12 @@ class _Inquiry:
         error = self._error * _MARGINAL_SHARE
         return valuer.estimates([members], _ROUGH_TRIALS, error, deadline)[0]
 
-    def steps(self, trail: Trail) -> tuple[Step, ...]:
+    def steps(self, path: Trajectory) -> tuple[Step, ...]:
         """A shrink begins by removing the features that cannot matter."""
         names = self._features.names
-        steps = [Step("add" if m.added else "remove", names[m.unit], m.value) for m in trail.moves]
-        shrunk = not trail.moves[0].added if trail.moves else self._question.method != "grow"
-        if not shrunk or not trail.members:
+        steps = [Step("add" if m.added else "remove", names[m.unit], m.value) for m in path.moves]
+        shrunk = not path.moves[0].added if path.moves else self._question.method != "grow"
+        if not shrunk or not path.members:
             return tuple(steps)
         start = self._value(self.goal.allowed)
         idle = [
@@ -173,7 +182,7 @@ class _Inquiry:
         ]
         return (*idle, *steps)
 
-    def _notes(self, found: Found) -> list[str]:
+    def _notes(self, found: ValuedResult) -> list[str]:
         notes, goal = [], self.goal
         if isinstance(goal, SampledGoal) and not goal.provable and found.undecided:
             notes.append(
@@ -188,38 +197,49 @@ class _Inquiry:
         question, goal, best = self._question, self.goal, failure.best_value
         scope = "of the features that are not excluded" if question.exclude else "of features"
         wanted = f"{self._threshold.value:.6g}"
-        wanted = f"delta={wanted}" if not question.relative else f"a value of {wanted}"
+        wanted = (
+            Message("delta=", "--delta ") + wanted
+            if not question.relative
+            else f"a value of {wanted}"
+        )
         if question.relative and self._threshold.value == NOISE:
             wanted = "any chance of a change"
-        remedies = ["Lower delta"]
-        remedies += ["pass relative=True to read it as a share of what all features reach"] * (
-            not question.relative
-        )
-        remedies += ["exclude fewer features"] * bool(question.exclude)
+        remedy = "Lower delta"
+        if not question.relative:
+            remedy += ", or pass " + option("relative", True)
+            remedy += " to read it as a share of what all features reach"
+        remedy += ", or exclude fewer features." if question.exclude else "."
         if not best and not question.exclude:
-            remedies = ["Ask without delta, which looks beyond what the distribution draws"]
-        remedy = ", or ".join(remedies) + "."
+            remedy = "Ask without delta, which looks beyond what the distribution draws."
         if failure.proved:
             about = "about " if self._value.sampled else ""
             return NoReasonError(
-                f"No set {scope} reaches {wanted}: the best within reach is {about}{best:.6g}. "
-                f"{remedy}",
+                f"No set {scope} reaches "
+                + wanted
+                + f": the best within reach is {about}{best:.6g}. "
+                + remedy,
                 best_value=best,
             )
         if isinstance(goal, SampledGoal) and (not goal.provable or math.isclose(best, 1)):
             return UnsupportedError(
-                f"Values are sampled here, and no sample can show that a set reaches {wanted}. "
-                "Lower delta, or leave it out to ask the exact question."
+                "Values are sampled here, and no sample can show that a set reaches "
+                + wanted
+                + ". Lower delta, or leave it out to ask the exact question."
             )
         if self._query.deadline.expired:
             return TimeLimitError(
-                f"No set {scope} was shown to reach {wanted} within the time limit; the best "
-                f"found has {best:.6g}. Raise time_limit, or lower delta."
+                f"No set {scope} was shown to reach "
+                + wanted
+                + f" within the time limit; the best found has {best:.6g}. Raise "
+                + option("time_limit")
+                + ", or lower delta."
             )
         cause = "others could not all be ruled out"
         if self._value.monotone:
             cause = "sampling cannot tell the two apart"
         return UnsupportedError(
-            f"No set {scope} was shown to reach {wanted}: the best found has {best:.6g}, and "
-            f"{cause}. {remedy}"
+            f"No set {scope} was shown to reach "
+            + wanted
+            + f": the best found has {best:.6g}, and {cause}. "
+            + remedy
         )

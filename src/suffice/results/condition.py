@@ -90,6 +90,11 @@ class Condition:
         return f"{shown(lower.number)} {'<' if lower.strict else '<='} {below}"
 
 
+def is_disjunction(condition: Condition) -> bool:
+    """Whether it reads as several alternatives."""
+    return len(condition.ranges) + bool(condition.values) + condition.missing > 1
+
+
 def value_text(value: Any, columns: Sequence[str], dtype: object) -> str:
     """One value of a feature. A group of dummies shows its active column."""
     if len(columns) == 1:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from suffice.results.fields import ReasonFields
 from suffice.results.text import counted, printable, unit_names
 from suffice.results.wording import claim, details, guarantee
 from suffice.results.wording.statement import FEW
-
-if TYPE_CHECKING:
-    from suffice.results.reason import Reason
-    from suffice.results.reason_set import ReasonSet
 
 _REASONS_SHOWN = 10
 _CARD = (
@@ -26,7 +23,7 @@ _CHIP = (
 )
 
 
-def reason_html(reason: Reason) -> str:
+def reason_html(reason: ReasonFields) -> str:
     opening, parts = claim(reason).for_page()
     chips = ("<br>" if len(parts) <= FEW else " ").join(map(_chip, parts))
     scope = "Global" if reason.question.row is None else "Local"
@@ -38,18 +35,19 @@ def reason_html(reason: Reason) -> str:
     )
 
 
-def reason_set_html(reasons: ReasonSet) -> str:
-    unit = reasons.question.unit
+def reason_set_html(
+    headline: str, sets: Iterable[Iterable[str]], count: int, unit: str, notes: Iterable[str]
+) -> str:
     items = [
         f"<li>{' '.join(map(_chip, unit_names(features, unit))) or 'no feature'}</li>"
-        for features in islice(reasons.feature_sets(), _REASONS_SHOWN)
+        for features in islice(sets, _REASONS_SHOWN)
     ]
-    rest = len(reasons) - len(items)
-    notes = [f"And {counted(rest, 'more reason')}: see to_frame()."] if rest else []
+    rest = count - len(items)
+    more = [f"And {counted(rest, 'more reason')}: see to_frame()."] if rest else []
     return _card(
-        _line(reasons.headline, "font-weight:600"),
+        _line(headline, "font-weight:600"),
         f'<ol start="0" style="margin:.3em 0">{"".join(items)}</ol>',
-        *(_line(line, _QUIET) for line in (*notes, *reasons.notes)),
+        *(_line(line, _QUIET) for line in (*more, *notes)),
     )
 
 

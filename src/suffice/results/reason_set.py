@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +11,12 @@ from typing import Any, Literal, Protocol, TypeAlias, overload
 import numpy as np
 import pandas as pd
 
-from suffice.errors import InputError, TimeLimitError, warn
+from suffice.errors import InputError, TimeLimitError, option, warn
 from suffice.results.formats.reason import FORMAT, QUESTION
 from suffice.results.formats.values import save_value
+from suffice.results.markup import reason_set_html
 from suffice.results.question import Kind, Question
-from suffice.results.reason import KnownEvidence, Reason
+from suffice.results.reason import KnownEvidence, Reason, evaluated
 from suffice.results.text import counted, shown, unit_names
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
@@ -24,7 +24,7 @@ from suffice.runtime.deadline import Deadline
 Stop: TypeAlias = Literal["limit", "time", "memory", "undecided", "selection"]
 
 _PRINTED = 10
-_PICKLED_WITH_EVIDENCE = 100
+PICKLED_WITH_EVIDENCE = 100
 _CAUSES = {
     "limit": "the limit was reached (raise it, or pass limit=None)",
     "time": "time ran out (raise time_limit)",
@@ -146,7 +146,7 @@ class ReasonSet(Sequence[Reason]):
         if tally is None and self.stopped not in (None, "selection"):
             warn(
                 f"The shares are of the {counted(len(self), 'reason')} listed: the others "
-                "could not be counted. Raise limit or time_limit to include more."
+                "could not be counted. Raise limit or " + option("time_limit") + " to include more."
             )
         total, counts = tally or (len(self), self._sets.unit_counts(len(self._names)))
         shares = [count / max(total, 1) for count in counts]
@@ -155,7 +155,7 @@ class ReasonSet(Sequence[Reason]):
     def diverse(self, k: int) -> ReasonSet:
         """`k` reasons: a shortest one listed, then each time the furthest from those before it.
 
-        If the list is cut short, far reasons from beyond it take part where the diagram has them.
+        If the list is cut short, far reasons from beyond it take part where the ZDD has them.
         """
         if isinstance(k, bool) or not isinstance(k, (int, np.integer)) or k < 1:
             raise InputError(f"k is {k!r}. Give a whole number of at least 1.")
@@ -165,7 +165,11 @@ class ReasonSet(Sequence[Reason]):
         picked, gaps = [0], candidates.distances(0)
         while len(picked) < k:
             if deadline.overtime.expired:
-                warn(f"Only {len(picked):,} could be picked in time. Raise time_limit for more.")
+                warn(
+                    f"Only {len(picked):,} could be picked in time. Raise "
+                    + option("time_limit")
+                    + " for more."
+                )
                 break
             beyond = self._far_from(candidates.take(picked), deadline)
             if beyond is not None:
@@ -217,9 +221,8 @@ class ReasonSet(Sequence[Reason]):
         return f"<ReasonSet: {len(self):,} {self.kind}, {state}>"
 
     def _repr_html_(self) -> str:
-        from suffice.results.markup import reason_set_html
-
-        return reason_set_html(self)
+        unit = self.question.unit
+        return reason_set_html(self.headline, self.feature_sets(), len(self), unit, self.notes)
 
     def __getstate__(self) -> dict[str, Any]:
         """The model stays behind, so the first reasons take along what evidence time allows."""
@@ -228,8 +231,8 @@ class ReasonSet(Sequence[Reason]):
         # Each probabilistic reason has an estimate of its own, so none can stand in for another.
         exact = self.question.delta is None
         with deadline.enclosing():
-            for members in islice(self._sets, _PICKLED_WITH_EVIDENCE if exact else None):
-                known[members] = copy.copy(self._reason(members))  # A copy has its evidence.
+            for members in islice(self._sets, PICKLED_WITH_EVIDENCE if exact else None):
+                known[members] = evaluated(self._reason(members))
                 if exact and deadline.expired:
                     break
         return {**self.__dict__, "_reason": _Remembered(self._names, known)}
@@ -249,6 +252,11 @@ class ReasonSet(Sequence[Reason]):
             return None
         counts = picked.unit_counts(len(self._names))
         return self._whole.extreme([len(picked) - 2 * count for count in counts], deadline)
+
+
+def contents(reasons: ReasonSet) -> tuple[tuple[str, ...], BitsetMatrix, Whole | None]:
+    """The names of all units, the sets listed, and all the sets if the list holds only some."""
+    return reasons._names, reasons._sets, reasons._whole
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from suffice.errors import TimeLimitError
+from suffice.errors import Message, TimeLimitError, option
 
 _OVERTIME_SHARE = 0.25
 _MOMENT = 0.2
@@ -52,7 +52,9 @@ class Deadline:
     def error(self) -> TimeLimitError:
         return TimeLimitError(
             f"No answer could be established within the time limit of {self.seconds:g} s. "
-            "Raise time_limit, or pass None for no limit."
+            "Raise "
+            + option("time_limit")
+            + Message(", or pass None for no limit.", ", or pass 'none' for no limit.")
         )
 
     def share(self, fraction: float) -> Deadline:

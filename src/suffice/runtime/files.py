@@ -31,6 +31,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             scratch.unlink()
 
 
+def is_stream(output: Path) -> bool:
+    """A pipe or a device can be written to, but must not be replaced."""
+    return output.is_fifo() or output.is_char_device()
+
+
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")

@@ -17,7 +17,7 @@ from suffice.distributions.marginal import FittedMarginal
 from suffice.engines.families import whole_family
 from suffice.engines.values import Valuer
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, UnsupportedError, unknown
+from suffice.errors import A_ROW, InputError, UnsupportedError, unknown
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.results.question import Question, Unit
@@ -77,7 +77,7 @@ class Weigher:
         if not isinstance(name, str) or name not in _SCHEMES:
             raise unknown("weighting scheme", name, SCHEMES)
         if name in _LOCAL and self.query.row is None:
-            raise InputError(f"The weights {name!r} are about one decision. Pass a row.")
+            raise InputError(f"The weights {name!r} are about one decision. Pass " + A_ROW + ".")
         if not len(self.query.units):
             return Weights(np.empty(0))
         return _SCHEMES[name](self)

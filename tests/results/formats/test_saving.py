@@ -16,9 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import suffice
-from suffice.results.formats.reason import read_reason
 from suffice.results.formats.values import VALUE
-from suffice.results.reason import KnownEvidence
+from suffice.results.reason import KnownEvidence, read_reason
 
 FIXTURE = Path(__file__).with_name("format_1.json")
 """Never save this file anew: it stands for the files that users have."""

@@ -10,13 +10,14 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import Field, fields, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from suffice.errors import InputError, summary
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
+from suffice.results.fields import KnownEvidence, Minimality, ReasonFields, Step
 from suffice.results.formats.codec import (
     FLAG,
     TEXT,
@@ -31,16 +32,15 @@ from suffice.results.formats.codec import (
     sequence,
     unless,
 )
-from suffice.results.formats.tables import LAYOUT, Layout, load_table, save_table
+from suffice.results.formats.tables import LAYOUT, TableLayout, load_table, save_table
 from suffice.results.formats.values import CELL, NUMBER, VALUE
-from suffice.results.question import Kind, Method, Question, Setting, Unit
-from suffice.results.reason import KnownEvidence, Minimality, Reason, Step
+from suffice.results.question import Costs, Names, Question, Row, Setting
 
 FORMAT = 1
 _TABLES = ("witnesses", "counterfactual")
 
 
-def reason_to_dict(reason: Reason) -> dict[str, Any]:
+def save_reason(reason: ReasonFields) -> dict[str, Any]:
     tables = {name: getattr(reason, name) for name in _TABLES}
     return {
         "format": FORMAT,
@@ -48,15 +48,15 @@ def reason_to_dict(reason: Reason) -> dict[str, Any]:
         **_ANSWER.save(reason),
         **{name: save_table(table) for name, table in tables.items()},
         **_EVIDENCE.save(reason),
-        "layout": LAYOUT.save(Layout.of(tables.values(), reason.setting)),
+        "layout": LAYOUT.save(TableLayout.of(tables.values(), reason.setting)),
     }
 
 
-def reason_from_dict(saved: Mapping[str, Any]) -> Reason:
+def load_reason(saved: Mapping[str, Any]) -> ReasonFields:
     _check_format(saved)
     try:
-        reason: Reason = _ANSWER.load(saved, "")
-        layout = optional(LAYOUT).load(saved.get("layout"), "layout") or Layout({}, {})
+        reason: ReasonFields = _ANSWER.load(saved, "")
+        layout = optional(LAYOUT).load(saved.get("layout"), "layout") or TableLayout({}, {})
         tables = {n: load_table(saved.get(n), n, reason.setting, layout) for n in _TABLES}
         evidence = replace(_EVIDENCE.load(saved, ""), **tables)
     except RecursionError:
@@ -66,11 +66,11 @@ def reason_from_dict(saved: Mapping[str, Any]) -> Reason:
     return replace(reason, _evidence=evidence)
 
 
-def read_reason(path: str | os.PathLike[str]) -> Reason:
-    """The reason in a JSON file."""
+def read_saved(path: str | os.PathLike[str]) -> Any:
+    """The JSON in a file that should hold a reason."""
     name = os.fspath(path)
     try:
-        saved = json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes())
     except OSError as error:
         raise InputError(
             f"Cannot read {name!r}: {error.strerror or error}. Name the file of a saved reason."
@@ -80,7 +80,6 @@ def read_reason(path: str | os.PathLike[str]) -> Reason:
             f"{name!r} is not one JSON document ({summary(error)}). "
             "Save a single reason with to_dict() or --json."
         ) from error
-    return reason_from_dict(saved)
 
 
 def _check_format(saved: Any) -> None:
@@ -148,6 +147,14 @@ def _load_distribution(saved: Any, place: str) -> Any:
     return by_name(VALUE).load(saved, place)
 
 
+def _codec_of(part: Field[Any]) -> Codec:
+    """A field of a question is saved as its type says."""
+    codec = (
+        one_of(*get_args(part.type)) if get_origin(part.type) is Literal else _BY_TYPE[part.type]
+    )
+    return unless(part.default, codec) if part.metadata.get("added") else codec
+
+
 _NAMES, _CELLS = sequence(TEXT), sequence(CELL)
 ESTIMATE = optional(record(Estimate, value=NUMBER, low=NUMBER, high=NUMBER, sampled=FLAG))
 _CONDITION_KEYS = record(
@@ -163,20 +170,16 @@ _CONDITION_KEYS = record(
     unread=unless(False, FLAG),
 )
 _CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
-QUESTION = record(
-    Question,
-    kind=one_of(*get_args(Kind)),
-    row=optional(by_name(CELL)),
-    delta=optional(NUMBER),
-    relative=FLAG,
-    method=one_of(*get_args(Method)),
-    cost=optional(by_name(NUMBER)),
-    exclude=_NAMES,
-    unit=one_of(*get_args(Unit)),
-    epsilon=optional(NUMBER),
-    confidence=NUMBER,
-    target=CELL,
-)
+_BY_TYPE: dict[Any, Codec] = {
+    Any: CELL,
+    bool: FLAG,
+    float: NUMBER,
+    float | None: optional(NUMBER),
+    Names: _NAMES,
+    Costs: optional(by_name(NUMBER)),
+    Row: optional(by_name(CELL)),
+}
+QUESTION = record(Question, **{part.name: _codec_of(part) for part in fields(Question)})
 _SETTING = record(
     Setting,
     form=TEXT,
@@ -192,7 +195,7 @@ _SETTING = record(
     one_hot=unless((), _NAMES),
 )
 _ANSWER = record(
-    Reason,
+    ReasonFields,
     features=_NAMES,
     prediction=CELL,
     minimality=one_of(*get_args(Minimality)),

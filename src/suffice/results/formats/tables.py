@@ -20,7 +20,7 @@ _BLANKS = {"None": None, "NA": pd.NA, "NaT": pd.NaT}
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """What records and dtypes leave unsaid, and a model may still tell apart."""
 
     labels: Mapping[str, Any]
@@ -30,7 +30,7 @@ class Layout:
     sparse: bool = False
 
     @classmethod
-    def of(cls, tables: Collection[Any], setting: Setting) -> Layout:
+    def of(cls, tables: Collection[Any], setting: Setting) -> TableLayout:
         columns = [
             item for table in tables if table is not None for item in _columns(table).items()
         ]
@@ -48,7 +48,7 @@ class Layout:
 
 
 LAYOUT = record(
-    Layout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=unless(False, FLAG)
+    TableLayout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=unless(False, FLAG)
 )
 
 
@@ -76,7 +76,7 @@ def row_lines(table: Any) -> list[str]:
     ]
 
 
-def load_table(saved: Any, place: str, setting: Setting, layout: Layout) -> Any:
+def load_table(saved: Any, place: str, setting: Setting, layout: TableLayout) -> Any:
     """A frame or an array in the dtypes of the data."""
     if saved is None:
         return None

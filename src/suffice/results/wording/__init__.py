@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from suffice.results.fields import ReasonFields
 from suffice.results.text import counted, few, joined, printable, shown, unit_names
 from suffice.results.wording import exact, probable
 from suffice.results.wording.statement import Statement
 
-if TYPE_CHECKING:
-    from suffice.results.reason import Reason
 
-
-def describe(reason: Reason) -> str:
+def describe(reason: ReasonFields) -> str:
     return "\n".join([str(claim(reason)), *details(reason), guarantee(reason)])
 
 
-def claim(reason: Reason) -> Statement:
+def claim(reason: ReasonFields) -> Statement:
     """What the features do."""
     return exact.claim(reason) if reason.estimate is None else probable.claim(reason)
 
 
-def details(reason: Reason) -> list[str]:
+def details(reason: ReasonFields) -> list[str]:
     """The terms on which the claim holds."""
     terms = exact.details(reason) if reason.estimate is None else probable.details(reason)
     return [*terms, *map(printable, reason.notes)]
 
 
-def guarantee(reason: Reason) -> str:
+def guarantee(reason: ReasonFields) -> str:
     """What was established about the size of the reason."""
     unit = reason.question.unit
     noun = "test" if unit == "split" else "feature"

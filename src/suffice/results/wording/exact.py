@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from suffice.results.condition import is_disjunction
+from suffice.results.fields import ReasonFields
 from suffice.results.formats.tables import first_row
 from suffice.results.text import named, printable, shown
 from suffice.results.wording import rows
 from suffice.results.wording.scope import decimal_places, scope
 from suffice.results.wording.statement import Statement
 
-if TYPE_CHECKING:
-    from suffice.results.reason import Reason
 
-
-def claim(reason: Reason) -> Statement:
+def claim(reason: ReasonFields) -> Statement:
     if reason.question.row is None:
         return _global_claim(reason)
     predicts = f"The model predicts {shown(reason.prediction)}"
@@ -24,26 +21,26 @@ def claim(reason: Reason) -> Statement:
         return Statement(f"{predicts} all over the domain, so no feature is needed.")
     lead, conditions = f"{predicts}, whatever the rest, when", reason.conditions
     if conditions:
-        several = any(len(c.ranges) + bool(c.values) + c.missing > 1 for c in conditions)
+        several = any(map(is_disjunction, conditions))
         return Statement(lead, list(map(str, conditions)), disjunctive=several)
     if reason.question.unit == "split":
         return Statement(f"{lead} these tests come out as for this row:", _tests(reason))
     return Statement(lead, rows.kept_values(reason.features, reason.question.row, reason.setting))
 
 
-def details(reason: Reason) -> list[str]:
+def details(reason: ReasonFields) -> list[str]:
     split = ["Exact, with each of the tree's tests free to come out either way."]
     return [*(split if reason.question.unit == "split" else scope(reason)), *decimal_places(reason)]
 
 
-def changes(reason: Reason) -> list[rows.Change]:
+def changes(reason: ReasonFields) -> list[rows.Change]:
     """What the counterfactual changes."""
     before = reason.question.row or {}
     after = dict(zip(before, first_row(reason.counterfactual), strict=True))
     return list(rows.changes(before, after, reason.setting))
 
 
-def _global_claim(reason: Reason) -> Statement:
+def _global_claim(reason: ReasonFields) -> Statement:
     names = list(map(named, reason.features))
     if reason.kind == "contrastive":
         return Statement("Every prediction can be changed through", names)
@@ -54,7 +51,7 @@ def _global_claim(reason: Reason) -> Statement:
     return Statement("Every prediction is settled by", names)
 
 
-def _contrastive_claim(reason: Reason, predicts: str) -> Statement:
+def _contrastive_claim(reason: ReasonFields, predicts: str) -> Statement:
     if reason.question.unit == "split":
         lead = f"{predicts}, but would not with the reverse of"
         return Statement(lead, _tests(reason), disjunctive=True)
@@ -67,5 +64,5 @@ def _contrastive_claim(reason: Reason, predicts: str) -> Statement:
     )
 
 
-def _tests(reason: Reason) -> list[str]:
+def _tests(reason: ReasonFields) -> list[str]:
     return list(map(printable, reason.features))

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from suffice.results.estimate import Estimate
+from suffice.results.fields import ReasonFields
 from suffice.results.question import Setting
 from suffice.results.text import joined, named, printable, shown
 from suffice.results.wording.rows import kept_values
 from suffice.results.wording.statement import Statement
-
-if TYPE_CHECKING:
-    from suffice.results.reason import Reason
 
 _DRAWN = {
     "independent": "each feature is redrawn on its own",
@@ -23,7 +20,7 @@ _DRAWN = {
 }
 
 
-def claim(reason: Reason) -> Statement:
+def claim(reason: ReasonFields) -> Statement:
     question, chance = reason.question, _chance(reason.estimate)
     label, names = shown(reason.prediction), list(map(named, reason.features))
     stays = f"the model still predicts {label} {chance} of the time."
@@ -43,7 +40,7 @@ def claim(reason: Reason) -> Statement:
     return Statement("Redrawing", names, tail)
 
 
-def details(reason: Reason) -> list[str]:
+def details(reason: ReasonFields) -> list[str]:
     question = reason.question
     verb = "kept" if reason.kind == "sufficient" else "redrawn"
     scale = f"{_chance(reason.baseline)} with no feature {verb}, {_chance(reason.ceiling)} with all"
@@ -80,7 +77,7 @@ def distribution_of(setting: Setting) -> str:
     return f"Distribution: {printable(name)}{drawn}{stated}."
 
 
-def _certainty(reason: Reason) -> str:
+def _certainty(reason: ReasonFields) -> str:
     value = reason.estimate
     if value is None or not value.sampled:
         return "The value is exact."

@@ -4,29 +4,64 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from suffice.results.condition import Condition
+from suffice.results.fields import ReasonFields
 from suffice.results.numbers import DECIMALS, dtype_limits, is_negligible
 from suffice.results.text import few, joined, named, shown
-
-if TYPE_CHECKING:
-    from suffice.results.reason import Reason
 
 _SPELLED_OUT = 3
 
 
-def scope(reason: Reason) -> list[str]:
+class Extent(NamedTuple):
+    """The numbers that an exact answer ranges over, before any proviso."""
+
+    whole: bool
+    in_data_range: bool
+    epsilon: float | None
+    in_narrow_dtypes: bool
+
+    def __str__(self) -> str:
+        numbers = "numbers (whole ones in integer columns)" if self.whole else "numbers"
+        limits = ["in the data's range"] if self.in_data_range else []
+        if self.epsilon is not None:
+            limits.append(f"within {self.epsilon * 100:.15g}% of their column's range of this row")
+        if self.in_narrow_dtypes:
+            limits.append("that the data's columns can hold")
+        return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+
+
+def extent(reason: ReasonFields) -> Extent | None:
+    """None where the answer ranges over a tree's tests."""
+    if reason.question.unit == "split":
+        return None
+    dtypes, epsilon = _number_dtypes(reason), reason.question.epsilon
+    whole, trees = any("int" in dtype for dtype in dtypes.values()), reason.setting.form == "trees"
+    narrow = trees and epsilon is None and bool(_narrow_dtypes(dtypes))
+    return Extent(whole, not trees, epsilon, narrow)
+
+
+def spelled_out_features(reason: ReasonFields) -> set[str]:
+    """The features whose stated domain `scope` gives in full."""
+    return {condition.feature for condition in _stated(reason)[:_SPELLED_OUT]}
+
+
+def _stated(reason: ReasonFields) -> list[Condition]:
+    return [c for c in reason.domain or () if c.feature in reason.setting.domain]
+
+
+def scope(reason: ReasonFields) -> list[str]:
     question, setting, domain = reason.question, reason.setting, reason.domain or ()
     dtypes = _number_dtypes(reason)
-    lines = [f"Exact, over every known category and {_numbers(reason, dtypes)}."]
+    lines = [f"Exact, over every known category and {extent(reason)}."]
     if setting.form == "trees":
         lines += _narrow_dtypes(dtypes)
     if setting.form == "trees" and question.epsilon is None:
         limited = [c for c in domain if c.feature not in setting.domain and _is_limited(c, dtypes)]
         lines += [f"The model takes only {_spelled_out(limited)}."] if limited else []
     if setting.domain:
-        stated = [c for c in domain if c.feature in setting.domain]
+        stated = _stated(reason)
         values = f" It holds {_spelled_out(stated)}." if stated else ""
         lines.append(f"The stated domain applies to {joined(map(named, setting.domain))}.{values}")
     if setting.groups:
@@ -35,7 +70,7 @@ def scope(reason: Reason) -> list[str]:
     return lines
 
 
-def decimal_places(reason: Reason) -> list[str]:
+def decimal_places(reason: ReasonFields) -> list[str]:
     """The proviso that a bound printed as zero needs."""
     conditions = (*(reason.conditions or ()), *(reason.domain or ()))
     ranges = [ends for condition in conditions for ends in condition.ranges]
@@ -47,19 +82,7 @@ def decimal_places(reason: Reason) -> list[str]:
     return []
 
 
-def _numbers(reason: Reason, dtypes: dict[str, str]) -> str:
-    whole = any("int" in dtype for dtype in dtypes.values())
-    numbers = "numbers (whole ones in integer columns)" if whole else "numbers"
-    limits = [] if reason.setting.form == "trees" else ["in the data's range"]
-    if reason.question.epsilon is not None:
-        share = f"{reason.question.epsilon * 100:.15g}%"
-        limits.append(f"within {share} of their column's range of this row")
-    if not limits and _narrow_dtypes(dtypes):
-        limits.append("that the data's columns can hold")
-    return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
-
-
-def _number_dtypes(reason: Reason) -> dict[str, str]:
+def _number_dtypes(reason: ReasonFields) -> dict[str, str]:
     """By column. A condition that was saved without its dtype has that of the data."""
     dtypes = {name: d.lower() for name, d in reason.setting.dtypes.items() if isinstance(d, str)}
     for condition in reason.domain or ():

@@ -4,33 +4,36 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from suffice.errors import TimeLimitError
+from suffice.errors import TimeLimitError, option
 from suffice.runtime.arrays import Ints, Words
 from suffice.runtime.bitsets import BitsetMatrix, words_for
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.hitting import mmcs
-from suffice.search.hitting.maxsat import Formula, Variables
+from suffice.search.hitting.maxsat import Variables, WeightedFormula
 from suffice.search.hitting.ordering import dissection_order
 from suffice.search.hitting.scaling import in_order
 from suffice.search.hitting.zdd import ZDD
 
 MAX_LISTED_BYTES = 256 << 20
 MAX_ENTRIES = 1 << 23
-"""The size of the compiler's memo at which a diagram is given up; it then takes some 400 MB."""
+"""The size of the compiler's memo at which a ZDD is given up; it then takes some 400 MB."""
 PREFERRING_ENTRIES = 1 << 21
 """The same for a list of preferred sets, which MaxSAT can give too."""
 LISTING_ENTRIES = 1 << 17
 """The same for a plain list, which MMCS gives nearly as fast."""
-_COUNTED_BY_LISTING = 1_000_000
+COUNTED_BY_LISTING = 1_000_000
 _FALLBACK_SETS = 10_000
+_LISTING_ZDD_SHARE, _COUNTING_ZDD_SHARE, _MAXSAT_SHARE = 0.5, 0.8, 0.9
+"""Of the time that is left. The rest is for the method that takes over."""
 
 
 class Listing(NamedTuple):
@@ -71,7 +74,7 @@ class SetFamily(ABC):
         """The same sets, with `labels[unit]` for each unit."""
 
     @abstractmethod
-    def encode(self, formula: Formula, scale: int) -> Variables:
+    def encode(self, formula: WeightedFormula, scale: int) -> Variables:
         """Variables that spell one of the sets in an optimum. All else is worth under `scale`."""
 
 
@@ -101,13 +104,13 @@ class ListedSets(SetFamily):
         labels = labels[self.sets.support]
         return ListedSets(size, self.sets.relabelled(labels, np.sort(labels)))
 
-    def encode(self, formula: Formula, scale: int) -> Variables:
+    def encode(self, formula: WeightedFormula, scale: int) -> Variables:
         return formula.one_of(list(self.sets))
 
 
 @dataclass(eq=False)
 class _Family:
-    """The sets to hit, with the one diagram that all preferences among their hitting sets share."""
+    """The sets to hit, with the one ZDD that all preferences among their hitting sets share."""
 
     sets: Sequence[Subset]
     compiled: ZDD | None = None
@@ -121,7 +124,7 @@ class _Family:
     def support(self) -> Ints:
         return np.array(sorted(self.order), dtype=np.int64)
 
-    def diagram(self, max_entries: int, deadline: Deadline) -> ZDD | None:
+    def zdd(self, max_entries: int, deadline: Deadline) -> ZDD | None:
         # The other routes need something to hit, and this one then has nothing to do.
         if self.compiled is None and (self.outgrew < max_entries or not self.order):
             try:
@@ -150,22 +153,26 @@ class HittingSets(SetFamily):
         """None of `sets` holds another."""
         return cls(size, _Family(sets))
 
-    def diagram(self, deadline: Deadline) -> ZDD | None:
+    def zdd(self, deadline: Deadline, max_entries: int | None = None) -> ZDD | None:
         """None if it is too large, or not ready by the deadline."""
-        return self._diagram(MAX_ENTRIES, deadline)
+        whole = self.family.zdd(MAX_ENTRIES if max_entries is None else max_entries, deadline)
+        if whole is None or self.weights is None:
+            return whole
+        self._heaviest = self._heaviest or whole.heaviest(self.weights)
+        return self._heaviest
 
     def listed(self, limit: int | None, deadline: Deadline) -> Listing:
         family = self.family
         room = MAX_LISTED_BYTES // (8 * words_for(len(family.support)))
         most = room if limit is None else min(limit, room)
         entries = LISTING_ENTRIES if self.weights is None else PREFERRING_ENTRIES
-        diagram = self._diagram(entries, deadline.share(0.5))
-        if diagram is not None:
-            batches, total = diagram.batches(family.support, most + 1), diagram.count
+        zdd = self.zdd(deadline.share(_LISTING_ZDD_SHARE), entries)
+        if zdd is not None:
+            batches, total = zdd.batches(family.support, most + 1), zdd.count
         elif self.weights is None:
             batches, total = mmcs.hitting_sets(family.sets, family.support), None
         else:
-            batches, total = self._optima(deadline.share(0.9)), None
+            batches, total = self._optima(deadline.share(_MAXSAT_SHARE)), None
         sets, finished = _gathered(batches, family.support, most, total, deadline)
         if finished:
             return Listing(sets.shortest_first(), None, len(sets))
@@ -177,32 +184,32 @@ class HittingSets(SetFamily):
         return Listing(sets.shortest_first(), "time", total)
 
     def count(self, deadline: Deadline) -> int:
-        diagram = self.diagram(deadline.share(0.8))
-        return len(self._all(deadline)) if diagram is None else diagram.count
+        counted = self._countable(deadline)
+        return counted.count if isinstance(counted, ZDD) else len(counted)
 
     def unit_counts(self, deadline: Deadline) -> list[int]:
-        return (self.diagram(deadline.share(0.8)) or self._all(deadline)).unit_counts(self.size)
+        return self._countable(deadline).unit_counts(self.size)
 
     def preferred(self, weights: Sequence[int]) -> HittingSets:
         ranking = weights if self.weights is None else in_order(self.weights, weights)
         return HittingSets(self.size, self.family, ranking)
 
     def extreme(self, weights: Sequence[int], deadline: Deadline) -> Subset | None:
-        diagram = self.diagram(deadline)
-        if diagram is None:
+        zdd = self.zdd(deadline)
+        if zdd is None:
             return None
         support = self.family.support
-        return BitsetMatrix(support, next(diagram.heaviest(weights).batches(support, 1))).members(0)
+        return BitsetMatrix(support, next(zdd.heaviest(weights).batches(support, 1))).members(0)
 
     def relabelled(self, labels: Ints, size: int) -> SetFamily:
         sets = [frozenset(labels[list(members)].tolist()) for members in self.family.sets]
-        space = HittingSets.of(size, sets)
+        whole = HittingSets.of(size, sets)
         if self.weights is None:
-            return space
+            return whole
         moved = dict(zip(labels.tolist(), self.weights, strict=True))
-        return space.preferred([moved.get(unit, 0) for unit in range(size)])
+        return whole.preferred([moved.get(unit, 0) for unit in range(size)])
 
-    def encode(self, formula: Formula, scale: int) -> Variables:
+    def encode(self, formula: WeightedFormula, scale: int) -> Variables:
         chosen = formula.minimal_hitting_set(self.family.sets)
         if self.weights is not None:
             formula.gains |= {v: self.weights[unit] * scale for unit, v in chosen.items()}
@@ -211,32 +218,28 @@ class HittingSets(SetFamily):
     def __reduce__(self) -> tuple[object, ...]:
         return HittingSets, (self.size, self.family, self.weights)
 
-    def _diagram(self, max_entries: int, deadline: Deadline) -> ZDD | None:
-        whole = self.family.diagram(max_entries, deadline)
-        if whole is None or self.weights is None:
-            return whole
-        self._heaviest = self._heaviest or whole.heaviest(self.weights)
-        return self._heaviest
-
     def _optima(self, deadline: Deadline) -> Iterator[Words]:
-        formula = Formula()
+        formula = WeightedFormula()
         for (members,) in formula.optima([self.encode(formula, 1)], deadline):
-            found = BitsetMatrix.of([members])
-            yield found.relabelled(found.support, self.family.support).words
+            yield BitsetMatrix.of([members]).over(self.family.support)
 
     def _best_found(self, weights: Sequence[int], limit: int | None, deadline: Deadline) -> Listing:
         found = HittingSets(self.size, self.family).listed(_FALLBACK_SETS, deadline)
         best = ListedSets(self.size, found.sets).preferred(weights).listed(limit, deadline)
         return best if found.stopped is None else Listing(best.sets, "time", None, proved=False)
 
-    def _all(self, deadline: Deadline) -> BitsetMatrix:
-        listing = self.listed(_COUNTED_BY_LISTING, deadline)
+    def _countable(self, deadline: Deadline) -> ZDD | BitsetMatrix:
+        if (zdd := self.zdd(deadline.share(_COUNTING_ZDD_SHARE))) is not None:
+            return zdd
+        listing = self.listed(COUNTED_BY_LISTING, deadline)
         if listing.stopped == "time":
             raise deadline.error()
         if listing.stopped is not None:
             raise TimeLimitError(
                 f"There are over {len(listing.sets):,} reasons, and the diagram that would count "
-                "them is too large. Use unit='feature', exclude features, or prune the tree."
+                "them is too large. Use "
+                + option("unit", "feature")
+                + ", exclude features, or prune the tree."
             )
         return listing.sets
 
@@ -246,16 +249,13 @@ def _gathered(
 ) -> tuple[BitsetMatrix, bool]:
     """The sets until there are over `most` or time is up, and whether they are all there are."""
     parts, found, finished = [np.empty((0, words_for(len(support))), dtype=np.uint64)], 0, False
-    with Progress("Listing reasons", total and min(total, most)) as progress:
-        try:
-            for batch in batches:
-                parts.append(batch)
-                found += len(batch)
-                progress.advance(len(batch))
-                if found > most or (found != total and deadline.expired):
-                    break
-            else:
-                finished = True
-        except TimeLimitError:
-            pass
+    with Progress("Listing reasons", total and min(total, most)) as bar, suppress(TimeLimitError):
+        for batch in batches:
+            parts.append(batch)
+            found += len(batch)
+            bar.advance(len(batch))
+            if found > most or (found != total and deadline.expired):
+                break
+        else:
+            finished = True
     return BitsetMatrix(support, np.concatenate(parts)), finished

@@ -1,0 +1,99 @@
+"""A run over a file of rows: what identifies it, where it runs, and the writing of its records."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from suffice.batch.job import Job
+from suffice.batch.records import stamped
+from suffice.batch.sinks import Sink
+from suffice.batch.stream import stream_answers
+from suffice.errors import InputError, summary
+from suffice.files.options import ReadingOptions
+from suffice.files.rows import open_rows
+from suffice.results.formats.values import save_value
+from suffice.results.question import OPTIONS
+from suffice.runtime.extras import require
+from suffice.runtime.progress import Progress
+
+CONNECTING_SECONDS = 10
+
+
+class Run:
+    """A checked job over the rows of a file.
+
+    Its `digest` is of what a resumed run must share with the first: all but its workers and its
+    time limit.
+    """
+
+    def __init__(
+        self, job: Job, model: Path, rows: Path, reading: ReadingOptions, evidence: bool
+    ) -> None:
+        self._job, self._rows = job, open_rows(rows, job.context.schema, reading)
+        setting = job.context.setting
+        # A black box is fingerprinted only by its predictions on DATA, which two models can share.
+        parts = (
+            _file_digest(model) if job.context.form.opaque else setting.model_fingerprint,
+            setting.data_fingerprint,
+            _question_digest(job, reading, self._rows.n_rules, evidence),
+            _file_digest(rows),
+        )
+        self.digest = "-".join(part[:8] for part in parts)
+
+    def write(self, sink: Sink, n_jobs: int, client: Any) -> None:
+        """Write the records that the sink does not hold yet, a few rows at a time."""
+        first, count = sink.count.rows, len(self._rows)
+        if first < count:
+            answers = stream_answers(self._job, self._rows, n_jobs, client, first)
+            with closing(answers), Progress("Explaining rows", count - first) as progress:
+                for position, answer in enumerate(answers, start=first):
+                    sink.write(stamped(answer, position, self.digest))
+                    progress.advance()
+
+
+def _question_digest(job: Job, reading: ReadingOptions, n_rules: int, evidence: bool) -> str:
+    setting = asdict(job.context.setting)
+    question = {
+        **job.options,
+        **{name: setting[name] for name in ("distribution", "domain", "groups", "random_state")},
+        "exclude": sorted(job.options["exclude"]),
+        "kind": job.kind,
+        "evidence": evidence,
+        "decimal": reading.decimal,
+        "time_limit": None,
+    }
+    # These count only where they apply, so that files written without them can be resumed.
+    later = {"header": reading.header, "encoding": reading.encoding, "rules": n_rules or None}
+    question |= {name: value for name, value in later.items() if value is not None}
+    for name, declared in OPTIONS.items():
+        if declared.metadata["added"] and question.get(name) == declared.default:
+            question.pop(name, None)
+    return hashlib.sha256(json.dumps(save_value(question), sort_keys=True).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def connected(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    distributed = require("distributed", "dask", "Running on a cluster")
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It logs whole tracebacks.
+    try:
+        client: AbstractContextManager[Any] = distributed.Client(
+            address, timeout=CONNECTING_SECONDS, set_as_default=False
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address!r} ({summary(error)}). Check that it "
+            "is running, and give its address as tcp://HOST:PORT."
+        ) from error
+    return client
