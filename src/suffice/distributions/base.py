@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from suffice.models.grid import Grid
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
@@ -34,7 +35,12 @@ class Distribution(ABC):
 
 
 class FittedDistribution(ABC):
-    """A distribution over coded rows."""
+    """A distribution over coded rows. Where it promises nothing, values are sampled."""
+
+    monotone = False
+    """Whether a global value never falls as its set grows."""
+    modular = False
+    """Whether global values are also supermodular, if sufficient, or submodular, if contrastive."""
 
     def __init__(self, features: Features) -> None:
         self.features = features
@@ -47,17 +53,47 @@ class FittedDistribution(ABC):
     def redraw(self, rows: Floats, kept: Iterable[int], rng: np.random.Generator) -> Floats:
         """The rows with every feature outside `kept` drawn anew, given those in it."""
 
+    @property
+    def interventional(self) -> Interventional | None:
+        """Itself, if what it redraws does not depend on what is kept."""
+        return None
+
+    def support(self, feature: int) -> Floats | None:
+        """The distinct values that a feature can take, a row for each, if they can be listed."""
+        return None
+
 
 class Interventional(FittedDistribution):
-    """Redraws by copying from a donor row that is drawn without regard to the kept values."""
+    """Redraws by copying from a background row, drawn without regard to the kept values."""
 
     @abstractmethod
-    def donors(self, count: int, rng: np.random.Generator) -> Floats: ...
+    def background_rows(self, count: int, rng: np.random.Generator) -> Floats:
+        """A new array of rows, from which the features that are not kept are copied."""
 
     def redraw(self, rows: Floats, kept: Iterable[int], rng: np.random.Generator) -> Floats:
-        spliced, columns = self.donors(len(rows), rng), self.features.columns_of(kept)
+        spliced, columns = self.background_rows(len(rows), rng), self.features.columns_of(kept)
         spliced[:, columns] = rows[:, columns]
         return spliced
+
+    @property
+    def interventional(self) -> Interventional:
+        return self
+
+    def in_cells(self, grid: Grid) -> Interventional:
+        """The same distribution, drawing the cells of a tree model in place of values."""
+        return _InCells(self, grid)
+
+
+class _InCells(Interventional):
+    def __init__(self, fitted: Interventional, grid: Grid) -> None:
+        super().__init__(fitted.features)
+        self._fitted, self._grid = fitted, grid
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self._grid.cells(self._fitted.draw(count, rng)).astype(np.float64)
+
+    def background_rows(self, count: int, rng: np.random.Generator) -> Floats:
+        return self._grid.cells(self._fitted.background_rows(count, rng)).astype(np.float64)
 
 
 def pick(rows: Floats, count: int, rng: np.random.Generator) -> Floats:

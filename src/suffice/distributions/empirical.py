@@ -42,6 +42,8 @@ class Empirical(Distribution):
 
 
 class FittedEmpirical(FittedDistribution):
+    monotone = True
+
     def __init__(self, data: Floats, domain: Domain, bins: int | None) -> None:
         super().__init__(domain.features)
         self.data = data

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from suffice.distributions.base import Distribution, Interventional, pick
+from suffice.distributions.product import Points
 from suffice.errors import InputError, listed
+from suffice.models.grid import Grid
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import plain
 from suffice.schema.containers import ArrayContainer, is_table, open_table
@@ -91,8 +93,18 @@ class FittedMarginal(Interventional):
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         return pick(self.data, count, rng)
 
-    def donors(self, count: int, rng: np.random.Generator) -> Floats:
+    def background_rows(self, count: int, rng: np.random.Generator) -> Floats:
         return pick(self.background, count, rng)
+
+    def support(self, feature: int) -> Floats:
+        columns = self.features.columns[feature]
+        tables = [self.data] if self.background is self.data else [self.data, self.background]
+        return Points(np.vstack([rows[:, columns] for rows in tables])).distinct()[0]
+
+    def in_cells(self, grid: Grid) -> FittedMarginal:
+        data = grid.cells(self.data).astype(np.float64)
+        background = data if self.background is self.data else grid.cells(self.background)
+        return FittedMarginal(self.features, data, background.astype(np.float64, copy=False))
 
 
 def _as_table(background: Any) -> Any:

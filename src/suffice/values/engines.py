@@ -149,7 +149,7 @@ class ValueEngines:
         rows = (
             fitted.draw(count, rng) if decision is None else _copies(self._coded(decision), count)
         )
-        return self._spliced(rows, fitted.donors(count, rng), decision)
+        return self._spliced(rows, fitted.background_rows(count, rng), decision)
 
     def _all_pairs(self, decision: Decision | None, most: int, deadline: Deadline) -> Risk | None:
         fitted = self._drawn

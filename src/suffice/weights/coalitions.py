@@ -63,7 +63,9 @@ def by_splicing(
 
     def worth(kept: Bools) -> Floats:
         rows = np.where(
-            kept[:, :, fitted.features.of_column], row, fitted.donors(len(kept), rng)[:, None]
+            kept[:, :, fitted.features.of_column],
+            row,
+            fitted.background_rows(len(kept), rng)[:, None],
         )
         return same_class(rows.reshape(-1, len(row))).reshape(kept.shape[:2]).astype(np.float64)
 
