@@ -2,7 +2,6 @@ import pytest
 from sklearn.pipeline import Pipeline
 
 from suffice.context.validation import open_context
-from suffice.engines.workspace import Workspace
 
 _OPENED = {}
 
@@ -11,13 +10,13 @@ _OPENED = {}
 def read_each_pipeline_once():
     """Reading a model takes far longer than the checks that these tests repeat on it."""
 
-    def remembered(model, data, distribution, *options):
+    def remembered(kind, model, data, distribution, *options):
         if not isinstance(model, Pipeline):
-            return open_context(Workspace, model, data, distribution, *options)
+            return open_context(kind, model, data, distribution, *options)
         described = getattr(distribution, "describe", lambda: distribution)()
-        key = (model, len(data), repr((described, options)))
+        key = (kind, model, len(data), repr((described, options)))
         if key not in _OPENED:
-            _OPENED[key] = open_context(Workspace, model, data, distribution, *options)
+            _OPENED[key] = open_context(kind, model, data, distribution, *options)
         return _OPENED[key]
 
     with pytest.MonkeyPatch.context() as patch:

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.checker.finder import Finder
+from suffice.checker import finder, methods
 from tests.checker.cases import MODELS, TREES, VALUES, bare, case, statuses, subsets
 
 KINDS = ("sufficient", "contrastive")
@@ -22,10 +22,8 @@ KINDS = ("sufficient", "contrastive")
 @contextmanager
 def programs_only():
     """Without the shortcuts that would settle so small a case before any program is written."""
-    with (
-        mock.patch.object(Finder, "_enumerates", return_value=False),
-        mock.patch.object(Finder, "_guess", return_value=None),
-    ):
+    solving = {name: way._replace(most_enumerated=0) for name, way in methods.BY_FORM.items()}
+    with mock.patch.dict(methods.BY_FORM, solving), mock.patch.object(finder, "GUESSES", 0):
         yield
 
 
@@ -116,11 +114,14 @@ def test_true_answers_are_verified(name, position, grouped, epsilon, method):
     groups = {"household": ["home", "kids"]} if grouped else None
     explainer = suffice.Explainer(known.model, known.data, groups=groups)
     row = known.data.iloc[position]
-    for ask in (explainer.sufficient, explainer.contrastive):
+    for kind in KINDS:
         try:
-            reason = ask(row, epsilon=epsilon, method=method)
+            reason = getattr(explainer, kind)(row, epsilon=epsilon, method=method)
         except suffice.NoReasonError:
-            continue
+            # Then nothing changes the class, which the checker must confirm as well.
+            assert kind == "contrastive"
+            reason = explainer.sufficient(row, epsilon=epsilon)
+            assert reason.features == ()
         with programs_only():
             verdict = suffice.verify(reason.to_dict(), known.model, known.data)
         assert verdict.ok, str(verdict)

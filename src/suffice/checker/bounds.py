@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.checker.finder import Members
-from suffice.checker.program import Program
+from suffice.checker.instance import Members
+from suffice.checker.program import MixedProgram
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 
 _STEPS = 1 << 16
 
 
-class Cut(NamedTuple):
+class Inequality(NamedTuple):
     """In every reason, the gains of the members add up to `needed`."""
 
     gains: dict[int, float]
     needed: float
 
     @classmethod
-    def one_of(cls, units: Iterable[int]) -> Cut:
+    def one_of(cls, units: Iterable[int]) -> Inequality:
         return cls(dict.fromkeys(units, 1.0), 1.0)
 
 
@@ -31,12 +31,12 @@ def cheaper_reason(
     costs: Floats,
     allowed: Members,
     limit: float,
-    objections: Callable[[Members], list[Cut]],
+    violated_cuts: Callable[[Members], list[Inequality]],
     deadline: Deadline,
-    known: Iterable[Cut] = (),
+    known: Iterable[Inequality] = (),
 ) -> Members | None:
-    """A reason that costs less than `limit`. A set is a reason if it has no `objections`."""
-    program = Program(deadline)
+    """A reason that costs less than `limit`. A set is a reason if it violates no cut."""
+    program = MixedProgram(deadline)
     taken = [program.variable(0.0, unit in allowed, whole=True) for unit in range(len(costs))]
     program.require_cheaper([{variable: 1.0} for variable in taken], costs, limit)
     # The objective only steers. The proof is that the program has no solution.
@@ -52,7 +52,7 @@ def cheaper_reason(
         if solution is None:
             return None
         members = frozenset(np.flatnonzero(solution[taken] > 0.5).tolist())
-        cuts = objections(members)
+        cuts = violated_cuts(members)
         if not cuts:
             return members
 

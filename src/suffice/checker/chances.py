@@ -6,168 +6,146 @@ It is summed over the changes themselves. Taken from 1, a rare change would be l
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from suffice.checker.encoding import differs
-from suffice.checker.enumeration import Lattice
-from suffice.checker.finder import Members
-from suffice.checker.leaves import Leaves
-from suffice.checker.support import Support, points_of, supports_of
-from suffice.checker.trees import cell_tops, cells_of
-from suffice.distributions.base import FittedDistribution, Interventional
+from suffice.checker.enumeration import ProductGrid
+from suffice.checker.instance import Instance, Members
+from suffice.checker.leaves import Support
+from suffice.checker.methods import methods_for
+from suffice.checker.trees import cells_of
+from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical, row_numbers
 from suffice.distributions.marginal import FittedMarginal
-from suffice.distributions.product import FittedProduct
-from suffice.models.form import Form
-from suffice.models.splits import LEAF
-from suffice.models.trees import Trees
+from suffice.distributions.product import FittedProduct, Points, Range
 from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
 from suffice.schema.domain import MAX_ENUMERATED
+
+D = TypeVar("D", bound=FittedDistribution)
+_Chance: TypeAlias = Callable[[Members], float]
 
 _CELLS_PER_CALL = 1_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    """Redraw a row, the explained one or else any, and see whether the decision changes."""
+class Experiment(Generic[D]):
+    """Redraw a row, the explained one or else any, and see whether the decision changes.
 
-    form: Form
-    judge: Callable[[Floats], Ints]
-    fitted: FittedDistribution
-    row: Floats | None
-    target: int | None
-    deadline: Deadline
-    orthogonal: bool = False
-    """Whether the trees are the terms of an orthogonal DNF."""
+    This only samples, which suits any distribution. Subclasses know more of theirs.
+    """
 
-    @cached_property
+    monotone = False
+    """Whether keeping more features never makes a change more likely."""
+    independent = False
+    """Whether the features are, which makes a global value supermodular or submodular."""
+
+    def __init__(self, instance: Instance, fitted: D) -> None:
+        self.instance, self.fitted = instance, fitted
+        self._row, self._predict = instance.row, instance.predict
+
     def active(self) -> Members:
         """The features on which a chance can depend."""
-        features = self.fitted.features
-        if not isinstance(self.fitted, Interventional):
-            return features.all
-        tested = features.all
-        if isinstance(self.form, Trees):
-            columns = self.form.splits.column
-            tested = frozenset(features.of_column[columns[columns != LEAF]].tolist())
-        return frozenset(feature for feature in tested if self._sizes[feature] > 1)
+        return self.fitted.features.all
 
-    def changed(self, before: Ints, after: Ints) -> Bools:
-        return np.asarray(after != before if self.target is None else after == self.target)
+    def exact_chance(self) -> _Chance | None:
+        """The chance of a change for any kept features, where it can be had without sampling."""
+        return None
+
+    def lone_share(self, kept: Members) -> float | None:
+        """Where real rows are drawn, the share that match no other on these features."""
+        return None
 
     def count_changes(self, kept: Members, trials: int, rng: np.random.Generator) -> int:
-        changes = 0
+        row, changes = self._row, 0
         for block in self._blocks(trials):
             size = block.stop - block.start
-            rows = self.fitted.draw(size, rng) if self.row is None else np.tile(self.row, (size, 1))
-            before = self.judge(rows if self.row is None else rows[:1])
-            changes += int(
-                self.changed(before, self.judge(self.fitted.redraw(rows, kept, rng))).sum()
-            )
+            rows = self.fitted.draw(size, rng) if row is None else np.tile(row, (size, 1))
+            before = self._predict(rows if row is None else rows[:1])
+            after = self._predict(self.fitted.redraw(rows, kept, rng))
+            changes += int(self._changed(before, after).sum())
         return changes
 
-    def exact_chance(self) -> Callable[[Members], float] | None:
-        """The chance of a change for any kept features, where it can be had without sampling."""
-        fitted = self.fitted
-        if isinstance(fitted, FittedEmpirical):
-            return self._among_real_rows(fitted)
-        if isinstance(fitted, FittedMarginal):
-            size = min(len(fitted.data) * len(fitted.background), math.prod(self._sizes))
-            few = self.row is not None or size <= MAX_ENUMERATED
-            return self._over_splices(fitted) if few else None
-        supports = (
-            supports_of(fitted, self.form, self.row) if isinstance(fitted, FittedProduct) else None
+    def _changed(self, before: Ints, after: Ints) -> Bools:
+        return (
+            np.asarray(after != before) if self._row is None else self.instance.outcome.met(after)
         )
-        if supports is None:
-            return None
-        if isinstance(self.form, Trees) and (self.form.n_trees == 1 or self.orthogonal):
-            return self._over_leaves(Leaves(self.form, fitted.features, supports, self.deadline))
-        few = math.prod(len(support.values) for support in supports) <= 2 * MAX_ENUMERATED
-        return self._over_all_points(supports) if few else None
 
-    def _among_real_rows(self, fitted: FittedEmpirical) -> Callable[[Members], float]:
-        rows = _with_row(fitted.data, self.row)
-        binned, labels = fitted.binned(rows), self.judge(rows)
-        if self.row is None:
-            return lambda kept: _disagreement(binned[:, fitted.features.columns_of(kept)], labels)
-        apart = differs(binned, fitted.binned(self.row[None]))
-        changed = self.changed(self.judge(self.row[None]), labels)
-        return lambda kept: changed[~apart[:, fitted.features.columns_of(kept)].any(axis=1)].mean()
+    def _blocks(self, count: int) -> Iterator[slice]:
+        for block in blocks(count, _CELLS_PER_CALL // len(self.fitted.features.of_column) + 1):
+            self.instance.deadline.check()
+            yield block
 
-    def _over_splices(self, fitted: FittedMarginal) -> Callable[[Members], float]:
-        rows, donors = fitted.data if self.row is None else self.row[None], fitted.background
-        before, columns = self.judge(rows), range(rows.shape[1])
-        row_cells, donor_cells = self._cells(rows, columns), self._cells(donors, columns)
 
-        def chance(kept: Members) -> float:
-            is_kept = np.isin(fitted.features.of_column, list(kept))
-            owners, own_shares = _tallied(np.column_stack([row_cells[:, is_kept], before]))
-            givers, given_shares = _tallied(donor_cells[:, ~is_kept])
-            total = 0.0
-            for block in self._blocks(len(owners) * len(givers)):
-                own, given = np.divmod(np.arange(block.start, block.stop), len(givers))
-                after = self.judge(np.where(is_kept, rows[owners[own]], donors[givers[given]]))
-                changed = self.changed(before[owners[own]], after)
-                total += float((own_shares[own] * given_shares[given])[changed].sum())
-            return total
+class _AmongRealRows(Experiment[FittedEmpirical]):
+    def __init__(self, instance: Instance, fitted: FittedEmpirical) -> None:
+        super().__init__(instance, fitted)
+        self.monotone, self._rows = self._row is None, fitted.data
+        if self._row is not None and differs(fitted.data, self._row).any(axis=1).all():
+            self._rows = np.vstack([fitted.data, self._row])  # It counts as one more.
 
-        return chance
+    def exact_chance(self) -> _Chance:
+        labels = self._predict(self._rows)
+        if self._row is None:
+            return lambda kept: _disagreement(self._keys(kept), labels)
+        changed = self.instance.outcome.met(labels)
+        return lambda kept: changed[self._matching(kept)].mean()
 
-    def _over_leaves(self, leaves: Leaves) -> Callable[[Members], float]:
-        if self.row is None:
-            return leaves.disagreement
-        return partial(leaves.chance, partial(self.changed, self.judge(self.row[None])))
+    def lone_share(self, kept: Members) -> float:
+        if self._row is None:
+            return float((np.bincount(row_numbers(self._keys(kept))) == 1).sum() / len(self._rows))
+        return float(self._matching(kept).sum() == 1)
 
-    def _over_all_points(self, supports: Sequence[Support]) -> Callable[[Members], float]:
-        lattice = Lattice(self.fitted.features, [support.values for support in supports])
-        labels = lattice.labels(self.judge, self.deadline).reshape(lattice.shape)
+    def _keys(self, kept: Members) -> Floats:
+        return self._binned[:, self.fitted.features.columns_of(kept)]
 
-        def mean(table: NDArray[Any], over: Members) -> Floats:
-            for axis, feature in enumerate(lattice.axes):
-                if feature in over:
-                    table = np.average(table, axis, supports[feature].probabilities, keepdims=True)
-            return table
+    def _matching(self, kept: Members) -> Bools:
+        """The rows that agree with the explained one on these features."""
+        return np.asarray(~self._apart[:, self.fitted.features.columns_of(kept)].any(axis=1))
 
-        def chance(kept: Members) -> float:
-            free = frozenset(lattice.axes) - kept
-            if self.row is not None:  # The explained row is the first point.
-                return float(mean(self.changed(labels.ravel()[0], labels) * 1.0, free).flat[0])
-            earlier = apart = np.zeros(())
-            for label in np.unique(labels):
-                share = mean((labels == label) * 1.0, free)
-                apart, earlier = apart + 2 * earlier * share, earlier + share
-            return float(mean(apart, kept).flat[0])
+    @cached_property
+    def _binned(self) -> Floats:
+        return self.fitted.binned(self._rows)
 
-        return chance
+    @cached_property
+    def _apart(self) -> Bools:
+        return differs(self._binned, self.fitted.binned(self.instance.reference[None]))
+
+
+class _Splicing(Experiment[D], ABC):
+    """Values are redrawn without regard to those that are kept."""
+
+    @abstractmethod
+    def _drawn(self, feature: int) -> Floats | None:
+        """The values that a feature can take; None if they are infinitely many."""
+
+    def active(self) -> Members:
+        tested = self.fitted.features.of_column[self.instance.form.tested].tolist()
+        return frozenset(feature for feature in tested if self._sizes[feature] > 1)
 
     @cached_property
     def _sizes(self) -> list[float]:
         """For each feature, how many values that the model tells apart can occur in a splice."""
-        fitted, sizes = self.fitted, []
-        for feature, columns in enumerate(fitted.features.columns):
-            self.deadline.check()
-            if isinstance(fitted, FittedMarginal):
-                values = np.vstack([fitted.data[:, columns], fitted.background[:, columns]])
-            elif isinstance(fitted, FittedProduct) and (
-                drawn := points_of(fitted.factors[feature], self._tops(columns))
-            ):
-                values = drawn.values
-            else:
-                sizes.append(math.inf)
-                continue
-            if self.row is not None:
-                values = np.vstack([values, self.row[list(columns)]])
-            sizes.append(row_numbers(self._cells(values, columns)).max() + 1.0)
+        sizes = []
+        for feature, columns in enumerate(self.fitted.features.columns):
+            self.instance.deadline.check()
+            values = self._drawn(feature)
+            sizes.append(
+                math.inf if values is None else self._kinds(values, columns)[1].max() + 1.0
+            )
         return sizes
+
+    def _kinds(self, values: Floats, columns: Sequence[int]) -> tuple[Floats, Ints]:
+        """The values after the explained row's, and a number for each that tells its cell."""
+        if self._row is not None:
+            values = np.vstack([self._row[list(columns)], values])
+        return values, row_numbers(self._cells(values, columns))
 
     def _cells(self, values: Floats, columns: Sequence[int]) -> Floats:
         """Numbers that are equal where the model cannot tell values of these columns apart."""
@@ -177,29 +155,118 @@ class Experiment:
         return np.column_stack(list(map(cells_of, values.T, tops))).astype(np.float64)
 
     def _tops(self, columns: Sequence[int]) -> list[Floats] | None:
-        form = self.form
-        return [cell_tops(form.splits, c) for c in columns] if isinstance(form, Trees) else None
-
-    def _blocks(self, count: int) -> Iterator[slice]:
-        for block in blocks(count, _CELLS_PER_CALL // len(self.fitted.features.of_column) + 1):
-            self.deadline.check()
-            yield block
+        form = self.instance.form
+        cell_tops = methods_for(form).cell_tops
+        return None if cell_tops is None else [cell_tops(form, column) for column in columns]
 
 
-def lone_share(fitted: FittedEmpirical, row: Floats | None, kept: Members) -> float:
-    """The share of the rows that match no other on these features; of one row, 0 or 1."""
-    columns = fitted.features.columns_of(kept)
-    keys = fitted.binned(_with_row(fitted.data, row))[:, columns]
-    if row is None:
-        return float((np.bincount(row_numbers(keys)) == 1).sum() / len(keys))
-    return float((~differs(keys, fitted.binned(row[None])[:, columns]).any(axis=1)).sum() == 1)
+class _FromBackground(_Splicing[FittedMarginal]):
+    def _drawn(self, feature: int) -> Floats:
+        columns = self.fitted.features.columns[feature]
+        return np.vstack([self.fitted.data[:, columns], self.fitted.background[:, columns]])
+
+    def exact_chance(self) -> _Chance | None:
+        data, background = self.fitted.data, self.fitted.background
+        size = min(len(data) * len(background), math.prod(self._sizes))
+        if self._row is None and size > MAX_ENUMERATED:
+            return None
+        rows = data if self._row is None else self._row[None]
+        before, columns = self._predict(rows), range(rows.shape[1])
+        row_cells, background_cells = self._cells(rows, columns), self._cells(background, columns)
+
+        def chance(kept: Members) -> float:
+            is_kept = np.isin(self.fitted.features.of_column, list(kept))
+            owners, own_shares = _tallied(np.column_stack([row_cells[:, is_kept], before]))
+            others, other_shares = _tallied(background_cells[:, ~is_kept])
+            total = 0.0
+            for block in self._blocks(len(owners) * len(others)):
+                own, other = np.divmod(np.arange(block.start, block.stop), len(others))
+                spliced = np.where(is_kept, rows[owners[own]], background[others[other]])
+                changed = self._changed(before[owners[own]], self._predict(spliced))
+                total += float((own_shares[own] * other_shares[other])[changed].sum())
+            return total
+
+        return chance
 
 
-def _with_row(data: Floats, row: Floats | None) -> Floats:
-    """A row that the data lacks counts as one more."""
-    if row is None or not differs(data, row).any(axis=1).all():
-        return data
-    return np.vstack([data, row])
+class _Independently(_Splicing[FittedProduct]):
+    independent = True
+
+    def __init__(self, instance: Instance, fitted: FittedProduct) -> None:
+        super().__init__(instance, fitted)
+        self.monotone = self._row is None
+
+    def _drawn(self, feature: int) -> Floats | None:
+        points = self._points(feature)
+        return None if points is None else points.values
+
+    def exact_chance(self) -> _Chance | None:
+        instance, features, supports = self.instance, self.fitted.features, []
+        for feature, columns in enumerate(features.columns):
+            if (points := self._points(feature)) is None:
+                return None
+            supports.append(self._support(points, columns))
+        leaves_of = methods_for(instance.form).leaves
+        if leaves_of and (leaves := leaves_of(instance, features, supports)):
+            local = partial(leaves.chance, instance.outcome)
+            return leaves.disagreement if self._row is None else local
+        few = math.prod(len(support.values) for support in supports) <= 2 * MAX_ENUMERATED
+        return self._over_all_points(supports) if few else None
+
+    def _points(self, feature: int) -> Points | None:
+        """A range is a point in each of the model's cells, if it has any."""
+        factor = self.fitted.factors[feature]
+        if not isinstance(factor, Range):
+            return factor
+        if (tops := self._tops(self.fitted.features.columns[feature])) is None:
+            return None
+        ends = np.append(tops[0][(factor.low <= tops[0]) & (tops[0] < factor.high)], factor.high)
+        weights = np.append(np.diff(factor.up_to(ends), prepend=0.0), factor.missing)
+        values = np.append(factor.column.floor(ends), np.nan)
+        return Points(values[weights > 0, None], weights[weights > 0])
+
+    def _support(self, points: Points, columns: Sequence[int]) -> Support:
+        size = len(points.values)
+        weights = np.full(size, 1 / size) if points.weights is None else points.weights
+        if self._row is not None:
+            weights = np.append(0.0, weights)
+        values, kinds = self._kinds(points.values, columns)
+        first = np.unique(kinds, return_index=True)[1]
+        return Support(values[first], np.bincount(kinds, weights).astype(np.float64))
+
+    def _over_all_points(self, supports: Sequence[Support]) -> _Chance:
+        grid = ProductGrid(self.fitted.features, [support.values for support in supports])
+        labels = grid.labels(self._predict, self.instance.deadline).reshape(grid.shape)
+
+        def mean(table: NDArray[Any], over: Members) -> Floats:
+            for axis, feature in enumerate(grid.axes):
+                if feature in over:
+                    table = np.average(table, axis, supports[feature].probabilities, keepdims=True)
+            return table
+
+        def chance(kept: Members) -> float:
+            free = frozenset(grid.axes) - kept
+            if self._row is not None:  # The explained row is the first point.
+                return float(mean(self.instance.outcome.met(labels) * 1.0, free).flat[0])
+            earlier = apart = np.zeros(())
+            for label in np.unique(labels):
+                share = mean((labels == label) * 1.0, free)
+                apart, earlier = apart + 2 * earlier * share, earlier + share
+            return float(mean(apart, kept).flat[0])
+
+        return chance
+
+
+_BY_DISTRIBUTION: dict[type[FittedDistribution], type[Experiment[Any]]] = {
+    FittedEmpirical: _AmongRealRows,
+    FittedMarginal: _FromBackground,
+    FittedProduct: _Independently,
+}
+
+
+def experiment_on(instance: Instance, fitted: FittedDistribution) -> Experiment[Any]:
+    """By the very class of the distribution, since a subclass may draw otherwise."""
+    return _BY_DISTRIBUTION.get(type(fitted), Experiment)(instance, fitted)
 
 
 def _tallied(rows: Floats) -> tuple[Ints, Floats]:

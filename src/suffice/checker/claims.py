@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from suffice.checker.finder import Members
-from suffice.checker.outcomes import Flaw, RefutedError, UncheckedError
+from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.instance import Members
 from suffice.errors import SufficeError, TimeLimitError, listed
 from suffice.results.reason import Reason
 from suffice.results.text import shown
@@ -46,7 +46,7 @@ class Decider(Protocol):
 
     @property
     def monotone(self) -> bool: ...
-    def flaw(self, members: Members) -> Flaw | None: ...
+    def refutation(self, members: Members) -> RefutedError | None: ...
     def is_ruled_out(self, members: Members) -> bool: ...
     def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None: ...
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
-from suffice.checker.program import ONE, Linear, Program, combined
+from suffice.checker.instance import Instance
+from suffice.checker.program import ONE, Linear, MixedProgram, combined
+from suffice.models.network import Network
+from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.domain import Domain
 
@@ -18,7 +21,7 @@ class Unknown(Protocol):
 
     @property
     def changed(self) -> Linear:
-        """1 if it is not the value of the anchor, else 0."""
+        """1 if it is not the value of the reference row, else 0."""
 
     def value(self, solution: Floats) -> Floats: ...
 
@@ -33,10 +36,14 @@ class Encoding(ABC, Generic[U]):
     model itself has classified it.
     """
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.lead = self.program.variable()
+    def __init__(self, program: MixedProgram, instance: Instance, count_changes: bool) -> None:
+        self.program, self._instance, self._count_changes = program, instance, count_changes
+        self.least_margin = self.program.variable()
         """How clearly the wanted classes win: by 1 at most, and 0 if they just might."""
+
+    @property
+    def n_classes(self) -> int:
+        return cast("Trees | Network", self._instance.form).n_classes
 
     @abstractmethod
     def unknown(self, region: Domain, feature: int) -> U: ...
@@ -45,7 +52,7 @@ class Encoding(ABC, Generic[U]):
     def classify(self, unknowns: Sequence[U], classes: Sequence[int]) -> Callable[[Floats], None]:
         """Require the row of `unknowns` to be in one of `classes`.
 
-        Returns the function that rules out a solution which the model classifies otherwise.
+        Returns the function that cuts off a solution which the model classifies otherwise.
         """
 
     def require_any(self, wins: Mapping[int, Sequence[Linear]]) -> None:
@@ -53,7 +60,7 @@ class Encoding(ABC, Generic[U]):
         chosen = {label: self.program.variable(whole=True) for label in wins}
         self.program.require(dict.fromkeys(chosen.values(), 1.0), 1.0, 1.0)
         for label, margins in wins.items():
-            excuse = {ONE: 3.0, chosen[label]: -3.0, self.lead: -1.0}
+            excuse = {ONE: 3.0, chosen[label]: -3.0, self.least_margin: -1.0}
             for margin in margins:
                 self.program.require(combined([(1.0, margin), (1.0, excuse)]), low=0.0)
 

@@ -16,7 +16,7 @@ from suffice.schema.features import Features
 _CELLS_PER_CALL = 500_000
 
 
-class Lattice:
+class ProductGrid:
     """Every combination of some values of each feature, as an array with an axis for each."""
 
     def __init__(self, features: Features, values: Sequence[Floats]) -> None:

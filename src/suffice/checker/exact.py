@@ -3,46 +3,51 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
-from suffice.checker.bounds import Cut, cheaper_reason
+from suffice.checker.bounds import Inequality, cheaper_reason
 from suffice.checker.encoding import differs
-from suffice.checker.finder import Budget, Finder, Members, Wanted
-from suffice.checker.outcomes import Flaw
+from suffice.checker.failures import RefutedError
+from suffice.checker.finder import Budget, RowFinder, WantedRow
+from suffice.checker.instance import Instance, Members
+from suffice.models.outcome import Outcome, other_than
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 
 
-@dataclass(frozen=True, eq=False)
 class ExactQuestion(ABC):
-    finder: Finder
-    domain: Domain
-    _known: list[Members] = field(default_factory=list, init=False)
-    """Sets of which every reason has a member."""
     monotone = True
 
+    def __init__(self, instance: Instance, domain: Domain) -> None:
+        self.instance, self.domain, self.finder = instance, domain, RowFinder(instance)
+        self.units: Members = domain.features.all
+        self.examples: list[Members] = []
+        """Sets that a row has already shown to be reasons."""
+        self._dual_sets: list[Members] = []
+        """Sets of which every reason has a member."""
+
     @abstractmethod
-    def flaw(self, members: Members) -> Flaw | None:
+    def refutation(self, members: Members) -> RefutedError | None:
         """None if it is proved that `members` is a reason."""
 
     def is_ruled_out(self, members: Members) -> bool:
         """Whether `members` is no reason, by what was found before if that is enough."""
-        return any(not needed & members for needed in self._known) or bool(self.flaw(members))
+        return any(not needed & members for needed in self._dual_sets) or bool(
+            self.refutation(members)
+        )
 
     def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
         """A reason that costs less than `limit`."""
 
-        def objections(members: Members) -> list[Cut]:
-            return [] if self.flaw(members) is None else [Cut.one_of(self._known[-1])]
+        def violated_cuts(members: Members) -> list[Inequality]:
+            return (
+                [] if self.refutation(members) is None else [Inequality.one_of(self._dual_sets[-1])]
+            )
 
-        known = map(Cut.one_of, self._known)
-        return cheaper_reason(costs, allowed, limit, objections, self.finder.deadline, known)
-
-    @property
-    def units(self) -> Members:
-        return frozenset(range(len(self.domain.features)))
+        known = map(Inequality.one_of, self._dual_sets)
+        return cheaper_reason(costs, allowed, limit, violated_cuts, self.instance.deadline, known)
 
     def changed(self, row: Floats, other: Floats) -> Members:
         return frozenset(self.domain.features.of_column[differs(row, other)].tolist())
@@ -51,109 +56,112 @@ class ExactQuestion(ABC):
         """The rows that differ from `row` only on `free`."""
         return self.domain.within(self.domain.fixing(row, self.units - free))
 
-    def drawn_back(self, other: Floats, row: Floats, wanted: Wanted) -> Floats:
-        """`other`, with as many of the values of `row` as it can take and still be wanted."""
+    def minimised(self, other: Floats, row: Floats, outcome: Outcome) -> Floats:
+        """`other`, with as many values of `row` as it can take and still meet the outcome."""
         owner = self.domain.features.of_column
-        while not self.finder.deadline.expired:
+        while not self.instance.deadline.expired:
             alone = np.array(sorted(self.changed(row, other)))[:, None] == owner
-            alone = alone[wanted.met(self.finder.judge(np.where(alone, row, other)))]
+            alone = alone[outcome.met(self.instance.predict(np.where(alone, row, other)))]
             if not len(alone):
                 break
             together = np.where(np.logical_or.accumulate(alone), row, other)
-            other = together[wanted.met(self.finder.judge(together))][-1]
+            other = together[outcome.met(self.instance.predict(together))][-1]
         return other
 
 
-@dataclass(frozen=True, eq=False)
 class LocalSufficient(ExactQuestion):
-    prediction: int
-
-    def flaw(self, members: Members) -> Flaw | None:
-        found = self.counterexample(self.freeing(self.finder.anchor, self.units - members))
+    def refutation(self, members: Members) -> RefutedError | None:
+        found = self.counterexample(self.freeing(self.instance.reference, self.units - members))
         if found is None:
             return None
-        return Flaw("This row agrees with the reason, but is classified otherwise.", found[None])
+        return RefutedError(
+            "This row agrees with the reason, but is classified otherwise.", found[None]
+        )
 
     def counterexample(self, region: Domain) -> Floats | None:
         """A row of another class in a region around the explained row."""
-        wanted = Wanted(region, self.prediction, equal=False)
-        found = self.finder.find([wanted])
+        found = self.finder.find([WantedRow(region, self.instance.outcome)])
         if found is None:
             return None
-        other = self.drawn_back(found[0], self.finder.anchor, wanted)
+        other = self.minimised(found[0], self.instance.reference, self.instance.outcome)
         self.learn(other)
         return other
 
     def learn(self, counterexample: Floats) -> None:
-        self._known.append(self.changed(self.finder.anchor, counterexample))
+        self._dual_sets.append(self.changed(self.instance.reference, counterexample))
 
 
-@dataclass(frozen=True, eq=False)
 class LocalContrastive(ExactQuestion):
-    prediction: int
-    target: int | None
-    examples: list[Members] = field(default_factory=list, init=False)
-    """Sets that a row has already shown to be contrastive."""
+    def wanted(self, free: Members) -> WantedRow:
+        return WantedRow(self.freeing(self.instance.reference, free), self.instance.outcome)
 
-    def wanted(self, free: Members) -> Wanted:
-        label = self.prediction if self.target is None else self.target
-        return Wanted(self.freeing(self.finder.anchor, free), label, equal=self.target is not None)
-
-    def flaw(self, members: Members) -> Flaw | None:
+    def refutation(self, members: Members) -> RefutedError | None:
         if any(shown <= members for shown in self.examples):
             return None
         if self.finder.find([self.wanted(members)]) is not None:
             return None
-        goal = "another class" if self.target is None else "the target"
-        return Flaw(f"No values of these features take the row to {goal}.", None)
+        goal = "another class" if self.instance.outcome.negated else "the target"
+        return RefutedError(f"No values of these features take the row to {goal}.")
 
     def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
         if limit <= costs[list(allowed)].min(initial=np.inf):
             return None  # The empty set changes nothing.
         found = self.finder.find([self.wanted(allowed)], budget=Budget(costs, limit))
-        return None if found is None else self.changed(self.finder.anchor, found[0])
+        return None if found is None else self.changed(self.instance.reference, found[0])
 
 
 class GlobalSufficient(ExactQuestion):
-    def flaw(self, members: Members) -> Flaw | None:
+    def refutation(self, members: Members) -> RefutedError | None:
         for label in self.finder.classes(self.domain)[:-1]:
-            inside, outside = (Wanted(self.domain, label, equal) for equal in (True, False))
-            found = self.finder.find([inside, outside], shared=members)
+            pair = [
+                WantedRow(self.domain, Outcome(label)),
+                WantedRow(self.domain, other_than(label)),
+            ]
+            found = self.finder.find(pair, shared=members)
             if found is not None:
-                found[1] = self.drawn_back(found[1], found[0], outside)
-                self._known.append(self.changed(*found))
-                return Flaw("These rows agree on the reason, but are classified apart.", found)
+                found[1] = self.minimised(found[1], found[0], other_than(label))
+                self._dual_sets.append(self.changed(*found))
+                return RefutedError(
+                    "These rows agree on the reason, but are classified apart.", found
+                )
         return None
 
 
 class GlobalContrastive(ExactQuestion):
-    def flaw(self, members: Members) -> Flaw | None:
+    def refutation(self, members: Members) -> RefutedError | None:
         for label in self.finder.classes(self.domain):
             row = self._stuck_row(members, label)
             if row is not None:
-                self._known.append(self.units - self._grown(members, row, label))
-                return Flaw("No values of these features change the class of this row.", row[None])
+                self._dual_sets.append(self.units - self._grown(members, row, label))
+                return RefutedError(
+                    "No values of these features change the class of this row.", row[None]
+                )
         return None
 
     def _stuck_row(self, members: Members, label: int) -> Floats | None:
         """Look for a row that withstands every change seen so far, and then for one that works."""
-        withstood: list[Wanted] = []
-        rest = self.units - members
-        while True:
-            found = self.finder.find(withstood or [Wanted(self.domain, label, True)], shared=rest)
-            if found is None:
-                return None
-            escape = self.finder.find([Wanted(self.freeing(found[0], members), label, equal=False)])
+        withstood: list[WantedRow] = []
+        rest, own = self.units - members, Outcome(label)
+        while (
+            found := self.finder.find(withstood or [WantedRow(self.domain, own)], rest)
+        ) is not None:
+            escape = self._escape(found[0], members, label)
             if escape is None:
                 return np.asarray(found[0])
-            withstood.append(Wanted(self.freeing(escape[0], rest), label, equal=True))
+            withstood.append(WantedRow(self.freeing(escape[0], rest), own))
+        return None
 
     def _grown(self, members: Members, row: Floats, label: int) -> Members:
         """A maximal set that cannot change the class of the row either."""
         for unit in sorted(self.units - members):
-            if (
-                self.finder.find([Wanted(self.freeing(row, members | {unit}), label, equal=False)])
-                is None
-            ):
+            if self._escape(row, members | {unit}, label) is None:
                 members |= {unit}
         return members
+
+    def _escape(self, row: Floats, free: Members, label: int) -> Floats | None:
+        return self.finder.find([WantedRow(self.freeing(row, free), other_than(label))])
+
+
+_ByKind: TypeAlias = dict[str, type[ExactQuestion]]
+LOCAL: _ByKind = {"sufficient": LocalSufficient, "contrastive": LocalContrastive}
+GLOBAL: _ByKind = {"sufficient": GlobalSufficient, "contrastive": GlobalContrastive}

@@ -5,20 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from suffice.checker import regions
 from suffice.checker.claims import Check
 from suffice.checker.exact import ExactQuestion, LocalContrastive, LocalSufficient
-from suffice.checker.finder import Members
-from suffice.checker.outcomes import RefutedError
-from suffice.checker.regions import (
-    Side,
-    check_wording,
-    coded_rows,
-    contains,
-    exceeds,
-    is_side,
-    narrowed,
-    same_values,
-)
+from suffice.checker.failures import RefutedError
+from suffice.checker.instance import Members
 from suffice.models.form import Classes
 from suffice.results.condition import Condition
 from suffice.results.formats.tables import save_table
@@ -40,7 +31,7 @@ class ExactClaims:
     """The same of features, in terms of which the evidence is given."""
     check_scope: Callable[[], None]
     """Refutes a reason whose print reads wider than the domain."""
-    sides: Sequence[Side] = ()
+    sides: Sequence[regions.SplitSide] = ()
     """For each test, where tests are the units."""
 
     def checks(self) -> Iterator[Check]:
@@ -59,17 +50,12 @@ class ExactClaims:
         return self.on_features.domain
 
     @property
-    def _row(self) -> Floats | None:
-        return None if self.reason.question.row is None else self.on_features.finder.anchor
-
-    @property
     def _members(self) -> Members:
         return self.units.indices(self.reason.features)
 
     def _holds(self) -> str:
-        flaw = self.on_units.flaw(self._members)
-        if flaw is not None:
-            raise RefutedError(*flaw)
+        if (refutation := self.on_units.refutation(self._members)) is not None:
+            raise refutation
         question = self.reason.question
         if self.sides and isinstance(self.on_units, LocalContrastive):
             self._check_reversal(self.on_units)
@@ -78,15 +64,15 @@ class ExactClaims:
 
     def _check_reversal(self, question: LocalContrastive) -> None:
         """Such a reason is printed as reversing all of its tests, not some of them."""
-        row, tests = question.finder.anchor.copy(), sorted(self._members)
+        row, tests = question.instance.reference.copy(), sorted(self._members)
         row[tests] = 1 - row[tests]
-        if not question.wanted(self._members).met(question.finder.judge(row[None]))[0]:
+        if not question.instance.outcome.met(question.instance.predict(row[None]))[0]:
             raise RefutedError("Reversing all of the tests together does not.", row[None])
 
     def _stated_domain(self) -> str:
         if (conditions := self.reason.domain) is not None:
             self._check_match(conditions, self._domain.features.names)
-            if not same_values(self._domain, narrowed(self._domain, conditions)):
+            if not regions.same_values(self._domain, regions.narrowed(self._domain, conditions)):
                 raise RefutedError("It lacks values that the data and the question allow.")
         self.check_scope()
         return "It follows from the data and the question."
@@ -99,8 +85,8 @@ class ExactClaims:
             self._check_match(conditions, self.reason.features)
         else:
             self._check_sides(conditions)
-        region = narrowed(self._domain, conditions)
-        if not contains(region, question.finder.anchor):
+        region = regions.narrowed(self._domain, conditions)
+        if not regions.contains(region, question.instance.reference):
             raise RefutedError("The explained row itself does not meet them.")
         found = question.counterexample(region)
         if found is not None:
@@ -110,18 +96,16 @@ class ExactClaims:
     def _check_match(self, conditions: Sequence[Condition], names: Sequence[str]) -> None:
         """One condition for each of these features, and none wider than the domain."""
         features, columns = self._domain.features, self._domain.schema.names
+        positions = [features.columns[features.names.index(name)] for name in names]
         due = [
-            (
-                name,
-                tuple(columns[column] for column in features.columns[features.names.index(name)]),
-            )
-            for name in names
+            (name, tuple(columns[p] for p in own))
+            for name, own in zip(names, positions, strict=True)
         ]
         if [(condition.feature, condition.columns) for condition in conditions] != due:
             raise RefutedError("There is not one condition for each feature, in order.")
         for condition in conditions:
-            check_wording(condition, self._domain, self._row)
-            if exceeds(condition, self._domain):
+            regions.check_wording(condition, self._domain, self.on_features.instance.row)
+            if regions.exceeds(condition, self._domain):
                 raise RefutedError(f"{condition} reaches beyond the domain of the question.")
 
     def _check_sides(self, conditions: Sequence[Condition]) -> None:
@@ -130,8 +114,10 @@ class ExactClaims:
             raise RefutedError("There is not one condition for each test, in order.")
         for condition in conditions:
             (test,) = self.units.indices([condition.feature])
-            check_wording(condition, self._domain, self._row, self.sides[test])
-            if not is_side(condition, self._domain, self.sides[test]):
+            regions.check_wording(
+                condition, self._domain, self.on_features.instance.row, self.sides[test]
+            )
+            if not regions.is_side(condition, self._domain, self.sides[test]):
                 raise RefutedError(f"{condition} is not the row's side of {condition.feature}.")
 
     def _witnesses(self) -> str:
@@ -139,13 +125,13 @@ class ExactClaims:
         if not isinstance(question, LocalSufficient) or question is not self.on_features:
             raise RefutedError("Only a sufficient set of features for a row has witnesses.")
         names = [name for name in self.reason.features if name not in self.reason.undecided]
-        rows = coded_rows(self._domain, self.reason.witnesses)
+        rows = regions.coded_rows(self._domain, self.reason.witnesses)
         if len(rows) != len(names):
             raise RefutedError(f"There are {len(rows)} for {counted(len(names), 'feature')}.")
-        for name, row, label in zip(names, rows, question.finder.judge(rows), strict=True):
+        for name, row, label in zip(names, rows, question.instance.predict(rows), strict=True):
             free = (question.units - self._members) | self._domain.features.indices([name])
             self._check_changes(f"The witness of {name!r}", row, free)
-            if label == question.prediction:
+            if not question.instance.outcome.met(label):
                 raise RefutedError(f"The witness of {name!r} has the row's own class.", row[None])
             question.learn(row)
         return "Each agrees with the rest of the reason, and the model classifies it otherwise."
@@ -154,28 +140,28 @@ class ExactClaims:
         question = self.on_units
         if not isinstance(question, LocalContrastive) or question is not self.on_features:
             raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
-        rows = coded_rows(self._domain, self.reason.counterfactual)
+        rows = regions.coded_rows(self._domain, self.reason.counterfactual)
         if len(rows) != 1:
             raise RefutedError(f"It has {len(rows)} rows, not one.")
         (cells,) = save_table(self.reason.counterfactual) or [{}]
         if list(cells) != list(self.reason.question.row or ()):  # They are printed side by side.
             raise RefutedError("Its columns are not those of the row, in their order.")
         self._check_changes("It", rows[0], self._members)
-        found = question.finder.judge(rows)
+        found = question.instance.predict(rows)
         label = self.classes.labels[found[0]]
         if (
-            not question.wanted(self._members).met(found)[0]
+            not question.instance.outcome.met(found)[0]
             or self.reason.counterfactual_prediction != label
         ):
             raise RefutedError(f"The model classifies it as {shown(label)}.", rows)
-        question.examples.append(question.changed(question.finder.anchor, rows[0]))
+        question.examples.append(question.changed(question.instance.reference, rows[0]))
         return f"It changes only the reason's features, and the model predicts {shown(label)}."
 
     def _check_changes(self, what: str, row: Floats, free: Members) -> None:
         question = self.on_features
-        stray = question.changed(question.finder.anchor, row) - free
+        stray = question.changed(question.instance.reference, row) - free
         if stray:
             name = self._domain.features.names[min(stray)]
             raise RefutedError(f"{what} changes {name!r}, which it should keep.", row[None])
-        if not contains(self._domain, row):
+        if not regions.contains(self._domain, row):
             raise RefutedError(f"{what} lies outside the domain of the question.", row[None])

@@ -3,66 +3,51 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from suffice.checker.encoding import Encoding, differs
-from suffice.checker.enumeration import Lattice
-from suffice.checker.networks import NetworkEncoding
-from suffice.checker.outcomes import UncheckedError
-from suffice.checker.program import Program
-from suffice.checker.trees import TreesEncoding
-from suffice.models.form import Form
-from suffice.models.network import Network
-from suffice.models.trees import Trees
-from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.runtime.deadline import Deadline
+from suffice.checker.enumeration import ProductGrid
+from suffice.checker.failures import UncheckedError
+from suffice.checker.instance import GUESSES, Instance, Members
+from suffice.checker.methods import methods_for
+from suffice.checker.program import MixedProgram
+from suffice.models.outcome import Outcome
+from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.domain import MAX_ENUMERATED, Domain
 
-Members: TypeAlias = frozenset[int]
-
-FEW_POINTS = 20_000
-"""Up to here, enumerating is quicker than a program for trees."""
-GUESSES = 500
-_CLEAR_LEAD = 1e-4
+_CLEAR_MARGIN = 1e-4
 _FINE_TOLERANCE = 1e-9
-_LATTICES_KEPT = 16
+_GRIDS_KEPT = 16
 
 
-class Wanted(NamedTuple):
-    """A row in `region` whose class is `label` or, unless `equal`, is any other."""
+class WantedRow(NamedTuple):
+    """A row in `region` that meets `outcome`."""
 
     region: Domain
-    label: int
-    equal: bool
-
-    def met(self, labels: Ints) -> Bools:
-        return np.asarray((labels == self.label) == self.equal)
+    outcome: Outcome
 
 
 class Budget(NamedTuple):
-    """The features on which a row differs from the anchor must cost less than `limit`."""
+    """The features on which a row differs from the reference must cost less than `limit`."""
 
     costs: Floats
     limit: float
 
 
-@dataclass(frozen=True, eq=False)
-class Finder:
-    form: Form
-    judge: Callable[[Floats], Ints]
-    """The model's own `predict`, which has the last word on every row that is returned."""
-    anchor: Floats
-    """The row whose values are preferred."""
-    data: Floats
-    deadline: Deadline
-    _labelled: dict[object, tuple[Lattice, Ints]] = field(default_factory=dict)
+class RowFinder:
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._deadline = instance, instance.deadline
+        self._methods = methods_for(instance.form)
+        self._labelled: dict[object, tuple[ProductGrid, Ints]] = {}
 
     def find(
-        self, wanted: Sequence[Wanted], shared: Members = frozenset(), budget: Budget | None = None
+        self,
+        wanted: Sequence[WantedRow],
+        shared: Members = frozenset(),
+        budget: Budget | None = None,
     ) -> Floats | None:
         """A row for each of `wanted`, all alike on `shared`, where their regions must agree."""
         if any(0 in one.region.sizes for one in wanted):
@@ -73,52 +58,43 @@ class Finder:
         if guessed is not None:
             return guessed
         try:
-            return self._solve(Program(self.deadline), wanted, shared, budget)
+            return self._solve(MixedProgram(self._deadline), wanted, shared, budget)
         except UncheckedError:
             if budget is not None and (budget.costs != 1).any():
                 raise  # At a finer tolerance, HiGHS can misjudge the digits of a limit on cost.
         # Conditions are widened until the classes all but tie, so it pays to look closer.
-        return self._solve(Program(self.deadline, _FINE_TOLERANCE), wanted, shared, budget)
+        return self._solve(MixedProgram(self._deadline, _FINE_TOLERANCE), wanted, shared, budget)
 
     def classes(self, region: Domain) -> list[int]:
         """The classes that can occur. A plain function tells them only by predicting them."""
         if self._enumerates(region):
-            return sorted(set(self._lattice(region)[1].tolist()))
-        return list(range(self._readable.n_classes))
-
-    @property
-    def _readable(self) -> Trees | Network:
-        if not isinstance(self.form, (Trees, Network)):
-            raise UncheckedError(
-                f"The model is a black box, and the domain has over {MAX_ENUMERATED:,} points."
-            )
-        return self.form
+            return sorted(set(self._grid(region)[1].tolist()))
+        return list(range(self._encoding(MixedProgram(self._deadline), None).n_classes))
 
     def _enumerates(self, region: Domain) -> bool:
-        most = FEW_POINTS if isinstance(self.form, Trees) else MAX_ENUMERATED
-        return math.prod(map(float, region.sizes)) <= most
+        return math.prod(map(float, region.sizes)) <= self._methods.most_enumerated
 
-    def _lattice(self, region: Domain) -> tuple[Lattice, Ints]:
+    def _grid(self, region: Domain) -> tuple[ProductGrid, Ints]:
         key = (region.box, *(rows.tobytes() for rows in region.combinations.values()))
         if key not in self._labelled:
-            if len(self._labelled) >= _LATTICES_KEPT:
+            if len(self._labelled) >= _GRIDS_KEPT:
                 self._labelled.popitem()
-            lattice = Lattice(region.features, _all_values(region))
-            self._labelled[key] = lattice, lattice.labels(self.judge, self.deadline)
+            grid = ProductGrid(region.features, _all_values(region))
+            self._labelled[key] = grid, grid.labels(self._instance.predict, self._deadline)
         return self._labelled[key]
 
     def _enumerate(
-        self, wanted: Sequence[Wanted], shared: Members, budget: Budget | None
+        self, wanted: Sequence[WantedRow], shared: Members, budget: Budget | None
     ) -> Floats | None:
-        self.deadline.check()
+        self._deadline.check()
         tables = []
         for one in wanted:
-            lattice, labels = self._lattice(one.region)
-            met = one.met(labels)
+            grid, labels = self._grid(one.region)
+            met = one.outcome.met(labels)
             if budget is not None:
-                met &= lattice.total(self._charges(one.region, budget.costs)) < budget.limit
-            lines = lattice.lines(shared)
-            tables.append((lattice, lines, met[lines]))
+                met &= grid.total(self._charges(one.region, budget.costs)) < budget.limit
+            lines = grid.lines(shared)
+            tables.append((grid, lines, met[lines]))
         possible = np.all([met.any(axis=1) for _, _, met in tables], axis=0)
         if not possible.any():
             return None
@@ -128,28 +104,28 @@ class Finder:
     def _charges(self, region: Domain, costs: Floats) -> list[Floats]:
         """For each value of each feature, what it costs to take it."""
         return [
-            cost * differs(values, self.anchor[list(columns)]).any(axis=1)
+            cost * differs(values, self._instance.reference[list(columns)]).any(axis=1)
             for cost, values, columns in zip(
                 costs, _all_values(region), region.features.columns, strict=True
             )
         ]
 
-    def _guess(self, wanted: Sequence[Wanted], shared: Members) -> Floats | None:
+    def _guess(self, wanted: Sequence[WantedRow], shared: Members) -> Floats | None:
         """Where such rows abound, rows of the data moved into the regions soon hit on some."""
-        self.deadline.check()
+        self._deadline.check()
         rng, columns = np.random.default_rng(0), wanted[0].region.features.columns_of(shared)
         tables = [self._moved_into(one.region, rng) for one in wanted]
         hits = np.ones(GUESSES, dtype=np.bool_)
         for one, rows in zip(wanted, tables, strict=True):
             rows[:, columns] = tables[0][:, columns]
-            hits &= one.met(self.form.predict(rows))
+            hits &= one.outcome.met(self._instance.form.predict(rows))
         if not hits.any():
             return None
         found = np.array([rows[hits.argmax()] for rows in tables])
-        return None if self._misjudged(wanted, found) else found
+        return None if self._misclassified(wanted, found) else found
 
     def _moved_into(self, region: Domain, rng: np.random.Generator) -> Floats:
-        rows = self.data[rng.integers(len(self.data), size=GUESSES)]
+        rows = self._instance.data[rng.integers(len(self._instance.data), size=GUESSES)]
         for feature, (column, *others) in enumerate(region.features.columns):
             if others:
                 rows[:, [column, *others]] = rng.choice(region.values(feature), GUESSES)
@@ -162,42 +138,47 @@ class Finder:
         return rows
 
     def _solve(
-        self, program: Program, wanted: Sequence[Wanted], shared: Members, budget: Budget | None
+        self,
+        program: MixedProgram,
+        wanted: Sequence[WantedRow],
+        shared: Members,
+        budget: Budget | None,
     ) -> Floats | None:
         encoding, features = self._encoding(program, budget), wanted[0].region.features
         common = {feature: encoding.unknown(wanted[0].region, feature) for feature in shared}
-        copies, rule_outs = [], []
+        copies, no_good_cuts = [], []
         for one in wanted:
-            self.deadline.check()
+            self._deadline.check()
             copies.append(
                 [common.get(f) or encoding.unknown(one.region, f) for f in range(len(features))]
             )
-            classes = np.flatnonzero(one.met(np.arange(self._readable.n_classes))).tolist()
-            rule_outs.append(encoding.classify(copies[-1], classes))
+            classes = one.outcome.classes(encoding.n_classes)
+            no_good_cuts.append(encoding.classify(copies[-1], classes))
         if budget is not None:
             program.require_cheaper([unknown.changed for unknown in copies[0]], *budget)
         order = np.argsort(np.concatenate(features.columns))
         while True:
-            solution = program.minimise({encoding.lead: -1.0}, -_CLEAR_LEAD)
+            solution = program.minimise({encoding.least_margin: -1.0}, -_CLEAR_MARGIN)
             if solution is None:
                 return None
             rows = np.array(
                 [np.concatenate([u.value(solution) for u in copy])[order] for copy in copies]
             )
-            wrong = self._misjudged(wanted, rows)
+            wrong = self._misclassified(wanted, rows)
             if not wrong:
                 return rows
-            rule_outs[wrong[0]](solution)
+            no_good_cuts[wrong[0]](solution)
 
-    def _encoding(self, program: Program, budget: Budget | None) -> Encoding[Any]:
-        form = self._readable
-        if isinstance(form, Trees):
-            return TreesEncoding(program, form, self.anchor, self.data)
-        return NetworkEncoding(program, form, self.anchor, count_changes=budget is not None)
+    def _encoding(self, program: MixedProgram, budget: Budget | None) -> Encoding[Any]:
+        if self._methods.encoding is None:
+            raise UncheckedError(
+                f"The model is a black box, and the domain has over {MAX_ENUMERATED:,} points."
+            )
+        return self._methods.encoding(program, self._instance, count_changes=budget is not None)
 
-    def _misjudged(self, wanted: Sequence[Wanted], rows: Floats) -> list[int]:
-        labels = self.judge(rows)
-        return [index for index, one in enumerate(wanted) if not one.met(labels[index])]
+    def _misclassified(self, wanted: Sequence[WantedRow], rows: Floats) -> list[int]:
+        labels = self._instance.predict(rows)
+        return [index for index, one in enumerate(wanted) if not one.outcome.met(labels[index])]
 
 
 def _all_values(region: Domain) -> list[Floats]:

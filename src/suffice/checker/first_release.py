@@ -6,27 +6,53 @@ levels that a model knows. Its fingerprints cover just the levels that it found.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
+from suffice.checker.examining import examine, verdict_on
+from suffice.checker.scope import domain_text
 from suffice.context.context import Context
 from suffice.context.query import Query
+from suffice.context.validation import EarlierReading
 from suffice.results.reason import Reason, evaluated
-from suffice.results.verdict import Claim
+from suffice.results.verdict import Claim, Verdict
 from suffice.schema.features import Units
 
 
-def is_from_first_release(reason: Reason) -> bool:
+def wrote(reason: Reason) -> bool:
     return reason.setting.versions.get("suffice") == "0.1.0"
 
 
-def fits(reason: Reason, query: Query[Context]) -> bool:
+def verdict(
+    reason: Reason,
+    put: Callable[[EarlierReading], Query[Context]],
+    earlier: EarlierReading,
+    drawn: bool,
+) -> Verdict:
+    """`put` asks the reason's question of the model, read in a given way."""
+    widest = put(earlier := earlier._replace(codes_all=True))
+    narrower = (put(earlier._replace(levels=levels)) for levels in _levels_found(reason))
+    query = next((q for q in chain([widest], narrower) if _fits(reason, q)), widest)
+    reason = _with_canonical_names(reason, query.units)
+    found = verdict_on(reason, query, drawn)
+    if query is widest or reason.question.delta is not None or not found.ok:
+        return found
+    # It speaks of every known category, so it must also hold on those that were overlooked.
+    if widest.context.form.name != query.context.form.name:
+        return replace(found, claims=(*found.claims, _unnamed_levels(reason, query)))
+    wider = {claim.name: claim for claim in examine(evaluated(reason, domain=None), widest)}
+    claims = tuple(wider.get(claim.name, claim) for claim in found.claims)
+    return replace(found, claims=claims, domain=domain_text(reason, widest))
+
+
+def _fits(reason: Reason, query: Query[Context]) -> bool:
     saved, found = reason.setting, query.context.setting
     return (saved.form, saved.data_fingerprint) == (found.form, found.data_fingerprint)
 
 
-def unnamed_levels(reason: Reason, query: Query[Context]) -> Claim:
+def _unnamed_levels(reason: Reason, query: Query[Context]) -> Claim:
     """For a model that knows levels which the data lacks, and keeps no names for them."""
     context = query.context
     columns = zip(context.schema.columns, context.form.tested, strict=True)
@@ -42,7 +68,7 @@ def unnamed_levels(reason: Reason, query: Query[Context]) -> Claim:
     )
 
 
-def levels_found(reason: Reason) -> Iterator[Mapping[str, Collection[Any]]]:
+def _levels_found(reason: Reason) -> Iterator[Mapping[str, Collection[Any]]]:
     """Guesses at the levels of each column, where the reason does not list them."""
     setting = reason.setting
     listed = {
@@ -55,12 +81,7 @@ def levels_found(reason: Reason) -> Iterator[Mapping[str, Collection[Any]]]:
     yield dict.fromkeys(setting.dtypes, ()) | listed
 
 
-def without_domain(reason: Reason) -> Reason:
-    """To be checked over more levels than it lists."""
-    return evaluated(reason, domain=None)
-
-
-def with_canonical_names(reason: Reason, units: Units) -> Reason:
+def _with_canonical_names(reason: Reason, units: Units) -> Reason:
     name = units.canonical
     conditions = reason.conditions and tuple(
         replace(condition, feature=name(condition.feature)) for condition in reason.conditions

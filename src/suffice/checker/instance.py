@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
-from suffice.checker.finder import GUESSES
-from suffice.checker.regions import Side
+from suffice.checker.regions import SplitSide
 from suffice.context.context import Context
 from suffice.context.query import Query
+from suffice.models.dnf import OrthogonalDNF
 from suffice.models.form import Form
+from suffice.models.outcome import ANY_CLASS, Outcome
 from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from suffice.schema.column import Column
 from suffice.schema.containers import PandasContainer
@@ -20,39 +23,47 @@ from suffice.schema.domain import Domain
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
 
+Members: TypeAlias = frozenset[int]
+
+GUESSES = 500
+"""How many rows of the data are tried before a program is written."""
 _FEW_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Instance:
     form: Form
-    judge: Callable[[Floats], Ints]
-    """The model's own `predict`, where it has one for such rows."""
-    domain: Domain
+    predict: Callable[[Floats], Ints]
+    """The model's own, where it has one for such rows. It has the last word on every row."""
     data: Floats
     row: Floats | None
-    sides: tuple[Side, ...] = ()
+    outcome: Outcome
+    """What counts as a change of `row`. A global question compares pairs of rows instead."""
+    deadline: Deadline
+    orthogonal: bool
+    """Whether the form's trees are the terms of an orthogonal DNF."""
+
+    @property
+    def reference(self) -> Floats:
+        """The row whose values are preferred."""
+        return self.data[0] if self.row is None else self.row
 
 
-def judge_of(query: Query[Context]) -> Callable[[Floats], Ints]:
-    """The model's own `predict`, in calls that are short enough to keep to the deadline."""
-    predict, data = query.context.black_box.predict, query.context.data
-    pace = Pace(lambda count: predict(data.take(np.arange(count), 0, mode="wrap")))
+def of_features(query: Query[Context]) -> Instance:
+    context, deadline = query.context, query.deadline
+    own, data = context.black_box.predict, context.data
+    pace = Pace(lambda count: own(data.take(np.arange(count), 0, mode="wrap")))
 
-    def judge(rows: Floats) -> Ints:
-        few = len(rows) <= _FEW_ROWS
-        return predict(rows) if few else pace.predict(predict, rows, query.deadline)
+    def predict(rows: Floats) -> Ints:
+        """In calls that are short enough to keep to the deadline."""
+        return own(rows) if len(rows) <= _FEW_ROWS else pace.predict(own, rows, deadline)
 
-    return judge
-
-
-def of_features(query: Query[Context], domain: Domain) -> Instance:
-    context = query.context
-    domain = replace(domain, schema=query.schema)  # With the row's own values in unread columns.
-    return Instance(context.form, judge_of(query), domain, context.data, query.row)
+    outcome = ANY_CLASS if query.row is None else query.outcome
+    orthogonal = isinstance(context.model, OrthogonalDNF)
+    return Instance(context.form, predict, data, query.row, outcome, deadline, orthogonal)
 
 
-def of_tests(query: Query[Context]) -> Instance:
+def of_tests(query: Query[Context]) -> tuple[Instance, Domain, list[SplitSide]]:
     """The tree as a function of a Boolean column for each test."""
     view = query.context.split_view(query.row)
     names = view.units.names or ("no test",)
@@ -66,5 +77,6 @@ def of_tests(query: Query[Context]) -> Instance:
         side = passing if passed else ~passing
         # Where no value can be missing, the view does not tell which way one would go.
         gaps = bool(view.can_be_missing[column])
-        sides.append(Side(column, side._replace(missing=side.missing and gaps), gaps))
-    return Instance(view.trees, view.trees.predict, domain, data, row, tuple(sides))
+        sides.append(SplitSide(column, side._replace(missing=side.missing and gaps), gaps))
+    tree = replace(of_features(query), form=view.trees, predict=view.trees.predict)
+    return replace(tree, data=data, row=row), domain, sides

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from suffice.checker.finder import Members
-from suffice.checker.support import Support
+from suffice.checker.instance import Instance, Members
+from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -18,6 +19,20 @@ from suffice.schema.features import Features
 
 _PAIRS_PER_CALL = 5_000_000
 _CANCELLATION = 1e-14
+
+
+class Support(NamedTuple):
+    """A feature's values. The explained row's comes first, even if it is never drawn."""
+
+    values: Floats
+    probabilities: Floats
+
+
+def leaves_of(instance: Instance, features: Features, supports: Sequence[Support]) -> Leaves | None:
+    """None unless the leaves exclude one another."""
+    trees = cast(Trees, instance.form)
+    exclusive = trees.n_trees == 1 or instance.orthogonal
+    return Leaves(trees, features, supports, instance.deadline) if exclusive else None
 
 
 class Leaves:
@@ -48,13 +63,13 @@ class Leaves:
             self._has_row[:, feature] = sets[kind, 0]
             self._overlaps.append((sets * probabilities) @ sets.T)
 
-    def chance(self, counts: Callable[[Ints], Bools], kept: Members) -> float:
-        """That the explained row gets a class that `counts` when it keeps these features."""
+    def chance(self, outcome: Outcome, kept: Members) -> float:
+        """That the explained row meets the outcome when it keeps these features."""
         is_kept = np.isin(np.arange(len(self._overlaps)), list(kept))
         reached = np.where(is_kept, self._has_row, self._mass).prod(axis=1)
-        if self._terms and counts(np.zeros(1, int))[0]:
+        if self._terms and outcome.met(0):
             return _remainder(1.0, float(reached.sum()))
-        return float(reached[counts(self._labels)].sum())
+        return float(reached[outcome.met(self._labels)].sum())
 
     def disagreement(self, kept: Members) -> float:
         """That two rows which share these features, and only these, have different classes."""

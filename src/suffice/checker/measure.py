@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
 
 from suffice.checker.chances import Experiment
-from suffice.checker.finder import Members
+from suffice.checker.instance import Members
 from suffice.results.question import Kind
 
 RISK = 1e-6
@@ -34,11 +34,11 @@ class Interval(NamedTuple):
 
 
 class Measure:
-    def __init__(self, experiment: Experiment, kind: Kind) -> None:
-        experiment.deadline.check()
+    def __init__(self, experiment: Experiment[Any], kind: Kind) -> None:
+        experiment.instance.deadline.check()
         self.experiment, self.kind = experiment, kind
-        self.units: Members = frozenset(range(len(experiment.fitted.features)))
-        self.active = experiment.active
+        self.units: Members = experiment.fitted.features.all
+        self.active = experiment.active()
         self._exact = experiment.exact_chance()
         self._chances: dict[Members, Interval] = {}
         self._counts: dict[Members, tuple[int, int]] = {}
@@ -81,7 +81,7 @@ class Measure:
 
     def _chance(self, kept: Members) -> Interval:
         if kept not in self._chances:
-            self.experiment.deadline.check()
+            self.experiment.instance.deadline.check()
             if self._exact is not None:
                 chance = float(self._exact(kept))
                 self._chances[kept] = Interval(chance, chance)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from suffice.checker.encoding import Encoding, differs
-from suffice.checker.outcomes import UncheckedError
-from suffice.checker.program import ONE, Choice, Linear, Program, combined, evaluated, minus
+from suffice.checker.failures import UncheckedError
+from suffice.checker.program import ONE, Choice, Linear, combined, evaluated, minus
 from suffice.models.layers import NO_PIECE, Layer
 from suffice.models.network import Network
 from suffice.runtime.arrays import Floats
@@ -71,11 +71,9 @@ class Stretches:
 
 
 class NetworkEncoding(Encoding[Stretches]):
-    def __init__(
-        self, program: Program, network: Network, anchor: Floats, *, count_changes: bool
-    ) -> None:
-        super().__init__(program)
-        self._network, self._anchor, self._count_changes = network, anchor, count_changes
+    @property
+    def _network(self) -> Network:
+        return cast(Network, self._instance.form)
 
     def unknown(self, region: Domain, feature: int) -> Stretches:
         first, columns = self._network.first, list(region.features.columns[feature])
@@ -83,10 +81,9 @@ class NetworkEncoding(Encoding[Stretches]):
         if len(columns) > 1:
             ends = np.stack([region.values(feature)] * 2, axis=1)
         else:
-            ends = np.array(self._spans(column, columns[0], region.box[columns[0]])).reshape(
-                -1, 2, 1
-            )
-        rows = np.tile(self._anchor, (2 * len(ends), 1))
+            spans = self._spans(column, columns[0], region.box[columns[0]])
+            ends = np.array(spans).reshape(-1, 2, 1)
+        rows = np.tile(self._instance.reference, (2 * len(ends), 1))
         rows[:, columns] = ends.reshape(-1, len(columns))
         pieces, positions = first.locate(rows)
         pieces, positions = pieces[:, columns], positions[:, columns]
@@ -110,7 +107,7 @@ class NetworkEncoding(Encoding[Stretches]):
             share = self._share(choice.picks(option), steps) if (start != stop).any() else {}
             stretches.append(_Stretch(ends[option], share, curve))
             terms += [(choice.picks(option), start), (share, stop - start)]
-        own = self._anchor[columns]
+        own = self._instance.reference[columns]
         same = ~differs(ends, own).any(axis=(1, 2))
         signal = _Signal(
             terms, added.min(axis=(0, 1)), added.max(axis=(0, 1)), errors.max(axis=(0, 1))
@@ -144,7 +141,7 @@ class NetworkEncoding(Encoding[Stretches]):
 
     def _spans(self, column: Column, position: int, values: ValueSet) -> list[tuple[float, float]]:
         """The values, cut wherever the first layer starts a new piece."""
-        first, own = self._network.first, ValueSet.point(float(self._anchor[position]))
+        first, own = self._network.first, ValueSet.point(float(self._instance.reference[position]))
         parts = [values & own, values & ~own] if self._count_changes else [values]
         pieces = slice(*first.first_piece[position : position + 2])
         spans = [

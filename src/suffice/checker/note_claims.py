@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from suffice.checker.chances import lone_share
-from suffice.checker.outcomes import RefutedError, UncheckedError
+from suffice.checker.chances import experiment_on
+from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.instance import of_features
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.distributions.empirical import FittedEmpirical
 from suffice.models.splits import LEAF
 from suffice.readers.versions import NEWEST_TESTED
 from suffice.results.reason import Reason
@@ -47,13 +47,13 @@ def _is_path(match: re.Match[str], reason: Reason, query: Query[Context]) -> boo
 
 
 def _is_lone_share(match: re.Match[str], reason: Reason, query: Query[Context]) -> bool:
-    context, features = query.context, query.context.features
-    fitted = context.fitted
-    if not isinstance(fitted, FittedEmpirical) or (match[1] is None) == (query.row is None):
+    if (match[1] is None) == (query.row is None):
         return False
+    features = query.context.features
     members = features.indices(reason.features)
     kept = members if reason.kind == "sufficient" else features.all - members
-    return f"{lone_share(fitted, query.row, kept):.0%}" == (match[1] or "100%")
+    share = experiment_on(of_features(query), query.context.fitted).lone_share(kept)
+    return share is not None and f"{share:.0%}" == (match[1] or "100%")
 
 
 def _is_newer(match: re.Match[str], reason: Reason, query: Query[Context]) -> bool:

@@ -10,12 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from suffice.checker.bounds import Cut, cheaper_reason
-from suffice.checker.finder import Members
+from suffice.checker.bounds import Inequality, cheaper_reason
+from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.instance import Members
 from suffice.checker.measure import Interval, Measure
-from suffice.checker.outcomes import Flaw, UncheckedError
-from suffice.distributions.empirical import FittedEmpirical
-from suffice.distributions.product import FittedProduct
 from suffice.runtime.arrays import Floats
 
 ROUNDING = 1e-9
@@ -35,16 +33,15 @@ class ProbableQuestion:
 
     @property
     def monotone(self) -> bool:
-        experiment = self.measure.experiment
-        return experiment.row is None and isinstance(
-            experiment.fitted, (FittedProduct, FittedEmpirical)
-        )
+        return self.measure.experiment.monotone
 
-    def flaw(self, members: Members) -> Flaw | None:
+    def refutation(self, members: Members) -> RefutedError | None:
         while self._surplus(members).low < -self._tie(members):
             if self._is_short(members):
                 value = self.measure.value(members)
-                return Flaw(f"Its value is {value}, short of the threshold {self.threshold()}.")
+                return RefutedError(
+                    f"Its value is {value}, short of the threshold {self.threshold()}."
+                )
             terms = self._terms(members)
             widest = max(terms, key=lambda part: abs(terms[part]) * self.measure.value(part).width)
             if not self.measure.narrow(widest):
@@ -52,7 +49,7 @@ class ProbableQuestion:
         return None
 
     def is_ruled_out(self, members: Members) -> bool:
-        return self.flaw(members) is not None
+        return self.refutation(members) is not None
 
     def threshold(self) -> Interval:
         if not self.relative:
@@ -65,13 +62,13 @@ class ProbableQuestion:
     def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
         """A reason that costs less than `limit`."""
         allowed &= self.measure.active
-        deadline = self.measure.experiment.deadline
+        deadline = self.measure.experiment.instance.deadline
         if self.monotone and limit > 2 * costs[list(allowed)].min(initial=np.inf):
-            objections = partial(self._objections, allowed)
-            return cheaper_reason(costs, allowed, limit, objections, deadline)
+            violated_cuts = partial(self._violated_cuts, allowed)
+            return cheaper_reason(costs, allowed, limit, violated_cuts, deadline)
         for members in _within(costs, sorted(allowed), limit):
             deadline.check()
-            if self.flaw(members) is None:
+            if self.refutation(members) is None:
                 return members
         return None
 
@@ -102,33 +99,33 @@ class ProbableQuestion:
     def _is_short(self, members: Members) -> bool:
         return self._surplus(members).high < -self._tie(members)
 
-    def _objections(self, allowed: Members, members: Members) -> list[Cut]:
-        if self.flaw(members) is None:
+    def _violated_cuts(self, allowed: Members, members: Members) -> list[Inequality]:
+        if self.refutation(members) is None:
             return []
         grown = members
         for unit in reversed(self.order):
             if unit in allowed - grown and self._is_short(grown | {unit}):
                 grown |= {unit}
-        cuts = [Cut.one_of(allowed - grown)]
-        if self.measure.exact and isinstance(self.measure.experiment.fitted, FittedProduct):
+        cuts = [Inequality.one_of(allowed - grown)]
+        if self.measure.exact and self.measure.experiment.independent:
             bound = self._chain_bound if self.measure.kind == "sufficient" else self._gain_bound
             cuts += [bound(start, allowed) for start in dict.fromkeys([_NOTHING, members])]
         return cuts
 
-    def _chain_bound(self, start: Members, allowed: Members) -> Cut:
+    def _chain_bound(self, start: Members, allowed: Members) -> Inequality:
         """A supermodular value gains no more from a feature than it does along any one chain."""
         chain = sorted((u for u in self.order if u in allowed), key=lambda unit: unit not in start)
         values = [self._surplus(frozenset(chain[:size])).low for size in range(len(chain) + 1)]
-        return Cut(
+        return Inequality(
             dict(zip(chain, np.diff(values).tolist(), strict=True)),
             -values[0] * (1 - ROUNDING) - 2 * _WIDEST_TIE,
         )
 
-    def _gain_bound(self, start: Members, allowed: Members) -> Cut:
+    def _gain_bound(self, start: Members, allowed: Members) -> Inequality:
         """A submodular value gains no more from some features than from each of them alone."""
         base = self._surplus(start).low
         gains = {unit: self._surplus(start | {unit}).low - base for unit in allowed - start}
-        return Cut(gains, -base * (1 - ROUNDING) - 2 * _WIDEST_TIE)
+        return Inequality(gains, -base * (1 - ROUNDING) - 2 * _WIDEST_TIE)
 
 
 def _within(costs: Floats, units: Sequence[int], limit: float) -> Iterator[Members]:

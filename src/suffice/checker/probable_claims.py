@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from suffice.checker.chances import Experiment
+from suffice.checker.chances import Experiment, experiment_on
 from suffice.checker.claims import Check
-from suffice.checker.finder import Members
+from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.instance import Members
 from suffice.checker.measure import Interval, Measure
-from suffice.checker.outcomes import RefutedError, UncheckedError
 from suffice.checker.probable import EPSILON, ROUNDING, ProbableQuestion
 from suffice.distributions.marginal import FittedMarginal
 from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason
 from suffice.results.wording.probable import distribution_of
-from suffice.runtime.arrays import Floats
 
 _NARROW_ENOUGH = 0.01
 """The width to which fresh samples are taken before a quoted value is held against them."""
@@ -34,8 +34,7 @@ _ANY_CHANGE = 1e-12
 class ProbableClaims:
     reason: Reason
     delta: float
-    experiment: Experiment
-    data: Floats
+    experiment: Experiment[Any]
 
     def checks(self) -> Iterator[Check]:
         yield Check(self.reason.kind, self._holds)
@@ -68,9 +67,8 @@ class ProbableClaims:
         return self.experiment.fitted.features.indices(self.reason.features)
 
     def _holds(self) -> str:
-        flaw = self.question.flaw(self._members)
-        if flaw is not None:
-            raise RefutedError(*flaw)
+        if (refutation := self.question.refutation(self._members)) is not None:
+            raise refutation
         value, setting = self.question.measure.value(self._members), self.reason.setting
         return f"Its value is {value}, which reaches the threshold. {distribution_of(setting)}"
 
@@ -104,8 +102,9 @@ class ProbableClaims:
         return _about(estimate, self.question.measure, members)
 
     def _marginal(self, estimate: Estimate) -> str:
-        spliced = FittedMarginal(self.experiment.fitted.features, self.data, self.data)
-        measure = Measure(replace(self.experiment, fitted=spliced), self.reason.kind)
+        instance = self.experiment.instance
+        spliced = FittedMarginal(self.experiment.fitted.features, instance.data, instance.data)
+        measure = Measure(experiment_on(instance, spliced), self.reason.kind)
         return _about(estimate, measure, self._members)
 
 

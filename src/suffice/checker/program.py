@@ -12,7 +12,7 @@ import highspy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from suffice.checker.outcomes import UncheckedError
+from suffice.checker.failures import UncheckedError
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
@@ -45,7 +45,7 @@ def evaluated(expression: Linear, solution: Floats) -> float:
     return float(sum(c * solution[variable] for variable, c in expression.items()))
 
 
-class Program:
+class MixedProgram:
     """Writing a large one takes long too, so that also ends at the deadline."""
 
     def __init__(self, deadline: Deadline, tolerance: float = TOLERANCE) -> None:
@@ -118,7 +118,7 @@ class Program:
 class Choice:
     """Exactly one of several options. A 0/1 variable says "this one or an earlier one"."""
 
-    def __init__(self, program: Program, size: int) -> None:
+    def __init__(self, program: MixedProgram, size: int) -> None:
         self._up_to = [*(program.variable(whole=True) for _ in range(size - 1)), ONE]
         for earlier, later in zip(self._up_to, self._up_to[1:-1], strict=False):
             program.require({later: 1.0, earlier: -1.0}, low=0.0)

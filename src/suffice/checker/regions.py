@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from suffice.checker.outcomes import RefutedError
+from suffice.checker.failures import RefutedError
 from suffice.distributions.empirical import row_numbers
 from suffice.errors import InputError
 from suffice.results.condition import ONE_HOT, Condition
@@ -24,7 +24,7 @@ _ACCEPTED = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX, missing=True)
 """Beyond these numbers, a range with no bound claims nothing."""
 
 
-class Side(NamedTuple):
+class SplitSide(NamedTuple):
     """The values of a column that answer one of a tree's tests as the explained row does."""
 
     position: int
@@ -58,7 +58,7 @@ def exceeds(condition: Condition, domain: Domain) -> bool:
     return not column.tightened(beyond).empty
 
 
-def is_side(condition: Condition, domain: Domain, side: Side) -> bool:
+def is_side(condition: Condition, domain: Domain, side: SplitSide) -> bool:
     """Whether the condition is on the column of a test, and stays on this side of it."""
     if _positions(domain, condition) != (side.position,):
         return False
@@ -67,7 +67,7 @@ def is_side(condition: Condition, domain: Domain, side: Side) -> bool:
 
 
 def check_wording(
-    condition: Condition, domain: Domain, row: Floats | None, side: Side | None = None
+    condition: Condition, domain: Domain, row: Floats | None, side: SplitSide | None = None
 ) -> None:
     """The fields that say how a condition prints must not make it say anything else."""
     positions = _positions(domain, condition)

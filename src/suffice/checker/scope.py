@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suffice.checker.outcomes import RefutedError
+from suffice.checker.failures import RefutedError
 from suffice.context.conditions import as_conditions
 from suffice.context.context import Context
 from suffice.context.query import Query

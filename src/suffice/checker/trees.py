@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from suffice.checker.encoding import Encoding, differs
-from suffice.checker.program import ONE, Choice, Linear, Program, combined, minus
-from suffice.models.splits import LEAF, NO_SET, Splits
+from suffice.checker.instance import Instance
+from suffice.checker.program import ONE, Choice, Linear, MixedProgram, combined, minus
+from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
 from suffice.runtime.arrays import Floats, Ints
@@ -28,7 +29,7 @@ _Leaves: TypeAlias = dict[int, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
+class CellChoice:
     """One of a few values, which stand for all that the trees can tell apart."""
 
     columns: tuple[int, ...]
@@ -47,24 +48,24 @@ class Points:
         return self._tests[column, values]
 
 
-class TreesEncoding(Encoding[Points]):
-    def __init__(self, program: Program, trees: Trees, anchor: Floats, data: Floats) -> None:
-        super().__init__(program)
-        self._trees, self._anchor, self._data = trees, anchor, data
+class TreesEncoding(Encoding[CellChoice]):
+    def __init__(self, program: MixedProgram, instance: Instance, count_changes: bool) -> None:
+        super().__init__(program, instance, count_changes)
+        self._trees = cast(Trees, instance.form)
         self._branches: dict[object, tuple[int, int]] = {}
         self._classified: list[tuple[list[_Leaves], Sequence[int]]] = []
 
-    def unknown(self, region: Domain, feature: int) -> Points:
+    def unknown(self, region: Domain, feature: int) -> CellChoice:
         columns = region.features.columns[feature]
         grouped = len(columns) > 1
         points = region.values(feature) if grouped else self._one_per_cell(region, columns[0])
-        own = self._anchor[list(columns)]
+        own = self._instance.reference[list(columns)]
         same = ~differs(points, own).any(axis=1)
         choice = Choice(self.program, len(points))
-        return Points(columns, points, choice, choice.among(~same))
+        return CellChoice(columns, points, choice, choice.among(~same))
 
     def classify(
-        self, unknowns: Sequence[Points], classes: Sequence[int]
+        self, unknowns: Sequence[CellChoice], classes: Sequence[int]
     ) -> Callable[[Floats], None]:
         of_column = {column: unknown for unknown in unknowns for column in unknown.columns}
         forest = [self._flow(root, of_column) for root in self._trees.splits.roots.tolist()]
@@ -78,23 +79,22 @@ class TreesEncoding(Encoding[Points]):
             labels = self._trees.leaf_classes
             flows = [flow for leaf, flow in forest[0].items() if labels[leaf] in classes]
             self.program.require(dict.fromkeys(flows, 1.0), low=1.0)
-            self.program.require({self.lead: 1.0}, low=1.0)
-        return partial(self._rule_out, forest)
+            self.program.require({self.least_margin: 1.0}, low=1.0)
+        return partial(self._cut_off, forest)
 
     def _one_per_cell(self, region: Domain, position: int) -> Floats:
-        """A value between each two thresholds: the anchor's or the data's, where there is one."""
+        """A value between each two thresholds: the reference row's or the data's, if possible."""
         column, values = region.schema.columns[position], region.box[position]
-        tops = cell_tops(self._trees.splits, position)
+        tops = cell_tops(self._trees, position)
         with np.errstate(over="ignore"):
             edges = [column.floor(tops), column.ceil(np.nextafter(tops, np.inf))]
-        usual = np.append(self._anchor[position], self._data[:, position])
+        usual = np.append(self._instance.reference[position], self._instance.data[:, position])
         candidates = np.concatenate([usual, *edges, np.ravel(values.spans), [np.nan]])
         candidates = candidates[values.has_each(candidates)]
-        return np.asarray(
-            candidates[np.unique(cells_of(candidates, tops), return_index=True)[1], None]
-        )
+        first = np.unique(cells_of(candidates, tops), return_index=True)[1]
+        return np.asarray(candidates[first, None])
 
-    def _flow(self, root: int, of_column: dict[int, Points]) -> _Leaves:
+    def _flow(self, root: int, of_column: dict[int, CellChoice]) -> _Leaves:
         splits = self._trees.splits
         leaves, waiting = {}, [(root, ONE)]
         while waiting:
@@ -132,11 +132,8 @@ class TreesEncoding(Encoding[Points]):
         size = max(float(sizes.max()), 1.0)
         scores = [combined(parts) for parts in terms]
         step = self._step(forest, size)
-        rounding = (
-            size
-            * (len(forest) + 8)
-            * float(np.finfo(np.float32 if vote.float32 or self._staged else np.float64).eps)
-        )
+        precision = np.finfo(np.float32 if vote.float32 or self._staged else np.float64)
+        rounding = size * (len(forest) + 8) * float(precision.eps)
         doubt = 0.0 if step else rounding + 10 * self.program.tolerance * size
         if vote.rule == CUT:
             cut = (math.floor(vote.cut / step) + 0.5) * step if step else vote.cut
@@ -145,8 +142,8 @@ class TreesEncoding(Encoding[Points]):
         def margin(winner: int, loser: int) -> Linear:
             # Where sums are exact so are ties, and the first class wins them.
             tie = 0.0 if vote.rule == CUT else math.copysign(step / 2, loser - winner)
-            lead = [(1.0, scores[winner]), (-1.0, scores[loser]), (doubt + tie, {ONE: 1.0})]
-            return combined((factor / size, part) for factor, part in lead)
+            parts = [(1.0, scores[winner]), (-1.0, scores[loser]), (doubt + tie, {ONE: 1.0})]
+            return combined((factor / size, part) for factor, part in parts)
 
         return {
             c: [margin(c, other) for other in range(len(scores)) if other != c] for c in classes
@@ -167,7 +164,7 @@ class TreesEncoding(Encoding[Points]):
             step /= 2
         return 0.0
 
-    def _rule_out(self, forest: list[_Leaves], solution: Floats) -> None:
+    def _cut_off(self, forest: list[_Leaves], solution: Floats) -> None:
         """Some tree must give another value than it does in `solution`."""
         values, alike = self._trees.vote.values, []
         for leaves in forest:
@@ -177,8 +174,9 @@ class TreesEncoding(Encoding[Points]):
         self.program.require(combined((1.0, flows) for flows in alike), high=len(forest) - 1.0)
 
 
-def cell_tops(splits: Splits, column: int) -> Floats:
+def cell_tops(trees: Trees, column: int) -> Floats:
     """The values after which some test on the column changes its answer."""
+    splits = trees.splits
     here = splits.column == column
     sets = np.unique(splits.set_index[here & (splits.set_index != NO_SET)])
     spans = [span for index in sets for span in splits.sets[index].spans]

@@ -35,7 +35,7 @@ def find_reason(query: Query[Workspace]) -> Reason:
         found = methods[query.question.method]()
     if found is None:
         raise no_reason(query, oracle)
-    least = found.lower_bound >= search.cost(found.members)
+    least = found.lower_bound >= cost_of(found.members, search.costs)
     return answer(
         query,
         found.members,

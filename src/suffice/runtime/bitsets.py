@@ -51,8 +51,7 @@ class BitsetMatrix:
 
     def extended(self, members: frozenset[int]) -> BitsetMatrix:
         """With one more set, which lies within the support."""
-        extra = BitsetMatrix.of([members])
-        words = extra.relabelled(extra.support, self.support).words
+        words = BitsetMatrix.of([members]).over(self.support)
         return BitsetMatrix(self.support, np.concatenate([self.words, words]))
 
     def matrix(self) -> Bools:
@@ -73,14 +72,16 @@ class BitsetMatrix:
             octets[block] = np.packbits(matrix, axis=1, bitorder="little")
         return BitsetMatrix(support, words)
 
+    def over(self, support: Ints) -> Words:
+        """The words of the same sets over a wider support."""
+        return self.relabelled(self.support, support).words
+
     def overlaps(self, other: BitsetMatrix) -> bool:
         """Whether some set is in both."""
         support = np.union1d(self.support, other.support)
+        as_bytes = f"V{8 * words_for(len(support))}"
         ours, theirs = (
-            np.ascontiguousarray(sets.relabelled(sets.support, support).words)
-            .view(f"V{8 * words_for(len(support))}")
-            .ravel()
-            .tolist()
+            np.ascontiguousarray(sets.over(support)).view(as_bytes).ravel().tolist()
             for sets in sorted((self, other), key=len)
         )
         return not set(ours).isdisjoint(theirs)
@@ -112,9 +113,8 @@ class BitsetMatrix:
         """Sets of one size come in dictionary order, if they are few enough to be read."""
         sizes = self.sizes().astype(np.min_scalar_type(len(self.support)))
         if len(self) > _FULLY_SORTED:
-            return BitsetMatrix(
-                self.support, self.words.take(np.argsort(sizes, kind="stable"), axis=0)
-            )
+            order = np.argsort(sizes, kind="stable")
+            return BitsetMatrix(self.support, self.words.take(order, axis=0))
         spelling = np.packbits(~self.matrix(), axis=1)
         return self.take(np.lexsort((*spelling.T[::-1], sizes)))
 

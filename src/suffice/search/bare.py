@@ -70,9 +70,9 @@ def grow(
     goal = function.goal(delta)
     if function(frozenset()) >= goal.aim:
         return ()
-    for trail in growing(function, goal.allowed, goal.costs, Deadline()):
-        if trail.moves[-1].value >= goal.aim:
-            return function.named(trail.members)
+    for path in growing(function, goal.allowed, goal.costs, Deadline()):
+        if path.moves[-1].value >= goal.aim:
+            return function.named(path.members)
     return function.named(_reason(goal, delta))
 
 

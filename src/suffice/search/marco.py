@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
+from contextlib import closing
 
 from pysat.solvers import Solver
 
@@ -18,16 +18,13 @@ _CONFLICTS_PER_CALL = 5_000
 
 
 class _Map:
-    """The subsets of `allowed` that hold no known reason and meet every known obstacle."""
+    """The subsets of `allowed` that hold no known reason and meet every known dual set."""
 
     def __init__(self, allowed: Subset) -> None:
         self._allowed = allowed
         self._solver = Solver(name="minisat22")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._solver.delete()
 
     def seed(self, deadline: Deadline, holding: Sequence[int] = ()) -> Subset | None:
@@ -45,8 +42,8 @@ class _Map:
     def block_supersets(self, reason: Subset) -> None:
         self._solver.add_clause([-unit - 1 for unit in sorted(reason)])
 
-    def require_meeting(self, obstacle: Subset) -> None:
-        self._solver.add_clause([unit + 1 for unit in sorted(obstacle & self._allowed)])
+    def require_meeting(self, dual_set: Subset) -> None:
+        self._solver.add_clause([unit + 1 for unit in sorted(dual_set & self._allowed)])
 
     def block_only(self, seed: Subset) -> None:
         self._solver.add_clause([-u - 1 if u in seed else u + 1 for u in sorted(self._allowed)])
@@ -58,7 +55,7 @@ def minimal_sets(
     """Up to `limit` sets, each proved minimal, and whether those are all."""
     found: list[Subset] = []
     complete = True
-    with _Map(allowed) as unexplored, Progress("Listing reasons") as progress:
+    with closing(_Map(allowed)) as unexplored, Progress("Listing reasons") as progress:
         try:
             while (seed := unexplored.seed(deadline)) is not None:
                 try:
@@ -90,10 +87,11 @@ def relevant_units(oracle: ChangeOracle, candidates: Subset, deadline: Deadline)
     Units outside `candidates` must be known never to matter.
     """
     side, relevant = Sufficient(oracle), set[int]()
-    with _Map(candidates) as unexplored, Progress("Sorting features", len(candidates)) as progress:
+    progress = Progress("Sorting features", len(candidates))
+    with closing(_Map(candidates)) as unexplored, progress:
         for unit in sorted(candidates):
             while unit not in relevant and (seed := unexplored.seed(deadline, [unit])) is not None:
-                # If the seed needs this unit, the obstacle that shows it has the unit in it.
+                # If the seed needs this unit, the dual set that shows it has the unit in it.
                 holds, part = side.test(seed - {unit}, deadline)
                 minimal = (side if holds else side.opposite).shrink(part, None, deadline)
                 if minimal.undecided:

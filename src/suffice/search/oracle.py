@@ -11,6 +11,9 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 
+_FAIR_SHARES = 4
+"""At first, a unit may take this many times its even share of the time."""
+
 
 class UndecidedError(Exception):
     """Neither a change nor its absence can be established: the case is within rounding."""
@@ -79,7 +82,7 @@ def delete_in_turn(
         for position, unit in enumerate(waiting):
             if unit not in members:
                 continue
-            share = min(1.0, 4 / (len(waiting) - position)) if rationed else 1.0
+            share = min(1.0, _FAIR_SHARES / (len(waiting) - position)) if rationed else 1.0
             try:
                 deadline.check()
                 left = without(members, unit, deadline.share(share))

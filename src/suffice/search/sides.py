@@ -36,7 +36,7 @@ class Side(ABC):
         """A minimal subset of a set of this kind; see `ChangeOracle.shrink`."""
 
     @abstractmethod
-    def known_obstacles(self) -> Iterable[Subset]:
+    def known_dual_sets(self) -> Iterable[Subset]:
         """Sets of the opposite kind that cost nothing to name, the smallest first."""
 
 
@@ -55,7 +55,7 @@ class Sufficient(Side):
     def shrink(self, members: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
         return self.oracle.shrink(members, order, deadline)
 
-    def known_obstacles(self) -> Iterable[Subset]:
+    def known_dual_sets(self) -> Iterable[Subset]:
         return self.oracle.known_conflicts()
 
 
@@ -79,5 +79,5 @@ class Contrastive(Side):
             order = [unit for unit in self.oracle.removal_order() if unit in members]
         return delete_in_turn(members, order, without, deadline)
 
-    def known_obstacles(self) -> Iterable[Subset]:
+    def known_dual_sets(self) -> Iterable[Subset]:
         return [self.oracle.units]

@@ -1,7 +1,6 @@
-"""The diagram, MMCS and MaxSAT, on bare families of sets."""
+"""The ZDD, MMCS and MaxSAT, on bare families of sets."""
 
 import pickle
-import time
 from unittest.mock import patch
 
 import numpy as np
@@ -15,8 +14,9 @@ from suffice.runtime.deadline import Deadline
 from suffice.search.family import FamilyOracle, minimal
 from suffice.search.hitting import families, mmcs, nearest, zdd
 from suffice.search.hitting.families import HittingSets, ListedSets
-from suffice.search.hitting.maxsat import Formula
+from suffice.search.hitting.maxsat import WeightedFormula
 from suffice.search.hitting.scaling import exact_integers
+from tests.clock import FakeClock
 from tests.search.hitting.brute import heaviest, minimal_reasons
 
 SIZE = 9
@@ -24,7 +24,7 @@ FOREVER = Deadline()
 raw_families = st.lists(st.frozensets(st.integers(0, SIZE - 1), min_size=1, max_size=4), max_size=9)
 FAMILIES = raw_families.map(minimal)
 weights = st.lists(st.integers(-3, 3), min_size=SIZE, max_size=SIZE)
-routes = pytest.mark.parametrize("room", [1 << 20, 0], ids=["diagram", "no diagram"])
+routes = pytest.mark.parametrize("room", [1 << 20, 0], ids=["zdd", "no zdd"])
 
 
 def with_room(entries):
@@ -132,11 +132,11 @@ def test_counts_and_weights_go_beyond_machine_words():
     assert list(both.preferred(by).sets) == [odd]
 
 
-def test_the_diagram_and_mmcs_agree_across_pauses():
+def test_the_zdd_and_mmcs_agree_across_pauses():
     sets = [*tangle(24), *(frozenset({unit}) for unit in range(24, 100))]
-    with patch.object(zdd, "_SETS_PER_CALL", 7):
+    with patch.object(zdd, "SETS_PER_BATCH", 7):
         spelled = HittingSets.of(100, sets).listed(None, FOREVER).sets
-    with with_room(0), patch.object(mmcs, "_SETS_PER_CALL", 7):
+    with with_room(0), patch.object(mmcs, "SETS_PER_BATCH", 7):
         searched = HittingSets.of(100, sets).listed(None, FOREVER).sets
     assert len(spelled) == len(searched) == len(set(spelled)) > 1000
     assert set(spelled) == set(searched)
@@ -148,29 +148,30 @@ def test_a_list_stops_before_it_fills_the_memory():
     assert (len(listing.sets), listing.stopped, listing.total) == (100, "memory", 2**20)
 
 
-def test_what_is_too_large_to_count_raises():
+def test_what_is_too_large_to_count_raises(monkeypatch):
+    FakeClock(monkeypatch, tick=0.01)
     whole = HittingSets.of(150, tangle())
     with pytest.raises(TimeLimitError, match="time limit"):
         whole.count(Deadline(0.05))
     with (
         with_room(1 << 11),
-        patch.object(families, "_COUNTED_BY_LISTING", 100),
+        patch.object(families, "COUNTED_BY_LISTING", 100),
         pytest.raises(TimeLimitError, match="over 100 reasons"),
     ):
         HittingSets.of(150, tangle()).count(FOREVER)
 
 
-def test_maxsat_is_interrupted_at_the_deadline():
-    formula = Formula()
+def test_maxsat_is_interrupted_at_the_deadline(monkeypatch):
+    FakeClock(monkeypatch, tick=0.1)
+    formula = WeightedFormula()
     chosen = formula.minimal_hitting_set(tangle())
     formula.gains = dict.fromkeys(chosen.values(), 1)
-    start = time.monotonic()
     with pytest.raises(TimeLimitError):
-        next(formula.optima([chosen], Deadline(0.3)))
-    assert time.monotonic() - start < 20
+        next(formula.optima([chosen], Deadline(0.55)))
 
 
-def test_an_unfinished_preference_gives_true_reasons_and_says_so():
+def test_an_unfinished_preference_gives_true_reasons_and_says_so(monkeypatch):
+    FakeClock(monkeypatch, tick=0.03)
     sets = tangle()
     listing = HittingSets.of(150, sets).preferred([1] * 150).listed(5, Deadline(0.2))
     assert (listing.stopped, listing.total, listing.proved) == ("time", None, False)
@@ -181,7 +182,7 @@ def test_an_unfinished_preference_gives_true_reasons_and_says_so():
         assert frozenset().union(*(hit for hit in hits if len(hit) == 1)) == members
 
 
-def test_a_space_is_pickled_without_its_diagram():
+def test_a_family_is_pickled_without_its_zdd():
     whole = HittingSets.of(24, tangle(24)).preferred([1] * 24)
     bare = len(pickle.dumps(whole))
     count = whole.count(FOREVER)

@@ -8,6 +8,9 @@ from sklearn.datasets import load_digits
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+from suffice.runtime.deadline import Deadline
+from suffice.search.valued.cuts import cheapest_by_cuts
+from suffice.search.valued.objective import Goal, Objective
 from tests.values.brute import DISTRIBUTIONS, KINDS, MODELS, Truth, fitted, subsets
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
@@ -130,6 +133,14 @@ def test_the_curve_holds_the_best_set_of_each_size(case):
     assert list(curve["bound"]) == pytest.approx(best)
 
 
+class Tabulated(Objective):
+    def __init__(self, names, values, shape):
+        self.names, self.values, self.shape = names, values, shape
+
+    def __call__(self, members):
+        return self.values[frozenset(self.names[unit] for unit in members)]
+
+
 @pytest.fixture(scope="module")
 def digits():
     X, y = load_digits(return_X_y=True, as_frame=True)
@@ -138,7 +149,7 @@ def digits():
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("distribution", ["independent", "empirical"])
-def test_cuts_and_lazy_removals_agree_with_all_subsets(digits, kind, distribution, monkeypatch):
+def test_cuts_and_lazy_removals_agree_with_all_subsets(digits, kind, distribution):
     X = digits[1].iloc[:300, [10, 19, 21, 26, 28, 34, 36, 42, 43]] // 6
     model = DecisionTreeClassifier(max_leaf_nodes=30, random_state=0).fit(
         X, load_digits().target[:300]
@@ -146,13 +157,19 @@ def test_cuts_and_lazy_removals_agree_with_all_subsets(digits, kind, distributio
     explainer = suffice.Explainer(model, X, distribution=distribution)
     values = {S: explainer.value(S, kind=kind).value for S in subsets(list(X))}
     cost = dict(zip(X, np.random.default_rng(0).uniform(1, 3, 9), strict=True))
-    monkeypatch.setattr("suffice.search.valued.finding._quick_bound", lambda *_: 0.0)
+    shape = "supermodular" if kind == "sufficient" else "submodular"
+    table = Tabulated(list(X), values, shape if distribution == "independent" else "monotone")
     for delta in np.quantile(list(values.values()), [0.4, 0.8]):
         ask = getattr(explainer, kind)
         least = min(sum(map(cost.get, S)) for S, value in values.items() if value >= delta - 1e-12)
         reason = ask(delta=delta, method="minimum", cost=cost)
         assert (reason.minimality, reason.lower_bound) == ("minimum", pytest.approx(least))
         assert ask(delta=delta).features == suffice.shrink(values.get, list(X), delta)
+        # So few features are settled before any cut is made, so the cuts are asked directly.
+        goal = Goal(table, delta - 1e-12, np.array([*cost.values()]), frozenset(range(9)))
+        found, bound = cheapest_by_cuts(goal, goal.allowed, range(9), Deadline(), trust_shape=True)
+        assert table(found) >= goal.aim
+        assert goal.costs[list(found)].sum() == pytest.approx(least) == bound
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,1 +1,1 @@
-"""All the minimal hitting sets of a family: held in a diagram, listed, counted or preferred."""
+"""All the minimal hitting sets of a family: held in a ZDD, listed, counted or preferred."""

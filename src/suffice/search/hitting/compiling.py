@@ -1,9 +1,9 @@
 """Compiles the minimal hitting sets of a family into a zero-suppressed decision diagram.
 
-A diagram is an array with a row of (level, without, with) for each node. Children come before
+A ZDD is an array with a row of (level, without, with) for each node. Children come before
 their parents, and the root comes last.
 
-The recursion works on a diagram of the family itself. It runs on an explicit stack, so that it
+The recursion works on a ZDD of the family itself. It runs on an explicit stack, so that it
 can pause: a call pushes the first of its parts that the memo lacks, and is attempted again once
 that is known.
 """
@@ -46,7 +46,7 @@ class _Store(NamedTuple):
 
 
 def family_nodes(sets: Iterable[Sequence[int]]) -> Int32s:
-    """The diagram of distinct sets, each a rising run of levels: their trie, with twins merged."""
+    """The ZDD of distinct sets, each a rising run of levels: their trie, with twins merged."""
     numbers = {(BOTTOM, NOTHING, NOTHING): NOTHING, (BOTTOM, EMPTY_SET, EMPTY_SET): EMPTY_SET}
     levels: list[int] = []
     tails = [NOTHING]
@@ -69,7 +69,7 @@ def family_nodes(sets: Iterable[Sequence[int]]) -> Int32s:
 
 
 def hitting_nodes(family: Int32s, max_entries: int, deadline: Deadline) -> Int32s | None:
-    """The diagram of the minimal hitting sets; None if the memo would outgrow `max_entries`."""
+    """The ZDD of the minimal hitting sets; None if the memo would outgrow `max_entries`."""
     root = len(family) - 1
     if root <= EMPTY_SET:
         return family_nodes([[]] if root == NOTHING else [])

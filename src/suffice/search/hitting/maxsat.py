@@ -1,4 +1,4 @@
-"""Preferred sets by weighted MaxSAT, for families whose diagram is too large.
+"""Preferred sets by weighted MaxSAT, for families whose ZDD is too large.
 
 The encoding is that of Bounia et al., "Impact of Weight Functions on Preferred Abductive
 Explanations for Decision Trees": the chosen units hit every set, and each is the only hit of one.
@@ -22,7 +22,7 @@ Variables: TypeAlias = Mapping[int, int]
 _POLL_SECONDS = 0.05
 
 
-class Formula:
+class WeightedFormula:
     """Hard clauses, and a gain for each variable that is true."""
 
     def __init__(self) -> None:

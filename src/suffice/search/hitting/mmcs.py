@@ -18,7 +18,7 @@ from suffice.search import Subset
 from suffice.search.hitting.zdd import flip
 
 _WORK_PER_CALL = 20_000_000
-_SETS_PER_CALL = 1 << 14
+SETS_PER_BATCH = 1 << 14
 _ALL_HIT = -1
 
 
@@ -29,7 +29,7 @@ class _Runs(NamedTuple):
     starts: Ints
 
 
-class _State(NamedTuple):
+class _MMCSState(NamedTuple):
     hits: Ints
     """By set, how many chosen units it holds."""
     hit_by: Ints
@@ -53,7 +53,7 @@ def hitting_sets(sets: Sequence[Subset], support: Ints) -> Iterator[Words]:
         np.repeat(np.arange(len(sets)), sizes)[np.argsort(bits, kind="stable")],
         np.cumsum([0, *np.bincount(bits, minlength=len(support))]),
     )
-    state = _State(
+    state = _MMCSState(
         hits=np.zeros_like(sizes),
         hit_by=np.zeros_like(sizes),
         options=sizes,
@@ -64,14 +64,14 @@ def hitting_sets(sets: Sequence[Subset], support: Ints) -> Iterator[Words]:
     )
     depth = _branch(state, units_of, sets_of, int(sizes.argmin()), 0)
     while depth:
-        batch = np.empty((_SETS_PER_CALL, len(state.chosen)), dtype=np.uint64)
+        batch = np.empty((SETS_PER_BATCH, len(state.chosen)), dtype=np.uint64)
         depth, filled = _advance(state, units_of, sets_of, depth, batch)
         yield batch[:filled].copy()
 
 
 @kernel
 def _advance(
-    state: _State, units_of: _Runs, sets_of: _Runs, depth: int, batch: Words
+    state: _MMCSState, units_of: _Runs, sets_of: _Runs, depth: int, batch: Words
 ) -> tuple[int, int]:
     filled = 0
     for _ in range(_WORK_PER_CALL // (len(state.hits) + 20) + 1):
@@ -96,7 +96,7 @@ def _advance(
 
 
 @kernel
-def _branch(state: _State, units_of: _Runs, sets_of: _Runs, unhit: int, depth: int) -> int:
+def _branch(state: _MMCSState, units_of: _Runs, sets_of: _Runs, unhit: int, depth: int) -> int:
     """Puts a set's candidates on the agenda. Each is a candidate again once it has been tried."""
     for place in range(units_of.starts[unhit], units_of.starts[unhit + 1]):
         unit = units_of.items[place]
@@ -110,7 +110,7 @@ def _branch(state: _State, units_of: _Runs, sets_of: _Runs, unhit: int, depth: i
 
 
 @inlined
-def _choose(state: _State, sets_of: _Runs, unit: int) -> bool:
+def _choose(state: _MMCSState, sets_of: _Runs, unit: int) -> bool:
     """Adds a unit, and tells whether all the chosen ones are still needed."""
     flip(state.chosen, unit)
     needed = True
@@ -127,7 +127,7 @@ def _choose(state: _State, sets_of: _Runs, unit: int) -> bool:
 
 
 @inlined
-def _take_back(state: _State, sets_of: _Runs, unit: int) -> None:
+def _take_back(state: _MMCSState, sets_of: _Runs, unit: int) -> None:
     flip(state.chosen, unit)
     state.alone[unit], state.candidate[unit] = 0, True
     for place in range(sets_of.starts[unit], sets_of.starts[unit + 1]):
@@ -140,7 +140,7 @@ def _take_back(state: _State, sets_of: _Runs, unit: int) -> None:
 
 
 @inlined
-def _hardest_unhit(state: _State) -> int:
+def _hardest_unhit(state: _MMCSState) -> int:
     """Among the sets that are not hit, the first with the fewest candidates."""
     hardest, fewest = _ALL_HIT, len(state.candidate) + 1
     for position in range(len(state.hits)):

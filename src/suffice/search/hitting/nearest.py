@@ -14,20 +14,22 @@ from suffice.runtime.progress import Progress
 from suffice.runtime.threads import blocks
 from suffice.search.hitting.compiling import EMPTY_SET, NOTHING
 from suffice.search.hitting.families import HittingSets, ListedSets, SetFamily
-from suffice.search.hitting.maxsat import Formula
+from suffice.search.hitting.maxsat import WeightedFormula
 from suffice.search.hitting.zdd import ZDD
 
 MAX_PAIRS = 2_000_000
-"""How many pairs of nodes a walk over two diagrams may visit."""
+"""How many pairs of nodes a walk over two ZDDs may visit."""
 _WORDS_PER_CALL = 4_000_000
+_PAIRS_PER_CHECK = 4096
+_ZDD_SHARE = 0.5
 
 
 def least_distance(a: SetFamily, b: SetFamily, deadline: Deadline) -> int:
     """The least distance between a set of each. Neither is empty, and neither need be listed."""
     if isinstance(a, ListedSets) and isinstance(b, ListedSets):
         return int(min(part.min() for part in _nearest_by_block(a.sets, b.sets, deadline)))
-    diagrams = _aligned(a, b, deadline.share(0.5))
-    walked = None if diagrams is None else _walk(*diagrams, deadline)
+    zdds = _aligned(a, b, deadline.share(_ZDD_SHARE))
+    walked = None if zdds is None else _walk(*zdds, deadline)
     return _solve(a, b, deadline) if walked is None else walked
 
 
@@ -47,7 +49,7 @@ def mean_distance(a: SetFamily, b: SetFamily, deadline: Deadline) -> float:
 def _nearest_by_block(a: BitsetMatrix, b: BitsetMatrix, deadline: Deadline) -> list[Ints]:
     """For each set of `a`, its distance from the nearest set of `b`."""
     support = np.union1d(a.support, b.support)
-    ours, theirs = (sets.relabelled(sets.support, support).words for sets in (a, b))
+    ours, theirs = a.over(support), b.over(support)
     parts = []
     with Progress("Comparing reasons", len(ours)) as progress:
         for block in blocks(len(ours), _WORDS_PER_CALL // theirs.size + 1):
@@ -82,16 +84,16 @@ def _bit_count(word: np.uint64) -> int:
 
 
 def _aligned(a: SetFamily, b: SetFamily, deadline: Deadline) -> tuple[ZDD, ZDD] | None:
-    """Diagrams of both whose levels mean the same, if they can be had."""
+    """ZDDs of both whose levels mean the same, if they can be had."""
     if not isinstance(a, HittingSets):
         a, b = b, a
-    if not isinstance(a, HittingSets) or (ours := a.diagram(deadline)) is None:
+    if not isinstance(a, HittingSets) or (ours := a.zdd(deadline)) is None:
         return None
     if isinstance(b, ListedSets):
         others = sorted(set(b.sets.support.tolist()).difference(ours.order))
         return ours, ZDD.of(b.sets, [*ours.order, *others])
     if isinstance(b, HittingSets) and b.family.order == ours.order:
-        theirs = b.diagram(deadline)
+        theirs = b.zdd(deadline)
         return None if theirs is None else (ours, theirs)
     return None
 
@@ -107,7 +109,7 @@ def _walk(a: ZDD, b: ZDD, deadline: Deadline) -> int | None:
         if (node, other) in seen:
             continue
         seen.add((node, other))
-        if len(seen) % 4096 == 0:
+        if len(seen) % _PAIRS_PER_CHECK == 0:
             deadline.check()
         level = min(ours[node][0], theirs[other][0])
         children = ours[node][1:] if ours[node][0] == level else (node, NOTHING)
@@ -122,15 +124,14 @@ def _walk(a: ZDD, b: ZDD, deadline: Deadline) -> int | None:
 
 def _solve(a: SetFamily, b: SetFamily, deadline: Deadline) -> int:
     """By MaxSAT: each side's own weights come first, and agreement between them breaks ties."""
-    formula = Formula()
+    formula = WeightedFormula()
     ours, theirs = a.encode(formula, a.size + 1), b.encode(formula, a.size + 1)
     for unit in sorted(ours.keys() | theirs.keys()):
         differs = formula.variable()
         formula.gains[differs] = -1
         for one, other in ((ours, theirs), (theirs, ours)):
             if unit in one:
-                formula.hard.append(
-                    [differs, -one[unit], *([other[unit]] if unit in other else [])]
-                )
+                in_other = [other[unit]] if unit in other else []
+                formula.hard.append([differs, -one[unit], *in_other])
     first, second = next(formula.optima([ours, theirs], deadline))
     return len(first ^ second)

@@ -1,4 +1,4 @@
-"""The order of a diagram's levels, on which its size depends above all."""
+"""The order of a ZDD's levels, on which its size depends above all."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from suffice.search.hitting.compiling import (
     hitting_nodes,
 )
 
-_SETS_PER_CALL = 1 << 16
+SETS_PER_BATCH = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +82,11 @@ class ZDD:
         """The first `wanted` sets, with a bit for each unit of `support`."""
         bits = np.searchsorted(support, self.order)
         current = np.zeros(words_for(len(support)), dtype=np.uint64)
-        trail = np.zeros(len(self.order) + 1, dtype=np.int64)
+        path = np.zeros(len(self.order) + 1, dtype=np.int64)
         node, depth, wanted = self.root, 0, min(wanted, self.count)
-        for done in range(0, wanted, _SETS_PER_CALL):
-            batch = np.empty((min(_SETS_PER_CALL, wanted - done), len(current)), dtype=np.uint64)
-            node, depth = _spell(self.nodes, bits, node, trail, depth, current, batch)
+        for done in range(0, wanted, SETS_PER_BATCH):
+            batch = np.empty((min(SETS_PER_BATCH, wanted - done), len(current)), dtype=np.uint64)
+            node, depth = _spell(self.nodes, bits, node, path, depth, current, batch)
             yield batch
 
     @cached_property
@@ -105,17 +105,17 @@ class ZDD:
 
 @kernel
 def _spell(
-    nodes: Int32s, bits: Ints, node: int, trail: Ints, depth: int, current: Words, batch: Words
+    nodes: Int32s, bits: Ints, node: int, path: Ints, depth: int, current: Words, batch: Words
 ) -> tuple[int, int]:
-    """Fills `batch` and returns where to go on. `trail` has the nodes whose unit is `current`."""
+    """Fills `batch` and returns where to go on. `path` has the nodes whose unit is `current`."""
     for row in range(len(batch)):
         while node == NOTHING:
             depth -= 1
-            flip(current, bits[nodes[trail[depth], 0]])
-            node = nodes[trail[depth], 1]
+            flip(current, bits[nodes[path[depth], 0]])
+            node = nodes[path[depth], 1]
         while node != EMPTY_SET:
             flip(current, bits[nodes[node, 0]])
-            trail[depth] = node
+            path[depth] = node
             node, depth = nodes[node, 2], depth + 1
         for word in range(len(current)):
             batch[row, word] = current[word]

@@ -9,17 +9,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from suffice.errors import TimeLimitError
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
-from suffice.runtime.progress import Progress
 from suffice.search import Subset
-from suffice.search.program import Program, cost_of
+from suffice.search.implicit import ImplicitHittingSets
+from suffice.search.program import Program
 from suffice.search.valued.objective import NOISE, Goal, Objective, merit
 from suffice.search.valued.subsets import Cheapest
 
@@ -35,14 +33,14 @@ class Cut(NamedTuple):
 
     def least_cost(self, aim: float, costs: Floats) -> float:
         """A lower bound on what reaching `aim` costs, found by buying units in fractions."""
-        prices, lacking, spent = costs[list(self.units)], aim - self.base - 10 * NOISE, 0.0
-        for position in np.argsort(-self.gains / np.maximum(prices, 1e-100)).tolist():
+        own_costs, lacking, spent = costs[list(self.units)], aim - self.base - 10 * NOISE, 0.0
+        for position in np.argsort(-self.gains / np.maximum(own_costs, 1e-100)).tolist():
             if lacking <= 0 or self.gains[position] <= 0:
                 break
-            spent += prices[position] * min(1.0, lacking / self.gains[position])
+            spent += own_costs[position] * min(1.0, lacking / self.gains[position])
             lacking -= self.gains[position]
         spent *= 1 - 1e-9
-        return float(math.ceil(spent) if (prices == np.round(prices)).all() else spent)
+        return float(math.ceil(spent) if (own_costs == np.round(own_costs)).all() else spent)
 
 
 def cuts_at(
@@ -70,71 +68,47 @@ def cheapest_by_cuts(
     goal: Goal, best: Subset, order: Sequence[int], deadline: Deadline, trust_shape: bool
 ) -> Cheapest:
     """Improves on the reason `best`. `trust_shape` lets the objective's values make cuts."""
-    proof = _Proof(goal, best, order, deadline, trust_shape and goal.objective.shape != "monotone")
-    with Progress("Proving the minimum") as progress, suppress(TimeLimitError):
-        members: Subset | None = best
-        while members is not None:
-            proof.examine(members)
-            members = proof.proposal(members)
-            progress.advance()
-    return Cheapest(proof.best, min(proof.bound, proof.doubt, cost_of(proof.best, goal.costs)))
+    proof = _ByCuts(goal, best, order, deadline, trust_shape and goal.objective.shape != "monotone")
+    bound = proof.lower_bound(start=best)
+    return Cheapest(proof.best, min(bound, proof.doubt))
 
 
-class _Proof:
+class _ByCuts(ImplicitHittingSets):
+    """A dual set is what a failing set leaves out. If `linear`, every set gives cuts too."""
+
     def __init__(
         self, goal: Goal, best: Subset, order: Sequence[int], deadline: Deadline, linear: bool
     ) -> None:
-        self._goal, self._order, self._deadline, self._linear = goal, order, deadline, linear
-        self._program = Program(goal.costs)
-        self._program.forbid(set(range(len(goal.costs))) - goal.allowed)
-        self._obstacles: list[Subset] = []
-        self._next_solve = 0
-        self.best, self.bound = best, 0.0
+        super().__init__(goal.costs, goal.allowed, best, deadline)
+        self._goal, self._order, self._linear = goal, order, linear
         self.doubt = math.inf
         """The least cost of a set on which there is no verdict."""
 
-    def examine(self, members: Subset) -> None:
-        goal, order, deadline = self._goal, self._order, self._deadline
+    def examine(self, members: Subset) -> bool:
+        goal, order, deadline = self._goal, self._order, self.deadline
         for cut in cuts_at(goal.objective, members, order, deadline) if self._linear else ():
-            _require(self._program, cut, goal.aim)
+            _require(self.program, cut, goal.aim)
         verdict = goal.holds(members, deadline)
         if verdict:
-            self.best = min(self.best, members, key=lambda found: cost_of(found, goal.costs))
+            self.best = min(self.best, members, key=self.cost)
         elif verdict is None:
-            self.doubt = min(self.doubt, cost_of(members, goal.costs))
+            self.doubt = min(self.doubt, self.cost(members))
             signs = [-1.0 if unit in members else 1.0 for unit in order]
-            self._program.require(order, signs, at_least=1.0 - len(members))
-            self._next_solve = 0
+            self.program.require(order, signs, at_least=1.0 - len(members))
         else:
             failing = members if self._linear else _widened(goal, members, order, deadline)
-            self._obstacles.append(goal.allowed - failing)
-            self._program.require(self._obstacles[-1])
+            self.learn(self.allowed - failing)
+        return verdict is not None and not self._linear  # A repair heeds only the dual sets.
 
-    def proposal(self, last: Subset) -> Subset | None:
-        """A set cheaper than the best that meets every cut; None if there is no such set."""
-        limit = cost_of(self.best, self._goal.costs)
-        if self.bound >= limit:
-            return None
-        self._deadline.check()
-        # Solving costs far more than finding an obstacle, so it is done ever more rarely.
-        if not self._linear and len(self._obstacles) < self._next_solve:
-            near = _swapped(last, self._obstacles, self._goal, limit)
-            if near is not None:
-                return near
-        self._next_solve = 2 * len(self._obstacles)
-        solution = self._program.solve(self._deadline)
-        self.bound = max(self.bound, solution.bound)
-        return solution.members if self.bound < limit else None
-
-
-def _swapped(members: Subset, obstacles: list[Subset], goal: Goal, limit: float) -> Subset | None:
-    """With one unit added or exchanged, a set below the limit that meets every obstacle."""
-    for rest in (members, *(members - {unit} for unit in sorted(members))):
-        options = goal.allowed.intersection(*filter(rest.isdisjoint, obstacles))
-        for unit in sorted(options - members):
-            if cost_of(rest | {unit}, goal.costs) < limit:
-                return rest | {unit}
-    return None
+    def repaired(self, members: Subset) -> Subset | None:
+        """With one unit added or exchanged, and cheaper than the best."""
+        limit = self.cost(self.best)
+        for rest in (members, *(members - {unit} for unit in sorted(members))):
+            options = self.allowed.intersection(*filter(rest.isdisjoint, self.dual_sets))
+            for unit in sorted(options - members):
+                if self.cost(rest | {unit}) < limit:
+                    return rest | {unit}
+        return None
 
 
 def _require(program: Program, cut: Cut, aim: float) -> None:

@@ -13,8 +13,10 @@ from suffice.errors import TimeLimitError
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.valued.cuts import cuts_at
-from suffice.search.valued.greedy import Trail, growing, in_time, shrinking
+from suffice.search.valued.greedy import Trajectory, growing, in_time, shrinking
 from suffice.search.valued.objective import NOISE, Objective
+
+_GROWING_SHARE, _SHRINKING_SHARE = 0.4, 0.7
 
 
 class Best(NamedTuple):
@@ -36,12 +38,14 @@ def frontier(objective: Objective, units: Subset, deadline: Deadline) -> list[Be
     offer(frozenset())
     offer(units)
     costs = np.ones(max(units, default=0) + 1)
-    for trail in in_time(growing(objective, units, costs, deadline.share(0.4))):
-        offer(trail.members)
+    for path in in_time(growing(objective, units, costs, deadline.share(_GROWING_SHARE))):
+        offer(path.members)
     dropped: list[int] = []
-    for trail in in_time(shrinking(objective, Trail(units), costs, deadline.share(0.7))):
-        offer(trail.members)
-        dropped.append(trail.moves[-1].unit)
+    for path in in_time(
+        shrinking(objective, Trajectory(units), costs, deadline.share(_SHRINKING_SHARE))
+    ):
+        offer(path.members)
+        dropped.append(path.moves[-1].unit)
     if objective.sampled:
         return [best[size] for size in sorted(best)]
 

@@ -28,47 +28,47 @@ class Move(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trail:
+class Trajectory:
     """A set, and the moves that led to it."""
 
     members: Subset
     moves: tuple[Move, ...] = ()
 
-    def then(self, move: Move) -> Trail:
-        return Trail(self.members ^ {move.unit}, (*self.moves, move))
+    def then(self, move: Move) -> Trajectory:
+        return Trajectory(self.members ^ {move.unit}, (*self.moves, move))
 
-    def towards(self, members: Subset, objective: Objective) -> Trail:
+    def towards(self, members: Subset, objective: Objective) -> Trajectory:
         """Continued to `members`: first the additions, then the removals."""
-        trail = self
+        path = self
         for unit in [*sorted(members - self.members), *sorted(self.members - members)]:
-            trail = trail.then(Move(unit, unit in members, objective(trail.members ^ {unit})))
-        return trail
+            path = path.then(Move(unit, unit in members, objective(path.members ^ {unit})))
+        return path
 
 
 def shrinking(
     objective: Objective,
-    trail: Trail,
+    path: Trajectory,
     costs: Floats,
     deadline: Deadline,
     floor: float = -math.inf,
-) -> Iterator[Trail]:
-    """The trail after each best removal, while one keeps the value at `floor` or above."""
+) -> Iterator[Trajectory]:
+    """The path after each best removal, while one keeps the value at `floor` or above."""
     lazy = objective.monotone and not objective.sampled
     ceilings = np.full(len(costs), math.inf)
-    with Progress("Dropping features", len(trail.members)) as progress:
-        while trail.members:
+    with Progress("Dropping features", len(path.members)) as progress:
+        while path.members:
             deadline.check()
-            members = trail.members
+            members = path.members
             if lazy:
                 move = _lazy_removal(objective, members, ceilings, costs, deadline, floor)
             else:
-                racing = not _in_endgame(trail, floor)
+                racing = not _in_endgame(path, floor)
                 move = _best(objective, members, sorted(members), costs, deadline, floor, racing)
             if move is None:
                 return
-            trail = trail.then(move)
+            path = path.then(move)
             progress.advance()
-            yield trail
+            yield path
 
 
 def growing(
@@ -77,34 +77,34 @@ def growing(
     costs: Floats,
     deadline: Deadline,
     enough: float = math.inf,
-) -> Iterator[Trail]:
-    """The trail after each best addition. Value beyond `enough` earns a unit nothing."""
-    trail = Trail(frozenset())
+) -> Iterator[Trajectory]:
+    """The path after each best addition. Value beyond `enough` earns a unit nothing."""
+    path = Trajectory(frozenset())
     with Progress("Adding features", len(allowed)) as progress:
-        while candidates := sorted(allowed - trail.members):
+        while candidates := sorted(allowed - path.members):
             deadline.check()
-            move = _best(objective, trail.members, candidates, costs, deadline, enough=enough)
+            move = _best(objective, path.members, candidates, costs, deadline, enough=enough)
             if move is None:
                 return
-            trail = trail.then(move)
+            path = path.then(move)
             progress.advance()
-            yield trail
+            yield path
 
 
-def in_time(trails: Iterable[Trail]) -> Iterator[Trail]:
-    """The same trails, ending quietly when time is up."""
+def in_time(paths: Iterable[Trajectory]) -> Iterator[Trajectory]:
+    """The same paths, ending quietly when time is up."""
     try:
-        yield from trails
+        yield from paths
     except TimeLimitError:
         return
 
 
-def _in_endgame(trail: Trail, floor: float) -> bool:
+def _in_endgame(path: Trajectory, floor: float) -> bool:
     """Whether only a few removals are left. They decide the size, so no race should rush them."""
-    if len(trail.moves) < 3 or len(trail.members) > _ENDGAME_UNITS:
+    if len(path.moves) < 3 or len(path.members) > _ENDGAME_UNITS:
         return False
-    now = trail.moves[-1].value
-    return now - floor < _ENDGAME_MOVES * (trail.moves[-3].value - now) / 2
+    now = path.moves[-1].value
+    return now - floor < _ENDGAME_MOVES * (path.moves[-3].value - now) / 2
 
 
 def _best(

@@ -2,16 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from suffice.runtime.arrays import Floats
-
-
-class Flaw(NamedTuple):
-    """Why a set is no reason."""
-
-    message: str
-    rows: Floats | None = None
 
 
 class RefutedError(Exception):

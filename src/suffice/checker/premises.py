@@ -1,0 +1,108 @@
+"""What a reason takes for granted: its model, data and setting, its features and its row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from suffice.checker.claims import Check
+from suffice.checker.failures import RefutedError
+from suffice.context.context import Context
+from suffice.context.query import Query
+from suffice.errors import listed
+from suffice.results.formats.values import save_value
+from suffice.results.reason import Reason
+from suffice.results.text import shown
+from suffice.results.verdict import Claim
+from suffice.schema.column import Column
+
+_OF_EXACT = ("conditions", "witnesses", "counterfactual", "counterfactual_prediction", "domain")
+_OF_PROBABLE = ("estimate", "threshold", "baseline", "ceiling", "marginal")
+
+
+def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[list[Claim], bool]:
+    """The claims, and whether the reason fits well enough for the rest to be checked.
+
+    `drawn` tells whether the query has the reason's distribution, and not a stand-in.
+    """
+    origin = {"model": _model, "data": _data, "setting": partial(_setting, drawn=drawn)}
+    fit = {"features": _features, "prediction": _prediction}
+    checks: dict[str, Any] = origin | fit
+    claims = [Check(name, partial(run, reason, query)).claim() for name, run in checks.items()]
+    return claims, all(claim.status == "confirmed" for claim in claims if claim.name in fit)
+
+
+def _model(reason: Reason, query: Query[Context]) -> str:
+    saved, found = reason.setting, query.context.setting
+    if (saved.model_fingerprint, saved.form) != (found.model_fingerprint, found.form):
+        other = [f"{n} {v}" for n, v in saved.versions.items() if found.versions.get(n, v) != v]
+        hint = f" It was explained with {', '.join(other)}." if other else ""
+        raise RefutedError(
+            f"This is not the model that was explained: its fingerprint differs.{hint}"
+        )
+    if query.context.form.opaque:
+        return "It predicts the same on the data, which is all that tells a black box."
+    return "It has the fingerprint of the model that was explained."
+
+
+def _data(reason: Reason, query: Query[Context]) -> str:
+    if reason.setting.data_fingerprint != query.context.setting.data_fingerprint:
+        raise RefutedError("This is not the explainer's data: its fingerprint differs.")
+    return "It has the fingerprint of the explainer's data."
+
+
+def _setting(reason: Reason, query: Query[Context], drawn: bool) -> str:
+    saved, found = reason.setting, query.context.setting
+    if saved.dtypes.keys() != found.dtypes.keys():
+        raise RefutedError("It does not list the model's columns.")
+    for column in query.context.schema.columns:
+        if not _is_alike(saved.dtypes[column.name], found.dtypes[column.name], column):
+            raise RefutedError(f"Column {column.name!r} does not have the dtype that it gives.")
+    if not set(saved.one_hot) <= set(found.one_hot):
+        raise RefutedError("It calls a group one-hot that is not.")
+    if reason.question.row is not None and reason.question.row.keys() != found.dtypes.keys():
+        raise RefutedError("The row does not have exactly the model's columns.")
+    if drawn and save_value(saved.distribution) != save_value(found.distribution):
+        raise RefutedError("The distribution is described with options that it does not have.")
+    return "The columns, their dtypes and the distribution are as it says."
+
+
+def _is_alike(saved: Any, found: Any, column: Column) -> bool:
+    """Libraries and file formats have several names for the same values."""
+    if column.unread or save_value(saved) == save_value(found):
+        return True
+    if column.kind != "category":
+        return str(saved).lower().replace("boolean", "bool") == column.storage.name
+    if isinstance(saved, Mapping):
+        return bool(save_value(saved["levels"]) == save_value(list(column.levels)))
+    return saved in ("object", "str", "string")
+
+
+def _features(reason: Reason, query: Query[Context]) -> str:
+    units, named = query.units, set(reason.features)
+    strange = named - set(units.names)
+    if strange:
+        raise RefutedError(f"The model has no {listed(sorted(strange))}.")
+    if len(named) < len(reason.features) or not named.issuperset(reason.undecided):
+        raise RefutedError("A feature is repeated, or is undecided without being in the reason.")
+    excluded = units.indices(named) - query.allowed
+    if excluded:
+        raise RefutedError(f"The question excludes {listed(units.named(excluded))}.")
+    for field in _OF_PROBABLE if reason.question.delta is None else _OF_EXACT:
+        if getattr(reason, field) is not None:
+            raise RefutedError(f"An answer to this question has no {field}.")
+    return "They are the model's, and the question allows them."
+
+
+def _prediction(reason: Reason, query: Query[Context]) -> str:
+    if query.row is None:
+        if reason.prediction is not None:
+            raise RefutedError("A global reason has no prediction.")
+        return "The question is global, so there is none."
+    context = query.context
+    predicted = int(context.black_box.predict(query.row[None])[0])
+    label = context.classes.labels[predicted]
+    if reason.prediction != label or predicted != query.prediction:
+        raise RefutedError(f"The model predicts {shown(label)}, not {shown(reason.prediction)}.")
+    return f"The model predicts {shown(label)}."
