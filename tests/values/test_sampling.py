@@ -13,21 +13,20 @@ from sklearn.ensemble import (
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+from suffice.engines import values as engines
 from suffice.models.outcome import Outcome
 from suffice.questions import probable
 from suffice.runtime.deadline import Deadline
-from suffice.values.engines import ValueEngines
+from suffice.values.batches import SplicedBatch
 from suffice.values.forest import Forest
-from suffice.values.loss import Decision
-from suffice.values.tree_trials import TreeTrials
-from suffice.values.trials import SplicedTrials
+from suffice.values.tree_batch import TreeBatch
 from tests.values.brute import KINDS, Truth, fitted, subsets
 
 
 @pytest.fixture
 def sampling(monkeypatch):
     """Samples even where the exact value is within reach, so that the truth is known."""
-    monkeypatch.setattr(ValueEngines, "exact", lambda *_: None)
+    monkeypatch.setattr(engines, "EXACT_ENGINES", [])
 
 
 def forest(size):
@@ -58,13 +57,13 @@ def test_compiled_trials_equal_the_models_own_predictions(name, n_classes):
     model = ENSEMBLES[name]().fit(X, y)
     context = suffice.Explainer(model, X, groups={"pair": ["c2", "c69"]})._context
     trees, features = context.form, context.features
-    rows, donors = context.data[rng.integers(300, size=(2, 1100))]
+    rows, background = context.data[rng.integers(300, size=(2, 1100))]
     label = int(context.predictions[0])
-    for decision in (None, Decision(context.data[0], label, Outcome((label + 1) % n_classes))):
-        cells = trees.grid.cells(rows), trees.grid.cells(donors)
-        fast = TreeTrials(Forest.of(trees, features), trees.vote, *cells, decision, 2)
-        plain = SplicedTrials(
-            context.black_box.predict, context.pace, features, rows, donors, decision
+    for outcome in (None, Outcome((label + 1) % n_classes)):
+        cells = trees.grid.cells(rows), trees.grid.cells(background)
+        fast = TreeBatch(Forest.of(trees, features), trees.vote, *cells, outcome, 2)
+        plain = SplicedBatch(
+            context.black_box.predict, context.pace, features, rows, background, outcome
         )
         kept = frozenset(np.flatnonzero(rng.random(69) < 0.5).tolist())
         for toggled in ({0}, {2}, {1, 66}):
@@ -78,7 +77,7 @@ def test_compiled_trials_equal_the_models_own_predictions(name, n_classes):
 
 
 def test_intervals_cover_the_truth_at_their_rate(sampling, monkeypatch):
-    monkeypatch.setattr(probable, "_PRECISE_TRIALS", 500)
+    monkeypatch.setattr(probable, "PRECISE_TRIALS", 500)
     X = fitted(2, "tree")[1].to_numpy()
 
     def model(rows):
@@ -193,7 +192,7 @@ def test_the_race_finds_nearly_what_exact_shrink_finds(monkeypatch):
     X, y = load_breast_cancer(return_X_y=True)
     explainer = suffice.Explainer(DecisionTreeClassifier(random_state=0).fit(X, y), X)
     exact = explainer.sufficient(delta=0.9)
-    monkeypatch.setattr(ValueEngines, "exact", lambda *_: None)
+    monkeypatch.setattr(engines, "EXACT_ENGINES", [])
     sampled = explainer.sufficient(delta=0.9)
     assert sampled.estimate.sampled
     assert len(sampled.features) <= len(exact.features) + 1

@@ -11,7 +11,8 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.values import engines, tree
+from suffice.engines import values as engines
+from suffice.values import tree
 from tests.values.brute import DISTRIBUTIONS, KINDS, MODELS, Truth, fitted, subsets
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
@@ -39,11 +40,12 @@ def test_values_follow_the_definition(form, distribution, seed, grouped, missing
 
 
 @pytest.mark.parametrize("local", [False, True])
-@pytest.mark.parametrize("route", ["_all_pairs", "_lattice"])
+@pytest.mark.parametrize("paired", [False, True])
 @pytest.mark.parametrize("form", ["forest", "black box"])
-def test_marginal_values_by_either_route(form, route, local, monkeypatch):
-    disabled = {"_all_pairs": lambda *_: None, "_lattice": None}
-    monkeypatch.setattr(engines.ValueEngines, route, disabled[route])
+def test_marginal_values_by_either_route(form, paired, local, monkeypatch):
+    route = [each for each in engines.EXACT_ENGINES if (each[1] is engines.on_all_pairs) == paired]
+    monkeypatch.setattr(engines, "EXACT_ENGINES", route)
+    monkeypatch.setattr(engines, "POINTS_PER_PAIR", 1e-6)
     model, X = fitted(1, form, missing=True)
     row = X.iloc[0] if local else None
     explainer = suffice.Explainer(model, X, distribution="marginal")
@@ -51,7 +53,7 @@ def test_marginal_values_by_either_route(form, route, local, monkeypatch):
 
 
 def test_a_tree_on_categories_in_pieces_and_threads(monkeypatch):
-    monkeypatch.setattr(tree, "_PAIRS_PER_CALL", 1)
+    monkeypatch.setattr(tree, "PAIRS_PER_CALL", 1)
     rng = np.random.default_rng(0)
     X = pd.DataFrame({name: rng.choice(list("pqrstuv"), 2000) for name in "abc"})
     encoder = make_column_transformer((OneHotEncoder(), list("abc")))

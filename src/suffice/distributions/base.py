@@ -41,6 +41,8 @@ class FittedDistribution(ABC):
     """Whether a global value never falls as its set grows."""
     modular = False
     """Whether global values are also supermodular, if sufficient, or submodular, if contrastive."""
+    background: Floats | None = None
+    """If it redraws by copying from one of a list of equally likely rows, that list."""
 
     def __init__(self, features: Features) -> None:
         self.features = features

@@ -85,6 +85,8 @@ class Marginal(Distribution):
 
 
 class FittedMarginal(Interventional):
+    background: Floats
+
     def __init__(self, features: Features, data: Floats, background: Floats) -> None:
         super().__init__(features)
         self.data = data

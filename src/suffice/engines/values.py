@@ -1,74 +1,155 @@
-"""The value function of a question, and its values with their intervals."""
+"""The value function of a question, by the first engine that can work it out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from suffice.context.query import Query
+from suffice.distributions.base import FittedDistribution
+from suffice.distributions.empirical import FittedEmpirical
+from suffice.distributions.marginal import FittedMarginal
+from suffice.distributions.product import FittedProduct
 from suffice.engines.workspace import Workspace
-from suffice.errors import warn
-from suffice.results.estimate import Estimate
+from suffice.errors import TimeLimitError, warn
+from suffice.models.prediction_table import PredictionTable
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
-from suffice.values.empirical import GlobalEmpiricalRisk, LocalEmpiricalRisk
-from suffice.values.engines import ValueEngines
-from suffice.values.loss import Decision, Value
-from suffice.values.sequential import estimates
+from suffice.search.valued.objective import Shape
+from suffice.values.empirical import GlobalEmpiricalLoss, LocalEmpiricalLoss
+from suffice.values.function import ValueFunction
+from suffice.values.loss import ExpectedLoss, LocalDecision
+from suffice.values.racing import BatchLoss, SampledLoss
+from suffice.values.redrawn import BATCH_HELD, MAX_BATCH, RedrawnModel
+from suffice.values.table import including, marginal_loss, product_loss
+from suffice.values.tree import LocalTreeLoss
 
-_SEARCH_SEED, _FRESH_SEED = 101, 102
+POINTS_PER_PAIR = 20  # A pair is tried anew for every set, while a table is predicted once.
+_MAX_PAIRS = 100_000
+_MAX_HELD = 20_000_000  # Cells and leaves, over all the trials that are held at once.
+_MIN_SEARCH_BATCH, _MAX_PREDICTED_BATCH = 2048, 8192
+_TABLE_SHARE = 0.5  # Of the time that is left.
+_SEARCH_SEED, _HOLDOUT_SEED = 101, 102
 _LONE_SHARE = 0.1
 
 
-class Valuer:
-    def __init__(
-        self, query: Query[Workspace], engines: ValueEngines, most: int = MAX_ENUMERATED
-    ) -> None:
-        """`most` caps the predictions that are spent to make the values exact."""
-        context, contrastive = query.context, query.question.kind == "contrastive"
-        decision = None
-        if query.row is not None and query.prediction is not None:
-            decision = Decision(query.row, query.prediction, query.outcome)
-        risk = engines.exact(decision, query.deadline, most)
-        risk = risk or engines.sampled(decision, context.rng(_SEARCH_SEED), query.deadline)
-        units = engines.units(decision)
-        # Only bins let a decision change while every feature is kept.
-        rest = risk(units) if isinstance(risk, GlobalEmpiricalRisk | LocalEmpiricalRisk) else 0.0
-        self.value = Value(risk, units, contrastive, engines.shape(decision, contrastive), rest)
-        self.fresh = engines.fresh(decision, context.rng(_FRESH_SEED, most))
-        self._local = decision is not None
+class _LossRequest(NamedTuple):
+    model: RedrawnModel
+    decision: LocalDecision | None
+    deadline: Deadline
+    most: int
 
-    @classmethod
-    def of(cls, query: Query[Workspace]) -> Valuer:
-        return cls(query, query.context.value_engines)
 
-    @classmethod
-    def on_real_rows(cls, query: Query[Workspace], most: int) -> Valuer:
-        """For the same question under the marginal distribution of the data."""
-        return cls(query, query.context.marginal_engines, most)
+def value_function(
+    query: Query[Workspace], model: RedrawnModel | None = None, most: int = MAX_ENUMERATED
+) -> ValueFunction:
+    """`model` brings another distribution, and `most` caps the predictions spent on exactness."""
+    context, contrastive = query.context, query.question.kind == "contrastive"
+    model, decision = model or context.redrawn_model, None
+    if query.row is not None and query.prediction is not None:
+        decision = LocalDecision(query.row, query.prediction, query.outcome)
+    request = _LossRequest(model, decision, query.deadline, most)
+    exact = (engine(request) for kind, engine in EXACT_ENGINES if isinstance(model.fitted, kind))
+    loss = next(filter(None, exact), None) or _sampled(request, context.rng(_SEARCH_SEED))
+    holdout = model.holdout(decision, context.rng(_HOLDOUT_SEED, most))
+    shape = _global_shape(model.fitted, contrastive) if decision is None else "arbitrary"
+    return ValueFunction(loss, holdout, model.units(decision), contrastive, shape)
 
-    def estimates(
-        self, sets: Sequence[Subset], trials: int, error: float, deadline: Deadline
-    ) -> list[Estimate]:
-        """If sampled, the chance that any of the intervals is wrong is at most `error`."""
-        if self.value.sampled:
-            return estimates(self.value, self.fresh, sets, trials, error, deadline)
-        return [Estimate.exact(self.value(members)) for members in sets]
 
-    def warnings(self, members: Subset) -> list[str]:
-        """Warns if the value of `members` says more of the data's size than of the model."""
-        risk = self.value.risk
-        if not isinstance(risk, GlobalEmpiricalRisk | LocalEmpiricalRisk):
-            return []
-        share = risk.lone_share(self.value.kept(members))
-        if share <= _LONE_SHARE:
-            return []
-        who = (
-            "This row is alone in its" if self._local else f"{share:.0%} of rows are alone in their"
-        )
-        message = (
-            f"{who} group: no other row has the same fixed values, so nothing can disagree, "
-            "whatever the model does. Use fewer bins, more rows or another distribution."
-        )
-        warn(message)
-        return [message]
+def warn_of_lone_rows(query: Query[Workspace], value: ValueFunction, members: Subset) -> list[str]:
+    """Warns if the value of `members` says more of the data's size than of the model."""
+    share = value.loss.lone_share(value.kept(members))
+    if share <= _LONE_SHARE:
+        return []
+    local = query.row is not None
+    who = "This row is alone in its" if local else f"{share:.0%} of rows are alone in their"
+    message = (
+        f"{who} group: no other row has the same fixed values, so nothing can disagree, "
+        "whatever the model does. Use fewer bins, more rows or another distribution."
+    )
+    warn(message)
+    return [message]
+
+
+def _global_shape(fitted: FittedDistribution, contrastive: bool) -> Shape:
+    if fitted.modular:
+        return "submodular" if contrastive else "supermodular"
+    return "monotone" if fitted.monotone else "arbitrary"
+
+
+def _on_matching_rows(request: _LossRequest) -> ExpectedLoss:
+    model, decision = request.model, request.decision
+    if decision is None:
+        return GlobalEmpiricalLoss(model.weighted_rows)
+    return LocalEmpiricalLoss(cast(FittedEmpirical, model.fitted), model.predictions, decision)
+
+
+def _on_leaves(request: _LossRequest) -> ExpectedLoss | None:
+    model, decision = request.model, request.decision
+    if not model.trees or not (model.trees.n_trees == 1 or model.orthogonal):
+        return None
+    if decision is None:
+        return model.global_tree_loss
+    return LocalTreeLoss(model.trees, model.layout, decision)
+
+
+def on_all_pairs(request: _LossRequest) -> ExpectedLoss | None:
+    """Tries each row with each background row, unless a table would be cheaper."""
+    model, decision, deadline, most = request
+    fitted, table = cast(FittedMarginal, model.coded), _table(request)
+    rows = fitted.data if decision is None else model.code(decision.row)[None]
+    count = len(rows) * len(fitted.background)
+    most = (
+        table.size // POINTS_PER_PAIR if table else min(most, _MAX_PAIRS, _MAX_HELD // model.width)
+    )
+    if count > most or model.fitting(count, deadline) < count:
+        return None
+    pairs = rows.repeat(len(fitted.background), 0), np.tile(fitted.background, (len(rows), 1))
+    splice = partial(model.spliced, *pairs, decision.outcome if decision else None)
+    return BatchLoss(splice, affordable=max(16, min(1024, BATCH_HELD // count)))
+
+
+def _on_table(loss: Callable[..., ExpectedLoss], request: _LossRequest) -> ExpectedLoss | None:
+    model, decision, deadline, _ = request
+    if table := _table(request):
+        with suppress(TimeLimitError):
+            share = deadline.share(_TABLE_SHARE)
+            labels = table.labels(model.predict, model.pace, share, "Predicting the whole domain")
+            coded = decision and decision._replace(row=model.code(decision.row))
+            return loss(table, labels, model.coded, coded)
+    return None
+
+
+def _table(request: _LossRequest) -> PredictionTable | None:
+    """The table of the support and the explained row, if it is small enough."""
+    model, decision, _, most = request
+    table = model.table
+    if table and table.size <= most and decision:
+        table = including(table, model.code(decision.row))
+    return table if table and table.size <= most else None
+
+
+def _sampled(request: _LossRequest, rng: np.random.Generator) -> ExpectedLoss:
+    """The loss on one sample, to steer a search."""
+    model, decision, deadline, _ = request
+    held, most = (_MAX_HELD, MAX_BATCH) if model.trees else (BATCH_HELD, _MAX_PREDICTED_BATCH)
+    count = min(max(held // model.width, _MIN_SEARCH_BATCH), most)
+    return SampledLoss(
+        lambda: model.sample(decision, rng, model.fitting(count, deadline)),
+        len(model.fitted.features),
+    )
+
+
+EXACT_ENGINES: list[tuple[type, Callable[[_LossRequest], ExpectedLoss | None]]] = [
+    (FittedEmpirical, _on_matching_rows),
+    (FittedProduct, _on_leaves),
+    (FittedMarginal, on_all_pairs),
+    (FittedProduct, partial(_on_table, product_loss)),
+    (FittedMarginal, partial(_on_table, marginal_loss)),
+]
+"""Tried in order on a distribution of their type. Each may decline; then values are sampled."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from suffice.context.context import Context
 from suffice.context.split_view import SplitView
+from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct
@@ -27,8 +27,9 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
 from suffice.schema.domain import MAX_ENUMERATED, Domain
 from suffice.schema.table import Schema
-from suffice.values.engines import ValueEngines
-from suffice.values.paths import Paths, feature_paths, split_paths
+from suffice.values.paths import Paths
+from suffice.values.redrawn import RedrawnModel
+from suffice.values.regions import Regions
 
 _ORACLES: dict[str, Callable[[Any, Schema, Floats], BoxOracle]] = {
     "trees": EnsembleOracle,
@@ -64,40 +65,27 @@ class Workspace(Context):
         )
 
     @cached_property
-    def value_engines(self) -> ValueEngines:
-        orthogonal = isinstance(self.model, OrthogonalDNF)
-        return ValueEngines(
-            self.form,
-            self.fitted,
-            self.data[0],
-            self.predictions,
-            self.n_threads,
-            self.pace,
-            orthogonal,
-        )
+    def redrawn_model(self) -> RedrawnModel:
+        return self._redrawn_from(self.fitted)
 
     @cached_property
-    def marginal_engines(self) -> ValueEngines:
-        """Those of the marginal distribution of the data."""
-        fitted = FittedMarginal(self.features, self.data, self.data)
-        return replace(self.value_engines, fitted=fitted)
+    def marginal_model(self) -> RedrawnModel:
+        """The model under the marginal distribution of the data."""
+        return self._redrawn_from(FittedMarginal(self.features, self.data, self.data))
 
     @cached_property
     def feature_paths(self) -> Paths | None:
         """For one tree whose features are drawn independently."""
-        if (
-            self.trees is None
-            or not self.is_single_tree
-            or not isinstance(self.fitted, FittedProduct)
-        ):
+        tree, fitted = self.trees, self.fitted
+        if tree is None or not self.is_single_tree or not isinstance(fitted, FittedProduct):
             return None
-        return feature_paths(self.trees, self.fitted)
+        return Paths.of(tree, Regions.of_features(tree.nodes, fitted.in_cells(tree.grid)))
 
     def test_paths(self, view: SplitView) -> Paths:
         def paths() -> Paths:
             columns = np.asfortranarray(self.data)
             shares = [test.passing.has_each(columns[:, test.column]).mean() for test in view.tests]
-            return split_paths(view.source, view.test_of_node, np.array(shares))
+            return Paths.of(view.source, Regions.of_tests(view.test_of_node, np.array(shares)))
 
         return self._test_paths.get(view, paths)
 
@@ -126,6 +114,18 @@ class Workspace(Context):
     @cached_property
     def _test_paths(self) -> Recent[Paths]:
         return Recent(2)
+
+    def _redrawn_from(self, fitted: FittedDistribution) -> RedrawnModel:
+        return RedrawnModel(
+            self.form,
+            self.trees if fitted.interventional else None,
+            fitted,
+            self.data[0],
+            self.predictions,
+            self.n_threads,
+            self.pace,
+            orthogonal=isinstance(self.model, OrthogonalDNF),
+        )
 
     def _too_large(self, domain: Domain) -> UnsupportedError:
         what = f"Exact global questions on a {self.form.name} model are"

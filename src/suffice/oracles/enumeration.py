@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from suffice.models.outcome import Outcome
+from suffice.models.prediction_table import PredictionTable
 from suffice.oracles.base import BoxOracle
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
-from suffice.runtime.progress import Progress
 from suffice.schema.domain import Domain
 from suffice.schema.valueset import Box
 from suffice.search import Subset
-
-_ROWS_PER_CALL = 20_000
 
 
 class EnumerationOracle(BoxOracle):
@@ -25,15 +23,11 @@ class EnumerationOracle(BoxOracle):
     ) -> None:
         self._columns = [list(columns) for columns in domain.features.columns]
         self._values = [domain.values(feature) for feature in range(len(self._columns))]
+        self._table = PredictionTable(domain.features, self._values)
         # A feature with one value gets no axis, since arrays have few of them.
-        self._axes = [feature for feature, rows in enumerate(self._values) if len(rows) > 1] or [0]
-        self._labels = np.empty([len(self._values[axis]) for axis in self._axes], dtype=np.int32)
-        flat = self._labels.reshape(-1)
-        with Progress("Enumerating the domain", len(flat)) as progress:
-            for block in pace.blocks(len(flat), _ROWS_PER_CALL, deadline):
-                points = np.unravel_index(np.arange(block.start, block.stop), self._labels.shape)
-                flat[block] = predict(self._rows(points))
-                progress.advance(block.stop - block.start)
+        self._axes = list(self._table.axes) or [0]
+        labels = self._table.labels(predict, pace, deadline, "Enumerating the domain")
+        self._labels = labels.astype(np.int32).reshape(list(self._table.axes.values()) or 1)
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         inside = [self._inside(feature, box) for feature in range(len(self._values))]
@@ -50,7 +44,7 @@ class EnumerationOracle(BoxOracle):
         distance = sum((move.astype(np.int8) for move in moves), np.zeros(1, dtype=np.int8))
         nearest = np.unravel_index(np.where(wanted, distance, 127).argmin(), labels.shape)
         point = [inside[axis][[index]] for axis, index in zip(self._axes, nearest, strict=True)]
-        return np.asarray(self._rows(point)[0])
+        return np.asarray(self._table.rows(np.ravel_multi_index(point, self._labels.shape))[0])
 
     def matters(self, feature: int, deadline: Deadline) -> bool:
         """Whether changing this feature alone changes some prediction."""
@@ -63,13 +57,6 @@ class EnumerationOracle(BoxOracle):
     def _varies(self, free: Subset) -> np.ndarray:
         axes = tuple(axis for axis, feature in enumerate(self._axes) if feature in free)
         return np.asarray(self._labels.min(axis=axes) != self._labels.max(axis=axes))
-
-    def _rows(self, points: Sequence[Ints]) -> Floats:
-        rows = np.empty((len(points[0]), sum(map(len, self._columns))))
-        chosen = dict(zip(self._axes, points, strict=True))
-        for feature, columns in enumerate(self._columns):
-            rows[:, columns] = self._values[feature][chosen.get(feature, 0)]
-        return rows
 
     def _inside(self, feature: int, box: Box) -> Ints:
         columns = zip(self._columns[feature], self._values[feature].T, strict=True)

@@ -58,10 +58,10 @@ def _measure(query: Query[Workspace], weightings: Iterable[Any]) -> _Measured:
         None if isinstance(given, str) else query.units.weights(given, 0.0, "weight")
         for given in weightings
     ]
-    counts, preferred = [weigher.space.count(deadline)], []
+    counts, preferred = [weigher.family.count(deadline)], []
     for given, stated in zip(weightings, own, strict=True):
         integers = weigher.integers(given) if stated is None else exact_integers(stated)
-        preferred.append(weigher.space.preferred(integers))
+        preferred.append(weigher.family.preferred(integers))
         counts.append(preferred[-1].count(deadline))
     distances = np.zeros((len(preferred), len(preferred)))
     for one, other in itertools.combinations(range(len(preferred)), 2):

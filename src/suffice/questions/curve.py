@@ -7,22 +7,23 @@ import math
 import pandas as pd
 
 from suffice.context.query import Query
-from suffice.engines.values import Valuer
+from suffice.engines.values import value_function, warn_of_lone_rows
 from suffice.engines.workspace import Workspace
 from suffice.search.valued.frontier import frontier
 
 _TRIALS = 16_384
+_SEARCH_SHARE = 0.8  # Of the time limit; the rest is for the estimates.
 
 
 def curve(query: Query[Workspace]) -> pd.DataFrame:
     """For each size, the best set found, its value and, where one is proved, a bound."""
-    valuer, features = Valuer.of(query), query.context.features
-    units = valuer.value.units
-    found = frontier(valuer.value, units, query.deadline.share(0.8))
+    function, features = value_function(query), query.context.features
+    units = function.units
+    found = frontier(function, units, query.deadline.share(_SEARCH_SHARE))
     error = 1 - query.question.confidence
-    values = valuer.estimates([best.members for best in found], _TRIALS, error, query.deadline)
+    values = function.estimates([best.members for best in found], _TRIALS, error, query.deadline)
     for best in found:
-        if valuer.warnings(best.members):
+        if warn_of_lone_rows(query, function, best.members):
             break
     measured = {len(best.members): (best, value) for best, value in zip(found, values, strict=True)}
 
@@ -35,7 +36,7 @@ def curve(query: Query[Workspace]) -> pd.DataFrame:
         if options:
             best, value = max(reversed(options), key=lambda option: option[0].value)
             bounds = [measured[core][0].bound if core in measured else math.inf for core in sizes]
-            bound = bounds[-1] if valuer.value.monotone else max(bounds)
+            bound = bounds[-1] if function.monotone else max(bounds)
             members = features.named([*best.members, *idle[: size - len(best.members)]])
             known = bound if math.isfinite(bound) else math.nan
             rows.append((size, members, value.value, value.low, value.high, known))

@@ -12,7 +12,7 @@ from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
 from suffice.search import Subset
-from suffice.values.loss import Decision, Risk
+from suffice.values.loss import ExpectedLoss, LocalDecision, bits_of
 
 _MAX_KEY = 2**62
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -32,7 +32,7 @@ class Keys(NamedTuple):
         return Keys(_appended(keys, codes, size), bound * size)
 
 
-class Tally(NamedTuple):
+class WeightedRows(NamedTuple):
     """Rows in order of their class, each standing for `weights` rows of the data."""
 
     codes: dict[int, Int32s]
@@ -42,7 +42,7 @@ class Tally(NamedTuple):
     weights: Int32s
 
     @classmethod
-    def of(cls, fitted: FittedEmpirical, labels: Ints) -> Tally:
+    def of(cls, fitted: FittedEmpirical, labels: Ints) -> WeightedRows:
         order = np.argsort(labels.astype(np.int16), kind="stable")
         codes = {
             feature: row_numbers(fitted.binned_data[:, columns]).astype(np.int32)[order]
@@ -57,80 +57,79 @@ class Tally(NamedTuple):
             keys = keys.refined(self.codes[feature], self.sizes[feature])
         return keys
 
-    def merged(self, features: Sequence[int]) -> Tally:
+    def merged(self, features: Sequence[int]) -> WeightedRows:
         """On these features alone, with the rows that then look alike counted as one."""
         alike = self.keys(features).refined(self.labels, int(self.labels[-1]) + 1)
         first, weights = _representatives(*alike.numbered(), self.weights)
         codes = {feature: self.codes[feature].take(first) for feature in features}
-        return Tally(codes, self.sizes, self.labels.take(first), weights)
+        return WeightedRows(codes, self.sizes, self.labels.take(first), weights)
 
-    def risk(self, keys: Keys) -> float:
+    def loss(self, keys: Keys) -> float:
         return _disagreement(*keys.numbered(), self.labels, self.weights)
 
 
-class GlobalEmpiricalRisk(Risk):
-    def __init__(self, tally: Tally) -> None:
-        self._all = self._recent = tally
-        self.affordable = 32 if len(tally.labels) > 5000 else 512
+class GlobalEmpiricalLoss(ExpectedLoss):
+    binned = True
+
+    def __init__(self, rows: WeightedRows) -> None:
+        self._all = self._recent = rows
+        self.affordable = 32 if len(rows.labels) > 5000 else 512
 
     def __call__(self, kept: Subset) -> float:
-        tally = self._covering(kept)
-        return tally.risk(tally.keys(sorted(kept)))
+        rows = self._covering(kept)
+        return rows.loss(rows.keys(sorted(kept)))
 
     def toggled(self, kept: Subset, candidates: Sequence[int], deadline: Deadline) -> Floats:
-        tally = self._covering(kept | set(candidates))
+        rows = self._covering(kept | set(candidates))
         if kept.issuperset(candidates):
             # Merging pays for itself only once a few features have gone.
-            if len(tally.codes) > len(kept) + 1:
-                tally = self._recent = tally.merged(sorted(kept))
-            partitions = _each_left_out(
-                tally, tally.keys(sorted(kept - set(candidates))), candidates
-            )
+            if len(rows.codes) > len(kept) + 1:
+                rows = self._recent = rows.merged(sorted(kept))
+            partitions = _each_left_out(rows, rows.keys(sorted(kept - set(candidates))), candidates)
         elif kept.isdisjoint(candidates):
-            common = tally.keys(sorted(kept)).numbered()
-            partitions = (tally.keys([feature], common) for feature in candidates)
+            common = rows.keys(sorted(kept)).numbered()
+            partitions = (rows.keys([feature], common) for feature in candidates)
         else:
             return super().toggled(kept, candidates, deadline)
-        risks = []
+        losses = []
         for keys in partitions:
             deadline.check()
-            risks.append(tally.risk(keys))
-        return np.array(risks)
+            losses.append(rows.loss(keys))
+        return np.array(losses)
 
     def lone_share(self, kept: Subset) -> float:
-        """The share of the rows that no other row matches."""
-        tally = self._covering(kept)
-        sizes = np.bincount(tally.keys(sorted(kept)).numbered().keys, tally.weights)
+        rows = self._covering(kept)
+        sizes = np.bincount(rows.keys(sorted(kept)).numbered().keys, rows.weights)
         return float((sizes == 1).sum() / sizes.sum())
 
-    def _covering(self, features: Subset) -> Tally:
+    def _covering(self, features: Subset) -> WeightedRows:
         return self._recent if features <= self._recent.codes.keys() else self._all
 
 
-def _each_left_out(tally: Tally, common: Keys, features: Sequence[int]) -> Iterator[Keys]:
+def _each_left_out(rows: WeightedRows, common: Keys, features: Sequence[int]) -> Iterator[Keys]:
     """`common` refined by all the features but one, for each in turn, in n log n refinements."""
     if len(features) == 1:
         yield common
         return
     first, second = features[: len(features) // 2], features[len(features) // 2 :]
-    yield from _each_left_out(tally, tally.keys(second, common), first)
-    yield from _each_left_out(tally, tally.keys(first, common), second)
+    yield from _each_left_out(rows, rows.keys(second, common), first)
+    yield from _each_left_out(rows, rows.keys(first, common), second)
 
 
-class LocalEmpiricalRisk(Risk):
+class LocalEmpiricalLoss(ExpectedLoss):
     """Counts among the rows that match the explained one. Sets of rows are bits of an integer."""
 
-    bounded = True
+    bounded = binned = True
     affordable = 4096
 
-    def __init__(self, fitted: FittedEmpirical, labels: Ints, decision: Decision) -> None:
+    def __init__(self, fitted: FittedEmpirical, labels: Ints, decision: LocalDecision) -> None:
         same = _equal(fitted.binned_data, fitted.binned(decision.row[None]))
         # A row that the data lack is one more row, which matches itself on every feature.
         lacking = not _equal(fitted.data[same.all(axis=1)], decision.row).all(axis=1).any()
         itself = int(lacking) << len(labels)
         self._rows = (1 << len(labels)) - 1 | itself
-        self._matching = [_bits(same[:, c].all(axis=1)) | itself for c in fitted.features.columns]
-        self._changed = _bits(decision.outcome.met(labels))
+        self._matching = [bits_of(same[:, c].all(axis=1)) | itself for c in fitted.features.columns]
+        self._changed = bits_of(decision.outcome.met(labels))
 
     def __call__(self, kept: Subset) -> float:
         rows = self._matches(kept, self._rows)
@@ -154,10 +153,6 @@ class LocalEmpiricalRisk(Risk):
 
 def _equal(rows: Floats, row: Floats) -> Bools:
     return np.asarray((rows == row) | (np.isnan(rows) & np.isnan(row)))
-
-
-def _bits(marked: Bools | np.bool_) -> int:
-    return int.from_bytes(np.packbits(marked, bitorder="little").tobytes(), "little")
 
 
 @kernel

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Nodes, Trees
-from suffice.models.vote import SOFTMAX
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints, Words
 from suffice.runtime.jit import kernel
 from suffice.schema.features import Features
@@ -59,8 +58,8 @@ class Forest(NamedTuple):
         rank = np.cumsum(np.diff(first_user) > 0)
         values = np.where((column == LEAF)[:, None], vote.values, np.nan)
         most, least = np.fmax.reduceat(values, roots), np.fmin.reduceat(values, roots)
-        reach = np.abs(vote.base).max() + np.maximum(most, -least).max(axis=1).sum()
-        rounding = (len(roots) + 8) * (2.0**-21 if vote.float32 else 2.0**-40) * reach
+        # The sums kept here are in float64, and drift as leaves are exchanged.
+        drift = (len(roots) + 8) * 2.0**-40 * trees.score_bound
         bit = np.uint64(1) << (rank % 64).astype(np.uint64)
         return cls(
             roots=roots.astype(np.uint32),
@@ -71,7 +70,7 @@ class Forest(NamedTuple):
             first_user=first_user,
             users=(uses % len(roots)).astype(np.int32),
             swing=np.sort(most - least, axis=1)[:, -2:].sum(axis=1),
-            margin=float(rounding + 1e-5 * vote.divisor * (vote.rule == SOFTMAX)),
+            margin=2 * trees.rounding_error + drift,
         )
 
 

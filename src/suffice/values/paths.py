@@ -1,26 +1,23 @@
 """Exact weights for one tree whose units are drawn independently.
 
 The chance of reaching a leaf is a product with a factor for each unit on its path. If each unit
-follows one fitted with probability `t` and another otherwise, the chance of the row's class is
-multilinear in `t`, and all these weights are its slopes: at one half for Banzhaf, and averaged
+follows one distribution with probability `t` and another otherwise, the chance of the row's class
+is multilinear in `t`, and all these weights are its slopes: at one half for Banzhaf, and averaged
 from 0 to 1 for Shapley (Owen, "Multilinear Extensions of Games", 1972).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import cast
 
 import numpy as np
 
-from suffice.distributions.product import FittedProduct, Points
 from suffice.models.splits import LEAF
-from suffice.models.trees import Nodes, Trees, goes_left
-from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.models.trees import Trees
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import kernel
-from suffice.values.support import in_cells, merged
+from suffice.values.regions import Regions, row_sides
 
 _NO_EDGE = -1
 
@@ -40,33 +37,24 @@ class Paths:
     """By class, the last edge of each unit on the way to each leaf, and where each leaf's end."""
 
     @classmethod
-    def of(
-        cls,
-        tree: Trees,
-        unit_of_node: Ints,
-        chances: Sequence[Floats],
-        left: Callable[[int], Bools],
-    ) -> Paths:
-        """Each unit has outcomes with `chances`, and `left` tells which go left at a node."""
+    def of(cls, tree: Trees, regions: Regions) -> Paths:
+        unit_of_node = np.array(regions.unit_of_node)
         splits, size = tree.splits, len(unit_of_node)
         parent, earlier, mass = np.zeros(size, np.int64), np.full(size, _NO_EDGE), np.ones(size)
         leaves: dict[int, list[list[int]]] = {}
-        outcomes: dict[int, Bools] = {}
+        region: dict[int, int] = {}
         waiting: list[tuple[int, dict[int, int]]] = [(int(splits.roots[0]), {})]
         while waiting:
             node, last = waiting.pop()
             if splits.column[node] == LEAF:
                 leaves.setdefault(int(tree.leaf_classes[node]), []).append(list(last.values()))
                 continue
-            unit, passing = int(unit_of_node[node]), left(node)
+            unit = regions.unit_of_node[node]
             before = last.get(unit, _NO_EDGE)
-            for child, side in (
-                (int(splits.left[node]), passing),
-                (int(splits.right[node]), ~passing),
-            ):
-                outcomes[child] = side & outcomes.get(before, True)
+            right, left = regions.split(region.get(before, regions.whole[unit]), node)
+            for child, part in (int(splits.left[node]), left), (int(splits.right[node]), right):
                 parent[child], earlier[child] = node, before
-                mass[child] = chances[unit][outcomes[child]].sum()
+                region[child], mass[child] = part, regions.masses[part]
                 waiting.append((child, {**last, unit: child}))
         edges = {
             label: (
@@ -75,11 +63,11 @@ class Paths:
             )
             for label, paths in leaves.items()
         }
-        return cls(tree, len(chances), parent, unit_of_node[parent], earlier, mass, edges)
+        return cls(tree, len(regions.whole), parent, unit_of_node[parent], earlier, mass, edges)
 
     def sides(self, row: Floats) -> Bools:
         """Whether the row would go left at each node."""
-        return _sides(self.tree.nodes, self.tree.grid.cells(row[None])[0])
+        return row_sides(self.tree.nodes, self.tree.grid.cells(row[None])[0])
 
     def followed(self, sides: Bools) -> Floats:
         """1 for each edge that is open to a row which takes these sides, else 0."""
@@ -118,15 +106,6 @@ def _quadrature(size: int) -> list[tuple[float, float]]:
 
 
 @kernel
-def _sides(nodes: Nodes, cells: Int32s) -> Bools:
-    sides = np.zeros(len(nodes.column), dtype=np.bool_)
-    for node in range(len(sides)):
-        if nodes.column[node] != LEAF:
-            sides[node] = goes_left(nodes, node, cells[nodes.column[node]])
-    return sides
-
-
-@kernel
 def _slopes(
     edges: Ints, ends: Ints, unit: Ints, near: Floats, far: Floats, t: Floats
 ) -> tuple[float, Floats]:
@@ -146,27 +125,3 @@ def _slopes(
             after *= far[edge] + t[unit[edge]] * (near[edge] - far[edge])
         start = end
     return total, slopes
-
-
-_HOLDS = np.array([True, False])
-
-
-def feature_paths(tree: Trees, fitted: FittedProduct) -> Paths:
-    features, column = fitted.features, tree.splits.column
-    unit_of_node = np.where(column == LEAF, 0, features.of_column[column])
-    on_cells = cast(FittedProduct, in_cells(fitted, tree.grid))
-    cells, chances = zip(
-        *(merged(cast(Points, factor)) for factor in on_cells.factors), strict=True
-    )
-
-    def left(node: int) -> Bools:
-        feature = unit_of_node[node]
-        drawn = cells[feature][:, features.columns[feature].index(column[node])].astype(np.int64)
-        return np.asarray(tree.grid.touched(column[node], tree.splits.left_values(node))[drawn])
-
-    return Paths.of(tree, unit_of_node, chances, left)
-
-
-def split_paths(tree: Trees, test_of_node: Ints, frequencies: Floats) -> Paths:
-    chances = [np.array([frequency, 1 - frequency]) for frequency in frequencies]
-    return Paths.of(tree, np.maximum(test_of_node, 0), chances, lambda node: _HOLDS)

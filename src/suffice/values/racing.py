@@ -1,4 +1,4 @@
-"""The risk on one batch of trials, and a race that spends few of them on poor candidates."""
+"""The loss on one batch of trials, and a race that spends few of them on poor candidates."""
 
 from __future__ import annotations
 
@@ -11,39 +11,39 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.valued.objective import merit
-from suffice.values.loss import Risk, flags
-from suffice.values.trials import Trials
+from suffice.values.batches import SampleBatch
+from suffice.values.loss import ExpectedLoss, flags
 
 _FINALISTS = 2
 _STARTERS = 64
 _LEAST_TRIALS = 64
 
 
-class TrialRisk(Risk):
-    """Exact if the trials are all the pairs of a row and a donor that there are."""
+class BatchLoss(ExpectedLoss):
+    """Exact if the trials are all the pairs of a row and a background row that there are."""
 
-    def __init__(self, draw: Callable[[], Trials], affordable: int) -> None:
+    def __init__(self, draw: Callable[[], SampleBatch], affordable: int) -> None:
         self._draw, self.affordable = draw, affordable
 
     @cached_property
-    def _trials(self) -> Trials:
+    def _batch(self) -> SampleBatch:
         return self._draw()
 
     def __call__(self, kept: Subset) -> float:
-        return float(self._trials.changed(kept).mean())
+        return float(self._batch.changed(kept).mean())
 
     def toggled(self, kept: Subset, candidates: Sequence[int], deadline: Deadline) -> Floats:
-        trials = self._trials
-        extra = trials.extra_changes(kept, candidates, slice(0, trials.size), deadline)
-        return np.asarray((trials.changed(kept).sum() + extra) / trials.size)
+        batch = self._batch
+        extra = batch.extra_changes(kept, candidates, slice(0, batch.size), deadline)
+        return np.asarray((batch.changed(kept).sum() + extra) / batch.size)
 
 
-class SampledRisk(TrialRisk):
+class SampledLoss(BatchLoss):
     """Races by successive halving, remembering how each candidate did in earlier steps."""
 
     sampled = True
 
-    def __init__(self, draw: Callable[[], Trials], n_features: int) -> None:
+    def __init__(self, draw: Callable[[], SampleBatch], n_features: int) -> None:
         super().__init__(draw, affordable=32)
         self._extra, self._tried = np.zeros(n_features), np.zeros(n_features)
         self._kept = np.zeros(n_features, dtype=np.bool_)
@@ -62,8 +62,8 @@ class SampledRisk(TrialRisk):
         if len(alive) > _STARTERS and self._tried[alive].all():
             alive = best(_STARTERS, optimism=1.0)
         while len(alive) > _FINALISTS:
-            part = self._next_part(self._trials.round_size // min(len(alive), _STARTERS))
-            self._extra[alive] += self._trials.extra_changes(kept, alive.tolist(), part, deadline)
+            part = self._next_part(self._batch.round_size // min(len(alive), _STARTERS))
+            self._extra[alive] += self._batch.extra_changes(kept, alive.tolist(), part, deadline)
             self._tried[alive] += part.stop - part.start
             alive = best((len(alive) + 1) // 2, optimism=0.0)
         return sorted(alive.tolist())
@@ -75,7 +75,7 @@ class SampledRisk(TrialRisk):
         self._extra, self._tried, self._kept = self._extra * weight, self._tried * weight, now
 
     def _next_part(self, wanted: int) -> slice:
-        size = min(max(wanted, _LEAST_TRIALS), self._trials.size)
-        start = self._next_trial if self._next_trial + size <= self._trials.size else 0
+        size = min(max(wanted, _LEAST_TRIALS), self._batch.size)
+        start = self._next_trial if self._next_trial + size <= self._batch.size else 0
         self._next_trial = start + size
         return slice(start, start + size)

@@ -1,4 +1,4 @@
-"""Turns what a sample suggests into claims, on fresh samples and within one error budget.
+"""Turns what a sample suggests into claims, on a holdout and within one error budget.
 
 Every interval is Clopper and Pearson's. The k-th set to be tested gets a fixed share of the
 budget, split over the looks taken at it. The shares sum to less than the budget, so all the
@@ -9,23 +9,21 @@ cut a last look short; it is still one look, and the clock sets its size, not th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
 
 from suffice.errors import TimeLimitError
 from suffice.results.estimate import Estimate
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
-from suffice.runtime.pace import Pace
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
-from suffice.search.valued.objective import Goal
-from suffice.values.loss import Value
-from suffice.values.trials import Trials
+from suffice.values.batches import SampleBatch
+from suffice.values.function import ValueFunction
+from suffice.values.goal import Scale, ValueGoal
+from suffice.values.holdout import interval
 
 _FIRST_LOOK = 1024
 _LAST_LOOK = 131_072
@@ -33,74 +31,14 @@ _RAREST_LOOK = 1 << 20
 _EARLY_TESTS = 4  # Half of the budget goes to this many tests.
 
 
-class Fresh(NamedTuple):
-    """A source of trials that no search has seen."""
-
-    draw: Callable[[int], Trials]
-    batch: int
-    """How many to draw at a time."""
-    pace: Pace
-    """Of trying one set."""
-    drawing: int
-    """What a draw costs, in sets tried."""
-
-    def batches(self, count: int, n_sets: int, deadline: Deadline) -> Iterator[Trials]:
-        """Until there are `count` trials or time is up; the first batch comes in any case."""
-        cost = n_sets + self.drawing
-        while count:
-            size = min(self.batch, count)
-            fitting = self.pace.fitting(size * cost, deadline.overtime) // cost
-            size = size if fitting == size else max(1, fitting // 2)
-            yield self.draw(size)
-            count = 0 if deadline.expired else count - size
-
-
-def interval(successes: int, trials: int, error: float) -> Estimate:
-    """An interval that misses the true probability with a chance of at most `error`."""
-    failures = trials - successes
-    low = betaincinv(successes, failures + 1, error / 2) if successes else 0.0
-    high = 1 - betaincinv(failures, successes + 1, error / 2) if failures else 1.0
-    return Estimate(successes / trials, float(low), float(high), sampled=True)
-
-
-def estimates(
-    value: Value, fresh: Fresh, sets: Sequence[Subset], count: int, error: float, deadline: Deadline
-) -> list[Estimate]:
-    """The value of each set on `count` trials, or on fewer if time runs out."""
-    kept = [value.kept(members) for members in sets]
-    changes, done = np.zeros(len(sets), dtype=np.int64), 0
-    with Progress("Sampling", count) as progress:
-        for trials in (
-            fresh.batches(count, len(sets), deadline) if set(kept) != {value.units} else ()
-        ):
-            changes += [trials.changed(features).sum() for features in kept]
-            done += trials.size
-            progress.advance(trials.size)
-    return [
-        _estimate(value, features, changed, done, error / len(sets))
-        for features, changed in zip(kept, changes.tolist(), strict=True)
-    ]
-
-
-def _estimate(value: Value, kept: Subset, changes: int, trials: int, error: float) -> Estimate:
-    if kept == value.units:
-        return Estimate.exact(value.of_risk(0.0))
-    return interval(changes if value.contrastive else trials - changes, trials, error)
-
-
-class SampledGoal(Goal):
+class SampledGoal(ValueGoal):
     """A set holds if its interval lies above the threshold's, and fails if it lies below."""
 
     def __init__(
-        self,
-        value: Value,
-        threshold: Estimate,
-        costs: Floats,
-        allowed: Subset,
-        fresh: Fresh,
-        error: float,
+        self, value: ValueFunction, scale: Scale, costs: Floats, allowed: Subset, error: float
     ) -> None:
-        self._value, self._threshold, self._fresh, self._error = value, threshold, fresh, error
+        threshold = self._threshold = scale.threshold
+        self._error = error
         self._tests = 0
         self._known: dict[Subset, tuple[bool | None, Estimate]] = {}
         self._looks = looks = _looks(threshold.value)
@@ -109,8 +47,7 @@ class SampledGoal(Goal):
         aim = interval(math.ceil(threshold.high * last), last, typical).high
         self._below = interval(math.floor(threshold.low * last), last, typical).low
         self.provable = interval(last, last, typical).low >= threshold.high
-        """Whether a sample could show any set to reach the threshold."""
-        super().__init__(value, aim if self.provable else math.inf, costs, allowed)
+        super().__init__(value, scale, aim if self.provable else math.inf, costs, allowed)
 
     @property
     def failing_below(self) -> float:
@@ -129,11 +66,11 @@ class SampledGoal(Goal):
 
     def holds(self, members: Subset, deadline: Deadline) -> bool | None:
         if members not in self._known:
-            kept = self._value.kept(members)
-            redrawn = kept != self._value.units
+            kept = self.value.kept(members)
+            redrawn = kept != self.value.units
             self._test(
                 [members],
-                lambda trials, _: [trials.changed(kept).sum() if redrawn else 0],
+                lambda batch, _: [batch.changed(kept).sum() if redrawn else 0],
                 deadline,
             )
         return self._known[members][0]
@@ -141,13 +78,13 @@ class SampledGoal(Goal):
     def holds_without(
         self, members: Subset, candidates: Sequence[int], deadline: Deadline
     ) -> list[bool | None]:
-        kept = self._value.kept(members)
+        kept = self.value.kept(members)
         untested = [unit for unit in candidates if members - {unit} not in self._known]
 
-        def count(trials: Trials, racing: Sequence[int]) -> Sequence[int]:
+        def count(batch: SampleBatch, racing: Sequence[int]) -> Sequence[int]:
             units = [untested[position] for position in racing]
-            extra = trials.extra_changes(kept, units, slice(0, trials.size), deadline)
-            return list(trials.changed(kept).sum() + extra)
+            extra = batch.extra_changes(kept, units, slice(0, batch.size), deadline)
+            return list(batch.changed(kept).sum() + extra)
 
         with suppress(TimeLimitError):
             self._test([members - {unit} for unit in untested], count, deadline)
@@ -156,7 +93,7 @@ class SampledGoal(Goal):
     def _test(
         self,
         sets: Sequence[Subset],
-        count: Callable[[Trials, Sequence[int]], Sequence[int]],
+        count: Callable[[SampleBatch, Sequence[int]], Sequence[int]],
         deadline: Deadline,
     ) -> None:
         """`count` gives the changes of the sets still open. There is always a first look."""
@@ -168,12 +105,12 @@ class SampledGoal(Goal):
                 if not racing or (done and deadline.expired):
                     return
                 # Predicting the candidates of a batch heeds the deadline by itself.
-                for trials in self._fresh.batches(look - done, 1, deadline):
-                    whole = min(self._fresh.batch, look - done)
-                    changes[racing] += count(trials, racing)
-                    done += trials.size
-                    progress.advance(trials.size)
-                    if trials.size < whole:
+                for batch in self.value.holdout.batches(look - done, 1, deadline):
+                    whole = min(self.value.holdout.batch, look - done)
+                    changes[racing] += count(batch, racing)
+                    done += batch.size
+                    progress.advance(batch.size)
+                    if batch.size < whole:
                         break  # The time that is left is for other sets.
                 racing = [
                     at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
@@ -185,9 +122,7 @@ class SampledGoal(Goal):
 
     def _open(self, members: Subset, changes: int, trials: int, error: float) -> bool:
         """Records the verdict so far, and says whether more trials might settle it."""
-        found = _estimate(
-            self._value, self._value.kept(members), changes, trials, error * self._share_of(trials)
-        )
+        found = self.value.observed(members, changes, trials, error * self._share_of(trials))
         verdict = None
         if found.low >= self._threshold.high or found.high < self._threshold.low:
             verdict = found.low >= self._threshold.high

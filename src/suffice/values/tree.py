@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from suffice.models.splits import LEAF
-from suffice.models.trees import Nodes, Trees, goes_left
+from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
-from suffice.values.layout import ROOT, Layout
-from suffice.values.loss import Decision, Risk, flags
+from suffice.values.layout import ROOT, TreeLayout
+from suffice.values.loss import ExpectedLoss, LocalDecision, flags
+from suffice.values.regions import row_sides
 
-_PAIRS_PER_CALL = 4_000_000
+PAIRS_PER_CALL = 4_000_000
 
 
-def _leaf_labels(trees: Trees, layout: Layout) -> Ints:
+def _leaf_labels(trees: Trees, layout: TreeLayout) -> Ints:
     leaves = layout.node[layout.leaves]
     if trees.n_trees == 1:
         return np.asarray(trees.leaf_classes[leaves])
@@ -24,16 +24,16 @@ def _leaf_labels(trees: Trees, layout: Layout) -> Ints:
     return np.asarray(trees.vote.values[leaves, 0], dtype=np.int64)
 
 
-class LocalTreeRisk(Risk):
+class LocalTreeLoss(ExpectedLoss):
     """One pass over the nodes: a kept feature follows the row, any other goes both ways."""
 
     bounded = True
 
-    def __init__(self, trees: Trees, layout: Layout, decision: Decision) -> None:
+    def __init__(self, trees: Trees, layout: TreeLayout, decision: LocalDecision) -> None:
         self._layout = layout
         self.affordable = 4096 if len(layout.node) < 2000 else 1024
         cells = trees.grid.cells(decision.row[None])[0]
-        self._row_left = _row_sides(trees.nodes, layout.node, cells)
+        self._row_left = row_sides(trees.nodes, cells)[layout.node]
         labels = _leaf_labels(trees, layout)
         # Chains can only add up the rows of class 1, so a change from it is what is left.
         self._complement = trees.n_trees > 1 and decision.label == 1
@@ -51,10 +51,10 @@ class LocalTreeRisk(Risk):
         return (1 - most, 1 - least) if self._complement else (least, most)
 
 
-class GlobalTreeRisk(Risk):
+class GlobalTreeLoss(ExpectedLoss):
     """The chance that a row and its redrawn copy end in leaves of different classes."""
 
-    def __init__(self, trees: Trees, layout: Layout, n_threads: int) -> None:
+    def __init__(self, trees: Trees, layout: TreeLayout, n_threads: int) -> None:
         self._layout = layout
         labels = np.where(layout.leaf_mass > 0, _leaf_labels(trees, layout), -1)
         self._chains = trees.n_trees > 1
@@ -63,10 +63,10 @@ class GlobalTreeRisk(Risk):
         for label in [1] if self._chains else np.unique(labels[labels >= 0])[:-1]:
             firsts = layout.leaves[labels == label]
             others = np.flatnonzero(labels == label if self._chains else labels > label)
-            for block in blocks(len(firsts), max(64, _PAIRS_PER_CALL // max(1, len(others)))):
+            for block in blocks(len(firsts), max(64, PAIRS_PER_CALL // max(1, len(others)))):
                 self._pieces.append((firsts[block], others.astype(np.int32)))
         pairs = sum(len(firsts) * len(others) for firsts, others in self._pieces)
-        self._n_threads = n_threads if pairs > _PAIRS_PER_CALL else 1
+        self._n_threads = n_threads if pairs > PAIRS_PER_CALL else 1
         self.affordable = 64 if pairs > 100_000 else 512
 
     def __call__(self, kept: Subset) -> float:
@@ -78,17 +78,8 @@ class GlobalTreeRisk(Risk):
 
 
 @kernel
-def _row_sides(nodes: Nodes, numbers: Int32s, cells: Int32s) -> Bools:
-    left = np.zeros(len(numbers), dtype=np.bool_)
-    for position, node in enumerate(numbers):
-        if nodes.column[node] != LEAF:
-            left[position] = goes_left(nodes, node, cells[nodes.column[node]])
-    return left
-
-
-@kernel
 def _reach(
-    layout: Layout, counted: Floats, row_left: Bools, kept: Bools, optional: Bools
+    layout: TreeLayout, counted: Floats, row_left: Bools, kept: Bools, optional: Bools
 ) -> tuple[float, float]:
     """Bounds on the chance of a counted leaf, if each node may keep an optional feature or not."""
     least, most = counted.copy(), counted.copy()
@@ -112,7 +103,7 @@ def _reach(
 
 
 @kernel
-def _pair_mass(layout: Layout, kept: Bools, firsts: Int32s, others: Int32s) -> float:
+def _pair_mass(layout: TreeLayout, kept: Bools, firsts: Int32s, others: Int32s) -> float:
     """The chance that a row ends at one of `firsts` and its copy in one of the leaves `others`.
 
     One descent serves all of `firsts`. It carries a list of the other leaves that the copy can
@@ -153,7 +144,9 @@ def _pair_mass(layout: Layout, kept: Bools, firsts: Int32s, others: Int32s) -> f
 
 
 @kernel
-def _merge_alike(layout: Layout, kept: Bools, others: Int32s, leaf: Int32s, weight: Floats) -> int:
+def _merge_alike(
+    layout: TreeLayout, kept: Bools, others: Int32s, leaf: Int32s, weight: Floats
+) -> int:
     """Starts the list. Neighbours that agree on every kept feature share an entry."""
     differs = np.zeros(len(others), dtype=np.bool_)
     for feature in range(len(kept)):
@@ -171,7 +164,7 @@ def _merge_alike(layout: Layout, kept: Bools, others: Int32s, leaf: Int32s, weig
 
 @kernel
 def _narrow(
-    layout: Layout, position: int, leaf: Int32s, weight: Floats, start: int, stop: int
+    layout: TreeLayout, position: int, leaf: Int32s, weight: Floats, start: int, stop: int
 ) -> tuple[np.uint64, float]:
     """Appends what is left of a list below a test of a kept feature; gives its end and sum.
 
@@ -198,7 +191,7 @@ def _narrow(
 
 
 @kernel
-def _overlap(layout: Layout, one: int, other: np.uint32) -> float:
+def _overlap(layout: TreeLayout, one: int, other: np.uint32) -> float:
     a, b, length = layout.first_span[one], layout.first_span[other], 0.0
     while a < layout.first_span[one + 1] and b < layout.first_span[other + 1]:
         low, high = max(layout.low[a], layout.low[b]), min(layout.high[a], layout.high[b])

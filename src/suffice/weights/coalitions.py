@@ -59,14 +59,11 @@ def by_splicing(
     row: Floats,
     rng: np.random.Generator,
 ) -> Worth:
-    """One donor serves a whole round, so a unit that changes nothing gains exactly nothing."""
+    """A background row serves a whole round, so a unit that changes nothing gains exactly 0."""
 
     def worth(kept: Bools) -> Floats:
-        rows = np.where(
-            kept[:, :, fitted.features.of_column],
-            row,
-            fitted.background_rows(len(kept), rng)[:, None],
-        )
+        background = fitted.background_rows(len(kept), rng)[:, None]
+        rows = np.where(kept[:, :, fitted.features.of_column], row, background)
         return same_class(rows.reshape(-1, len(row))).reshape(kept.shape[:2]).astype(np.float64)
 
     return worth

@@ -11,7 +11,6 @@ from suffice.distributions.base import FittedDistribution
 from suffice.runtime.arrays import Bools, Floats
 
 SAMPLES = 5_000
-BINS = 4
 _RIDGE = 1e-3
 """Just enough to give 0 to a feature that never varies."""
 

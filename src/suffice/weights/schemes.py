@@ -12,10 +12,8 @@ import pandas as pd
 
 from suffice.context.query import Query, ask
 from suffice.context.split_view import SplitView
-from suffice.distributions.base import Interventional
-from suffice.distributions.marginal import FittedMarginal
 from suffice.engines.families import whole_family
-from suffice.engines.values import Valuer
+from suffice.engines.values import value_function
 from suffice.engines.workspace import Workspace
 from suffice.errors import A_ROW, InputError, UnsupportedError, unknown
 from suffice.models.splits import LEAF
@@ -23,7 +21,7 @@ from suffice.models.trees import Trees
 from suffice.results.question import Question, Unit
 from suffice.runtime.arrays import Bools, Floats
 from suffice.search.hitting.families import SetFamily
-from suffice.values.loss import Value
+from suffice.values.function import ValueFunction
 from suffice.weights import coalitions, lime
 from suffice.weights.anchors import anchor_gains
 from suffice.weights.background import against_background
@@ -87,44 +85,35 @@ class Weigher:
         return values if isinstance(values, list) else positive_integers(values)
 
     @cached_property
-    def space(self) -> SetFamily:
+    def family(self) -> SetFamily:
         """All the minimal sufficient reasons of the row."""
         return whole_family(self._plain)
 
     def _coalitions(self, index: coalitions.Index) -> Weights:
-        query, fitted, size = (
-            self.query,
-            self.query.context.fitted,
-            len(self.query.context.features),
-        )
+        query, context = self.query, self.query.context
+        fitted, size = context.fitted, len(context.features)
         if self._game is not None:
             return Weights(self._game.shapley() if index == "shap" else self._game.banzhaf())
-        if isinstance(fitted, FittedMarginal) and query.context.is_single_tree:
-            tree = self._trees(index)
-            return Weights(
-                against_background(
-                    index, tree, fitted.features, self._row, fitted.background, query.deadline
-                )
-            )
+        if fitted.background is not None and context.is_single_tree:
+            tree, rows = self._trees(index), (self._row, fitted.background)
+            return Weights(against_background(index, tree, fitted.features, *rows, query.deadline))
         if size <= coalitions.MOST_ENUMERATED and not self._value.sampled:
             return Weights(coalitions.enumerated(index, self._worth, size))
         rng, rounds = self._rng(index), _LEAST_ROUNDS
         worth: coalitions.Worth = self._worth
-        if isinstance(fitted, Interventional):
-            worth = coalitions.by_splicing(self._same_class, fitted, self._row, rng)
+        if fitted.interventional:
+            worth = coalitions.by_splicing(self._same_class, fitted.interventional, self._row, rng)
             rounds = min(max(_SPLICES // size, _LEAST_ROUNDS), _MOST_ROUNDS)
         return Weights(coalitions.sampled(index, worth, size, rounds, rng, query.deadline), True)
 
     def _lime(self) -> Weights:
         if self._by_split and self._game is not None:
             return Weights(self._game.lime_on_tests())
-        binned = self.query.context.quartiles.binned
-        return Weights(
-            lime.lime(
-                self._same_class, binned, self.query.context.fitted, self._row, self._rng("lime")
-            ),
-            True,
+        context, rng = self.query.context, self._rng("lime")
+        slopes = lime.lime(
+            self._same_class, context.quartiles.binned, context.fitted, self._row, rng
         )
+        return Weights(slopes, sampled=True)
 
     def _anchors(self) -> Weights:
         if self._game is not None:
@@ -140,7 +129,7 @@ class Weigher:
         )
 
     def _explanatory(self) -> Weights:
-        return Weights([int(count) for count in self.space.unit_counts(self.query.deadline)])
+        return Weights([int(count) for count in self.family.unit_counts(self.query.deadline)])
 
     def _importance(self) -> Weights:
         context, column = self.query.context, self._trees("importance").splits.column
@@ -175,8 +164,8 @@ class Weigher:
         return TreeGame(paths, self._row, query.prediction)
 
     @cached_property
-    def _value(self) -> Value:
-        return Valuer.of(self._plain).value
+    def _value(self) -> ValueFunction:
+        return value_function(self._plain)
 
     def _worth(self, kept: Bools) -> Floats:
         values = []

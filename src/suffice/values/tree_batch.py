@@ -1,4 +1,4 @@
-"""Trials on a tree model that re-walk only the trees which a change touches.
+"""A sample batch on a tree model, which walks again only the trees which a change touches.
 
 Each trial holds a spliced row, and the values that would take its features' places if they were
 toggled. For each tree it remembers the leaf, and the features at which those two part ways on
@@ -13,19 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice.models.outcome import Outcome
 from suffice.models.vote import CUT, Vote, settle
 from suffice.runtime.arrays import Bools, Floats, Ints, Words
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
+from suffice.values.batches import SampleBatch, other_than_each
 from suffice.values.forest import Forest, Unsigned, Walks, descend, walks_for
-from suffice.values.loss import Decision
-from suffice.values.trials import Trials
 
 _WALKS_PER_CALL = 100_000
 _TRIALS_PER_CALL = 1024
-_ANY_CHANGE = -1
 _ALL_BITS = np.uint64(2**64 - 1)
 
 
@@ -41,10 +40,11 @@ class _Block(NamedTuple):
     scores: Floats
     lead: Floats
     label: Ints
-    original: Ints
+    meets: Bools
+    """(trials, classes). Which classes meet the outcome."""
 
 
-class TreeTrials(Trials):
+class TreeBatch(SampleBatch):
     round_size = 12_288
 
     def __init__(
@@ -52,32 +52,29 @@ class TreeTrials(Trials):
         forest: Forest,
         vote: Vote,
         rows: Floats,
-        donors: Floats,
-        decision: Decision | None,
+        background: Floats,
+        outcome: Outcome | None,
         n_threads: int,
     ) -> None:
-        """`rows` and `donors` hold cells."""
+        """`rows` and `background` hold cells."""
         self.size, self._forest, self._vote, self._n_threads = len(rows), forest, vote, n_threads
-        self._target = (
-            _ANY_CHANGE if decision is None or decision.outcome.negated else decision.outcome.label
-        )
         self._parts = blocks(
             self.size, min(_TRIALS_PER_CALL, 16 + _WALKS_PER_CALL // len(forest.roots))
         )
         self._label = np.empty(self.size, dtype=np.int64)
-        self._original = np.full(self.size, 0 if decision is None else decision.label)
-        self._blocks = [self._block(rows[part], donors[part], part) for part in self._parts]
+        classes = np.arange(max(2, len(vote.base)))
+        self._meets = np.empty((self.size, len(classes)), dtype=np.bool_)
+        self._blocks = [self._block(rows[part], background[part], part) for part in self._parts]
         self._kept = frozenset(range(len(forest.bit)))
         self._stale = _ALL_BITS
-        if decision is None:
+        if outcome is None:
             self._move_to(self._kept)
-            self._original[:] = self._label
+        self._outcome = outcome or other_than_each(self._label.copy())
+        self._meets[:] = self._outcome.met(classes[:, None]).T
 
     def changed(self, kept: Subset) -> Bools:
         self._move_to(kept)
-        if self._target == _ANY_CHANGE:
-            return np.asarray(self._label != self._original)
-        return np.asarray(self._label == self._target)
+        return self._outcome.met(self._label)
 
     def extra_changes(
         self, kept: Subset, candidates: Sequence[int], part: slice, deadline: Deadline
@@ -87,7 +84,7 @@ class TreeTrials(Trials):
 
         def count(piece: tuple[_Block, int, int]) -> Ints:
             deadline.check()
-            return _extra_changes(self._forest, self._vote, features, self._target, *piece)
+            return _extra_changes(self._forest, self._vote, features, *piece)
 
         pieces = [
             (block, max(part.start, own.start) - own.start, min(part.stop, own.stop) - own.start)
@@ -105,17 +102,17 @@ class TreeTrials(Trials):
             map_threads(update, self._blocks, self._n_threads)
             self._kept, self._stale = kept, np.uint64(0)
 
-    def _block(self, rows: Floats, donors: Floats, part: slice) -> _Block:
+    def _block(self, rows: Floats, background: Floats, part: slice) -> _Block:
         shape = len(self._forest.roots), len(rows)
         return _Block(
             current=rows.astype(np.uint32, order="C"),
-            spare=donors.astype(np.uint32, order="C"),
+            spare=background.astype(np.uint32, order="C"),
             leaves=np.empty(shape, dtype=np.uint32),
             forks=np.full(shape, _ALL_BITS),
             scores=np.empty((len(rows), len(self._vote.base))),
             lead=np.empty(len(rows)),
             label=self._label[part],
-            original=self._original[part],
+            meets=self._meets[part],
         )
 
 
@@ -150,7 +147,7 @@ def _update(forest: Forest, vote: Vote, columns: Ints, stale: np.uint64, block: 
 
 @kernel
 def _extra_changes(
-    forest: Forest, vote: Vote, features: Ints, target: int, block: _Block, start: int, stop: int
+    forest: Forest, vote: Vote, features: Ints, block: _Block, start: int, stop: int
 ) -> Ints:
     extra, at_stake = np.zeros(len(features), np.int64), np.empty(len(block.label), np.bool_)
     scores, walks = block.scores.copy(), walks_for(len(forest.roots) * (stop - start))
@@ -164,10 +161,8 @@ def _extra_changes(
                 after, lead = _leader(vote, scores, trial)
                 if not lead > forest.margin:
                     after = _settled(vote, block.leaves, trial)
-                before, original = block.label[trial], block.original[trial]
-                extra[position] += _counts(after, original, target) - _counts(
-                    before, original, target
-                )
+                extra[position] += block.meets[trial, after]
+                extra[position] -= block.meets[trial, block.label[trial]]
         _exchange(vote, block.leaves, walks, trees, count, scores)
     return extra
 
@@ -263,8 +258,3 @@ def _settled(vote: Vote, leaves: Unsigned, trial: int) -> int:
     for tree in range(len(own)):
         own[tree] = leaves[tree, trial]
     return settle(vote, own, np.empty(len(vote.base)))
-
-
-@kernel
-def _counts(label: int, original: int, target: int) -> np.int64:
-    return np.int64(label != original if target == _ANY_CHANGE else label == target)

@@ -1,0 +1,105 @@
+"""The value of a set of features, as it follows from the expected loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from suffice.results.estimate import Estimate
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.progress import Progress
+from suffice.search import Subset
+from suffice.search.valued.objective import Objective, Shape
+from suffice.values.holdout import Holdout, interval
+from suffice.values.loss import ExpectedLoss
+
+_REMEMBERED_UNITS = 2_000_000
+
+
+class ValueFunction(Objective):
+    """Sufficient: 1 minus the loss with the set kept. Contrastive: the loss with it redrawn."""
+
+    def __init__(
+        self, loss: ExpectedLoss, holdout: Holdout, units: Subset, contrastive: bool, shape: Shape
+    ) -> None:
+        """`units` are the features that can matter."""
+        self.loss, self.holdout, self.units = loss, holdout, units
+        self.contrastive, self.shape = contrastive, shape
+        self.sampled, self.affordable, self.bounded = loss.sampled, loss.affordable, loss.bounded
+        self._irreducible = loss(units) if loss.binned else 0.0
+        self._known: dict[Subset, float] = {}
+
+    def kept(self, members: Subset) -> Subset:
+        return self.units - members if self.contrastive else self.units & members
+
+    def of_loss(self, loss: float) -> float:
+        value = min(1.0, max(0.0, loss - self._irreducible if self.contrastive else 1 - loss))
+        # A loss too small to show beside 1 is still no certainty.
+        return min(value, math.nextafter(1.0, 0.0)) if loss > 0 and not self.contrastive else value
+
+    def __call__(self, members: Subset) -> float:
+        kept = self.kept(members)
+        if kept not in self._known:
+            self._remember(kept, self._irreducible if kept == self.units else self.loss(kept))
+        return self._known[kept]
+
+    def toggled(self, members: Subset, candidates: Sequence[int], deadline: Deadline) -> Floats:
+        kept = self.kept(members)
+        values = np.array([self._known.get(kept ^ {unit}, math.nan) for unit in candidates])
+        unknown = np.flatnonzero(np.isnan(values)).tolist()
+        if unknown:
+            losses = self.loss.toggled(kept, [candidates[at] for at in unknown], deadline)
+            for position, loss in zip(unknown, losses.tolist(), strict=True):
+                values[position] = self._remember(kept ^ {candidates[position]}, loss)
+        return values
+
+    def contenders(
+        self, members: Subset, candidates: Sequence[int], costs: Floats, deadline: Deadline
+    ) -> Sequence[int]:
+        sign = 1 if self.contrastive else -1
+        return self.loss.contenders(self.kept(members), candidates, costs, sign, deadline)
+
+    def bound(self, inside: Subset, optional: Subset) -> float:
+        if self.monotone and not self.sampled:
+            return self(inside | optional)
+        if not self.bounded:
+            return math.inf
+        least, most = self.loss.extremes(self.kept(inside) - optional, optional)
+        return self.of_loss(most if self.contrastive else least)
+
+    def estimates(
+        self, sets: Sequence[Subset], trials: int, error: float, deadline: Deadline
+    ) -> list[Estimate]:
+        """The value of each set; if sampled, on the holdout, and on fewer trials if time runs out.
+
+        The chance that any of the intervals is wrong is at most `error`.
+        """
+        if not self.sampled:
+            return [Estimate.exact(self(members)) for members in sets]
+        kept = [self.kept(members) for members in sets]
+        changes, done = np.zeros(len(sets), dtype=np.int64), 0
+        needed = 0 if set(kept) == {self.units} else trials
+        with Progress("Sampling", trials) as progress:
+            for batch in self.holdout.batches(needed, len(sets), deadline):
+                changes += [batch.changed(features).sum() for features in kept]
+                done += batch.size
+                progress.advance(batch.size)
+        return [
+            self.observed(members, changed, done, error / len(sets))
+            for members, changed in zip(sets, changes.tolist(), strict=True)
+        ]
+
+    def observed(self, members: Subset, changes: int, trials: int, error: float) -> Estimate:
+        """The value of a set under which the decision changed in so many of the trials."""
+        if self.kept(members) == self.units:
+            return Estimate.exact(self.of_loss(0.0))
+        return interval(changes if self.contrastive else trials - changes, trials, error)
+
+    def _remember(self, kept: Subset, loss: float) -> float:
+        if len(self._known) * len(self.units) > _REMEMBERED_UNITS:
+            self._known.clear()
+        value = self._known[kept] = self.of_loss(loss)
+        return value

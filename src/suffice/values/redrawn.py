@@ -1,0 +1,162 @@
+"""A model whose inputs are redrawn: its samples, and the tables that its questions share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import cast
+
+import numpy as np
+
+from suffice.distributions.base import FittedDistribution
+from suffice.distributions.empirical import FittedEmpirical
+from suffice.distributions.product import FittedProduct
+from suffice.models.form import Form
+from suffice.models.outcome import Outcome, other_than
+from suffice.models.prediction_table import PredictionTable
+from suffice.models.trees import Trees
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.pace import Pace
+from suffice.search import Subset
+from suffice.values.batches import RedrawnBatch, SampleBatch, SplicedBatch
+from suffice.values.empirical import WeightedRows
+from suffice.values.forest import Forest
+from suffice.values.holdout import Holdout
+from suffice.values.layout import TreeLayout, lay_out
+from suffice.values.loss import LocalDecision
+from suffice.values.regions import Regions
+from suffice.values.tree import GlobalTreeLoss
+from suffice.values.tree_batch import TreeBatch
+
+BATCH_HELD = 2_000_000  # Cells and leaves, over the trials of a batch.
+MAX_BATCH = 16_384
+_MIN_HOLDOUT_BATCH = 256
+_SET_SHARE = 0.1  # Of the time limit: the most that the value of one set may take.
+
+
+@dataclass(frozen=True, eq=False)
+class RedrawnModel:
+    """Where trees meet an interventional distribution, rows are *coded* as the trees' cells."""
+
+    form: Form
+    trees: Trees | None
+    """The form, if it is made of trees and the distribution is interventional."""
+    fitted: FittedDistribution
+    example: Floats
+    """Any row of the data."""
+    predictions: Ints
+    """The class of each row of the data."""
+    n_threads: int
+    pace: Pace
+    """Of the model's predictions."""
+    orthogonal: bool
+    """Whether the trees are the terms of an orthogonal DNF."""
+
+    @cached_property
+    def coded(self) -> FittedDistribution:
+        """The distribution, drawing coded rows."""
+        fitted = self.fitted.interventional
+        return fitted.in_cells(self.trees.grid) if fitted and self.trees else self.fitted
+
+    def code(self, row: Floats) -> Floats:
+        return self.trees.grid.cells(row[None])[0].astype(float) if self.trees else row
+
+    def predict(self, coded: Floats) -> Ints:
+        rows = _in_cells(coded, self.trees) if self.trees else coded
+        return self.form.predict(rows, self.n_threads)
+
+    @cached_property
+    def width(self) -> int:
+        """The cells and leaves that a trial holds."""
+        return len(self.fitted.features.of_column) + (self.trees.n_trees if self.trees else 0)
+
+    def units(self, decision: LocalDecision | None) -> Subset:
+        """The features that can matter. Under dependence all can, as proxies for others."""
+        features = self.fitted.features
+        if not self.fitted.interventional:
+            return features.all
+        row = None if decision is None else self.code(decision.row)
+
+        def varies(feature: int) -> bool:
+            values, columns = self._supports[feature], list(features.columns[feature])
+            if values is None or len(values) > 1:
+                return True
+            return row is not None and not np.array_equal(values[0], row[columns], equal_nan=True)
+
+        tested = np.flatnonzero(np.diff(self._forest.first_user)).tolist() if self.trees else None
+        return frozenset(filter(varies, features.all if tested is None else tested))
+
+    def sample(
+        self, decision: LocalDecision | None, rng: np.random.Generator, count: int
+    ) -> SampleBatch:
+        if decision is None:
+            rows, outcome = self.coded.draw(count, rng), None
+        else:
+            rows, outcome = np.tile(self.code(decision.row), (count, 1)), decision.outcome
+        if interventional := self.coded.interventional:
+            return self.spliced(rows, interventional.background_rows(count, rng), outcome)
+        seed = int(rng.integers(2**62))
+        return RedrawnBatch(self.predict, self.pace, self.fitted, rows, seed, outcome)
+
+    def spliced(self, rows: Floats, background: Floats, outcome: Outcome | None) -> SampleBatch:
+        if self.trees:
+            forest, vote = self._forest, self.trees.vote
+            return TreeBatch(forest, vote, rows, background, outcome, self.n_threads)
+        features = self.fitted.features
+        return SplicedBatch(self.predict, self.pace, features, rows, background, outcome)
+
+    def holdout(self, decision: LocalDecision | None, rng: np.random.Generator) -> Holdout:
+        batch = min(MAX_BATCH, max(_MIN_HOLDOUT_BATCH, BATCH_HELD // self.width))
+        draw = partial(self.sample, decision, rng)
+        return Holdout(draw, batch, self._trial_pace, drawing=int(decision is None))
+
+    def fitting(self, count: int, deadline: Deadline) -> int:
+        """As many of these trials as a search has the time to try each of its sets on."""
+        return self._trial_pace.fitting(count, deadline.renewed(), _SET_SHARE)
+
+    @cached_property
+    def table(self) -> PredictionTable | None:
+        """Over the coded support, if that can be listed. It is filled only on demand."""
+        listed = [values for values in self._supports if values is not None]
+        whole = len(listed) == len(self._supports)
+        return PredictionTable(self.fitted.features, listed) if whole else None
+
+    @cached_property
+    def layout(self) -> TreeLayout:
+        nodes = cast(Trees, self.trees).nodes
+        return lay_out(nodes, Regions.of_features(nodes, cast(FittedProduct, self.coded)))
+
+    @cached_property
+    def global_tree_loss(self) -> GlobalTreeLoss:
+        return GlobalTreeLoss(cast(Trees, self.trees), self.layout, self.n_threads)
+
+    @cached_property
+    def weighted_rows(self) -> WeightedRows:
+        return WeightedRows.of(cast(FittedEmpirical, self.fitted), self.predictions)
+
+    @cached_property
+    def _forest(self) -> Forest:
+        return Forest.of(cast(Trees, self.trees), self.fitted.features)
+
+    @cached_property
+    def _supports(self) -> list[Floats | None]:
+        return [self.coded.support(feature) for feature in range(len(self.fitted.features))]
+
+    @cached_property
+    def _trial_pace(self) -> Pace:
+        """Trials take longer than predictions where a user's sampler draws them."""
+
+        def run(count: int) -> None:
+            self.sample(anything, np.random.default_rng(0), count).changed(frozenset())
+
+        anything = LocalDecision(self.example, 0, other_than(0))
+        return Pace(run)
+
+
+def _in_cells(cells: Floats, trees: Trees) -> Floats:
+    """Rows that fall in these cells."""
+    rows = np.empty(cells.shape)
+    for column, tops in enumerate(trees.grid.tops):
+        rows[:, column] = np.append(np.nan, tops)[cells[:, column].astype(np.int64)]
+    return rows
