@@ -17,7 +17,7 @@ from suffice import (
     UnsupportedError,
 )
 from suffice.batch import Job, stream_answers
-from suffice.errors import warn
+from suffice.errors import message_of, option, warn
 from suffice.evidence.exact import ExactEvidence
 from tests.files.loans import loan_model, loans
 
@@ -110,7 +110,7 @@ def test_workers_read_little_ahead_warn_and_survive_a_deadly_row():
     def finish(reason):
         if reason.question.row["n"] == 2:
             os._exit(1)
-        warn("Mind this.")
+        warn("Mind this " + option("time_limit"))
         return reason.question.row["n"], os.environ["OMP_NUM_THREADS"], os.getpid()
 
     context = Explainer(lambda rows: rows.n > 1, pd.DataFrame({"n": range(4)}))._context
@@ -119,6 +119,7 @@ def test_workers_read_little_ahead_warn_and_survive_a_deadly_row():
     stream = stream_answers(Job(context, "sufficient", {}, finish), endless, 2, None)
     with closing(stream), pytest.warns(SufficeWarning, match="Mind this") as warned:
         answers = list(itertools.islice(stream, 9))
+    assert message_of(warned[0].message).for_shell == "Mind this --time-limit"
     failure = answers.pop(5)
     assert (failure.row, "worker died" in failure.message, len(warned)) == (5, True, 1)
     assert [answer[:2] for answer in answers] == [(n % 2, "1") for n in range(9) if n != 5]

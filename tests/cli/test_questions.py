@@ -3,6 +3,7 @@ import json
 import os
 import pickle
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -163,6 +164,21 @@ def test_an_error_is_one_line(line, status, message, run):
     assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
     assert message in result.err
     assert sorted(os.listdir()) == ["data.csv", "model.skops", "rows.csv"]
+
+
+def test_a_name_of_the_user_s_is_not_taken_for_an_option(run):
+    assert "'my time_limit'" in run("sufficient FILES --row 1 --exclude", "my time_limit").err
+
+
+@pytest.mark.filterwarnings("default")
+def test_the_warning_on_dummies_shows_the_flags_that_end_it(run):
+    table = pd.get_dummies(pd.DataFrame({"my home": ["own", "rent", "free"] * 10}), dtype=int)
+    skops.io.dump(DecisionTreeClassifier().fit(table, table["my home_own"]), "model.skops")
+    table.to_csv("data.csv", index=False)
+    flags = shlex.split(run("sufficient FILES --row 0").err.partition("Pass ")[2].rstrip(".\n"))
+    assert flags == ["--groups", "my home=my home_free,my home_own,my home_rent"]
+    result = run("sufficient FILES --row 0 --json", *flags)
+    assert (result.json["features"], result.err) == (["my home"], "")
 
 
 @pytest.mark.filterwarnings("default")

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from joblib.externals.loky.backend import reduction
-
 from suffice.context.query import ask
 from suffice.context.validation import whole_number
 from suffice.engines.workspace import Workspace
@@ -28,6 +26,7 @@ from suffice.questions.dispatch import find_reason
 from suffice.results.failure import Failure
 from suffice.results.question import KEYWORDS, Kind
 from suffice.results.reason import Reason
+from suffice.runtime import internals
 
 Chunk: TypeAlias = list[tuple[int, Any]]
 """Rows, each after its position. A row that could not be read is the error that says why."""
@@ -107,7 +106,7 @@ class Job:
         """For a worker, which gets one thread. Functions travel by value, lambdas too."""
         job = replace(self, context=replace(self.context, n_threads=1))
         try:
-            return bytes(reduction.dumps((_version(), job)))
+            return internals.pickled_by_value((_version(), job))
         except Exception as error:
             raise InputError(
                 f"The model cannot be sent to workers ({summary(error)}). Make it picklable, or "

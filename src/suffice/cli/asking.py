@@ -13,7 +13,7 @@ import typer
 import suffice
 from suffice.cli import parsing
 from suffice.cli.batching import explain_file
-from suffice.cli.options import BatchFlags, ExplainerFlags, InputFlags
+from suffice.cli.options import BatchFlags, ExplainerFlags, InputFlags, OutputFlags
 from suffice.cli.output import check_destination, emit, emit_answer, named
 from suffice.cli.session import Session
 from suffice.context.validation import whole_number
@@ -41,16 +41,15 @@ def explain(
     question: object,
     batch: BatchFlags,
     row: int | None,
-    as_json: bool,
-    output: Path | None,
+    to: OutputFlags,
 ) -> None:
     _check_batch(batch, row)
-    session = open_session(inputs, setting, output, batch.rows)
+    session = open_session(inputs, setting, to.output, batch.rows)
     options = parsing.question(vars(question), session.names)
     if batch.rows is None:
         chosen = session.row(row)
-        emit_answer(getattr(session.explainer, kind)(chosen, **options), as_json, output)
-    elif explain_file(session, batch.rows, kind, options, batch, as_json, output):
+        emit_answer(getattr(session.explainer, kind)(chosen, **options), to)
+    elif explain_file(session, batch.rows, kind, options, batch, to):
         raise typer.Exit(1)
 
 
@@ -70,15 +69,14 @@ def list_reasons(
     row: int | None,
     prefer: list[str] | None,
     limit: str,
-    as_json: bool,
-    output: Path | None,
+    to: OutputFlags,
 ) -> None:
-    session = open_session(inputs, setting, output)
+    session = open_session(inputs, setting, to.output)
     options = parsing.question(vars(question), session.names)
     options["prefer"] = _preference(session, prefer)
     options["limit"] = parsing.count_or_none("--limit", limit)
     chosen = session.row(row)
-    emit_answer(session.explainer.reasons(chosen, kind=kind, **options), as_json, output)
+    emit_answer(session.explainer.reasons(chosen, kind=kind, **options), to)
 
 
 def studied_rows(
@@ -104,20 +102,19 @@ def compare(
     unit: str,
     time_limit: str,
     as_csv: bool,
-    as_json: bool,
-    output: Path | None,
+    to: OutputFlags,
 ) -> None:
-    if as_csv and as_json:
+    if as_csv and to.json:
         raise InputError("--csv and --json are two formats. Pass only one.")
     study = session.explainer.compare(
         rows, parsing.names(weights) or None, unit=unit, time_limit=parsing.seconds(time_limit)
     )
-    if not (as_csv or (named(output, ".csv") and not as_json)):
-        emit_answer(study, as_json, output)
+    if not (as_csv or (named(to.output, ".csv") and not to.json)):
+        emit_answer(study, to)
         return
     table = study.counts.join(study.distances.add_prefix("distance_to_"))
     cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
-    emit("\n".join(map(csv_line, [["weights", *table.columns], *cells])), output)
+    emit("\n".join(map(csv_line, [["weights", *table.columns], *cells])), to.output)
 
 
 def write_report(
@@ -135,12 +132,10 @@ def _preference(session: Session, given: list[str] | None) -> Any:
     return parsing.preference(given, session.names, ["smallest", *SCHEMES])
 
 
-def check(
-    path: Path, inputs: InputFlags, time_limit: str, as_json: bool, output: Path | None
-) -> None:
-    session = open_session(inputs, ExplainerFlags(), output, path)
+def check(path: Path, inputs: InputFlags, time_limit: str, to: OutputFlags) -> None:
+    session = open_session(inputs, ExplainerFlags(), to.output, path)
     reason, seconds = read_reason(path), parsing.seconds(time_limit)
     verdict = suffice.verify(reason, session.model, session.data, time_limit=seconds)
-    emit_answer(verdict, as_json, output)
+    emit_answer(verdict, to)
     if not verdict.ok:
         raise typer.Exit(1)

@@ -10,7 +10,7 @@ from typing import Any
 from suffice.batch import Job, records
 from suffice.batch.run import Run, connected
 from suffice.batch.sinks import open_sink
-from suffice.cli.options import BatchFlags
+from suffice.cli.options import BatchFlags, OutputFlags
 from suffice.cli.session import Session, reading_options
 from suffice.context.validation import open_context, warn_of_dummies
 from suffice.engines.workspace import Workspace
@@ -35,11 +35,10 @@ def explain_file(
     kind: Kind,
     options: Mapping[str, Any],
     batch: BatchFlags,
-    as_json: bool,
-    output: Path | None,
+    to: OutputFlags,
 ) -> int:
     """Write a record for each row, and return how many of them are failures."""
-    name = _format_name(batch, as_json, output)
+    name = _format_name(batch, to.json, to.output)
     context = open_context(Workspace, session.model, session.data, **session.explainer_options)
     warn_of_dummies(context)
     flat = partial(records.flat_record, evidence=batch.evidence)
@@ -50,7 +49,7 @@ def explain_file(
     labels = context.classes.labels if context.classes.declared else []
     with (
         connected(batch.scheduler) as client,
-        open_sink(name, output, labels, run.digest, batch.resume) as sink,
+        open_sink(name, to.output, labels, run.digest, batch.resume) as sink,
     ):
         earlier = sink.count.rows
         run.write(sink, batch.n_jobs, client)

@@ -13,7 +13,7 @@ from suffice.cli.options import (
     InputFlags,
     Json,
     Kind,
-    Output,
+    OutputFlags,
     Prefer,
     RandomState,
     Row,
@@ -76,40 +76,41 @@ def fit(
 @app.command()
 @with_groups
 def sufficient(
+    *,
     inputs: InputFlags,
     question: Annotated[object, question_flags(without="target")],
     setting: ExplainerFlags,
     batch: BatchFlags,
     row: Row = None,
-    json: Json = False,
-    output: Output = None,
+    to: OutputFlags,
 ) -> None:
     """Which features settle the decision: for one row, each row, or the whole model."""
     from suffice.cli.asking import explain
 
-    explain("sufficient", inputs, setting, question, batch, row, json, output)
+    explain("sufficient", inputs, setting, question, batch, row, to)
 
 
 @app.command()
 @with_groups
 def contrastive(
+    *,
     inputs: InputFlags,
     question: Annotated[object, question_flags()],
     setting: ExplainerFlags,
     batch: BatchFlags,
     row: Row = None,
-    json: Json = False,
-    output: Output = None,
+    to: OutputFlags,
 ) -> None:
     """Which features would have to change: for one row, each row, or the whole model."""
     from suffice.cli.asking import explain
 
-    explain("contrastive", inputs, setting, question, batch, row, json, output)
+    explain("contrastive", inputs, setting, question, batch, row, to)
 
 
 @app.command()
 @with_groups
 def reasons(
+    *,
     inputs: InputFlags,
     question: Annotated[object, question_flags(without="method")],
     setting: ExplainerFlags,
@@ -117,18 +118,18 @@ def reasons(
     kind: Kind = "sufficient",
     prefer: Prefer = None,
     limit: Annotated[str, option("N", "Stop after this many reasons, or none.")] = "10000",
-    json: Json = False,
-    output: Output = None,
+    to: OutputFlags,
 ) -> None:
     """List the minimal reasons, or only the preferred ones."""
     from suffice.cli.asking import list_reasons
 
-    list_reasons(kind, inputs, setting, question, row, prefer, limit, json, output)
+    list_reasons(kind, inputs, setting, question, row, prefer, limit, to)
 
 
 @app.command()
 @with_groups
 def compare(
+    *,
     inputs: InputFlags,
     setting: ExplainerFlags,
     weights: Annotated[
@@ -140,15 +141,14 @@ def compare(
     unit: Unit = "feature",
     time_limit: TimeLimit = SECONDS,
     csv: Annotated[bool, flag("--csv", "Write CSV.")] = False,
-    json: Json = False,
-    output: Output = None,
+    to: OutputFlags,
 ) -> None:
     """Measure how much the preferred reasons depend on the weighting."""
     from suffice.cli import asking
 
-    session = asking.open_session(inputs, setting, output, rows)
+    session = asking.open_session(inputs, setting, to.output, rows)
     studied = asking.studied_rows(session, row, rows, sample)
-    asking.compare(session, studied, weights, unit, time_limit, csv, json, output)
+    asking.compare(session, studied, weights, unit, time_limit, csv, to)
 
 
 @app.command()
@@ -176,13 +176,13 @@ def report(
 @app.command()
 @with_groups
 def verify(
+    *,
     reason: Annotated[Path, file("REASON", "A reason saved with --json.")],
     inputs: InputFlags,
     time_limit: TimeLimit = SECONDS,
-    json: Json = False,
-    output: Output = None,
+    to: OutputFlags,
 ) -> None:
     """Check a saved reason against the model and data, without trusting the search."""
     from suffice.cli.asking import check
 
-    check(reason, inputs, time_limit, json, output)
+    check(reason, inputs, time_limit, to)

@@ -14,12 +14,10 @@ import typer
 from suffice.cli.commands import app
 from suffice.errors import NoReasonError, SufficeError, TimeLimitError, message_of, summary
 from suffice.results.text import printable
+from suffice.runtime import internals
 from suffice.runtime.progress import announce
 
 NO_ANSWER, BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 1, 2, 70, 130, 141
-
-# Typer has its own copy of Click in some versions, and exports this class in none.
-_UsageError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "ClickException")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = _run(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
         return status
-    except _UsageError as error:
+    except internals.usage_error() as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "suffice")
         return _fail(f"{error.format_message().rstrip('.')}. See `{command} --help`.", BAD_INPUT)
     except (NoReasonError, TimeLimitError) as error:

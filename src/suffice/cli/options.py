@@ -46,6 +46,12 @@ Output = Annotated[Path | None, option("FILE", "Write to this file.", None, "--o
 
 
 @dataclass(frozen=True)
+class OutputFlags:
+    json: Json = False
+    output: Output = None
+
+
+@dataclass(frozen=True)
 class TableFlags:
     data: Annotated[Path, file("DATA", "Rows like those the model sees: CSV, Parquet or xlsx.")]
     decimal: Annotated[

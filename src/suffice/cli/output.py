@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from suffice.cli.options import OutputFlags
 from suffice.errors import InputError
 from suffice.files.paths import quoted
 from suffice.runtime.files import is_stream, write_text
@@ -36,10 +37,11 @@ def emit(text: str, output: Path | None = None) -> None:
         write_text(output, f"{text}\n")
 
 
-def emit_answer(answer: Any, as_json: bool, output: Path | None) -> None:
+def emit_answer(answer: Any, to: OutputFlags) -> None:
     """An answer in words or, if asked for or if the file is named so, as JSON."""
-    wanted = as_json or named(output, ".json")
-    emit(json.dumps(answer.to_dict(), indent=2, allow_nan=False) if wanted else str(answer), output)
+    if to.json or named(to.output, ".json"):
+        answer = json.dumps(answer.to_dict(), indent=2, allow_nan=False)
+    emit(str(answer), to.output)
 
 
 def named(output: Path | None, suffix: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from suffice.context.query import deadline_of
-from suffice.errors import InputError, unknown
+from suffice.errors import InputError, option, unknown
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet, contents
 from suffice.runtime.bitsets import BitsetMatrix
@@ -97,7 +97,9 @@ def _of_reason_set(reasons: ReasonSet, which: str) -> _Side:
     if not reasons.proved:
         raise InputError(
             f"The reasons in {which} are not proved preferred, so their distance would not be "
-            "that of the preferred ones. Raise time_limit, or pass list(reasons) to compare these."
+            "that of the preferred ones. Raise "
+            + option("time_limit")
+            + ", or pass list(reasons) to compare these."
         )
     names, sets, whole = contents(reasons)
     listed = ListedSets(len(names), sets)
@@ -122,7 +124,9 @@ def _whole(side: _Side, which: str) -> SetFamily:
     if side.whole is None:
         raise InputError(
             f"{which} was cut short, and the distance depends on the reasons that it lacks. List "
-            "them with limit=None and more time, or pass list(reasons) to compare just these."
+            "them with "
+            + option("limit", None)
+            + " and more time, or pass list(reasons) to compare just these."
         )
     return side.whole
 
@@ -131,6 +135,6 @@ def _all_listed(space: SetFamily, which: str) -> BitsetMatrix:
     if not isinstance(space, ListedSets):
         raise InputError(
             f"{which} was cut short, and the Hausdorff distance needs every reason. List them "
-            "with limit=None, or use how='min' or 'mean', which need no list."
+            "with " + option("limit", None) + ", or use how='min' or 'mean', which need no list."
         )
     return space.sets

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
+from suffice.search.hitting.ordering import holders
 from suffice.search.oracle import ChangeOracle, Shrunk
 from suffice.search.program import cost_of
 
@@ -54,16 +55,6 @@ class FamilyOracle(ChangeOracle):
     def _rarest_first(self) -> list[int]:
         meets = self._meets
         return sorted(meets, key=lambda unit: (meets[unit].bit_count(), unit))
-
-
-def holders(sets: Iterable[Subset]) -> dict[int, int]:
-    """For each unit in use, a bit for each set that holds it."""
-    holding: dict[int, int] = {}
-    for position, members in enumerate(sets):
-        bit = 1 << position
-        for unit in members:
-            holding[unit] = holding.get(unit, 0) | bit
-    return holding
 
 
 def minimal(sets: Iterable[Subset]) -> list[Subset]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from suffice.search import Subset
-from suffice.search.family import holders
 
 
 def dissection_order(sets: Sequence[Subset]) -> list[int]:
@@ -43,3 +42,13 @@ def _groups(ranks: Sequence[int], reaches: list[int]) -> list[list[int]]:
         groups[reach] = members
         linked |= reach
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def holders(sets: Iterable[Subset]) -> dict[int, int]:
+    """For each unit in use, a bit for each set that holds it."""
+    holding: dict[int, int] = {}
+    for position, members in enumerate(sets):
+        bit = 1 << position
+        for unit in members:
+            holding[unit] = holding.get(unit, 0) | bit
+    return holding
