@@ -186,7 +186,7 @@ def test_the_self_check_notices_a_coarser_forward(coarse):
         other = suffice.Explainer(rounded, X)._context
     alike = context.data[context.predictions == other.predictions]
     with pytest.raises(UnreadableError, match="differs"):
-        SelfCheck(context.form, other.black_box, 1).run(alike)
+        SelfCheck(context.form, other.black_box, alike, 1).run()
 
 
 def test_a_compiled_sigmoid_is_read_as_the_module_is():

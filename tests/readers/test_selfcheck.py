@@ -28,7 +28,7 @@ MODELS = [
 
 def check(context, **changes):
     wrong = replace(context.form, splits=replace(context.form.splits, **changes))
-    SelfCheck(wrong, context.black_box, 1).run(context.data)
+    SelfCheck(wrong, context.black_box, context.data, 1).run()
 
 
 @pytest.mark.parametrize("towards", [-np.inf, np.inf])
@@ -55,7 +55,7 @@ def test_a_base_score_that_changes_no_row_of_the_data():
     wrong = replace(context.form, vote=vote._replace(base=vote.base + 0.02))
     np.testing.assert_array_equal(wrong.predict(context.data), context.predictions)
     with pytest.raises(UnreadableError):
-        SelfCheck(wrong, context.black_box, 1).run(context.data)
+        SelfCheck(wrong, context.black_box, context.data, 1).run()
 
 
 def test_a_model_that_does_not_follow_its_own_trees_becomes_a_black_box():
@@ -104,7 +104,7 @@ def with_exceptions(usual, exceptions):
 def test_splits_on_a_column_that_the_form_believes_untested(usual, exceptions, where):
     context, wrong = with_exceptions(usual, exceptions)
     with pytest.raises(UnreadableError, match=where):
-        SelfCheck(wrong, context.black_box, 1).run(context.data)
+        SelfCheck(wrong, context.black_box, context.data, 1).run()
 
 
 def rows_asked(model, data):
@@ -157,7 +157,7 @@ def test_a_boundary_that_is_slightly_off(hidden, dtype, shift, sign):
     wrong = context.form.cut_at_margin(sign * shift)
     np.testing.assert_array_equal(wrong.predict(context.data), context.predictions)
     with pytest.raises(UnreadableError, match="decision boundary"):
-        SelfCheck(wrong, context.black_box, 1).run(context.data)
+        SelfCheck(wrong, context.black_box, context.data, 1).run()
 
 
 def test_a_weight_that_shows_only_beyond_the_data():
@@ -167,7 +167,7 @@ def test_a_weight_that_shows_only_beyond_the_data():
     wrong = opened(model, X).form
     model.coef_[0, 3] = 1e-15
     with pytest.raises(UnreadableError, match="whole domain"):
-        SelfCheck(wrong, wrong.black_box, 1).run(X)
+        SelfCheck(wrong, wrong.black_box, X, 1).run()
 
 
 @pytest.mark.parametrize("seed", [1, 2])

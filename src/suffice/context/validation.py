@@ -19,8 +19,8 @@ from suffice.distributions.base import Distribution
 from suffice.distributions.registry import resolve
 from suffice.errors import InputError, Message, listed, option, warn
 from suffice.models.form import BlackBox, Classes
-from suffice.readers.dropped import dropped_columns
 from suffice.readers.interface import Interface
+from suffice.readers.nesting import dropped_columns
 from suffice.readers.registry import interface_of, read_form
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import plain

@@ -29,6 +29,13 @@ _MANY_VALUES = 12
 _LONGEST_CODE = 2
 
 
+def parse_cell(cell: Cell, mark: Mark) -> float | bool | None:
+    """A number, NaN for a missing value, or a boolean. None for any other text."""
+    if (value := number(cell, mark)) is not None:
+        return value
+    return math.nan if spells_missing(cell) else BOOLEANS.get(folded(cell))
+
+
 class RawColumn:
     """A column as it stands in a file. Each distinct cell is read once."""
 
@@ -72,15 +79,15 @@ class RawColumn:
     def as_numbers(self, mark: Mark) -> pd.Series[Any]:
         values = np.full(len(self._cells), np.nan)
         for index in self._present:
-            value = number(self._cells[index], mark)
-            if value is None:
+            value = parse_cell(self._cells[index], mark)
+            if not isinstance(value, float):
                 raise self._not_a_number(index)
             values[index] = value
         whole = np.all((np.abs(values) < 2**53) & (values == np.floor(values)))
         return pd.Series((values.astype(np.int64) if whole else values)[self._codes])
 
     def as_booleans(self) -> pd.Series[Any]:
-        return self._spread([BOOLEANS.get(folded(cell), math.nan) for cell in self._cells])
+        return self._spread([parse_cell(cell, ".") for cell in self._cells])
 
     def as_levels(self, levels: Levels) -> pd.Series[Any]:
         return self._spread([levels.read(cell, self._place(row)) for row, cell in self.distinct()])

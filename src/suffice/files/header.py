@@ -16,7 +16,7 @@ from suffice.files.delimited import text_sheet
 from suffice.files.first_row import is_header, is_like_data
 from suffice.files.options import ReadingOptions
 from suffice.files.paths import quoted
-from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, UnevaluatedFormula, Record, Sheet
+from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Record, Sheet, UnevaluatedFormula
 from suffice.files.spelling import folded, is_number, name_key, tidied
 from suffice.files.workbooks import workbook_sheets
 
@@ -94,7 +94,9 @@ class TableRegion:
         return record
 
 
-def find_table(path: Path, head: bytes, wanted: Sequence[str], options: ReadingOptions) -> TableRegion:
+def find_table(
+    path: Path, head: bytes, wanted: Sequence[str], options: ReadingOptions
+) -> TableRegion:
     """The table that has the `wanted` columns or, if none are named, the only table."""
     tables = []
     for sheet in _open_sheets(path, head, options.encoding):

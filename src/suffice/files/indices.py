@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from suffice.files import ubjson
 from suffice.readers.interface import is_a, library_of
+from suffice.runtime import internals
 
 _BITSET_WORDS = 8
 _MAX_COUNT = _XGBOOST_CATEGORIES = 2**24
@@ -38,7 +39,7 @@ def check_within(model: Any) -> None:
             _check_scikit_tree(part)
         elif is_a(part, "BaseGradientBoosting") and hasattr(part, "estimators_"):
             _check_gradient_boosting(part)
-        elif is_a(part, "BaseHistGradientBoosting") and hasattr(part, "_predictors"):
+        elif is_a(part, "BaseHistGradientBoosting"):
             _check_histogram_boosting(part)
         elif is_a(part, "Booster") and library == "xgboost":
             check_xgboost(ubjson.parse(bytes(part.save_raw("ubj"))))
@@ -196,7 +197,7 @@ def _check_gradient_boosting(model: Any) -> None:
 
 
 def _check_histogram_boosting(model: Any) -> None:
-    for tree in (tree for trees in model._predictors for tree in trees):
+    for tree in internals.histogram_trees(model):
         splits = tree.nodes[tree.nodes["is_leaf"] == 0]
         _check_children(splits["left"], splits["right"], len(tree.nodes))
         _check_range(splits["feature_idx"], model.n_features_in_)
@@ -204,7 +205,7 @@ def _check_histogram_boosting(model: Any) -> None:
         if len(sets):
             bitsets = tree.raw_left_cat_bitsets
             _check_range(sets["bitset_idx"], len(bitsets), "category set")
-            categorical = model._bin_mapper.is_categorical_[sets["feature_idx"]]
+            categorical = internals.histogram_categoricals(model)[sets["feature_idx"]]
             if bitsets.shape[1] != _BITSET_WORDS or not categorical.all():
                 raise ValueError("a tree has a malformed set of categories")
 

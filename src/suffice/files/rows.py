@@ -9,13 +9,14 @@ from typing import Any, Protocol, TypeAlias
 
 from suffice.errors import InputError
 from suffice.files import parquet
+from suffice.files.columns import parse_cell
 from suffice.files.decimals import DecimalMarks
-from suffice.files.header import find_layout, matched_names
+from suffice.files.header import find_table, matched_names
 from suffice.files.levels import Levels
 from suffice.files.options import ReadingOptions
 from suffice.files.paths import PathLike, opening_bytes
 from suffice.files.sheets import Cell
-from suffice.files.spelling import BOOLEANS, Mark, folded, number, spells_missing, tidied
+from suffice.files.spelling import Mark, folded, spells_missing, tidied
 from suffice.schema.table import Schema
 
 Row: TypeAlias = dict[str, Any] | InputError
@@ -55,13 +56,8 @@ class _Cells:
             return math.nan if spells_missing(cell) else tidied(cell)
         if name in self.levels:
             return self.levels[name].read(cell, place)
-        value = number(cell, mark)
-        if value is not None:
+        if (value := parse_cell(cell, mark)) is not None:
             return value
-        if spells_missing(cell):
-            return math.nan
-        if folded(cell) in BOOLEANS:
-            return BOOLEANS[folded(cell)]
         expected = "true or false" if name in self._booleans else "a plain number"
         raise InputError(
             f"{place}, column {name!r}: {cell!r} is not {expected}. "
@@ -71,17 +67,17 @@ class _Cells:
 
 class _SheetRows:
     def __init__(self, path: Path, head: bytes, schema: Schema, options: ReadingOptions) -> None:
-        self._layout = layout = find_layout(path, head, schema.names, options)
+        self._region = region = find_table(path, head, schema.names, options)
         self._cells = _Cells(schema)
-        self._positions = {name: layout.names.index(name) for name in schema.names}
+        self._positions = {name: region.names.index(name) for name in schema.names}
         self._categories = {folded(str(level)) for c in schema.columns for level in c.levels}
         numeric = [name for name in schema.names if name not in self._cells.levels]
-        marks = DecimalMarks(layout.sheet, options.decimal)
+        marks = DecimalMarks(region.sheet, options.decimal)
         self._count = 0
         rules: list[int] = []
-        for record in layout.body(self._categories, rules):
+        for record in region.body(self._categories, rules):
             self._count += 1
-            for name in numeric if layout.fault(record) is None else ():
+            for name in numeric if region.fault(record) is None else ():
                 marks.observe(name, [(record.line, record.cells[self._positions[name]])])
         self.n_rules = len(rules)
         self._marks = {name: marks.of(name) for name in schema.names}
@@ -90,10 +86,10 @@ class _SheetRows:
         return self._count
 
     def __iter__(self) -> Iterator[Row]:
-        for record in self._layout.body(self._categories):
-            place = self._layout.sheet.place(record.line)
+        for record in self._region.body(self._categories):
+            place = self._region.sheet.place(record.line)
             try:
-                yield self._layout.fault(record) or {
+                yield self._region.fault(record) or {
                     name: self._cells.read(name, record.cells[position], self._marks[name], place)
                     for name, position in self._positions.items()
                 }

@@ -16,7 +16,7 @@ SAMPLED_ROWS = 100
 SAVE_AS_TABLE = "Save it as CSV (UTF-8), TSV, Parquet or xlsx."
 
 
-class Formula(str):
+class UnevaluatedFormula(str):
     """A formula that was saved without its value."""
 
     __slots__ = ()

@@ -14,7 +14,7 @@ from suffice.errors import InputError, unknown, warn
 from suffice.files import limits, parquet
 from suffice.files.columns import RawColumn
 from suffice.files.decimals import DecimalMarks
-from suffice.files.header import UNNAMED, find_layout, matched_names
+from suffice.files.header import UNNAMED, find_table, matched_names
 from suffice.files.levels import Levels
 from suffice.files.options import ReadingOptions
 from suffice.files.paths import PathLike, opening_bytes, quoted
@@ -63,7 +63,7 @@ def read_table(
     options = ReadingOptions(decimal, header, encoding)
     file, head = opening_bytes(path, "a table")
     as_text = [categorical] if isinstance(categorical, str) else list(categorical)
-    wanted = _Wanted.of(model, as_text)
+    wanted = _Expectations.of(model, as_text)
     if head.startswith(parquet.MAGIC):
         columns = _parquet_columns(file, wanted)
     else:
@@ -77,7 +77,7 @@ def read_table(
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _Expectations:
     """What the model and the user expect of a table."""
 
     as_text: Sequence[str]
@@ -87,7 +87,7 @@ class _Wanted:
     categorical_dtype: bool = False
 
     @classmethod
-    def of(cls, model: Any, as_text: Sequence[str]) -> _Wanted:
+    def of(cls, model: Any, as_text: Sequence[str]) -> _Expectations:
         if model is None:
             return cls(as_text)
         known = interface_of(model)
@@ -132,26 +132,26 @@ def column_named(name: str, found: Collection[str]) -> str:
 
 
 def _sheet_columns(
-    path: Path, head: bytes, wanted: _Wanted, options: ReadingOptions
+    path: Path, head: bytes, wanted: _Expectations, options: ReadingOptions
 ) -> dict[str, pd.Series[Any]]:
-    layout = find_layout(path, head, wanted.names, options)
-    limits.check_extent(path, layout.sheet.n_lines, len(layout.names))
+    region = find_table(path, head, wanted.names, options)
+    limits.check_extent(path, region.sheet.n_lines, len(region.names))
     categories = {folded(str(level)) for levels in wanted.levels.values() for level in levels}
-    records = list(layout.body(categories))
-    for error in filter(None, map(layout.fault, records)):
+    records = list(region.body(categories))
+    for error in filter(None, map(region.fault, records)):
         raise error
     lines = [record.line for record in records]
     transposed = zip(*(record.cells for record in records), strict=True)
     raw = {
-        name: RawColumn(name, cells, lambda row: layout.sheet.place(lines[row]))
-        for name, cells in zip(layout.names, transposed, strict=False)
+        name: RawColumn(name, cells, lambda row: region.sheet.place(lines[row]))
+        for name, cells in zip(region.names, transposed, strict=False)
     }
     names = wanted.kept(_without_margins(raw, wanted))
     if not names:
         return {}
     levels, as_text = wanted.levels_by_name(names), wanted.text_columns(names)
 
-    marks = DecimalMarks(layout.sheet, options.decimal)
+    marks = DecimalMarks(region.sheet, options.decimal)
     inferred = [name for name in names if name not in levels and name not in as_text]
     numeric = {name for name in inferred if raw[name].holds_numbers(strict=wanted.needs(name))}
     for name in numeric:
@@ -181,14 +181,14 @@ def _numbers(column: RawColumn, marks: DecimalMarks, needed: bool) -> pd.Series[
         return column.as_text()
 
 
-def _without_margins(raw: Mapping[str, RawColumn], wanted: _Wanted) -> list[str]:
+def _without_margins(raw: Mapping[str, RawColumn], wanted: _Expectations) -> list[str]:
     """Drops the columns without a header that are empty or, being first, hold an index."""
     names = [n for n in raw if n in wanted.names or not (n.startswith(UNNAMED) and raw[n].empty)]
     is_index = bool(names) and names[0].startswith(UNNAMED) and names[0] not in wanted.names
     return names[is_index:]
 
 
-def _parquet_columns(path: Path, wanted: _Wanted) -> dict[str, pd.Series[Any]]:
+def _parquet_columns(path: Path, wanted: _Expectations) -> dict[str, pd.Series[Any]]:
     frame = parquet.read_parquet(path)
     found = matched_names(path, [str(name) for name in frame.columns], wanted.names)
     frame = frame.set_axis(found, axis=1)

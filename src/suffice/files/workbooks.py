@@ -17,7 +17,8 @@ from xml.etree.ElementTree import Element, iterparse
 from suffice.errors import InputError, SufficeError, summary
 from suffice.files import limits
 from suffice.files.paths import quoted
-from suffice.files.sheets import SAVE_AS_TABLE, Cell, Formula, Record, Sheet
+from suffice.files.sheets import SAVE_AS_TABLE, Cell, Record, Sheet, UnevaluatedFormula
+from suffice.runtime import internals
 from suffice.runtime.extras import require
 
 _LAST_ROW, _LAST_COLUMN = 1_048_576, 16_384
@@ -35,7 +36,7 @@ def workbook_sheets(path: Path) -> list[Sheet]:
     with _workbook(path) as book:
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
-                with sheet._get_source() as source:
+                with internals.sheet_xml(sheet) as source:
                     n_rows, formulas = _survey(source, uncalculated)
                 records = partial(_records, path, sheet.title, formulas)
                 sheets.append(Sheet(path, records, n_rows, title=sheet.title))
@@ -64,7 +65,9 @@ def _workbook(path: Path) -> Iterator[Any]:
         yield book
 
 
-def _survey(source: IO[bytes], uncalculated: bool) -> tuple[int, dict[int, dict[int, Formula]]]:
+def _survey(
+    source: IO[bytes], uncalculated: bool
+) -> tuple[int, dict[int, dict[int, UnevaluatedFormula]]]:
     """The number of rows with a value, and by line and position the formulas that lack theirs.
 
     openpyxl reads such a formula as an empty cell, drops rows and cells that are out of order,
@@ -72,7 +75,7 @@ def _survey(source: IO[bytes], uncalculated: bool) -> tuple[int, dict[int, dict[
     """
     from openpyxl.utils import column_index_from_string
 
-    formulas: dict[int, dict[int, Formula]] = defaultdict(dict)
+    formulas: dict[int, dict[int, UnevaluatedFormula]] = defaultdict(dict)
     line = n_rows = width = held = spanned = 0
     for _, row in iterparse(source):
         if row.tag != f"{_XML}row":
@@ -85,7 +88,7 @@ def _survey(source: IO[bytes], uncalculated: bool) -> tuple[int, dict[int, dict[
             column = _following(column, stated, _LAST_COLUMN, "column")
             last_filled = column if len(cell) else last_filled
             if _lacks_value(cell, uncalculated):
-                formulas[line][column - 1] = Formula(f"={cell.findtext(f'{_XML}f')}")
+                formulas[line][column - 1] = UnevaluatedFormula(f"={cell.findtext(f'{_XML}f')}")
         n_rows, width = n_rows + bool(last_filled), max(width, last_filled)
         held, spanned = held + len(row), spanned + column
         row.clear()
@@ -111,7 +114,7 @@ def _lacks_value(cell: Element, uncalculated: bool) -> bool:
 
 
 def _records(
-    path: Path, title: str, formulas: dict[int, dict[int, Formula]]
+    path: Path, title: str, formulas: dict[int, dict[int, UnevaluatedFormula]]
 ) -> Generator[Record, None, None]:
     with _workbook(path) as book:
         sheet = book[title]

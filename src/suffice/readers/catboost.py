@@ -19,7 +19,7 @@ from suffice.readers import interface
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
-    SetTests,
+    SetSplits,
     check_size,
     cut_where,
     with_complement,
@@ -47,7 +47,7 @@ _TEST_FIELDS = "split_index split_type float_feature_index border cat_feature_in
 Json = dict[str, Any]
 
 
-class _Layout(NamedTuple):
+class _TreeArrays(NamedTuple):
     """Trees whose nodes hold the `split_index` of their test. If it holds, a row goes right."""
 
     sizes: Ints
@@ -94,11 +94,11 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     require_known("field", [*saved, *saved["features_info"]], _FIELDS)
     scale, bias = model.get_scale_and_bias()
     oblivious = saved.get("oblivious_trees")
-    layout = _oblivious(oblivious) if oblivious else _nested(saved["trees"])
-    transforms, splits = _splits(layout, saved["features_info"], inputs)
+    arrays = _oblivious(oblivious) if oblivious else _nested(saved["trees"])
+    transforms, splits = _splits(arrays, saved["features_info"], inputs)
     leaf = splits.column == LEAF
-    values = np.zeros((len(leaf), len(layout.leaf_values) // leaf.sum()))
-    values[leaf] = layout.leaf_values.reshape(-1, values.shape[1])
+    values = np.zeros((len(leaf), len(arrays.leaf_values) // leaf.sum()))
+    values[leaf] = arrays.leaf_values.reshape(-1, values.shape[1])
     n_trees, base = len(splits.roots), np.zeros(values.shape[1])
     vote = Vote(values, np.zeros(n_trees, dtype=np.int64), base, ARGMAX)
     if len(base) > 1:
@@ -131,13 +131,13 @@ def _refuse_at_once(model: Any) -> None:
     check_size(2 * int(model.get_tree_leaf_counts().sum()), max(1, len(model.classes_) - 1))
 
 
-def _oblivious(trees: Sequence[Json]) -> _Layout:
+def _oblivious(trees: Sequence[Json]) -> _TreeArrays:
     """Each tree as a heap. Its last test is the highest bit of the leaf's number, so the root."""
     require_known("tree field", set().union(*trees), _NODE_FIELDS)
     levels = [[test["split_index"] for test in reversed(tree["splits"] or ())] for tree in trees]
     test = [np.repeat([*each, LEAF], 2 ** np.arange(len(each) + 1)) for each in levels]
     within = np.concatenate([np.arange(len(nodes)) for nodes in test])
-    return _Layout(
+    return _TreeArrays(
         sizes=np.array([len(nodes) for nodes in test]),
         test=np.concatenate(test),
         left=2 * within + 1,
@@ -147,7 +147,7 @@ def _oblivious(trees: Sequence[Json]) -> _Layout:
     )
 
 
-def _nested(trees: Sequence[Json]) -> _Layout:
+def _nested(trees: Sequence[Json]) -> _TreeArrays:
     sizes, test, left, values, tests = [], [], [], [], {}
     for tree in trees:
         nodes = [tree]
@@ -163,11 +163,11 @@ def _nested(trees: Sequence[Json]) -> _Layout:
         require_known("node field", set().union(*nodes), _NODE_FIELDS)
         sizes.append(len(nodes))
     lefts, leaf_values = np.array(left), np.array(values, dtype=np.float64).ravel()
-    return _Layout(np.array(sizes), np.array(test), lefts, lefts + 1, leaf_values, tests)
+    return _TreeArrays(np.array(sizes), np.array(test), lefts, lefts + 1, leaf_values, tests)
 
 
 def _splits(
-    layout: _Layout, features: Json, inputs: Inputs
+    arrays: _TreeArrays, features: Json, inputs: Inputs
 ) -> tuple[list[ColumnTransform], Splits]:
     numeric = {each["feature_index"]: each for each in features.get("float_features", ())}
     categorical = {each["feature_index"]: each for each in features.get("categorical_features", ())}
@@ -176,10 +176,10 @@ def _splits(
     treatments = (each["nan_value_treatment"] for each in numeric.values())
     require_known("nan_value_treatment", treatments, "AsIs AsTrue AsFalse")
     # A row for each test, and a last one for leaves.
-    count = max(layout.tests, default=0) + 2
+    count = max(arrays.tests, default=0) + 2
     column, border = np.full(count, LEAF), np.zeros(count)
-    missing_left, tests = np.ones(count, dtype=np.bool_), SetTests(count)
-    for number, test in layout.tests.items():
+    missing_left, tests = np.ones(count, dtype=np.bool_), SetSplits(count)
+    for number, test in arrays.tests.items():
         require_known("split_type", [test["split_type"]], "FloatFeature OneHotFeature OnlineCtr")
         if test["split_type"] == "FloatFeature":
             feature, border[number] = numeric[test["float_feature_index"]], test["border"]
@@ -198,18 +198,18 @@ def _splits(
         if feature.get("values"):
             position = feature["flat_feature_index"]
             transforms[position] = _hashed(transforms[position], feature["values"], inputs)
-    roots = np.cumsum(layout.sizes) - layout.sizes
-    first, leaf = np.repeat(roots, layout.sizes), layout.test == LEAF
+    roots = np.cumsum(arrays.sizes) - arrays.sizes
+    first, leaf = np.repeat(roots, arrays.sizes), arrays.test == LEAF
     stated = border.astype(np.float32).astype(np.float64)
     return transforms, Splits(
         roots=roots,
-        column=column[layout.test],
-        left=np.where(leaf, LEAF, first + layout.left),
-        right=np.where(leaf, LEAF, first + layout.right),
-        threshold=float32_cut(stated)[layout.test],
-        missing_left=missing_left[layout.test],
-        stated=stated[layout.test],
-        set_index=tests.index[layout.test],
+        column=column[arrays.test],
+        left=np.where(leaf, LEAF, first + arrays.left),
+        right=np.where(leaf, LEAF, first + arrays.right),
+        threshold=float32_cut(stated)[arrays.test],
+        missing_left=missing_left[arrays.test],
+        stated=stated[arrays.test],
+        set_index=tests.index[arrays.test],
         sets=tests.sets,
     )
 

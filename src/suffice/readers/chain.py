@@ -24,7 +24,7 @@ class Chain:
     def __init__(self, transforms: Sequence[ColumnTransform], dtype: Any) -> None:
         self.dtype = dtype
         self.width = len(transforms)
-        self._feeds = transforms
+        self._transforms = transforms
         self._layers: list[Layer] = []
         self._open = False
         """Whether the last layer still awaits its ReLU."""
@@ -79,7 +79,7 @@ class Chain:
             raise UnreadableError(f"it clamps its output to one side of {level}")
         if not self._open:
             self._layers.append(Layer.of(np.eye(self.width), 0.0, self.dtype))
-        build = partial(network_of, self._layers, self._feeds, black_box, self.dtype)
+        build = partial(network_of, self._layers, self._transforms, black_box, self.dtype)
         if level == usual:
             return build()
         if self._link is None:

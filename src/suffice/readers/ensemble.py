@@ -1,4 +1,4 @@
-"""What the readers of tree models are given, and what they give back."""
+"""What readers are given, and what those of tree models give back."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ class Inputs(NamedTuple):
     """The user's coded rows, before any pipeline."""
     levels_settled: bool = False
     """Whether the domain is that of a saved reason, and so may lack levels that the model knows."""
+    level: float | None = None
+    """Where its one output turns to class 1, if a `Cutoff` states that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,7 @@ def is_arrow(table: Any) -> bool:
     return is_table(table) and not isinstance(table, pd.DataFrame)
 
 
-class SetTests:
+class SetSplits:
     """Collects the set tests of a model, keeping one copy of each."""
 
     def __init__(self, n_nodes: int) -> None:

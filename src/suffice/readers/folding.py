@@ -12,7 +12,7 @@ from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
 from suffice.models.network import Link, Network
 from suffice.readers.interface import UnreadableError
-from suffice.readers.piecewise import Lines, lines_of
+from suffice.readers.piecewise import PiecewiseAffine, fit_piecewise_affine
 from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime.arrays import Floats
 
@@ -72,42 +72,42 @@ def _first_layer(
     inputs: list[list[int]] = [[] for _ in columns]
     for position, transform in enumerate(transforms):
         inputs[transform.column].append(position)
-    lines = [
-        lines_of(column, [transforms[position].numeric() for position in positions])
+    fits = [
+        fit_piecewise_affine(column, [transforms[position].numeric() for position in positions])
         for column, positions in zip(columns, inputs, strict=True)
     ]
-    terms = [_terms(layer, *pair) for pair in zip(inputs, lines, strict=True)]
+    terms = [_terms(layer, *pair) for pair in zip(inputs, fits, strict=True)]
     offset, slope, offset_error, slope_error = map(np.concatenate, zip(*terms, strict=True))
     return FirstLayer(
-        first_piece=np.cumsum([0] + [len(column.low) for column in lines]),
-        low=np.concatenate([column.low for column in lines]),
-        high=np.concatenate([column.high for column in lines]),
-        curved=np.concatenate([column.curved for column in lines]),
+        first_piece=np.cumsum([0] + [len(column.low) for column in fits]),
+        low=np.concatenate([column.low for column in fits]),
+        high=np.concatenate([column.high for column in fits]),
+        curved=np.concatenate([column.curved for column in fits]),
         offset=offset,
         slope=slope,
         bias=layer.bias,
         offset_error=offset_error,
         slope_error=slope_error,
         bias_error=layer.bias_error,
-        curve_marks=np.concatenate([_marks(column) for column in lines]),
-        curves={j: column.curve for j, column in enumerate(lines) if column.curve is not None},
+        curve_marks=np.concatenate([_marks(column) for column in fits]),
+        curves={j: column.curve for j, column in enumerate(fits) if column.curve is not None},
     )
 
 
-def _terms(layer: Layer, inputs: list[int], lines: Lines) -> _Terms:
+def _terms(layer: Layer, inputs: list[int], fits: PiecewiseAffine) -> _Terms:
     rows = Layer(
         layer.weights[inputs], 0 * layer.bias, layer.weight_error[inputs], 0 * layer.bias_error
     )
     none = np.zeros(len(inputs))
-    offset = Layer(lines.offset, none, lines.offset_error, none).then(rows)
-    slope = Layer(lines.slope, none, lines.slope_error, none).then(rows)
+    offset = Layer(fits.offset, none, fits.offset_error, none).then(rows)
+    slope = Layer(fits.slope, none, fits.slope_error, none).then(rows)
     return _Terms(offset.weights, slope.weights, offset.weight_error, slope.weight_error)
 
 
-def _marks(lines: Lines) -> Floats:
+def _marks(fits: PiecewiseAffine) -> Floats:
     """Rounded, since libraries differ in the last bits of a logarithm."""
-    if lines.curve is None:
+    if fits.curve is None:
         return np.empty(0)
     probes = np.array([-math.inf, -8, -1, 0, 1, 2, 8, 64, 4096, math.inf])[:, None]
-    values = np.clip(probes, lines.low[lines.curved], lines.high[lines.curved]).ravel()
-    return np.asarray(np.round(np.arcsinh(lines.curve(values)), 4) + 0.0)
+    values = np.clip(probes, fits.low[fits.curved], fits.high[fits.curved]).ravel()
+    return np.asarray(np.round(np.arcsinh(fits.curve(values)), 4) + 0.0)

@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from suffice.errors import InputError, listed
+from suffice.runtime import internals
 from suffice.schema.containers import is_table
 
 _LIBRARIES = ("xgboost", "lightgbm", "catboost", "onnx", "onnxruntime", "torch", "sklearn")
-_DECIDING = (
-    *("predict", "predict_proba", "decision_function"),
-    *("_decision_function", "_predict_proba_lr", "_forward_pass_fast", "_raw_predict"),
-)
+_DECIDING = ("predict", "predict_proba", "decision_function", *internals.DECIDING_METHODS)
 """The methods through which the libraries reach a label."""
 _ABOUT_NAMES = "X (has feature names|does not have valid feature names), but"
 
@@ -78,27 +76,28 @@ def _only(stored: str, spellings: list[str]) -> str:
 
 def library_of(model: Any) -> str | None:
     """The library that we know and whose class the model is, or is derived from."""
-    packages = {_package(kind) for kind in type(model).__mro__}
+    packages = {package_of(kind) for kind in type(model).__mro__}
     return next((library for library in _LIBRARIES if library in packages), None)
 
 
 def is_a(model: Any, *names: str) -> bool:
     """As `isinstance` with the classes of these names, but without importing their library."""
     return any(
-        kind.__name__ in names and _package(kind) in _LIBRARIES for kind in type(model).__mro__
+        kind.__name__ in names and package_of(kind) in _LIBRARIES for kind in type(model).__mro__
     )
 
 
-def require_library_predict(model: Any) -> None:
-    """Refuse a subclass or an instance that decides in a way of its own."""
-    foreign = [vars(kind) for kind in type(model).__mro__ if _package(kind) not in _LIBRARIES]
+def require_library_predict(model: Any, read_as: type) -> None:
+    """Refuse a subclass of `read_as`, or an instance, that decides in a way of its own."""
+    added = (kind for kind in type(model).__mro__ if kind not in read_as.__mro__)
+    foreign = [vars(kind) for kind in added if package_of(kind) not in _LIBRARIES]
     for members in (*foreign, getattr(model, "__dict__", {})):
         for method in _DECIDING:
             if method in members:
                 raise UnreadableError(f"{type(model).__name__} has a {method} of its own")
 
 
-def _package(kind: type) -> str:
+def package_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 

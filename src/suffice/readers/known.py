@@ -18,8 +18,25 @@ _BAG = "n_estimators max_samples bootstrap oob_score warm_start"
 _STOPPING = "loss learning_rate warm_start validation_fraction n_iter_no_change tol"
 _JOINING = "transformer_weights verbose_feature_names_out"
 _ENCODING = "categories dtype handle_unknown min_frequency max_categories"
+_NETWORK = (
+    "C Cs activation alpha alphas average batch_size beta_1 beta_2 break_ties cache_size "
+    "class_weight coef0 copy_X covariance_estimator cv decision_function_shape degree dual "
+    "early_stopping epsilon eta0 fit_intercept gamma hidden_layer_sizes intercept_scaling kernel "
+    "l1_ratio l1_ratios learning_rate_init max_fun max_iter momentum multi_class n_components "
+    "nesterovs_momentum nu penalty positive power_t priors probability refit scoring shrinkage "
+    "shrinking shuffle solver store_covariance store_cv_results store_cv_values "
+    f"use_legacy_attributes {_STOPPING}"
+)
+_NETWORK_CLASSES = (
+    "LinearClassifierMixin LogisticRegression LogisticRegressionCV RidgeClassifier "
+    "RidgeClassifierCV SGDClassifier Perceptron PassiveAggressiveClassifier "
+    "LinearDiscriminantAnalysis LinearSVC SVC NuSVC MLPClassifier"
+)
+_FAMILIES = {"LinearClassifierMixin", "BaseSVC", "MLPClassifier"}
+"""The bases by which linear models and networks are read. A later release may derive others."""
 _EVERYWHERE = "random_state n_jobs verbose copy"
 _PARAMETERS = {
+    **dict.fromkeys(_NETWORK_CLASSES.split(), _NETWORK),
     "DecisionTreeClassifier": f"{_TREE} splitter",
     "RandomForestClassifier": f"{_TREE} {_BAG}",
     "ExtraTreesClassifier": f"{_TREE} {_BAG}",
@@ -95,6 +112,8 @@ def require_known(what: str, found: Iterable[Any], known: str) -> None:
 def require_known_parameters(estimator: Any) -> None:
     """A parameter that a later release adds is harmless only while it is left at its default."""
     kinds = [kind for kind in type(estimator).__mro__ if kind.__module__.startswith(_LIBRARIES)]
+    family = [kind for kind in kinds if any(base.__name__ in _FAMILIES for base in kind.__mro__)]
+    require_known("class", [kind.__name__ for kind in family[:1]], _NETWORK_CLASSES)
     listed_kinds = [kind for kind in kinds if kind.__name__ in _PARAMETERS]
     if not listed_kinds:
         return

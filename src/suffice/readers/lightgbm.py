@@ -22,7 +22,7 @@ from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
     Link,
-    SetTests,
+    SetSplits,
     check_size,
     cut_where,
     is_arrow,
@@ -31,7 +31,7 @@ from suffice.readers.ensemble import (
     with_complement,
 )
 from suffice.readers.interface import Interface, Predict, UnreadableError, is_a
-from suffice.readers.known import require_known, require_known_parameters
+from suffice.readers.known import require_known
 from suffice.readers.naming import call_with_names, refuse_codes
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -158,7 +158,6 @@ def _are_codes(seen: str, n_levels: int) -> bool:
 def read(model: Any, inputs: Inputs) -> Ensemble:
     booster = _booster(model)
     if model is not booster:
-        require_known_parameters(model)
         given = (name for name, value in model.get_params().items() if name[:4] == "pred" and value)
         require_known("parameter", given, _IDLE_IN_PREDICT)
     # As `predict` does, the text stops at the best iteration.
@@ -240,7 +239,7 @@ def _splits(trees: Sequence[Fields], n_leaves: Ints, sample: Any) -> Splits:
     zero_left, default_left = stated >= 0, kind & _DEFAULT_LEFT > 0
     threshold = _thresholds(stated, missing_type == _ZERO_MISSING, sample)
 
-    tests = SetTests(len(inner))
+    tests = SetSplits(len(inner))
     zero_strays = ~categorical & (missing_type == _ZERO_MISSING) & (zero_left != default_left)
     _move_zeros(tests, threshold, zero_strays)
     bitsets, members = [_bitsets(tree) for tree in trees], cache(_members)
@@ -270,7 +269,7 @@ def _thresholds(stated: Floats, zero_missing: Bools, sample: Any) -> Floats:
     return float32_cut(thresholds) if of_integers else thresholds
 
 
-def _move_zeros(tests: SetTests, threshold: Floats, strays: Bools) -> None:
+def _move_zeros(tests: SetSplits, threshold: Floats, strays: Bools) -> None:
     """Zeros count as missing at these nodes, and leave the side where the threshold puts them."""
     nodes = np.flatnonzero(strays)
     nodes = nodes[np.argsort(threshold[nodes])]

@@ -16,7 +16,7 @@ from suffice.schema.floats import FLOAT32_MAX, last_true
 
 _FAR = 2.0**60
 """Far enough out to measure a slope to the last bit, and near enough not to overflow float32."""
-_FEED_STEPS = 16
+_SCALER_ROUNDINGS = 16
 """The roundings allowed for in a chain of scalers, and in measuring the line that they make."""
 _BENT = 1e-4
 """An input that strays from its line by this share of its size is no line."""
@@ -25,7 +25,7 @@ _MOST_CELLS = 10_000_000
 _DISTANCES = 1.37 ** np.arange(-30, 130)
 
 
-class Lines(NamedTuple):
+class PiecewiseAffine(NamedTuple):
     """As `FirstLayer`, for one column: a row for each piece, and a column for each input."""
 
     low: Floats
@@ -38,7 +38,7 @@ class Lines(NamedTuple):
     curve: Callable[[Floats], Floats] | None
 
 
-def lines_of(column: Column, transforms: Sequence[ColumnTransform]) -> Lines:
+def fit_piecewise_affine(column: Column, transforms: Sequence[ColumnTransform]) -> PiecewiseAffine:
     """Values at which some input is not finite belong to no piece."""
     with np.errstate(all="ignore"):
         low, high = _finite_pieces(column, transforms)
@@ -49,11 +49,11 @@ def lines_of(column: Column, transforms: Sequence[ColumnTransform]) -> Lines:
         for position in np.flatnonzero(varying.any(axis=0)).tolist():
             transform, on = transforms[position], varying[:, position]
             if transform.is_direct:
-                line = _Line(0.0, 1.0, 0.0, 0.0)
+                line = _AffineFit(0.0, 1.0, 0.0, 0.0)
             elif transform.affine:
                 line = _measured(transform, low[on], high[on])
             elif curve is None and varying[on].sum() == on.sum():
-                line, curved, curve = _Line(0.0, 1.0, 0.0, 0.0), on, transform.apply
+                line, curved, curve = _AffineFit(0.0, 1.0, 0.0, 0.0), on, transform.apply
             else:
                 raise UnreadableError(
                     f"column {column.name!r} reaches it both through the curve {transform.name!r} "
@@ -61,7 +61,7 @@ def lines_of(column: Column, transforms: Sequence[ColumnTransform]) -> Lines:
                 )
             for part, values in zip((offset, slope, offset_error, slope_error), line, strict=True):
                 part[on, position] = values
-    return Lines(low, high, curved, offset, slope, offset_error, slope_error, curve)
+    return PiecewiseAffine(low, high, curved, offset, slope, offset_error, slope_error, curve)
 
 
 def _inputs(transforms: Sequence[ColumnTransform], values: Floats) -> Floats:
@@ -104,14 +104,14 @@ def _pieces(column: Column, transforms: Sequence[ColumnTransform]) -> tuple[Floa
     return low[low <= high], high[low <= high]
 
 
-class _Line(NamedTuple):
+class _AffineFit(NamedTuple):
     offset: Floats | float
     slope: Floats | float
     offset_error: Floats | float
     slope_error: Floats | float
 
 
-def _measured(transform: ColumnTransform, low: Floats, high: Floats) -> _Line:
+def _measured(transform: ColumnTransform, low: Floats, high: Floats) -> _AffineFit:
     """The line through two far points of each piece, tried on values of every magnitude."""
     near = np.clip(0.0, low, high)
     far = np.where(high - near >= near - low, high, low)
@@ -129,8 +129,8 @@ def _measured(transform: ColumnTransform, low: Floats, high: Floats) -> _Line:
     measured = (strayed / (floor + np.abs(slope * probes))).max(axis=0)
     if not (measured < _BENT).all():
         raise UnreadableError(f"its input {transform.name!r} is rounded too coarsely to follow")
-    share = np.maximum(4 * measured, rounding(_coarsest(transform), _FEED_STEPS))
-    return _Line(offset, slope, share * floor, share * np.abs(slope))
+    share = np.maximum(4 * measured, rounding(_coarsest(transform), _SCALER_ROUNDINGS))
+    return _AffineFit(offset, slope, share * floor, share * np.abs(slope))
 
 
 def _coarsest(transform: ColumnTransform) -> type[np.floating]:

@@ -24,7 +24,7 @@ _MOST_WAYS = 256
 _NEIGHBOURS = 32
 
 
-class Runs(NamedTuple):
+class Preimages(NamedTuple):
     """For each of some tests, a column's present values cut into runs that pass or fail it."""
 
     tops: Floats
@@ -40,7 +40,7 @@ class Runs(NamedTuple):
         return ValueSet(tuple(spans[0 if passes[0] else 1 :: 2]), missing)
 
 
-class Pieces:
+class MonotonePieces:
     """A function of a column, with the stretches on which it is monotone or all NaN."""
 
     def __init__(self, function: Function, column: Column, breaks: Floats) -> None:
@@ -54,7 +54,7 @@ class Pieces:
         self.highs = np.append(breaks, end)
         self.at_lows, self.at_highs = self._at(np.array([self.lows, self.highs]))
 
-    def crossings(self, thresholds: Floats) -> tuple[Bools, Floats]:
+    def preimage_ends(self, thresholds: Floats) -> tuple[Bools, Floats]:
         """Which thresholds each piece crosses, and the last value before each crossing."""
         starts_below = self.at_lows <= thresholds[:, None]
         crossed = starts_below != (self.at_highs <= thresholds[:, None])
@@ -67,18 +67,18 @@ class Pieces:
         )
         return crossed, self._column.floor(found)
 
-    def at_most(self, thresholds: Floats, missing: Bools) -> Runs:
+    def at_most(self, thresholds: Floats, missing: Bools) -> Preimages:
         """Where the function is at most each threshold, or is NaN and `missing` lets that pass."""
         ends = np.column_stack([self.at_lows, self.at_highs]).ravel()
         passes = np.where(np.isnan(ends), missing[:, None], ends <= thresholds[:, None])
         tops = np.tile(np.repeat(self.highs, 2), (len(thresholds), 1))
-        crossed, found = self.crossings(thresholds)
+        crossed, found = self.preimage_ends(thresholds)
         tops[:, ::2][crossed] = found
-        return Runs(tops, passes)
+        return Preimages(tops, passes)
 
-    def wobbles(self, thresholds: Floats) -> Floats:
+    def reversals(self, thresholds: Floats) -> Floats:
         """The values beside a crossing at which rounding carries the function back over it."""
-        crossed, found = self.crossings(thresholds)
+        crossed, found = self.preimage_ends(thresholds)
         near = [found]
         for _ in range(_NEIGHBOURS):
             near.insert(0, self._column.floor(np.nextafter(near[0], -np.inf)))

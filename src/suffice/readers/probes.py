@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from suffice.models.form import Form
 from suffice.models.network import UNSURE, Network
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -30,6 +32,7 @@ _PATH_PRODUCTS = 500_000
 _PRODUCTS_PER_CELL = 50
 """What finding a value's piece costs, beside multiplying by the weights."""
 
+F = TypeVar("F", bound=Form)
 OddValue = tuple[int, float]
 """A column, and a value that the data does not have in it."""
 
@@ -49,25 +52,31 @@ class _Seen(NamedTuple):
         return cls(values, finite, bool((finite == np.floor(finite)).all()))
 
 
-class Probes:
-    def __init__(self, form: Trees | Network, columns: Sequence[Column], data: Floats) -> None:
+class Probes(ABC, Generic[F]):
+    def __init__(self, form: F, columns: Sequence[Column], data: Floats) -> None:
         self._form, self._columns, self._data = form, columns, data
         self._seen = [_Seen.of(observed) for observed in data.T]
         self._count = max(8, min(_ROWS, MOST_CELLS // len(columns)))
         self._rng = np.random.default_rng(0)
 
+    @property
+    def walks_per_row(self) -> int:
+        return 1
+
+    @abstractmethod
+    def classes(self, rows: Floats, n_threads: int) -> Ints:
+        """What the form claims of each row by itself, or `UNSURE`."""
+
+    @abstractmethod
+    def critical(self) -> dict[str, Callable[[int], Floats]]:
+        """Ways to draw rows where the form changes, by their description."""
+
+    @abstractmethod
+    def _n_parts(self) -> Ints:
+        """Into how many parts the form cuts each column."""
+
     def some(self, rows: Floats, count: int) -> Floats:
         return rows[self._rng.integers(len(rows), size=count)]
-
-    def at_thresholds(self, reach: int) -> Floats:
-        """Rows with every value at a mark: rows of the data, random rows, and close calls."""
-        marks = _Marks([self._marks(j, reach) for j in range(len(self._columns))])
-        near_data = marks.next_to(self.some(self._data, self._count))
-        anywhere = self._rng.integers(marks.counts, size=near_data.shape)
-        places = np.vstack([near_data, anywhere])
-        if isinstance(self._form, Trees):
-            places = np.vstack([places, self._close_calls(marks, places)])
-        return marks.rows(places)
 
     def anywhere(self, reach: int) -> Floats:
         """Rows of the data with a few or all of their numbers redrawn, whatever the form says."""
@@ -90,65 +99,26 @@ class Probes:
             rows[chosen, j] = np.resize(self._rng.permutation(values), len(chosen))
         return rows
 
-    def at_boundary(self, network: Network, reach: int) -> Floats:
-        """Rows on each side of the decision boundary, as near as the network is sure of them."""
-        ends = self.anywhere(min(reach, 1))
-        labels, partners = network.sure_classes(ends), self._rng.permutation(len(ends))
-        apart = (labels != labels[partners]) & (labels != UNSURE) & (labels[partners] != UNSURE)
-        cost = network.first.offset.size + sum(layer.weights.size for layer in network.layers)
-        cost += _PRODUCTS_PER_CELL * len(self._columns)
-        pairs = np.flatnonzero(apart)[: np.clip(_PATH_PRODUCTS // cost, 8, _ROWS // 4)]
-        starts, stops = np.append(pairs, partners[pairs]), np.append(partners[pairs], pairs)
-        paths = _Paths(ends[starts], ends[stops], self._ranges(), self._rng)
-        share = np.zeros(len(starts))
-        for step in float(_SECTIONS) ** -np.arange(1, _REFINEMENTS + 1):
-            rows = paths.at(share + step * np.arange(1, _SECTIONS)[:, None])
-            classes = network.sure_classes(rows.reshape(-1, len(self._columns)))
-            same = classes.reshape(rows.shape[:2]) == labels[starts]
-            share += step * same.cumprod(axis=0).sum(axis=0)
-        return paths.at(share)
-
     def odd_values(self) -> list[OddValue]:
-        """Unseen levels and, for trees, which take any row, missing and infinite values."""
-        form, odd = self._form, []
-        parts = form.grid.sizes if isinstance(form, Trees) else np.diff(form.first.first_piece)
+        """Unseen levels, and the missing and infinite values on which the form has a say."""
+        parts, odd = self._n_parts(), []
         # If not all can be tried, those of the columns that the form cuts most finely come first.
         for j in np.argsort(-parts, kind="stable").tolist():
             column, values = self._columns[j], np.empty(0)
             if column.kind == "category":
                 unseen = np.setdiff1d(np.arange(len(column.levels)), self._seen[j].finite)
                 values = self._rng.permutation(unseen[self._takes(j, unseen)])[: _SMALL + parts[j]]
-            if isinstance(form, Trees):
-                ends = [-np.inf, np.inf] if column.kind == "number" else []
-                values = np.concatenate([values, ends, [np.nan] * _holds_missing(column)])
+            values = np.append(values, self._not_finite(column))
             odd += [(j, value) for value in values[self._takes(j, values)].tolist()]
         return odd
 
-    def _marks(self, position: int, reach: int) -> Floats:
-        """The values either side of each threshold, and some of the data's, in order."""
-        column, (values, finite, _) = self._columns[position], self._seen[position]
-        if column.kind == "category" or not len(finite):
-            return values
-        gap = values[np.isnan(values)]
-        if not isinstance(self._form, Trees):
-            return np.append(finite, gap)
-        tops = self._form.grid.tops[position][:-1]
-        sides = np.append(column.floor(tops), column.ceil(np.nextafter(tops, np.inf)))
-        low, high = self._limits(position, reach)
-        sides = sides[(low <= sides) & (sides <= high) & self._takes(position, sides)]
-        return np.unique(np.concatenate([sides, finite[[0, -1]], gap]))
+    def _not_finite(self, column: Column) -> list[float]:
+        return []
 
-    def _close_calls(self, marks: _Marks, places: Ints) -> Ints:
-        """Pairs of rows of different classes, drawn together until one threshold parts them."""
-        labels = self._form.predict(marks.rows(places))
-        partners = self._rng.permutation(len(places))
-        pairs = np.flatnonzero(labels != labels[partners])[: _ROWS // 4]
-        near, far = places[pairs], places[partners[pairs]]
-        for _ in range(_HALVINGS):
-            middle = (near + far + self._rng.integers(2, size=near.shape)) // 2
-            same = (self._form.predict(marks.rows(middle)) == labels[pairs])[:, None]
-            near, far = np.where(same, middle, near), np.where(same, far, middle)
-        return np.vstack([near, far])
+    def _mixed(self, marks: _Marks) -> Ints:
+        """The places of rows of the data, and of random rows."""
+        near_data = marks.next_to(self.some(self._data, self._count))
+        return np.vstack([near_data, self._rng.integers(marks.counts, size=near_data.shape)])
 
     def _numbers(self, position: int, reach: int) -> Floats:
         """Half lie in the data's range; the rest are of every magnitude, with some zeros."""
@@ -177,6 +147,93 @@ class Probes:
         low, high = self._columns[position].extent
         return max(low, -FLOAT32_MAX), min(high, FLOAT32_MAX)
 
+    def _takes(self, position: int, values: Floats) -> Bools:
+        accepted = self._form.accepted.get(position)
+        return np.ones(len(values), np.bool_) if accepted is None else accepted.has_each(values)
+
+
+class _TreeProbes(Probes[Trees]):
+    @property
+    def walks_per_row(self) -> int:
+        return self._form.n_trees
+
+    def classes(self, rows: Floats, n_threads: int) -> Ints:
+        return self._form.predict(rows, n_threads)
+
+    def critical(self) -> dict[str, Callable[[int], Floats]]:
+        return {"placed at its thresholds": self._at_thresholds}
+
+    def _n_parts(self) -> Ints:
+        return self._form.grid.sizes
+
+    def _not_finite(self, column: Column) -> list[float]:
+        ends = [-np.inf, np.inf] if column.kind == "number" else []
+        return ends + [np.nan] * _holds_missing(column)
+
+    def _at_thresholds(self, reach: int) -> Floats:
+        marks = _Marks([self._marks(j, reach) for j in range(len(self._columns))])
+        places = self._mixed(marks)
+        return marks.rows(np.vstack([places, self._close_calls(marks, places)]))
+
+    def _marks(self, position: int, reach: int) -> Floats:
+        """The values either side of each threshold, and some of the data's, in order."""
+        column, (values, finite, _) = self._columns[position], self._seen[position]
+        if column.kind == "category" or not len(finite):
+            return values
+        tops = self._form.breakpoints(position)
+        sides = np.append(column.floor(tops), column.ceil(np.nextafter(tops, np.inf)))
+        low, high = self._limits(position, reach)
+        sides = sides[(low <= sides) & (sides <= high) & self._takes(position, sides)]
+        return np.unique(np.concatenate([sides, finite[[0, -1]], values[np.isnan(values)]]))
+
+    def _close_calls(self, marks: _Marks, places: Ints) -> Ints:
+        """Pairs of rows of different classes, drawn together until one threshold parts them."""
+        labels = self._form.predict(marks.rows(places))
+        partners = self._rng.permutation(len(places))
+        pairs = np.flatnonzero(labels != labels[partners])[: _ROWS // 4]
+        near, far = places[pairs], places[partners[pairs]]
+        for _ in range(_HALVINGS):
+            middle = (near + far + self._rng.integers(2, size=near.shape)) // 2
+            same = (self._form.predict(marks.rows(middle)) == labels[pairs])[:, None]
+            near, far = np.where(same, middle, near), np.where(same, far, middle)
+        return np.vstack([near, far])
+
+
+class _NetworkProbes(Probes[Network]):
+    def classes(self, rows: Floats, n_threads: int) -> Ints:
+        return self._form.sure_classes(rows)
+
+    def critical(self) -> dict[str, Callable[[int], Floats]]:
+        return {
+            "mixed from the data": self._from_data,
+            "at its decision boundary": self._at_boundary,
+        }
+
+    def _n_parts(self) -> Ints:
+        return np.diff(self._form.first.first_piece)
+
+    def _from_data(self, reach: int) -> Floats:
+        marks = _Marks([v[~np.isinf(v)] if len(finite) else v for v, finite, _ in self._seen])
+        return marks.rows(self._mixed(marks))
+
+    def _at_boundary(self, reach: int) -> Floats:
+        """Rows on each side of the decision boundary, as near as the network is sure of them."""
+        network, ends = self._form, self.anywhere(min(reach, 1))
+        labels, partners = network.sure_classes(ends), self._rng.permutation(len(ends))
+        apart = (labels != labels[partners]) & (labels != UNSURE) & (labels[partners] != UNSURE)
+        cost = network.first.offset.size + sum(layer.weights.size for layer in network.layers)
+        cost += _PRODUCTS_PER_CELL * len(self._columns)
+        pairs = np.flatnonzero(apart)[: np.clip(_PATH_PRODUCTS // cost, 8, _ROWS // 4)]
+        starts, stops = np.append(pairs, partners[pairs]), np.append(partners[pairs], pairs)
+        paths = _Interpolation(ends[starts], ends[stops], self._ranges(), self._rng)
+        share = np.zeros(len(starts))
+        for step in float(_SECTIONS) ** -np.arange(1, _REFINEMENTS + 1):
+            rows = paths.at(share + step * np.arange(1, _SECTIONS)[:, None])
+            classes = network.sure_classes(rows.reshape(-1, len(self._columns)))
+            same = classes.reshape(rows.shape[:2]) == labels[starts]
+            share += step * same.cumprod(axis=0).sum(axis=0)
+        return paths.at(share)
+
     def _ranges(self) -> dict[int, Column]:
         """The columns that take every number between two that they take."""
         gapped = {j for j, values in self._form.accepted.items() if len(values.spans) > 1}
@@ -186,9 +243,8 @@ class Probes:
             if column.kind in ("number", "integer") and j not in gapped
         }
 
-    def _takes(self, position: int, values: Floats) -> Bools:
-        accepted = self._form.accepted.get(position)
-        return np.ones(len(values), np.bool_) if accepted is None else accepted.has_each(values)
+
+PROBES: dict[type[Form], type[Probes[Any]]] = {Trees: _TreeProbes, Network: _NetworkProbes}
 
 
 class _Marks:
@@ -207,7 +263,7 @@ class _Marks:
         return np.asarray(self._values[self._starts + places])
 
 
-class _Paths:
+class _Interpolation:
     """From rows to others. Numbers in `ranges` move evenly; the rest switch at a random point."""
 
     def __init__(

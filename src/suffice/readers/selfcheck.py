@@ -6,16 +6,16 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import joblib
 import numpy as np
 
 from suffice.errors import InputError, summary
-from suffice.models.form import BlackBox
-from suffice.models.network import UNSURE, Network
-from suffice.models.trees import Trees
+from suffice.models.form import BlackBox, Form
+from suffice.models.network import UNSURE
 from suffice.readers.interface import UnreadableError
-from suffice.readers.probes import MOST_CELLS, REACHES, ROWS_PER_VALUE, OddValue, Probes
+from suffice.readers.probes import MOST_CELLS, PROBES, REACHES, ROWS_PER_VALUE, OddValue, Probes
 from suffice.runtime.arrays import Floats, Ints
 
 _DATA_WALKS = 5_000_000
@@ -26,32 +26,28 @@ _CALLS_ON_ODD_VALUES = 32
 
 
 class SelfCheck:
-    def __init__(self, form: Trees | Network, black_box: BlackBox, n_threads: int) -> None:
-        self._form, self._black_box, self._n_threads = form, black_box, n_threads
+    def __init__(self, form: Form, black_box: BlackBox, data: Floats, n_threads: int) -> None:
+        self._black_box, self._data, self._n_threads = black_box, data, n_threads
         self._columns = black_box.schema.columns
+        self._probes = PROBES[type(form)](form, self._columns, data)
 
-    def run(self, data: Floats, *, strict: bool = False) -> None:
+    def run(self, *, strict: bool = False) -> None:
         """Raise `UnreadableError` if the two differ, `InputError` if the model refuses the data.
 
         A `strict` check compares several times as many rows.
         """
         rounds = _STRICT_ROUNDS if strict else 1
-        walks = self._form.n_trees if isinstance(self._form, Trees) else 1
-        rows = _representatives(data, rounds * max(_LEAST_DATA_ROWS, _DATA_WALKS // walks))
+        count = rounds * max(_LEAST_DATA_ROWS, _DATA_WALKS // self._probes.walks_per_row)
+        rows = _representatives(self._data, count)
         self._compare(rows, self._classes(rows), "of the data")
         # The rows from here on are ours, so what the library thinks of them is not for the user.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            probes = Probes(self._form, self._columns, data)
             for _ in range(rounds):
-                self._compare_probes(probes)
+                self._compare_probes(self._probes)
 
-    def _compare_probes(self, probes: Probes) -> None:
-        if isinstance(self._form, Network):
-            mixed = self._compare_furthest(probes.at_thresholds, "mixed from the data")
-            near = partial(probes.at_boundary, self._form)
-            bases = np.vstack([mixed, self._compare_furthest(near, "at its decision boundary")])
-        else:
-            bases = self._compare_furthest(probes.at_thresholds, "placed at its thresholds")
+    def _compare_probes(self, probes: Probes[Any]) -> None:
+        critical = probes.critical().items()
+        bases = np.vstack([self._compare_furthest(draw, which) for which, draw in critical])
         self._compare_furthest(partial(probes.at_every_value, bases), "with each small value")
         self._compare_furthest(probes.anywhere, "drawn from the whole domain")
         self._compare_odd_values(probes, bases)
@@ -78,9 +74,7 @@ class SelfCheck:
     def _classes(self, rows: Floats) -> Ints:
         if not len(rows):
             return np.empty(0, dtype=np.int64)
-        if isinstance(self._form, Network):
-            return self._form.sure_classes(rows)
-        return self._form.predict(rows, self._n_threads)
+        return self._probes.classes(rows, self._n_threads)
 
     def _compare(self, rows: Floats, ours: Ints, which: str) -> None:
         differing = np.flatnonzero((ours != self._black_box.predict(rows)) & (ours != UNSURE))
@@ -95,7 +89,7 @@ class SelfCheck:
                 f"{len(rows):,} rows {which}"
             )
 
-    def _compare_odd_values(self, probes: Probes, bases: Floats) -> None:
+    def _compare_odd_values(self, probes: Probes[Any], bases: Floats) -> None:
         """Values that the model refuses are isolated by halving, and left out."""
         odd = probes.odd_values()
         kinds = [

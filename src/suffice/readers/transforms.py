@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.preimages import Function, Pieces, Runs
+from suffice.readers.preimages import Function, MonotonePieces, Preimages
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import is_missing
 from suffice.schema.column import Column
@@ -61,33 +61,35 @@ class ColumnTransform:
         return self.stored is not None
 
     @cached_property
-    def pieces(self) -> Pieces:
-        return Pieces(self.apply, self.source, np.array(self.breaks))
+    def pieces(self) -> MonotonePieces:
+        return MonotonePieces(self.apply, self.source, np.array(self.breaks))
 
     def boundaries(self, thresholds: Sequence[float]) -> list[float]:
         """The last coded values before the input crosses any of the thresholds within a piece."""
         if self.source.kind == "category" or not len(thresholds):
             return []
         wanted = np.array(thresholds, dtype=np.float64)
-        found = self.source.floor(wanted) if self.is_direct else self.pieces.crossings(wanted)[1]
+        found = (
+            self.source.floor(wanted) if self.is_direct else self.pieces.preimage_ends(wanted)[1]
+        )
         return list(found.tolist())
 
     def broken_at(self, thresholds: Sequence[float]) -> ColumnTransform:
         """The same input, in pieces that each lie on one side of every threshold."""
         return self._with_breaks(self.boundaries(thresholds))
 
-    def steadied(self, thresholds: Floats) -> ColumnTransform:
+    def monotone_around(self, thresholds: Floats) -> ColumnTransform:
         """With a break wherever rounding makes a curve cross a threshold more than once."""
         if self.affine or self.source.kind == "category":
             return self
-        return self._with_breaks(self.pieces.wobbles(thresholds).tolist())
+        return self._with_breaks(self.pieces.reversals(thresholds).tolist())
 
-    def inside(self, tests: Sequence[ValueSet]) -> Runs:
+    def inside(self, tests: Sequence[ValueSet]) -> Preimages:
         """Where the input lies in each of these sets."""
         ends = {end for test in tests for span in test.spans for end in edges_of(*span)}
         pieces = self.broken_at(sorted(ends)).pieces
         passes = np.array([test.has_each(pieces.at_highs) for test in tests])
-        return Runs(np.broadcast_to(pieces.highs, passes.shape), passes)
+        return Preimages(np.broadcast_to(pieces.highs, passes.shape), passes)
 
     def preimage(self, values: ValueSet) -> ValueSet:
         """The coded values at which the input lies in `values`."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from suffice.readers.cutoff import without_cutoff
 from suffice.readers.interface import is_a, library_of
-from suffice.readers.scikit.wrappers import unwrap
+from suffice.readers.nesting import unwrap
 
 NEWEST_TESTED = {
     "sklearn": ("scikit-learn", (1, 10)),

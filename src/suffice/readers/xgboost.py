@@ -21,7 +21,7 @@ from suffice.readers import interface
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
-    SetTests,
+    SetSplits,
     check_size,
     cut_where,
     float32_below,
@@ -30,7 +30,7 @@ from suffice.readers.ensemble import (
     with_complement,
 )
 from suffice.readers.interface import Interface, UnreadableError, is_a
-from suffice.readers.known import require_known, require_known_parameters
+from suffice.readers.known import require_known
 from suffice.readers.naming import call_with_names, refuse_codes
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats, Ints
@@ -117,7 +117,6 @@ def _likeliest(model: Any, table: Any) -> Any:
 def read(model: Any, inputs: Inputs) -> Ensemble:
     booster = _booster(model)
     learner = _learner(booster)
-    require_known_parameters(model)
     _require_known_parts(learner)
     gbtree, objective = _gbtree(learner), learner["objective"]["name"]
     trees = gbtree["trees"]
@@ -207,7 +206,7 @@ def _splits(trees: Sequence[Json], sizes: Ints) -> Splits:
     )
 
 
-def _category_tests(trees: Sequence[Json], roots: Ints, n_nodes: int) -> SetTests:
+def _category_tests(trees: Sequence[Json], roots: Ints, n_nodes: int) -> SetSplits:
     """A value is rounded to float32 and truncated. The listed codes go right, all else left."""
     largest = max(max(tree["categories"], default=0) for tree in trees)
     below = float32_below(np.arange(largest + 2))
@@ -219,7 +218,7 @@ def _category_tests(trees: Sequence[Json], roots: Ints, n_nodes: int) -> SetTest
         highs = [*(last_before[code] for code in codes), math.inf]
         return ValueSet(tuple(gap for gap in zip(lows, highs, strict=True) if gap[0] <= gap[1]))
 
-    tests = SetTests(n_nodes)
+    tests = SetSplits(n_nodes)
     for root, tree in zip(roots.tolist(), trees, strict=True):
         lists = (tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes"))
         for node, start, size in zip(*lists, strict=True):

@@ -10,20 +10,17 @@ import hashlib
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, event
+from numba.core import event
 
+from suffice.runtime import internals
 from suffice.runtime.deadline import Clock
 from suffice.runtime.progress import announce
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_CHECKSUM = b"\nsha256:"
 
 
 def kernel(function: F) -> F:
@@ -38,7 +35,7 @@ def inlined(function: F) -> F:
 
 def borrowing(function: F) -> F:
     """A kernel that allocates nothing, so that it and its callees need not count references."""
-    return _compiled(function, _nrt=False)
+    return _compiled(function, **internals.NO_REFERENCE_COUNTS)
 
 
 def _compiled(function: F, **options: Any) -> F:
@@ -46,45 +43,8 @@ def _compiled(function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_stamp(function.__module__)}"
     options |= {"nogil": True, "error_model": "numpy"}
     dispatcher = numba.njit(**options)(function)
-    with suppress(RuntimeError):  # Numba found nowhere to write its cache.
-        dispatcher._cache = _Cache(function)
+    internals.cache_on_disk(dispatcher, function)
     return cast(F, dispatcher)
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """What `cache=True` gives, but a damaged file or a full disk only costs a compilation."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, compiled)
-
-
-class _CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """Reads a damaged file as an absent one, which Numba then writes again."""
-
-    def _dump(self, content: Any) -> bytes:
-        # Damaged machine code would load, and then crash. Unpickling stops before the checksum.
-        pickled: bytes = super()._dump(content)
-        return pickled + _CHECKSUM + hashlib.sha256(pickled).digest()
-
-    def _load_index(self) -> Any:
-        with suppress(Exception):  # Unpickling garbage can raise anything.
-            return super()._load_index()
-        return {}
-
-    def _load_data(self, name: str) -> Any:
-        with suppress(Exception):
-            pickled, found, checksum = (
-                Path(self._data_path(name)).read_bytes().rpartition(_CHECKSUM)
-            )
-            if not found or checksum == hashlib.sha256(pickled).digest():
-                return super()._load_data(name)
-        return None
 
 
 @cache

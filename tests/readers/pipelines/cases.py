@@ -26,7 +26,7 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from suffice.readers.pipelines.walk import flow_through
+from suffice.readers.pipelines.walk import outputs_of
 from suffice.readers.transforms import accepted_values, identity_transforms
 from suffice.schema.column import Column
 from suffice.schema.containers import open_table
@@ -186,7 +186,7 @@ class Case(NamedTuple):
         columns = tuple(Column.of(name, frame[name]) for name in frame)
         schema = Schema(columns, container, tuple(frame)).widened(unseen or {})
         data = schema.encode(frame)
-        transforms = flow_through(
+        transforms = outputs_of(
             [transformer], identity_transforms(schema), schema.decode(data[:5])
         ).transforms
         return cls(transformer, schema, data, [transform.numeric() for transform in transforms])

@@ -1,4 +1,4 @@
-"""Feeds give, bit for bit, what the pipeline's own transform gives."""
+"""Column transforms give, bit for bit, what the pipeline's own transform gives."""
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from sklearn.preprocessing import (
 )
 
 from suffice.readers.interface import Interface, UnreadableError
-from suffice.readers.pipelines.walk import known_levels
+from suffice.readers.pipelines.levels import known_levels
 from suffice.schema.floats import FLOAT32_MAX
 from tests.readers.pipelines.cases import TRANSFORMERS, Case, case, function, loans, on
 

@@ -13,6 +13,7 @@ from suffice.models.form import BlackBox
 from suffice.models.layers import Layer
 from suffice.models.network import Network
 from suffice.readers.chain import Chain, require_row
+from suffice.readers.ensemble import Inputs
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
 from suffice.readers.onnx.session import attributes_of, gives_labels, label_output, source_of
@@ -45,21 +46,16 @@ _ATTRIBUTES = {
 """By domain, the operators that are read, with the attributes whose effect is known."""
 
 
-def read_network(
-    model: Any,
-    transforms: Sequence[ColumnTransform],
-    black_box: BlackBox,
-    level: float | None = None,
-) -> Network:
+def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     graph, output = _Graph(model.graph), label_output(model)
     for node in model.graph.node:
         _require_known(node)
     scores = graph.scores_behind(output.name) if gives_labels(output) else output.name
-    steps, inputs = graph.steps_to(scores)
-    chain = Chain(graph.feeds_of(inputs, transforms), graph.precision(steps, inputs))
+    steps, sources = graph.steps_to(scores)
+    chain = Chain(graph.transforms_of(sources, inputs.transforms), graph.precision(steps, sources))
     for node in steps:
         _follow(chain, node, [graph.constant(name) for name in node.input])
-    return chain.network(black_box, level)
+    return chain.network(black_box, inputs.level)
 
 
 def _require_known(node: Any) -> None:
@@ -124,7 +120,7 @@ class _Graph:
             name = varying[0]
         return steps[::-1], [name]
 
-    def feeds_of(
+    def transforms_of(
         self, inputs: list[str], transforms: Sequence[ColumnTransform]
     ) -> Sequence[ColumnTransform]:
         if not set(inputs) <= set(self._inputs):

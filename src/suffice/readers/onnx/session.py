@@ -1,11 +1,11 @@
-"""Runs an ONNX model on onnxruntime, whose answers count as the model's own."""
+"""Preimages an ONNX model on onnxruntime, whose answers count as the model's own."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from suffice.errors import InputError, summary
 from suffice.readers import interface
 from suffice.readers.cutoff import nothing_to_cut, uncertain_labels
-from suffice.readers.interface import Interface, is_a
+from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.runtime.extras import require
 from suffice.schema.containers import open_table
 
@@ -43,6 +43,11 @@ def interface_of(model: Any, level: float | None = None) -> Interface:
         classes=classes if level is None else (0, 1),
         respell=_identifier,
     )
+
+
+def refuse(*_: Any) -> NoReturn:
+    """The reader of an `InferenceSession`."""
+    raise UnreadableError("it does not show its graph; pass the model that onnx.load gives")
 
 
 def source_of(graph: Any, name: str) -> Any:

@@ -13,7 +13,7 @@ from suffice.models.vote import ARGMAX, CUT, Vote
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
-    SetTests,
+    SetSplits,
     check_size,
     cut_where,
     float32_below,
@@ -62,7 +62,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     node = source_of(model.graph, label_output(model).name)
     if node is None or node.op_type != "TreeEnsembleClassifier":
         raise UnreadableError("its labels do not come straight from a TreeEnsembleClassifier")
-    transforms, float32 = _Tracer(model.graph, inputs.transforms).trace(node.input[0])
+    transforms, float32 = _InputTracer(model.graph, inputs.transforms).trace(node.input[0])
     given = _known_attributes(node)
     link = given.get("post_transform", b"NONE").decode()
     require_known("post_transform", [link], "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT")
@@ -86,14 +86,14 @@ def _known_attributes(node: Any) -> Attributes:
     return given
 
 
-class _Tracer:
+class _InputTracer:
     """Follows the user's columns through the operators that come before the trees."""
 
     def __init__(self, graph: Any, transforms: Sequence[ColumnTransform]) -> None:
         self._makers = {output: node for node in graph.node for output in node.output}
         constants = {each.name for each in graph.initializer}
         self._inputs = [each for each in graph.input if each.name not in constants]
-        self._feeds = [transform.numeric() for transform in transforms]
+        self._transforms = [transform.numeric() for transform in transforms]
 
     def trace(self, name: str) -> tuple[list[ColumnTransform], bool]:
         """The columns of a tensor, and whether they have yet to be rounded to float32."""
@@ -125,9 +125,11 @@ class _Tracer:
     def _input(self, name: str) -> tuple[list[ColumnTransform], bool]:
         position = [each.name for each in self._inputs].index(name)
         kind = self._inputs[position].type.tensor_type.elem_type
-        if kind not in (_FLOAT, _DOUBLE) or len(self._inputs) not in (1, len(self._feeds)):
+        if kind not in (_FLOAT, _DOUBLE) or len(self._inputs) not in (1, len(self._transforms)):
             raise UnreadableError(f"its input {name!r} is neither all columns nor one, as floats")
-        return self._feeds if len(self._inputs) == 1 else [self._feeds[position]], kind == _FLOAT
+        return self._transforms if len(self._inputs) == 1 else [
+            self._transforms[position]
+        ], kind == _FLOAT
 
 
 def _scaled(transform: ColumnTransform, offset: float, scale: float, kind: Any) -> ColumnTransform:
@@ -168,7 +170,7 @@ def _splits(given: Attributes, numbering: _Numbering, float32: bool) -> Splits:
     stated = _numbers(given, "nodes_values")
     at_most = float32_cut(stated.astype(np.float32)) if float32 else stated
     below = float32_below(stated) if float32 else np.nextafter(stated, -np.inf)
-    tests = SetTests(len(mode))
+    tests = SetSplits(len(mode))
     for node in np.flatnonzero(test == 2).tolist():
         equal = ValueSet.between(float(np.nextafter(below[node], np.inf)), float(at_most[node]))
         tests.send_left(node, equal)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
-from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.readers.pipelines.step import PRESENT, FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet
@@ -18,46 +18,46 @@ from suffice.schema.valueset import ValueSet
 _UNKNOWN = -1.0
 
 
-def read_one_hot(stage: Stage) -> list[ColumnTransform]:
-    step, outputs = stage.step, []
+def read_one_hot(fitted: FittedStep) -> list[ColumnTransform]:
+    step, outputs = fitted.step, []
     for position, categories in enumerate(step.categories_):
         slots, n_frequent = _slots(categories.tolist(), _infrequent(step, position))
         pooled = n_frequent in slots and _pools_unknown(step.handle_unknown)
-        coded = _encode(stage, position, slots, n_frequent if pooled else _UNKNOWN)
+        coded = _encode(fitted, position, slots, n_frequent if pooled else _UNKNOWN)
         dropped = None if step.drop_idx_ is None else step.drop_idx_[position]
         kept = sorted(set(slots) - (set() if dropped is None else {slots[dropped]}))
         outputs += _indicators(coded, kept)
     return outputs
 
 
-def read_ordinal(stage: Stage) -> list[ColumnTransform]:
-    step, outputs = stage.step, []
-    dtype = number_type(stage.dtypes[0])
+def read_ordinal(fitted: FittedStep) -> list[ColumnTransform]:
+    step, outputs = fitted.step, []
+    dtype = number_type(fitted.dtypes[0])
     unknown = _UNKNOWN if step.handle_unknown == "error" else float(dtype.type(step.unknown_value))
     for position, categories in enumerate(step.categories_):
         present = [level for level in categories.tolist() if not _is_nan(level)]
         codes = _slots(present, _infrequent(step, position))[0]
         codes += [step.encoded_missing_value] * (len(categories) - len(present))
-        outputs.append(_encode(stage, position, np.array(codes).astype(dtype).tolist(), unknown))
+        outputs.append(_encode(fitted, position, np.array(codes).astype(dtype).tolist(), unknown))
     return outputs
 
 
-def read_target(stage: Stage) -> list[ColumnTransform]:
+def read_target(fitted: FittedStep) -> list[ColumnTransform]:
     """With several classes, each input has an output for each class."""
-    means = np.atleast_1d(stage.step.target_mean_)
+    means = np.atleast_1d(fitted.step.target_mean_)
     return [
-        _encode(stage, output // len(means), codes.tolist(), float(means[output % len(means)]))
-        for output, codes in enumerate(stage.step.encodings_)
+        _encode(fitted, output // len(means), codes.tolist(), float(means[output % len(means)]))
+        for output, codes in enumerate(fitted.step.encodings_)
     ]
 
 
-def read_bins(stage: Stage) -> list[ColumnTransform]:
-    step, outputs = stage.step, []
-    dtype = number_type(stage.dtypes[0])
+def read_bins(fitted: FittedStep) -> list[ColumnTransform]:
+    step, outputs = fitted.step, []
+    dtype = number_type(fitted.dtypes[0])
     for transform, edges in zip(
-        map(ColumnTransform.numeric, stage.transforms), step.bin_edges_, strict=True
+        map(ColumnTransform.numeric, fitted.transforms), step.bin_edges_, strict=True
     ):
-        stage.require(transform, PRESENT)
+        fitted.require(transform, PRESENT)
         tops = np.nextafter(edges[1:-1].astype(np.float64), -np.inf)
         bins = np.arange(len(tops) + 1.0)
         binned = transform.then(lambda values: values.astype(dtype).astype(np.float64))
@@ -66,12 +66,14 @@ def read_bins(stage: Stage) -> list[ColumnTransform]:
     return outputs
 
 
-def _encode(stage: Stage, position: int, codes: Sequence[float], unknown: float) -> ColumnTransform:
+def _encode(
+    fitted: FittedStep, position: int, codes: Sequence[float], unknown: float
+) -> ColumnTransform:
     """An input with each of the step's categories turned into its code."""
-    transform, categories = stage.transforms[position], stage.step.categories_[position].tolist()
-    if getattr(stage.step, "handle_unknown", None) == "error":
+    transform, categories = fitted.transforms[position], fitted.step.categories_[position].tolist()
+    if getattr(fitted.step, "handle_unknown", None) == "error":
         known = transform.looked_up(categories, [1.0] * len(categories), 0.0)
-        stage.require(known, ValueSet.point(1.0))
+        fitted.require(known, ValueSet.point(1.0))
     return transform.looked_up(categories, codes, unknown)
 
 

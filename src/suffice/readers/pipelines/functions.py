@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.stage import Stage, number_type
+from suffice.readers.pipelines.step import FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 
 _NEGATIVE = math.nextafter(0.0, -1.0)
@@ -31,26 +31,28 @@ def is_identity(step: Any) -> bool:
     return any(step.func is known for known in _IDENTITIES) and not step.kw_args
 
 
-def read_function(stage: Stage) -> list[ColumnTransform]:
-    function = stage.step.func
-    if is_identity(stage.step):
-        return list(stage.transforms)
-    if stage.step.kw_args or not any(function is known for known in _BREAKS):
+def read_function(fitted: FittedStep) -> list[ColumnTransform]:
+    function = fitted.step.func
+    if is_identity(fitted.step):
+        return list(fitted.transforms)
+    if fitted.step.kw_args or not any(function is known for known in _BREAKS):
         name = getattr(function, "__name__", type(function).__name__)
         raise UnreadableError(f"its function, {name}, is not known to be monotone")
     return [
-        _applied(stage, transform.numeric(), number_type(dtype))
-        for transform, dtype in zip(stage.transforms, stage.dtypes, strict=True)
+        _applied(fitted, transform.numeric(), number_type(dtype))
+        for transform, dtype in zip(fitted.transforms, fitted.dtypes, strict=True)
     ]
 
 
-def _applied(stage: Stage, transform: ColumnTransform, dtype: np.dtype[Any]) -> ColumnTransform:
-    function = stage.step.func
+def _applied(
+    fitted: FittedStep, transform: ColumnTransform, dtype: np.dtype[Any]
+) -> ColumnTransform:
+    function = fitted.step.func
     if dtype.kind != "f":
         # Whole numbers are held below 2**53, so in int64 only their squares can wrap around.
         if function is np.square or dtype != np.int64:
             raise UnreadableError(f"it computes in {dtype}, which can wrap around")
         dtype = np.dtype(np.float64)
     output = transform.then(lambda values: function(values.astype(dtype)), _BREAKS[function])
-    stage.require_finite(transform, output)
+    fitted.require_finite(transform, output)
     return replace(output, affine=transform.affine and function in _STRAIGHT)

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.readers.pipelines.step import PRESENT, FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform, edges_of, is_number
+from suffice.runtime import internals
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet
 
 
-def read_imputer(stage: Stage) -> list[ColumnTransform]:
-    step = stage.step
-    keeps_objects = stage.dtypes[0] == np.dtype(object) or step.statistics_.dtype == object
+def read_imputer(fitted: FittedStep) -> list[ColumnTransform]:
+    step = fitted.step
+    keeps_objects = fitted.dtypes[0] == np.dtype(object) or step.statistics_.dtype == object
     transforms = (
-        stage.transforms
+        fitted.transforms
         if keeps_objects
-        else [_as_number(transform) for transform in stage.transforms]
+        else [_as_number(transform) for transform in fitted.transforms]
     )
-    gaps = [_Gaps(stage, transform, number_type(stage.dtypes[0])) for transform in transforms]
+    gaps = [_Gaps(fitted, transform, number_type(fitted.dtypes[0])) for transform in transforms]
     outputs = [
         gaps[position].filled(step.statistics_[position]) for position in filled_inputs(step)
     ]
@@ -32,12 +33,14 @@ def read_imputer(stage: Stage) -> list[ColumnTransform]:
     return outputs
 
 
-def read_indicator(stage: Stage) -> list[ColumnTransform]:
-    step = stage.step
-    gaps = [_Gaps(stage, transform, number_type(transform.dtype)) for transform in stage.transforms]
+def read_indicator(fitted: FittedStep) -> list[ColumnTransform]:
+    step = fitted.step
+    gaps = [
+        _Gaps(fitted, transform, number_type(transform.dtype)) for transform in fitted.transforms
+    ]
     if step.error_on_new:
         for position in np.setdiff1d(np.arange(len(gaps)), step.features_):
-            stage.require(gaps[position].indicator(), ValueSet.point(0.0))
+            fitted.require(gaps[position].indicator(), ValueSet.point(0.0))
     return [gaps[position].indicator() for position in step.features_]
 
 
@@ -53,9 +56,11 @@ def filled_inputs(imputer: Any) -> list[int]:
 class _Gaps:
     """The values of one input that a step counts as missing."""
 
-    def __init__(self, stage: Stage, transform: ColumnTransform, dtype: np.dtype[Any]) -> None:
-        self._step, self._dtype = stage.step, dtype
-        wanted = stage.step.missing_values
+    def __init__(
+        self, fitted: FittedStep, transform: ColumnTransform, dtype: np.dtype[Any]
+    ) -> None:
+        self._step, self._dtype = fitted.step, dtype
+        wanted = fitted.step.missing_values
         # NaN does not match None, nor None NaN; pandas.NA matches both.
         self._takes_blanks = is_missing(wanted) and (
             not (wanted is None or _is_float(wanted))
@@ -69,15 +74,15 @@ class _Gaps:
             self._marker = float(dtype.type(wanted) if dtype.kind == "f" else wanted)
             transform = transform.broken_at(edges_of(self._marker, self._marker))
         if not is_missing(wanted) and transform.blank is not None:
-            stage.require(transform, PRESENT)
-        self._feed = transform
+            fitted.require(transform, PRESENT)
+        self._transform = transform
 
     def indicator(self) -> ColumnTransform:
-        marks = replace(self._feed.then(self._find), affine=True)
+        marks = replace(self._transform.then(self._find), affine=True)
         return replace(marks, stored=marks)
 
     def filled(self, fill: Any) -> ColumnTransform:
-        levels = self._feed.levels
+        levels = self._transform.levels
         if levels is None:
             code = self._number(fill)
         elif is_missing(fill):
@@ -85,13 +90,15 @@ class _Gaps:
         else:
             levels = levels if fill in levels else (*levels, fill)
             code = levels.index(fill)
-        filled = self._feed.then(lambda values: np.where(self._find(values), code, values))
+        filled = self._transform.then(lambda values: np.where(self._find(values), code, values))
         return replace(filled, levels=levels)
 
     def _number(self, fill: Any) -> float:
         if not (is_number(fill) or is_missing(fill)):
-            raise UnreadableError(f"it fills the numbers of {self._feed.source.name!r} with text")
-        fitted_in = number_type(getattr(self._step, "_fill_dtype", self._dtype))
+            raise UnreadableError(
+                f"it fills the numbers of {self._transform.source.name!r} with text"
+            )
+        fitted_in = number_type(internals.fill_dtype(self._step, self._dtype))
         return float(np.array(fill).astype(fitted_in).astype(self._dtype))
 
     def _find(self, values: Floats) -> Bools:

@@ -9,6 +9,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from suffice.runtime.internals import branch_inputs
+
 
 class Branch(NamedTuple):
     name: str
@@ -37,8 +39,7 @@ def branches_of(step: Any) -> list[Branch] | None:
     if type(step) is FeatureUnion:
         parts = [(name, part, None) for name, part in step.transformer_list]
     elif type(step) is ColumnTransformer:
-        inputs = step._transformer_to_input_indices
-        parts = [(name, part, inputs[name]) for name, part, _ in step.transformers_]
+        parts = [(name, part, branch_inputs(step, name)) for name, part, _ in step.transformers_]
     else:
         return None
     weights = step.transformer_weights or {}

@@ -12,49 +12,50 @@ import scipy.sparse
 import sklearn
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.stage import PRESENT, Stage, number_type
+from suffice.readers.pipelines.step import PRESENT, FittedStep, number_type
 from suffice.readers.preimages import Function
 from suffice.readers.transforms import ColumnTransform
+from suffice.runtime import internals
 from suffice.runtime.arrays import Floats
 
 _BY_COLUMN = ("mean_", "center_", "scale_", "min_", "lambdas_", "quantiles_")
 """The fitted arrays that `transform` reads, whose last axis runs over the inputs."""
-_ABOUT_THE_TABLE = ("feature_names_in_", "_sklearn_output_config")
+_ABOUT_THE_TABLE = ("feature_names_in_", internals.OUTPUT_CONFIG)
 
 
-def read_scaler(stage: Stage) -> list[ColumnTransform]:
-    outputs = _transformed(stage)
-    if not getattr(stage.step, "clip", False):
+def read_scaler(fitted: FittedStep) -> list[ColumnTransform]:
+    outputs = _transformed(fitted)
+    if not getattr(fitted.step, "clip", False):
         return outputs
-    dtype = number_type(stage.dtypes[0])
-    low, high = np.array(getattr(stage.step, "feature_range", (-1, 1)), dtype=dtype).tolist()
+    dtype = number_type(fitted.dtypes[0])
+    low, high = np.array(getattr(fitted.step, "feature_range", (-1, 1)), dtype=dtype).tolist()
     return [transform.broken_at((low, math.nextafter(high, -math.inf))) for transform in outputs]
 
 
-def read_curve(stage: Stage) -> list[ColumnTransform]:
+def read_curve(fitted: FittedStep) -> list[ColumnTransform]:
     """A power or quantile transformer."""
-    if stage.transforms[0].sparse:
+    if fitted.transforms[0].sparse:
         raise UnreadableError("it skips the zeros of a sparse matrix")
-    positive = getattr(stage.step, "method", None) == "box-cox"
-    return [replace(transform, affine=False) for transform in _transformed(stage, positive)]
+    positive = getattr(fitted.step, "method", None) == "box-cox"
+    return [replace(transform, affine=False) for transform in _transformed(fitted, positive)]
 
 
-def read_binarizer(stage: Stage) -> list[ColumnTransform]:
-    for transform in stage.transforms:
-        stage.require(transform, PRESENT)
+def read_binarizer(fitted: FittedStep) -> list[ColumnTransform]:
+    for transform in fitted.transforms:
+        fitted.require(transform, PRESENT)
     outputs = [
-        replace(transform.broken_at((0.5,)), affine=True) for transform in _transformed(stage)
+        replace(transform.broken_at((0.5,)), affine=True) for transform in _transformed(fitted)
     ]
     return [replace(transform, stored=transform) for transform in outputs]
 
 
-def _transformed(stage: Stage, positive: bool = False) -> list[ColumnTransform]:
+def _transformed(fitted: FittedStep, positive: bool = False) -> list[ColumnTransform]:
     outputs = []
-    for position, transform in enumerate(map(ColumnTransform.numeric, stage.transforms)):
-        dtype = number_type(stage.dtypes[position])
-        curve = _on_one_column(_only(stage.step, position), dtype, transform.sparse, positive)
+    for position, transform in enumerate(map(ColumnTransform.numeric, fitted.transforms)):
+        dtype = number_type(fitted.dtypes[position])
+        curve = _on_one_column(_only(fitted.step, position), dtype, transform.sparse, positive)
         outputs.append(transform.then(curve, (0.0,) if positive else ()))
-        stage.require_finite(transform, outputs[-1])
+        fitted.require_finite(transform, outputs[-1])
     return outputs
 
 
@@ -67,8 +68,8 @@ def _only(step: Any, position: int) -> Any:
             state[name] = state[name][..., position : position + 1]
     for name in _ABOUT_THE_TABLE:
         state.pop(name, None)
-    if "_scaler" in state:
-        state["_scaler"] = _only(state["_scaler"], position)
+    if internals.INNER_SCALER in state:
+        state[internals.INNER_SCALER] = _only(state[internals.INNER_SCALER], position)
     state["n_features_in_"] = 1
     return single
 

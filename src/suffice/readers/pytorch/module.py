@@ -6,8 +6,7 @@ one, it is 1 above a stated level; else above zero for a logit, or a half for a 
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,10 +21,12 @@ from suffice.models.form import BlackBox
 from suffice.models.network import Network
 from suffice.readers.chain import Chain
 from suffice.readers.cutoff import nothing_to_cut, uncertain_labels
+from suffice.readers.ensemble import Inputs
 from suffice.readers.interface import Interface, UnreadableError
 from suffice.readers.pytorch.output import cut_of
 from suffice.readers.pytorch.tracing import follow
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.scikit import estimators
+from suffice.runtime import internals
 
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
@@ -33,6 +34,8 @@ _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 def interface_of(module: Any, level: float | None = None) -> Interface:
     if level is not None:
         return Interface(_Call(module, level), classes=(0, 1))
+    if hasattr(module, "predict"):
+        return estimators.interface_of(module)
     first = next((part for part in module.modules() if isinstance(part, nn.Linear)), None)
     call = _Call(module)
     if first is not None:
@@ -44,20 +47,15 @@ def interface_of(module: Any, level: float | None = None) -> Interface:
     return Interface(call)
 
 
-def read_network(
-    module: Any,
-    transforms: Sequence[ColumnTransform],
-    black_box: BlackBox,
-    level: float | None = None,
-) -> Network:
+def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     """Follows `forward`, so that a class of the user's own reads as a `Sequential` does."""
     example = _example(module)
     if example.dtype not in _DTYPES:
         raise UnreadableError(f"it computes in {example.dtype}")
-    chain = Chain(transforms, _DTYPES[example.dtype])
+    chain = Chain(inputs.transforms, _DTYPES[example.dtype])
     with _evaluating(module), torch.no_grad():
         follow(module, chain, example.device.type)
-    return chain.network(black_box, level)
+    return chain.network(black_box, inputs.level)
 
 
 @dataclass(eq=False)
@@ -135,6 +133,6 @@ def _evaluating(module: Any) -> Iterator[None]:
 
 def _uncompiled() -> Any:
     """Compiled code is one step to autograd. The compiler is slow to import, if not in use."""
-    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+    if internals.torch_compiler_imported() and hasattr(torch.compiler, "set_stance"):
         return torch.compiler.set_stance("force_eager")
     return nullcontext()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from suffice.runtime import internals
+
 _PASSING = {
     *("Alias", "Clone", "ToCopy", "Reshape", "ReshapeAlias", "View", "UnsafeView", "Expand"),
     *("Squeeze", "Unsqueeze", "T", "Transpose", "Permute"),
@@ -21,7 +23,7 @@ def cut_of(output: Any) -> float | None:
     step, low, high = output.grad_fn, -math.inf, math.inf
     while step is not None and _kind(step) in _PASSING | _CLAMPS:
         if _kind(step) in _CLAMPS:
-            least, most = (getattr(step, name, None) for name in ("_saved_min", "_saved_max"))
+            least, most = internals.clamp_bounds(step)
             if not all(isinstance(end, (int, float, type(None))) for end in (least, most)):
                 return None
             low = low if least is None else max(low, least)

@@ -15,6 +15,7 @@ from suffice.errors import summary
 from suffice.models.layers import Layer
 from suffice.readers.chain import Chain
 from suffice.readers.interface import UnreadableError, is_a
+from suffice.runtime import internals
 
 _SPELLINGS: dict[str, tuple[Any, ...]] = {
     "linear": (nn.Linear,),
@@ -42,15 +43,15 @@ _OPERATIONS = {each: name for name, spellings in _SPELLINGS.items() for each in 
 
 def follow(module: Any, chain: Chain, device: str) -> None:
     """Adds the steps of `forward` to the chain. The module must be in evaluation mode."""
-    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
+    if internals.has_global_forward_hooks():
         raise UnreadableError("PyTorch has forward hooks on every module")
-    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+    if any(map(internals.has_forward_hooks, module.modules())):
         raise UnreadableError("it has forward hooks")
-    for node, part in _steps(module, _Tracer(device, chain.dtype)):
+    for node, part in _steps(module, _ForwardTracer(device, chain.dtype)):
         _follow(chain, node, part)
 
 
-class _Tracer(fx.Tracer):  # type: ignore[misc]
+class _ForwardTracer(fx.Tracer):  # type: ignore[misc]
     """Also watches the state that changes how a step computes, which no graph records."""
 
     def __init__(self, device: str, dtype: Any) -> None:
@@ -66,7 +67,7 @@ class _Tracer(fx.Tracer):  # type: ignore[misc]
 
     def call_module(self, m: Any, forward: Any, args: Any, kwargs: Any) -> Any:
         if is_a(m, "OptimizedModule"):
-            return m._orig_mod(*args, **kwargs)
+            return internals.original_module(m)(*args, **kwargs)
         if m.training:
             raise UnreadableError(f"its forward puts a {type(m).__name__} in training mode")
         # Not the given `forward`, which runs the compiled code after `Module.compile`.
@@ -84,7 +85,7 @@ def _multiplies_in_full(device: str) -> bool:
         return bool(torch.get_float32_matmul_precision() == "highest")
 
 
-def _steps(module: Any, tracer: _Tracer) -> Iterator[tuple[Any, Any]]:
+def _steps(module: Any, tracer: _ForwardTracer) -> Iterator[tuple[Any, Any]]:
     """Each operation of `forward`: its node, and its submodule or None."""
     root = nn.Sequential(module)
     try:

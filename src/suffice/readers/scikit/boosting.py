@@ -9,12 +9,13 @@ import numpy as np
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
-from suffice.readers.ensemble import Ensemble, Inputs, SetTests, check_size, set_bits
+from suffice.readers.ensemble import Ensemble, Inputs, SetSplits, check_size, set_bits
 from suffice.readers.interface import UnreadableError, is_a
-from suffice.readers.known import require_known, require_known_parameters
+from suffice.readers.known import require_known
 from suffice.readers.scikit.categories import encoded
 from suffice.readers.scikit.forests import splits_of
 from suffice.readers.transforms import ColumnTransform
+from suffice.runtime import internals
 from suffice.runtime.arrays import Floats
 from suffice.schema.valueset import ValueSet
 
@@ -25,11 +26,10 @@ _NODE_FIELDS = (
 
 
 def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
-    require_known_parameters(model)
     start = model.init_
     if start != "zero" and not (is_a(start, "DummyClassifier") and start.strategy != "stratified"):
         raise UnreadableError(f"its init, a {type(start).__name__}, varies from row to row")
-    base = model._raw_predict_init(np.zeros((1, model.n_features_in_), dtype=np.float32))[0]
+    base = internals.initial_scores(model, np.zeros((1, model.n_features_in_), np.float32))[0]
     trees = [member.tree_ for member in model.estimators_.ravel()]
     splits = splits_of(trees, {})
     values = model.learning_rate * np.concatenate([tree.value[:, 0, :] for tree in trees])
@@ -38,15 +38,14 @@ def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
 
 
 def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
-    require_known_parameters(model)
-    trees = [tree for iteration in model._predictors for tree in iteration]
+    trees = internals.histogram_trees(model)
     sizes = np.array([len(tree.nodes) for tree in trees])
     check_size(int(sizes.sum()))
     nodes = np.concatenate([tree.nodes for tree in trees])
     require_known("node field", nodes.dtype.names or (), _NODE_FIELDS)
     roots, tree_of = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(trees)), sizes)
     leaf = nodes["is_leaf"] > 0
-    tests = SetTests(len(nodes))
+    tests = SetSplits(len(nodes))
     for node in np.flatnonzero(~leaf & (nodes["is_categorical"] > 0)).tolist():
         bitset = trees[tree_of[node]].raw_left_cat_bitsets[nodes["bitset_idx"][node]]
         tests.send_left(node, ValueSet.of(set_bits(bitset)))
@@ -62,7 +61,7 @@ def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
         set_index=tests.index,
         sets=tests.sets,
     )
-    values, base = nodes["value"][:, None].copy(), model._baseline_prediction.ravel()
+    values, base = nodes["value"][:, None].copy(), internals.histogram_baseline(model)
     first = encoded(model, inputs)  # Categorical inputs move to the front.
     rest = [
         transform for position, transform in enumerate(inputs.transforms) if position not in first
@@ -83,5 +82,5 @@ def _boosted(
     vote = Vote(values, first_score, np.array(base, dtype=np.float64), ARGMAX)
     if len(base) > 1:
         return Ensemble(splits, vote, transforms)
-    links = {"predict_proba": model._loss.predict_proba, "decision_function": np.asarray}
+    links = {"predict_proba": internals.probability_link(model), "decision_function": np.asarray}
     return Ensemble(splits, vote._replace(rule=CUT, cut=float(cut)), transforms, links)

@@ -9,12 +9,13 @@ import numpy as np
 
 from suffice.readers.ensemble import Inputs, is_arrow
 from suffice.readers.transforms import ColumnTransform
+from suffice.runtime import internals
 from suffice.runtime.scalars import is_missing
 
 
 def categories_of(model: Any) -> dict[int, list[Any]]:
     """The categories of each categorical input, in the order of their codes."""
-    preprocessor = getattr(model, "_preprocessor", None)
+    preprocessor = internals.category_preprocessor(model)
     if preprocessor is None:
         return {}
     positions = np.flatnonzero(model.is_categorical_).tolist()

@@ -14,8 +14,8 @@ from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote, lone_classes
 from suffice.readers.ensemble import Ensemble, Inputs, check_size
 from suffice.readers.interface import Interface, UnreadableError, is_a
-from suffice.readers.known import require_known_parameters
 from suffice.readers.transforms import ColumnTransform
+from suffice.runtime import internals
 from suffice.runtime.arrays import Floats, Ints
 
 ReadMember: TypeAlias = Callable[[Any, Inputs], Ensemble]
@@ -51,7 +51,6 @@ def member_levels(
 
 def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
     """Each tree adds its weight to its label's score, and takes a share from the others."""
-    require_known_parameters(model)
     n_classes, inputs = model.n_classes_, _as_array(inputs)
     if n_classes < 2:
         raise UnreadableError("it knows only one class")
@@ -70,16 +69,13 @@ def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
 
     links = {
         "decision_function": decision,
-        "predict_proba": lambda scores: model._compute_proba_from_decision(decision(scores), 2),
+        "predict_proba": lambda scores: internals.adaboost_probabilities(model, decision(scores)),
     }
     joined = _joined(members, [both[:, 1:] for both in values], divisor=1.0)
     return replace(joined, vote=joined.vote._replace(rule=CUT), links=links)
 
 
 def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
-    from sklearn.ensemble._base import _partition_estimators
-
-    require_known_parameters(model)
     inputs = _as_array(inputs)
     members, values = [], []
     for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
@@ -95,21 +91,18 @@ def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
         members.append(ensemble)
         values.append(shares)
     averaged = _averaged(members, values, np.ones(len(members)))
-    n_jobs, _, starts = _partition_estimators(model.n_estimators, model.n_jobs)
-    if n_jobs == 1:
+    ends = internals.bagging_job_ends(model)
+    if len(ends) == 1:
         return averaged
     if len(averaged.vote.stages.ends):
         raise UnreadableError("its members are forests, and it sums them in several jobs (n_jobs)")
-    ones = np.ones(n_jobs)  # Each job sums its own members first.
-    return replace(
-        averaged, vote=averaged.vote.staged(averaged.splits.roots, starts[1:], ones, ones)
-    )
+    ones = np.ones(len(ends))  # Each job sums its own members first.
+    return replace(averaged, vote=averaged.vote.staged(averaged.splits.roots, ends, ones, ones))
 
 
 def read_voting(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
-    require_known_parameters(model)
     members = [read(member, inputs) for member in model.estimators_]
-    given = model._weights_not_none
+    given = internals.voting_weights(model)
     weights = np.ones(len(members)) if given is None else np.array(given, dtype=np.float64)
     pairs = list(zip(members, model.estimators_, strict=True))
     if model.voting == "soft":

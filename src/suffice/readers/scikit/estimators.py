@@ -12,6 +12,7 @@ from suffice.errors import InputError
 from suffice.readers import interface
 from suffice.readers.interface import Interface, Predict, is_a
 from suffice.readers.scikit.categories import known_levels
+from suffice.runtime import internals
 from suffice.schema.containers import is_table
 
 _ENCODING = ("BaseDecisionTree", "BaseForest", "HistGradientBoostingClassifier")
@@ -61,8 +62,7 @@ def _is_multi_output(model: Any) -> bool:
     classes = getattr(model, "classes_", None)
     if isinstance(classes, list) and any(isinstance(each, np.ndarray) for each in classes):
         return True
-    binarizer = getattr(model, "_label_binarizer", getattr(model, "label_binarizer_", None))
-    return str(getattr(binarizer, "y_type_", "")).startswith("multilabel")
+    return str(getattr(internals.label_binarizer(model), "y_type_", "")).startswith("multilabel")
 
 
 def _no_model(thing: Any) -> InputError:

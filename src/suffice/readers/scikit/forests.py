@@ -9,9 +9,9 @@ import numpy as np
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, Vote
-from suffice.readers.ensemble import Ensemble, Inputs, SetTests, check_size, set_bits
+from suffice.readers.ensemble import Ensemble, Inputs, SetSplits, check_size, set_bits
 from suffice.readers.interface import UnreadableError
-from suffice.readers.known import require_known, require_known_parameters
+from suffice.readers.known import require_known
 from suffice.readers.scikit.categories import categories_of, encoded
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -25,7 +25,6 @@ _NUMERIC, _BITSET, _HASH = 0, 1, 2  # Values of `split_kind`.
 
 def read_forest(model: Any, inputs: Inputs) -> Ensemble:
     """The mean of the leaves' class fractions, summed in stored order."""
-    require_known_parameters(model)
     trees = [member.tree_ for member in getattr(model, "estimators_", [model])]
     splits = splits_of(trees, categories_of(model))
     vote = Vote(
@@ -51,7 +50,7 @@ def splits_of(trees: Sequence[Any], categories: Mapping[int, Sequence[Any]]) -> 
 
     roots = np.cumsum(sizes) - sizes
     first, left, stated = np.repeat(roots, sizes), joined("children_left"), joined("threshold")
-    tests = SetTests(len(left))
+    tests = SetSplits(len(left))
     if "split_kind" in fields:
         for root, tree in zip(roots.tolist(), trees, strict=True):
             for node, codes in _category_tests(tree, categories).items():

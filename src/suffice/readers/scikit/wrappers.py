@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from suffice.models.vote import CUT, Vote
 from suffice.readers.ensemble import Ensemble, Link, cut_where
 from suffice.readers.interface import UnreadableError, is_a, unfitted
 from suffice.readers.known import require_known_parameters
+from suffice.runtime import internals
 from suffice.runtime.arrays import Bools, Floats
-
-MAX_NESTING = 32
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Threshold:
         if method == "auto":
             method = "predict_proba" if hasattr(inner, "predict_proba") else "decision_function"
         if is_a(wrapper, "TunedThresholdClassifierCV"):
-            level, label = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
+            level, label = wrapper.best_threshold_, internals.tuned_positive_label(wrapper)
         else:
             level, label = wrapper.threshold, wrapper.pos_label
         if isinstance(level, str):
@@ -82,59 +81,23 @@ class Threshold:
         return UnreadableError(f"the threshold on its {self.method} is no cut in a single score")
 
 
-class Unwrapped(NamedTuple):
-    wrappers: list[Any]
-    """From the outside in."""
-    steps: list[tuple[str, Any]]
-    """The transformers that run before `core`."""
-    core: Any
-
-    def threshold(self) -> Threshold | None:
-        """The outermost one decides, since it asks those within for scores, not labels."""
-        for wrapper, inner in zip(self.wrappers, [*self.wrappers, self.core][1:], strict=True):
-            if is_a(wrapper, "BaseThresholdClassifier"):
-                return Threshold.of(wrapper, inner)
-        return None
+def last_step(pipeline: Any) -> Any:
+    return pipeline.steps[-1][1] if pipeline.steps else None
 
 
-def unwrap(model: Any) -> Unwrapped:
-    wrappers: list[Any] = []
-    steps: list[tuple[str, Any]] = []
-    while (inner := _inside(model)) is not None:
-        if len(wrappers) == MAX_NESTING:
-            raise too_deep()
-        wrappers.append(model)
-        if is_a(model, "Pipeline"):
-            steps += [step for step in model.steps[:-1] if step[1] not in (None, "passthrough")]
-        model = inner
-    return Unwrapped(wrappers, steps, model)
-
-
-def too_deep() -> InputError:
-    return InputError(
-        f"The model is nested more than {MAX_NESTING} deep. Flatten it, or pass its predict "
-        "method to treat it as a black box."
-    )
-
-
-def _inside(model: Any) -> Any:
-    if is_a(model, "Pipeline"):
-        return model.steps[-1][1] if model.steps else None
-    if is_a(model, "FrozenEstimator"):
-        return model.estimator
-    if is_a(model, "FixedThresholdClassifier"):
-        return getattr(model, "estimator_", model.estimator)
-    if is_a(model, "BaseSearchCV") and not model.refit:
+def best_estimator(search: Any) -> Any:
+    if not search.refit:
         raise InputError(
-            f"The {type(model).__name__} has refit=False, so it holds no fitted model. "
+            f"The {type(search).__name__} has refit=False, so it holds no fitted model. "
             "Fit one with its best_params_ and pass that."
         )
-    for kind, name in (
-        ("BaseSearchCV", "best_estimator_"),
-        ("BaseThresholdClassifier", "estimator_"),
-    ):
-        if is_a(model, kind):
-            if not hasattr(model, name):
-                raise unfitted(model)
-            return getattr(model, name)
-    return None
+    if not hasattr(search, "best_estimator_"):
+        raise unfitted(search)
+    return search.best_estimator_
+
+
+def thresholded(wrapper: Any) -> Any:
+    """A fixed threshold needs no fitting, if the model that it was given is fitted."""
+    if not hasattr(wrapper, "estimator_") and not is_a(wrapper, "FixedThresholdClassifier"):
+        raise unfitted(wrapper)
+    return getattr(wrapper, "estimator_", wrapper.estimator)

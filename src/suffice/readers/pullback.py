@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.readers.preimages import Runs
+from suffice.readers.preimages import Preimages
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Ints
 from suffice.runtime.threads import blocks
@@ -17,7 +17,7 @@ from suffice.schema.valueset import ValueSet
 _RUNS_PER_BLOCK = 2_000_000
 
 
-def lower(splits: Splits, transforms: Sequence[ColumnTransform]) -> Splits:
+def pull_back(splits: Splits, transforms: Sequence[ColumnTransform]) -> Splits:
     """The same trees, with `column` naming the user's column in place of the input.
 
     Nodes keep their numbers. A test that is still a threshold stays one, in the column's units,
@@ -33,8 +33,8 @@ def lower(splits: Splits, transforms: Sequence[ColumnTransform]) -> Splits:
     for transform, nodes in zip(transforms, np.split(inner, starts), strict=True):
         if len(nodes) and not transform.is_direct:
             plain = splits.set_index[nodes] == NO_SET
-            rewriter.lower_thresholds(transform, nodes[plain])
-            rewriter.lower_sets(transform, nodes[~plain])
+            rewriter.rewrite_thresholds(transform, nodes[plain])
+            rewriter.rewrite_sets(transform, nodes[~plain])
     return replace(rewriter.new, column=columns[splits.column], sets=rewriter.sets)
 
 
@@ -45,19 +45,19 @@ class _Rewriter:
         self.new = replace(old, **{name: getattr(old, name).copy() for name in fields})
         self._set_indices: dict[ValueSet, int] = {}
 
-    def lower_thresholds(self, transform: ColumnTransform, nodes: Ints) -> None:
+    def rewrite_thresholds(self, transform: ColumnTransform, nodes: Ints) -> None:
         thresholds, rank = np.unique(self.old.threshold[nodes], return_inverse=True)
         keys, tests = np.unique(2 * rank + self.old.missing_left[nodes], return_inverse=True)
-        pieces = transform.steadied(thresholds).pieces
+        pieces = transform.monotone_around(thresholds).pieces
         for block in blocks(len(keys), max(1, _RUNS_PER_BLOCK // len(pieces.highs))):
             wanted, missing = thresholds[keys[block] // 2], keys[block] % 2 == 1
-            runs = pieces.at_most(wanted, missing)
+            preimages = pieces.at_most(wanted, missing)
             if not np.isnan(transform.at_missing):
                 missing = transform.at_missing <= wanted
             here = (block.start <= tests) & (tests < block.stop)
-            self._rewrite(transform, nodes[here], tests[here] - block.start, runs, missing)
+            self._rewrite(transform, nodes[here], tests[here] - block.start, preimages, missing)
 
-    def lower_sets(self, transform: ColumnTransform, nodes: Ints) -> None:
+    def rewrite_sets(self, transform: ColumnTransform, nodes: Ints) -> None:
         distinct: dict[ValueSet, int] = {}
         tests = [distinct.setdefault(self.old.left_values(n), len(distinct)) for n in nodes]
         if tests:
@@ -67,17 +67,24 @@ class _Rewriter:
             )
 
     def _rewrite(
-        self, transform: ColumnTransform, nodes: Ints, tests: Ints, runs: Runs, missing: Bools
+        self,
+        transform: ColumnTransform,
+        nodes: Ints,
+        tests: Ints,
+        preimages: Preimages,
+        missing: Bools,
     ) -> None:
-        """Gives each node its test, of which `runs` and `missing` tell what goes left."""
+        """Gives each node its test, of which `preimages` and `missing` tell what goes left."""
         old, new = self.old, self.new
-        flips = runs.passes[:, :-1] != runs.passes[:, 1:]
+        flips = preimages.passes[:, :-1] != preimages.passes[:, 1:]
         is_threshold = (flips.sum(axis=1) <= 1) & (transform.source.kind != "category")
         set_index = np.full(len(missing), NO_SET)
         for test in np.flatnonzero(~is_threshold).tolist():
-            set_index[test] = self._index_of(runs.values(test, missing=False))
-        swapped = (is_threshold & ~runs.passes[:, 0])[tests]
-        first_flip = np.where(flips, runs.tops[:, :-1], np.inf).min(axis=1, initial=np.inf)[tests]
+            set_index[test] = self._index_of(preimages.values(test, missing=False))
+        swapped = (is_threshold & ~preimages.passes[:, 0])[tests]
+        first_flip = np.where(flips, preimages.tops[:, :-1], np.inf).min(axis=1, initial=np.inf)[
+            tests
+        ]
         new.set_index[nodes] = set_index[tests]
         new.missing_left[nodes] = missing[tests] != swapped
         new.left[nodes] = np.where(swapped, old.right[nodes], old.left[nodes])

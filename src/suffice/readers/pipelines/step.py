@@ -18,7 +18,7 @@ _IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
 
 
 @dataclass(frozen=True)
-class Stage:
+class FittedStep:
     step: Any
     transforms: Sequence[ColumnTransform]
     """Its inputs."""

@@ -10,7 +10,7 @@ from sklearn.tree import ExtraTreeClassifier
 
 from suffice.models.grid import Grid
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.readers.lowering import lower
+from suffice.readers.pullback import pull_back
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 from tests.readers.pipelines.cases import TRANSFORMERS, Case, case, function
@@ -53,8 +53,8 @@ def leaves(splits, rows, root=0):
     return reached
 
 
-def rows_at_edges(read, lowered):
-    tops = Grid.of(lowered, len(read.schema.columns)).tops
+def rows_at_edges(read, pulled):
+    tops = Grid.of(pulled, len(read.schema.columns)).tops
     return read.probes(np.random.default_rng(1), {j: t[:-1] for j, t in enumerate(tops)}, n=1500)
 
 
@@ -63,10 +63,10 @@ def test_a_fitted_tree_is_lowered_exactly(name):
     read = case(name)
     labels = np.random.default_rng(0).integers(0, 2, len(read.data))
     tree = ExtraTreeClassifier(random_state=0).fit(read.dense(read.data), labels)
-    lowered = lower(splits_of(tree.tree_), read.transforms)
-    rows = rows_at_edges(read, lowered)
+    pulled = pull_back(splits_of(tree.tree_), read.transforms)
+    rows = rows_at_edges(read, pulled)
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(leaves(lowered, rows), tree.apply(read.dense(rows)))
+        np.testing.assert_array_equal(leaves(pulled, rows), tree.apply(read.dense(rows)))
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)
@@ -77,24 +77,26 @@ def test_thresholds_and_sets_on_values_that_occur(name):
     splits = stumps(columns, [np.inf, *seen[1:]])
     splits = replace(splits, sets=[ValueSet.joining([(v, v), (v + 1, v + 2)]) for v in seen])
     splits.set_index[16:24] = np.arange(16, 24)
-    lowered = lower(splits, read.transforms)
-    rows = rows_at_edges(read, lowered)
+    pulled = pull_back(splits, read.transforms)
+    rows = rows_at_edges(read, pulled)
     inputs = read.dense(rows)
     for root in splits.roots:
-        np.testing.assert_array_equal(leaves(lowered, rows, root), leaves(splits, inputs, root))
+        np.testing.assert_array_equal(leaves(pulled, rows, root), leaves(splits, inputs, root))
 
 
 def test_a_scaled_test_stays_a_threshold_in_the_users_units():
     table = pd.DataFrame({"age": [20, 40]})
-    lowered = lower(stumps([0], [0.55]), Case.of(StandardScaler().fit(table), table).transforms)
-    assert (lowered.set_index[0], lowered.threshold[0], lowered.stated[0]) == (NO_SET, 35, 35)
+    pulled = pull_back(stumps([0], [0.55]), Case.of(StandardScaler().fit(table), table).transforms)
+    assert (pulled.set_index[0], pulled.threshold[0], pulled.stated[0]) == (NO_SET, 35, 35)
 
 
 def test_a_falling_input_swaps_the_children():
     table = pd.DataFrame({"age": [20.0, 40.0]})
-    lowered = lower(stumps([0], [-30]), Case.of(function(np.negative).fit(table), table).transforms)
-    assert (lowered.set_index[0], lowered.threshold[0]) == (NO_SET, np.nextafter(30, 0))
-    assert (lowered.left[0], lowered.right[0], lowered.missing_left[0]) == (2, 1, False)
+    pulled = pull_back(
+        stumps([0], [-30]), Case.of(function(np.negative).fit(table), table).transforms
+    )
+    assert (pulled.set_index[0], pulled.threshold[0]) == (NO_SET, np.nextafter(30, 0))
+    assert (pulled.left[0], pulled.right[0], pulled.missing_left[0]) == (2, 1, False)
 
 
 def test_rounding_that_crosses_a_threshold_twice_is_followed():
@@ -107,7 +109,7 @@ def test_rounding_that_crosses_a_threshold_twice_is_followed():
     twice = np.flatnonzero((sides[:, 1:] != sides[:, :-1]).sum(axis=1) > 1)
     assert len(twice)
     splits = stumps([0] * len(twice), inputs[twice, 12])
-    lowered = lower(splits, read.transforms)
+    pulled = pull_back(splits, read.transforms)
     for root, row in enumerate(twice):
-        found = leaves(lowered, near[row, :, None], root)
+        found = leaves(pulled, near[row, :, None], root)
         np.testing.assert_array_equal(found, leaves(splits, inputs[row, :, None], root))

@@ -1,0 +1,60 @@
+"""Takes a model apart into its wrappers, its pipeline's transformers and its core."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from suffice.errors import InputError
+from suffice.readers.interface import is_a
+from suffice.readers.scikit.wrappers import Threshold
+from suffice.readers.table import lazy, reader_of
+
+MAX_NESTING = 32
+_branches_of = lazy("pipelines.parts.branches_of")
+
+
+class Unwrapped(NamedTuple):
+    wrappers: list[Any]
+    """From the outside in."""
+    steps: list[tuple[str, Any]]
+    """The transformers that run before `core`."""
+    core: Any
+
+    def threshold(self) -> Threshold | None:
+        """The outermost one decides, since it asks those within for scores, not labels."""
+        for wrapper, inner in zip(self.wrappers, [*self.wrappers, self.core][1:], strict=True):
+            if is_a(wrapper, "BaseThresholdClassifier"):
+                return Threshold.of(wrapper, inner)
+        return None
+
+
+def unwrap(model: Any) -> Unwrapped:
+    wrappers: list[Any] = []
+    steps: list[tuple[str, Any]] = []
+    while (inside := reader_of(model).inside) and (inner := inside(model)) is not None:
+        if len(wrappers) == MAX_NESTING:
+            raise too_deep()
+        wrappers.append(model)
+        if is_a(model, "Pipeline"):
+            steps += [step for step in model.steps[:-1] if step[1] not in (None, "passthrough")]
+        model = inner
+    return Unwrapped(wrappers, steps, model)
+
+
+def too_deep() -> InputError:
+    return InputError(
+        f"The model is nested more than {MAX_NESTING} deep. Flatten it, or pass its predict "
+        "method to treat it as a black box."
+    )
+
+
+def dropped_columns(model: Any) -> frozenset[int]:
+    """Those that a pipeline drops at once, known even if the rest of it cannot be read."""
+    wrappers, steps, _ = unwrap(model)
+    if not steps or not all(type(part).__module__.startswith("sklearn.") for part in wrappers):
+        return frozenset()
+    first = steps[0][1]
+    branches = _branches_of(first) if is_a(first, "ColumnTransformer") else None
+    if branches is None:
+        return frozenset()
+    return frozenset(range(first.n_features_in_)).difference(*(b.inputs or () for b in branches))

@@ -1,0 +1,114 @@
+"""The one table that tells, by class, how a model or a part of one is read."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from suffice.models.form import BlackBox
+from suffice.models.network import Network
+from suffice.readers import catboost, lightgbm, xgboost
+from suffice.readers.ensemble import Ensemble, Inputs
+from suffice.readers.interface import Interface, package_of
+from suffice.readers.onnx import session
+from suffice.readers.onnx import trees as onnx_trees
+from suffice.readers.pipelines.step import FittedStep
+from suffice.readers.scikit import boosting, committees, forests, networks, wrappers
+from suffice.readers.transforms import ColumnTransform
+
+
+class Reader(NamedTuple):
+    """What can be done with the objects of one class. Most entries fill in one field."""
+
+    trees: Callable[[Any, Inputs], Ensemble] | None = None
+    committee: Callable[[Any, Inputs, committees.ReadMember], Ensemble] | None = None
+    """As `trees`, for a model whose members are read by their own entries."""
+    network: Callable[[Any, Inputs, BlackBox], Network] | None = None
+    has_trees: Callable[[Any], bool] | None = None
+    """Chooses between `trees` and `network`, for a format that holds either."""
+    interface: Callable[..., Interface] | None = None
+    """Unless it follows scikit-learn's conventions. Under a `Cutoff`, it also gets the level."""
+    inside: Callable[[Any], Any] | None = None
+    """For a wrapper, the model that it holds."""
+    step: Callable[[FittedStep], list[ColumnTransform]] | None = None
+    """For a pipeline's transformer. Not for its subclasses, which may transform otherwise."""
+
+
+def lazy(path: str) -> Callable[..., Any]:
+    """A function whose module imports a library, which takes long, or may not be installed."""
+    module, _, name = f"suffice.readers.{path}".rpartition(".")
+    return lambda *arguments: getattr(importlib.import_module(module), name)(*arguments)
+
+
+_XGBOOST = Reader(xgboost.read, interface=xgboost.interface_of)
+_LIGHTGBM = Reader(lightgbm.read, interface=lightgbm.interface_of)
+_SCALER = Reader(step=lazy("pipelines.scalers.read_scaler"))
+_CURVE = Reader(step=lazy("pipelines.scalers.read_curve"))
+_READERS = {
+    "xgboost.XGBModel": _XGBOOST,
+    "xgboost.Booster": _XGBOOST,
+    "lightgbm.LGBMModel": _LIGHTGBM,
+    "lightgbm.Booster": _LIGHTGBM,
+    "catboost.CatBoost": Reader(catboost.read, interface=catboost.interface_of),
+    "onnx.ModelProto": Reader(
+        onnx_trees.read,
+        network=lazy("onnx.networks.read"),
+        has_trees=onnx_trees.has_trees,
+        interface=session.interface_of,
+    ),
+    "onnxruntime.InferenceSession": Reader(network=session.refuse, interface=session.interface_of),
+    "torch.Module": Reader(
+        network=lazy("pytorch.module.read"), interface=lazy("pytorch.module.interface_of")
+    ),
+    "sklearn.DecisionTreeClassifier": Reader(forests.read_forest),
+    "sklearn.RandomForestClassifier": Reader(forests.read_forest),
+    "sklearn.ExtraTreesClassifier": Reader(forests.read_forest),
+    "sklearn.GradientBoostingClassifier": Reader(boosting.read_gradient_boosting),
+    "sklearn.HistGradientBoostingClassifier": Reader(boosting.read_histogram_boosting),
+    "sklearn.AdaBoostClassifier": Reader(committee=committees.read_adaboost),
+    "sklearn.BaggingClassifier": Reader(committee=committees.read_bagging),
+    "sklearn.VotingClassifier": Reader(committee=committees.read_voting),
+    "sklearn.LinearClassifierMixin": Reader(network=networks.read_linear),
+    "sklearn.BaseSVC": Reader(network=networks.read_svc),
+    "sklearn.MLPClassifier": Reader(network=networks.read_mlp),
+    "sklearn.Pipeline": Reader(inside=wrappers.last_step),
+    "sklearn.FrozenEstimator": Reader(inside=attrgetter("estimator")),
+    "sklearn.BaseSearchCV": Reader(inside=wrappers.best_estimator),
+    "sklearn.BaseThresholdClassifier": Reader(inside=wrappers.thresholded),
+    "sklearn.OneHotEncoder": Reader(step=lazy("pipelines.encoders.read_one_hot")),
+    "sklearn.OrdinalEncoder": Reader(step=lazy("pipelines.encoders.read_ordinal")),
+    "sklearn.TargetEncoder": Reader(step=lazy("pipelines.encoders.read_target")),
+    "sklearn.KBinsDiscretizer": Reader(step=lazy("pipelines.encoders.read_bins")),
+    "sklearn.StandardScaler": _SCALER,
+    "sklearn.MinMaxScaler": _SCALER,
+    "sklearn.MaxAbsScaler": _SCALER,
+    "sklearn.RobustScaler": _SCALER,
+    "sklearn.PowerTransformer": _CURVE,
+    "sklearn.QuantileTransformer": _CURVE,
+    "sklearn.Binarizer": Reader(step=lazy("pipelines.scalers.read_binarizer")),
+    "sklearn.FunctionTransformer": Reader(step=lazy("pipelines.functions.read_function")),
+    "sklearn.SimpleImputer": Reader(step=lazy("pipelines.imputers.read_imputer")),
+    "sklearn.MissingIndicator": Reader(step=lazy("pipelines.imputers.read_indicator")),
+}
+"""By package and class, so that no library need be imported to look a model up."""
+
+
+def register(kind: type, reader: Reader) -> None:
+    """Adds an entry from outside the package."""
+    _READERS[_key(kind)] = reader
+
+
+def listed_class(model: Any) -> type:
+    """The nearest of its classes that has an entry; failing that, `object`."""
+    return next((kind for kind in type(model).__mro__ if _key(kind) in _READERS), object)
+
+
+def reader_of(model: Any) -> Reader:
+    """Its entry, or an empty one."""
+    return _READERS.get(_key(listed_class(model)), Reader())
+
+
+def _key(kind: type) -> str:
+    return f"{package_of(kind)}.{kind.__name__}"

@@ -1,0 +1,184 @@
+"""Every use of a dependency's private API, so that an upgrade can break only this file.
+
+Libraries are imported on use: most take long to import, and many are optional.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+# scikit-learn
+
+DECIDING_METHODS = ("_decision_function", "_predict_proba_lr", "_forward_pass_fast", "_raw_predict")
+"""Those through which a `predict` reaches its label."""
+OUTPUT_CONFIG = "_sklearn_output_config"
+"""The attribute in which a transformer keeps what `set_output` was told."""
+INNER_SCALER = "_scaler"
+"""The attribute in which a `PowerTransformer` keeps its `StandardScaler`."""
+
+
+def branch_inputs(column_transformer: Any, name: str) -> Any:
+    return column_transformer._transformer_to_input_indices[name]
+
+
+def take_columns(table: Any, positions: Sequence[int]) -> Any:
+    from sklearn.utils import _safe_indexing
+
+    return _safe_indexing(table, list(positions), axis=1)
+
+
+def fill_dtype(imputer: Any, default: Any) -> Any:
+    return getattr(imputer, "_fill_dtype", default)
+
+
+def label_binarizer(classifier: Any) -> Any:
+    return getattr(classifier, "_label_binarizer", getattr(classifier, "label_binarizer_", None))
+
+
+def tuned_positive_label(tuned_threshold: Any) -> Any:
+    return tuned_threshold._curve_scorer._get_pos_label()
+
+
+def category_preprocessor(tree_model: Any) -> Any:
+    return getattr(tree_model, "_preprocessor", None)
+
+
+def initial_scores(boosting: Any, rows: Any) -> Any:
+    return boosting._raw_predict_init(rows)
+
+
+def probability_link(boosting: Any) -> Any:
+    return boosting._loss.predict_proba
+
+
+def histogram_trees(boosting: Any) -> list[Any]:
+    """Of all iterations in turn; none before fitting."""
+    return [tree for iteration in getattr(boosting, "_predictors", ()) for tree in iteration]
+
+
+def histogram_baseline(boosting: Any) -> Any:
+    return boosting._baseline_prediction.ravel()
+
+
+def histogram_categoricals(boosting: Any) -> Any:
+    """Which inputs are categorical, in the order in which its trees number them."""
+    return boosting._bin_mapper.is_categorical_
+
+
+def adaboost_probabilities(adaboost: Any, decisions: Any) -> Any:
+    return adaboost._compute_proba_from_decision(decisions, 2)
+
+
+def bagging_job_ends(bagging: Any) -> Any:
+    """For each of the jobs among which it shares its members, the member after its last."""
+    from sklearn.ensemble._base import _partition_estimators
+
+    return _partition_estimators(bagging.n_estimators, bagging.n_jobs)[2][1:]
+
+
+def voting_weights(voting: Any) -> Any:
+    """Those of the members that were not dropped, or None."""
+    return voting._weights_not_none
+
+
+# PyTorch
+
+
+def has_global_forward_hooks() -> bool:
+    from torch.nn.modules import module
+
+    return bool(module._global_forward_hooks or module._global_forward_pre_hooks)
+
+
+def has_forward_hooks(module: Any) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def original_module(compiled: Any) -> Any:
+    return compiled._orig_mod
+
+
+def torch_compiler_imported() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+def clamp_bounds(autograd_node: Any) -> tuple[Any, Any]:
+    return getattr(autograd_node, "_saved_min", None), getattr(autograd_node, "_saved_max", None)
+
+
+# openpyxl, loky and Typer
+
+
+def sheet_xml(sheet: Any) -> IO[bytes]:
+    source: IO[bytes] = sheet._get_source()
+    return source
+
+
+def pickled_by_value(content: Any) -> bytes:
+    """As loky sends it to a worker: functions travel whole, lambdas too."""
+    from joblib.externals.loky.backend import reduction
+
+    return bytes(reduction.dumps(content))
+
+
+def usage_error() -> Any:
+    """Typer has its own copy of Click in some versions, and exports this class in none."""
+    import typer
+
+    return next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
+
+
+# Numba
+
+NO_REFERENCE_COUNTS = {"_nrt": False}
+_CHECKSUM = b"\nsha256:"
+
+
+def cache_on_disk(dispatcher: Any, function: Callable[..., Any]) -> None:
+    """What `cache=True` gives, but a damaged file or a full disk only costs a compilation."""
+    with suppress(RuntimeError):  # Numba found nowhere to write its cache.
+        dispatcher._cache = _tolerant_cache()(function)
+
+
+@cache
+def _tolerant_cache() -> Any:
+    from numba.core import caching
+
+    class KernelCache(caching.FunctionCache):  # type: ignore[misc]
+        def __init__(self, function: Callable[..., Any]) -> None:
+            super().__init__(function)
+            stamp = self._impl.locator.get_source_stamp()
+            self._cache_file = CacheFiles(self.cache_path, self._impl.filename_base, stamp)
+
+        def save_overload(self, signature: Any, compiled: Any) -> None:
+            with suppress(OSError):
+                super().save_overload(signature, compiled)
+
+    class CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+        """Reads a damaged file as an absent one, which Numba then writes again."""
+
+        def _dump(self, content: Any) -> bytes:
+            # Damaged machine code would load, and then crash. Unpickling stops before the checksum.
+            pickled: bytes = super()._dump(content)
+            return pickled + _CHECKSUM + hashlib.sha256(pickled).digest()
+
+        def _load_index(self) -> Any:
+            with suppress(Exception):  # Unpickling garbage can raise anything.
+                return super()._load_index()
+            return {}
+
+        def _load_data(self, name: str) -> Any:
+            with suppress(Exception):
+                content = Path(self._data_path(name)).read_bytes()
+                pickled, found, checksum = content.rpartition(_CHECKSUM)
+                if not found or checksum == hashlib.sha256(pickled).digest():
+                    return super()._load_data(name)
+            return None
+
+    return KernelCache
