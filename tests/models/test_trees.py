@@ -45,10 +45,18 @@ def test_the_walk_over_cells_reaches_the_same_leaves(context):
 def test_blocks_threads_and_memory_layout_change_nothing(context, monkeypatch):
     rows = awkward_rows(context, [np.nan], 203)
     whole = context.form.predict(rows)
-    monkeypatch.setattr(tree_form, "_VALUES_PER_CALL", 77)
+    monkeypatch.setattr(tree_form, "VALUES_PER_CALL", 77)
     other = np.asfortranarray(rows)
     other.flags.writeable = False
     np.testing.assert_array_equal(context.form.predict(other, n_threads=2), whole)
+
+
+def test_scores_are_the_librarys_own_sums():
+    X, y = numbers(3)
+    forest, boosted = RandomForestClassifier(4, random_state=0).fit(X, y), xgb().fit(X, y)
+    np.testing.assert_array_equal(opened(forest, X).form.scores(X) / 4, forest.predict_proba(X))
+    margins = boosted.predict(X, output_margin=True)
+    np.testing.assert_array_equal(opened(boosted, X).form.scores(X), margins)
 
 
 def test_staged_values_add_up_to_the_probabilities():
@@ -58,3 +66,4 @@ def test_staged_values_add_up_to_the_probabilities():
     trees = opened(model, X).form
     sums = np.array([trees.vote.values[plain_leaves(trees.splits, row)].sum(0) for row in X[:20]])
     np.testing.assert_allclose(sums / trees.vote.divisor, model.predict_proba(X[:20]))
+    np.testing.assert_allclose(trees.scores(X[:20]), sums)

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice.models.runs import first_at_least, run_starts
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.jit import kernel
 from suffice.schema.valueset import ValueSet
 
 MISSING = 0
@@ -40,15 +42,22 @@ class Grid:
         """The number of cells of each column, the missing one included."""
         return np.array([len(tops) + 1 for tops in self.tops], dtype=np.int32)
 
+    @cached_property
+    def first_cell(self) -> Ints:
+        """Where each column starts when cells are numbered through all columns."""
+        return run_starts(self.sizes)
+
+    @cached_property
+    def all_tops(self) -> Floats:
+        """`tops` in that numbering, with NaN for the missing cells."""
+        return np.concatenate([np.append(np.nan, tops) for tops in self.tops])
+
     def cells(self, rows: Floats) -> Int32s:
-        cells = np.empty(rows.shape, dtype=np.int32)
-        for column in range(len(self.tops)):
-            cells[:, column] = self.column_cells(column, rows[:, column])
-        return cells
+        return _cells(self.first_cell, self.all_tops, np.ascontiguousarray(rows, np.float64))
 
     def column_cells(self, column: int, values: Floats) -> Int32s:
-        present = np.searchsorted(self.tops[column], values) + 1
-        return np.where(np.isnan(values), MISSING, present).astype(np.int32)
+        rows = np.array(values, np.float64).reshape(-1, 1)
+        return _cells(self.first_cell[column : column + 2], self.all_tops, rows).ravel()
 
     def touched(self, column: int, values: ValueSet) -> Bools:
         """Which cells meet `values`."""
@@ -75,12 +84,16 @@ class Grid:
         table[tests.nodes] = starts[tests.asked]
         return table, sides
 
-    def values(self, column: int, cell: int) -> ValueSet:
-        if cell == MISSING:
-            return ValueSet(missing=True)
-        tops = self.tops[column]
-        low = np.nextafter(tops[cell - 2], np.inf) if cell > 1 else -np.inf
-        return ValueSet.between(float(low), float(tops[cell - 1]))
+
+@kernel
+def _cells(first_cell: Ints, tops: Floats, rows: Floats) -> Int32s:
+    cells = np.empty(rows.shape, dtype=np.int32)
+    for row in range(len(rows)):
+        for column in range(len(first_cell) - 1):
+            first, value = first_cell[column], rows[row, column]
+            cell = first_at_least(tops, first + 1, first_cell[column + 1], value) - first
+            cells[row, column] = MISSING if np.isnan(value) else cell
+    return cells
 
 
 def by_column(splits: Splits, n_columns: int) -> list[Ints]:

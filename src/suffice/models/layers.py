@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suffice.models.runs import first_at_least
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import inlined, kernel
 
@@ -137,13 +138,8 @@ def _piece_of(low: Floats, high: Floats, start: int, stop: int, value: float) ->
     last = stop - 1
     if np.isnan(value):
         return last if np.isnan(low[last]) else NO_PIECE
-    while start < last:
-        middle = (start + last) // 2
-        if value <= high[middle]:
-            last = middle
-        else:
-            start = middle + 1
-    return start if low[start] <= value <= high[start] else NO_PIECE
+    piece = first_at_least(high, start, last, value)
+    return piece if low[piece] <= value <= high[piece] else NO_PIECE
 
 
 @kernel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from suffice.models.form import Form
 from suffice.models.grid import MISSING, Grid, by_column
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.models.vote import CUT, Vote, lone_classes
+from suffice.models.vote import CUT, SOFTMAX, Vote, lone_classes, tally
 from suffice.models.walker import Walker
 from suffice.results.text import counted
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
@@ -21,7 +21,7 @@ from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.valueset import ValueSet
 
 _WALKS_PER_CALL = 500_000
-_VALUES_PER_CALL = 250_000
+VALUES_PER_CALL = 250_000
 
 
 class Nodes(NamedTuple):
@@ -110,12 +110,38 @@ class Trees(Form):
         return not np.array_equal(self.grid.cells(rows), self.grid.cells(rounded))
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
-        classify = self._walker.classify
-        size = min(_WALKS_PER_CALL // self.n_trees, _VALUES_PER_CALL // self.n_columns) + 1
+        size = min(_WALKS_PER_CALL // self.n_trees, VALUES_PER_CALL // self.n_columns) + 1
         if len(rows) <= size:
-            return classify(rows, self.vote)
+            return tally(self.vote, self._walker.leaves(rows))[1]
         pieces = [rows[block] for block in blocks(len(rows), size)]
-        return np.concatenate(map_threads(partial(classify, vote=self.vote), pieces, n_threads))
+        return np.concatenate(map_threads(self.predict, pieces, n_threads))
+
+    def scores(self, rows: Floats) -> Floats:
+        """The library's own sums for coded rows, before `divisor`: a column for each score."""
+        return tally(self.vote, self._walker.leaves(rows))[0].T
+
+    @cached_property
+    def score_bound(self) -> float:
+        """No score or partial sum is greater in size, nor is what a softmax divides them by."""
+        vote = self.vote
+        sizes = np.where(self.splits.column == LEAF, np.abs(vote.values).max(axis=1), 0.0)
+        extremes = np.maximum.reduceat(sizes, self.splits.roots).repeat(vote.values.shape[1])
+        reach = np.bincount(self._added_to, extremes, len(vote.base)) + np.abs(vote.base)
+        return max(1.0, float(reach.max()), vote.divisor if vote.rule == SOFTMAX else 0.0)
+
+    @cached_property
+    def rounding_error(self) -> float:
+        """How far the library's rounding can move the margin of one class over another."""
+        vote = self.vote
+        # Each addition to either score errs by half a last place, and the vote by a few more.
+        roundings = int(np.bincount(self._added_to).max()) * (1 if vote.rule == CUT else 2)
+        roundings += 16 + 8 * len(vote.stages.ends)
+        return roundings * self.score_bound * (2.0**-24 if vote.float32 else 2.0**-53) * 1.01
+
+    @property
+    def _added_to(self) -> Ints:
+        """Tree after tree, the score that each of its values goes to."""
+        return (self.vote.first_score[:, None] + np.arange(self.vote.values.shape[1])).ravel()
 
     @cached_property
     def _walker(self) -> Walker:

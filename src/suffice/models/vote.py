@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from suffice.runtime.arrays import Floats, Int32s, Ints
 from suffice.runtime.jit import inlined, kernel
@@ -71,16 +71,16 @@ def settle(vote: Vote, leaves: Int32s, scores: Floats) -> int:
         scores[score] = vote.base[score]
     if len(vote.stages.ends):
         _add_stages(vote, leaves, scores)
-        return decide(vote, scores)
+        return _decide(vote, scores)
     for tree in range(len(leaves)):
         for k in range(vote.values.shape[1]):
             score = vote.first_score[tree] + k
             scores[score] = rounded(scores[score] + vote.values[leaves[tree], k], vote.float32)
-    return decide(vote, scores)
+    return _decide(vote, scores)
 
 
 @kernel
-def decide(vote: Vote, scores: Floats) -> int:
+def _decide(vote: Vote, scores: Floats) -> int:
     """The class for finished scores, which are overwritten."""
     if vote.rule == CUT:
         return vote.above if scores[0] > vote.cut else 1 - vote.above
@@ -94,18 +94,40 @@ def decide(vote: Vote, scores: Floats) -> int:
 
 
 @kernel
+def tally(vote: Vote, leaves: NDArray[np.uint32]) -> tuple[Floats, Ints]:
+    """The scores and classes of many rows. `leaves` and the scores have a column for each row.
+
+    As `settle` on each, but tree by tree, so that no addition waits for the last.
+    """
+    sums, staged = np.empty((len(vote.base), leaves.shape[1])), len(vote.stages.ends) > 0
+    for score in range(len(sums)):
+        sums[score].fill(vote.base[score])
+    for tree in range(0 if staged else len(leaves)):
+        for k in range(vote.values.shape[1]):
+            _add(sums[vote.first_score[tree] + k], vote.values, k, leaves[tree], vote.float32)
+    labels, scores = np.empty(leaves.shape[1], dtype=np.int64), np.empty(len(sums))
+    for row in range(len(labels)):
+        if staged:
+            _add_stages(vote, leaves[:, row], sums[:, row])
+        for score in range(len(scores)):
+            scores[score] = sums[score, row]
+        labels[row] = _decide(vote, scores)
+    return sums, labels
+
+
 def lone_classes(vote: Vote) -> Ints:
     """For the vote of a single tree, the class that each node would give as a leaf."""
-    classes = np.empty(len(vote.values), dtype=np.int64)
-    leaf, scores = np.empty(1, dtype=np.int32), np.empty(len(vote.base))
-    for node in range(len(classes)):
-        leaf[0] = node
-        classes[node] = settle(vote, leaf, scores)
-    return classes
+    return tally(vote, np.arange(len(vote.values), dtype=np.uint32)[None])[1]
 
 
 @inlined
-def _add_stages(vote: Vote, leaves: Int32s, scores: Floats) -> None:
+def _add(sums: Floats, values: Floats, k: int, leaves: NDArray[np.uint32], float32: bool) -> None:
+    for row in range(len(sums)):
+        sums[row] = rounded(sums[row] + values[leaves[row], k], float32)
+
+
+@inlined
+def _add_stages(vote: Vote, leaves: NDArray[Any], scores: Floats) -> None:
     ends, values, divisors, weights = vote.stages
     for score in range(len(scores)):
         for stage in range(len(ends)):

@@ -1,4 +1,4 @@
-"""Classifies many rows with many trees, fast.
+"""Walks many rows down many trees, fast.
 
 A walk down a tree is a chain of loads, each waiting for the last, and of branches that cannot be
 foreseen. So several rows go down each tree side by side, a step at a time and without branching,
@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from suffice.models.grid import Grid
 from suffice.models.splits import LEAF, NO_SET, Splits
-from suffice.models.vote import Vote, decide, rounded, settle
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import kernel
 
 Unsigned: TypeAlias = NDArray[np.uint32]
 _Four: TypeAlias = tuple[Any, Any, Any, Any]
@@ -64,12 +63,12 @@ class Walker:
         roots = splits.roots.astype(np.int32)
         return cls(roots, nodes, np.append(shared, ~sides), grid, set_columns)
 
-    def classify(self, rows: Floats, vote: Vote) -> Ints:
+    def leaves(self, rows: Floats) -> Unsigned:
+        """For each tree, the leaf of each row."""
         if 0 < len(rows) < _LANES:
-            return self.classify(rows[np.arange(_LANES) % len(rows)], vote)[: len(rows)]
+            return self.leaves(rows[np.arange(_LANES) % len(rows)])[:, : len(rows)].copy()
         rows = np.require(rows, np.float64, ["C", "W"])
-        leaves = _reach(self.roots, self.nodes, self.rights, rows, self._cells(rows))
-        return _settle_each(vote, leaves) if len(vote.stages.ends) else _tally(vote, leaves)
+        return _reach(self.roots, self.nodes, self.rights, rows, self._cells(rows))
 
     def _cells(self, rows: Floats) -> Unsigned | None:
         """None where thresholds alone decide; the kernel is then compiled without tables."""
@@ -128,37 +127,3 @@ def _child(node: Any, rights: Bools, rows: Floats, cells: Unsigned | None, row: 
     if cells is not None:
         right |= rights[node.table + cells[row, node.column]]
     return node.children[np.uint32(right)]
-
-
-@kernel
-def _tally(vote: Vote, leaves: Unsigned) -> Ints:
-    """As `settle` on each row, but tree by tree, so that no addition waits for the last."""
-    sums = np.empty((len(vote.base), leaves.shape[1]))
-    for score in range(len(sums)):
-        sums[score].fill(vote.base[score])
-    for tree in range(len(leaves)):
-        for k in range(vote.values.shape[1]):
-            _add(sums[vote.first_score[tree] + k], vote.values, k, leaves[tree], vote.float32)
-    labels, scores = np.empty(leaves.shape[1], dtype=np.int64), np.empty(len(sums))
-    for row in range(len(labels)):
-        for score in range(len(scores)):
-            scores[score] = sums[score, row]
-        labels[row] = decide(vote, scores)
-    return labels
-
-
-@inlined
-def _add(sums: Floats, values: Floats, k: int, leaves: Unsigned, float32: bool) -> None:
-    for row in range(len(sums)):
-        sums[row] = rounded(sums[row] + values[leaves[row], k], float32)
-
-
-@kernel
-def _settle_each(vote: Vote, leaves: Unsigned) -> Ints:
-    labels = np.empty(leaves.shape[1], dtype=np.int64)
-    own, scores = np.empty(len(leaves), dtype=np.int32), np.empty(len(vote.base))
-    for row in range(len(labels)):
-        for tree in range(len(leaves)):
-            own[tree] = leaves[tree, row]
-        labels[row] = settle(vote, own, scores)
-    return labels

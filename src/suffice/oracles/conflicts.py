@@ -8,16 +8,14 @@ question.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from suffice.models.grid import MISSING
 from suffice.models.outcome import Outcome
+from suffice.models.runs import run_starts
 from suffice.models.splits import LEAF
 from suffice.models.trees import Nodes, Trees, goes_left
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
@@ -55,8 +53,8 @@ class Conflicts:
         runs = [by_column[column] for column in range(trees.n_columns)]
         ways = _Ways(
             cells=np.concatenate(runs).astype(np.int32),
-            column_start=_starts([len(run) for run in runs]),
-            unit_start=_starts([table.shape[1] for table in choices]),
+            column_start=run_starts([len(run) for run in runs]),
+            unit_start=run_starts([table.shape[1] for table in choices]),
         )
         return cls(trees, len(features), unit_of_node, _reachable(trees.nodes, unit_of_node, ways))
 
@@ -64,7 +62,7 @@ class Conflicts:
     def of_tests(cls, trees: Trees, test_of_node: Ints, as_tests: Trees, n_tests: int) -> Conflicts:
         """With tests for units, each free of the others. `as_tests` has a 0/1 column for each."""
         both = as_tests.grid.cells(np.array([[0.0], [1.0]]).repeat(as_tests.n_columns, axis=1))
-        starts = _starts([2] * as_tests.n_columns)
+        starts = run_starts([2] * as_tests.n_columns)
         ways = _Ways(both.T.flatten(), starts, starts)
         return cls(trees, n_tests, test_of_node, _reachable(as_tests.nodes, test_of_node, ways))
 
@@ -76,7 +74,7 @@ class Conflicts:
             trees.leaf_classes,
             self.unit_of_node,
             self.reachable,
-            _cells(*self._tops, row),
+            trees.grid.cells(row[None])[0],
             outcome.met(np.arange(trees.n_classes)),
             self.n_units,
         )
@@ -85,13 +83,8 @@ class Conflicts:
 
     def path(self, row: Floats) -> Subset:
         """The units that the row's own path tests."""
-        nodes = _path(self.trees.nodes, _cells(*self._tops, row))
+        nodes = _path(self.trees.nodes, self.trees.grid.cells(row[None])[0])
         return frozenset(self.unit_of_node[nodes].tolist())
-
-    @cached_property
-    def _tops(self) -> tuple[Floats, Ints]:
-        tops = self.trees.grid.tops
-        return np.concatenate(tops), _starts([len(column) for column in tops])
 
 
 class _Ways(NamedTuple):
@@ -102,10 +95,6 @@ class _Ways(NamedTuple):
     column_start: Ints
     unit_start: Ints
     """Where each unit's run would start if the ways of all units stood in a line."""
-
-
-def _starts(lengths: Sequence[int]) -> Ints:
-    return np.cumsum([0, *lengths], dtype=np.int64)
 
 
 def _choices(trees: Trees, domain: Domain, feature: int) -> Int32s:
@@ -122,19 +111,6 @@ def _choices(trees: Trees, domain: Domain, feature: int) -> Int32s:
         firsts = domain.schema.columns[column].ceil(np.nextafter(grid.tops[column][:-1], np.inf))
     values = np.concatenate([firsts, [low for low, _ in allowed.spans], [np.nan]])
     return np.unique(grid.column_cells(column, values[allowed.has_each(values)]))[None]
-
-
-@kernel
-def _cells(tops: Floats, starts: Ints, row: Floats) -> Int32s:
-    """As `Grid.cells` on one row, without the cost of a NumPy call for each column."""
-    cells = np.full(len(row), MISSING, dtype=np.int32)
-    for column in range(len(row)):
-        if not np.isnan(row[column]):
-            below = starts[column]
-            while tops[below] < row[column]:
-                below += 1
-            cells[column] = below - starts[column] + 1
-    return cells
 
 
 @kernel

@@ -75,7 +75,7 @@ def test_shrink_resumes_and_returns_to_features_that_it_put_off(seed):
     oracle = world.oracle.at(case)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(oracle_module, "WORK_PER_CALL", 1)
-        patch.setattr(oracle_module, "_FIRST_RATION", 1)
+        patch.setattr(oracle_module, "FIRST_BUDGET", 1)
         check_minimal(world, case, oracle, oracle.shrink(oracle.units, None, Deadline()))
 
 

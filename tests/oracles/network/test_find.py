@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import suffice
 from suffice.models.outcome import Outcome
-from suffice.oracles.network import duel
+from suffice.oracles.network import query
 from suffice.runtime.deadline import Deadline
 from suffice.schema.valueset import ValueSet
 from suffice.search.oracle import UndecidedError
@@ -42,17 +42,17 @@ def find(explainer, label):
     )
 
 
-@pytest.mark.parametrize("patience", [duel.PATIENCE, 0], ids=["branching", "solver"])
+@pytest.mark.parametrize("budget", [query.BRANCHING_BUDGET, 0], ids=["branching", "solver"])
 @settings(max_examples=12)
 @given(seed=st.integers(0, 10_000), hidden=SHAPES, n_classes=st.integers(2, 4))
-def test_finite_boxes_agree_with_enumeration(patience, seed, hidden, n_classes):
+def test_finite_boxes_agree_with_enumeration(budget, seed, hidden, n_classes):
     model, table = finite_case(seed, hidden, n_classes)
     explainer, labels = suffice.Explainer(model, table), model.predict(table)
     assert explainer.form == ("network" if hidden else "linear")
     context, rng = explainer._context, np.random.default_rng(seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(duel, "PATIENCE", patience)
-        for _ in range(30 if patience else 8):
+        patch.setattr(query, "BRANCHING_BUDGET", budget)
+        for _ in range(30 if budget else 8):
             box = random_box(rng, context.data)
             outcome = Outcome(int(rng.integers(n_classes)), rng.random() < 0.5)
             near = rng.choice(context.data)
@@ -89,15 +89,15 @@ def test_branching_and_the_solver_agree_on_the_edge_of_a_class(seed, hidden, n_c
         safe, unsafe = (safe, middle) if within(middle) else (middle, unsafe)
     assert rival not in model.predict(X[0] + safe * rng.uniform(-1, 1, (2000, 4)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(duel, "PATIENCE", 0)
+        patch.setattr(query, "BRANCHING_BUDGET", 0)
         assert within(unsafe + 0.005)
         assert not within(max(0.0, safe - 0.005))
 
 
-@pytest.mark.parametrize("patience", [duel.PATIENCE, 0])
+@pytest.mark.parametrize("budget", [query.BRANCHING_BUDGET, 0])
 @pytest.mark.parametrize("height", [0.0, 1e-17, -1e-17])
-def test_a_margin_inside_the_band_is_undecided(monkeypatch, patience, height):
-    monkeypatch.setattr(duel, "PATIENCE", patience)
+def test_a_margin_within_the_rounding_tolerance_is_undecided(monkeypatch, budget, height):
+    monkeypatch.setattr(query, "BRANCHING_BUDGET", budget)
     X = np.array([[0.0], [1.0]])
     with pytest.raises(UndecidedError):
         find(suffice.Explainer(peak(X, 0.3, height), X), 1)
@@ -110,15 +110,15 @@ def test_a_margin_below_the_solvers_tolerance_is_settled():
 
 
 def test_the_solver_never_denies_a_margin_below_its_tolerance(monkeypatch):
-    monkeypatch.setattr(duel, "PATIENCE", 0)
+    monkeypatch.setattr(query, "BRANCHING_BUDGET", 0)
     X = np.array([[0.0], [1.0]])
     assert find(suffice.Explainer(peak(X, 0.3, 1e-10), X), 1) == pytest.approx([0.3], abs=1e-10)
 
 
-@pytest.mark.parametrize("patience", [duel.PATIENCE, 0])
+@pytest.mark.parametrize("budget", [query.BRANCHING_BUDGET, 0])
 @pytest.mark.parametrize("top", [10, 20_000])
-def test_a_class_between_two_whole_numbers_is_out_of_reach(monkeypatch, patience, top):
-    monkeypatch.setattr(duel, "PATIENCE", patience)
+def test_a_class_between_two_whole_numbers_is_out_of_reach(monkeypatch, budget, top):
+    monkeypatch.setattr(query, "BRANCHING_BUDGET", budget)
     X = np.array([[0], [top]])
     assert find(suffice.Explainer(peak(X, 3.5, 0.25), X), 1) is None
     assert find(suffice.Explainer(peak(X, 3.75, 0.5), X), 1).tolist() == [4]

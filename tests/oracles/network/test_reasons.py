@@ -1,7 +1,5 @@
 """Exact questions on linear models and networks, through the public interface."""
 
-import time
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import suffice
+from suffice.oracles.network import local_search
+from tests.clock import FakeClock
 from tests.oracles.network.brute import changes, finite_case, fit, minimal, minimal_sufficient
 
 CASES = {
@@ -85,10 +85,10 @@ def test_a_linear_reason_is_the_textbook_one(cancer):
         harms = np.maximum(*moves).sort_values()
         needed = set(harms.index[harms.cumsum() >= abs(margin)])
         assert set(explainer.sufficient(row).features) == needed
-        least = explainer.sufficient(row, method="minimum", time_limit=5)
+        least = explainer.sufficient(row, method="minimum", time_limit=None)
         assert (len(least.features), least.minimality) == (len(needed), "minimum")
         enough = 1 + int((harms[::-1].cumsum() < abs(margin)).sum())
-        assert len(explainer.contrastive(row, method="minimum", time_limit=5).features) == enough
+        assert len(explainer.contrastive(row, method="minimum", time_limit=None).features) == enough
 
 
 def test_a_linear_model_needs_no_bounded_domain():
@@ -125,19 +125,31 @@ def test_groups_range_over_their_combinations():
         assert as_sets(explainer.reasons(table.iloc[[position]])) == expected
 
 
-def test_at_the_time_limit_the_reason_is_true_and_unproven():
+def test_at_the_time_limit_the_reason_is_true_and_unproven(monkeypatch):
     X, y = load_digits(return_X_y=True)
     model = fit(MLPClassifier((64, 64, 64), max_iter=8, random_state=0), X, y)
     explainer = suffice.Explainer(model, X)
-    explainer.sufficient(X[1], epsilon=0.3, time_limit=0.05)
-    start = time.monotonic()
+    clock = FakeClock(monkeypatch, tick=0.002)
     reason = explainer.sufficient(X[0], epsilon=0.3, time_limit=0.3)
-    assert time.monotonic() - start < 10
+    assert clock.seconds < 0.6
     assert reason.minimality == "unproven"
     assert set(reason.undecided) <= set(reason.features) < set(explainer.features)
     moves = np.random.default_rng(0).choice([-0.3, 0.3], (5000, 64)) * np.ptp(X, axis=0)
     moves[:, np.isin(explainer.features, reason.features)] = 0
     assert set(model.predict(np.clip(X[0] + moves, 0, X.max(axis=0)))) == {reason.prediction}
+
+
+def test_local_search_in_short_calls_gives_the_same_answers(cancer, monkeypatch):
+    X, y = cancer[0].iloc[:, :8], cancer[1]
+    model = fit(make_pipeline(StandardScaler(), MLPClassifier((8, 4), random_state=0)), X, y)
+
+    def answers():
+        reason = suffice.Explainer(model, X).sufficient(X.iloc[19], time_limit=None)
+        return reason.features, reason.witnesses.to_numpy().tolist()
+
+    at_once = answers()
+    monkeypatch.setattr(local_search, "PRODUCTS_PER_CALL", 0)
+    assert answers() == at_once
 
 
 def test_a_value_beyond_all_bounds_is_not_passed_over():

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.models.grid import MISSING, Grid
+from suffice.models.runs import first_at_least, run_starts
+from suffice.oracles.storage import ColumnTypes
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import inlined, kernel
 from suffice.schema.table import Schema
@@ -26,24 +28,16 @@ class CellValues:
 
     def __init__(self, grid: Grid, schema: Schema, data: Floats) -> None:
         columns = schema.columns
-        types = {(column.whole, column.storage): column for column in columns}
-        self._types = [
-            (example, np.array([(column.whole, column.storage) == key for column in columns]))
-            for key, example in types.items()
-            if example.whole or example.storage.itemsize < 8
-        ]
+        self._types = ColumnTypes(schema)
         self._extents = np.array([c.extent if c.whole else (-np.inf, np.inf) for c in columns]).T
-        self._tops = np.concatenate([np.append(np.nan, tops) for tops in grid.tops])
+        self._tops = grid.all_tops
         with np.errstate(over="ignore"):
             bottoms = np.nextafter(np.roll(self._tops, 1), np.inf)
         self._cells = self._spans(
             grid.sizes, np.where(np.isnan(bottoms), -np.inf, bottoms), self._tops
         )
         seen = [np.unique(values[np.isfinite(values)]) for values in data.T]
-        self._seen = Spans(_starts([len(values) for values in seen]), *[np.concatenate(seen)] * 2)
-
-    def cells(self, row: Floats) -> Int32s:
-        return _cells_of(self._cells.first, self._tops, np.ascontiguousarray(row))
+        self._seen = Spans(run_starts(list(map(len, seen))), *[np.concatenate(seen)] * 2)
 
     def inside(self, box: Box) -> tuple[Spans, Bools]:
         """The box as spans, and which cells hold a value of it."""
@@ -54,51 +48,18 @@ class CellValues:
 
     def rows(self, points: Int32s, spans: Spans, near: Floats) -> Floats:
         """Values of `spans` in these cells: those of `near`, else the nearest seen, else any."""
-        return _values_in(self._cells, self._seen, spans, points, self._held(near))
+        held = self._types.floor(np.array(near, dtype=np.float64))
+        return _values_in(self._cells, self._seen, spans, points, held)
 
     def row(self, point: Int32s, spans: Spans, near: Floats) -> Floats:
         return self.rows(point[None], spans, near).ravel()
-
-    def _held(self, row: Floats) -> Floats:
-        held = np.array(row, dtype=np.float64)
-        for example, members in self._types:
-            held[members] = example.floor(held[members])
-        return held
 
     def _spans(self, counts: Ints | Int32s, lows: Floats, highs: Floats) -> Spans:
         owner = np.repeat(np.arange(len(counts)), counts)
         lows = np.maximum(lows, self._extents[0][owner])
         highs = np.minimum(highs, self._extents[1][owner])
-        for example, members in self._types:
-            here = members[owner]
-            lows[here], highs[here] = example.ceil(lows[here]), example.floor(highs[here])
-        return Spans(_starts(counts), lows, highs)
-
-
-def _starts(counts: list[int] | Ints | Int32s) -> Ints:
-    starts = np.zeros(len(counts) + 1, dtype=np.int64)
-    np.cumsum(counts, out=starts[1:])
-    return starts
-
-
-@inlined
-def _first_at_least(values: Floats, start: int, end: int, wanted: float) -> int:
-    while start < end:
-        middle = (start + end) // 2
-        if values[middle] < wanted:
-            start = middle + 1
-        else:
-            end = middle
-    return start
-
-
-@kernel
-def _cells_of(first: Ints, tops: Floats, row: Floats) -> Int32s:
-    cells = np.empty(len(row), dtype=np.int32)
-    for column in range(len(row)):
-        cell = _first_at_least(tops, first[column] + 1, first[column + 1], row[column])
-        cells[column] = MISSING if np.isnan(row[column]) else cell - first[column]
-    return cells
+        lows, highs = self._types.ceil(lows, owner), self._types.floor(highs, owner)
+        return Spans(run_starts(counts), lows, highs)
 
 
 @kernel
@@ -109,7 +70,7 @@ def _open_cells(cells: Spans, tops: Floats, box: Spans, missing: Bools) -> Bools
         is_open[first + MISSING] = missing[column]
         for span in range(box.first[column], box.first[column + 1]):
             low, high = box.low[span], box.high[span]
-            for cell in range(_first_at_least(tops, first + 1, end, low), end):
+            for cell in range(first_at_least(tops, first + 1, end, low), end):
                 is_open[cell] |= max(low, cells.low[cell]) <= min(high, cells.high[cell])
                 if tops[cell] >= high:
                     break
@@ -143,7 +104,7 @@ def _value_in(cells: Spans, seen: Spans, box: Spans, column: int, cell: int, nea
         if low > high:
             continue
         rank, value = 2, low if wanted < low else high
-        position = _first_at_least(seen.low, start, end, value)
+        position = first_at_least(seen.low, start, end, value)
         if value < wanted and (position == end or seen.low[position] > value):
             position -= 1
         if start <= position < end and low <= seen.low[position] <= high:

@@ -27,7 +27,7 @@ NO_TEST = 0
 """The test of a leaf. Real tests count from 1."""
 
 
-class Layout(NamedTuple):
+class SplitLayout(NamedTuple):
     """Cells are numbered through all columns, and tests column by column.
 
     A test is a list of steps: a cell goes left if the signs of the steps at or above it sum to 1.
@@ -59,9 +59,8 @@ def record(**fields: type) -> Record:
     return np.zeros(1, dtype=list(fields.items()))[0]
 
 
-def layout_of(trees: Trees) -> Layout:
-    nodes, sizes = trees.nodes, trees.grid.sizes
-    first_cell = np.append(0, np.cumsum(sizes))
+def layout_of(trees: Trees) -> SplitLayout:
+    nodes, sizes, first_cell = trees.nodes, trees.grid.sizes, trees.grid.first_cell
     inner = np.flatnonzero(nodes.column != LEAF)
     plain = 2 * nodes.cut[inner].astype(np.int64) + nodes.missing_left[inner]
     kind = np.where(
@@ -77,7 +76,7 @@ def layout_of(trees: Trees) -> Layout:
     step_column = columns[step_test]
     order = np.lexsort((-step_cell, step_column))
     boundaries = np.arange(len(sizes) + 1)
-    return Layout(
+    return SplitLayout(
         roots=nodes.roots.astype(np.uint32),
         test=test.astype(np.uint32),
         children=np.column_stack([nodes.left, nodes.right]).clip(0).ravel().astype(np.uint32),

@@ -1,4 +1,4 @@
-"""Whether a tree model can give certain classes inside a box, and where."""
+"""Whether a tree model can meet an outcome inside a box, and where."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from suffice.models.trees import Trees
 from suffice.oracles.base import BoxOracle, Case, RowOracle
 from suffice.oracles.ensemble.cells import CellValues, Spans
 from suffice.oracles.ensemble.deletion import FREED, WAITING, Deletion, delete, new_deletion
+from suffice.oracles.ensemble.minimising import minimise
 from suffice.oracles.ensemble.ranking import weigh_columns
-from suffice.oracles.ensemble.retreat import retreat
 from suffice.oracles.ensemble.search import (
     FOUND,
     SEARCHING,
@@ -33,61 +33,52 @@ from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.oracle import Shrunk
 
-_FIRST_RATION, _UNRATIONED = 8_000_000, 2**60
+FIRST_BUDGET, _UNLIMITED = 8_000_000, 2**60
+_BUDGET_GROWTH = 4
 _RIVALS_WEIGHED = 3
 
 
 class EnsembleOracle(BoxOracle):
     def __init__(self, trees: Trees, schema: Schema, data: Floats) -> None:
-        self._model, self._n_classes = model_of(trees), trees.n_classes
-        self._values = CellValues(trees.grid, schema, data)
+        self.model, self.grid = model_of(trees), trees.grid
+        self.values = CellValues(trees.grid, schema, data)
         self._last_domain: tuple[Box, Spans, Bools] | None = None
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
-        spans, cells = self._values.inside(box)
-        if not np.logical_or.reduceat(cells, self._model.layout.first_cell[:-1]).all():
+        spans, cells = self.values.inside(box)
+        if not np.logical_or.reduceat(cells, self.model.layout.first_cell[:-1]).all():
             return None
-        rivals = outcome.classes(self._n_classes)
-        search = new_search(self._model, rivals, cells, self._values.cells(near))
+        search = new_search(self.model, outcome, cells, self.grid.cells(near[None])[0])
         nearest = search.point.copy()
         at_once = search.wanted[search.state["opponent"]]
-        if not (at_once or _run(self._model, search, nearest, deadline)):
+        if not (at_once or _run(self.model, search, nearest, deadline)):
             return None
-        return self._values.row(search.point, spans, near)
+        return self.values.row(search.point, spans, near)
 
     def at(self, case: Case) -> RowOracle:
         if len(case.domain.features) < len(case.row):
             return super().at(case)
         last, box = self._last_domain, case.domain.box
         if last is None or last[0] is not box:  # Most rows share one domain.
-            last = self._last_domain = (box, *self._values.inside(box))
-        return _Decision(self, case, self._model, self._values, *last[1:])
+            last = self._last_domain = (box, *self.values.inside(box))
+        return _EnsembleRow(self, case, *last[1:])
 
 
-class _Decision(RowOracle):
+class _EnsembleRow(RowOracle):
     """The view from one row whose features are single columns. It keeps one search going."""
 
-    def __init__(
-        self,
-        oracle: BoxOracle,
-        case: Case,
-        model: Model,
-        values: CellValues,
-        spans: Spans,
-        domain: Bools,
-    ) -> None:
+    def __init__(self, oracle: EnsembleOracle, case: Case, spans: Spans, domain: Bools) -> None:
         super().__init__(oracle, case)
-        self._model, self._values, self._spans, self._domain = model, values, spans, domain
-        self._home = values.cells(case.row)
+        self._model, self._values = oracle.model, oracle.values
+        self._spans, self._domain = spans, domain
+        self._origin = oracle.grid.cells(case.row[None])[0]
         self._own = np.zeros_like(domain)
-        self._own[model.layout.first_cell[:-1] + self._home] = True
-        self._search = new_search(
-            model, case.outcome.classes(oracle._n_classes), self._own, self._home
-        )
+        self._own[oracle.grid.first_cell[:-1] + self._origin] = True
+        self._search = new_search(self._model, case.outcome, self._own, self._origin)
 
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
         self._restart(self._marked(free))
-        if not _run(self._model, self._search, self._home, deadline):
+        if not _run(self._model, self._search, self._origin, deadline):
             return None
         return self._values.row(self._search.point, self._spans, self.case.row)
 
@@ -100,11 +91,11 @@ class _Decision(RowOracle):
         verdict = np.where(free, FREED, WAITING)
         queue = self._ranked(free) if order is None else np.array(order, dtype=np.int64)
         # A hard column waits for the others, which spares them and often makes it easy.
-        ration = _FIRST_RATION
+        budget = FIRST_BUDGET
         while len(queue := queue[verdict[queue] == WAITING]) and not deadline.expired:
-            ration = _UNRATIONED if len(queue) == 1 else min(ration, _UNRATIONED)
-            self._delete(new_deletion(self._home, self._domain, verdict, queue, ration), deadline)
-            ration *= 4
+            budget = _UNLIMITED if len(queue) == 1 else min(budget, _UNLIMITED)
+            self._delete(new_deletion(self._origin, self._domain, verdict, queue, budget), deadline)
+            budget *= _BUDGET_GROWTH
         return Shrunk(_members(verdict != FREED), _members(verdict == WAITING))
 
     def _delete(self, deletion: Deletion, deadline: Deadline) -> None:
@@ -117,21 +108,21 @@ class _Decision(RowOracle):
                 delete(self._model, search, deletion, int(search.state["work"]) + WORK_PER_CALL)
                 found = deletion.witnesses[: state["found"]]
                 rows = self._values.rows(found, self._spans, self.case.row)
-                self.known.update(zip(map(_members, found != self._home), rows, strict=True))
+                self.known.update(zip(map(_members, found != self._origin), rows, strict=True))
                 progress.advance(int(state["position"]) - position)
 
     @cached_property
     def _removal_order(self) -> list[int]:
-        return [int(column) for column in self._ranked(self._marked(()))]
+        return list(self._ranked(self._marked(())).tolist())
 
     def _ranked(self, free: Bools) -> Ints:
         """The columns, the least helpful to the strongest rivals first."""
         model, search = self._model, self._search
         restart(model, search, self._domain)
-        total, harm, chance = np.zeros((3, len(free)))
+        total, impact = np.zeros((2, len(free)))
         for rival in search.rivals[:_RIVALS_WEIGHED].tolist():
-            weigh_columns(model, search, rival, self._home, free, chance, harm)
-            total += harm
+            weigh_columns(model, search, rival, self._origin, free, impact)
+            total += impact
         return total.argsort(kind="stable")
 
     def _restart(self, free: Bools) -> None:
@@ -139,20 +130,20 @@ class _Decision(RowOracle):
         restart(self._model, self._search, cells)
 
     def _marked(self, members: Collection[int]) -> Bools:
-        marked = np.zeros(len(self._home), dtype=np.bool_)
+        marked = np.zeros(len(self._origin), dtype=np.bool_)
         marked[np.fromiter(members, np.int64, len(members))] = True
         return marked
 
 
-def _run(model: Model, search: Search, home: Int32s, deadline: Deadline) -> bool:
-    """Whether there is a row of a wanted class. If so, `search.point` is one close to `home`."""
-    outcome = SEARCHING
-    while outcome == SEARCHING:
+def _run(model: Model, search: Search, origin: Int32s, deadline: Deadline) -> bool:
+    """Whether there is a row of a wanted class. If so, `search.point` is one close to `origin`."""
+    status = SEARCHING
+    while status == SEARCHING:
         deadline.check()
-        outcome = advance(model, search, int(search.state["work"]) + WORK_PER_CALL)
-    if outcome == FOUND:
-        retreat(model.nodes, model.vote, search.wanted, search.point, home)
-    return outcome == FOUND
+        status = advance(model, search, int(search.state["work"]) + WORK_PER_CALL)
+    if status == FOUND:
+        minimise(model.nodes, model.vote, search.wanted, search.point, origin)
+    return status == FOUND
 
 
 def _members(marked: Bools) -> Subset:

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.ensemble.layout import Bytes, Indices, Layout, Record, indices, record, signed
+from suffice.oracles.ensemble.layout import (
+    Bytes,
+    Indices,
+    Record,
+    SplitLayout,
+    indices,
+    record,
+    signed,
+)
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.jit import inlined, kernel
 
@@ -15,7 +23,7 @@ BOTH = 3
 _STATE = record(trail_length=np.int64)
 
 
-class Region(NamedTuple):
+class Subgrid(NamedTuple):
     open: Bools
     """For each cell."""
     dead: Bools
@@ -27,13 +35,13 @@ class Region(NamedTuple):
     trail: Indices
     """The cells closed and, numbered after them, the nodes declared dead."""
     counts: Floats
-    """Scratch, for each test."""
+    """For each test, how many open cells go left."""
     state: Record
 
 
-def new_region(layout: Layout, cells: Bools) -> Region:
+def new_region(layout: SplitLayout, cells: Bools) -> Subgrid:
     n_cells, n_nodes, n_tests = len(layout.cell_column), len(layout.test), len(layout.test_column)
-    return Region(
+    return Subgrid(
         open=cells.copy(),
         dead=np.zeros(n_nodes, dtype=np.bool_),
         sides=np.zeros(n_tests, dtype=np.uint8),
@@ -45,7 +53,7 @@ def new_region(layout: Layout, cells: Bools) -> Region:
 
 
 @inlined
-def close_cell(region: Region, column: int, cell: int) -> None:
+def close_cell(region: Subgrid, column: int, cell: int) -> None:
     if region.open[cell]:
         region.open[cell] = False
         region.stale[column] = True
@@ -54,7 +62,7 @@ def close_cell(region: Region, column: int, cell: int) -> None:
 
 
 @inlined
-def declare_dead(region: Region, node: int) -> None:
+def declare_dead(region: Subgrid, node: int) -> None:
     if not region.dead[node]:
         region.dead[node] = True
         region.trail[region.state.trail_length] = len(region.open) + node
@@ -62,7 +70,7 @@ def declare_dead(region: Region, node: int) -> None:
 
 
 @kernel
-def undo(layout: Layout, region: Region, trail_length: int) -> None:
+def undo(layout: SplitLayout, region: Subgrid, trail_length: int) -> None:
     for position in range(trail_length, region.state.trail_length):
         entry = region.trail[position]
         if entry < len(region.open):
@@ -74,7 +82,7 @@ def undo(layout: Layout, region: Region, trail_length: int) -> None:
 
 
 @kernel
-def restrict(layout: Layout, region: Region, test: int, side: int) -> bool:
+def keep_side(layout: SplitLayout, region: Subgrid, test: int, side: int) -> bool:
     """Close the cells that do not take this side of a test. False if that leaves none."""
     column = layout.test_column[test]
     step, end = signed(layout.first_step[column]), layout.first_step[column + 1]
@@ -92,7 +100,7 @@ def restrict(layout: Layout, region: Region, test: int, side: int) -> bool:
 
 
 @kernel
-def refresh_sides(layout: Layout, region: Region) -> None:
+def refresh_sides(layout: SplitLayout, region: Subgrid) -> None:
     counts = region.counts
     for column in range(len(region.stale)):
         if not region.stale[column]:

@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from suffice.models.outcome import Outcome
 from suffice.models.trees import Nodes, Trees, leaf_reached
 from suffice.models.vote import Vote, settle
-from suffice.oracles.ensemble.bounding import squeeze
-from suffice.oracles.ensemble.branching import pick_split, rule_out
-from suffice.oracles.ensemble.layout import (
-    NO_TEST,
-    Indices,
-    Layout,
-    Record,
-    layout_of,
-    record,
-    signed,
-)
-from suffice.oracles.ensemble.margin import Margin, margin_of
-from suffice.oracles.ensemble.options import Options, list_options, new_options
-from suffice.oracles.ensemble.prices import Market, new_market
+from suffice.oracles.ensemble.bounding import bound_node
+from suffice.oracles.ensemble.branching import fix_by_reduced_cost, pick_split
+from suffice.oracles.ensemble.intervals import Intervals, list_intervals, new_intervals
+from suffice.oracles.ensemble.lagrangian import Dual, new_dual
+from suffice.oracles.ensemble.layout import NO_TEST, Record, SplitLayout, layout_of, record, signed
+from suffice.oracles.ensemble.margin import ScaledVote, scaled_vote
 from suffice.oracles.ensemble.region import (
     LEFT,
-    Region,
+    Subgrid,
+    keep_side,
     new_region,
     refresh_sides,
-    restrict,
     undo,
 )
-from suffice.oracles.ensemble.residual import Residual, gather, new_residual
+from suffice.oracles.ensemble.restricted import Restricted, new_restricted, restrict_trees
+from suffice.oracles.ensemble.scratch import Scratch, new_scratch
 from suffice.oracles.ensemble.ties import any_open_test, softmax_may_tip, varying_test
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import borrowing, inlined, kernel
@@ -39,24 +32,26 @@ from suffice.runtime.jit import borrowing, inlined, kernel
 SEARCHING, FOUND, NONE = 0, 1, 2
 WORK_PER_CALL = 2_000_000
 """Work counts the nodes passed, which take some nanoseconds each."""
-
+_WORK_PER_REGION = 100
 _STATE = record(turn=np.int64, opponent=np.int64, depth=np.int64, work=np.int64)
 
 
 class Model(NamedTuple):
     nodes: Nodes
     vote: Vote
-    layout: Layout
-    margin: Margin
+    layout: SplitLayout
+    scaled: ScaledVote
+    n_classes: int
 
 
 class Search(NamedTuple):
     """The rivals take turns to be bounded against an opponent, a class that is not wanted."""
 
-    region: Region
-    residual: Residual
-    options: Options
-    market: Market
+    region: Subgrid
+    restricted: Restricted
+    intervals: Intervals
+    dual: Dual
+    scratch: Scratch
     wanted: Bools
     """For each class."""
     rivals: Ints
@@ -67,24 +62,25 @@ class Search(NamedTuple):
     """The halves still to visit: a trail length, a test and its side."""
     leaves: Int32s
     scores: Floats
+    """Those of the point that was last classified."""
     state: Record
 
 
 def model_of(trees: Trees) -> Model:
-    return Model(trees.nodes, trees.vote, layout_of(trees), margin_of(trees))
+    return Model(trees.nodes, trees.vote, layout_of(trees), scaled_vote(trees), trees.n_classes)
 
 
-def new_search(model: Model, classes: Sequence[int], cells: Bools, near: Int32s) -> Search:
+def new_search(model: Model, outcome: Outcome, cells: Bools, near: Int32s) -> Search:
     """A search among `cells`. Its first opponent is the class of the row nearest to `near`."""
-    layout, options = model.layout, new_options(model.layout)
-    rivals = np.array(classes, dtype=np.int64)
-    wanted = np.zeros(max(2, len(model.vote.base)), dtype=np.bool_)
-    wanted[rivals] = True
+    layout, intervals = model.layout, new_intervals(model.layout)
+    wanted = outcome.met(np.arange(model.n_classes))
+    rivals = np.flatnonzero(wanted)
     search = Search(
         region=new_region(layout, cells),
-        residual=new_residual(layout),
-        options=options,
-        market=new_market(layout, options),
+        restricted=new_restricted(layout),
+        intervals=intervals,
+        dual=new_dual(layout, intervals),
+        scratch=new_scratch(layout),
         wanted=wanted,
         rivals=rivals,
         point=near.copy(),
@@ -93,22 +89,14 @@ def new_search(model: Model, classes: Sequence[int], cells: Bools, near: Int32s)
         scores=np.empty(len(model.vote.base)),
         state=_STATE.copy(),
     )
-    search.state["opponent"] = _classify(
-        model.nodes,
-        model.vote,
-        layout.first_cell,
-        cells,
-        search.point,
-        search.leaves,
-        search.scores,
-    )
+    search.state["opponent"] = _classify(model, cells, search.point, search.leaves, search.scores)
     if len(search.scores) > 1:
         rivals[:] = rivals[np.argsort(-search.scores[rivals], kind="stable")]
     return search
 
 
 def restart(model: Model, search: Search, cells: Bools) -> None:
-    """Search among other cells. Prices and the most promising row carry over."""
+    """Search among other cells. Multipliers and the most promising row carry over."""
     region = search.region
     if region.state["trail_length"]:
         undo(model.layout, region, 0)
@@ -124,20 +112,20 @@ def advance(model: Model, search: Search, until: int) -> int:
     while state.turn < len(search.rivals):
         if state.work >= until:
             return SEARCHING
-        outcome, test, side = _visit(model, search)
-        if outcome == SEARCHING:
+        status, test, side = _visit(model, search)
+        if status == SEARCHING:
             if test != NO_TEST:
                 pending[state.depth, 0] = region.state.trail_length
                 pending[state.depth, 1], pending[state.depth, 2] = test, 1 - side
                 state.depth += 1
-                restrict(layout, region, test, side)
-        elif outcome == NONE and state.depth:
+                keep_side(layout, region, test, side)
+        elif status == NONE and state.depth:
             state.depth -= 1
             undo(layout, region, pending[state.depth, 0])
-            restrict(layout, region, pending[state.depth, 1], pending[state.depth, 2])
+            keep_side(layout, region, pending[state.depth, 1], pending[state.depth, 2])
         else:
             undo(layout, region, signed(0))
-            if outcome == FOUND:
+            if status == FOUND:
                 return FOUND
             state.turn += 1
     return NONE
@@ -145,78 +133,59 @@ def advance(model: Model, search: Search, until: int) -> int:
 
 @inlined
 def _visit(model: Model, search: Search) -> tuple[int, int, int]:
-    """The outcome for the present region and, if it stays open, a test and side to try first.
+    """The status of the present region and, if it stays open, a test and side to try first.
 
     With no test, the region has shrunk or the opponent has changed, and it is visited again.
     """
-    layout, margin, state = model.layout, model.margin, search.state
-    region, residual, options, market = (
-        search.region,
-        search.residual,
-        search.options,
-        search.market,
-    )
+    layout, scaled, state = model.layout, model.scaled, search.state
+    region, restricted, intervals = search.region, search.restricted, search.intervals
+    dual, scratch = search.dual, search.scratch
     refresh_sides(layout, region)
     rival = search.rivals[state.turn]
-    hopeful = gather(layout, margin, region, residual, rival, state.opponent)
-    state.work += 2 * residual.size.visited + len(search.point) + 100
+    hopeful = restrict_trees(layout, scaled, region, restricted, rival, state.opponent)
+    state.work += 2 * restricted.size.visited + len(search.point) + _WORK_PER_REGION
     if not hopeful:
         return NONE, NO_TEST, LEFT
-    list_options(layout, region, residual, options, search.point)
-    lead, slack, passes = squeeze(margin, residual, options, market, state.depth == 0)
-    state.work += passes * (2 * residual.size.forks + residual.size.roots)
-    for position in range(options.size.columns):
-        column = options.column[position]
-        search.point[column] = options.cell[market.kept[position]] - layout.first_cell[column]
+    list_intervals(layout, region, restricted, intervals, search.point)
+    margin, slack, passes = bound_node(scaled, restricted, intervals, dual, state.depth == 0)
+    state.work += passes * (2 * restricted.size.forks + restricted.size.roots)
+    for position in range(intervals.size.columns):
+        column = intervals.column[position]
+        search.point[column] = intervals.cell[dual.kept[position]] - layout.first_cell[column]
     if slack < 0:
         return NONE, NO_TEST, LEFT
-    if lead >= residual.size.need:
-        outcome, test = _judge(model, search, rival)
-        return outcome, test, LEFT
-    if not rule_out(layout, region, residual, options, market, slack):
+    if margin >= restricted.size.need:
+        status, test = _judge(model, search, rival)
+        return status, test, LEFT
+    if not fix_by_reduced_cost(layout, region, restricted, intervals, dual, scratch, slack):
         return NONE, NO_TEST, LEFT
     refresh_sides(layout, region)
-    test, side = pick_split(region, residual, options, market)
+    test, side = pick_split(region, restricted, intervals, dual, scratch)
     return SEARCHING, test, side
 
 
 @inlined
 def _judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
-    """The outcome for a region whose point has the lead needed, and a test if it stays open."""
+    """The status of a region whose point has the margin needed, and a test if it stays open."""
     vote, layout, region, opponent = model.vote, model.layout, search.region, search.state.opponent
-    residual = search.residual
-    winner = _classify(
-        model.nodes,
-        vote,
-        layout.first_cell,
-        region.open,
-        search.point,
-        search.leaves,
-        search.scores,
-    )
+    restricted = search.restricted
+    winner = _classify(model, region.open, search.point, search.leaves, search.scores)
     if search.wanted[winner]:
         return FOUND, NO_TEST
     # The rival lost by rounding, or to a third class, which is then the one to bound it against.
     search.state.opponent = winner
     if winner != opponent:
-        return SEARCHING, signed(residual.test[0]) if residual.size.forks else NO_TEST
-    test = varying_test(vote, region, residual, search.market.flow)
+        return SEARCHING, signed(restricted.test[0]) if restricted.size.forks else NO_TEST
+    test = varying_test(vote, region, restricted, search.scratch.example)
     if test == NO_TEST and softmax_may_tip(vote, search.leaves, rival, opponent):
         test = any_open_test(layout, region)
     return (NONE if test == NO_TEST else SEARCHING), test
 
 
 @kernel
-def _classify(
-    nodes: Nodes,
-    vote: Vote,
-    first_cell: Indices,
-    is_open: Bools,
-    point: Int32s,
-    leaves: Int32s,
-    scores: Floats,
-) -> int:
+def _classify(model: Model, is_open: Bools, point: Int32s, leaves: Int32s, scores: Floats) -> int:
     """Move the point to the nearest open cells, and classify it as the library does."""
+    nodes, first_cell = model.nodes, model.layout.first_cell
     for column in range(len(point)):
         first, size = first_cell[column], first_cell[column + 1] - first_cell[column]
         cell, distance = signed(point[column]), 0
@@ -226,4 +195,4 @@ def _classify(
         point[column] = cell
     for tree in range(len(leaves)):
         leaves[tree] = leaf_reached(nodes, nodes.roots[tree], point)
-    return settle(vote, leaves, scores)
+    return settle(model.vote, leaves, scores)

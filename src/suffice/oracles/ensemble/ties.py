@@ -1,36 +1,35 @@
-"""Where to split a region whose best row leads on paper, yet loses in the library's arithmetic."""
+"""Where to split a region whose best row wins on paper, yet loses in the library's arithmetic."""
 
 from __future__ import annotations
 
 from suffice.models.vote import SOFTMAX, Vote, rounded
-from suffice.oracles.ensemble.layout import NO_TEST, Layout, signed
-from suffice.oracles.ensemble.region import BOTH, Region
-from suffice.oracles.ensemble.residual import Residual
-from suffice.runtime.arrays import Floats, Int32s
+from suffice.oracles.ensemble.layout import NO_TEST, SplitLayout, signed
+from suffice.oracles.ensemble.region import BOTH, Subgrid
+from suffice.oracles.ensemble.restricted import Restricted
+from suffice.runtime.arrays import Int32s
 from suffice.runtime.jit import kernel
 
 _DEAD, _MIXED = -1, -2
 
 
 @kernel
-def varying_test(vote: Vote, region: Region, residual: Residual, scratch: Floats) -> int:
+def varying_test(vote: Vote, region: Subgrid, restricted: Restricted, example: Int32s) -> int:
     """The test of the highest fork over leaves that differ; `NO_TEST` if both scores are fixed."""
     values = vote.stages.values if len(vote.stages.ends) else vote.values
-    example = scratch  # For each slot, a leaf that all live leaves under it equal.
-    for position in range(residual.size.leaves):
-        leaf = signed(residual.queue_node[position])
-        example[residual.queue_slot[position]] = _DEAD if region.dead[leaf] else leaf
+    for position in range(restricted.size.leaves):
+        leaf = signed(restricted.leaf_node[position])
+        example[restricted.leaf_slot[position]] = _DEAD if region.dead[leaf] else leaf
     test = NO_TEST
-    for fork in range(residual.size.forks - 1, -1, -1):
-        left = residual.size.roots + 2 * fork
+    for fork in range(restricted.size.forks - 1, -1, -1):
+        left = restricted.size.roots + 2 * fork
         first, second = int(example[left]), int(example[left + 1])
         mixed = min(first, second) == _MIXED
         if min(first, second) >= 0:
             for k in range(values.shape[1]):
                 mixed |= values[first, k] != values[second, k]
-        example[residual.slot[fork]] = _MIXED if mixed else max(first, second)
+        example[restricted.slot[fork]] = _MIXED if mixed else max(first, second)
         if mixed:
-            test = signed(residual.test[fork])
+            test = signed(restricted.test[fork])
     return test
 
 
@@ -44,7 +43,7 @@ def softmax_may_tip(vote: Vote, leaves: Int32s, rival: int, opponent: int) -> bo
 
 
 @kernel
-def any_open_test(layout: Layout, region: Region) -> int:
+def any_open_test(layout: SplitLayout, region: Subgrid) -> int:
     for root in layout.roots:
         node = signed(root)
         while layout.test[node] != NO_TEST:

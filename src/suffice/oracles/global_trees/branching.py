@@ -10,7 +10,7 @@ from suffice.models.outcome import ANY_CLASS, other_than
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.oracles.base import BoxOracle
-from suffice.oracles.global_trees.local_search import Trials
+from suffice.oracles.global_trees.local_search import LocalSearch
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
@@ -25,23 +25,23 @@ class GlobalTrees:
         self, trees: Trees, oracle: BoxOracle, domain: Domain, data: Floats, seed: int
     ) -> None:
         self._trees, self._oracle, self._domain = trees, oracle, domain
-        self._trials = Trials(trees, domain, data, seed)
+        self._local = LocalSearch(trees, domain, data, seed)
 
     def matters(self, feature: int, deadline: Deadline) -> bool:
         """Whether changing this feature alone changes some prediction."""
-        trials, columns = self._trials, list(self._domain.features.columns[feature])
+        local, columns = self._local, list(self._domain.features.columns[feature])
         if not np.isin(self._trees.splits.column, columns).any():
             return False
-        if trials.flips(trials.rows, columns):
+        if local.flips(local.rows, columns):
             return True
         boxes = []
         for box in self._boxes_that_test(columns, deadline):
             boxes.append(box)
-            if trials.flips(trials.draw(box), columns):
+            if local.flips(local.draw(box), columns):
                 return True
         for box in boxes * _ROUNDS_PER_BOX if self._trees.n_trees > 1 else ():
             deadline.check()
-            if trials.flips(trials.near_boundary(trials.draw(box), deadline), columns):
+            if local.flips(local.near_boundary(local.draw(box), deadline), columns):
                 return True
         return self._flips_somewhere(boxes, columns, deadline)
 
@@ -49,8 +49,11 @@ class GlobalTrees:
         """Whether these features can change the prediction of every row."""
         columns = self._domain.features.columns_of(free)
         fixed = sorted(set(range(self._trees.n_columns)) - set(columns))
-        for likely in self._trials.stubborn_rows(free, deadline):
-            if self._rival(_pinned(self._domain.box, likely, fixed), likely, deadline) is None:
+        for likely in self._local.robust_rows(free, deadline):
+            if (
+                self._other_class(_pinned(self._domain.box, likely, fixed), likely, deadline)
+                is None
+            ):
                 return False
         waiting: list[tuple[Box, list[Floats]]] = [(self._domain.box, [])]
         while waiting:
@@ -60,13 +63,15 @@ class GlobalTrees:
                 continue
             pair = [_spliced(row, completion, columns) for completion in inherited]
             if len(set(map(self._class_of, pair))) < 2:
-                other = self._rival(_pinned(box, row, fixed), row, deadline)
+                other = self._other_class(_pinned(box, row, fixed), row, deadline)
                 if other is None:
                     return False
-                pair = [self._trials.firmer(start, free, box, deadline) for start in (row, other)]
+                pair = [
+                    self._local.more_robust(start, free, box, deadline) for start in (row, other)
+                ]
             # The box is settled if these two completions keep their classes all over it.
             for completion in pair:
-                stray = self._rival(_pinned(box, completion, columns), completion, deadline)
+                stray = self._other_class(_pinned(box, completion, columns), completion, deadline)
                 if stray is not None:
                     waiting += [(part, pair) for part in self._parted(box, completion, stray)]
                     break
@@ -76,7 +81,7 @@ class GlobalTrees:
         while waiting:
             box = waiting.pop()
             row = self._any_row(box, deadline)
-            other = None if row is None else self._rival(box, row, deadline)
+            other = None if row is None else self._other_class(box, row, deadline)
             if row is None or other is None:
                 continue
             crossed = _spliced(row, other, columns)
@@ -127,18 +132,18 @@ class GlobalTrees:
 
     def _any_row(self, box: Box, deadline: Deadline) -> Floats | None:
         deadline.check()
-        return self._oracle.find(box, ANY_CLASS, self._trials.rows[0], deadline)
+        return self._oracle.find(box, ANY_CLASS, self._local.rows[0], deadline)
 
-    def _rival(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
+    def _other_class(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
         return self._oracle.find(box, other_than(self._class_of(row)), row, deadline)
 
     def _class_of(self, row: Floats) -> int:
         return int(self._trees.predict(row[None])[0])
 
 
-def _spliced(row: Floats, donor: Floats, columns: list[int]) -> Floats:
+def _spliced(row: Floats, source: Floats, columns: list[int]) -> Floats:
     spliced = row.copy()
-    spliced[columns] = donor[columns]
+    spliced[columns] = source[columns]
     return spliced
 
 

@@ -1,4 +1,4 @@
-"""Random and greedy trials on trees. They find examples quickly, and prove no absence."""
+"""Random and greedy search on trees. It finds examples quickly, and proves no absence."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from suffice.models.trees import Nodes, Trees, leaf_reached
-from suffice.models.vote import CUT, Vote
-from suffice.runtime.arrays import Floats, Int32s, Ints
+from suffice.models.trees import Trees
+from suffice.models.vote import CUT
+from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
-from suffice.runtime.jit import kernel
 from suffice.schema.domain import Domain
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
@@ -19,9 +18,11 @@ _ROWS = 512
 _COMPLETIONS = 24
 _CONTEXTS = 12
 _OPTIONS = 24
+_REDRAWS = 3
+_ROBUST_STEPS = 2
 
 
-class Trials:
+class LocalSearch:
     def __init__(self, trees: Trees, domain: Domain, data: Floats, seed: int) -> None:
         self._trees, self._domain, self._data = trees, domain, data
         self._rng = np.random.default_rng(seed)
@@ -45,9 +46,9 @@ class Trials:
     def flips(self, rows: Floats, columns: list[int]) -> bool:
         """Whether redrawing these columns changed the class of one of the rows."""
         labels = self._trees.predict(rows)
-        return any((labels != self._redrawn(rows, columns)).any() for _ in range(3))
+        return any((labels != self._redrawn(rows, columns)).any() for _ in range(_REDRAWS))
 
-    def stubborn_rows(self, free: Subset, deadline: Deadline) -> Iterator[Floats]:
+    def robust_rows(self, free: Subset, deadline: Deadline) -> Iterator[Floats]:
         """A few rows whose class no redrawing of the `free` features is likely to change."""
         columns = self._domain.features.columns_of(free)
         rows, labels = self.rows, self._trees.predict(self.rows)
@@ -60,8 +61,8 @@ class Trials:
         fixed = self._domain.features.all - free
         for row in rows[order[np.sort(best_of_each_class)]]:
             yield row
-            for _ in range(2):
-                yield (row := self.firmer(row, fixed, self._domain.box, deadline))
+            for _ in range(_ROBUST_STEPS):
+                yield (row := self.more_robust(row, fixed, self._domain.box, deadline))
 
     def near_boundary(self, rows: Floats, deadline: Deadline) -> Floats:
         """Pairs of rows of different classes, crossed until they almost meet."""
@@ -79,9 +80,11 @@ class Trials:
             ones, others = np.where(stays, child, ones), np.where(stays, others, child)
         return np.vstack([ones, others])
 
-    def firmer(self, row: Floats, features: Subset, box: Box, deadline: Deadline) -> Floats:
+    def more_robust(self, row: Floats, features: Subset, box: Box, deadline: Deadline) -> Floats:
         """A row of the same class whose `features` hold that class over more of the box."""
         trees, own = self._trees, self._trees.predict(row[None])[0]
+        favoured = trees.vote.above if trees.vote.rule == CUT else np.arange(trees.n_classes)
+        signs = np.where(favoured == own, 1.0, -1.0)
         columns = self._domain.features.columns_of(features)
         contexts = np.vstack([row, self.draw(box, _CONTEXTS)])
         contexts[:, columns] = row[columns]
@@ -92,10 +95,9 @@ class Trials:
             options = np.vstack([row[columns], drawn])
             trials = np.tile(contexts, (len(options), 1, 1))
             trials[:, :, columns] = options[:, None]
-            cells = trees.grid.cells(trials.reshape(-1, len(row)))
-            leads = _leads(trees.nodes, trees.vote, cells, own).reshape(len(options), -1)
+            margins = (trees.scores(trials.reshape(-1, len(row))) * signs).reshape(len(options), -1)
             keeps = trees.predict(trials[:, 0]) == own
-            contexts = trials[np.where(keeps, leads.sum(axis=1), -np.inf).argmax()]
+            contexts = trials[np.where(keeps, margins.sum(axis=1), -np.inf).argmax()]
         return np.asarray(contexts[0])
 
     def _redrawn(self, rows: Floats, columns: list[int]) -> Ints:
@@ -114,16 +116,3 @@ class Trials:
         tops = self._domain.schema.columns[column].floor(self._trees.grid.tops[column][:-1])
         candidates = np.concatenate([tops, np.ravel(values.spans), [np.nan]])
         return candidates[values.has_each(candidates)]
-
-
-@kernel
-def _leads(nodes: Nodes, vote: Vote, cells: Int32s, own: int) -> Floats:
-    """For each row, roughly how far the score of class `own` is ahead of the others together."""
-    leads = np.zeros(len(cells))
-    for tree in range(len(nodes.roots)):
-        for row in range(len(cells)):
-            leaf = leaf_reached(nodes, nodes.roots[tree], cells[row])
-            for k in range(vote.values.shape[1]):
-                favoured = vote.above if vote.rule == CUT else vote.first_score[tree] + k
-                leads[row] += vote.values[leaf, k] if favoured == own else -vote.values[leaf, k]
-    return leads

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.oracles.network.climbing import place
+from suffice.oracles.network.local_search import place
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
 from suffice.runtime.arrays import Floats
@@ -49,9 +49,11 @@ class Pass(NamedTuple):
     corner: Point
     """Where the bound is reached."""
     values: Floats
+    """The units at the point that was last evaluated."""
+    gradient: Floats
     best_dual: Floats
     ranges: Floats
-    """Room to work in: two arrays over the units, and four rows over the first layer."""
+    """Over the first layer: the least and most that one column adds, and that all do."""
 
 
 @inlined
@@ -220,11 +222,11 @@ def tuned_bound(problem: Problem, node: Node, work: Pass, target: float) -> floa
 
 @borrowing
 def _gradient(problem: Problem, node: Node, work: Pass) -> float:
-    """Put in `work.values` the bound's slope in each `work.before` that is free to move downhill,
+    """Put in `work.gradient` the bound's slope in each `work.before` that is free to move downhill,
     and give its squared length."""
     _relaxed_values(problem, node, work)
     first_goal, last = problem.first_unit[-2], problem.first_unit[-1]
-    gradient, mean, norm = work.values, 0.0, 0.0
+    gradient, mean, norm = work.gradient, 0.0, 0.0
     for goal in range(first_goal, last):
         mean += node.dual[goal] * gradient[goal]
     for unit in range(last):
@@ -247,7 +249,7 @@ def _gradient(problem: Problem, node: Node, work: Pass) -> float:
 def _descend(problem: Problem, node: Node, work: Pass, rate: float) -> None:
     first_goal, last, shares = problem.first_unit[-2], problem.first_unit[-1], 0.0
     for unit in range(last):
-        step = rate * work.values[unit]
+        step = rate * work.gradient[unit]
         if step != 0 and unit < first_goal and is_open(node, unit):
             node.dual[unit] = min(1.0, max(0.0, node.dual[unit] + step / work.after[unit]))
         else:
@@ -260,7 +262,7 @@ def _descend(problem: Problem, node: Node, work: Pass, rate: float) -> None:
 @inlined
 def _relaxed_values(problem: Problem, node: Node, work: Pass) -> None:
     """The units at the corner, with each ReLU replaced by the line that the last pass used."""
-    first_unit, values = problem.first_unit, work.values
+    first_unit, values = problem.first_unit, work.gradient
     place(problem, work.corner, values)
     for layer in range(1, len(first_unit) - 1):
         sums = values[first_unit[layer] : first_unit[layer + 1]]

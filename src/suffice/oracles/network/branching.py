@@ -16,7 +16,7 @@ from suffice.oracles.network.bounds import (
     copy,
     tuned_bound,
 )
-from suffice.oracles.network.climbing import climb, margin_at
+from suffice.oracles.network.local_search import PRODUCTS_PER_CALL, ascend, margin_at
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
 from suffice.oracles.network.splitting import (
@@ -31,7 +31,6 @@ from suffice.runtime.deadline import Clock, Deadline
 from suffice.runtime.jit import borrowing
 
 _DEPTH = 200
-_PRODUCTS_PER_CALL = 50_000_000
 
 
 class Status(IntEnum):
@@ -40,15 +39,17 @@ class Status(IntEnum):
     FOUND = 1
     PAUSED = 2
     TOO_DEEP = 3
+    PROMISING = 4
+    """A corner beats all before it, and is worth a local search."""
 
 
-class _State(NamedTuple):
+class _Frontier(NamedTuple):
     stack: Floats
     flat: Floats
     """The array that the current node's fields are views of."""
     slack: Floats
     record: Floats
-    """The best margin at a corner so far. A corner that beats it is worth climbing from."""
+    """The best margin at a corner so far."""
     found: Point
 
 
@@ -69,6 +70,7 @@ class Branching:
             lines=np.empty(2 * options),
             corner=Point(np.zeros(columns, dtype=np.int64), np.zeros(columns)),
             values=np.empty(units),
+            gradient=np.empty(units),
             best_dual=np.empty(units),
             ranges=np.empty((4, problem.first_unit[1])),
         )
@@ -79,17 +81,17 @@ class Branching:
         self.point = work.corner.copy()
         """What was last found."""
         self.nodes = 0
-        self._problem, self._node, self._work = problem, node, work
+        self._problem, self._node, self._work, self._deadline = problem, node, work, deadline
         stack, record = np.empty((_DEPTH, len(flat))), np.array([-np.inf])
-        self._state = _State(stack, flat, np.empty(units), record, self.point)
+        self._state = _Frontier(stack, flat, np.empty(units), record, self.point)
         stack[0], self._depth = flat, 1
         passes = 10 + 2 * max(0, int(first_goal - problem.first_unit[1]))
         products = passes * (problem.lines.size + problem.incoming.size + 1000)
-        self._budget = 1 + _PRODUCTS_PER_CALL // products
+        self._budget = 1 + PRODUCTS_PER_CALL // products
 
     def hopeless_at_root(self) -> bool:
         """To be asked before any `advance`."""
-        target = -self._problem.band
+        target = -self._problem.tolerance
         return tuned_bound(self._problem, self._node, self._work, target) < target
 
     def advance(self, hopeless: float, enough: float) -> Status:
@@ -98,15 +100,21 @@ class Branching:
         A node that is a single point and is not skipped counts as found too.
         """
         parts = self._problem, self._node, self._work, self._state
-        outcome, self._depth, nodes = _advance(*parts, self._depth, self._budget, hopeless, enough)
-        self.nodes += nodes
-        return Status(outcome)
+        until = self.nodes + self._budget
+        while True:
+            budget = until - self.nodes
+            status, self._depth, nodes = _advance(*parts, self._depth, budget, hopeless, enough)
+            self.nodes += nodes
+            if status != Status.PROMISING:
+                return Status(status)
+            if ascend(self._problem, self.point, self._work.values, enough, self._deadline):
+                return Status.FOUND
 
 
 def _bound_root(problem: Problem, node: Node, work: Pass, deadline: Deadline) -> float:
     """`bound_units` in short calls. It gives the seconds that those after the first took."""
     bound_first_layer(problem, node, work.ranges)
-    size = 1 + _PRODUCTS_PER_CALL // (problem.lines.size + problem.incoming.size)
+    size = 1 + PRODUCTS_PER_CALL // (problem.lines.size + problem.incoming.size)
     first, last = int(problem.first_unit[1]), int(problem.first_unit[-2])
     bound_deeper_units(problem, node, work, first, first + size)
     seconds = 0.0
@@ -123,13 +131,13 @@ def _advance(
     problem: Problem,
     node: Node,
     work: Pass,
-    state: _State,
+    state: _Frontier,
     depth: int,
     budget: int,
     hopeless: float,
     enough: float,
 ) -> tuple[Status, int, int]:
-    """With the outcome come the depth of the stack and the number of nodes visited."""
+    """With the status come the depth of the stack and the number of nodes visited."""
     point = state.found
     for visited in range(budget):
         if depth == 0:
@@ -151,14 +159,15 @@ def _advance(
         elif reached >= hopeless:
             return Status.FOUND, depth, visited + 1
         if reached > state.record[0]:
-            state.record[0], reached = reached, climb(problem, point, work.values, enough)
+            state.record[0] = reached
+            return Status.PROMISING, depth, visited + 1
         if reached > enough:
             return Status.FOUND, depth, visited + 1
     return Status.PAUSED, depth, budget
 
 
 @borrowing
-def _push_halves(problem: Problem, node: Node, work: Pass, state: _State, depth: int) -> bool:
+def _push_halves(problem: Problem, node: Node, work: Pass, state: _Frontier, depth: int) -> bool:
     """Stack the two halves of the node, the corner's on top. False if it is a single point.
 
     `work.values` holds the units at the corner.

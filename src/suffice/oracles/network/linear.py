@@ -1,4 +1,4 @@
-"""The closed form for a linear model, where each column adds to a class's lead on its own."""
+"""The closed form for a linear model, where each column adds to a class's margin on its own."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.models.layers import FirstLayer
-from suffice.oracles.network.region import Point, Region
+from suffice.oracles.network.region import InputRegion, Point
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
@@ -17,39 +17,41 @@ from suffice.search.program import Program
 _SOLVER_SLACK = 1e-7
 
 
-class Leads(NamedTuple):
-    """The most that each column of a region adds to each rival's lead: a row for each column.
+class MarginTerms(NamedTuple):
+    """The most that each column of a region adds to each rival's margin: a row for each column.
 
-    The bias is the last row. Whatever the rounding, no row of the region has a lead above the sum
-    of `high`, and some row has a lead of at least the sum of `low`.
+    The bias is the last row. Whatever the rounding, no row of the region has a margin above the sum
+    of `high`, and some row has a margin of at least the sum of `low`.
     """
 
     low: Floats
     high: Floats
 
     @classmethod
-    def of(cls, first: FirstLayer, region: Region, rivals: Sequence[int], other: int) -> Leads:
-        lead, error = _at_ends(first, region, rivals, other)
+    def of(
+        cls, first: FirstLayer, region: InputRegion, rivals: Sequence[int], other: int
+    ) -> MarginTerms:
+        margin, error = _at_ends(first, region, rivals, other)
         starts = np.flatnonzero(np.diff(region.column, prepend=-1))
         bias = first.bias[list(rivals)] - first.bias[other]
         bias_error = first.bias_error[list(rivals)] + first.bias_error[other]
-        low, high = (np.maximum.reduceat((lead + e).max(axis=0), starts) for e in (-error, error))
+        low, high = (np.maximum.reduceat((margin + e).max(axis=0), starts) for e in (-error, error))
         return cls(np.vstack([low, bias - bias_error]), np.vstack([high, bias + bias_error]))
 
 
-def best_corner(first: FirstLayer, region: Region, rival: int, other: int) -> Point:
-    """The point at which `Leads.low` is reached."""
-    lead, error = _at_ends(first, region, [rival], other)
-    sure = (lead - error)[..., 0]
+def best_corner(first: FirstLayer, region: InputRegion, rival: int, other: int) -> Point:
+    """The point at which `MarginTerms.low` is reached."""
+    margin, error = _at_ends(first, region, [rival], other)
+    sure = (margin - error)[..., 0]
     order = np.lexsort((-sure.max(axis=0), region.column))
     option = order[np.diff(region.column, prepend=-1) > 0]
     return Point(option, np.where(sure[0] >= sure[1], region.start, region.stop)[option])
 
 
 def _at_ends(
-    first: FirstLayer, region: Region, rivals: Sequence[int], other: int
+    first: FirstLayer, region: InputRegion, rivals: Sequence[int], other: int
 ) -> tuple[Floats, Floats]:
-    """The leads and their errors, by end, option and rival."""
+    """The margins and their errors, by end, option and rival."""
     ends, piece = np.array([region.start, region.stop])[..., None], region.piece
     scores = first.offset[piece] + first.slope[piece] * ends
     errors = first.offset_error[piece] + first.slope_error[piece] * np.abs(ends)

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.models.network import OVERFLOW, Network
-from suffice.oracles.network.region import Point, Region
+from suffice.models.runs import run_starts
+from suffice.oracles.network.region import InputRegion, Point
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.search.oracle import UndecidedError
 
 
 class Problem(NamedTuple):
     """Units are numbered through all layers. Those of the last are the *goals*: the rival's
-    leads over the classes that it must beat. A point's *margin* is the least of them.
+    margins over the classes that it must beat. A point's *margin* is the least of them.
 
     Only the columns that can vary are left; the others are part of the first layer's bias.
     """
@@ -40,25 +41,25 @@ class Problem(NamedTuple):
     """How far rounding can move each unit, anywhere in the region."""
 
     @property
-    def band(self) -> float:
+    def tolerance(self) -> float:
         """How far rounding can move the margin."""
         return float(self.error[self.first_unit[-2] :].max())
 
 
-class Contest:
-    """The layers of a network, ending in the leads of `rival` over `others`."""
+class MarginNetwork:
+    """The layers of a network, ending in the margins of `rival` over `others`."""
 
     def __init__(self, network: Network, rival: int, others: Sequence[int]) -> None:
         self._network, self.rival, self.others = network, rival, others
         classes = np.eye(network.n_classes)
-        self._leads = classes[:, [rival]] - classes[:, list(others)]
+        self._differences = classes[:, [rival]] - classes[:, list(others)]
         weights = [layer.weights for layer in network.layers]
         biases = [network.first.bias, *(layer.bias for layer in network.layers)]
-        biases[-1] = biases[-1] @ self._leads
+        biases[-1] = biases[-1] @ self._differences
         if weights:
-            weights[-1] = weights[-1] @ self._leads
+            weights[-1] = weights[-1] @ self._differences
         widths = [len(bias) for bias in biases]
-        self._bias, self._first_unit = np.concatenate(biases), np.cumsum([0, *widths])
+        self._bias, self._first_unit = np.concatenate(biases), run_starts(widths)
         self._incoming, self._outgoing = np.zeros((2, sum(widths), max(widths)))
         for first, middle, matrix in zip(
             self._first_unit, self._first_unit[1:], weights, strict=False
@@ -69,7 +70,7 @@ class Contest:
     def problem(self, part: Varying) -> Problem:
         lines, base = part.lines, part.base
         if not self._network.layers:
-            lines, base = lines @ self._leads, base @ self._leads
+            lines, base = lines @ self._differences, base @ self._differences
         options = part.options
         return Problem(
             part.first_option,
@@ -82,22 +83,22 @@ class Contest:
             self._incoming,
             self._outgoing,
             np.append(base, self._bias[len(base) :]),
-            np.concatenate([*part.errors[:-1], part.errors[-1] @ np.abs(self._leads)]),
+            np.concatenate([*part.errors[:-1], part.errors[-1] @ np.abs(self._differences)]),
         )
 
 
 class Varying:
     """A region, parted into the columns that vary and the sum of those that do not."""
 
-    def __init__(self, network: Network, region: Region) -> None:
+    def __init__(self, network: Network, region: InputRegion) -> None:
         self.region = region
         first, counts = network.first, np.bincount(region.column)
-        self._first_of_all = np.append(0, np.cumsum(counts))[:-1]
+        self._first_of_all = run_starts(counts)[:-1]
         self._start = region.start[self._first_of_all]
         self._varies = (counts > 1) | (self._start < region.stop[self._first_of_all])
         self.columns, varying = np.flatnonzero(self._varies), self._varies[region.column]
         self.options = region.taking(varying)
-        self.first_option = np.append(0, np.cumsum(counts[self._varies]))
+        self.first_option = run_starts(counts[self._varies])
         self._shift = self._first_of_all[self._varies] - self.first_option[:-1]
 
         piece, position = region.piece[~varying], region.start[~varying]
@@ -122,7 +123,7 @@ class Varying:
         return Point(option, position)
 
 
-def _errors(network: Network, region: Region, first_option: Ints) -> list[Floats]:
+def _errors(network: Network, region: InputRegion, first_option: Ints) -> list[Floats]:
     """By layer, the most that rounding can move each unit, from a bound on the size of each."""
     first, piece = network.first, region.piece
     offset, slope = first.offset[piece], first.slope[piece]

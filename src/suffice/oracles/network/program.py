@@ -55,9 +55,9 @@ class MarginProgram:
         self._highs.changeColCost(self._margin, -1.0)
 
     def solve(self, deadline: Deadline) -> Point | None:
-        """A point of clear margin, or else of the highest; None if none comes near the band."""
+        """A point of clear margin, or else of the highest; None if none is near the tolerance."""
         highs, status = self._highs, highspy.HighsModelStatus
-        doubt = (self._problem.band + self._slack) / self._scale
+        doubt = (self._problem.tolerance + self._slack) / self._scale
         highs.changeColBounds(self._margin, -doubt, 4 * doubt + 1e-4)
         outcome = run_until(highs, deadline)
         if outcome == status.kInfeasible:

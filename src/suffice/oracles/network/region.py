@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from suffice.errors import InputError, UnsupportedError
-from suffice.models.layers import NO_PIECE, FirstLayer
+from suffice.models.layers import NO_PIECE
 from suffice.models.network import Network
+from suffice.models.runs import run_starts
+from suffice.oracles.storage import ColumnTypes
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import kernel
-from suffice.schema.column import Column
 from suffice.schema.floats import last_true
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 
 
-class Region(NamedTuple):
+class InputRegion(NamedTuple):
     """Options in column order. Each is a span of values inside one piece of the first layer."""
 
     column: Ints
@@ -33,8 +32,8 @@ class Region(NamedTuple):
     whole: Bools
     """Whether its positions are exactly the whole numbers from `start` to `stop`."""
 
-    def taking(self, chosen: Bools | Ints) -> Region:
-        return Region._make(part[chosen] for part in self)
+    def taking(self, chosen: Bools | Ints) -> InputRegion:
+        return InputRegion._make(part[chosen] for part in self)
 
 
 class Point(NamedTuple):
@@ -47,16 +46,21 @@ class Point(NamedTuple):
         return Point(self.option.copy(), self.position.copy())
 
 
-@dataclass(frozen=True, eq=False)
 class Regions:
     """The way from boxes and rows to regions and points, and back."""
 
-    network: Network
-    schema: Schema
-    sample: Floats
-    """A row that the model accepts."""
+    def __init__(self, network: Network, schema: Schema, sample: Floats) -> None:
+        """`sample` is a row that the model accepts."""
+        self.network, self.schema, self.sample = network, schema, sample
+        self._first = first = network.first
+        self._types = ColumnTypes(schema)
+        self._whole = np.array([column.whole for column in schema.columns])
+        self._sloped = first.slope.any(axis=1) | first.slope_error.any(axis=1)
+        effects = self._sloped | first.offset.any(axis=1) | first.offset_error.any(axis=1)
+        self._idle = np.diff(run_starts(effects)[first.first_piece]) == 0
+        self._checked: set[tuple[int, str]] = set()
 
-    def of_box(self, box: Box) -> Region:
+    def of_box(self, box: Box) -> InputRegion:
         """Without the values that the model refuses, as it puts them in no class."""
         spans = [(j, *span) for j, values in enumerate(box) for span in values.spans]
         spans += [(j, math.nan, math.nan) for j, values in enumerate(box) if values.missing]
@@ -73,11 +77,11 @@ class Regions:
                 self._check_refusal(j, value)
         return self._region(column[span], piece, starts, ends)
 
-    def of_row(self, row: Floats) -> Region:
+    def of_row(self, row: Floats) -> InputRegion:
         """For a row of a box that `of_box` has taken."""
         return self._region(np.arange(len(row)), self._first.locate(row[None])[0][0], row, row)
 
-    def holding(self, region: Region, row: Floats) -> Point:
+    def holding(self, region: InputRegion, row: Floats) -> Point:
         """The row as a point, with option -1 in the columns where it lies outside the region."""
         values = row[region.column]
         inside = (region.low <= values) & (values <= region.high)
@@ -87,7 +91,7 @@ class Regions:
         position = self._first.locate(row[None])[1][0]
         return Point(option, np.clip(position, region.start[option], region.stop[option]))
 
-    def row_at(self, region: Region, point: Point, near: Floats) -> Floats:
+    def row_at(self, region: InputRegion, point: Point, near: Floats) -> Floats:
         """Values that the columns can hold, as close to the point as they come."""
         at = region.taking(point.option)
         row = np.where(np.isnan(near) | np.isnan(at.low), at.low, np.clip(near, at.low, at.high))
@@ -96,9 +100,9 @@ class Regions:
         row[moved] = point.position[moved]
         for j in np.flatnonzero(curved).tolist():
             row[j] = self._inverse(j, at.low[j], at.high[j], point.position[j])
-        return self._floor(np.arange(len(row)), np.where(self._whole, np.round(row), row))
+        return self._types.floor(np.where(self._whole, np.round(row), row))
 
-    def halves(self, region: Region, point: Point, row: Floats) -> list[Region]:
+    def halves(self, region: InputRegion, point: Point, row: Floats) -> list[InputRegion]:
         """The region cut where `row` misses the point by most; nothing if it does not miss."""
         at = region.taking(point.option)
         missed = np.abs(self._first.locate(row[None])[1][0] - point.position) * (at.start < at.stop)
@@ -119,8 +123,8 @@ class Regions:
             )
         ]
 
-    def _region(self, column: Ints, piece: Ints, low: Floats, high: Floats) -> Region:
-        low, high = 0.0 - self._floor(column, -low), self._floor(column, high)
+    def _region(self, column: Ints, piece: Ints, low: Floats, high: Floats) -> InputRegion:
+        low, high = self._types.ceil(low, column), self._types.floor(high, column)
         kept = ~(low > high)
         # One option stands for all those of a column that has no effect.
         kept[kept] &= (np.diff(column[kept], prepend=-1) > 0) | ~self._idle[column[kept]]
@@ -130,13 +134,7 @@ class Regions:
             on = curved & (column == j)
             ends[:, on] = np.sort(self._first.curves[j](ends[:, on].ravel()).reshape(2, -1), axis=0)
         start, stop = np.where(self._sloped[piece], ends, 0.0)
-        return Region(column, piece, low, high, start, stop, self._whole[column] & ~curved)
-
-    def _floor(self, column: Ints, values: Floats) -> Floats:
-        """`Column.floor` of each value, by its own column."""
-        for example, alike in self._coarse_types:
-            values = np.where(alike[column], example.floor(values), values)
-        return values
+        return InputRegion(column, piece, low, high, start, stop, self._whole[column] & ~curved)
 
     def _inverse(self, j: int, low: float, high: float, position: float) -> float:
         """The last value at which the curve has not passed the position."""
@@ -167,35 +165,6 @@ class Regions:
         except InputError:
             return False
         return True
-
-    @property
-    def _first(self) -> FirstLayer:
-        return self.network.first
-
-    @cached_property
-    def _checked(self) -> set[tuple[int, str]]:
-        return set()
-
-    @cached_property
-    def _whole(self) -> Bools:
-        return np.array([column.whole for column in self.schema.columns])
-
-    @cached_property
-    def _coarse_types(self) -> list[tuple[Column, Bools]]:
-        """For each type that holds fewer values than float64: a column of it, and all of them."""
-        types = np.array(["whole" if c.whole else c.storage.name for c in self.schema.columns])
-        examples = dict(zip(types.tolist(), self.schema.columns, strict=True))
-        return [(column, types == name) for name, column in examples.items() if name != "float64"]
-
-    @cached_property
-    def _sloped(self) -> Bools:
-        return np.asarray(self._first.slope.any(axis=1) | self._first.slope_error.any(axis=1))
-
-    @cached_property
-    def _idle(self) -> Bools:
-        first = self._first
-        effects = self._sloped | first.offset.any(axis=1) | first.offset_error.any(axis=1)
-        return np.asarray(np.diff(np.append(0, np.cumsum(effects))[first.first_piece]) == 0)
 
 
 @kernel

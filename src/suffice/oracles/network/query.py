@@ -9,24 +9,25 @@ import numpy as np
 
 from suffice.models.network import UNSURE
 from suffice.oracles.network.branching import Branching, Status
-from suffice.oracles.network.climbing import retreat
 from suffice.oracles.network.linear import best_corner
-from suffice.oracles.network.problem import Contest, Varying
+from suffice.oracles.network.local_search import minimise
+from suffice.oracles.network.problem import MarginNetwork, Varying
 from suffice.oracles.network.program import MarginProgram
-from suffice.oracles.network.region import Point, Region, Regions
+from suffice.oracles.network.region import InputRegion, Point, Regions
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search.oracle import UndecidedError
 
-PATIENCE = 500
+BRANCHING_BUDGET = 500
 """Branching gives way to the solver after this many nodes, times the square of the number of
 units of unknown sign. The solver is far slower unless they are few."""
+_BATCH_ROWS = 9
 _MOST_TIES = 1_000
-"""How many points inside the band the model itself is asked about."""
+"""How many points within the tolerance the model itself is asked about."""
 
 
-class Wanted(NamedTuple):
-    """The arguments of `BoxOracle.find`, but for the box."""
+class Request(NamedTuple):
+    """The arguments of `BoxOracle.find`, but for the box, and with the outcome as classes."""
 
     classes: Sequence[int]
     near: Floats
@@ -36,44 +37,47 @@ class Wanted(NamedTuple):
 class BetweenValuesError(Exception):
     """A point was found between two values that a column can hold; each half has one of them."""
 
-    def __init__(self, halves: list[Region]) -> None:
+    def __init__(self, halves: list[InputRegion]) -> None:
         self.halves = halves
 
 
-class Duel:
-    def __init__(self, regions: Regions, part: Varying, contest: Contest, wanted: Wanted) -> None:
-        self._regions, self._part, self._contest, self._wanted = regions, part, contest, wanted
-        self._network, self._problem = regions.network, contest.problem(part)
+class MarginQuery:
+    def __init__(
+        self, regions: Regions, part: Varying, margins: MarginNetwork, request: Request
+    ) -> None:
+        self._regions, self._part, self._margins, self._request = regions, part, margins, request
+        self._network, self._problem = regions.network, margins.problem(part)
 
-    def settle(self) -> Floats | None:
-        """A row of a wanted class, or None if the contest cannot be won in the region."""
-        part, contest, first = self._part, self._contest, self._network.first
-        if not self._network.layers and len(contest.others) == 1:
-            corner = best_corner(first, part.region, contest.rival, contest.others[0])
+    def answer(self) -> Floats | None:
+        """A row of a wanted class, or None if the rival cannot win in the region."""
+        part, margins, first = self._part, self._margins, self._network.first
+        if not self._network.layers and len(margins.others) == 1:
+            corner = best_corner(first, part.region, margins.rival, margins.others[0])
             if (row := self._row_at(part.inward(corner))) is not None:
                 return row
-        deadline = self._wanted.deadline
-        search, band, ties = Branching(self._problem, deadline), self._problem.band, 0
+        deadline = self._request.deadline
+        search, tolerance, ties = Branching(self._problem, deadline), self._problem.tolerance, 0
         open_units = np.count_nonzero((search.lower < 0) & (search.upper > 0))
-        outcome = Status.PAUSED
-        while outcome != Status.TOO_DEEP and search.nodes < PATIENCE * (1 + open_units) ** 2:
+        status = Status.PAUSED
+        while status != Status.TOO_DEEP and search.nodes < BRANCHING_BUDGET * (1 + open_units) ** 2:
             if deadline.expired or search.node_seconds > deadline.overtime.remaining:
                 raise deadline.error()
-            # A point inside the band spoils any proof, unless all such points can be tried.
+            # A point within the tolerance spoils any proof, unless all such points can be tried.
             spoilt = ties > (_MOST_TIES if part.finite else 0)
-            outcome = search.advance(band if spoilt else -band, band if ties else -band)
-            if outcome == Status.EXHAUSTED:
+            hopeless = tolerance if spoilt else -tolerance
+            status = search.advance(hopeless, enough=tolerance if ties else -tolerance)
+            if status == Status.EXHAUSTED:
                 if spoilt:
                     raise UndecidedError
                 return None
-            if outcome == Status.FOUND:
+            if status == Status.FOUND:
                 if (row := self._row_at(search.point)) is not None:
                     return row
                 ties += 1
         return self._solve(MarginProgram(self._problem, search.lower, search.upper))
 
     def _solve(self, program: MarginProgram) -> Floats | None:
-        point = program.solve(self._wanted.deadline)
+        point = program.solve(self._request.deadline)
         if point is None:
             return None
         if (row := self._row_at(point)) is None:
@@ -82,9 +86,9 @@ class Duel:
 
     def _row_at(self, point: Point) -> Floats | None:
         """The row at a point, or one nearer to `near`, if it is of a wanted class."""
-        regions, part, (classes, near, _) = self._regions, self._part, self._wanted
-        nearer, home = point.copy(), part.inward(regions.holding(part.region, near))
-        retreat(self._problem, nearer, home, np.empty(len(self._problem.bias)), self._problem.band)
+        regions, part, (classes, near, _) = self._regions, self._part, self._request
+        nearer, origin = point.copy(), part.inward(regions.holding(part.region, near))
+        minimise(self._problem, nearer, origin, self._problem.tolerance)
         for candidate in map(part.outward, (nearer, point)):
             row = regions.row_at(part.region, candidate, near)
             label = self._network.sure_classes(row[None])[0]
@@ -97,8 +101,8 @@ class Duel:
     def _wins_tie(self, row: Floats) -> bool:
         """Libraries add in another order for a batch than for one row, so both are tried."""
         predict = self._network.black_box.predict
-        labels = np.append(predict(row[None]), predict(np.tile(row, (9, 1))))
-        won = np.isin(labels, self._wanted.classes)
+        labels = np.append(predict(row[None]), predict(np.tile(row, (_BATCH_ROWS, 1))))
+        won = np.isin(labels, self._request.classes)
         if won.any() and not won.all():
             raise UndecidedError
         return bool(won.all())

@@ -1,15 +1,21 @@
-"""Evaluates points, and moves them one column at a time: uphill, or back towards the row."""
+"""Local search: moves a point one column at a time, uphill or back towards the row."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
 from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import borrowing, inlined, kernel
+from suffice.runtime.threads import blocks
 
 _SWEEPS = 6
+_MOVES_PER_OPTION = 3
+PRODUCTS_PER_CALL = 50_000_000
 
 
 @inlined
@@ -73,38 +79,64 @@ def _try_move(
     return reached
 
 
-@borrowing
-def climb(problem: Problem, point: Point, values: Floats, enough: float) -> float:
-    """Coordinate ascent, in ever finer steps, until the margin is above `enough`."""
+def _column_blocks(problem: Problem) -> Iterable[slice]:
+    """Runs of columns so short that a kernel may try the moves of one in a single call."""
+    columns = len(problem.first_option) - 1
+    products = _MOVES_PER_OPTION * len(problem.start) * problem.outgoing.size
+    return blocks(columns, 1 + PRODUCTS_PER_CALL * columns // max(1, products))
+
+
+def ascend(problem: Problem, point: Point, values: Floats, bar: float, deadline: Deadline) -> bool:
+    """Coordinate ascent, in ever finer steps. Whether it takes the margin above `bar`."""
     best, stride = margin_at(problem, point, values), 1.0
     for _ in range(_SWEEPS):
         before = best
-        for column in range(len(point.option)):
-            for option in range(problem.first_option[column], problem.first_option[column + 1]):
-                start, stop = problem.start[option], problem.stop[option]
-                for direction in range(-1, 2 if start < stop else 0, 2):
-                    if best > enough:
-                        return best
-                    here = point.position[column]
-                    there = min(stop, max(start, here + direction * stride * (stop - start)))
-                    there = np.rint(there) if problem.whole[option] else there
-                    if option != point.option[column] or there != here:
-                        reached = _try_move(problem, point, column, option, there, values, best)
-                        best = max(best, reached)
+        for block in _column_blocks(problem):
+            best = _sweep(problem, point, values, block.start, block.stop, stride, best, bar)
+            if best > bar:
+                return True
+            deadline.check()
         if best == before or stride < 1:
             stride /= 3
+    return best > bar
+
+
+@borrowing
+def _sweep(
+    problem: Problem,
+    point: Point,
+    values: Floats,
+    first: int,
+    end: int,
+    stride: float,
+    best: float,
+    bar: float,
+) -> float:
+    """Make the moves of these columns that raise the margin from `best`, and return it."""
+    for column in range(first, end):
+        for option in range(problem.first_option[column], problem.first_option[column + 1]):
+            start, stop = problem.start[option], problem.stop[option]
+            for direction in range(-1, 2 if start < stop else 0, 2):
+                if best > bar:
+                    return best
+                here = point.position[column]
+                there = min(stop, max(start, here + direction * stride * (stop - start)))
+                there = np.rint(there) if problem.whole[option] else there
+                if option != point.option[column] or there != here:
+                    best = max(best, _try_move(problem, point, column, option, there, values, best))
     return best
 
 
 @kernel
-def retreat(problem: Problem, point: Point, home: Point, values: Floats, bar: float) -> None:
-    """Give columns their values at `home` while the margin stays above `bar`, cheapest first."""
+def minimise(problem: Problem, point: Point, origin: Point, bar: float) -> None:
+    """Give columns their values at `origin` while the margin stays above `bar`, cheapest first."""
+    values = np.empty(len(problem.bias))
     place(problem, point, values)
     losses = np.full(len(point.option), np.inf)
     for trial in range(2 * len(losses)):
         ranking = trial < len(losses)
         column = trial if ranking else int(np.argmin(losses))
-        option, position = home.option[column], home.position[column]
+        option, position = origin.option[column], origin.position[column]
         if not ranking and losses[column] == np.inf:
             break
         losses[column] = np.inf
@@ -115,16 +147,23 @@ def retreat(problem: Problem, point: Point, home: Point, values: Floats, bar: fl
                 losses[column] = -reached
 
 
-@kernel
-def harms(problem: Problem, point: Point, values: Floats) -> Floats:
+def impacts(problem: Problem, point: Point, deadline: Deadline) -> Floats:
     """For each column, the highest margin that a few moves of it alone reach from the point."""
+    values, highest = np.empty(len(problem.bias)), np.full(len(point.option), -np.inf)
     place(problem, point, values)
-    highest = np.full(len(point.option), -np.inf)
-    for column in range(len(highest)):
+    for block in _column_blocks(problem):
+        if block.start:
+            deadline.check()
+        _probe(problem, point, values, block.start, highest[block])
+    return highest
+
+
+@borrowing
+def _probe(problem: Problem, point: Point, values: Floats, first: int, highest: Floats) -> None:
+    for column in range(first, first + len(highest)):
         for option in range(problem.first_option[column], problem.first_option[column + 1]):
             start, stop = problem.start[option], problem.stop[option]
             for step in range(3 if start < stop else 1):
                 position = start + step * (stop - start) / 2
                 reached = _try_move(problem, point, column, option, position, values, np.inf)
-                highest[column] = max(highest[column], reached)
-    return highest
+                highest[column - first] = max(highest[column - first], reached)

@@ -9,27 +9,27 @@ import numpy as np
 from suffice.errors import TimeLimitError
 from suffice.models.network import Network
 from suffice.oracles.network.branching import Branching
-from suffice.oracles.network.duel import BetweenValuesError, Duel, Wanted
-from suffice.oracles.network.linear import Leads
-from suffice.oracles.network.problem import Contest, Varying
-from suffice.oracles.network.region import Region, Regions
+from suffice.oracles.network.linear import MarginTerms
+from suffice.oracles.network.problem import MarginNetwork, Varying
+from suffice.oracles.network.query import BetweenValuesError, MarginQuery, Request
+from suffice.oracles.network.region import InputRegion, Regions
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.table import Schema
 from suffice.search.oracle import UndecidedError
 
-_CONTESTS_KEPT = 64
+_NETWORKS_KEPT = 64
 _MOST_REGIONS = 1_000
 
 
-class Finder:
+class RegionSearch:
     def __init__(self, network: Network, schema: Schema, data: Floats) -> None:
         self.network = network
         self.regions = Regions(network, schema, data[0])
-        self._contests: dict[tuple[int, tuple[int, ...]], Contest] = {}
+        self._networks: dict[tuple[int, tuple[int, ...]], MarginNetwork] = {}
 
     def find(
-        self, region: Region, classes: Sequence[int], near: Floats, deadline: Deadline
+        self, region: InputRegion, classes: Sequence[int], near: Floats, deadline: Deadline
     ) -> Floats | None:
         """A row is in one of `classes` exactly if one of them beats all the other classes."""
         if np.count_nonzero(np.bincount(region.column)) < len(near):
@@ -38,10 +38,10 @@ class Finder:
         if not others:
             first = np.searchsorted(region.column, np.arange(len(near)))
             return np.asarray(region.low[first])
-        wanted, waiting, doubtful = Wanted(classes, near, deadline), [region], False
+        request, waiting, doubtful = Request(classes, near, deadline), [region], False
         for _ in range(_MOST_REGIONS):
             try:
-                if (row := self._find_in(waiting.pop(), others, wanted)) is not None:
+                if (row := self._find_in(waiting.pop(), others, request)) is not None:
                     return row
             except BetweenValuesError as between:
                 waiting += between.halves
@@ -53,22 +53,24 @@ class Finder:
             raise UndecidedError
         return None
 
-    def bounds_rule_out(self, region: Region, classes: Sequence[int], deadline: Deadline) -> bool:
+    def bounds_rule_out(
+        self, region: InputRegion, classes: Sequence[int], deadline: Deadline
+    ) -> bool:
         """Whether it takes no search to see that no row of the region is in one of `classes`."""
-        contests = (self.contest(rival, self._others(classes)) for rival in classes)
+        networks = (self.margin_network(rival, self._others(classes)) for rival in classes)
         try:
             part = Varying(self.network, region)
-            return all(Branching(c.problem(part), deadline).hopeless_at_root() for c in contests)
+            return all(Branching(n.problem(part), deadline).hopeless_at_root() for n in networks)
         except (TimeLimitError, UndecidedError):
             return False
 
-    def contest(self, rival: int, others: tuple[int, ...]) -> Contest:
-        contest = self._contests.get((rival, others))
-        if contest is None:
-            if len(self._contests) >= _CONTESTS_KEPT:
-                self._contests.clear()
-            contest = self._contests[rival, others] = Contest(self.network, rival, others)
-        return contest
+    def margin_network(self, rival: int, others: tuple[int, ...]) -> MarginNetwork:
+        margins = self._networks.get((rival, others))
+        if margins is None:
+            if len(self._networks) >= _NETWORKS_KEPT:
+                self._networks.clear()
+            margins = self._networks[rival, others] = MarginNetwork(self.network, rival, others)
+        return margins
 
     def likeliest_first(self, classes: Sequence[int], near: Floats) -> Sequence[int]:
         if len(classes) < 2:
@@ -76,21 +78,22 @@ class Finder:
         scores = np.nan_to_num(self.network.scores(near[None])[0][0])
         return sorted(classes, key=lambda rival: -scores[rival])
 
-    def _find_in(self, region: Region, others: tuple[int, ...], wanted: Wanted) -> Floats | None:
-        rivals = self.likeliest_first(wanted.classes, wanted.near)
+    def _find_in(
+        self, region: InputRegion, others: tuple[int, ...], request: Request
+    ) -> Floats | None:
+        rivals = self.likeliest_first(request.classes, request.near)
         if not self.network.layers:
             rivals = self._within_reach(region, rivals, others)
         if not rivals:
             return None
         part, doubtful = Varying(self.network, region), False
         for rival in rivals:
+            query = MarginQuery(self.regions, part, self.margin_network(rival, others), request)
             try:
-                row = Duel(self.regions, part, self.contest(rival, others), wanted).settle()
+                if (row := query.answer()) is not None:
+                    return row
             except UndecidedError:
                 doubtful = True
-            else:
-                if row is not None:
-                    return row
         if doubtful:
             raise UndecidedError
         return None
@@ -99,9 +102,9 @@ class Finder:
         return tuple(c for c in range(self.network.n_classes) if c not in classes)
 
     def _within_reach(
-        self, region: Region, rivals: Sequence[int], others: Sequence[int]
+        self, region: InputRegion, rivals: Sequence[int], others: Sequence[int]
     ) -> list[int]:
         """The rivals that the closed form of a linear model does not rule out."""
-        leads = [Leads.of(self.network.first, region, rivals, other).high for other in others]
-        best = np.sum(leads, axis=1).min(axis=0)
-        return [rival for rival, lead in zip(rivals, best, strict=True) if not lead < 0]
+        terms = [MarginTerms.of(self.network.first, region, rivals, other).high for other in others]
+        best = np.sum(terms, axis=1).min(axis=0)
+        return [rival for rival, margin in zip(rivals, best, strict=True) if not margin < 0]
