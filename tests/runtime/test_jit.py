@@ -30,7 +30,7 @@ def twice(folder, number, **environment):
 
 
 def test_only_a_first_run_says_that_it_is_compiling(tmp_path):
-    code = "from suffice.models.vote import np, _first_greatest; _first_greatest(np.ones(2))"
+    code = "from suffice.models.vote import rounded; rounded(0.1, True)"
     first, second = (run(code, tmp_path, NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
     assert "compiling" in first.stderr
     assert "compiling" not in second.stderr

@@ -1,1 +1,1 @@
-"""One short module for each outside library or file format."""
+"""Reads outside models into forms. Start at `table`, which lists a reader for each class."""

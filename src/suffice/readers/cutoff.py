@@ -10,8 +10,6 @@ from typing import Any
 from suffice.errors import InputError
 from suffice.readers.interface import is_a
 
-_NAME = "suffice.readers.cutoff.Cutoff"
-
 
 @dataclass(frozen=True)
 class Cutoff:
@@ -46,8 +44,8 @@ def without_cutoff(model: Any) -> tuple[Any, float | None]:
 def uncertain_labels(what: str) -> InputError:
     return InputError(
         f"{what} gives one number a row, which may be a logit, a probability or a regression. "
-        f"State above which level the class is 1: pass {_NAME}(model, level), with 0 for a "
-        "logit or 0.5 for a probability."
+        "State above which level the class is 1: pass suffice.readers.cutoff.Cutoff(model, "
+        "level), with 0 for a logit or 0.5 for a probability."
     )
 
 

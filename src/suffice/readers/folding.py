@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +30,8 @@ def network_of(
 ) -> Network:
     """The form of `layers` with a ReLU between each two, computed in `dtype`.
 
-    The last layer gives a score for each class or, for two, the second one's lead. With
-    `logistic_scale`, that class has probability `expit(logistic_scale * lead)`.
+    The last layer gives a score for each class or, for two, the second one's margin. With
+    `logistic_scale`, that class has probability `expit(logistic_scale * margin)`.
     """
     layers = [*layers[:-1], _with_every_class(layers[-1])]
     n_classes = len(layers[-1].bias)
@@ -56,15 +56,6 @@ def _with_every_class(last: Layer) -> Layer:
     return Layer(*(np.concatenate([np.zeros_like(part), part], axis=-1) for part in parts))
 
 
-class _Terms(NamedTuple):
-    """What the pieces of one column add to the outputs."""
-
-    offset: Floats
-    slope: Floats
-    offset_error: Floats
-    slope_error: Floats
-
-
 def _first_layer(
     layer: Layer, transforms: Sequence[ColumnTransform], black_box: BlackBox
 ) -> FirstLayer:
@@ -79,35 +70,36 @@ def _first_layer(
     terms = [_terms(layer, *pair) for pair in zip(inputs, fits, strict=True)]
     offset, slope, offset_error, slope_error = map(np.concatenate, zip(*terms, strict=True))
     return FirstLayer(
-        first_piece=np.cumsum([0] + [len(column.low) for column in fits]),
-        low=np.concatenate([column.low for column in fits]),
-        high=np.concatenate([column.high for column in fits]),
-        curved=np.concatenate([column.curved for column in fits]),
+        first_piece=np.cumsum([0] + [len(fit.low) for fit in fits]),
+        low=np.concatenate([fit.low for fit in fits]),
+        high=np.concatenate([fit.high for fit in fits]),
+        curved=np.concatenate([fit.curved for fit in fits]),
         offset=offset,
         slope=slope,
         bias=layer.bias,
         offset_error=offset_error,
         slope_error=slope_error,
         bias_error=layer.bias_error,
-        curve_marks=np.concatenate([_marks(column) for column in fits]),
-        curves={j: column.curve for j, column in enumerate(fits) if column.curve is not None},
+        curve_marks=np.concatenate([_marks(fit) for fit in fits]),
+        curves={j: fit.curve for j, fit in enumerate(fits) if fit.curve is not None},
     )
 
 
-def _terms(layer: Layer, inputs: list[int], fits: PiecewiseAffine) -> _Terms:
+def _terms(layer: Layer, inputs: list[int], fit: PiecewiseAffine) -> tuple[Floats, ...]:
+    """What the pieces of one column add to the outputs: offsets, slopes, and their errors."""
     rows = Layer(
         layer.weights[inputs], 0 * layer.bias, layer.weight_error[inputs], 0 * layer.bias_error
     )
     none = np.zeros(len(inputs))
-    offset = Layer(fits.offset, none, fits.offset_error, none).then(rows)
-    slope = Layer(fits.slope, none, fits.slope_error, none).then(rows)
-    return _Terms(offset.weights, slope.weights, offset.weight_error, slope.weight_error)
+    offset = Layer(fit.offset, none, fit.offset_error, none).then(rows)
+    slope = Layer(fit.slope, none, fit.slope_error, none).then(rows)
+    return offset.weights, slope.weights, offset.weight_error, slope.weight_error
 
 
-def _marks(fits: PiecewiseAffine) -> Floats:
+def _marks(fit: PiecewiseAffine) -> Floats:
     """Rounded, since libraries differ in the last bits of a logarithm."""
-    if fits.curve is None:
+    if fit.curve is None:
         return np.empty(0)
     probes = np.array([-math.inf, -8, -1, 0, 1, 2, 8, 64, 4096, math.inf])[:, None]
-    values = np.clip(probes, fits.low[fits.curved], fits.high[fits.curved]).ravel()
-    return np.asarray(np.round(np.arcsinh(fits.curve(values)), 4) + 0.0)
+    values = np.clip(probes, fit.low[fit.curved], fit.high[fit.curved]).ravel()
+    return np.asarray(np.round(np.arcsinh(fit.curve(values)), 4) + 0.0)

@@ -1,4 +1,4 @@
-"""Cuts a column into pieces on which every input that it transforms is a straight line."""
+"""Cuts a column into pieces on which every input that is made from it is affine."""
 
 from __future__ import annotations
 
@@ -49,17 +49,17 @@ def fit_piecewise_affine(column: Column, transforms: Sequence[ColumnTransform]) 
         for position in np.flatnonzero(varying.any(axis=0)).tolist():
             transform, on = transforms[position], varying[:, position]
             if transform.is_direct:
-                line = _AffineFit(0.0, 1.0, 0.0, 0.0)
+                fit = _AffineFit(0.0, 1.0, 0.0, 0.0)
             elif transform.affine:
-                line = _measured(transform, low[on], high[on])
+                fit = _measured(transform, low[on], high[on])
             elif curve is None and varying[on].sum() == on.sum():
-                line, curved, curve = _AffineFit(0.0, 1.0, 0.0, 0.0), on, transform.apply
+                fit, curved, curve = _AffineFit(0.0, 1.0, 0.0, 0.0), on, transform.apply
             else:
                 raise UnreadableError(
                     f"column {column.name!r} reaches it both through the curve {transform.name!r} "
                     "and in another way"
                 )
-            for part, values in zip((offset, slope, offset_error, slope_error), line, strict=True):
+            for part, values in zip((offset, slope, offset_error, slope_error), fit, strict=True):
                 part[on, position] = values
     return PiecewiseAffine(low, high, curved, offset, slope, offset_error, slope_error, curve)
 
@@ -96,9 +96,8 @@ def _pieces(column: Column, transforms: Sequence[ColumnTransform]) -> tuple[Floa
     if transforms and column.kind in ("category", "boolean"):
         levels = np.arange(most + 1)
         return levels, levels
-    tops = np.array(
-        sorted({top for transform in transforms for top in transform.breaks if least <= top < most})
-    )
+    breaks = {top for transform in transforms for top in transform.breaks}
+    tops = np.array(sorted(top for top in breaks if least <= top < most))
     low = column.ceil(np.append(least, np.nextafter(tops, np.inf)))
     high = column.floor(np.append(tops, most))
     return low[low <= high], high[low <= high]

@@ -1,4 +1,4 @@
-"""Finds the exact values of a column at which a function of it crosses thresholds.
+"""Finds threshold preimages: the exact values of a column at which a function of it passes.
 
 Inverting a transform by algebra misplaces a boundary by many floats, so the function itself is
 searched, on many floats at once.

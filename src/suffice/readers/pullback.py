@@ -35,15 +35,17 @@ def pull_back(splits: Splits, transforms: Sequence[ColumnTransform]) -> Splits:
             plain = splits.set_index[nodes] == NO_SET
             rewriter.rewrite_thresholds(transform, nodes[plain])
             rewriter.rewrite_sets(transform, nodes[~plain])
-    return replace(rewriter.new, column=columns[splits.column], sets=rewriter.sets)
+    sets = [*splits.sets, *rewriter.added]
+    return replace(rewriter.new, column=columns[splits.column], sets=sets)
 
 
 class _Rewriter:
     def __init__(self, old: Splits) -> None:
         fields = ("left", "right", "threshold", "missing_left", "stated", "set_index")
-        self.old, self.sets = old, list(old.sets)
+        self.old = old
         self.new = replace(old, **{name: getattr(old, name).copy() for name in fields})
-        self._set_indices: dict[ValueSet, int] = {}
+        self.added: dict[ValueSet, int] = {}
+        """The new sets, numbered after the old ones."""
 
     def rewrite_thresholds(self, transform: ColumnTransform, nodes: Ints) -> None:
         thresholds, rank = np.unique(self.old.threshold[nodes], return_inverse=True)
@@ -51,40 +53,33 @@ class _Rewriter:
         pieces = transform.monotone_around(thresholds).pieces
         for block in blocks(len(keys), max(1, _RUNS_PER_BLOCK // len(pieces.highs))):
             wanted, missing = thresholds[keys[block] // 2], keys[block] % 2 == 1
-            preimages = pieces.at_most(wanted, missing)
+            left = pieces.at_most(wanted, missing)
             if not np.isnan(transform.at_missing):
                 missing = transform.at_missing <= wanted
             here = (block.start <= tests) & (tests < block.stop)
-            self._rewrite(transform, nodes[here], tests[here] - block.start, preimages, missing)
+            self._rewrite(transform, nodes[here], tests[here] - block.start, left, missing)
 
     def rewrite_sets(self, transform: ColumnTransform, nodes: Ints) -> None:
         distinct: dict[ValueSet, int] = {}
         tests = [distinct.setdefault(self.old.left_values(n), len(distinct)) for n in nodes]
         if tests:
             missing = np.array([values.has(transform.at_missing) for values in distinct])
-            self._rewrite(
-                transform, nodes, np.array(tests), transform.inside(list(distinct)), missing
-            )
+            left = transform.preimages(list(distinct))
+            self._rewrite(transform, nodes, np.array(tests), left, missing)
 
     def _rewrite(
-        self,
-        transform: ColumnTransform,
-        nodes: Ints,
-        tests: Ints,
-        preimages: Preimages,
-        missing: Bools,
+        self, transform: ColumnTransform, nodes: Ints, tests: Ints, left: Preimages, missing: Bools
     ) -> None:
-        """Gives each node its test, of which `preimages` and `missing` tell what goes left."""
+        """Gives each node its test, of which `left` and `missing` tell what goes left."""
         old, new = self.old, self.new
-        flips = preimages.passes[:, :-1] != preimages.passes[:, 1:]
+        flips = left.passes[:, :-1] != left.passes[:, 1:]
         is_threshold = (flips.sum(axis=1) <= 1) & (transform.source.kind != "category")
         set_index = np.full(len(missing), NO_SET)
         for test in np.flatnonzero(~is_threshold).tolist():
-            set_index[test] = self._index_of(preimages.values(test, missing=False))
-        swapped = (is_threshold & ~preimages.passes[:, 0])[tests]
-        first_flip = np.where(flips, preimages.tops[:, :-1], np.inf).min(axis=1, initial=np.inf)[
-            tests
-        ]
+            values = left.values(test, missing=False)
+            set_index[test] = self.added.setdefault(values, len(old.sets) + len(self.added))
+        swapped = (is_threshold & ~left.passes[:, 0])[tests]
+        first_flip = np.where(flips, left.tops[:, :-1], np.inf).min(axis=1, initial=np.inf)[tests]
         new.set_index[nodes] = set_index[tests]
         new.missing_left[nodes] = missing[tests] != swapped
         new.left[nodes] = np.where(swapped, old.right[nodes], old.left[nodes])
@@ -94,9 +89,3 @@ class _Rewriter:
         in_place = (first_flip == transform.source.floor(old.threshold[nodes])) & ~swapped
         in_place &= old.set_index[nodes] == NO_SET
         new.stated[nodes] = np.where(in_place, old.stated[nodes], first_flip)
-
-    def _index_of(self, values: ValueSet) -> int:
-        if values not in self._set_indices:
-            self._set_indices[values] = len(self.sets)
-            self.sets.append(values)
-        return self._set_indices[values]

@@ -64,19 +64,13 @@ class ColumnTransform:
     def pieces(self) -> MonotonePieces:
         return MonotonePieces(self.apply, self.source, np.array(self.breaks))
 
-    def boundaries(self, thresholds: Sequence[float]) -> list[float]:
-        """The last coded values before the input crosses any of the thresholds within a piece."""
-        if self.source.kind == "category" or not len(thresholds):
-            return []
-        wanted = np.array(thresholds, dtype=np.float64)
-        found = (
-            self.source.floor(wanted) if self.is_direct else self.pieces.preimage_ends(wanted)[1]
-        )
-        return list(found.tolist())
-
     def broken_at(self, thresholds: Sequence[float]) -> ColumnTransform:
         """The same input, in pieces that each lie on one side of every threshold."""
-        return self._with_breaks(self.boundaries(thresholds))
+        if self.source.kind == "category" or not len(thresholds):
+            return self
+        wanted = np.array(thresholds, dtype=np.float64)
+        ends = self.source.floor(wanted) if self.is_direct else self.pieces.preimage_ends(wanted)[1]
+        return self._with_breaks(ends.tolist())
 
     def monotone_around(self, thresholds: Floats) -> ColumnTransform:
         """With a break wherever rounding makes a curve cross a threshold more than once."""
@@ -84,7 +78,7 @@ class ColumnTransform:
             return self
         return self._with_breaks(self.pieces.reversals(thresholds).tolist())
 
-    def inside(self, tests: Sequence[ValueSet]) -> Preimages:
+    def preimages(self, tests: Sequence[ValueSet]) -> Preimages:
         """Where the input lies in each of these sets."""
         ends = {end for test in tests for span in test.spans for end in edges_of(*span)}
         pieces = self.broken_at(sorted(ends)).pieces
@@ -93,7 +87,7 @@ class ColumnTransform:
 
     def preimage(self, values: ValueSet) -> ValueSet:
         """The coded values at which the input lies in `values`."""
-        return self.inside([values]).values(0, values.has(self.at_missing))
+        return self.preimages([values]).values(0, values.has(self.at_missing))
 
     @cached_property
     def at_missing(self) -> float:
@@ -170,16 +164,14 @@ class ColumnTransform:
 
 def identity_transforms(schema: Schema) -> list[ColumnTransform]:
     """The inputs of a model that takes the user's columns as they are."""
-    transforms = [
-        ColumnTransform(
-            j, c, c.name, c.dtype, levels=c.levels if c.kind == "category" else None, blank=c.blank
-        )
-        for j, c in enumerate(schema.columns)
-    ]
     sparse = isinstance(schema.container, ArrayContainer) and schema.container.sparse
-    return (
-        [replace(transform, stored=transform) for transform in transforms] if sparse else transforms
-    )
+
+    def identity(j: int, c: Column) -> ColumnTransform:
+        levels = c.levels if c.kind == "category" else None
+        same = ColumnTransform(j, c, c.name, c.dtype, levels=levels, blank=c.blank)
+        return replace(same, stored=same) if sparse else same
+
+    return [identity(j, column) for j, column in enumerate(schema.columns)]
 
 
 def accepted_values(transforms: Iterable[ColumnTransform]) -> dict[int, ValueSet]:

@@ -127,9 +127,8 @@ class _InputTracer:
         kind = self._inputs[position].type.tensor_type.elem_type
         if kind not in (_FLOAT, _DOUBLE) or len(self._inputs) not in (1, len(self._transforms)):
             raise UnreadableError(f"its input {name!r} is neither all columns nor one, as floats")
-        return self._transforms if len(self._inputs) == 1 else [
-            self._transforms[position]
-        ], kind == _FLOAT
+        columns = self._transforms if len(self._inputs) == 1 else [self._transforms[position]]
+        return columns, kind == _FLOAT
 
 
 def _scaled(transform: ColumnTransform, offset: float, scale: float, kind: Any) -> ColumnTransform:

@@ -54,9 +54,8 @@ def read_target(fitted: FittedStep) -> list[ColumnTransform]:
 def read_bins(fitted: FittedStep) -> list[ColumnTransform]:
     step, outputs = fitted.step, []
     dtype = number_type(fitted.dtypes[0])
-    for transform, edges in zip(
-        map(ColumnTransform.numeric, fitted.transforms), step.bin_edges_, strict=True
-    ):
+    numeric = map(ColumnTransform.numeric, fitted.transforms)
+    for transform, edges in zip(numeric, step.bin_edges_, strict=True):
         fitted.require(transform, PRESENT)
         tops = np.nextafter(edges[1:-1].astype(np.float64), -np.inf)
         bins = np.arange(len(tops) + 1.0)

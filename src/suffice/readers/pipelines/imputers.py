@@ -18,12 +18,9 @@ from suffice.schema.valueset import ValueSet
 
 def read_imputer(fitted: FittedStep) -> list[ColumnTransform]:
     step = fitted.step
-    keeps_objects = fitted.dtypes[0] == np.dtype(object) or step.statistics_.dtype == object
-    transforms = (
-        fitted.transforms
-        if keeps_objects
-        else [_as_number(transform) for transform in fitted.transforms]
-    )
+    transforms = fitted.transforms
+    if not (fitted.dtypes[0] == np.dtype(object) or step.statistics_.dtype == object):
+        transforms = [replace(transform.numeric(), blank=np.nan) for transform in transforms]
     gaps = [_Gaps(fitted, transform, number_type(fitted.dtypes[0])) for transform in transforms]
     outputs = [
         gaps[position].filled(step.statistics_[position]) for position in filled_inputs(step)
@@ -35,9 +32,7 @@ def read_imputer(fitted: FittedStep) -> list[ColumnTransform]:
 
 def read_indicator(fitted: FittedStep) -> list[ColumnTransform]:
     step = fitted.step
-    gaps = [
-        _Gaps(fitted, transform, number_type(transform.dtype)) for transform in fitted.transforms
-    ]
+    gaps = [_Gaps(fitted, each, number_type(each.dtype)) for each in fitted.transforms]
     if step.error_on_new:
         for position in np.setdiff1d(np.arange(len(gaps)), step.features_):
             fitted.require(gaps[position].indicator(), ValueSet.point(0.0))
@@ -63,7 +58,7 @@ class _Gaps:
         wanted = fitted.step.missing_values
         # NaN does not match None, nor None NaN; pandas.NA matches both.
         self._takes_blanks = is_missing(wanted) and (
-            not (wanted is None or _is_float(wanted))
+            not (wanted is None or isinstance(wanted, (float, np.floating)))
             or (wanted is None) == (transform.blank is None)
         )
         self._marker = np.nan
@@ -103,11 +98,3 @@ class _Gaps:
 
     def _find(self, values: Floats) -> Bools:
         return np.asarray(np.isnan(values) if self._takes_blanks else values == self._marker)
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, (float, np.floating))
-
-
-def _as_number(transform: ColumnTransform) -> ColumnTransform:
-    return replace(transform.numeric(), blank=np.nan)

@@ -43,9 +43,7 @@ def read_curve(fitted: FittedStep) -> list[ColumnTransform]:
 def read_binarizer(fitted: FittedStep) -> list[ColumnTransform]:
     for transform in fitted.transforms:
         fitted.require(transform, PRESENT)
-    outputs = [
-        replace(transform.broken_at((0.5,)), affine=True) for transform in _transformed(fitted)
-    ]
+    outputs = [replace(output.broken_at((0.5,)), affine=True) for output in _transformed(fitted)]
     return [replace(transform, stored=transform) for transform in outputs]
 
 

@@ -63,9 +63,7 @@ def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
     )
     values, base = nodes["value"][:, None].copy(), internals.histogram_baseline(model)
     first = encoded(model, inputs)  # Categorical inputs move to the front.
-    rest = [
-        transform for position, transform in enumerate(inputs.transforms) if position not in first
-    ]
+    rest = [transform for j, transform in enumerate(inputs.transforms) if j not in first]
     return _boosted(model, splits, values, base, [*first.values(), *rest], cut=0.0)
 
 

@@ -80,9 +80,8 @@ def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
     members, values = [], []
     for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
         transforms = [inputs.transforms[j] for j in positions]
-        ensemble = read(
-            member, inputs._replace(transforms=transforms, sample=inputs.sample[:, positions])
-        )
+        sample = inputs.sample[:, positions]
+        ensemble = read(member, inputs._replace(transforms=transforms, sample=sample))
         if hasattr(member, "predict_proba"):
             shares = np.zeros((len(ensemble.vote.values), model.n_classes_))
             shares[:, member.classes_] = _fractions(ensemble, member)
@@ -168,9 +167,7 @@ def _joined(members: Sequence[Ensemble], values: Sequence[Floats], divisor: floa
     numbers: dict[ColumnTransform, int] = {}
     parts = []
     for member in members:
-        renumbered = [
-            numbers.setdefault(transform, len(numbers)) for transform in member.transforms
-        ]
+        renumbered = [numbers.setdefault(each, len(numbers)) for each in member.transforms]
         column = np.array([*renumbered, LEAF])[member.splits.column]
         parts.append(replace(member.splits, column=column))
     splits = Splits.concatenate(parts)
