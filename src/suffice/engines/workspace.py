@@ -29,7 +29,7 @@ from suffice.schema.domain import MAX_ENUMERATED, Domain
 from suffice.schema.table import Schema
 from suffice.values.paths import Paths
 from suffice.values.redrawn import RedrawnModel
-from suffice.values.regions import Regions
+from suffice.values.regions import PathRegions
 
 _ORACLES: dict[str, Callable[[Any, Schema, Floats], BoxOracle]] = {
     "trees": EnsembleOracle,
@@ -79,13 +79,13 @@ class Workspace(Context):
         tree, fitted = self.trees, self.fitted
         if tree is None or not self.is_single_tree or not isinstance(fitted, FittedProduct):
             return None
-        return Paths.of(tree, Regions.of_features(tree.nodes, fitted.in_cells(tree.grid)))
+        return Paths.of(tree, PathRegions.of_features(tree.nodes, fitted.in_cells(tree.grid)))
 
     def test_paths(self, view: SplitView) -> Paths:
         def paths() -> Paths:
             columns = np.asfortranarray(self.data)
             shares = [test.passing.has_each(columns[:, test.column]).mean() for test in view.tests]
-            return Paths.of(view.source, Regions.of_tests(view.test_of_node, np.array(shares)))
+            return Paths.of(view.source, PathRegions.of_tests(view.test_of_node, np.array(shares)))
 
         return self._test_paths.get(view, paths)
 

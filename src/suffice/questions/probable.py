@@ -26,8 +26,7 @@ from suffice.search.valued import listing
 from suffice.search.valued.finding import NotFoundError, ValuedResult, find
 from suffice.search.valued.greedy import Trajectory
 from suffice.search.valued.objective import NOISE, less_noise
-from suffice.values.function import ValueFunction
-from suffice.values.goal import Scale, ValueGoal
+from suffice.values.function import Scale, ValueFunction, ValueGoal
 from suffice.values.sequential import SampledGoal
 
 PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
@@ -36,6 +35,7 @@ _NOTHING: Subset = frozenset()
 _ENDS_SHARE, _MARGINAL_SHARE = 0.2, 0.1
 _END_TIME_SHARE = 0.2
 _HIGH_DELTA = 0.75
+_STEPS_OF_A_SCALE = 1000  # Rounding may excuse no more than one of them.
 
 
 def estimate(query: Query[Workspace], members: Subset) -> Estimate:
@@ -108,7 +108,9 @@ def _goal(query: Query[Workspace]) -> ValueGoal:
         if threshold.value == 1 and not value.contrastive:
             aim = 1.0
         elif question.relative and gap > 0:
-            aim = max(aim, threshold.value - gap / 1000)  # Even if the whole scale is tiny.
+            aim = max(
+                aim, threshold.value - gap / _STEPS_OF_A_SCALE
+            )  # Even if the whole scale is tiny.
         return ValueGoal(value, scale, aim, costs, allowed & value.units)
     error = (1 - question.confidence) * (1 - _ENDS_SHARE - _MARGINAL_SHARE)
     goal = SampledGoal(value, scale, costs, allowed & value.units, error)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -43,6 +43,28 @@ class SampleBatch(ABC):
         self, kept: Subset, candidates: Sequence[int], part: slice, deadline: Deadline
     ) -> Ints:
         """For each candidate, how many more trials of `part` change once it is toggled."""
+
+
+class Holdout(NamedTuple):
+    """A source of trials that no search has seen."""
+
+    draw: Callable[[int], SampleBatch]
+    batch: int
+    """How many to draw at a time."""
+    pace: Pace
+    """Of trying one set."""
+    drawing: int
+    """What a draw costs, in sets tried."""
+
+    def batches(self, count: int, n_sets: int, deadline: Deadline) -> Iterator[SampleBatch]:
+        """Until there are `count` trials or time is up; the first batch comes in any case."""
+        cost = n_sets + self.drawing
+        while count:
+            size = min(self.batch, count)
+            fitting = self.pace.fitting(size * cost, deadline.overtime) // cost
+            size = size if fitting == size else max(1, fitting // 2)
+            yield self.draw(size)
+            count = 0 if deadline.expired else count - size
 
 
 class _PredictedBatch(SampleBatch):

@@ -1,19 +1,21 @@
-"""The value of a set of features, as it follows from the expected loss."""
+"""The value of a set of features, as it follows from the expected loss, and the value to reach."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from suffice.results.estimate import Estimate
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
-from suffice.search.valued.objective import Objective, Shape
-from suffice.values.holdout import Holdout, interval
+from suffice.search.valued.objective import Goal, Objective, Shape
+from suffice.values.batches import Holdout
 from suffice.values.loss import ExpectedLoss
 
 _REMEMBERED_UNITS = 2_000_000
@@ -103,3 +105,34 @@ class ValueFunction(Objective):
             self._known.clear()
         value = self._known[kept] = self.of_loss(loss)
         return value
+
+
+class Scale(NamedTuple):
+    baseline: Estimate
+    ceiling: Estimate
+    """The values of no feature, and of all."""
+    threshold: Estimate
+    """The value to reach; an interval, if it is relative to an end that was sampled."""
+
+
+class ValueGoal(Goal):
+    provable = True
+    """Whether any set could be shown to reach the threshold."""
+
+    def __init__(
+        self, value: ValueFunction, scale: Scale, aim: float, costs: Floats, allowed: Subset
+    ) -> None:
+        super().__init__(value, aim, costs, allowed)
+        self.value, self.scale = value, scale
+
+    def estimate(self, members: Subset) -> Estimate:
+        """The value of a set that holds. Only rounding can have left it below the threshold."""
+        return Estimate.exact(max(self.value(members), self.scale.threshold.high))
+
+
+def interval(successes: int, trials: int, error: float) -> Estimate:
+    """An interval that misses the true probability with a chance of at most `error`."""
+    failures = trials - successes
+    low = betaincinv(successes, failures + 1, error / 2) if successes else 0.0
+    high = 1 - betaincinv(failures, successes + 1, error / 2) if failures else 1.0
+    return Estimate(successes / trials, float(low), float(high), sampled=True)

@@ -10,7 +10,7 @@ from suffice.models.splits import LEAF
 from suffice.models.trees import Nodes
 from suffice.runtime.arrays import Floats, Int32s
 from suffice.runtime.jit import kernel
-from suffice.values.regions import Regions
+from suffice.values.regions import PathRegions
 
 ROOT = -1
 
@@ -43,7 +43,7 @@ class TreeLayout(NamedTuple):
     """For each region: where it starts, where it ends, and how many gaps it has."""
 
 
-def lay_out(nodes: Nodes, regions: Regions) -> TreeLayout:
+def lay_out(nodes: Nodes, regions: PathRegions) -> TreeLayout:
     column, left, right = nodes.column.tolist(), nodes.left.tolist(), nodes.right.tolist()
     rows: list[tuple[int, int, int, int, int]] = []
     paths, masses = [], []

@@ -9,7 +9,6 @@ from 0 to 1 for Shapley (Owen, "Multilinear Extensions of Games", 1972).
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import kernel
-from suffice.values.regions import Regions, row_sides
+from suffice.values.regions import PathRegions
 
 _NO_EDGE = -1
 
@@ -37,7 +36,7 @@ class Paths:
     """By class, the last edge of each unit on the way to each leaf, and where each leaf's end."""
 
     @classmethod
-    def of(cls, tree: Trees, regions: Regions) -> Paths:
+    def of(cls, tree: Trees, regions: PathRegions) -> Paths:
         unit_of_node = np.array(regions.unit_of_node)
         splits, size = tree.splits, len(unit_of_node)
         parent, earlier, mass = np.zeros(size, np.int64), np.full(size, _NO_EDGE), np.ones(size)
@@ -65,10 +64,6 @@ class Paths:
         }
         return cls(tree, len(regions.whole), parent, unit_of_node[parent], earlier, mass, edges)
 
-    def sides(self, row: Floats) -> Bools:
-        """Whether the row would go left at each node."""
-        return row_sides(self.tree.nodes, self.tree.grid.cells(row[None])[0])
-
     def followed(self, sides: Bools) -> Floats:
         """1 for each edge that is open to a row which takes these sides, else 0."""
         is_left = self.tree.splits.left[self.parent] == np.arange(len(sides))
@@ -85,24 +80,6 @@ class Paths:
         An edge has the chance `near` with the probability `t` of its unit, and else `far`.
         """
         return _slopes(*self.edges[label], self.unit, near, far, t)
-
-    def shapley(self, label: int, followed: Floats) -> Floats:
-        # The slope is a polynomial of lower degree than the longest path, so quadrature is exact.
-        longest = int(np.diff(self.edges[label][1], prepend=0).max())
-        values = np.zeros(self.n_units)
-        for t, share in _quadrature(longest // 2 + 1):
-            values += share * self.slopes(label, followed, self.mass, np.full(self.n_units, t))[1]
-        return values
-
-    def banzhaf(self, label: int, followed: Floats) -> Floats:
-        return self.slopes(label, followed, self.mass, np.full(self.n_units, 0.5))[1]
-
-
-@cache
-def _quadrature(size: int) -> list[tuple[float, float]]:
-    """The points and shares of Gauss and Legendre, from 0 to 1."""
-    points, shares = np.polynomial.legendre.leggauss(size)
-    return list(zip((points + 1) / 2, shares / 2, strict=True))
 
 
 @kernel

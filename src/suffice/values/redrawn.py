@@ -19,13 +19,12 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from suffice.search import Subset
-from suffice.values.batches import RedrawnBatch, SampleBatch, SplicedBatch
+from suffice.values.batches import Holdout, RedrawnBatch, SampleBatch, SplicedBatch
 from suffice.values.empirical import WeightedRows
 from suffice.values.forest import Forest
-from suffice.values.holdout import Holdout
 from suffice.values.layout import TreeLayout, lay_out
 from suffice.values.loss import LocalDecision
-from suffice.values.regions import Regions
+from suffice.values.regions import PathRegions
 from suffice.values.tree import GlobalTreeLoss
 from suffice.values.tree_batch import TreeBatch
 
@@ -125,7 +124,7 @@ class RedrawnModel:
     @cached_property
     def layout(self) -> TreeLayout:
         nodes = cast(Trees, self.trees).nodes
-        return lay_out(nodes, Regions.of_features(nodes, cast(FittedProduct, self.coded)))
+        return lay_out(nodes, PathRegions.of_features(nodes, cast(FittedProduct, self.coded)))
 
     @cached_property
     def global_tree_loss(self) -> GlobalTreeLoss:

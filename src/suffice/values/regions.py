@@ -20,7 +20,7 @@ from suffice.values.loss import bits_of
 _RARE = 1e-8
 
 
-class Regions:
+class PathRegions:
     """Numbers the regions as they are met. Each is a bitset of its unit's values."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Regions:
         )
 
     @classmethod
-    def of_features(cls, nodes: Nodes, fitted: FittedProduct) -> Regions:
+    def of_features(cls, nodes: Nodes, fitted: FittedProduct) -> PathRegions:
         """`fitted` draws cells."""
         cells, chances = {}, []
         for feature, columns in enumerate(fitted.features.columns):
@@ -63,7 +63,7 @@ class Regions:
         return cls(feature_of_node, chances, going_left)
 
     @classmethod
-    def of_tests(cls, test_of_node: Ints, frequencies: Floats) -> Regions:
+    def of_tests(cls, test_of_node: Ints, frequencies: Floats) -> PathRegions:
         """The first value of a test is that it holds, which leads left."""
         chances = [np.array([frequency, 1 - frequency]) for frequency in frequencies]
         return cls(np.maximum(test_of_node, 0), chances, lambda node: 1)

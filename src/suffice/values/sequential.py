@@ -21,13 +21,12 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.values.batches import SampleBatch
-from suffice.values.function import ValueFunction
-from suffice.values.goal import Scale, ValueGoal
-from suffice.values.holdout import interval
+from suffice.values.function import Scale, ValueFunction, ValueGoal, interval
 
 _FIRST_LOOK = 1024
 _LAST_LOOK = 131_072
 _RAREST_LOOK = 1 << 20
+_RARE_EVENTS = 200  # How often the last look should see the rarer outcome.
 _EARLY_TESTS = 4  # Half of the budget goes to this many tests.
 
 
@@ -143,5 +142,5 @@ class SampledGoal(ValueGoal):
 def _looks(threshold: float) -> list[int]:
     """The sample sizes at which to look. A threshold near 0 or 1 needs larger ones."""
     rarity = min(threshold, 1 - threshold)
-    last = min(max(_LAST_LOOK, 200 / rarity), _RAREST_LOOK) if rarity > 0 else _LAST_LOOK
+    last = min(max(_LAST_LOOK, _RARE_EVENTS / rarity), _RAREST_LOOK) if rarity > 0 else _LAST_LOOK
     return [_FIRST_LOOK << step for step in range(math.ceil(math.log2(last / _FIRST_LOOK)) + 1)]

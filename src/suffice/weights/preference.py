@@ -13,7 +13,7 @@ from suffice.errors import InputError, unknown
 from suffice.results.question import names_of
 from suffice.schema.features import Units
 from suffice.search.hitting.scaling import exact_integers, in_order
-from suffice.weights import schemes
+from suffice.weights.schemes import SCHEMES, Weigher
 
 
 class Preference(NamedTuple):
@@ -40,9 +40,9 @@ def preference_of(query: Query[Workspace], units: Units, prefer: Any) -> Prefere
 
 def _stated(query: Query[Workspace], units: Units, prefer: Any) -> Preference:
     if isinstance(prefer, str):
-        if prefer not in schemes.SCHEMES:
-            raise unknown("preference", prefer, ["smallest", *schemes.SCHEMES])
-        return Preference(schemes.scheme_weights(query, prefer), f"of greatest {prefer} weight")
+        if prefer not in SCHEMES:
+            raise unknown("preference", prefer, ["smallest", *SCHEMES])
+        return Preference(Weigher(query).integers(prefer), f"of greatest {prefer} weight")
     if isinstance(prefer, (Mapping, pd.Series)):
         weights = units.weights(_by_name(prefer.items()), 0.0, "weight")
         return Preference(exact_integers(weights), "of greatest weight")

@@ -60,11 +60,6 @@ def weights_series(
     return series
 
 
-def scheme_weights(query: Query[Workspace], name: str) -> list[int]:
-    """The integer weights by which a scheme prefers reasons, one for each unit."""
-    return Weigher(query).integers(name)
-
-
 @dataclass(frozen=True, eq=False)
 class Weigher:
     """Weighs the units of one question. Its schemes share what they work out."""
@@ -81,6 +76,7 @@ class Weigher:
         return _SCHEMES[name](self)
 
     def integers(self, name: str) -> list[int]:
+        """The integer weights by which a scheme prefers reasons, one for each unit."""
         values = self.weights(name).values
         return values if isinstance(values, list) else positive_integers(values)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from suffice.models.splits import LEAF
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
 from suffice.values.paths import Paths
+from suffice.values.regions import row_sides
 from suffice.weights.anchors import anchor_gains
 from suffice.weights.lime import proximity
 
@@ -23,25 +24,31 @@ class TreeGame:
 
     @cached_property
     def _sides(self) -> Bools:
-        return self.paths.sides(self.row)
+        tree = self.paths.tree
+        return row_sides(tree.nodes, tree.grid.cells(self.row[None])[0])
 
     @cached_property
     def _followed(self) -> Floats:
         return self.paths.followed(self._sides)
 
+    def _slopes(self, kept: Floats | Bools | float) -> tuple[float, Floats]:
+        """The chance of the row's class and its slopes, if each unit is kept with this chance."""
+        chances = np.full(self.paths.n_units, kept, dtype=np.float64)
+        return self.paths.slopes(self.label, self._followed, self.paths.mass, chances)
+
     def shapley(self) -> Floats:
-        return self.paths.shapley(self.label, self._followed)
+        # The slope is a polynomial of lower degree than the longest path, so quadrature is exact.
+        longest = int(np.diff(self.paths.edges[self.label][1], prepend=0).max())
+        values = np.zeros(self.paths.n_units)
+        for t, share in _quadrature(longest // 2 + 1):
+            values += share * self._slopes(t)[1]
+        return values
 
     def banzhaf(self) -> Floats:
-        return self.paths.banzhaf(self.label, self._followed)
+        return self._slopes(0.5)[1]
 
     def anchors(self, deadline: Deadline) -> Floats:
-        def gains(kept: Bools) -> tuple[float, Floats]:
-            return self.paths.slopes(
-                self.label, self._followed, self.paths.mass, kept.astype(float)
-            )
-
-        return anchor_gains(gains, self._on_path(), deadline)
+        return anchor_gains(self._slopes, self._on_path(), deadline)
 
     def lime_on_tests(self) -> Floats:
         """What the surrogate tends to with ever more samples.
@@ -65,3 +72,10 @@ class TreeGame:
             node = splits.left[node] if self._sides[node] else splits.right[node]
             tested[self.paths.unit[node]] = True
         return tested
+
+
+@cache
+def _quadrature(size: int) -> list[tuple[float, float]]:
+    """The points and shares of Gauss and Legendre, from 0 to 1."""
+    points, shares = np.polynomial.legendre.leggauss(size)
+    return list(zip((points + 1) / 2, shares / 2, strict=True))
