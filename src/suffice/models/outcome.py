@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.runtime.arrays import Bools, Ints
+from suffice.runtime.arrays import Bools, Int32s, Ints
 
 
 class Outcome(NamedTuple):
@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
     label: int
     negated: bool = False
 
-    def met(self, labels: Ints | int) -> Bools:
+    def met(self, labels: Ints | Int32s | int) -> Bools:
         return np.asarray((labels == self.label) != self.negated)
 
     def classes(self, n_classes: int) -> tuple[int, ...]:

@@ -55,7 +55,7 @@ class Regions:
         self._first = first = network.first
         self._types = ColumnTypes(schema)
         self._whole = np.array([column.whole for column in schema.columns])
-        self._sloped = first.slope.any(axis=1) | first.slope_error.any(axis=1)
+        self._sloped = np.asarray(first.slope.any(axis=1) | first.slope_error.any(axis=1))
         effects = self._sloped | first.offset.any(axis=1) | first.offset_error.any(axis=1)
         self._idle = np.diff(run_starts(effects)[first.first_piece]) == 0
         self._checked: set[tuple[int, str]] = set()
