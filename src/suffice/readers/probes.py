@@ -164,7 +164,7 @@ class _TreeProbes(Probes[Trees]):
         return {"placed at its thresholds": self._at_thresholds}
 
     def _n_parts(self) -> Ints:
-        return self._form.grid.sizes
+        return self._form.grid.sizes.astype(np.int64)
 
     def _not_finite(self, column: Column) -> list[float]:
         ends = [-np.inf, np.inf] if column.kind == "number" else []

@@ -26,7 +26,7 @@ _PASSING = ("Identity", "Cast", "Reshape", "Squeeze", "Flatten")
 
 def interface_of(model: Any, level: float | None = None) -> Interface:
     """Of a `ModelProto` or an `InferenceSession`, whose one score may be cut at `level`."""
-    run = _Run(model, level)
+    run = _Inference(model, level)
     inputs, output = run.session.get_inputs(), run.output
     if not inputs:
         raise InputError("The ONNX model has no input. Pass a classifier of rows.")
@@ -68,7 +68,7 @@ def attributes_of(node: Any) -> dict[str, Any]:
 
 def label_output(model: Any) -> Any:
     """The output that the labels are taken from."""
-    return _Run(model).output
+    return _Inference(model).output
 
 
 def gives_labels(output: Any) -> bool:
@@ -76,7 +76,7 @@ def gives_labels(output: Any) -> bool:
 
 
 @dataclass(eq=False)
-class _Run:
+class _Inference:
     model: Any
     level: float | None = None
 
