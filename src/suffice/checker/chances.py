@@ -86,9 +86,12 @@ class Experiment(Generic[D]):
 class _AmongRealRows(Experiment[FittedEmpirical]):
     def __init__(self, instance: Instance, fitted: FittedEmpirical) -> None:
         super().__init__(instance, fitted)
-        self.monotone, self._rows = self._row is None, fitted.data
-        if self._row is not None and differs(fitted.data, self._row).any(axis=1).all():
-            self._rows = np.vstack([fitted.data, self._row])  # It counts as one more.
+        row, self._rows = self._row, fitted.data
+        self.monotone = row is None
+        if row is not None and differs(fitted.data, row).any(axis=1).all():
+            self._rows = np.vstack([fitted.data, row])  # It counts as one more.
+        self._binned = fitted.binned(self._rows)
+        self._apart = differs(self._binned, fitted.binned(instance.reference[None]))
 
     def exact_chance(self) -> _Chance:
         labels = self._predict(self._rows)
@@ -108,14 +111,6 @@ class _AmongRealRows(Experiment[FittedEmpirical]):
     def _matching(self, kept: Members) -> Bools:
         """The rows that agree with the explained one on these features."""
         return np.asarray(~self._apart[:, self.fitted.features.columns_of(kept)].any(axis=1))
-
-    @cached_property
-    def _binned(self) -> Floats:
-        return self.fitted.binned(self._rows)
-
-    @cached_property
-    def _apart(self) -> Bools:
-        return differs(self._binned, self.fitted.binned(self.instance.reference[None]))
 
 
 class _Splicing(Experiment[D], ABC):

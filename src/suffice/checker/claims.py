@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.instance import Members
+from suffice.context.context import Context
+from suffice.context.query import Query
 from suffice.errors import SufficeError, TimeLimitError, listed
 from suffice.results.reason import Reason
 from suffice.results.text import shown
 from suffice.results.verdict import Claim
 from suffice.runtime.arrays import Floats
-from suffice.schema.features import Units
 
 _COST_ROUNDING = 2.0**-48
 """Totals that differ by a smaller share are equal, as 0.1 + 0.2 and 0.3 are."""
@@ -51,17 +51,16 @@ class Decider(Protocol):
     def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None: ...
 
 
-@dataclass(eq=False)
 class SizeClaims:
     """What a reason says of its own size: its label and its bounds."""
 
-    reason: Reason
-    units: Units
-    costs: Floats
-    allowed: Members
-    decider: Callable[[], Decider]
-    _proved: float = field(default=0.0, init=False)
-    """No reason costs less."""
+    def __init__(self, reason: Reason, query: Query[Context], decider: Callable[[], Decider]):
+        self.reason, self.decider = reason, decider
+        self.units, self.costs, self.allowed = query.units, query.costs, query.allowed
+        self._members = self.units.indices(reason.features)
+        self._cost = math.fsum(self.costs[list(self._members)])
+        self._proved = 0.0
+        """No reason costs less."""
 
     def checks(self) -> Iterator[Check]:
         reason = self.reason
@@ -70,14 +69,6 @@ class SizeClaims:
         yield Check("lower_bound", lambda: self._bound(reason.lower_bound))
         if reason.ratio_bound is not None:
             yield Check("ratio_bound", self._ratio)
-
-    @property
-    def _members(self) -> Members:
-        return self.units.indices(self.reason.features)
-
-    @property
-    def _cost(self) -> float:
-        return math.fsum(self.costs[list(self._members)])
 
     def _minimality(self) -> str:
         label, members = self.reason.minimality, self._members

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -53,7 +53,7 @@ class ProductGrid:
         moved = np.moveaxis(self.numbers, leading, range(len(leading)))
         return moved.reshape(math.prod(moved.shape[: len(leading)]), -1)
 
-    def total(self, amounts: Sequence[Floats]) -> Floats:
+    def total(self, amounts: Iterable[Floats]) -> Floats:
         """For each point, the sum of an amount for each of its values."""
         total = np.zeros(1)
         for amount in amounts:

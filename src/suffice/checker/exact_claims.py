@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from suffice.checker import regions
+from suffice.checker import exact, instance, regions
 from suffice.checker.claims import Check
-from suffice.checker.exact import ExactQuestion, LocalContrastive, LocalSufficient
+from suffice.checker.exact import LocalContrastive, LocalSufficient
 from suffice.checker.failures import RefutedError
 from suffice.checker.instance import Members
-from suffice.models.form import Classes
+from suffice.checker.scope import check_scope
+from suffice.context.context import Context
+from suffice.context.query import Query
 from suffice.results.condition import Condition
 from suffice.results.formats.tables import save_table
 from suffice.results.reason import Reason
 from suffice.results.text import counted, shown
 from suffice.runtime.arrays import Floats
-from suffice.schema.domain import Domain
-from suffice.schema.features import Units
 
 
-@dataclass(frozen=True, eq=False)
 class ExactClaims:
-    reason: Reason
-    classes: Classes
-    units: Units
-    on_units: ExactQuestion
-    """The question as it was asked, of features or of a tree's tests."""
-    on_features: ExactQuestion
-    """The same of features, in terms of which the evidence is given."""
-    check_scope: Callable[[], None]
-    """Refutes a reason whose print reads wider than the domain."""
-    sides: Sequence[regions.SplitSide] = ()
-    """For each test, where tests are the units."""
+    def __init__(self, reason: Reason, query: Query[Context]) -> None:
+        self.reason, self.query, self.units = reason, query, query.units
+        self._members = self.units.indices(reason.features)
+        # That schema has the row's own values in the unread columns.
+        self._domain = replace(query.domain, schema=query.schema)
+        question = (exact.GLOBAL if query.row is None else exact.LOCAL)[query.question.kind]
+        self.on_features = question(instance.of_features(query), self._domain)
+        """The question of features, in terms of which the evidence is given."""
+        self.on_units = self.on_features
+        """The question as it was asked, of features or of a tree's tests."""
+        self.sides: list[regions.SplitSide] = []
+        if query.question.unit == "split":
+            of_tests, domain, self.sides = instance.of_tests(query)
+            self.on_units = question(of_tests, domain)
 
     def checks(self) -> Iterator[Check]:
         reason, decode = self.reason, self._domain.schema.decode
@@ -44,14 +46,6 @@ class ExactClaims:
         yield Check(reason.kind, self._holds, self.on_units.domain.schema.decode)
         if reason.conditions is not None:
             yield Check("conditions", self._conditions, decode)
-
-    @property
-    def _domain(self) -> Domain:
-        return self.on_features.domain
-
-    @property
-    def _members(self) -> Members:
-        return self.units.indices(self.reason.features)
 
     def _holds(self) -> str:
         if (refutation := self.on_units.refutation(self._members)) is not None:
@@ -74,7 +68,7 @@ class ExactClaims:
             self._check_match(conditions, self._domain.features.names)
             if not regions.same_values(self._domain, regions.narrowed(self._domain, conditions)):
                 raise RefutedError("It lacks values that the data and the question allow.")
-        self.check_scope()
+        check_scope(self.reason, self.query)
         return "It follows from the data and the question."
 
     def _conditions(self) -> str:
@@ -104,7 +98,7 @@ class ExactClaims:
         if [(condition.feature, condition.columns) for condition in conditions] != due:
             raise RefutedError("There is not one condition for each feature, in order.")
         for condition in conditions:
-            regions.check_wording(condition, self._domain, self.on_features.instance.row)
+            regions.check_wording(condition, self._domain, self.query.row)
             if regions.exceeds(condition, self._domain):
                 raise RefutedError(f"{condition} reaches beyond the domain of the question.")
 
@@ -114,9 +108,7 @@ class ExactClaims:
             raise RefutedError("There is not one condition for each test, in order.")
         for condition in conditions:
             (test,) = self.units.indices([condition.feature])
-            regions.check_wording(
-                condition, self._domain, self.on_features.instance.row, self.sides[test]
-            )
+            regions.check_wording(condition, self._domain, self.query.row, self.sides[test])
             if not regions.is_side(condition, self._domain, self.sides[test]):
                 raise RefutedError(f"{condition} is not the row's side of {condition.feature}.")
 
@@ -148,7 +140,7 @@ class ExactClaims:
             raise RefutedError("Its columns are not those of the row, in their order.")
         self._check_changes("It", rows[0], self._members)
         found = question.instance.predict(rows)
-        label = self.classes.labels[found[0]]
+        label = self.query.context.classes.labels[found[0]]
         if (
             not question.instance.outcome.met(found)[0]
             or self.reason.counterfactual_prediction != label

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +79,7 @@ class RowFinder:
         if key not in self._labelled:
             if len(self._labelled) >= _GRIDS_KEPT:
                 self._labelled.popitem()
-            grid = ProductGrid(region.features, _all_values(region))
+            grid = ProductGrid(region.features, [*map(region.values, range(len(region.features)))])
             self._labelled[key] = grid, grid.labels(self._instance.predict, self._deadline)
         return self._labelled[key]
 
@@ -101,14 +101,11 @@ class RowFinder:
         line = possible.argmax()
         return np.vstack([grid.rows(lines[line, met[line]][:1]) for grid, lines, met in tables])
 
-    def _charges(self, region: Domain, costs: Floats) -> list[Floats]:
+    def _charges(self, region: Domain, costs: Floats) -> Iterator[Floats]:
         """For each value of each feature, what it costs to take it."""
-        return [
-            cost * differs(values, self._instance.reference[list(columns)]).any(axis=1)
-            for cost, values, columns in zip(
-                costs, _all_values(region), region.features.columns, strict=True
-            )
-        ]
+        for feature, columns in enumerate(region.features.columns):
+            own = self._instance.reference[list(columns)]
+            yield costs[feature] * differs(region.values(feature), own).any(axis=1)
 
     def _guess(self, wanted: Sequence[WantedRow], shared: Members) -> Floats | None:
         """Where such rows abound, rows of the data moved into the regions soon hit on some."""
@@ -179,7 +176,3 @@ class RowFinder:
     def _misclassified(self, wanted: Sequence[WantedRow], rows: Floats) -> list[int]:
         labels = self._instance.predict(rows)
         return [index for index, one in enumerate(wanted) if not one.outcome.met(labels[index])]
-
-
-def _all_values(region: Domain) -> list[Floats]:
-    return [region.values(feature) for feature in range(len(region.features))]

@@ -26,11 +26,16 @@ def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[
 
     `drawn` tells whether the query has the reason's distribution, and not a stand-in.
     """
-    origin = {"model": _model, "data": _data, "setting": partial(_setting, drawn=drawn)}
-    fit = {"features": _features, "prediction": _prediction}
-    checks: dict[str, Any] = origin | fit
-    claims = [Check(name, partial(run, reason, query)).claim() for name, run in checks.items()]
-    return claims, all(claim.status == "confirmed" for claim in claims if claim.name in fit)
+    origin = [
+        Check("model", partial(_model, reason, query)).claim(),
+        Check("data", partial(_data, reason, query)).claim(),
+        Check("setting", partial(_setting, reason, query, drawn)).claim(),
+    ]
+    fit = [
+        Check("features", partial(_features, reason, query)).claim(),
+        Check("prediction", partial(_prediction, reason, query)).claim(),
+    ]
+    return origin + fit, all(claim.status == "confirmed" for claim in fit)
 
 
 def _model(reason: Reason, query: Query[Context]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,11 +29,10 @@ _ANY_CHANGE = 1e-12
 """The threshold of a relative contrastive question whose scale is empty."""
 
 
-@dataclass(frozen=True, eq=False)
 class ProbableClaims:
-    reason: Reason
-    delta: float
-    experiment: Experiment[Any]
+    def __init__(self, reason: Reason, delta: float, experiment: Experiment[Any]) -> None:
+        self.reason, self.delta, self.experiment = reason, delta, experiment
+        self._members: Members = experiment.fitted.features.indices(reason.features)
 
     def checks(self) -> Iterator[Check]:
         yield Check(self.reason.kind, self._holds)
@@ -61,10 +59,6 @@ class ProbableClaims:
         if relative and reason.kind == "contrastive" and not measure.value(measure.units).high:
             return ProbableQuestion(measure, _ANY_CHANGE, False, order)
         return ProbableQuestion(measure, self.delta, relative, order)
-
-    @property
-    def _members(self) -> Members:
-        return self.experiment.fitted.features.indices(self.reason.features)
 
     def _holds(self) -> str:
         if (refutation := self.question.refutation(self._members)) is not None:

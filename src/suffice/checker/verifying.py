@@ -82,12 +82,10 @@ def _opened(reason: Any) -> Reason:
     loaded = (
         read_reason(reason) if isinstance(reason, (str, os.PathLike)) else Reason.from_dict(reason)
     )
-    foreign = [
-        name for name, v in (loaded.question.row or {}).items() if isinstance(v, OpaqueValue)
-    ]
-    if foreign:
+    opaque = [name for name, v in (loaded.question.row or {}).items() if isinstance(v, OpaqueValue)]
+    if opaque:
         raise UnsupportedError(
-            f"The columns {listed(foreign)} hold objects that a saved reason keeps only as text. "
+            f"The columns {listed(opaque)} hold objects that a saved reason keeps only as text. "
             "Pass the Reason itself, or convert those columns to text."
         )
     return loaded
