@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from suffice import batch
+from suffice.batch import explain_rows
 from suffice.context.query import Query, ask
 from suffice.context.rows import locate_all
 from suffice.context.validation import open_context, warn_of_dummies
@@ -285,9 +285,7 @@ class Explainer:
         options
             As for `sufficient` or `contrastive`; `time_limit` applies to each row.
         """
-        return batch.explain_rows(
-            self._context, rows, kind, n_jobs, errors, client, evidence, options
-        )
+        return explain_rows(self._context, rows, kind, n_jobs, errors, client, evidence, options)
 
     def compare(
         self,

@@ -29,7 +29,7 @@ def test_values_of_a_dnf_as_one_tree_or_as_chains(max_nodes, terms):
     model = suffice.OrthogonalDNF(terms)
     expected = [any(t.items() <= row.items() for t in terms) for row in ROWS.to_dict("records")]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dnf, "_MAX_NODES", max_nodes)
+        patch.setattr(dnf, "MAX_NODES", max_nodes)
         explainer = suffice.Explainer(model, SKEWED)
     assert explainer._context.form.n_trees == (len(terms) if max_nodes == 1 else 1)
     assert list(model.predict(ROWS)) == list(explainer.predict(ROWS)) == expected

@@ -295,3 +295,8 @@ print(*{"xgboost", "lightgbm", "catboost", "onnx", "onnxruntime", "torch"} & set
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not run.stdout.strip()
+
+
+@pytest.mark.parametrize("module", ["suffice.explainer", "suffice.results.reason"])
+def test_a_module_can_be_the_first_that_is_imported(module):
+    subprocess.run([sys.executable, "-c", f"import {module}"], check=True)

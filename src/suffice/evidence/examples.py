@@ -115,7 +115,3 @@ def _differs(values: Floats, own: float) -> Bools:
 def _lone_columns(case: Case) -> list[int]:
     """A group's values come from the data already."""
     return [columns[0] for columns in case.domain.features.columns if len(columns) == 1]
-
-
-def _observed(context: Workspace) -> list[Floats]:
-    return [np.unique(values[np.isfinite(values)]) for values in context.data.T]

@@ -22,7 +22,7 @@ from suffice.schema.valueset import ValueSet
 
 _Term: TypeAlias = dict[int, bool]
 
-_MAX_NODES = 200_000
+MAX_NODES = 200_000
 _TRUE_ABOVE = 0.5
 
 
@@ -62,7 +62,7 @@ def dnf_trees(dnf: OrthogonalDNF, schema: Schema) -> Trees:
     """The DNF as one decision tree or, if that grows too large, as a chain for each term."""
     positions = _positions(dnf.terms, schema.names)
     terms = [{positions[name]: wanted for name, wanted in term.items()} for term in dnf.terms]
-    tree = _Tree(terms, _MAX_NODES)
+    tree = _Tree(terms, MAX_NODES)
     trees = [tree] if tree.finished else [_Tree([term], np.inf) for term in terms]
     false_levels = {
         position: _false_levels(schema.columns[position])

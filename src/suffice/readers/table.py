@@ -14,8 +14,8 @@ from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.interface import Interface, package_of
 from suffice.readers.onnx import session
 from suffice.readers.onnx import trees as onnx_trees
-from suffice.readers.pipelines.step import FittedStep
 from suffice.readers.scikit import boosting, committees, forests, networks, wrappers
+from suffice.readers.step import FittedStep
 from suffice.readers.transforms import ColumnTransform
 
 

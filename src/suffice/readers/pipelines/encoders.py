@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
-from suffice.readers.pipelines.step import PRESENT, FittedStep, number_type
+from suffice.readers.step import PRESENT, FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet

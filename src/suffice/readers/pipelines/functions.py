@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.step import FittedStep, number_type
+from suffice.readers.step import FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 
 _NEGATIVE = math.nextafter(0.0, -1.0)

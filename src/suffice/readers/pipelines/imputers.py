@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.step import PRESENT, FittedStep, number_type
+from suffice.readers.step import PRESENT, FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform, edges_of, is_number
 from suffice.runtime import internals
 from suffice.runtime.arrays import Bools, Floats

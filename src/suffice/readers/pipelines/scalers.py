@@ -12,8 +12,8 @@ import scipy.sparse
 import sklearn
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.step import PRESENT, FittedStep, number_type
 from suffice.readers.preimages import Function
+from suffice.readers.step import PRESENT, FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime import internals
 from suffice.runtime.arrays import Floats

@@ -21,7 +21,7 @@ from suffice.readers.ensemble import is_arrow
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known_parameters
 from suffice.readers.pipelines.parts import Branch, branches_of, in_sequence
-from suffice.readers.pipelines.step import FittedStep, number_type
+from suffice.readers.step import FittedStep, number_type
 from suffice.readers.table import listed_class, reader_of
 from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime import internals
