@@ -1,7 +1,5 @@
 """The modules and names that pickles of earlier releases ask for, and where they are now."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from importlib.machinery import ModuleSpec

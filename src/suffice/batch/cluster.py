@@ -1,7 +1,5 @@
 """The workers of a Dask cluster. Import this only once `distributed` is known to be there."""
 
-from __future__ import annotations
-
 import threading
 import uuid
 from collections.abc import Callable

@@ -4,8 +4,6 @@ Files of format 1 must stay readable. A column may be added at the end; any othe
 new format number.
 """
 
-from __future__ import annotations
-
 import csv
 import json
 from collections.abc import Callable

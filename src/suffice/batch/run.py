@@ -1,7 +1,5 @@
 """A run over a file of rows: what identifies it, where it runs, and the writing of its records."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import logging

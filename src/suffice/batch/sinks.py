@@ -1,7 +1,5 @@
 """Where the records of a batch go, and how far an earlier run got."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -3,8 +3,6 @@
 It is summed over the changes themselves. Taken from 1, a rare change would be lost in rounding.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The claims that every reason makes, whatever its question."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol

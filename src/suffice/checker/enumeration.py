@@ -1,7 +1,5 @@
 """Asks the model about every point of a small region."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property

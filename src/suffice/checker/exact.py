@@ -1,7 +1,5 @@
 """The four exact questions, each put to the finder just as it is defined."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import TypeAlias
 

@@ -1,7 +1,5 @@
 """The claims of an exact reason: that it holds, and that its evidence is sound."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Puts each claim of a reason to its check."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

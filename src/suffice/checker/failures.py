@@ -1,7 +1,5 @@
 """How a check ends when it does not confirm its claim."""
 
-from __future__ import annotations
-
 from suffice.runtime.arrays import Floats
 
 

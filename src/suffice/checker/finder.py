@@ -1,7 +1,5 @@
 """Finds rows of given classes in given regions, or proves that there are none."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

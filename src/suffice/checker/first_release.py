@@ -4,8 +4,6 @@ That version listed the levels of unread columns, spelled tests without quotes, 
 levels that a model knows. Its fingerprints cover just the levels that it found.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain

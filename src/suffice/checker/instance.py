@@ -1,7 +1,5 @@
 """A question's model and data with its units for features, so that both units look alike."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias

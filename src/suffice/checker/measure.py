@@ -1,7 +1,5 @@
 """The value of a set of features, as an interval: a point if exact, else narrowed on demand."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How each form of model is checked. One that is not listed is known only by its predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

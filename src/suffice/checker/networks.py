@@ -1,7 +1,5 @@
 """A linear model or a ReLU network inside a program, with a 0/1 variable for each unit in doubt."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Free text cannot be proved. A note passes only if suffice writes it, and it fits the reason."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What a reason takes for granted: its model, data and setting, its features and its row."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """A probabilistic question: does the value of a set reach the threshold?"""
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

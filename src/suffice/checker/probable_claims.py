@@ -1,7 +1,5 @@
 """The claims of a probabilistic reason: that it reaches its threshold, and the values it quotes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any

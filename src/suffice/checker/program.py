@@ -1,7 +1,5 @@
 """A mixed 0/1 program, written term by term and solved by HiGHS."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Reads a reason's conditions and rows back as coded values."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The question and the domain that a verdict is on, in words."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from suffice.checker.failures import RefutedError

@@ -1,7 +1,5 @@
 """Trees inside a program: a unit of flow runs from each root to the leaf that the row reaches."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Checks a reason against a model and data, for someone who does not trust the search."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import suppress

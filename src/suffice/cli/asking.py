@@ -1,7 +1,5 @@
 """The work of the commands that put a question to a model."""
 
-from __future__ import annotations
-
 from dataclasses import fields
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The work of --rows: a record for each row of a file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A short tour, on the Wisconsin breast cancer data that ships with scikit-learn."""
 
-from __future__ import annotations
-
 import textwrap
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The entry point: turns whatever happens into an exit status and at most one line."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

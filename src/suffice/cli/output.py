@@ -1,7 +1,5 @@
 """Writes results to standard output or, all at once, to a file."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

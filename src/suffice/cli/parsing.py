@@ -1,7 +1,5 @@
 """Turns the text of options into the values that the Python interface takes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any

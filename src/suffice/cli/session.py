@@ -1,7 +1,5 @@
 """Opens the files that a command names, and builds what explains them."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass
 from functools import cached_property

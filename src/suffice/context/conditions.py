@@ -1,7 +1,5 @@
 """A part of the domain as `Condition`s, in the user's own values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any

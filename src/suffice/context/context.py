@@ -1,7 +1,5 @@
 """Everything that is known before a question is asked: the model, the data and their domain."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace

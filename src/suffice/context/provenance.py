@@ -1,7 +1,5 @@
 """Records which model, data and versions gave an answer."""
 
-from __future__ import annotations
-
 import hashlib
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """A question, checked and tied to its context."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

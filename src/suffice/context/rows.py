@@ -4,8 +4,6 @@ Coding can round a number, change a dtype or respell a missing value. Wherever i
 the coded row is compared with the model's own `predict` on the row as it was given.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress

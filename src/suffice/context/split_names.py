@@ -1,7 +1,5 @@
 """The names of a tree's tests. Saved reasons and users' options hold them, so they never change."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

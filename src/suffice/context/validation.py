@@ -1,7 +1,5 @@
 """Checks what an explainer is given, and makes a `Context` of it."""
 
-from __future__ import annotations
-
 import numbers
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence

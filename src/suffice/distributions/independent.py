@@ -1,7 +1,5 @@
 """Each feature from its own observed values, or from stated probabilities."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Iterable, Mapping

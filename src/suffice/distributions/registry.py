@@ -1,7 +1,5 @@
 """Finds the distribution that a user names, or that a saved reason describes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

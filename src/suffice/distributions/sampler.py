@@ -1,7 +1,5 @@
 """The user's own conditional sampler."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Each feature evenly over its levels, or over its range."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """All the minimal reasons of an exact question, as a family of sets."""
 
-from __future__ import annotations
-
 from suffice.context.query import Query
 from suffice.engines.oracles import change_oracle, tree_oracle
 from suffice.engines.workspace import Workspace

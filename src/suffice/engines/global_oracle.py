@@ -1,7 +1,5 @@
 """Exact global questions, put in the terms that the exact searches know."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 

@@ -1,7 +1,5 @@
 """The oracle of an exact question."""
 
-from __future__ import annotations
-
 from suffice.context.query import Query
 from suffice.engines.global_oracle import global_oracle
 from suffice.engines.workspace import Workspace

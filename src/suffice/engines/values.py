@@ -1,7 +1,5 @@
 """The value function of a question, by the first engine that can work it out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial

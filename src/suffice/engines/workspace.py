@@ -1,7 +1,5 @@
 """A context with the engines that its questions share, each built when it is first needed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """The costly fields of an exact reason, worked out on first use."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass

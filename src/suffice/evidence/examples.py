@@ -1,7 +1,5 @@
 """Makes counterexamples believable: close to the row, in values that the data has."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Widens the values of a sufficient reason as far as they keep the prediction together."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import replace

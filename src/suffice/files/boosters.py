@@ -3,8 +3,6 @@
 A fault is raised as a ValueError, to which `load_model` adds the file and the remedy.
 """
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

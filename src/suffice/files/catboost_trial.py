@@ -4,8 +4,6 @@ CatBoost follows the counts and indices in a file without checking them, and onl
 its binary format. This file is also the script of that process, so it imports nothing of suffice.
 """
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """Writes lines of CSV in which users' text stays text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import unicodedata

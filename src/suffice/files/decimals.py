@@ -1,7 +1,5 @@
 """Works out from the cells whether 1,234 is about one or about a thousand."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Reads a delimited text file, gzipped or not, as a sheet."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import io

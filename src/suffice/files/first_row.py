@@ -1,7 +1,5 @@
 """Tells a header from a first row of data, by comparing each cell with those below it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise

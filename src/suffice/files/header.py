@@ -1,7 +1,5 @@
 """Finds the table inside a file: its sheet, its header and the names of its columns."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence

@@ -3,8 +3,6 @@
 A bad index would crash or hang the process at the first `predict`. Each check raises ValueError.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sized
 from itertools import pairwise

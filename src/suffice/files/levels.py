@@ -1,7 +1,5 @@
 """Tells which of a model's categories a cell names."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections import defaultdict

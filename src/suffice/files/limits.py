@@ -1,7 +1,5 @@
 """How large a table may be, and how far a file may grow as it is read."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from suffice.errors import InputError

@@ -1,7 +1,5 @@
 """Loads a model from a file, whose format is told by its content."""
 
-from __future__ import annotations
-
 import math
 import re
 import warnings

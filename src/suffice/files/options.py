@@ -1,7 +1,5 @@
 """What a user may state about a table, where its content does not show it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from suffice.errors import InputError

@@ -1,7 +1,5 @@
 """Opens a file that a user names."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import TypeAlias

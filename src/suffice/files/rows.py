@@ -1,7 +1,5 @@
 """Reads the rows of a file one by one, in bounded memory, for columns that are already known."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import Path

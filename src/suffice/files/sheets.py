@@ -1,7 +1,5 @@
 """The raw rows of a delimited text file or of a workbook's sheet."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Loads a .skops file, building only objects of types that are known to be harmless."""
 
-from __future__ import annotations
-
 import io
 import json
 import math

@@ -1,7 +1,5 @@
 """The ways in which people and programs spell names, missing values and numbers."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Parses the Universal Binary JSON that XGBoost writes; its own parser crashes on a cut file."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reads the sheets of an xlsx workbook."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import warnings

@@ -1,7 +1,5 @@
 """What counts as a change of a decision. Oracles, value functions and the checker all ask this."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

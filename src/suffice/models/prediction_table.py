@@ -1,7 +1,5 @@
 """A model's prediction for every combination of finitely many values of its features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Runs of values, such as one for each column, laid end to end so that kernels can read them."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,7 +1,5 @@
 """The tree form: one tree or an ensemble, over the user's own columns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Exact answers for any model on a small finite domain, from a table of all its predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

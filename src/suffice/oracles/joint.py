@@ -1,7 +1,5 @@
 """Keeps groups of columns to their combinations, over any oracle that knows only boxes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from suffice.models.outcome import Outcome

@@ -1,7 +1,5 @@
 """Rounds the values of many columns at once to those that each can hold."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from suffice.runtime.arrays import Floats, Ints

@@ -1,7 +1,5 @@
 """Tests an explanation that came from elsewhere, such as the top features of SHAP or LIME."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """How much the choice of weights changes the preferred reasons of some rows."""
 
-from __future__ import annotations
-
 import importlib.util
 import itertools
 from collections.abc import Iterable, Mapping

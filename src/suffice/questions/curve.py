@@ -1,7 +1,5 @@
 """How the value grows with the size of the set."""
 
-from __future__ import annotations
-
 import math
 
 import pandas as pd

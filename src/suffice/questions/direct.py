@@ -1,7 +1,5 @@
 """The decision path of a tree, as a reason."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from suffice.context.query import Query

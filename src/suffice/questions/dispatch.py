@@ -1,7 +1,5 @@
 """Sends a question to the search that answers it."""
 
-from __future__ import annotations
-
 from suffice.context.query import Query
 from suffice.engines.workspace import Workspace
 from suffice.questions import exact, probable

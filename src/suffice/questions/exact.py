@@ -1,7 +1,5 @@
 """Exact questions, about a row or the whole model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial

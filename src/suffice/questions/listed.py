@@ -1,7 +1,5 @@
 """What a search for all the minimal reasons gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

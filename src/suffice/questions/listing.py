@@ -1,7 +1,5 @@
 """Lists, counts and prefers among the minimal reasons of a question."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

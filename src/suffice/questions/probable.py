@@ -1,7 +1,5 @@
 """Questions at a `delta`: the sets of features whose value reaches it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

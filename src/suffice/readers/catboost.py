@@ -1,7 +1,5 @@
 """CatBoost's classifiers, read from the JSON that they export."""
 
-from __future__ import annotations
-
 import json
 import math
 import tempfile

@@ -1,7 +1,5 @@
 """Gathers a sequence of operations, as PyTorch and ONNX list them, into a network's layers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

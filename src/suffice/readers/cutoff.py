@@ -1,7 +1,5 @@
 """How the user states where a model's one output turns into a class."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from dataclasses import dataclass

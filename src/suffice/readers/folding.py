@@ -1,7 +1,5 @@
 """Makes a `Network` of an estimator's layers, folding its transforms into the first of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Mean decrease in impurity, node by node."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What can be learnt of any model without reading its insides."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field

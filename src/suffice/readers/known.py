@@ -1,7 +1,5 @@
 """What the readers know of each library. A part that is not listed may change predictions."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable
 from typing import Any

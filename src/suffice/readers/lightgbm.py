@@ -1,7 +1,5 @@
 """LightGBM's classifiers and boosters, read from their text, which keeps every bit."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Collection, Sequence

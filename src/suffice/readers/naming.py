@@ -3,8 +3,6 @@
 Columns reach a booster as categoricals, so it would take each such value for an unseen category.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 

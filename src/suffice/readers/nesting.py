@@ -1,7 +1,5 @@
 """Takes a model apart into its wrappers, its pipeline's transformers and its core."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from suffice.errors import InputError

@@ -1,7 +1,5 @@
 """Cuts a column into pieces on which every input that is made from it is affine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Inverting a transform by algebra misplaces a boundary by many floats, so the fun
 searched, on many floats at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 

@@ -1,7 +1,5 @@
 """Rewrites tests on an estimator's inputs as tests on the user's columns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Reads a model by the entries of the table, and falls back on the black box."""
 
-from __future__ import annotations
-
 import traceback
 from dataclasses import replace
 from typing import Any

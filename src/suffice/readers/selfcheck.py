@@ -1,7 +1,5 @@
 """Compares a form with the model's own `predict`, on the data and where a misreading would show."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable

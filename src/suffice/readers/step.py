@@ -1,7 +1,5 @@
 """What the reader of one transformer is given."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The one table that tells, by class, how a model or a part of one is read."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable
 from operator import attrgetter

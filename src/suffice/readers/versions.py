@@ -1,7 +1,5 @@
 """The newest release of each library that the readers were tested with."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator

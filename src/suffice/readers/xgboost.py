@@ -1,7 +1,5 @@
 """XGBoost's classifiers and boosters, which compare and sum in float32."""
 
-from __future__ import annotations
-
 import bisect
 import json
 import math

@@ -1,7 +1,5 @@
 """Places the curve in a unit square, so that a page can stretch it to any width."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a report shows: answers, and the questions that have none."""
 
-from __future__ import annotations
-
 import datetime
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar

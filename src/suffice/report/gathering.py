@@ -1,7 +1,5 @@
 """Gathers the answers that a report shows, within one time limit."""
 
-from __future__ import annotations
-
 import datetime
 import numbers
 import os

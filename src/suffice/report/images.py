@@ -1,7 +1,5 @@
 """A row as an image, and a reason as a set of its pixels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Lays a condition over the distribution of its column, on a strip from 0 to 1."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The colours and the short numbers that the plots and the report share."""
 
-from __future__ import annotations
-
 import math
 
 INK = "#1c2430"

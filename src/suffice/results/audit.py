@@ -1,7 +1,5 @@
 """What became of an explanation that came from elsewhere."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The outcome of comparing weightings."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The values that a feature may take."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A row of a batch that has no reason."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

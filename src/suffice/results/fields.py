@@ -1,7 +1,5 @@
 """What a reason holds. Its wording and saved form are made from this, and `Reason` offers them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 

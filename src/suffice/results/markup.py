@@ -1,7 +1,5 @@
 """Answers as HTML, for notebooks. Colours follow the notebook's own, light or dark."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable
 from itertools import islice

@@ -1,7 +1,5 @@
 """The shortest text for a number or a bound that is true at its column's precision."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

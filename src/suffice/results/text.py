@@ -1,7 +1,5 @@
 """Numbers and users' text, made fit to print."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """What an independent check made of a reason."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 

@@ -1,7 +1,5 @@
 """Imports the optional libraries, naming the command that installs a missing one."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

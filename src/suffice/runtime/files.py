@@ -1,7 +1,5 @@
 """Writes files so that a failure never leaves half of one."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Runs the HiGHS solver quietly, within a deadline, and so that Ctrl-C stops it."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 

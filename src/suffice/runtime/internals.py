@@ -3,8 +3,6 @@
 Libraries are imported on use: most take long to import, and many are optional.
 """
 
-from __future__ import annotations
-
 import hashlib
 import sys
 from collections.abc import Callable, Sequence

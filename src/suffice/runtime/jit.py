@@ -4,8 +4,6 @@ A kernel cannot be interrupted, so each call does a bounded amount of work (some
 milliseconds) and returns to Python, where Ctrl-C and deadlines are noticed.
 """
 
-from __future__ import annotations
-
 import hashlib
 import sys
 import time

@@ -3,8 +3,6 @@
 The sum is taken as in long addition: a row for each digit, with a whole variable for each carry.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Keeps the few results that were used last."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 

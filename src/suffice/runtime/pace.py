@@ -1,7 +1,5 @@
 """Sizes the calls to a model, which nothing can interrupt, to the time that is left."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 

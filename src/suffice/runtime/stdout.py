@@ -1,7 +1,5 @@
 """Keeps standard output for results: whatever else is printed goes to standard error."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

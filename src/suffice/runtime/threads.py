@@ -1,7 +1,5 @@
 """Runs kernels side by side; they release the GIL, so plain threads are enough."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """Finds the columns that look like the dummies of one category."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile

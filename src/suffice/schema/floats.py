@@ -1,7 +1,5 @@
 """Exact work at the boundaries between floats."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The greedy searches and a check of their assumptions, for any function of a set."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping

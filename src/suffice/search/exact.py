@@ -1,7 +1,5 @@
 """One exact reason of either kind: shrunk, grown, or of least cost."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import islice

@@ -1,7 +1,5 @@
 """The oracle of a decision whose minimal contrastive sets are all known."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from suffice.runtime.arrays import Floats

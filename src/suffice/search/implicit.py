@@ -4,8 +4,6 @@ Every reason meets every dual set. So the cheapest set that meets the known ones
 from below: either it is a reason, and a minimum, or its failure shows a new dual set.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """All minimal sets of one kind, by mapping what is left to explore (MARCO; Liffiton et al.)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import closing
 

@@ -1,7 +1,5 @@
 """The one question on which every exact search rests."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple

@@ -5,8 +5,6 @@ rounded down to a few digits. If that hides anything, an exact limit on the cost
 choice, until there is none.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """A fixed batch of trials, each a row and its redraw, on which any kept set can be tried."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property

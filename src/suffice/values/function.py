@@ -1,7 +1,5 @@
 """The value of a set of features, as it follows from the expected loss, and the value to reach."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

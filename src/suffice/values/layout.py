@@ -1,7 +1,5 @@
 """A tree laid out for exact values under independence."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The one quantity behind all four value functions."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple

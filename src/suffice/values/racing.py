@@ -1,7 +1,5 @@
 """The loss on one batch of trials, and a race that spends few of them on poor candidates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 

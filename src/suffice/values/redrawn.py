@@ -1,7 +1,5 @@
 """A model whose inputs are redrawn: its samples, and the tables that its questions share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import cast

@@ -6,8 +6,6 @@ intervals of one question hold together at its confidence, however many sets wer
 cut a last look short; it is still one look, and the clock sets its size, not the outcomes.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Exact values of any model on a small finite domain, from a table of all its predictions."""
 
-from __future__ import annotations
-
 from functools import reduce
 
 import numpy as np

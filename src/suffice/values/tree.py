@@ -1,7 +1,5 @@
 """Exact values of one tree, or of an orthogonal DNF, under independent features."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from suffice.models.trees import Trees

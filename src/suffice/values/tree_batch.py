@@ -5,8 +5,6 @@ toggled. For each tree it remembers the leaf, and the features at which those tw
 the path to it: toggling any other feature leaves that tree as it is.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Weighs each unit by the precision that it adds to a greedily grown anchor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -4,8 +4,6 @@ Against one background row, a leaf is reached by the coalitions that hold the fe
 its path follows the row, and none of those on which it follows the background.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import beta
 

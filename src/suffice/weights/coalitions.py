@@ -1,7 +1,5 @@
 """Shapley and Banzhaf values of any model: over all coalitions if they are few, else sampled."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias

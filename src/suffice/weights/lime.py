@@ -1,7 +1,5 @@
 """The coefficients of a linear surrogate around a row (Ribeiro, Singh and Guestrin, 2016)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turns `prefer` and `cost` into a weight for each unit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The weights of one row of one tree, at either unit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache, cached_property
 

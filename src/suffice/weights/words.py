@@ -1,7 +1,5 @@
 """Weighs a feature by how common the words of its name are."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

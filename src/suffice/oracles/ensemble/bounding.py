@@ -1,7 +1,5 @@
 """Bounds a region's greatest margin: from below by local search, from above by the dual."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from suffice.oracles.ensemble.intervals import Intervals

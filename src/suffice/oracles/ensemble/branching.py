@@ -1,7 +1,5 @@
 """What follows from a bound that fails to close a region: reduced-cost fixing, and a split."""
 
-from __future__ import annotations
-
 from suffice.oracles.ensemble.intervals import Intervals
 from suffice.oracles.ensemble.lagrangian import Dual
 from suffice.oracles.ensemble.layout import NO_TEST, SplitLayout, signed

@@ -1,7 +1,5 @@
 """The way from boxes of values to cells of the grid, and from cells back to values."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The deletion loop: frees one column after another for as long as the decision stands."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

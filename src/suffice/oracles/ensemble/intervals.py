@@ -1,7 +1,5 @@
 """The intervals of cells that a restricted ensemble tells apart."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -8,8 +8,6 @@ linear program of Misic, "Optimization of Tree Ensembles" (2020). Multipliers ar
 the bound is exact.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A model's distinct tests, laid out so that one sweep over a column meets them all."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, cast
 

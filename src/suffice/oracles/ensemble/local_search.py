@@ -1,7 +1,5 @@
 """Local search for a counterexample: changes the columns that promise the most margin."""
 
-from __future__ import annotations
-
 from suffice.oracles.ensemble.intervals import Intervals, choose
 from suffice.oracles.ensemble.lagrangian import Dual, best_interval, clear_gains
 from suffice.oracles.ensemble.layout import unsigned

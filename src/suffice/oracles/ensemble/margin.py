@@ -5,8 +5,6 @@ a unit. So a margin can overstate the library's but an exact tie stays a tie, an
 a forest with pure leaves are ruled out together rather than settled one by one.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

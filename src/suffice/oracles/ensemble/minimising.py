@@ -1,7 +1,5 @@
 """Minimises a counterexample, by undoing the changes that it can do without."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from suffice.models.splits import LEAF

@@ -1,7 +1,5 @@
 """Whether a tree model can meet an outcome inside a box, and where."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from functools import cached_property
 

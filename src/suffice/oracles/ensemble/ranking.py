@@ -6,8 +6,6 @@ column's impact. A few rounds move the chances towards the most columns that the
 so that the slopes are those at the edge of a small reason.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from suffice.oracles.ensemble.intervals import list_intervals

@@ -1,7 +1,5 @@
 """The part of the grid that a search is looking at, and the trail that leads back out."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The ensemble restricted to a region: what is left of its trees, packed for quick passes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Buffers that each serve one step of a search, since its kernels allocate nothing."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Depth-first branch and bound for a row of some classes; it can stop and resume at any region."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

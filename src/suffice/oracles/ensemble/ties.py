@@ -1,7 +1,5 @@
 """Where to split a region whose best row wins on paper, yet loses in the library's arithmetic."""
 
-from __future__ import annotations
-
 from suffice.models.vote import SOFTMAX, Vote, rounded
 from suffice.oracles.ensemble.layout import NO_TEST, SplitLayout, signed
 from suffice.oracles.ensemble.region import BOTH, Subgrid

@@ -1,7 +1,5 @@
 """Proves what holds for every row by splitting boxes until each is settled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Random and greedy search on trees. It finds examples quickly, and proves no absence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -6,8 +6,6 @@ the units whose sign has been assumed, are then tuned (beta-CROWN: Wang et al., 
 and multipliers give a true bound, so the tuning may stop anywhere.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Depth-first branch and bound for a point whose margin is high enough."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Local search: moves a point one column at a time, uphill or back towards the row."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The oracle for networks and linear models, and its views of one decision."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """The question as a 0/1 program on HiGHS, for when branching does not settle it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import highspy

@@ -1,7 +1,5 @@
 """Settles whether one class can beat some others in a region, rounding included."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

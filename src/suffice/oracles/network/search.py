@@ -1,7 +1,5 @@
 """Finds a row of given classes in a region, one rival class at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

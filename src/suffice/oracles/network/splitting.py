@@ -1,7 +1,5 @@
 """Chooses where to cut a node in two: at a column's values, or at a unit's sign."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from suffice.oracles.network.bounds import Node, Pass, column_range, is_open

@@ -1,7 +1,5 @@
 """ONNX's linear classifiers and ReLU networks, as skl2onnx and PyTorch write them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

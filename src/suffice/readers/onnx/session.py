@@ -1,7 +1,5 @@
 """Preimages an ONNX model on onnxruntime, whose answers count as the model's own."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import cached_property

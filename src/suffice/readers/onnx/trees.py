@@ -1,7 +1,5 @@
 """ONNX's TreeEnsembleClassifier, as onnxruntime evaluates it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One-hot, ordinal and target encoders, and the discretiser."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """A FunctionTransformer of a function that is known to be monotone, or so on each side of zero."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any

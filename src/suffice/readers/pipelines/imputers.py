@@ -1,7 +1,5 @@
 """The simple imputer and the missing indicator."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

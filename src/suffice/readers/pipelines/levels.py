@@ -1,7 +1,5 @@
 """The categories that a pipeline's encoders and model know, traced back to the user's columns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The steps that are made of other steps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

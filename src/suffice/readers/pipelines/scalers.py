@@ -1,7 +1,5 @@
 """Scalers and other monotone transformers, evaluated by their own `transform`."""
 
-from __future__ import annotations
-
 import copy
 import math
 from dataclasses import replace

@@ -3,8 +3,6 @@
 A few real rows go along, since only running a step tells its output's dtypes and container.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 import warnings

@@ -4,8 +4,6 @@ A module is run as in `eval()`. With several outputs the class is the index of t
 one, it is 1 above a stated level; else above zero for a logit, or a half for a sigmoid's output.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Tells a logit from a probability by the autograd graph, which names the operations that ran."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Follows a PyTorch module's `forward`, and accepts only the very operations that it knows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """scikit-learn's gradient boosting, of the classic and of the histogram kind."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The ordinal encoder that scikit-learn's tree models put before their categorical inputs."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """AdaBoost, Bagging and Voting, whose members are models in their own right."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace

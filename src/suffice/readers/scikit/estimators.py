@@ -1,7 +1,5 @@
 """The interface of whatever follows scikit-learn's conventions, or merely has a `predict`."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterable
 from typing import Any

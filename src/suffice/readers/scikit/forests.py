@@ -1,7 +1,5 @@
 """scikit-learn's decision trees and forests."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """scikit-learn's linear classifiers and multi-layer perceptron."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pairs of functions to and from JSON, out of which the saved format is declared."""
 
-from __future__ import annotations
-
 import dataclasses
 import reprlib
 from collections.abc import Callable, Mapping

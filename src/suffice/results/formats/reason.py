@@ -4,8 +4,6 @@ Files of format 1 must load for ever. A key may be added if its field has a defa
 change needs a new format number.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os

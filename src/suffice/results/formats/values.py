@@ -1,7 +1,5 @@
 """Labels, levels and cells as strict JSON. What JSON lacks is saved as `{"$type", "value"}`."""
 
-from __future__ import annotations
-
 import base64
 import datetime
 import math

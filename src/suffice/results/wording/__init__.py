@@ -1,7 +1,5 @@
 """A reason in plain words."""
 
-from __future__ import annotations
-
 from suffice.results.fields import ReasonFields
 from suffice.results.text import counted, few, joined, printable, shown, unit_names
 from suffice.results.wording import exact, probable

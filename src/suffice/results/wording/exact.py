@@ -1,7 +1,5 @@
 """The wording of exact reasons."""
 
-from __future__ import annotations
-
 from suffice.results.condition import is_disjunction
 from suffice.results.fields import ReasonFields
 from suffice.results.formats.tables import first_row

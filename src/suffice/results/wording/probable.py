@@ -1,7 +1,5 @@
 """The wording of probabilistic reasons."""
 
-from __future__ import annotations
-
 import math
 
 from suffice.results.estimate import Estimate

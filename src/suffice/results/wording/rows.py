@@ -1,7 +1,5 @@
 """The values of a row, and the changes to it, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple

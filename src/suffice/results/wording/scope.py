@@ -1,7 +1,5 @@
 """What an exact answer ranges over, worded from the domain on which it was proved."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A sentence with a list in it, kept in parts so that each medium can lay it out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

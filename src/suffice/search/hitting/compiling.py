@@ -8,8 +8,6 @@ can pause: a call pushes the first of its parts that the memo lacks, and is atte
 that is known.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

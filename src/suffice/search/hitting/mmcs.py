@@ -4,8 +4,6 @@ It branches on the units of a set that is not yet hit, and turns back as soon as
 no longer the only hit of any set.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Distances between families of sets. Two sets are as far apart as their symmetric difference."""
 
-from __future__ import annotations
-
 from collections import deque
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The order of a ZDD's levels, on which its size depends above all."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from suffice.search import Subset

@@ -1,7 +1,5 @@
 """Weights as integers, so that sums tie exactly when they do on paper."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction

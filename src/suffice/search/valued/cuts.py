@@ -5,8 +5,6 @@ Submodular: the inequalities of Nemhauser and Wolsey (1981).
 Any monotone function: every reason has a unit outside each set that fails.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Finds one reason, and establishes what can be said of its size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The best set of each size."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """All the subset-minimal sets that reach a value."""
 
-from __future__ import annotations
-
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset, marco
 from suffice.search.oracle import ChangeOracle, UndecidedError

@@ -1,7 +1,5 @@
 """A value for every set of units, and the value that a reason must reach."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Branch and bound over subsets, smallest first. It assumes nothing of the value function."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
