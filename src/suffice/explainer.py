@@ -17,8 +17,7 @@ from suffice.context.validation import open_context, warn_of_dummies
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError
-from suffice.questions import auditing, comparing, curve, direct, listing, probable
-from suffice.questions.dispatch import find_reason
+from suffice.questions import auditing, comparing, curve, exact, probable, reasons
 from suffice.report import gathering
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
@@ -135,7 +134,7 @@ class Explainer:
         NoReasonError
             If the allowed features hold no reason; it carries the best value or a counterexample.
         """
-        return find_reason(self._ask(row, "sufficient", locals()))
+        return reasons.find_reason(self._ask(row, "sufficient", locals()))
 
     def contrastive(
         self,
@@ -156,7 +155,7 @@ class Explainer:
 
         `target` is the class that the row should reach. The other options are as for `sufficient`.
         """
-        return find_reason(self._ask(row, "contrastive", locals()))
+        return reasons.find_reason(self._ask(row, "contrastive", locals()))
 
     def value(
         self,
@@ -211,7 +210,7 @@ class Explainer:
         cost
             Keep only the reasons of least cost. The other options are as for `sufficient`.
         """
-        return listing.list_reasons(self._ask(row, kind, locals()), prefer, limit)
+        return reasons.list_reasons(self._ask(row, kind, locals()), prefer, limit)
 
     def count(
         self,
@@ -223,11 +222,11 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> int:
         """The exact number of subset-minimal reasons for a row."""
-        return listing.count(self._ask(_required(row), kind, locals()))
+        return reasons.count(self._ask(_required(row), kind, locals()))
 
     def direct(self, row: Any, *, unit: Unit = "feature") -> Reason:
         """The row's path through a single tree, as a sufficient reason."""
-        return direct.direct(self._ask(_required(row), "sufficient", locals()))
+        return exact.direct(self._ask(_required(row), "sufficient", locals()))
 
     def relevance(
         self,
@@ -238,7 +237,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> dict[str, str]:
         """Each feature as "necessary" (in every minimal reason), "relevant" or "irrelevant"."""
-        return listing.relevance(self._ask(_required(row), "sufficient", locals()))
+        return exact.relevance(self._ask(_required(row), "sufficient", locals()))
 
     def audit(
         self,

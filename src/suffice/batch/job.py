@@ -22,7 +22,7 @@ from suffice.errors import (
     summary,
     unknown,
 )
-from suffice.questions.dispatch import find_reason
+from suffice.questions.reasons import find_reason
 from suffice.results.failure import Failure
 from suffice.results.question import KEYWORDS, Kind
 from suffice.results.reason import Reason

@@ -12,8 +12,6 @@ from typing import Any, TypeAlias
 
 from suffice.files.csv_lines import csv_line
 from suffice.results.condition import is_disjunction
-from suffice.results.failure import Failure
-from suffice.results.formats.reason import FORMAT
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.reason import Reason
@@ -74,11 +72,6 @@ def flat_record(reason: Reason, evidence: bool) -> Record:
         changes = {name: value for name, value in after.items() if value != before[name]}
         record["counterfactual"] = json.dumps(changes, ensure_ascii=False)
     return record
-
-
-def stamped(answer: Record | Failure, row: int, run: str) -> Record:
-    content = answer.to_dict() if isinstance(answer, Failure) else answer
-    return {"format": FORMAT, "row": row, "run": run, **content}
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from suffice.batch.job import Job
-from suffice.batch.records import stamped
 from suffice.batch.sinks import Sink
 from suffice.batch.stream import stream_answers
 from suffice.errors import InputError, summary
-from suffice.files.options import ReadingOptions
+from suffice.files.header import ReadingOptions
 from suffice.files.rows import open_rows
+from suffice.results.failure import Failure
+from suffice.results.formats.reason import FORMAT
 from suffice.results.formats.values import save_value
 from suffice.results.question import OPTIONS
 from suffice.runtime.extras import require
@@ -51,7 +52,8 @@ class Run:
             answers = stream_answers(self._job, self._rows, n_jobs, client, first)
             with closing(answers), Progress("Explaining rows", count - first) as progress:
                 for position, answer in enumerate(answers, start=first):
-                    sink.write(stamped(answer, position, self.digest))
+                    content = answer.to_dict() if isinstance(answer, Failure) else answer
+                    sink.write({"format": FORMAT, "row": position, "run": self.digest, **content})
                     progress.advance()
 
 

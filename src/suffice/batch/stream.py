@@ -41,12 +41,14 @@ def explain_rows(
 ) -> list[Reason | Failure]:
     if errors not in ("raise", "record"):
         raise unknown("value of errors", errors, ("raise", "record"))
-    count, singles = _single_rows(context, rows)
+    if isinstance(rows, (Mapping, pd.Series)):
+        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
+    singles = rows if isinstance(rows, (list, tuple)) else single_rows(context, rows)
     job = Job(context, kind, options, evaluated if evidence else _Detached.of)
     job.check(n_jobs, on_cluster=client is not None)
     stream = stream_answers(job, singles, n_jobs, client)
     answers = []
-    with closing(stream), Progress("Explaining rows", count) as progress:
+    with closing(stream), Progress("Explaining rows", len(singles)) as progress:
         for answer in stream:
             if isinstance(answer, Failure) and errors == "raise":
                 answer.error.args = (f"Row {answer.row}: " + message_of(answer.error),)
@@ -129,16 +131,6 @@ def _alone(pool: Pool, position: int, row: Any) -> ChunkResult:
         "alone to see why."
     )
     return ChunkResult([Failure(position, error)], [], _SECONDS_PER_CHUNK)
-
-
-def _single_rows(context: Workspace, rows: Any) -> tuple[int, Iterable[Any]]:
-    """How many rows there are, and each as a single question takes it."""
-    if isinstance(rows, (list, tuple)):
-        return len(rows), rows
-    if isinstance(rows, (Mapping, pd.Series)):
-        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
-    singles = single_rows(context, rows)
-    return len(singles), singles
 
 
 class _Detached(NamedTuple):

@@ -1,35 +1,34 @@
-"""The work of the commands that put a question to a model."""
+"""The work of `sufficient` and `contrastive`: one answer, or a record for each row of a file."""
 
+from collections.abc import Mapping
 from dataclasses import fields
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import typer
 
-import suffice
+from suffice.batch import Job, records
+from suffice.batch.run import Run, connected
+from suffice.batch.sinks import open_sink
 from suffice.cli import parsing
-from suffice.cli.batching import explain_file
 from suffice.cli.options import BatchFlags, ExplainerFlags, InputFlags, OutputFlags
-from suffice.cli.output import check_destination, emit, emit_answer, named
-from suffice.cli.session import Session
-from suffice.context.validation import whole_number
-from suffice.errors import InputError, option
-from suffice.files.csv_lines import csv_line
-from suffice.files.paths import quoted
+from suffice.cli.output import emit_answer
+from suffice.cli.session import Session, open_session, reading_options
+from suffice.context.validation import open_context, warn_of_dummies
+from suffice.engines.workspace import Workspace
+from suffice.errors import InputError, option, unknown
 from suffice.results.question import Kind
-from suffice.results.reason import read_reason
+from suffice.results.reason import Reason
+from suffice.results.text import counted
+from suffice.runtime.files import is_stream
 from suffice.runtime.progress import announce
-from suffice.weights.schemes import SCHEMES
 
-
-def open_session(
-    inputs: InputFlags, setting: ExplainerFlags, output: Path | None, other: Path | None = None
-) -> Session:
-    sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, other)
-    check_destination(output, *sources)
-    return Session(inputs, setting)
+_FORMATS = ("jsonl", "csv", "parquet")
+_SUFFIXES = {name: name for name in _FORMATS} | {
+    "json": "jsonl",
+    "ndjson": "jsonl",
+    "pq": "parquet",
+}
 
 
 def explain(
@@ -47,7 +46,7 @@ def explain(
     if batch.rows is None:
         chosen = session.row(row)
         emit_answer(getattr(session.explainer, kind)(chosen, **options), to)
-    elif explain_file(session, batch.rows, kind, options, batch, to):
+    elif _explain_file(session, kind, options, batch, to):
         raise typer.Exit(1)
 
 
@@ -59,81 +58,47 @@ def _check_batch(batch: BatchFlags, row: int | None) -> None:
         raise InputError(option(given[0]) + " is for batches. Pass --rows FILE too.")
 
 
-def list_reasons(
-    kind: str,
-    inputs: InputFlags,
-    setting: ExplainerFlags,
-    question: object,
-    row: int | None,
-    prefer: list[str] | None,
-    limit: str,
-    to: OutputFlags,
-) -> None:
-    session = open_session(inputs, setting, to.output)
-    options = parsing.question(vars(question), session.names)
-    options["prefer"] = _preference(session, prefer)
-    options["limit"] = parsing.count_or_none("--limit", limit)
-    chosen = session.row(row)
-    emit_answer(session.explainer.reasons(chosen, kind=kind, **options), to)
+def _explain_file(
+    session: Session, kind: Kind, options: Mapping[str, Any], batch: BatchFlags, to: OutputFlags
+) -> int:
+    """Write a record for each of --rows, and return how many of them are failures."""
+    assert batch.rows is not None
+    name = _format_name(batch, to)
+    context = open_context(Workspace, session.model, session.data, **session.explainer_options)
+    warn_of_dummies(context)
+    flat = partial(records.flat_record, evidence=batch.evidence)
+    job = Job(context, kind, options, Reason.to_dict if name == "jsonl" else flat)
+    job.check(batch.n_jobs, batch.scheduler is not None)
+    reading = reading_options(session.inputs.table)
+    run = Run(job, session.inputs.model, batch.rows, reading, batch.evidence)
+    labels = context.classes.labels if context.classes.declared else []
+    with (
+        connected(batch.scheduler) as client,
+        open_sink(name, to.output, labels, run.digest, batch.resume) as sink,
+    ):
+        earlier = sink.count.rows
+        run.write(sink, batch.n_jobs, client)
+    count = sink.count
+    resumed = f" ({earlier:,} by an earlier run)" if earlier else ""
+    failed = f"; {count.failures:,} failed, each recorded with its cause" if count.failures else ""
+    announce(f"Wrote {counted(count.rows, 'row')}{resumed}{failed}.")
+    return count.failures
 
 
-def studied_rows(
-    session: Session, positions: list[int] | None, file: Path | None, sample: int
-) -> pd.DataFrame:
-    if positions and file is not None:
-        raise InputError("--row names rows of DATA, and --rows a file of rows. Pass only one.")
-    if file is not None:
-        return session.table(file)
-    if positions:
-        return session.rows(positions)
-    rng = np.random.default_rng(
-        whole_number(option("random_state"), session.setting.random_state, 0)
-    )
-    drawn = rng.permutation(len(session.data))[: whole_number("--sample", sample, least=1)]
-    return session.rows(sorted(drawn.tolist()))
-
-
-def compare(
-    session: Session,
-    rows: pd.DataFrame,
-    weights: list[str] | None,
-    unit: str,
-    time_limit: str,
-    as_csv: bool,
-    to: OutputFlags,
-) -> None:
-    if as_csv and to.json:
-        raise InputError("--csv and --json are two formats. Pass only one.")
-    study = session.explainer.compare(
-        rows, parsing.names(weights) or None, unit=unit, time_limit=parsing.seconds(time_limit)
-    )
-    if not (as_csv or (named(to.output, ".csv") and not to.json)):
-        emit_answer(study, to)
-        return
-    table = study.counts.join(study.distances.add_prefix("distance_to_"))
-    cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
-    emit("\n".join(map(csv_line, [["weights", *table.columns], *cells])), to.output)
-
-
-def write_report(
-    session: Session, output: Path, positions: list[int], prefer: list[str] | None, **options: Any
-) -> None:
-    session.rows(positions)
-    options["prefer"] = _preference(session, prefer) or "smallest"
-    options["time_limit"] = parsing.seconds(options["time_limit"])
-    given = {name: value for name, value in options.items() if (name, value) != ("title", None)}
-    session.explainer.report(output, positions, **given)
-    announce(f"Wrote {quoted(output)}.")
-
-
-def _preference(session: Session, given: list[str] | None) -> Any:
-    return parsing.preference(given, session.names, ["smallest", *SCHEMES])
-
-
-def check(path: Path, inputs: InputFlags, time_limit: str, to: OutputFlags) -> None:
-    session = open_session(inputs, ExplainerFlags(), to.output, path)
-    reason, seconds = read_reason(path), parsing.seconds(time_limit)
-    verdict = suffice.verify(reason, session.model, session.data, time_limit=seconds)
-    emit_answer(verdict, to)
-    if not verdict.ok:
-        raise typer.Exit(1)
+def _format_name(batch: BatchFlags, to: OutputFlags) -> str:
+    output = to.output
+    to_file = output is not None and not is_stream(output)
+    suffix = output.suffix.lower().lstrip(".") if output is not None and to_file else "jsonl"
+    name = batch.format or ("jsonl" if to.json else _SUFFIXES.get(suffix))
+    if name is None:
+        raise InputError(
+            "The name of -o does not tell its format. End it in .jsonl, .csv or .parquet, "
+            "or pass --format."
+        )
+    if name not in _FORMATS:
+        raise unknown("format", name, _FORMATS)
+    if to.json and name != "jsonl":
+        raise InputError(f"--json and --format {name} are two formats. Pass only one.")
+    if not to_file and (batch.resume or name == "parquet"):
+        raise InputError(f"{'--resume' if batch.resume else 'Parquet'} needs a file. Pass -o FILE.")
+    return name

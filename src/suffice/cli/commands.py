@@ -1,7 +1,7 @@
 """The commands and their options. Each imports what does its work only when it is run."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,6 +26,10 @@ from suffice.cli.options import (
     question_flags,
     with_groups,
 )
+from suffice.cli.output import emit_answer, emit_comparison
+from suffice.errors import InputError
+from suffice.files.paths import quoted
+from suffice.runtime.progress import announce
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
 
@@ -121,9 +125,15 @@ def reasons(
     to: OutputFlags,
 ) -> None:
     """List the minimal reasons, or only the preferred ones."""
-    from suffice.cli.asking import list_reasons
+    from suffice.cli import parsing
+    from suffice.cli.session import open_session
 
-    list_reasons(kind, inputs, setting, question, row, prefer, limit, to)
+    session = open_session(inputs, setting, to.output)
+    options = parsing.question(vars(question), session.names)
+    options["prefer"] = session.preference(prefer)
+    options["limit"] = parsing.count_or_none("--limit", limit)
+    chosen = session.row(row)
+    emit_answer(session.explainer.reasons(chosen, kind=kind, **options), to)
 
 
 @app.command()
@@ -144,11 +154,17 @@ def compare(
     to: OutputFlags,
 ) -> None:
     """Measure how much the preferred reasons depend on the weighting."""
-    from suffice.cli import asking
+    from suffice.cli import parsing
+    from suffice.cli.session import open_session
 
-    session = asking.open_session(inputs, setting, to.output, rows)
-    studied = asking.studied_rows(session, row, rows, sample)
-    asking.compare(session, studied, weights, unit, time_limit, csv, to)
+    session = open_session(inputs, setting, to.output, rows)
+    studied = session.studied(row, rows, sample)
+    if csv and to.json:
+        raise InputError("--csv and --json are two formats. Pass only one.")
+    study = session.explainer.compare(
+        studied, parsing.names(weights) or None, unit=unit, time_limit=parsing.seconds(time_limit)
+    )
+    emit_comparison(study, to, as_csv=csv)
 
 
 @app.command()
@@ -166,11 +182,18 @@ def report(
     time_limit: TimeLimit = SECONDS,
 ) -> None:
     """Write a self-contained HTML report on the model and on chosen rows."""
-    from suffice.cli.asking import open_session, write_report
+    from suffice.cli import parsing
+    from suffice.cli.session import open_session
 
     session = open_session(inputs, setting, output)
-    more = {"delta": delta, "relative": relative, "sample": sample, "title": title}
-    write_report(session, output, row or [], prefer, time_limit=time_limit, **more)
+    session.rows(row or [])  # Refuses a row that DATA lacks, in the words of the command line.
+    options: dict[str, Any] = {"delta": delta, "relative": relative, "sample": sample}
+    options["prefer"] = session.preference(prefer) or "smallest"
+    options["time_limit"] = parsing.seconds(time_limit)
+    if title is not None:
+        options["title"] = title
+    session.explainer.report(output, row or [], **options)
+    announce(f"Wrote {quoted(output)}.")
 
 
 @app.command()
@@ -183,6 +206,13 @@ def verify(
     to: OutputFlags,
 ) -> None:
     """Check a saved reason against the model and data, without trusting the search."""
-    from suffice.cli.asking import check
+    from suffice.cli import parsing
+    from suffice.cli.session import open_session
+    from suffice.results.reason import read_reason
 
-    check(reason, inputs, time_limit, to)
+    session = open_session(inputs, ExplainerFlags(), to.output, reason)
+    saved, seconds = read_reason(reason), parsing.seconds(time_limit)
+    verdict = suffice.verify(saved, session.model, session.data, time_limit=seconds)
+    emit_answer(verdict, to)
+    if not verdict.ok:
+        raise typer.Exit(1)

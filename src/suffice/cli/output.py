@@ -7,6 +7,7 @@ from typing import Any
 
 from suffice.cli.options import OutputFlags
 from suffice.errors import InputError
+from suffice.files.csv_lines import csv_line
 from suffice.files.paths import quoted
 from suffice.runtime.files import is_stream, write_text
 from suffice.runtime.stdout import results
@@ -37,10 +38,20 @@ def emit(text: str, output: Path | None = None) -> None:
 
 def emit_answer(answer: Any, to: OutputFlags) -> None:
     """An answer in words or, if asked for or if the file is named so, as JSON."""
-    if to.json or named(to.output, ".json"):
+    if to.json or _named(to.output, ".json"):
         answer = json.dumps(answer.to_dict(), indent=2, allow_nan=False)
     emit(str(answer), to.output)
 
 
-def named(output: Path | None, suffix: str) -> bool:
+def emit_comparison(study: Any, to: OutputFlags, *, as_csv: bool) -> None:
+    """As any answer or, if asked for or if the file is named so, as CSV."""
+    if not (as_csv or (_named(to.output, ".csv") and not to.json)):
+        emit_answer(study, to)
+        return
+    table = study.counts.join(study.distances.add_prefix("distance_to_"))
+    cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
+    emit("\n".join(map(csv_line, [["weights", *table.columns], *cells])), to.output)
+
+
+def _named(output: Path | None, suffix: str) -> bool:
     return output is not None and output.suffix.lower() == suffix

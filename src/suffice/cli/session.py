@@ -6,16 +6,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import suffice
 from suffice.cli import parsing
 from suffice.cli.options import ExplainerFlags, InputFlags, TableFlags
-from suffice.errors import InputError, summary
+from suffice.cli.output import check_destination
+from suffice.context.validation import whole_number
+from suffice.errors import InputError, option, summary
+from suffice.files.header import ReadingOptions
 from suffice.files.models import load_model
-from suffice.files.options import ReadingOptions
 from suffice.files.paths import opening_bytes, quoted
 from suffice.files.tables import column_named, read_table
+from suffice.weights.schemes import SCHEMES
 
 _OWNERS = {"bins": "empirical", "background": "marginal", "marginals": "independent"}
 """The distribution that each of these options belongs to."""
@@ -66,6 +70,9 @@ class Session:
         """All that an option may name: columns and groups."""
         return [*self.data.columns, *self.explainer_options["groups"]]
 
+    def preference(self, given: list[str] | None) -> Any:
+        return parsing.preference(given, self.names, ["smallest", *SCHEMES])
+
     def rows(self, positions: list[int]) -> pd.DataFrame:
         for position in positions:
             if not 0 <= position < len(self.data):
@@ -80,6 +87,18 @@ class Session:
 
     def table(self, path: Path) -> pd.DataFrame:
         return read_data(self.inputs.table, self.model, path)
+
+    def studied(self, positions: list[int] | None, file: Path | None, sample: int) -> pd.DataFrame:
+        """The rows at these positions, or those of the file, or else a sample of DATA."""
+        if positions and file is not None:
+            raise InputError("--row names rows of DATA, and --rows a file of rows. Pass only one.")
+        if file is not None:
+            return self.table(file)
+        if positions:
+            return self.rows(positions)
+        seed = whole_number(option("random_state"), self.setting.random_state, least=0)
+        order = np.random.default_rng(seed).permutation(len(self.data))
+        return self.rows(sorted(order[: whole_number("--sample", sample, least=1)].tolist()))
 
     def _distribution(self) -> Any:
         setting = self.setting
@@ -109,3 +128,11 @@ class Session:
             values = [parsing.value_of(column, str(text), "--marginals") for text in odds]
             marginals[name] = dict(zip(values, odds.values(), strict=True))
         return marginals
+
+
+def open_session(
+    inputs: InputFlags, setting: ExplainerFlags, output: Path | None, other: Path | None = None
+) -> Session:
+    sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, other)
+    check_destination(output, *sources)
+    return Session(inputs, setting)

@@ -45,6 +45,10 @@ class Query(Generic[C_co]):
         """The class of the row."""
         return None if self.row is None else int(self.context.predict(self.row[None])[0])
 
+    @property
+    def label(self) -> Any:
+        return None if self.prediction is None else self.context.classes.labels[self.prediction]
+
     @cached_property
     def outcome(self) -> Outcome:
         """What counts as a change of the row's class."""
@@ -92,10 +96,9 @@ class Query(Generic[C_co]):
 
     def answer(self, members: Iterable[int], **fields: Any) -> Reason:
         """The reason made of `members`, with the `Reason` fields that the search established."""
-        prediction = self.prediction
         return Reason(
             features=self.units.named(members),
-            prediction=None if prediction is None else self.context.classes.labels[prediction],
+            prediction=self.label,
             question=self.question,
             setting=self.context.setting,
             notes=(*fields.pop("notes", ()), *self.context.notes),

@@ -108,11 +108,10 @@ class SplitView:
     def condition(self, position: int, row: Floats) -> Condition:
         """The values that answer a test as the row does."""
         test = self.tests[position]
-        value = float(row[test.column])
+        value, gaps = float(row[test.column]), bool(self.can_be_missing[test.column])
         side = test.passing if test.passing.has(value) else ~test.passing
-        side = side._replace(missing=side.missing and bool(self.can_be_missing[test.column]))
-        name, gaps = self.units.names[position], bool(self.can_be_missing[test.column])
-        return _condition(name, self.schema, test.column, side, value, gaps)
+        side = side._replace(missing=side.missing and gaps)
+        return _condition(self.units.names[position], self.schema, test.column, side, value, gaps)
 
 
 def _names(schema: Schema, test: Split) -> list[str]:

@@ -55,9 +55,8 @@ def open_context(
     earlier: EarlierReading | None = None,
 ) -> C:
     random_state = whole_number(option("random_state"), random_state, least=0)
-    threads = (
-        joblib.cpu_count() if n_threads is None else whole_number(option("n_threads"), n_threads, 1)
-    )
+    n_threads = joblib.cpu_count() if n_threads is None else n_threads
+    threads = whole_number(option("n_threads"), n_threads, least=1)
     interface, drawing = interface_of(model), resolve(distribution)
     stated, members = _stated_domain(domain), _groups(groups)
 
@@ -68,7 +67,8 @@ def open_context(
     if levels is not None:
         known = {n: [x for x in v if n not in levels or x in levels[n]] for n, v in known.items()}
     schema = schema.widened(known, by_model=True)
-    for values in (_listed(stated), drawing.mentioned(schema)):
+    enumerated = {name: () if is_range(values) else values for name, values in stated.items()}
+    for values in (enumerated, drawing.mentioned(schema)):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
     features = Features.of(schema, members)
@@ -145,10 +145,8 @@ def _check_missing_spellings(frame: pd.DataFrame, black_box: BlackBox, coded: Fl
             continue
         rows, outcomes = coded[np.isnan(coded[:, position])], set()
         for blank in blanks.values():
-            columns = list(schema.columns)
-            columns[position] = replace(column, blank=blank)
-            respelt = replace(black_box, schema=replace(schema, columns=tuple(columns)))
-            outcomes.add(respelt.predict(rows).tobytes())
+            respelled = schema.with_columns({position: replace(column, blank=blank)})
+            outcomes.add(replace(black_box, schema=respelled).predict(rows).tobytes())
         if len(outcomes) > 1:
             raise InputError(
                 f"Column {column.name!r} spells missing values as {listed(blanks.values())}, "
@@ -234,10 +232,6 @@ def _as_range(values: list[Any]) -> Any:
     unbounded = (-np.inf, np.inf)
     ends = tuple(far if end is None else end for end, far in zip(values, unbounded, strict=False))
     return ends if len(values) == 2 and is_range(ends) else values
-
-
-def _listed(stated: Mapping[str, Any]) -> dict[str, Iterable[Any]]:
-    return {name: () if is_range(values) else values for name, values in stated.items()}
 
 
 def _groups(groups: Mapping[Any, Any] | None) -> dict[str, tuple[str, ...]]:

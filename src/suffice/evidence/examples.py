@@ -76,13 +76,10 @@ def _move_nearer(
         if not works.any():
             break
         best = int(works.argmax()) * step
-        if not _is_nearer(context, column, row[column], options[best], own):
+        nearer_already = abs(row[column] - own) < abs(options[best] - own)
+        if not (nearer_already and row[column] in context.observed[column]):
             row[column] = options[best]
         options = options[max(0, best - step) : best + 1]
-
-
-def _is_nearer(context: Workspace, column: int, value: float, rival: float, own: float) -> bool:
-    return abs(value - own) < abs(rival - own) and value in context.observed[column]
 
 
 def _plainer(context: Workspace, column: int, values: Floats, own: float) -> Floats:

@@ -78,10 +78,9 @@ class _Widening:
         while blocked - reached > 1:
             tried = blocked - 1 if leap else (reached + blocked) // 2
             low, high = sorted([math.nextafter(start, direction * math.inf), float(stops[tried])])
+            values = self.case.domain.box[column] & ValueSet.between(low, high)
             try:
-                found = self._add(
-                    column, self.case.domain.box[column] & ValueSet.between(low, high)
-                )
+                found = self._add(column, values)
             except UndecidedError:
                 blocked = tried
             else:

@@ -24,11 +24,7 @@ _BACKGROUND_ROWS = 20_000
 
 
 def audit(query: Query[Workspace], members: Subset) -> Audit:
-    assert query.row is not None
-    assert query.prediction is not None
-    context = query.context
-    label = context.classes.labels[query.prediction]
-    found = Audit(context.features.named(members), label, None, probable.estimate(query, members))
+    found = Audit(query.units.named(members), query.label, None, probable.estimate(query, members))
     try:
         oracle = change_oracle(query)
         changing = oracle.change(oracle.units - members, query.deadline)

@@ -69,12 +69,10 @@ def distance(
         return 0
     ours, theirs = _whole(first, "a"), _whole(second, "b")
     if way == "hausdorff":
-        return nearest.hausdorff_distance(
-            _all_listed(ours, "a"), _all_listed(theirs, "b"), deadline
-        )
-    return (nearest.least_distance if way == "min" else nearest.mean_distance)(
-        ours, theirs, deadline
-    )
+        listed = _all_listed(ours, "a"), _all_listed(theirs, "b")
+        return nearest.hausdorff_distance(*listed, deadline)
+    measure = nearest.least_distance if way == "min" else nearest.mean_distance
+    return measure(ours, theirs, deadline)
 
 
 def _side(given: Any, which: str) -> _Side:
@@ -131,10 +129,10 @@ def _whole(side: _Side, which: str) -> SetFamily:
     return side.whole
 
 
-def _all_listed(space: SetFamily, which: str) -> BitsetMatrix:
-    if not isinstance(space, ListedSets):
+def _all_listed(family: SetFamily, which: str) -> BitsetMatrix:
+    if not isinstance(family, ListedSets):
         raise InputError(
             f"{which} was cut short, and the Hausdorff distance needs every reason. List them "
             "with " + option("limit", None) + ", or use how='min' or 'mean', which need no list."
         )
-    return space.sets
+    return family.sets

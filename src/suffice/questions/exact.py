@@ -1,22 +1,26 @@
 """Exact questions, about a row or the whole model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
+from typing import TypeAlias
 
 from suffice.context.query import Query
 from suffice.engines.families import side_of
 from suffice.engines.global_oracle import idle_features
-from suffice.engines.oracles import change_oracle
+from suffice.engines.oracles import change_oracle, tree_conflicts, tree_oracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed, option
 from suffice.evidence.exact import ExactEvidence, counterexample, examples_of
-from suffice.questions.listed import Listed
 from suffice.results.reason import Minimality, Reason, Step
 from suffice.search import Subset, marco
 from suffice.search.exact import ExactResult, ExactSearch
 from suffice.search.oracle import ChangeOracle, UndecidedError
 from suffice.search.program import cost_of
+
+Listed: TypeAlias = tuple[list[Subset], bool, Callable[[Subset], Reason]]
+"""Minimal reasons, whether they are all there are, and how to build the answer for one."""
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
@@ -53,19 +57,46 @@ def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
     else:
         bound = min((float(costs[unit]) for unit in allowed), default=0.0) * all(sets)
     reason = partial(answer, query, minimality="subset", lower_bound=bound, oracle=oracle)
-    return Listed(sets, complete, reason)
+    return sets, complete, reason
 
 
 def relevance(query: Query[Workspace]) -> dict[str, str]:
-    oracle = change_oracle(query)
-    candidates = oracle.units - idle_features(query.context)
-    with _within_rounding():
-        alone = {unit for unit in candidates if oracle.change(frozenset([unit]), query.deadline)}
-        relevant = marco.relevant_units(oracle, candidates, query.deadline)
+    """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
+    names, deadline = query.units.names, query.deadline
+    if query.context.is_single_tree:
+        conflicts = tree_oracle(query).sets
+        alone = {unit for conflict in conflicts if len(conflict) == 1 for unit in conflict}
+        relevant = frozenset[int]().union(*conflicts)
+    else:
+        oracle = change_oracle(query)
+        candidates = oracle.units - idle_features(query.context)
+        with _within_rounding():
+            alone = {unit for unit in candidates if oracle.change(frozenset([unit]), deadline)}
+            relevant = marco.relevant_units(oracle, candidates, deadline)
     return {
         name: "necessary" if unit in alone else "relevant" if unit in relevant else "irrelevant"
-        for unit, name in enumerate(query.context.features.names)
+        for unit, name in enumerate(names)
     }
+
+
+def direct(query: Query[Workspace]) -> Reason:
+    """The row's path: sufficient, but minimal only if each unit on it alone averts a change."""
+    assert query.row is not None
+    query.context.single_tree("direct() is the path through")
+    path = tree_conflicts(query).path(query.row)
+    conflicts = tree_oracle(query).sets
+    hits = [conflict & path for conflict in conflicts]
+    spare = path.difference(*(hit for hit in hits if len(hit) == 1))
+    necessary = sum(len(conflict) == 1 for conflict in conflicts)
+    bound = max(necessary, bool(conflicts))
+    reason = answer(
+        query,
+        path,
+        minimality="unproven" if spare else "minimum" if len(path) == bound else "subset",
+        lower_bound=bound,
+        undecided=spare,
+    )
+    return replace(reason, notes=("This is the row's path through the tree.", *reason.notes))
 
 
 def answer(

@@ -14,7 +14,7 @@ from suffice.errors import (
     UnsupportedError,
     option,
 )
-from suffice.questions.listed import Listed
+from suffice.questions.exact import Listed
 from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason, Step
 from suffice.runtime.deadline import Deadline
@@ -65,16 +65,12 @@ def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
         found = ValuedResult(Trajectory(members), "minimum" if least else "subset", bound)
         return _reason(query, goal, found, query.deadline.renewed())
 
-    return Listed(sets, complete, reason)
-
-
-def _delta(query: Query[Workspace]) -> float:
-    assert query.question.delta is not None
-    return query.question.delta
+    return sets, complete, reason
 
 
 def _scale(query: Query[Workspace], value: ValueFunction) -> Scale:
-    delta, relative = _delta(query), query.question.relative
+    delta, relative = query.question.delta, query.question.relative
+    assert delta is not None
     # Only one end is sampled: the ceiling if contrastive, and else the baseline.
     near_the_sampled_end = (delta > _HIGH_DELTA) == value.contrastive
     trials = PRECISE_TRIALS if relative and near_the_sampled_end else _ROUGH_TRIALS
@@ -106,9 +102,8 @@ def _goal(query: Query[Workspace]) -> ValueGoal:
         if threshold.value == 1 and not value.contrastive:
             aim = 1.0
         elif question.relative and gap > 0:
-            aim = max(
-                aim, threshold.value - gap / _STEPS_OF_A_SCALE
-            )  # Even if the whole scale is tiny.
+            # Even if the whole scale is tiny.
+            aim = max(aim, threshold.value - gap / _STEPS_OF_A_SCALE)
         return ValueGoal(value, scale, aim, costs, allowed & value.units)
     error = (1 - question.confidence) * (1 - _ENDS_SHARE - _MARGINAL_SHARE)
     goal = SampledGoal(value, scale, costs, allowed & value.units, error)
@@ -130,7 +125,8 @@ def _reason(
     members, threshold = found.path.members, goal.scale.threshold.high
     value = goal.estimate(members)
     if value.low < threshold:  # All the features: they reach any share of their own value.
-        threshold = _delta(query) * value.low
+        assert query.question.delta is not None
+        threshold = query.question.delta * value.low
     return query.answer(
         members,
         minimality=found.minimality,
@@ -188,10 +184,8 @@ def _notes(goal: ValueGoal, found: ValuedResult) -> list[str]:
 def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> SufficeError:
     question, threshold, best = query.question, goal.scale.threshold.value, failure.best_value
     scope = "of the features that are not excluded" if question.exclude else "of features"
-    wanted = f"{threshold:.6g}"
-    wanted = (
-        Message("delta=", "--delta ") + wanted if not question.relative else f"a value of {wanted}"
-    )
+    wanted = "a value of " if question.relative else Message("delta=", "--delta ")
+    wanted += f"{threshold:.6g}"
     if question.relative and threshold == NOISE:
         wanted = "any chance of a change"
     remedy = "Lower delta"

@@ -19,8 +19,7 @@ from suffice.context.validation import whole_number
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError
 from suffice.questions.curve import curve
-from suffice.questions.dispatch import find_reason
-from suffice.questions.listing import list_reasons
+from suffice.questions.reasons import find_reason, list_reasons
 from suffice.report.findings import Attempt, Findings, Overview, RowFindings, Unanswered, Usage
 from suffice.report.page import render
 from suffice.results.question import Kind
@@ -74,9 +73,9 @@ def write_report(
             date=datetime.date.today(),
             overview=_overview(context),
             decisions=[asker.decision(name, row, prefer) for name, row in chosen],
-            sufficient=asker.answer(find_reason, None, "sufficient", probable),
-            contrastive=asker.answer(find_reason, None, "contrastive", probable),
-            curve=asker.answer(curve, None, "sufficient", {}),
+            sufficient=asker.answer(find_reason, None, "sufficient", **probable),
+            contrastive=asker.answer(find_reason, None, "contrastive", **probable),
+            curve=asker.answer(curve, None, "sufficient"),
             usage=asker.usage(sample),
         )
         scratch.write_text(render(findings), encoding="utf-8")
@@ -95,11 +94,7 @@ class _Asker:
     progress: Progress
 
     def answer(
-        self,
-        find: Callable[[Query[Workspace]], T],
-        row: Any,
-        kind: Kind,
-        options: Mapping[str, Any],
+        self, find: Callable[[Query[Workspace]], T], row: Any, kind: Kind, **options: Any
     ) -> Attempt[T]:
         seconds = self.deadline.remaining / self.n_left
         query = ask(self.context, row, kind, time_limit=seconds, **options)
@@ -112,15 +107,14 @@ class _Asker:
     def decision(self, name: str, row: Any, prefer: Any) -> RowFindings:
         context, coded, schema = locate(self.context, row)
         label = context.predict(coded[None])[0]
+        preferred = partial(_preferred, prefer=prefer)
         return RowFindings(
             name=name,
             values=schema.plain(coded),
             prediction=context.classes.labels[label],
-            sufficient=self.answer(_with_evidence, row, "sufficient", self.local),
-            contrastive=self.answer(_with_evidence, row, "contrastive", self.local),
-            alternatives=self.answer(
-                partial(_preferred, prefer=prefer), row, "sufficient", self.local
-            ),
+            sufficient=self.answer(_with_evidence, row, "sufficient", **self.local),
+            contrastive=self.answer(_with_evidence, row, "contrastive", **self.local),
+            alternatives=self.answer(preferred, row, "sufficient", **self.local),
         )
 
     def usage(self, sample: int) -> Attempt[Usage]:
@@ -152,9 +146,8 @@ def _attempt(find: Callable[[Query[Workspace]], T], query: Query[Workspace]) -> 
 
 
 def _with_evidence(query: Query[Workspace]) -> Reason:
-    reason = find_reason(
-        replace(query, deadline=Deadline(query.deadline.remaining * _SEARCH_SHARE))
-    )
+    searching = Deadline(query.deadline.remaining * _SEARCH_SHARE)
+    reason = find_reason(replace(query, deadline=searching))
     _ = reason.conditions, reason.counterfactual
     return reason
 
@@ -208,6 +201,5 @@ def _overview(context: Workspace) -> Overview:
 
 def _model_name(model: Any) -> str:
     steps = [step for _, step in getattr(model, "steps", ()) if not isinstance(step, str | None)]
-    return ", then ".join(map(_model_name, steps)) or getattr(
-        model, "__name__", type(model).__name__
-    )
+    own = getattr(model, "__name__", type(model).__name__)
+    return ", then ".join(map(_model_name, steps)) or own

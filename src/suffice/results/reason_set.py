@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal, Protocol, TypeAlias, overload
@@ -142,7 +143,10 @@ class ReasonSet(Sequence[Reason]):
 
         Where the reasons beyond the list cannot be counted, it warns and uses those listed.
         """
-        tally = self._whole_tally()
+        tally, deadline = None, Deadline(self._time_limit)
+        if self._whole is not None:
+            with suppress(TimeLimitError):
+                tally = self._whole.count(deadline), self._whole.unit_counts(deadline)
         if tally is None and self.stopped not in (None, "selection"):
             warn(
                 f"The shares are of the {counted(len(self), 'reason')} listed: the others "
@@ -236,15 +240,6 @@ class ReasonSet(Sequence[Reason]):
                 if exact and deadline.expired:
                     break
         return {**self.__dict__, "_reason": _Remembered(self._names, known)}
-
-    def _whole_tally(self) -> tuple[int, list[int]] | None:
-        if self._whole is None:
-            return None
-        deadline = Deadline(self._time_limit)
-        try:
-            return self._whole.count(deadline), self._whole.unit_counts(deadline)
-        except TimeLimitError:
-            return None
 
     def _far_from(self, picked: BitsetMatrix, deadline: Deadline) -> frozenset[int] | None:
         """The reason with the greatest sum of distances from those picked."""

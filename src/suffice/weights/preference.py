@@ -1,6 +1,6 @@
 """Turns `prefer` and `cost` into a weight for each unit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -22,7 +22,7 @@ class Preference(NamedTuple):
     """Whether they are the reasons of least cost, or of fewest features if there are no costs."""
 
 
-def preference_of(query: Query[Workspace], units: Units, prefer: Any) -> Preference | None:
+def preference_of(query: Query[Workspace], prefer: Any) -> Preference | None:
     """`cost` alone asks for the cheapest reasons. Beside a preference, it breaks the ties."""
     priced = query.question.cost is not None
     if prefer is None and not priced:
@@ -30,19 +30,25 @@ def preference_of(query: Query[Workspace], units: Units, prefer: Any) -> Prefere
     savings = exact_integers(-query.costs)
     if prefer is None or (isinstance(prefer, str) and prefer == "smallest"):
         return Preference(savings, "of least cost" if priced else "of least size", least=True)
-    weights, phrase, _ = _stated(query, units, prefer)
+    weights, phrase, _ = _stated(query, prefer)
     if priced:
         return Preference(in_order(weights, savings), f"{phrase}, then of least cost")
     return Preference(weights, phrase)
 
 
-def _stated(query: Query[Workspace], units: Units, prefer: Any) -> Preference:
+def _stated(query: Query[Workspace], prefer: Any) -> Preference:
+    units = query.units
     if isinstance(prefer, str):
         if prefer not in SCHEMES:
             raise unknown("preference", prefer, ["smallest", *SCHEMES])
         return Preference(Weigher(query).integers(prefer), f"of greatest {prefer} weight")
     if isinstance(prefer, (Mapping, pd.Series)):
-        weights = units.weights(_by_name(prefer.items()), 0.0, "weight")
+        by_name = {}
+        for name, weight in prefer.items():
+            if str(name) in by_name:
+                raise InputError(f"prefer gives {name!r} two weights. Keep one.")
+            by_name[str(name)] = weight
+        weights = units.weights(by_name, 0.0, "weight")
         return Preference(exact_integers(weights), "of greatest weight")
     if isinstance(prefer, (list, tuple)):
         return Preference(_tiers(units, prefer), "with the most features from each tier in turn")
@@ -50,15 +56,6 @@ def _stated(query: Query[Workspace], units: Units, prefer: Any) -> Preference:
         f"prefer is a {type(prefer).__name__}. Give a dict of feature to weight, the name of a "
         "weighting scheme, 'smallest', or a list of tiers of features."
     )
-
-
-def _by_name(items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    weights = {}
-    for name, weight in items:
-        if str(name) in weights:
-            raise InputError(f"prefer gives {name!r} two weights. Keep one.")
-        weights[str(name)] = weight
-    return weights
 
 
 def _tiers(units: Units, tiers: Sequence[Any]) -> list[int]:

@@ -22,7 +22,8 @@ def claim(reason: ReasonFields) -> Statement:
         several = any(map(is_disjunction, conditions))
         return Statement(lead, list(map(str, conditions)), disjunctive=several)
     if reason.question.unit == "split":
-        return Statement(f"{lead} these tests come out as for this row:", _tests(reason))
+        tests = list(map(printable, reason.features))
+        return Statement(f"{lead} these tests come out as for this row:", tests)
     return Statement(lead, rows.kept_values(reason.features, reason.question.row, reason.setting))
 
 
@@ -52,7 +53,7 @@ def _global_claim(reason: ReasonFields) -> Statement:
 def _contrastive_claim(reason: ReasonFields, predicts: str) -> Statement:
     if reason.question.unit == "split":
         lead = f"{predicts}, but would not with the reverse of"
-        return Statement(lead, _tests(reason), disjunctive=True)
+        return Statement(lead, list(map(printable, reason.features)), disjunctive=True)
     if reason.counterfactual is None:
         lead = f"{predicts}, but would not with other values of"
         return Statement(lead, list(map(named, reason.features)))
@@ -60,7 +61,3 @@ def _contrastive_claim(reason: ReasonFields, predicts: str) -> Statement:
         f"{predicts}, but would predict {shown(reason.counterfactual_prediction)} with",
         [f"{name} = {after} (now {before})" for name, before, after in changes(reason)],
     )
-
-
-def _tests(reason: ReasonFields) -> list[str]:
-    return list(map(printable, reason.features))

@@ -1,4 +1,4 @@
-"""Lists, counts and prefers among the minimal reasons of a question."""
+"""Finds a reason, or lists, counts and prefers among them, by an exact or a probable search."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,22 +8,23 @@ from typing import Any
 from suffice.context.query import Query
 from suffice.context.validation import whole_number
 from suffice.engines.families import listed_family, tree_family, whole_family
-from suffice.engines.oracles import tree_oracle
 from suffice.engines.workspace import Workspace
 from suffice.questions import exact, probable
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet, Stop
-from suffice.runtime.arrays import Floats
 from suffice.search import Subset
 from suffice.search.hitting.families import SetFamily
 from suffice.search.program import cost_of
 from suffice.weights.preference import preference_of
 
 
+def find_reason(query: Query[Workspace]) -> Reason:
+    return exact.find_reason(query) if query.question.delta is None else probable.find_reason(query)
+
+
 def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> ReasonSet:
     limit = None if limit is None else whole_number("limit", limit, least=1)
-    units = query.units
-    preference = preference_of(query, units, prefer)
+    preference = preference_of(query, prefer)
     # The preferred reasons are known only once all have been seen, so the limit comes after.
     family, complete, reason = _find_family(query, limit if preference is None else None)
     if preference is not None:
@@ -35,17 +36,15 @@ def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> Rea
         stopped = "limit" if preference is None and len(sets) == limit else stopped
         total, proved = None, preference is None
     if preference is not None and preference.least and proved:
-        costs = None if query.question.cost is None else query.costs
-        reason = partial(_as_minimum, reason, costs)
-    prediction = query.prediction
+        reason = partial(_as_minimum, query, reason)
     return ReasonSet(
         question=query.question,
-        prediction=None if prediction is None else query.context.classes.labels[prediction],
+        prediction=query.label,
         stopped=stopped,
         total=total,
         preference=None if preference is None else preference.phrase,
         proved=proved,
-        _names=units.names,
+        _names=query.units.names,
         _sets=sets,
         _reason=reason,
         _whole=family if stopped and complete and proved else None,
@@ -55,18 +54,6 @@ def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> Rea
 
 def count(query: Query[Workspace]) -> int:
     return whole_family(query).count(query.deadline)
-
-
-def relevance(query: Query[Workspace]) -> dict[str, str]:
-    """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
-    units = query.units
-    if not query.context.is_single_tree:
-        return exact.relevance(query)
-    verdicts = dict.fromkeys(units.names, "irrelevant")
-    for conflict in tree_oracle(query).sets:
-        for name in units.named(conflict):
-            verdicts[name] = "necessary" if len(conflict) == 1 else "relevant"
-    return verdicts
 
 
 def _find_family(
@@ -87,7 +74,7 @@ def _tree_reason(query: Query[Workspace], members: Subset) -> Reason:
 
 
 def _as_minimum(
-    reason: Callable[[Subset], Reason], costs: Floats | None, members: Subset
+    query: Query[Workspace], reason: Callable[[Subset], Reason], members: Subset
 ) -> Reason:
-    least = len(members) if costs is None else cost_of(members, costs)
+    least = len(members) if query.question.cost is None else cost_of(members, query.costs)
     return replace(reason(members), minimality="minimum", lower_bound=least)
