@@ -92,7 +92,7 @@ def test_a_program_tells_apart_costs_of_any_size(seed):
         rng.choice([0, 1e-9, 2e-9, 1, 3, 1e12], size),
     ][seed % 4]
     exact = [Fraction(repr(price)) for price in prices.tolist()]
-    program, choices = Program(prices), subsets(range(size))
+    program, choices = Program(prices, frozenset(range(size))), subsets(range(size))
     for _ in range(3):
         for needed in (rng.choice(size, 2, replace=False).tolist() for _ in range(3)):
             program.require(needed)

@@ -15,8 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.weights.schemes import SCHEMES
-from suffice.weights.words import words_of
+from suffice.weights.schemes import SCHEMES, words_of
 from tests.checker.cases import case, subsets
 
 ONES = [1, 1, 1, 1]

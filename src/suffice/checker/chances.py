@@ -71,9 +71,9 @@ class Experiment(Generic[D]):
         return changes
 
     def _changed(self, before: Ints, after: Ints) -> Bools:
-        return (
-            np.asarray(after != before) if self._row is None else self.instance.outcome.met(after)
-        )
+        if self._row is None:
+            return np.asarray(after != before)
+        return self.instance.outcome.met(after)
 
     def _blocks(self, count: int) -> Iterator[slice]:
         for block in blocks(count, _CELLS_PER_CALL // len(self.fitted.features.of_column) + 1):

@@ -1,7 +1,7 @@
 """Asks the model about every point of a small region."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -50,10 +50,3 @@ class ProductGrid:
         leading = [axis for axis, feature in enumerate(self.axes) if feature in fixed]
         moved = np.moveaxis(self.numbers, leading, range(len(leading)))
         return moved.reshape(math.prod(moved.shape[: len(leading)]), -1)
-
-    def total(self, amounts: Iterable[Floats]) -> Floats:
-        """For each point, the sum of an amount for each of its values."""
-        total = np.zeros(1)
-        for amount in amounts:
-            total = np.add.outer(total, amount).ravel()
-        return total

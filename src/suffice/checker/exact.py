@@ -32,17 +32,15 @@ class ExactQuestion(ABC):
 
     def is_ruled_out(self, members: Members) -> bool:
         """Whether `members` is no reason, by what was found before if that is enough."""
-        return any(not needed & members for needed in self._dual_sets) or bool(
-            self.refutation(members)
-        )
+        misses_one = any(map(members.isdisjoint, self._dual_sets))
+        return misses_one or self.refutation(members) is not None
 
     def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
         """A reason that costs less than `limit`."""
 
         def violated_cuts(members: Members) -> list[Inequality]:
-            return (
-                [] if self.refutation(members) is None else [Inequality.one_of(self._dual_sets[-1])]
-            )
+            refuted = self.refutation(members) is not None
+            return [Inequality.one_of(self._dual_sets[-1])] if refuted else []
 
         known = map(Inequality.one_of, self._dual_sets)
         return cheaper_reason(costs, allowed, limit, violated_cuts, self.instance.deadline, known)

@@ -88,11 +88,8 @@ class ExactClaims:
     def _check_match(self, conditions: Sequence[Condition], names: Sequence[str]) -> None:
         """One condition for each of these features, and none wider than the domain."""
         features, columns = self._domain.features, self._domain.schema.names
-        positions = [features.columns[features.names.index(name)] for name in names]
-        due = [
-            (name, tuple(columns[p] for p in own))
-            for name, own in zip(names, positions, strict=True)
-        ]
+        owned = dict(zip(features.names, features.columns, strict=True))
+        due = [(name, tuple(columns[position] for position in owned[name])) for name in names]
         if [(condition.feature, condition.columns) for condition in conditions] != due:
             raise RefutedError("There is not one condition for each feature, in order.")
         for condition in conditions:

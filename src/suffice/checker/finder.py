@@ -1,7 +1,7 @@
 """Finds rows of given classes in given regions, or proves that there are none."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ class RowFinder:
             grid, labels = self._grid(one.region)
             met = one.outcome.met(labels)
             if budget is not None:
-                met &= grid.total(self._charges(one.region, budget.costs)) < budget.limit
+                met &= self._spent(one.region, budget.costs) < budget.limit
             lines = grid.lines(shared)
             tables.append((grid, lines, met[lines]))
         possible = np.all([met.any(axis=1) for _, _, met in tables], axis=0)
@@ -99,11 +99,13 @@ class RowFinder:
         line = possible.argmax()
         return np.vstack([grid.rows(lines[line, met[line]][:1]) for grid, lines, met in tables])
 
-    def _charges(self, region: Domain, costs: Floats) -> Iterator[Floats]:
-        """For each value of each feature, what it costs to take it."""
+    def _spent(self, region: Domain, costs: Floats) -> Floats:
+        """For each point of the region's grid, the cost of the features that it changes."""
+        spent = np.zeros(1)
         for feature, columns in enumerate(region.features.columns):
-            own = self._instance.reference[list(columns)]
-            yield costs[feature] * differs(region.values(feature), own).any(axis=1)
+            changed = differs(region.values(feature), self._instance.reference[list(columns)])
+            spent = np.add.outer(spent, costs[feature] * changed.any(axis=1)).ravel()
+        return spent
 
     def _guess(self, wanted: Sequence[WantedRow], shared: Members) -> Floats | None:
         """Where such rows abound, rows of the data moved into the regions soon hit on some."""

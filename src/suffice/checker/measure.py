@@ -38,21 +38,15 @@ class Measure:
         self.units: Members = experiment.fitted.features.all
         self.active = experiment.active()
         self._exact = experiment.exact_chance()
+        self.exact = self._exact is not None
+        self.origin = 1.0 if kind == "sufficient" else 0.0
+        """The value where nothing changes."""
         self._chances: dict[Members, Interval] = {}
         self._counts: dict[Members, tuple[int, int]] = {}
-
-    @property
-    def exact(self) -> bool:
-        return self._exact is not None
 
     def value(self, members: Members) -> Interval:
         low, high = self.gain(members)
         return Interval(self.origin + low, self.origin + high)
-
-    @property
-    def origin(self) -> float:
-        """The value where nothing changes."""
-        return 1.0 if self.kind == "sufficient" else 0.0
 
     def gain(self, members: Members) -> Interval:
         """The value less `origin`, which keeps its digits however rare a change is."""
@@ -83,10 +77,10 @@ class Measure:
             if self._exact is not None:
                 chance = float(self._exact(kept))
                 self._chances[kept] = Interval(chance, chance)
+            elif kept == self.active:
+                self._chances[kept] = Interval(0.0, 0.0)
             else:
-                self._chances[kept] = (
-                    Interval(0.0, 0.0) if kept == self.active else self._sampled(kept)
-                )
+                self._chances[kept] = self._sampled(kept)
         return self._chances[kept]
 
     def _sampled(self, kept: Members) -> Interval:

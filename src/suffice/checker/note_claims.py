@@ -34,10 +34,8 @@ def _is_path(match: re.Match[str], reason: Reason, query: Query[Context]) -> boo
     context, path = query.context, set()
     splits = context.single_tree("A path is one of").splits
     node, by_split = splits.roots[0], query.question.unit == "split"
+    units = context.split_view(query.row).test_of_node if by_split else context.features.of_column
     while (column := splits.column[node]) != LEAF:
-        units = (
-            context.split_view(query.row).test_of_node if by_split else context.features.of_column
-        )
         path.add(units[node if by_split else column])
         left = splits.left_values(node).has(query.row[column])
         node = (splits.left if left else splits.right)[node]

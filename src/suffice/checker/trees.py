@@ -50,6 +50,7 @@ class TreesEncoding(Encoding[CellChoice]):
     def __init__(self, program: MixedProgram, instance: Instance, count_changes: bool) -> None:
         super().__init__(program, instance, count_changes)
         self._trees = cast(Trees, instance.form)
+        self._staged = len(self._trees.vote.stages.ends) > 0
         self._branches: dict[object, tuple[int, int]] = {}
         self._classified: list[tuple[list[_Leaves], Sequence[int]]] = []
 
@@ -146,10 +147,6 @@ class TreesEncoding(Encoding[CellChoice]):
         return {
             c: [margin(c, other) for other in range(len(scores)) if other != c] for c in classes
         }
-
-    @property
-    def _staged(self) -> bool:
-        return len(self._trees.vote.stages.ends) > 0
 
     def _step(self, forest: list[_Leaves], size: float) -> float:
         """A number of which all scores are exact multiples, as when votes are counted; else 0."""

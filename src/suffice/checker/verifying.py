@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from suffice.checker import first_release
@@ -18,7 +17,6 @@ from suffice.errors import InputError, UnsupportedError, listed
 from suffice.results.formats.values import OpaqueValue, save_value
 from suffice.results.reason import Reason, evaluated, read_reason
 from suffice.results.verdict import Verdict
-from suffice.runtime.deadline import Deadline
 
 
 def verify(
@@ -48,30 +46,23 @@ def verify(
         Its `ok` is true only if every claim was confirmed.
     """
     reason, deadline = _opened(reason), deadline_of(time_limit)
-    drawing = _distribution(reason, distribution)
-    put = partial(_query, reason, model, data, drawing or "independent", deadline)
+    setting, rebuilt = reason.setting, _distribution(reason, distribution)
+    drawing = rebuilt or "independent"
+
+    def put(earlier: EarlierReading) -> Query[Context]:
+        context = open_context(
+            Context, model, data, drawing, setting.domain, setting.groups, 0, None, earlier
+        )
+        options = dict(vars(reason.question))
+        if options["row"] is not None:
+            options["row"] = context.schema.spelled(options["row"])
+        return replace(ask(context, **options), deadline=deadline)
+
     # A black box of one release may be read exactly by the next.
-    earlier = EarlierReading(opaque=reason.setting.form == "black box")
+    earlier = EarlierReading(opaque=setting.form == "black box")
     if first_release.wrote(reason):
-        return first_release.verdict(reason, put, earlier, drawing is not None)
-    return verdict_on(reason, put(earlier), drawing is not None)
-
-
-def _query(
-    reason: Reason,
-    model: Any,
-    data: Any,
-    distribution: Distribution | str,
-    deadline: Deadline,
-    earlier: EarlierReading,
-) -> Query[Context]:
-    setting, options = reason.setting, dict(vars(reason.question))
-    context = open_context(
-        Context, model, data, distribution, setting.domain, setting.groups, 0, None, earlier
-    )
-    row = options.pop("row")
-    row = None if row is None else context.schema.spelled(row)
-    return replace(ask(context, row, **options), deadline=deadline)
+        return first_release.verdict(reason, put, earlier, rebuilt is not None)
+    return verdict_on(reason, put(earlier), rebuilt is not None)
 
 
 def _opened(reason: Any) -> Reason:

@@ -7,7 +7,6 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -36,11 +35,16 @@ _OTHER_FORMATS = {
 
 def text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
     binary: Callable[[], Any] = partial(gzip.open if zipped else open, path, "rb")
-    with _unpacking(path), binary() as stream:
-        size = 0
-        while block := stream.read(_BLOCK):
-            size += len(block)
-            limits.check_unpacked(path, size)
+    size = 0
+    try:
+        with binary() as stream:
+            while block := stream.read(_BLOCK):
+                size += len(block)
+                limits.check_unpacked(path, size)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{quoted(path)} is cut short or damaged ({summary(error)}). Copy it again."
+        ) from error
     if encoding is None:
         if size > limits.MAX_TABLE_BYTES:
             raise InputError(
@@ -51,7 +55,10 @@ def text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
             )
         with binary() as stream:
             encoding = _encoding(path, stream.read())
-    opened = partial(_opened, binary, encoding)
+
+    def opened() -> TextIO:
+        return io.TextIOWrapper(binary(), encoding, newline="")
+
     n_lines = _count_lines(path, opened, encoding)
     with opened() as text:
         lines = list(islice(filter(str.strip, _lines(path, text)), SAMPLED_ROWS))
@@ -65,16 +72,6 @@ def text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
     separator = _separator(lines)
     return Sheet(path, partial(_records, path, opened, separator), n_lines, separator)
-
-
-@contextmanager
-def _unpacking(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"{quoted(path)} is cut short or damaged ({summary(error)}). Copy it again."
-        ) from error
 
 
 def _encoding(path: Path, content: bytes) -> str:
@@ -100,22 +97,18 @@ def _not_text(path: Path) -> InputError:
     )
 
 
-def _opened(binary: Callable[[], Any], encoding: str) -> TextIO:
-    return io.TextIOWrapper(binary(), encoding, newline="")
-
-
 def _count_lines(path: Path, opened: Callable[[], TextIO], encoding: str) -> int:
-    transforms = returns = 0
+    feeds = returns = 0
     try:
         with opened() as text:
             while block := text.read(_BLOCK):
-                transforms, returns = transforms + block.count("\n"), returns + block.count("\r")
+                feeds, returns = feeds + block.count("\n"), returns + block.count("\r")
     except UnicodeError as error:
         raise InputError(
             f"{quoted(path)} is not text in {encoding} ({summary(error)}). Name the encoding "
             "that it was saved in."
         ) from error
-    return max(transforms, returns)
+    return max(feeds, returns)
 
 
 def _lines(path: Path, text: TextIO) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Finds the table inside a file: its sheet, its header and the names of its columns."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from suffice.errors import InputError, listed, option
 from suffice.files import limits
 from suffice.files.delimited import text_sheet
 from suffice.files.first_row import is_header, is_like_data
-from suffice.files.options import ReadingOptions
 from suffice.files.paths import quoted
 from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Record, Sheet, UnevaluatedFormula
 from suffice.files.spelling import folded, is_number, name_key, tidied
 from suffice.files.workbooks import workbook_sheets
+from suffice.schema.containers import check_distinct
 
 UNNAMED = "Unnamed: "
 """How pandas names a column without a header, so a model may know one by such a name."""
@@ -31,6 +31,28 @@ _OTHER_FORMATS = {
     b"ARROW1\0": "a Feather file",
     b"SQLite format 3\0": "an SQLite database",
 }
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    """Each is found from the content if it is None."""
+
+    decimal: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        # In pandas, header=0 means that there is one, though 0 == False.
+        if not isinstance(self.header, bool | None):
+            raise InputError(f"header is {self.header!r}. Give True, False or None.")
+        try:
+            if self.encoding is not None:
+                "".encode(self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"Unknown encoding {self.encoding!r}. Give Python's name for it, such as "
+                "'utf-8', 'cp1250' or 'shift_jis'."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -123,11 +145,7 @@ def find_table(
 
 def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The names in a file, respelled as the `wanted` ones, all of which must be there."""
-    repeated = [name for name, count in Counter(found).items() if count > 1]
-    if repeated:
-        raise InputError(
-            f"{quoted(path)} has duplicate columns: {listed(repeated)}. Rename or drop the copies."
-        )
+    check_distinct(found, quoted(path))
     exact = set(found) & set(wanted)
     alike = defaultdict(list)
     for name in found:
@@ -215,9 +233,11 @@ def _header(
     elif row_names and stated is not False and not all(map(is_number, texts)):
         texts.insert(0, "")  # R writes no header above the names of the rows.
         stated = True
+    numbered = [f"x{position}" for position in range(len(texts))]
+    fits_numbered = set(wanted) <= set(numbered)
     if stated is None:
         stated = True if max(matches) else is_header(header, below)
-        if wanted and stated is not True and not set(wanted) <= set(_numbered(len(texts))):
+        if stated is not True and not fits_numbered:
             raise InputError(
                 f"{quoted(sheet.path)} has no header with the model's columns {listed(wanted)}. "
                 "Add one or, if it has just these columns in this order, pass "
@@ -236,22 +256,12 @@ def _header(
         if sheet.separator is not None and len(sample[index - 1].cells) != len(texts):
             break
         index -= 1
-    return _names_by_position(sheet, len(texts), wanted), sample[index].line
-
-
-def _numbered(width: int) -> list[str]:
-    return [f"x{position}" for position in range(width)]
-
-
-def _names_by_position(sheet: Sheet, width: int, wanted: Sequence[str]) -> list[str]:
-    if set(wanted) <= set(_numbered(width)):
-        return _numbered(width)
-    if width != len(wanted):
+    if not fits_numbered and len(texts) != len(wanted):
         raise InputError(
-            f"{quoted(sheet.path)} has {width} columns and no header, but the model has "
+            f"{quoted(sheet.path)} has {len(texts)} columns and no header, but the model has "
             f"{len(wanted)}: {listed(wanted)}. Add a header, or keep just these, in this order."
         )
-    return list(wanted)
+    return numbered if fits_numbered else list(wanted), sample[index].line
 
 
 def _first_full_row(sample: list[Record]) -> int:

@@ -19,7 +19,7 @@ class Levels:
         self.column = column
         self.known = [level for level in known if not is_missing(level)]
         self._exact = {str(level): level for level in self.known}
-        self._numbers = {level: level for level in self.known if isinstance(level, numbers.Real)}
+        self._numbers = {level for level in self.known if isinstance(level, numbers.Real)}
         self._alike: dict[str, list[Any]] = defaultdict(list)
         for text, level in self._exact.items():
             self._alike[folded(text)].append(level)
@@ -42,7 +42,12 @@ class Levels:
             )
         if candidates:
             return candidates[0]
-        self._warn_once(cell, place)
+        if not self._warned:
+            self._warned = True
+            warn(
+                f"{place}, column {self.column!r}: {cell!r} is read as a new category, since it "
+                f"is none of {listed(self.known)}. If it is a slip, correct it and any others."
+            )
         if values and self._numbers:
             return int(values[0]) if values[0].is_integer() else values[0]
         return tidied(cell)
@@ -55,11 +60,3 @@ class Levels:
 
     def _value(self, text: str, level: Any) -> float | None:
         return float(level) if level in self._numbers else number(text, ".")
-
-    def _warn_once(self, cell: Cell, place: str) -> None:
-        if not self._warned:
-            self._warned = True
-            warn(
-                f"{place}, column {self.column!r}: {cell!r} is read as a new category, since it "
-                f"is none of {listed(self.known)}. If it is a slip, correct it and any others."
-            )

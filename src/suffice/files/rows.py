@@ -1,17 +1,17 @@
 """Reads the rows of a file one by one, in bounded memory, for columns that are already known."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 from suffice.errors import InputError
 from suffice.files import parquet
 from suffice.files.columns import parse_cell
 from suffice.files.decimals import DecimalMarks
-from suffice.files.header import find_table, matched_names
+from suffice.files.header import ReadingOptions, find_table, matched_names
 from suffice.files.levels import Levels
-from suffice.files.options import ReadingOptions
 from suffice.files.paths import PathLike, opening_bytes
 from suffice.files.sheets import Cell
 from suffice.files.spelling import Mark, folded, spells_missing, tidied
@@ -21,12 +21,40 @@ Row: TypeAlias = dict[str, Any] | InputError
 """Values by column, or why they cannot be read."""
 
 
-class RowFile(Protocol):
-    n_rules: int
-    """How many rows of dashes were left out from among the data."""
+class RowFile(ABC):
+    """Rows whose cells are read as the values of a schema's columns."""
 
-    def __len__(self) -> int: ...
+    n_rules = 0
+    """How many rows of dashes were left out from among the data."""
+    _count = 0
+
+    def __init__(self, schema: Schema) -> None:
+        self._levels = {
+            column.name: Levels(column.name, column.levels)
+            for column in schema.columns
+            if column.kind == "category"
+        }
+        self._unread = {column.name for column in schema.columns if column.unread}
+        self._booleans = {column.name for column in schema.columns if column.kind == "boolean"}
+
+    def __len__(self) -> int:
+        return self._count
+
+    @abstractmethod
     def __iter__(self) -> Iterator[Row]: ...
+
+    def _read(self, name: str, cell: Cell, mark: Mark, place: str) -> Any:
+        if name in self._unread:
+            return math.nan if spells_missing(cell) else tidied(cell)
+        if name in self._levels:
+            return self._levels[name].read(cell, place)
+        if (value := parse_cell(cell, mark)) is not None:
+            return value
+        expected = "true or false" if name in self._booleans else "a plain number"
+        raise InputError(
+            f"{place}, column {name!r}: {cell!r} is not {expected}. "
+            "Correct the cell or leave it empty."
+        )
 
 
 def open_rows(path: PathLike, schema: Schema, options: ReadingOptions | None = None) -> RowFile:
@@ -37,41 +65,14 @@ def open_rows(path: PathLike, schema: Schema, options: ReadingOptions | None = N
     return _SheetRows(file, head, schema, options or ReadingOptions())
 
 
-class _Cells:
-    """Reads cells as the values of a schema's columns."""
-
-    def __init__(self, schema: Schema) -> None:
-        self.levels = {
-            column.name: Levels(column.name, column.levels)
-            for column in schema.columns
-            if column.kind == "category"
-        }
-        self._unread = {column.name for column in schema.columns if column.unread}
-        self._booleans = {column.name for column in schema.columns if column.kind == "boolean"}
-
-    def read(self, name: str, cell: Cell, mark: Mark, place: str) -> Any:
-        if name in self._unread:
-            return math.nan if spells_missing(cell) else tidied(cell)
-        if name in self.levels:
-            return self.levels[name].read(cell, place)
-        if (value := parse_cell(cell, mark)) is not None:
-            return value
-        expected = "true or false" if name in self._booleans else "a plain number"
-        raise InputError(
-            f"{place}, column {name!r}: {cell!r} is not {expected}. "
-            "Correct the cell or leave it empty."
-        )
-
-
-class _SheetRows:
+class _SheetRows(RowFile):
     def __init__(self, path: Path, head: bytes, schema: Schema, options: ReadingOptions) -> None:
         self._region = region = find_table(path, head, schema.names, options)
-        self._cells = _Cells(schema)
+        super().__init__(schema)
         self._positions = {name: region.names.index(name) for name in schema.names}
         self._categories = {folded(str(level)) for c in schema.columns for level in c.levels}
-        numeric = [name for name in schema.names if name not in self._cells.levels]
+        numeric = [name for name in schema.names if name not in self._levels]
         marks = DecimalMarks(region.sheet, options.decimal)
-        self._count = 0
         rules: list[int] = []
         for record in region.body(self._categories, rules):
             self._count += 1
@@ -80,35 +81,27 @@ class _SheetRows:
         self.n_rules = len(rules)
         self._marks = {name: marks.of(name) for name in schema.names}
 
-    def __len__(self) -> int:
-        return self._count
-
     def __iter__(self) -> Iterator[Row]:
         for record in self._region.body(self._categories):
             place = self._region.sheet.place(record.line)
             try:
                 yield self._region.fault(record) or {
-                    name: self._cells.read(name, record.cells[position], self._marks[name], place)
+                    name: self._read(name, record.cells[position], self._marks[name], place)
                     for name, position in self._positions.items()
                 }
             except InputError as error:
                 yield error
 
 
-class _ParquetRows:
-    n_rules = 0
-
+class _ParquetRows(RowFile):
     def __init__(self, path: Path, schema: Schema) -> None:
         self._path = path
-        self._cells = _Cells(schema)
+        super().__init__(schema)
         with parquet.open_parquet(path) as file:
-            self._count: int = file.metadata.num_rows
+            self._count = file.metadata.num_rows
             found = file.schema_arrow.names
         pairs = zip(found, matched_names(path, found, schema.names), strict=True)
         self._names = {stored: name for stored, name in pairs if name in schema.names}
-
-    def __len__(self) -> int:
-        return self._count
 
     def __iter__(self) -> Iterator[Row]:
         with parquet.open_parquet(self._path) as file:
@@ -121,6 +114,6 @@ class _ParquetRows:
                     yield error
 
     def _value(self, name: str, stored: Any, place: str) -> Any:
-        if isinstance(stored, str) or (stored is not None and name in self._cells.levels):
-            return self._cells.read(name, str(stored), ".", place)
+        if isinstance(stored, str) or (stored is not None and name in self._levels):
+            return self._read(name, str(stored), ".", place)
         return stored

@@ -14,9 +14,8 @@ from suffice.errors import InputError, unknown, warn
 from suffice.files import limits, parquet
 from suffice.files.columns import RawColumn
 from suffice.files.decimals import DecimalMarks
-from suffice.files.header import UNNAMED, find_table, matched_names
+from suffice.files.header import UNNAMED, ReadingOptions, find_table, matched_names
 from suffice.files.levels import Levels
-from suffice.files.options import ReadingOptions
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.files.spelling import folded, name_key
 from suffice.readers.registry import interface_of
@@ -164,21 +163,17 @@ def _sheet_columns(
         if name in as_text:
             return column.as_text()
         if name in numeric:
-            return _numbers(column, marks, wanted.needs(name))
+            try:
+                return column.as_numbers(marks.of(name))
+            except InputError:
+                if wanted.needs(name):
+                    raise
+                return column.as_text()
         if column.holds_booleans():
             return column.as_booleans()
         return column.as_words(quiet=not wanted.needs(name))
 
     return {name: read(name) for name in names}
-
-
-def _numbers(column: RawColumn, marks: DecimalMarks, needed: bool) -> pd.Series[Any]:
-    try:
-        return column.as_numbers(marks.of(column.name))
-    except InputError:
-        if needed:
-            raise
-        return column.as_text()
 
 
 def _without_margins(raw: Mapping[str, RawColumn], wanted: _Expectations) -> list[str]:

@@ -59,11 +59,7 @@ class Deadline:
 
     def share(self, fraction: float) -> Deadline:
         """An earlier deadline, for a step that must leave time to the steps after it."""
-        return self.capped(self.remaining * fraction)
-
-    def capped(self, seconds: float) -> Deadline:
-        """This deadline, or `seconds` from now if that comes first."""
-        earlier = Deadline(min(seconds, self.remaining))
+        earlier = Deadline(self.remaining * fraction)
         earlier.seconds, earlier._last = self.seconds, min(earlier._last, self._last)
         return earlier
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 from time import monotonic
-from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -30,7 +29,8 @@ class Progress:
         self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
-        self._visible = _on_terminal() and _screen.acquire(blocking=False)
+        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._visible = on_terminal and _screen.acquire(blocking=False)
         self._started = monotonic()
         return self
 
@@ -40,12 +40,7 @@ class Progress:
             self._bar = self._bar or self._open_bar()
             self._bar.update(self._bar.task_ids[0], completed=self._done)
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.stop()
         if self._visible:
@@ -66,7 +61,3 @@ class Progress:
         bar.add_task(self._description, total=self._total)
         bar.start()
         return bar
-
-
-def _on_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()

@@ -116,7 +116,8 @@ class Column:
             return 0.0 if self.unread else self._level_code(value)
         number = self._number(value)
         if math.isnan(number):
-            if self.whole and not self._nullable:
+            nullable = not isinstance(self.dtype, np.dtype) or self.dtype.kind in "fO"
+            if self.whole and not nullable:
                 raise MisfitError
         elif self.whole:
             if not (number.is_integer() and self.extent[0] <= number <= self.extent[1]):
@@ -130,7 +131,8 @@ class Column:
         """Many values, coded. Raises `MisfitError` as `code` does."""
         if self.unread:
             return np.zeros(len(values))
-        if self.kind != "category" and values.dtype == self.dtype and self._is_typed:
+        typed = self.kind != "category" and self.dtype.kind in ("iub" if self.whole else "f")
+        if typed and values.dtype == self.dtype:
             return values.to_numpy(dtype=np.float64, na_value=np.nan)
         positions, distinct = pd.factorize(values)
         blank = self.code(None) if (positions < 0).any() else np.nan
@@ -148,11 +150,11 @@ class Column:
         """Coded values as an array of the column's dtype."""
         if self.kind == "category":
             positions = np.where(np.isnan(codes) | (not self.levels), -1, codes).astype(np.int64)
-            if isinstance(self.dtype, pd.CategoricalDtype) and self.unread:
+            if not isinstance(self.dtype, pd.CategoricalDtype):
+                return self._level_array.take(positions)
+            if self.unread:
                 return pd.Categorical([self.value(0)] * len(codes), dtype=self.dtype)
-            if isinstance(self.dtype, pd.CategoricalDtype):
-                return pd.Categorical.from_codes(positions, dtype=self.dtype)
-            return self._level_array.take(positions)
+            return pd.Categorical.from_codes(positions, dtype=self.dtype)
         if self.dtype == np.dtype(object):
             return np.array([self.blank if c != c else self.value(c) for c in codes], dtype=object)
         if isinstance(self.dtype, np.dtype):
@@ -233,15 +235,6 @@ class Column:
             f"Column {self.name!r} holds {self.kind}s, but got {value!r}. "
             f"Pass {'True or False' if self.kind == 'boolean' else 'a number'}."
         )
-
-    @property
-    def _is_typed(self) -> bool:
-        """Whether any value of the dtype is one of the column's kind."""
-        return bool(self.dtype.kind in ("iub" if self.whole else "f"))
-
-    @property
-    def _nullable(self) -> bool:
-        return not isinstance(self.dtype, np.dtype) or self.dtype.kind in "fO"
 
     @cached_property
     def _codes(self) -> dict[Any, float]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
@@ -18,11 +18,6 @@ from suffice.errors import InputError, listed, summary
 
 MAX_SPARSE_CELLS = 250_000_000
 """A sparse matrix is held dense, at eight bytes a cell."""
-
-
-class Container(Protocol):
-    def build(self, columns: Mapping[str, Any]) -> Any:
-        """A table of the user's kind from an array for each column."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +75,10 @@ class NarwhalsContainer:
         return series
 
 
+Container: TypeAlias = PandasContainer | ArrayContainer | NarwhalsContainer
+"""Each can `build` a table of the user's kind from an array for each column."""
+
+
 def is_table(data: object) -> bool:
     return isinstance(data, pd.DataFrame) or nw.dependencies.is_into_dataframe(data)
 
@@ -87,7 +86,8 @@ def is_table(data: object) -> bool:
 def open_table(data: Any, what: str = "data") -> tuple[pd.DataFrame, Container]:
     """Any table as a pandas frame with text for column names, and the way back."""
     if isinstance(data, pd.DataFrame):
-        names = _distinct([str(label) for label in data.columns], what)
+        names = [str(label) for label in data.columns]
+        check_distinct(names, f"The {what}")
         labels = dict(zip(names, data.columns, strict=True))
         return data.set_axis(names, axis=1), PandasContainer(labels)
     if is_table(data):
@@ -100,7 +100,7 @@ def open_table(data: Any, what: str = "data") -> tuple[pd.DataFrame, Container]:
 
 
 def _open_narwhals(data: Any, what: str) -> tuple[pd.DataFrame, Container]:
-    _distinct(list(getattr(data, "column_names", ())), what)
+    check_distinct(getattr(data, "column_names", ()), f"The {what}")
     table = nw.from_native(data, eager_only=True)
     columns = {name: _to_pandas(table[name]) for name in table.columns}
     nan_is_missing = frozenset(
@@ -149,10 +149,9 @@ def _as_array(data: Any, what: str) -> np.ndarray[Any, Any]:
     return np.array(data, dtype=object) if mixed else array
 
 
-def _distinct(names: list[str], what: str) -> list[str]:
+def check_distinct(names: Iterable[str], table: str) -> None:
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise InputError(
-            f"The {what} has duplicate columns: {listed(repeated)}. Rename or drop the copies."
+            f"{table} has duplicate columns: {listed(repeated)}. Rename or drop the copies."
         )
-    return names

@@ -18,10 +18,9 @@ _TELLING_OVERLAP = 8
 
 def is_one_hot(columns: Sequence[Column], values: Floats) -> bool:
     """Whether several columns hold only 0 and 1, with at most one 1 in each row."""
-    flags = (
-        len(columns) > 1 and not any(c.levels for c in columns) and np.isin(values, (0, 1)).all()
-    )
-    return bool(flags and (values.sum(axis=1) <= 1).all())
+    if len(columns) < 2 or any(column.levels for column in columns):
+        return False
+    return bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) <= 1).all())
 
 
 def one_hot_groups(schema: Schema, features: Features, data: Floats) -> tuple[str, ...]:

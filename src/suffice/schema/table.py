@@ -56,7 +56,12 @@ class Schema:
         if isinstance(row, np.ndarray) and row.ndim == 1:
             return self._by_position(row.tolist())
         if not nested and not is_table(row) and not issparse(row) and np.ndim(row) != 2:
-            return self._by_position(_sequence(row))
+            if np.ndim(row) != 1:
+                raise InputError(
+                    f"{row!r} is not a row. Pass a Series, a dict, a one-row table or a sequence "
+                    "of values, such as data.iloc[0]."
+                )
+            return self._by_position(list(row.tolist() if hasattr(row, "tolist") else row))
         table = self.select(row)
         if len(table) != 1:
             raise InputError(
@@ -167,12 +172,3 @@ class Schema:
                 f"Give one for each of {listed(self.names)}."
             )
         return list(values)
-
-
-def _sequence(row: Any) -> list[Any]:
-    if np.ndim(row) != 1:
-        raise InputError(
-            f"{row!r} is not a row. Pass a Series, a dict, a one-row table or a sequence of "
-            "values, such as data.iloc[0]."
-        )
-    return list(row.tolist() if hasattr(row, "tolist") else row)

@@ -51,8 +51,7 @@ class FamilyOracle(ChangeOracle):
         return Shrunk(frozenset(needed))
 
     def _rarest_first(self) -> list[int]:
-        meets = self._meets
-        return sorted(meets, key=lambda unit: (meets[unit].bit_count(), unit))
+        return sorted(self._meets, key=lambda unit: (self._meets[unit].bit_count(), unit))
 
 
 def minimal(sets: Iterable[Subset]) -> list[Subset]:

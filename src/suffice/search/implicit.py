@@ -25,8 +25,7 @@ class ImplicitHittingSets(ABC):
     def __init__(self, costs: Floats, allowed: Subset, best: Subset, deadline: Deadline) -> None:
         self.allowed, self.best, self.deadline = allowed, best, deadline
         self.dual_sets: list[Subset] = []
-        self.program = Program(costs)
-        self.program.forbid(set(range(len(costs))) - allowed)
+        self.program = Program(costs, allowed)
         self._costs: list[float] = costs.tolist()
 
     @abstractmethod

@@ -40,7 +40,7 @@ class Solution(NamedTuple):
 class Program:
     """A 0/1 program that gains requirements between solves."""
 
-    def __init__(self, costs: Floats) -> None:
+    def __init__(self, costs: Floats, allowed: Subset) -> None:
         self._costs = costs
         *whole, one = exact_integers([*costs, 1.0])
         common = math.gcd(*whole) or 1
@@ -53,6 +53,8 @@ class Program:
             highs.setOptionValue(option, 0.0)
         highs.setOptionValue("mip_feasibility_tolerance", _TOLERANCE)
         self._add_whole(len(costs), 1.0)
+        for unit in set(range(len(costs))) - allowed:
+            highs.changeColBounds(unit, 0.0, 0.0)
 
     def require(
         self, indices: Iterable[int], coefficients: ArrayLike | None = None, at_least: float = 1.0
@@ -64,10 +66,6 @@ class Program:
         tiny = (weights > 0) & (weights < 10 * _TOLERANCE)
         at_least, units, weights = at_least - weights[tiny].sum(), units[~tiny], weights[~tiny]
         self._highs.addRow(at_least, highspy.kHighsInf, len(units), units, weights)
-
-    def forbid(self, indices: Iterable[int]) -> None:
-        for unit in indices:
-            self._highs.changeColBounds(unit, 0.0, 0.0)
 
     def solve(self, deadline: Deadline) -> Solution:
         highs, best, bound = self._highs, None, 0

@@ -28,13 +28,11 @@ def enumerated(index: Index, worth: Worth, size: int) -> Floats:
         1 / (size * math.comb(size - 1, k)) if index == "shap" else 2.0 ** (1 - size)
         for k in range(size)
     ]
-    without = [numbers[~kept[:, unit]] for unit in range(size)]
-    return np.array(
-        [
-            np.take(shares, sizes[s]) @ (values[s + 2**unit] - values[s])
-            for unit, s in enumerate(without)
-        ]
-    )
+    gains = np.empty(size)
+    for unit in range(size):
+        rest = numbers[~kept[:, unit]]
+        gains[unit] = np.take(shares, sizes[rest]) @ (values[rest + 2**unit] - values[rest])
+    return gains
 
 
 def sampled(

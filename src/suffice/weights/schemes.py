@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.results.question import Question, Unit
 from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.extras import require
 from suffice.search.hitting.families import SetFamily
 from suffice.values.function import ValueFunction
 from suffice.weights import coalitions, lime
@@ -27,12 +29,13 @@ from suffice.weights.anchors import anchor_gains
 from suffice.weights.background import against_background
 from suffice.weights.integers import positive_integers
 from suffice.weights.tree_game import TreeGame
-from suffice.weights.words import word_frequencies
 
 _STREAM = 0x7765
 """Keeps these random numbers apart from those of the searches."""
 _SPLICES = 100_000
 _LEAST_ROUNDS, _MOST_ROUNDS = 100, 5_000
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 class Weights(NamedTuple):
@@ -45,13 +48,8 @@ def weights_series(
     context: Workspace, name: str, row: Any, unit: Unit, time_limit: float | None
 ) -> pd.Series[Any]:
     """A scheme's weights as they are defined, before they are made integers."""
-    query = ask(
-        context,
-        row,
-        "sufficient",
-        unit="feature" if row is None and unit == "split" else unit,
-        time_limit=time_limit,
-    )
+    asked: Unit = "feature" if row is None and unit == "split" else unit
+    query = ask(context, row, "sufficient", unit=asked, time_limit=time_limit)
     # A tree has its tests even where no row is asked about.
     query = replace(query, question=replace(query.question, unit=unit))
     values, sampled = Weigher(query).weights(name)
@@ -136,7 +134,10 @@ class Weigher:
         )
 
     def _wordfreq(self) -> Weights:
-        return Weights(word_frequencies(self.query.units.owners))
+        """The Zipf frequency in English of each name, read as a phrase; 0 if a word is unknown."""
+        wordfreq = require("wordfreq", "wordfreq", "The weighting 'wordfreq'")  # It caches phrases.
+        phrases = (" ".join(words_of(name)) for name in self.query.units.owners)
+        return Weights(np.array([wordfreq.zipf_frequency(phrase, "en") for phrase in phrases]))
 
     def _random(self, most: int) -> Weights:
         size = len(self.query.units)
@@ -198,6 +199,11 @@ class Weigher:
     @cached_property
     def _view(self) -> SplitView:
         return self.query.context.split_view(self.query.row)
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a snake_case, camelCase or spaced name, without its digits."""
+    return _WORD.findall(_HUMP.sub(" ", name).lower())
 
 
 _LOCAL: dict[str, Callable[[Weigher], Weights]] = {

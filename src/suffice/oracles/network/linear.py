@@ -76,8 +76,7 @@ def cheapest_cover(
         order = np.argsort(-shares[:, 0], kind="stable")
         count = int(np.searchsorted(np.cumsum(shares[order, 0]), 1 - _SOLVER_SLACK)) + 1
         return frozenset(units[order[:count]].tolist()) if count <= len(units) else None
-    program = Program(costs)
-    program.forbid(frozenset(range(len(costs))) - allowed)
+    program = Program(costs, allowed)
     for column in shares.T:
         program.require(units.tolist(), np.maximum(column, _SOLVER_SLACK / 10), 1 - _SOLVER_SLACK)
     solution = program.solve(deadline)

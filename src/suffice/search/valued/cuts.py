@@ -47,7 +47,6 @@ def cuts_at(
     """Cuts over the units of `order`, the most useful first, that are tight at `members`."""
     inside = [unit for unit in order if unit in members]
     outside = [unit for unit in order if unit not in members]
-    nothing: Subset = frozenset()
     if objective.shape == "supermodular":
         chain, values = inside + outside, []
         for size in range(len(chain) + 1):
@@ -55,7 +54,7 @@ def cuts_at(
             values.append(objective(frozenset(chain[:size])))
         yield Cut(values[0], chain, np.diff(values))
     elif objective.shape == "submodular":
-        for kept, basis in ((frozenset(order), members), (members, nothing)):
+        for kept, basis in ((frozenset(order), members), (members, frozenset[int]())):
             losses = objective(kept) - objective.toggled(kept, inside, deadline)
             gains = objective.toggled(basis, outside, deadline) - objective(basis)
             base = objective(members) - float(losses.sum())

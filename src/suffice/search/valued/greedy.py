@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -93,10 +94,8 @@ def growing(
 
 def in_time(paths: Iterable[Trajectory]) -> Iterator[Trajectory]:
     """The same paths, ending quietly when time is up."""
-    try:
+    with suppress(TimeLimitError):
         yield from paths
-    except TimeLimitError:
-        return
 
 
 def _in_endgame(path: Trajectory, floor: float) -> bool:
