@@ -18,6 +18,7 @@ from suffice.files.models import load_model
 from suffice.files.tables import read_table
 from suffice.models.dnf import OrthogonalDNF
 from suffice.questions.distance import distance
+from suffice.readers.bands import Bands
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.condition import Condition
@@ -31,6 +32,7 @@ from suffice.weights.integers import integer_weights
 
 __all__ = [
     "Audit",
+    "Bands",
     "Claim",
     "Comparison",
     "Condition",

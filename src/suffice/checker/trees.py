@@ -123,7 +123,7 @@ class TreesEncoding(Encoding[CellChoice]):
         """For each class, by how much it beats each other class, with rounding in its favour."""
         vote = self._trees.vote
         terms: list[list[tuple[float, Linear]]] = [[(base, {ONE: 1.0})] for base in vote.base]
-        sizes = np.abs(vote.base) + abs(vote.cut)
+        sizes = np.abs(vote.base) + abs(vote.cuts[0])
         for first, leaves in zip(vote.first_score.tolist(), forest, strict=True):
             for score, values in enumerate(vote.values[list(leaves)].T, first):
                 terms[score].append((1.0, dict(zip(leaves.values(), values.tolist(), strict=True))))
@@ -135,7 +135,7 @@ class TreesEncoding(Encoding[CellChoice]):
         rounding = size * (len(forest) + 8) * float(precision.eps)
         doubt = 0.0 if step else rounding + 10 * self.program.tolerance * size
         if vote.rule == CUT:
-            cut = (math.floor(vote.cut / step) + 0.5) * step if step else vote.cut
+            cut = (math.floor(vote.cuts[0] / step) + 0.5) * step if step else vote.cuts[0]
             scores = [{ONE: cut}, scores[0]] if vote.above == 1 else [scores[0], {ONE: cut}]
 
         def margin(winner: int, loser: int) -> Linear:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.models.form import Classes, Form
-from suffice.readers.cutoff import without_cutoff
+from suffice.readers.nesting import unbanded
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.column import Column
 from suffice.schema.table import Schema
@@ -29,7 +29,7 @@ def _dtype_of(column: Column) -> Any:
 
 
 def versions(model: Any) -> dict[str, str]:
-    model = without_cutoff(model)[0]
+    model = unbanded(model)
     parts = [model, *(step for _, step in getattr(model, "steps", ()))]
     libraries = ["suffice", "numpy", *(type(part).__module__.split(".")[0] for part in parts)]
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}

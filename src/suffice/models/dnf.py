@@ -74,7 +74,7 @@ def dnf_trees(dnf: OrthogonalDNF, schema: Schema) -> Trees:
         first_score=np.zeros(len(trees), dtype=np.int64),
         base=np.zeros(1),
         rule=CUT,
-        cut=0.5,
+        cuts=np.array([0.5]),
     )
     splits = Splits.concatenate([tree.splits(false_levels) for tree in trees])
     return Trees(splits, vote, len(schema.columns))

@@ -58,6 +58,10 @@ class Form(ABC):
         """
         return None
 
+    def recut(self, cuts: Floats, black_box: BlackBox) -> Form:
+        """For the form of `Bands`: the same model with other cuts, called as `black_box`."""
+        return black_box
+
     def breakpoints(self, column: int) -> Floats | None:
         """If it is a step function of a column, the greatest value of each step but the last."""
         return None

@@ -92,6 +92,20 @@ class FirstLayer:
     curves: Mapping[int, Callable[[Floats], Floats]]
     """For a column with curved pieces, a function that is monotone on each of them."""
 
+    def then(self, other: Layer) -> FirstLayer:
+        """This layer and the next as one, where no ReLU stands between them."""
+        offset = Layer(self.offset, self.bias, self.offset_error, self.bias_error).then(other)
+        slope = Layer(self.slope, self.bias, self.slope_error, self.bias_error).then(other)
+        return replace(
+            self,
+            offset=offset.weights,
+            slope=slope.weights,
+            bias=offset.bias,
+            offset_error=offset.weight_error,
+            slope_error=slope.weight_error,
+            bias_error=offset.bias_error,
+        )
+
     def locate(self, rows: Floats) -> tuple[Ints, Floats]:
         """The piece (or `NO_PIECE`) and the position of every cell of some coded rows."""
         rows = np.ascontiguousarray(rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suffice.models.form import BlackBox, Form
-from suffice.models.layers import FirstLayer, Layer, shifted
+from suffice.models.layers import FirstLayer, Layer, rounding, shifted
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.valueset import ValueSet
@@ -20,6 +20,7 @@ UNSURE = -1
 OVERFLOW = 1e30
 """Beyond this error, a library's float32 sums may have overflowed, and no bound holds."""
 
+_FAR = 1e9
 _PRODUCTS_PER_CALL = 20_000_000
 _ROWS_PER_CALL = 4096
 
@@ -29,6 +30,16 @@ class Link(NamedTuple):
 
     scale: float
     error: float
+
+
+class Output(NamedTuple):
+    """The one number that a model gives is `function(margin)`, which is strictly monotone, to
+    within `error` times the greater of its size and `least`."""
+
+    function: Callable[[Floats], Floats]
+    error: float = 0.0
+    least: float = 0.0
+    """1 for a probability."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +57,10 @@ class Network(Form):
     link: Link | None
     black_box: BlackBox
     accepted: Mapping[int, ValueSet]
+    output: Output | None = None
+    """For a regressor, or a network with one output. Its margin is the second of two scores."""
+    network_at: Callable[[Floats], Network] | None = None
+    """For `Bands`, the network with other cuts on the model's score."""
 
     @property
     def name(self) -> str:
@@ -112,6 +127,27 @@ class Network(Form):
         if unsure.any():
             labels[unsure] = self.black_box.predict(rows[unsure])
         return labels
+
+    def recut(self, cuts: Floats, black_box: BlackBox) -> Form:
+        assert self.network_at is not None
+        return replace(self.network_at(cuts), black_box=black_box)
+
+    def with_cuts(self, cuts: Floats, errors: Floats, rising: bool) -> Network:
+        """For two scores: a class for each band of their margin, whose ends may be off by `errors`.
+
+        Band `k` scores `k * margin - sum(cuts[:k])`, which is highest just where it holds.
+        """
+        order = slice(None, None, 1 if rising else -1)
+        cuts, errors = np.clip(cuts, -_FAR, _FAR), np.minimum(errors, _FAR)
+        steps = np.arange(len(cuts) + 1.0)[order]
+        weights = np.array([-steps, steps])
+        bias, bias_error = (np.append(0, np.cumsum(x))[order] for x in (-cuts, errors))
+        slack = rounding(np.float64, len(cuts) + 2)
+        bands = Layer(weights, bias, slack * np.abs(weights), bias_error + slack * np.abs(bias))
+        plain = replace(self, link=None, output=None)
+        if self.layers:
+            return replace(plain, layers=(*self.layers[:-1], self.layers[-1].then(bands)))
+        return replace(plain, first=self.first.then(bands))
 
     def cut_at_margin(self, cut: float, error: float = 0.0) -> Network:
         """For two classes: the second wins where its score leads by more than `cut`."""

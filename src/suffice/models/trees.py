@@ -1,13 +1,13 @@
 """The tree form: one tree or an ensemble, over the user's own columns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from suffice.models.form import Form
+from suffice.models.form import BlackBox, Form
 from suffice.models.grid import MISSING, Grid, by_column
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.vote import CUT, SOFTMAX, Vote, lone_classes, tally
@@ -44,6 +44,8 @@ class Trees(Form):
     vote: Vote
     n_columns: int
     accepted: Mapping[int, ValueSet] = field(default_factory=dict)
+    vote_at: Callable[[Floats], Vote] | None = None
+    """For `Bands`, the vote with other cuts on the model's score."""
     name = "trees"
     unbounded = True
 
@@ -53,7 +55,7 @@ class Trees(Form):
 
     @property
     def n_classes(self) -> int:
-        return 2 if self.vote.rule == CUT else len(self.vote.base)
+        return len(self.vote.cuts) + 1 if self.vote.rule == CUT else len(self.vote.base)
 
     @cached_property
     def grid(self) -> Grid:
@@ -87,7 +89,16 @@ class Trees(Form):
                 s.set_index,
             ],
             [[values.spans, values.missing] for values in s.sets],
-            [v.values, v.first_score, v.base, v.rule, v.float32, v.divisor, v.cut, v.above],
+            [
+                v.values,
+                v.first_score,
+                v.base,
+                v.rule,
+                v.float32,
+                v.divisor,
+                v.cuts.tolist(),
+                v.above,
+            ],
             [v.stages.ends, v.stages.values, v.stages.divisors, v.stages.weights],
             [self.n_columns, bytearray(f"{{{accepted}}}".encode())],
         ]
@@ -100,6 +111,10 @@ class Trees(Form):
     @property
     def description(self) -> str:
         return f"{counted(self.n_trees, 'tree')}, read exactly"
+
+    def recut(self, cuts: Floats, black_box: BlackBox) -> Form:
+        assert self.vote_at is not None
+        return replace(self, vote=self.vote_at(cuts))
 
     def breakpoints(self, column: int) -> Floats:
         return self.grid.tops[column][:-1]

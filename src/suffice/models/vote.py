@@ -11,7 +11,8 @@ from suffice.runtime.arrays import Floats, Int32s, Ints
 from suffice.runtime.jit import inlined, kernel
 
 CUT = 0
-"""One score: class `above` if it exceeds `cut`, else the other. Readers fold links into `cut`."""
+"""One score. The class counts the `cuts` that it exceeds or, unless `above`, the others.
+Readers fold links into the cuts."""
 ARGMAX = 1
 """A score for each class: the first of the greatest, once divided by `divisor`."""
 SOFTMAX = 2
@@ -35,6 +36,9 @@ class Stages(NamedTuple):
 _ONE_GO = Stages(np.empty(0, dtype=np.int64), np.empty((0, 0)), np.empty(0), np.empty(0))
 
 
+_AT_ZERO = np.zeros(1)
+
+
 class Vote(NamedTuple):
     """Scores start at `base`, and each tree in turn adds its leaf's values."""
 
@@ -47,7 +51,8 @@ class Vote(NamedTuple):
     float32: bool = False
     """Whether each addition is rounded to float32."""
     divisor: float = 1.0
-    cut: float = 0.0
+    cuts: Floats = _AT_ZERO
+    """In rising order; two may be equal."""
     above: int = 1
     stages: Stages = _ONE_GO
 
@@ -83,7 +88,7 @@ def settle(vote: Vote, leaves: Int32s, scores: Floats) -> int:
 def _decide(vote: Vote, scores: Floats) -> int:
     """The class for finished scores, which are overwritten."""
     if vote.rule == CUT:
-        return vote.above if scores[0] > vote.cut else 1 - vote.above
+        return band_of(vote, scores[0])
     for score in range(len(scores)):
         scores[score] = rounded(scores[score] / vote.divisor, vote.float32)
     best = _first_greatest(scores)
@@ -138,6 +143,14 @@ def _add_stages(vote: Vote, leaves: NDArray[Any], scores: Floats) -> None:
                     total = rounded(total + values[leaves[tree], k], vote.float32)
             share = total / divisors[stage] * weights[stage]
             scores[score] = rounded(scores[score] + share, vote.float32)
+
+
+@inlined
+def band_of(vote: Vote, score: float) -> int:
+    passed = 0
+    for cut in vote.cuts:
+        passed += score > cut
+    return passed if vote.above else len(vote.cuts) - passed
 
 
 @inlined

@@ -35,8 +35,6 @@ class Inputs(NamedTuple):
     """The user's coded rows, before any pipeline."""
     levels_settled: bool = False
     """Whether the domain is that of a saved reason, and so may lack levels that the model knows."""
-    level: float | None = None
-    """Where its one output turns to class 1, if a `Cutoff` states that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +64,7 @@ def cut_where(vote: Vote, second_class: Callable[[Floats], Bools]) -> Vote:
     with np.errstate(over="ignore", under="ignore"):
         lowest = second_class(np.array([-FLOAT32_MAX]))[0]
         cut = last_true(lambda scores: second_class(scores) == lowest, -FLOAT32_MAX, FLOAT32_MAX)
-    return vote._replace(cut=float(cut[0]), above=int(not lowest))
+    return vote._replace(cuts=cut, above=int(not lowest))
 
 
 def with_complement(second: NDArray[Any]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
-from suffice.models.network import Link, Network
+from suffice.models.network import Link, Network, Output
 from suffice.readers.interface import UnreadableError
 from suffice.readers.piecewise import PiecewiseAffine, fit_piecewise_affine
 from suffice.readers.transforms import ColumnTransform, accepted_values
@@ -25,6 +25,7 @@ def network_of(
     dtype: Any,
     *,
     logistic_scale: float | None = None,
+    output: Output | None = None,
 ) -> Network:
     """The form of `layers` with a ReLU between each two, computed in `dtype`.
 
@@ -33,7 +34,7 @@ def network_of(
     """
     layers = [*layers[:-1], _with_every_class(layers[-1])]
     n_classes = len(layers[-1].bias)
-    if black_box.classes.declared and n_classes != len(black_box.classes):
+    if output is None and black_box.classes.declared and n_classes != len(black_box.classes):
         raise UnreadableError("its last layer does not give one score for each class")
     if len(layers[0].weights) != len(transforms):
         raise UnreadableError("its first layer does not take one input for each column")
@@ -43,7 +44,7 @@ def network_of(
     layers[-1] = shifted(layers[-1], np.zeros(n_classes), link_error)
     link = Link(logistic_scale, link_error) if logistic_scale and n_classes == 2 else None
     first = _first_layer(layers[0], transforms, black_box)
-    return Network(first, tuple(layers[1:]), link, black_box, accepted_values(transforms))
+    return Network(first, tuple(layers[1:]), link, black_box, accepted_values(transforms), output)
 
 
 def _with_every_class(last: Layer) -> Layer:

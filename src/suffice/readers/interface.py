@@ -34,6 +34,12 @@ class Interface:
     """Whether the columns of `levels` must reach it with the pandas dtype "category"."""
     respell: Callable[[str], str] = str
     """What its library does to the name of a column when it stores it."""
+    score: Callable[[Any], Any] | None = None
+    """From a table to one number for each row or, for a classifier, each class's probability."""
+    one_output: bool = False
+    """Whether `score` gives one number: a regressor's, or that of a network with one output."""
+    regressor: bool = False
+    """Whether `call` gives those numbers too, and no labels."""
 
     def names_in(self, available: Iterable[Any]) -> tuple[str, ...] | None:
         """`names` as a table with these columns spells them. Absent ones stay as they are."""

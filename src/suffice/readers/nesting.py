@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from suffice.errors import InputError
+from suffice.readers.grading import Banded, Grading
 from suffice.readers.interface import is_a
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.table import lazy, reader_of
@@ -18,12 +19,19 @@ class Unwrapped(NamedTuple):
     """The transformers that run before `core`."""
     core: Any
 
-    def threshold(self) -> Threshold | None:
-        """The outermost one decides, since it asks those within for scores, not labels."""
+    def grading(self, outer: Grading | None = None) -> Grading | Threshold | None:
+        """How the core's score becomes a class, unless its own `predict` decides.
+
+        The outermost threshold counts, since it asks those within for scores, not labels.
+        """
+        grading, threshold = outer, None
         for wrapper, inner in zip(self.wrappers, [*self.wrappers, self.core][1:], strict=True):
-            if is_a(wrapper, "BaseThresholdClassifier"):
-                return Threshold.of(wrapper, inner)
-        return None
+            if rescale := reader_of(wrapper).rescale:
+                grading, threshold = rescale(wrapper, grading), None
+            elif grading is None and is_a(wrapper, "BaseThresholdClassifier"):
+                threshold = Threshold.of(wrapper, inner)
+                grading = threshold.grading
+        return threshold or grading
 
 
 def unwrap(model: Any) -> Unwrapped:
@@ -39,6 +47,10 @@ def unwrap(model: Any) -> Unwrapped:
     return Unwrapped(wrappers, steps, model)
 
 
+def unbanded(model: Any) -> Any:
+    return model.model if isinstance(model, Banded) else model
+
+
 def too_deep() -> InputError:
     return InputError(
         f"The model is nested more than {MAX_NESTING} deep. Flatten it, or pass its predict "
@@ -48,7 +60,7 @@ def too_deep() -> InputError:
 
 def dropped_columns(model: Any) -> frozenset[int]:
     """Those that a pipeline drops at once, known even if the rest of it cannot be read."""
-    wrappers, steps, _ = unwrap(model)
+    wrappers, steps, _ = unwrap(unbanded(model))
     if not steps or not all(type(part).__module__.startswith("sklearn.") for part in wrappers):
         return frozenset()
     first = steps[0][1]

@@ -12,8 +12,9 @@ from suffice.models.form import BlackBox, Form
 from suffice.models.network import Network
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
-from suffice.readers.cutoff import without_cutoff
+from suffice.models.vote import Vote
 from suffice.readers.ensemble import Ensemble, Inputs
+from suffice.readers.grading import Banded, Grading
 from suffice.readers.interface import (
     Interface,
     Predict,
@@ -23,9 +24,10 @@ from suffice.readers.interface import (
     require_library_predict,
 )
 from suffice.readers.known import require_known_parameters
-from suffice.readers.nesting import MAX_NESTING, Unwrapped, too_deep, unwrap
+from suffice.readers.nesting import MAX_NESTING, Unwrapped, too_deep, unbanded, unwrap
 from suffice.readers.pullback import pull_back
 from suffice.readers.scikit import committees, estimators
+from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.selfcheck import SelfCheck
 from suffice.readers.table import lazy, listed_class, reader_of
 from suffice.readers.transforms import accepted_values, identity_transforms
@@ -36,9 +38,12 @@ _SAMPLE_ROWS = 16
 
 
 def interface_of(model: Any) -> Interface:
-    """How to call the model, and what it knows. Raises `InputError` if it is no classifier."""
+    """How to call the model, and what it knows. Raises `InputError` if it is no model."""
     if isinstance(model, type):
         raise InputError(f"{model.__name__} is a class, not a model. Make one and fit it.")
+    if isinstance(model, Banded):
+        inner = replace(model._inner, score=None, one_output=False, regressor=False)
+        return replace(inner, call=model.predict, classes=model.labels)
     wrappers, steps, core = unwrap(model)
     inner = _core_interface(core)
     if not wrappers:
@@ -46,8 +51,11 @@ def interface_of(model: Any) -> Interface:
     if steps:
         names, width = estimators.columns_of(steps[0][1])
         levels = lazy("pipelines.levels.known_levels")(steps, inner)
-        inner = Interface(inner.call, names, width, inner.classes, levels)
-    return replace(inner, call=Predict(model.predict, named=inner.names is not None))
+        inner = replace(inner, names=names, width=width, levels=levels)
+        inner = replace(inner, wants_categoricals=False, respell=str)
+    named = inner.names is not None
+    score = estimators.score_of(model, inner.regressor, named)
+    return replace(inner, call=Predict(model.predict, named), score=score)
 
 
 def read_form(
@@ -56,15 +64,15 @@ def read_form(
     """The model's exact form, checked against its own `predict`; failing that, the black box."""
     if isinstance(model, OrthogonalDNF):
         return dnf_trees(model, black_box.schema)
-    model, level = without_cutoff(model)
-    parts = unwrap(model)
-    if not parts.wrappers and _is_foreign(model):
+    parts = unwrap(unbanded(model))
+    if not parts.wrappers and _is_foreign(parts.core):
         return black_box
     sample = data[:_SAMPLE_ROWS]
     black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
     try:
         transforms, sample = identity_transforms(black_box.schema), black_box.schema.decode(sample)
-        form = _read(parts, Inputs(transforms, sample, data, levels_settled, level), black_box)
+        inputs = Inputs(transforms, sample, data, levels_settled)
+        form = _read(parts, inputs, black_box, model if isinstance(model, Banded) else None)
         SelfCheck(form, black_box, data, n_threads).run(strict=bool(untested_notes(model)))
     except SufficeError:
         raise
@@ -103,11 +111,10 @@ def _given_up(black_box: BlackBox, cause: str) -> BlackBox:
 
 
 def _core_interface(model: Any) -> Interface:
-    model, level = without_cutoff(model)
     if own := reader_of(model).interface:
-        return own(model) if level is None else own(model, level)
+        return own(model)
     if callable(model) and not hasattr(model, "predict"):
-        return Interface(model)
+        return Interface(model, score=model, one_output=True)
     interface = estimators.interface_of(model)
     return replace(
         interface, levels=interface.levels or committees.member_levels(model, interface_of)
@@ -134,23 +141,46 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
     return inputs._replace(transforms=table.transforms, sample=table.sample)
 
 
-def _read(parts: Unwrapped, inputs: Inputs, black_box: BlackBox) -> Trees | Network:
-    reader = reader_of(parts.core)
-    if inputs.level is not None and reader.network:  # A `Cutoff` holds a bare network.
-        return reader.network(parts.core, inputs, black_box)
+def _read(
+    parts: Unwrapped, inputs: Inputs, black_box: BlackBox, banded: Banded | None
+) -> Trees | Network:
+    reader, n_columns = reader_of(parts.core), len(black_box.schema.columns)
+
+    def grading(cuts: Floats) -> Grading | Threshold | None:
+        return parts.grading(None if banded is None else Grading.of(banded, cuts))
+
+    own = grading(np.array(() if banded is None else banded.cuts))
     if reader.network is None or (reader.has_trees and reader.has_trees(parts.core)):
-        return _as_form(_read_trees(parts, inputs, depth=0), len(black_box.schema.columns))
+        ensemble = _read_trees(parts, inputs, depth=0)
+
+        def vote_at(cuts: Floats) -> Vote:
+            found = grading(cuts)
+            assert found is not None
+            return found.on_trees(ensemble).vote
+
+        trees = _as_form(own.on_trees(ensemble) if own else ensemble, n_columns)
+        return replace(trees, vote_at=vote_at) if banded else trees
     inputs = _reaching_core(parts, inputs)
     require_known_parameters(parts.core)
-    network, threshold = reader.network(parts.core, inputs, black_box), parts.threshold()
-    return threshold.on_network(network) if threshold else network
+    network = reader.network(parts.core, inputs, black_box)
+
+    def network_at(cuts: Floats) -> Network:
+        found = grading(cuts)
+        assert found is not None
+        return replace(found.on_network(network), network_at=network_at)
+
+    if banded:
+        return network_at(np.array(banded.cuts))
+    return own.on_network(network) if own else network
 
 
 def _read_trees(parts: Unwrapped, inputs: Inputs, depth: int) -> Ensemble:
     def read_member(member: Any, given: Inputs) -> Ensemble:
         if depth == MAX_NESTING:
             raise too_deep()
-        return _read_trees(unwrap(member), given, depth + 1)
+        nested = unwrap(member)
+        ensemble, grading = _read_trees(nested, given, depth + 1), nested.grading()
+        return grading.on_trees(ensemble) if grading else ensemble
 
     model, inputs = parts.core, _reaching_core(parts, inputs)
     reader = reader_of(model)
@@ -164,8 +194,7 @@ def _read_trees(parts: Unwrapped, inputs: Inputs, depth: int) -> Ensemble:
         raise UnreadableError(f"its member {type(model).__name__} is not made of trees")
     else:
         raise UnreadableError("there is no reader for this kind of model")
-    threshold = parts.threshold()
-    return threshold.on_trees(ensemble) if threshold else ensemble
+    return ensemble
 
 
 def _as_form(ensemble: Ensemble, n_columns: int) -> Trees:

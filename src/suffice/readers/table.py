@@ -9,10 +9,11 @@ from suffice.models.form import BlackBox
 from suffice.models.network import Network
 from suffice.readers import catboost, lightgbm, xgboost
 from suffice.readers.ensemble import Ensemble, Inputs
+from suffice.readers.grading import Grading
 from suffice.readers.interface import Interface, package_of
 from suffice.readers.onnx import session
 from suffice.readers.onnx import trees as onnx_trees
-from suffice.readers.scikit import boosting, committees, forests, networks, wrappers
+from suffice.readers.scikit import boosting, committees, forests, networks, rescaling, wrappers
 from suffice.readers.step import FittedStep
 from suffice.readers.transforms import ColumnTransform
 
@@ -26,10 +27,12 @@ class Reader(NamedTuple):
     network: Callable[[Any, Inputs, BlackBox], Network] | None = None
     has_trees: Callable[[Any], bool] | None = None
     """Chooses between `trees` and `network`, for a format that holds either."""
-    interface: Callable[..., Interface] | None = None
-    """Unless it follows scikit-learn's conventions. Under a `Cutoff`, it also gets the level."""
+    interface: Callable[[Any], Interface] | None = None
+    """Unless it follows scikit-learn's conventions."""
     inside: Callable[[Any], Any] | None = None
     """For a wrapper, the model that it holds."""
+    rescale: Callable[[Any, Grading | None], Grading] | None = None
+    """For a wrapper that changes the score, the classes in terms of the score that it is given."""
     step: Callable[[FittedStep], list[ColumnTransform]] | None = None
     """For a pipeline's transformer. Not for its subclasses, which may transform otherwise."""
 
@@ -75,6 +78,14 @@ _READERS = {
     "sklearn.FrozenEstimator": Reader(inside=attrgetter("estimator")),
     "sklearn.BaseSearchCV": Reader(inside=wrappers.best_estimator),
     "sklearn.BaseThresholdClassifier": Reader(inside=wrappers.thresholded),
+    "sklearn.CalibratedClassifierCV": Reader(
+        rescaling.refuse_calibration,
+        inside=rescaling.calibrated_model,
+        rescale=rescaling.before_calibration,
+    ),
+    "sklearn.TransformedTargetRegressor": Reader(
+        inside=rescaling.transformed_regressor, rescale=rescaling.before_inverse
+    ),
     "sklearn.OneHotEncoder": Reader(step=lazy("pipelines.encoders.read_one_hot")),
     "sklearn.OrdinalEncoder": Reader(step=lazy("pipelines.encoders.read_ordinal")),
     "sklearn.TargetEncoder": Reader(step=lazy("pipelines.encoders.read_target")),

@@ -5,9 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from suffice.readers.cutoff import without_cutoff
 from suffice.readers.interface import is_a, library_of
-from suffice.readers.nesting import unwrap
+from suffice.readers.nesting import unbanded, unwrap
 
 NEWEST_TESTED = {
     "sklearn": ("scikit-learn", (1, 10)),
@@ -35,7 +34,7 @@ def untested_notes(model: Any) -> tuple[str, ...]:
 
 
 def _libraries_in(model: Any) -> Iterator[str | None]:
-    waiting = [without_cutoff(model)[0]]
+    waiting = [unbanded(model)]
     while waiting:
         wrappers, _, core = unwrap(waiting.pop())
         yield from map(library_of, (*wrappers, core))

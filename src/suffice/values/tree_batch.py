@@ -237,7 +237,7 @@ def _swap(block: _Block, column: int, start: int, stop: int) -> None:
 def _leader(vote: Vote, scores: Floats, trial: int) -> tuple[int, float]:
     """The class that is ahead, and by how much."""
     if vote.rule == CUT:
-        lead = scores[trial, 0] - vote.cut
+        lead = scores[trial, 0] - vote.cuts[0]
         return vote.above if lead > 0 else 1 - vote.above, abs(lead)
     best, first, second = 0, scores[trial, 0], -np.inf
     for score in range(1, scores.shape[1]):

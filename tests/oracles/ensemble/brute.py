@@ -139,7 +139,7 @@ def random_vote(rng, splits, rule):
         rule=rule,
         float32=float32,
         divisor=float(rng.choice([1, len(splits.roots)])),
-        cut=float(rng.choice([0.0, -5e-324, 8.9e-8, 1.0, 0.3])),
+        cuts=np.array([rng.choice([0.0, -5e-324, 8.9e-8, 1.0, 0.3])]),
         above=int(rng.integers(2)),
     )
     if rule == CUT or rng.random() < 0.75:

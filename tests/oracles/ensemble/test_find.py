@@ -50,7 +50,7 @@ def test_the_best_row_is_found_and_nothing_beyond_it(seed):
     box = tuple(ValueSet.of(values) for values in world.rows.T)
     best = world.greatest_score()
     for cut, exists in ((best, False), (np.nextafter(best, -np.inf), True)):
-        vote = world.trees.vote._replace(cut=float(cut), above=1)
+        vote = world.trees.vote._replace(cuts=np.array([float(cut)]), above=1)
         oracle = EnsembleOracle(Trees(world.trees.splits, vote, 6), world.schema, world.rows[:1])
         assert (oracle.find(box, Outcome(1), world.rows[0], Deadline()) is not None) == exists
 
@@ -76,7 +76,7 @@ def stumps(tests):
 def between(low, high, kind, seen=(0.0,)):
     """The oracle of a model whose class is 1 just above `low` and up to `high`."""
     values = np.array([0, 0, 1, 0, 1, 0.0])[:, None]
-    vote = Vote(values, np.zeros(2, dtype=np.int64), np.zeros(1), CUT, cut=1.5)
+    vote = Vote(values, np.zeros(2, dtype=np.int64), np.zeros(1), CUT, cuts=np.array([1.5]))
     trees = Trees(stumps([(0, low), (0, high)]), vote, 1)
     return EnsembleOracle(trees, schema_of([kind]), np.array(seen)[:, None])
 
@@ -108,7 +108,9 @@ def test_values_come_from_the_near_row_or_else_the_data():
 
 def test_columns_that_need_not_change_keep_their_values():
     vote = Vote(np.tile([0, 0, 1.0], 9)[:, None], np.zeros(9, dtype=np.int64), np.zeros(1), CUT)
-    trees = Trees(stumps([(column, 0.5) for column in range(9)]), vote._replace(cut=2.5), 9)
+    trees = Trees(
+        stumps([(column, 0.5) for column in range(9)]), vote._replace(cuts=np.array([2.5])), 9
+    )
     oracle = EnsembleOracle(trees, schema_of([NUMBER] * 9), np.ones((1, 9)))
     assert sorted(oracle.find((ALL,) * 9, Outcome(1), np.zeros(9), Deadline())) == [0] * 6 + [1] * 3
 

@@ -58,7 +58,7 @@ def scaled_vote(trees: Trees) -> ScaledVote:
         first_score=np.repeat(vote.first_score, np.diff(roots, append=len(leaf))).astype(np.int32),
         grain=np.where(grain >= (_FLOAT32_GRAIN if vote.float32 else 1.0), grain, 0.0),
         tolerance=float(math.floor(trees.rounding_error * scale)),
-        cut=_in_units(vote.cut, scale) if vote.rule == CUT else 0.0,
+        cut=_in_units(vote.cuts[0], scale) if vote.rule == CUT else 0.0,
         above=int(vote.above) if vote.rule == CUT else -1,
         spread=max(1.0, float((highest - lowest).mean())),
         ceiling=float(min(2**_SCORE_BITS, 2**50 // len(leaf))),

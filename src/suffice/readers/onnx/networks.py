@@ -53,7 +53,7 @@ def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     chain = Chain(graph.transforms_of(sources, inputs.transforms), graph.precision(steps, sources))
     for node in steps:
         _follow(chain, node, [graph.constant(name) for name in node.input])
-    return chain.network(black_box, inputs.level)
+    return chain.network(black_box, None)
 
 
 def _require_known(node: Any) -> None:

@@ -53,7 +53,7 @@ def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     chain = Chain(inputs.transforms, _DTYPES[example.dtype])
     with _evaluating(module), torch.no_grad():
         follow(module, chain, example.device.type)
-    return chain.network(black_box, inputs.level)
+    return chain.network(black_box, None)
 
 
 @dataclass(eq=False)

@@ -79,4 +79,4 @@ def _boosted(
     if len(base) > 1:
         return Ensemble(splits, vote, transforms)
     links = {"predict_proba": internals.probability_link(model), "decision_function": np.asarray}
-    return Ensemble(splits, vote._replace(rule=CUT, cut=float(cut)), transforms, links)
+    return Ensemble(splits, vote._replace(rule=CUT, cuts=np.array([cut])), transforms, links)

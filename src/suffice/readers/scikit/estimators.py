@@ -19,21 +19,28 @@ _ENCODING = ("BaseDecisionTree", "BaseForest", "HistGradientBoostingClassifier")
 def interface_of(model: Any) -> Interface:
     if not callable(getattr(model, "predict", None)):
         raise _no_model(model)
-    if is_a(model, "RegressorMixin") and not is_a(model, "ClassifierMixin"):
-        raise interface.regressor(f"The {type(model).__name__}")
     if type(model).__module__.startswith("sklearn."):
         _require_fitted(model)
     if _is_multi_output(model):
         raise interface.multi_output(model)
     names, width = columns_of(model)
     classes = getattr(model, "classes_", None)
+    regressor = is_a(model, "RegressorMixin") and not is_a(model, "ClassifierMixin")
     return Interface(
         call=Predict(model.predict, named=names is not None),
+        score=score_of(model, regressor, named=names is not None),
+        one_output=regressor,
+        regressor=regressor,
         names=names,
         width=width,
         classes=tuple(classes) if isinstance(classes, Iterable) else (),
         levels=known_levels(model) if is_a(model, *_ENCODING) else {},
     )
+
+
+def score_of(model: Any, regressor: bool, named: bool) -> Predict | None:
+    method = getattr(model, "predict" if regressor else "predict_proba", None)
+    return None if method is None else Predict(method, named)
 
 
 def columns_of(estimator: Any) -> tuple[tuple[str, ...] | None, int | None]:

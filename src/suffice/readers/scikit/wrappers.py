@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from suffice.errors import InputError
 from suffice.models.network import Network
-from suffice.models.vote import CUT, Vote
-from suffice.readers.ensemble import Ensemble, Link, cut_where
-from suffice.readers.interface import UnreadableError, is_a, unfitted
+from suffice.readers.ensemble import Ensemble, cut_where
+from suffice.readers.grading import Grading, no_single_score, one_score
+from suffice.readers.interface import is_a, unfitted
 from suffice.readers.known import require_known_parameters
 from suffice.runtime import internals
-from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.arrays import Ints
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,21 @@ class Threshold:
             level = 0.5 if method == "predict_proba" else 0.0
         return cls(method, level, int(label is None or label != inner.classes_[0]))
 
+    @property
+    def grading(self) -> Grading:
+        def grade(response: NDArray[Any]) -> Ints:
+            flipped = self.method == "decision_function" and not self.positive
+            reached = (-response if flipped else response) >= self.level
+            return np.asarray(reached == bool(self.positive), dtype=np.int64)
+
+        return Grading(self.method, self.positive, grade)
+
     def on_trees(self, ensemble: Ensemble) -> Ensemble:
-        vote, link = self._one_score(ensemble)
-
-        def second_class(scores: Floats) -> Bools:
-            response = link(scores)
-            if response.ndim == 2:
-                response = response[:, self.positive]
-            elif not self.positive:
-                response = -response
-            return np.asarray((response >= self.level) == bool(self.positive))
-
-        return replace(ensemble, vote=cut_where(vote, second_class), links={}, averages=False)
+        if ensemble.averages and len(ensemble.vote.base) != 2:
+            raise no_single_score(self.method)
+        vote, link = one_score(ensemble, self.method, self.positive)
+        vote = cut_where(vote, lambda scores: self.grading.graded(link(scores)) > 0)
+        return replace(ensemble, vote=vote, links={}, averages=False)
 
     def on_network(self, network: Network) -> Network:
         level = float(self.level)
@@ -58,27 +62,8 @@ class Threshold:
             return network.cut_at_margin(level if self.positive else -level)
         moved = network.cut_at_probability(level if self.positive else 1 - level)
         if moved is None:
-            raise self._unreadable()
+            raise no_single_score(self.method)
         return moved
-
-    def _one_score(self, ensemble: Ensemble) -> tuple[Vote, Link]:
-        vote = ensemble.vote
-        if self.method in ensemble.links:
-            return vote, ensemble.links[self.method]
-        if not ensemble.averages or len(vote.base) != 2:
-            raise self._unreadable()
-        own = slice(self.positive, self.positive + 1)
-        single = vote._replace(
-            values=vote.values[:, own].copy(),
-            base=vote.base[own].copy(),
-            rule=CUT,
-            divisor=1.0,
-            stages=vote.stages._replace(values=vote.stages.values[:, own].copy()),
-        )
-        return single, lambda sums: np.column_stack([sums / vote.divisor] * 2)
-
-    def _unreadable(self) -> UnreadableError:
-        return UnreadableError(f"the threshold on its {self.method} is no cut in a single score")
 
 
 def last_step(pipeline: Any) -> Any:

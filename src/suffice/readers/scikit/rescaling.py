@@ -1,0 +1,63 @@
+"""The wrappers that put a monotone function after a model's score: calibration, target scaling."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suffice.readers.ensemble import Ensemble, Inputs, with_complement
+from suffice.readers.grading import Grading
+from suffice.readers.interface import UnreadableError, unfitted
+from suffice.readers.known import require_known
+
+
+def calibrated_model(wrapper: Any) -> Any:
+    """The one model of two classes that it calibrates, if that is what it does."""
+    if not hasattr(wrapper, "calibrated_classifiers_"):
+        raise unfitted(wrapper)
+    first, *others = wrapper.calibrated_classifiers_
+    return None if others or len(wrapper.classes_) != 2 else first.estimator
+
+
+def refuse_calibration(wrapper: Any, inputs: Inputs) -> Ensemble:
+    if len(wrapper.classes_) != 2:
+        raise UnreadableError("it calibrates more than two classes, each against the others")
+    raise UnreadableError(
+        f"it averages {len(wrapper.calibrated_classifiers_)} calibrated models (fit it with "
+        "ensemble=False, or on a FrozenEstimator)"
+    )
+
+
+def before_calibration(wrapper: Any, outer: Grading | None) -> Grading:
+    (member,) = wrapper.calibrated_classifiers_
+    require_known("calibration method", [member.method], "sigmoid isotonic")
+    (calibrator,) = member.calibrators
+
+    def probabilities(scores: NDArray[Any]) -> NDArray[Any]:
+        both = with_complement(np.asarray(calibrator.predict(scores), dtype=np.float64))
+        return np.asarray(np.minimum(both, 1.0))
+
+    method = (
+        "decision_function" if hasattr(member.estimator, "decision_function") else "predict_proba"
+    )
+    if outer is None:
+        inner = Grading(method, 1, lambda scores: probabilities(scores).argmax(axis=1))
+    else:
+        inner = outer.after(probabilities, method, 1)
+    return replace(inner, knots=getattr(calibrator, "X_thresholds_", None))
+
+
+def transformed_regressor(wrapper: Any) -> Any:
+    if not hasattr(wrapper, "regressor_"):
+        raise unfitted(wrapper)
+    return wrapper.regressor_
+
+
+def before_inverse(wrapper: Any, outer: Grading | None) -> Grading:
+    assert outer is not None, "a regressor has classes only where it is cut"
+
+    def inverse(scores: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(wrapper.transformer_.inverse_transform(scores[:, None])).ravel()
+
+    return outer.after(inverse, "predict")
