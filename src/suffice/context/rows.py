@@ -105,7 +105,7 @@ def _misread_cells(
     schema, causes = context.schema, []
     if exact is not coded and not np.array_equal(exact, coded, equal_nan=True):
         schema, causes = schema.in_float64, ["its numbers are more precise than the data's"]
-    gaps = {position: cells[position] for position in np.flatnonzero(np.isnan(coded[0])).tolist()}
+    gaps = {position: cells[position] for position in np.isnan(coded[0]).nonzero()[0].tolist()}
     blanks = _other_blanks(schema, gaps)
     if not causes and not blanks:
         return {}

@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
         return np.asarray((labels == self.label) != self.negated)
 
     def classes(self, n_classes: int) -> tuple[int, ...]:
-        return tuple(np.flatnonzero(self.met(np.arange(n_classes))).tolist())
+        return tuple(each for each in range(n_classes) if (each == self.label) != self.negated)
 
 
 def other_than(label: int) -> Outcome:

@@ -80,6 +80,8 @@ Container: TypeAlias = PandasContainer | ArrayContainer | NarwhalsContainer
 
 
 def is_table(data: object) -> bool:
+    if isinstance(data, (pd.Series, np.ndarray, dict, list, tuple)):
+        return False  # Narwhals takes longer to say so than a tree takes to be explained.
     return isinstance(data, pd.DataFrame) or nw.dependencies.is_into_dataframe(data)
 
 

@@ -41,7 +41,8 @@ class PathRegions:
     @classmethod
     def of_features(cls, nodes: Nodes, fitted: FittedProduct) -> PathRegions:
         """`fitted` draws cells."""
-        cells, chances = {}, []
+        cells: dict[int, Int32s] = {}
+        chances = []
         for feature, columns in enumerate(fitted.features.columns):
             values, weights = fitted.marginal(feature)
             if weights.min() < _RARE:  # Only near 0 is there room for so narrow a span.
