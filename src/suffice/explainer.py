@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.results.text import counted
 from suffice.weights import schemes
+
+Within: TypeAlias = float | tuple[float, float] | None
 
 
 class Explainer:
@@ -103,6 +105,7 @@ class Explainer:
         cost: Mapping[Any, float] | None = None,
         exclude: Iterable[Any] = (),
         unit: Unit = "feature",
+        within: Within = None,
         epsilon: float | None = None,
         confidence: float = 0.99,
         time_limit: float | None = 60,
@@ -124,6 +127,9 @@ class Explainer:
             Features that the reason may not use.
         unit
             "split" views a single tree as a function of its distinct tests.
+        within
+            For a regressor: how far the prediction may move and still count as the same. A pair
+            gives the distances below and above, of which one may be infinite.
         epsilon
             Confine an exact question to numbers within this share of each column's range.
         confidence
@@ -147,6 +153,7 @@ class Explainer:
         cost: Mapping[Any, float] | None = None,
         exclude: Iterable[Any] = (),
         unit: Unit = "feature",
+        within: Within = None,
         epsilon: float | None = None,
         confidence: float = 0.99,
         time_limit: float | None = 60,
@@ -163,11 +170,12 @@ class Explainer:
         row: Any = None,
         *,
         kind: Kind = "sufficient",
+        within: Within = None,
         confidence: float = 0.99,
     ) -> Estimate:
         """The probability that these features keep the prediction or, if contrastive, flip it."""
         members = self._context.features.indices(names_of(features, "features"))
-        query = ask(self._context, row, kind, confidence=confidence, time_limit=None)
+        query = ask(self._context, row, kind, within=within, confidence=confidence, time_limit=None)
         return probable.estimate(query, members)
 
     def curve(
@@ -175,6 +183,7 @@ class Explainer:
         row: Any = None,
         *,
         kind: Kind = "sufficient",
+        within: Within = None,
         confidence: float = 0.99,
         time_limit: float | None = 60,
     ) -> pd.DataFrame:
@@ -194,6 +203,7 @@ class Explainer:
         cost: Mapping[Any, float] | None = None,
         exclude: Iterable[Any] = (),
         unit: Unit = "feature",
+        within: Within = None,
         epsilon: float | None = None,
         confidence: float = 0.99,
         time_limit: float | None = 60,
@@ -218,13 +228,14 @@ class Explainer:
         *,
         kind: Kind = "sufficient",
         unit: Unit = "feature",
+        within: Within = None,
         epsilon: float | None = None,
         time_limit: float | None = 60,
     ) -> int:
         """The exact number of subset-minimal reasons for a row."""
         return reasons.count(self._ask(_required(row), kind, locals()))
 
-    def direct(self, row: Any, *, unit: Unit = "feature") -> Reason:
+    def direct(self, row: Any, *, unit: Unit = "feature", within: Within = None) -> Reason:
         """The row's path through a single tree, as a sufficient reason."""
         return exact.direct(self._ask(_required(row), "sufficient", locals()))
 
@@ -233,6 +244,7 @@ class Explainer:
         row: Any,
         *,
         unit: Unit = "feature",
+        within: Within = None,
         epsilon: float | None = None,
         time_limit: float | None = 60,
     ) -> dict[str, str]:
@@ -244,6 +256,7 @@ class Explainer:
         features: Iterable[Any],
         row: Any,
         *,
+        within: Within = None,
         epsilon: float | None = None,
         confidence: float = 0.99,
         time_limit: float | None = 60,
@@ -253,7 +266,13 @@ class Explainer:
         return auditing.audit(self._ask(_required(row), "sufficient", locals()), members)
 
     def weights(
-        self, name: str, row: Any = None, *, unit: Unit = "feature", time_limit: float | None = 60
+        self,
+        name: str,
+        row: Any = None,
+        *,
+        unit: Unit = "feature",
+        within: Within = None,
+        time_limit: float | None = 60,
     ) -> pd.Series[Any]:
         """A weight for each feature or test, by a named scheme such as "shap"."""
         return schemes.weights_series(self._context, name, row, unit, time_limit)
@@ -292,6 +311,7 @@ class Explainer:
         weights: Any = None,
         *,
         unit: Unit = "feature",
+        within: Within = None,
         time_limit: float | None = 60,
     ) -> Comparison:
         """How much the choice of weights changes the preferred reasons of these rows."""
@@ -305,6 +325,7 @@ class Explainer:
         delta: float = 0.9,
         relative: bool = True,
         prefer: Any = "smallest",
+        within: Within = None,
         sample: int = 200,
         title: str = "Why the model decides as it does",
         time_limit: float | None = 60,

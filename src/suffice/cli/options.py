@@ -10,14 +10,19 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from suffice.results.question import OPTIONS, TIME_LIMIT, Costs, Names
+from suffice.results.question import OPTIONS, TIME_LIMIT, Costs, Distances, Names
 from suffice.runtime import stdout
 
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
 SECONDS = str(TIME_LIMIT)
 
 # What is typed for an option that Typer cannot read by itself; `parsing.question` does the rest.
-_TYPED: dict[Any, Any] = {Any: str | None, Names: list[str] | None, Costs: list[str] | None}
+_TYPED: dict[Any, Any] = {
+    Any: str | None,
+    Names: list[str] | None,
+    Costs: list[str] | None,
+    Distances: str | None,
+}
 
 
 def option(metavar: str, text: str, panel: str | None = None, *names: str) -> Any:

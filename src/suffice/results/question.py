@@ -19,6 +19,7 @@ Unit: TypeAlias = Literal["feature", "split"]
 Names: TypeAlias = tuple[str, ...]
 Costs: TypeAlias = Mapping[str, float] | None
 Row: TypeAlias = Mapping[str, Any] | None
+Distances: TypeAlias = tuple[float, float] | None
 
 TIME_LIMIT = 60
 """The default, in seconds. It bears on no answer's truth, so it is no part of a question."""
@@ -79,6 +80,19 @@ def _label(label: Any, what: str) -> Any:
     return label if is_missing(label) else plain(label)  # None would mean any other class.
 
 
+def _distances(given: Any, what: str) -> Distances:
+    sides = list(given) if isinstance(given, (tuple, list)) else [given, given]
+    numeric = all(isinstance(x, numbers.Real) and not isinstance(x, bool) for x in sides)
+    if len(sides) != 2 or not numeric or not all(side >= 0 for side in sides):
+        raise InputError(
+            option(what) + f" is {given!r}. Give a distance that is not negative, or a pair of "
+            "them: how far the prediction may fall, and how far it may rise."
+        )
+    if min(sides) == math.inf:
+        raise InputError(option(what) + " is infinite on both sides. Make one of them finite.")
+    return float(sides[0]), float(sides[1])
+
+
 def _declared(
     default: Any, check: Callable[[Any, str], Any], metavar: str, text: str, added: bool = False
 ) -> Any:
@@ -118,6 +132,10 @@ class Question:
     )
     confidence: float = _declared(0.99, _confidence, "P", "The confidence of sampled values.")
     target: Any = _declared(None, _label, "CLASS", "The class that the row should reach.")
+    within: Distances = _declared(
+        None, _distances, "D", "For a regressor: how far it may move, or BELOW,ABOVE.", added=True
+    )
+    """How far below and above the row's own a prediction may lie and still count as the same."""
 
 
 OPTIONS = {each.name: each for each in fields(Question) if each.metadata}

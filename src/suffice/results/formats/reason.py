@@ -32,7 +32,7 @@ from suffice.results.formats.codec import (
 )
 from suffice.results.formats.tables import LAYOUT, TableLayout, load_table, save_table
 from suffice.results.formats.values import CELL, NUMBER, VALUE
-from suffice.results.question import Costs, Names, Question, Row, Setting
+from suffice.results.question import Costs, Distances, Names, Question, Row, Setting
 
 FORMAT = 1
 _TABLES = ("witnesses", "counterfactual")
@@ -111,6 +111,19 @@ def _load_range(saved: Any, place: str) -> tuple[float, float]:
     return -math.inf if low is None else float(low), math.inf if high is None else float(high)
 
 
+def _save_distances(distances: tuple[float, float]) -> dict[str, Any]:
+    sides = zip(("below", "above"), distances, strict=True)
+    return {side: None if far == math.inf else NUMBER.save(far) for side, far in sides}
+
+
+def _load_distances(saved: Any, place: str) -> tuple[float, ...]:
+    sides = (
+        optional(NUMBER).load(entry(saved, place, side), f"{place}.{side}")
+        for side in ("below", "above")
+    )
+    return tuple(math.inf if far is None else float(far) for far in sides)
+
+
 def _save_stated(stated: Any) -> Any:
     return _save_range(stated) if isinstance(stated, tuple) else _CELLS.save(stated)
 
@@ -176,6 +189,7 @@ _BY_TYPE: dict[Any, Codec] = {
     Names: _NAMES,
     Costs: optional(by_name(NUMBER)),
     Row: optional(by_name(CELL)),
+    Distances: optional(Codec(_save_distances, _load_distances)),
 }
 QUESTION = record(Question, **{part.name: _codec_of(part) for part in fields(Question)})
 _SETTING = record(
