@@ -14,6 +14,7 @@ from suffice.batch.stream import stream_answers
 from suffice.errors import InputError, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.rows import open_rows
+from suffice.readers.grading import Banded
 from suffice.results.failure import Failure
 from suffice.results.formats.reason import FORMAT
 from suffice.results.formats.values import save_value
@@ -27,8 +28,9 @@ CONNECTING_SECONDS = 10
 class Run:
     """A checked job over the rows of a file.
 
-    Its `digest` is of what a resumed run must share with the first: all but its workers and its
-    time limit.
+    Its `digests` are of what a resumed run must share with the first: all but its workers and its
+    time limit. It writes the first. An earlier release, for which the model was a black box, may
+    have written the last.
     """
 
     def __init__(
@@ -38,12 +40,12 @@ class Run:
         setting = job.context.setting
         # A black box is fingerprinted only by its predictions on DATA, which two models can share.
         parts = (
-            _file_digest(model) if job.context.form.opaque else setting.model_fingerprint,
             setting.data_fingerprint,
             _question_digest(job, reading, self._rows.n_rules, evidence),
             _file_digest(rows),
         )
-        self.digest = "-".join(part[:8] for part in parts)
+        models = [setting.model_fingerprint] * (not job.context.form.opaque) + [_file_digest(model)]
+        self.digests = ["-".join(part[:8] for part in (first, *parts)) for first in models]
 
     def write(self, sink: Sink, n_jobs: int, client: Any) -> None:
         """Write the records that the sink does not hold yet, a few rows at a time."""
@@ -53,7 +55,9 @@ class Run:
             with closing(answers), Progress("Explaining rows", count - first) as progress:
                 for position, answer in enumerate(answers, start=first):
                     content = answer.to_dict() if isinstance(answer, Failure) else answer
-                    sink.write({"format": FORMAT, "row": position, "run": self.digest, **content})
+                    sink.write(
+                        {"format": FORMAT, "row": position, "run": self.digests[0], **content}
+                    )
                     progress.advance()
 
 
@@ -69,7 +73,13 @@ def _question_digest(job: Job, reading: ReadingOptions, n_rules: int, evidence: 
         "time_limit": None,
     }
     # These count only where they apply, so that files written without them can be resumed.
-    later = {"header": reading.header, "encoding": reading.encoding, "rules": n_rules or None}
+    later: dict[str, Any] = {
+        "header": reading.header,
+        "encoding": reading.encoding,
+        "rules": n_rules or None,
+    }
+    if isinstance(model := job.context.model, Banded):
+        later["bands"] = [list(model.cuts), list(model.labels), model.of]
     question |= {name: value for name, value in later.items() if value is not None}
     for name, declared in OPTIONS.items():
         if declared.metadata["added"] and question.get(name) == declared.default:

@@ -47,15 +47,15 @@ class Sink:
 
 
 def open_sink(
-    name: str, output: Path | None, labels: Sequence[Any], run: str, resume: bool
+    name: str, output: Path | None, labels: Sequence[Any], runs: Sequence[str], resume: bool
 ) -> AbstractContextManager[Sink]:
     """For the format of this name. Parquet takes the type of its predictions from `labels`."""
     lines = CSV if name == "csv" else JSON_LINES
     if output is None or is_stream(output):
         return _stream_sink(output, lines)
     if name == "parquet":
-        return _parquet_sink(output, labels, run, resume)
-    return _file_sink(output, lines, run, resume)
+        return _parquet_sink(output, labels, runs, resume)
+    return _file_sink(output, lines, runs, resume)
 
 
 @contextmanager
@@ -70,25 +70,27 @@ def _stream_sink(output: Path | None, lines: LineFormat) -> Iterator[Sink]:
 
 
 @contextmanager
-def _file_sink(path: Path, lines: LineFormat, run: str, resume: bool) -> Iterator[Sink]:
+def _file_sink(path: Path, lines: LineFormat, runs: Sequence[str], resume: bool) -> Iterator[Sink]:
     with path.open("a+b") as file:
         _lock(file, path)
         file.seek(0)
-        count, length = _finished(file, path, lines, run) if resume else (RecordCount(), 0)
+        count, length = _finished(file, path, lines, runs) if resume else (RecordCount(), 0)
         file.truncate(length)
         yield _line_sink(file, lines, count)
         os.fsync(file.fileno())
 
 
 @contextmanager
-def _parquet_sink(path: Path, labels: Sequence[Any], run: str, resume: bool) -> Iterator[Sink]:
+def _parquet_sink(
+    path: Path, labels: Sequence[Any], runs: Sequence[str], resume: bool
+) -> Iterator[Sink]:
     """A Parquet file is unreadable until it is closed, so records wait in a file beside it."""
     require("pyarrow.parquet", "spreadsheets", "Writing a Parquet file")
     spool = path.with_name(f"{path.name}.partial")
     if resume and path.exists() and not spool.exists():
-        yield Sink(_finished_parquet(path, run), lambda record: None)
+        yield Sink(_finished_parquet(path, runs), lambda record: None)
         return
-    with _file_sink(spool, JSON_LINES, run, resume) as sink:
+    with _file_sink(spool, JSON_LINES, runs, resume) as sink:
         yield sink
         with replacing(path) as scratch:
             _convert(spool, scratch, labels)
@@ -123,7 +125,9 @@ def _lock(file: BinaryIO, path: Path) -> None:
             )
 
 
-def _finished(file: BinaryIO, path: Path, lines: LineFormat, run: str) -> tuple[RecordCount, int]:
+def _finished(
+    file: BinaryIO, path: Path, lines: LineFormat, runs: Sequence[str]
+) -> tuple[RecordCount, int]:
     """The whole records in a file, and their length. A last line that was cut is left out."""
     opening = lines.header or '{"format":'
     if not opening.encode().startswith(file.read(len(opening))):
@@ -137,29 +141,29 @@ def _finished(file: BinaryIO, path: Path, lines: LineFormat, run: str) -> tuple[
             record = lines.decode(line.decode())
         except ValueError:
             raise _not_resumable(path, f"the record of row {count.rows} is damaged") from None
-        _check_next(record, count, path, run)
+        _check_next(record, count, path, runs)
         count.add(record)
         length += len(line)
     return count, length + len(lines.header) if count.rows else 0
 
 
-def _finished_parquet(path: Path, run: str) -> RecordCount:
+def _finished_parquet(path: Path, runs: Sequence[str]) -> RecordCount:
     count, needed = RecordCount(), ["format", "row", "run", "error"]
     with open_parquet(path) as file:
         if not set(needed) <= set(file.schema_arrow.names):
             raise _not_resumable(path, "it is not a batch file")
         for batch in file.iter_batches(_ROWS_PER_GROUP, columns=needed):
             for record in batch.to_pylist():
-                _check_next(record, count, path, run)
+                _check_next(record, count, path, runs)
                 count.add(record)
     return count
 
 
-def _check_next(record: Record, count: RecordCount, path: Path, run: str) -> None:
+def _check_next(record: Record, count: RecordCount, path: Path, runs: Sequence[str]) -> None:
     if record["format"] != FORMAT:
         raise _not_resumable(path, f"it is in format {record['format']}, not {FORMAT}")
-    if record["run"] != run:
-        parts = zip(RUN_PARTS, str(record["run"]).split("-"), run.split("-"), strict=False)
+    if record["run"] not in runs:
+        parts = zip(RUN_PARTS, str(record["run"]).split("-"), runs[0].split("-"), strict=False)
         changed = next((name for name, theirs, ours in parts if theirs != ours), "run")
         raise _not_resumable(path, f"it was written for a different {changed}")
     if record["row"] != count.rows:

@@ -74,7 +74,7 @@ def _explain_file(
     labels = context.classes.labels if context.classes.declared else []
     with (
         connected(batch.scheduler) as client,
-        open_sink(name, to.output, labels, run.digest, batch.resume) as sink,
+        open_sink(name, to.output, labels, run.digests, batch.resume) as sink,
     ):
         earlier = sink.count.rows
         run.write(sink, batch.n_jobs, client)

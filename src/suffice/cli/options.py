@@ -14,6 +14,7 @@ from suffice.results.question import OPTIONS, TIME_LIMIT, Costs, Distances, Name
 from suffice.runtime import stdout
 
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
+_BANDS = "Cut-offs"
 SECONDS = str(TIME_LIMIT)
 
 # What is typed for an option that Typer cannot read by itself; `parsing.question` does the rest.
@@ -74,9 +75,23 @@ class TableFlags:
 
 
 @dataclass(frozen=True)
+class BandFlags:
+    cuts: Annotated[
+        str | None, option("NUMBERS", "Decide by cutting the score: 0.2, or 0.1,0.3.", _BANDS)
+    ] = None
+    labels: Annotated[
+        str | None, option("NAMES", "Of the bands, from the lowest: accept,decline.", _BANDS)
+    ] = None
+    of: Annotated[
+        str | None, option("CLASS", "Whose probability is cut. Default: the second of two.", _BANDS)
+    ] = None
+
+
+@dataclass(frozen=True)
 class InputFlags:
     model: Annotated[Path, file("MODEL", "A .skops, XGBoost, LightGBM, CatBoost or ONNX file.")]
     table: TableFlags
+    bands: BandFlags
     label: Annotated[
         str | None, option("COLUMN", "Drop this column, if the model knows no names.", _READING)
     ] = None

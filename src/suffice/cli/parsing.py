@@ -36,6 +36,10 @@ def count_or_none(option: str, text: str) -> int | None:
     return int(text)
 
 
+def numbers(option: str, text: str) -> list[float]:
+    return [_number(option, part) for part in names([text])]
+
+
 def seconds(text: str) -> float | None:
     return None if folded(text) == "none" else _number("--time-limit", text)
 

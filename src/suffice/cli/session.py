@@ -42,7 +42,13 @@ class Session:
 
     @cached_property
     def model(self) -> Any:
-        return load_model(self.inputs.model, self.inputs.trust_pickle)
+        model, bands = load_model(self.inputs.model, self.inputs.trust_pickle), self.inputs.bands
+        if bands.cuts is not None:
+            labels = None if bands.labels is None else parsing.names([bands.labels])
+            return suffice.Bands(model, parsing.numbers("--cuts", bands.cuts), labels, bands.of)
+        if bands.labels is not None or bands.of is not None:
+            raise InputError("--labels and --of say how the score is cut. Pass --cuts too.")
+        return model
 
     @cached_property
     def data(self) -> pd.DataFrame:
