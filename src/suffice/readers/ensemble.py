@@ -50,6 +50,17 @@ class Ensemble:
     """Whether its probabilities are its scores over the vote's divisor."""
 
 
+@dataclass(frozen=True)
+class Quotient:
+    """The link of a regressor that predicts its score over `divisor`, so that a committee can
+    average it."""
+
+    divisor: float = 1.0
+
+    def __call__(self, scores: Floats) -> Floats:
+        return scores / self.divisor
+
+
 def check_size(nodes: int, width: int = 1) -> None:
     for count, limit, what in ((nodes, MAX_NODES, "nodes"), (nodes * width, MAX_VALUES, "values")):
         if count > limit:

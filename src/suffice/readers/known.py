@@ -14,6 +14,10 @@ _GROWTH = (
 _TREE = f"{_GROWTH} class_weight monotonic_cst categorical_features"
 _BAG = "n_estimators max_samples bootstrap oob_score warm_start"
 _STOPPING = "loss learning_rate warm_start validation_fraction n_iter_no_change tol"
+_HISTOGRAM = (
+    f"{_TREE} {_STOPPING} max_iter l2_regularization max_bins interaction_cst early_stopping "
+    "scoring"
+)
 _JOINING = "transformer_weights verbose_feature_names_out"
 _ENCODING = "categories dtype handle_unknown min_frequency max_categories"
 _NETWORK = (
@@ -30,19 +34,41 @@ _NETWORK_CLASSES = (
     "RidgeClassifierCV SGDClassifier Perceptron PassiveAggressiveClassifier "
     "LinearDiscriminantAnalysis LinearSVC SVC NuSVC MLPClassifier"
 )
-_FAMILIES = {"LinearClassifierMixin", "BaseSVC", "MLPClassifier"}
+_REGRESSION = (
+    "alpha_1 alpha_2 alpha_init alpha_per_target compute_score criterion eps fit_path gcv_mode "
+    "jitter lambda_1 lambda_2 lambda_init link max_n_alphas max_subpopulation n_alphas "
+    "n_nonzero_coefs n_subsamples noise_variance power precompute quantile selection "
+    f"solver_options threshold_lambda {_NETWORK}"
+)
+_REGRESSION_CLASSES = (
+    "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV Lars LarsCV LassoLars "
+    "LassoLarsCV LassoLarsIC OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV BayesianRidge "
+    "ARDRegression HuberRegressor QuantileRegressor TheilSenRegressor SGDRegressor "
+    "PassiveAggressiveRegressor PoissonRegressor GammaRegressor TweedieRegressor LinearSVR SVR "
+    "NuSVR MLPRegressor"
+)
+_FAMILIES = {
+    *("LinearClassifierMixin", "BaseSVC", "MLPClassifier"),
+    *("LinearModel", "BaseSGDRegressor", *_REGRESSION_CLASSES.split()),
+}
 """The bases by which linear models and networks are read. A later release may derive others."""
 _EVERYWHERE = "random_state n_jobs verbose copy"
 _PARAMETERS = {
     **dict.fromkeys(_NETWORK_CLASSES.split(), _NETWORK),
+    **dict.fromkeys(_REGRESSION_CLASSES.split(), _REGRESSION),
+    "DecisionTreeRegressor": f"{_TREE} splitter",
+    "RandomForestRegressor": f"{_TREE} {_BAG}",
+    "ExtraTreesRegressor": f"{_TREE} {_BAG}",
+    "IsolationForest": f"{_BAG} contamination max_features",
+    "GradientBoostingRegressor": f"{_GROWTH} {_STOPPING} n_estimators subsample init alpha",
+    "HistGradientBoostingRegressor": f"{_HISTOGRAM} quantile",
+    "BaggingRegressor": f"{_BAG} estimator max_features bootstrap_features",
+    "VotingRegressor": "estimators weights",
     "DecisionTreeClassifier": f"{_TREE} splitter",
     "RandomForestClassifier": f"{_TREE} {_BAG}",
     "ExtraTreesClassifier": f"{_TREE} {_BAG}",
     "GradientBoostingClassifier": f"{_GROWTH} {_STOPPING} n_estimators subsample init",
-    "HistGradientBoostingClassifier": (
-        f"{_TREE} {_STOPPING} max_iter l2_regularization max_bins interaction_cst early_stopping "
-        "scoring"
-    ),
+    "HistGradientBoostingClassifier": _HISTOGRAM,
     "AdaBoostClassifier": "estimator n_estimators learning_rate algorithm",
     "BaggingClassifier": f"{_BAG} estimator max_features bootstrap_features",
     "VotingClassifier": "estimators voting weights flatten_transform",
@@ -111,7 +137,8 @@ def require_known_parameters(estimator: Any) -> None:
     """A parameter that a later release adds is harmless only while it is left at its default."""
     kinds = [kind for kind in type(estimator).__mro__ if kind.__module__.startswith(_LIBRARIES)]
     family = [kind for kind in kinds if any(base.__name__ in _FAMILIES for base in kind.__mro__)]
-    require_known("class", [kind.__name__ for kind in family[:1]], _NETWORK_CLASSES)
+    classes = f"{_NETWORK_CLASSES} {_REGRESSION_CLASSES}"
+    require_known("class", [kind.__name__ for kind in family[:1]], classes)
     listed_kinds = [kind for kind in kinds if kind.__name__ in _PARAMETERS]
     if not listed_kinds:
         return

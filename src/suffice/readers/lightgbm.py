@@ -1,7 +1,8 @@
-"""LightGBM's classifiers and boosters, read from their text, which keeps every bit."""
+"""LightGBM's estimators and boosters, read from their text, which keeps every bit."""
 
 import math
 import re
+import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from itertools import pairwise
@@ -20,6 +21,7 @@ from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
     Link,
+    Quotient,
     SetSplits,
     check_size,
     cut_where,
@@ -37,6 +39,9 @@ from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
 _CLASSIFYING = ("binary", "cross_entropy", "multiclass", "multiclassova")
+_PLAIN = "regression regression_l1 huber fair quantile mape lambdarank rank_xendcg custom"
+"""The objectives that predict the score itself."""
+_LOG_MAX = math.log(sys.float_info.max)
 _TINY = float(np.float32(1e-35))
 _ZEROS = ValueSet.between(-_TINY, _TINY)
 """The inputs that LightGBM reads as 0."""
@@ -69,31 +74,60 @@ def interface_of(model: Any) -> Interface:
         raise interface.unfitted(model) from None
     text = booster.model_to_string(num_iteration=1)
     header = _fields(text.partition("\nTree=")[0])
-    objective = header.get("objective", "custom").split()[0]
-    if objective == "custom":
+    regressor = _is_regressor(model, header)
+    if regressor and header["num_class"] != "1":
+        if _objective(header) != "custom":
+            raise interface.multi_output(model)
         raise InputError(
-            f"The {type(model).__name__} has a custom objective, so it predicts scores, not "
-            "labels. Pass a function that turns them into labels."
+            f"The {type(model).__name__} has a custom objective, so it predicts several scores, "
+            "not labels. Pass a function that turns them into labels."
         )
-    if not is_a(model, "LGBMClassifier") and not (model is booster and objective in _CLASSIFYING):
-        raise interface.regressor(f"The {type(model).__name__}, with objective {objective!r},")
     names = tuple(booster.feature_name())
     invented = names == tuple(f"Column_{position}" for position in range(len(names)))
     numbered = range(max(2, int(header["num_class"])))
-    predict = partial(_booster_labels, booster) if model is booster else model.predict
     stored = booster.pandas_categorical
     levels = _known_levels(stored or [], header, text)
-    predict = partial(call_with_names, partial(_call_with_categories, predict, stored), levels)
+    # LightGBM 4.6 passes its invented names on to scikit-learn, which warns if they are absent.
+    named = not invented or hasattr(model, "feature_names_in_")
+    call, score = (
+        Predict(partial(call_with_names, partial(_call_with_categories, f, stored), levels), named)
+        for f in _methods(model, regressor)
+    )
     return Interface(
-        # LightGBM 4.6 passes its invented names on to scikit-learn, which warns if they are absent.
-        call=Predict(predict, named=not invented or hasattr(model, "feature_names_in_")),
+        call=call,
+        score=score,
+        one_output=regressor,
+        regressor=regressor,
         names=None if invented else names,
         width=len(names),
-        classes=tuple(numbered if model is booster else model.classes_),
+        classes=() if regressor else tuple(numbered if model is booster else model.classes_),
         levels=levels,
         wants_categoricals=True,
         respell=_underscored,
     )
+
+
+def _objective(header: Fields) -> str:
+    return header.get("objective", "custom")
+
+
+def _is_regressor(model: Any, header: Fields) -> bool:
+    """Whether it predicts numbers, as even a classifier does under a custom objective."""
+    if is_a(model, "Booster"):
+        return _objective(header).split()[0] not in _CLASSIFYING
+    return not is_a(model, "LGBMClassifier") or _objective(header) == "custom"
+
+
+def _methods(model: Any, regressor: bool) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """For the interface's `call` and `score`."""
+    if regressor and is_a(model, "LGBMClassifier"):
+        # The same numbers as without the option, but without a warning on each call.
+        return (partial(model.predict, raw_score=True),) * 2
+    if regressor:
+        return model.predict, model.predict
+    if is_a(model, "Booster"):
+        return partial(_booster_labels, model), partial(_booster_probabilities, model)
+    return model.predict, model.predict_proba
 
 
 def _underscored(name: str) -> str:
@@ -103,6 +137,11 @@ def _underscored(name: str) -> str:
 def _booster_labels(booster: Any, table: Any) -> Any:
     output = booster.predict(table)
     return output.argmax(axis=1) if output.ndim == 2 else (output > 0.5).astype(np.int64)
+
+
+def _booster_probabilities(booster: Any, table: Any) -> Any:
+    output = booster.predict(table)
+    return output if output.ndim == 2 else with_complement(output)
 
 
 def _call_with_categories(predict: Callable[[Any], Any], stored: Lists | None, table: Any) -> Any:
@@ -179,6 +218,8 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     divisor = float(len(trees) // n_scores) if "average_output" in header else 1.0
     vote = Vote(values, np.arange(len(trees)) % n_scores, np.zeros(n_scores), CUT)
     transforms = _as_read(inputs, booster.pandas_categorical, np.unique(splits.column).tolist())
+    if _is_regressor(model, header):
+        return Ensemble(splits, vote, transforms, {"predict": _output(_objective(header), divisor)})
     if header["objective"] == f"multiclass num_class:{n_scores}":
         return Ensemble(splits, vote._replace(rule=SOFTMAX, divisor=divisor), transforms)
     link = _link(header["objective"], divisor)
@@ -213,6 +254,25 @@ def _link(objective: str, divisor: float) -> Link:
     if name not in ("binary", "cross_entropy"):
         raise UnreadableError(f"its objective is {objective.split()[0]!r}")
     return lambda margins: with_complement(expit(float(slope or 1) * (margins / divisor)))
+
+
+def _output(objective: str, divisor: float) -> Link:
+    """A regressor's prediction, from the sum of its leaves."""
+    (name, *options), mean = objective.split(), Quotient(divisor)
+    if name in ("binary", "cross_entropy"):
+        return lambda sums: _link(objective, divisor)(sums)[:, 1]
+    require_known("objective", [name], f"{_PLAIN} poisson gamma tweedie cross_entropy_lambda")
+    require_known("objective's option", options, "sqrt")
+    if name == "cross_entropy_lambda":
+        return lambda sums: np.array([math.log1p(_exp(x)) for x in mean(sums)])
+    if name not in _PLAIN.split():
+        return lambda sums: np.array([_exp(x) for x in mean(sums)])
+    return (lambda sums: mean(sums) * np.abs(mean(sums))) if options else mean
+
+
+def _exp(value: float) -> float:
+    """That of the C library, which LightGBM calls. NumPy's may differ in the last bit."""
+    return math.exp(value) if value <= _LOG_MAX else math.inf
 
 
 def _splits(trees: Sequence[Fields], n_leaves: Ints, sample: Any) -> Splits:

@@ -45,9 +45,21 @@ def lazy(path: str) -> Callable[..., Any]:
 
 _XGBOOST = Reader(xgboost.read, interface=xgboost.interface_of)
 _LIGHTGBM = Reader(lightgbm.read, interface=lightgbm.interface_of)
+_REGRESSION = Reader(network=networks.read_regression)
 _SCALER = Reader(step=lazy("pipelines.scalers.read_scaler"))
 _CURVE = Reader(step=lazy("pipelines.scalers.read_curve"))
+_TABULATED = Reader(step=lazy("pipelines.tabulated.read_tabulated"))
+_COLUMNWISE = {
+    "category_encoders": (
+        "BackwardDifferenceEncoder BaseNEncoder BinaryEncoder CatBoostEncoder CountEncoder "
+        "GLMMEncoder GrayEncoder HelmertEncoder JamesSteinEncoder LeaveOneOutEncoder "
+        "MEstimateEncoder OneHotEncoder OrdinalEncoder PolynomialEncoder QuantileEncoder "
+        "RankHotEncoder SumEncoder SummaryEncoder TargetEncoder WOEEncoder"
+    ),
+}
+"""By package, the transformers that treat each column alone and hold their own breakpoints."""
 _READERS = {
+    **{f"{package}.{name}": _TABULATED for package, names in _COLUMNWISE.items() for name in names.split()},
     "xgboost.XGBModel": _XGBOOST,
     "xgboost.Booster": _XGBOOST,
     "lightgbm.LGBMModel": _LIGHTGBM,
@@ -72,8 +84,25 @@ _READERS = {
     "sklearn.BaggingClassifier": Reader(committee=committees.read_bagging),
     "sklearn.VotingClassifier": Reader(committee=committees.read_voting),
     "sklearn.LinearClassifierMixin": Reader(network=networks.read_linear),
-    "sklearn.BaseSVC": Reader(network=networks.read_svc),
+    "sklearn.BaseSVC": Reader(network=networks.read_svm),
     "sklearn.MLPClassifier": Reader(network=networks.read_mlp),
+    "sklearn.IsolationForest": Reader(forests.read_isolation_forest),
+    "sklearn.DecisionTreeRegressor": Reader(forests.read_forest),
+    "sklearn.RandomForestRegressor": Reader(forests.read_forest),
+    "sklearn.ExtraTreesRegressor": Reader(forests.read_forest),
+    "sklearn.GradientBoostingRegressor": Reader(boosting.read_gradient_boosting),
+    "sklearn.HistGradientBoostingRegressor": Reader(boosting.read_histogram_boosting),
+    "sklearn.AdaBoostRegressor": Reader(committees.refuse_median),
+    "sklearn.BaggingRegressor": Reader(committee=committees.read_bagged_regressors),
+    "sklearn.VotingRegressor": Reader(committee=committees.read_voting_regressors),
+    "sklearn.LinearModel": _REGRESSION,
+    "sklearn.BaseSGDRegressor": _REGRESSION,
+    "sklearn.PoissonRegressor": _REGRESSION,
+    "sklearn.GammaRegressor": _REGRESSION,
+    "sklearn.TweedieRegressor": _REGRESSION,
+    "sklearn.SVR": Reader(network=networks.read_svm),
+    "sklearn.NuSVR": Reader(network=networks.read_svm),
+    "sklearn.MLPRegressor": Reader(network=networks.read_mlp),
     "sklearn.Pipeline": Reader(inside=wrappers.last_step),
     "sklearn.FrozenEstimator": Reader(inside=attrgetter("estimator")),
     "sklearn.BaseSearchCV": Reader(inside=wrappers.best_estimator),

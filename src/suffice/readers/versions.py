@@ -40,5 +40,5 @@ def _libraries_in(model: Any) -> Iterator[str | None]:
         yield from map(library_of, (*wrappers, core))
         if is_a(core, "ModelProto"):
             yield "onnxruntime"
-        if is_a(core, "AdaBoostClassifier", "BaggingClassifier", "VotingClassifier"):
+        if is_a(core, "AdaBoostClassifier", "BaseBagging", "VotingClassifier", "VotingRegressor"):
             waiting += core.estimators_

@@ -1,9 +1,9 @@
-"""XGBoost's classifiers and boosters, which compare and sum in float32."""
+"""XGBoost's estimators and boosters, which compare and sum in float32."""
 
 import bisect
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate, chain, pairwise
@@ -36,10 +36,12 @@ from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
 _CLASSIFYING = ("binary:", "multi:", "reg:logistic")
+_WITH_PROBABILITIES = ("binary:logistic", "multi:softprob", "reg:logistic")
 _OBJECTIVES = (
     "binary:logistic binary:logitraw binary:hinge multi:softprob multi:softmax reg:logistic "
     "reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror reg:gamma "
-    "reg:tweedie count:poisson rank:pairwise rank:ndcg rank:map survival:cox"
+    "reg:quantileerror reg:tweedie count:poisson rank:pairwise rank:ndcg rank:map survival:cox "
+    "survival:aft"
 )
 """A classifier cuts the output of any that has one score at 0.5."""
 _FIELDS = (
@@ -56,6 +58,7 @@ _TREE_FIELDS = (
 )
 
 Json = dict[str, Any]
+Method = Callable[[Any], Any]
 
 
 def interface_of(model: Any) -> Interface:
@@ -66,37 +69,60 @@ def interface_of(model: Any) -> Interface:
         raise interface.unfitted(model) from None
     learner = json.loads(booster.save_config())["learner"]
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
-    if not is_a(model, "XGBClassifier") and not (
-        model is booster and objective.startswith(_CLASSIFYING)
-    ):
-        raise interface.regressor(f"The {type(model).__name__}, with objective {objective!r},")
-    if int(shape["num_target"]) > 1:
+    regressor = _is_regressor(model, objective)
+    if int(shape["num_target"]) > 1 or (regressor and int(shape["num_class"]) > 1):
         raise interface.multi_output(model)
     n_classes = max(2, int(shape["num_class"]))
-    if model is booster:
-        call = partial(_booster_labels, booster, objective)
-    elif n_classes == 2 and objective == "multi:softprob":
-        call = partial(_likeliest, model)
-    else:
-        call = model.predict
+    call, score = _methods(model, objective, n_classes)
     categorical = "c" in (booster.feature_types or ())
     stored = _stored_categories(_gbtree(_learner(booster))) if categorical else {}
     levels: dict[str | int, tuple[Any, ...]] = {j: _levels(names) for j, names in stored.items()}
     return Interface(
         call=partial(call_with_names, call, levels),
+        score=None if score is None else partial(call_with_names, score, levels),
+        one_output=regressor,
+        regressor=regressor,
         names=tuple(booster.feature_names) if booster.feature_names else None,
         width=width,
-        classes=tuple(range(n_classes)),
+        classes=() if regressor else tuple(range(n_classes)),
         levels=levels,
         wants_categoricals=True,
     )
 
 
-def _booster_labels(booster: Any, objective: str, table: Any) -> NDArray[Any]:
+def _is_regressor(model: Any, objective: str) -> bool:
+    if is_a(model, "Booster"):
+        return not objective.startswith(_CLASSIFYING)
+    return not is_a(model, "XGBClassifier")
+
+
+def _methods(model: Any, objective: str, n_classes: int) -> tuple[Method, Method | None]:
+    """For the interface's `call` and `score`."""
+    if _is_regressor(model, objective):
+        predict = partial(_booster_output, model) if is_a(model, "Booster") else model.predict
+        return predict, predict
+    if is_a(model, "Booster"):
+        score = partial(_booster_probabilities, model) if objective in _WITH_PROBABILITIES else None
+        return partial(_booster_labels, model, objective), score
+    if n_classes == 2 and objective == "multi:softprob":
+        return partial(_likeliest, model), model.predict_proba
+    return model.predict, model.predict_proba
+
+
+def _booster_output(booster: Any, table: Any) -> NDArray[Any]:
     import xgboost
 
     matrix = xgboost.DMatrix(table, enable_categorical=True)
-    output: NDArray[Any] = booster.predict(matrix, validate_features=False)
+    return np.asarray(booster.predict(matrix, validate_features=False))
+
+
+def _booster_probabilities(booster: Any, table: Any) -> NDArray[Any]:
+    output = _booster_output(booster, table)
+    return output if output.ndim == 2 else with_complement(output)
+
+
+def _booster_labels(booster: Any, objective: str, table: Any) -> NDArray[Any]:
+    output = _booster_output(booster, table)
     if output.ndim == 2:
         return np.asarray(output.argmax(axis=1))
     return (output if objective == "multi:softmax" else output > _cut(objective)).astype(np.int64)
@@ -148,6 +174,8 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     ]
     if rule != CUT:
         return Ensemble(splits, vote, transforms)
+    if _is_regressor(model, objective):
+        return Ensemble(splits, vote, transforms, {"predict": link})
     links = {"predict_proba": lambda margins: with_complement(link(margins))}
     cut = _cut(objective) if model is booster else 0.5
     return Ensemble(splits, cut_where(vote, lambda margins: link(margins) > cut), transforms, links)
@@ -249,6 +277,8 @@ def _ask_objective(learner: Json) -> tuple[NDArray[np.float32], Any]:
     shape = learner["learner_model_param"]
     options = {"objective": learner["objective"]["name"], "nthread": 1}
     options |= {"base_score": shape["base_score"], "num_class": shape["num_class"]}
+    if options["objective"] == "reg:quantileerror":
+        options["objective"] = "reg:squarederror"  # The same link, and needs no labels.
     empty = xgboost.train(options, xgboost.DMatrix(np.zeros((1, 1)), nthread=1), num_boost_round=0)
 
     def link(margins: Floats) -> Any:

@@ -55,6 +55,21 @@ def probability_link(boosting: Any) -> Any:
     return boosting._loss.predict_proba
 
 
+def loss_link(model: Any) -> Any:
+    """Of a boosted or a generalised linear model. Its `inverse` gives the prediction."""
+    return (model._base_loss if hasattr(model, "_base_loss") else model._loss).link
+
+
+def isolation_path_lengths(forest: Any) -> tuple[Any, float]:
+    """What each node of each tree in turn adds as a leaf, and what a tree adds on average."""
+    import numpy as np
+    from sklearn.ensemble._iforest import _average_path_length
+
+    depths = np.concatenate(forest._decision_path_lengths)
+    lengths = depths + np.concatenate(forest._average_path_length_per_tree) - 1.0
+    return lengths, float(_average_path_length([forest._max_samples])[0])
+
+
 def histogram_trees(boosting: Any) -> list[Any]:
     """Of all iterations in turn; none before fitting."""
     return [tree for iteration in getattr(boosting, "_predictors", ()) for tree in iteration]

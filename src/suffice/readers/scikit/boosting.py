@@ -7,7 +7,7 @@ import numpy as np
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
-from suffice.readers.ensemble import Ensemble, Inputs, SetSplits, check_size, set_bits
+from suffice.readers.ensemble import Ensemble, Inputs, Quotient, SetSplits, check_size, set_bits
 from suffice.readers.interface import UnreadableError, is_a
 from suffice.readers.known import require_known
 from suffice.readers.scikit.categories import encoded
@@ -25,7 +25,8 @@ _NODE_FIELDS = (
 
 def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
     start = model.init_
-    if start != "zero" and not (is_a(start, "DummyClassifier") and start.strategy != "stratified"):
+    dummy = is_a(start, "DummyClassifier", "DummyRegressor")
+    if start != "zero" and not (dummy and start.strategy != "stratified"):
         raise UnreadableError(f"its init, a {type(start).__name__}, varies from row to row")
     base = internals.initial_scores(model, np.zeros((1, model.n_features_in_), np.float32))[0]
     trees = [member.tree_ for member in model.estimators_.ravel()]
@@ -78,5 +79,9 @@ def _boosted(
     vote = Vote(values, first_score, np.array(base, dtype=np.float64), ARGMAX)
     if len(base) > 1:
         return Ensemble(splits, vote, transforms)
+    if is_a(model, "RegressorMixin"):
+        link = internals.loss_link(model)
+        predict = Quotient() if is_a(link, "IdentityLink") else link.inverse
+        return Ensemble(splits, vote._replace(rule=CUT), transforms, {"predict": predict})
     links = {"predict_proba": internals.probability_link(model), "decision_function": np.asarray}
     return Ensemble(splits, vote._replace(rule=CUT, cuts=np.array([cut])), transforms, links)

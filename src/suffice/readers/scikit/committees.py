@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from suffice.errors import InputError
-from suffice.models.splits import LEAF, Splits
+from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote, lone_classes
-from suffice.readers.ensemble import Ensemble, Inputs, check_size
+from suffice.readers.ensemble import Ensemble, Inputs, Quotient, check_size
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime import internals
@@ -20,12 +20,18 @@ ReadMember: TypeAlias = Callable[[Any, Inputs], Ensemble]
 
 _COMMITTEES = (
     "AdaBoostClassifier",
+    "AdaBoostRegressor",
     "BaggingClassifier",
+    "BaggingRegressor",
     "OneVsOneClassifier",
     "OneVsRestClassifier",
     "StackingClassifier",
+    "StackingRegressor",
     "VotingClassifier",
+    "VotingRegressor",
 )
+_PAIRWISE_FROM = 8
+"""NumPy sums this many numbers in another order if they are those of a single row."""
 
 
 def member_levels(
@@ -41,7 +47,7 @@ def member_levels(
     for number, member in enumerate(members):
         with suppress(InputError):  # Stacking also takes members that are no classifiers.
             for position, levels in interface_of(member).levels.items():
-                if is_a(model, "BaggingClassifier"):
+                if is_a(model, "BaseBagging"):
                     position = int(model.estimators_features_[number][position])
                 found.setdefault(position, {}).update(dict.fromkeys(levels))
     return {position: tuple(levels) for position, levels in found.items()}
@@ -74,20 +80,32 @@ def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
 
 
 def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
-    inputs = _as_array(inputs)
-    members, values = [], []
-    for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
-        transforms = [inputs.transforms[j] for j in positions]
-        sample = inputs.sample[:, positions]
-        ensemble = read(member, inputs._replace(transforms=transforms, sample=sample))
+    members, values = _bagged(model, inputs, read), []
+    for member, ensemble in zip(model.estimators_, members, strict=True):
         if hasattr(member, "predict_proba"):
             shares = np.zeros((len(ensemble.vote.values), model.n_classes_))
             shares[:, member.classes_] = _fractions(ensemble, member)
         else:
             shares = np.eye(model.n_classes_)[member.classes_[_labels(ensemble, member)]]
-        members.append(ensemble)
         values.append(shares)
-    averaged = _averaged(members, values, np.ones(len(members)))
+    return _in_jobs(model, _averaged(members, values, np.ones(len(members))))
+
+
+def read_bagged_regressors(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
+    members = _bagged(model, inputs, read)
+    return _in_jobs(model, _mean_prediction(members, model.estimators_, np.ones(len(members))))
+
+
+def _bagged(model: Any, inputs: Inputs, read: ReadMember) -> list[Ensemble]:
+    inputs, members = _as_array(inputs), []
+    for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
+        transforms = [inputs.transforms[j] for j in positions]
+        sample = inputs.sample[:, positions]
+        members.append(read(member, inputs._replace(transforms=transforms, sample=sample)))
+    return members
+
+
+def _in_jobs(model: Any, averaged: Ensemble) -> Ensemble:
     ends = internals.bagging_job_ends(model)
     if len(ends) == 1:
         return averaged
@@ -112,6 +130,46 @@ def read_voting(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
         for (ensemble, member), weight in zip(pairs, weights, strict=True)
     ]
     return _joined(members, values, divisor=1.0)
+
+
+def read_voting_regressors(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
+    if len(model.estimators_) >= _PAIRWISE_FROM:
+        raise UnreadableError(
+            f"it has {_PAIRWISE_FROM} members or more, whose sum depends on the size of the batch"
+        )
+    members = [read(member, inputs) for member in model.estimators_]
+    given = internals.voting_weights(model)
+    weights = np.ones(len(members)) if given is None else np.array(given, dtype=np.float64)
+    return _mean_prediction(members, model.estimators_, weights)
+
+
+def refuse_median(model: Any, inputs: Inputs) -> Ensemble:
+    raise UnreadableError("it predicts the weighted median of its members, which is not a sum")
+
+
+def _mean_prediction(
+    members: Sequence[Ensemble], models: Sequence[Any], weights: Floats
+) -> Ensemble:
+    plain = [_as_mean(*pair) for pair in zip(members, models, strict=True)]
+    averaged = _averaged(plain, [member.vote.values for member in plain], weights)
+    vote, link = averaged.vote._replace(rule=CUT, divisor=1.0), Quotient(averaged.vote.divisor)
+    return replace(averaged, vote=vote, links={"predict": link}, averages=False)
+
+
+def _as_mean(ensemble: Ensemble, member: Any) -> Ensemble:
+    """A regressor as the sum of its leaves over the vote's divisor. Its base becomes a tree."""
+    link, vote, splits = ensemble.links.get("predict"), ensemble.vote, ensemble.splits
+    if not isinstance(link, Quotient) or len(vote.stages.ends):
+        raise UnreadableError(
+            f"it averages the predictions of its member {type(member).__name__}, which are not a "
+            "plain sum of leaves in float64"
+        )
+    if vote.base[0]:
+        leaf, zero = np.array([LEAF]), np.zeros(1)
+        first = Splits(np.array([0]), leaf, leaf, leaf, zero, zero > 0, zero, np.array([NO_SET]))
+        splits = Splits.concatenate([first, splits])
+        vote = vote._replace(values=np.vstack([vote.base, vote.values]))
+    return replace(ensemble, splits=splits, vote=vote._replace(divisor=float(link.divisor)))
 
 
 def _as_array(inputs: Inputs) -> Inputs:
@@ -146,7 +204,7 @@ def _fractions(ensemble: Ensemble, member: Any) -> Floats:
 
 
 def _averaged(members: Sequence[Ensemble], values: Sequence[Floats], weights: Floats) -> Ensemble:
-    """The weighted mean of the members' probabilities, each itself a mean of leaves."""
+    """The weighted mean of the members' outputs, each itself a mean of leaves."""
     if weights.sum() <= 0:
         raise UnreadableError("its weights are not positive")
     joined = replace(_joined(members, values, float(weights.sum())), averages=True)

@@ -13,7 +13,7 @@ from suffice.readers.scikit.categories import known_levels
 from suffice.runtime import internals
 from suffice.schema.containers import is_table
 
-_ENCODING = ("BaseDecisionTree", "BaseForest", "HistGradientBoostingClassifier")
+_ENCODING = ("BaseDecisionTree", "BaseForest", "BaseHistGradientBoosting")
 
 
 def interface_of(model: Any) -> Interface:
@@ -21,15 +21,16 @@ def interface_of(model: Any) -> Interface:
         raise _no_model(model)
     if type(model).__module__.startswith("sklearn."):
         _require_fitted(model)
-    if _is_multi_output(model):
+    regressor = is_a(model, "RegressorMixin") and not is_a(model, "ClassifierMixin")
+    if _has_several_targets(model) if regressor else _is_multi_output(model):
         raise interface.multi_output(model)
     names, width = columns_of(model)
-    classes = getattr(model, "classes_", None)
-    regressor = is_a(model, "RegressorMixin") and not is_a(model, "ClassifierMixin")
+    isolating = is_a(model, "IsolationForest")
+    classes = (-1, 1) if isolating else getattr(model, "classes_", None)
     return Interface(
         call=Predict(model.predict, named=names is not None),
         score=score_of(model, regressor, named=names is not None),
-        one_output=regressor,
+        one_output=regressor or isolating,
         regressor=regressor,
         names=names,
         width=width,
@@ -39,7 +40,11 @@ def interface_of(model: Any) -> Interface:
 
 
 def score_of(model: Any, regressor: bool, named: bool) -> Predict | None:
-    method = getattr(model, "predict" if regressor else "predict_proba", None)
+    last = model
+    while is_a(last, "Pipeline"):
+        last = last[-1]
+    name = "decision_function" if is_a(last, "IsolationForest") else "predict_proba"
+    method = getattr(model, "predict" if regressor else name, None)
     return None if method is None else Predict(method, named)
 
 
@@ -63,6 +68,13 @@ def _require_fitted(model: Any) -> None:
         raise interface.unfitted(model) from None
 
 
+def _has_several_targets(regressor: Any) -> bool:
+    if is_a(regressor, "MultiOutputRegressor", "RegressorChain"):
+        return True
+    shape = getattr(getattr(regressor, "coef_", None), "shape", ())
+    return bool(getattr(regressor, "n_outputs_", shape[0] if len(shape) == 2 else 1) > 1)
+
+
 def _is_multi_output(model: Any) -> bool:
     classes = getattr(model, "classes_", None)
     if isinstance(classes, list) and any(isinstance(each, np.ndarray) for each in classes):
@@ -76,5 +88,5 @@ def _no_model(thing: Any) -> InputError:
     elif isinstance(thing, (str, bytes)) or hasattr(thing, "__fspath__"):
         remedy = "If it names a file, pass suffice.load_model(path)."
     else:
-        remedy = "Pass a fitted classifier, or a function from rows to labels."
+        remedy = "Pass a fitted classifier or regressor, or a function of rows."
     return InputError(f"A {type(thing).__name__} is not a model: it has no predict. {remedy}")

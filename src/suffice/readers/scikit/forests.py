@@ -1,16 +1,27 @@
-"""scikit-learn's decision trees and forests."""
+"""scikit-learn's decision trees and forests, isolation forests included."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from suffice.models.splits import LEAF, Splits
-from suffice.models.vote import ARGMAX, Vote
-from suffice.readers.ensemble import Ensemble, Inputs, SetSplits, check_size, set_bits
-from suffice.readers.interface import UnreadableError
+from suffice.models.vote import ARGMAX, CUT, Vote
+from suffice.readers.ensemble import (
+    Ensemble,
+    Inputs,
+    Quotient,
+    SetSplits,
+    check_size,
+    cut_where,
+    set_bits,
+)
+from suffice.readers.interface import UnreadableError, is_a
 from suffice.readers.known import require_known
 from suffice.readers.scikit.categories import categories_of, encoded
+from suffice.runtime import internals
+from suffice.runtime.arrays import Floats
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
@@ -22,18 +33,38 @@ _NUMERIC, _BITSET, _HASH = 0, 1, 2  # Values of `split_kind`.
 
 
 def read_forest(model: Any, inputs: Inputs) -> Ensemble:
-    """The mean of the leaves' class fractions, summed in stored order."""
+    """The mean of the leaves' class fractions or values, summed in stored order."""
     trees = [member.tree_ for member in getattr(model, "estimators_", [model])]
     splits = splits_of(trees, categories_of(model))
-    vote = Vote(
-        values=np.concatenate([tree.value[:, 0, :] for tree in trees]),
-        first_score=np.zeros(len(trees), dtype=np.int64),
-        base=np.zeros(len(model.classes_)),
-        rule=ARGMAX,
-        divisor=float(len(trees)),
-    )
-    transforms = dict(enumerate(inputs.transforms)) | encoded(model, inputs)
-    return Ensemble(splits, vote, list(transforms.values()), averages=True)
+    values = np.concatenate([tree.value[:, 0, :] for tree in trees])
+    vote = Vote(values, np.zeros(len(trees), dtype=np.int64), np.zeros(values.shape[1]), CUT)
+    transforms = list((dict(enumerate(inputs.transforms)) | encoded(model, inputs)).values())
+    if is_a(model, "RegressorMixin"):
+        return Ensemble(splits, vote, transforms, {"predict": Quotient(len(trees))})
+    vote = vote._replace(rule=ARGMAX, divisor=float(len(trees)))
+    return Ensemble(splits, vote, transforms, averages=True)
+
+
+def read_isolation_forest(model: Any, inputs: Inputs) -> Ensemble:
+    """A row is an outlier, the first class, where the sum of its path lengths is short."""
+    trees = [member.tree_ for member in model.estimators_]
+    splits = splits_of(trees, {})
+    if trees[0].n_features != model.n_features_in_:
+        parts = zip(
+            model.estimators_features_, np.split(splits.column, splits.roots[1:]), strict=True
+        )
+        columns = [np.append(features, LEAF)[column] for features, column in parts]
+        splits = replace(splits, column=np.concatenate(columns))
+    lengths, expected = internals.isolation_path_lengths(model)
+
+    def decision(sums: Floats) -> Floats:
+        ratios = sums / (len(trees) * expected) if expected else np.ones_like(sums)
+        return np.asarray(-(2**-ratios) - model.offset_)
+
+    vote = Vote(lengths[:, None], np.zeros(len(trees), dtype=np.int64), np.zeros(1), CUT)
+    vote = cut_where(vote, lambda sums: decision(sums) >= 0)
+    # `Bands` asks a model with one output for "predict", which here stands for its score.
+    return Ensemble(splits, vote, inputs.transforms, {"predict": decision})
 
 
 def splits_of(trees: Sequence[Any], categories: Mapping[int, Sequence[Any]]) -> Splits:

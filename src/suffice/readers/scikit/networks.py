@@ -1,4 +1,4 @@
-"""scikit-learn's linear classifiers and multi-layer perceptron."""
+"""scikit-learn's linear models and multi-layer perceptrons."""
 
 from functools import reduce
 from typing import Any
@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from suffice.models.form import BlackBox
-from suffice.models.layers import Layer
-from suffice.models.network import Network
+from suffice.models.layers import Layer, rounding
+from suffice.models.network import Network, Output
 from suffice.readers.ensemble import Inputs
 from suffice.readers.folding import network_of
-from suffice.readers.interface import UnreadableError
+from suffice.readers.interface import UnreadableError, is_a
 from suffice.readers.known import require_known
+from suffice.runtime import internals
+
+_EXP_STEPS = 16
+"""Ample for the roundings in an exponential."""
 
 
 def read_linear(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
@@ -23,19 +27,32 @@ def read_linear(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     return network_of([layer], inputs.transforms, black_box, dtype, logistic_scale=scale)
 
 
-def read_svc(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
+def read_regression(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
+    """A regressor that predicts `X @ coef_ + intercept_`, or the exponential of that."""
+    weights = np.atleast_2d(_dense(model.coef_))
+    dtype, link = _precision(weights), "IdentityLink"
+    if is_a(model, "PoissonRegressor", "GammaRegressor", "TweedieRegressor"):
+        link = type(internals.loss_link(model)).__name__
+        require_known("link", [link], "IdentityLink LogLink")
+    layer, output = Layer.of(weights.T, model.intercept_, dtype), _output(link == "LogLink", dtype)
+    return network_of([layer], inputs.transforms, black_box, dtype, output=output)
+
+
+def read_svm(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     """A linear kernel, which is summed over the support vectors and rounded accordingly."""
     if model.kernel != "linear":
         raise UnreadableError(f"its kernel {model.kernel!r} is not linear")
-    if len(model.classes_) != 2:
+    output = Output(np.asarray) if is_a(model, "RegressorMixin") else None
+    if output is None and len(model.classes_) != 2:
         raise UnreadableError("it votes on each pair of classes")
     kernel = Layer.of(_dense(model.support_vectors_).T, 0.0, np.float64)
     total = Layer.of(_dense(model.dual_coef_).T, model.intercept_, np.float64)
-    return network_of([kernel.then(total)], inputs.transforms, black_box, np.float64)
+    return network_of([kernel.then(total)], inputs.transforms, black_box, np.float64, output=output)
 
 
 def read_mlp(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
-    require_known("output activation", [model.out_activation_], "logistic softmax")
+    regressor, last = is_a(model, "RegressorMixin"), model.out_activation_
+    require_known("output activation", [last], "identity exp" if regressor else "logistic softmax")
     dtype = _precision(model.coefs_[0])
     layers = [
         Layer.of(weights, bias, dtype)
@@ -45,7 +62,14 @@ def read_mlp(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
         layers = [reduce(Layer.then, layers)]
     elif model.activation != "relu" and len(layers) > 1:
         raise UnreadableError(f"its activation {model.activation!r} is not ReLU")
+    if regressor:
+        output = _output(last == "exp", dtype)
+        return network_of(layers, inputs.transforms, black_box, dtype, output=output)
     return network_of(layers, inputs.transforms, black_box, dtype, logistic_scale=1.0)
+
+
+def _output(exponential: bool, dtype: type[np.floating]) -> Output:
+    return Output(np.exp, rounding(dtype, _EXP_STEPS)) if exponential else Output(np.asarray)
 
 
 def _dense(matrix: Any) -> Any:
