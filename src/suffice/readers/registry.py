@@ -137,7 +137,9 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
         require_library_predict(part, listed_class(part))
     if not parts.steps:
         return inputs
-    table = lazy("pipelines.walk.outputs_of")(parts.steps, inputs.transforms, inputs.sample)
+    table = lazy("pipelines.walk.outputs_of")(
+        parts.steps, inputs.transforms, inputs.sample, inputs.data
+    )
     return inputs._replace(transforms=table.transforms, sample=table.sample)
 
 

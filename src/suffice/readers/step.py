@@ -1,18 +1,19 @@
 """What the reader of one transformer is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from suffice.readers.transforms import ColumnTransform
+from suffice.runtime.arrays import Floats
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 
 PRESENT = ValueSet.between(-np.inf, np.inf)
 MISSING = ~PRESENT
-_IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
+IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class FittedStep:
     """The dtype of each output, as the step really gave it: that is the dtype it computes in."""
     accepted: dict[int, ValueSet]
     """By column, what the steps so far take. The whole pipeline shares it."""
+    sample: Any = None
+    """A few rows as it takes them."""
+    output: Any = None
+    """What it makes of those."""
+    data: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    """The user's coded rows, before any pipeline."""
 
     def require(self, transform: ColumnTransform, allowed: ValueSet) -> None:
         """Notes that the step refuses the values that put `transform` outside `allowed`."""
@@ -31,7 +38,7 @@ class FittedStep:
 
     def require_finite(self, before: ColumnTransform, after: ColumnTransform) -> None:
         """Notes that what follows refuses a number that overflowed or became undefined."""
-        self._narrow(before.column, after.preimage(_IN_RANGE) | before.preimage(MISSING))
+        self._narrow(before.column, after.preimage(IN_RANGE) | before.preimage(MISSING))
 
     def _narrow(self, column: int, values: ValueSet) -> None:
         if not (~values).empty:

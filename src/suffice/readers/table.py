@@ -59,7 +59,11 @@ _COLUMNWISE = {
 }
 """By package, the transformers that treat each column alone and hold their own breakpoints."""
 _READERS = {
-    **{f"{package}.{name}": _TABULATED for package, names in _COLUMNWISE.items() for name in names.split()},
+    **{
+        f"{package}.{name}": _TABULATED
+        for package, names in _COLUMNWISE.items()
+        for name in names.split()
+    },
     "xgboost.XGBModel": _XGBOOST,
     "xgboost.Booster": _XGBOOST,
     "lightgbm.LGBMModel": _LIGHTGBM,

@@ -187,7 +187,7 @@ class Case(NamedTuple):
         schema = Schema(columns, container, tuple(frame)).widened(unseen or {})
         data = schema.encode(frame)
         transforms = outputs_of(
-            [transformer], identity_transforms(schema), schema.decode(data[:5])
+            [transformer], identity_transforms(schema), schema.decode(data[:5]), data
         ).transforms
         return cls(transformer, schema, data, [transform.numeric() for transform in transforms])
 

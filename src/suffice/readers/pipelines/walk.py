@@ -23,6 +23,7 @@ from suffice.readers.step import FittedStep, number_type
 from suffice.readers.table import listed_class, reader_of
 from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime import internals
+from suffice.runtime.arrays import Floats
 from suffice.schema.containers import is_table, open_table
 from suffice.schema.valueset import ValueSet
 
@@ -34,40 +35,55 @@ class StepOutput(NamedTuple):
     sample: Any
 
 
+class _Shared(NamedTuple):
+    """What is the same for every step. See `FittedStep`."""
+
+    accepted: dict[int, ValueSet]
+    data: Floats
+
+
 def outputs_of(
-    steps: Sequence[Any], transforms: Sequence[ColumnTransform], sample: Any
+    steps: Sequence[Any], transforms: Sequence[ColumnTransform], sample: Any, data: Floats
 ) -> StepOutput:
     """The outputs of fitted transformers, run in turn on `transforms`.
 
-    `sample` holds a few rows as the first step takes them. Raises `UnreadableError` if an output
-    is not a known function of one column.
+    `sample` holds a few rows as the first step takes them, and `data` the user's coded rows.
+    Raises `UnreadableError` if an output is not a known function of one column.
     """
     accepted = accepted_values(transforms)
     with warnings.catch_warnings(action="ignore"):
-        outputs, sample = _walk(list(steps), _received(transforms, sample), accepted)
+        outputs, sample = _walk(list(steps), _received(transforms, sample), _Shared(accepted, data))
     return StepOutput([replace(output, accepted=accepted) for output in outputs], sample)
 
 
-def _walk(steps: Any, table: StepOutput, accepted: dict[int, ValueSet]) -> StepOutput:
+def _walk(steps: Any, table: StepOutput, shared: _Shared) -> StepOutput:
     for step in in_sequence(steps):
         branches = branches_of(step)
         if branches is None:
-            table = _read_step(step, table, accepted)
+            table = _read_step(step, table, shared)
         else:
             require_known_parameters(step)
-            outputs = [x for branch in branches for x in _read_branch(branch, table, accepted)]
+            outputs = [x for branch in branches for x in _read_branch(branch, table, shared)]
             table = _received(outputs, _run(step, table.sample))
     return table
 
 
-def _read_step(step: Any, table: StepOutput, accepted: dict[int, ValueSet]) -> StepOutput:
+def _read_step(step: Any, table: StepOutput, shared: _Shared) -> StepOutput:
     try:
         read = _step_reader(step)
         require_known_parameters(step)
         sample = _run(step, table.sample)
         if not table.transforms:
             return _received([], sample)
-        fitted = FittedStep(step, table.transforms, _dtypes(sample), accepted)
+        fitted = FittedStep(
+            step,
+            table.transforms,
+            _dtypes(sample),
+            shared.accepted,
+            table.sample,
+            sample,
+            shared.data,
+        )
         return _received(read(fitted), sample)
     except UnreadableError as error:
         raise UnreadableError(f"the pipeline's {type(step).__name__} step: {error}") from None
@@ -85,17 +101,15 @@ def _read_selector(fitted: FittedStep) -> list[ColumnTransform]:
     return [fitted.transforms[position] for position in fitted.step.get_support(indices=True)]
 
 
-def _read_branch(
-    branch: Branch, table: StepOutput, accepted: dict[int, ValueSet]
-) -> list[ColumnTransform]:
+def _read_branch(branch: Branch, table: StepOutput, shared: _Shared) -> list[ColumnTransform]:
     if branch.inputs is not None:
         sample = internals.take_columns(table.sample, branch.inputs)
         table = StepOutput([table.transforms[position] for position in branch.inputs], sample)
-    table = _walk(branch.step, table, accepted)
+    table = _walk(branch.step, table, shared)
     if branch.weight is None:
         return table.transforms
     fitted = FittedStep(
-        branch.step, table.transforms, _dtypes(table.sample * branch.weight), accepted
+        branch.step, table.transforms, _dtypes(table.sample * branch.weight), shared.accepted
     )
     return [_weighted(fitted, position, branch.weight) for position in range(len(table.transforms))]
 

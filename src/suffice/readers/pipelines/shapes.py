@@ -1,0 +1,150 @@
+"""Finds the pieces of a function of one numeric column, from its values at chosen points."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.readers.interface import UnreadableError
+from suffice.readers.preimages import Function
+from suffice.readers.transforms import ColumnTransform, edges_of
+from suffice.runtime.arrays import Bools, Floats
+from suffice.schema.column import Column
+from suffice.schema.floats import FLOAT32_MAX, rank, unrank
+
+_FROM_DATA = 1024
+_MAGNITUDES = np.append(1.37 ** np.arange(-40, 80), 10.0 ** np.arange(11, 39))
+_PROBES_PER_CALL = 4096
+_MOST_WAYS = 256
+_MOST_JUMPS = 2048
+"""A function that still changes in more places than this, between known points, is a curve."""
+_MOST_TURNS = 64
+_MOST_ROUNDS = 128
+
+
+def first_points(transform: ColumnTransform, constants: Floats, observed: Floats) -> Floats:
+    """Values of the column: on and beside each constant, the data's, and some of every size."""
+    column = transform.source
+    if transform.levels is None:
+        marks = np.append(constants[np.isfinite(constants)], [0, -FLOAT32_MAX, FLOAT32_MAX])
+        # A literal such as -1 may be stored as 1, and a negation.
+        marks = np.union1d(marks, -marks).tolist()
+        transform = transform.broken_at([edge for x in marks for edge in edges_of(x, x)])
+    tops = np.array(transform.breaks)
+    seen = np.unique(np.clip(observed[np.isfinite(observed)], -FLOAT32_MAX, FLOAT32_MAX))
+    spread = np.linspace(*seen[[0, -1]], _FROM_DATA) if len(seen) else seen
+    chosen = [seen[:: 1 + len(seen) // _FROM_DATA], spread, np.floor(spread), column.extent]
+    points = np.concatenate([tops, _after(column, tops), _MAGNITUDES, -_MAGNITUDES, *chosen])
+    return np.unique(column.floor(np.clip(points, *column.extent))) + 0.0
+
+
+def agree(first: Floats, second: Floats) -> Bools:
+    return np.asarray((first == second) | (np.isnan(first) & np.isnan(second)))
+
+
+class Graph(NamedTuple):
+    """What is known of one output of a step. A *gap* lies between two neighbouring points."""
+
+    before: ColumnTransform
+    """The input that drives it."""
+    function: Function
+    """From the column's values to the output, through the real transform."""
+    numbers: bool
+    """Whether both input and output are numbers, so that one can be a copy of the other."""
+    points: Floats
+    values: Floats
+
+    def transform(self, missing: float) -> ColumnTransform:
+        """Raises `UnreadableError` unless the output is monotone on each of a few pieces."""
+        graph = self
+        for _ in range(_MOST_ROUNDS):
+            jumps = graph._wide & ~graph._level & ~graph._copied
+            if not jumps.any():
+                return graph._tabulated(missing)
+            if jumps.sum() > _MOST_JUMPS:
+                break
+            graph = graph._refined(jumps)
+        return graph._monotone()
+
+    @property
+    def _wide(self) -> Bools:
+        """The gaps that hold some value of the column."""
+        return _after(self.before.source, self.points[:-1]) < self.points[1:]
+
+    @property
+    def _level(self) -> Bools:
+        return agree(self.values[:-1], self.values[1:])
+
+    @property
+    def _copied(self) -> Bools:
+        """The gaps over which the output is the input, and not constant."""
+        same = (self.values == self.before.apply(self.points)) & self.numbers
+        return np.asarray(same[:-1] & same[1:] & ~self._level)
+
+    def _refined(self, gaps: Bools) -> "Graph":
+        column, low, high = self.before.source, self.points[:-1][gaps], self.points[1:][gaps]
+        ways = int(np.clip(_PROBES_PER_CALL // len(low), 2, _MOST_WAYS))
+        # Zero is a point, so no gap spans it and the width cannot overflow.
+        stride = np.maximum((rank(high) - rank(low)) // ways, 1)
+        inside = column.floor(unrank(rank(low) + stride * np.arange(1, ways)[:, None]))
+        added = np.unique(np.clip(inside, _after(column, low), _before(column, high)))
+        points, order = np.unique(np.append(self.points, added), return_index=True)
+        values = np.append(self.values, self.function(added))[order]
+        return self._replace(points=points, values=values)
+
+    def _tabulated(self, missing: float) -> ColumnTransform:
+        """Each point and each gap is constant, or a copy of the input; like neighbours merge."""
+        before, copied = self.before, self._copied
+        at_points = np.append(copied, False) | np.append(False, copied)
+        held = _interleaved(np.ones(len(self.points), np.bool_), self._wide) > 0
+        tops = _interleaved(self.points, _before(before.source, self.points[1:]))[held]
+        copies = _interleaved(at_points, copied)[held] > 0
+        values = np.where(copies, 0.0, _interleaved(self.values, self.values[:-1])[held])
+        last = np.append((copies[:-1] != copies[1:]) | ~agree(values[:-1], values[1:]), True)
+        tops, copies, values = tops[last][:-1], copies[last], values[last]
+
+        def apply(found: Floats) -> Floats:
+            piece = np.searchsorted(tops, found)
+            outputs = values[piece]
+            if copies.any():
+                outputs = np.where(copies[piece], before.apply(found), outputs)
+            return np.where(np.isnan(found), missing, outputs)
+
+        breaks = np.union1d(tops, before.breaks if copies.any() else ())
+        affine = before.affine or not copies.any()
+        return replace(before, apply=apply, breaks=tuple(breaks.tolist()), affine=affine)
+
+    def _monotone(self) -> ColumnTransform:
+        """Cut where it turns, and where it becomes undefined."""
+        graph = self
+        for _ in range(_MOST_ROUNDS if self.numbers else 0):
+            low, high = graph.values[:-1], graph.values[1:]
+            ends = np.isnan(low) != np.isnan(high)
+            moving = np.flatnonzero((low < high) | (low > high))
+            turns = np.flatnonzero(np.diff((low < high)[moving]))
+            if len(turns) + ends.sum() > _MOST_TURNS:
+                break
+            ends[moving[turns]] = ends[moving[turns + 1]] = True
+            if not (ends & graph._wide).any():
+                breaks = tuple(np.union1d(graph.points[:-1][ends], self.before.breaks).tolist())
+                return replace(self.before, apply=self.function, breaks=breaks, affine=False)
+            graph = graph._refined(ends & graph._wide)
+        raise UnreadableError(
+            f"what it makes of column {self.before.source.name!r} is not monotone on each of a "
+            "few pieces"
+        )
+
+
+def _after(column: Column, values: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return column.ceil(np.nextafter(values, np.inf))
+
+
+def _before(column: Column, values: Floats) -> Floats:
+    return -_after(column, -values) + 0.0
+
+
+def _interleaved(at_points: Floats | Bools, at_gaps: Floats | Bools) -> Floats:
+    both = np.empty(len(at_points) + len(at_gaps))
+    both[::2], both[1::2] = at_points, at_gaps
+    return both

@@ -1,0 +1,193 @@
+"""Reads a step that treats each column alone, through nothing but its own `transform`.
+
+Each input is varied in turn, with the others as in the data's first row. A category is tabulated
+whole. A number is tried on and beside each constant that the step holds, and jumps are bisected.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from suffice.errors import listed
+from suffice.readers.interface import UnreadableError
+from suffice.readers.pipelines.constants import constants_by_input
+from suffice.readers.pipelines.probing import RefusedRowsError, StepProbe
+from suffice.readers.pipelines.shapes import Graph, agree, first_points
+from suffice.readers.step import IN_RANGE, MISSING, PRESENT, FittedStep
+from suffice.readers.transforms import ColumnTransform
+from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.threads import blocks
+from suffice.schema.valueset import ValueSet
+
+_EVERYTHING = PRESENT | MISSING
+_CHECKED_ROWS = 256
+_MOST_CELLS = 50_000_000
+_CELLS_PER_CALL = 4_000_000
+
+
+class MixingError(UnreadableError):
+    """An output of the step is no function of one input."""
+
+
+def read_tabulated(fitted: FittedStep) -> list[ColumnTransform]:
+    if fitted.transforms[0].sparse:
+        raise UnreadableError("it is given a sparse matrix")
+    probe = StepProbe(fitted)
+    rows = _inputs_of(fitted, fitted.data[:: 1 + len(fitted.data) // _CHECKED_ROWS])
+    found = probe(rows)
+    for part in (slice(1), slice(len(rows) // 2, None)):
+        _require_same_in_any_batch(probe, rows[part], found[part])
+    constants = constants_by_input(fitted.step, [x.name for x in fitted.transforms])
+    sweeps = [
+        _Sweep(fitted, probe, position, rows[0], found[0], constants[transform.name])
+        for position, transform in enumerate(fitted.transforms)
+    ]
+    drivers = _drivers(probe, sweeps)
+    outputs = [sweep.output(output) for output, sweep in enumerate(drivers)]
+    _compare_on_mixed_rows(probe, sweeps, drivers, outputs)
+    return [
+        replace(transform, name=name, levels=None if levels is None else tuple(levels))
+        for transform, name, levels in zip(outputs, probe.names, probe.levels, strict=True)
+    ]
+
+
+class _Sweep:
+    """The step's outputs as one input runs over its column's values."""
+
+    def __init__(
+        self,
+        fitted: FittedStep,
+        probe: StepProbe,
+        position: int,
+        row: Floats,
+        at_row: Floats,
+        constants: Floats,
+    ) -> None:
+        self.input = transform = fitted.transforms[position]
+        self._probe, self._position, self._row, self._at_row = probe, position, row, at_row
+        column = transform.source
+        self._finite = column.kind in ("category", "boolean")
+        self.observed = fitted.data[:, transform.column]
+        if self._finite:
+            points = np.arange(column.extent[1] + 1)
+        else:
+            points = first_points(transform, constants, self.observed)
+        self._n_present = len(points)
+        self.points = np.append(points, [np.nan] * (column.widened([None]) is column))
+        inputs, where = np.unique(transform.apply(self.points), return_inverse=True)
+        if len(inputs) * len(at_row) > _MOST_CELLS:
+            raise UnreadableError(f"column {column.name!r} has too many values to tabulate")
+        self._allowed, values = self._tried(inputs)
+        fitted.require(transform, self._allowed)
+        self.taken = self._allowed.has_each(inputs)[where]
+        changed = ~agree(values[self._allowed.has_each(inputs)], at_row).all(axis=0)
+        self.driven = {j: values[where, j] for j in np.flatnonzero(changed).tolist()}
+        """For the outputs that change, their values at `points`."""
+
+    def output(self, output: int) -> ColumnTransform:
+        transform, n = self.input, self._n_present
+        values = self.driven.get(output, np.full(len(self.points), self._at_row[output]))
+        numbers = transform.levels is None and self._probe.levels[output] is None
+        if numbers and agree(values, transform.apply(self.points))[self.taken].all():
+            return transform
+        missing = float(values[n]) if len(values) > n else np.nan
+        transform = replace(transform, blank=self._probe.blanks.get(output, np.nan))
+        if self._finite:
+            table = np.append(values[:n], missing)
+            return replace(transform, apply=partial(_looked_up, table), affine=True)
+        function = partial(self.at, output=output)
+        return Graph(transform, function, numbers, self.points[:n], values[:n]).transform(missing)
+
+    def at(self, values: Floats, output: int) -> Floats:
+        """One output at these values of the column, by the real transform."""
+        inputs, where = np.unique(self.input.apply(values), return_inverse=True)
+        return self._outputs(inputs, self._allowed)[where, output]
+
+    def _outputs(self, inputs: Floats, allowed: ValueSet = _EVERYTHING) -> Floats:
+        """NaN outside `allowed`."""
+        values = np.full((len(inputs), len(self._at_row)), np.nan)
+        asked = np.flatnonzero(allowed.has_each(inputs))
+        for block in blocks(len(asked), max(1, _CELLS_PER_CALL // len(self._row))):
+            rows = np.tile(self._row, (len(asked[block]), 1))
+            rows[:, self._position] = inputs[asked[block]]
+            values[asked[block]] = self._probe(rows)
+        return values
+
+    def _tried(self, inputs: Floats) -> tuple[ValueSet, Floats]:
+        """The inputs that the step takes, and its outputs."""
+        if self._finite or self.input.levels is not None:
+            values = np.full((len(inputs), len(self._at_row)), np.nan)
+            return ~ValueSet.of(self._refused(inputs, values)), values
+        for allowed in (_EVERYTHING, PRESENT, IN_RANGE | MISSING, IN_RANGE):
+            try:
+                return allowed, self._outputs(inputs, allowed)
+            except RefusedRowsError as error:
+                refusal = error
+        raise UnreadableError(f"on some numbers in column {self.input.source.name!r}, {refusal}")
+
+    def _refused(self, inputs: Floats, values: Floats) -> Iterator[float]:
+        """Isolates by halving the inputs at which the step fails, and fills in the others."""
+        try:
+            values[:] = self._outputs(inputs)
+        except RefusedRowsError:
+            if len(inputs) == 1:
+                yield inputs[0]
+                return
+            half = -1 if np.isnan(inputs[-1]) else len(inputs) // 2
+            yield from self._refused(inputs[:half], values[:half])
+            yield from self._refused(inputs[half:], values[half:])
+
+
+def _looked_up(table: Floats, codes: Floats) -> Floats:
+    return table[np.where(np.isnan(codes), -1, codes).astype(np.int64)]
+
+
+def _inputs_of(fitted: FittedStep, rows: Floats) -> Floats:
+    return np.column_stack([x.apply(rows[:, x.column]) for x in fitted.transforms])
+
+
+def _drivers(probe: StepProbe, sweeps: list[_Sweep]) -> list[_Sweep]:
+    """The input of each output. Any will do for one that is constant."""
+    drivers = []
+    for output, name in enumerate(probe.names):
+        driving = [sweep for sweep in sweeps if output in sweep.driven]
+        if len(driving) > 1:
+            inputs = listed([sweep.input.name for sweep in driving])
+            raise MixingError(f"it mixes columns: its output {name!r} depends on {inputs}")
+        drivers.append((driving or sweeps)[0])
+    return drivers
+
+
+def _compare_on_mixed_rows(
+    probe: StepProbe, sweeps: list[_Sweep], drivers: list[_Sweep], outputs: list[ColumnTransform]
+) -> None:
+    """With every input varied at once, which shows what one row of the data kept hidden."""
+    rng = np.random.default_rng(0)
+    drawn = {
+        sweep: np.append(
+            rng.choice(sweep.observed, _CHECKED_ROWS),
+            rng.choice(sweep.points[sweep.taken], _CHECKED_ROWS),
+        )
+        for sweep in sweeps
+    }
+    rows = np.column_stack([sweep.input.apply(drawn[sweep]) for sweep in sweeps])
+    found = probe(rows)
+    for output, (sweep, transform) in enumerate(zip(drivers, outputs, strict=True)):
+        wrong: Bools = ~agree(transform.apply(drawn[sweep]), found[:, output])
+        if not wrong.any():
+            continue
+        name, first = probe.names[output], [int(wrong.argmax())]
+        _require_same_in_any_batch(probe, rows[first], found[first])
+        if agree(sweep.at(drawn[sweep][first], output), found[first, output]).all():
+            column = sweep.input.source.name
+            raise UnreadableError(f"what it makes of column {column!r} has too fine a pattern")
+        raise MixingError(f"it mixes columns: its output {name!r} depends on several together")
+
+
+def _require_same_in_any_batch(probe: StepProbe, rows: Floats, in_batch: Floats) -> None:
+    differing = ~agree(probe(rows), in_batch).all(axis=0)
+    if differing.any():
+        name = probe.names[int(differing.argmax())]
+        raise MixingError(f"its output {name!r} for one row depends on the other rows of the batch")
