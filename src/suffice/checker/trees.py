@@ -21,6 +21,8 @@ from suffice.schema.valueset import ValueSet
 _FINEST_STEP = 2.0**-8
 _EXACT_SUMS = 2**16
 """Up to this many steps, float32 adds exactly and the solver tells neighbouring sums apart."""
+_LEAST_SIZE = 2.0**-100
+_BEYOND = 1.5
 
 _Leaves: TypeAlias = dict[int, int]
 """The variable of the flow into each leaf of a tree that can be reached."""
@@ -120,33 +122,58 @@ class TreesEncoding(Encoding[CellChoice]):
         return self._branches[key]
 
     def _margins(self, forest: list[_Leaves], classes: Sequence[int]) -> dict[int, list[Linear]]:
-        """For each class, by how much it beats each other class, with rounding in its favour."""
+        """For each class, by how much it beats its rivals, with rounding in its favour."""
         vote = self._trees.vote
         terms: list[list[tuple[float, Linear]]] = [[(base, {ONE: 1.0})] for base in vote.base]
-        sizes = np.abs(vote.base) + abs(vote.cuts[0])
+        sizes = np.abs(vote.base)
         for first, leaves in zip(vote.first_score.tolist(), forest, strict=True):
             for score, values in enumerate(vote.values[list(leaves)].T, first):
                 terms[score].append((1.0, dict(zip(leaves.values(), values.tolist(), strict=True))))
                 sizes[score] += np.abs(values).max()
-        size = max(float(sizes.max()), 1.0)
+        # A softmax rounds on a scale of its own, but one score may be in any unit.
+        size = max(float(sizes.max()), _LEAST_SIZE if vote.rule == CUT else 1.0)
         scores = [combined(parts) for parts in terms]
         step = self._step(forest, size)
         precision = np.finfo(np.float32 if vote.float32 or self._staged else np.float64)
         rounding = size * (len(forest) + 8) * float(precision.eps)
         doubt = 0.0 if step else rounding + 10 * self.program.tolerance * size
         if vote.rule == CUT:
-            cut = (math.floor(vote.cuts[0] / step) + 0.5) * step if step else vote.cuts[0]
-            scores = [{ONE: cut}, scores[0]] if vote.above == 1 else [scores[0], {ONE: cut}]
+            # A cut that no score reaches is brought near, where it still parts the same rows.
+            cuts = np.clip(vote.cuts, -_BEYOND * size, _BEYOND * size)
+            cuts = (np.floor(cuts / step) + 0.5) * step if step else cuts
+            scale = max(size, float(np.abs(cuts).max()))
+            return self._band_margins(
+                combined([(1 / scale, scores[0])]), cuts / scale, doubt / scale, classes
+            )
 
         def margin(winner: int, loser: int) -> Linear:
             # Where sums are exact so are ties, and the first class wins them.
-            tie = 0.0 if vote.rule == CUT else math.copysign(step / 2, loser - winner)
+            tie = math.copysign(step / 2, loser - winner)
             parts = [(1.0, scores[winner]), (-1.0, scores[loser]), (doubt + tie, {ONE: 1.0})]
             return combined((factor / size, part) for factor, part in parts)
 
         return {
             c: [margin(c, other) for other in range(len(scores)) if other != c] for c in classes
         }
+
+    def _band_margins(
+        self, score: Linear, cuts: Floats, doubt: float, classes: Sequence[int]
+    ) -> dict[int, list[Linear]]:
+        """How far the score is inside each end of the band of each class."""
+        vote, margins = self._trees.vote, {}
+        for label in classes:
+            band = label if vote.above else len(cuts) - label
+            ends = [(1.0, band - 1)] * (band > 0) + [(-1.0, band)] * (band < len(cuts))
+            margins[label] = [
+                combined([(side, score), (doubt - side * float(cuts[end]), {ONE: 1.0})])
+                for side, end in ends
+            ]
+            if len(ends) == 2 and (
+                vote.cuts[band - 1] == vote.cuts[band]
+                or (not doubt and cuts[band - 1] == cuts[band])
+            ):
+                margins[label] = [{ONE: -1.0}]  # The band holds no score, however it is rounded.
+        return margins
 
     def _step(self, forest: list[_Leaves], size: float) -> float:
         """A number of which all scores are exact multiples, as when votes are counted; else 0."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from suffice.schema.valueset import ValueSet
 
 _WALKS_PER_CALL = 500_000
 VALUES_PER_CALL = 250_000
+_LEAST_BOUND = 2.0**-100
+"""Rounding is relative to a score's size only well above float32's least normal number."""
+
+T = TypeVar("T")
 
 
 class Nodes(NamedTuple):
@@ -46,6 +50,7 @@ class Trees(Form):
     accepted: Mapping[int, ValueSet] = field(default_factory=dict)
     vote_at: Callable[[Floats], Vote] | None = None
     """For `Bands`, the vote with other cuts on the model's score."""
+    _shared: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     name = "trees"
     unbounded = True
 
@@ -57,13 +62,19 @@ class Trees(Form):
     def n_classes(self) -> int:
         return len(self.vote.cuts) + 1 if self.vote.rule == CUT else len(self.vote.base)
 
+    def shared(self, make: Callable[["Trees"], T]) -> T:
+        """What `make` gives, made once for all that `recut` derives. It must ignore the cuts."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return cast(T, self._shared[make])
+
     @cached_property
     def grid(self) -> Grid:
-        return Grid.of(self.splits, self.n_columns)
+        return self.shared(_grid)
 
     @cached_property
     def nodes(self) -> Nodes:
-        return _in_cells(self.splits, self.grid)
+        return self.shared(_in_cells)
 
     @cached_property
     def leaf_classes(self) -> Ints:
@@ -106,7 +117,7 @@ class Trees(Form):
     @cached_property
     def tested(self) -> Bools:
         """Which columns some split asks about."""
-        return np.isin(np.arange(self.n_columns), self.splits.column)
+        return self.shared(_tested)
 
     @property
     def description(self) -> str:
@@ -114,7 +125,9 @@ class Trees(Form):
 
     def recut(self, cuts: Floats, black_box: BlackBox) -> Form:
         assert self.vote_at is not None
-        return replace(self, vote=self.vote_at(cuts))
+        other = replace(self, vote=self.vote_at(cuts))
+        object.__setattr__(other, "_shared", self._shared)
+        return other
 
     def breakpoints(self, column: int) -> Floats:
         return self.grid.tops[column][:-1]
@@ -136,11 +149,15 @@ class Trees(Form):
     @cached_property
     def score_bound(self) -> float:
         """No score or partial sum is greater in size, nor is what a softmax divides them by."""
+        return self.shared(Trees._score_bound)
+
+    def _score_bound(self) -> float:
         vote = self.vote
         sizes = np.where(self.splits.column == LEAF, np.abs(vote.values).max(axis=1), 0.0)
         extremes = np.maximum.reduceat(sizes, self.splits.roots).repeat(vote.values.shape[1])
         reach = np.bincount(self._added_to, extremes, len(vote.base)) + np.abs(vote.base)
-        return max(1.0, float(reach.max()), vote.divisor if vote.rule == SOFTMAX else 0.0)
+        least = _LEAST_BOUND if vote.rule == CUT else 1.0  # A regressor has units of its own.
+        return max(least, float(reach.max()), vote.divisor if vote.rule == SOFTMAX else 0.0)
 
     @cached_property
     def rounding_error(self) -> float:
@@ -158,7 +175,7 @@ class Trees(Form):
 
     @cached_property
     def _walker(self) -> Walker:
-        return Walker.of(self.splits, self.grid)
+        return self.shared(_walker)
 
 
 @inlined
@@ -176,7 +193,20 @@ def leaf_reached(nodes: Nodes, node: int, cells: Int32s) -> int:
     return node
 
 
-def _in_cells(splits: Splits, grid: Grid) -> Nodes:
+def _grid(trees: Trees) -> Grid:
+    return Grid.of(trees.splits, trees.n_columns)
+
+
+def _tested(trees: Trees) -> Bools:
+    return np.isin(np.arange(trees.n_columns), trees.splits.column)
+
+
+def _walker(trees: Trees) -> Walker:
+    return Walker.of(trees.splits, trees.grid)
+
+
+def _in_cells(trees: Trees) -> Nodes:
+    splits, grid = trees.splits, trees.grid
     cut = np.zeros(len(splits.column), dtype=np.int32)
     for column, nodes in enumerate(by_column(splits, len(grid.tops))):
         if len(nodes):

@@ -1,4 +1,4 @@
-"""Exact answers for any model on a small finite domain, from a table of all its predictions."""
+"""Exact answers for any model, from a table of its predictions on a small finite domain."""
 
 from collections.abc import Callable
 
@@ -10,9 +10,14 @@ from suffice.oracles.base import BoxOracle
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
-from suffice.schema.domain import Domain
-from suffice.schema.valueset import Box
+from suffice.schema.domain import Domain, distinct_rows
+from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
+from suffice.search.oracle import UndecidedError
+
+_OPTIONAL_POINTS = 20_000
+"""The most that are enumerated merely to drop a feature, or to widen a condition."""
+_GUESSES = 256
 
 
 class EnumerationOracle(BoxOracle):
@@ -63,3 +68,44 @@ class EnumerationOracle(BoxOracle):
     def _moved(self, feature: int, near: Floats) -> np.ndarray:
         values, own = self._values[feature], near[self._columns[feature]]
         return np.asarray(((values != own) & ~(np.isnan(values) & np.isnan(own))).any(axis=1))
+
+
+class PartialEnumeration(BoxOracle):
+    """For a domain that is too large as a whole: each box is enumerated, if that is small enough.
+
+    In a larger box, a row of the wanted class may still turn up. Its absence is never claimed.
+    """
+
+    def __init__(
+        self,
+        predict: Callable[[Floats], Ints],
+        pace: Pace,
+        domain: Domain,
+        data: Floats,
+        needed: float = 0,
+    ) -> None:
+        """`needed` is the number of points that the question itself leaves free."""
+        self._predict, self._pace, self._domain = predict, pace, domain
+        self._data = data[:: len(data) // _GUESSES + 1]
+        self._most = max(needed, _OPTIONAL_POINTS)
+
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
+        part = self._domain.within(box)
+        if 0 in part.sizes:
+            return None
+        if part.n_points <= self._most:
+            table = EnumerationOracle(self._predict, self._pace, part, deadline)
+            return table.find(box, outcome, near, deadline)
+        if all(map(ValueSet.has, box, near.tolist())):
+            rows = self._spliced(box, near)
+            rows = rows[outcome.met(self._pace.predict(self._predict, rows, deadline))]
+            if len(rows):
+                return np.asarray(rows[(rows != near).sum(axis=1).argmin()])
+        raise UndecidedError
+
+    def _spliced(self, box: Box, near: Floats) -> Floats:
+        """The data, with the values of `near` for each feature that lies outside the box."""
+        inside = np.column_stack(list(map(ValueSet.has_each, box, self._data.T)))
+        for columns in self._domain.features.columns:
+            inside[:, columns] = inside[:, columns].all(axis=1, keepdims=True)
+        return distinct_rows(np.where(inside, self._data, near))

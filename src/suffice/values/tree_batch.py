@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.models.outcome import Outcome
-from suffice.models.vote import CUT, Vote, settle
+from suffice.models.vote import CUT, Vote, band_of, settle
 from suffice.runtime.arrays import Bools, Floats, Ints, Words
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
@@ -237,8 +237,10 @@ def _swap(block: _Block, column: int, start: int, stop: int) -> None:
 def _leader(vote: Vote, scores: Floats, trial: int) -> tuple[int, float]:
     """The class that is ahead, and by how much."""
     if vote.rule == CUT:
-        lead = scores[trial, 0] - vote.cuts[0]
-        return vote.above if lead > 0 else 1 - vote.above, abs(lead)
+        lead = np.inf
+        for cut in range(len(vote.cuts)):
+            lead = min(lead, abs(scores[trial, 0] - vote.cuts[cut]))
+        return band_of(vote, scores[trial, 0]), lead
     best, first, second = 0, scores[trial, 0], -np.inf
     for score in range(1, scores.shape[1]):
         best = score if scores[trial, score] > first else best

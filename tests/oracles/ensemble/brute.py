@@ -15,6 +15,7 @@ from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
+from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
@@ -142,10 +143,20 @@ def random_vote(rng, splits, rule):
         cuts=np.array([rng.choice([0.0, -5e-324, 8.9e-8, 1.0, 0.3])]),
         above=int(rng.integers(2)),
     )
-    if rule == CUT or rng.random() < 0.75:
+    if rule == CUT:
+        return vote if rng.random() < 0.4 else banded(rng, vote)
+    if rng.random() < 0.75:
         return vote
     ends = np.unique([rng.integers(len(splits.roots)) + 1, len(splits.roots)])
     return vote.staged(splits.roots, ends, *rng.choice([1, 2, 3], (2, len(ends))))
+
+
+def banded(rng, vote):
+    """Up to four cuts, some equal or out of reach, and scores of any size."""
+    unit = 2.0 ** rng.choice([-40, 0, 40])
+    places = unit * np.array([0.0, 1e-16, 0.3, 0.6, 1.0, -1.0, 2.0, -0.1])
+    cuts = np.sort(rng.choice([*places, -FLOAT32_MAX, FLOAT32_MAX], rng.integers(1, 5)))
+    return vote._replace(values=vote.values * unit, base=vote.base * unit, cuts=cuts)
 
 
 def random_box(rng, world):

@@ -13,7 +13,7 @@ import numpy as np
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
-from suffice.runtime.arrays import Floats, Int32s
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import inlined
 
 _SCORE_BITS = 32
@@ -32,9 +32,9 @@ class ScaledVote(NamedTuple):
     """For each leaf, a power of two that divides its values and the base; 0 if sums are inexact."""
     tolerance: float
     """How far rounding can move a margin, beyond the unit that inexact leaves gain."""
-    cut: float
+    cuts: Floats
     above: int
-    """The class of a score above `cut`; -1 if each class has a score."""
+    """Whether the classes rise with the score; -1 if each class has a score."""
     spread: float
     """The mean range of the values of a tree: the scale for multipliers."""
     ceiling: float
@@ -42,12 +42,34 @@ class ScaledVote(NamedTuple):
 
 
 def scaled_vote(trees: Trees) -> ScaledVote:
+    return trees.shared(_uncut)._replace(cuts=_in_units(trees.vote.cuts, _scale(trees)))
+
+
+def rivals_among(scaled: ScaledVote, cuts: Floats, wanted: Bools) -> Ints:
+    """The classes to search for, so that a row of any wanted class is found."""
+    rivals, others = np.flatnonzero(wanted), np.flatnonzero(~wanted)
+    if scaled.above < 0 or len(cuts) == 1 or not len(others):
+        return rivals
+    if len(others) == 1:  # To leave a band is to beat it as one of its neighbours would.
+        return rivals[np.abs(rivals - others[0]) == 1]
+    # No bound rules out a band that lies between two sums, since both its sides can be reached.
+    grain = scaled.grain.min()
+    ends = np.floor(scaled.cuts / grain) if grain else cuts
+    empty = np.concatenate([[False], ends[1:] == ends[:-1], [False]])
+    return rivals[~(empty if scaled.above else empty[::-1])[rivals]]
+
+
+def _scale(trees: Trees) -> float:
+    return math.ldexp(1.0, _SCORE_BITS - math.ceil(math.log2(trees.score_bound)))
+
+
+def _uncut(trees: Trees) -> ScaledVote:
     vote, roots = trees.vote, trees.splits.roots
     leaf = trees.splits.column == LEAF
     values = np.where(leaf[:, None], vote.values, 0.0)
     highest = np.maximum.reduceat(values.max(axis=1), roots)
     lowest = np.minimum.reduceat(values.min(axis=1), roots)
-    scale = 2.0 ** (_SCORE_BITS - math.ceil(math.log2(trees.score_bound)))
+    scale = _scale(trees)
     values, base = values * scale, vote.base * scale
     grain = np.minimum(_grains(values).min(axis=1), _grains(base).min())
     factors = np.append(vote.stages.divisors, vote.stages.weights)
@@ -58,7 +80,7 @@ def scaled_vote(trees: Trees) -> ScaledVote:
         first_score=np.repeat(vote.first_score, np.diff(roots, append=len(leaf))).astype(np.int32),
         grain=np.where(grain >= (_FLOAT32_GRAIN if vote.float32 else 1.0), grain, 0.0),
         tolerance=float(math.floor(trees.rounding_error * scale)),
-        cut=_in_units(vote.cuts[0], scale) if vote.rule == CUT else 0.0,
+        cuts=np.empty(0),
         above=int(vote.above) if vote.rule == CUT else -1,
         spread=max(1.0, float((highest - lowest).mean())),
         ceiling=float(min(2**_SCORE_BITS, 2**50 // len(leaf))),
@@ -70,11 +92,11 @@ def _grains(values: Floats) -> Floats:
     return np.where(values == np.floor(values), whole & -whole, 0).astype(np.float64)
 
 
-def _in_units(cut: float, scale: float) -> float:
-    """The whole number that whole scores exceed exactly when they exceed `cut`."""
-    limit = 2.0 ** (_SCORE_BITS + 1)
-    units = math.floor(min(max(cut * scale, -limit), limit))
-    return float(min(units, -1) if cut < 0 else units)
+def _in_units(cuts: Floats, scale: float) -> Floats:
+    """The whole numbers that whole scores exceed exactly when they exceed `cuts`."""
+    limit = 2.0 ** (_SCORE_BITS + 1) / scale
+    units = np.floor(np.clip(cuts, -limit, limit) * scale)
+    return np.where(cuts < 0, np.minimum(units, -1), units)
 
 
 @inlined
@@ -82,7 +104,7 @@ def scores_of(scaled: ScaledVote, rival: int, opponent: int) -> tuple[int, int]:
     """The score that the rival's margin adds and the one that it subtracts; -1 for none."""
     if scaled.above < 0:
         return rival, opponent
-    return (0, -1) if rival == scaled.above else (-1, 0)
+    return (0, -1) if (rival > opponent) == (scaled.above == 1) else (-1, 0)
 
 
 @inlined
@@ -106,7 +128,8 @@ def needed_margin(scaled: ScaledVote, rival: int, opponent: int, grain: float) -
     if scaled.above < 0:
         least = 0.0 if rival < opponent else 1.0  # The first class takes a tie.
     else:
-        least = scaled.cut + 1 if rival == scaled.above else -scaled.cut
+        band = rival if scaled.above else len(scaled.cuts) - rival
+        least = scaled.cuts[band - 1] + 1 if added >= 0 else -scaled.cuts[band]
     if grain == 0:
         return float(least - np.ceil(start) - scaled.tolerance - (1.0 if start % 1 else 0.0))
     return float(np.ceil(least / grain) * grain - start)

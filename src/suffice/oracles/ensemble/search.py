@@ -12,7 +12,7 @@ from suffice.oracles.ensemble.branching import fix_by_reduced_cost, pick_split
 from suffice.oracles.ensemble.intervals import Intervals, list_intervals, new_intervals
 from suffice.oracles.ensemble.lagrangian import Dual, new_dual
 from suffice.oracles.ensemble.layout import NO_TEST, Record, SplitLayout, layout_of, record, signed
-from suffice.oracles.ensemble.margin import ScaledVote, scaled_vote
+from suffice.oracles.ensemble.margin import ScaledVote, rivals_among, scaled_vote
 from suffice.oracles.ensemble.region import (
     LEFT,
     Subgrid,
@@ -53,7 +53,7 @@ class Search(NamedTuple):
     wanted: Bools
     """For each class."""
     rivals: Ints
-    """The classes wanted."""
+    """The classes wanted, or as many as it takes to find a row of any."""
     point: Int32s
     """A cell within each column: the most promising row so far, and in the end the one found."""
     pending: Ints
@@ -65,14 +65,15 @@ class Search(NamedTuple):
 
 
 def model_of(trees: Trees) -> Model:
-    return Model(trees.nodes, trees.vote, layout_of(trees), scaled_vote(trees), trees.n_classes)
+    layout = trees.shared(layout_of)
+    return Model(trees.nodes, trees.vote, layout, scaled_vote(trees), trees.n_classes)
 
 
 def new_search(model: Model, outcome: Outcome, cells: Bools, near: Int32s) -> Search:
     """A search among `cells`. Its first opponent is the class of the row nearest to `near`."""
     layout, intervals = model.layout, new_intervals(model.layout)
     wanted = outcome.met(np.arange(model.n_classes))
-    rivals = np.flatnonzero(wanted)
+    rivals = rivals_among(model.scaled, model.vote.cuts, wanted)
     search = Search(
         region=new_region(layout, cells),
         restricted=new_restricted(layout),

@@ -81,8 +81,6 @@ class LocalSearch:
     def more_robust(self, row: Floats, features: Subset, box: Box, deadline: Deadline) -> Floats:
         """A row of the same class whose `features` hold that class over more of the box."""
         trees, own = self._trees, self._trees.predict(row[None])[0]
-        favoured = trees.vote.above if trees.vote.rule == CUT else np.arange(trees.n_classes)
-        signs = np.where(favoured == own, 1.0, -1.0)
         columns = self._domain.features.columns_of(features)
         contexts = np.vstack([row, self.draw(box, _CONTEXTS)])
         contexts[:, columns] = row[columns]
@@ -93,10 +91,21 @@ class LocalSearch:
             options = np.vstack([row[columns], drawn])
             trials = np.tile(contexts, (len(options), 1, 1))
             trials[:, :, columns] = options[:, None]
-            margins = (trees.scores(trials.reshape(-1, len(row))) * signs).reshape(len(options), -1)
+            margins = self._margins(trials.reshape(-1, len(row)), own).reshape(len(options), -1)
             keeps = trees.predict(trials[:, 0]) == own
             contexts = trials[np.where(keeps, margins.sum(axis=1), -np.inf).argmax()]
         return np.asarray(contexts[0])
+
+    def _margins(self, rows: Floats, label: int) -> Floats:
+        """A number for each row, which rises with how firmly it is of this class."""
+        scores, vote = self._trees.scores(rows), self._trees.vote
+        if vote.rule != CUT:
+            return np.asarray(2 * scores[:, label] - scores.sum(axis=1))
+        # A cut that nothing reaches is brought near, or it would swallow the scores.
+        reach = 2 * self._trees.score_bound
+        ends = np.concatenate([[-np.inf], np.clip(vote.cuts, -reach, reach), [np.inf]])
+        band = label if vote.above else len(vote.cuts) - label
+        return np.asarray(np.minimum(scores[:, 0] - ends[band], ends[band + 1] - scores[:, 0]))
 
     def _redrawn(self, rows: Floats, columns: list[int]) -> Ints:
         mixed = rows.copy()
