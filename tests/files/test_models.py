@@ -166,15 +166,9 @@ def test_a_foreign_file_says_so(content, message, tmp_path):
         loaded(content, tmp_path)
 
 
-def test_what_is_no_classifier_is_refused(tmp_path):
+def test_what_is_no_model_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds a dict, not a model"):
         load_model(dumped({"model": 1}, tmp_path))
-    xgboost.XGBRegressor(n_estimators=1).fit(X, Y).save_model(tmp_path / "a.json")
-    regressor = catboost.CatBoostRegressor(iterations=1, verbose=0, allow_writing_files=False)
-    regressor.fit(X, Y).save_model(tmp_path / "b.cbm")
-    for name in ("a.json", "b.cbm"):
-        with pytest.raises(InputError, match="is a regressor"):
-            load_model(tmp_path / name)
 
 
 class Marker:

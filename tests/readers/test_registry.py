@@ -3,7 +3,6 @@ import subprocess
 import sys
 import warnings
 
-import catboost
 import cloudpickle
 import lightgbm
 import numpy as np
@@ -46,7 +45,6 @@ from tests.readers.fitting import (
 X, y = numbers()
 FRAME = pd.DataFrame(X, columns=["age", "net income", "debt", "town"])
 BOTH = np.column_stack([y, 1 - y])
-QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1, "iterations": 2}
 
 
 def tree():
@@ -181,12 +179,13 @@ def test_an_unfitted_model(make):
         lambda: xgboost.train({}, xgboost.DMatrix(X, y), 2),
         lambda: lightgbm.LGBMRegressor(n_estimators=2, verbose=-1).fit(X, y),
         lambda: lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, y), 2),
-        lambda: catboost.CatBoostRegressor(**QUIET).fit(X, y),
     ],
 )
-def test_a_regressor(fit):
-    with pytest.raises(InputError, match="is a regressor"):
-        opened(fit(), X)
+def test_a_regressor_is_known_as_one(fit):
+    model = fit()
+    assert opened(suffice.Bands(model, 0.5), X).form.name in ("trees", "linear")
+    with pytest.raises(InputError, match="gives one number, not classes"):
+        suffice.Bands(model, 0.5, of=1)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

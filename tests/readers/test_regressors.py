@@ -6,16 +6,19 @@ import joblib
 import lightgbm
 import numpy as np
 import pytest
+import skops.io
 import xgboost
 from sklearn import ensemble, linear_model, svm, tree
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from suffice import Bands, InputError
+from suffice import Bands, InputError, load_model
 from tests.readers.fitting import (
     assert_read_exactly,
     black_box_cause,
@@ -328,3 +331,35 @@ def test_several_quantiles():
     model = fitted(xgb_regressor(objective="reg:quantileerror", quantile_alpha=[0.2, 0.8]))
     with pytest.raises(InputError, match="predicts several outputs"):
         Bands(model, 0.5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        voting(boosting(loss="huber"), histogram(loss="gamma"), xgb_regressor(), lgb_regressor()),
+        voting(linear_model.TweedieRegressor(power=1.5), linear_model.SGDRegressor()),
+        TransformedTargetRegressor(forest(), func=np.log, inverse_func=np.exp),
+        GridSearchCV(linear_model.Ridge(), {"alpha": [1]}, scoring="neg_mean_absolute_error"),
+        CalibratedClassifierCV(linear_model.RidgeClassifier(), method="isotonic", ensemble=False),
+        ensemble.IsolationForest(n_estimators=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_skops_files(model, tmp_path):
+    model = fitted(model, X, GRADES % 2 + 1)
+    skops.io.dump(model, tmp_path / "model")
+    np.testing.assert_array_equal(load_model(tmp_path / "model").predict(X), model.predict(X))
+
+
+def test_the_boosters_own_files(tmp_path):
+    """A bare booster with the first one's objective would be a classifier."""
+    ranker = xgboost.XGBRanker(n_estimators=4, n_jobs=1).fit(X, GRADES, group=[240])
+    logistic, booster = (
+        fitted(xgb_regressor(objective="reg:logistic")),
+        fitted(lgb_regressor()).booster_,
+    )
+    for model in (logistic, ranker, booster):
+        model.save_model(tmp_path / "model.json")
+        loaded = load_model(tmp_path / "model.json")
+        assert type(loaded) is type(model)
+        assert_cut_exactly(loaded, score=model.predict)

@@ -13,6 +13,12 @@ from suffice.files.paths import quoted
 from suffice.readers.interface import regressor
 from suffice.runtime.extras import require
 
+_XGBOOST_ESTIMATORS = {
+    "classifier": "XGBClassifier",
+    "regressor": "XGBRegressor",
+    "ranker": "XGBRanker",
+}
+
 
 def load_json(file: Path) -> Any:
     content = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
@@ -40,18 +46,16 @@ def load_xgboost(file: Path) -> Any:
 
 
 def _xgboost_model(file: Path, content: bytes) -> Any:
-    """A classifier comes back as one: it stops at its best round, and a booster does not."""
+    """An estimator comes back as one: it stops at its best round, and a booster does not."""
     xgboost = require("xgboost", "xgboost", "Reading an XGBoost model")
     booster = xgboost.Booster(model_file=bytearray(content))
     # The attribute is dropped by the estimator's own load_model, so it is read from a booster.
     kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
-    if kind == "regressor":
-        raise regressor(f"The model in {quoted(file)}")
-    if kind != "classifier":
+    if kind not in _XGBOOST_ESTIMATORS:
         return booster
-    classifier = xgboost.XGBClassifier()
-    classifier.load_model(bytearray(content))
-    return classifier
+    estimator = getattr(xgboost, _XGBOOST_ESTIMATORS[kind])()
+    estimator.load_model(bytearray(content))
+    return estimator
 
 
 def load_lightgbm(file: Path) -> Any:
