@@ -15,6 +15,7 @@ from suffice.distributions.product import FittedProduct
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError, warn
 from suffice.models.prediction_table import PredictionTable
+from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
@@ -24,6 +25,7 @@ from suffice.values.function import ValueFunction
 from suffice.values.loss import ExpectedLoss, LocalDecision
 from suffice.values.racing import BatchLoss, SampledLoss
 from suffice.values.redrawn import BATCH_HELD, MAX_BATCH, RedrawnModel
+from suffice.values.remembering import Remembering
 from suffice.values.table import including, marginal_loss, product_loss
 from suffice.values.tree import LocalTreeLoss
 
@@ -31,6 +33,7 @@ POINTS_PER_PAIR = 20  # A pair is tried anew for every set, while a table is pre
 _MAX_PAIRS = 100_000
 _MAX_HELD = 20_000_000  # Cells and leaves, over all the trials that are held at once.
 _MIN_SEARCH_BATCH, _MAX_PREDICTED_BATCH = 2048, 8192
+_FRUGAL_BATCH, _RARE_EVENTS = 1024, 20
 _TABLE_SHARE = 0.5  # Of the time that is left.
 _SEARCH_SEED, _HOLDOUT_SEED = 101, 102
 _LONE_SHARE = 0.1
@@ -53,8 +56,14 @@ def value_function(
         decision = LocalDecision(query.row, query.prediction, query.outcome)
     request = _LossRequest(model, decision, query.deadline, most)
     exact = (engine(request) for kind, engine in EXACT_ENGINES if isinstance(model.fitted, kind))
-    loss = next(filter(None, exact), None) or _sampled(request, context.rng(_SEARCH_SEED))
-    holdout = model.holdout(decision, context.rng(_HOLDOUT_SEED, most))
+    # A black box costs far more for each row than a form, and a row's redraws often repeat.
+    costly = model.form.opaque and decision is not None
+    predict = Remembering(model.predict) if costly else None
+    delta = query.question.delta if costly else None
+    loss = next(filter(None, exact), None)
+    loss = loss or _sampled(request, context.rng(_SEARCH_SEED), predict, delta)
+    holdout = model.holdout(decision, context.rng(_HOLDOUT_SEED, most), predict)
+    holdout = holdout._replace(frugal=costly)
     shape = _global_shape(model.fitted, contrastive) if decision is None else "arbitrary"
     return ValueFunction(loss, holdout, model.units(decision), contrastive, shape)
 
@@ -132,14 +141,23 @@ def _table(request: _LossRequest) -> PredictionTable | None:
     return table if table and table.size <= most else None
 
 
-def _sampled(request: _LossRequest, rng: np.random.Generator) -> ExpectedLoss:
-    """The loss on one sample, to steer a search."""
+def _sampled(
+    request: _LossRequest,
+    rng: np.random.Generator,
+    predict: Callable[[Floats], Ints] | None,
+    delta: float | None,
+) -> ExpectedLoss:
+    """The loss on one sample, to steer a search. With `delta`, just enough to steer to that."""
     model, decision, deadline, _ = request
     held, most = (_MAX_HELD, MAX_BATCH) if model.trees else (BATCH_HELD, _MAX_PREDICTED_BATCH)
     count = min(max(held // model.width, _MIN_SEARCH_BATCH), most)
+    if delta is not None:
+        rarity = max(min(delta, 1 - delta), 1 / count)
+        count = min(count, max(_FRUGAL_BATCH, round(_RARE_EVENTS / rarity)))
     return SampledLoss(
-        lambda: model.sample(decision, rng, model.fitting(count, deadline)),
+        lambda: model.sample(decision, rng, model.fitting(count, deadline), predict),
         len(model.fitted.features),
+        frugal=delta is not None,
     )
 
 

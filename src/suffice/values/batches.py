@@ -53,6 +53,8 @@ class Holdout(NamedTuple):
     """Of trying one set."""
     drawing: int
     """What a draw costs, in sets tried."""
+    frugal: bool = False
+    """Whether trials are so costly that tests should begin with a few."""
 
     def batches(self, count: int, n_sets: int, deadline: Deadline) -> Iterator[SampleBatch]:
         """Until there are `count` trials or time is up; the first batch comes in any case."""

@@ -15,6 +15,7 @@ from suffice.values.loss import ExpectedLoss, flags
 _FINALISTS = 2
 _STARTERS = 64
 _LEAST_TRIALS = 64
+_FRUGAL_ROUND, _FRUGAL_LEAST_TRIALS = 384, 16
 
 
 class BatchLoss(ExpectedLoss):
@@ -41,8 +42,10 @@ class SampledLoss(BatchLoss):
 
     sampled = True
 
-    def __init__(self, draw: Callable[[], SampleBatch], n_features: int) -> None:
+    def __init__(self, draw: Callable[[], SampleBatch], n_features: int, frugal: bool) -> None:
+        """A `frugal` race has short rounds, and leans the more on earlier steps."""
         super().__init__(draw, affordable=32)
+        self._frugal = frugal
         self._extra, self._tried = np.zeros(n_features), np.zeros(n_features)
         self._kept = np.zeros(n_features, dtype=np.bool_)
         self._next_trial = 0
@@ -60,7 +63,7 @@ class SampledLoss(BatchLoss):
         if len(alive) > _STARTERS and self._tried[alive].all():
             alive = best(_STARTERS, optimism=1.0)
         while len(alive) > _FINALISTS:
-            part = self._next_part(self._batch.round_size // min(len(alive), _STARTERS))
+            part = self._next_part(min(len(alive), _STARTERS))
             self._extra[alive] += self._batch.extra_changes(kept, alive.tolist(), part, deadline)
             self._tried[alive] += part.stop - part.start
             alive = best((len(alive) + 1) // 2, optimism=0.0)
@@ -72,8 +75,11 @@ class SampledLoss(BatchLoss):
         weight = np.where(now == self._kept, max(0.5, 1 - 4 / n_candidates), 0.0)
         self._extra, self._tried, self._kept = self._extra * weight, self._tried * weight, now
 
-    def _next_part(self, wanted: int) -> slice:
-        size = min(max(wanted, _LEAST_TRIALS), self._batch.size)
+    def _next_part(self, n_racing: int) -> slice:
+        spent, least = self._batch.round_size, _LEAST_TRIALS
+        if self._frugal:
+            spent, least = _FRUGAL_ROUND, _FRUGAL_LEAST_TRIALS
+        size = min(max(spent // n_racing, least), self._batch.size)
         start = self._next_trial if self._next_trial + size <= self._batch.size else 0
         self._next_trial = start + size
         return slice(start, start + size)

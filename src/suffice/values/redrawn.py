@@ -1,5 +1,6 @@
 """A model whose inputs are redrawn: its samples, and the tables that its questions share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import cast
@@ -85,27 +86,43 @@ class RedrawnModel:
         return frozenset(filter(varies, features.all if tested is None else tested))
 
     def sample(
-        self, decision: LocalDecision | None, rng: np.random.Generator, count: int
+        self,
+        decision: LocalDecision | None,
+        rng: np.random.Generator,
+        count: int,
+        predict: Callable[[Floats], Ints] | None = None,
     ) -> SampleBatch:
+        """`predict` stands in for the model's."""
         if decision is None:
             rows, outcome = self.coded.draw(count, rng), None
         else:
             rows, outcome = np.tile(self.code(decision.row), (count, 1)), decision.outcome
         if interventional := self.coded.interventional:
-            return self.spliced(rows, interventional.background_rows(count, rng), outcome)
+            return self.spliced(rows, interventional.background_rows(count, rng), outcome, predict)
         seed = int(rng.integers(2**62))
-        return RedrawnBatch(self.predict, self.pace, self.fitted, rows, seed, outcome)
+        return RedrawnBatch(predict or self.predict, self.pace, self.fitted, rows, seed, outcome)
 
-    def spliced(self, rows: Floats, background: Floats, outcome: Outcome | None) -> SampleBatch:
+    def spliced(
+        self,
+        rows: Floats,
+        background: Floats,
+        outcome: Outcome | None,
+        predict: Callable[[Floats], Ints] | None = None,
+    ) -> SampleBatch:
         if self.trees:
             forest, vote = self._forest, self.trees.vote
             return TreeBatch(forest, vote, rows, background, outcome, self.n_threads)
         features = self.fitted.features
-        return SplicedBatch(self.predict, self.pace, features, rows, background, outcome)
+        return SplicedBatch(predict or self.predict, self.pace, features, rows, background, outcome)
 
-    def holdout(self, decision: LocalDecision | None, rng: np.random.Generator) -> Holdout:
+    def holdout(
+        self,
+        decision: LocalDecision | None,
+        rng: np.random.Generator,
+        predict: Callable[[Floats], Ints] | None = None,
+    ) -> Holdout:
         batch = min(MAX_BATCH, max(_MIN_HOLDOUT_BATCH, BATCH_HELD // self.width))
-        draw = partial(self.sample, decision, rng)
+        draw = partial(self.sample, decision, rng, predict=predict)
         return Holdout(draw, batch, self._trial_pace, drawing=int(decision is None))
 
     def fitting(self, count: int, deadline: Deadline) -> int:

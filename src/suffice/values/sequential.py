@@ -21,7 +21,7 @@ from suffice.search import Subset
 from suffice.values.batches import SampleBatch
 from suffice.values.function import Scale, ValueFunction, ValueGoal, interval
 
-_FIRST_LOOK = 1024
+_FIRST_LOOK, _FRUGAL_FIRST_LOOK = 1024, 128
 _LAST_LOOK = 131_072
 _RAREST_LOOK = 1 << 20
 _RARE_EVENTS = 200  # How often the last look should see the rarer outcome.
@@ -38,7 +38,8 @@ class SampledGoal(ValueGoal):
         self._error = error
         self._tests = 0
         self._known: dict[Subset, tuple[bool | None, Estimate]] = {}
-        self._looks = looks = _looks(threshold.value)
+        first = _FRUGAL_FIRST_LOOK if value.holdout.frugal else _FIRST_LOOK
+        self._looks = looks = _looks(threshold.value, first)
         # The search aims high enough for the last look to tell its set from the threshold.
         last, typical = looks[-1], self._error_of(2) * self._share_of(looks[-1])
         aim = interval(math.ceil(threshold.high * last), last, typical).high
@@ -124,6 +125,9 @@ class SampledGoal(ValueGoal):
         if found.low >= self._threshold.high or found.high < self._threshold.low:
             verdict = found.low >= self._threshold.high
         self._known[members] = verdict, found
+        if trials < _FIRST_LOOK and self.value.holdout.frugal:
+            # So few trials can rule a set out, but are too rough to quote for one that holds.
+            return verdict is not False and found.sampled
         spread = (found.high - found.low) / 8  # About one standard error.
         hopeless = self._below < found.value - spread and found.value + spread < self.aim
         return verdict is None and found.sampled and not (hopeless and self.provable)
@@ -137,8 +141,8 @@ class SampledGoal(ValueGoal):
         return math.sqrt(look) / sum(map(math.sqrt, self._looks))
 
 
-def _looks(threshold: float) -> list[int]:
+def _looks(threshold: float, first: int) -> list[int]:
     """The sample sizes at which to look. A threshold near 0 or 1 needs larger ones."""
     rarity = min(threshold, 1 - threshold)
     last = min(max(_LAST_LOOK, _RARE_EVENTS / rarity), _RAREST_LOOK) if rarity > 0 else _LAST_LOOK
-    return [_FIRST_LOOK << step for step in range(math.ceil(math.log2(last / _FIRST_LOOK)) + 1)]
+    return [first << step for step in range(math.ceil(math.log2(last / first)) + 1)]
