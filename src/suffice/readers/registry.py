@@ -8,7 +8,7 @@ import numpy as np
 
 from suffice.errors import InputError, SufficeError, summary, warn
 from suffice.models.dnf import OrthogonalDNF, dnf_trees
-from suffice.models.form import BlackBox, Form
+from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.network import Network
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
@@ -35,6 +35,14 @@ from suffice.readers.versions import untested_notes
 from suffice.runtime.arrays import Floats
 
 _SAMPLE_ROWS = 16
+_KINDS_READ = (
+    "The kinds that are read exactly are trees, forests, boosted trees, linear models and ReLU "
+    "networks. "
+)
+
+
+class _UnreadableStepError(UnreadableError):
+    """A transformer is at fault, and not the estimator after it."""
 
 
 def interface_of(model: Any) -> Interface:
@@ -78,8 +86,13 @@ def read_form(
         raise
     except RecursionError:
         raise too_deep() from None
+    except _UnreadableStepError as error:
+        return _given_up(black_box, f"its preprocessing cannot be read exactly: {error}")
     except UnreadableError as error:
-        return _given_up(black_box, f"the {_name(parts.core)} cannot be read exactly: {error}")
+        cause = f"the {_name(parts.core)} cannot be read exactly: {error}"
+        reader = reader_of(parts.core)
+        of_trees = reader.trees or reader.committee  # Then an option is at fault, not the kind.
+        return _given_up(black_box, cause, "" if of_trees else _KINDS_READ)
     except Exception as error:
         return _given_up(
             black_box,
@@ -102,10 +115,10 @@ def _place(error: Exception) -> str:
     ][-1]
 
 
-def _given_up(black_box: BlackBox, cause: str) -> BlackBox:
+def _given_up(black_box: BlackBox, cause: str, advice: str = "") -> BlackBox:
     warn(
-        f"The model is treated as a black box, because {cause}. Questions with delta still "
-        "work; exact ones need a small finite domain."
+        f"The model is treated as a black box, because {cause}. {advice}Questions with delta "
+        "still work, and so do exact ones that leave only a few values free."
     )
     return replace(black_box, cause=cause)
 
@@ -137,9 +150,12 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
         require_library_predict(part, listed_class(part))
     if not parts.steps:
         return inputs
-    table = lazy("pipelines.walk.outputs_of")(
-        parts.steps, inputs.transforms, inputs.sample, inputs.data
-    )
+    try:
+        table = lazy("pipelines.walk.outputs_of")(
+            parts.steps, inputs.transforms, inputs.sample, inputs.data
+        )
+    except UnreadableError as error:
+        raise _UnreadableStepError(str(error)) from None
     return inputs._replace(transforms=table.transforms, sample=table.sample)
 
 
@@ -164,7 +180,10 @@ def _read(
         return replace(trees, vote_at=vote_at) if banded else trees
     inputs = _reaching_core(parts, inputs)
     require_known_parameters(parts.core)
-    network = reader.network(parts.core, inputs, black_box)
+    uncut = (
+        black_box if banded is None else replace(black_box, classes=Classes(banded._inner.classes))
+    )
+    network = replace(reader.network(parts.core, inputs, uncut), black_box=black_box)
 
     def network_at(cuts: Floats) -> Network:
         found = grading(cuts)
