@@ -53,7 +53,7 @@ def bound_node(
         lowest = min(lowest, slack)
         # Polyak's step, aimed a little below the margin needed so as to get past it.
         length = follow_subgradient(restricted, intervals, dual, _MOMENTUM)
-        step = rate * (slack + _OVERSHOOT * scaled.spread) / max(length, 1.0)
+        step = rate * (slack + _OVERSHOOT) / max(length, 1.0)
         rights = update_multipliers(restricted, dual, step, scaled.ceiling)
     save_multipliers(restricted, dual)
     return margin, slack, passes

@@ -35,8 +35,6 @@ class ScaledVote(NamedTuple):
     cuts: Floats
     above: int
     """Whether the classes rise with the score; -1 if each class has a score."""
-    spread: float
-    """The mean range of the values of a tree: the scale for multipliers."""
     ceiling: float
     """The highest multiplier, so low that the sum of all multipliers is exact."""
 
@@ -67,8 +65,6 @@ def _uncut(trees: Trees) -> ScaledVote:
     vote, roots = trees.vote, trees.splits.roots
     leaf = trees.splits.column == LEAF
     values = np.where(leaf[:, None], vote.values, 0.0)
-    highest = np.maximum.reduceat(values.max(axis=1), roots)
-    lowest = np.minimum.reduceat(values.min(axis=1), roots)
     scale = _scale(trees)
     values, base = values * scale, vote.base * scale
     grain = np.minimum(_grains(values).min(axis=1), _grains(base).min())
@@ -82,7 +78,6 @@ def _uncut(trees: Trees) -> ScaledVote:
         tolerance=float(math.floor(trees.rounding_error * scale)),
         cuts=np.empty(0),
         above=int(vote.above) if vote.rule == CUT else -1,
-        spread=max(1.0, float((highest - lowest).mean())),
         ceiling=float(min(2**_SCORE_BITS, 2**50 // len(leaf))),
     )
 
