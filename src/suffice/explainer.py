@@ -33,7 +33,7 @@ Within: TypeAlias = float | tuple[float, float] | None
 
 
 class Explainer:
-    """Tells why a classifier decides as it does.
+    """Tells why a model decides as it does.
 
     A row makes a question local, and a `delta` makes it probabilistic. A row is a Series, a dict,
     a one-row table or a sequence. Every `time_limit` is in seconds, with None for no limit;
@@ -42,8 +42,8 @@ class Explainer:
     Parameters
     ----------
     model
-        A fitted estimator, pipeline or booster, an `OrthogonalDNF`, or a function from rows to
-        labels.
+        A fitted estimator, pipeline or booster, `Bands`, an `OrthogonalDNF`, or a function from
+        rows to labels or numbers. A regressor answers local questions, given `within`.
     data
         A pandas, polars or Arrow table, or a dense or sparse matrix, of rows like the model's.
         Columns are matched by name when the model knows its names; the others are ignored.
@@ -91,8 +91,10 @@ class Explainer:
         return self._context.form.name
 
     def predict(self, rows: Any) -> np.ndarray:
-        """The labels that the explained form gives to a table of rows."""
+        """The labels that the explained form gives to a table, or a regressor's numbers."""
         context, coded = locate_all(self._context, rows)
+        if context.regressor:
+            return context.scores(coded)
         return context.classes.decode(context.predict(coded))
 
     def sufficient(
@@ -160,7 +162,8 @@ class Explainer:
     ) -> Reason:
         """Features that can change the prediction of `row`, or of every row.
 
-        `target` is the class that the row should reach. The other options are as for `sufficient`.
+        `target` is the class that the row should reach or, for a regressor, "above" or "below".
+        The other options are as for `sufficient`.
         """
         return reasons.find_reason(self._ask(row, "contrastive", locals()))
 
@@ -275,7 +278,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> pd.Series[Any]:
         """A weight for each feature or test, by a named scheme such as "shap"."""
-        return schemes.weights_series(self._context, name, row, unit, time_limit)
+        return schemes.weights_series(self._context, name, row, unit, time_limit, within)
 
     def batch(
         self,
@@ -315,7 +318,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> Comparison:
         """How much the choice of weights changes the preferred reasons of these rows."""
-        return comparing.compare(self._context, rows, weights, unit, time_limit)
+        return comparing.compare(self._context, rows, weights, unit, time_limit, within)
 
     def report(
         self,
@@ -352,6 +355,7 @@ class Explainer:
             prefer=prefer,
             sample=sample,
             title=title,
+            within=within,
             time_limit=time_limit,
         )
 

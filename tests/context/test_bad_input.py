@@ -33,7 +33,6 @@ ROW = DATA.iloc[0]
         (MODEL, DATA, {"random_state": -1}, "random_state"),
         (lambda rows: 1 / 0, DATA, {}, "predict failed .ZeroDivisionError"),
         (lambda rows: [0], DATA, {}, "one label for each row"),
-        (lambda rows: rows["age"] / 21, DATA, {}, "scores"),
     ],
 )
 def test_explainer(model, data, options, message):

@@ -38,7 +38,7 @@ def test_signatures_have_the_declared_defaults_and_types(name):
     assert given.keys() - {"kind", "prefer", "limit"} <= DEFAULTS.keys()
     for each in given.keys() & DEFAULTS.keys():
         assert given[each] == DEFAULTS[each], each
-    for each in given.keys() & OPTIONS.keys() - {"cost", "exclude"}:  # These two take more.
+    for each in given.keys() & OPTIONS.keys() - {"cost", "exclude", "within"}:  # These take more.
         assert hints[each] == OPTIONS[each].type, each
 
 

@@ -18,6 +18,7 @@ from suffice.context.rows import single_rows
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, SufficeError, message_of, option, unknown, warn
 from suffice.evidence.exact import ExactEvidence
+from suffice.evidence.probable import ProbableEvidence
 from suffice.results.failure import Failure
 from suffice.results.question import Kind
 from suffice.results.reason import KnownEvidence, Reason, evaluated, evidence_of, with_evidence
@@ -153,4 +154,7 @@ class _Detached(NamedTuple):
             return self.reason
         row = job.context.schema.spelled(self.reason.question.row or {})
         query = ask(job.context, row, job.kind, **job.options)
-        return with_evidence(self.reason, ExactEvidence(query, *self.search))
+        if query.centre not in (None, self.reason.prediction):  # A worker's last bits may differ.
+            query = query.centred(self.reason.prediction)
+        evidence = ExactEvidence if query.question.delta is None else ProbableEvidence
+        return with_evidence(self.reason, evidence(query, *self.search))

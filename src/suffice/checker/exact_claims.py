@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from suffice.checker import exact, instance, regions
 from suffice.checker.claims import Check
+from suffice.checker.counterfactual import check_counterfactual
 from suffice.checker.exact import LocalContrastive, LocalSufficient
 from suffice.checker.failures import RefutedError
 from suffice.checker.instance import Members
@@ -12,9 +13,8 @@ from suffice.checker.scope import check_scope
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.results.condition import Condition
-from suffice.results.formats.tables import save_table
 from suffice.results.reason import Reason
-from suffice.results.text import counted, shown
+from suffice.results.text import counted
 from suffice.runtime.arrays import Floats
 
 
@@ -124,25 +124,11 @@ class ExactClaims:
         return "Each agrees with the rest of the reason, and the model classifies it otherwise."
 
     def _counterfactual(self) -> str:
-        question = self.on_units
-        if not isinstance(question, LocalContrastive) or question is not self.on_features:
-            raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
-        rows = regions.coded_rows(self._domain, self.reason.counterfactual)
-        if len(rows) != 1:
-            raise RefutedError(f"It has {len(rows)} rows, not one.")
-        (cells,) = save_table(self.reason.counterfactual) or [{}]
-        if list(cells) != list(self.reason.question.row or ()):  # They are printed side by side.
-            raise RefutedError("Its columns are not those of the row, in their order.")
-        self._check_changes("It", rows[0], self._members)
-        found = question.instance.predict(rows)
-        label = self.query.context.classes.labels[found[0]]
-        if (
-            not question.instance.outcome.met(found)[0]
-            or self.reason.counterfactual_prediction != label
-        ):
-            raise RefutedError(f"The model classifies it as {shown(label)}.", rows)
-        question.examples.append(question.changed(question.instance.reference, rows[0]))
-        return f"It changes only the reason's features, and the model predicts {shown(label)}."
+        confirmed = check_counterfactual(self.reason, self.query, self._domain)
+        question = self.on_features
+        (row,) = regions.coded_rows(self._domain, self.reason.counterfactual)
+        question.examples.append(question.changed(question.instance.reference, row))
+        return confirmed
 
     def _check_changes(self, what: str, row: Floats, free: Members) -> None:
         question = self.on_features

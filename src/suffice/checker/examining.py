@@ -1,10 +1,12 @@
 """Puts each claim of a reason to its check."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from suffice.checker.chances import experiment_on
 from suffice.checker.claims import Check, SizeClaims
+from suffice.checker.counterfactual import check_counterfactual
 from suffice.checker.exact_claims import ExactClaims
 from suffice.checker.instance import of_features
 from suffice.checker.note_claims import check_notes
@@ -40,6 +42,10 @@ def examine(reason: Reason, query: Query[Context]) -> Iterator[Claim]:
         experiment = experiment_on(of_features(query), query.context.fitted)
         claims = ProbableClaims(reason, delta, experiment)
         checks = [*claims.checks(), *SizeClaims(reason, query, lambda: claims.question).checks()]
+        if reason.counterfactual is not None:
+            domain = replace(query.domain, schema=query.schema)
+            example = partial(check_counterfactual, reason, query, domain)
+            checks.insert(0, Check("counterfactual", example, domain.schema.decode))
     if reason.notes:
         checks.append(Check("notes", partial(check_notes, reason, query)))
     with Progress("Checking claims", len(checks)) as progress:

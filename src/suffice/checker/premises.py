@@ -1,8 +1,12 @@
 """What a reason takes for granted: its model, data and setting, its features and its row."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from suffice.checker.claims import Check
 from suffice.checker.failures import RefutedError
@@ -10,13 +14,16 @@ from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
 from suffice.results.formats.values import save_value
+from suffice.results.question import Setting
 from suffice.results.reason import Reason
 from suffice.results.text import shown
 from suffice.results.verdict import Claim
+from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
 
-_OF_EXACT = ("conditions", "witnesses", "counterfactual", "counterfactual_prediction", "domain")
+_OF_EXACT = ("conditions", "witnesses", "domain")
 _OF_PROBABLE = ("estimate", "threshold", "baseline", "ceiling", "marginal")
+_LAST_BITS, _LAST_FLOAT32_BITS = 1e-12, 1e-5
 
 
 def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[list[Claim], bool]:
@@ -34,6 +41,37 @@ def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[
         Check("prediction", partial(_prediction, reason, query)).claim(),
     ]
     return origin + fit, all(claim.status == "confirmed" for claim in fit)
+
+
+def is_score(quoted: Any, found: float, context: Context) -> bool:
+    """But for its last bits, which vary with the machine and the order of a sum."""
+    with np.errstate(over="ignore"):
+        narrow = context.form.name in ("linear", "network") and float(np.float32(found)) == found
+    tolerance = _LAST_FLOAT32_BITS if narrow else _LAST_BITS
+    return isinstance(quoted, int | float) and math.isclose(quoted, found, rel_tol=tolerance)
+
+
+def check_quoted(context: Context, row: Floats, prediction: Any, score: float | None) -> str:
+    """What the model's own methods give for a row, if a reason quotes that rightly."""
+    band = int(context.black_box.predict(row[None])[0])
+
+    def check_number(quoted: Any, what: str) -> None:
+        found = float(context.scores(row[None])[0])
+        if not is_score(quoted, found, context) or bisect_left(context.model.cuts, quoted) != band:
+            raise RefutedError(f"{what} {shown(found)}, not {shown(quoted)}.", row[None])
+
+    if context.regressor:
+        check_number(prediction, "The model predicts")
+    elif prediction != (label := context.classes.labels[band]):
+        raise RefutedError(
+            f"The model predicts {shown(label)}, not {shown(prediction)}.", row[None]
+        )
+    if score is None:
+        return shown(prediction)
+    if context.bands is None:
+        raise RefutedError("It quotes a score, but the model is not cut into bands.")
+    check_number(score, "The score is")
+    return f"{shown(prediction)}, with the score {shown(score)}"
 
 
 def _model(reason: Reason, query: Query[Context]) -> str:
@@ -62,6 +100,10 @@ def _setting(reason: Reason, query: Query[Context], drawn: bool) -> str:
     for column in query.context.schema.columns:
         if not _is_alike(saved.dtypes[column.name], found.dtypes[column.name], column):
             raise RefutedError(f"Column {column.name!r} does not have the dtype that it gives.")
+    if save_value(_cutting(saved)) != save_value(_cutting(found)):
+        raise RefutedError(
+            "The cut-offs, their labels or the class that is cut are not the model's."
+        )
     if not set(saved.one_hot) <= set(found.one_hot):
         raise RefutedError("It calls a group one-hot that is not.")
     if reason.question.row is not None and reason.question.row.keys() != found.dtypes.keys():
@@ -69,6 +111,10 @@ def _setting(reason: Reason, query: Query[Context], drawn: bool) -> str:
     if drawn and save_value(saved.distribution) != save_value(found.distribution):
         raise RefutedError("The distribution is described with options that it does not have.")
     return "The columns, their dtypes and the distribution are as it says."
+
+
+def _cutting(setting: Setting) -> dict[str, Any] | None:
+    return None if setting.bands is None else vars(setting.bands)
 
 
 def _is_alike(saved: Any, found: Any, column: Column) -> bool:
@@ -95,17 +141,20 @@ def _features(reason: Reason, query: Query[Context]) -> str:
     for field in _OF_PROBABLE if reason.question.delta is None else _OF_EXACT:
         if getattr(reason, field) is not None:
             raise RefutedError(f"An answer to this question has no {field}.")
+    for part in ("prediction", "score") if reason.counterfactual is None else ():
+        if getattr(reason, f"counterfactual_{part}") is not None:
+            raise RefutedError(f"It has the {part} of a counterfactual, but no counterfactual.")
     return "They are the model's, and the question allows them."
 
 
 def _prediction(reason: Reason, query: Query[Context]) -> str:
     if query.row is None:
-        if reason.prediction is not None:
+        if reason.prediction is not None or reason.score is not None:
             raise RefutedError("A global reason has no prediction.")
         return "The question is global, so there is none."
     context = query.context
     predicted = int(context.black_box.predict(query.row[None])[0])
-    label = context.classes.labels[predicted]
-    if reason.prediction != label or predicted != query.prediction:
-        raise RefutedError(f"The model predicts {shown(label)}, not {shown(reason.prediction)}.")
-    return f"The model predicts {shown(label)}."
+    quoted = check_quoted(context, query.row, reason.prediction, reason.score)
+    if predicted != query.prediction:
+        raise RefutedError("The model does not give the row the same prediction every time.")
+    return f"The model predicts {quoted}."

@@ -9,6 +9,7 @@ from suffice.context.query import Query
 from suffice.results.reason import KnownEvidence, Reason, with_evidence
 from suffice.results.text import joined, named, shown, unit_names
 from suffice.results.wording import exact, probable, rows
+from suffice.results.wording.predictions import cut_offs, moved
 from suffice.results.wording.scope import extent, spelled_out_features
 
 _CELLS_SHOWN = 12
@@ -23,7 +24,10 @@ def question_text(query: Query[Context]) -> str:
     if question.delta is not None:
         relative = "relative " if question.relative else ""
         parts.append(f"at {relative}delta = {shown(question.delta)}")
-    if question.target is not None:
+    if question.within is not None:
+        far = moved(question.within, question.target)
+        parts.append(f"where a change is a move from {shown(query.centre)} {far}")
+    elif question.target is not None:
         parts.append(f"to {shown(question.target)}")
     if question.epsilon is not None:
         parts.append(f"within epsilon = {shown(question.epsilon)}")
@@ -50,6 +54,8 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
         lines, spelled_out = exact.details(rebuilt), spelled_out_features(rebuilt)
     else:
         lines, spelled_out = [probable.distribution_of(context.setting)], set()
+    if context.bands is not None:
+        lines.append(cut_offs(context.bands))
     # A narrow enough choice makes any claim true, so none is left out or cut short.
     if context.stated_domain:
         domain, owners = query.domain, context.features.of_column

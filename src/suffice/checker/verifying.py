@@ -8,6 +8,7 @@ from typing import Any
 
 from suffice.checker import first_release
 from suffice.checker.examining import verdict_on
+from suffice.checker.premises import is_score
 from suffice.context.context import Context
 from suffice.context.query import Query, ask, deadline_of
 from suffice.context.validation import EarlierReading, open_context
@@ -56,7 +57,11 @@ def verify(
         options = dict(vars(reason.question))
         if options["row"] is not None:
             options["row"] = context.schema.spelled(options["row"])
-        return replace(ask(context, **options), deadline=deadline)
+        query = replace(ask(context, **options), deadline=deadline)
+        # The claim is about the distances from the number that it quotes.
+        if query.centre is not None and is_score(reason.prediction, query.centre, query.context):
+            return query.centred(reason.prediction)
+        return query
 
     # A black box of one release may be read exactly by the next.
     earlier = EarlierReading(opaque=setting.form == "black box")

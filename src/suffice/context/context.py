@@ -1,22 +1,24 @@
 """Everything that is known before a question is asked: the model, the data and their domain."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from typing import Any, Self, TypeVar
+from functools import cached_property, wraps
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from suffice.context import provenance
+from suffice.context.scores import at_quantiles, bands_around, calling, scores_of
 from suffice.context.split_view import SplitView
 from suffice.distributions.base import Distribution, FittedDistribution
 from suffice.errors import InputError, UnsupportedError, option
 from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.trees import Trees
-from suffice.readers.registry import read_form
+from suffice.readers.grading import Banded
+from suffice.readers.registry import interface_of, read_form
 from suffice.readers.versions import untested_notes
-from suffice.results.question import Setting
+from suffice.results.question import Banding, Setting
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
@@ -30,6 +32,18 @@ from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.table import Schema
 
 _VARIANTS_KEPT = 8
+
+T = TypeVar("T")
+
+
+def shared(method: Callable[[Any], T]) -> "cached_property[T]":
+    """A cached property that does not depend on the cuts, so a context's `origin` holds it."""
+
+    def get(context: "Context") -> T:
+        origin = context.origin
+        return method(context) if origin is None else cast(T, getattr(origin, method.__name__))
+
+    return cached_property(wraps(method)(get))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +66,10 @@ class Context:
     """
     levels_settled: bool = False
     """Whether the model is read even if it knows levels that it cannot name."""
+    regressor: bool = False
+    """Whether the user's model gives numbers, and `model` is bands that we laid over them."""
+    origin: "Context | None" = None
+    """For the bands around one prediction of a regressor, the context that all rows share."""
 
     @property
     def schema(self) -> Schema:
@@ -83,23 +101,35 @@ class Context:
     @cached_property
     def predictions(self) -> Ints:
         """The class of each row of the data."""
+        if self.regressor:
+            return np.searchsorted(self.model.cuts, self.data_scores)
         return self.predict(self.data)
 
+    @shared
+    def data_scores(self) -> Floats:
+        return self.scores(self.data)
+
     @cached_property
+    def bands(self) -> Banding | None:
+        """If the user's model is `Bands`."""
+        model, own = self.model, isinstance(self.model, Banded) and not self.regressor
+        return Banding(model.cuts, model.labels, model.of) if own else None
+
+    @shared
     def domain(self) -> Domain:
         """The domain of exact questions."""
         return self._domain(unbounded=True) if self.form.unbounded else self.bounded_domain
 
-    @cached_property
+    @shared
     def bounded_domain(self) -> Domain:
         """The stated domain and, elsewhere, each column's levels or range in the data."""
         return self._domain(unbounded=False)
 
-    @cached_property
+    @shared
     def fitted(self) -> FittedDistribution:
         return self.distribution.fitted(self.data, self.bounded_domain)
 
-    @cached_property
+    @shared
     def ranges(self) -> Floats:
         """The width of each column's bounded domain; NaN for categories and booleans."""
         ranges = np.full(len(self.schema.columns), np.nan)
@@ -109,12 +139,12 @@ class Context:
                 ranges[j] = np.ptp(ends or [0.0])
         return ranges
 
-    @cached_property
+    @shared
     def observed(self) -> list[Floats]:
         """The distinct finite values of each column of the data."""
         return [np.unique(values[np.isfinite(values)]) for values in self.data.T]
 
-    @cached_property
+    @shared
     def setting(self) -> Setting:
         schema, data = self.whole_data()
         return Setting(
@@ -126,24 +156,37 @@ class Context:
             dtypes=provenance.dtypes(self.schema),
             array=isinstance(schema.container, ArrayContainer),
             versions=provenance.versions(self.model),
-            model_fingerprint=provenance.model_fingerprint(
-                self.form, self.classes, self.predictions
-            ),
+            model_fingerprint=self._fingerprint(),
             data_fingerprint=provenance.data_fingerprint(schema, data),
             one_hot=one_hot_groups(schema, self.features, data),
+            bands=self.bands,
         )
 
-    @cached_property
+    @shared
     def notes(self) -> tuple[str, ...]:
         """What every answer says of how the model was read."""
         return () if self.form.opaque else untested_notes(self.model)
 
-    @cached_property
+    @shared
     def pace(self) -> Pace:
         return Pace(lambda count: self.predict(self.data.take(np.arange(count), 0, mode="wrap")))
 
     def predict(self, rows: Floats) -> Ints:
         return self.form.predict(rows, self.n_threads)
+
+    def scores(self, rows: Floats) -> Floats:
+        """For `Bands` or a regressor, the model's own numbers."""
+        return scores_of(self.model, self.schema, rows)
+
+    def prediction_for(self, row: Floats) -> Any:
+        """As the user is told it: a label, or a regressor's number."""
+        if self.regressor:
+            return float(self.scores(row[None])[0])
+        return self.classes.labels[self.predict(row[None])[0]]
+
+    def score_for(self, row: Floats | None) -> float | None:
+        """What the user's `Bands` cuts."""
+        return None if row is None or self.bands is None else float(self.scores(row[None])[0])
 
     def predict_within(self, rows: Floats, deadline: Deadline) -> Ints:
         """The class of each row, or `TimeLimitError`."""
@@ -197,6 +240,25 @@ class Context:
         )
 
     @cached_property
+    def as_regressor(self) -> Self | None:
+        """For a function, or a network with one output, the context of its numbers."""
+        named = any(type(label) not in (int, float) for label in self.classes.labels)
+        if named or not interface_of(self.model).one_output:
+            return None
+        model = at_quantiles(self.model, self.schema, self.data)
+        black_box = calling(self.black_box, model)
+        return replace(self, model=model, black_box=black_box, regressor=True)._read_on()
+
+    def around(self, centre: float, within: tuple[float, float]) -> Self:
+        """For a regressor, the context whose classes are below, within and above a prediction."""
+        model = bands_around(self.model, centre, within)
+        black_box = calling(self.black_box, model)
+        form = self.form.recut(np.array(model.cuts), black_box)
+        return replace(
+            self, model=model, black_box=black_box, form=form, origin=self.origin or self
+        )
+
+    @cached_property
     def in_float64(self) -> Self | None:
         """The context that rounds no number; None if the model refuses such tables."""
         try:
@@ -214,17 +276,22 @@ class Context:
         form = read_form(self.model, black_box, self.data, self.n_threads, self.levels_settled)
         return replace(self, black_box=black_box, form=form)
 
+    def _fingerprint(self) -> str:
+        if self.regressor:
+            return provenance.regressor_fingerprint(self.form, self.black_box, self.data_scores)
+        return provenance.model_fingerprint(self.form, self.classes, self.predictions, self.bands)
+
     def _domain(self, *, unbounded: bool) -> Domain:
         stated, accepted = self.stated_domain, self.form.accepted
         return Domain.of(
             self.schema, self.features, self.data, stated, accepted, unbounded=unbounded
         )
 
-    @cached_property
+    @shared
     def _data_gaps(self) -> Bools:
         return np.asarray(np.isnan(self.data).any(axis=0))
 
-    @cached_property
+    @shared
     def _domain_gaps(self) -> Bools:
         return np.array([values.missing for values in self.domain.box])
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suffice.models.form import Classes, Form
+from suffice.models.form import BlackBox, Classes, Form
 from suffice.readers.nesting import unbanded
+from suffice.results.question import Banding
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.column import Column
 from suffice.schema.table import Schema
@@ -36,13 +37,29 @@ def versions(model: Any) -> dict[str, str]:
     return {name: str(version) for name, version in found.items() if version}
 
 
-def model_fingerprint(form: Form, classes: Classes, predictions: Ints) -> str:
-    labels = classes.labels
+def model_fingerprint(
+    form: Form, classes: Classes, predictions: Ints, bands: Banding | None = None
+) -> str:
+    labels, cut = classes.labels, [] if bands is None else [bands.cuts, bands.labels, bands.of]
     if (content := form.content) is not None:
-        # The last bits of a network's folded weights can differ from one machine to the next.
-        return _digest([labels, content], "<f8" if form.name == "trees" else "<f4")
+        return _digest([labels, content, cut], _precision(form))
     # A black box can be known only by what it predicts.
-    return _digest([[labels[i] for i in np.unique(predictions)], predictions])
+    return _digest([[labels[i] for i in np.unique(predictions)], predictions, cut])
+
+
+def regressor_fingerprint(form: Form, black_box: BlackBox, scores: Floats) -> str:
+    """`scores` are those of the data."""
+    if form.opaque:
+        return _digest(scores, "<f4")
+    # Only a cut shows what follows the sums. These are too round to vary with the machine.
+    quartiles = np.quantile(np.nan_to_num(scores), (0.25, 0.5, 0.75), method="lower")
+    cuts = np.unique([float(f"{cut:.3g}") for cut in quartiles])
+    return _digest([cuts, form.recut(cuts, black_box).content], _precision(form))
+
+
+def _precision(form: Form) -> str:
+    """The last bits of a network's folded weights can differ from one machine to the next."""
+    return "<f8" if form.name == "trees" else "<f4"
 
 
 def _digest(content: Any, precision: str = "<f8") -> str:

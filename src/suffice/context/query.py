@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from suffice.context.conditions import as_conditions
 from suffice.context.context import C, Context
 from suffice.context.rows import locate
-from suffice.errors import InputError, option
+from suffice.context.scores import WITHIN
+from suffice.errors import InputError, Message, option
 from suffice.models.outcome import Outcome, other_than
 from suffice.results.condition import Condition
 from suffice.results.question import (
@@ -30,6 +31,8 @@ from suffice.schema.table import Schema
 
 C_co = TypeVar("C_co", bound=Context, covariant=True)
 
+_WITHIN = Message("within=", "--within")
+
 
 @dataclass(frozen=True, eq=False)
 class Query(Generic[C_co]):
@@ -39,6 +42,8 @@ class Query(Generic[C_co]):
     schema: Schema
     """The context's, with the row's own values in the columns that the model never reads."""
     deadline: Deadline
+    centre: float | None = None
+    """For a regressor, the row's prediction, around which the context has its bands."""
 
     @cached_property
     def prediction(self) -> int | None:
@@ -47,7 +52,20 @@ class Query(Generic[C_co]):
 
     @property
     def label(self) -> Any:
+        """The prediction as the user is told it."""
+        if self.centre is not None:
+            return self.centre
         return None if self.prediction is None else self.context.classes.labels[self.prediction]
+
+    @cached_property
+    def score(self) -> float | None:
+        return self.context.score_for(self.row)
+
+    def centred(self, centre: float) -> Self:
+        """The question to a regressor that predicts `centre` for the row."""
+        assert self.question.within is not None
+        context = self.context.around(centre, self.question.within)
+        return replace(self, context=context, centre=centre)
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -110,13 +128,50 @@ def ask(
     context: C, row: Any, kind: Kind, *, time_limit: float | None = TIME_LIMIT, **options: Any
 ) -> Query[C]:
     """`options` are those that `Question` declares."""
+    context = _fit_for(context, row, options.get("within"))
     coded, schema = None, context.schema
     if row is not None:
         context, coded, schema = locate(context, row)
     question = checked_question(kind, None if coded is None else schema.plain(coded), options)
-    if question.target is not None:
+    if question.target is not None and not context.regressor:
         context = context.with_class(question.target)
-    return Query(context, question, coded, schema, deadline_of(time_limit))
+    query = Query(context, question, coded, schema, deadline_of(time_limit))
+    if coded is None or not context.regressor:
+        return query
+    query = query.centred(context.prediction_for(coded))
+    if query.prediction != query.context.classes.find(WITHIN):
+        raise InputError(
+            "The model's prediction for this row varies from call to call by more than "
+            + option("within")
+            + " allows. Widen it, or make the model predict on one thread and without chance."
+        )
+    return query
+
+
+def _fit_for(context: C, row: Any, within: Any) -> C:
+    """The context of a model's numbers if there is a distance, and of its classes if not."""
+    if context.regressor and (row is None or within is None):
+        bands = Message("Bands(model, cuts)", "--cuts")
+        if row is None:
+            raise InputError(
+                "The model is a regressor, and a global question needs classes. Cut its "
+                "prediction with " + bands + ", or ask about a row with " + _WITHIN + "."
+            )
+        raise InputError(
+            "The model is a regressor. Say how far its prediction may move with "
+            + _WITHIN
+            + ", or cut it into classes with "
+            + bands
+            + "."
+        )
+    if within is None or context.regressor:
+        return context
+    if (regressor := context.as_regressor) is None:
+        raise InputError(
+            _WITHIN + " is for a model that predicts a number, and this one is a classifier. "
+            "Leave it out, or pass a function that returns the score."
+        )
+    return regressor
 
 
 def deadline_of(time_limit: float | None) -> Deadline:

@@ -24,6 +24,8 @@ from suffice.schema.containers import ArrayContainer, NarwhalsContainer, is_tabl
 from suffice.schema.table import Schema
 
 _PROBES = 256
+_ROUNDING = 1e-6
+"""Of a regressor's typical prediction: how a table is stored may move its last bits."""
 
 
 def locate(context: C, row: Any) -> tuple[C, Floats, Schema]:
@@ -220,12 +222,15 @@ def _for_the_model(schema: Schema, rows: Any) -> Any:
 
 def _differing(context: Context, coded: Floats, table: Any) -> Bools:
     """Where the model's own class for the table is not that of the coded rows."""
-    ours = context.predict(coded)
+    ours = context.scores(coded) if context.regressor else context.predict(coded)
+    call = context.model.scores if context.regressor else context.black_box.call
     try:
         with warnings.catch_warnings(action="ignore"):
-            theirs = np.asarray(context.black_box.call(table)).reshape(len(coded))
+            theirs = np.asarray(call(table)).reshape(len(coded))
     except Exception:  # It has no class of its own for a table that it refuses.
         return np.zeros(len(coded), dtype=np.bool_)
+    if context.regressor:
+        return ~np.isclose(ours, theirs, 0, _ROUNDING * np.abs(context.model.cuts).max())
     return np.asarray(context.classes.decode(ours).astype(object) != theirs.astype(object))
 
 

@@ -13,13 +13,15 @@ from scipy.sparse import issparse
 
 from suffice.context.context import C, Context
 from suffice.context.rows import locate_all
+from suffice.context.scores import at_quantiles, calling
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import resolve
 from suffice.errors import InputError, Message, listed, option, warn
-from suffice.models.form import BlackBox, Classes
+from suffice.models.form import BlackBox, Classes, ScoresError
 from suffice.readers.interface import Interface
 from suffice.readers.nesting import dropped_columns
 from suffice.readers.registry import interface_of, read_form
+from suffice.readers.text import refuse_text
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import plain
 from suffice.schema.column import Column
@@ -58,6 +60,8 @@ def open_context(
     n_threads = joblib.cpu_count() if n_threads is None else n_threads
     threads = whole_number(option("n_threads"), n_threads, least=1)
     interface, drawing = interface_of(model), resolve(distribution)
+    if earlier is None:  # A reason that was saved on such a model can still be checked.
+        refuse_text(model)
     stated, members = _stated_domain(domain), _groups(groups)
 
     frame, schema = _open_data(data, interface)
@@ -73,8 +77,13 @@ def open_context(
     coded = schema.encode(frame)
     features = Features.of(schema, members)
     black_box = BlackBox(interface.call, schema, Classes(interface.classes))
-    _check_missing_spellings(frame, black_box, coded)
+    if interface.regressor:
+        model = at_quantiles(model, schema, coded)
+        black_box = calling(black_box, model)
     settled = levels is not None
+    is_function = interface.call is model
+    if not is_function:
+        _check_missing_spellings(frame, black_box, coded)
     form = black_box if opaque else read_form(model, black_box, coded, threads, settled)
     if isinstance(form, BlackBox):
         black_box = form  # It knows why the model was not read.
@@ -90,7 +99,10 @@ def open_context(
         random_state,
         threads,
         levels_settled=settled,
+        regressor=interface.regressor,
     )
+    if is_function:
+        context = _by_its_outputs(context, frame)
     if not codes_all and not drawing.conditions_on_rows:
         named = {*known, *stated, *(name for names in members.values() for name in names)}
         context = _without_unread(context, named)
@@ -114,6 +126,19 @@ def warn_of_dummies(context: Context) -> None:
             + Message(f"groups={groups!r}", shlex.join(flags))
             + "."
         )
+
+
+def _by_its_outputs(context: C, frame: pd.DataFrame) -> C:
+    """A function is a regressor if its numbers cannot be labels."""
+    try:
+        _check_missing_spellings(frame, context.black_box, context.data)
+        _ = context.predictions
+    except ScoresError:
+        if (regressor := context.as_regressor) is None:
+            raise
+        _check_missing_spellings(frame, regressor.black_box, context.data)
+        return regressor
+    return context
 
 
 def _without_unread(context: C, named: Collection[str]) -> C:

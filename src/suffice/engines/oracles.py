@@ -4,18 +4,23 @@ from suffice.context.query import Query
 from suffice.engines.global_oracle import global_oracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError
-from suffice.oracles.base import Case, RowOracle
+from suffice.oracles.base import BoxOracle, Case, RowOracle
 from suffice.oracles.conflicts import Conflicts
 from suffice.oracles.joint import respecting_groups
 from suffice.runtime.deadline import Deadline
+from suffice.schema.domain import Domain
+from suffice.search import Subset
 from suffice.search.family import FamilyOracle
 from suffice.search.oracle import ChangeOracle
 
 
-def change_oracle(query: Query[Workspace]) -> ChangeOracle:
+def change_oracle(query: Query[Workspace], free: Subset | None = None) -> ChangeOracle:
+    """With `free`, it need decide only the subsets of that, and may leave others undecided."""
     if query.row is None:
         return global_oracle(query)
-    return tree_oracle(query) if query.context.is_single_tree else row_oracle(query, query.deadline)
+    if query.context.is_single_tree:
+        return tree_oracle(query)
+    return row_oracle(query, query.deadline, free)
 
 
 def case_of(query: Query[Workspace]) -> Case:
@@ -24,9 +29,11 @@ def case_of(query: Query[Workspace]) -> Case:
     return Case(query.row, query.prediction, query.outcome, query.domain)
 
 
-def row_oracle(query: Query[Workspace], deadline: Deadline) -> RowOracle:
+def row_oracle(
+    query: Query[Workspace], deadline: Deadline, free: Subset | None = None
+) -> RowOracle:
     # First the oracle: enumerating a function is what tells its classes.
-    oracle = respecting_groups(query.context.box_oracle(query.domain, deadline), query.domain)
+    oracle = respecting_groups(_box_oracle(query, deadline, free), query.domain)
     view = oracle.at(case_of(query))
     if query.context.form.opaque and view.change(frozenset(), Deadline()) is not None:
         raise InputError(
@@ -34,6 +41,22 @@ def row_oracle(query: Query[Workspace], deadline: Deadline) -> RowOracle:
             "Make its predict depend on each row alone, without chance."
         )
     return view
+
+
+def _box_oracle(query: Query[Workspace], deadline: Deadline, free: Subset | None) -> BoxOracle:
+    """For a black box, only the features that are free need to be few enough to enumerate."""
+    context, domain = query.context, query.domain
+    if not context.form.opaque or domain.enumerable:
+        return context.box_oracle(domain, deadline)
+
+    def freeing(features: Subset) -> Domain:
+        return domain.within(domain.fixing(case_of(query).row, domain.features.all - features))
+
+    if query.question.kind == "contrastive":
+        return context.enumeration(freeing(query.allowed), deadline)
+    needed = domain if free is None else freeing(free)
+    context.require_enumerable(needed)
+    return context.box_oracle(domain, deadline, needed.n_points)
 
 
 def tree_oracle(query: Query[Workspace]) -> FamilyOracle:

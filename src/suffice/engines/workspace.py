@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from suffice.context.context import Context
+from suffice.context.context import Context, shared
 from suffice.context.split_view import SplitView
 from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
@@ -17,9 +17,10 @@ from suffice.models.dnf import OrthogonalDNF
 from suffice.oracles.base import BoxOracle
 from suffice.oracles.conflicts import Conflicts
 from suffice.oracles.ensemble.oracle import EnsembleOracle
-from suffice.oracles.enumeration import EnumerationOracle
+from suffice.oracles.enumeration import EnumerationOracle, PartialEnumeration
 from suffice.oracles.network.oracle import NetworkOracle
 from suffice.readers.impurity import impurity_decreases
+from suffice.readers.nesting import unbanded
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
@@ -38,13 +39,21 @@ _ORACLES: dict[str, Callable[[Any, Schema, Floats], BoxOracle]] = {
 
 
 class Workspace(Context):
-    def box_oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
-        """The oracle for the model's form. It knows nothing of groups."""
+    def box_oracle(self, domain: Domain, deadline: Deadline, needed: float = 0) -> BoxOracle:
+        """The oracle for the model's form. It knows nothing of groups.
+
+        A black box with a large domain is enumerated in parts, of `needed` points if need be.
+        """
+        if self._form_oracle is None and not domain.enumerable:
+            return PartialEnumeration(self.predict, self.pace, domain, self.data, needed)
         return self._form_oracle or self.enumeration(domain, deadline)
 
-    def enumeration(self, domain: Domain, deadline: Deadline) -> EnumerationOracle:
+    def require_enumerable(self, domain: Domain) -> None:
         if not domain.enumerable:
             raise self._too_large(domain)
+
+    def enumeration(self, domain: Domain, deadline: Deadline) -> EnumerationOracle:
+        self.require_enumerable(domain)
         return self._enumerations.get(
             (domain.box, *(rows.tobytes() for rows in domain.combinations.values())),
             lambda: EnumerationOracle(self.predict, self.pace, domain, deadline),
@@ -87,14 +96,14 @@ class Workspace(Context):
 
         return self._test_paths.get(view, paths)
 
-    @cached_property
+    @shared
     def quartiles(self) -> FittedEmpirical:
         return FittedEmpirical(self.data, self.bounded_domain, bins=4)
 
     @cached_property
     def impurity_decreases(self) -> Floats:
         assert self.trees is not None
-        return impurity_decreases(self.model, self.trees, self.data, self.predictions)
+        return impurity_decreases(unbanded(self.model), self.trees, self.data, self.predictions)
 
     @cached_property
     def _form_oracle(self) -> BoxOracle | None:
@@ -132,8 +141,9 @@ class Workspace(Context):
             what = f"This model is a black box{cause}, so exact questions are"
         widest = domain.features.names[int(np.argmax(domain.sizes))]
         return UnsupportedError(
-            f"{what} answered by enumeration, but its domain has more than {MAX_ENUMERATED:,} "
-            f"points (most values: {widest!r}). Pass "
+            f"{what} answered by enumeration, but the features that are free have more than "
+            f"{MAX_ENUMERATED:,} points (most values: {widest!r}). Pass "
             + option("delta")
-            + " for a probabilistic answer, or list fewer values in domain."
+            + " for a probabilistic answer, list fewer values in domain, or ask about a row with "
+            "only a few features free to change."
         )

@@ -1,1 +1,1 @@
-"""The conditions, witnesses and counterfactuals of exact reasons."""
+"""The conditions, witnesses and counterfactuals of reasons."""

@@ -17,7 +17,8 @@ from suffice.evidence.examples import nearest, tidy
 from suffice.evidence.widening import widen
 from suffice.oracles.base import RowOracle
 from suffice.results.condition import Condition
-from suffice.results.text import joined, shown
+from suffice.results.text import joined
+from suffice.results.wording.predictions import Prediction
 from suffice.results.wording.rows import changes
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
@@ -45,8 +46,9 @@ def counterexample(
         raise query.deadline.error()
     before, after = query.question.row or {}, schema.plain(row)
     changed = [f"{c.name} = {c.after}" for c in changes(before, after, context.setting)]
-    label = context.classes.labels[context.predict(row[None])[0]]
-    story = f"with {joined(changed)} and all else the same, the model predicts {shown(label)}"
+    own = Prediction(query.label, query.question.within, bands=context.bands)
+    other = own.changed_to(context.prediction_for(row), context.score_for(row))
+    story = f"with {joined(changed)} and all else the same, the model predicts {other}"
     return schema.decode(row[None]), story
 
 
@@ -93,8 +95,17 @@ class ExactEvidence:
     def counterfactual_prediction(self) -> Any:
         if self.counterfactual is None or self.changed_row is None:
             return None
-        context = self.query.context
-        return context.classes.labels[context.predict(self.changed_row[None])[0]]
+        return self.query.context.prediction_for(self.changed_row)
+
+    @property
+    def score(self) -> float | None:
+        return self.query.score
+
+    @cached_property
+    def counterfactual_score(self) -> float | None:
+        if self.counterfactual is None:
+            return None
+        return self.query.context.score_for(self.changed_row)
 
     @cached_property
     def domain(self) -> tuple[Condition, ...] | None:
@@ -135,7 +146,7 @@ class ExactEvidence:
 
     @cached_property
     def _oracle(self) -> RowOracle:
-        return row_oracle(self.query, self.query.deadline.renewed())
+        return row_oracle(self.query, self.query.deadline.renewed(), free=frozenset())
 
     def _is_local(self, kind: str) -> bool:
         return self.query.row is not None and self.query.question.kind == kind

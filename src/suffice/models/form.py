@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suffice.errors import InputError, SufficeError, summary, unknown
+from suffice.errors import InputError, SufficeError, option, summary, unknown
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.scalars import plain
 from suffice.runtime.threads import blocks
@@ -19,6 +19,10 @@ from suffice.schema.valueset import ValueSet
 
 MAX_CLASSES = 10_000
 _CELLS_PER_CALL = 4_000_000
+
+
+class ScoresError(InputError):
+    """A model gave numbers that cannot be labels."""
 
 
 class Form(ABC):
@@ -103,9 +107,9 @@ class Classes:
             raise InputError("The model predicted a missing value. Return a label for every row.")
         new = [label for label in map(plain, distinct) if label not in self._indices]
         if _look_like_scores(new) or len(self) + len(new) > MAX_CLASSES:
-            raise InputError(
-                f"The model returned scores such as {new[-1]!r}, not class labels. suffice "
-                "explains classifiers: pass a function that turns the scores into labels."
+            raise ScoresError(
+                f"The model returned scores such as {new[-1]!r}, not class labels. Explain them "
+                "with " + option("within") + ", or cut them into classes with Bands."
             )
         for label in new:
             self._indices[label] = len(self._indices)

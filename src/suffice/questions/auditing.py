@@ -24,9 +24,17 @@ _BACKGROUND_ROWS = 20_000
 
 
 def audit(query: Query[Workspace], members: Subset) -> Audit:
-    found = Audit(query.units.named(members), query.label, None, probable.estimate(query, members))
+    found = Audit(
+        features=query.units.named(members),
+        prediction=query.label,
+        sufficient=None,
+        estimate=probable.estimate(query, members),
+        within=query.question.within,
+        score=query.score,
+        bands=query.context.bands,
+    )
     try:
-        oracle = change_oracle(query)
+        oracle = change_oracle(query, query.units.all - members)
         changing = oracle.change(oracle.units - members, query.deadline)
     except (TimeLimitError, UnsupportedError) as error:
         return _by_trial(query, members, found, str(error))

@@ -31,7 +31,12 @@ class _Measured(NamedTuple):
 
 
 def compare(
-    context: Workspace, rows: Any, weights: Any, unit: Unit, time_limit: float | None
+    context: Workspace,
+    rows: Any,
+    weights: Any,
+    unit: Unit,
+    time_limit: float | None,
+    within: Any = None,
 ) -> Comparison:
     """`time_limit` holds for each row. A row that exceeds it is counted, and left out."""
     weightings = _weightings(context, weights)
@@ -43,7 +48,7 @@ def compare(
         for row in table:
             if isinstance(row, InputError):
                 raise row
-            query = ask(context, row, "sufficient", unit=unit, time_limit=time_limit)
+            query = ask(context, row, "sufficient", unit=unit, within=within, time_limit=time_limit)
             with suppress(TimeLimitError):
                 measured.append(_measure(query, weightings.values()))
             progress.advance()

@@ -14,6 +14,7 @@ from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed, option
 from suffice.evidence.exact import ExactEvidence, counterexample, examples_of
 from suffice.results.reason import Minimality, Reason, Step
+from suffice.results.wording.predictions import moved
 from suffice.search import Subset, marco
 from suffice.search.exact import ExactResult, ExactSearch
 from suffice.search.oracle import ChangeOracle, UndecidedError
@@ -26,7 +27,8 @@ Listed: TypeAlias = tuple[list[Subset], bool, Callable[[Subset], Reason]]
 def find_reason(query: Query[Workspace]) -> Reason:
     units, costs, allowed = query.units, query.costs, query.allowed
     try:
-        oracle = change_oracle(query)
+        # A sufficient reason starts from all the allowed features, which leaves the others free.
+        oracle = change_oracle(query, units.all - allowed or None)
     except TimeLimitError:  # The domain could not be enumerated, but all features always suffice.
         if query.question.kind == "contrastive" or allowed != units.all:
             raise
@@ -131,6 +133,10 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
         cause = f"No set of features{without} can change every prediction"
     elif query.row is None:
         cause = f"The model's predictions cannot be settled{without}: some depend on them"
+    elif question.kind == "contrastive" and question.within is not None:
+        far = moved(question.within, question.target)
+        cause = f"No change{without} moves this row's prediction {far}"
+        remedy += ", or narrow within"
     elif question.kind == "contrastive":
         goal = "another class" if question.target is None else f"class {question.target!r}"
         cause = f"No change{without} takes this row to {goal}"

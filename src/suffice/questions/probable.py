@@ -14,9 +14,10 @@ from suffice.errors import (
     UnsupportedError,
     option,
 )
+from suffice.evidence.probable import ProbableEvidence
 from suffice.questions.exact import Listed
 from suffice.results.estimate import Estimate
-from suffice.results.reason import Reason, Step
+from suffice.results.reason import KnownEvidence, Reason, Step
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.program import cost_of
@@ -28,6 +29,7 @@ from suffice.values.function import Scale, ValueFunction, ValueGoal
 from suffice.values.sequential import SampledGoal
 
 PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
+_FRUGAL_PRECISE_TRIALS, _FRUGAL_QUOTED_TRIALS = 32_768, 4096
 _NOTHING: Subset = frozenset()
 # Shares of the chance of error, for the ends of the scale and the marginal; tests get the rest.
 _ENDS_SHARE, _MARGINAL_SHARE = 0.2, 0.1
@@ -74,6 +76,8 @@ def _scale(query: Query[Workspace], value: ValueFunction) -> Scale:
     # Only one end is sampled: the ceiling if contrastive, and else the baseline.
     near_the_sampled_end = (delta > _HIGH_DELTA) == value.contrastive
     trials = PRECISE_TRIALS if relative and near_the_sampled_end else _ROUGH_TRIALS
+    if value.holdout.frugal:  # Unless delta is relative, the ends are only quoted.
+        trials = min(trials, _FRUGAL_PRECISE_TRIALS if relative else _FRUGAL_QUOTED_TRIALS)
     error = (1 - query.question.confidence) * _ENDS_SHARE
     low, high = (
         value.estimates([members], trials, error, query.deadline.share(_END_TIME_SHARE))[0]
@@ -127,6 +131,7 @@ def _reason(
     if value.low < threshold:  # All the features: they reach any share of their own value.
         assert query.question.delta is not None
         threshold = query.question.delta * value.low
+    evidence = ProbableEvidence(query, members, found.undecided, {})
     return query.answer(
         members,
         minimality=found.minimality,
@@ -140,6 +145,7 @@ def _reason(
         ratio_bound=found.ratio_bound,
         undecided=query.context.features.named(found.undecided),
         notes=(*_notes(goal, found), *warn_of_lone_rows(query, goal.value, members)),
+        _evidence=KnownEvidence() if query.row is None else evidence,
     )
 
 

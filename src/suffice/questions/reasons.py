@@ -40,6 +40,8 @@ def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> Rea
     return ReasonSet(
         question=query.question,
         prediction=query.label,
+        score=query.score,
+        bands=query.context.bands,
         stopped=stopped,
         total=total,
         preference=None if preference is None else preference.phrase,

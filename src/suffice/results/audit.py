@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from suffice.results.estimate import Estimate
-from suffice.results.formats.reason import ESTIMATE
+from suffice.results.formats.reason import DISTANCES, ESTIMATE, save_score
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
+from suffice.results.question import Banding, Distances
 from suffice.results.reason import Reason
-from suffice.results.text import joined, named, shown
+from suffice.results.text import joined, named
+from suffice.results.wording.predictions import Prediction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +28,10 @@ class Audit:
     nearest
         A true reason: these features and as few others as were found to make them suffice, less
         any that are then spare. None where no exact reason could be had.
+    within
+        For a regressor, the distances below and above `prediction` that count as the same.
+    score, bands
+        On `Bands`: the row's score, and how scores are cut.
     """
 
     features: tuple[str, ...]
@@ -35,6 +41,9 @@ class Audit:
     counterexample: Any = None
     nearest: Reason | None = None
     notes: tuple[str, ...] = ()
+    within: Distances = None
+    score: float | None = None
+    bands: Banding | None = None
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -53,6 +62,8 @@ class Audit:
         return {
             "features": list(self.features),
             "prediction": save_value(self.prediction),
+            **({} if self.within is None else {"within": DISTANCES.save(self.within)}),
+            **save_score(self.score, self.bands),
             "sufficient": self.sufficient,
             "estimate": ESTIMATE.save(self.estimate),
             "counterexample": save_table(self.counterexample),
@@ -67,9 +78,10 @@ class Audit:
         interval = (
             f" (sampled: {_share(estimate.low)} to {_share(estimate.high)})" * estimate.sampled
         )
+        own = Prediction(self.prediction, self.within, self.score, self.bands)
         chance = (
-            f"{opening}: {given} fixed and the rest redrawn, the model still predicts "
-            f"{shown(self.prediction)} with probability {_share(estimate.value)}{interval}."
+            f"{opening}: {given} fixed and the rest redrawn, {own.still} "
+            f"with probability {_share(estimate.value)}{interval}."
         )
         return "\n".join([chance, *self.notes, *self._nearest_text()])
 

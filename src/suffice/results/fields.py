@@ -32,6 +32,10 @@ class Evidence(Protocol):
     def counterfactual_prediction(self) -> Any: ...
     @property
     def domain(self) -> tuple[Condition, ...] | None: ...
+    @property
+    def score(self) -> float | None: ...
+    @property
+    def counterfactual_score(self) -> float | None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,8 @@ class KnownEvidence:
     counterfactual: Any = None
     counterfactual_prediction: Any = None
     domain: tuple[Condition, ...] | None = None
+    score: float | None = None
+    counterfactual_score: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -85,15 +91,25 @@ class ReasonFields:
 
     @property
     def counterfactual(self) -> Any:
-        """Local exact contrastive: a table of one row, changed only inside `features`."""
+        """Local contrastive: a table of one row, changed only inside `features`."""
         return self._evidence.counterfactual
 
     @property
     def counterfactual_prediction(self) -> Any:
-        """The class of the counterfactual."""
+        """The class of the counterfactual, or the number that a regressor predicts for it."""
         return self._evidence.counterfactual_prediction
 
     @property
     def domain(self) -> tuple[Condition, ...] | None:
         """Exact questions: the values of each feature over which the answer holds."""
         return self._evidence.domain
+
+    @property
+    def score(self) -> float | None:
+        """Local questions on `Bands`: the row's score."""
+        return self._evidence.score
+
+    @property
+    def counterfactual_score(self) -> float | None:
+        """On `Bands`: the score of the counterfactual."""
+        return self._evidence.counterfactual_score

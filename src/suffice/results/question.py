@@ -93,6 +93,11 @@ def _distances(given: Any, what: str) -> Distances:
     return float(sides[0]), float(sides[1])
 
 
+def ends_of(prediction: float, within: tuple[float, float]) -> tuple[float, float]:
+    """The least and the greatest number that count as the same prediction."""
+    return prediction - within[0], prediction + within[1]
+
+
 def _declared(
     default: Any, check: Callable[[Any, str], Any], metavar: str, text: str, added: bool = False
 ) -> Any:
@@ -171,6 +176,36 @@ def _check_together(question: Question) -> None:
         raise InputError("epsilon ranges over columns, not tests. Use it with " + unit + ".")
     if question.target is not None and not (local and question.kind == "contrastive"):
         raise InputError("target is the class that a row should reach. Ask contrastive(row).")
+    if question.within is not None:
+        _check_within(question, question.within)
+
+
+def _check_within(question: Question, within: tuple[float, float]) -> None:
+    if question.row is None:
+        raise InputError(
+            option("within") + " is a distance from one row's prediction. Pass " + A_ROW + "."
+        )
+    sides = {"below": within[0], "above": within[1]}
+    if question.target not in (None, *sides):
+        raise InputError(
+            option("target") + f" is {question.target!r}. For a regressor, give 'above' or "
+            "'below', or leave it out for either."
+        )
+    if sides.get(question.target) == math.inf:
+        raise InputError(
+            option("within") + f" is infinite {question.target}, so no prediction lies beyond "
+            "it. Make that side finite, or name the other."
+        )
+
+
+@dataclass(frozen=True)
+class Banding:
+    """How a `Bands` model cuts its score."""
+
+    cuts: tuple[float, ...]
+    labels: tuple[Any, ...]
+    of: Any = None
+    """The class whose probability is cut; None if the model gives one number."""
 
 
 @dataclass(frozen=True)
@@ -193,3 +228,4 @@ class Setting:
     data_fingerprint: str
     one_hot: tuple[str, ...] = ()
     """The groups whose columns are the dummies of one category."""
+    bands: Banding | None = None

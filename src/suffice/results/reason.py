@@ -25,7 +25,7 @@ class Reason(ReasonFields):
     features
         Names, in column order.
     prediction
-        The class of the explained row; None when the question is global.
+        The class of the explained row, or a regressor's number; None when the question is global.
     minimality
         "minimum" (no reason is smaller, or cheaper), "subset" (no part of it is a reason),
         "single" (no one feature can go, but a smaller part might do) or "unproven".

@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, TimeLimitError, option, warn
-from suffice.results.formats.reason import FORMAT, QUESTION
+from suffice.results.formats.reason import FORMAT, QUESTION, save_score
 from suffice.results.formats.values import save_value
 from suffice.results.markup import reason_set_html
-from suffice.results.question import Kind, Question
+from suffice.results.question import Banding, Kind, Question
 from suffice.results.reason import KnownEvidence, Reason, evaluated
 from suffice.results.text import counted, shown, unit_names
+from suffice.results.wording.predictions import Prediction, moved
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
 
@@ -49,7 +50,9 @@ class ReasonSet(Sequence[Reason]):
     Attributes
     ----------
     prediction
-        The class of the explained row; None when the question is global.
+        The class of the explained row, or a regressor's number; None when the question is global.
+    score, bands
+        On `Bands`: the row's score, and how scores are cut.
     stopped
         Why these are not all the reasons: "limit", "time", "memory", "undecided", or "selection"
         for the result of `diverse`. None if they are all.
@@ -67,6 +70,8 @@ class ReasonSet(Sequence[Reason]):
     total: int | None
     preference: str | None = None
     proved: bool = True
+    score: float | None = None
+    bands: Banding | None = None
     _names: tuple[str, ...]
     _sets: BitsetMatrix
     _reason: Callable[[frozenset[int]], Reason]
@@ -91,13 +96,18 @@ class ReasonSet(Sequence[Reason]):
         else:
             amount = f"{len(self):,} of {counted(self.total, noun)}"
         question = self.question
-        parts = [amount]
+        parts, own = [amount], Prediction(self.prediction, question.within, self.score, self.bands)
         if question.row is None:
             parts.append("for the model's decisions")
+        elif question.within is not None and self.kind == "sufficient":
+            parts.append(f"for the prediction of {own} to stay {own.band}")
+        elif question.within is not None:
+            far = moved(question.within, question.target)
+            parts.append(f"for the prediction of {own} to move {far}")
         elif question.target is not None:
-            parts.append(f"for {shown(question.target)} in place of {shown(self.prediction)}")
+            parts.append(f"for {shown(question.target)} in place of {own}")
         else:
-            parts.append(f"for the prediction {shown(self.prediction)}")
+            parts.append(f"for the prediction {own}")
         if question.delta is not None:
             parts.append(f"at {'relative ' * question.relative}delta {question.delta:g}")
         if question.exclude:
@@ -204,6 +214,7 @@ class ReasonSet(Sequence[Reason]):
             "kind": self.kind,
             "unit": self.question.unit,
             "prediction": save_value(self.prediction),
+            **save_score(self.score, self.bands),
             "question": QUESTION.save(self.question),
             "complete": self.complete,
             "stopped": self.stopped,
@@ -270,5 +281,5 @@ class _Remembered:
             features=tuple(self.names[unit] for unit in sorted(members)),
             minimality="subset",
             notes=("Its evidence was left behind when the set was pickled; audit() finds it.",),
-            _evidence=KnownEvidence(domain=pattern.domain),
+            _evidence=KnownEvidence(domain=pattern.domain, score=pattern.score),
         )

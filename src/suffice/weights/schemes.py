@@ -45,11 +45,16 @@ class Weights(NamedTuple):
 
 
 def weights_series(
-    context: Workspace, name: str, row: Any, unit: Unit, time_limit: float | None
+    context: Workspace,
+    name: str,
+    row: Any,
+    unit: Unit,
+    time_limit: float | None,
+    within: Any = None,
 ) -> pd.Series[Any]:
     """A scheme's weights as they are defined, before they are made integers."""
     asked: Unit = "feature" if row is None and unit == "split" else unit
-    query = ask(context, row, "sufficient", unit=asked, time_limit=time_limit)
+    query = ask(context, row, "sufficient", unit=asked, within=within, time_limit=time_limit)
     # A tree has its tests even where no row is asked about.
     query = replace(query, question=replace(query.question, unit=unit))
     values, sampled = Weigher(query).weights(name)
@@ -147,7 +152,9 @@ class Weigher:
     def _plain(self) -> Query[Workspace]:
         """The question of the row's sufficient reasons, whatever the weights are wanted for."""
         asked = self.query.question
-        question = Question("sufficient", asked.row, unit=asked.unit, epsilon=asked.epsilon)
+        question = Question(
+            "sufficient", asked.row, unit=asked.unit, epsilon=asked.epsilon, within=asked.within
+        )
         return replace(self.query, question=question)
 
     @cached_property

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import suffice
 from suffice.results.formats.values import VALUE
+from suffice.results.question import Banding
 from suffice.results.reason import KnownEvidence, read_reason
 
 FIXTURE = Path(__file__).with_name("format_1.json")
@@ -147,8 +148,11 @@ def test_every_field_is_saved():
     rare = dataclasses.replace(reason.conditions[0], dtype="int8", others=(1,), unread=True)
     reason = dataclasses.replace(
         reason,
-        setting=dataclasses.replace(reason.setting, one_hot=("group",)),
-        _evidence=KnownEvidence(conditions=(rare,)),
+        setting=dataclasses.replace(
+            reason.setting, one_hot=("group",), bands=Banding((0.5,), (0, 1))
+        ),
+        question=dataclasses.replace(reason.question, within=(1.0, 2.0)),
+        _evidence=KnownEvidence(conditions=(rare,), score=0.1, counterfactual_score=0.9),
     )
     saved = reason.to_dict()
     for record, kinds in (

@@ -32,7 +32,7 @@ from suffice.results.formats.codec import (
 )
 from suffice.results.formats.tables import LAYOUT, TableLayout, load_table, save_table
 from suffice.results.formats.values import CELL, NUMBER, VALUE
-from suffice.results.question import Costs, Distances, Names, Question, Row, Setting
+from suffice.results.question import Banding, Costs, Distances, Names, Question, Row, Setting
 
 FORMAT = 1
 _TABLES = ("witnesses", "counterfactual")
@@ -61,7 +61,16 @@ def load_reason(saved: Mapping[str, Any]) -> ReasonFields:
         raise malformed("", "is nested too deeply") from None
     if entry(saved, "", "kind") != reason.kind:
         raise malformed("kind", "differs from question.kind")
+    if reason.question.within is not None:  # Its wording computes with them.
+        if not math.isfinite(NUMBER.load(saved["prediction"], "prediction")):
+            raise malformed("prediction", "is not finite")
+        optional(NUMBER).load(saved.get("counterfactual_prediction"), "counterfactual_prediction")
     return replace(reason, _evidence=evidence)
+
+
+def save_score(score: float | None, bands: Banding | None) -> dict[str, Any]:
+    """The keys that other answers have only on `Bands`."""
+    return {} if bands is None else {"score": CELL.save(score), "bands": _BANDS.save(bands)}
 
 
 def read_saved(path: str | os.PathLike[str]) -> Any:
@@ -121,7 +130,10 @@ def _load_distances(saved: Any, place: str) -> tuple[float, ...]:
         optional(NUMBER).load(entry(saved, place, side), f"{place}.{side}")
         for side in ("below", "above")
     )
-    return tuple(math.inf if far is None else float(far) for far in sides)
+    distances = tuple(math.inf if far is None else float(far) for far in sides)
+    if not 0 <= min(distances) < math.inf:
+        raise malformed(place, "has a negative side, or no finite one")
+    return distances
 
 
 def _save_stated(stated: Any) -> Any:
@@ -181,6 +193,7 @@ _CONDITION_KEYS = record(
     unread=unless(False, FLAG),
 )
 _CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
+DISTANCES = optional(Codec(_save_distances, _load_distances))
 _BY_TYPE: dict[Any, Codec] = {
     Any: CELL,
     bool: FLAG,
@@ -189,9 +202,10 @@ _BY_TYPE: dict[Any, Codec] = {
     Names: _NAMES,
     Costs: optional(by_name(NUMBER)),
     Row: optional(by_name(CELL)),
-    Distances: optional(Codec(_save_distances, _load_distances)),
+    Distances: DISTANCES,
 }
 QUESTION = record(Question, **{part.name: _codec_of(part) for part in fields(Question)})
+_BANDS = record(Banding, cuts=sequence(NUMBER), labels=_CELLS, of=CELL)
 _SETTING = record(
     Setting,
     form=TEXT,
@@ -205,6 +219,7 @@ _SETTING = record(
     model_fingerprint=TEXT,
     data_fingerprint=TEXT,
     one_hot=unless((), _NAMES),
+    bands=unless(None, optional(_BANDS)),
 )
 _ANSWER = record(
     ReasonFields,
@@ -231,4 +246,6 @@ _EVIDENCE = record(
     conditions=optional(sequence(_CONDITION)),
     counterfactual_prediction=CELL,
     domain=optional(sequence(_CONDITION)),
+    score=unless(None, optional(NUMBER)),
+    counterfactual_score=unless(None, optional(NUMBER)),
 )

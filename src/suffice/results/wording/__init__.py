@@ -3,6 +3,7 @@
 from suffice.results.fields import ReasonFields
 from suffice.results.text import counted, few, joined, printable, shown, unit_names
 from suffice.results.wording import exact, probable
+from suffice.results.wording.predictions import cut_offs
 from suffice.results.wording.statement import Statement
 
 
@@ -18,6 +19,9 @@ def claim(reason: ReasonFields) -> Statement:
 def details(reason: ReasonFields) -> list[str]:
     """The terms on which the claim holds."""
     terms = exact.details(reason) if reason.estimate is None else probable.details(reason)
+    bands = reason.setting.bands
+    if bands is not None and (bands.of is not None or reason.score is None):
+        terms = [cut_offs(bands), *terms]
     return [*terms, *map(printable, reason.notes)]
 
 

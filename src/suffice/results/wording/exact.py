@@ -3,8 +3,9 @@
 from suffice.results.condition import is_disjunction
 from suffice.results.fields import ReasonFields
 from suffice.results.formats.tables import first_row
-from suffice.results.text import named, printable, shown
+from suffice.results.text import named, printable
 from suffice.results.wording import rows
+from suffice.results.wording.predictions import prediction_of
 from suffice.results.wording.scope import decimal_places, scope
 from suffice.results.wording.statement import Statement
 
@@ -12,9 +13,9 @@ from suffice.results.wording.statement import Statement
 def claim(reason: ReasonFields) -> Statement:
     if reason.question.row is None:
         return _global_claim(reason)
-    predicts = f"The model predicts {shown(reason.prediction)}"
     if reason.kind == "contrastive":
-        return _contrastive_claim(reason, predicts)
+        return _contrastive_claim(reason)
+    predicts = prediction_of(reason).predicts
     if not reason.features:
         return Statement(f"{predicts} all over the domain, so no feature is needed.")
     lead, conditions = f"{predicts}, whatever the rest, when", reason.conditions
@@ -50,14 +51,18 @@ def _global_claim(reason: ReasonFields) -> Statement:
     return Statement("Every prediction is settled by", names)
 
 
-def _contrastive_claim(reason: ReasonFields, predicts: str) -> Statement:
+def _contrastive_claim(reason: ReasonFields) -> Statement:
+    own = prediction_of(reason)
+    predicts = f"The model predicts {own}"
+    would_not = "would not" if own.within is None else f"would not stay {own.band}"
     if reason.question.unit == "split":
-        lead = f"{predicts}, but would not with the reverse of"
+        lead = f"{predicts}, but {would_not} with the reverse of"
         return Statement(lead, list(map(printable, reason.features)), disjunctive=True)
     if reason.counterfactual is None:
-        lead = f"{predicts}, but would not with other values of"
+        lead = f"{predicts}, but {would_not} with other values of"
         return Statement(lead, list(map(named, reason.features)))
+    other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
     return Statement(
-        f"{predicts}, but would predict {shown(reason.counterfactual_prediction)} with",
+        f"{predicts}, but would predict {other} with",
         [f"{name} = {after} (now {before})" for name, before, after in changes(reason)],
     )

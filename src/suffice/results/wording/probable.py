@@ -6,6 +6,8 @@ from suffice.results.estimate import Estimate
 from suffice.results.fields import ReasonFields
 from suffice.results.question import Setting
 from suffice.results.text import joined, named, printable, shown
+from suffice.results.wording.exact import changes
+from suffice.results.wording.predictions import moved, prediction_of
 from suffice.results.wording.rows import kept_values
 from suffice.results.wording.statement import Statement
 
@@ -20,8 +22,8 @@ _DRAWN = {
 
 def claim(reason: ReasonFields) -> Statement:
     question, chance = reason.question, _chance(reason.estimate)
-    label, names = shown(reason.prediction), list(map(named, reason.features))
-    stays = f"the model still predicts {label} {chance} of the time."
+    own, names = prediction_of(reason), list(map(named, reason.features))
+    stays = f"{own.still} {chance} of the time."
     if not names:
         stays = stays if question.row else f"a prediction stays the same {chance} of the time."
         return Statement(f"No feature is needed: with all of them redrawn, {stays}")
@@ -34,7 +36,10 @@ def claim(reason: ReasonFields) -> Statement:
         values = kept_values(reason.features, question.row, reason.setting)
         return Statement("With", values, f" kept and the rest redrawn, {stays}")
     towards = "" if question.target is None else f" to {shown(question.target)}"
-    tail = f" changes the prediction from {label}{towards} {chance} of the time."
+    tail = f" changes the prediction from {own}{towards} {chance} of the time."
+    if question.within is not None:
+        far = moved(question.within, question.target)
+        tail = f" moves the prediction of {own} {far}, {chance} of the time."
     return Statement("Redrawing", names, tail)
 
 
@@ -47,6 +52,8 @@ def details(reason: ReasonFields) -> list[str]:
         lines = [f"The value is {scale}; asked for {asked}."]
     else:
         lines = [f"The value is {scale}; asked for {_percent(question.delta)}."]
+    if reason.counterfactual is not None:
+        lines.insert(0, _example(reason))
     if not reason.features and not question.relative:
         lines.append("Raise delta, or pass relative=True to ask for a share of what is left.")
     elif not reason.features:
@@ -73,6 +80,13 @@ def distribution_of(setting: Setting) -> str:
     elif name == "uniform" and setting.domain:
         stated = f", with a stated domain for {joined(map(named, setting.domain))}"
     return f"Distribution: {printable(name)}{drawn}{stated}."
+
+
+def _example(reason: ReasonFields) -> str:
+    own = prediction_of(reason)
+    other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
+    changed = [f"{name} = {after} (now {before})" for name, before, after in changes(reason)]
+    return f"For example, it would predict {other} with {joined(changed)}."
 
 
 def _certainty(reason: ReasonFields) -> str:
