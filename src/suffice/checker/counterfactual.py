@@ -1,0 +1,41 @@
+"""The claim of a counterfactual, whether its reason is exact or probabilistic."""
+
+from suffice.checker import regions
+from suffice.checker.encoding import differs
+from suffice.checker.failures import RefutedError
+from suffice.checker.premises import check_quoted
+from suffice.context.context import Context
+from suffice.context.query import Query
+from suffice.results.formats.tables import save_table
+from suffice.results.reason import Reason
+from suffice.results.text import shown
+from suffice.schema.domain import Domain
+
+
+def check_counterfactual(reason: Reason, query: Query[Context], domain: Domain) -> str:
+    """`domain` has the row's own values in the unread columns."""
+    question, context, features = query.question, query.context, domain.features
+    if query.row is None or question.kind != "contrastive" or question.unit != "feature":
+        raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
+    rows = regions.coded_rows(domain, reason.counterfactual)
+    if len(rows) != 1:
+        raise RefutedError(f"It has {len(rows)} rows, not one.")
+    (cells,) = save_table(reason.counterfactual) or [{}]
+    if list(cells) != list(reason.question.row or ()):  # They are printed side by side.
+        raise RefutedError("Its columns are not those of the row, in their order.")
+    changed = frozenset(features.of_column[differs(query.row, rows[0])].tolist())
+    if stray := changed - features.indices(reason.features):
+        raise RefutedError(
+            f"It changes {features.names[min(stray)]!r}, which it should keep.", rows
+        )
+    # A distribution may draw beyond the domain, which binds exact questions only.
+    if question.delta is None and not regions.contains(domain, rows[0]):
+        raise RefutedError("It lies outside the domain of the question.", rows)
+    found = context.black_box.predict(rows)
+    if not query.outcome.met(found)[0]:
+        label = context.classes.labels[found[0]]
+        raise RefutedError(f"The model classifies it as {shown(label)}.", rows)
+    quoted = check_quoted(
+        context, rows[0], reason.counterfactual_prediction, reason.counterfactual_score
+    )
+    return f"It changes only the reason's features, and the model predicts {quoted}."
