@@ -58,9 +58,9 @@ def _try(file: Path, stored_as: str) -> None:
     import pandas as pd
 
     model = catboost.CatBoost().load_model(str(file), format=stored_as)
-    len(model.classes_)
     rows = pd.DataFrame(0, index=range(2), columns=model.feature_names_)
-    predict = partial(model.predict, prediction_type="Class", thread_count=1)
+    kind = "Class" if len(model.classes_) else "RawFormulaVal"
+    predict = partial(model.predict, prediction_type=kind, thread_count=1)
     for use in (
         partial(predict, rows),
         partial(predict, rows.to_numpy()),
@@ -70,7 +70,7 @@ def _try(file: Path, stored_as: str) -> None:
             use()
         except MemoryError:
             raise
-        except Exception:  # No sign of damage: a regressor, say, has no classes to predict.
+        except Exception:  # No sign of damage: a text feature, say, takes no number.
             continue
 
 
