@@ -9,10 +9,22 @@ from suffice.errors import InputError, listed
 from suffice.runtime import internals
 from suffice.schema.containers import is_table
 
-_LIBRARIES = ("xgboost", "lightgbm", "catboost", "onnx", "onnxruntime", "torch", "sklearn")
+_LIBRARIES = (
+    "xgboost",
+    "lightgbm",
+    "catboost",
+    "interpret",
+    "onnx",
+    "onnxruntime",
+    "torch",
+    "sklearn",
+)
 _DECIDING = ("predict", "predict_proba", "decision_function", *internals.DECIDING_METHODS)
 """The methods through which the libraries reach a label."""
-_ABOUT_NAMES = "X (has feature names|does not have valid feature names), but"
+_ABOUT_NAMES = (
+    "X (has feature names|does not have valid feature names), but"
+    "|Pandas dataframe X does not contain all feature names"
+)
 
 
 class UnreadableError(Exception):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
-from suffice.readers import catboost, lightgbm, xgboost
+from suffice.readers import catboost, ebm, lightgbm, scorecard, xgboost
 from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.grading import Grading
 from suffice.readers.interface import Interface, package_of
@@ -31,6 +31,8 @@ class Reader(NamedTuple):
     """Unless it follows scikit-learn's conventions."""
     inside: Callable[[Any], Any] | None = None
     """For a wrapper, the model that it holds."""
+    steps: Callable[[Any], list[tuple[str, Any]]] | None = None
+    """For a wrapper, the named transformers that it runs before that model."""
     rescale: Callable[[Any, Grading | None], Grading] | None = None
     """For a wrapper that changes the score, the classes in terms of the score that it is given."""
     step: Callable[[FittedStep], list[ColumnTransform]] | None = None
@@ -48,6 +50,7 @@ _LIGHTGBM = Reader(lightgbm.read, interface=lightgbm.interface_of)
 _REGRESSION = Reader(network=networks.read_regression)
 _SCALER = Reader(step=lazy("pipelines.scalers.read_scaler"))
 _CURVE = Reader(step=lazy("pipelines.scalers.read_curve"))
+_PIPELINE = Reader(inside=wrappers.last_step, steps=wrappers.first_steps)
 _TABULATED = Reader(step=lazy("pipelines.tabulated.read_tabulated"))
 _COLUMNWISE = {
     "category_encoders": (
@@ -56,6 +59,14 @@ _COLUMNWISE = {
         "MEstimateEncoder OneHotEncoder OrdinalEncoder PolynomialEncoder QuantileEncoder "
         "RankHotEncoder SumEncoder SummaryEncoder TargetEncoder WOEEncoder"
     ),
+    "feature_engine": (
+        "CountFrequencyEncoder DecisionTreeEncoder MeanEncoder OneHotEncoder OrdinalEncoder "
+        "RareLabelEncoder WoEEncoder AddMissingIndicator ArbitraryNumberImputer CategoricalImputer "
+        "EndTailImputer MeanMedianImputer ArbitraryDiscretiser DecisionTreeDiscretiser "
+        "EqualFrequencyDiscretiser EqualWidthDiscretiser GeometricWidthDiscretiser "
+        "ArbitraryOutlierCapper Winsorizer DropFeatures"
+    ),
+    "optbinning": "BinningProcess",
 }
 """By package, the transformers that treat each column alone and hold their own breakpoints."""
 _READERS = {
@@ -69,6 +80,7 @@ _READERS = {
     "lightgbm.LGBMModel": _LIGHTGBM,
     "lightgbm.Booster": _LIGHTGBM,
     "catboost.CatBoost": Reader(catboost.read, interface=catboost.interface_of),
+    "interpret.EBMModel": Reader(ebm.read, interface=ebm.interface_of),
     "onnx.ModelProto": Reader(
         onnx_trees.read,
         network=lazy("onnx.networks.read"),
@@ -107,7 +119,11 @@ _READERS = {
     "sklearn.SVR": Reader(network=networks.read_svm),
     "sklearn.NuSVR": Reader(network=networks.read_svm),
     "sklearn.MLPRegressor": Reader(network=networks.read_mlp),
-    "sklearn.Pipeline": Reader(inside=wrappers.last_step),
+    "sklearn.Pipeline": _PIPELINE,
+    "imblearn.Pipeline": _PIPELINE,
+    "optbinning.Scorecard": Reader(inside=scorecard.estimator, steps=scorecard.steps),
+    "suffice.ScorecardBinning": _TABULATED,
+    "suffice.Columnwise": Reader(step=lazy("pipelines.tabulated.read_declared")),
     "sklearn.FrozenEstimator": Reader(inside=attrgetter("estimator")),
     "sklearn.BaseSearchCV": Reader(inside=wrappers.best_estimator),
     "sklearn.BaseThresholdClassifier": Reader(inside=wrappers.thresholded),
@@ -150,6 +166,11 @@ def listed_class(model: Any) -> type:
 def reader_of(model: Any) -> Reader:
     """Its entry, or an empty one."""
     return _READERS.get(_key(listed_class(model)), Reader())
+
+
+def is_tabulated(step: Any) -> bool:
+    """Whether it is one of the other libraries' steps that treat each column alone."""
+    return _READERS.get(_key(type(step))) is _TABULATED
 
 
 def _key(kind: type) -> str:

@@ -5,17 +5,23 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from suffice.readers.interface import is_a, library_of
+from suffice.readers.interface import is_a, library_of, package_of
 from suffice.readers.nesting import unbanded, unwrap
+from suffice.readers.table import lazy
 
 NEWEST_TESTED = {
     "sklearn": ("scikit-learn", (1, 10)),
     "xgboost": ("XGBoost", (3, 4)),
     "lightgbm": ("LightGBM", (4, 7)),
     "catboost": ("CatBoost", (1, 2)),
+    "interpret": ("InterpretML", (0, 7)),
     "onnx": ("onnx", (1, 24)),
     "onnxruntime": ("onnxruntime", (1, 32)),
     "torch": ("PyTorch", (2, 13)),
+    "imblearn": ("imbalanced-learn", (0, 14)),
+    "category_encoders": ("category_encoders", (2, 13)),
+    "feature_engine": ("feature-engine", (1, 9)),
+    "optbinning": ("optbinning", (1, 0)),
 }
 """By module, the library's name and its major and minor version."""
 
@@ -36,8 +42,10 @@ def untested_notes(model: Any) -> tuple[str, ...]:
 def _libraries_in(model: Any) -> Iterator[str | None]:
     waiting = [unbanded(model)]
     while waiting:
-        wrappers, _, core = unwrap(waiting.pop())
+        wrappers, steps, core = unwrap(waiting.pop())
         yield from map(library_of, (*wrappers, core))
+        parts = lazy("pipelines.parts.every_step")(steps) if steps else ()
+        yield from (package_of(type(part)) for part in (*wrappers, *parts))
         if is_a(core, "ModelProto"):
             yield "onnxruntime"
         if is_a(core, "AdaBoostClassifier", "BaseBagging", "VotingClassifier", "VotingRegressor"):
