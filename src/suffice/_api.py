@@ -19,6 +19,7 @@ from suffice.files.tables import read_table
 from suffice.models.dnf import OrthogonalDNF
 from suffice.questions.distance import distance
 from suffice.readers.bands import Bands
+from suffice.readers.columnwise import columnwise
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.condition import Condition
@@ -55,6 +56,7 @@ __all__ = [
     "TimeLimitError",
     "UnsupportedError",
     "Verdict",
+    "columnwise",
     "distance",
     "grow",
     "integer_weights",

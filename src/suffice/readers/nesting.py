@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from suffice.errors import InputError
 from suffice.readers.grading import Banded, Grading
-from suffice.readers.interface import is_a
+from suffice.readers.interface import is_a, package_of
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.table import lazy, reader_of
 
@@ -41,8 +41,8 @@ def unwrap(model: Any) -> Unwrapped:
         if len(wrappers) == MAX_NESTING:
             raise too_deep()
         wrappers.append(model)
-        if is_a(model, "Pipeline"):
-            steps += [step for step in model.steps[:-1] if step[1] not in (None, "passthrough")]
+        if steps_of := reader_of(model).steps:
+            steps += steps_of(model)
         model = inner
     return Unwrapped(wrappers, steps, model)
 
@@ -61,7 +61,7 @@ def too_deep() -> InputError:
 def dropped_columns(model: Any) -> frozenset[int]:
     """Those that a pipeline drops at once, known even if the rest of it cannot be read."""
     wrappers, steps, _ = unwrap(unbanded(model))
-    if not steps or not all(type(part).__module__.startswith("sklearn.") for part in wrappers):
+    if not steps or not all(package_of(type(part)) in ("sklearn", "imblearn") for part in wrappers):
         return frozenset()
     first = steps[0][1]
     branches = _branches_of(first) if is_a(first, "ColumnTransformer") else None

@@ -11,6 +11,7 @@ from suffice.runtime.arrays import Floats
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 
+IF_COLUMNWISE = "If it treats each column alone, wrap it in suffice.columnwise"
 PRESENT = ValueSet.between(-np.inf, np.inf)
 MISSING = ~PRESENT
 IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)

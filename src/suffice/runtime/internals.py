@@ -100,6 +100,14 @@ def voting_weights(voting: Any) -> Any:
     return voting._weights_not_none
 
 
+# optbinning
+
+
+def scorecard_inputs(scorecard: Any, table: Any) -> Any:
+    """What its `predict` hands to its estimator."""
+    return scorecard._transform(table, None, scorecard._metric_special, scorecard._metric_missing)
+
+
 # PyTorch
 
 

@@ -4,7 +4,9 @@ import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
+from logging import Logger
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -36,14 +38,21 @@ def constants_by_input(step: Any, names: Collection[str]) -> dict[str, Floats]:
     while waiting:
         owner, held = waiting.pop()
         if is_number(held):
-            found[owner].append(held)
-        elif not isinstance(held, (str, type, ModuleType)) and (owner, id(held)) not in seen:
+            found[owner].append([float(held)])
+        elif isinstance(held, np.ndarray) and held.dtype.kind in "iuf":
+            found[owner].append(np.asarray(held).ravel())
+        elif (
+            not isinstance(held, (str, bytes, type, ModuleType, Logger))
+            and (owner, id(held)) not in seen
+        ):
             seen[owner, id(held)] = held
             if isinstance(held, dict) and owner is None and held.keys() <= set(names):
                 waiting += held.items()
+            elif isinstance(held, dict) and str(held.get("col")) in names:  # category_encoders
+                waiting += [(str(held["col"]), part) for part in held.values()]
             else:
                 waiting += [(owner, part) for part in _parts(held)]
-    return {name: np.unique(np.array(found[None] + found[name], np.float64)) for name in names}
+    return {name: np.unique(np.concatenate([[0.0], *found[None], *found[name]])) for name in names}
 
 
 def _parts(held: Any) -> Iterable[Any]:
@@ -57,12 +66,16 @@ def _parts(held: Any) -> Iterable[Any]:
         return [*held.keys(), *held.values()]
     if isinstance(held, (list, tuple, set, frozenset)):
         return held
+    if isinstance(held, (staticmethod, classmethod)):
+        return [held.__func__]
     if isinstance(held, (FunctionType, MethodType, CodeType, partial)):
         return _in_code(held)
     # The user's own class may have its thresholds written in its methods.
     own = [kind for kind in type(held).__mro__ if _is_users(kind)]
     members = [x for kind in own for name, x in vars(kind).items() if not name.startswith("__")]
-    return [*getattr(held, "__dict__", {}).values(), *members]
+    with suppress(TypeError):  # It cannot be pickled.
+        members.append(held.__getstate__())
+    return members
 
 
 def _in_code(held: FunctionType | MethodType | CodeType | partial[Any]) -> Iterable[Any]:

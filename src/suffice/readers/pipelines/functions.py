@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.step import FittedStep, number_type
+from suffice.readers.step import IF_COLUMNWISE, FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 
 _NEGATIVE = math.nextafter(0.0, -1.0)
@@ -35,7 +35,7 @@ def read_function(fitted: FittedStep) -> list[ColumnTransform]:
         return list(fitted.transforms)
     if fitted.step.kw_args or not any(function is known for known in _BREAKS):
         name = getattr(function, "__name__", type(function).__name__)
-        raise UnreadableError(f"its function, {name}, is not known to be monotone")
+        raise UnreadableError(f"its function, {name}, is not known to be monotone. {IF_COLUMNWISE}")
     return [
         _applied(fitted, transform.numeric(), number_type(dtype))
         for transform, dtype in zip(fitted.transforms, fitted.dtypes, strict=True)

@@ -8,45 +8,71 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from suffice.readers.interface import Interface
+from suffice.readers.pipelines.declared import Columnwise
 from suffice.readers.pipelines.functions import is_identity
 from suffice.readers.pipelines.imputers import filled_inputs
+from suffice.readers.pipelines.libraries import known_columns
 from suffice.readers.pipelines.parts import branches_of, in_sequence
-from suffice.runtime.scalars import is_missing
+from suffice.readers.scikit.estimators import columns_of
+from suffice.readers.scorecard import ScorecardBinning
+from suffice.readers.table import is_tabulated
+from suffice.runtime.scalars import is_missing, plain
 
 
 class _Origin(NamedTuple):
-    column: int
+    column: int | str
+    name: str | None
     fills: tuple[Any, ...] = ()
     """Constants that imputers put in, which an encoder knows but the user's data does not hold."""
 
 
 _Origins = dict[int, _Origin]
 """For the columns of a table that still hold the user's own values, whose they are."""
+_Found = dict[int | str, dict[Any, None]]
 
 
 def known_levels(steps: Sequence[Any], core: Interface) -> dict[str | int, tuple[Any, ...]]:
-    """By the position of the user's column, its categories. Any step may be among `steps`."""
+    """By position or name, the categories of the user's columns. Any step may be in `steps`."""
     parts = in_sequence(list(steps))
     if not parts:
         return dict(core.levels)
-    width = getattr(parts[0], "n_features_in_", 0)
-    found: dict[int, dict[Any, None]] = {}
-    origins = _trace(parts, {column: _Origin(column) for column in range(width)}, found)
+    found: _Found = {}
+    origins = _trace(parts, _user_columns(parts[0]), found)
     for position, origin in origins.items():
         if position in core.levels:
             _note(origin, core.levels[position], found)
     return {column: tuple(levels) for column, levels in found.items()}
 
 
-def _note(origin: _Origin, levels: Iterable[Any], found: dict[int, dict[Any, None]]) -> None:
+def _user_columns(first: Any) -> _Origins:
+    first = _unmarked(first)
+    if hasattr(first, "variable_names"):  # optbinning takes columns by name, in any order.
+        return {j: _Origin(name, name) for j, name in enumerate(first.variable_names)}
+    names, width = columns_of(first)
+    return {j: _Origin(j, names[j] if names else None) for j in range(width or 0)}
+
+
+def _unmarked(step: Any) -> Any:
+    if isinstance(step, ScorecardBinning):
+        return step.process
+    return step.step if isinstance(step, Columnwise) else step
+
+
+def _note(origin: _Origin, levels: Iterable[Any], found: _Found) -> None:
     own = [level for level in levels if not is_missing(level) and level not in origin.fills]
     found.setdefault(origin.column, {}).update(dict.fromkeys(own))
 
 
-def _trace(steps: Any, origins: _Origins, found: dict[int, dict[Any, None]]) -> _Origins:
+def _trace(steps: Any, origins: _Origins, found: _Found) -> _Origins:
     for step in in_sequence(steps):
         if not origins:
             break
+        if _unmarked(step) is not step:
+            origins = _trace(_unmarked(step), origins, found)
+            continue
+        if is_tabulated(step):
+            origins = _through_tabulated(step, origins, found)
+            continue
         if isinstance(step, (OneHotEncoder, OrdinalEncoder, TargetEncoder)):
             for position, origin in origins.items():
                 _note(origin, step.categories_[position].tolist(), found)
@@ -54,7 +80,22 @@ def _trace(steps: Any, origins: _Origins, found: dict[int, dict[Any, None]]) -> 
     return origins
 
 
-def _through_branches(step: Any, origins: _Origins, found: dict[int, dict[Any, None]]) -> _Origins:
+def _through_tabulated(step: Any, origins: _Origins, found: _Found) -> _Origins:
+    known, kept = known_columns(step), {}
+    names = getattr(step, "feature_names_in_", None)
+    for position, origin in origins.items():
+        name = origin.name if names is None else names[position]
+        if name in known.levels:
+            _note(origin, map(plain, known.levels[name]), found)
+        if name in known.fills:
+            origin = origin._replace(fills=(*origin.fills, known.fills[name]))
+        if known.replaced is not None and name not in known.replaced:
+            kept[name] = origin
+    outputs = step.get_feature_names_out() if kept else ()
+    return {position: kept[name] for position, name in enumerate(outputs) if name in kept}
+
+
+def _through_branches(step: Any, origins: _Origins, found: _Found) -> _Origins:
     joined: _Origins = {}
     start: int | None = 0
     for branch in branches_of(step) or ():

@@ -1,12 +1,15 @@
 """The steps that are made of other steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from suffice.readers.pipelines.declared import Columnwise
+from suffice.readers.scikit.wrappers import is_idle
+from suffice.readers.table import listed_class
 from suffice.runtime.internals import branch_inputs
 
 
@@ -23,13 +26,21 @@ def in_sequence(steps: Any) -> list[Any]:
     if isinstance(steps, list):
         unnamed = [step[1] if isinstance(step, tuple) else step for step in steps]
         return [part for step in unnamed for part in in_sequence(step)]
-    if type(steps) is Pipeline:
+    if isinstance(steps, Pipeline) and listed_class(steps) is type(steps):
         return in_sequence(list(steps.steps))
     if type(steps) is FrozenEstimator:
         return in_sequence(steps.estimator)
-    # A resampler acts in training only.
-    idle = steps is None or isinstance(steps, str) or hasattr(steps, "fit_resample")
-    return [] if idle else [steps]
+    return [] if is_idle(steps) else [steps]
+
+
+def every_step(steps: Any) -> Iterator[Any]:
+    """The transformers among these steps, and those inside them."""
+    for step in in_sequence(steps):
+        yield step
+        if isinstance(step, Columnwise):
+            yield from every_step(step.step)
+        for branch in branches_of(step) or ():
+            yield from every_step(branch.step)
 
 
 def branches_of(step: Any) -> list[Branch] | None:

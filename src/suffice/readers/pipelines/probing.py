@@ -8,7 +8,7 @@ import pandas as pd
 
 from suffice.errors import summary
 from suffice.readers.interface import UnreadableError
-from suffice.readers.step import FittedStep
+from suffice.readers.step import FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
@@ -21,13 +21,17 @@ class RefusedRowsError(UnreadableError):
     """The step's `transform` raised an error."""
 
 
+class MixingError(UnreadableError):
+    """An output of the step is no function of one input."""
+
+
 class StepProbe:
     """A step as a function from coded inputs to coded outputs, coded as by `ColumnTransform`."""
 
     def __init__(self, fitted: FittedStep) -> None:
         self._step, self._inputs = fitted.step, fitted.transforms
         frame, self._container = open_table(fitted.sample)
-        self._names = list(frame.columns)
+        self.input_names = list(frame.columns)
         outputs = open_table(fitted.output)[0]
         self.names = list(outputs.columns)
         self.levels = [_first_levels(values) for _, values in outputs.items()]
@@ -37,7 +41,7 @@ class StepProbe:
 
     def __call__(self, rows: Floats) -> Floats:
         columns = map(_decoded, self._inputs, rows.T)
-        table = self._container.build(dict(zip(self._names, columns, strict=True)))
+        table = self._container.build(dict(zip(self.input_names, columns, strict=True)))
         try:
             with np.errstate(all="ignore"):
                 found = self._step.transform(table)
@@ -45,7 +49,7 @@ class StepProbe:
             raise RefusedRowsError(f"its transform failed ({summary(error)})") from error
         frame = open_table(found)[0]
         if list(frame.columns) != self.names or len(frame) != len(rows):
-            raise UnreadableError("the shape of its output depends on the rows that it is given")
+            raise MixingError("the shape of its output depends on the rows of the batch")
         return np.column_stack([self._coded(j, x) for j, (_, x) in enumerate(frame.items())])
 
     def _coded(self, output: int, values: "pd.Series[Any]") -> Floats:
@@ -74,9 +78,10 @@ def _decoded(transform: ColumnTransform, values: Floats) -> Any:
         levels = transform.levels
         return Column("", "category", _holding(dtype, levels), levels, blank).decode(values)
     kind = transform.source.kind if transform.is_direct else "number"
-    if dtype.kind in "iub" and not transform.is_direct:
+    if dtype.kind in "iub":
+        held = values if isinstance(dtype, np.dtype) else values[~np.isnan(values)]
         with np.errstate(invalid="ignore"):
-            fits = (values.astype(getattr(dtype, "numpy_dtype", dtype)) == values).all()
+            fits = (held.astype(number_type(dtype)) == held).all()
         dtype = dtype if fits else np.dtype(np.float64)
     return Column("", kind, dtype, (), blank).decode(values)
 

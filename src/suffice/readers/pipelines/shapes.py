@@ -20,20 +20,29 @@ _MOST_JUMPS = 2048
 """A function that still changes in more places than this, between known points, is a curve."""
 _MOST_TURNS = 64
 _MOST_ROUNDS = 128
+_STRAIGHT = 8 * np.finfo(np.float64).eps
 
 
 def first_points(transform: ColumnTransform, constants: Floats, observed: Floats) -> Floats:
     """Values of the column: on and beside each constant, the data's, and some of every size."""
     column = transform.source
     if transform.levels is None:
-        marks = np.append(constants[np.isfinite(constants)], [0, -FLOAT32_MAX, FLOAT32_MAX])
+        marks = np.append(constants[np.isfinite(constants)], FLOAT32_MAX)
         # A literal such as -1 may be stored as 1, and a negation.
         marks = np.union1d(marks, -marks).tolist()
         transform = transform.broken_at([edge for x in marks for edge in edges_of(x, x)])
     tops = np.array(transform.breaks)
     seen = np.unique(np.clip(observed[np.isfinite(observed)], -FLOAT32_MAX, FLOAT32_MAX))
     spread = np.linspace(*seen[[0, -1]], _FROM_DATA) if len(seen) else seen
-    chosen = [seen[:: 1 + len(seen) // _FROM_DATA], spread, np.floor(spread), column.extent]
+    between = tops[:-1] / 2 + tops[1:] / 2
+    chosen = [
+        between,
+        [0.0],
+        seen[:: 1 + len(seen) // _FROM_DATA],
+        spread,
+        np.floor(spread),
+        column.extent,
+    ]
     points = np.concatenate([tops, _after(column, tops), _MAGNITUDES, -_MAGNITUDES, *chosen])
     return np.unique(column.floor(np.clip(points, *column.extent))) + 0.0
 
@@ -127,12 +136,23 @@ class Graph(NamedTuple):
             ends[moving[turns]] = ends[moving[turns + 1]] = True
             if not (ends & graph._wide).any():
                 breaks = tuple(np.union1d(graph.points[:-1][ends], self.before.breaks).tolist())
-                return replace(self.before, apply=self.function, breaks=breaks, affine=False)
+                affine = not breaks and graph._is_straight()
+                return replace(self.before, apply=self.function, breaks=breaks, affine=affine)
             graph = graph._refined(ends & graph._wide)
         raise UnreadableError(
             f"what it makes of column {self.before.source.name!r} is not monotone on each of a "
             "few pieces"
         )
+
+    def _is_straight(self) -> bool:
+        """Whether it is one line but for a few roundings, as a scaler is."""
+        near = np.abs(self.points) <= FLOAT32_MAX
+        points, values = self.points[near], self.values[near]
+        offset = values[np.searchsorted(points, 0.0)]
+        with np.errstate(all="ignore"):
+            rise = points * (values[-1] - offset) / points[-1]
+            allowed = _STRAIGHT * (np.abs(offset) + np.abs(rise))
+            return bool((np.abs(values - offset - rise) <= allowed).all())
 
 
 def _after(column: Column, values: Floats) -> Floats:

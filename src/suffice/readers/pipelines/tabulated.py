@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from suffice.errors import listed
+from suffice.errors import InputError, listed
 from suffice.readers.interface import UnreadableError
 from suffice.readers.pipelines.constants import constants_by_input
-from suffice.readers.pipelines.probing import RefusedRowsError, StepProbe
+from suffice.readers.pipelines.probing import MixingError, RefusedRowsError, StepProbe
 from suffice.readers.pipelines.shapes import Graph, agree, first_points
 from suffice.readers.step import IN_RANGE, MISSING, PRESENT, FittedStep
 from suffice.readers.transforms import ColumnTransform
@@ -22,27 +22,37 @@ from suffice.runtime.threads import blocks
 from suffice.schema.valueset import ValueSet
 
 _EVERYTHING = PRESENT | MISSING
-_CHECKED_ROWS = 256
+_CHECKED_ROWS = 512
+_ROUNDING = 1e-5
 _MOST_CELLS = 50_000_000
 _CELLS_PER_CALL = 4_000_000
 
 
-class MixingError(UnreadableError):
-    """An output of the step is no function of one input."""
+def read_declared(fitted: FittedStep) -> list[ColumnTransform]:
+    """A step under `suffice.columnwise`."""
+    try:
+        return read_tabulated(fitted)
+    except MixingError as error:
+        raise InputError(
+            f"The {type(fitted.step.step).__name__} is marked as columnwise, but {error}. Take "
+            "suffice.columnwise off it, to explain the model as a black box."
+        ) from None
 
 
 def read_tabulated(fitted: FittedStep) -> list[ColumnTransform]:
     if fitted.transforms[0].sparse:
         raise UnreadableError("it is given a sparse matrix")
+    if getattr(fitted.step, "composite_cols", None):
+        raise UnreadableError("its composite_cols mix columns")
     probe = StepProbe(fitted)
     rows = _inputs_of(fitted, fitted.data[:: 1 + len(fitted.data) // _CHECKED_ROWS])
     found = probe(rows)
     for part in (slice(1), slice(len(rows) // 2, None)):
         _require_same_in_any_batch(probe, rows[part], found[part])
-    constants = constants_by_input(fitted.step, [x.name for x in fitted.transforms])
+    constants = constants_by_input(fitted.step, probe.input_names)
     sweeps = [
-        _Sweep(fitted, probe, position, rows[0], found[0], constants[transform.name])
-        for position, transform in enumerate(fitted.transforms)
+        _Sweep(fitted, probe, position, rows[0], found[0], constants[name])
+        for position, name in enumerate(probe.input_names)
     ]
     drivers = _drivers(probe, sweeps)
     outputs = [sweep.output(output) for output, sweep in enumerate(drivers)]
@@ -69,36 +79,49 @@ class _Sweep:
         self._probe, self._position, self._row, self._at_row = probe, position, row, at_row
         column = transform.source
         self._finite = column.kind in ("category", "boolean")
-        self.observed = fitted.data[:, transform.column]
+        self._observed = fitted.data[:, transform.column]
         if self._finite:
             points = np.arange(column.extent[1] + 1)
         else:
-            points = first_points(transform, constants, self.observed)
+            points = first_points(transform, constants, self._observed)
         self._n_present = len(points)
-        self.points = np.append(points, [np.nan] * (column.widened([None]) is column))
-        inputs, where = np.unique(transform.apply(self.points), return_inverse=True)
+        self._points = np.append(points, [np.nan] * (column.widened([None]) is column))
+        inputs, where = np.unique(transform.apply(self._points), return_inverse=True)
         if len(inputs) * len(at_row) > _MOST_CELLS:
             raise UnreadableError(f"column {column.name!r} has too many values to tabulate")
         self._allowed, values = self._tried(inputs)
         fitted.require(transform, self._allowed)
-        self.taken = self._allowed.has_each(inputs)[where]
+        self._taken = self._allowed.has_each(inputs)[where]
         changed = ~agree(values[self._allowed.has_each(inputs)], at_row).all(axis=0)
         self.driven = {j: values[where, j] for j in np.flatnonzero(changed).tolist()}
-        """For the outputs that change, their values at `points`."""
+        """For the outputs that change, their values at the points tried."""
 
     def output(self, output: int) -> ColumnTransform:
         transform, n = self.input, self._n_present
-        values = self.driven.get(output, np.full(len(self.points), self._at_row[output]))
+        values = self.driven.get(output, np.full(len(self._points), self._at_row[output]))
         numbers = transform.levels is None and self._probe.levels[output] is None
-        if numbers and agree(values, transform.apply(self.points))[self.taken].all():
+        if numbers and agree(values, transform.apply(self._points))[self._taken].all():
             return transform
         missing = float(values[n]) if len(values) > n else np.nan
         transform = replace(transform, blank=self._probe.blanks.get(output, np.nan))
         if self._finite:
             table = np.append(values[:n], missing)
-            return replace(transform, apply=partial(_looked_up, table), affine=True)
+            return replace(transform, apply=partial(_looked_up, table), breaks=(0.0,), affine=True)
         function = partial(self.at, output=output)
-        return Graph(transform, function, numbers, self.points[:n], values[:n]).transform(missing)
+        return Graph(transform, function, numbers, self._points[:n], values[:n]).transform(missing)
+
+    def drawn(self, rng: np.random.Generator) -> Floats:
+        """Values of the column that the step takes: the data's, those tried, and fresh ones."""
+        present = self._points[: self._n_present]
+        fresh = self._points
+        if not self._finite:
+            count = 2 * _CHECKED_ROWS
+            gap, share = rng.integers(len(present) - 1, size=count), rng.random(count)
+            fresh = self.input.source.floor(present[gap] * (1 - share) + present[gap + 1] * share)
+            fresh = np.clip(fresh, present[0], present[-1])
+        pools = rng.choice(self._observed, _CHECKED_ROWS), self._points, fresh
+        taken = [pool[self._allowed.has_each(self.input.apply(pool))] for pool in pools]
+        return np.concatenate([rng.choice(pool, _CHECKED_ROWS) for pool in taken])
 
     def at(self, values: Floats, output: int) -> Floats:
         """One output at these values of the column, by the real transform."""
@@ -165,13 +188,7 @@ def _compare_on_mixed_rows(
 ) -> None:
     """With every input varied at once, which shows what one row of the data kept hidden."""
     rng = np.random.default_rng(0)
-    drawn = {
-        sweep: np.append(
-            rng.choice(sweep.observed, _CHECKED_ROWS),
-            rng.choice(sweep.points[sweep.taken], _CHECKED_ROWS),
-        )
-        for sweep in sweeps
-    }
+    drawn = {sweep: sweep.drawn(rng) for sweep in sweeps}
     rows = np.column_stack([sweep.input.apply(drawn[sweep]) for sweep in sweeps])
     found = probe(rows)
     for output, (sweep, transform) in enumerate(zip(drivers, outputs, strict=True)):
@@ -187,7 +204,10 @@ def _compare_on_mixed_rows(
 
 
 def _require_same_in_any_batch(probe: StepProbe, rows: Floats, in_batch: Floats) -> None:
-    differing = ~agree(probe(rows), in_batch).all(axis=0)
+    """But for rounding: a matrix product's varies with the batch, yet its fault is to mix."""
+    sizes = np.where(np.isfinite(in_batch), np.abs(in_batch), 0).max(axis=0)
+    close = np.isclose(probe(rows), in_batch, 0, _ROUNDING * sizes, equal_nan=True)
+    differing = ~close.all(axis=0)
     if differing.any():
         name = probe.names[int(differing.argmax())]
         raise MixingError(f"its output {name!r} for one row depends on the other rows of the batch")

@@ -18,8 +18,9 @@ from suffice.errors import summary
 from suffice.readers.ensemble import is_arrow
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known_parameters
+from suffice.readers.pipelines.declared import Columnwise
 from suffice.readers.pipelines.parts import Branch, branches_of, in_sequence
-from suffice.readers.step import FittedStep, number_type
+from suffice.readers.step import IF_COLUMNWISE, FittedStep, number_type
 from suffice.readers.table import listed_class, reader_of
 from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime import internals
@@ -86,7 +87,8 @@ def _read_step(step: Any, table: StepOutput, shared: _Shared) -> StepOutput:
         )
         return _received(read(fitted), sample)
     except UnreadableError as error:
-        raise UnreadableError(f"the pipeline's {type(step).__name__} step: {error}") from None
+        name = type(step.step if isinstance(step, Columnwise) else step).__name__
+        raise UnreadableError(f"the pipeline's {name} step: {error}") from None
 
 
 def _step_reader(step: Any) -> Callable[[FittedStep], list[ColumnTransform]]:
@@ -94,7 +96,7 @@ def _step_reader(step: Any) -> Callable[[FittedStep], list[ColumnTransform]]:
         return read
     if isinstance(step, SelectorMixin) and type(step).__module__.startswith("sklearn."):
         return _read_selector
-    raise UnreadableError("it may mix columns, and is not known to treat each alone")
+    raise UnreadableError(f"it may mix columns. {IF_COLUMNWISE}")
 
 
 def _read_selector(fitted: FittedStep) -> list[ColumnTransform]:

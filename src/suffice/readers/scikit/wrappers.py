@@ -70,6 +70,15 @@ def last_step(pipeline: Any) -> Any:
     return pipeline.steps[-1][1] if pipeline.steps else None
 
 
+def first_steps(pipeline: Any) -> list[tuple[str, Any]]:
+    return [step for step in pipeline.steps[:-1] if not is_idle(step[1])]
+
+
+def is_idle(step: Any) -> bool:
+    """Whether a pipeline skips it when it predicts. A resampler acts in training only."""
+    return step is None or isinstance(step, str) or hasattr(step, "fit_resample")
+
+
 def best_estimator(search: Any) -> Any:
     if not search.refit:
         raise InputError(
