@@ -72,6 +72,7 @@ def _explain_file(
     reading = reading_options(session.inputs.table)
     run = Run(job, session.inputs.model, batch.rows, reading, batch.evidence)
     labels = context.classes.labels if context.classes.declared else []
+    labels = labels if options["within"] is None else [0.0]  # Then predictions are numbers.
     with (
         connected(batch.scheduler) as client,
         open_sink(name, to.output, labels, run.digests, batch.resume) as sink,

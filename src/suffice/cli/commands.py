@@ -20,6 +20,7 @@ from suffice.cli.options import (
     TableFlags,
     TimeLimit,
     Unit,
+    Within,
     file,
     flag,
     option,
@@ -46,7 +47,7 @@ def overview(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
-    """Tell why a classifier decides as it does, with proof. Start with: suffice demo"""
+    """Tell why a model decides as it does, with proof. Start with: suffice demo"""
 
 
 @app.command()
@@ -149,6 +150,7 @@ def compare(
     rows: Annotated[Path | None, option("FILE", "Study the rows of this table.")] = None,
     sample: Annotated[int, option("N", "Else study this many rows of DATA, at random.")] = 250,
     unit: Unit = "feature",
+    within: Within = None,
     time_limit: TimeLimit = SECONDS,
     csv: Annotated[bool, flag("--csv", "Write CSV.")] = False,
     to: OutputFlags,
@@ -162,7 +164,11 @@ def compare(
     if csv and to.json:
         raise InputError("--csv and --json are two formats. Pass only one.")
     study = session.explainer.compare(
-        studied, parsing.names(weights) or None, unit=unit, time_limit=parsing.seconds(time_limit)
+        studied,
+        parsing.names(weights) or None,
+        unit=unit,
+        within=parsing.distances(within),
+        time_limit=parsing.seconds(time_limit),
     )
     emit_comparison(study, to, as_csv=csv)
 
@@ -179,6 +185,7 @@ def report(
     prefer: Prefer = None,
     sample: Annotated[int, option("N", "Rows of DATA whose reasons are tallied.")] = 200,
     title: Annotated[str | None, option("TEXT", "The heading of the report.")] = None,
+    within: Within = None,
     time_limit: TimeLimit = SECONDS,
 ) -> None:
     """Write a self-contained HTML report on the model and on chosen rows."""
@@ -190,6 +197,7 @@ def report(
     options: dict[str, Any] = {"delta": delta, "relative": relative, "sample": sample}
     options["prefer"] = session.preference(prefer) or "smallest"
     options["time_limit"] = parsing.seconds(time_limit)
+    options["within"] = parsing.distances(within)
     if title is not None:
         options["title"] = title
     session.explainer.report(output, row or [], **options)

@@ -41,6 +41,7 @@ def file(metavar: str, text: str) -> Any:
 Row = Annotated[int | None, option("N", "Explain this row of DATA, counted from 0.")]
 Kind = Annotated[str, option("NAME", "sufficient or contrastive.", _QUESTION)]
 Unit = Annotated[str, option("NAME", OPTIONS["unit"].metadata["help"], _QUESTION)]
+Within = Annotated[str | None, option("D", OPTIONS["within"].metadata["help"], _QUESTION)]
 TimeLimit = Annotated[str, option("SECONDS", "For each question, or none.", _QUESTION)]
 RandomState = Annotated[int, option("N", "The seed of all that is random.", _SETTING)]
 Prefer = Annotated[

@@ -9,7 +9,7 @@ import pandas as pd
 from suffice.errors import InputError, unknown
 from suffice.files.levels import Levels
 from suffice.files.spelling import folded, number, spells_missing
-from suffice.results.question import OPTIONS, Costs, Names
+from suffice.results.question import OPTIONS, Costs, Distances, Names
 from suffice.schema.column import Column
 
 _RANGE = re.compile(r"(.*?)(?::|\.\.)(.*)")
@@ -25,7 +25,17 @@ def question(flags: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]
             options[name] = tuple(names(given, known))
         elif OPTIONS[name].type == Costs:
             options[name] = weights(f"--{name}", given, known) if given else None
+        elif OPTIONS[name].type == Distances:
+            options[name] = distances(given)
     return options
+
+
+def distances(text: str | None) -> float | list[float] | None:
+    """One for both sides, or one for below and one for above."""
+    if text is None:
+        return None
+    sides = numbers("--within", text)
+    return sides if sides[1:] else sides[0]
 
 
 def count_or_none(option: str, text: str) -> int | None:

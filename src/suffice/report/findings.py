@@ -9,6 +9,7 @@ import pandas as pd
 from suffice.results.question import Setting
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
+from suffice.results.wording.predictions import Prediction
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class Overview:
     data: pd.DataFrame
     n_features: int
     predicted: dict[Any, int]
-    """How many rows of the data get each label."""
+    """How many rows of the data get each label; empty for a regressor."""
     setting: Setting
 
 
@@ -46,7 +47,7 @@ class Usage:
 class RowFindings:
     name: str
     values: dict[str, Any]
-    prediction: Any
+    prediction: Prediction
     sufficient: Attempt[Reason]
     contrastive: Attempt[Reason]
     alternatives: Attempt[ReasonSet]

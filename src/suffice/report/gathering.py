@@ -13,19 +13,21 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from suffice.context.query import Query, ask
-from suffice.context.rows import locate, locate_all, single_rows
+from suffice.context.query import Query, ask, deadline_of
+from suffice.context.rows import locate_all, single_rows
 from suffice.context.validation import whole_number
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError
 from suffice.questions.curve import curve
 from suffice.questions.reasons import find_reason, list_reasons
+from suffice.readers.nesting import unbanded
 from suffice.report.findings import Attempt, Findings, Overview, RowFindings, Unanswered, Usage
 from suffice.report.page import render
 from suffice.results.question import Kind
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.results.text import shown
+from suffice.results.wording.predictions import Prediction
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.files import replacing
 from suffice.runtime.progress import Progress
@@ -52,11 +54,14 @@ def write_report(
     prefer: Any,
     sample: int,
     title: str,
+    within: Any,
     time_limit: float | None,
 ) -> Path:
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
     probable = {"delta": delta, "relative": relative}
-    deadline = ask(context, None, "sufficient", delta=delta, time_limit=time_limit).deadline
+    ask(context, context.row_at(0), "sufficient", delta=delta, within=within)
+    context = context if within is None or context.regressor else context.as_regressor or context
+    deadline = deadline_of(time_limit)
     chosen, sample = _chosen(context, rows), whole_number("sample", sample, 1)
     # A black box can be asked exact questions only by trying every point of the domain.
     exact = not context.form.opaque or context.domain.enumerable
@@ -67,7 +72,8 @@ def write_report(
         deadline.enclosing(),
     ):
         scratch.touch()  # A path that cannot be written fails before the work, not after it.
-        asker = _Asker(context, {} if exact else probable, deadline, n_questions, progress)
+        local = {"within": within} | ({} if exact else probable)
+        asker = _Asker(context, local, deadline, n_questions, progress)
         findings = Findings(
             title=str(title),
             date=datetime.date.today(),
@@ -96,6 +102,9 @@ class _Asker:
     def answer(
         self, find: Callable[[Query[Workspace]], T], row: Any, kind: Kind, **options: Any
     ) -> Attempt[T]:
+        if row is None and self.context.regressor:
+            self.n_left -= 1
+            return Unanswered("The model is a regressor. Cut it into Bands to ask about all rows.")
         seconds = self.deadline.remaining / self.n_left
         query = ask(self.context, row, kind, time_limit=seconds, **options)
         with query.deadline.enclosing():
@@ -105,13 +114,15 @@ class _Asker:
         return outcome
 
     def decision(self, name: str, row: Any, prefer: Any) -> RowFindings:
-        context, coded, schema = locate(self.context, row)
-        label = context.predict(coded[None])[0]
+        query = ask(self.context, row, "sufficient", **self.local)
+        context, bands = query.context, self.context.setting.bands
+        assert query.row is not None
+        score = None if bands is None else float(context.scores(query.row[None])[0])
         preferred = partial(_preferred, prefer=prefer)
         return RowFindings(
             name=name,
-            values=schema.plain(coded),
-            prediction=context.classes.labels[label],
+            values=query.schema.plain(query.row),
+            prediction=Prediction(query.label, query.question.within, score, bands),
             sufficient=self.answer(_with_evidence, row, "sufficient", **self.local),
             contrastive=self.answer(_with_evidence, row, "contrastive", **self.local),
             alternatives=self.answer(preferred, row, "sufficient", **self.local),
@@ -187,14 +198,15 @@ def _named(context: Workspace, place: int, row: Any) -> tuple[str, Any]:
 
 
 def _overview(context: Workspace) -> Overview:
-    counts = np.bincount(context.predictions, minlength=len(context.classes))
+    tally = np.bincount(context.predictions, minlength=len(context.classes))
+    counts = dict(zip(context.classes.labels, tally.tolist(), strict=True))
     schema, data = context.whole_data()
     return Overview(
-        model=_model_name(context.model),
+        model=_model_name(unbanded(context.model)),
         form=context.form.description,
         data=open_table(schema.decode(data))[0],
         n_features=len(context.features),
-        predicted=dict(zip(context.classes.labels, counts.tolist(), strict=True)),
+        predicted={} if context.regressor else counts,
         setting=context.setting,
     )
 

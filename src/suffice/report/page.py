@@ -17,7 +17,7 @@ from suffice.report.strips import strip_of
 from suffice.results import text, wording
 from suffice.results.condition import value_text
 from suffice.results.reason import Reason
-from suffice.results.wording import exact, rows
+from suffice.results.wording import exact, predictions, rows
 from suffice.schema.domain import is_range
 
 _LEVELS_NAMED = 6
@@ -49,6 +49,7 @@ def _environment() -> jinja2.Environment:
         claim=wording.claim,
         counted=text.counted,
         curve_layout=curve_layout,
+        cut_offs=predictions.cut_offs,
         details=wording.details,
         domain=_stated_domain,
         feature_shares=_feature_shares,
@@ -57,6 +58,7 @@ def _environment() -> jinja2.Environment:
         length_css=lambda share: f"{share:.2%}",
         named=text.named,
         own_value=lambda c: value_text(c.value, c.columns, c.dtype),
+        prediction=predictions.prediction_of,
         percent=style.percent,
         shown=text.shown,
         strip=strip_of,
