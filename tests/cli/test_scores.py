@@ -1,0 +1,78 @@
+"""Cut-offs and regressors from the command line."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+from suffice.cli.main import main
+from tests.report.pages import Page
+
+DATA = pd.DataFrame(np.random.default_rng(0).integers(0, 6, (120, 3)), columns=[*"abc"])
+PRICE = 1000.0 * DATA.a + 300 * DATA.b
+RISK = RandomForestClassifier(5, max_depth=3, random_state=0).fit(DATA, PRICE > 4000)
+VALUE = RandomForestRegressor(5, max_depth=3, random_state=0).fit(DATA, PRICE)
+BANDS = "risk.skops data.csv --cuts 0.2 --labels accept,decline"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    DATA.to_csv("data.csv", index=False)
+    DATA.head(4).to_csv("few.csv", index=False)
+    skops.io.dump(RISK, "risk.skops")
+    skops.io.dump(VALUE, "value.skops")
+    return lambda line: (main(line.split()), "".join(capsys.readouterr()))
+
+
+def test_a_cut_off_is_explained_saved_and_verified(command, tmp_path):
+    assert command(f"sufficient {BANDS} --row 0 -o reason.json")[0] == 0
+    saved, score = (
+        json.loads((tmp_path / "reason.json").read_text()),
+        RISK.predict_proba(DATA)[0, 1],
+    )
+    assert (saved["prediction"], saved["score"]) == ("decline" if score > 0.2 else "accept", score)
+    assert command(f"verify reason.json {BANDS}")[0] == 0
+    assert command(f"verify reason.json {BANDS.replace('0.2', '0.3')}")[0] == 1
+
+
+def test_a_batch_is_not_resumed_at_another_cut_off(command):
+    batch = "--rows few.csv -o out.csv --resume"
+    assert command(f"contrastive {BANDS} {batch}")[0] == 0
+    assert command(f"contrastive {BANDS.replace('0.2', '0.21')} {batch}")[0] == 2
+
+
+def test_a_regressors_batch_holds_its_numbers(command):
+    line = "contrastive value.skops data.csv --within 500,inf --rows few.csv -o out.parquet"
+    command(line)  # A row that can fall no further is recorded as a failure.
+    table = pd.read_parquet("out.parquet").dropna(subset="prediction")
+    assert len(table) > 1
+    assert table.prediction.tolist() == VALUE.predict(DATA)[table.row].tolist()
+    assert (table.counterfactual_prediction < table.prediction - 500).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "shown"),
+    [(BANDS, "the cut-off 0.2"), ("value.skops data.csv --within 500", "stays within 500 of that")],
+)
+def test_the_report_shows_the_score(command, tmp_path, model, shown):
+    assert command(f"report {model} --row 0 --sample 3 -o page.html")[0] == 0
+    assert shown in Page((tmp_path / "page.html").read_text("utf-8")).text
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("risk.skops data.csv --labels a,b", "Pass --cuts too"),
+        ("risk.skops data.csv --cuts 0.5,0.2", "--cuts is [0.5, 0.2]. Give them in rising order"),
+        ("risk.skops data.csv --within 1", "--within"),
+        ("value.skops data.csv", "--within"),
+        ("value.skops data.csv --within far", "Give a number"),
+    ],
+)
+def test_bad_input_names_the_flag(command, line, message):
+    status, said = command(f"sufficient {line} --row 0")
+    assert (status, message in said) == (2, True), said
