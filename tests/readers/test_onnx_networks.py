@@ -6,15 +6,16 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression, SGDClassifier
-from sklearn.neural_network import MLPClassifier
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, SGDClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 from sklearn.svm import LinearSVC
 
 import suffice
-from suffice.readers.cutoff import Cutoff
+from suffice.readers.registry import interface_of
 from tests.oracles.network.brute import assert_read_exactly, fit, labelled_rows
+from tests.readers.graphs import assert_bands_read_exactly, second_probability, session_of
 
 
 def labels_of(graph):
@@ -57,9 +58,9 @@ def test_an_input_for_each_column_is_matched_by_name():
     assert reason.prediction not in model.predict(reason.witnesses)
 
 
-def graph_of(nodes, output=TensorProto.INT64, **constants):
+def graph_of(nodes, output=TensorProto.INT64, shape=(None, 4), **constants):
     stored = [numpy_helper.from_array(np.float32(v), name) for name, v in constants.items()]
-    inputs = [helper.make_tensor_value_info("X", TensorProto.FLOAT, [None, 4])]
+    inputs = [helper.make_tensor_value_info("X", TensorProto.FLOAT, shape)]
     outputs = [helper.make_tensor_value_info("label", output, None)]
     graph = helper.make_graph(nodes, "model", inputs, outputs, stored)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 1)]
@@ -126,27 +127,93 @@ CONSTANTS = {"w": [[1], [-2], [0.5], [0]], "W": np.eye(4)[:, :2], "low": 0.01, "
         ([node("Sigmoid", ["score"], ["p"]), node("Clip", ["p", "low", "high"], ["label"])], 0.7),
     ],
 )
-def test_an_uncertain_output_is_refused_until_its_level_is_stated(ending, level):
+def test_an_uncertain_output_is_a_regressors_and_can_be_cut(ending, level):
     graph = graph_of([SCORE, *ending], TensorProto.FLOAT, **CONSTANTS)
-    X = labelled_rows(2, np.float32)[0]
-    with pytest.raises(suffice.InputError, match=r"Cutoff\(model, level\)"):
-        suffice.Explainer(graph, X)
+    X, bands = labelled_rows(2, np.float32)[0], suffice.Bands(graph, [level])
+    assert interface_of(graph).regressor
 
     def predict(rows):
         return (labels_of(graph)(rows).astype(float) > level).astype(int)
 
-    assert_read_exactly(Cutoff(graph, level), X, predict, "linear")
-    copy = cloudpickle.loads(cloudpickle.dumps(suffice.Explainer(Cutoff(graph, level), X)._context))
+    assert_read_exactly(bands, X, predict, "linear")
+    copy = cloudpickle.loads(cloudpickle.dumps(suffice.Explainer(bands, X)._context))
     assert (copy.black_box.predict(copy.data) == predict(X)).all()
-    session = onnxruntime.InferenceSession(graph.SerializeToString())
     with pytest.warns(suffice.SufficeWarning, match="does not show its graph"):
-        assert (suffice.Explainer(Cutoff(session, level), X).predict(X) == predict(X)).all()
+        explainer = suffice.Explainer(suffice.Bands(session_of(graph), [level]), X)
+    assert (explainer.predict(X) == predict(X)).all()
 
 
-def test_a_cutoff_on_labels_is_refused():
-    X, y = labelled_rows(2, np.float32)
-    with pytest.raises(suffice.InputError, match="without a Cutoff"):
-        suffice.Explainer(Cutoff(to_onnx(fit(LogisticRegression(), X, y), X[:1]), 0.5), X)
+@pytest.mark.parametrize(
+    ("model", "form", "dtype"),
+    [
+        (make_pipeline(StandardScaler(), Ridge()), "linear", np.float32),
+        (make_pipeline(StandardScaler(), Ridge()), "linear", np.float64),
+        (PoissonRegressor(), "linear", np.float32),
+        (MLPRegressor(hidden_layer_sizes=6, max_iter=5, random_state=0), "network", np.float32),
+    ],
+)
+def test_regressors_are_read_exactly(model, form, dtype):
+    X = labelled_rows(2, dtype)[0]
+    graph = to_onnx(fit(model, X, np.exp(X[:, 0] - X[:, 1])), X[:1])
+    assert interface_of(graph).regressor
+    assert_bands_read_exactly(graph, X, labels_of(graph)(X), form)
+
+
+@pytest.mark.parametrize(
+    ("model", "form", "dtype"),
+    [
+        (LogisticRegression(), "linear", np.float32),
+        (LogisticRegression(), "linear", np.float64),
+        (SGDClassifier(loss="log_loss", alpha=0.1, random_state=0), "linear", np.float32),
+        (perceptron(alpha=3), "network", np.float32),
+    ],
+)
+def test_bands_on_a_probability_are_read_exactly(model, form, dtype):
+    X, y = labelled_rows(2, dtype)
+    options = {"zipmap": False} if dtype == np.float64 else None
+    graph = to_onnx(fit(model, X, y), X[:1], options=options)
+    assert_bands_read_exactly(graph, X, second_probability(graph, {"X": X}), form)
+
+
+@pytest.mark.parametrize("end", ["Identity", "Softmax", "LogSoftmax"])
+def test_two_logits_give_their_softmax(end):
+    nodes = [node("MatMul", ["X", "W"], ["z"]), node(end, ["z"], ["label"])]
+    graph, X = graph_of(nodes, TensorProto.FLOAT, **CONSTANTS), labelled_rows(2, np.float32)[0]
+    assert_bands_read_exactly(graph, X, 1 / (1 + np.exp(X[:, 0] - X[:, 1])), "linear")
+
+
+def test_margins_are_not_cut_as_probabilities_nor_several_targets_as_one():
+    X, y = labelled_rows(3, np.float32)
+    for model in (LinearSVC(), SGDClassifier()):
+        with pytest.raises(suffice.InputError, match="no probability to cut"):
+            suffice.Bands(to_onnx(fit(model, X, y), X[:1]), [0.5], of=1)
+    with pytest.raises(suffice.InputError, match="several targets"):
+        suffice.Explainer(to_onnx(Ridge().fit(X, X[:, :2]), X[:1]), X)
+
+
+@pytest.mark.parametrize(
+    ("shape", "centre"),
+    [((1, 1, 1, 4), (1, 1, 1, 4)), (("N", 1, 2, 2), (1, 2, 1)), ((1, 4, 1), (4, 1))],
+)
+def test_inputs_of_any_rank_take_flat_rows(shape, centre):
+    rng, X = np.random.default_rng(0), labelled_rows(2, np.float32)[0]
+    nodes = [
+        node("Sub", ["X", "centre"], ["moved"]),
+        node("Flatten", ["moved"], ["flat"], axis=1),
+        node("MatMul", ["flat", "W"], ["product"]),
+        node("Add", ["product", "b"], ["z"]),
+        node("Relu", ["z"], ["a"]),
+        node("MatMul", ["a", "V"], ["label"]),
+    ]
+    sizes = {"centre": centre, "W": (4, 9), "b": 9, "V": (9, 5)}
+    constants = {name: rng.normal(size=size) for name, size in sizes.items()}
+    graph = graph_of(nodes, TensorProto.FLOAT, shape, **constants)
+    scores = labels_of(graph)
+
+    def predict(rows):
+        return np.array([scores(row.reshape(1, *shape[1:])).argmax() for row in rows])
+
+    assert_read_exactly(graph, X, predict, "network")
 
 
 def logistic_scores():

@@ -1,6 +1,5 @@
 import cloudpickle
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -8,12 +7,18 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier
 
-from suffice.errors import InputError
+import suffice
+from suffice.readers.registry import interface_of
 from tests.readers.fitting import (
     assert_read_exactly,
     awkward_rows,
@@ -21,6 +26,7 @@ from tests.readers.fitting import (
     numbers,
     opened,
 )
+from tests.readers.graphs import second_probability, session_of
 
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 ODD = (np.nan, np.inf, -np.inf)
@@ -30,12 +36,6 @@ MODELS = {
     "boosted": lambda: GradientBoostingClassifier(n_estimators=6, learning_rate=0.4),
     "scaled": lambda: make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=4)),
 }
-
-
-def session_of(model):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def runtime_labels(model, dtype=np.float32):
@@ -139,7 +139,75 @@ def test_a_session_is_a_black_box_and_a_model_can_be_pickled():
     np.testing.assert_array_equal(copy.black_box.predict(X), runtime_labels(model)(X))
 
 
-def test_a_regressor_is_refused():
+def assert_cut_exactly(model, X, scores, of=None):
+    """At cuts on the model's own scores, and one float below them."""
+    own = np.unique(scores(X))
+    own = own[:-1][:: len(own) // 4 + 1]
+    for cuts in (own, np.nextafter(own, -np.inf), np.nextafter(own.astype(float), -np.inf)):
+        bands = suffice.Bands(model, cuts, of=of)
+        assert_read_exactly(bands, X, ODD, lambda rows, at=cuts: np.searchsorted(at, scores(rows)))
+
+
+def with_ending(model, kind, *constants):
+    trees, names = model.graph.node[-1], [f"constant{k}" for k in range(len(constants))]
+    model.graph.node.append(helper.make_node(kind, ["sum", *names], trees.output))
+    trees.output[0] = "sum"
+    for name, value in zip(names, constants, strict=True):
+        model.graph.initializer.append(helper.make_tensor(name, TensorProto.FLOAT, [1], [value]))
+    return model
+
+
+def averaged(model):
+    model.graph.node[-1].attribute.append(helper.make_attribute("aggregate_function", "AVERAGE"))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "change"),
+    [
+        (RandomForestRegressor, np.float32, lambda model: model),
+        (GradientBoostingRegressor, np.float32, averaged),
+        (GradientBoostingRegressor, np.float32, lambda model: with_ending(model, "Div", -0.3)),
+        (GradientBoostingRegressor, np.float64, lambda model: model),
+    ],
+)
+def test_regressors(kind, dtype, change):
+    X = numbers()[0]
+    fitted = kind(n_estimators=7, max_depth=3, random_state=0).fit(X, X[:, 0] + X[:, 3])
+    model = change(to_onnx(fitted, X[:1].astype(dtype)))
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT
+    assert interface_of(model).regressor
+    assert_cut_exactly(model, X, lambda rows: runtime_labels(model, dtype)(rows).ravel())
+
+
+@pytest.mark.parametrize("kind", ["Exp", "Sigmoid"])
+def test_an_ending_that_is_not_monotone_to_the_last_bit_makes_a_black_box(kind):
     X, y = numbers()
-    with pytest.raises(InputError, match="regressor"):
-        opened(to_onnx(DecisionTreeRegressor().fit(X, y), X[:1].astype(np.float32)), X)
+    model = to_onnx(RandomForestRegressor(2).fit(X, y), X[:1].astype(np.float32))
+    assert "not monotone" in black_box_cause(suffice.Bands(with_ending(model, kind), 0.6), X)
+
+
+@pytest.mark.parametrize(("name", "classes"), [("forest", 2), ("forest", 3), ("boosted", 2)])
+def test_bands_on_a_probability(name, classes):
+    X, y = numbers(classes)
+    model = to_onnx(MODELS[name]().fit(X, y), X[:1].astype(np.float32))
+
+    def scores(rows):
+        return second_probability(model, {"X": rows.astype(np.float32)})
+
+    assert_cut_exactly(model, X, scores, of=1)
+
+
+@pytest.mark.parametrize("double", [False, True])
+@pytest.mark.parametrize("of", [0, 1])
+@pytest.mark.parametrize(("link", "base"), [("LOGISTIC", 1), ("NONE", 0)])
+def test_bands_on_either_class(link, base, of, double):
+    model = stumps(np.random.default_rng(1), 2, [0], link == "LOGISTIC", base, double)
+    next(x for x in model.graph.node[0].attribute if x.name == "post_transform").s = link.encode()
+    model.graph.output.append(helper.make_tensor_value_info("scores", TensorProto.FLOAT, None))
+    session, dtype = session_of(model), np.float64 if double else np.float32
+
+    def scores(rows):
+        return session.run(None, {"X": rows.astype(dtype)})[1][:, of]
+
+    assert_cut_exactly(model, numbers(rows=60)[0], scores, of)

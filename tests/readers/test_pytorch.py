@@ -1,7 +1,5 @@
 import copy
 import io
-import pkgutil
-import re
 import warnings
 
 import numpy as np
@@ -9,10 +7,11 @@ import pandas as pd
 import pytest
 
 import suffice
-from suffice.readers.cutoff import Cutoff
 from suffice.readers.interface import UnreadableError
+from suffice.readers.registry import interface_of
 from suffice.readers.selfcheck import SelfCheck
 from tests.oracles.network.brute import assert_read_exactly, labelled_rows
+from tests.readers.graphs import assert_bands_read_exactly
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -51,6 +50,24 @@ def labels_of(module, cut):
     return predict
 
 
+class Normalising(Scorer):
+    def __init__(self):
+        super().__init__(3, end=lambda scores: 1 - scores * 2)
+        self.register_buffer("mean", torch.tensor([[0.5, -1, 0, 2]]))
+        self.register_buffer("variance", torch.tensor([0.1, 4, 1, 9]))
+        self.shift, self.gain = nn.Parameter(torch.arange(4.0)), torch.tensor(-1.5)
+
+    def forward(self, rows):
+        rows = (rows - self.mean) / (self.variance + 1e-5).sqrt()
+        return super().forward(-(self.gain * rows).add(self.shift))
+
+
+def slopes():
+    part = nn.PReLU(8)
+    part.weight.data = torch.linspace(-1, 2, 8)
+    return part
+
+
 def deep():
     return nn.Sequential(
         nn.Flatten(),
@@ -74,6 +91,12 @@ def deep():
         (lambda: Scorer(1, end=lambda s: s.sigmoid().double()), 0.5, "network"),
         (lambda: Scorer(1, end=lambda s: s.sigmoid().clamp(1e-7, 1 - 1e-7)), 0.5, "network"),
         (lambda: Scorer(1, end=lambda s: torch.clip(s, max=9)), 0.0, "network"),
+        (lambda: Scorer(2, nn.LeakyReLU(0.2)).double(), None, "network"),
+        (lambda: Scorer(1, nn.functional.leaky_relu), 0.0, "network"),
+        (lambda: Scorer(3, slopes()), None, "network"),
+        (lambda: Scorer(2, lambda x: x.clamp(-0.2, 0.5)), None, "network"),
+        (Normalising, None, "network"),
+        (lambda: Normalising().double(), None, "network"),
     ],
 )
 def test_chains_of_linear_and_relu_are_read_exactly(build, cut, form):
@@ -131,7 +154,11 @@ def subclassed():
     ("build", "cut", "cause"),
     [
         (lambda: Scorer(1, torch.tanh, torch.sigmoid), 0.5, "'tanh'"),
-        (lambda: Scorer(2, nn.LeakyReLU()), None, "'leakyrelu'"),
+        (lambda: Scorer(2, nn.ELU()), None, "'elu'"),
+        (lambda: Scorer(2, lambda x: x * x), None, "plain chain"),
+        (lambda: Scorer(2, lambda x: 1 / x), None, "value that varies"),
+        (lambda: Scorer(2, lambda x: x / x.size(1)), None, "size of a tensor"),
+        (lambda: Scorer(2, lambda x: x.div(0.1, rounding_mode="floor")), None, "has options"),
         (lambda: Scorer(2, lambda x: x + x.relu()), None, "plain chain"),
         (lambda: Scorer(2, lambda x: x.relu() if x.sum() < 1e9 else x), None, "cannot be traced"),
         (lambda: Scorer(2, end=torch.sigmoid), None, "sigmoid to several"),
@@ -143,7 +170,7 @@ def subclassed():
         (lambda: Scorer(2, end=lambda s: s.softmax(1, torch.float16)), None, "dtype"),
         (lambda: Scorer(2, lambda x: nn.functional.alpha_dropout(x, 0.0, True)), None, "at random"),
         (lambda: Scorer(1, end=torch.tanh), 0.0, "'tanh'"),
-        (lambda: Scorer(1, end=lambda s: (s + 2 * s).mean(1) / 3), 0.0, "'mul'"),
+        (lambda: Scorer(1, end=lambda s: (s + 2 * s).mean(1) / 3), 0.0, "plain chain"),
     ],
 )
 def test_other_modules_are_black_boxes_that_name_the_cause(build, cut, cause):
@@ -208,40 +235,58 @@ def test_a_compiled_sigmoid_is_read_as_the_module_is():
         (lambda s: (s.tanh() + 1) / 2, 0.5, "black box"),
         (lambda s: torch.cat([-s, s], 1).softmax(1)[:, 1], 0.5, "black box"),
         (nn.functional.logsigmoid, -0.7, "black box"),
+        (torch.exp, 1.0, "network"),
     ],
 )
-def test_an_uncertain_output_is_refused_until_its_level_is_stated(end, level, form):
+def test_an_uncertain_output_is_a_regressors_and_can_be_cut(end, level, form):
     module, X = trained(lambda: Scorer(1, end=end))
-    with pytest.raises(suffice.InputError, match="one number a row") as caught:
-        suffice.Explainer(module, X)
-    advised = pkgutil.resolve_name(re.search(r"([\w.]+)\(model, level\)", str(caught.value))[1])
+    assert interface_of(module).regressor
     with warnings.catch_warnings(action="ignore"):
-        explainer = suffice.Explainer(advised(module, level), X)
+        explainer = suffice.Explainer(suffice.Bands(module, [level]), X)
     expected = labels_of(module, level)(X)
     assert (explainer.form, set(expected)) == (form, {0, 1})
     assert (explainer.predict(X) == expected).all()
 
 
-@pytest.mark.parametrize(("end", "level"), [(torch.sigmoid, 0.52), (torch.clone, -0.1)])
-def test_a_stated_level_is_read_exactly(end, level):
-    module, X = trained(lambda: Scorer(1, end=end).double())
-    assert_read_exactly(Cutoff(module, level), X, labels_of(module, level), "network")
-    explainer = suffice.Explainer(Cutoff(module, level), X)
-    assert suffice.verify(explainer.sufficient(X[0]), Cutoff(module, level), X).ok
+def test_an_uncertain_output_that_shows_only_on_the_data_is_refused_with_advice():
+    class Slicing(Scorer):
+        def forward(self, rows):
+            return super().forward(rows[:, 1:]).exp()
+
+    module, X = Slicing(1), np.random.default_rng(0).normal(size=(9, 5))
+    with pytest.raises(suffice.InputError, match=r"suffice.Bands\(model, \[0.5\]\).*within"):
+        suffice.Explainer(module, X)
+    assert suffice.Bands(module, [0]).predict(X).all()
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("outputs", "end", "score"),
     [
-        (lambda: Cutoff(Scorer(2), 0), "without a Cutoff"),
-        (lambda: Cutoff(Scorer(1, end=lambda s: s > 0), 0), "without a Cutoff"),
-        (lambda: Cutoff(Scorer(1), float("nan")), "finite number"),
-        (lambda: Cutoff(np.sum, 0), "PyTorch or ONNX"),
+        (1, torch.sigmoid, torch.clone),
+        (1, lambda s: 100 * s + 7, torch.clone),
+        (1, torch.exp, torch.clone),
+        (1, lambda s: (9 * s + 3).clamp(2, 4), torch.clone),
+        (2, torch.clone, lambda s: s.softmax(1)[:, 1]),
+        (2, lambda s: s.softmax(1), lambda p: p[:, 1]),
+        (2, lambda s: s.log_softmax(1), lambda p: p[:, 1].exp()),
     ],
 )
-def test_a_cutoff_that_makes_no_sense(make, message):
-    with pytest.raises(suffice.InputError, match=message):
-        suffice.Explainer(make(), labelled_rows(2)[0])
+def test_bands_are_read_exactly(outputs, end, score):
+    module, X = trained(lambda: Scorer(outputs, end=end).double())
+    expected = score(module(torch.tensor(X))).detach().numpy().ravel()
+    assert_bands_read_exactly(module, X, expected, "network")
+
+
+def test_a_reason_for_a_band_is_verified():
+    module, X = trained(lambda: Scorer(1, nn.LeakyReLU(), torch.sigmoid))
+    bands = suffice.Bands(module, [0.52])
+    assert suffice.verify(suffice.Explainer(bands, X).sufficient(X[0]), bands, X).ok
+
+
+@pytest.mark.parametrize(("outputs", "end"), [(1, lambda s: s > 0), (2, torch.relu)])
+def test_outputs_that_are_no_probabilities_cannot_be_cut(outputs, end):
+    with pytest.raises(suffice.InputError, match="no probability to cut"):
+        suffice.Bands(Scorer(outputs, end=end), [0.5])
 
 
 def test_missing_values_are_refused_rather_than_given_a_class():
@@ -252,7 +297,12 @@ def test_missing_values_are_refused_rather_than_given_a_class():
 
 
 @pytest.mark.parametrize(
-    ("build", "cut"), [(deep, None), (lambda: Scorer(1, end=torch.sigmoid), 0.5)]
+    ("build", "cut"),
+    [
+        (deep, None),
+        (lambda: Scorer(1, nn.LeakyReLU(), torch.sigmoid), 0.5),
+        (lambda: Scorer(3, slopes()), None),
+    ],
 )
 def test_exports_to_onnx_are_read_exactly(build, cut):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")

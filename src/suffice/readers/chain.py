@@ -1,16 +1,19 @@
 """Gathers a sequence of operations, as PyTorch and ONNX list them, into a network's layers."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit
 
+from suffice.errors import InputError, option
 from suffice.models.form import BlackBox
-from suffice.models.layers import Layer
-from suffice.models.network import Network
-from suffice.readers.folding import network_of
+from suffice.models.layers import Layer, rounding
+from suffice.models.network import Network, Output
+from suffice.readers.folding import LINK_STEPS, network_of
 from suffice.readers.interface import UnreadableError
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
@@ -42,6 +45,21 @@ class Chain:
         require_row(shift, self.width)
         self.affine(Layer.of(np.eye(self.width) * np.ravel(scale), shift, self.dtype))
 
+    def combine(self, operation: str, left: Floats | None, right: Floats | None) -> None:
+        """Does "add", "sub", "mul" or "div" with a constant. None stands for the values."""
+        constant = right if left is None else left
+        assert constant is not None
+        if operation == "add":
+            self.rescale(1.0, constant)
+        elif operation == "mul":
+            self.rescale(constant, 0.0)
+        elif operation == "sub":
+            self.rescale(*((1.0, -constant) if left is None else (-1.0, constant)))
+        elif left is None and constant.all():
+            self.rescale(1 / constant, 0.0)
+        else:
+            raise UnreadableError("it divides by zero or by a value that varies")
+
     def normalise(self, mean: Floats, variance: Floats, scale: ArrayLike, shift: ArrayLike) -> None:
         """Batch normalisation, by the statistics that training left."""
         self.rescale(1.0, -mean)
@@ -54,6 +72,21 @@ class Chain:
             self.rescale(1.0, 0.0)
         self._open = False
 
+    def leaky_relu(self, slopes: ArrayLike) -> None:
+        """As `relu(x) - slope * relu(-x)`, in twice the units."""
+        require_row(slopes, self.width)
+        same = np.eye(self.width)
+        both = np.hstack([same, -same])
+        # The library does not take this step, so it rounds nothing in it.
+        self.affine(Layer(both, np.zeros(2 * len(same)), 0 * both, np.zeros(2 * len(same))))
+        self.relu()
+        self.affine(Layer.of(np.vstack([same, -same * np.ravel(slopes)]), 0.0, self.dtype))
+
+    def exp(self) -> None:
+        if self.width != 1:
+            raise UnreadableError("it applies an exponential to several values")
+        self._end_in("exponential")
+
     def sigmoid(self) -> None:
         if self.width != 1:
             raise UnreadableError("it applies a sigmoid to several values")
@@ -65,27 +98,45 @@ class Chain:
         self._end_in("softmax")
 
     def clamp(self, low: float, high: float) -> None:
-        if self.width != 1:
-            raise UnreadableError("it clamps several values")
-        self._clamps += [(low, high), (float(self.dtype(low)), float(self.dtype(high)))]
+        """One that leaves a lone output's usual cut inside stays last; any other becomes ReLUs."""
+        low, high = float(self.dtype(low)), float(self.dtype(high))
+        if self.width == 1 and (self._link or self._clamps or low < 0 < high):
+            self._clamps.append((low, high))
+            return
+        for sign, end in ((1.0, low), (-1.0, high)):
+            if sign * end != -math.inf:
+                self.rescale(sign, -sign * end)
+                self.relu()
+                self.rescale(sign, end)
 
-    def network(self, black_box: BlackBox, level: float | None = None) -> Network:
-        """A lone output means class 1 above `level`: by default 0, or a half after a sigmoid."""
-        usual = 0.5 if self._link == "sigmoid" else 0.0
-        level = usual if level is None else level
-        if not all(low <= level < high for low, high in self._clamps):
-            raise UnreadableError(f"it clamps its output to one side of {level}")
+    @property
+    def mirrored(self) -> bool:
+        """Whether it ends in two scores, of which one is minus the other."""
+        if self.width != 2 or not self._open:
+            return False
+        last = self._layers[-1]
+        return not last.weights.sum(axis=1).any() and not last.bias.sum()
+
+    def network(self, black_box: BlackBox, logistic_scale: float | None = None) -> Network:
+        """If the model gives the probabilities of two classes, the second one's is
+        `expit(logistic_scale * margin)`."""
         if not self._open:
             self._layers.append(Layer.of(np.eye(self.width), 0.0, self.dtype))
-        build = partial(network_of, self._layers, self._transforms, black_box, self.dtype)
-        if level == usual:
-            return build()
-        if self._link is None:
-            return build().cut_at_margin(level)
-        moved = build(logistic_scale=1.0).cut_at_probability(level)
-        if moved is None:
-            raise UnreadableError(f"its sigmoid is cut at {level}, not clearly between 0 and 1")
-        return moved
+        output = self._output(logistic_scale)
+        return network_of(self._layers, self._transforms, black_box, self.dtype, output=output)
+
+    def _output(self, scale: float | None) -> Output | None:
+        error = rounding(self.dtype, LINK_STEPS)
+        if scale is not None and self.width <= 2:
+            return Output(partial(_logistic, scale), error, least=1.0)
+        if self.width != 1:
+            return None
+        ends = {"sigmoid": Output(expit, error, least=1.0), "exponential": Output(np.exp, error)}
+        link = ends.get(self._link or "", Output(np.asarray))
+        clamped = partial(_clamped, link.function, self._clamps)
+        if not clamped(-np.ones(1)) < clamped(np.ones(1)):  # That tells `Grading` its direction.
+            raise UnreadableError("it clamps its output far from where its score is zero")
+        return link._replace(function=clamped)
 
     def _end_in(self, link: str) -> None:
         self._refuse_after_link()
@@ -94,6 +145,27 @@ class Chain:
     def _refuse_after_link(self) -> None:
         if self._link is not None or self._clamps:
             raise UnreadableError(f"it has a {self._link or 'clamp'} before its last step")
+
+
+def _logistic(scale: float, margins: Floats) -> Floats:
+    return np.asarray(expit(scale * margins))
+
+
+def _clamped(
+    link: Callable[[Floats], Floats], clamps: list[tuple[float, float]], margins: Floats
+) -> Floats:
+    values = link(margins)
+    for low, high in clamps:
+        values = np.clip(values, low, high)
+    return values
+
+
+def uncertain_labels(what: str) -> InputError:
+    return InputError(
+        f"{what} gives one number a row, which may be a logit, a probability or a regression. "
+        "State above which level the class is 1, as in suffice.Bands(model, [0.5]), or ask how "
+        "its number stays near, with " + option("within") + "."
+    )
 
 
 def require_row(constant: ArrayLike, width: int) -> None:

@@ -14,7 +14,7 @@ from suffice.readers.piecewise import PiecewiseAffine, fit_piecewise_affine
 from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime.arrays import Floats
 
-_LINK_STEPS = 16
+LINK_STEPS = 16
 """Ample for the roundings in a sigmoid or a softmax."""
 
 
@@ -40,7 +40,7 @@ def network_of(
         raise UnreadableError("its first layer does not take one input for each column")
     if not all(np.isfinite(x.weights).all() and np.isfinite(x.bias).all() for x in layers):
         raise UnreadableError("some of its weights are not finite")
-    link_error = rounding(dtype, _LINK_STEPS)
+    link_error = rounding(dtype, LINK_STEPS)
     layers[-1] = shifted(layers[-1], np.zeros(n_classes), link_error)
     link = Link(logistic_scale, link_error) if logistic_scale and n_classes == 2 else None
     first = _first_layer(layers[0], transforms, black_box)

@@ -1,11 +1,11 @@
-"""ONNX's linear classifiers and ReLU networks, as skl2onnx and PyTorch write them."""
+"""ONNX's linear models and ReLU networks, as skl2onnx and PyTorch write them."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
+from numpy.typing import NDArray
 
 from suffice.models.form import BlackBox
 from suffice.models.layers import Layer
@@ -14,142 +14,102 @@ from suffice.readers.chain import Chain, require_row
 from suffice.readers.ensemble import Inputs
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
-from suffice.readers.onnx.session import attributes_of, gives_labels, label_output, source_of
-from suffice.readers.transforms import ColumnTransform
-from suffice.runtime.arrays import Floats
-
-_DTYPES = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.DOUBLE: np.float64}
-_RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze")
-_ATTRIBUTES = {
-    "ai.onnx": {
-        **dict.fromkeys(("Identity", "Add", "Sub", "Mul", "Div", "MatMul"), ""),
-        **dict.fromkeys(("Relu", "Sigmoid", "Clip"), ""),
-        **dict.fromkeys(("Flatten", "Concat", "Gather", "Softmax", "LogSoftmax"), "axis"),
-        "ArgMax": "axis keepdims select_last_index",
-        "BatchNormalization": "epsilon momentum spatial training_mode",
-        "Cast": "to saturate round_mode",
-        "Gemm": "alpha beta transA transB",
-        "Reshape": "allowzero",
-        "Squeeze": "axes",
-    },
-    "ai.onnx.ml": {
-        "ArrayFeatureExtractor": "",
-        "LinearClassifier": (
-            "classlabels_ints classlabels_strings coefficients intercepts multi_class "
-            "post_transform"
-        ),
-        "Scaler": "offset scale",
-    },
-}
-"""By domain, the operators that are read, with the attributes whose effect is known."""
+from suffice.readers.onnx.columns import PREPARING, trace
+from suffice.readers.onnx.graph import (
+    ARITHMETIC,
+    DTYPES,
+    RESHAPING,
+    Graph,
+    attributes_of,
+    for_each_value,
+    require_known_node,
+)
+from suffice.readers.onnx.outputs import Probabilities, gives_labels, second_of_a_pair
+from suffice.readers.onnx.session import Inference
 
 
 def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
-    graph, output = _Graph(model.graph), label_output(model)
+    run = Inference(model)
+    graph, labelled = run.graph, gives_labels(run.output)
+    assert graph is not None
     for node in model.graph.node:
-        _require_known(node)
-    scores = graph.scores_behind(output.name) if gives_labels(output) else output.name
-    steps, sources = graph.steps_to(scores)
-    chain = Chain(graph.transforms_of(sources, inputs.transforms), graph.precision(steps, sources))
+        require_known_node(node)
+    scores = _scores_behind(graph, run.output.name) if labelled else run.output.name
+    steps, source = _steps_to(graph, scores)
+    cells, dtype = trace(graph, run.shapes(len(inputs.transforms)), inputs.transforms, source)
+    chain, row = Chain(cells.ravel().tolist(), _precision(steps, dtype)), np.empty(cells.shape)
     for node in steps:
-        _follow(chain, node, [graph.constant(name) for name in node.input])
-    return chain.network(black_box, None)
+        if node.op_type in RESHAPING:
+            row = graph.reshaped(node, row)
+            continue
+        _follow(chain, node, [graph.constant(name) for name in node.input], row)
+        if chain.width != row.size:
+            row = np.empty((*(row.shape[:-1] if row.shape[-1] == row.size else [1]), chain.width))
+    scale = _logistic_scale(graph, run.probabilities, scores, chain)
+    network = chain.network(black_box, scale)
+    return replace(network, output=None) if labelled and scale is None else network
 
 
-def _require_known(node: Any) -> None:
-    """Refuse a node that has the name of an operator that is read, but may do something else."""
-    for domain, operators in _ATTRIBUTES.items():
-        if node.op_type in operators:
-            require_known(f"{node.op_type}'s domain", [node.domain or "ai.onnx"], domain)
-            attributes = [each.name for each in node.attribute]
-            require_known(f"{node.op_type}'s attribute", attributes, operators[node.op_type])
+def _scores_behind(graph: Graph, label: str) -> str:
+    """The tensor of scores from which the labels are picked."""
+    node = graph.source_of(label)
+    if node is not None and node.op_type in ("ArrayFeatureExtractor", "Gather"):
+        node = graph.source_of(node.input[1])
+    if node is None:
+        raise UnreadableError("its output does not depend on any layer")
+    if node.op_type == "LinearClassifier":
+        return str(node.output[0])
+    if node.op_type != "ArgMax":
+        raise UnreadableError(f"its labels come from the operator {node.op_type}")
+    if attributes_of(node).get("axis", 0) not in (1, -1):
+        raise UnreadableError("its ArgMax does not run over the classes")
+    return second_of_a_pair(graph, graph.makers.get(node.input[0])) or str(node.input[0])
 
 
-class _Graph:
-    def __init__(self, graph: Any) -> None:
-        self._graph = graph
-        self._makers = {output: node for node in graph.node for output in node.output}
-        self._stored = {each.name: each for each in graph.initializer}
-        self._inputs = {each.name: each for each in graph.input if each.name not in self._stored}
-
-    def scores_behind(self, label: str) -> str:
-        """The tensor of scores from which the labels are picked."""
-        node = source_of(self._graph, label)
-        if node is not None and node.op_type in ("ArrayFeatureExtractor", "Gather"):
-            node = source_of(self._graph, node.input[1])
-        if node is None:
-            raise UnreadableError("its output does not depend on any layer")
+def _steps_to(graph: Graph, name: str) -> tuple[list[Any], str]:
+    """The chain of nodes that ends in a tensor, and the prepared columns that it starts from."""
+    steps: list[Any] = []
+    while (node := graph.makers.get(name)) is not None and node.op_type not in PREPARING:
         if node.op_type == "LinearClassifier":
-            return str(node.output[0])
-        if node.op_type != "ArgMax":
-            raise UnreadableError(f"its labels come from the operator {node.op_type}")
-        if attributes_of(node).get("axis", 0) not in (1, -1):
-            raise UnreadableError("its ArgMax does not run over the classes")
-        return self._second_of_a_pair(node.input[0]) or str(node.input[0])
+            _require_raw_scores(node, name, last=not steps)
+        steps.append(node)
+        name = graph.varying_input(node)
+    return steps[::-1], name
 
-    def _second_of_a_pair(self, scores: str) -> str | None:
-        """skl2onnx scores two classes as `(1 - sigmoid(m), sigmoid(m))` or as `(-m, m)`."""
-        pair = self._makers.get(scores)
-        if pair is None or pair.op_type != "Concat" or len(pair.input) != 2:
-            return None
-        if attributes_of(pair)["axis"] not in (1, -1):
-            return None
-        first, second = (self._makers.get(name) for name in pair.input)
-        if first is None or second is None or pair.input[1] not in first.input:
-            return None
-        numbers = [c.ravel().tolist() for c in map(self.constant, first.input) if c is not None]
-        wanted = ("Sub", [[1]]) if second.op_type == "Sigmoid" else ("Mul", [[-1]])
-        in_order = first.op_type == "Mul" or first.input[1] == pair.input[1]
-        return str(pair.input[1]) if (first.op_type, numbers) == wanted and in_order else None
 
-    def steps_to(self, name: str) -> tuple[list[Any], list[str]]:
-        """The chain of nodes that ends in a tensor, and the inputs that it starts from."""
-        steps: list[Any] = []
-        while (node := self._makers.get(name)) is not None and len(steps) <= len(self._makers):
-            if node.op_type == "Concat" and attributes_of(node)["axis"] in (1, -1):
-                return steps[::-1], list(node.input)
-            if node.op_type == "LinearClassifier":
-                _require_raw_scores(node, name, last=not steps)
-            sources = node.input[:1] if node.op_type in _RESHAPING else node.input
-            varying = [each for each in sources if each and self.constant(each) is None]
-            if len(varying) != 1:
-                raise UnreadableError(f"its {node.op_type} is not part of a plain chain of layers")
-            steps.append(node)
-            name = varying[0]
-        return steps[::-1], [name]
+def _precision(steps: list[Any], given: Any) -> Any:
+    """The coarsest type that anything is computed in."""
+    casts = [DTYPES.get(attributes_of(node)["to"]) for node in steps if node.op_type == "Cast"]
+    first = next((x for x in steps if x.op_type not in RESHAPING), None)
+    converted = first is not None and (first.op_type == "Cast" or first.domain == "ai.onnx.ml")
+    kinds = {*casts, *([] if converted and np.issubdtype(given, np.integer) else [given])}
+    if not kinds <= {np.float32, np.float64}:
+        raise UnreadableError("it computes in a type other than float or double")
+    # The operators for classical models have float32 outputs, whatever their inputs.
+    classical = any(node.domain == "ai.onnx.ml" for node in steps)
+    return np.float32 if classical or np.float32 in kinds else np.float64
 
-    def transforms_of(
-        self, inputs: list[str], transforms: Sequence[ColumnTransform]
-    ) -> Sequence[ColumnTransform]:
-        if not set(inputs) <= set(self._inputs):
-            node = self._makers[next(name for name in inputs if name not in self._inputs)]
-            raise UnreadableError(f"it prepares some of its columns with {node.op_type}")
-        if inputs == list(self._inputs):
-            return transforms
-        if len(self._inputs) != len(transforms):
-            raise UnreadableError("it takes several inputs, and not one for each column")
-        return [transforms[list(self._inputs).index(name)] for name in inputs]
 
-    def precision(self, steps: list[Any], inputs: list[str]) -> Any:
-        """The coarsest type that anything is computed in."""
-        kinds = [attributes_of(node)["to"] for node in steps if node.op_type == "Cast"]
-        given = [self._inputs[name].type.tensor_type.elem_type for name in inputs]
-        if not set(kinds + given) <= set(_DTYPES):
-            raise UnreadableError("it computes in a type other than float or double")
-        # The operators for classical models have float32 outputs, whatever their inputs.
-        classical = any(node.domain == "ai.onnx.ml" for node in steps)
-        return np.float32 if classical else _DTYPES[min(kinds + given)]
-
-    def constant(self, name: str) -> Floats | None:
-        """The value of a tensor, if it is stored in the model."""
-        node, tensor = self._makers.get(name), self._stored.get(name)
-        if node is not None and node.op_type == "Constant":
-            tensor = attributes_of(node).get("value")
-        elif node is not None and node.op_type == "Identity":
-            tensor = self._stored.get(node.input[0])
-        if tensor is None or tensor.data_type == onnx.TensorProto.STRING:
-            return None
-        return np.asarray(onnx.numpy_helper.to_array(tensor), dtype=np.float64)
+def _logistic_scale(
+    graph: Graph, found: Probabilities | None, scores: str, chain: Chain
+) -> float | None:
+    """For two classes whose probabilities follow from the margin of `scores`."""
+    if found is None:
+        return None
+    if found.link == "pair":
+        return 1.0 if found.node.input[1] == scores else None
+    last = graph.source_of(scores, RESHAPING)
+    follows = (
+        last is not None
+        and found.node.op_type in ("Softmax", "Sigmoid")
+        and last.op_type != "Softmax"
+        and graph.source_of(found.node.input[0], RESHAPING) is last
+    )
+    if chain.width != 2 or not (follows or found.node is last):
+        return None
+    if found.link == "logistic":
+        return 0.5 if chain.mirrored else None
+    return 1.0
 
 
 def _require_raw_scores(classifier: Any, output: str, last: bool) -> None:
@@ -159,14 +119,17 @@ def _require_raw_scores(classifier: Any, output: str, last: bool) -> None:
         raise UnreadableError("it goes on from the label or probabilities of a LinearClassifier")
 
 
-def _follow(chain: Chain, node: Any, constants: list[Any]) -> None:
-    """`constants` has the node's inputs, with None for the one that comes from the row."""
+def _follow(chain: Chain, node: Any, constants: list[Any], row: NDArray[Any]) -> None:
+    """`constants` has the node's inputs, with None for the one that is shaped as `row`."""
     kind, given = node.op_type, attributes_of(node)
-    if kind in ("Add", "Sub", "Mul", "Div"):
-        _arithmetic(chain, kind, *constants)
+    if kind in ARITHMETIC:
+        sides = (None if each is None else for_each_value(each, row) for each in constants)
+        chain.combine(kind.lower(), *sides)
     elif kind in ("MatMul", "Gemm"):
         chain.affine(_product(given, constants, chain.dtype))
-    elif kind == "LinearClassifier":
+    elif kind in ("LinearClassifier", "LinearRegressor"):
+        if kind == "LinearRegressor":
+            require_known("post_transform", [given.get("post_transform", b"NONE").decode()], "NONE")
         intercepts = given.get("intercepts", 0.0)
         weights = np.reshape(given["coefficients"], (-1, chain.width)).T
         chain.affine(Layer.of(weights, intercepts, chain.dtype))
@@ -176,33 +139,32 @@ def _follow(chain: Chain, node: Any, constants: list[Any]) -> None:
     elif kind == "BatchNormalization" and not given.get("training_mode"):
         scale, shift, mean, variance = constants[1:]
         chain.normalise(mean, variance + given.get("epsilon", 1e-5), scale, shift)
-    elif kind == "Clip" and constants[0] is None:
+    elif kind != "Cast":
+        _activate(chain, kind, given, constants, row)
+
+
+def _activate(
+    chain: Chain, kind: str, given: dict[str, Any], constants: list[Any], row: NDArray[Any]
+) -> None:
+    if kind == "Clip" and constants[0] is None:
         low, high = [*constants[1:], None, None][:2]
         chain.clamp(
             -math.inf if low is None else low.item(), math.inf if high is None else high.item()
         )
     elif kind == "Relu":
         chain.relu()
+    elif kind == "LeakyRelu":
+        chain.leaky_relu(given.get("alpha", 0.01))
+    elif kind == "PRelu" and constants[0] is None:
+        chain.leaky_relu(for_each_value(constants[1], row))
     elif kind == "Sigmoid":
         chain.sigmoid()
-    elif kind in ("Softmax", "LogSoftmax") and given.get("axis", -1) in (1, -1):
+    elif kind == "Exp":
+        chain.exp()
+    elif kind in ("Softmax", "LogSoftmax") and row.shape[given.get("axis", -1)] == row.size:
         chain.softmax()
-    elif kind not in (*_RESHAPING, "Cast"):
-        raise UnreadableError(f"its operator {kind} is neither linear nor ReLU")
-
-
-def _arithmetic(chain: Chain, kind: str, left: Any, right: Any) -> None:
-    constant = right if left is None else left
-    if kind == "Add":
-        chain.rescale(1.0, constant)
-    elif kind == "Mul":
-        chain.rescale(constant, 0.0)
-    elif kind == "Sub":
-        chain.rescale(*((1.0, -constant) if left is None else (-1.0, constant)))
-    elif left is None and constant.all():
-        chain.rescale(1 / constant, 0.0)
     else:
-        raise UnreadableError("it divides by zero or by a value that varies")
+        raise UnreadableError(f"its operator {kind} is neither linear nor ReLU")
 
 
 def _product(given: dict[str, Any], constants: list[Any], dtype: Any) -> Layer:

@@ -1,16 +1,18 @@
-"""ONNX's TreeEnsembleClassifier, as onnxruntime evaluates it."""
+"""ONNX's TreeEnsembleClassifier and TreeEnsembleRegressor, as onnxruntime evaluates them."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
+    Link,
     SetSplits,
     check_size,
     cut_where,
@@ -18,13 +20,22 @@ from suffice.readers.ensemble import (
 )
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
-from suffice.readers.onnx.session import attributes_of, label_output, source_of
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.onnx.columns import trace
+from suffice.readers.onnx.graph import (
+    ARITHMETIC,
+    DTYPES,
+    RESHAPING,
+    Graph,
+    attributes_of,
+    require_known_node,
+)
+from suffice.readers.onnx.outputs import gives_labels
+from suffice.readers.onnx.session import Inference
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
-_FLOAT, _DOUBLE = 1, 11  # ONNX's numbers for these element types.
+_FLOATS = (np.float32, np.float64)
 _MODES = (
     b"LEAF",
     b"BRANCH_LEQ",
@@ -34,18 +45,20 @@ _MODES = (
     b"BRANCH_EQ",
     b"BRANCH_NEQ",
 )
+_TREES = (
+    "base_values base_values_as_tensor nodes_falsenodeids nodes_featureids nodes_hitrates "
+    "nodes_hitrates_as_tensor nodes_missing_value_tracks_true nodes_modes nodes_nodeids "
+    "nodes_treeids nodes_truenodeids nodes_values nodes_values_as_tensor post_transform"
+)
 _OPERATORS = {
     "TreeEnsembleClassifier": (
-        "base_values base_values_as_tensor class_ids class_nodeids class_treeids class_weights "
-        "class_weights_as_tensor classlabels_int64s classlabels_strings nodes_falsenodeids "
-        "nodes_featureids nodes_hitrates nodes_hitrates_as_tensor nodes_missing_value_tracks_true "
-        "nodes_modes nodes_nodeids nodes_treeids nodes_truenodeids nodes_values "
-        "nodes_values_as_tensor post_transform"
+        f"{_TREES} class_ids class_nodeids class_treeids class_weights class_weights_as_tensor "
+        "classlabels_int64s classlabels_strings"
     ),
-    "Scaler": "offset scale",
-    "Cast": "to saturate round_mode",  # The last two concern 8-bit floats only.
-    "Concat": "axis",
-    "Identity": "",
+    "TreeEnsembleRegressor": (
+        f"{_TREES} target_ids target_nodeids target_treeids target_weights "
+        "target_weights_as_tensor n_targets aggregate_function"
+    ),
 }
 """The attributes known of each."""
 
@@ -57,80 +70,94 @@ def has_trees(model: Any) -> bool:
 
 
 def read(model: Any, inputs: Inputs) -> Ensemble:
-    node = source_of(model.graph, label_output(model).name)
-    if node is None or node.op_type != "TreeEnsembleClassifier":
-        raise UnreadableError("its labels do not come straight from a TreeEnsembleClassifier")
-    transforms, float32 = _InputTracer(model.graph, inputs.transforms).trace(node.input[0])
-    given = _known_attributes(node)
-    link = given.get("post_transform", b"NONE").decode()
-    require_known("post_transform", [link], "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT")
+    run = Inference(model)
+    graph, labelled = run.graph, gives_labels(run.output)
+    assert graph is not None
+    node, ending = (run.last, []) if labelled else _behind_ending(graph, run.output.name)
+    wanted = "TreeEnsembleClassifier" if labelled else "TreeEnsembleRegressor"
+    if node is None or node.op_type != wanted:
+        raise UnreadableError(f"its output does not come straight from a {wanted}")
+    shapes = run.shapes(len(inputs.transforms))
+    cells, dtype = trace(graph, shapes, inputs.transforms, node.input[0])
+    transforms, float32 = cells.ravel().tolist(), dtype is not np.float64
+    require_known("operator domain", [node.domain or "ai.onnx"], "ai.onnx ai.onnx.ml")
+    given = attributes_of(node)
+    require_known(f"{wanted} attribute", given, _OPERATORS[wanted])
+    links = "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT" if labelled else "NONE"
+    require_known("post_transform", [given.get("post_transform", b"NONE").decode()], links)
     check_size(len(given["nodes_nodeids"]))
     numbering = _Numbering(given)
     splits, kept = _splits(given, numbering, float32).reachable()
-    vote = _vote(given, numbering, float32)
-    vote = vote._replace(values=vote.values[kept])
-    base = _numbers(given, "base_values")
-    if vote.rule == CUT:
-        return Ensemble(splits, _with_binary_cut(vote, given, base), transforms)
-    if base.any():  # It is added last.
-        vote = vote._replace(base=base).staged(splits.roots, [len(splits.roots)], [1], [1])
-    return Ensemble(splits, vote, transforms)
+    vote = (_vote if labelled else _sum)(given, numbering, float32)
+    ensemble = Ensemble(splits, vote._replace(values=vote.values[kept]), transforms)
+    if not labelled:
+        return replace(ensemble, links={"predict": _prediction(given, vote, ending)})
+    found = run.probabilities
+    own = found is not None and found.node is node and not found.normalised
+    return _classifier(ensemble, given, found.link if found and own else None)
 
 
-def _known_attributes(node: Any) -> Attributes:
-    require_known("operator domain", [node.domain or "ai.onnx"], "ai.onnx ai.onnx.ml")
-    given = attributes_of(node)
-    require_known(f"{node.op_type} attribute", given, _OPERATORS[node.op_type])
-    return given
+def _classifier(ensemble: Ensemble, given: Attributes, link: str | None) -> Ensemble:
+    """`link` is that of the probabilities, if they come straight from the trees."""
+    vote, roots, base = ensemble.vote, ensemble.splits.roots, _numbers(given, "base_values")
+    if vote.rule != CUT:
+        if base.any():  # It is added last.
+            vote = vote._replace(base=base).staged(roots, [len(roots)], [1], [1])
+        return replace(ensemble, vote=vote, averages=link == "shares" and vote.float32)
+    kind: Any = np.float32 if vote.float32 else np.float64
+
+    def probabilities(sums: Floats) -> NDArray[Any]:
+        scores = sums.astype(kind) + kind(base.sum())
+        pair = np.column_stack([-scores if link == "logistic" else 1 - scores, scores])
+        pair = pair.astype(np.float32)
+        if link != "logistic":
+            return pair
+        larger = expit(np.abs(pair))
+        return np.where(pair < 0, 1 - larger, larger)
+
+    links = {"predict_proba": probabilities} if link else {}
+    return replace(ensemble, vote=_with_binary_cut(vote, given, base), links=links)
 
 
-class _InputTracer:
-    """Follows the user's columns through the operators that come before the trees."""
-
-    def __init__(self, graph: Any, transforms: Sequence[ColumnTransform]) -> None:
-        self._makers = {output: node for node in graph.node for output in node.output}
-        constants = {each.name for each in graph.initializer}
-        self._inputs = [each for each in graph.input if each.name not in constants]
-        self._transforms = [transform.numeric() for transform in transforms]
-
-    def trace(self, name: str) -> tuple[list[ColumnTransform], bool]:
-        """The columns of a tensor, and whether they have yet to be rounded to float32."""
-        node = self._makers.get(name)
-        if node is None:
-            return self._input(name)
-        if node.op_type not in ("Identity", "Cast", "Scaler", "Concat"):
-            raise UnreadableError(f"the operator {node.op_type} comes before its trees")
-        given = _known_attributes(node)
-        if node.op_type == "Concat":
-            require_known("Concat axis", [given["axis"]], "1 -1")
-            parts = [self.trace(each) for each in node.input]
-            return [transform for transforms, _ in parts for transform in transforms], parts[0][1]
-        transforms, float32 = self.trace(node.input[0])
-        if node.op_type == "Identity" or given.get("to") == (_FLOAT if float32 else _DOUBLE):
-            return transforms, float32
-        if node.op_type == "Cast" and given["to"] != _FLOAT:
-            raise UnreadableError("it casts its input to another type than float before its trees")
-        if node.op_type == "Scaler":
-            offsets, scales = (
-                np.broadcast_to(given[key], len(transforms)) for key in ("offset", "scale")
-            )
-            kind = np.float32 if float32 else np.float64
-            transforms = [
-                _scaled(*each, kind) for each in zip(transforms, offsets, scales, strict=True)
-            ]
-        return transforms, True
-
-    def _input(self, name: str) -> tuple[list[ColumnTransform], bool]:
-        position = [each.name for each in self._inputs].index(name)
-        kind = self._inputs[position].type.tensor_type.elem_type
-        if kind not in (_FLOAT, _DOUBLE) or len(self._inputs) not in (1, len(self._transforms)):
-            raise UnreadableError(f"its input {name!r} is neither all columns nor one, as floats")
-        columns = self._transforms if len(self._inputs) == 1 else [self._transforms[position]]
-        return columns, kind == _FLOAT
+def _behind_ending(graph: Graph, name: str) -> tuple[Any, list[Link]]:
+    """The node behind the steps that follow a regressor's trees, and those steps in order."""
+    ending: list[Link] = []
+    while (node := graph.makers.get(name)) and not node.op_type.startswith("TreeEnsemble"):
+        require_known_node(node)
+        if node.op_type not in RESHAPING:
+            ending.insert(0, _monotone_step(graph, node))
+        name = graph.varying_input(node)
+    return node, ending
 
 
-def _scaled(transform: ColumnTransform, offset: float, scale: float, kind: Any) -> ColumnTransform:
-    return transform.then(lambda values: (values.astype(kind) - kind(offset)) * kind(scale))
+def _monotone_step(graph: Graph, node: Any) -> Link:
+    kind, constants = node.op_type, [graph.stored(name) for name in node.input]
+    if kind == "Cast" and (dtype := DTYPES.get(attributes_of(node)["to"])) in _FLOATS:
+        return lambda values: values.astype(dtype)
+    if kind in ARITHMETIC and all(each is None or each.size == 1 for each in constants):
+        return lambda x: ARITHMETIC[kind](*(x if c is None else c.ravel() for c in constants))
+    if kind in ("Exp", "Sigmoid"):
+        raise UnreadableError(
+            f"onnxruntime's {kind} after its trees is not monotone in its last bits; export it "
+            f"without the {kind}, and cut the sum with suffice.Bands"
+        )
+    raise UnreadableError(f"the operator {kind} follows its trees")
+
+
+def _prediction(given: Attributes, vote: Vote, ending: list[Link]) -> Link:
+    aggregate = given.get("aggregate_function", b"SUM").decode()
+    require_known("aggregate function", [aggregate], "SUM AVERAGE")
+    kind: Any = np.float32 if vote.float32 else np.float64
+    divisor = kind(len(vote.first_score) if aggregate == "AVERAGE" else 1)
+    base = kind(_numbers(given, "base_values").sum())
+
+    def predict(sums: Floats) -> NDArray[Any]:
+        values = (sums.astype(kind) / divisor + base).astype(np.float32)
+        for step in ending:
+            values = step(values)
+        return np.asarray(values)
+
+    return predict
 
 
 class _Numbering:
@@ -191,6 +218,17 @@ def _splits(given: Attributes, numbering: _Numbering, float32: bool) -> Splits:
     if np.bincount(np.concatenate([splits.roots, true[~leaf], false[~leaf]])).max() > 1:
         raise UnreadableError("its trees share nodes")
     return splits
+
+
+def _sum(given: Attributes, numbering: _Numbering, float32: bool) -> Vote:
+    """The vote of a regressor."""
+    leaves = numbering.places(given["target_treeids"], given["target_nodeids"])
+    several = given.get("n_targets", 1) > 1 or len(_numbers(given, "base_values")) > 1
+    if several or len(np.unique(leaves)) < len(leaves):
+        raise UnreadableError("a leaf has several weights")
+    values, weights = np.zeros((len(numbering.trees), 1)), _numbers(given, "target_weights")
+    values[leaves, 0] = weights.astype(np.float32) if float32 else weights
+    return Vote(values, np.zeros(len(numbering.roots), dtype=np.int64), np.zeros(1), CUT, float32)
 
 
 def _vote(given: Attributes, numbering: _Numbering, float32: bool) -> Vote:

@@ -1,48 +1,63 @@
 """PyTorch modules: any of them as a black box, and chains of Linear and ReLU exactly.
 
 A module is run as in `eval()`. With several outputs the class is the index of the largest. With
-one, it is 1 above a stated level; else above zero for a logit, or a half for a sigmoid's output.
+one, it is 1 above zero for a logit, or a half for a sigmoid's output; any other is a regressor's.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
 import torch
+from scipy.special import softmax
 from torch import nn
 
 from suffice.errors import InputError
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
-from suffice.readers.chain import Chain
-from suffice.readers.cutoff import nothing_to_cut, uncertain_labels
+from suffice.readers.chain import Chain, uncertain_labels
 from suffice.readers.ensemble import Inputs
 from suffice.readers.interface import Interface, UnreadableError
-from suffice.readers.pytorch.output import cut_of
+from suffice.readers.pytorch.output import cut_of, scores_of
 from suffice.readers.pytorch.tracing import follow
 from suffice.readers.scikit import estimators
 from suffice.runtime import internals
 
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
+_Finding = TypeVar("_Finding")
 
-def interface_of(module: Any, level: float | None = None) -> Interface:
-    if level is not None:
-        return Interface(_Call(module, level), classes=(0, 1))
+
+def interface_of(module: Any) -> Interface:
     if hasattr(module, "predict"):
         return estimators.interface_of(module)
+    call, trial = _Call(module), _trial(module)
+    if trial is None:
+        return Interface(call, score=call.numbers, one_output=True)
+    rows, scores = trial
+    if scores.dtype.kind != "f":
+        return Interface(call)
+    if scores.shape[1] > 1:
+        ways = {"probabilities": call.outputs, "logits": call.softmax}
+        score = ways.get(call.examined(scores_of, rows) or "")
+        return Interface(call, classes=tuple(range(scores.shape[1])), score=score)
+    call.cut = call.examined(cut_of, rows)
+    if call.cut is None:
+        return Interface(call.numbers, score=call.numbers, one_output=True, regressor=True)
+    return Interface(call, classes=(0, 1), score=call.numbers, one_output=True)
+
+
+def _trial(module: Any) -> tuple[Any, Any] | None:
+    """Rows of zeros and their outputs. The width is a guess: the module may reshape or slice."""
     first = next((part for part in module.modules() if isinstance(part, nn.Linear)), None)
-    call = _Call(module)
     if first is not None:
-        # Only a guess at the width: the module may reshape or slice its input first.
         with suppress(Exception):
-            scores = call.scores(np.zeros((2, first.in_features)))
-            if scores.dtype.kind == "f":
-                return Interface(call, classes=tuple(range(max(2, scores.shape[1]))))
-    return Interface(call)
+            rows = np.zeros((2, first.in_features))
+            return rows, _Call(module).scores(rows)
+    return None
 
 
 def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
@@ -53,7 +68,10 @@ def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     chain = Chain(inputs.transforms, _DTYPES[example.dtype])
     with _evaluating(module), torch.no_grad():
         follow(module, chain, example.device.type)
-    return chain.network(black_box, None)
+    call, rows = _Call(module), np.zeros((2, len(inputs.transforms)))
+    if chain.width == 2 and call.examined(scores_of, rows):
+        return chain.network(black_box, logistic_scale=1.0)
+    return chain.network(black_box)
 
 
 @dataclass(eq=False)
@@ -63,23 +81,32 @@ class _Call:
     """Where a lone output turns to class 1, once that is known."""
 
     def __call__(self, table: Any) -> Any:
-        table = table.toarray() if scipy.sparse.issparse(table) else table
-        rows = np.asarray(table.to_numpy() if hasattr(table, "to_numpy") else table, np.float64)
-        scores = self.scores(rows)
-        if self.cut is not None and (scores.dtype.kind != "f" or scores.shape[1] > 1):
-            raise nothing_to_cut("The module")
+        scores = self.outputs(table)
         if scores.dtype.kind != "f":
             return scores
-        if np.isnan(scores).any():
+        if scores.shape[1] > 1:
+            return scores.argmax(axis=1)
+        if self.cut is None:
+            self.cut = self.examined(cut_of, _rows(table)[:2])
+        if self.cut is None:
+            raise uncertain_labels("The module")
+        return (scores[:, 0] > self.cut).astype(np.int64)
+
+    def numbers(self, table: Any) -> Any:
+        scores = self.outputs(table)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def softmax(self, table: Any) -> Any:
+        return softmax(self.outputs(table), axis=1)
+
+    def outputs(self, table: Any) -> Any:
+        scores = self.scores(_rows(table))
+        if scores.dtype.kind == "f" and np.isnan(scores).any():
             raise InputError(
                 "The module's output is NaN for some rows. Fill in missing values before it "
                 "is called, or leave them out of the data."
             )
-        if scores.shape[1] > 1:
-            return scores.argmax(axis=1)
-        if self.cut is None:
-            self.cut = self._evident_cut(rows[:2])
-        return (scores[:, 0] > self.cut).astype(np.int64)
+        return scores
 
     def scores(self, rows: Any) -> Any:
         with _evaluating(self.module), torch.no_grad():
@@ -90,7 +117,8 @@ class _Call:
             .reshape(len(rows), -1)
         )
 
-    def _evident_cut(self, rows: Any) -> float:
+    def examined(self, tell: Callable[[Any], _Finding], rows: Any) -> _Finding | None:
+        """What the autograd graph of its output tells."""
         with (
             _evaluating(self.module),
             _uncompiled(),
@@ -99,16 +127,18 @@ class _Call:
             torch.enable_grad(),
         ):
             try:
-                cut = cut_of(self.module(self._tensor(rows).requires_grad_().clone()))
-            except RuntimeError as error:  # It runs, but not with gradients.
-                raise uncertain_labels("The module") from error
-        if cut is None:
-            raise uncertain_labels("The module")
-        return cut
+                return tell(self.module(self._tensor(rows).requires_grad_().clone()))
+            except Exception:  # It runs, but not with gradients.
+                return None
 
     def _tensor(self, rows: Any) -> Any:
         example = _example(self.module)
         return torch.tensor(np.ascontiguousarray(rows), dtype=example.dtype, device=example.device)
+
+
+def _rows(table: Any) -> Any:
+    table = table.toarray() if scipy.sparse.issparse(table) else table
+    return np.asarray(table.to_numpy() if hasattr(table, "to_numpy") else table, np.float64)
 
 
 def _example(module: Any) -> Any:

@@ -1,15 +1,15 @@
 """Tells a logit from a probability by the autograd graph, which names the operations that ran."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from suffice.runtime import internals
 
-_PASSING = {
+_RESHAPING = {
     *("Alias", "Clone", "ToCopy", "Reshape", "ReshapeAlias", "View", "UnsafeView", "Expand"),
     *("Squeeze", "Unsqueeze", "T", "Transpose", "Permute"),
-    *("Select", "Slice", "Index", "Unbind", "Split"),
 }
+_PASSING = {*_RESHAPING, "Select", "Slice", "Index", "Unbind", "Split"}
 _CLAMPS = {"Clamp", "ClampMin", "ClampMax"}
 _LAYERS = {"Addmm", "Addmv", "Mm", "Mv", "Bmm", "Convolution", "NativeBatchNorm", "CudnnBatchNorm"}
 _ARITHMETIC = {"Add", "Sub", "Rsub", "Mul", "Div", "Neg", "Sum", "Mean", "Stack", "Cat"}
@@ -32,6 +32,18 @@ def cut_of(output: Any) -> float | None:
     if _kind(step) == "Sigmoid":
         return 0.5 if low < 0.5 < high else None
     return 0.0 if low < 0 < high and (_kind(step) == "Tanh" or _is_logit(step)) else None
+
+
+def scores_of(output: Any) -> Literal["probabilities", "logits"] | None:
+    """What several outputs are, if that is certain. Logarithms of probabilities are logits."""
+    step = output.grad_fn
+    while step is not None and _kind(step) in _RESHAPING:
+        step = step.next_functions[0][0]
+    if step is None or _kind(step) == _LEAF:
+        return None
+    if _kind(step) == "Softmax":
+        return "probabilities"
+    return "logits" if _kind(step) == "LogSoftmax" or _is_logit(step) else None
 
 
 def _is_logit(last: Any) -> bool:

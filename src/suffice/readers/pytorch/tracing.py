@@ -1,6 +1,7 @@
 """Follows a PyTorch module's `forward`, and accepts only the very operations that it knows."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,14 @@ _SPELLINGS: dict[str, tuple[Any, ...]] = {
     "linear": (nn.Linear,),
     "batchnorm": (nn.BatchNorm1d,),
     "relu": (nn.ReLU, functional.relu, functional.relu_, torch.relu, torch.relu_, "relu", "relu_"),
+    "leaky": (nn.LeakyReLU, functional.leaky_relu, functional.leaky_relu_),
+    "prelu": (nn.PReLU,),
+    "add": (operator.add, torch.add, "add"),
+    "sub": (operator.sub, torch.sub, "sub"),
+    "mul": (operator.mul, torch.mul, "mul"),
+    "div": (operator.truediv, torch.div, "div"),
+    "neg": (operator.neg, torch.neg, "neg"),
+    "exp": (torch.exp, "exp"),
     "sigmoid": (
         *(nn.Sigmoid, functional.sigmoid, torch.sigmoid, torch.sigmoid_),
         *("sigmoid", "sigmoid_"),
@@ -45,8 +54,9 @@ def follow(module: Any, chain: Chain, device: str) -> None:
         raise UnreadableError("PyTorch has forward hooks on every module")
     if any(map(internals.has_forward_hooks, module.modules())):
         raise UnreadableError("it has forward hooks")
-    for node, part in _steps(module, _ForwardTracer(device, chain.dtype)):
-        _follow(chain, node, part)
+    root = nn.Sequential(module)
+    for node in _steps(root, _ForwardTracer(device, chain.dtype)):
+        _follow(chain, node, root)
 
 
 class _ForwardTracer(fx.Tracer):  # type: ignore[misc]
@@ -83,9 +93,8 @@ def _multiplies_in_full(device: str) -> bool:
         return bool(torch.get_float32_matmul_precision() == "highest")
 
 
-def _steps(module: Any, tracer: _ForwardTracer) -> Iterator[tuple[Any, Any]]:
-    """Each operation of `forward`: its node, and its submodule or None."""
-    root = nn.Sequential(module)
+def _steps(root: Any, tracer: _ForwardTracer) -> Iterator[Any]:
+    """The node of each operation that `forward` does on the rows."""
     try:
         nodes = list(tracer.trace(root).nodes)
     except UnreadableError:
@@ -94,13 +103,18 @@ def _steps(module: Any, tracer: _ForwardTracer) -> Iterator[tuple[Any, Any]]:
         raise UnreadableError(f"its forward cannot be traced ({summary(error)})") from error
     current = nodes[0]
     for node in nodes[1:]:
-        if _asks_for_shape(node):
+        if _is_aside(node):
             continue
-        if [each for each in node.all_input_nodes if not _asks_for_shape(each)] != [current]:
+        if [each for each in node.all_input_nodes if not _is_aside(each)] != [current]:
             raise UnreadableError(f"its step {_name(node)!r} is not in a plain chain of layers")
         current = node
         if node.op != "output":
-            yield node, root.get_submodule(node.target) if node.op == "call_module" else None
+            yield node
+
+
+def _is_aside(node: Any) -> bool:
+    """Whether it is a stored tensor or a size, and so holds none of the rows' values."""
+    return bool(node.op == "get_attr") or _asks_for_shape(node)
 
 
 def _name(node: Any) -> str:
@@ -115,7 +129,8 @@ def _asks_for_shape(node: Any) -> bool:
     return bool(node.target is getattr and node.args[1] == "shape")
 
 
-def _follow(chain: Chain, node: Any, part: Any) -> None:
+def _follow(chain: Chain, node: Any, root: Any) -> None:
+    part = root.get_submodule(node.target) if node.op == "call_module" else None
     operation = _OPERATIONS.get(node.target if part is None else type(part))
     name = _name(node) if part is None else type(part).__name__.lower()
     if any(isinstance(each, torch.dtype) for each in (*node.args, *node.kwargs.values())):
@@ -127,26 +142,60 @@ def _follow(chain: Chain, node: Any, part: Any) -> None:
         mean, variance = _array(part.running_mean), _array(part.running_var) + part.eps
         scale = 1.0 if part.weight is None else _array(part.weight)
         chain.normalise(mean, variance, scale, 0.0 if part.bias is None else _array(part.bias))
-    elif operation == "relu":
+    elif operation in ("add", "sub", "mul", "div"):
+        chain.combine(operation, *_operands(node, root))
+    elif operation == "neg":
+        chain.rescale(-1.0, 0.0)
+    elif operation == "dropout":
+        if _argument(node, part, "training", 2) is not False:
+            raise UnreadableError(f"its step {name!r} drops units at random")
+    elif operation != "idle":
+        _activate(chain, operation, name, node, part)
+
+
+def _activate(chain: Chain, operation: str | None, name: str, node: Any, part: Any) -> None:
+    if operation == "relu":
         chain.relu()
+    elif operation == "leaky":
+        chain.leaky_relu(_number(node, part, "negative_slope", 1, 0.01))
+    elif operation == "prelu":
+        chain.leaky_relu(_array(part.weight))
+    elif operation == "exp":
+        chain.exp()
     elif operation == "sigmoid":
         chain.sigmoid()
     elif operation == "softmax" and _argument(node, part, "dim", 1) in (1, -1, None):
         chain.softmax()
     elif operation == "clamp":
-        chain.clamp(_bound(node, "min", 1, -math.inf), _bound(node, "max", 2, math.inf))
-    elif operation == "dropout":
-        if _argument(node, part, "training", 2) is not False:
-            raise UnreadableError(f"its step {name!r} drops units at random")
-    elif operation != "idle":
+        low = _number(node, None, "min", 1, -math.inf)
+        chain.clamp(low, _number(node, None, "max", 2, math.inf))
+    else:
         raise UnreadableError(f"its step {name!r} is neither Linear nor ReLU")
 
 
-def _bound(node: Any, name: str, position: int, absent: float) -> float:
-    bound = _argument(node, None, name, position)
-    if isinstance(bound, fx.Node):
-        raise UnreadableError("it clamps its output at a value that varies")
-    return absent if bound is None else float(bound)
+def _operands(node: Any, root: Any) -> list[Any]:
+    """Both sides of an arithmetic step, with None for the one that comes from the rows."""
+
+    def operand(each: Any) -> Any:
+        if not isinstance(each, fx.Node):
+            return np.array(each, dtype=np.float64)
+        if _asks_for_shape(each):
+            raise UnreadableError(f"its step {_name(node)!r} computes with the size of a tensor")
+        return _array(operator.attrgetter(each.target)(root)) if _is_aside(each) else None
+
+    if node.kwargs or len(node.args) != 2:
+        raise UnreadableError(f"its step {_name(node)!r} has options")
+    operands = [operand(each) for each in node.args]
+    if all(each is None for each in operands):
+        raise UnreadableError(f"its step {_name(node)!r} is not in a plain chain of layers")
+    return operands
+
+
+def _number(node: Any, part: Any, name: str, position: int, absent: float) -> float:
+    number = _argument(node, part, name, position)
+    if isinstance(number, fx.Node):
+        raise UnreadableError(f"the {name} of its step {_name(node)!r} is not a plain number")
+    return absent if number is None else float(number)
 
 
 def _argument(node: Any, part: Any, name: str, position: int) -> Any:
