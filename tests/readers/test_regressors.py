@@ -363,3 +363,34 @@ def test_the_boosters_own_files(tmp_path):
         loaded = load_model(tmp_path / "model.json")
         assert type(loaded) is type(model)
         assert_cut_exactly(loaded, score=model.predict)
+
+
+SINGLE = X.astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "target", "cuts"),
+    [
+        (linear_model.Ridge(), X, Y * 1e10, [3e9, 6e9]),
+        (linear_model.PoissonRegressor(), X, Y, [-2, -1, 0, 0.5]),
+        (
+            TransformedTargetRegressor(linear_model.Ridge(), transformer=StandardScaler()),
+            SINGLE,
+            np.float32(Y + 1e4),
+            np.arange(10000.25, 10000.75, 1 / 32),
+        ),
+    ],
+    ids=["large", "out of range", "rounded by the wrapper"],
+)
+def test_cuts_at_the_limits_of_the_floats(model, data, target, cuts):
+    bands = Bands(fitted(model, data, target), cuts)
+    context = opened(bands, data)
+    classes = context.form.sure_classes(context.data)
+    assert (classes >= 0).mean() > 0.8
+    np.testing.assert_array_equal(classes[classes >= 0], bands.predict(data)[classes >= 0])
+
+
+def test_a_member_with_a_transformed_target():
+    member = TransformedTargetRegressor(forest(), func=np.log, inverse_func=np.exp)
+    bands = Bands(fitted(voting(forest(), member)), 0.5)
+    assert "target is transformed" in black_box_cause(bands, X)

@@ -109,15 +109,28 @@ class Grading:
     def on_network(self, network: Network) -> Network:
         """The library's last bits are unknown, so each cut comes with how far it may be off."""
         function, error, least = self._output_of(network)
-        levels, rising = self._boundaries(self.grade, *self._reach(least > 0), self.knots)
-        slack = error * np.maximum(np.abs(levels), least)
-        with np.errstate(over="ignore"):
-            climbs = bool(np.diff(function(np.array([-1.0, 1.0])))[0] > 0)
-            sign = 1.0 if climbs else -1.0
-            below, above = (
-                last_true(lambda m, x=x: function(sign * m) <= x, -FLOAT32_MAX, FLOAT32_MAX)  # type: ignore[misc]
-                for x in (levels - slack, levels + slack)
-            )
+        climbs = bool(np.diff(function(np.array([-1.0, 1.0])))[0] > 0)
+        sign = 1.0 if climbs else -1.0
+
+        def margins_in(dtype: type[np.floating]) -> tuple[list[Floats], bool]:
+            own = replace(self, grade=lambda scores: self.grade(scores.astype(dtype)))
+            levels, rising = own._boundaries(own.grade, *own._reach(least > 0), self.knots)
+            slack = error * np.maximum(np.abs(levels), least)
+
+            def margin_at(level: Floats) -> Floats:
+                def within(margins: Floats) -> NDArray[np.bool_]:
+                    return function((sign * margins).astype(dtype)) <= level
+
+                found = last_true(within, -FLOAT32_MAX, FLOAT32_MAX)
+                return np.where(np.abs(levels) < FLOAT32_MAX, found, levels)
+
+            return [margin_at(levels - slack), margin_at(levels + slack)], rising
+
+        with np.errstate(over="ignore", under="ignore"):
+            ends, rising = margins_in(np.float64)
+            if network.is_single:  # Its link and its wrappers may then round to float32 too.
+                ends += margins_in(np.float32)[0]
+        below, above = np.min(ends, axis=0), np.max(ends, axis=0)
         middles, errors = sign * (below / 2 + above / 2), above - below
         order = slice(None, None, 1 if climbs else -1)
         return network.with_cuts(middles[order], errors[order], rising == climbs)

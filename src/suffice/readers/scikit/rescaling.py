@@ -55,7 +55,8 @@ def transformed_regressor(wrapper: Any) -> Any:
 
 
 def before_inverse(wrapper: Any, outer: Grading | None) -> Grading:
-    assert outer is not None, "a regressor has classes only where it is cut"
+    if outer is None:
+        raise UnreadableError("it averages a member whose target is transformed")
 
     def inverse(scores: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(wrapper.transformer_.inverse_transform(scores[:, None])).ravel()
