@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -15,8 +16,10 @@ from suffice.context.validation import whole_number
 from suffice.engines.workspace import Workspace
 from suffice.errors import (
     InputError,
+    NoReasonError,
     SufficeError,
     SufficeWarning,
+    TimeLimitError,
     message_of,
     option,
     summary,
@@ -80,7 +83,8 @@ class Job:
         _ = query.costs, query.allowed
         everywhere = question.delta is None and question.epsilon is None
         if everywhere and context.form.opaque and not context.domain.enumerable:
-            find_reason(query)
+            with suppress(NoReasonError, TimeLimitError):  # Those are this row's own.
+                find_reason(query)
 
     def answer(self, position: int, row: Any) -> Any:
         """The finished reason, or a `Failure`."""

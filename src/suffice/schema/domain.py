@@ -126,8 +126,12 @@ class Domain:
         )
 
     @property
+    def n_points(self) -> float:
+        return math.prod(map(float, self.sizes))
+
+    @property
     def enumerable(self) -> bool:
-        return math.prod(map(float, self.sizes)) <= MAX_ENUMERATED
+        return self.n_points <= MAX_ENUMERATED
 
     def values(self, feature: int) -> Floats:
         """Every value of a feature of finite size: a row for each, a column for each column."""

@@ -81,6 +81,8 @@ class SampledGoal(ValueGoal):
 
         def count(batch: SampleBatch, racing: Sequence[int]) -> Sequence[int]:
             units = [untested[position] for position in racing]
+            if len(units) == 1 and self.value.holdout.frugal:  # `kept` need not be predicted too.
+                return [int(batch.changed(kept ^ {units[0]}).sum())]
             extra = batch.extra_changes(kept, units, slice(0, batch.size), deadline)
             return list(batch.changed(kept).sum() + extra)
 
@@ -113,6 +115,11 @@ class SampledGoal(ValueGoal):
                 racing = [
                     at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
                 ]
+                settled = (self._known[s][0] for at, s in enumerate(sets) if at not in racing)
+                if self.value.holdout.frugal and any(settled):
+                    for at in racing:  # The search moves on to the set that holds.
+                        self._forget_if_open(sets[at])
+                    return
                 if done < look:
                     return
                 if done >= _LAST_LOOK // 8 and done * len(sets) > 2 * self._looks[-1]:
@@ -131,6 +138,11 @@ class SampledGoal(ValueGoal):
         spread = (found.high - found.low) / 8  # About one standard error.
         hopeless = self._below < found.value - spread and found.value + spread < self.aim
         return verdict is None and found.sampled and not (hopeless and self.provable)
+
+    def _forget_if_open(self, members: Subset) -> None:
+        """If it is asked for again, it gets a new test, with a new share of the error."""
+        if self._known[members][0] is None:
+            del self._known[members]
 
     def _error_of(self, test: int) -> float:
         share = _EARLY_TESTS / ((test + _EARLY_TESTS) * (test + _EARLY_TESTS + 1))
