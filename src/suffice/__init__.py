@@ -1,4 +1,4 @@
-"""Why a classifier decides as it does, with proof. Start from `Explainer`."""
+"""Why a model decides as it does, with proof. Start from `Explainer`."""
 
 from __future__ import annotations
 

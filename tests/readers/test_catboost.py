@@ -7,7 +7,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from suffice import Bands, Explainer
+from suffice import Bands, Explainer, load_model
 from suffice.errors import InputError
 from tests.readers.fitting import (
     assert_read_exactly,
@@ -198,6 +198,16 @@ def test_regressors(loss):
     X, y = numbers(5, missing=True)
     model = regressor(loss_function=loss).fit(X, y)
     assert_cut_exactly(model, X, model.predict(X))
+
+
+@pytest.mark.parametrize("stored_as", ["cbm", "json"])
+def test_a_saved_regressor_keeps_its_link(stored_as, tmp_path):
+    X, y = numbers(5)
+    model = regressor(loss_function="Poisson").fit(X, y)
+    model.save_model(tmp_path / "model", format=stored_as)
+    loaded = load_model(tmp_path / "model")
+    np.testing.assert_allclose(loaded.predict(X), model.predict(X), rtol=1e-12)
+    assert_cut_exactly(loaded, X, loaded.predict(X))
 
 
 def test_a_plain_model_predicts_its_sum_whatever_the_loss():

@@ -10,7 +10,6 @@ from typing import Any
 from suffice.errors import InputError
 from suffice.files import catboost_trial, indices, ubjson
 from suffice.files.paths import quoted
-from suffice.readers.interface import regressor
 from suffice.runtime.extras import require
 
 _XGBOOST_ESTIMATORS = {
@@ -74,5 +73,5 @@ def load_catboost(file: Path, stored_as: str = "cbm") -> Any:
     catboost_trial.check(file.read_bytes(), stored_as)
     model = catboost.CatBoost().load_model(str(file), format=stored_as)
     if not len(model.classes_) and model.get_all_params().get("loss_function") != "CrossEntropy":
-        raise regressor(f"The model in {quoted(file)}")
+        return catboost.CatBoostRegressor().load_model(str(file), format=stored_as)
     return catboost.CatBoostClassifier().load_model(str(file), format=stored_as)

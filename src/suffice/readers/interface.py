@@ -121,13 +121,6 @@ def unfitted(model: Any) -> InputError:
     return InputError(f"The {type(model).__name__} is not fitted. Call its fit method first.")
 
 
-def regressor(what: str) -> InputError:
-    return InputError(
-        f"{what} is a regressor, and suffice explains classifiers. Pass a classifier, or a "
-        "function that turns its output into labels, such as lambda X: model.predict(X) > 0."
-    )
-
-
 def multi_output(model: Any) -> InputError:
     return InputError(
         f"The {type(model).__name__} predicts several outputs for each row. Explain one at a "
