@@ -6,9 +6,9 @@ import pytest
 from onnx import TensorProto, helper
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
@@ -167,3 +167,14 @@ def test_numbers_that_are_cut_down_and_not_encoded_make_a_black_box():
         helper.make_node("Cast", ["whole"], ["prepared"], to=TensorProto.FLOAT),
     )
     assert "down to whole numbers" in black_box_cause(model, X)
+
+
+@pytest.mark.parametrize("regressor", [Ridge(), RandomForestRegressor(3, random_state=0)])
+def test_a_regressor_is_explained_within_a_distance(regressor):
+    table, y = loans()
+    pipeline = make_pipeline(make_column_transformer(*STEPS["one-hot"]()), regressor)
+    model, table = to_onnx(pipeline.fit(table, y), table[:1]), table.dropna()
+    reason = suffice.Explainer(model, table).sufficient(table.iloc[0], within=0.1)
+    moves = labels_of(model)(reason.witnesses).astype(float) - labels_of(model)(table[:1])
+    assert len(moves) == len(reason.features) > 0
+    assert (np.abs(moves) > 0.1).all()

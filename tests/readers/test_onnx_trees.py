@@ -187,6 +187,13 @@ def test_an_ending_that_is_not_monotone_to_the_last_bit_makes_a_black_box(kind):
     assert "not monotone" in black_box_cause(suffice.Bands(with_ending(model, kind), 0.6), X)
 
 
+def test_dividing_by_the_sum_makes_a_black_box():
+    X, y = numbers()
+    model = to_onnx(RandomForestRegressor(2).fit(X, y + 1), X[:1].astype(np.float32))
+    with_ending(model, "Div", 2.0).graph.node[-1].input.reverse()
+    assert "divides by the sum" in black_box_cause(suffice.Bands(model, 1.5), X)
+
+
 @pytest.mark.parametrize(("name", "classes"), [("forest", 2), ("forest", 3), ("boosted", 2)])
 def test_bands_on_a_probability(name, classes):
     X, y = numbers(classes)

@@ -134,6 +134,8 @@ def _monotone_step(graph: Graph, node: Any) -> Link:
     kind, constants = node.op_type, [graph.stored(name) for name in node.input]
     if kind == "Cast" and (dtype := DTYPES.get(attributes_of(node)["to"])) in _FLOATS:
         return lambda values: values.astype(dtype)
+    if kind == "Div" and constants[1] is None:
+        raise UnreadableError("it divides by the sum of its trees")
     if kind in ARITHMETIC and all(each is None or each.size == 1 for each in constants):
         return lambda x: ARITHMETIC[kind](*(x if c is None else c.ravel() for c in constants))
     if kind in ("Exp", "Sigmoid"):
