@@ -138,3 +138,9 @@ def test_a_shape_that_keeps_turning_is_a_black_box(function, cause):
 def test_only_a_transformer_can_be_marked(step, cause):
     with pytest.raises(suffice.InputError, match=cause):
         suffice.columnwise(step)
+
+
+def test_a_curve_that_refuses_missing_values():
+    X, y = applicants()
+    step = suffice.columnwise(FunctionTransformer(np.arcsinh, validate=True))
+    assert_exact(make_pipeline(step, CORES["forest"]()).fit(X[NUMBERS], y), X[NUMBERS])

@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice.readers.registry import interface_of
+from suffice.readers.versions import untested_notes
 from tests.readers.pipelines.applicants import CORES, applicants, assert_exact, assert_same_outputs
 from tests.readers.pipelines.cases import Case
 
@@ -164,3 +165,11 @@ def test_samplers_do_nothing_at_predict_time(core):
     columns = make_column_transformer((OneHotEncoder(), CATEGORIES), (StandardScaler(), NUMBERS))
     model = pipeline(sampler(random_state=0), columns, sampler(random_state=0), CORES[core]())
     assert_exact(model.fit(X, y), X)
+
+
+def test_a_newer_release_of_a_nested_step_is_noted(monkeypatch):
+    X, y = applicants()
+    columns = make_column_transformer((encoder("WOE"), CATEGORIES))
+    model = make_pipeline(columns, LogisticRegression()).fit(X, y)
+    monkeypatch.setattr("category_encoders.__version__", "99.0.0")
+    assert any("category_encoders 99.0.0 is newer" in note for note in untested_notes(model))

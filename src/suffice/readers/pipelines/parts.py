@@ -26,9 +26,10 @@ def in_sequence(steps: Any) -> list[Any]:
     if isinstance(steps, list):
         unnamed = [step[1] if isinstance(step, tuple) else step for step in steps]
         return [part for step in unnamed for part in in_sequence(step)]
-    if isinstance(steps, Pipeline) and listed_class(steps) is type(steps):
+    kind = type(steps)
+    if issubclass(kind, Pipeline) and listed_class(steps) is kind:
         return in_sequence(list(steps.steps))
-    if type(steps) is FrozenEstimator:
+    if kind is FrozenEstimator:
         return in_sequence(steps.estimator)
     return [] if is_idle(steps) else [steps]
 

@@ -33,7 +33,7 @@ def first_points(transform: ColumnTransform, constants: Floats, observed: Floats
         transform = transform.broken_at([edge for x in marks for edge in edges_of(x, x)])
     tops = np.array(transform.breaks)
     seen = np.unique(np.clip(observed[np.isfinite(observed)], -FLOAT32_MAX, FLOAT32_MAX))
-    spread = np.linspace(*seen[[0, -1]], _FROM_DATA) if len(seen) else seen
+    spread = np.linspace(seen[0], seen[-1], _FROM_DATA) if len(seen) else seen
     between = tops[:-1] / 2 + tops[1:] / 2
     chosen = [
         between,
@@ -73,7 +73,7 @@ class Graph(NamedTuple):
             if jumps.sum() > _MOST_JUMPS:
                 break
             graph = graph._refined(jumps)
-        return graph._monotone()
+        return graph._monotone(missing)
 
     @property
     def _wide(self) -> Bools:
@@ -95,7 +95,7 @@ class Graph(NamedTuple):
         ways = int(np.clip(_PROBES_PER_CALL // len(low), 2, _MOST_WAYS))
         # Zero is a point, so no gap spans it and the width cannot overflow.
         stride = np.maximum((rank(high) - rank(low)) // ways, 1)
-        inside = column.floor(unrank(rank(low) + stride * np.arange(1, ways)[:, None]))
+        inside = column.floor(unrank(rank(low) + np.outer(np.arange(1, ways), stride)))
         added = np.unique(np.clip(inside, _after(column, low), _before(column, high)))
         points, order = np.unique(np.append(self.points, added), return_index=True)
         values = np.append(self.values, self.function(added))[order]
@@ -123,8 +123,14 @@ class Graph(NamedTuple):
         affine = before.affine or not copies.any()
         return replace(before, apply=apply, breaks=tuple(breaks.tolist()), affine=affine)
 
-    def _monotone(self) -> ColumnTransform:
+    def _monotone(self, missing: float) -> ColumnTransform:
         """Cut where it turns, and where it becomes undefined."""
+
+        def apply(found: Floats) -> Floats:
+            outputs, present = np.full(len(found), missing), ~np.isnan(found)
+            outputs[present] = self.function(found[present])
+            return outputs
+
         graph = self
         for _ in range(_MOST_ROUNDS if self.numbers else 0):
             low, high = graph.values[:-1], graph.values[1:]
@@ -137,7 +143,7 @@ class Graph(NamedTuple):
             if not (ends & graph._wide).any():
                 breaks = tuple(np.union1d(graph.points[:-1][ends], self.before.breaks).tolist())
                 affine = not breaks and graph._is_straight()
-                return replace(self.before, apply=self.function, breaks=breaks, affine=affine)
+                return replace(self.before, apply=apply, breaks=breaks, affine=affine)
             graph = graph._refined(ends & graph._wide)
         raise UnreadableError(
             f"what it makes of column {self.before.source.name!r} is not monotone on each of a "

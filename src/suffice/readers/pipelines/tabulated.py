@@ -5,6 +5,7 @@ whole. A number is tried on and beside each constant that the step holds, and ju
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -54,6 +55,8 @@ def read_tabulated(fitted: FittedStep) -> list[ColumnTransform]:
         _Sweep(fitted, probe, position, rows[0], found[0], constants[name])
         for position, name in enumerate(probe.input_names)
     ]
+    for sweep, values in zip(sweeps, _run_together(probe, sweeps), strict=True):
+        fitted.require(sweep.input, sweep.record(values))
     drivers = _drivers(probe, sweeps)
     outputs = [sweep.output(output) for output, sweep in enumerate(drivers)]
     _compare_on_mixed_rows(probe, sweeps, drivers, outputs)
@@ -86,21 +89,32 @@ class _Sweep:
             points = first_points(transform, constants, self._observed)
         self._n_present = len(points)
         self._points = np.append(points, [np.nan] * (column.widened([None]) is column))
-        inputs, where = np.unique(transform.apply(self._points), return_inverse=True)
-        if len(inputs) * len(at_row) > _MOST_CELLS:
+        self.inputs, self._where = np.unique(transform.apply(self._points), return_inverse=True)
+        if len(self.inputs) * len(at_row) > _MOST_CELLS:
             raise UnreadableError(f"column {column.name!r} has too many values to tabulate")
-        self._allowed, values = self._tried(inputs)
-        fitted.require(transform, self._allowed)
-        self._taken = self._allowed.has_each(inputs)[where]
-        changed = ~agree(values[self._allowed.has_each(inputs)], at_row).all(axis=0)
-        self.driven = {j: values[where, j] for j in np.flatnonzero(changed).tolist()}
+        self._allowed = _EVERYTHING
+        self.driven: dict[int, Floats] = {}
         """For the outputs that change, their values at the points tried."""
+
+    def rows(self, inputs: Floats) -> Floats:
+        rows = np.tile(self._row, (len(inputs), 1))
+        rows[:, self._position] = inputs
+        return rows
+
+    def record(self, values: Floats | None) -> ValueSet:
+        """Takes the outputs at `inputs`, or else finds them. Returns the inputs that have any."""
+        if values is None:
+            self._allowed, values = self._tried(self.inputs)
+        changed = ~agree(values[self._allowed.has_each(self.inputs)], self._at_row).all(axis=0)
+        self.driven = {j: values[self._where, j] for j in np.flatnonzero(changed).tolist()}
+        return self._allowed
 
     def output(self, output: int) -> ColumnTransform:
         transform, n = self.input, self._n_present
         values = self.driven.get(output, np.full(len(self._points), self._at_row[output]))
         numbers = transform.levels is None and self._probe.levels[output] is None
-        if numbers and agree(values, transform.apply(self._points))[self._taken].all():
+        inputs = self.inputs[self._where]
+        if numbers and agree(values, inputs)[self._allowed.has_each(inputs)].all():
             return transform
         missing = float(values[n]) if len(values) > n else np.nan
         transform = replace(transform, blank=self._probe.blanks.get(output, np.nan))
@@ -126,16 +140,14 @@ class _Sweep:
     def at(self, values: Floats, output: int) -> Floats:
         """One output at these values of the column, by the real transform."""
         inputs, where = np.unique(self.input.apply(values), return_inverse=True)
-        return self._outputs(inputs, self._allowed)[where, output]
+        return np.asarray(self._outputs(inputs, self._allowed)[where, output])
 
     def _outputs(self, inputs: Floats, allowed: ValueSet = _EVERYTHING) -> Floats:
         """NaN outside `allowed`."""
         values = np.full((len(inputs), len(self._at_row)), np.nan)
         asked = np.flatnonzero(allowed.has_each(inputs))
         for block in blocks(len(asked), max(1, _CELLS_PER_CALL // len(self._row))):
-            rows = np.tile(self._row, (len(asked[block]), 1))
-            rows[:, self._position] = inputs[asked[block]]
-            values[asked[block]] = self._probe(rows)
+            values[asked[block]] = self._probe(self.rows(inputs[asked[block]]))
         return values
 
     def _tried(self, inputs: Floats) -> tuple[ValueSet, Floats]:
@@ -169,6 +181,16 @@ def _looked_up(table: Floats, codes: Floats) -> Floats:
 
 def _inputs_of(fitted: FittedStep, rows: Floats) -> Floats:
     return np.column_stack([x.apply(rows[:, x.column]) for x in fitted.transforms])
+
+
+def _run_together(probe: StepProbe, sweeps: list[_Sweep]) -> list[Floats | None]:
+    """Each sweep's outputs from one call, as calls are costly; None if that is too much to ask."""
+    ends = np.cumsum([len(sweep.inputs) for sweep in sweeps])
+    if ends[-1] * max(len(sweeps), len(probe.names)) <= _CELLS_PER_CALL:
+        with suppress(RefusedRowsError):
+            found = probe(np.vstack([sweep.rows(sweep.inputs) for sweep in sweeps]))
+            return [*np.split(found, ends[:-1])]
+    return [None] * len(sweeps)
 
 
 def _drivers(probe: StepProbe, sweeps: list[_Sweep]) -> list[_Sweep]:
