@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from suffice.readers.onnx import trees as onnx_trees
-from suffice.readers.onnx.session import attributes_of
+from suffice.readers.onnx.graph import attributes_of
 from tests.readers.fitting import black_box_cause, cat, lgb, numbers, opened, xgb
 
 X, y = numbers(rows=80)

@@ -283,6 +283,15 @@ def test_a_reason_for_a_band_is_verified():
     assert suffice.verify(suffice.Explainer(bands, X).sufficient(X[0]), bands, X).ok
 
 
+def test_the_first_class_can_be_cut():
+    module, X = trained(lambda: Scorer(2).double())
+    first = module(torch.tensor(X)).softmax(1)[:, 0].detach().numpy()
+    cut = first.mean()
+    explainer = suffice.Explainer(suffice.Bands(module, [cut], of=0), X)
+    assert explainer.form == "network"
+    np.testing.assert_array_equal(explainer._context.form.sure_classes(X), first > cut)
+
+
 @pytest.mark.parametrize(("outputs", "end"), [(1, lambda s: s > 0), (2, torch.relu)])
 def test_outputs_that_are_no_probabilities_cannot_be_cut(outputs, end):
     with pytest.raises(suffice.InputError, match="no probability to cut"):

@@ -1,5 +1,6 @@
 """Regressors, isolation forests and boosters' probabilities, cut at their own predictions."""
 
+import pickle
 import warnings
 
 import joblib
@@ -18,7 +19,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from suffice import Bands, InputError, load_model
+from suffice import Bands, Explainer, InputError, load_model
 from tests.readers.fitting import (
     assert_read_exactly,
     black_box_cause,
@@ -394,3 +395,11 @@ def test_a_member_with_a_transformed_target():
     member = TransformedTargetRegressor(forest(), func=np.log, inverse_func=np.exp)
     bands = Bands(fitted(voting(forest(), member)), 0.5)
     assert "target is transformed" in black_box_cause(bands, X)
+
+
+@pytest.mark.parametrize("model", [forest(), lgb_regressor(), linear_model.PoissonRegressor()])
+def test_a_pickled_explainer_answers_alike(model):
+    explainer = Explainer(fitted(model), X)
+    copy = pickle.loads(pickle.dumps(explainer))
+    row, within = X[:1], Y.std() / 2
+    assert str(copy.sufficient(row, within=within)) == str(explainer.sufficient(row, within=within))

@@ -222,7 +222,7 @@ def _for_the_model(schema: Schema, rows: Any) -> Any:
 
 def _differing(context: Context, coded: Floats, table: Any) -> Bools:
     """Where the model's own class for the table is not that of the coded rows."""
-    ours = context.scores(coded) if context.regressor else context.predict(coded)
+    ours: Any = context.scores(coded) if context.regressor else context.predict(coded)
     call = context.model.scores if context.regressor else context.black_box.call
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -230,7 +230,8 @@ def _differing(context: Context, coded: Floats, table: Any) -> Bools:
     except Exception:  # It has no class of its own for a table that it refuses.
         return np.zeros(len(coded), dtype=np.bool_)
     if context.regressor:
-        return ~np.isclose(ours, theirs, 0, _ROUNDING * np.abs(context.model.cuts).max())
+        tolerance = _ROUNDING * np.abs(context.model.cuts).max()
+        return np.asarray(~np.isclose(ours, theirs, 0, tolerance))
     return np.asarray(context.classes.decode(ours).astype(object) != theirs.astype(object))
 
 

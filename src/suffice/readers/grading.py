@@ -140,8 +140,10 @@ class Grading:
             raise self._unreadable()
         if self.method == "decision_function":
             return Output(np.asarray)
-        if network.output is not None and self.column != 0:
-            return network.output
+        if (own := network.output) is not None and self.column != 0:
+            return own
+        if own is not None and own.least:
+            return own._replace(function=lambda margins: 1 - own.function(margins))
         if network.link is None or self.method != "predict_proba":
             raise self._unreadable()
         scale = network.link.scale * (1 if self.column else -1)

@@ -1,7 +1,8 @@
 """Reads a model by the entries of the table, and falls back on the black box."""
 
 import traceback
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,7 @@ def _read(
     parts: Unwrapped, inputs: Inputs, black_box: BlackBox, banded: Banded | None
 ) -> Trees | Network:
     reader, n_columns = reader_of(parts.core), len(black_box.schema.columns)
+    given = inputs, black_box, banded
 
     def grading(cuts: Floats) -> Grading | Threshold | None:
         return parts.grading(None if banded is None else Grading.of(banded, cuts))
@@ -177,7 +179,7 @@ def _read(
             return found.on_trees(ensemble).vote
 
         trees = _as_form(own.on_trees(ensemble) if own else ensemble, n_columns)
-        return replace(trees, vote_at=vote_at) if banded else trees
+        return replace(trees, vote_at=_Recut(vote_at, *given)) if banded else trees
     inputs = _reaching_core(parts, inputs)
     require_known_parameters(parts.core)
     uncut = (
@@ -188,11 +190,31 @@ def _read(
     def network_at(cuts: Floats) -> Network:
         found = grading(cuts)
         assert found is not None
-        return replace(found.on_network(network), network_at=network_at)
+        return replace(found.on_network(network), network_at=_Recut(network_at, *given))
 
     if banded:
         return network_at(np.array(banded.cuts))
     return own.on_network(network) if own else network
+
+
+@dataclass(eq=False)
+class _Recut:
+    """Places other cuts on a model. Links do not pickle, so a copy reads the model again."""
+
+    place: Callable[[Floats], Any] | None
+    inputs: Inputs
+    black_box: BlackBox
+    banded: Banded | None
+
+    def __call__(self, cuts: Floats) -> Any:
+        if self.place is None:
+            form = _read(unwrap(unbanded(self.banded)), self.inputs, self.black_box, self.banded)
+            self.place = form.vote_at if isinstance(form, Trees) else form.network_at
+        assert self.place is not None
+        return self.place(cuts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"place": None}
 
 
 def _read_trees(parts: Unwrapped, inputs: Inputs, depth: int) -> Ensemble:

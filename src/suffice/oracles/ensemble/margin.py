@@ -49,12 +49,12 @@ def rivals_among(scaled: ScaledVote, cuts: Floats, wanted: Bools) -> Ints:
     if scaled.above < 0 or len(cuts) == 1 or not len(others):
         return rivals
     if len(others) == 1:  # To leave a band is to beat it as one of its neighbours would.
-        return rivals[np.abs(rivals - others[0]) == 1]
+        return np.asarray(rivals[np.abs(rivals - others[0]) == 1])
     # No bound rules out a band that lies between two sums, since both its sides can be reached.
     grain = scaled.grain.min()
     ends = np.floor(scaled.cuts / grain) if grain else cuts
     empty = np.concatenate([[False], ends[1:] == ends[:-1], [False]])
-    return rivals[~(empty if scaled.above else empty[::-1])[rivals]]
+    return np.asarray(rivals[~(empty if scaled.above else empty[::-1])[rivals]])
 
 
 def _scale(trees: Trees) -> float:

@@ -26,6 +26,7 @@ from suffice.readers.onnx.graph import (
 )
 from suffice.readers.onnx.outputs import Probabilities, gives_labels, second_of_a_pair
 from suffice.readers.onnx.session import Inference
+from suffice.runtime.arrays import Floats
 
 
 def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
@@ -37,7 +38,8 @@ def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     scores = _scores_behind(graph, run.output.name) if labelled else run.output.name
     steps, source = _steps_to(graph, scores)
     cells, dtype = trace(graph, run.shapes(len(inputs.transforms)), inputs.transforms, source)
-    chain, row = Chain(cells.ravel().tolist(), _precision(steps, dtype)), np.empty(cells.shape)
+    chain = Chain(cells.ravel().tolist(), _precision(steps, dtype))
+    row: Floats = np.empty(cells.shape)
     for node in steps:
         if node.op_type in RESHAPING:
             row = graph.reshaped(node, row)

@@ -98,7 +98,7 @@ class Inference:
 
     @property
     def probabilities(self) -> Probabilities | None:
-        return self.graph and probabilities_of(self.graph, self.session.get_outputs())
+        return probabilities_of(self.graph, self.session.get_outputs()) if self.graph else None
 
     def shapes(self, n_columns: int) -> Shapes:
         """Each input takes as many of the columns as it holds values for a row, in turn."""

@@ -111,9 +111,9 @@ def _classifier(ensemble: Ensemble, given: Attributes, link: str | None) -> Ense
         pair = np.column_stack([-scores if link == "logistic" else 1 - scores, scores])
         pair = pair.astype(np.float32)
         if link != "logistic":
-            return pair
+            return np.asarray(pair)
         larger = expit(np.abs(pair))
-        return np.where(pair < 0, 1 - larger, larger)
+        return np.asarray(np.where(pair < 0, 1 - larger, larger))
 
     links = {"predict_proba": probabilities} if link else {}
     return replace(ensemble, vote=_with_binary_cut(vote, given, base), links=links)

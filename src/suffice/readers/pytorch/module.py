@@ -69,7 +69,7 @@ def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     with _evaluating(module), torch.no_grad():
         follow(module, chain, example.device.type)
     call, rows = _Call(module), np.zeros((2, len(inputs.transforms)))
-    if chain.width == 2 and call.examined(scores_of, rows):
+    if chain.width == 2 and call.examined(scores_of, rows) is not None:
         return chain.network(black_box, logistic_scale=1.0)
     return chain.network(black_box)
 

@@ -130,7 +130,7 @@ def _asks_for_shape(node: Any) -> bool:
 
 
 def _follow(chain: Chain, node: Any, root: Any) -> None:
-    part = root.get_submodule(node.target) if node.op == "call_module" else None
+    part: Any = root.get_submodule(node.target) if node.op == "call_module" else None
     operation = _OPERATIONS.get(node.target if part is None else type(part))
     name = _name(node) if part is None else type(part).__name__.lower()
     if any(isinstance(each, torch.dtype) for each in (*node.args, *node.kwargs.values())):

@@ -71,7 +71,7 @@ def _require_fitted(model: Any) -> None:
 def _has_several_targets(regressor: Any) -> bool:
     if is_a(regressor, "MultiOutputRegressor", "RegressorChain"):
         return True
-    shape = getattr(getattr(regressor, "coef_", None), "shape", ())
+    shape: tuple[int, ...] = getattr(getattr(regressor, "coef_", None), "shape", ())
     return bool(getattr(regressor, "n_outputs_", shape[0] if len(shape) == 2 else 1) > 1)
 
 
