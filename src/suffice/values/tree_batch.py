@@ -60,7 +60,7 @@ class TreeBatch(SampleBatch):
             self.size, min(_TRIALS_PER_CALL, 16 + _WALKS_PER_CALL // len(forest.roots))
         )
         self._label = np.empty(self.size, dtype=np.int64)
-        classes = np.arange(max(2, len(vote.base)))
+        classes = np.arange(max(len(vote.cuts) + 1, len(vote.base)))
         self._meets = np.empty((self.size, len(classes)), dtype=np.bool_)
         self._blocks = [self._block(rows[part], background[part], part) for part in self._parts]
         self._kept = frozenset(range(len(forest.bit)))
