@@ -205,9 +205,18 @@ def test_a_model_of_text_is_refused_for_that():
     notes = pd.Series(["good and fast", "slow and broken"] * 6, name="note")
     table, y = notes.to_frame(), [1, 0] * 6
     bare = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(notes, y)
-    hashed = make_column_transformer((make_pipeline(HashingVectorizer(n_features=8)), "note"))
-    nested = make_pipeline(hashed, LogisticRegression()).fit(table, y)
+    hashed = make_pipeline(HashingVectorizer(n_features=8))
+    nested = make_pipeline(hashed, LogisticRegression()).fit(notes, y)
     calibrated = CalibratedClassifierCV(bare, cv=2).fit(notes, y)
     for model, data in ((bare, notes), (bare, table), (nested, table), (calibrated, notes)):
         with pytest.raises(suffice.InputError, match=r"reads text, through its \w+Vectorizer"):
             suffice.Explainer(model, data)
+
+
+def test_a_table_with_a_column_of_text_is_a_black_box():
+    table = pd.DataFrame({"note": ["good and fast", "slow and broken"] * 6, "size": [1, 1, 2] * 4})
+    columns = make_column_transformer((TfidfVectorizer(), "note"), remainder="passthrough")
+    model = make_pipeline(columns, LogisticRegression()).fit(table, [1, 0] * 6)
+    with pytest.warns(UserWarning, match="TfidfVectorizer"):
+        explainer = suffice.Explainer(model, table)
+    assert explainer.sufficient(table.iloc[0]).features == ("note",)

@@ -60,8 +60,7 @@ def open_context(
     n_threads = joblib.cpu_count() if n_threads is None else n_threads
     threads = whole_number(option("n_threads"), n_threads, least=1)
     interface, drawing = interface_of(model), resolve(distribution)
-    if earlier is None:  # A reason that was saved on such a model can still be checked.
-        refuse_text(model)
+    refuse_text(model)
     stated, members = _stated_domain(domain), _groups(groups)
 
     frame, schema = _open_data(data, interface)

@@ -9,7 +9,7 @@ from suffice.readers.nesting import MAX_NESTING, unbanded, unwrap
 
 
 def refuse_text(model: Any) -> None:
-    for part in _parts(unbanded(model), MAX_NESTING):
+    for part in _first_parts(unbanded(model), MAX_NESTING):
         if is_a(part, "CountVectorizer", "HashingVectorizer"):
             raise InputError(
                 f"The model reads text, through its {type(part).__name__}, and suffice explains "
@@ -18,15 +18,15 @@ def refuse_text(model: Any) -> None:
             )
 
 
-def _parts(model: Any, depth: int) -> Iterator[Any]:
+def _first_parts(model: Any, depth: int) -> Iterator[Any]:
+    """What is handed the input itself. A vectoriser of one column of a table is not."""
     _, steps, core = unwrap(model)
-    yield core
-    inner = [step for _, step in steps]
-    if is_a(core, "ColumnTransformer"):
-        inner += [step for _, step, _ in getattr(core, "transformers_", ())]
+    if steps:
+        inner = [steps[0][1]]
     elif is_a(core, "FeatureUnion"):
-        inner += [step for _, step in core.transformer_list]
-    elif is_a(core, "MetaEstimatorMixin"):
-        inner.append(getattr(core, "estimator", None))
+        inner = [step for _, step in core.transformer_list]
+    else:
+        yield core
+        inner = [getattr(core, "estimator", None)] if is_a(core, "MetaEstimatorMixin") else []
     for part in inner if depth else ():
-        yield from _parts(part, depth - 1)
+        yield from _first_parts(part, depth - 1)
