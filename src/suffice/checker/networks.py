@@ -20,6 +20,7 @@ from suffice.schema.valueset import ValueSet
 
 _MOST_INTEGERS = 1_000
 """A longer run of whole numbers is relaxed to real ones."""
+_MOST_POINTS = 100
 
 
 class _Signal(NamedTuple):
@@ -125,16 +126,22 @@ class NetworkEncoding(Encoding[Stretches]):
         )
         for layer in self._network.layers:
             signal = self._through(layer, signal)
-        size = max(_size(signal), float(signal.error.max()))
+        greatest = max(_size(signal), float(signal.error.max()))
         each = np.eye(len(signal.low))
 
         def margin(winner: int, loser: int) -> Linear:
-            doubt = (signal.error[winner] + signal.error[loser]) / size + self.program.tolerance
+            # A far band's scores must not set the scale for the margin between two near ones.
+            low, high, error = (x[[winner, loser]] for x in (signal.low, signal.high, signal.error))
+            size = min(greatest, float(max(*np.abs(high - low[::-1]), *error))) or greatest
+            doubt = error.sum() / size + self.program.tolerance
             return combined(
                 [(0.5 / size, signal.of(each[winner] - each[loser])), (doubt / 2, {ONE: 1.0})]
             )
 
-        self.require_any({c: [margin(c, k) for k in range(len(each)) if k != c] for c in classes})
+        contests = (self._network.contest([label]) for label in classes)
+        self.require_any(
+            {c: [margin(c, k) for k in others] for rivals, others in contests for c in rivals}
+        )
         return _give_up
 
     def _spans(self, column: Column, position: int, values: ValueSet) -> list[tuple[float, float]]:
@@ -148,6 +155,9 @@ class NetworkEncoding(Encoding[Stretches]):
             for part in parts
             for span in column.tightened(part & ValueSet.between(low, high)).spans
         ]
+        if column.whole and position in first.curves and len(self._network.bands or ()) > 2:
+            # Along a curve whole numbers are relaxed, and a middle band may lie between two.
+            spans = [piece for span in spans for piece in _one_by_one(*span)]
         return spans + [(math.nan, math.nan)] * values.missing
 
     def _share(self, picked: Linear, steps: float) -> Linear:
@@ -185,6 +195,13 @@ class NetworkEncoding(Encoding[Stretches]):
         self.program.require({above: 1.0, active: -1.0}, high=0.0)
         self.program.require({below: 1.0, active: 1.0}, high=1.0)
         return {above: high}
+
+
+def _one_by_one(low: float, high: float) -> list[tuple[float, float]]:
+    """A span of whole numbers as a span for each, if they are few."""
+    if not high - low < _MOST_POINTS or max(-low, high) >= 2**53:
+        return [(low, high)]
+    return [(value, value) for value in map(float, range(int(low), int(high) + 1))]
 
 
 def _size(signal: _Signal) -> float:

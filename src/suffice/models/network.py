@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,13 +14,15 @@ from suffice.models.form import BlackBox, Form
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.threads import blocks, map_threads
+from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 
 UNSURE = -1
 OVERFLOW = 1e30
 """Beyond this error, a library's float32 sums may have overflowed, and no bound holds."""
 
-_FAR = 1e9
+_BELOW_ZERO = float(np.finfo(np.float32).tiny)
+"""An empty band scores just less than zero, which some other band always scores."""
 _PRODUCTS_PER_CALL = 20_000_000
 _ROWS_PER_CALL = 4096
 
@@ -61,6 +63,8 @@ class Network(Form):
     """For a regressor, or a network with one output. Its margin is the second of two scores."""
     network_at: Callable[[Floats], Network] | None = None
     """For `Bands`, the network with other cuts on the model's score."""
+    bands: range | None = None
+    """If the classes are bands of one margin, those that are within its reach."""
 
     @property
     def name(self) -> str:
@@ -92,9 +96,13 @@ class Network(Form):
         return f"A {'network' if self.layers else 'linear model'}, read exactly"
 
     def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
-        """It cannot if it works in float32, whatever it is given."""
+        return not self.is_single
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it may work in float32, whatever it is given."""
         slack = self.first.slope_error - np.abs(self.first.slope) * np.finfo(np.float32).eps
-        return bool((slack < 0).any())
+        return not (slack < 0).any()
 
     def scores(self, rows: Floats) -> tuple[Floats, Floats]:
         """The scores of coded rows, and how far the library's own can be from each."""
@@ -105,6 +113,17 @@ class Network(Form):
                 errors = np.where(errors < OVERFLOW, np.clip(scores + errors, 0, errors), np.nan)
                 scores, errors = layer.apply(np.maximum(scores, 0), errors)
         return scores, np.where(errors < OVERFLOW, errors, np.nan)
+
+    def contest(self, classes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Rivals and others: a row is in one of `classes` just if a rival beats all the others."""
+        possible, wanted = self.bands or range(self.n_classes), set(classes)
+        rivals = tuple(c for c in possible if c in wanted)
+        others = tuple(c for c in possible if c not in wanted)
+        if self.bands and len(others) == 1:
+            return tuple(c for c in rivals if abs(c - others[0]) == 1), others
+        if self.bands and len(rivals) == 1:
+            return rivals, tuple(c for c in others if abs(c - rivals[0]) == 1)
+        return rivals, others
 
     def sure_classes(self, rows: Floats) -> Ints:
         """The class of each coded row, or `UNSURE` where rounding could change it."""
@@ -135,16 +154,19 @@ class Network(Form):
     def with_cuts(self, cuts: Floats, errors: Floats, rising: bool) -> Network:
         """For two scores: a class for each band of their margin, whose ends may be off by `errors`.
 
-        Band `k` scores `k * margin - sum(cuts[:k])`, which is highest just where it holds.
+        Each band scores `margin - cut` more than the one below, so it is highest where it holds.
+        Beyond a cut at `FLOAT32_MAX`, of either sign, bands are empty.
         """
-        order = slice(None, None, 1 if rising else -1)
-        cuts, errors = np.clip(cuts, -_FAR, _FAR), np.minimum(errors, _FAR)
-        steps = np.arange(len(cuts) + 1.0)[order]
+        first, last = int((cuts <= -FLOAT32_MAX).sum()), int((cuts < FLOAT32_MAX).sum())
+        lines = np.tile([[0.0], [-_BELOW_ZERO], [0.0]], len(cuts) + 1)
+        lines[:, first : last + 1] = _band_lines(cuts[first:last], errors[first:last])
+        steps, bias, bias_error = lines if rising else lines[:, ::-1]
+        lowest = first if rising else len(cuts) - last
         weights = np.array([-steps, steps])
-        bias, bias_error = (np.append(0, np.cumsum(x))[order] for x in (-cuts, errors))
-        slack = rounding(np.float64, len(cuts) + 2)
-        bands = Layer(weights, bias, slack * np.abs(weights), bias_error + slack * np.abs(bias))
-        plain = replace(self, link=None, output=None)
+        bands = Layer(weights, bias, rounding(np.float64, 2) * np.abs(weights), bias_error)
+        plain = replace(
+            self, link=None, output=None, bands=range(lowest, lowest + last - first + 1)
+        )
         if self.layers:
             return replace(plain, layers=(*self.layers[:-1], self.layers[-1].then(bands)))
         return replace(plain, first=self.first.then(bands))
@@ -167,3 +189,19 @@ class Network(Form):
         scale, error = self.link
         below, above = (math.log(p / (1 - p)) / scale for p in (cut - error, cut + error))
         return self.cut_at_margin((below + above) / 2, above - below)
+
+
+def _band_lines(cuts: Floats, errors: Floats) -> Floats:
+    """For each band's score: its slope in the margin, its bias, and the error of that bias.
+
+    Errors add up away from the band that scores zero, so that is the one with the least ends.
+    """
+    ends = np.maximum(np.abs(cuts[:-1]), np.abs(cuts[1:]))
+    zero = int(ends.argmin()) + 1 if len(ends) else 0
+    errors = errors + rounding(np.float64, len(cuts) + 2) * np.abs(cuts)
+
+    def outwards(below: Floats, above: Floats) -> Floats:
+        return np.concatenate([below[:zero][::-1].cumsum()[::-1], [0.0], above[zero:].cumsum()])
+
+    steps = np.arange(len(cuts) + 1.0) - zero
+    return np.array([steps, outwards(cuts, -cuts), outwards(errors, errors)])

@@ -133,6 +133,26 @@ def test_ties_between_equal_inexact_leaves_are_settled_once():
     assert oracle.find((ALL,) * 60, Outcome(1), np.zeros(60), Deadline()) is None
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_bounds_are_as_tight_in_any_unit(unit):
+    """Two trees on each of 60 columns cancel out, so all 2**60 rows score 18 units."""
+    values = unit * np.tile([0, 0.1, 0.2, 0, 0.2, 0.1], 60)[:, None]
+    cuts = unit * np.array([17.99, 18.01])
+    vote = Vote(values, np.zeros(120, dtype=np.int64), np.zeros(1), CUT, cuts=cuts)
+    trees = Trees(stumps([(tree // 2, 0.5) for tree in range(120)]), vote, 60)
+    oracle = EnsembleOracle(trees, schema_of([NUMBER] * 60), np.zeros((1, 60)))
+    assert oracle.find((ALL,) * 60, Outcome(1, negated=True), np.zeros(60), Deadline()) is None
+
+
+@pytest.mark.parametrize(("leaf", "cuts"), [(1.0, [30.2, 30.8]), (0.1, [3.0, 3.0])])
+def test_a_band_that_holds_no_sum_takes_no_search(leaf, cuts):
+    values = np.tile([0, 0, leaf], 60)[:, None]
+    vote = Vote(values, np.zeros(60, dtype=np.int64), np.zeros(1), CUT, cuts=np.array(cuts))
+    trees = Trees(stumps([(column, 0.5) for column in range(60)]), vote, 60)
+    oracle = EnsembleOracle(trees, schema_of([NUMBER] * 60), np.zeros((1, 60)))
+    assert oracle.find((ALL,) * 60, Outcome(1), np.zeros(60), Deadline()) is None
+
+
 def test_a_search_that_cannot_end_stops_at_the_deadline(monkeypatch):
     """All 2**60 rows tie, on different leaves that the library adds with rounding."""
     values = np.tile([[0, 0], [0.1, 0.1], [0.3, 0.3]], (60, 1))

@@ -25,6 +25,7 @@ from suffice.oracles.ensemble.search import (
 )
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
 from suffice.runtime.progress import Progress
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
@@ -39,7 +40,10 @@ _RIVALS_WEIGHED = 3
 class EnsembleOracle(BoxOracle):
     def __init__(self, trees: Trees, schema: Schema, data: Floats) -> None:
         self.model, self.grid = model_of(trees), trees.grid
-        self.values = CellValues(trees.grid, schema, data)
+        # The two are kept beside their values, so that nothing else can take their identities.
+        self.values, *_ = trees.shared(_recent_values).get(
+            (id(schema), id(data)), lambda: (CellValues(trees.grid, schema, data), schema, data)
+        )
         self._last_domain: tuple[Box, Spans, Bools] | None = None
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
@@ -131,6 +135,10 @@ class _EnsembleRow(RowOracle):
         marked = np.zeros(len(self._origin), dtype=np.bool_)
         marked[np.fromiter(members, np.int64, len(members))] = True
         return marked
+
+
+def _recent_values(trees: Trees) -> Recent[tuple[CellValues, Schema, Floats]]:
+    return Recent(1)
 
 
 def _run(model: Model, search: Search, origin: Int32s, deadline: Deadline) -> bool:

@@ -41,8 +41,8 @@ class NetworkOracle(BoxOracle):
         network = self._search.network
         if len(case.domain.features) < len(case.row):
             return super().at(case)
-        all_are_rivals = len(case.outcome.classes(network.n_classes)) == network.n_classes - 1
-        separable = all_are_rivals and not network.layers
+        rivals, others = network.contest(case.outcome.classes(network.n_classes))
+        separable = len(rivals) > 0 and len(others) == 1 and not network.layers
         return (LinearRow if separable else NetworkRow)(self, self._search, case)
 
 
@@ -52,7 +52,8 @@ class NetworkRow(RowOracle):
     def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
         super().__init__(oracle, case)
         self._search = search
-        self._rivals = case.outcome.classes(search.network.n_classes)
+        self._wanted = case.outcome.classes(search.network.n_classes)
+        self._rivals, self._others = search.network.contest(self._wanted)
         self._whole = search.regions.of_box(case.domain.box)
         self._own = search.regions.of_row(case.row)
         both = InputRegion._make(map(np.concatenate, zip(self._whole, self._own, strict=True)))
@@ -61,7 +62,7 @@ class NetworkRow(RowOracle):
         self._order: list[int] = []
 
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
-        return self._search.find(self._region(free), self._rivals, self.case.row, deadline)
+        return self._search.find(self._region(free), self._wanted, self.case.row, deadline)
 
     def removal_order(self) -> Sequence[int]:
         return self._ranked(Deadline())
@@ -75,7 +76,7 @@ class NetworkRow(RowOracle):
         while blocked - dropped > 1 and not deadline.expired:
             middle = (dropped + blocked) // 2
             region = self._region(free.union(order[:middle]))
-            if self._search.bounds_rule_out(region, self._rivals, deadline):
+            if self._search.bounds_rule_out(region, self._wanted, deadline):
                 dropped = middle
             else:
                 blocked = middle
@@ -90,8 +91,8 @@ class NetworkRow(RowOracle):
     def _ranked(self, deadline: Deadline) -> list[int]:
         """By how near each column alone brings the likeliest rival. Small reasons come of this,
         and all but the last few proofs are easy. If time runs out, any order does."""
-        if self._order:
-            return self._order
+        if self._order or not self._rivals:
+            return self._order or sorted(self.units)
         search, case = self._search, self.case
         rival = search.likeliest_first(self._rivals, case.row)[0]
         part = Varying(search.network, self._whole)
@@ -107,15 +108,15 @@ class NetworkRow(RowOracle):
 
 
 class LinearRow(NetworkRow):
-    """For a linear model when every other class is a rival: freeing a column adds a fixed amount
-    to each rival's best margin. Only what falls within the rounding tolerance needs a search.
+    """For a linear model when the rivals have one class to beat: freeing a column adds a fixed
+    amount to each rival's best margin. Only what falls within rounding needs a search.
     """
 
     def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
         super().__init__(oracle, search, case)
-        first = search.network.first
-        freed = MarginTerms.of(first, self._whole, self._rivals, case.prediction)
-        own = MarginTerms.of(first, self._own, self._rivals, case.prediction)
+        first, (other,) = search.network.first, self._others
+        freed = MarginTerms.of(first, self._whole, self._rivals, other)
+        own = MarginTerms.of(first, self._own, self._rivals, other)
         self._margin = MarginTerms(own.low.sum(axis=0), own.high.sum(axis=0))
         self._gain = MarginTerms((freed.low - own.low)[:-1], (freed.high - own.high)[:-1])
         self._corners: dict[int, Floats] = {}
@@ -128,11 +129,11 @@ class LinearRow(NetworkRow):
             return None
         rival = self._rivals[int(margins.argmax())]
         if rival not in self._corners:
-            corner = best_corner(self._search.network.first, self._whole, rival, case.prediction)
+            corner = best_corner(self._search.network.first, self._whole, rival, self._others[0])
             self._corners[rival] = self._search.regions.row_at(self._whole, corner, case.row)
         row = case.row.copy()
         row[columns] = self._corners[rival][columns]
-        sure = self._search.network.sure_classes(row[None])[0] in self._rivals
+        sure = self._search.network.sure_classes(row[None])[0] in self._wanted
         return row if sure else None
 
     def removal_order(self) -> Sequence[int]:

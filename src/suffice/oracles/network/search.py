@@ -29,17 +29,16 @@ class RegionSearch:
     def find(
         self, region: InputRegion, classes: Sequence[int], near: Floats, deadline: Deadline
     ) -> Floats | None:
-        """A row is in one of `classes` exactly if one of them beats all the other classes."""
         if np.count_nonzero(np.bincount(region.column)) < len(near):
             return None
-        others = self._others(classes)
+        rivals, others = self.network.contest(classes)
         if not others:
             first = np.searchsorted(region.column, np.arange(len(near)))
             return np.asarray(region.low[first])
         request, waiting, doubtful = Request(classes, near, deadline), [region], False
         for _ in range(_MOST_REGIONS):
             try:
-                if (row := self._find_in(waiting.pop(), others, request)) is not None:
+                if (row := self._find_in(waiting.pop(), rivals, others, request)) is not None:
                     return row
             except BetweenValuesError as between:
                 waiting += between.halves
@@ -55,7 +54,8 @@ class RegionSearch:
         self, region: InputRegion, classes: Sequence[int], deadline: Deadline
     ) -> bool:
         """Whether it takes no search to see that no row of the region is in one of `classes`."""
-        networks = (self.margin_network(rival, self._others(classes)) for rival in classes)
+        rivals, others = self.network.contest(classes)
+        networks = (self.margin_network(rival, others) for rival in rivals)
         try:
             part = Varying(self.network, region)
             return all(Branching(n.problem(part), deadline).hopeless_at_root() for n in networks)
@@ -77,10 +77,10 @@ class RegionSearch:
         return sorted(classes, key=lambda rival: -scores[rival])
 
     def _find_in(
-        self, region: InputRegion, others: tuple[int, ...], request: Request
+        self, region: InputRegion, rivals: Sequence[int], others: tuple[int, ...], request: Request
     ) -> Floats | None:
-        rivals = self.likeliest_first(request.classes, request.near)
-        if not self.network.layers:
+        rivals = self.likeliest_first(rivals, request.near)
+        if rivals and not self.network.layers:
             rivals = self._within_reach(region, rivals, others)
         if not rivals:
             return None
@@ -95,9 +95,6 @@ class RegionSearch:
         if doubtful:
             raise UndecidedError
         return None
-
-    def _others(self, classes: Sequence[int]) -> tuple[int, ...]:
-        return tuple(c for c in range(self.network.n_classes) if c not in classes)
 
     def _within_reach(
         self, region: InputRegion, rivals: Sequence[int], others: Sequence[int]
