@@ -1,6 +1,8 @@
 """The checker's programs for a score that is cut into bands, against brute force."""
 
+import numpy as np
 import pytest
+from sklearn.ensemble import GradientBoostingRegressor
 
 import suffice
 from tests.checker.cases import VALUES, statuses
@@ -38,3 +40,12 @@ def test_every_claim_of_a_least_reason_is_confirmed(name):
     known, explainer = banded(name)
     reason = explainer.sufficient(known.data.iloc[4], method="minimum")
     assert set(verified(known, reason).values()) == {"confirmed"}
+
+
+def test_scores_far_from_zero_are_told_apart():
+    """All 2**20 rows are within the solver's tolerance of the cut, as a share of the score."""
+    X = np.random.default_rng(0).integers(2, size=(200, 20))
+    model = GradientBoostingRegressor(n_estimators=30, max_depth=1, random_state=0)
+    bands = suffice.Bands(model.fit(X, 1e7 + X.sum(axis=1)), [1e7 + 10.01])
+    reason = suffice.Explainer(bands, X).sufficient(X[0])
+    assert suffice.verify(reason, bands, X).ok

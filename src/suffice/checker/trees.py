@@ -75,7 +75,8 @@ class TreesEncoding(Encoding[CellChoice]):
                 classes = [label for label in classes if label in wanted]
         self._classified.append((forest, classes))
         if len(forest) > 1:
-            self.require_any(self._margins(forest, classes))
+            margins = self._band_margins if self._trees.vote.rule == CUT else self._margins
+            self.require_any(margins(forest, classes))
         else:
             labels = self._trees.leaf_classes
             flows = [flow for leaf, flow in forest[0].items() if labels[leaf] in classes]
@@ -122,7 +123,7 @@ class TreesEncoding(Encoding[CellChoice]):
         return self._branches[key]
 
     def _margins(self, forest: list[_Leaves], classes: Sequence[int]) -> dict[int, list[Linear]]:
-        """For each class, by how much it beats its rivals, with rounding in its favour."""
+        """For each class, by how much it beats each other class, with rounding in its favour."""
         vote = self._trees.vote
         terms: list[list[tuple[float, Linear]]] = [[(base, {ONE: 1.0})] for base in vote.base]
         sizes = np.abs(vote.base)
@@ -130,21 +131,10 @@ class TreesEncoding(Encoding[CellChoice]):
             for score, values in enumerate(vote.values[list(leaves)].T, first):
                 terms[score].append((1.0, dict(zip(leaves.values(), values.tolist(), strict=True))))
                 sizes[score] += np.abs(values).max()
-        # A softmax rounds on a scale of its own, but one score may be in any unit.
-        size = max(float(sizes.max()), _LEAST_SIZE if vote.rule == CUT else 1.0)
+        size = max(float(sizes.max()), 1.0)
         scores = [combined(parts) for parts in terms]
         step = self._step(forest, size)
-        precision = np.finfo(np.float32 if vote.float32 or self._staged else np.float64)
-        rounding = size * (len(forest) + 8) * float(precision.eps)
-        doubt = 0.0 if step else rounding + 10 * self.program.tolerance * size
-        if vote.rule == CUT:
-            # A cut that no score reaches is brought near, where it still parts the same rows.
-            cuts = np.clip(vote.cuts, -_BEYOND * size, _BEYOND * size)
-            cuts = (np.floor(cuts / step) + 0.5) * step if step else cuts
-            scale = max(size, float(np.abs(cuts).max()))
-            return self._band_margins(
-                combined([(1 / scale, scores[0])]), cuts / scale, doubt / scale, classes
-            )
+        doubt = 0.0 if step else (self._rounding + 10 * self.program.tolerance) * size
 
         def margin(winner: int, loser: int) -> Linear:
             # Where sums are exact so are ties, and the first class wins them.
@@ -157,23 +147,42 @@ class TreesEncoding(Encoding[CellChoice]):
         }
 
     def _band_margins(
-        self, score: Linear, cuts: Floats, doubt: float, classes: Sequence[int]
+        self, forest: list[_Leaves], classes: Sequence[int]
     ) -> dict[int, list[Linear]]:
-        """How far the score is inside each end of the band of each class."""
-        vote, margins = self._trees.vote, {}
-        for label in classes:
-            band = label if vote.above else len(cuts) - label
+        """For one score: how far it is inside each end of a band, with rounding in its favour."""
+        vote = self._trees.vote
+        # The part that no row can change goes to the cuts, so the solver sees only what varies.
+        fixed, size, reach, parts = float(vote.base[0]), abs(float(vote.base[0])), _LEAST_SIZE, []
+        for leaves in forest:
+            values = vote.values[list(leaves), 0]
+            common = float(np.clip(0.0, values.min(), values.max()))
+            parts.append(dict(zip(leaves.values(), (values - common).tolist(), strict=True)))
+            fixed, size = fixed + common, size + float(np.abs(values).max())
+            reach += float(np.abs(values - common).max())
+        step = self._step(forest, size)
+        doubt = 0.0 if step else self._rounding * size + 10 * self.program.tolerance * reach
+        cuts = (np.floor(vote.cuts / step) + 0.5) * step if step else vote.cuts
+        # A cut that no score reaches is brought near, where it still parts the same rows.
+        scale = _BEYOND * (reach + doubt + step)
+        cuts = np.clip(cuts - fixed, -scale, scale) / scale
+        score = combined((1 / scale, part) for part in parts)
+
+        def margins(band: int) -> list[Linear]:
             ends = [(1.0, band - 1)] * (band > 0) + [(-1.0, band)] * (band < len(cuts))
-            margins[label] = [
-                combined([(side, score), (doubt - side * float(cuts[end]), {ONE: 1.0})])
+            if len(ends) == 2 and not np.ptp((cuts if step else vote.cuts)[band - 1 : band + 1]):
+                return [{ONE: -1.0}]  # The band holds no score, however it is rounded.
+            return [
+                combined([(side, score), (doubt / scale - side * float(cuts[end]), {ONE: 1.0})])
                 for side, end in ends
             ]
-            if len(ends) == 2 and (
-                vote.cuts[band - 1] == vote.cuts[band]
-                or (not doubt and cuts[band - 1] == cuts[band])
-            ):
-                margins[label] = [{ONE: -1.0}]  # The band holds no score, however it is rounded.
-        return margins
+
+        return {c: margins(c if vote.above else len(cuts) - c) for c in classes}
+
+    @property
+    def _rounding(self) -> float:
+        """The relative error of the library's sums, and of our own."""
+        precision = np.float32 if self._trees.vote.float32 or self._staged else np.float64
+        return (self._trees.n_trees + 8) * float(np.finfo(precision).eps)
 
     def _step(self, forest: list[_Leaves], size: float) -> float:
         """A number of which all scores are exact multiples, as when votes are counted; else 0."""
