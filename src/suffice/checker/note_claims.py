@@ -9,7 +9,7 @@ from suffice.checker.instance import of_features
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.models.splits import LEAF
-from suffice.readers.versions import NEWEST_TESTED
+from suffice.readers.versions import DECLARED, NEWEST_TESTED
 from suffice.results.reason import Reason
 
 _Fits = Callable[[re.Match[str], Reason, Query[Context]], bool]
@@ -75,6 +75,7 @@ _NOTES: dict[str, _Fits] = {
     r"(?:This row is alone in its|(\d+%) of rows are alone in their) group: no other row has the "
     r"same fixed values, so nothing can disagree, whatever the model does\. Use fewer bins, more "
     r"rows or another distribution\.": _is_lone_share,
+    re.escape(DECLARED): lambda _, reason, query: DECLARED in query.context.notes,
     rf"(?:{_LIBRARIES}) (\d{{1,9}})\.(\d{{1,9}})[\w.+-]{{0,40}} is newer than "
     r"(\d{1,9})\.(\d{1,9}), the newest release that suffice was tested with\.": _is_newer,
 }

@@ -17,7 +17,7 @@ from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.trees import Trees
 from suffice.readers.grading import Banded
 from suffice.readers.registry import interface_of, read_form
-from suffice.readers.versions import untested_notes
+from suffice.readers.versions import reading_notes
 from suffice.results.question import Banding, Setting
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -165,7 +165,7 @@ class Context:
     @shared
     def notes(self) -> tuple[str, ...]:
         """What every answer says of how the model was read."""
-        return () if self.form.opaque else untested_notes(self.model)
+        return () if self.form.opaque else reading_notes(self.model)
 
     @shared
     def pace(self) -> Pace:

@@ -1,4 +1,4 @@
-"""The newest release of each library that the readers were tested with."""
+"""What reading takes on trust: libraries newer than those tested, and the user's own steps."""
 
 import re
 import sys
@@ -24,11 +24,17 @@ NEWEST_TESTED = {
     "optbinning": ("optbinning", (1, 0)),
 }
 """By module, the library's name and its major and minor version."""
+DECLARED = (
+    "This rests on a step marked columnwise, whose shape was tested at many values, not proved."
+)
+_DECLARED_IN = "suffice.readers.pipelines.declared"
 
 
 def untested_notes(model: Any) -> tuple[str, ...]:
     """A sentence for each library in the model that is newer than the newest tested."""
-    used, notes = set(_libraries_in(model)), []
+    parts, notes = list(_parts_of(model)), []
+    used = {name for part in parts for name in (library_of(part), package_of(type(part)))}
+    used |= {"onnxruntime" for part in parts if is_a(part, "ModelProto")}
     for module, (name, tested) in NEWEST_TESTED.items():
         version = str(getattr(sys.modules.get(module), "__version__", ""))
         if module in used and tuple(map(int, re.findall(r"\d+", version)[:2])) > tested:
@@ -39,14 +45,17 @@ def untested_notes(model: Any) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _libraries_in(model: Any) -> Iterator[str | None]:
+def reading_notes(model: Any) -> tuple[str, ...]:
+    """What an answer rests on that reading the model did not prove."""
+    declared = any(type(part).__module__ == _DECLARED_IN for part in _parts_of(model))
+    return (*untested_notes(model), *[DECLARED] * declared)
+
+
+def _parts_of(model: Any) -> Iterator[Any]:
     waiting = [unbanded(model)]
     while waiting:
         wrappers, steps, core = unwrap(waiting.pop())
-        yield from map(library_of, (*wrappers, core))
-        parts = lazy("pipelines.parts.every_step")(steps) if steps else ()
-        yield from (package_of(type(part)) for part in (*wrappers, *parts))
-        if is_a(core, "ModelProto"):
-            yield "onnxruntime"
+        yield from (*wrappers, core)
+        yield from lazy("pipelines.parts.every_step")(steps) if steps else ()
         if is_a(core, "AdaBoostClassifier", "BaseBagging", "VotingClassifier", "VotingRegressor"):
             waiting += core.estimators_

@@ -144,3 +144,11 @@ def test_a_curve_that_refuses_missing_values():
     X, y = applicants()
     step = suffice.columnwise(FunctionTransformer(np.arcsinh, validate=True))
     assert_exact(make_pipeline(step, CORES["forest"]()).fit(X[NUMBERS], y), X[NUMBERS])
+
+
+def test_an_answer_says_that_it_rests_on_the_users_word():
+    X = pd.DataFrame({"debt": np.arange(20.0)})
+    model = make_pipeline(marked(SHAPES["capped"]), DecisionTreeClassifier()).fit(X, X.debt > 1)
+    reason = suffice.Explainer(model, X).sufficient(X.iloc[0])
+    assert "marked columnwise" in str(reason)
+    assert suffice.verify(reason, model, X).ok
