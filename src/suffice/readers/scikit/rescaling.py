@@ -10,6 +10,7 @@ from suffice.readers.ensemble import Ensemble, Inputs, with_complement
 from suffice.readers.grading import Grading
 from suffice.readers.interface import UnreadableError, unfitted
 from suffice.readers.known import require_known
+from suffice.runtime import internals
 
 
 def calibrated_model(wrapper: Any) -> Any:
@@ -33,14 +34,12 @@ def before_calibration(wrapper: Any, outer: Grading | None) -> Grading:
     (member,) = wrapper.calibrated_classifiers_
     require_known("calibration method", [member.method], "sigmoid isotonic")
     (calibrator,) = member.calibrators
+    method, prepared = internals.calibrator_input(member)
 
     def probabilities(scores: NDArray[Any]) -> NDArray[Any]:
-        both = with_complement(np.asarray(calibrator.predict(scores), dtype=np.float64))
+        both = with_complement(np.asarray(calibrator.predict(prepared(scores)), dtype=np.float64))
         return np.asarray(np.minimum(both, 1.0))
 
-    method = (
-        "decision_function" if hasattr(member.estimator, "decision_function") else "predict_proba"
-    )
     if outer is None:
         inner = Grading(method, 1, lambda scores: probabilities(scores).argmax(axis=1))
     else:
