@@ -74,7 +74,17 @@ def test_cuts_on_and_beside_the_models_own_probabilities(core, method, of):
     scores = model.predict_proba(X)[:, of]
     bands = suffice.Bands(model, cuts_around(scores), of=of)
     assert (bands.predict(X) == (scores[:, None] > np.array(bands.cuts)).sum(axis=1)).all()
-    assert_exact(bands)
+    if method == "isotonic" and steps_back(model):
+        with pytest.warns(suffice.SufficeWarning, match="not monotone"):
+            suffice.Explainer(bands, X)
+    else:
+        assert_exact(bands)
+
+
+def steps_back(model):
+    """In float32, newer SciPy's interpolation wavers by a last bit where it should be flat."""
+    (calibrator,) = model.calibrated_classifiers_[0].calibrators
+    return (np.diff(calibrator.predict(np.linspace(0, 1, 10_000))) < 0).any()
 
 
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic"])

@@ -26,6 +26,7 @@ from suffice.schema.floats import FLOAT32_MAX, last_true
 _REACHES = (FLOAT32_MAX, 1e15, 1e6, 700.0, 80.0, 30.0, 10.0, 3.0, 1.0)
 """How far from zero a wrapper is tried, until it gives numbers: an exponential soon overflows."""
 _GRID = 1025
+_NEAR = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +171,7 @@ class Grading:
         """The greatest score before each change of class, and whether the classes rise."""
         spread = np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), _GRID))
         near = [] if knots is None else [np.nextafter(knots, far) for far in (-np.inf, np.inf)]
+        near += [] if knots is None else list(np.linspace(knots[:-1], knots[1:], _NEAR))
         points = np.concatenate([np.linspace(low, high, _GRID), spread, *near])
         points = np.unique(
             np.clip(points if knots is None else np.append(points, knots), low, high)
@@ -192,6 +194,13 @@ class Grading:
 
             ends = points[np.maximum(after - 1, 0)], points[np.minimum(after, len(points) - 1)]
             cuts = last_true(before, *ends)
+            if knots is not None:  # Interpolation in float32 can step back by a last bit.
+                around = cuts + np.outer(
+                    np.arange(-_NEAR, _NEAR), np.spacing(np.abs(cuts).astype(np.float32))
+                )
+                beside = grade(np.clip(np.sort(around.ravel()), low, high))
+                if (np.diff(beside) * (1 if rising else -1) < 0).any():
+                    raise UnreadableError("what follows its score is not monotone beside a cut")
         cuts[after == 0], cuts[after == len(points)] = -FLOAT32_MAX, FLOAT32_MAX
         return cuts, rising
 

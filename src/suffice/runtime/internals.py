@@ -25,6 +25,21 @@ def branch_inputs(column_transformer: Any, name: str) -> Any:
     return column_transformer._transformer_to_input_indices[name]
 
 
+def calibrator_input(member: Any) -> tuple[str, Callable[[Any], Any]]:
+    """The method whose output a calibrated classifier takes, and what it first does to it.
+
+    From 1.10, scikit-learn prefers probabilities, and gives their logits to a sigmoid.
+    """
+    from sklearn import calibration
+
+    order = getattr(calibration, "_CLASSIFIER_RESPONSE_METHODS", None)
+    methods = order or ("decision_function", "predict_proba")
+    method = next(name for name in methods if hasattr(member.estimator, name))
+    if order is None:
+        return method, lambda scores: scores
+    return method, lambda scores: calibration._ensure_logits(scores, method, member.method)[:, 0]
+
+
 def take_columns(table: Any, positions: Sequence[int]) -> Any:
     from sklearn.utils import _safe_indexing
 
@@ -203,18 +218,3 @@ def _tolerant_cache() -> Any:
             return None
 
     return KernelCache
-
-
-def calibrator_input(member: Any) -> tuple[str, Callable[[Any], Any]]:
-    """The method whose output a calibrated classifier takes, and what it first does to it.
-
-    From 1.10, scikit-learn prefers probabilities, and gives their logits to a sigmoid.
-    """
-    from sklearn import calibration
-
-    order = getattr(calibration, "_CLASSIFIER_RESPONSE_METHODS", None)
-    methods = order or ("decision_function", "predict_proba")
-    method = next(name for name in methods if hasattr(member.estimator, name))
-    if order is None:
-        return method, lambda scores: scores
-    return method, lambda scores: calibration._ensure_logits(scores, method, member.method)[:, 0]
