@@ -1,6 +1,7 @@
 """The public names. The package loads this module on first use of one of them."""
 
 from suffice.checker.verifying import verify
+from suffice.distributions.conditional import Conditional
 from suffice.distributions.empirical import Empirical
 from suffice.distributions.independent import Independent
 from suffice.distributions.marginal import Marginal
@@ -27,6 +28,8 @@ from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
 from suffice.results.reason import Reason, Step
 from suffice.results.reason_set import ReasonSet
+from suffice.results.rule import Rule
+from suffice.results.rule_set import RuleSet
 from suffice.results.verdict import Claim, Verdict
 from suffice.search.bare import Properties, grow, properties, shrink
 from suffice.weights.integers import integer_weights
@@ -37,6 +40,7 @@ __all__ = [
     "Claim",
     "Comparison",
     "Condition",
+    "Conditional",
     "Empirical",
     "Estimate",
     "Explainer",
@@ -49,6 +53,8 @@ __all__ = [
     "Properties",
     "Reason",
     "ReasonSet",
+    "Rule",
+    "RuleSet",
     "Sampler",
     "Step",
     "SufficeError",

@@ -17,15 +17,18 @@ from suffice.context.validation import open_context, warn_of_dummies
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError
-from suffice.questions import auditing, comparing, curve, exact, probable, reasons
+from suffice.questions import auditing, comparing, curve, exact, probable, reasons, rules
 from suffice.report import gathering
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
-from suffice.results.question import KEYWORDS, Kind, Method, Unit, names_of
+from suffice.results.option_checks import names_of
+from suffice.results.question import KEYWORDS, Asked, Kind, Loss, Method, Unit, reason_kind
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
+from suffice.results.rule import Rule
+from suffice.results.rule_set import RuleSet
 from suffice.results.text import counted
 from suffice.weights import schemes
 
@@ -49,12 +52,15 @@ class Explainer:
         Columns are matched by name when the model knows its names; the others are ignored.
     distribution
         How a probabilistic question redraws features: "independent", "uniform", "empirical",
-        "marginal", or an `Independent`, `Empirical`, `Marginal` or `Sampler`.
+        "marginal", "conditional", or an `Independent`, `Empirical`, `Marginal`, `Conditional` or
+        `Sampler`.
     domain
         What "whatever the rest" ranges over, as `{column: (low, high) or [values]}`. By default,
         a category's known levels; all numbers under a tree model, and the data's range otherwise.
     groups
         `{name: [columns]}` that count as one feature and range over the data's combinations.
+    feature_titles, class_titles
+        The words to print for a feature or a class. Fields and saved keys keep the real names.
     random_state
         The seed of all sampling.
     n_threads
@@ -69,11 +75,22 @@ class Explainer:
         distribution: str | Distribution = "independent",
         domain: Mapping[Any, Any] | None = None,
         groups: Mapping[str, Sequence[Any]] | None = None,
+        feature_titles: Mapping[Any, str] | None = None,
+        class_titles: Mapping[Any, str] | None = None,
         random_state: int = 0,
         n_threads: int | None = None,
     ) -> None:
         self._context = open_context(
-            Workspace, model, data, distribution, domain, groups, random_state, n_threads
+            Workspace,
+            model,
+            data,
+            distribution,
+            domain,
+            groups,
+            random_state,
+            n_threads,
+            feature_titles=feature_titles,
+            class_titles=class_titles,
         )
         warn_of_dummies(self._context)
 
@@ -103,9 +120,12 @@ class Explainer:
         *,
         delta: float | None = None,
         relative: bool = False,
+        size: int | None = None,
         method: Method = "shrink",
         cost: Mapping[Any, float] | None = None,
         exclude: Iterable[Any] = (),
+        only: Iterable[Any] | None = None,
+        loss: Loss = "flip",
         unit: Unit = "feature",
         within: Within = None,
         epsilon: float | None = None,
@@ -119,14 +139,20 @@ class Explainer:
         delta
             Settle it with at least this probability, rather than always.
         relative
-            Read `delta` as the share of the way from the value of no feature to that of all.
+            Read `delta` as the share of the gap between no feature and all of them.
+        size
+            In place of `delta`: the best set of at most this many features, and its value.
         method
             "shrink" drops features while it can, "grow" adds them and then drops the spare ones,
             and "minimum" proves that no reason is smaller or, with `cost`, cheaper.
         cost
             What each feature costs; those left out cost 1.
-        exclude
-            Features that the reason may not use.
+        exclude, only
+            Features that the reason may not use, or the only ones that it may.
+        loss
+            What a global question with `delta` or `size` measures: "flip", how often the class
+            changes; "variance", of the score; or "kl", the information in the probabilities.
+            A regressor has no class to flip, so its default is "variance".
         unit
             "split" views a single tree as a function of its distinct tests.
         within
@@ -151,9 +177,12 @@ class Explainer:
         target: Any = None,
         delta: float | None = None,
         relative: bool = False,
+        size: int | None = None,
         method: Method = "shrink",
         cost: Mapping[Any, float] | None = None,
         exclude: Iterable[Any] = (),
+        only: Iterable[Any] | None = None,
+        loss: Loss = "flip",
         unit: Unit = "feature",
         within: Within = None,
         epsilon: float | None = None,
@@ -167,18 +196,61 @@ class Explainer:
         """
         return reasons.find_reason(self._ask(row, "contrastive", locals()))
 
+    def rule(
+        self,
+        row: Any,
+        *,
+        precision: float = 0.95,
+        size: int | None = None,
+        exclude: Iterable[Any] = (),
+        only: Iterable[Any] | None = None,
+        within: Within = None,
+        confidence: float = 0.99,
+        time_limit: float | None = 60,
+    ) -> Rule:
+        """Conditions that the row meets, with as many real rows as possible that get its class.
+
+        Parameters
+        ----------
+        precision
+            The share of the real rows inside the rule that must get the row's class. It is
+            confirmed, with this `confidence`, on rows of the data that the search did not see.
+        size
+            The most features that the rule may test.
+        """
+        return rules.find_rule(self._ask(_required(row), "rule", locals()))
+
+    def rules(
+        self,
+        *,
+        limit: int = 8,
+        coverage: float = 0.9,
+        precision: float = 0.95,
+        size: int | None = 4,
+        exclude: Iterable[Any] = (),
+        only: Iterable[Any] | None = None,
+        confidence: float = 0.99,
+        time_limit: float | None = 60,
+    ) -> RuleSet:
+        """Up to `limit` rules that together cover this share of the data: the model in brief.
+
+        The other options are as for `rule`.
+        """
+        return rules.covering_rules(self._ask(None, "rule", locals()), limit, coverage)
+
     def value(
         self,
         features: Iterable[Any],
         row: Any = None,
         *,
         kind: Kind = "sufficient",
+        loss: Loss = "flip",
         within: Within = None,
         confidence: float = 0.99,
     ) -> Estimate:
         """The probability that these features keep the prediction or, if contrastive, flip it."""
         members = self._context.features.indices(names_of(features, "features"))
-        query = ask(self._context, row, kind, within=within, confidence=confidence, time_limit=None)
+        query = self._ask(row, reason_kind(kind), locals() | {"time_limit": None})
         return probable.estimate(query, members)
 
     def curve(
@@ -186,12 +258,13 @@ class Explainer:
         row: Any = None,
         *,
         kind: Kind = "sufficient",
+        loss: Loss = "flip",
         within: Within = None,
         confidence: float = 0.99,
         time_limit: float | None = 60,
     ) -> pd.DataFrame:
         """For each size, the best set found, its value and, where known, a bound on any set."""
-        return curve.curve(self._ask(row, kind, locals()))
+        return curve.curve(self._ask(row, reason_kind(kind), locals()))
 
     def reasons(
         self,
@@ -205,6 +278,8 @@ class Explainer:
         relative: bool = False,
         cost: Mapping[Any, float] | None = None,
         exclude: Iterable[Any] = (),
+        only: Iterable[Any] | None = None,
+        loss: Loss = "flip",
         unit: Unit = "feature",
         within: Within = None,
         epsilon: float | None = None,
@@ -223,7 +298,7 @@ class Explainer:
         cost
             Keep only the reasons of least cost. The other options are as for `sufficient`.
         """
-        return reasons.list_reasons(self._ask(row, kind, locals()), prefer, limit)
+        return reasons.list_reasons(self._ask(row, reason_kind(kind), locals()), prefer, limit)
 
     def count(
         self,
@@ -236,7 +311,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> int:
         """The exact number of subset-minimal reasons for a row."""
-        return reasons.count(self._ask(_required(row), kind, locals()))
+        return reasons.count(self._ask(_required(row), reason_kind(kind), locals()))
 
     def direct(self, row: Any, *, unit: Unit = "feature", within: Within = None) -> Reason:
         """The row's path through a single tree, as a sufficient reason."""
@@ -359,7 +434,7 @@ class Explainer:
             time_limit=time_limit,
         )
 
-    def _ask(self, row: Any, kind: Kind, arguments: Mapping[str, Any]) -> Query[Workspace]:
+    def _ask(self, row: Any, kind: Asked, arguments: Mapping[str, Any]) -> Query[Workspace]:
         """The question that a method's `arguments` put, so that no signature is spelled twice."""
         options = {name: arguments[name] for name in KEYWORDS if name in arguments}
         return ask(self._context, row, kind, **options)

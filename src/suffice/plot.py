@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from suffice.context.validation import whole_number
 from suffice.errors import InputError
 from suffice.report import charts, row_charts
 from suffice.report.images import pixels_of
 from suffice.report.strips import strip_of
 from suffice.results.comparison import Comparison
+from suffice.results.option_checks import whole_number
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.schema.containers import open_table

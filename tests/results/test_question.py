@@ -9,7 +9,7 @@ import typer
 from suffice import Explainer, InputError
 from suffice.cli.commands import app
 from suffice.errors import message_of, option
-from suffice.results.formats.reason import QUESTION
+from suffice.results.formats.parts import QUESTION
 from suffice.results.question import KEYWORDS, OPTIONS, TIME_LIMIT, Question, checked_question
 
 DEFAULTS = {name: each.default for name, each in OPTIONS.items()} | {"time_limit": TIME_LIMIT}

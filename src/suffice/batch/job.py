@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from suffice.context.query import ask
-from suffice.context.validation import whole_number
 from suffice.engines.workspace import Workspace
 from suffice.errors import (
     InputError,
@@ -27,6 +26,7 @@ from suffice.errors import (
 )
 from suffice.questions.reasons import find_reason
 from suffice.results.failure import Failure
+from suffice.results.option_checks import whole_number
 from suffice.results.question import KEYWORDS, Kind
 from suffice.results.reason import Reason
 from suffice.runtime import internals
@@ -81,7 +81,7 @@ class Job:
         query = ask(context, context.row_at(0), self.kind, **self.options)
         question = query.question
         _ = query.costs, query.allowed
-        everywhere = question.delta is None and question.epsilon is None
+        everywhere = question.is_exact and question.epsilon is None
         if everywhere and context.form.opaque and not context.domain.enumerable:
             with suppress(NoReasonError, TimeLimitError):  # Those are this row's own.
                 find_reason(query)

@@ -16,7 +16,7 @@ from suffice.files.header import ReadingOptions
 from suffice.files.rows import open_rows
 from suffice.readers.grading import Banded
 from suffice.results.failure import Failure
-from suffice.results.formats.reason import FORMAT
+from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.values import save_value
 from suffice.results.question import OPTIONS
 from suffice.runtime.extras import require

@@ -14,7 +14,7 @@ from suffice.batch.records import COLUMNS, CSV, JSON_LINES, LineFormat, Record
 from suffice.errors import InputError, warn
 from suffice.files.parquet import open_parquet
 from suffice.files.paths import quoted
-from suffice.results.formats.reason import FORMAT
+from suffice.results.formats.parts import FORMAT
 from suffice.runtime.extras import require
 from suffice.runtime.files import is_stream, replacing
 from suffice.runtime.stdout import results

@@ -156,5 +156,5 @@ class _Detached(NamedTuple):
         query = ask(job.context, row, job.kind, **job.options)
         if query.centre not in (None, self.reason.prediction):  # A worker's last bits may differ.
             query = query.centred(self.reason.prediction)
-        evidence = ExactEvidence if query.question.delta is None else ProbableEvidence
+        evidence = ExactEvidence if query.question.is_exact else ProbableEvidence
         return with_evidence(self.reason, evidence(query, *self.search))

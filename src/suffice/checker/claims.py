@@ -62,7 +62,7 @@ class SizeClaims:
 
     def checks(self) -> Iterator[Check]:
         reason = self.reason
-        if reason.minimality != "unproven" or reason.question.delta is None or reason.undecided:
+        if reason.minimality != "unproven" or reason.question.is_exact or reason.undecided:
             yield Check("minimality", self._minimality)
         yield Check("lower_bound", lambda: self._bound(reason.lower_bound))
         if reason.ratio_bound is not None:

@@ -29,7 +29,7 @@ def check_counterfactual(reason: Reason, query: Query[Context], domain: Domain) 
             f"It changes {features.names[min(stray)]!r}, which it should keep.", rows
         )
     # A distribution may draw beyond the domain, which binds exact questions only.
-    if question.delta is None and not regions.contains(domain, rows[0]):
+    if question.is_exact and not regions.contains(domain, rows[0]):
         raise RefutedError("It lies outside the domain of the question.", rows)
     found = context.black_box.predict(rows)
     if not query.outcome.met(found)[0]:

@@ -25,7 +25,7 @@ def verdict_on(reason: Reason, query: Query[Context], drawn: bool) -> Verdict:
     claims, fits = check_premises(reason, query, drawn)
     if not fits:
         cause = "The reason does not fit this model and row."
-    elif not drawn and reason.question.delta is not None:
+    elif not drawn and not reason.question.is_exact:
         cause = "The distribution could not be saved. Pass it to verify() as distribution."
     else:
         domain = domain_text(reason, query)

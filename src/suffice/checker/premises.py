@@ -138,7 +138,7 @@ def _features(reason: Reason, query: Query[Context]) -> str:
     excluded = units.indices(named) - query.allowed
     if excluded:
         raise RefutedError(f"The question excludes {listed(units.named(excluded))}.")
-    for field in _OF_PROBABLE if reason.question.delta is None else _OF_EXACT:
+    for field in _OF_PROBABLE if reason.question.is_exact else _OF_EXACT:
         if getattr(reason, field) is not None:
             raise RefutedError(f"An answer to this question has no {field}.")
     for part in ("prediction", "score") if reason.counterfactual is None else ():

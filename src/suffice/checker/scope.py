@@ -10,7 +10,7 @@ from suffice.results.reason import KnownEvidence, Reason, with_evidence
 from suffice.results.text import joined, named, shown, unit_names
 from suffice.results.wording import exact, probable, rows
 from suffice.results.wording.predictions import cut_offs, moved
-from suffice.results.wording.scope import extent, spelled_out_features
+from suffice.results.wording.scope import extent, restriction, spelled_out_features
 
 _CELLS_SHOWN = 12
 
@@ -31,8 +31,8 @@ def question_text(query: Query[Context]) -> str:
         parts.append(f"to {shown(question.target)}")
     if question.epsilon is not None:
         parts.append(f"within epsilon = {shown(question.epsilon)}")
-    if question.exclude:
-        parts.append(f"without {joined(unit_names(question.exclude, question.unit), 'or')}")
+    if question.is_restricted:
+        parts.append(restriction(question).strip())
     if question.cost:
         names = unit_names(question.cost, question.unit)
         costs = map("{} costs {}".format, names, map(shown, question.cost.values()))
@@ -49,7 +49,7 @@ def question_text(query: Query[Context]) -> str:
 def domain_text(reason: Reason, query: Query[Context]) -> str:
     """Worded from what the checker rebuilt, not from what the reason says."""
     context = query.context
-    if query.question.delta is None:
+    if query.question.is_exact:
         rebuilt = _rebuilt(reason, query)
         lines, spelled_out = exact.details(rebuilt), spelled_out_features(rebuilt)
     else:

@@ -83,7 +83,7 @@ def fit(
 def sufficient(
     *,
     inputs: InputFlags,
-    question: Annotated[object, question_flags(without="target")],
+    question: Annotated[object, question_flags("sufficient")],
     setting: ExplainerFlags,
     batch: BatchFlags,
     row: Row = None,
@@ -100,7 +100,7 @@ def sufficient(
 def contrastive(
     *,
     inputs: InputFlags,
-    question: Annotated[object, question_flags()],
+    question: Annotated[object, question_flags("contrastive")],
     setting: ExplainerFlags,
     batch: BatchFlags,
     row: Row = None,
@@ -117,7 +117,7 @@ def contrastive(
 def reasons(
     *,
     inputs: InputFlags,
-    question: Annotated[object, question_flags(without="method")],
+    question: Annotated[object, question_flags("contrastive", without=("method", "size"))],
     setting: ExplainerFlags,
     row: Row = None,
     kind: Kind = "sufficient",

@@ -3,14 +3,23 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from suffice.results.question import OPTIONS, TIME_LIMIT, Costs, Distances, Names
+from suffice.results.question import (
+    OPTIONS,
+    TIME_LIMIT,
+    Asked,
+    Bounds,
+    Costs,
+    Distances,
+    Names,
+    options_of,
+)
 from suffice.runtime import stdout
 
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
@@ -21,6 +30,8 @@ SECONDS = str(TIME_LIMIT)
 _TYPED: dict[Any, Any] = {
     Any: str | None,
     Names: list[str] | None,
+    Names | None: list[str] | None,
+    Bounds: list[str] | None,
     Costs: list[str] | None,
     Distances: str | None,
 }
@@ -127,12 +138,12 @@ class ExplainerFlags:
     n_threads: Annotated[int | None, option("N", "Default: all cores.", _SETTING)] = None
 
 
-def question_flags(without: str = "") -> type:
+def question_flags(kind: Asked, without: Collection[str] = ()) -> type:
     """A group with a flag for each option of a question, and one for the time limit."""
     flags = [
         (name, _flag_for(declared), None if declared.default == () else declared.default)
-        for name, declared in OPTIONS.items()
-        if name != without
+        for name, declared in options_of(kind).items()
+        if name not in without
     ]
     return dataclasses.make_dataclass("QuestionFlags", [*flags, ("time_limit", TimeLimit, SECONDS)])
 

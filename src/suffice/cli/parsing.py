@@ -23,6 +23,8 @@ def question(flags: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]
             options[name] = seconds(given)
         elif OPTIONS[name].type == Names:
             options[name] = tuple(names(given, known))
+        elif OPTIONS[name].type == Names | None:
+            options[name] = None if given is None else tuple(names(given, known))
         elif OPTIONS[name].type == Costs:
             options[name] = weights(f"--{name}", given, known) if given else None
         elif OPTIONS[name].type == Distances:

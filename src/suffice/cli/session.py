@@ -13,12 +13,12 @@ import suffice
 from suffice.cli import parsing
 from suffice.cli.options import ExplainerFlags, InputFlags, TableFlags
 from suffice.cli.output import check_destination
-from suffice.context.validation import whole_number
 from suffice.errors import InputError, option, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.models import load_model
 from suffice.files.paths import opening_bytes, quoted
 from suffice.files.tables import column_named, read_table
+from suffice.results.option_checks import whole_number
 from suffice.weights.schemes import SCHEMES
 
 _OWNERS = {"bins": "empirical", "background": "marginal", "marginals": "independent"}

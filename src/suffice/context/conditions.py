@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from suffice.results.condition import ONE_HOT, Condition
@@ -20,6 +21,17 @@ def as_conditions(
 ) -> tuple[Condition, ...]:
     """The values that these features have in a part of the domain, in the user's terms."""
     return tuple(_condition(part, domain, row, feature) for feature in features)
+
+
+def with_shares(
+    conditions: Iterable[Condition], part: Domain, data: Floats
+) -> tuple[Condition, ...]:
+    """The conditions of a part of the domain, each with the share of the data that meets it."""
+    features = part.features
+    return tuple(
+        replace(c, share=float(part.has_each(features.names.index(c.feature), data).mean()))
+        for c in conditions
+    )
 
 
 def _condition(part: Domain, domain: Domain, row: Floats | None, feature: int) -> Condition:

@@ -18,7 +18,7 @@ from suffice.models.trees import Trees
 from suffice.readers.grading import Banded
 from suffice.readers.registry import interface_of, read_form
 from suffice.readers.versions import reading_notes
-from suffice.results.question import Banding, Setting
+from suffice.results.question import Banding, Setting, Titles
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
@@ -68,6 +68,7 @@ class Context:
     """Whether the model is read even if it knows levels that it cannot name."""
     regressor: bool = False
     """Whether the user's model gives numbers, and `model` is bands that we laid over them."""
+    titles: Titles | None = None
     origin: "Context | None" = None
     """For the bands around one prediction of a regressor, the context that all rows share."""
 
@@ -160,6 +161,7 @@ class Context:
             data_fingerprint=provenance.data_fingerprint(schema, data),
             one_hot=one_hot_groups(schema, self.features, data),
             bands=self.bands,
+            titles=self.titles,
         )
 
     @shared

@@ -15,11 +15,11 @@ from suffice.context.scores import WITHIN
 from suffice.errors import InputError, Message, option
 from suffice.models.outcome import Outcome, other_than
 from suffice.results.condition import Condition
+from suffice.results.option_checks import at_least_zero
 from suffice.results.question import (
     TIME_LIMIT,
-    Kind,
+    Asked,
     Question,
-    at_least_zero,
     checked_question,
 )
 from suffice.results.reason import Reason
@@ -109,8 +109,9 @@ class Query(Generic[C_co]):
 
     @cached_property
     def allowed(self) -> frozenset[int]:
-        units, excluded = self.units, self.question.exclude
-        return units.all - units.indices(excluded) if excluded else units.all
+        units, only, excluded = self.units, self.question.only, self.question.exclude
+        allowed = units.all if only is None else units.indices(only)
+        return allowed - units.indices(excluded) if excluded else allowed
 
     def answer(self, members: Iterable[int], **fields: Any) -> Reason:
         """The reason made of `members`, with the `Reason` fields that the search established."""
@@ -125,7 +126,7 @@ class Query(Generic[C_co]):
 
 
 def ask(
-    context: C, row: Any, kind: Kind, *, time_limit: float | None = TIME_LIMIT, **options: Any
+    context: C, row: Any, kind: Asked, *, time_limit: float | None = TIME_LIMIT, **options: Any
 ) -> Query[C]:
     """`options` are those that `Question` declares."""
     context = _fit_for(context, row, options.get("within"))

@@ -1,6 +1,5 @@
 """Checks what an explainer is given, and makes a `Context` of it."""
 
-import numbers
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from scipy.sparse import issparse
 from suffice.context.context import C, Context
 from suffice.context.rows import locate_all
 from suffice.context.scores import at_quantiles, calling
+from suffice.context.titles import with_titles
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import resolve
 from suffice.errors import InputError, Message, listed, option, warn
@@ -22,8 +22,8 @@ from suffice.readers.interface import Interface
 from suffice.readers.nesting import dropped_columns
 from suffice.readers.registry import interface_of, read_form
 from suffice.readers.text import refuse_text
+from suffice.results.option_checks import mapping, stated_values, whole_number
 from suffice.runtime.arrays import Floats
-from suffice.runtime.scalars import plain
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer, PandasContainer, open_table
 from suffice.schema.domain import is_range
@@ -55,13 +55,16 @@ def open_context(
     random_state: int,
     n_threads: int | None,
     earlier: EarlierReading | None = None,
+    *,
+    feature_titles: Mapping[Any, str] | None = None,
+    class_titles: Mapping[Any, str] | None = None,
 ) -> C:
     random_state = whole_number(option("random_state"), random_state, least=0)
     n_threads = joblib.cpu_count() if n_threads is None else n_threads
     threads = whole_number(option("n_threads"), n_threads, least=1)
     interface, drawing = interface_of(model), resolve(distribution)
     refuse_text(model)
-    stated, members = _stated_domain(domain), _groups(groups)
+    stated, members = stated_values(domain, "domain"), _groups(groups)
 
     frame, schema = _open_data(data, interface)
     categories = {column.name for column in schema.columns if column.kind == "category"}
@@ -111,7 +114,7 @@ def open_context(
     _ = context.predictions
     if stated:
         context.check_accepted(_corners(context))
-    return context
+    return with_titles(context, feature_titles, class_titles)
 
 
 def warn_of_dummies(context: Context) -> None:
@@ -189,12 +192,6 @@ def _corners(context: Context) -> Floats:
     return np.array(rows)
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(name + f" is {value!r}. Give a whole number of at least {least}.")
-    return int(value)
-
-
 def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
     frame, container = open_table(data)
     if frame.empty:
@@ -238,36 +235,10 @@ def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, It
     return known
 
 
-def _stated_domain(domain: Mapping[Any, Any] | None) -> dict[str, Any]:
-    stated = {}
-    for name, values in _mapping("domain", domain, "{column: (low, high) or [values]}").items():
-        if isinstance(values, (str, Mapping)) or not isinstance(values, Iterable):
-            raise InputError(
-                f"The domain of {name!r} is {values!r}. Give (low, high) or a list of values."
-            )
-        ordered = sorted(values, key=repr) if isinstance(values, (set, frozenset)) else values
-        cells = list(map(plain, ordered))
-        stated[str(name)] = _as_range(cells) if isinstance(values, tuple) else cells
-    return stated
-
-
-def _as_range(values: list[Any]) -> Any:
-    """Two numbers as `(low, high)`, where None is no bound; other values stay a list."""
-    unbounded = (-np.inf, np.inf)
-    ends = tuple(far if end is None else end for end, far in zip(values, unbounded, strict=False))
-    return ends if len(values) == 2 and is_range(ends) else values
-
-
 def _groups(groups: Mapping[Any, Any] | None) -> dict[str, tuple[str, ...]]:
     members = {}
-    for name, columns in _mapping("groups", groups, "{name: [columns]}").items():
+    for name, columns in mapping("groups", groups, "{name: [columns]}").items():
         if isinstance(columns, str) or not isinstance(columns, Iterable):
             raise InputError(f"Group {name!r} is {columns!r}. Give a list of columns.")
         members[str(name)] = tuple(map(str, columns))
     return members
-
-
-def _mapping(name: str, given: Mapping[Any, Any] | None, shape: str) -> Mapping[Any, Any]:
-    if given is not None and not isinstance(given, Mapping):
-        raise InputError(f"{name} is a {type(given).__name__}. Give a dict: {shape}.")
-    return given or {}

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from suffice.context.conditions import as_conditions
+from suffice.context.conditions import as_conditions, with_shares
 from suffice.context.query import Query
 from suffice.engines.oracles import case_of, row_oracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
 from suffice.evidence.examples import nearest, tidy
+from suffice.evidence.ranking import ranking
 from suffice.evidence.widening import widen
 from suffice.oracles.base import RowOracle
 from suffice.results.condition import Condition
@@ -69,7 +70,12 @@ class ExactEvidence:
             view = self.query.context.split_view(case.row)
             return tuple(view.condition(test, case.row) for test in sorted(self.members))
         widened = widen(self.query.context, case, self.members, self.query.deadline.renewed())
-        return as_conditions(widened, case.domain, case.row, sorted(self.members))
+        conditions = as_conditions(widened, case.domain, case.row, sorted(self.members))
+        return with_shares(conditions, widened, self.query.context.data)
+
+    @cached_property
+    def ranked(self) -> tuple[str, ...]:
+        return ranking(self.query, self.members)
 
     @cached_property
     def witnesses(self) -> Any:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
 from suffice.schema.valueset import Box
 from suffice.search import Subset
@@ -34,6 +36,19 @@ class Case:
         return frozenset(self.domain.features.of_column[differs].tolist())
 
 
+class Closest(NamedTuple):
+    """The best row that a search found, and what it proved of all the others."""
+
+    row: Floats | None
+    lower_bound: float
+    """No row is nearer. It is the row's own distance once that is proved least, up to
+    `DISTANCE_ROUNDING`; with no row, it is the limit of the search once none is proved to exist."""
+
+
+DISTANCE_ROUNDING = 1e-6
+"""Distances that differ by a smaller share count as equal."""
+
+
 class BoxOracle(ABC):
     """Built once for a model. Answers do not depend on what was asked before."""
 
@@ -44,6 +59,16 @@ class BoxOracle(ABC):
         Its values are ones that the columns can hold, and those of `near` where that is cheap.
         `near` need not lie in the box. Raises `TimeLimitError` or `UndecidedError`.
         """
+
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        """The nearest row in `box` whose class meets `outcome`, if it is nearer than `below`.
+
+        `distance.row` need not lie in the box. It never raises for time or rounding: it returns
+        what it has, with a lower bound that holds.
+        """
+        raise NotImplementedError
 
     def at(self, case: Case) -> RowOracle:
         """The view of one decision. An oracle overrides this to keep state between calls."""

@@ -126,7 +126,8 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
     """The error for a question that is proved to have no answer among the allowed features."""
     question = query.question
     without = f" without {listed(question.exclude)}" if question.exclude else ""
-    remedy = "Exclude fewer features" if question.exclude else "Widen the domain"
+    without += "" if question.only is None else f" using only {listed(question.only) or 'nothing'}"
+    remedy = "Exclude fewer features" if question.is_restricted else "Widen the domain"
     if question.epsilon is not None and question.kind == "contrastive":
         remedy += ", or raise epsilon"
     if query.row is None and question.kind == "contrastive":

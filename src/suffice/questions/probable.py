@@ -189,7 +189,7 @@ def _notes(goal: ValueGoal, found: ValuedResult) -> list[str]:
 
 def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> SufficeError:
     question, threshold, best = query.question, goal.scale.threshold.value, failure.best_value
-    scope = "of the features that are not excluded" if question.exclude else "of features"
+    scope = "of the features that are not excluded" if question.is_restricted else "of features"
     wanted = "a value of " if question.relative else Message("delta=", "--delta ")
     wanted += f"{threshold:.6g}"
     if question.relative and threshold == NOISE:
@@ -198,8 +198,8 @@ def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> 
     if not question.relative:
         remedy += ", or pass " + option("relative", True)
         remedy += " to read it as a share of what all features reach"
-    remedy += ", or exclude fewer features." if question.exclude else "."
-    if not best and not question.exclude:
+    remedy += ", or exclude fewer features." if question.is_restricted else "."
+    if not best and not question.is_restricted:
         remedy = "Ask without delta, which looks beyond what the distribution draws."
     if failure.proved:
         about = "about " if goal.value.sampled else ""

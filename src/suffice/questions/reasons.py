@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from suffice.context.query import Query
-from suffice.context.validation import whole_number
 from suffice.engines.families import listed_family, tree_family, whole_family
 from suffice.engines.workspace import Workspace
 from suffice.questions import exact, probable
+from suffice.results.option_checks import whole_number
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet, Stop
 from suffice.search import Subset
@@ -19,7 +19,7 @@ from suffice.weights.preference import preference_of
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
-    return exact.find_reason(query) if query.question.delta is None else probable.find_reason(query)
+    return exact.find_reason(query) if query.question.is_exact else probable.find_reason(query)
 
 
 def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> ReasonSet:
@@ -62,7 +62,7 @@ def _find_family(
     query: Query[Workspace], limit: int | None
 ) -> tuple[SetFamily, bool, Callable[[Subset], Reason]]:
     """The reasons, whether they are all there are, and how to build the answer for one."""
-    is_exact = query.question.delta is None
+    is_exact = query.question.is_exact
     if is_exact and (family := tree_family(query)) is not None:
         return family, True, partial(_tree_reason, query)
     sets, complete, reason = (exact if is_exact else probable).minimal_sets(query, limit)

@@ -15,7 +15,6 @@ from scipy.sparse import issparse
 
 from suffice.context.query import Query, ask, deadline_of
 from suffice.context.rows import locate_all, single_rows
-from suffice.context.validation import whole_number
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError
 from suffice.questions.curve import curve
@@ -23,6 +22,7 @@ from suffice.questions.reasons import find_reason, list_reasons
 from suffice.readers.nesting import unbanded
 from suffice.report.findings import Attempt, Findings, Overview, RowFindings, Unanswered, Usage
 from suffice.report.page import render
+from suffice.results.option_checks import whole_number
 from suffice.results.question import Kind
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet

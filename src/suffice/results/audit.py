@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from suffice.results.estimate import Estimate
-from suffice.results.formats.reason import DISTANCES, ESTIMATE, save_score
+from suffice.results.formats.parts import DISTANCES, ESTIMATE, save_score
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.question import Banding, Distances

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from suffice.results.numbers import printed_bound, shortest
@@ -34,6 +34,8 @@ class Condition:
     """The rest of the domain, where that is fewer than `values`; None stands for missing."""
     unread: bool = False
     """Whether the model never reads the column. Then any value meets it, and none is listed."""
+    share: float | None = field(default=None, compare=False)
+    """The share of the data's rows that meet it, where that was counted."""
 
     def holds(self, value: Any) -> bool:
         """Whether a value meets the condition. For a group, pass one value for each column."""

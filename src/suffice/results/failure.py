@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from suffice.errors import SufficeError
-from suffice.results.formats.reason import FORMAT
+from suffice.results.formats.parts import FORMAT
 from suffice.results.text import printable
 
 

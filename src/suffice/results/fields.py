@@ -1,7 +1,7 @@
 """What a reason holds. Its wording and saved form are made from this, and `Reason` offers them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
@@ -36,6 +36,8 @@ class Evidence(Protocol):
     def score(self) -> float | None: ...
     @property
     def counterfactual_score(self) -> float | None: ...
+    @property
+    def ranked(self) -> tuple[str, ...] | None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class KnownEvidence:
     domain: tuple[Condition, ...] | None = None
     score: float | None = None
     counterfactual_score: float | None = None
+    ranked: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -74,7 +77,12 @@ class ReasonFields:
 
     @property
     def kind(self) -> Kind:
-        return self.question.kind
+        return cast(Kind, self.question.kind)
+
+    @property
+    def ranked(self) -> tuple[str, ...]:
+        """The features, strongest first; in column order if it was saved without their ranks."""
+        return self._evidence.ranked or self.features
 
     @property
     def conditions(self) -> tuple[Condition, ...] | None:

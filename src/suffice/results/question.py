@@ -6,91 +6,31 @@ the field's type. `suffice --help` reads this module, so it imports no numerical
 
 # ruff: noqa: RUF009 (`_declared` makes a field)
 import math
-import numbers
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import Field, dataclass, field, fields
+from functools import partial
+from typing import Any, Literal, TypeAlias, cast, get_args
 
-from suffice.errors import A_ROW, InputError, Message, option, unknown
+from suffice.errors import A_ROW, InputError, Message, option
+from suffice.results import option_checks as checks
 
 Kind: TypeAlias = Literal["sufficient", "contrastive"]
+Asked: TypeAlias = Literal["sufficient", "contrastive", "rule", "recourse"]
+"""A reason of either kind, a rule or a plan."""
+Loss: TypeAlias = Literal["flip", "variance", "kl"]
 Method: TypeAlias = Literal["shrink", "grow", "minimum"]
 Unit: TypeAlias = Literal["feature", "split"]
 Names: TypeAlias = tuple[str, ...]
 Costs: TypeAlias = Mapping[str, float] | None
 Row: TypeAlias = Mapping[str, Any] | None
 Distances: TypeAlias = tuple[float, float] | None
+Bounds: TypeAlias = Mapping[str, tuple[float, float] | list[Any]] | None
+
+REASONS: tuple[Asked, ...] = get_args(Kind)
+_ALL: tuple[Asked, ...] = get_args(Asked)
 
 TIME_LIMIT = 60
 """The default, in seconds. It bears on no answer's truth, so it is no part of a question."""
-
-
-def names_of(names: Any, what: str) -> Names:
-    """One name or several, as a tuple."""
-    if isinstance(names, str):
-        return (names,)
-    if not isinstance(names, Iterable):
-        raise InputError(f"{what} is {names!r}. Give a list of feature names.")
-    texts = tuple(map(str, names))
-    return tuple(sorted(texts)) if isinstance(names, (set, frozenset)) else texts
-
-
-def at_least_zero(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise InputError(what + f" is {value!r}. Give a finite number that is not negative.")
-    return float(value)
-
-
-def _among(*choices: Any) -> Callable[[Any, str], Any]:
-    def check(value: Any, what: str) -> Any:
-        if value not in choices:
-            raise unknown(what, value, choices)
-        return value
-
-    return check
-
-
-def _flag(value: Any, what: str) -> bool:
-    return bool(_among(False, True)(value, f"value of {what}"))
-
-
-def _delta(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
-        raise InputError(f"{what} is {value!r}. Give a number above 0 and at most 1, such as 0.95.")
-    return float(value)
-
-
-def _confidence(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
-        raise InputError(f"{what} is {value!r}. Give a number between 0 and 1, such as 0.99.")
-    return float(value)
-
-
-def _costs(cost: Any, what: str) -> Costs:
-    if not hasattr(cost, "items"):
-        raise InputError(f"{what} is a {type(cost).__name__}. Give a dict of feature to cost.")
-    return {str(name): at_least_zero(c, f"The cost of {name!r}") for name, c in cost.items()}
-
-
-def _label(label: Any, what: str) -> Any:
-    from suffice.runtime.scalars import is_missing, plain  # It imports NumPy.
-
-    if not isinstance(label, Hashable):
-        raise InputError(f"{what} is {label!r}. Name one class, or leave it out for any other.")
-    return label if is_missing(label) else plain(label)  # None would mean any other class.
-
-
-def _distances(given: Any, what: str) -> Distances:
-    sides = list(given) if isinstance(given, (tuple, list)) else [given, given]
-    numeric = all(isinstance(x, numbers.Real) and not isinstance(x, bool) for x in sides)
-    if len(sides) != 2 or not numeric or not all(side >= 0 for side in sides):
-        raise InputError(
-            option(what) + f" is {given!r}. Give a distance that is not negative, or a pair of "
-            "them: how far the prediction may fall, and how far it may rise."
-        )
-    if min(sides) == math.inf:
-        raise InputError(option(what) + " is infinite on both sides. Make one of them finite.")
-    return float(sides[0]), float(sides[1])
 
 
 def ends_of(prediction: float, within: tuple[float, float]) -> tuple[float, float]:
@@ -99,48 +39,112 @@ def ends_of(prediction: float, within: tuple[float, float]) -> tuple[float, floa
 
 
 def _declared(
-    default: Any, check: Callable[[Any, str], Any], metavar: str, text: str, added: bool = False
+    default: Any,
+    check: Callable[[Any, str], Any],
+    metavar: str,
+    text: str,
+    kinds: tuple[Asked, ...] = REASONS,
+    added: bool = False,
 ) -> Any:
-    """An option of a question.
+    """An option of the questions of some `kinds`.
 
     `check` takes a value and the option's name, and gives the value to keep. `metavar` and `text`
     are its help. An option `added` to format 1 is left out of saved reasons and run digests while
     it has its default, so that they stay as they were.
     """
-    metadata = {"check": check, "metavar": metavar, "help": text, "added": added}
+    metadata = {"check": check, "metavar": metavar, "help": text, "kinds": kinds, "added": added}
     return field(default=default, metadata=metadata)
+
+
+_added = partial(_declared, added=True)
+_of_recourse = partial(_added, kinds=("recourse",))
 
 
 @dataclass(frozen=True)
 class Question:
     """The options of a question, under the names that `Explainer` gives them."""
 
-    kind: Kind
+    kind: Asked
     row: Row = None
     """Plain values by column, None where missing. No row makes the question global."""
     delta: float | None = _declared(
-        None, _delta, "D", "The probability to reach. Default: certainty."
+        None, checks.above_zero_to_one, "D", "The probability to reach. Default: certainty."
     )
     relative: bool = _declared(
-        False, _flag, "", "Delta is a share of the way from no feature to all."
+        False, checks.flag, "", "Delta is a share of the gap between no feature and all."
     )
     method: Method = _declared(
-        "shrink", _among(*get_args(Method)), "NAME", "shrink, grow or minimum."
+        "shrink", checks.among(*get_args(Method)), "NAME", "shrink, grow or minimum."
     )
-    cost: Costs = _declared(None, _costs, "FEATURE=COST", "Others cost 1. Repeatable.")
-    exclude: Names = _declared((), names_of, "FEATURES", "Features that the reason may not use.")
+    cost: Costs = _declared(None, checks.by_feature, "FEATURE=COST", "Others cost 1. Repeatable.")
+    exclude: Names = _declared(
+        (), checks.names_of, "FEATURES", "Features that the answer may not use.", _ALL
+    )
     unit: Unit = _declared(
-        "feature", _among(*get_args(Unit)), "NAME", "feature, or split for the tests of a tree."
+        "feature", checks.among(*get_args(Unit)), "NAME", "feature, or split for a tree's tests."
     )
     epsilon: float | None = _declared(
-        None, at_least_zero, "E", "Stay within this share of each column's range."
+        None, checks.at_least_zero, "E", "Stay within this share of each column's range."
     )
-    confidence: float = _declared(0.99, _confidence, "P", "The confidence of sampled values.")
-    target: Any = _declared(None, _label, "CLASS", "The class that the row should reach.")
-    within: Distances = _declared(
-        None, _distances, "D", "For a regressor: how far it may move, or BELOW,ABOVE.", added=True
+    confidence: float = _declared(
+        0.99,
+        checks.between_zero_and_one,
+        "P",
+        "The confidence of sampled values.",
+        (*REASONS, "rule"),
+    )
+    target: Any = _declared(
+        None,
+        checks.one_class,
+        "CLASS",
+        "The class that the row should reach.",
+        ("contrastive", "recourse"),
+    )
+    within: Distances = _added(
+        None, checks.distances, "D", "For a regressor: how far it may move, or BELOW,ABOVE.", _ALL
     )
     """How far below and above the row's own a prediction may lie and still count as the same."""
+    only: Names | None = _added(
+        None, checks.names_of, "FEATURES", "The only features that the answer may use.", _ALL
+    )
+    size: int | None = _added(
+        None, checks.at_least_one, "N", "Use at most this many features.", _ALL
+    )
+    loss: Loss = _added(
+        "flip", checks.among(*get_args(Loss)), "NAME", "If global: flip, variance or kl."
+    )
+    precision: float = _added(
+        0.95, checks.above_zero_to_one, "P", "The share of its rows to get right.", ("rule",)
+    )
+    effort: Costs = _of_recourse(
+        None, checks.by_feature, "COLUMN=EFFORT", "Of a unit's change. Repeatable."
+    )
+    increase: Names = _of_recourse((), checks.names_of, "COLUMNS", "These may only rise.")
+    decrease: Names = _of_recourse((), checks.names_of, "COLUMNS", "These may only fall.")
+    bounds: Bounds = _of_recourse(
+        None, checks.stated_values, "COLUMN=VALUES", "Such as term=6:48 or job=a,b. Repeatable."
+    )
+    margin: float = _of_recourse(
+        0.0, checks.at_least_zero, "M", "Changed numbers may be off by this share of their range."
+    )
+    neighbours: int | None = _of_recourse(
+        None,
+        checks.at_least_one,
+        "N",
+        "Keep to the values of the N nearest real rows that pass.",
+    )
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is about every row of the domain, rather than about a distribution."""
+        return self.kind == "recourse" or (
+            self.kind != "rule" and self.delta is None and self.size is None
+        )
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether it keeps some features out of the answer."""
+        return bool(self.exclude) or self.only is not None
 
 
 OPTIONS = {each.name: each for each in fields(Question) if each.metadata}
@@ -148,21 +152,34 @@ KEYWORDS = (*OPTIONS, "time_limit")
 """All that can be passed with a question."""
 
 
-def checked_question(kind: Kind, row: Row, options: Mapping[str, Any]) -> Question:
+def options_of(kind: Asked) -> dict[str, Field[Any]]:
+    return {name: each for name, each in OPTIONS.items() if kind in each.metadata["kinds"]}
+
+
+def reason_kind(kind: Any) -> Kind:
+    return cast(Kind, checks.among(*REASONS)(kind, "kind"))
+
+
+def checked_question(kind: Asked, row: Row, options: Mapping[str, Any]) -> Question:
     """The question that a user's options ask, if they are sound each alone and all together."""
-    kind, checked = _among(*get_args(Kind))(kind, "kind"), dict(options)
+    kind, checked = checks.among(*_ALL)(kind, "kind"), dict(options)
     for name, declared in OPTIONS.items():
         if options.get(name, declared.default) is not declared.default:
             checked[name] = declared.metadata["check"](options[name], name)
     question = Question(kind, row, **checked)
     _check_together(question)
+    _check_kind(question)
+    if question.size is not None and kind in REASONS:
+        _check_size(question)
+    if question.within is not None:
+        _check_within(question, question.within)
     return question
 
 
 def _check_together(question: Question) -> None:
-    exact, local = question.delta is None, question.row is not None
-    remedy = "Pass " + A_ROW + " and no delta."
-    if question.relative and exact:
+    exact, local = question.is_exact, question.row is not None
+    remedy = "Pass " + A_ROW + " and no delta or size."
+    if question.relative and question.delta is None:
         delta = Message("a delta", "--delta")
         raise InputError(
             option("relative", True) + " says how to read delta. Pass " + delta + " too."
@@ -174,10 +191,33 @@ def _check_together(question: Question) -> None:
     if question.unit == "split" and question.epsilon is not None:
         unit = option("unit", "feature")
         raise InputError("epsilon ranges over columns, not tests. Use it with " + unit + ".")
-    if question.target is not None and not (local and question.kind == "contrastive"):
+    if question.target is not None and not (local and "target" in options_of(question.kind)):
         raise InputError("target is the class that a row should reach. Ask contrastive(row).")
-    if question.within is not None:
-        _check_within(question, question.within)
+    if question.loss != "flip" and local:
+        raise InputError(
+            option("loss", question.loss) + " measures a score over all rows. Leave out the row."
+        )
+
+
+def _check_kind(question: Question) -> None:
+    for name, declared in OPTIONS.items():
+        kinds = declared.metadata["kinds"]
+        if question.kind not in kinds and getattr(question, name) != declared.default:
+            raise InputError(
+                option(name) + f" belongs to {' and '.join(kinds)} questions, not to "
+                f"{question.kind}. Leave it out."
+            )
+
+
+def _check_size(question: Question) -> None:
+    for name in ("delta", "cost"):
+        if getattr(question, name) is not None:
+            raise InputError(
+                option("size")
+                + " asks for the best few features, and "
+                + option(name)
+                + " for the fewest or cheapest that are good enough. Pass only one."
+            )
 
 
 def _check_within(question: Question, within: tuple[float, float]) -> None:
@@ -209,6 +249,14 @@ class Banding:
 
 
 @dataclass(frozen=True)
+class Titles:
+    """The words to print in place of names. Fields and saved keys keep the names."""
+
+    features: Mapping[str, str]
+    classes: Mapping[Any, str]
+
+
+@dataclass(frozen=True)
 class Setting:
     """The explainer that answered."""
 
@@ -229,3 +277,8 @@ class Setting:
     one_hot: tuple[str, ...] = ()
     """The groups whose columns are the dummies of one category."""
     bands: Banding | None = None
+    titles: Titles | None = None
+    constraints: tuple[str, ...] = ()
+    """As the user wrote them."""
+    derived: tuple[tuple[str, str], ...] = ()
+    """Each derived column, with its formula as the user wrote it."""

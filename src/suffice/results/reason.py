@@ -8,7 +8,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from suffice.results.fields import Evidence, KnownEvidence, Minimality, ReasonFields, Step
-from suffice.results.formats.reason import load_reason, read_saved, save_reason
+from suffice.results.formats.parts import read_saved
+from suffice.results.formats.reason import load_reason, save_reason
 from suffice.results.markup import reason_html
 from suffice.results.wording import describe
 

@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, TimeLimitError, option, warn
-from suffice.results.formats.reason import FORMAT, QUESTION, save_score
+from suffice.results.formats.parts import FORMAT, QUESTION, save_score
 from suffice.results.formats.values import save_value
 from suffice.results.markup import reason_set_html
-from suffice.results.question import Banding, Kind, Question
+from suffice.results.question import Banding, Kind, Question, reason_kind
 from suffice.results.reason import KnownEvidence, Reason, evaluated
 from suffice.results.text import counted, shown, unit_names
 from suffice.results.wording.predictions import Prediction, moved
+from suffice.results.wording.scope import restriction
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
 
@@ -80,7 +81,7 @@ class ReasonSet(Sequence[Reason]):
 
     @property
     def kind(self) -> Kind:
-        return self.question.kind
+        return reason_kind(self.question.kind)
 
     @property
     def complete(self) -> bool:
@@ -110,8 +111,8 @@ class ReasonSet(Sequence[Reason]):
             parts.append(f"for the prediction {own}")
         if question.delta is not None:
             parts.append(f"at {'relative ' * question.relative}delta {question.delta:g}")
-        if question.exclude:
-            parts.append(f"without {', '.join(unit_names(question.exclude, question.unit))}")
+        if question.is_restricted:
+            parts.append(restriction(question).strip())
         preference = f", {self.preference}" if self.preference else ""
         return f"{' '.join(parts)}{preference}."
 
@@ -244,7 +245,7 @@ class ReasonSet(Sequence[Reason]):
         known: dict[frozenset[int], Reason] = {}
         deadline = Deadline(self._time_limit).renewed()
         # Each probabilistic reason has an estimate of its own, so none can stand in for another.
-        exact = self.question.delta is None
+        exact = self.question.is_exact
         with deadline.enclosing():
             for members in islice(self._sets, PICKLED_WITH_EVIDENCE if exact else None):
                 known[members] = evaluated(self._reason(members))

@@ -10,9 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from suffice.errors import InputError
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
 from suffice.schema.features import Features
 from suffice.schema.floats import FLOAT32_MAX
@@ -111,6 +112,13 @@ class Domain:
             box[column] = ValueSet.point(values[column])
         return tuple(box)
 
+    def has_each(self, feature: int, rows: Floats) -> Bools:
+        """In which rows the feature has one of its values."""
+        columns = list(self.features.columns[feature])
+        if feature not in self.combinations:
+            return self.box[columns[0]].has_each(rows[:, columns[0]])
+        return np.isin(_keys(rows[:, columns]), _keys(self.combinations[feature]))
+
     @cached_property
     def _first_spans(self) -> Floats:
         return np.array([(*values.spans, (1.0, 0.0))[0] for values in self.box]).T.copy()
@@ -144,9 +152,17 @@ class Domain:
 
 def distinct_rows(rows: Floats) -> Floats:
     """The distinct rows, with all missing values alike."""
-    canonical = np.where(np.isnan(rows), np.nan, rows + 0.0)
-    _, first = np.unique(np.ascontiguousarray(canonical).view(np.int64), axis=0, return_index=True)
+    _, first = np.unique(_canonical(rows).view(np.int64), axis=0, return_index=True)
     return rows[first]
+
+
+def _canonical(rows: Floats) -> Floats:
+    """With one spelling of zero, and one of the missing value."""
+    return np.ascontiguousarray(np.where(np.isnan(rows), np.nan, rows + 0.0))
+
+
+def _keys(rows: Floats) -> NDArray[np.void]:
+    return _canonical(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
 
 
 def rows_inside(rows: Floats, box: Collection[ValueSet]) -> Floats:

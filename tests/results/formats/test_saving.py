@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import suffice
 from suffice.results.formats.values import VALUE
-from suffice.results.question import Banding
+from suffice.results.question import Banding, Titles
 from suffice.results.reason import KnownEvidence, read_reason
 
 FIXTURE = Path(__file__).with_name("format_1.json")
@@ -145,14 +145,36 @@ def test_any_labels_groups_and_probabilities(labels):
 
 def test_every_field_is_saved():
     reason = read_reason(FIXTURE)
-    rare = dataclasses.replace(reason.conditions[0], dtype="int8", others=(1,), unread=True)
+    rare = dataclasses.replace(
+        reason.conditions[0], dtype="int8", others=(1,), unread=True, share=0.5
+    )
     reason = dataclasses.replace(
         reason,
         setting=dataclasses.replace(
-            reason.setting, one_hot=("group",), bands=Banding((0.5,), (0, 1))
+            reason.setting,
+            one_hot=("group",),
+            bands=Banding((0.5,), (0, 1)),
+            titles=Titles({"a": "A"}, {1: "yes"}),
+            constraints=("a < b",),
+            derived=(("c", "a / b"),),
         ),
-        question=dataclasses.replace(reason.question, within=(1.0, 2.0)),
-        _evidence=KnownEvidence(conditions=(rare,), score=0.1, counterfactual_score=0.9),
+        question=dataclasses.replace(
+            reason.question,
+            within=(1.0, 2.0),
+            only=("a",),
+            size=2,
+            loss="kl",
+            precision=0.5,
+            effort={"a": 2.0},
+            increase=("a",),
+            decrease=("b",),
+            bounds={"a": (0, 1)},
+            margin=0.1,
+            neighbours=3,
+        ),
+        _evidence=KnownEvidence(
+            conditions=(rare,), score=0.1, counterfactual_score=0.9, ranked=("a",)
+        ),
     )
     saved = reason.to_dict()
     for record, kinds in (

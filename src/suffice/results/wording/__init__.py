@@ -1,9 +1,10 @@
 """A reason in plain words."""
 
 from suffice.results.fields import ReasonFields
-from suffice.results.text import counted, few, joined, printable, shown, unit_names
+from suffice.results.text import counted, few, printable, shown, unit_names
 from suffice.results.wording import exact, probable
 from suffice.results.wording.predictions import cut_offs
+from suffice.results.wording.scope import restriction
 from suffice.results.wording.statement import Statement
 
 
@@ -30,9 +31,7 @@ def guarantee(reason: ReasonFields) -> str:
     unit = reason.question.unit
     noun = "test" if unit == "split" else "feature"
     priced = reason.question.cost is not None
-    scope = ""
-    if reason.question.exclude:
-        scope = f" without {joined(unit_names(reason.question.exclude, unit), 'or')}"
+    scope = restriction(reason.question)
     if reason.minimality == "minimum" or not reason.features:
         return f"Minimum: no reason{scope} {'costs less' if priced else f'has fewer {noun}s'}."
     if reason.minimality == "subset":

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from suffice.results.condition import Condition
 from suffice.results.fields import ReasonFields
 from suffice.results.numbers import DECIMALS, dtype_limits, is_negligible
-from suffice.results.text import few, joined, named, shown
+from suffice.results.question import Question
+from suffice.results.text import few, joined, named, shown, unit_names
 
 _SPELLED_OUT = 3
 
@@ -120,3 +121,10 @@ def _spelled_out(conditions: Sequence[Condition]) -> str:
         return "; ".join(texts)
     rest = few([named(condition.feature) for condition in conditions[_SPELLED_OUT:]], 2)
     return f"{'; '.join(texts[:_SPELLED_OUT])}; and some values of {rest}"
+
+
+def restriction(question: Question) -> str:
+    """A phrase, with a space before it, for the features that the answer may use."""
+    unit, only, excluded = question.unit, question.only, question.exclude
+    among = "" if only is None else f" using only {joined(unit_names(only, unit) or ['nothing'])}"
+    return among + (f" without {joined(unit_names(excluded, unit), 'or')}" if excluded else "")

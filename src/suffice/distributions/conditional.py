@@ -1,0 +1,5 @@
+"""A joint distribution fitted to the data."""
+
+
+class Conditional:
+    pass

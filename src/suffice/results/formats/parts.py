@@ -1,0 +1,222 @@
+"""The saved parts that all answers share: the question, the setting and conditions.
+
+Files of format 1 must load for ever. A key may be added if its field has a default; any other
+change needs a new format number.
+"""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from suffice.errors import InputError, summary
+from suffice.results.condition import Condition
+from suffice.results.estimate import Estimate
+from suffice.results.formats.codec import (
+    FLAG,
+    TEXT,
+    WHOLE,
+    Codec,
+    by_name,
+    entry,
+    malformed,
+    one_of,
+    optional,
+    record,
+    sequence,
+    unless,
+)
+from suffice.results.formats.values import CELL, NUMBER, VALUE
+from suffice.results.question import (
+    Banding,
+    Bounds,
+    Costs,
+    Distances,
+    Names,
+    Question,
+    Row,
+    Setting,
+    Titles,
+)
+
+FORMAT = 1
+
+
+def save_score(score: float | None, bands: Banding | None) -> dict[str, Any]:
+    """The keys that other answers have only on `Bands`."""
+    return {} if bands is None else {"score": CELL.save(score), "bands": _BANDS.save(bands)}
+
+
+def read_saved(path: str | os.PathLike[str]) -> Any:
+    """The JSON in a file that should hold a reason."""
+    name = os.fspath(path)
+    try:
+        return json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {name!r}: {error.strerror or error}. Name the file of a saved reason."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name!r} is not one JSON document ({summary(error)}). "
+            "Save a single reason with to_dict() or --json."
+        ) from error
+
+
+def check_format(saved: Any) -> None:
+    if not isinstance(saved, Mapping) or "format" not in saved:
+        raise InputError(
+            'This is not a saved reason: it is not an object with the key "format". '
+            "Save a single reason with to_dict() or --json."
+        )
+    number = WHOLE.load(saved["format"], "format")
+    if number > FORMAT:
+        raise InputError(
+            f"The reason was saved in format {number}, but this version of suffice reads format "
+            f"{FORMAT}. Upgrade suffice."
+        )
+    if number < 1:
+        raise malformed("format", f"is {number}, but formats count from 1")
+
+
+def _save_range(ends: tuple[float, float]) -> dict[str, Any]:
+    low, high = ends
+    return {
+        "low": None if low == -math.inf else NUMBER.save(low),
+        "high": None if high == math.inf else NUMBER.save(high),
+    }
+
+
+def _load_range(saved: Any, place: str) -> tuple[float, float]:
+    low, high = (
+        optional(NUMBER).load(entry(saved, place, end), f"{place}.{end}") for end in ("low", "high")
+    )
+    return -math.inf if low is None else float(low), math.inf if high is None else float(high)
+
+
+def _save_distances(distances: tuple[float, float]) -> dict[str, Any]:
+    sides = zip(("below", "above"), distances, strict=True)
+    return {side: None if far == math.inf else NUMBER.save(far) for side, far in sides}
+
+
+def _load_distances(saved: Any, place: str) -> tuple[float, ...]:
+    sides = (
+        optional(NUMBER).load(entry(saved, place, side), f"{place}.{side}")
+        for side in ("below", "above")
+    )
+    distances = tuple(math.inf if far is None else float(far) for far in sides)
+    if not 0 <= min(distances) < math.inf:
+        raise malformed(place, "has a negative side, or no finite one")
+    return distances
+
+
+def _save_stated(stated: Any) -> Any:
+    return _save_range(stated) if isinstance(stated, tuple) else _CELLS.save(stated)
+
+
+def _load_stated(saved: Any, place: str) -> Any:
+    if isinstance(saved, Mapping):
+        return _load_range(saved, place)
+    return list(_CELLS.load(saved, place))
+
+
+def _load_dtype(saved: Any, place: str) -> Any:
+    if not isinstance(saved, Mapping):
+        return TEXT.load(saved, place)
+    return {
+        "levels": list(_CELLS.load(entry(saved, place, "levels"), f"{place}.levels")),
+        "ordered": FLAG.load(entry(saved, place, "ordered"), f"{place}.ordered"),
+    }
+
+
+def _load_condition(saved: Any, place: str) -> Condition:
+    condition: Condition = _CONDITION_KEYS.load(saved, place)
+    width, listed = len(condition.columns), (*condition.values, *condition.others)
+    if not width or (width > 1 and not all(isinstance(v, tuple) for v in listed)):
+        raise malformed(place, "does not have a value for each of its columns")
+    if condition.ranges and not isinstance(condition.value, int | float | None):
+        raise malformed(place, "has ranges, but its value is no number")
+    return condition
+
+
+def _load_distribution(saved: Any, place: str) -> Any:
+    TEXT.load(entry(saved, place, "name"), f"{place}.name")
+    return by_name(VALUE).load(saved, place)
+
+
+def _load_by_label(saved: Any, place: str) -> dict[Any, str]:
+    titles = sequence(Codec(dict, _load_title)).load(saved, place)
+    return dict(titles)
+
+
+def _load_title(saved: Any, place: str) -> tuple[Any, str]:
+    label, title = (entry(saved, place, key) for key in ("class", "title"))
+    return CELL.load(label, f"{place}.class"), TEXT.load(title, f"{place}.title")
+
+
+def _codec_of(part: Field[Any]) -> Codec:
+    """A field of a question is saved as its type says."""
+    codec = (
+        one_of(*get_args(part.type)) if get_origin(part.type) is Literal else _BY_TYPE[part.type]
+    )
+    return unless(part.default, codec) if part.metadata.get("added") else codec
+
+
+NAMES, _CELLS = sequence(TEXT), sequence(CELL)
+ESTIMATE = optional(record(Estimate, value=NUMBER, low=NUMBER, high=NUMBER, sampled=FLAG))
+_CONDITION_KEYS = record(
+    Condition,
+    feature=TEXT,
+    columns=NAMES,
+    value=CELL,
+    ranges=sequence(Codec(_save_range, _load_range)),
+    values=_CELLS,
+    missing=FLAG,
+    dtype=unless(None, optional(TEXT)),
+    others=unless((), _CELLS),
+    unread=unless(False, FLAG),
+    share=unless(None, optional(NUMBER)),
+)
+CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
+DISTANCES = optional(Codec(_save_distances, _load_distances))
+_STATED = by_name(Codec(_save_stated, _load_stated))
+_BY_TYPE: dict[Any, Codec] = {
+    Any: CELL,
+    bool: FLAG,
+    float: NUMBER,
+    float | None: optional(NUMBER),
+    int | None: optional(WHOLE),
+    Names: NAMES,
+    Names | None: optional(NAMES),
+    Bounds: optional(_STATED),
+    Costs: optional(by_name(NUMBER)),
+    Row: optional(by_name(CELL)),
+    Distances: DISTANCES,
+}
+QUESTION = record(Question, **{part.name: _codec_of(part) for part in fields(Question)})
+_BANDS = record(Banding, cuts=sequence(NUMBER), labels=_CELLS, of=CELL)
+_BY_LABEL = Codec(
+    lambda titles: [{"class": CELL.save(key), "title": title} for key, title in titles.items()],
+    _load_by_label,
+)
+SETTING = record(
+    Setting,
+    form=TEXT,
+    distribution=Codec(VALUE.save, _load_distribution),
+    domain=_STATED,
+    groups=by_name(NAMES),
+    random_state=WHOLE,
+    dtypes=by_name(Codec(VALUE.save, _load_dtype)),
+    array=FLAG,
+    versions=by_name(TEXT),
+    model_fingerprint=TEXT,
+    data_fingerprint=TEXT,
+    one_hot=unless((), NAMES),
+    bands=unless(None, optional(_BANDS)),
+    titles=unless(None, optional(record(Titles, features=by_name(TEXT), classes=_BY_LABEL))),
+    constraints=unless((), NAMES),
+    derived=unless((), Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()))),
+)

@@ -1,0 +1,5 @@
+"""A box around a row, and how it does on real rows."""
+
+
+class Rule:
+    pass

@@ -1,0 +1,5 @@
+"""A few rules that sum up a model."""
+
+
+class RuleSet:
+    pass
