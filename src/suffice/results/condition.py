@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from suffice.results.numbers import printed_bound, shortest
+from suffice.results.question import Titles
 from suffice.results.text import named, shown
 from suffice.runtime.scalars import plain
 
@@ -49,23 +50,28 @@ class Condition:
         return value in self.values or any(low <= value <= high for low, high in self.ranges)
 
     def __str__(self) -> str:
-        name = named(self.columns[0] if len(self.columns) == 1 else self.feature)
+        return self.text()
+
+    def text(self, titles: Titles | None = None) -> str:
+        """In words, under the `titles` of an answer's `setting`."""
+        titled = titles is not None and self.feature in titles.features
+        name = named(self.feature if titled or len(self.columns) > 1 else self.columns[0], titles)
         if self.unread:
             return f"{name} is anything"
         parts = [self._range_text(name, low, high) for low, high in self.ranges]
         if self.values:
-            parts.append(self._values_text(name))
+            parts.append(self._values_text(name, titles))
         if self.missing:
             parts.append("missing" if parts else f"{name} is missing")
         return " or ".join(parts)
 
-    def _values_text(self, name: str) -> str:
-        inside = [value_text(value, self.columns, self.dtype) for value in self.values]
+    def _values_text(self, name: str, titles: Titles | None) -> str:
+        inside = [value_text(value, self.columns, self.dtype, titles) for value in self.values]
         if len(inside) == 1:
             return f"{name} = {inside[0]}"
         if self.others == (None,):
             return f"{name} is not missing"
-        outside = [value_text(value, self.columns, self.dtype) for value in self.others]
+        outside = [value_text(value, self.columns, self.dtype, titles) for value in self.others]
         listed, excepted = _set_text(inside), f"all but {_set_text(outside)}"
         if sum(map(len, inside)) > _LONGEST_LIST and len(inside) > 5:
             # Only the values inside can be cut short, since that makes the condition no wider.
@@ -95,12 +101,15 @@ def is_disjunction(condition: Condition) -> bool:
     return len(condition.ranges) + bool(condition.values) + condition.missing > 1
 
 
-def value_text(value: Any, columns: Sequence[str], dtype: object) -> str:
+def value_text(
+    value: Any, columns: Sequence[str], dtype: object, titles: Titles | None = None
+) -> str:
     """One value of a feature. A group of dummies shows its active column."""
     if len(columns) == 1:
         return shown(shortest(value, dtype))
     if dtype == ONE_HOT:
-        return next((named(c) for c, on in zip(columns, value, strict=False) if on), "none")
+        active = (column for column, on in zip(columns, value, strict=False) if on)
+        return next((named(column, titles) for column in active), "none")
     return f"({', '.join(map(shown, value))})"
 
 

@@ -2,8 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any
+
+from suffice.results.question import Titles
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf|nan", re.IGNORECASE)
 _MISREADABLE = re.compile(
@@ -30,17 +33,41 @@ def shown(value: object) -> str:
     return printable(value)
 
 
-def named(name: object) -> str:
-    """A column or a feature, so that it reads as neither a number nor a part of a comparison."""
-    text = printable(name)
+def named(name: object, titles: Titles | None = None) -> str:
+    """A column or a feature, by its title if it has one.
+
+    It reads as neither a number nor a part of a comparison.
+    """
+    title = titles and _title(str(name), titles.features)
+    text = printable(title or name)
     if _NUMBER.fullmatch(text):
-        return f"column {text}"
-    return f"`{text}`" if _MISREADABLE.search(str(name)) else text
+        return f"`{text}`" if title else f"column {text}"
+    return f"`{text}`" if _MISREADABLE.search(str(title or name)) else text
 
 
-def unit_names(names: Iterable[str], unit: str) -> list[str]:
+def labelled(label: object, titles: Titles | None) -> str:
+    """A class, by its title if it has one."""
+    return shown((titles and _title(label, titles.classes)) or label)
+
+
+def _title(key: object, titles: Mapping[Any, str]) -> str | None:
+    """Those that share a title, as they may share a reason code, are told apart by name."""
+    title = titles.get(key)
+    is_shared = title is not None and list(titles.values()).count(title) > 1
+    return f"{title} ({key})" if is_shared else title
+
+
+def unit_names(names: Iterable[str], unit: str, titles: Titles | None = None) -> list[str]:
     """Features by `named`. The name of a tree's test is a comparison already."""
-    return list(map(printable if unit == "split" else named, names))
+    return [printable(name) if unit == "split" else named(name, titles) for name in names]
+
+
+def percent(share: float) -> str:
+    """With as many digits as it takes not to read as 0% or 100% when it is neither."""
+    digits = 1
+    while 0 < share < 1 and round(share * 100, digits) in (0, 100) and digits < 14:
+        digits += 1
+    return f"{share * 100:.{digits}f}".rstrip("0").removesuffix(".") + "%"
 
 
 def few(words: Sequence[str], most: int = 6) -> str:

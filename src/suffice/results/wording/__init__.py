@@ -22,16 +22,16 @@ def details(reason: ReasonFields) -> list[str]:
     terms = exact.details(reason) if reason.estimate is None else probable.details(reason)
     bands = reason.setting.bands
     if bands is not None and (bands.of is not None or reason.score is None):
-        terms = [cut_offs(bands), *terms]
+        terms = [cut_offs(bands, reason.setting.titles), *terms]
     return [*terms, *map(printable, reason.notes)]
 
 
 def guarantee(reason: ReasonFields) -> str:
     """What was established about the size of the reason."""
-    unit = reason.question.unit
+    unit, titles = reason.question.unit, reason.setting.titles
     noun = "test" if unit == "split" else "feature"
     priced = reason.question.cost is not None
-    scope = restriction(reason.question)
+    scope = restriction(reason.question, titles)
     if reason.minimality == "minimum" or not reason.features:
         return f"Minimum: no reason{scope} {'costs less' if priced else f'has fewer {noun}s'}."
     if reason.minimality == "subset":
@@ -39,7 +39,9 @@ def guarantee(reason: ReasonFields) -> str:
     elif reason.minimality == "single":
         text = f"No single {noun} can be dropped, though a smaller part of it might be a reason."
     elif reason.undecided:
-        text = f"Not proved minimal: {few(unit_names(reason.undecided, unit))} may be spare."
+        text = (
+            f"Not proved minimal: {few(unit_names(reason.undecided, unit, titles))} may be spare."
+        )
     else:
         text = "Not proved minimal."
     if priced and reason.lower_bound > 0:

@@ -1,12 +1,12 @@
 """The wording of exact reasons."""
 
-from suffice.results.condition import is_disjunction
 from suffice.results.fields import ReasonFields
 from suffice.results.formats.tables import first_row
-from suffice.results.text import named, printable
+from suffice.results.text import unit_names
 from suffice.results.wording import rows
+from suffice.results.wording.conditions import in_order, stated
 from suffice.results.wording.predictions import prediction_of
-from suffice.results.wording.scope import decimal_places, scope
+from suffice.results.wording.scope import decimal_places, provisos, scope
 from suffice.results.wording.statement import Statement
 
 
@@ -18,30 +18,35 @@ def claim(reason: ReasonFields) -> Statement:
     predicts = prediction_of(reason).predicts
     if not reason.features:
         return Statement(f"{predicts} all over the domain, so no feature is needed.")
-    lead, conditions = f"{predicts}, whatever the rest, when", reason.conditions
-    if conditions:
-        several = any(map(is_disjunction, conditions))
-        return Statement(lead, list(map(str, conditions)), disjunctive=several)
+    lead = f"{predicts}, whatever the rest, when"
+    if reason.conditions:
+        return stated(lead, in_order(reason), reason.setting.titles)
     if reason.question.unit == "split":
-        tests = list(map(printable, reason.features))
-        return Statement(f"{lead} these tests come out as for this row:", tests)
-    return Statement(lead, rows.kept_values(reason.features, reason.question.row, reason.setting))
+        return Statement(f"{lead} these tests come out as for this row:", _names(reason))
+    return Statement(lead, rows.kept_values(reason.ranked, reason.question.row, reason.setting))
 
 
 def details(reason: ReasonFields) -> list[str]:
     split = ["Exact, with each of the tree's tests free to come out either way."]
-    return [*(split if reason.question.unit == "split" else scope(reason)), *decimal_places(reason)]
+    by_split = reason.question.unit == "split"
+    held = provisos(reason.setting, held=not by_split)
+    return [*(split if by_split else scope(reason)), *held, *decimal_places(reason)]
 
 
 def changes(reason: ReasonFields) -> list[rows.Change]:
-    """What the counterfactual changes."""
-    before = reason.question.row or {}
+    """What the counterfactual changes, strongest first."""
+    before, groups = reason.question.row or {}, reason.setting.groups
     after = dict(zip(before, first_row(reason.counterfactual), strict=True))
-    return list(rows.changes(before, after, reason.setting))
+    ranked = [c for name in reason.ranked for c in groups.get(name, (name,)) if c in after]
+    return list(rows.changes(before, dict.fromkeys(ranked) | after, reason.setting))
+
+
+def _names(reason: ReasonFields) -> list[str]:
+    return unit_names(reason.ranked, reason.question.unit, reason.setting.titles)
 
 
 def _global_claim(reason: ReasonFields) -> Statement:
-    names = list(map(named, reason.features))
+    names = _names(reason)
     if reason.kind == "contrastive":
         return Statement("Every prediction can be changed through", names)
     if not names:
@@ -57,10 +62,10 @@ def _contrastive_claim(reason: ReasonFields) -> Statement:
     would_not = "would not" if own.within is None else f"would not stay {own.band}"
     if reason.question.unit == "split":
         lead = f"{predicts}, but {would_not} with the reverse of"
-        return Statement(lead, list(map(printable, reason.features)), disjunctive=True)
+        return Statement(lead, _names(reason), disjunctive=True)
     if reason.counterfactual is None:
         lead = f"{predicts}, but {would_not} with other values of"
-        return Statement(lead, list(map(named, reason.features)))
+        return Statement(lead, _names(reason))
     other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
     return Statement(
         f"{predicts}, but would predict {other} with",

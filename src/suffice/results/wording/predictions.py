@@ -10,8 +10,8 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from suffice.results.fields import ReasonFields
-from suffice.results.question import Banding, Distances, ends_of
-from suffice.results.text import joined, shown
+from suffice.results.question import Banding, Distances, Titles, ends_of
+from suffice.results.text import joined, labelled
 
 _EXACT = Context(prec=1000)
 """Enough digits for the difference of any two floats."""
@@ -25,6 +25,7 @@ class Prediction(NamedTuple):
     within: Distances = None
     score: float | None = None
     bands: Banding | None = None
+    titles: Titles | None = None
 
     def __str__(self) -> str:
         if self.within is not None:
@@ -64,7 +65,7 @@ class Prediction(NamedTuple):
     def changed_to(self, value: Any, score: float | None = None) -> str:
         """The prediction for another row, which counts as a change."""
         if self.within is None or value is None:
-            return str(Prediction(value, None, score, self.bands))
+            return str(Prediction(value, None, score, self.bands, self.titles))
         rises = value > self.value
         distance, first = _decimal(self.within[rises]), self._places(self.within)
         own = _rounded(self.value, first)
@@ -74,9 +75,10 @@ class Prediction(NamedTuple):
         return f"{_about(value, places)} ({moved(self.within, 'above' if rises else 'below')})"
 
     def _label(self, whose: str = "") -> str:
+        label = labelled(self.value, self.titles)
         if self.score is None or self.bands is None:
-            return shown(self.value)
-        return f"{shown(self.value)} ({whose}{_against(self.score, self.bands.cuts)})"
+            return label
+        return f"{label} ({whose}{_against(self.score, self.bands.cuts)})"
 
     def _places(self, within: tuple[float, float]) -> int:
         """The decimal places that resolve the prediction and the distances."""
@@ -87,7 +89,8 @@ class Prediction(NamedTuple):
 
 
 def prediction_of(reason: ReasonFields) -> Prediction:
-    return Prediction(reason.prediction, reason.question.within, reason.score, reason.setting.bands)
+    setting, within = reason.setting, reason.question.within
+    return Prediction(reason.prediction, within, reason.score, setting.bands, setting.titles)
 
 
 def moved(within: tuple[float, float], target: str | None = None) -> str:
@@ -103,12 +106,12 @@ def moved(within: tuple[float, float], target: str | None = None) -> str:
     )
 
 
-def cut_offs(bands: Banding) -> str:
+def cut_offs(bands: Banding, titles: Titles | None = None) -> str:
     """What the score is, and where it is cut."""
     cuts = joined(map(number, bands.cuts))
     if bands.of is None:
         return f"The model's score is cut at {cuts}."
-    return f"The score is the probability of {shown(bands.of)}, cut at {cuts}."
+    return f"The score is the probability of {labelled(bands.of, titles)}, cut at {cuts}."
 
 
 def number(value: float) -> str:

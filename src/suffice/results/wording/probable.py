@@ -5,110 +5,127 @@ import math
 from suffice.results.estimate import Estimate
 from suffice.results.fields import ReasonFields
 from suffice.results.question import Setting
-from suffice.results.text import joined, named, printable, shown
+from suffice.results.text import joined, labelled, named, percent, printable, unit_names
 from suffice.results.wording.exact import changes
 from suffice.results.wording.predictions import moved, prediction_of
 from suffice.results.wording.rows import kept_values
+from suffice.results.wording.scope import provisos
 from suffice.results.wording.statement import Statement
 
-_DRAWN = {
-    "independent": "each feature is redrawn on its own",
-    "uniform": "each feature is redrawn evenly over its domain",
-    "empirical": "rows are compared with the real rows that match them",
-    "marginal": "the redrawn features come from one background row",
-    "sampler": "your function redraws the features",
+_SOURCES = {
+    "independent": "Random values follow the data feature by feature, ignoring links between them",
+    "uniform": "Random values are spread evenly over all that each feature can be",
+    "empirical": "Random values come from real rows that match on the fixed features",
+    "marginal": "Random values are taken together from one background row at a time",
+    "sampler": "Random values come from your own function",
+    "conditional": "Random values are drawn to go with the fixed ones, by a model of the data",
 }
+_FITTED = "The figures hold under that fitted model, which may differ from the true population."
 
 
 def claim(reason: ReasonFields) -> Statement:
-    question, chance = reason.question, _chance(reason.estimate)
-    own, names = prediction_of(reason), list(map(named, reason.features))
-    stays = f"{own.still} {chance} of the time."
+    question, often, titles = reason.question, chance(reason.estimate), reason.setting.titles
+    own, names = prediction_of(reason), unit_names(reason.ranked, "feature", titles)
+    stays = f"{own.still} in {often} of cases."
     if not names:
-        stays = stays if question.row else f"a prediction stays the same {chance} of the time."
-        return Statement(f"No feature is needed: with all of them redrawn, {stays}")
+        stays = stays if question.row else f"a prediction stays the same in {often} of cases."
+        return Statement(f"No feature is needed: with all of them set at random, {stays}")
     if question.row is None and reason.kind == "sufficient":
-        tail = f" kept and the rest redrawn, {chance} of predictions stay the same."
+        tail = f" fixed and the rest set at random, {often} of predictions stay the same."
         return Statement("With", names, tail)
     if question.row is None:
-        return Statement("Redrawing", names, f" changes {chance} of predictions.")
+        return Statement("Setting", names, f" at random changes {often} of predictions.")
     if reason.kind == "sufficient":
-        values = kept_values(reason.features, question.row, reason.setting)
-        return Statement("With", values, f" kept and the rest redrawn, {stays}")
-    towards = "" if question.target is None else f" to {shown(question.target)}"
-    tail = f" changes the prediction from {own}{towards} {chance} of the time."
+        values = kept_values(reason.ranked, question.row, reason.setting)
+        return Statement("With", values, f" fixed and the rest set at random, {stays}")
+    towards = "" if question.target is None else f" to {labelled(question.target, titles)}"
+    effect = f"changes the prediction from {own}{towards}"
     if question.within is not None:
-        far = moved(question.within, question.target)
-        tail = f" moves the prediction of {own} {far}, {chance} of the time."
-    return Statement("Redrawing", names, tail)
+        effect = f"moves the prediction of {own} {moved(question.within, question.target)}"
+    return Statement("Setting", names, f" at random {effect} in {often} of cases.")
 
 
 def details(reason: ReasonFields) -> list[str]:
     question = reason.question
-    verb = "kept" if reason.kind == "sufficient" else "redrawn"
-    scale = f"{_chance(reason.baseline)} with no feature {verb}, {_chance(reason.ceiling)} with all"
-    if question.relative:
-        asked = f"{_percent(question.delta)} of the way, which is {_percent(reason.threshold)}"
-        lines = [f"The value is {scale}; asked for {asked}."]
-    else:
-        lines = [f"The value is {scale}; asked for {_percent(question.delta)}."]
+    lines = [f"{scale(reason)} {_aim(reason)}"]
     if reason.counterfactual is not None:
-        lines.insert(0, _example(reason))
+        lines.insert(0, example(reason))
     if not reason.features and not question.relative:
         lines.append("Raise delta, or pass relative=True to ask for a share of what is left.")
     elif not reason.features:
         lines.append("Keeping every feature does no better, so there is nothing to explain.")
-    lines.append(f"{distribution_of(reason.setting)} {_certainty(reason)}")
-    if reason.marginal is not None and reason.marginal != reason.estimate:
-        lines.append(f"On real rows spliced together, the value is {_chance(reason.marginal)}.")
+    lines += terms(reason)
     if reason.ratio_bound is not None:
         most = math.ceil(reason.ratio_bound * 100) / 100
-        lines.append(f"By Wolsey's bound it is within a factor of {most:g} of the minimum.")
+        measure = "size of the smallest" if question.cost is None else "cost of the cheapest"
+        lines.append(f"It is at most {most:g} times the {measure} reason (Wolsey's bound).")
+    return lines
+
+
+def scale(reason: ReasonFields) -> str:
+    """What no feature and all features give, to read the reason's own figure against."""
+    state = "fixed" if reason.kind == "sufficient" else "set at random"
+    return (
+        f"For comparison, that share is {chance(reason.baseline)} with no feature {state} and "
+        f"{chance(reason.ceiling)} with all."
+    )
+
+
+def terms(reason: ReasonFields) -> list[str]:
+    """Where the random values come from, and how sure the share is."""
+    lines = [distribution_of(reason.setting), *provisos(reason.setting, held=False)]
+    lines.append(certainty(reason.estimate, reason.question.confidence))
+    if reason.marginal is not None and reason.marginal != reason.estimate:
+        lines.append(
+            "If the random values are instead taken together from another real row, it is "
+            f"{chance(reason.marginal)}."
+        )
     return lines
 
 
 def distribution_of(setting: Setting) -> str:
     """Its name and meaning, and what the user stated of it: that can make any set pass."""
-    described = setting.distribution
-    name = str(described.get("name"))
-    drawn = f" ({_DRAWN[name]})" if name in _DRAWN else ""
-    stated = ""
+    described, titles = setting.distribution, setting.titles
+    name, stated = str(described.get("name")), ""
     if described.get("marginals"):
-        stated = f", with stated marginals for {joined(map(named, described['marginals']))}"
+        columns = joined(named(column, titles) for column in described["marginals"])
+        stated = f", with stated marginals for {columns}"
     elif name == "marginal" and len(described) > 1:
         stated = ", with a stated background"
     elif name == "uniform" and setting.domain:
-        stated = f", with a stated domain for {joined(map(named, setting.domain))}"
-    return f"Distribution: {printable(name)}{drawn}{stated}."
+        stated = f", with a stated domain for {joined(named(c, titles) for c in setting.domain)}"
+    source = _SOURCES.get(name, "Random values come from a distribution of your own")
+    caveat = f" {_FITTED}" if name == "conditional" else ""
+    return f"{source} (distribution: {printable(name)}{stated}).{caveat}"
 
 
-def _example(reason: ReasonFields) -> str:
+def example(reason: ReasonFields) -> str:
     own = prediction_of(reason)
     other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
     changed = [f"{name} = {after} (now {before})" for name, before, after in changes(reason)]
     return f"For example, it would predict {other} with {joined(changed)}."
 
 
-def _certainty(reason: ReasonFields) -> str:
-    value = reason.estimate
-    if value is None or not value.sampled:
-        return "The value is exact."
-    low, high = math.floor(value.low * 1e4) / 1e4, math.ceil(value.high * 1e4) / 1e4
-    confidence = f"{reason.question.confidence * 100:.10g}%"
-    return f"Sampled: from {low:.2%} to {high:.2%}, with {confidence} confidence."
+def certainty(share: Estimate | None, confidence: float) -> str:
+    if share is None or not share.sampled:
+        return "The share is computed exactly, not estimated from a sample."
+    low, high = math.floor(share.low * 1e4) / 1e4, math.ceil(share.high * 1e4) / 1e4
+    return (
+        f"The share is estimated from a sample: it lies between {low:.2%} and {high:.2%}, "
+        f"with {confidence * 100:.10g}% confidence."
+    )
 
 
-def _chance(value: Estimate | None) -> str:
-    if value is None:
-        return "unknown"
-    return f"{'about ' if value.sampled else ''}{_percent(value.value)}"
-
-
-def _percent(share: float | None) -> str:
-    """With as many digits as it takes not to read as 0% or 100% when it is neither."""
+def chance(share: Estimate | None) -> str:
     if share is None:
         return "unknown"
-    digits = 1
-    while 0 < share < 1 and round(share * 100, digits) in (0, 100) and digits < 14:
-        digits += 1
-    return f"{share * 100:.{digits}f}".rstrip("0").removesuffix(".") + "%"
+    return f"{'about ' if share.sampled else ''}{percent(share.value)}"
+
+
+def _aim(reason: ReasonFields) -> str:
+    delta, threshold = reason.question.delta, reason.threshold
+    asked = "unknown" if delta is None else percent(delta)
+    if not reason.question.relative:
+        return f"The aim was at least {asked}."
+    needed = "" if threshold is None else f", which takes {percent(threshold)}"
+    return f"The aim was to close {asked} of that gap{needed}."

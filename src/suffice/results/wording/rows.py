@@ -23,7 +23,7 @@ def cell_texts(row: Mapping[str, Any], setting: Setting) -> dict[str, str]:
         members = setting.groups[group_of[column]] if column in group_of else ()
         cells = [row.get(member) for member in members]
         if members and all(cell in (0, 1) for cell in cells) and cells.count(1) <= 1:
-            texts[group_of[column]] = value_text(cells, members, ONE_HOT)
+            texts[group_of[column]] = value_text(cells, members, ONE_HOT, setting.titles)
         else:
             texts[column] = value_text(value, [column], setting.dtypes.get(column))
     return texts
@@ -32,7 +32,7 @@ def cell_texts(row: Mapping[str, Any], setting: Setting) -> dict[str, str]:
 def kept_values(features: Iterable[str], row: Mapping[str, Any], setting: Setting) -> list[str]:
     columns = [name for feature in features for name in setting.groups.get(feature, (feature,))]
     texts = cell_texts({column: row.get(column) for column in columns}, setting)
-    return [f"{named(name)} = {text}" for name, text in texts.items()]
+    return [f"{named(name, setting.titles)} = {text}" for name, text in texts.items()]
 
 
 def changes(
@@ -43,4 +43,4 @@ def changes(
         old, new = (cell_texts(row, replace(setting, one_hot=())) for row in (before, after))
     for name, text in new.items():
         if any(before[c] != after[c] for c in ([name] if name in after else setting.groups[name])):
-            yield Change(named(name), old[name], text)
+            yield Change(named(name, setting.titles), old[name], text)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from suffice.results.condition import Condition
 from suffice.results.fields import ReasonFields
 from suffice.results.numbers import DECIMALS, dtype_limits, is_negligible
-from suffice.results.question import Question
-from suffice.results.text import few, joined, named, shown, unit_names
+from suffice.results.question import Question, Setting, Titles
+from suffice.results.text import few, joined, named, printable, shown, unit_names
 
 _SPELLED_OUT = 3
 
@@ -52,20 +52,37 @@ def _stated(reason: ReasonFields) -> list[Condition]:
 
 def scope(reason: ReasonFields) -> list[str]:
     question, setting, domain = reason.question, reason.setting, reason.domain or ()
-    dtypes = _number_dtypes(reason)
+    dtypes, titles = _number_dtypes(reason), setting.titles
     lines = [f"Exact, over every known category and {extent(reason)}."]
     if setting.form == "trees":
         lines += _narrow_dtypes(dtypes)
     if setting.form == "trees" and question.epsilon is None:
         limited = [c for c in domain if c.feature not in setting.domain and _is_limited(c, dtypes)]
-        lines += [f"The model takes only {_spelled_out(limited)}."] if limited else []
+        lines += [f"The model takes only {_spelled_out(limited, titles)}."] if limited else []
     if setting.domain:
         stated = _stated(reason)
-        values = f" It holds {_spelled_out(stated)}." if stated else ""
-        lines.append(f"The stated domain applies to {joined(map(named, setting.domain))}.{values}")
+        values = f" It holds {_spelled_out(stated, titles)}." if stated else ""
+        columns = joined(named(column, titles) for column in setting.domain)
+        lines.append(f"The stated domain applies to {columns}.{values}")
     if setting.groups:
-        groups = joined(map(named, setting.groups))
+        groups = joined(named(group, titles) for group in setting.groups)
         lines.append(f"Only the combinations in the data count for {groups}.")
+    return lines
+
+
+def provisos(setting: Setting, *, held: bool) -> list[str]:
+    """The constraints and derived columns. `held`: whether only rows that obey them count."""
+    lines = []
+    if setting.constraints:
+        listed = "; ".join(map(printable, setting.constraints))
+        lines.append(
+            f"Only rows that obey these constraints count: {listed}."
+            if held
+            else f"The rows behind these figures are not held to the constraints ({listed})."
+        )
+    if setting.derived:
+        formulas = (f"{named(c, setting.titles)} = {printable(f)}" for c, f in setting.derived)
+        lines.append(f"Recomputed for every row considered: {'; '.join(formulas)}.")
     return lines
 
 
@@ -115,16 +132,19 @@ def _is_limited(condition: Condition, dtypes: dict[str, str]) -> bool:
     return not any(low <= least and greatest <= high for low, high in condition.ranges)
 
 
-def _spelled_out(conditions: Sequence[Condition]) -> str:
-    texts = [str(condition) for condition in conditions[: _SPELLED_OUT + 1]]
+def _spelled_out(conditions: Sequence[Condition], titles: Titles | None) -> str:
+    texts = [condition.text(titles) for condition in conditions[: _SPELLED_OUT + 1]]
     if len(texts) <= _SPELLED_OUT:
         return "; ".join(texts)
-    rest = few([named(condition.feature) for condition in conditions[_SPELLED_OUT:]], 2)
+    rest = few([named(c.feature, titles) for c in conditions[_SPELLED_OUT:]], 2)
     return f"{'; '.join(texts[:_SPELLED_OUT])}; and some values of {rest}"
 
 
-def restriction(question: Question) -> str:
+def restriction(question: Question, titles: Titles | None = None) -> str:
     """A phrase, with a space before it, for the features that the answer may use."""
     unit, only, excluded = question.unit, question.only, question.exclude
-    among = "" if only is None else f" using only {joined(unit_names(only, unit) or ['nothing'])}"
-    return among + (f" without {joined(unit_names(excluded, unit), 'or')}" if excluded else "")
+    allowed = unit_names(only or (), unit, titles) or ["nothing"]
+    among = "" if only is None else f" using only {joined(allowed)}"
+    return among + (
+        f" without {joined(unit_names(excluded, unit, titles), 'or')}" if excluded else ""
+    )
