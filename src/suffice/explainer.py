@@ -13,7 +13,7 @@ import pandas as pd
 from suffice.batch import explain_rows
 from suffice.context.query import Query, ask
 from suffice.context.rows import locate_all
-from suffice.context.validation import open_context, warn_of_dummies
+from suffice.context.validation import open_context, warn_of_data
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError
@@ -59,6 +59,12 @@ class Explainer:
         a category's known levels; all numbers under a tree model, and the data's range otherwise.
     groups
         `{name: [columns]}` that count as one feature and range over the data's combinations.
+    constraints
+        What every row meets, written as for `DataFrame.query`, such as `["bill <= limit"]`. They
+        narrow the domain of exact questions.
+    derived
+        Inputs of the model that follow from other columns, such as `{"usage": "bill / limit"}`.
+        They are no features, and are recomputed wherever their sources change.
     feature_titles, class_titles
         The words to print for a feature or a class. Fields and saved keys keep the real names.
     random_state
@@ -75,6 +81,8 @@ class Explainer:
         distribution: str | Distribution = "independent",
         domain: Mapping[Any, Any] | None = None,
         groups: Mapping[str, Sequence[Any]] | None = None,
+        constraints: Iterable[str] | None = None,
+        derived: Mapping[Any, str] | None = None,
         feature_titles: Mapping[Any, str] | None = None,
         class_titles: Mapping[Any, str] | None = None,
         random_state: int = 0,
@@ -89,10 +97,12 @@ class Explainer:
             groups,
             random_state,
             n_threads,
+            constraints=constraints,
+            derived=derived,
             feature_titles=feature_titles,
             class_titles=class_titles,
         )
-        warn_of_dummies(self._context)
+        warn_of_data(self._context)
 
     def __repr__(self) -> str:
         return f"<Explainer: {self.form}, {counted(len(self.features), 'feature')}>"

@@ -10,10 +10,22 @@ from suffice import Explainer, InputError
 from suffice.cli.commands import app
 from suffice.errors import message_of, option
 from suffice.results.formats.parts import QUESTION
-from suffice.results.question import KEYWORDS, OPTIONS, TIME_LIMIT, Question, checked_question
+from suffice.results.question import (
+    KEYWORDS,
+    OPTIONS,
+    TIME_LIMIT,
+    Question,
+    checked_question,
+    options_of,
+)
 
 DEFAULTS = {name: each.default for name, each in OPTIONS.items()} | {"time_limit": TIME_LIMIT}
-LACKING = {"sufficient": {"target"}, "contrastive": set(), "reasons": {"method"}}
+ASKING = {
+    "sufficient": options_of("sufficient").keys(),
+    "contrastive": options_of("contrastive").keys(),
+    "reasons": options_of("contrastive").keys() - {"method", "size"},
+}
+TAKING_MORE = {"cost", "exclude", "only", "within", "effort", "increase", "decrease", "bounds"}
 
 
 def keywords(method):
@@ -21,9 +33,9 @@ def keywords(method):
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
-@pytest.mark.parametrize("name", LACKING)
+@pytest.mark.parametrize("name", ASKING)
 def test_methods_and_commands_take_every_option(name):
-    wanted = set(KEYWORDS) - LACKING[name]
+    wanted = {*ASKING[name], "time_limit"}
     own = {"kind", "prefer", "limit"} if name == "reasons" else set()
     assert keywords(name).keys() == wanted | own
     flags = {p.name for p in typer.main.get_command(app).commands[name].params}
@@ -31,14 +43,14 @@ def test_methods_and_commands_take_every_option(name):
 
 
 @pytest.mark.parametrize(
-    "name", [*LACKING, "value", "curve", "count", "direct", "relevance", "audit", "compare"]
+    "name", [*ASKING, "value", "curve", "count", "direct", "relevance", "audit", "compare"]
 )
 def test_signatures_have_the_declared_defaults_and_types(name):
     given, hints = keywords(name), get_type_hints(getattr(Explainer, name))
     assert given.keys() - {"kind", "prefer", "limit"} <= DEFAULTS.keys()
     for each in given.keys() & DEFAULTS.keys():
         assert given[each] == DEFAULTS[each], each
-    for each in given.keys() & OPTIONS.keys() - {"cost", "exclude", "within"}:  # These take more.
+    for each in given.keys() & OPTIONS.keys() - TAKING_MORE:
         assert hints[each] == OPTIONS[each].type, each
 
 

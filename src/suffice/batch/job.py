@@ -78,7 +78,7 @@ class Job:
             if name not in KEYWORDS:
                 raise unknown("option", name, KEYWORDS)
         context = self.context
-        query = ask(context, context.row_at(0), self.kind, **self.options)
+        query = ask(context, context.row_at(int(context.occurring[0])), self.kind, **self.options)
         question = query.question
         _ = query.costs, query.allowed
         everywhere = question.is_exact and question.epsilon is None

@@ -14,7 +14,7 @@ from suffice.cli import parsing
 from suffice.cli.options import BatchFlags, ExplainerFlags, InputFlags, OutputFlags
 from suffice.cli.output import emit_answer
 from suffice.cli.session import Session, open_session, reading_options
-from suffice.context.validation import open_context, warn_of_dummies
+from suffice.context.validation import open_context, warn_of_data
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, option, unknown
 from suffice.results.question import Kind
@@ -65,7 +65,7 @@ def _explain_file(
     assert batch.rows is not None
     name = _format_name(batch, to)
     context = open_context(Workspace, session.model, session.data, **session.explainer_options)
-    warn_of_dummies(context)
+    warn_of_data(context)
     flat = partial(records.flat_record, evidence=batch.evidence)
     job = Job(context, kind, options, Reason.to_dict if name == "jsonl" else flat)
     job.check(batch.n_jobs, batch.scheduler is not None)

@@ -29,6 +29,7 @@ from suffice.schema.domain import Domain
 from suffice.schema.dummies import one_hot_groups
 from suffice.schema.features import Features
 from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.formulas import Constraint
 from suffice.schema.table import Schema
 
 _VARIANTS_KEPT = 8
@@ -68,6 +69,7 @@ class Context:
     """Whether the model is read even if it knows levels that it cannot name."""
     regressor: bool = False
     """Whether the user's model gives numbers, and `model` is bands that we laid over them."""
+    constraints: tuple[Constraint, ...] = ()
     titles: Titles | None = None
     origin: "Context | None" = None
     """For the bands around one prediction of a regressor, the context that all rows share."""
@@ -154,7 +156,7 @@ class Context:
             domain=self.stated_domain,
             groups=self.groups,
             random_state=self.random_state,
-            dtypes=provenance.dtypes(self.schema),
+            dtypes=provenance.dtypes(self.schema.whole),
             array=isinstance(schema.container, ArrayContainer),
             versions=provenance.versions(self.model),
             model_fingerprint=self._fingerprint(),
@@ -162,6 +164,8 @@ class Context:
             one_hot=one_hot_groups(schema, self.features, data),
             bands=self.bands,
             titles=self.titles,
+            constraints=tuple(constraint.text for constraint in self.constraints),
+            derived=tuple(schema.formulas.items()),
         )
 
     @shared
@@ -206,6 +210,11 @@ class Context:
         return self._split_views.get(
             gaps.tobytes(), lambda: SplitView.of(tree, self.schema, self.features, gaps)
         )
+
+    @shared
+    def occurring(self) -> Ints:
+        """The positions of the data's rows that meet the constraints."""
+        return np.flatnonzero(self.bounded_domain.can_occur(self.data))
 
     def row_at(self, position: int) -> dict[str, Any]:
         """A row of the data, as a question takes it."""
@@ -286,7 +295,13 @@ class Context:
     def _domain(self, *, unbounded: bool) -> Domain:
         stated, accepted = self.stated_domain, self.form.accepted
         return Domain.of(
-            self.schema, self.features, self.data, stated, accepted, unbounded=unbounded
+            self.schema,
+            self.features,
+            self.data,
+            stated,
+            accepted,
+            unbounded=unbounded,
+            constraints=self.constraints,
         )
 
     @shared

@@ -16,6 +16,7 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from suffice.context.context import C, Context
+from suffice.context.occurring import agree, check_occurs
 from suffice.errors import InputError, listed
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.scalars import is_missing
@@ -39,7 +40,12 @@ def locate(context: C, row: Any) -> tuple[C, Floats, Schema]:
         lambda schema: schema.encode_cells(cells)[None],
         lambda: [[cell] for cell in cells],
     )
-    if isinstance(row, np.ndarray) or is_table(row) or issparse(row):
+    if context.constraints or context.schema.derivation:
+        check_occurs(context.constraints, context.schema, coded[0])
+    if context.schema.derivation is not None:
+        _check_derived(context, coded, row)
+        _refuse_any(_misread_cells(context, coded, exact, cells))
+    elif isinstance(row, np.ndarray) or is_table(row) or issparse(row):
         table = row.reshape(1, -1) if isinstance(row, np.ndarray) or issparse(row) else row
         _refuse_any(_misread(context, coded, table))
     else:
@@ -100,6 +106,26 @@ def _code(
     return context, coded, exact
 
 
+def _check_derived(context: Context, coded: Floats, row: Any) -> None:
+    """A row may leave out its derived columns, but those that it has must be up to date."""
+    schema = context.schema
+    try:
+        given = dict(zip(schema.of_model.names, schema.of_model.cells(row), strict=True))
+    except InputError:
+        return
+    stored = schema.of_model.in_float64.encode_cells(list(given.values()))[None]
+    ours = schema.model_rows(coded)
+    for position, name in enumerate(given):
+        if name in schema.formulas and not agree(ours[:, position], stored[:, position])[0]:
+            raise InputError(
+                f"The row has {name!r} = {given[name]!r}, but {schema.formulas[name]} is "
+                f"{float(ours[0, position])!r}. Recompute it, or leave it out of the row."
+            )
+    if not np.array_equal(ours, stored, equal_nan=True):
+        wrong = _differing(context, coded, schema.of_model.in_float64.decode(stored))
+        _refuse_any(_faults(wrong, ["its numbers differ from the recomputed ones by rounding"]))
+
+
 def _misread_cells(
     context: Context, coded: Floats, exact: Floats, cells: Sequence[Any]
 ) -> dict[int, InputError]:
@@ -111,7 +137,7 @@ def _misread_cells(
     blanks = _other_blanks(schema, gaps)
     if not causes and not blanks:
         return {}
-    table = _respelled(schema, blanks).decode(exact)
+    table = _respelled(schema, blanks).decode_for_model(exact)
     return _faults(_differing(context, coded, table), causes + _blank_causes(schema, blanks))
 
 
@@ -120,17 +146,20 @@ def _misread(context: Context, coded: Floats, rows: Any) -> dict[int, InputError
     schema, causes = context.schema, _differences(context.schema, rows)
     if not causes:
         return {}
-    wrong = _differing(context, coded, _for_the_model(schema, rows))
+    given = schema.decode_for_model(coded) if schema.derivation else _for_the_model(schema, rows)
+    wrong = _differing(context, coded, given)
     # A row may keep its class by luck, so other spellings are tried on rows of the data too.
     sample = context.data[:: len(context.data) // _PROBES + 1]
     for position, blank in _table_blanks(schema, schema.select(rows)).items():
         probes = sample.copy()
         probes[:, position] = np.nan
-        if _differing(context, probes, _respelled(schema, {position: blank}).decode(probes)).any():
+        if _differing(
+            context, probes, _respelled(schema, {position: blank}).decode_for_model(probes)
+        ).any():
             wrong |= np.isnan(coded[:, position])
     if isinstance(schema.container, ArrayContainer) and schema.container.sparse != issparse(rows):
         other = replace(schema, container=replace(schema.container, sparse=issparse(rows)))
-        if _differing(context, sample, other.decode(sample)).any():
+        if _differing(context, sample, other.decode_for_model(sample)).any():
             wrong |= (coded == 0).any(axis=1)
     return _faults(wrong, causes)
 

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from suffice.context.context import C, Context
+from suffice.context.occurring import constraints_of, deriving, formulas_of, warn_of_breaches
 from suffice.context.rows import locate_all
 from suffice.context.scores import at_quantiles, calling
 from suffice.context.titles import with_titles
@@ -28,6 +29,7 @@ from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer, PandasContainer, open_table
 from suffice.schema.domain import is_range
 from suffice.schema.dummies import dummy_groups
+from suffice.schema.expressions import Expression
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
 
@@ -56,6 +58,8 @@ def open_context(
     n_threads: int | None,
     earlier: EarlierReading | None = None,
     *,
+    constraints: Iterable[str] | None = None,
+    derived: Mapping[Any, str] | None = None,
     feature_titles: Mapping[Any, str] | None = None,
     class_titles: Mapping[Any, str] | None = None,
 ) -> C:
@@ -66,9 +70,11 @@ def open_context(
     refuse_text(model)
     stated, members = stated_values(domain, "domain"), _groups(groups)
 
-    frame, schema = _open_data(data, interface)
+    frame, schema = _open_data(data, interface, formulas_of(derived))
     categories = {column.name for column in schema.columns if column.kind == "category"}
-    known = {n: v for n, v in _known_levels(interface, schema.names).items() if n in categories}
+    known = {
+        n: v for n, v in _known_levels(interface, schema.of_model.names).items() if n in categories
+    }
     opaque, codes_all, levels = earlier or EarlierReading()
     if levels is not None:
         known = {n: [x for x in v if n not in levels or x in levels[n]] for n, v in known.items()}
@@ -78,6 +84,7 @@ def open_context(
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
     features = Features.of(schema, members)
+    limits = constraints_of(constraints, schema)
     black_box = BlackBox(interface.call, schema, Classes(interface.classes))
     if interface.regressor:
         model = at_quantiles(model, schema, coded)
@@ -102,11 +109,13 @@ def open_context(
         threads,
         levels_settled=settled,
         regressor=interface.regressor,
+        constraints=limits,
     )
     if is_function:
         context = _by_its_outputs(context, frame)
     if not codes_all and not drawing.conditions_on_rows:
         named = {*known, *stated, *(name for names in members.values() for name in names)}
+        named |= {schema.extended_columns[j].name for c in limits for j in c.predicate.columns}
         context = _without_unread(context, named)
     if issparse(data):
         locate_all(context, data)  # Its stored zeros may mean what absent entries do not.
@@ -117,7 +126,9 @@ def open_context(
     return with_titles(context, feature_titles, class_titles)
 
 
-def warn_of_dummies(context: Context) -> None:
+def warn_of_data(context: Context) -> None:
+    """Of what would make answers mislead. `verify` has no need to say it again."""
+    warn_of_breaches(context.constraints, context.schema, context.data)
     taken = {name for names in context.groups.values() for name in names}
     groups = dummy_groups(context.schema, context.data, taken)
     if groups:
@@ -145,7 +156,8 @@ def _by_its_outputs(context: C, frame: pd.DataFrame) -> C:
 
 def _without_unread(context: C, named: Collection[str]) -> C:
     """Gives a single code to each category that the model neither knows nor depends on."""
-    schema, dropped = context.schema, dropped_columns(context.model)
+    schema = context.schema
+    dropped = () if schema.derivation else dropped_columns(context.model)
     unread = {
         j: (column, context.data[:, j].copy())
         for j, column in enumerate(schema.columns)
@@ -192,7 +204,9 @@ def _corners(context: Context) -> Floats:
     return np.array(rows)
 
 
-def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
+def _open_data(
+    data: Any, interface: Interface, formulas: Mapping[str, Expression]
+) -> tuple[pd.DataFrame, Schema]:
     frame, container = open_table(data)
     if frame.empty:
         raise InputError(
@@ -200,9 +214,11 @@ def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
             "Pass rows like those the model decides on, such as its training data."
         )
     names = list(frame.columns)
-    wanted = None if isinstance(container, ArrayContainer) else interface.names_in(names)
+    wanted = (
+        None if isinstance(container, ArrayContainer) else interface.names_in([*names, *formulas])
+    )
     if wanted is not None:
-        absent = [name for name in wanted if name not in frame]
+        absent = [name for name in wanted if name not in frame and name not in formulas]
         if absent:
             raise InputError(
                 f"The data lacks the model's columns {listed(absent)}. It has {listed(names)}. "
@@ -221,9 +237,12 @@ def _open_data(data: Any, interface: Interface) -> tuple[pd.DataFrame, Schema]:
         )
     if interface.wants_categoricals and isinstance(container, PandasContainer):
         frame = frame.astype(dict.fromkeys(_known_levels(interface, names), "category"))
-    columns = tuple(Column.of(name, frame[name]) for name in names)
+    sources = [name for each in formulas.values() for name in each.names if name in frame]
+    own = [name for name in dict.fromkeys([*names, *sources]) if name not in formulas]
+    columns = tuple(Column.of(name, frame[name]) for name in own)
     aliases = interface.names if isinstance(container, ArrayContainer) else None
-    return frame, Schema(columns, container, tuple(frame.columns), aliases)
+    schema = Schema(columns, container, tuple(frame.columns), aliases)
+    return frame, deriving(schema, frame, names, formulas) if formulas else schema
 
 
 def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, Iterable[Any]]:

@@ -70,6 +70,11 @@ class Form(ABC):
         """If it is a step function of a column, the greatest value of each step but the last."""
         return None
 
+    @property
+    def on_inputs(self) -> Form:
+        """The form over the model's own columns, `Schema.of_model`: itself, if none is derived."""
+        return self
+
     def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
         """Whether it may treat coded rows otherwise than their rounding to a narrower float."""
         return True
@@ -149,7 +154,7 @@ class BlackBox(Form):
         return labels
 
     def _labels(self, rows: Floats) -> np.ndarray[Any, Any]:
-        table = self.schema.decode(rows)
+        table = self.schema.decode_for_model(rows)
         try:
             labels = np.asarray(self.call(table))
         except SufficeError:

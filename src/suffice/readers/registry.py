@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from suffice.errors import InputError, SufficeError, summary, warn
+from suffice.models.deriving import Deriving
 from suffice.models.dnf import OrthogonalDNF, dnf_trees
 from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.network import Network
@@ -71,6 +72,13 @@ def read_form(
     model: Any, black_box: BlackBox, data: Floats, n_threads: int, levels_settled: bool = False
 ) -> Form:
     """The model's exact form, checked against its own `predict`; failing that, the black box."""
+    schema = black_box.schema
+    if schema.derivation is not None:
+        direct = replace(black_box, schema=schema.of_model)
+        inner = read_form(model, direct, schema.model_rows(data), n_threads, levels_settled)
+        if isinstance(inner, BlackBox):
+            return replace(inner, schema=schema)
+        return Deriving.of(inner, schema, schema.derivation)
     if isinstance(model, OrthogonalDNF):
         return dnf_trees(model, black_box.schema)
     parts = unwrap(unbanded(model))

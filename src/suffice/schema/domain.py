@@ -17,6 +17,7 @@ from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
 from suffice.schema.features import Features
 from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.formulas import Constraint
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box, ValueSet
 
@@ -31,6 +32,8 @@ class Domain:
     """The values of each column, tightened to what its type can hold."""
     combinations: Mapping[int, Floats]
     """For each feature of several columns, the rows of values that it ranges over."""
+    constraints: tuple[Constraint, ...] = ()
+    """They narrow the product of the features' values, as do the schema's derived columns."""
 
     @classmethod
     def of(
@@ -42,6 +45,7 @@ class Domain:
         accepted: Mapping[int, ValueSet],
         *,
         unbounded: bool,
+        constraints: tuple[Constraint, ...] = (),
     ) -> Domain:
         """The user's `stated` domain; elsewhere the data's range, or every number.
 
@@ -58,7 +62,7 @@ class Domain:
             for feature, columns in enumerate(features.columns)
             if len(columns) > 1
         }
-        domain = cls(schema, features, box, combinations).within(box)
+        domain = cls(schema, features, box, combinations, constraints).within(box)
         for feature, rows in domain.combinations.items():
             if not len(rows):
                 raise InputError(
@@ -66,6 +70,20 @@ class Domain:
                     "domain. Widen the domain of its columns."
                 )
         return domain
+
+    @property
+    def is_product(self) -> bool:
+        """Whether every choice of a value for each feature is a row that can occur."""
+        return not self.constraints and self.schema.derivation is None
+
+    def can_occur(self, rows: Floats) -> Bools:
+        """Which coded rows meet the constraints, and have derived values such as the data has."""
+        occurs = np.ones(len(rows), dtype=np.bool_)
+        if self.schema.derivation is not None:
+            rows, occurs = self.schema.derivation.extended(rows)
+        for constraint in self.constraints:
+            occurs &= constraint.predicate(rows)
+        return occurs
 
     def within(self, box: Box) -> Domain:
         """This domain on other values, keeping the combinations that lie inside them."""

@@ -22,6 +22,7 @@ from suffice.schema.containers import (
     is_table,
     open_table,
 )
+from suffice.schema.derivation import Derivation
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,19 @@ class Schema:
     """Every column of the data, the ignored ones too: a row given by position may have them."""
     aliases: tuple[str, ...] | None = None
     """If the data is an array, the names by which the model knows its columns."""
+    derivation: Derivation | None = None
+    """The inputs of the model that are not among `columns`, since they follow from those."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
     def position(self, name: object) -> int:
+        if str(name) in self.formulas:
+            raise InputError(
+                f"Column {name!r} is derived, as {self.formulas[str(name)]}. Name its sources "
+                "instead, or limit it with a constraint."
+            )
         if str(name) not in self.names:
             raise unknown("column", name, self.names)
         return self.names.index(str(name))
@@ -92,11 +100,48 @@ class Schema:
         return coded
 
     def decode(self, rows: Floats) -> Any:
-        """Coded rows in the container and dtypes of the user's data."""
+        """Coded rows in the container and dtypes of the user's data, derived columns and all."""
+        if self.derivation is not None:
+            return self.whole.decode(self.extended(rows)[:, self._whole_positions])
         container = self.container
         if isinstance(container, ArrayContainer) and container.dtype.kind == "f":
             return container.stored(rows.astype(container.dtype))
         return container.build({c.name: c.decode(rows[:, j]) for j, c in enumerate(self.columns)})
+
+    def decode_for_model(self, rows: Floats) -> Any:
+        """As `decode`, without the sources that the model does not take."""
+        return self.of_model.decode(self.model_rows(rows))
+
+    def extended(self, rows: Floats) -> Floats:
+        """Coded rows, followed by their derived values."""
+        return rows if self.derivation is None else self.derivation.extended(rows)[0]
+
+    def model_rows(self, rows: Floats) -> Floats:
+        """Coded rows as rows of `of_model`."""
+        if self.derivation is None:
+            return rows
+        return np.ascontiguousarray(self.extended(rows)[:, self.derivation.inputs])
+
+    @cached_property
+    def extended_columns(self) -> tuple[Column, ...]:
+        derived = () if self.derivation is None else self.derivation.derived
+        return (*self.columns, *(each.column for each in derived))
+
+    @cached_property
+    def formulas(self) -> dict[str, str]:
+        """The text of each derived column."""
+        derived = () if self.derivation is None else self.derivation.derived
+        return {each.column.name: each.text for each in derived}
+
+    @cached_property
+    def of_model(self) -> Schema:
+        """The columns that the model takes, as if none were derived."""
+        return self if self.derivation is None else self._plain_on(self.derivation.inputs)
+
+    @cached_property
+    def whole(self) -> Schema:
+        """The columns of `decode`: the model's, and then the other sources."""
+        return self if self.derivation is None else self._plain_on(self._whole_positions)
 
     def plain(self, row: Floats) -> dict[str, Any]:
         """A coded row as plain Python values by column name."""
@@ -137,6 +182,15 @@ class Schema:
         return replace(self, columns=columns)
 
     @cached_property
+    def _whole_positions(self) -> list[int]:
+        inputs = () if self.derivation is None else self.derivation.inputs
+        return list(dict.fromkeys([*inputs, *range(len(self.extended_columns))]))
+
+    def _plain_on(self, positions: Sequence[int]) -> Schema:
+        columns = tuple(self.extended_columns[position] for position in positions)
+        return replace(self, columns=columns, derivation=None)
+
+    @cached_property
     def _all_float64(self) -> bool:
         """Then a value is its own code, which spares a quick question much of its time."""
         return all(c.kind == "number" and c.storage == np.float64 for c in self.columns)
@@ -153,7 +207,7 @@ class Schema:
         cells = dict(zip(map(str, labels), values, strict=True))
         if len(cells) < len(labels):
             raise InputError("The row has duplicate columns. Rename or drop the copies.")
-        names = self.names if self.aliases is None or self.names[0] in cells else self.aliases
+        names = self.names if self.aliases is None or self.names[0] in cells else self._aliased
         try:
             return [cells[name] for name in names]
         except KeyError:
@@ -162,6 +216,11 @@ class Schema:
                 f"The row lacks the columns {listed(absent)}. Give a value for each of the "
                 "model's columns, None where it is missing."
             ) from None
+
+    @cached_property
+    def _aliased(self) -> tuple[str, ...]:
+        aliases = dict(zip(self.data_names, self.aliases or (), strict=False))
+        return tuple(aliases[name] for name in self.names)
 
     def _by_position(self, values: Sequence[Any]) -> list[Any]:
         if len(values) == len(self.data_names) and self.data_names != self.names:
