@@ -14,10 +14,12 @@ from suffice.errors import InputError
 from suffice.report import charts, row_charts
 from suffice.report.images import pixels_of
 from suffice.report.strips import strip_of
+from suffice.report.tally import shares_of, tally
 from suffice.results.comparison import Comparison
 from suffice.results.option_checks import whole_number
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
+from suffice.results.wording.conditions import in_order
 from suffice.schema.containers import open_table
 
 if TYPE_CHECKING:
@@ -26,10 +28,11 @@ if TYPE_CHECKING:
 __all__ = ["attribution", "conditions", "curve", "distances", "mask"]
 
 _CURVE_COLUMNS = {"size", "features", "value", "low", "high", "bound"}
+_REASONS_EXAMINED, _SECONDS_EXAMINING = 500, 20
 
 
 def curve(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """The value of the best set of each size, with its bound and any sampling interval.
+    """What the best set of each size achieves, with its bound and any sampling interval.
 
     Parameters
     ----------
@@ -44,6 +47,8 @@ def curve(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 def conditions(reason: Reason, data: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
     """Each condition of a reason over its column's distribution, with the row marked.
 
+    The strongest come first, and those that nearly all rows meet come last.
+
     Parameters
     ----------
     reason
@@ -55,8 +60,8 @@ def conditions(reason: Reason, data: Any, *, top: int = 20, ax: Axes | None = No
     """
     if not isinstance(reason, Reason) or reason.conditions is None:
         raise _wrong("conditions", reason, "the reason from sufficient(row), without delta")
-    frame, drawn = open_table(data)[0], reason.conditions[: whole_number("top", top, 1)]
-    strips = [strip_of(condition, frame) for condition in drawn]
+    frame, drawn = open_table(data)[0], in_order(reason)[: whole_number("top", top, 1)]
+    strips = [strip_of(condition, frame, reason.setting.titles) for condition in drawn]
     return row_charts.draw_conditions(reason, strips, len(reason.conditions), ax)
 
 
@@ -68,6 +73,8 @@ def attribution(
 ) -> Axes:
     """A bar for each feature: the share of the reasons that contain it.
 
+    The part where nearly all rows meet its condition is grey, and does not count for the order.
+
     Parameters
     ----------
     reasons
@@ -75,7 +82,9 @@ def attribution(
     top
         The most bars to draw.
     """
-    return charts.draw_attribution(_shares(reasons), whole_number("top", top, 1), ax)
+    top = whole_number("top", top, 1)
+    found = tally(*_shares(reasons), _REASONS_EXAMINED, _SECONDS_EXAMINING)
+    return charts.draw_attribution(found, top, ax)
 
 
 def distances(comparison: Comparison | pd.DataFrame, *, ax: Axes | None = None) -> Axes:
@@ -110,18 +119,18 @@ def mask(
     return row_charts.draw_mask(reason, *pixels_of(reason, shape, image), ax)
 
 
-def _shares(reasons: Any) -> pd.Series[float]:
+def _shares(reasons: Any) -> tuple[dict[Any, float], Sequence[Reason]]:
+    """By feature, with the reasons that they were counted in."""
     if isinstance(reasons, ReasonSet):
-        return reasons.attribution()
+        return reasons.attribution().to_dict(), reasons
     if isinstance(reasons, (pd.Series, Mapping)):
         shares = pd.to_numeric(pd.Series(reasons), errors="coerce")
         if shares.between(0, 1).all():
-            return shares.astype(float)
+            return shares.astype(float).to_dict(), ()
     elif isinstance(reasons, Sequence):
         found = [reason for reason in reasons if isinstance(reason, Reason)]
         if found:
-            names = [name for reason in found for name in reason.features]
-            return pd.Series(names, dtype=object).value_counts() / len(found)
+            return shares_of(found), found
     raise _wrong("attribution", reasons, "some reasons, or a share from 0 to 1 for each feature")
 
 

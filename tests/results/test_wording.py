@@ -72,7 +72,7 @@ def test_lightgbms_zero_reads_as_zero():
     data = pd.DataFrame({"history": [0.0, 1.0] * 40})
     model = LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1).fit(data, data.history > 0)
     text = str(suffice.Explainer(model, data).sufficient([1.0]))
-    assert "when history > 0.\n" in text
+    assert "when history > 0 (met by 50% of rows).\n" in text
     assert "Numbers are taken to 30 decimal places." in text
 
 
@@ -150,7 +150,7 @@ def test_dummies_get_a_warning_with_the_groups_to_pass(drop_first, dtype):
     assert groups == {"home": list(table.columns[1:])}
     with warnings.catch_warnings(action="error"):
         explainer, row = explainer_of(table, HOMES.home == "own", groups=groups), table.iloc[0]
-    assert "when home = home_own.\n" in str(explainer.sufficient(row))
+    assert "when home = home_own (met by 33.3% of rows).\n" in str(explainer.sufficient(row))
     assert "With home = home_own kept" in str(explainer.sufficient(row, delta=0.9))
     assert re.search(r"with home = \w+ \(now home_own\)\.\n", str(explainer.contrastive(row)))
 

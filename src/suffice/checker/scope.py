@@ -6,11 +6,12 @@ from suffice.checker.failures import RefutedError
 from suffice.context.conditions import as_conditions
 from suffice.context.context import Context
 from suffice.context.query import Query
+from suffice.results.question import Setting
 from suffice.results.reason import KnownEvidence, Reason, with_evidence
 from suffice.results.text import joined, named, shown, unit_names
-from suffice.results.wording import exact, probable, rows
+from suffice.results.wording import exact, losses, probable, rows
 from suffice.results.wording.predictions import cut_offs, moved
-from suffice.results.wording.scope import extent, restriction, spelled_out_features
+from suffice.results.wording.scope import extent, provisos, restriction, spelled_out_features
 
 _CELLS_SHOWN = 12
 
@@ -21,9 +22,13 @@ def question_text(query: Query[Context]) -> str:
     what = "tests" if question.unit == "split" else "features"
     verb = "settle" if question.kind == "sufficient" else "can change"
     parts = [f"Which {what} {verb} {'every' if question.row is None else 'the'} prediction"]
+    if question.loss != "flip":
+        parts = [losses.asked(question)]
     if question.delta is not None:
         relative = "relative " if question.relative else ""
         parts.append(f"at {relative}delta = {shown(question.delta)}")
+    if question.size is not None:
+        parts.append(f"as far as {question.size:,} or fewer can")
     if question.within is not None:
         far = moved(question.within, question.target)
         parts.append(f"where a change is a move from {shown(query.centre)} {far}")
@@ -38,12 +43,21 @@ def question_text(query: Query[Context]) -> str:
         costs = map("{} costs {}".format, names, map(shown, question.cost.values()))
         parts.append(f"where {joined(costs)}")
     if question.row is not None:
-        texts = rows.cell_texts(question.row, query.context.setting)
+        texts = rows.cell_texts(question.row, _untitled(query.context))
         cells = [f"{named(name)} = {text}" for name, text in texts.items()]
         if len(cells) > _CELLS_SHOWN + 1:
             cells[_CELLS_SHOWN:] = [f"{len(cells) - _CELLS_SHOWN:,} more values"]
         parts.append(f"for the row with {joined(cells)}")
     return ", ".join(parts) + "?"
+
+
+def titles_text(setting: Setting) -> str:
+    """To follow the question. No check can tell whether a title is fair, so each is listed."""
+    if setting.titles is None:
+        return ""
+    titles = [f"{title!r} for {named(name)}" for name, title in setting.titles.features.items()]
+    titles += [f"{title!r} for class {shown(c)}" for c, title in setting.titles.classes.items()]
+    return f" It prints these titles, which are not checked: {', '.join(titles) or 'none'}."
 
 
 def domain_text(reason: Reason, query: Query[Context]) -> str:
@@ -53,7 +67,8 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
         rebuilt = _rebuilt(reason, query)
         lines, spelled_out = exact.details(rebuilt), spelled_out_features(rebuilt)
     else:
-        lines, spelled_out = [probable.distribution_of(context.setting)], set()
+        setting, spelled_out = _untitled(context), set()
+        lines = [probable.distribution_of(setting), *provisos(setting, held=False)]
     if context.bands is not None:
         lines.append(cut_offs(context.bands))
     # A narrow enough choice makes any claim true, so none is left out or cut short.
@@ -81,5 +96,10 @@ def check_scope(reason: Reason, query: Query[Context]) -> None:
 def _rebuilt(reason: Reason, query: Query[Context]) -> Reason:
     domain = None if query.question.unit == "split" else query.domain_conditions
     evidence = KnownEvidence(conditions=reason.conditions, domain=domain)
-    asked = replace(reason, question=query.question, setting=query.context.setting)
+    asked = replace(reason, question=query.question, setting=_untitled(query.context))
     return with_evidence(asked, evidence)
+
+
+def _untitled(context: Context) -> Setting:
+    """A verdict speaks of the real names."""
+    return replace(context.setting, titles=None)

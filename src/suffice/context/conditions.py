@@ -11,6 +11,7 @@ from suffice.schema.column import Column
 from suffice.schema.domain import Domain
 from suffice.schema.dummies import is_one_hot
 from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
 _FAR = 1e9
@@ -32,6 +33,14 @@ def with_shares(
         replace(c, share=float(part.has_each(features.names.index(c.feature), data).mean()))
         for c in conditions
     )
+
+
+def with_share(condition: Condition, schema: Schema, data: Floats) -> Condition:
+    """For a condition on one column that is no part of a domain, as a tree's test is not."""
+    position = schema.position(condition.columns[0])
+    listed = ValueSet.of(map(schema.columns[position].code, condition.values))
+    values = listed | ValueSet.joining(condition.ranges, condition.missing)
+    return replace(condition, share=float(values.has_each(data[:, position]).mean()))
 
 
 def _condition(part: Domain, domain: Domain, row: Floats | None, feature: int) -> Condition:

@@ -33,7 +33,9 @@ def _checked(keyword: str, given: Mapping[Any, str] | None, key: str) -> dict[An
 
 
 def _of_features(context: Context, given: dict[Any, str]) -> dict[str, str]:
-    known = dict.fromkeys((*context.schema.names, *context.features.names))
+    known = dict.fromkeys(
+        (*context.schema.names, *context.schema.formulas, *context.features.names)
+    )
     titles = {str(name): title for name, title in given.items()}
     for name, title in titles.items():
         if name not in known:

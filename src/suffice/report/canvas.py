@@ -31,8 +31,8 @@ def open_axes(ax: Axes | None, width: float, height: float) -> Axes:
     return ax
 
 
-def set_title(ax: Axes, text: str) -> None:
-    ax.set_title(text, loc="left", color=INK, fontsize=11, fontweight="bold", pad=10, **LITERAL)
+def set_title(ax: Axes, text: str, pad: float = 10) -> None:
+    ax.set_title(text, loc="left", color=INK, fontsize=11, fontweight="bold", pad=pad, **LITERAL)
 
 
 def shortened(name: object, most: int = 32) -> str:

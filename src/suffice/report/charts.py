@@ -10,7 +10,10 @@ import pandas as pd
 
 from suffice.report.canvas import LITERAL, open_axes, set_title, shortened
 from suffice.report.curve_layout import last_size_shown
-from suffice.report.style import BLUE, INK, PALE, PEACH, QUIET, RULE, percent, whole_ticks
+from suffice.report.style import BLUE, GREY, INK, PALE, PEACH, QUIET, RULE, percent, whole_ticks
+from suffice.report.tally import COMMON, TELLING, Tally
+from suffice.results.question import Titles
+from suffice.results.text import titled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,6 +23,12 @@ _MOST_NAMED = 6
 _NOTABLE_GAIN = 0.05
 """Of the curve's whole rise: a smaller step leaves no room for its label."""
 _MOST_ANNOTATED = 14
+_MEASURES = {
+    "sufficient": "Predictions that stay the same",
+    "contrastive": "Predictions that change",
+    "variance": "Share of the score's variance explained",
+    "kl": "Share of the model's information kept",
+}
 
 
 def draw_curve(curve: pd.DataFrame, ax: Axes | None) -> Axes:
@@ -40,7 +49,8 @@ def draw_curve(curve: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.set_xlim(-0.03 * end, 1.03 * end)
     ax.yaxis.set_major_formatter(lambda value, _: f"{round(value * 100, 6):g}%")
     ax.grid(axis="y", color=RULE, lw=0.7)
-    ax.set(xlabel="Number of features", ylabel="Value (probability)")
+    measure = _MEASURES.get(curve.attrs.get("measure", ""), "Probability")
+    ax.set(xlabel="Number of features", ylabel=measure)
     ax.legend(loc="lower right", frameon=False, fontsize=9)
     set_title(ax, "The best set of each size")
     return ax
@@ -48,12 +58,12 @@ def draw_curve(curve: pd.DataFrame, ax: Axes | None) -> Axes:
 
 def _name_additions(ax: Axes, curve: pd.DataFrame) -> None:
     """Names the feature that each large step adds, where it only adds one."""
-    rise = np.ptp(curve["value"].to_numpy())
+    rise, titles = np.ptp(curve["value"].to_numpy()), Titles(curve.attrs.get("titles", {}), {})
     points = zip(curve["size"], curve["value"], map(set, curve["features"]), strict=True)
     for (_, before, fewer), (size, value, more) in list(pairwise(points))[:_MOST_NAMED]:
         if fewer < more and len(more - fewer) == 1 and value - before > _NOTABLE_GAIN * rise:
             ax.annotate(
-                f"+ {shortened(*more - fewer)}",
+                f"+ {shortened(titled(min(more - fewer), 'feature', titles))}",
                 (size, value),
                 xytext=(5, -4),
                 textcoords="offset points",
@@ -64,19 +74,24 @@ def _name_additions(ax: Axes, curve: pd.DataFrame) -> None:
             )
 
 
-def draw_attribution(shares: pd.Series[float], top: int, ax: Axes | None) -> Axes:
-    used = shares[shares > 0].sort_values(ascending=False, kind="stable")
-    drawn = used.iloc[:top]
-    ax = open_axes(ax, 6.8, 1.2 + 0.28 * max(len(drawn), 2))
-    bars = ax.barh(range(len(drawn)), drawn.to_numpy(), height=0.68, color=BLUE)
-    ax.bar_label(bars, [percent(share) for share in drawn], padding=4, fontsize=9, color=QUIET)
-    ax.set_yticks(range(len(drawn)), [shortened(name, 40) for name in drawn.index], **LITERAL)
+def draw_attribution(tally: Tally, top: int, ax: Axes | None) -> Axes:
+    used, drawn = tally.uses, tally.uses[:top]
+    places, telling = range(len(drawn)), [use.telling for use in drawn]
+    common = [use.common for use in drawn]
+    ax = open_axes(ax, 6.8, 1.2 + 0.4 * any(common) + 0.28 * max(len(drawn), 2))
+    bars = ax.barh(places, telling, height=0.68, color=BLUE, label=TELLING)
+    if any(common):
+        judged = f" (judged on {tally.examined:,} reasons)" if tally.examined else ""
+        bars = ax.barh(places, common, left=telling, height=0.68, color=GREY, label=COMMON + judged)
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize=8, borderpad=0)
+    ax.bar_label(bars, [percent(use.share) for use in drawn], padding=4, fontsize=9, color=QUIET)
+    ax.set_yticks(places, [shortened(use.name, 40) for use in drawn], **LITERAL)
     ax.set_xticks(np.linspace(0, 1, 5), [percent(share) for share in np.linspace(0, 1, 5)])
     ax.set(xlim=(0, 1.1), ylim=(max(len(drawn), 1) - 0.4, -0.6))
     ax.grid(axis="x", color=RULE, lw=0.7)
     cut = f" (top {len(drawn)} of {len(used):,})" if len(drawn) < len(used) else ""
     ax.set_xlabel(f"Share of the reasons{cut}")
-    set_title(ax, "How often each feature is in a reason")
+    set_title(ax, "How often each feature is in a reason", pad=36 if any(common) else 10)
     return ax
 
 

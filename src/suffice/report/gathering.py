@@ -103,8 +103,7 @@ class _Asker:
         self, find: Callable[[Query[Workspace]], T], row: Any, kind: Kind, **options: Any
     ) -> Attempt[T]:
         if row is None and self.context.regressor:
-            self.n_left -= 1
-            return Unanswered("The model is a regressor. Cut it into Bands to ask about all rows.")
+            options["loss"] = "variance"
         seconds = self.deadline.remaining / self.n_left
         query = ask(self.context, row, kind, time_limit=seconds, **options)
         with query.deadline.enclosing():
@@ -115,14 +114,15 @@ class _Asker:
 
     def decision(self, name: str, row: Any, prefer: Any) -> RowFindings:
         query = ask(self.context, row, "sufficient", **self.local)
-        context, bands = query.context, self.context.setting.bands
+        context, setting = query.context, self.context.setting
+        bands = setting.bands
         assert query.row is not None
         score = None if bands is None else float(context.scores(query.row[None])[0])
         preferred = partial(_preferred, prefer=prefer)
         return RowFindings(
             name=name,
             values=query.schema.plain(query.row),
-            prediction=Prediction(query.label, query.question.within, score, bands),
+            prediction=Prediction(query.label, query.question.within, score, bands, setting.titles),
             sufficient=self.answer(_with_evidence, row, "sufficient", **self.local),
             contrastive=self.answer(_with_evidence, row, "contrastive", **self.local),
             alternatives=self.answer(preferred, row, "sufficient", **self.local),
@@ -137,7 +137,7 @@ class _Asker:
                 break
             row, limit = context.row_at(position), min(seconds, self.deadline.remaining)
             query = ask(context, row, "sufficient", time_limit=limit, **self.local)
-            outcomes.append(_attempt(find_reason, query))
+            outcomes.append(_attempt(_with_evidence, query))
             self.progress.advance(1 / len(drawn))
         reasons = [outcome for outcome in outcomes if isinstance(outcome, Reason)]
         failure = outcomes[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,14 +9,15 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
-from suffice.report import style
+from suffice.report import style, tally
 from suffice.report.curve_layout import curve_layout
-from suffice.report.findings import Findings, Unanswered, Usage
+from suffice.report.findings import Findings, Unanswered
 from suffice.report.strips import strip_of
 from suffice.results import text, wording
-from suffice.results.condition import value_text
+from suffice.results.condition import Condition, value_text
 from suffice.results.reason import Reason
-from suffice.results.wording import exact, predictions, rows
+from suffice.results.reason_set import first_names
+from suffice.results.wording import conditions, exact, predictions, probable, rows, scope
 from suffice.schema.domain import is_range
 
 _LEVELS_NAMED = 6
@@ -29,7 +29,8 @@ class ColumnSummary(NamedTuple):
 
 
 def render(findings: Findings) -> str:
-    return _environment().get_template("report.html").render(vars(findings), style=style)
+    shared = {"titles": findings.overview.setting.titles, "style": style}
+    return _environment().get_template("report.html").render(vars(findings), **shared)
 
 
 @cache
@@ -43,7 +44,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.tests["unanswered"] = lambda outcome: isinstance(outcome, Unanswered)
+    environment.tests["common"] = conditions.is_common
+    environment.globals.update(
+        TELLING=tally.TELLING, COMMON=tally.COMMON, EACH_COMMON=conditions.EACH_COMMON
+    )
     environment.filters.update(
+        aim=probable.aim_of_each,
         cell_texts=rows.cell_texts,
         changes=exact.changes,
         claim=wording.claim,
@@ -52,18 +58,23 @@ def _environment() -> jinja2.Environment:
         cut_offs=predictions.cut_offs,
         details=wording.details,
         domain=_stated_domain,
-        feature_shares=_feature_shares,
+        distribution=probable.distribution_of,
+        first_names=first_names,
+        in_order=conditions.in_order,
+        labelled=text.labelled,
         leading=lambda items, count: list(islice(items, count)),
         guarantee=wording.guarantee,
         length_css=lambda share: f"{share:.2%}",
         named=text.named,
-        own_value=lambda c: value_text(c.value, c.columns, c.dtype),
+        own_value=lambda c, titles: value_text(c.value, c.columns, c.dtype, titles),
         prediction=predictions.prediction_of,
         percent=style.percent,
-        shown=text.shown,
+        provisos=scope.provisos,
         strip=strip_of,
         summary=_summary,
+        text=Condition.text,
         unproven=_unproven,
+        uses=lambda reasons: tally.tally(tally.shares_of(reasons), reasons).uses,
     )
     return environment
 
@@ -71,11 +82,6 @@ def _environment() -> jinja2.Environment:
 def _without_controls(value: Any) -> Any:
     """Control characters could reorder or hide the text around a user's own."""
     return text.printable(value) if type(value) is str else value
-
-
-def _feature_shares(usage: Usage) -> list[tuple[str, float]]:
-    counts = Counter(name for reason in usage.reasons for name in reason.features)
-    return [(name, count / len(usage.reasons)) for name, count in counts.most_common()]
 
 
 def _unproven(reasons: list[Reason]) -> list[Reason]:

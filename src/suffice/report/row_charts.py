@@ -12,7 +12,8 @@ from suffice.report.canvas import LITERAL, open_axes, set_title, shortened
 from suffice.report.strips import Strip
 from suffice.report.style import BLUE, GREY, INK, ORANGE, PALE, QUIET, percent
 from suffice.results.reason import Reason
-from suffice.results.text import counted, shown
+from suffice.results.text import counted, labelled
+from suffice.results.wording.scope import provisos
 from suffice.runtime.arrays import Bools, Floats
 
 if TYPE_CHECKING:
@@ -27,15 +28,18 @@ def draw_conditions(reason: Reason, strips: Sequence[Strip], total: int, ax: Axe
     ax = open_axes(ax, 8.4, 1.2 + 0.66 * max(len(strips), 1))
     for position, strip in enumerate(strips):
         _draw_strip(ax, strip, -position - _STRIP_HEIGHT / 2)
-    labels = [_wrapped(str(strip.condition)) for strip in strips]
+    titles, held = reason.setting.titles, reason.question.unit == "feature"
+    labels = [_wrapped(strip.condition.text(titles)) for strip in strips]
     ax.set_yticks(-np.arange(len(strips)), labels, **LITERAL)
     ax.set(xlim=(-0.01, 1.11), ylim=(0.4 - max(len(strips), 1), 0.5), xticks=[])
     ax.spines["bottom"].set_visible(False)
     key = "Blue: rows of the data that meet the condition, and their share. Orange: this row."
     if len(strips) < total:
         key += f"\nThe first {len(strips)} of {total:,} conditions; the reason needs them all."
-    ax.set_xlabel(key if strips else "No condition is needed.", loc="right", fontsize=8)
-    set_title(ax, f"The model predicts {shortened(shown(reason.prediction))} when all these hold")
+    key += "".join(f"\n{_wrapped(line, 90)}" for line in provisos(reason.setting, held=held))
+    ax.set_xlabel(key if strips else "No condition is needed.", loc="right", fontsize=8, **LITERAL)
+    predicted = shortened(labelled(reason.prediction, titles))
+    set_title(ax, f"The model predicts {predicted} when all these hold")
     return ax
 
 
@@ -65,8 +69,8 @@ def _draw_strip(ax: Axes, strip: Strip, floor: float) -> None:
     ax.text(1.11, middle, percent(strip.share), ha="right", va="center", fontsize=9, color=BLUE)
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 38, max_lines=3, placeholder=" …", break_on_hyphens=False)
+def _wrapped(text: str, width: int = 38) -> str:
+    return textwrap.fill(text, width, max_lines=3, placeholder=" …", break_on_hyphens=False)
 
 
 def draw_mask(reason: Reason, image: Floats, inside: Bools, ax: Axes | None) -> Axes:
@@ -87,7 +91,7 @@ def draw_mask(reason: Reason, image: Floats, inside: Bools, ax: Axes | None) -> 
     ax.set(xticks=[], yticks=[], xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
     ax.spines[:].set(visible=True, color=GREY, zorder=1)
     ax.set_xlabel(f"Orange: {int(inside.sum()):,} of {counted(inside.size, 'pixel')}")
-    local = reason.question.row is not None
-    about = f"for {shortened(shown(reason.prediction), 16)}" if local else "for the model"
+    predicted = shortened(labelled(reason.prediction, reason.setting.titles), 16)
+    about = "for the model" if reason.question.row is None else f"for {predicted}"
     set_title(ax, f"A {reason.kind} reason {about}")
     return ax

@@ -12,6 +12,7 @@ from suffice.errors import InputError, listed
 from suffice.report.style import brief
 from suffice.results.condition import ONE_HOT, Condition, value_text
 from suffice.results.numbers import shortest
+from suffice.results.question import Titles
 from suffice.results.text import shown
 from suffice.runtime.arrays import Floats
 
@@ -45,7 +46,7 @@ class Strip:
     """The labels of a scale of numbers; None for categories."""
 
 
-def strip_of(condition: Condition, data: pd.DataFrame) -> Strip:
+def strip_of(condition: Condition, data: pd.DataFrame, titles: Titles | None = None) -> Strip:
     absent = [name for name in condition.columns if name not in data]
     if absent or data.empty:
         lack = f"lacks the columns {listed(absent)}" if absent else "is empty"
@@ -55,7 +56,7 @@ def strip_of(condition: Condition, data: pd.DataFrame) -> Strip:
         numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         if np.isfinite(numbers).any():
             return _histogram(condition, numbers)
-    return _levels(condition, data[list(condition.columns)])
+    return _levels(condition, data[list(condition.columns)], titles)
 
 
 def _histogram(condition: Condition, numbers: Floats) -> Strip:
@@ -113,15 +114,15 @@ def _edges(low: float, high: float, whole: bool) -> Floats:
     return np.linspace(low, high, _BINS + 1)
 
 
-def _levels(condition: Condition, columns: pd.DataFrame) -> Strip:
+def _levels(condition: Condition, columns: pd.DataFrame, titles: Titles | None) -> Strip:
     shares = columns.astype(object).value_counts(normalize=True, dropna=False)
     single = len(condition.columns) == 1
     holds: Callable[[Any], bool] = (lambda v: condition.holds(v[0])) if single else condition.holds
     levels = [
-        (_label(condition, cells), share, holds(cells))
+        (_label(condition, cells, titles), share, holds(cells))
         for cells, share in zip(shares.index.tolist(), shares.tolist(), strict=True)
     ]
-    own = _label(condition, [condition.value] if single else condition.value)
+    own = _label(condition, [condition.value] if single else condition.value, titles)
     bars, left, rest = [], 0.0, []
     for position, (label, share, met) in enumerate(levels):
         if position < _LEVELS or label == own:
@@ -137,8 +138,8 @@ def _levels(condition: Condition, columns: pd.DataFrame) -> Strip:
     return Strip(condition, share, bars, marker)
 
 
-def _label(condition: Condition, cells: Sequence[Any]) -> str:
+def _label(condition: Condition, cells: Sequence[Any], titles: Titles | None) -> str:
     plain = tuple(None if pd.isna(cell) else cell for cell in cells)
     if condition.dtype == ONE_HOT:
-        return value_text(plain, condition.columns, ONE_HOT)
+        return value_text(plain, condition.columns, ONE_HOT, titles)
     return ", ".join(shown(shortest(cell, condition.dtype)) for cell in plain)

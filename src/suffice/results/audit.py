@@ -7,10 +7,12 @@ from suffice.results.estimate import Estimate
 from suffice.results.formats.parts import DISTANCES, ESTIMATE, save_score
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
-from suffice.results.question import Banding, Distances
+from suffice.results.question import Banding, Distances, Setting, Titles
 from suffice.results.reason import Reason
 from suffice.results.text import joined, named
 from suffice.results.wording.predictions import Prediction
+from suffice.results.wording.probable import chance, distribution_of, interval
+from suffice.results.wording.scope import provisos
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +24,7 @@ class Audit:
     sufficient
         True or False once proved. None if neither could be, and `notes` then says why.
     estimate
-        The probability that the prediction stays when all other features are redrawn.
+        The probability that the prediction stays when all other features are set at random.
     counterexample
         If they do not suffice, a table of one row that agrees on them and is classified otherwise.
     nearest
@@ -44,6 +46,7 @@ class Audit:
     within: Distances = None
     score: float | None = None
     bands: Banding | None = None
+    _setting: Setting | None = None
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -73,38 +76,42 @@ class Audit:
 
     def __str__(self) -> str:
         opening = {True: "Sufficient", False: "Not sufficient", None: "Undecided"}[self.sufficient]
-        given = f"with {_names(self.features)}" if self.features else "with nothing"
+        given = f"with {self._names(self.features)}" if self.features else "with nothing"
         estimate = self.estimate
-        interval = (
-            f" (sampled: {_share(estimate.low)} to {_share(estimate.high)})" * estimate.sampled
+        sampled = f" (from a sample: {interval(estimate)})" * estimate.sampled
+        own = Prediction(self.prediction, self.within, self.score, self.bands, self._titles)
+        claim = (
+            f"{opening}: {given} fixed and the rest set at random, {own.still} "
+            f"in {chance(estimate)} of cases{sampled}."
         )
-        own = Prediction(self.prediction, self.within, self.score, self.bands)
-        chance = (
-            f"{opening}: {given} fixed and the rest redrawn, {own.still} "
-            f"with probability {_share(estimate.value)}{interval}."
-        )
-        return "\n".join([chance, *self.notes, *self._nearest_text()])
+        return "\n".join([claim, *self.notes, *self._nearest_text(), *self._terms()])
 
     def __repr__(self) -> str:
         return f"<Audit: {self.features!r}, sufficient={self.sufficient}>"
+
+    @property
+    def _titles(self) -> Titles | None:
+        return None if self._setting is None else self._setting.titles
+
+    def _names(self, names: tuple[str, ...]) -> str:
+        return joined(named(name, self._titles) for name in names)
+
+    def _terms(self) -> list[str]:
+        if self._setting is None:
+            return []
+        lines = [distribution_of(self._setting), *provisos(self._setting, held=True)]
+        if self._setting.constraints:
+            lines.append("The constraints bear on the verdict only: random values may break them.")
+        return lines
 
     def _nearest_text(self) -> list[str]:
         if self.nearest is None:
             return []
         changes = [
-            f"{verb} {_names(names)}"
+            f"{verb} {self._names(names)}"
             for verb, names in (("adds", self.missing), ("drops", self.spare))
             if names
         ]
         if changes:
             return [f"The nearest true reason {', and '.join(changes)}."]
         return [] if self.nearest.undecided or not self.features else ["None of them is spare."]
-
-
-def _names(names: tuple[str, ...]) -> str:
-    return joined(map(named, names))
-
-
-def _share(probability: float) -> str:
-    """Never rounded up to certainty."""
-    return "over 0.999" if 0.999 < probability < 1 - 1e-12 else f"{probability:.3g}"

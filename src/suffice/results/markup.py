@@ -2,14 +2,12 @@
 
 import html
 from collections.abc import Iterable
-from itertools import islice
 
 from suffice.results.fields import ReasonFields
-from suffice.results.text import counted, printable, unit_names
+from suffice.results.text import counted, printable
 from suffice.results.wording import claim, details, guarantee
 from suffice.results.wording.statement import FEW
 
-_REASONS_SHOWN = 10
 _CARD = (
     "border-left:3px solid #3b7dd8;padding:.3em .9em;max-width:52em;line-height:1.5;"
     "overflow-wrap:anywhere"
@@ -34,12 +32,9 @@ def reason_html(reason: ReasonFields) -> str:
 
 
 def reason_set_html(
-    headline: str, sets: Iterable[Iterable[str]], count: int, unit: str, notes: Iterable[str]
+    headline: str, first: Iterable[Iterable[str]], count: int, notes: Iterable[str]
 ) -> str:
-    items = [
-        f"<li>{' '.join(map(_chip, unit_names(features, unit))) or 'no feature'}</li>"
-        for features in islice(sets, _REASONS_SHOWN)
-    ]
+    items = [f"<li>{' '.join(map(_chip, names)) or 'no feature'}</li>" for names in first]
     rest = count - len(items)
     more = [f"And {counted(rest, 'more reason')}: see to_frame()."] if rest else []
     return _card(

@@ -16,11 +16,12 @@ from suffice.errors import InputError, TimeLimitError, option, warn
 from suffice.results.formats.parts import FORMAT, QUESTION, save_score
 from suffice.results.formats.values import save_value
 from suffice.results.markup import reason_set_html
-from suffice.results.question import Banding, Kind, Question, reason_kind
+from suffice.results.question import Banding, Kind, Question, Setting, Titles, reason_kind
 from suffice.results.reason import KnownEvidence, Reason, evaluated
-from suffice.results.text import counted, shown, unit_names
+from suffice.results.text import counted, labelled, unit_names
 from suffice.results.wording.predictions import Prediction, moved
-from suffice.results.wording.scope import restriction
+from suffice.results.wording.probable import aim_of_each, distribution_of
+from suffice.results.wording.scope import provisos, restriction
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
 
@@ -73,6 +74,7 @@ class ReasonSet(Sequence[Reason]):
     proved: bool = True
     score: float | None = None
     bands: Banding | None = None
+    _setting: Setting | None = None
     _names: tuple[str, ...]
     _sets: BitsetMatrix
     _reason: Callable[[frozenset[int]], Reason]
@@ -96,8 +98,8 @@ class ReasonSet(Sequence[Reason]):
             amount = counted(len(self), noun)
         else:
             amount = f"{len(self):,} of {counted(self.total, noun)}"
-        question = self.question
-        parts, own = [amount], Prediction(self.prediction, question.within, self.score, self.bands)
+        question, titles, parts = self.question, self._titles, [amount]
+        own = Prediction(self.prediction, question.within, self.score, self.bands, titles)
         if question.row is None:
             parts.append("for the model's decisions")
         elif question.within is not None and self.kind == "sufficient":
@@ -106,13 +108,13 @@ class ReasonSet(Sequence[Reason]):
             far = moved(question.within, question.target)
             parts.append(f"for the prediction of {own} to move {far}")
         elif question.target is not None:
-            parts.append(f"for {shown(question.target)} in place of {own}")
+            parts.append(f"for {labelled(question.target, titles)} in place of {own}")
         else:
             parts.append(f"for the prediction {own}")
         if question.delta is not None:
             parts.append(f"at {'relative ' * question.relative}delta {question.delta:g}")
         if question.is_restricted:
-            parts.append(restriction(question).strip())
+            parts.append(restriction(question, titles).strip())
         preference = f", {self.preference}" if self.preference else ""
         return f"{' '.join(parts)}{preference}."
 
@@ -126,7 +128,15 @@ class ReasonSet(Sequence[Reason]):
             notes.append(f"The list is cut short: {_CAUSES[self.stopped]}.")
         if not self.proved:
             notes.append("They are the best of those found, and are not proved preferred.")
+        if self._setting is not None:
+            exact = self.question.is_exact
+            notes += [] if exact else [aim_of_each(self.question), distribution_of(self._setting)]
+            notes += provisos(self._setting, held=exact and self.question.unit == "feature")
         return tuple(notes)
+
+    @property
+    def _titles(self) -> Titles | None:
+        return None if self._setting is None else self._setting.titles
 
     def __len__(self) -> int:
         return len(self._sets)
@@ -226,8 +236,7 @@ class ReasonSet(Sequence[Reason]):
         }
 
     def __str__(self) -> str:
-        unit, first = self.question.unit, islice(self.feature_sets(), _PRINTED)
-        lines = [f"  {', '.join(unit_names(names, unit)) or '(no feature)'}" for names in first]
+        lines = [f"  {', '.join(names) or '(no feature)'}" for names in first_names(self)]
         if len(self) > _PRINTED:
             lines.append(f"  ... and {len(self) - _PRINTED:,} more")
         return "\n".join([self.headline, *lines, *self.notes])
@@ -237,8 +246,7 @@ class ReasonSet(Sequence[Reason]):
         return f"<ReasonSet: {len(self):,} {self.kind}, {state}>"
 
     def _repr_html_(self) -> str:
-        unit = self.question.unit
-        return reason_set_html(self.headline, self.feature_sets(), len(self), unit, self.notes)
+        return reason_set_html(self.headline, first_names(self), len(self), self.notes)
 
     def __getstate__(self) -> dict[str, Any]:
         """The model stays behind, so the first reasons take along what evidence time allows."""
@@ -259,6 +267,12 @@ class ReasonSet(Sequence[Reason]):
             return None
         counts = picked.unit_counts(len(self._names))
         return self._whole.extreme([len(picked) - 2 * count for count in counts], deadline)
+
+
+def first_names(reasons: ReasonSet, count: int = _PRINTED) -> list[list[str]]:
+    """The features of the first reasons as they are printed, strongest first."""
+    unit, titles = reasons.question.unit, reasons._titles
+    return [unit_names(reason.ranked, unit, titles) for reason in reasons[:count]]
 
 
 def contents(reasons: ReasonSet) -> tuple[tuple[str, ...], BitsetMatrix, Whole | None]:

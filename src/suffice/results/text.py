@@ -14,6 +14,8 @@ _MISREADABLE = re.compile(
     re.IGNORECASE,
 )
 """Text that would pass for a part of the sentence around it, or for a value of another type."""
+_COMPARISON = re.compile(r"[<>]|!?=|in \{|is (not )?missing")
+"""What follows the column in the name of a tree's test."""
 
 
 def printable(value: object) -> str:
@@ -59,7 +61,22 @@ def _title(key: object, titles: Mapping[Any, str]) -> str | None:
 
 def unit_names(names: Iterable[str], unit: str, titles: Titles | None = None) -> list[str]:
     """Features by `named`. The name of a tree's test is a comparison already."""
-    return [printable(name) if unit == "split" else named(name, titles) for name in names]
+    return [(_test if unit == "split" else named)(name, titles) for name in names]
+
+
+def titled(name: str, unit: str, titles: Titles | None) -> str:
+    """A feature or a test as a label that stands alone, and so needs no quotes."""
+    if unit == "split":
+        return _test(name, titles)
+    return (titles and _title(name, titles.features)) or name
+
+
+def _test(name: str, titles: Titles | None) -> str:
+    for column in titles.features if titles else ():
+        start, own = f"{named(column)} ", f"{named(column, titles)} "
+        if name.startswith(start) and _COMPARISON.match(name, len(start)):
+            return own + printable(name.removeprefix(start))
+    return printable(name)
 
 
 def percent(share: float) -> str:

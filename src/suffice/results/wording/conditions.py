@@ -10,6 +10,7 @@ from suffice.results.wording.statement import Statement
 
 NEARLY_ALL = 0.95
 """A condition that this share of the data meets says little about one row, needed as it is."""
+EACH_COMMON = f"each met by {percent(NEARLY_ALL)} of rows or more"
 
 
 def is_common(condition: Condition) -> bool:
@@ -30,8 +31,8 @@ def stated(lead: str, conditions: Sequence[Condition], titles: Titles | None) ->
     if 1 < len(common) < len(conditions):
         lines = _with_shares((c for c in conditions if not is_common(c)), titles)
         folded = "; ".join(condition.text(titles) for condition in common)
-        last = f"and these, each met by {percent(NEARLY_ALL)} of rows or more: {folded}"
-        return Statement(lead, [*lines, last], disjunctive=True)
+        last = f"and these, {EACH_COMMON}: {folded}"
+        return Statement(lead, [*lines, last], itemised=True)
     several = any(map(is_disjunction, conditions))
     return Statement(lead, _with_shares(conditions, titles), disjunctive=several)
 

@@ -36,7 +36,8 @@ def details(reason: ReasonFields) -> list[str]:
 def changes(reason: ReasonFields) -> list[rows.Change]:
     """What the counterfactual changes, strongest first."""
     before, groups = reason.question.row or {}, reason.setting.groups
-    after = dict(zip(before, first_row(reason.counterfactual), strict=True))
+    cells = dict(zip(reason.setting.dtypes, first_row(reason.counterfactual), strict=True))
+    after = {name: cells[name] for name in before}  # A row has no derived columns.
     ranked = [c for name in reason.ranked for c in groups.get(name, (name,)) if c in after]
     return list(rows.changes(before, dict.fromkeys(ranked) | after, reason.setting))
 

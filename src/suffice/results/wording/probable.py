@@ -4,7 +4,7 @@ import math
 
 from suffice.results.estimate import Estimate
 from suffice.results.fields import ReasonFields
-from suffice.results.question import Setting
+from suffice.results.question import Question, Setting
 from suffice.results.text import joined, labelled, named, percent, printable, unit_names
 from suffice.results.wording.exact import changes
 from suffice.results.wording.predictions import moved, prediction_of
@@ -21,6 +21,7 @@ _SOURCES = {
     "conditional": "Random values are drawn to go with the fixed ones, by a model of the data",
 }
 _FITTED = "The figures hold under that fitted model, which may differ from the true population."
+_IN_A_SENTENCE = 3
 
 
 def claim(reason: ReasonFields) -> Statement:
@@ -37,6 +38,9 @@ def claim(reason: ReasonFields) -> Statement:
         return Statement("Setting", names, f" at random changes {often} of predictions.")
     if reason.kind == "sufficient":
         values = kept_values(reason.ranked, question.row, reason.setting)
+        if len(values) > _IN_A_SENTENCE:
+            lead = f"With these fixed and the rest set at random, {stays.removesuffix('.')}"
+            return Statement(lead, values, itemised=True)
         return Statement("With", values, f" fixed and the rest set at random, {stays}")
     towards = "" if question.target is None else f" to {labelled(question.target, titles)}"
     effect = f"changes the prediction from {own}{towards}"
@@ -109,17 +113,30 @@ def example(reason: ReasonFields) -> str:
 def certainty(share: Estimate | None, confidence: float) -> str:
     if share is None or not share.sampled:
         return "The share is computed exactly, not estimated from a sample."
-    low, high = math.floor(share.low * 1e4) / 1e4, math.ceil(share.high * 1e4) / 1e4
     return (
-        f"The share is estimated from a sample: it lies between {low:.2%} and {high:.2%}, "
+        f"The share is estimated from a sample: it lies {interval(share)}, "
         f"with {confidence * 100:.10g}% confidence."
     )
+
+
+def interval(share: Estimate) -> str:
+    """Rounded outwards."""
+    low, high = math.floor(share.low * 1e4) / 1e4, math.ceil(share.high * 1e4) / 1e4
+    return f"between {low:.2%} and {high:.2%}"
 
 
 def chance(share: Estimate | None) -> str:
     if share is None:
         return "unknown"
     return f"{'about ' if share.sampled else ''}{percent(share.value)}"
+
+
+def aim_of_each(question: Question) -> str:
+    """What `delta` asks of several reasons, whose own figures are not shown."""
+    asked = percent(question.delta or 1)
+    if question.relative:
+        return f"Each closes at least {asked} of the gap between using no feature and using all."
+    return f"Each holds in at least {asked} of cases."
 
 
 def _aim(reason: ReasonFields) -> str:

@@ -15,6 +15,8 @@ class Statement(NamedTuple):
     tail: str = "."
     disjunctive: bool = False
     """Whether an item has an "or" of its own, which a running "and" would make ambiguous."""
+    itemised: bool = False
+    """Whether the lead is written for a list below it."""
 
     @property
     def sentence(self) -> str:
@@ -23,7 +25,7 @@ class Statement(NamedTuple):
     @property
     def is_list(self) -> bool:
         """Whether each item needs a line of its own."""
-        crowded = self.disjunctive or len(self.sentence) > _WIDTH
+        crowded = self.disjunctive or self.itemised or len(self.sentence) > _WIDTH
         return self.tail == "." and len(self.items) > 1 and crowded
 
     def for_page(self) -> tuple[str, Sequence[str]]:
