@@ -25,7 +25,8 @@ lint: .venv/installed-test
 # The tools that the benchmarks compare with, apart, since their requirements differ from ours.
 peers:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q pyxai==2.0.1 dtai-veritas==0.3.1
+	.venv-peers/bin/pip install -q pyxai==2.0.1 dtai-veritas==0.3.1 anchor-exp==0.0.2.0 \
+		treecf==0.3.2 xgboost scikit-learn
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -26,6 +26,8 @@ from suffice.results.comparison import Comparison
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
+from suffice.results.plan import NoRecourse, Plan, PlanSet
+from suffice.results.question import Restriction
 from suffice.results.reason import Reason, Step
 from suffice.results.reason_set import ReasonSet
 from suffice.results.rule import Rule
@@ -49,10 +51,14 @@ __all__ = [
     "InputError",
     "Marginal",
     "NoReasonError",
+    "NoRecourse",
     "OrthogonalDNF",
+    "Plan",
+    "PlanSet",
     "Properties",
     "Reason",
     "ReasonSet",
+    "Restriction",
     "Rule",
     "RuleSet",
     "Sampler",

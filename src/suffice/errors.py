@@ -32,14 +32,22 @@ class NoReasonError(SufficeError):
     counterexample
         For an exact sufficient question, a table of one row that agrees with the explained row
         on every allowed feature and is classified otherwise.
+    answer
+        For recourse, a `NoRecourse`, which can be saved and verified.
     """
 
     def __init__(
-        self, message: str, best_value: float | None = None, counterexample: Any = None
+        self,
+        message: str,
+        best_value: float | None = None,
+        counterexample: Any = None,
+        *,
+        answer: Any = None,
     ) -> None:
         super().__init__(message)
         self.best_value = best_value
         self.counterexample = counterexample
+        self.answer = answer
 
 
 class TimeLimitError(SufficeError):

@@ -17,13 +17,14 @@ from suffice.context.validation import open_context, warn_of_data
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError
-from suffice.questions import auditing, comparing, curve, exact, probable, reasons, rules
+from suffice.questions import auditing, comparing, curve, exact, probable, reasons, recourse, rules
 from suffice.report import gathering
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
 from suffice.results.option_checks import names_of
+from suffice.results.plan import Plan, PlanSet
 from suffice.results.question import KEYWORDS, Asked, Kind, Loss, Method, Unit, reason_kind
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
@@ -247,6 +248,71 @@ class Explainer:
         The other options are as for `rule`.
         """
         return rules.covering_rules(self._ask(None, "rule", locals()), limit, coverage)
+
+    def recourse(
+        self,
+        row: Any,
+        *,
+        target: Any = None,
+        effort: Mapping[Any, float] | None = None,
+        exclude: Iterable[Any] = (),
+        only: Iterable[Any] | None = None,
+        increase: Iterable[Any] = (),
+        decrease: Iterable[Any] = (),
+        bounds: Mapping[Any, Any] | None = None,
+        size: int | None = None,
+        margin: float = 0.0,
+        neighbours: int | None = None,
+        within: Within = None,
+        time_limit: float | None = 60,
+    ) -> Plan:
+        """The least change that gets the row another decision, or the `target`.
+
+        Parameters
+        ----------
+        effort
+            By column, what it takes to move a number by one unit (by default, one over its range
+            in the data), or to change a category or a missing value (by default, 1).
+        exclude, only
+            Features that may not change, or the only ones that may.
+        increase, decrease
+            Columns that may move only that way.
+        bounds
+            `{column: (low, high) or [values]}`, in place of the data's range.
+        size
+            The most features that may change.
+        margin
+            The plan must work with each changed number off by this share of its range.
+        neighbours
+            Keep to the values of this many of the nearest real rows that have the outcome.
+
+        Raises
+        ------
+        NoReasonError
+            If it is proved that no plan exists. It says which restriction is in the way.
+        """
+        return recourse.find_plan(self._ask(_required(row), "recourse", locals()))
+
+    def plans(
+        self,
+        row: Any,
+        k: int = 3,
+        *,
+        target: Any = None,
+        effort: Mapping[Any, float] | None = None,
+        exclude: Iterable[Any] = (),
+        only: Iterable[Any] | None = None,
+        increase: Iterable[Any] = (),
+        decrease: Iterable[Any] = (),
+        bounds: Mapping[Any, Any] | None = None,
+        size: int | None = None,
+        margin: float = 0.0,
+        neighbours: int | None = None,
+        within: Within = None,
+        time_limit: float | None = 60,
+    ) -> PlanSet:
+        """The `k` nearest plans whose features do not contain one another. See `recourse`."""
+        return recourse.list_plans(self._ask(_required(row), "recourse", locals()), k)
 
     def value(
         self,

@@ -44,7 +44,7 @@ class Leaves:
     def __init__(
         self, trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
     ) -> None:
-        paths = _paths(trees, features, supports, deadline)
+        paths = leaf_paths(trees, features, supports, deadline)
         self._deadline, self._terms = deadline, trees.n_trees > 1
         if self._terms:
             paths = {leaf: path for leaf, path in paths.items() if trees.vote.values[leaf, 0]}
@@ -118,7 +118,7 @@ def _pair_sum(
     return total
 
 
-def _paths(
+def leaf_paths(
     trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
 ) -> dict[int, dict[int, Bools]]:
     """For each leaf, which values of each feature on its path lead to it."""

@@ -68,6 +68,9 @@ _NOTES: dict[str, _Fits] = {
     r"The time limit cut the search short; a smaller reason may exist\.": (
         lambda _, reason, query: reason.minimality != "minimum"
     ),
+    r"The time limit cut the search short; a better set of this size may exist\.": (
+        lambda _, reason, query: reason.question.size is not None and not reason.optimal
+    ),
     r"No sample can show a probability this near to 1, so every feature that can matter is "
     r"kept\. Lower delta, or leave it out to ask the exact question\.": (
         lambda _, reason, query: bool(reason.question.delta is not None and reason.undecided)

@@ -115,7 +115,7 @@ class InputFlags:
 @dataclass(frozen=True)
 class ExplainerFlags:
     distribution: Annotated[
-        str, option("NAME", "independent, uniform, empirical or marginal.", _SETTING)
+        str, option("NAME", "independent, uniform, empirical, marginal or conditional.", _SETTING)
     ] = "independent"
     bins: Annotated[
         str | None, option("N", "For empirical: bins of a numeric column, or none.", _SETTING)

@@ -238,6 +238,20 @@ def _check_within(question: Question, within: tuple[float, float]) -> None:
         )
 
 
+Restricting: TypeAlias = Literal[
+    "fixed", "increase", "decrease", "bounds", "size", "neighbours", "constraint", "domain", "range"
+]
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """One of the limits on a plan."""
+
+    kind: Restricting
+    name: str | None = None
+    """Of its feature or column, or the text of a constraint."""
+
+
 @dataclass(frozen=True)
 class Banding:
     """How a `Bands` model cuts its score."""

@@ -52,7 +52,7 @@ class Domain:
         Only the values that the model's pipeline has `accepted`, or the data has, come by default.
         """
         box = tuple(
-            _stated(column, stated[column.name], values)
+            stated_set(column, stated[column.name], values)
             if column.name in stated
             else _taken(column, _default(column, values, unbounded), accepted.get(position), values)
             for position, (column, values) in enumerate(zip(schema.columns, data.T, strict=True))
@@ -197,12 +197,13 @@ def is_range(stated: object) -> bool:
     )
 
 
-def _stated(column: Column, stated: Any, observed: Floats) -> ValueSet:
+def stated_set(column: Column, stated: Any, observed: Floats, what: str = "domain") -> ValueSet:
+    """A list of values, or a range, which holds the missing value if `observed` does."""
     if not is_range(stated):
         values = ValueSet.of(map(column.code, stated))
     elif column.kind == "category":
         raise InputError(
-            f"Column {column.name!r} holds categories, so its domain cannot be a range. "
+            f"Column {column.name!r} holds categories, so its {what} cannot be a range. "
             "List its values instead."
         )
     elif not stated[0] <= stated[1]:
@@ -212,7 +213,7 @@ def _stated(column: Column, stated: Any, observed: Floats) -> ValueSet:
         values = ValueSet.between(low, high, bool(np.isnan(observed).any()))
     if column.tightened(values).empty:
         raise InputError(
-            f"The domain {stated!r} of column {column.name!r} holds none of its values. "
+            f"The {what} {stated!r} of column {column.name!r} holds none of its values. "
             "Give (low, high) with low <= high, or a list of values."
         )
     return column.tightened(values)

@@ -1,0 +1,93 @@
+"""Plans that still work if their numbers are a little off."""
+
+import heapq
+import itertools
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from suffice.engines.recourse import Terms, closest_row
+from suffice.errors import TimeLimitError
+from suffice.models.outcome import other_than
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.schema.domain import Domain
+from suffice.schema.valueset import ValueSet
+from suffice.search.oracle import UndecidedError
+
+_MOST_SEARCHES = 60
+_DIGITS = 3
+"""Of the margin, to which a number is rounded."""
+
+
+def with_margin(terms: Terms, edge: Floats, deadline: Deadline) -> Floats | None:
+    """Goes beyond the nearest row, `edge`; where that fails, beyond what was at fault."""
+    order = itertools.count()
+    waiting, searches = [(0.0, next(order), edge, terms.domain)], 0
+    with suppress(TimeLimitError):
+        while waiting:
+            _, _, edge, domain = heapq.heappop(waiting)
+            beyond = _pushed(terms, edge)
+            fault = _fault(terms, beyond, deadline) if terms.allows(beyond) else beyond
+            if fault is None:
+                return beyond
+            for at in np.flatnonzero(beyond != np.where(np.isnan(edge), beyond, edge)).tolist():
+                deadline.check()
+                part = _past(terms, domain, at, edge[at], fault[at])
+                searches += 1
+                row = closest_row(terms, part, deadline).row if searches <= _MOST_SEARCHES else None
+                if row is not None:
+                    heapq.heappush(waiting, (terms.distance.of(row), next(order), row, part))
+    return None
+
+
+def margin_domain(terms: Terms, row: Floats) -> Domain:
+    """The rows whose changed numbers are off by no more than the margin."""
+    return terms.query.domain.including(row, ()).around(row, _margins(terms, row))
+
+
+def _margins(terms: Terms, row: Floats) -> Floats:
+    features = terms.query.context.features
+    alone = np.bincount(features.of_column)[features.of_column] == 1
+    return np.where(terms.distance.changed(row) & alone, terms.margins, 0.0)
+
+
+def _pushed(terms: Terms, edge: Floats) -> Floats:
+    """Each changed number moved on by its margin, and to a short number."""
+    row, margins = edge.copy(), _margins(terms, edge)
+    for at in np.flatnonzero(margins).tolist():
+        column, falls = terms.query.schema.columns[at], _falls(terms, at, edge[at])
+        places = _DIGITS - math.ceil(math.log10(margins[at]))
+        sign = -1 if falls else 1
+        steps = math.ceil((sign * edge[at] + margins[at]) * 10.0**places)
+        row[at] = (column.floor if falls else column.ceil)(
+            round(sign * steps / 10.0**places, places)
+        )
+    return row
+
+
+def _falls(terms: Terms, at: int, value: float) -> bool:
+    """A missing value that is filled moves towards the middle of the data."""
+    own, observed = terms.row[at], terms.query.context.observed[at]
+    return bool(value > (observed[0] + observed[-1]) / 2 if math.isnan(own) else value < own)
+
+
+def _fault(terms: Terms, row: Floats, deadline: Deadline) -> Floats | None:
+    """A row within the margin that has another class; `row` itself if that cannot be decided."""
+    context, near = terms.query.context, margin_domain(terms, row)
+    label = int(context.predict(row[None])[0])
+    if not terms.query.outcome.met(label):
+        return row
+    try:
+        return context.oracle_of(near, deadline).find(near.box, other_than(label), row, deadline)
+    except UndecidedError:
+        return row
+
+
+def _past(terms: Terms, domain: Domain, at: int, edge: float, fault: float) -> Domain:
+    """The part in which a column keeps its value, or goes further than both of these."""
+    column, falls = domain.schema.columns[at], _falls(terms, at, edge)
+    passed = (min(edge, fault), math.inf) if falls else (-math.inf, max(edge, fault))
+    values = domain.box[at] & ~ValueSet.between(*passed) | ValueSet.point(float(terms.row[at]))
+    return domain.within((*domain.box[:at], column.tightened(values), *domain.box[at + 1 :]))

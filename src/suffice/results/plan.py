@@ -1,0 +1,282 @@
+"""The answers to questions of recourse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, get_args, overload
+
+from suffice.results import markup
+from suffice.results.condition import Condition
+from suffice.results.formats.codec import (
+    FLAG,
+    TEXT,
+    WHOLE,
+    Codec,
+    malformed,
+    one_of,
+    optional,
+    record,
+    sequence,
+    unless,
+)
+from suffice.results.formats.parts import CONDITION, NAMES, QUESTION, SETTING
+from suffice.results.formats.tagged import load_tagged, save_tagged
+from suffice.results.formats.values import CELL, NUMBER
+from suffice.results.question import Question, Restricting, Restriction, Setting
+from suffice.results.text import counted, printable
+from suffice.results.wording import plans
+from suffice.results.wording.predictions import Prediction
+from suffice.results.wording.statement import Statement
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class _AboutRow:
+    prediction: Any
+    question: Question
+    setting: Setting
+    score: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def _own(self) -> Prediction:
+        bands, titles = self.setting.bands, self.setting.titles
+        return Prediction(self.prediction, self.question.within, self.score, bands, titles)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Plan(_AboutRow):
+    """Changes that would get a row another decision, confirmed by the model's own `predict`.
+
+    Attributes
+    ----------
+    features
+        Those that change, in column order.
+    counterfactual
+        A table of one row: the nearest found that gets `counterfactual_prediction`.
+    conditions
+        For each feature, the values that work together; the one of most effort first.
+    distance, lower_bound
+        How far the counterfactual is from the row, and how near any plan can be.
+    optimal
+        Whether it is proved that no plan is nearer, beyond rounding.
+    score, counterfactual_score
+        On `Bands`, the scores of the row and of the counterfactual.
+    """
+
+    features: tuple[str, ...]
+    counterfactual: Any = None
+    counterfactual_prediction: Any
+    conditions: tuple[Condition, ...]
+    distance: float
+    lower_bound: float
+    optimal: bool
+    counterfactual_score: float | None = None
+    kind: ClassVar[str] = "recourse"
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        """Each of `conditions` in words, such as "reduce bill from 9,000 to 4,200 or less"."""
+        return tuple(plans.step(c, self.question, self.setting) for c in self.conditions)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan as strict JSON."""
+        return save_tagged(_PLAN, self, "counterfactual")
+
+    @staticmethod
+    def from_dict(saved: Mapping[str, Any]) -> Plan:
+        """The plan that `to_dict` saved."""
+        plan: Plan = load_tagged(Plan.kind, _PLAN, saved, "counterfactual")
+        _check_printable(plan)
+        return plan
+
+    def __str__(self) -> str:
+        return "\n".join([str(self._claim), *self._details])
+
+    def __repr__(self) -> str:
+        proved = "closest" if self.optimal else "not proved closest"
+        return f"<Plan: {self.features!r}, distance {self.distance:.3g}, {proved}>"
+
+    def _repr_html_(self) -> str:
+        return markup.statements_html("Recourse", [self._claim], self._details)
+
+    @property
+    def _claim(self) -> Statement:
+        lead = plans.goal(self._own, self.counterfactual_prediction)
+        return Statement(lead + "," * (len(self.advice) == 1), self.advice, disjunctive=True)
+
+    @property
+    def _details(self) -> list[str]:
+        question, numeric = self.question, self.question.within or self.setting.bands
+        reached = self._own.changed_to(self.counterfactual_prediction, self.counterfactual_score)
+        return [
+            *[f"At the nearest such values, it predicts {reached}."] * bool(numeric),
+            *plans.margin(question),
+            *plans.terms(question, self.setting),
+            *map(printable, self.notes),
+            plans.measure(question),
+            plans.guarantee(self.distance, self.lower_bound, self.optimal, self.setting),
+        ]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PlanSet(Sequence[Plan]):
+    """Plans for one row, the nearest first. No plan's features contain another's.
+
+    Each plan after the first answers the question with more features excluded, and says which.
+
+    Attributes
+    ----------
+    optimal
+        Whether every search ended in a proof. If there are then fewer than `k`, no more exist.
+    """
+
+    plans: tuple[Plan, ...]
+    question: Question
+    k: int
+    optimal: bool
+    kind: ClassVar[str] = "plans"
+
+    def __len__(self) -> int:
+        return len(self.plans)
+
+    @overload
+    def __getitem__(self, index: int) -> Plan: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Plan]: ...
+    def __getitem__(self, index: int | slice) -> Plan | Sequence[Plan]:
+        return self.plans[index]
+
+    @property
+    def setting(self) -> Setting:
+        return self.plans[0].setting
+
+    @property
+    def prediction(self) -> Any:
+        return self.plans[0].prediction
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plans as strict JSON."""
+        return save_tagged(_PLAN_SET, self)
+
+    @staticmethod
+    def from_dict(saved: Mapping[str, Any]) -> PlanSet:
+        """The plans that `to_dict` saved."""
+        found: PlanSet = load_tagged(PlanSet.kind, _PLAN_SET, saved)
+        if not found.plans:
+            raise malformed("plans", "is empty")
+        return found
+
+    def __str__(self) -> str:
+        lines = (f"  {line}" for line in self._options())
+        return "\n".join([f"{self._lead}:", *lines, *self._details])
+
+    def __repr__(self) -> str:
+        return f"<PlanSet: {counted(len(self), 'plan')}>"
+
+    def _repr_html_(self) -> str:
+        claim = Statement(self._lead, list(self._options()), disjunctive=True)
+        return markup.statements_html("Recourse", [claim], self._details)
+
+    @property
+    def _lead(self) -> str:
+        return f"The model predicts {self[0]._own}. Any one of these plans changes that"
+
+    def _options(self) -> Iterator[str]:
+        for number, plan in enumerate(self.plans, start=1):
+            reached = plan._own.changed_to(plan.counterfactual_prediction)
+            outcome = f"gets {reached}; distance {plan.distance:.3g}"
+            yield f"{number}. {'; '.join(plan.advice)} ({outcome})"
+
+    @property
+    def _details(self) -> list[str]:
+        return [
+            *plans.margin(self.question),
+            *plans.terms(self.question, self.setting),
+            *map(printable, self[0].notes),
+            plans.measure(self.question),
+            plans.set_guarantee(self.optimal, len(self) < self.k),
+        ]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class NoRecourse(_AboutRow):
+    """The finding that no plan exists. `NoReasonError.answer` holds it.
+
+    Attributes
+    ----------
+    remedies
+        Each is a tuple of restrictions which, if lifted together, would allow a plan.
+    examples
+        A table with such a plan's row for each remedy.
+    """
+
+    remedies: tuple[tuple[Restriction, ...], ...]
+    examples: Any = None
+    kind: ClassVar[str] = "no recourse"
+
+    @property
+    def summary(self) -> str:
+        remedies = plans.remedies(self.remedies, self.setting)
+        return f"{plans.none_exists(self._own, self.question)} {remedies}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The finding as strict JSON."""
+        return save_tagged(_NO_RECOURSE, self, "examples")
+
+    @staticmethod
+    def from_dict(saved: Mapping[str, Any]) -> NoRecourse:
+        """The finding that `to_dict` saved."""
+        found: NoRecourse = load_tagged(NoRecourse.kind, _NO_RECOURSE, saved, "examples")
+        return found
+
+    def __str__(self) -> str:
+        return "\n".join([self.summary, *self._details])
+
+    def __repr__(self) -> str:
+        return f"<NoRecourse: {counted(len(self.remedies), 'way')} to allow a plan>"
+
+    def _repr_html_(self) -> str:
+        return markup.statements_html("Recourse", [Statement(self.summary)], self._details)
+
+    @property
+    def _details(self) -> list[str]:
+        return [*plans.terms(self.question, self.setting), *map(printable, self.notes)]
+
+
+def _check_printable(plan: Plan) -> None:
+    """Its wording computes with these."""
+    if plan.counterfactual is None or not 0 <= plan.lower_bound <= plan.distance < float("inf"):
+        raise malformed("", "lacks a counterfactual, or a distance at or above its lower bound")
+    if plan.question.within is not None:
+        NUMBER.load(plan.counterfactual_prediction, "counterfactual_prediction")
+
+
+_SCORE = unless(None, optional(NUMBER))
+_ABOUT_ROW = {
+    "prediction": CELL,
+    "score": _SCORE,
+    "notes": NAMES,
+    "question": QUESTION,
+    "setting": SETTING,
+}
+_PLAN = record(
+    Plan,
+    features=NAMES,
+    distance=NUMBER,
+    lower_bound=NUMBER,
+    optimal=FLAG,
+    counterfactual_prediction=CELL,
+    counterfactual_score=_SCORE,
+    conditions=sequence(CONDITION),
+    **_ABOUT_ROW,
+)
+_PLAN_SET = record(
+    PlanSet,
+    plans=sequence(Codec(Plan.to_dict, lambda saved, _: Plan.from_dict(saved))),
+    question=QUESTION,
+    k=WHOLE,
+    optimal=FLAG,
+)
+_RESTRICTION = record(Restriction, kind=one_of(*get_args(Restricting)), name=optional(TEXT))
+_NO_RECOURSE = record(NoRecourse, remedies=sequence(sequence(_RESTRICTION)), **_ABOUT_ROW)
