@@ -6,13 +6,16 @@ import numpy as np
 from scipy.special import betaincinv
 
 from suffice.checker.chances import Experiment
+from suffice.checker.failures import UncheckedError
 from suffice.checker.instance import Members
+from suffice.checker.losses import ScoreExperiment, ratio_bounds
 from suffice.results.question import Kind
 
 RISK = 1e-6
 """The chance that a sampled interval misses the truth."""
 _FIRST_TRIALS = 4_000
 _MOST_TRIALS = 16_000_000
+_WIDEST_SHARE = 0.01
 _SEED = 0x5EED
 """Apart from the streams of the searches, which start from `random_state`."""
 
@@ -42,7 +45,7 @@ class Measure:
         self.origin = 1.0 if kind == "sufficient" else 0.0
         """The value where nothing changes."""
         self._chances: dict[Members, Interval] = {}
-        self._counts: dict[Members, tuple[int, int]] = {}
+        self._counts: dict[Members, tuple[Any, int]] = {}
 
     def value(self, members: Members) -> Interval:
         low, high = self.gain(members)
@@ -84,10 +87,18 @@ class Measure:
         return self._chances[kept]
 
     def _sampled(self, kept: Members) -> Interval:
-        """The Clopper-Pearson interval, after doubling the trials."""
+        """After doubling the trials. For a chance, the interval is Clopper and Pearson's."""
         changes, trials = self._counts.get(kept, (0, 0))
         more = trials or _FIRST_TRIALS
         rng = np.random.default_rng([_SEED, trials, len(kept), *sorted(kept)])
+        if isinstance(self.experiment, ScoreExperiment):
+            if not kept:
+                return Interval(1.0, 1.0)
+            self._counts[kept] = changes + self.experiment.moments(kept, more, rng), trials + more
+            found = Interval(*ratio_bounds(self._counts[kept][0], RISK))
+            if trials + more >= _MOST_TRIALS and found.width > _WIDEST_SHARE:
+                raise UncheckedError("The score's variance rests on rows too rare to be sampled.")
+            return found
         changes, trials = changes + self.experiment.count_changes(kept, more, rng), trials + more
         self._counts[kept] = changes, trials
         low = betaincinv(changes, trials - changes + 1, RISK / 2) if changes else 0.0

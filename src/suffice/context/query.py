@@ -1,7 +1,7 @@
 """A question, checked and tied to its context."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
@@ -11,7 +11,7 @@ import numpy as np
 from suffice.context.conditions import as_conditions
 from suffice.context.context import C, Context
 from suffice.context.rows import locate
-from suffice.context.scores import WITHIN
+from suffice.context.scores import WITHIN, scorer
 from suffice.errors import InputError, Message, option
 from suffice.models.outcome import Outcome, other_than
 from suffice.results.condition import Condition
@@ -60,6 +60,11 @@ class Query(Generic[C_co]):
     @cached_property
     def score(self) -> float | None:
         return self.context.score_for(self.row)
+
+    @cached_property
+    def scorer(self) -> Callable[[Floats], Floats]:
+        """The scores that the question's loss measures, with a row for each coded row."""
+        return scorer(self.context.model, self.context.schema, self.question.loss)
 
     def centred(self, centre: float) -> Self:
         """The question to a regressor that predicts `centre` for the row."""
@@ -129,7 +134,9 @@ def ask(
     context: C, row: Any, kind: Asked, *, time_limit: float | None = TIME_LIMIT, **options: Any
 ) -> Query[C]:
     """`options` are those that `Question` declares."""
-    context = _fit_for(context, row, options.get("within"))
+    context = _fit_for(context, row, options)
+    if context.regressor and row is None and options["loss"] == "flip":
+        options["loss"] = "variance"
     coded, schema = None, context.schema
     if row is not None:
         context, coded, schema = locate(context, row)
@@ -137,6 +144,17 @@ def ask(
     if question.target is not None and not context.regressor:
         context = context.with_class(question.target)
     query = Query(context, question, coded, schema, deadline_of(time_limit))
+    if question.loss != "flip":
+        _ = query.scorer
+        if question.is_exact and "delta" in options:  # `value` and `curve` have no aim.
+            raise InputError(
+                option("loss", question.loss)
+                + " measures a share of the score, so the question needs an aim. Pass "
+                + option("delta", 0.9)
+                + " or "
+                + option("size", 4)
+                + "."
+            )
     if coded is None or not context.regressor:
         return query
     query = query.centred(context.prediction_for(coded))
@@ -149,14 +167,25 @@ def ask(
     return query
 
 
-def _fit_for(context: C, row: Any, within: Any) -> C:
+def _fit_for(context: C, row: Any, options: Mapping[str, Any]) -> C:
     """The context of a model's numbers if there is a distance, and of its classes if not."""
+    within = options.get("within")
     if context.regressor and (row is None or within is None):
         bands = Message("Bands(model, cuts)", "--cuts")
+        if row is None and within is None and _takes_variance(options):
+            return context
         if row is None:
             raise InputError(
-                "The model is a regressor, and a global question needs classes. Cut its "
-                "prediction with " + bands + ", or ask about a row with " + _WITHIN + "."
+                "The model is a regressor, and this global question needs classes. Cut its "
+                "prediction with "
+                + bands
+                + ", ask about a row with "
+                + _WITHIN
+                + ", or ask which features account for its variance with "
+                + option("delta")
+                + " or "
+                + option("size")
+                + "."
             )
         raise InputError(
             "The model is a regressor. Say how far its prediction may move with "
@@ -173,6 +202,12 @@ def _fit_for(context: C, row: Any, within: Any) -> C:
             "Leave it out, or pass a function that returns the score."
         )
     return regressor
+
+
+def _takes_variance(options: Mapping[str, Any]) -> bool:
+    """Whether the question has a loss among its options and, if it seeks a reason, an aim."""
+    aims = [options[name] for name in ("delta", "size") if name in options]
+    return "loss" in options and (not aims or any(aim is not None for aim in aims))
 
 
 def deadline_of(time_limit: float | None) -> Deadline:

@@ -1,16 +1,20 @@
 """A model's scores on coded rows, and the bands as which a regressor is explained."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from suffice.errors import InputError, SufficeError, summary
+from suffice.errors import InputError, SufficeError, option, summary
 from suffice.models.form import BlackBox, Classes
 from suffice.readers.bands import Bands
+from suffice.readers.ensemble import with_complement
 from suffice.readers.grading import Banded
-from suffice.results.question import ends_of
+from suffice.readers.registry import interface_of
+from suffice.results.question import Loss, ends_of
 from suffice.runtime.arrays import Floats
 from suffice.runtime.threads import blocks
 from suffice.schema.table import Schema
@@ -24,11 +28,51 @@ _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 def scores_of(model: Banded, schema: Schema, rows: Floats) -> Floats:
     """The model's own."""
-    scores = np.empty(len(rows))
+    return _called(lambda table: model.scores(table).reshape(table.shape[0]), schema, rows)
+
+
+def scorer(model: Any, schema: Schema, loss: Loss) -> Callable[[Floats], Floats]:
+    """What a loss measures, for coded rows: a column of numbers, or of each class's probability."""
+    score: Callable[[Any], Any] | None
+    if isinstance(model, Banded):
+        score, is_probability = model.scores, model.of is not None
+    else:
+        interface = interface_of(model)
+        score, is_probability = interface.score, not interface.one_output
+    if score is None:
+        raise InputError(
+            option("loss", loss) + f" measures a score, and the {type(model).__name__} gives only "
+            "labels. Leave it out, or calibrate the model with CalibratedClassifierCV."
+        )
+    if loss == "kl" and not is_probability:
+        raise InputError(
+            option("loss", loss)
+            + " compares class probabilities, and the model gives one number for each row. Pass "
+            + option("loss", "variance")
+            + "."
+        )
+    return partial(_as_columns, partial(_called, score, schema), loss)
+
+
+def _as_columns(score: Callable[[Floats], Floats], loss: Loss, rows: Floats) -> Floats:
+    scores = score(rows).reshape(len(rows), -1)
+    if not np.isfinite(scores).all() or (loss == "kl" and scores.min() < 0):
+        raise InputError(
+            "The model's score is not finite for some rows, or is a negative probability, so "
+            + option("loss", loss)
+            + " has no value. Make the model give a score for any mix of the values in the data."
+        )
+    if loss == "kl" and scores.shape[1] == 1:
+        return with_complement(scores.ravel().clip(max=1))
+    return scores
+
+
+def _called(score: Callable[[Any], Any], schema: Schema, rows: Floats) -> Floats:
+    scores = [np.empty(0)] * (not len(rows))
     for block in blocks(len(rows), max(1, _CELLS_PER_CALL // rows.shape[1])):
-        table = schema.decode(rows[block])
+        table = schema.decode_for_model(rows[block])
         try:
-            scores[block] = model.scores(table).reshape(len(rows[block]))
+            scores.append(np.asarray(score(table), dtype=np.float64))
         except SufficeError:
             raise
         except Exception as error:
@@ -36,7 +80,7 @@ def scores_of(model: Banded, schema: Schema, rows: Floats) -> Floats:
                 f"The model's score could not be had ({summary(error)}). Check that it accepts "
                 "the data, with its columns and dtypes, and gives one number for each row."
             ) from error
-    return scores
+    return np.concatenate(scores)
 
 
 def at_quantiles(model: Any, schema: Schema, data: Floats) -> Bands:

@@ -12,6 +12,7 @@ from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct
+from suffice.engines.shares import share_function
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError, warn
 from suffice.models.prediction_table import PredictionTable
@@ -47,10 +48,18 @@ class _LossRequest(NamedTuple):
 
 
 def value_function(
-    query: Query[Workspace], model: RedrawnModel | None = None, most: int = MAX_ENUMERATED
+    query: Query[Workspace],
+    model: RedrawnModel | None = None,
+    most: int = MAX_ENUMERATED,
+    trials: int = MAX_BATCH,
 ) -> ValueFunction:
-    """`model` brings another distribution, and `most` caps the predictions spent on exactness."""
+    """`model` brings another distribution, and `most` caps the predictions spent on exactness.
+
+    `trials` caps the sample that steers a search.
+    """
     context, contrastive = query.context, query.question.kind == "contrastive"
+    if query.question.loss != "flip":
+        return share_function(query, _global_shape(context.fitted, contrastive), trials)
     model, decision = model or context.redrawn_model, None
     if query.row is not None and query.prediction is not None:
         decision = LocalDecision(query.row, query.prediction, query.outcome)
@@ -61,7 +70,7 @@ def value_function(
     predict = Remembering(model.predict) if costly else None
     delta = query.question.delta if costly else None
     loss = next(filter(None, exact), None)
-    loss = loss or _sampled(request, context.rng(_SEARCH_SEED), predict, delta)
+    loss = loss or _sampled(request, context.rng(_SEARCH_SEED), predict, delta, trials)
     holdout = model.holdout(decision, context.rng(_HOLDOUT_SEED, most), predict)
     holdout = holdout._replace(frugal=costly)
     shape = _global_shape(model.fitted, contrastive) if decision is None else "arbitrary"
@@ -146,11 +155,12 @@ def _sampled(
     rng: np.random.Generator,
     predict: Callable[[Floats], Ints] | None,
     delta: float | None,
+    trials: int,
 ) -> ExpectedLoss:
     """The loss on one sample, to steer a search. With `delta`, just enough to steer to that."""
     model, decision, deadline, _ = request
     held, most = (_MAX_HELD, MAX_BATCH) if model.trees else (BATCH_HELD, _MAX_PREDICTED_BATCH)
-    count = min(max(held // model.width, _MIN_SEARCH_BATCH), most)
+    count = min(max(held // model.width, _MIN_SEARCH_BATCH), most, trials)
     if delta is not None:
         rarity = max(min(delta, 1 - delta), 1 / count)
         count = min(count, max(_FRUGAL_BATCH, round(_RARE_EVENTS / rarity)))

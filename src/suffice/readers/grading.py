@@ -27,6 +27,8 @@ _REACHES = (FLOAT32_MAX, 1e15, 1e6, 700.0, 80.0, 30.0, 10.0, 3.0, 1.0)
 """How far from zero a wrapper is tried, until it gives numbers: an exponential soon overflows."""
 _GRID = 1025
 _NEAR = 128
+_STRAIGHT = 1e-5
+"""Of a link's range: what rounding to float32 may take it off a straight line."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +95,7 @@ class Grading:
 
     def on_trees(self, ensemble: Ensemble) -> Ensemble:
         vote, link = one_score(ensemble, self.method, self.column)
-        leaves = np.where(ensemble.splits.column == LEAF, vote.values[:, 0], np.nan)
-        low, high = (
-            float(vote.base[0] + extreme.reduceat(leaves, ensemble.splits.roots).sum())
-            for extreme in (np.fmin, np.fmax)
-        )
+        low, high = _range_of(ensemble, vote)
         slack = 1e-4 * max(abs(low), abs(high))  # Far more than rounding adds to a sum.
         if self.knots is not None:
             self._boundaries(
@@ -224,6 +222,32 @@ def one_score(ensemble: Ensemble, method: str, column: int | None) -> tuple[Vote
         stages=vote.stages._replace(values=vote.stages.values[:, own].copy()),
     )
     return single, lambda sums: np.column_stack([sums / vote.divisor] * len(vote.base))
+
+
+def is_plain_sum(ensemble: Ensemble) -> bool:
+    """Whether its prediction, or its probabilities, are the sums of its leaves on another scale."""
+    if "predict" not in ensemble.links:
+        return ensemble.averages
+    with np.errstate(all="ignore"):
+        scores = ensemble.links["predict"](np.linspace(*_range_of(ensemble, ensemble.vote), _GRID))
+        line = np.linspace(float(scores[0]), float(scores[-1]), _GRID)
+        return bool(np.abs(scores - line).max() / np.ptp(line) <= _STRAIGHT)
+
+
+def is_linear(network: Network) -> bool:
+    """Whether the one number that it gives is a sum of terms, one for each column."""
+    output = network.output
+    return not network.layers and output is not None and output.function is np.asarray
+
+
+def _range_of(ensemble: Ensemble, vote: Vote) -> tuple[float, float]:
+    """Bounds on the sum of a vote with one score."""
+    leaves = np.where(ensemble.splits.column == LEAF, vote.values[:, 0], np.nan)
+    low, high = (
+        float(vote.base[0] + extreme.reduceat(leaves, ensemble.splits.roots).sum())
+        for extreme in (np.fmin, np.fmax)
+    )
+    return low, high
 
 
 def no_single_score(method: str) -> UnreadableError:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
@@ -13,7 +13,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.valued.objective import Goal, Objective, Shape
-from suffice.values.batches import Holdout
+from suffice.values.batches import Holdout, SampleBatch
 from suffice.values.loss import ExpectedLoss
 
 _REMEMBERED_UNITS = 2_000_000
@@ -21,6 +21,11 @@ _REMEMBERED_UNITS = 2_000_000
 
 class ValueFunction(Objective):
     """Sufficient: 1 minus the loss with the set kept. Contrastive: the loss with it redrawn."""
+
+    worth = 1.0
+    """How many Bernoulli trials a trial is worth, as far as the width of an interval goes."""
+    first_look = 1024
+    """The fewest trials on which a value is quoted."""
 
     def __init__(
         self, loss: ExpectedLoss, holdout: Holdout, units: Subset, contrastive: bool, shape: Shape
@@ -80,21 +85,37 @@ class ValueFunction(Objective):
         if not self.sampled:
             return [Estimate.exact(self(members)) for members in sets]
         kept = [self.kept(members) for members in sets]
-        changes, done = np.zeros(len(sets), dtype=np.int64), 0
-        needed = 0 if set(kept) == {self.units} else trials
+        tallies, done = [0] * len(sets), 0
+        needed = trials if any(map(self.needs_trials, kept)) else 0
         with Progress("Sampling", trials) as progress:
             for batch in self.holdout.batches(needed, len(sets), deadline):
-                changes += [batch.changed(features).sum() for features in kept]
+                for position, features in enumerate(kept):
+                    tallies[position] += self.tally(batch, features)
                 done += batch.size
                 progress.advance(batch.size)
         return [
-            self.observed(members, changed, done, error / len(sets))
-            for members, changed in zip(sets, changes.tolist(), strict=True)
+            self.observed(members, tally, done, error / len(sets))
+            for members, tally in zip(sets, tallies, strict=True)
         ]
 
-    def observed(self, members: Subset, changes: int, trials: int, error: float) -> Estimate:
+    def needs_trials(self, kept: Subset) -> bool:
+        return kept != self.units
+
+    def tally(self, batch: SampleBatch, kept: Subset) -> Any:
+        """What `observed` needs of some trials. It adds up over batches; here it counts changes."""
+        return int(batch.changed(kept).sum()) if self.needs_trials(kept) else 0
+
+    def toggled_tallies(
+        self, batch: SampleBatch, kept: Subset, candidates: Sequence[int], deadline: Deadline
+    ) -> Sequence[Any]:
+        if len(candidates) == 1 and self.holdout.frugal:  # `kept` need not be predicted too.
+            return [self.tally(batch, kept ^ {candidates[0]})]
+        extra = batch.extra_changes(kept, candidates, slice(0, batch.size), deadline)
+        return [int(changes) for changes in batch.changed(kept).sum() + extra]
+
+    def observed(self, members: Subset, changes: Any, trials: int, error: float) -> Estimate:
         """The value of a set under which the decision changed in so many of the trials."""
-        if self.kept(members) == self.units:
+        if not self.needs_trials(self.kept(members)):
             return Estimate.exact(self.of_loss(0.0))
         return interval(changes if self.contrastive else trials - changes, trials, error)
 
@@ -126,6 +147,10 @@ class ValueGoal(Goal):
     def estimate(self, members: Subset) -> Estimate:
         """The value of a set that holds. Only rounding can have left it below the threshold."""
         return Estimate.exact(max(self.value(members), self.scale.threshold.high))
+
+    def upper(self, members: Subset) -> float:
+        """The greatest value that the set may have."""
+        return self.value(members)
 
 
 def interval(successes: int, trials: int, error: float) -> Estimate:

@@ -23,6 +23,7 @@ class LocalDecision(NamedTuple):
 class ExpectedLoss(ABC):
     """The probability that the decision changes when all but the `kept` features are redrawn.
 
+    Under the variance or KL it is the share of the score's spread that they leave unexplained.
     Where no redraw can change it the result is exactly 0, not a rounding error away from it.
     """
 

@@ -1,6 +1,6 @@
 """Turns what a sample suggests into claims, on a holdout and within one error budget.
 
-Every interval is Clopper and Pearson's. The k-th set to be tested gets a fixed share of the
+The value function gives the intervals. The k-th set to be tested gets a fixed share of the
 budget, split over the looks taken at it. The shares sum to less than the budget, so all the
 intervals of one question hold together at its confidence, however many sets were tried. Time may
 cut a last look short; it is still one look, and the clock sets its size, not the outcomes.
@@ -9,8 +9,7 @@ cut a last look short; it is still one look, and the clock sets its size, not th
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-
-import numpy as np
+from typing import Any
 
 from suffice.errors import TimeLimitError
 from suffice.results.estimate import Estimate
@@ -21,7 +20,7 @@ from suffice.search import Subset
 from suffice.values.batches import SampleBatch
 from suffice.values.function import Scale, ValueFunction, ValueGoal, interval
 
-_FIRST_LOOK, _FRUGAL_FIRST_LOOK = 1024, 128
+_FRUGAL_FIRST_LOOK = 128
 _LAST_LOOK = 131_072
 _RAREST_LOOK = 1 << 20
 _RARE_EVENTS = 200  # How often the last look should see the rarer outcome.
@@ -38,10 +37,11 @@ class SampledGoal(ValueGoal):
         self._error = error
         self._tests = 0
         self._known: dict[Subset, tuple[bool | None, Estimate]] = {}
-        first = _FRUGAL_FIRST_LOOK if value.holdout.frugal else _FIRST_LOOK
+        first = _FRUGAL_FIRST_LOOK if value.holdout.frugal else value.first_look
         self._looks = looks = _looks(threshold.value, first)
         # The search aims high enough for the last look to tell its set from the threshold.
-        last, typical = looks[-1], self._error_of(2) * self._share_of(looks[-1])
+        last = math.ceil(looks[-1] * value.worth)
+        typical = self._error_of(2) * self._share_of(looks[-1])
         aim = interval(math.ceil(threshold.high * last), last, typical).high
         self._below = interval(math.floor(threshold.low * last), last, typical).low
         self.provable = interval(last, last, typical).low >= threshold.high
@@ -62,15 +62,13 @@ class SampledGoal(ValueGoal):
         """The interval on which the verdict on `members` rests."""
         return self._known[members][1]
 
+    def upper(self, members: Subset) -> float:
+        return self._known[members][1].high if members in self._known else 1.0
+
     def holds(self, members: Subset, deadline: Deadline) -> bool | None:
         if members not in self._known:
             kept = self.value.kept(members)
-            redrawn = kept != self.value.units
-            self._test(
-                [members],
-                lambda batch, _: [batch.changed(kept).sum() if redrawn else 0],
-                deadline,
-            )
+            self._test([members], lambda batch, _: [self.value.tally(batch, kept)], deadline)
         return self._known[members][0]
 
     def holds_without(
@@ -79,12 +77,9 @@ class SampledGoal(ValueGoal):
         kept = self.value.kept(members)
         untested = [unit for unit in candidates if members - {unit} not in self._known]
 
-        def count(batch: SampleBatch, racing: Sequence[int]) -> Sequence[int]:
+        def count(batch: SampleBatch, racing: Sequence[int]) -> Sequence[Any]:
             units = [untested[position] for position in racing]
-            if len(units) == 1 and self.value.holdout.frugal:  # `kept` need not be predicted too.
-                return [int(batch.changed(kept ^ {units[0]}).sum())]
-            extra = batch.extra_changes(kept, units, slice(0, batch.size), deadline)
-            return list(batch.changed(kept).sum() + extra)
+            return self.value.toggled_tallies(batch, kept, units, deadline)
 
         with suppress(TimeLimitError):
             self._test([members - {unit} for unit in untested], count, deadline)
@@ -93,13 +88,13 @@ class SampledGoal(ValueGoal):
     def _test(
         self,
         sets: Sequence[Subset],
-        count: Callable[[SampleBatch, Sequence[int]], Sequence[int]],
+        count: Callable[[SampleBatch, Sequence[int]], Sequence[Any]],
         deadline: Deadline,
     ) -> None:
-        """`count` gives the changes of the sets still open. There is always a first look."""
+        """`count` gives the tallies of the sets still open. There is always a first look."""
         errors = [self._error_of(self._tests + position) for position in range(len(sets))]
         self._tests += len(sets)
-        racing, changes, done = list(range(len(sets))), np.zeros(len(sets), dtype=np.int64), 0
+        racing, tallies, done = list(range(len(sets))), [0] * len(sets), 0
         with Progress("Confirming", self._looks[-1]) as progress:
             for look in self._looks:
                 if not racing or (done and deadline.expired):
@@ -107,13 +102,14 @@ class SampledGoal(ValueGoal):
                 # Predicting the candidates of a batch heeds the deadline by itself.
                 for batch in self.value.holdout.batches(look - done, 1, deadline):
                     whole = min(self.value.holdout.batch, look - done)
-                    changes[racing] += count(batch, racing)
+                    for at, tally in zip(racing, count(batch, racing), strict=True):
+                        tallies[at] += tally
                     done += batch.size
                     progress.advance(batch.size)
                     if batch.size < whole:
                         break  # The time that is left is for other sets.
                 racing = [
-                    at for at in racing if self._open(sets[at], int(changes[at]), done, errors[at])
+                    at for at in racing if self._open(sets[at], tallies[at], done, errors[at])
                 ]
                 settled = (self._known[s][0] for at, s in enumerate(sets) if at not in racing)
                 if self.value.holdout.frugal and any(settled):
@@ -125,14 +121,14 @@ class SampledGoal(ValueGoal):
                 if done >= _LAST_LOOK // 8 and done * len(sets) > 2 * self._looks[-1]:
                     return  # Many sets at once share the effort that two would get.
 
-    def _open(self, members: Subset, changes: int, trials: int, error: float) -> bool:
+    def _open(self, members: Subset, tally: Any, trials: int, error: float) -> bool:
         """Records the verdict so far, and says whether more trials might settle it."""
-        found = self.value.observed(members, changes, trials, error * self._share_of(trials))
+        found = self.value.observed(members, tally, trials, error * self._share_of(trials))
         verdict = None
         if found.low >= self._threshold.high or found.high < self._threshold.low:
             verdict = found.low >= self._threshold.high
         self._known[members] = verdict, found
-        if trials < _FIRST_LOOK and self.value.holdout.frugal:
+        if trials < self.value.first_look and self.value.holdout.frugal:
             # So few trials can rule a set out, but are too rough to quote for one that holds.
             return verdict is not False and found.sampled
         spread = (found.high - found.low) / 8  # About one standard error.

@@ -70,7 +70,9 @@ class GlobalTreeLoss(ExpectedLoss):
     def __call__(self, kept: Subset) -> float:
         marked = flags(kept, len(self._layout.leaf_region))
         masses = map_threads(
-            lambda piece: _pair_mass(self._layout, marked, *piece), self._pieces, self._n_threads
+            lambda piece: pair_mass(self._layout, marked, *piece, np.ones(len(piece[0]))),
+            self._pieces,
+            self._n_threads,
         )
         return 2 * (self._ones_mass - sum(masses) if self._chains else sum(masses))
 
@@ -101,8 +103,12 @@ def _reach(
 
 
 @kernel
-def _pair_mass(layout: TreeLayout, kept: Bools, firsts: Int32s, others: Int32s) -> float:
+def pair_mass(
+    layout: TreeLayout, kept: Bools, firsts: Int32s, others: Int32s, factors: Floats
+) -> float:
     """The chance that a row ends at one of `firsts` and its copy in one of the leaves `others`.
+
+    Each of `firsts` counts as many times as its entry in `factors`.
 
     One descent serves all of `firsts`. It carries a list of the other leaves that the copy can
     still reach, with their weights. Only a test of a kept feature changes the list, and shortens
@@ -132,7 +138,7 @@ def _pair_mass(layout: TreeLayout, kept: Bools, firsts: Int32s, others: Int32s) 
                 layout, position, leaf, weight, start[above], stop[above]
             )
         if position == firsts[wanted] or start[level] == stop[level]:
-            mass += scale[level] * total[level]
+            mass += scale[level] * total[level] * factors[wanted]
             position = layout.end[position]
             while wanted < len(firsts) and firsts[wanted] < position:
                 wanted += 1
@@ -180,7 +186,7 @@ def _narrow(
         inner = min(high, inner_high) - max(low, inner_low)
         outer = min(high, outer_high) - max(low, outer_low)
         if outer_gaps + inner_gaps + hulls[region, 2] > 0:
-            inner, outer = _overlap(layout, after, region), _overlap(layout, before, region)
+            inner, outer = overlap(layout, after, region), overlap(layout, before, region)
         share = weight[entry] * max(inner, 0.0) / outer
         leaf[end], weight[end] = other, share
         total += share
@@ -189,7 +195,7 @@ def _narrow(
 
 
 @kernel
-def _overlap(layout: TreeLayout, one: int, other: np.uint32) -> float:
+def overlap(layout: TreeLayout, one: int, other: np.uint32) -> float:
     a, b, length = layout.first_span[one], layout.first_span[other], 0.0
     while a < layout.first_span[one + 1] and b < layout.first_span[other + 1]:
         low, high = max(layout.low[a], layout.low[b]), min(layout.high[a], layout.high[b])
