@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.batch import explain_rows
+from suffice.batch.notices import notices
 from suffice.context.query import Query, ask
 from suffice.context.rows import locate_all
 from suffice.context.validation import open_context, warn_of_data
@@ -22,7 +23,6 @@ from suffice.report import gathering
 from suffice.results.audit import Audit
 from suffice.results.comparison import Comparison
 from suffice.results.estimate import Estimate
-from suffice.results.failure import Failure
 from suffice.results.option_checks import names_of
 from suffice.results.plan import Plan, PlanSet
 from suffice.results.question import KEYWORDS, Asked, Kind, Loss, Method, Unit, reason_kind
@@ -435,17 +435,20 @@ class Explainer:
         self,
         rows: Any,
         *,
-        kind: Kind = "sufficient",
+        kind: Asked = "sufficient",
         n_jobs: int = 1,
         errors: Literal["raise", "record"] = "raise",
         client: Any = None,
         evidence: bool = False,
         **options: Any,
-    ) -> list[Reason | Failure]:
-        """One reason for each row, in order, whatever the number of workers.
+    ) -> list[Any]:
+        """One answer for each row, in order, whatever the number of workers.
 
         Parameters
         ----------
+        kind
+            "sufficient" or "contrastive" for a `Reason`, "rule" for a `Rule`, or "recourse" for
+            a `Plan`.
         n_jobs
             Worker processes; -1 for one on each core.
         errors
@@ -455,9 +458,32 @@ class Explainer:
         evidence
             Work out conditions, witnesses and counterfactuals in the workers, not on first use.
         options
-            As for `sufficient` or `contrastive`; `time_limit` applies to each row.
+            As for the method of that name; `time_limit` applies to each row.
         """
         return explain_rows(self._context, rows, kind, n_jobs, errors, client, evidence, options)
+
+    def notices(
+        self,
+        rows: Any,
+        *,
+        size: int = 4,
+        carry: Iterable[Any] = (),
+        n_jobs: int = 1,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """For each row of a table: its score, its decision and its strongest reasons, in order.
+
+        `probability` is the chance that those settle the decision. A row that fails has a
+        `message` instead.
+
+        Parameters
+        ----------
+        carry
+            Columns of `rows` to copy, such as an applicant's ID.
+        options
+            As for `sufficient`.
+        """
+        return notices(self._context, rows, carry, n_jobs, {"size": size, **options})
 
     def compare(
         self,

@@ -107,7 +107,7 @@ def test_a_model_that_cannot_travel():
 
 
 def test_workers_read_little_ahead_warn_and_survive_a_deadly_row():
-    def finish(reason):
+    def finish(reason, query):
         if reason.question.row["n"] == 2:
             os._exit(1)
         warn("Mind this " + option("time_limit"))

@@ -57,7 +57,7 @@ def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(client, expla
     class Finish:
         """Travels with the model, and notes each process that unpacks it."""
 
-        def __call__(self, reason):
+        def __call__(self, reason, query):
             return reason.features, os.getpid()
 
         def __getstate__(self):

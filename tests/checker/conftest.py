@@ -10,13 +10,13 @@ _OPENED = {}
 def read_each_pipeline_once():
     """Reading a model takes far longer than the checks that these tests repeat on it."""
 
-    def remembered(kind, model, data, distribution, *options):
+    def remembered(kind, model, data, distribution, *options, **keywords):
         if not isinstance(model, Pipeline):
-            return open_context(kind, model, data, distribution, *options)
+            return open_context(kind, model, data, distribution, *options, **keywords)
         described = getattr(distribution, "describe", lambda: distribution)()
-        key = (kind, model, len(data), repr((described, options)))
+        key = (kind, model, len(data), repr((described, options, keywords)))
         if key not in _OPENED:
-            _OPENED[key] = open_context(kind, model, data, distribution, *options)
+            _OPENED[key] = open_context(kind, model, data, distribution, *options, **keywords)
         return _OPENED[key]
 
     with pytest.MonkeyPatch.context() as patch:

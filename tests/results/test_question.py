@@ -23,6 +23,8 @@ DEFAULTS = {name: each.default for name, each in OPTIONS.items()} | {"time_limit
 ASKING = {
     "sufficient": options_of("sufficient").keys(),
     "contrastive": options_of("contrastive").keys(),
+    "rule": options_of("rule").keys(),
+    "recourse": options_of("recourse").keys(),
     "reasons": options_of("contrastive").keys() - {"method", "size"},
 }
 TAKING_MORE = {"cost", "exclude", "only", "within", "effort", "increase", "decrease", "bounds"}

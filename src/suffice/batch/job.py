@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from suffice.context.query import ask
+from suffice.context.query import Query, ask
+from suffice.context.recourse import Recourse
 from suffice.engines.workspace import Workspace
 from suffice.errors import (
     InputError,
@@ -25,14 +26,21 @@ from suffice.errors import (
     unknown,
 )
 from suffice.questions.reasons import find_reason
+from suffice.questions.recourse import find_plan
+from suffice.questions.rules import find_rule
 from suffice.results.failure import Failure
 from suffice.results.option_checks import whole_number
-from suffice.results.question import KEYWORDS, Kind
-from suffice.results.reason import Reason
+from suffice.results.question import KEYWORDS, REASONS, Asked
 from suffice.runtime import internals
 
 Chunk: TypeAlias = list[tuple[int, Any]]
 """Rows, each after its position. A row that could not be read is the error that says why."""
+
+_ANSWERING: dict[Asked, Callable[[Query[Workspace]], Any]] = {
+    **dict.fromkeys(REASONS, find_reason),
+    "rule": find_rule,
+    "recourse": find_plan,
+}
 
 
 class ChunkResult(NamedTuple):
@@ -61,10 +69,10 @@ class Pool(Protocol):
 @dataclass(frozen=True)
 class Job:
     context: Workspace
-    kind: Kind
+    kind: Asked
     options: Mapping[str, Any]
-    finish: Callable[[Reason], Any]
-    """Takes what the caller needs of a reason, so that only that is worked out and sent back."""
+    finish: Callable[[Any, Query[Workspace]], Any]
+    """Takes what the caller needs of an answer, so that only that is worked out and sent back."""
 
     def check(self, n_jobs: int, on_cluster: bool) -> None:
         """Raise once, before anything is written, what would otherwise fail for every row."""
@@ -81,17 +89,20 @@ class Job:
         query = ask(context, context.row_at(int(context.occurring[0])), self.kind, **self.options)
         question = query.question
         _ = query.costs, query.allowed
-        everywhere = question.is_exact and question.epsilon is None
+        if self.kind == "recourse":
+            Recourse(query).check()
+        everywhere = self.kind in REASONS and question.is_exact and question.epsilon is None
         if everywhere and context.form.opaque and not context.domain.enumerable:
             with suppress(NoReasonError, TimeLimitError):  # Those are this row's own.
                 find_reason(query)
 
     def answer(self, position: int, row: Any) -> Any:
-        """The finished reason, or a `Failure`."""
+        """The finished answer, or a `Failure`."""
         if isinstance(row, SufficeError):
             return Failure(position, row.with_traceback(None))
         try:
-            return self.finish(find_reason(ask(self.context, row, self.kind, **self.options)))
+            query = ask(self.context, row, self.kind, **self.options)
+            return self.finish(_ANSWERING[self.kind](query), query)
         except SufficeError as error:
             return Failure(position, error.with_traceback(None))
         except Exception as error:

@@ -5,10 +5,13 @@ import json
 import logging
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from suffice.batch.flat import FlatLayout
 from suffice.batch.job import Job
+from suffice.batch.records import Record
 from suffice.batch.sinks import Sink
 from suffice.batch.stream import stream_answers
 from suffice.errors import InputError, summary
@@ -34,14 +37,15 @@ class Run:
     """
 
     def __init__(
-        self, job: Job, model: Path, rows: Path, reading: ReadingOptions, evidence: bool
+        self, job: Job, model: Path, rows: Path, reading: ReadingOptions, layout: FlatLayout
     ) -> None:
         self._job, self._rows = job, open_rows(rows, job.context.schema, reading)
+        self._carried = self._rows.copied(layout.carried)
         setting = job.context.setting
         # A black box is fingerprinted only by its predictions on DATA, which two models can share.
         parts = (
             setting.data_fingerprint,
-            _question_digest(job, reading, self._rows.n_rules, evidence),
+            _question_digest(job, reading, self._rows.n_rules, layout),
             _file_digest(rows),
         )
         models = [setting.model_fingerprint] * (not job.context.form.opaque) + [_file_digest(model)]
@@ -53,22 +57,28 @@ class Run:
         if first < count:
             answers = stream_answers(self._job, self._rows, n_jobs, client, first)
             with closing(answers), Progress("Explaining rows", count - first) as progress:
+                carried = islice(self._carried, first, None)
                 for position, answer in enumerate(answers, start=first):
                     content = answer.to_dict() if isinstance(answer, Failure) else answer
-                    sink.write(
-                        {"format": FORMAT, "row": position, "run": self.digests[0], **content}
-                    )
+                    own = {"format": FORMAT, "row": position, "run": self.digests[0], **content}
+                    sink.write(self._with_cells(own, next(carried)))
                     progress.advance()
 
+    def _with_cells(self, record: Record, cells: Record) -> Record:
+        """A saved answer holds the carried cells under one key, where they can hide no other."""
+        if not cells or isinstance(self._job.finish, FlatLayout):
+            return record | cells
+        return record | {"carried": cells}
 
-def _question_digest(job: Job, reading: ReadingOptions, n_rules: int, evidence: bool) -> str:
+
+def _question_digest(job: Job, reading: ReadingOptions, n_rules: int, layout: FlatLayout) -> str:
     setting = asdict(job.context.setting)
     question = {
         **job.options,
         **{name: setting[name] for name in ("distribution", "domain", "groups", "random_state")},
         "exclude": sorted(job.options["exclude"]),
         "kind": job.kind,
-        "evidence": evidence,
+        "evidence": layout.evidence,
         "decimal": reading.decimal,
         "time_limit": None,
     }
@@ -77,6 +87,8 @@ def _question_digest(job: Job, reading: ReadingOptions, n_rules: int, evidence: 
         "header": reading.header,
         "encoding": reading.encoding,
         "rules": n_rules or None,
+        "carry": list(layout.carry) or None,
+        **{name: setting[name] or None for name in ("constraints", "derived", "titles")},
     }
     if isinstance(model := job.context.model, Banded):
         later["bands"] = [list(model.cuts), list(model.labels), model.of]

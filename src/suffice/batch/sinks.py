@@ -3,14 +3,14 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from suffice.batch.records import COLUMNS, CSV, JSON_LINES, LineFormat, Record
+from suffice.batch.records import JSON_LINES, LineFormat, Record, csv_format
 from suffice.errors import InputError, warn
 from suffice.files.parquet import open_parquet
 from suffice.files.paths import quoted
@@ -47,14 +47,19 @@ class Sink:
 
 
 def open_sink(
-    name: str, output: Path | None, labels: Sequence[Any], runs: Sequence[str], resume: bool
+    name: str,
+    output: Path | None,
+    columns: Mapping[str, str],
+    labels: Sequence[Any],
+    runs: Sequence[str],
+    resume: bool,
 ) -> AbstractContextManager[Sink]:
     """For the format of this name. Parquet takes the type of its predictions from `labels`."""
-    lines = CSV if name == "csv" else JSON_LINES
+    lines = csv_format(columns) if name == "csv" else JSON_LINES
     if output is None or is_stream(output):
         return _stream_sink(output, lines)
     if name == "parquet":
-        return _parquet_sink(output, labels, runs, resume)
+        return _parquet_sink(output, columns, labels, runs, resume)
     return _file_sink(output, lines, runs, resume)
 
 
@@ -82,7 +87,7 @@ def _file_sink(path: Path, lines: LineFormat, runs: Sequence[str], resume: bool)
 
 @contextmanager
 def _parquet_sink(
-    path: Path, labels: Sequence[Any], runs: Sequence[str], resume: bool
+    path: Path, columns: Mapping[str, str], labels: Sequence[Any], runs: Sequence[str], resume: bool
 ) -> Iterator[Sink]:
     """A Parquet file is unreadable until it is closed, so records wait in a file beside it."""
     require("pyarrow.parquet", "spreadsheets", "Writing a Parquet file")
@@ -93,7 +98,7 @@ def _parquet_sink(
     with _file_sink(spool, JSON_LINES, runs, resume) as sink:
         yield sink
         with replacing(path) as scratch:
-            _convert(spool, scratch, labels)
+            _convert(spool, scratch, columns, labels)
     spool.unlink()
 
 
@@ -130,9 +135,9 @@ def _finished(
 ) -> tuple[RecordCount, int]:
     """The whole records in a file, and their length. A last line that was cut is left out."""
     opening = lines.header or '{"format":'
-    if not opening.encode().startswith(file.read(len(opening))):
-        raise _not_resumable(path, "it is not a batch file in this format")
-    file.seek(len(lines.header))
+    if not opening.encode().startswith(file.read(len(opening.encode()))):
+        raise _not_resumable(path, "it is not a batch file in this format, with these columns")
+    file.seek(start := len(lines.header.encode()))
     count, length = RecordCount(), 0
     for line in file:
         if not line.endswith(b"\n"):
@@ -144,7 +149,7 @@ def _finished(
         _check_next(record, count, path, runs)
         count.add(record)
         length += len(line)
-    return count, length + len(lines.header) if count.rows else 0
+    return count, length + start if count.rows else 0
 
 
 def _finished_parquet(path: Path, runs: Sequence[str]) -> RecordCount:
@@ -177,7 +182,7 @@ def _not_resumable(path: Path, cause: str) -> InputError:
     )
 
 
-def _convert(spool: Path, target: Path, labels: Sequence[Any]) -> None:
+def _convert(spool: Path, target: Path, columns: Mapping[str, str], labels: Sequence[Any]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -185,12 +190,14 @@ def _convert(spool: Path, target: Path, labels: Sequence[Any]) -> None:
     types = {
         "integer": pa.int64(),
         "number": pa.float64(),
+        "flag": pa.bool_(),
         "text": pa.string(),
+        "cell": pa.string(),
         "names": pa.list_(pa.string()),
         "label": pa.array(labels).type if plain else pa.string(),
     }
-    schema = pa.schema({name: types[kind] for name, kind in COLUMNS.items()})
-    as_text = [name for name, kind in COLUMNS.items() if kind == "label" and not plain]
+    schema = pa.schema({name: types[kind] for name, kind in columns.items()})
+    as_text = [name for name, kind in columns.items() if types[kind] == pa.string()]
     with spool.open("rb") as lines, pq.ParquetWriter(target, schema) as writer:
         while records := [json.loads(line) for line in islice(lines, _ROWS_PER_GROUP)]:
             for record in records:

@@ -13,14 +13,14 @@ import pandas as pd
 
 from suffice.batch.job import Chunk, ChunkResult, Job, Pool, WorkerDiedError
 from suffice.batch.processes import ProcessPool
-from suffice.context.query import ask
+from suffice.context.query import Query, ask
 from suffice.context.rows import single_rows
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, SufficeError, message_of, option, unknown, warn
 from suffice.evidence.exact import ExactEvidence
 from suffice.evidence.probable import ProbableEvidence
 from suffice.results.failure import Failure
-from suffice.results.question import Kind
+from suffice.results.question import Asked
 from suffice.results.reason import KnownEvidence, Reason, evaluated, evidence_of, with_evidence
 from suffice.runtime.extras import require
 from suffice.runtime.progress import Progress
@@ -33,30 +33,37 @@ _CHUNKS_AHEAD = 8  # For each worker, so that one slow row does not leave the ot
 def explain_rows(
     context: Workspace,
     rows: Any,
-    kind: Kind,
+    kind: Asked,
     n_jobs: int,
     errors: str,
     client: Any,
     evidence: bool,
     options: Mapping[str, Any],
-) -> list[Reason | Failure]:
+) -> list[Any]:
     if errors not in ("raise", "record"):
         raise unknown("value of errors", errors, ("raise", "record"))
-    if isinstance(rows, (Mapping, pd.Series)):
-        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
-    singles = rows if isinstance(rows, (list, tuple)) else single_rows(context, rows)
-    job = Job(context, kind, options, evaluated if evidence else _Detached.of)
-    job.check(n_jobs, on_cluster=client is not None)
-    stream = stream_answers(job, singles, n_jobs, client)
+    job = Job(context, kind, options, _evaluated if evidence else _Detached.of)
     answers = []
-    with closing(stream), Progress("Explaining rows", len(singles)) as progress:
+    with closing(answers_for(job, rows, n_jobs, client)) as stream:
         for answer in stream:
             if isinstance(answer, Failure) and errors == "raise":
                 answer.error.args = (f"Row {answer.row}: " + message_of(answer.error),)
                 raise answer.error
             answers.append(answer.attached(job) if isinstance(answer, _Detached) else answer)
-            progress.advance()
     return answers
+
+
+def answers_for(job: Job, rows: Any, n_jobs: int, client: Any) -> Generator[Any, None, None]:
+    """For a table or a list of rows, with a progress bar."""
+    if isinstance(rows, (Mapping, pd.Series)):
+        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
+    singles = rows if isinstance(rows, (list, tuple)) else single_rows(job.context, rows)
+    job.check(n_jobs, on_cluster=client is not None)
+    stream = stream_answers(job, singles, n_jobs, client)
+    with closing(stream), Progress("Explaining rows", len(singles)) as progress:
+        for answer in stream:
+            yield answer
+            progress.advance()
 
 
 def stream_answers(
@@ -134,24 +141,27 @@ def _alone(pool: Pool, position: int, row: Any) -> ChunkResult:
     return ChunkResult([Failure(position, error)], [], _SECONDS_PER_CHUNK)
 
 
+def _evaluated(answer: Any, query: Query[Workspace]) -> Any:
+    """Only a reason has fields that wait for their first use."""
+    return evaluated(answer) if isinstance(answer, Reason) else answer
+
+
 class _Detached(NamedTuple):
     """A reason that can leave a worker without its costly fields being worked out."""
 
     reason: Reason
-    search: tuple[Any, ...] | None
+    search: tuple[Any, ...]
     """What the search left for those fields to be worked out from."""
 
     @classmethod
-    def of(cls, reason: Reason) -> _Detached:
-        evidence = evidence_of(reason)
+    def of(cls, reason: Any, query: Query[Workspace]) -> Any:
+        evidence = evidence_of(reason) if isinstance(reason, Reason) else None
         if not isinstance(evidence, ExactEvidence):
-            return cls(reason, None)
+            return reason
         search = (evidence.members, evidence.undecided, evidence.known)
         return cls(with_evidence(reason, KnownEvidence()), search)
 
     def attached(self, job: Job) -> Reason:
-        if self.search is None:
-            return self.reason
         row = job.context.schema.spelled(self.reason.question.row or {})
         query = ask(job.context, row, job.kind, **job.options)
         if query.centre not in (None, self.reason.prediction):  # A worker's last bits may differ.

@@ -1,13 +1,14 @@
-"""The work of `sufficient` and `contrastive`: one answer, or a record for each row of a file."""
+"""The work of the commands that ask about rows: one answer, or a record for each row of a file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import partial
 from typing import Any
 
 import typer
 
-from suffice.batch import Job, records
+from suffice.batch import Job
+from suffice.batch.flat import FlatLayout
 from suffice.batch.run import Run, connected
 from suffice.batch.sinks import open_sink
 from suffice.cli import parsing
@@ -16,9 +17,9 @@ from suffice.cli.output import emit_answer
 from suffice.cli.session import Session, open_session, reading_options
 from suffice.context.validation import open_context, warn_of_data
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, option, unknown
-from suffice.results.question import Kind
-from suffice.results.reason import Reason
+from suffice.errors import InputError, NoReasonError, option, unknown
+from suffice.results.option_checks import at_least_one
+from suffice.results.question import REASONS, Asked
 from suffice.results.text import counted
 from suffice.runtime.files import is_stream
 from suffice.runtime.progress import announce
@@ -32,22 +33,44 @@ _SUFFIXES = {name: name for name in _FORMATS} | {
 
 
 def explain(
-    kind: Kind,
+    kind: Asked,
     inputs: InputFlags,
     setting: ExplainerFlags,
     question: object,
     batch: BatchFlags,
     row: int | None,
     to: OutputFlags,
+    n_plans: int | None = None,
 ) -> None:
     _check_batch(batch, row)
+    if kind not in REASONS and row is None and batch.rows is None:
+        raise InputError(f"{kind} is about one decision. Pass --row N, or --rows FILE.")
+    if n_plans is not None and batch.rows is not None:
+        raise InputError("A batch gives one plan for each row. Leave out --plans, or pass --row.")
     session = open_session(inputs, setting, to.output, batch.rows)
-    options = parsing.question(vars(question), session.names)
+    options = session.question(question)
+    if kind == "recourse":
+        options = session.restricted(options)
     if batch.rows is None:
         chosen = session.row(row)
-        emit_answer(getattr(session.explainer, kind)(chosen, **options), to)
+        if n_plans is None:
+            _emit(partial(getattr(session.explainer, kind), chosen, **options), to)
+        else:
+            count = at_least_one(n_plans, "plans")
+            _emit(partial(session.explainer.plans, chosen, count, **options), to)
     elif _explain_file(session, kind, options, batch, to):
         raise typer.Exit(1)
+
+
+def _emit(ask: Callable[[], Any], to: OutputFlags) -> None:
+    """That there is no recourse is an answer too, though the exit status tells it apart."""
+    try:
+        emit_answer(ask(), to)
+    except NoReasonError as error:
+        if error.answer is None:
+            raise
+        emit_answer(error.answer, to)
+        raise typer.Exit(1) from None
 
 
 def _check_batch(batch: BatchFlags, row: int | None) -> None:
@@ -59,23 +82,24 @@ def _check_batch(batch: BatchFlags, row: int | None) -> None:
 
 
 def _explain_file(
-    session: Session, kind: Kind, options: Mapping[str, Any], batch: BatchFlags, to: OutputFlags
+    session: Session, kind: Asked, options: Mapping[str, Any], batch: BatchFlags, to: OutputFlags
 ) -> int:
     """Write a record for each of --rows, and return how many of them are failures."""
     assert batch.rows is not None
     name = _format_name(batch, to)
     context = open_context(Workspace, session.model, session.data, **session.explainer_options)
     warn_of_data(context)
-    flat = partial(records.flat_record, evidence=batch.evidence)
-    job = Job(context, kind, options, Reason.to_dict if name == "jsonl" else flat)
+    carry = parsing.names(batch.carry, session.names)
+    layout = FlatLayout.of(context, kind, options["size"], batch.evidence, carry)
+    job = Job(context, kind, options, _saved if name == "jsonl" else layout)
     job.check(batch.n_jobs, batch.scheduler is not None)
     reading = reading_options(session.inputs.table)
-    run = Run(job, session.inputs.model, batch.rows, reading, batch.evidence)
+    run = Run(job, session.inputs.model, batch.rows, reading, layout)
     labels = context.classes.labels if context.classes.declared else []
     labels = labels if options["within"] is None else [0.0]  # Then predictions are numbers.
     with (
         connected(batch.scheduler) as client,
-        open_sink(name, to.output, labels, run.digests, batch.resume) as sink,
+        open_sink(name, to.output, layout.columns, labels, run.digests, batch.resume) as sink,
     ):
         earlier = sink.count.rows
         run.write(sink, batch.n_jobs, client)
@@ -84,6 +108,10 @@ def _explain_file(
     failed = f"; {count.failures:,} failed, each recorded with its cause" if count.failures else ""
     announce(f"Wrote {counted(count.rows, 'row')}{resumed}{failed}.")
     return count.failures
+
+
+def _saved(answer: Any, query: object) -> Any:
+    return answer.to_dict()
 
 
 def _format_name(batch: BatchFlags, to: OutputFlags) -> str:

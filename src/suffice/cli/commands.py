@@ -114,6 +114,62 @@ def contrastive(
 
 @app.command()
 @with_groups
+def recourse(
+    *,
+    inputs: InputFlags,
+    question: Annotated[object, question_flags("recourse")],
+    setting: ExplainerFlags,
+    batch: BatchFlags,
+    row: Row = None,
+    plans: Annotated[int | None, option("K", "List this many alternatives.")] = None,
+    to: OutputFlags,
+) -> None:
+    """The least change that gets another decision: for one row, or each row."""
+    from suffice.cli.asking import explain
+
+    explain("recourse", inputs, setting, question, batch, row, to, plans)
+
+
+@app.command()
+@with_groups
+def rule(
+    *,
+    inputs: InputFlags,
+    question: Annotated[object, question_flags("rule")],
+    setting: ExplainerFlags,
+    batch: BatchFlags,
+    row: Row = None,
+    to: OutputFlags,
+) -> None:
+    """Conditions that many real rows share with a row, along with its decision."""
+    from suffice.cli.asking import explain
+
+    explain("rule", inputs, setting, question, batch, row, to)
+
+
+@app.command()
+@with_groups
+def rules(
+    *,
+    inputs: InputFlags,
+    question: Annotated[object, question_flags("rule", without=("within",))],
+    setting: ExplainerFlags,
+    limit: Annotated[int, option("N", "The most rules to give.")] = 8,
+    coverage: Annotated[float, option("P", "The share of DATA to cover.")] = 0.9,
+    to: OutputFlags,
+) -> None:
+    """A few rules that together sum up the model on real rows."""
+    from suffice.cli.session import open_session
+
+    session = open_session(inputs, setting, to.output)
+    options = {
+        name: x for name, x in session.question(question).items() if name != "size" or x is not None
+    }
+    emit_answer(session.explainer.rules(limit=limit, coverage=coverage, **options), to)
+
+
+@app.command()
+@with_groups
 def reasons(
     *,
     inputs: InputFlags,
@@ -130,7 +186,7 @@ def reasons(
     from suffice.cli.session import open_session
 
     session = open_session(inputs, setting, to.output)
-    options = parsing.question(vars(question), session.names)
+    options = session.question(question)
     options["prefer"] = session.preference(prefer)
     options["limit"] = parsing.count_or_none("--limit", limit)
     chosen = session.row(row)
@@ -208,18 +264,18 @@ def report(
 @with_groups
 def verify(
     *,
-    reason: Annotated[Path, file("REASON", "A reason saved with --json.")],
+    reason: Annotated[Path, file("REASON", "An answer saved with --json.")],
     inputs: InputFlags,
     time_limit: TimeLimit = SECONDS,
     to: OutputFlags,
 ) -> None:
-    """Check a saved reason against the model and data, without trusting the search."""
+    """Check a saved answer against the model and data, without trusting the search."""
+    from suffice.checker.verifying import load_answer
     from suffice.cli import parsing
     from suffice.cli.session import open_session
-    from suffice.results.reason import read_reason
 
     session = open_session(inputs, ExplainerFlags(), to.output, reason)
-    saved, seconds = read_reason(reason), parsing.seconds(time_limit)
+    saved, seconds = load_answer(reason), parsing.seconds(time_limit)
     verdict = suffice.verify(saved, session.model, session.data, time_limit=seconds)
     emit_answer(verdict, to)
     if not verdict.ok:

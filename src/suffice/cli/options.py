@@ -110,6 +110,9 @@ class InputFlags:
     trust_pickle: Annotated[
         bool, flag("--trust-pickle", "Load a pickle, which can run any code.", _READING)
     ] = False
+    settings: Annotated[
+        Path | None, option("FILE", "Cut-offs, constraints, titles and more, as TOML.", _READING)
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,16 @@ class ExplainerFlags:
     groups: Annotated[
         list[str] | None,
         option("NAME=COLUMNS", "Columns that count as one feature. Repeatable.", _SETTING),
+    ] = None
+    constraints: Annotated[
+        list[str] | None, option("TEST", "Such as 'bill <= limit'. Repeatable.", _SETTING)
+    ] = None
+    derived: Annotated[
+        list[str] | None,
+        option("COLUMN=FORMULA", "Such as 'usage=bill / limit'. Repeatable.", _SETTING),
+    ] = None
+    feature_titles: Annotated[
+        Path | None, option("FILE", "A table of features and the words for them.", _SETTING)
     ] = None
     random_state: RandomState = 0
     n_threads: Annotated[int | None, option("N", "Default: all cores.", _SETTING)] = None
@@ -167,6 +180,9 @@ class BatchFlags:
     evidence: Annotated[
         bool, flag("--evidence", "Add conditions to CSV or Parquet; slower.", _BATCH)
     ] = False
+    carry: Annotated[
+        list[str] | None, option("COLUMNS", "Copy these from each row, such as an ID.", _BATCH)
+    ] = None
     n_jobs: Annotated[int, option("N", "Worker processes; -1 for one a core.", _BATCH)] = 1
     scheduler: Annotated[
         str | None, option("ADDRESS", "Use the workers of this Dask scheduler.", _BATCH)

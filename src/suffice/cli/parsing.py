@@ -9,13 +9,15 @@ import pandas as pd
 from suffice.errors import InputError, unknown
 from suffice.files.levels import Levels
 from suffice.files.spelling import folded, number, spells_missing
-from suffice.results.question import OPTIONS, Costs, Distances, Names
+from suffice.results.question import OPTIONS, Bounds, Costs, Distances, Names
 from suffice.schema.column import Column
 
 _RANGE = re.compile(r"(.*?)(?::|\.\.)(.*)")
 
 
-def question(flags: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+def question(
+    flags: Mapping[str, Any], known: Collection[str], data: pd.DataFrame
+) -> dict[str, Any]:
     """The options of a question. Each is read as its declared type says."""
     options = dict(flags)
     for name, given in flags.items():
@@ -29,6 +31,8 @@ def question(flags: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]
             options[name] = weights(f"--{name}", given, known) if given else None
         elif OPTIONS[name].type == Distances:
             options[name] = distances(given)
+        elif OPTIONS[name].type == Bounds:
+            options[name] = domain(given, data, f"--{name}") or None
     return options
 
 
@@ -96,19 +100,24 @@ def groups(given: list[str] | None, columns: Collection[str]) -> dict[str, list[
     return {name: names([members], columns) for name, members in _once("--groups", pairs)}
 
 
-def domain(given: list[str] | None, data: pd.DataFrame) -> dict[str, Any]:
+def derived(given: list[str] | None) -> dict[str, str]:
+    pairs = [_split("--derived", text, "COLUMN=FORMULA") for text in given or ()]
+    return dict(_once("--derived", [(name.strip(), formula) for name, formula in pairs]))
+
+
+def domain(given: list[str] | None, data: pd.DataFrame, option: str = "--domain") -> dict[str, Any]:
     shape = "COLUMN=LOW:HIGH or COLUMN=VALUE,VALUE"
-    pairs = [_split("--domain", text, shape, data.columns) for text in given or ()]
+    pairs = [_split(option, text, shape, data.columns) for text in given or ()]
     stated: dict[str, Any] = {}
-    for name, text in _once("--domain", pairs):
+    for name, text in _once(option, pairs):
         column = column_of(data, name)
         ends = _RANGE.fullmatch(text) if column.kind in ("number", "integer") else None
         if ends is None:
             listed = names([text], [str(level) for level in column.levels])
-            stated[name] = [value_of(column, value, "--domain") for value in listed]
+            stated[name] = [value_of(column, value, option) for value in listed]
         else:
             bounds = (ends[1] or "-inf", ends[2] or "inf")
-            stated[name] = tuple(_number(f"--domain of {name!r}", end) for end in bounds)
+            stated[name] = tuple(_number(f"{option} of {name!r}", end) for end in bounds)
     return stated
 
 

@@ -1,6 +1,8 @@
 """Opens the files that a command names, and builds what explains them."""
 
 import json
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +19,10 @@ from suffice.errors import InputError, option, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.models import load_model
 from suffice.files.paths import opening_bytes, quoted
+from suffice.files.settings import read_settings, read_titles
 from suffice.files.tables import column_named, read_table
 from suffice.results.option_checks import whole_number
+from suffice.results.question import OPTIONS, Names
 from suffice.weights.schemes import SCHEMES
 
 _OWNERS = {"bins": "empirical", "background": "marginal", "marginals": "independent"}
@@ -41,12 +45,23 @@ class Session:
     setting: ExplainerFlags
 
     @cached_property
+    def settings(self) -> Mapping[str, Any]:
+        """Flags add to these, and outrank them."""
+        path = self.inputs.settings
+        return defaultdict(dict) if path is None else read_settings(path)
+
+    @cached_property
     def model(self) -> Any:
         model, bands = load_model(self.inputs.model, self.inputs.trust_pickle), self.inputs.bands
-        if bands.cuts is not None:
-            labels = None if bands.labels is None else parsing.names([bands.labels])
-            return suffice.Bands(model, parsing.numbers("--cuts", bands.cuts), labels, bands.of)
-        if bands.labels is not None or bands.of is not None:
+        typed = {
+            "cuts": None if bands.cuts is None else parsing.numbers("--cuts", bands.cuts),
+            "labels": None if bands.labels is None else parsing.names([bands.labels]),
+            "of": bands.of,
+        }
+        cutting = self.settings["bands"] | {key: x for key, x in typed.items() if x is not None}
+        if "cuts" in cutting:
+            return suffice.Bands(model, **cutting)
+        if cutting:
             raise InputError("--labels and --of say how the score is cut. Pass --cuts too.")
         return model
 
@@ -63,10 +78,16 @@ class Session:
 
     @cached_property
     def explainer_options(self) -> dict[str, Any]:
+        flags, filed, encoding = self.setting, self.settings, self.inputs.table.encoding
+        titles = {} if flags.feature_titles is None else read_titles(flags.feature_titles, encoding)
         return {
             "distribution": self._distribution(),
-            "domain": parsing.domain(self.setting.domain, self.data),
-            "groups": parsing.groups(self.setting.groups, list(self.data.columns)),
+            "domain": filed["domain"] | parsing.domain(flags.domain, self.data),
+            "groups": filed["groups"] | parsing.groups(flags.groups, list(self.data.columns)),
+            "constraints": [*filed["constraints"], *(flags.constraints or ())],
+            "derived": filed["derived"] | parsing.derived(flags.derived),
+            "feature_titles": filed["feature_titles"] | titles,
+            "class_titles": filed["class_titles"],
             "random_state": self.setting.random_state,
             "n_threads": self.setting.n_threads,
         }
@@ -75,6 +96,22 @@ class Session:
     def names(self) -> list[str]:
         """All that an option may name: columns and groups."""
         return [*self.data.columns, *self.explainer_options["groups"]]
+
+    def question(self, flags: object) -> dict[str, Any]:
+        return parsing.question(vars(flags), self.names, self.data)
+
+    def restricted(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options of recourse, over those in the settings."""
+        merged = dict(options)
+        for name, filed in self.settings["recourse"].items():
+            typed = options.get(name, OPTIONS[name].default)
+            if typed == OPTIONS[name].default:
+                merged[name] = filed
+            elif OPTIONS[name].type == Names:
+                merged[name] = tuple(dict.fromkeys([*filed, *typed]))
+            elif isinstance(filed, dict):
+                merged[name] = filed | typed
+        return merged
 
     def preference(self, given: list[str] | None) -> Any:
         return parsing.preference(given, self.names, ["smallest", *SCHEMES])
@@ -140,5 +177,5 @@ def open_session(
     inputs: InputFlags, setting: ExplainerFlags, output: Path | None, other: Path | None = None
 ) -> Session:
     sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, other)
-    check_destination(output, *sources)
+    check_destination(output, *sources, inputs.settings, setting.feature_titles)
     return Session(inputs, setting)

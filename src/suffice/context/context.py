@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from suffice.context import provenance
-from suffice.context.scores import at_quantiles, bands_around, calling, scores_of
+from suffice.context.scores import at_quantiles, bands_around, calling, scorer, scores_of
 from suffice.context.split_view import SplitView
 from suffice.distributions.base import Distribution, FittedDistribution
 from suffice.errors import InputError, UnsupportedError, option
@@ -193,6 +193,17 @@ class Context:
     def score_for(self, row: Floats | None) -> float | None:
         """What the user's `Bands` cuts."""
         return None if row is None or self.bands is None else float(self.scores(row[None])[0])
+
+    def own_score(self, row: Floats) -> float | None:
+        """What `Bands` cuts; else the probability of the second of two classes, or of the row's."""
+        if (
+            self.bands is not None
+            or interface_of(self.model).score is None
+            or not self.classes.declared
+        ):
+            return self.score_for(row)
+        scores = scorer(self.model, self.schema, "variance")(row[None])[0]
+        return float(scores[-1 if len(scores) <= 2 else self.predict(row[None])[0]])
 
     def predict_within(self, rows: Floats, deadline: Deadline) -> Ints:
         """The class of each row, or `TimeLimitError`."""

@@ -71,6 +71,10 @@ class Recourse(Generic[C_co]):
         """Where advice may range: as `domain`, but as far as the model's exact questions do."""
         return self._narrowed(self.query.domain)
 
+    def check(self) -> None:
+        """Raises what would be wrong with the options whatever the row."""
+        _ = self.distance, self.outer_domain
+
     def allows(self, row: Floats) -> bool:
         domain, rows = self.domain, row[None]
         inside = all(domain.has_each(feature, rows)[0] for feature in range(len(domain.features)))

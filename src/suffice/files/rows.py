@@ -1,8 +1,9 @@
 """Reads the rows of a file one by one, in bounded memory, for columns that are already known."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +16,8 @@ from suffice.files.levels import Levels
 from suffice.files.paths import PathLike, opening_bytes
 from suffice.files.sheets import Cell
 from suffice.files.spelling import Mark, folded, spells_missing, tidied
+from suffice.files.tables import column_named
+from suffice.runtime.scalars import is_missing
 from suffice.schema.table import Schema
 
 Row: TypeAlias = dict[str, Any] | InputError
@@ -27,6 +30,8 @@ class RowFile(ABC):
     n_rules = 0
     """How many rows of dashes were left out from among the data."""
     _count = 0
+    _found: Sequence[str]
+    """The names of all its columns."""
 
     def __init__(self, schema: Schema) -> None:
         self._levels = {
@@ -42,6 +47,16 @@ class RowFile(ABC):
 
     @abstractmethod
     def __iter__(self) -> Iterator[Row]: ...
+
+    def copied(self, names: Mapping[str, str]) -> Iterator[dict[str, str | None]]:
+        """For each row, the cells of these columns as text, each under the name given for it."""
+        if not names:
+            return itertools.repeat({})
+        cells = self._cells([column_named(name, self._found) for name in names])
+        return (dict(zip(names.values(), row, strict=True)) for row in cells)
+
+    @abstractmethod
+    def _cells(self, names: list[str]) -> Iterator[list[str | None]]: ...
 
     def _read(self, name: str, cell: Cell, mark: Mark, place: str) -> Any:
         if name in self._unread:
@@ -69,6 +84,7 @@ class _SheetRows(RowFile):
     def __init__(self, path: Path, head: bytes, schema: Schema, options: ReadingOptions) -> None:
         self._region = region = find_table(path, head, schema.names, options)
         super().__init__(schema)
+        self._found = region.names
         self._positions = {name: region.names.index(name) for name in schema.names}
         self._categories = {folded(str(level)) for c in schema.columns for level in c.levels}
         numeric = [name for name in schema.names if name not in self._levels]
@@ -92,6 +108,13 @@ class _SheetRows(RowFile):
             except InputError as error:
                 yield error
 
+    def _cells(self, names: list[str]) -> Iterator[list[str | None]]:
+        """In a row that does not line up, no cell can be trusted to be in its column."""
+        positions = list(map(self._found.index, names))
+        for record in self._region.body(self._categories):
+            aligned = len(record.cells) == len(self._found)
+            yield [_as_text(record.cells[at]) if aligned else None for at in positions]
+
 
 class _ParquetRows(RowFile):
     def __init__(self, path: Path, schema: Schema) -> None:
@@ -99,7 +122,7 @@ class _ParquetRows(RowFile):
         super().__init__(schema)
         with parquet.open_parquet(path) as file:
             self._count = file.metadata.num_rows
-            found = file.schema_arrow.names
+            self._found = found = file.schema_arrow.names
         pairs = zip(found, matched_names(path, found, schema.names), strict=True)
         self._names = {stored: name for stored, name in pairs if name in schema.names}
 
@@ -113,7 +136,19 @@ class _ParquetRows(RowFile):
                 except InputError as error:
                     yield error
 
+    def _cells(self, names: list[str]) -> Iterator[list[str | None]]:
+        with parquet.open_parquet(self._path) as file:
+            for batch in parquet.batches(file, list(dict.fromkeys(names))):
+                yield from ([_as_text(row[name]) for name in names] for row in batch.to_pylist())
+
     def _value(self, name: str, stored: Any, place: str) -> Any:
         if isinstance(stored, str) or (stored is not None and name in self._levels):
             return self._read(name, str(stored), ".", place)
         return stored
+
+
+def _as_text(cell: Any) -> str | None:
+    """A workbook stores a whole number as a float."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return None if is_missing(cell) else tidied(cell) or None

@@ -34,6 +34,8 @@ class Form(ABC):
     """Whether the model was not read, so that exact questions must enumerate the domain."""
     unbounded = False
     """Whether exact questions range over all numbers by default, or over the data's range."""
+    additive = False
+    """Whether the score is, on some scale, the sum of its trees or of a term for each column."""
 
     @abstractmethod
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:

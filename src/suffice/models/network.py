@@ -65,6 +65,7 @@ class Network(Form):
     """For `Bands`, the network with other cuts on the model's score."""
     bands: range | None = None
     """If the classes are bands of one margin, those that are within its reach."""
+    additive: bool = False
 
     @property
     def name(self) -> str:

@@ -50,6 +50,7 @@ class Trees(Form):
     accepted: Mapping[int, ValueSet] = field(default_factory=dict)
     vote_at: Callable[[Floats], Vote] | None = None
     """For `Bands`, the vote with other cuts on the model's score."""
+    additive: bool = False
     _shared: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     name = "trees"
     unbounded = True

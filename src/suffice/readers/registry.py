@@ -16,7 +16,7 @@ from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.models.vote import Vote
 from suffice.readers.ensemble import Ensemble, Inputs
-from suffice.readers.grading import Banded, Grading
+from suffice.readers.grading import Banded, Grading, is_linear, is_plain_sum
 from suffice.readers.interface import (
     Interface,
     Predict,
@@ -173,6 +173,7 @@ def _read(
 ) -> Trees | Network:
     reader, n_columns = reader_of(parts.core), len(black_box.schema.columns)
     given = inputs, black_box, banded
+    rescaled = any(reader_of(wrapper).rescale for wrapper in parts.wrappers)
 
     def grading(cuts: Floats) -> Grading | Threshold | None:
         return parts.grading(None if banded is None else Grading.of(banded, cuts))
@@ -187,6 +188,7 @@ def _read(
             return found.on_trees(ensemble).vote
 
         trees = _as_form(own.on_trees(ensemble) if own else ensemble, n_columns)
+        trees = replace(trees, additive=not rescaled and is_plain_sum(ensemble))
         return replace(trees, vote_at=_Recut(vote_at, *given)) if banded else trees
     inputs = _reaching_core(parts, inputs)
     require_known_parameters(parts.core)
@@ -194,6 +196,7 @@ def _read(
         black_box if banded is None else replace(black_box, classes=Classes(banded._inner.classes))
     )
     network = replace(reader.network(parts.core, inputs, uncut), black_box=black_box)
+    network = replace(network, additive=not rescaled and is_linear(network))
 
     def network_at(cuts: Floats) -> Network:
         found = grading(cuts)

@@ -10,7 +10,7 @@ from suffice.results.text import printable
 
 @dataclass(frozen=True)
 class Failure:
-    """Takes the place of a `Reason` in a batch.
+    """Takes the place of an answer in a batch.
 
     Attributes
     ----------
@@ -30,12 +30,15 @@ class Failure:
 
     def to_dict(self) -> dict[str, Any]:
         """The failure as strict JSON."""
+        answer = getattr(self.error, "answer", None)
         return {
             "format": FORMAT,
             "row": self.row,
             "error": type(self.error).__name__,
             "message": self.message,
+            **({} if answer is None else {"answer": answer.to_dict()}),
         }
 
     def __str__(self) -> str:
-        return f"Row {self.row} has no reason. {printable(self.message)}"
+        what = "plan" if getattr(self.error, "answer", None) else "reason"
+        return f"Row {self.row} has no {what}. {printable(self.message)}"

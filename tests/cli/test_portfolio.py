@@ -1,0 +1,160 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import skops.io
+
+from suffice import Explainer, Plan, Rule
+from suffice.batch.records import COLUMNS
+from tests.files.loans import loan_model, loans
+from tests.small import cart, grid
+
+NOTICES = "sufficient FILES --rows new.csv --size 2 --carry id,score --feature-titles titles.csv"
+TITLES = {"age": "=Age", "housing": "R01", "net_income": "R01"}
+SETTINGS = """
+constraints = ["bill <= limit"]
+
+[derived]
+usage = "bill / limit"
+
+[class_titles]
+True = "decline"
+
+[recourse]
+exclude = ["age"]
+bounds = { limit = { high = 8 } }
+"""
+
+
+@pytest.fixture
+def applicants(folder):
+    table = loans().head(6).assign(id=[f"00{n}" for n in range(6)], score=7).astype({"age": object})
+    table.loc[2, "age"] = "old"
+    table.to_csv("new.csv", index=False)
+    pd.Series(TITLES, name="code").rename_axis("Feature").to_csv("titles.csv")
+    return table
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_batch_with_a_size_writes_notices(run, applicants, name):
+    assert run(f"{NOTICES} -o {name}").status == 1
+    found = pd.read_csv(name, dtype=str) if name == "out.csv" else pd.read_parquet(name)
+    added = ["score", "decision", "reason_1", "reason_1_value", "reason_2", "reason_2_value"]
+    assert list(found) == [*COLUMNS, "id", "input_score", *added, "probability"]
+    assert list(found.id) == list(applicants.id)
+    assert "is not a plain number" in found.message[2]
+    explainer = Explainer(loan_model(), loans())
+    for at in (0, 1, 3, 4, 5):
+        row, line = loans().iloc[[at]], found.iloc[at]
+        reason = explainer.sufficient(row, size=2)
+        assert (line.decision, float(line.probability)) == (
+            reason.prediction,
+            reason.estimate.value,
+        )
+        assert float(line.score) == loan_model().predict_proba(row)[0, 1]
+        for rank, feature in enumerate(reason.ranked, start=1):
+            inert = "'" * (feature == "age" and name == "out.csv")
+            assert line[f"reason_{rank}"] == inert + TITLES.get(feature, feature)
+            assert line[f"reason_{rank}_value"] == str(row.fillna("missing")[feature].item())
+
+
+def test_notices_come_as_a_table_in_python(applicants):
+    explainer = Explainer(loan_model(), loans(), feature_titles=TITLES)
+    found = explainer.notices(applicants[::-1], size=1, carry="id")
+    assert found.id.equals(applicants.id[::-1])
+    assert list(found.message.notna()) == [at == 2 for at in found.index]
+    feature = explainer.sufficient(applicants.iloc[0], size=1).features[0]
+    assert found.reason_1[0] == TITLES.get(feature, feature)
+    assert found.reason_1_value[0] == applicants[feature][0]
+
+
+def test_notices_resume_only_with_the_same_titles(run, applicants):
+    run(f"{NOTICES} -o whole.csv")
+    whole = Path("whole.csv").read_bytes()
+    Path("cut.csv").write_bytes(whole[: len(whole) // 2])
+    run(f"{NOTICES} -o cut.csv --resume")
+    assert Path("cut.csv").read_bytes() == whole
+    Path("titles.csv").write_text("age,Years\n")
+    assert "different question" in run(f"{NOTICES} -o cut.csv --resume").err
+
+
+def test_rules_have_commands_and_a_batch_form(run, explainer):
+    rule = explainer.rule(loans().iloc[0], precision=0.6)
+    assert run("rule FILES --row 0 --precision 0.6").out == f"{rule}\n"
+    assert run("rules FILES --precision 0.6").out == f"{explainer.rules(precision=0.6)}\n"
+    assert run("rule FILES --rows rows.csv --precision 0.6 -o out.csv").status == 0
+    assert pd.read_csv("out.csv").coverage[0] == pytest.approx(rule.coverage.value)
+    assert isinstance(explainer.batch(loans()[:1], kind="rule", precision=0.6)[0], Rule)
+
+
+@pytest.fixture
+def ratios(folder):
+    data = grid(bill=range(9), limit=range(4, 11), age=[20, 50]).query("bill <= limit")
+    data = data.assign(usage=data.bill / data.limit)[::-1]
+    model = cart(data, (data.usage > 0.5) & (data.age < 30))
+    skops.io.dump(model, "model.skops")
+    data.to_csv("data.csv", index=False)
+    data.query("age == 20 and limit == 8 and bill > 4").to_csv("rows.csv", index=False)
+    Path("loan.toml").write_text(SETTINGS, encoding="utf-8-sig")
+    return model
+
+
+def test_recourse_follows_the_settings(run, ratios):
+    status, out, _ = run("recourse FILES --settings loan.toml --rows rows.csv")
+    plans = [Plan.from_dict(json.loads(line)) for line in out.splitlines()]
+    reached = pd.concat([plan.counterfactual for plan in plans])
+    assert (status, len(plans)) == (0, 4)
+    assert reached.drop_duplicates().to_numpy().tolist() == [[4, 8, 20, 0.5]]
+    assert "The model predicts decline" in str(plans[0])
+    run("recourse FILES --settings loan.toml --rows rows.csv -o plans.csv")
+    assert pd.read_csv("plans.csv").advice[0] == "reduce bill from 8 to 4 or less"
+    assert (
+        "2. " in run("recourse FILES --settings loan.toml --row 1 --bounds limit=:20 --plans 2").out
+    )
+
+
+def test_no_recourse_is_an_answer_with_its_own_status(run, ratios):
+    asked = "recourse FILES --settings loan.toml --exclude bill"
+    status, out, _ = run(f"{asked} --row 1")
+    assert (status, out[:11]) == (1, "No recourse")
+    status, out, _ = run(f"{asked} --rows rows.csv")
+    assert {json.loads(line)["answer"]["kind"] for line in out.splitlines()} == {"no recourse"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("constraints = [“a”]", "is not TOML: Invalid value (at line 1, column 16)"),
+        ("constraint = []", "Did you mean 'constraints'"),
+        ("derived = 1", "Write it as a section"),
+        ("[recourse]\nexlude = []", "Did you mean 'exclude'"),
+        ("[recourse]\nexclude = [1]", "Give a list of texts"),
+        ("[derived]\nconstraints = ['age > 1']", "Move it above"),
+        ("[domain]\nage = { from = 1 }", "Write a range as"),
+        ("[recourse]\neffort = { age = -1 }", "not negative"),
+        ("[feature_titles]\nagee = 'Age'", "Did you mean 'age'"),
+        ("constraints = ['age * age > 1']", "character 1: 'age * age' is not linear"),
+        ("#" * 1_000_001, "over the limit"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_settings_are_refused(run, text, cause):
+    Path("bad.toml").write_text(text, encoding="utf-8")
+    status, _, err = run("recourse FILES --row 0 --settings bad.toml")
+    assert (status, cause in err) == (2, True), err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("recourse FILES", "Pass --row N, or --rows FILE"),
+        ("recourse FILES --rows rows.csv --plans 2", "one plan for each row"),
+        ("recourse FILES --rows rows.csv --increase city", "no order"),
+        ("sufficient FILES --rows rows.csv --carry agee", "Did you mean 'age'"),
+        ("sufficient FILES --row 0 --feature-titles data.csv", "Give two"),
+    ],
+)
+def test_bad_commands_are_refused_before_anything_is_written(run, line, cause):
+    status, _, err = run(f"{line} -o out.csv")
+    assert (status, cause in err, Path("out.csv").exists()) == (2, True, False), err
