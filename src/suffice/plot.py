@@ -120,9 +120,11 @@ def mask(
 
 
 def _shares(reasons: Any) -> tuple[dict[Any, float], Sequence[Reason]]:
-    """By feature, with the reasons that they were counted in."""
+    """By feature, with the reasons that give the titles and the conditions."""
     if isinstance(reasons, ReasonSet):
-        return reasons.attribution().to_dict(), reasons
+        question = reasons.question
+        has_conditions = question.is_exact and question.kind == "sufficient"
+        return reasons.attribution().to_dict(), reasons if has_conditions else reasons[:1]
     if isinstance(reasons, (pd.Series, Mapping)):
         shares = pd.to_numeric(pd.Series(reasons), errors="coerce")
         if shares.between(0, 1).all():

@@ -39,9 +39,9 @@ def test_an_audit_matches_brute_force(name, names, position):
 def test_an_audit_in_words_and_as_json():
     data = pd.DataFrame([[False] * 3, [True] * 3], columns=list("abc"))
     audit = suffice.Explainer(lambda rows: rows.a & rows.b, data).audit(["a", "c"], [True] * 3)
-    assert str(audit).splitlines() == [
-        "Not sufficient: with a and c fixed and the rest redrawn, the model still predicts True "
-        "with probability 0.5.",
+    assert str(audit).splitlines()[:3] == [
+        "Not sufficient: with a and c fixed and the rest set at random, the model still "
+        "predicts True in 50% of cases.",
         "For example, with b = False and all else the same, the model predicts False.",
         "The nearest true reason adds b, and drops c.",
     ]

@@ -185,14 +185,14 @@ def test_the_wording():
 
     assert said("sufficient", within=5000) == (
         "The model predicts 182,300, and stays within 5,000 of that (177,300 to 187,300), "
-        "whatever the rest, when a = 0."
+        "whatever the rest, when a = 0 (met by 33.3% of rows)."
     )
     assert "at most 400 above that (182,700 or less)" in said("sufficient", within=(math.inf, 400))
     assert "would predict 187,300 (up by more than 400) with a = 1" in said(
         "contrastive", within=400
     )
     assert "which predicts 182,300, stays within 400" in said("sufficient", within=400, delta=0.9)
-    assert "of 182,300 by more than 400, 66.7%" in said("contrastive", within=400, delta=0.5)
+    assert "of 182,300 by more than 400 in 66.7%" in said("contrastive", within=400, delta=0.5)
     assert "182,300 to stay within 400 of that" in said("reasons", within=400)
     with pytest.raises(NoReasonError, match="prediction down by more than 400"):
         explainer.contrastive(row, within=400, target="below")

@@ -38,8 +38,8 @@ def test_its_table_shares_text_and_json():
     assert reasons.attribution().to_dict() == {"x1": 0.5, "x2": 1, "x3": 0.5, "x4": 1}
     assert str(reasons) == (
         "2 minimal sufficient reasons for the prediction refuse, of greatest weight.\n"
-        "  x1, x2, x4\n"
-        "  x2, x3, x4"
+        "  x4, x1, x2\n"
+        "  x4, x3, x2"
     )
     assert "x4" in reasons._repr_html_()
     saved = json.loads(json.dumps(reasons.to_dict(), allow_nan=False))

@@ -184,6 +184,15 @@ def test_plots_use_titles_and_rank_common_conditions_last():
     assert "+ Late payments" in [text.get_text() for text in ax.texts]
 
 
+def test_a_regressors_conditions_are_drawn_with_its_distance():
+    figure = pytest.importorskip("matplotlib.figure")
+    data = fitted()[1][:100]
+    model = DecisionTreeRegressor(max_depth=2).fit(data, data.c_age)
+    reason = suffice.Explainer(model, data).sufficient(ROW, within=20)
+    ax = suffice.plot.conditions(reason, data, ax=figure.Figure().subplots())
+    assert "stays within 20" in ax.get_title("left")
+
+
 def test_the_report_has_real_names_only_in_its_record(tmp_path):
     path = titled().report(tmp_path / "report.html", rows=[ROW], sample=20)
     body, record = Page(path.read_text(encoding="utf-8")).text.rsplit("Record", 1)

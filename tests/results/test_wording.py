@@ -151,7 +151,7 @@ def test_dummies_get_a_warning_with_the_groups_to_pass(drop_first, dtype):
     with warnings.catch_warnings(action="error"):
         explainer, row = explainer_of(table, HOMES.home == "own", groups=groups), table.iloc[0]
     assert "when home = home_own (met by 33.3% of rows).\n" in str(explainer.sufficient(row))
-    assert "With home = home_own kept" in str(explainer.sufficient(row, delta=0.9))
+    assert "With home = home_own fixed" in str(explainer.sufficient(row, delta=0.9))
     assert re.search(r"with home = \w+ \(now home_own\)\.\n", str(explainer.contrastive(row)))
 
 

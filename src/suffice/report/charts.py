@@ -13,7 +13,7 @@ from suffice.report.curve_layout import last_size_shown
 from suffice.report.style import BLUE, GREY, INK, PALE, PEACH, QUIET, RULE, percent, whole_ticks
 from suffice.report.tally import COMMON, TELLING, Tally
 from suffice.results.question import Titles
-from suffice.results.text import titled
+from suffice.results.text import counted, titled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,7 +81,7 @@ def draw_attribution(tally: Tally, top: int, ax: Axes | None) -> Axes:
     ax = open_axes(ax, 6.8, 1.2 + 0.4 * any(common) + 0.28 * max(len(drawn), 2))
     bars = ax.barh(places, telling, height=0.68, color=BLUE, label=TELLING)
     if any(common):
-        judged = f" (judged on {tally.examined:,} reasons)" if tally.examined else ""
+        judged = f" (judged on {counted(tally.examined, 'reason')})"
         bars = ax.barh(places, common, left=telling, height=0.68, color=GREY, label=COMMON + judged)
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize=8, borderpad=0)
     ax.bar_label(bars, [percent(use.share) for use in drawn], padding=4, fontsize=9, color=QUIET)

@@ -13,6 +13,7 @@ from suffice.report.strips import Strip
 from suffice.report.style import BLUE, GREY, INK, ORANGE, PALE, QUIET, percent
 from suffice.results.reason import Reason
 from suffice.results.text import counted, labelled
+from suffice.results.wording.predictions import prediction_of
 from suffice.results.wording.scope import provisos
 from suffice.runtime.arrays import Bools, Floats
 
@@ -38,8 +39,9 @@ def draw_conditions(reason: Reason, strips: Sequence[Strip], total: int, ax: Axe
         key += f"\nThe first {len(strips)} of {total:,} conditions; the reason needs them all."
     key += "".join(f"\n{_wrapped(line, 90)}" for line in provisos(reason.setting, held=held))
     ax.set_xlabel(key if strips else "No condition is needed.", loc="right", fontsize=8, **LITERAL)
-    predicted = shortened(labelled(reason.prediction, titles))
-    set_title(ax, f"The model predicts {predicted} when all these hold")
+    own = prediction_of(reason)
+    label = f"The model predicts {shortened(labelled(own.value, titles))}"
+    set_title(ax, _wrapped(f"{own.predicts if own.within else label} when all these hold", 72))
     return ax
 
 

@@ -33,8 +33,8 @@ class Use(NamedTuple):
 class Tally(NamedTuple):
     uses: list[Use]
     """The most telling first."""
-    examined: int | None
-    """How many reasons' conditions divide the shares, if not all."""
+    examined: int
+    """How many reasons' conditions divide the shares."""
 
 
 def shares_of(reasons: Sequence[Reason]) -> dict[str, float]:
@@ -49,19 +49,23 @@ def tally(
     seconds: float | None = None,
 ) -> Tally:
     """Conditions are costly, so those of a sample can stand for all: `most`, within `seconds`."""
-    examined, deadline = [], Deadline(seconds)
+    examined: list[Reason] = []
+    deadline = Deadline(seconds)
     for position in random.Random(0).sample(range(len(reasons)), int(min(most, len(reasons)))):
-        examined.append(reasons[position].conditions or ())
+        examined.append(reason := reasons[position])
+        _ = reason.conditions
         if deadline.expired:
             break
-    seen = Counter(c.feature for conditions in examined for c in conditions)
-    common = Counter(c.feature for conditions in examined for c in conditions if is_common(c))
+    seen = Counter(name for reason in examined for name in reason.features)
+    common = Counter(c.feature for r in examined for c in r.conditions or () if is_common(c))
     uses = []
     for name, share in shares.items():
         part = share * (common[name] / max(seen[name], 1))
-        label = (
-            titled(name, reasons[0].question.unit, reasons[0].setting.titles) if reasons else name
-        )
-        uses += [Use(label, share - part, part)] if share else []
+        if share:
+            uses.append(Use(_label(name, examined), share - part, part))
     uses.sort(key=lambda use: (-round(use.telling, 12), -use.common))
-    return Tally(uses, len(examined) if len(examined) < len(reasons) else None)
+    return Tally(uses, len(examined))
+
+
+def _label(name: str, reasons: Sequence[Reason]) -> str:
+    return titled(name, reasons[0].question.unit, reasons[0].setting.titles) if reasons else name

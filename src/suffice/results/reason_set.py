@@ -100,7 +100,9 @@ class ReasonSet(Sequence[Reason]):
             amount = f"{len(self):,} of {counted(self.total, noun)}"
         question, titles, parts = self.question, self._titles, [amount]
         own = Prediction(self.prediction, question.within, self.score, self.bands, titles)
-        if question.row is None:
+        if question.loss != "flip":
+            parts.append(f"for the model's score (loss: {question.loss})")
+        elif question.row is None:
             parts.append("for the model's decisions")
         elif question.within is not None and self.kind == "sufficient":
             parts.append(f"for the prediction of {own} to stay {own.band}")

@@ -136,6 +136,8 @@ def aim_of_each(question: Question) -> str:
     asked = percent(question.delta or 1)
     if question.relative:
         return f"Each closes at least {asked} of the gap between using no feature and using all."
+    if question.loss != "flip":
+        return f"Each reaches a share of at least {asked}."
     return f"Each holds in at least {asked} of cases."
 
 
