@@ -12,6 +12,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from suffice.checker.encoding import differs
 from suffice.checker.enumeration import ProductGrid
@@ -20,7 +22,9 @@ from suffice.checker.leaves import Support
 from suffice.checker.methods import methods_for
 from suffice.checker.trees import cells_of
 from suffice.distributions.base import FittedDistribution
+from suffice.distributions.conditional import FittedConditional
 from suffice.distributions.empirical import FittedEmpirical, row_numbers
+from suffice.distributions.latent_tree import ROOT
 from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct, Points, Range
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -54,6 +58,10 @@ class Experiment(Generic[D]):
 
     def exact_chance(self) -> _Chance | None:
         """The chance of a change for any kept features, where it can be had without sampling."""
+        return None
+
+    def supports(self) -> list[Support] | None:
+        """Where features are independent, the values of each that the model tells apart."""
         return None
 
     def lone_share(self, kept: Members) -> float | None:
@@ -109,6 +117,21 @@ class _AmongRealRows(Experiment[FittedEmpirical]):
     def _matching(self, kept: Members) -> Bools:
         """The rows that agree with the explained one on these features."""
         return np.asarray(~self._apart[:, self.fitted.features.columns_of(kept)].any(axis=1))
+
+
+class _UnderFittedJoint(Experiment[FittedConditional]):
+    def __init__(self, instance: Instance, fitted: FittedConditional) -> None:
+        super().__init__(instance, fitted)
+        self.monotone = self._row is None
+
+    def active(self) -> Members:
+        """The features that a chain of neighbours joins to one that the model reads."""
+        parent = self.fitted.tree.parent
+        children = np.flatnonzero(parent != ROOT)
+        edges = coo_array((np.ones(len(children)), (children, parent[children])), parent.shape * 2)
+        tree = connected_components(edges, directed=False)[1]
+        read = tree[self.fitted.features.of_column[self.instance.form.tested]]
+        return frozenset(np.flatnonzero(np.isin(tree, read)).tolist())
 
 
 class _Splicing(Experiment[D], ABC):
@@ -193,12 +216,18 @@ class _Independently(_Splicing[FittedProduct]):
         points = self._points(feature)
         return None if points is None else points.values
 
-    def exact_chance(self) -> _Chance | None:
-        instance, features, supports = self.instance, self.fitted.features, []
-        for feature, columns in enumerate(features.columns):
+    def supports(self) -> list[Support] | None:
+        supports = []
+        for feature, columns in enumerate(self.fitted.features.columns):
             if (points := self._points(feature)) is None:
                 return None
             supports.append(self._support(points, columns))
+        return supports
+
+    def exact_chance(self) -> _Chance | None:
+        instance, features = self.instance, self.fitted.features
+        if (supports := self.supports()) is None:
+            return None
         leaves_of = methods_for(instance.form).leaves
         if leaves_of and (leaves := leaves_of(instance, features, supports)):
             local = partial(leaves.chance, instance.outcome)
@@ -251,6 +280,7 @@ class _Independently(_Splicing[FittedProduct]):
 
 
 _BY_DISTRIBUTION: dict[type[FittedDistribution], type[Experiment[Any]]] = {
+    FittedConditional: _UnderFittedJoint,
     FittedEmpirical: _AmongRealRows,
     FittedMarginal: _FromBackground,
     FittedProduct: _Independently,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from suffice.models.grid import Grid
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
@@ -63,6 +63,10 @@ class FittedDistribution(ABC):
     def support(self, feature: int) -> Floats | None:
         """The distinct values that a feature can take, a row for each, if they can be listed."""
         return None
+
+    def informative(self, columns: Bools) -> frozenset[int]:
+        """The features whose being kept can change how these columns are drawn, or more."""
+        return self.features.all
 
 
 class Interventional(FittedDistribution):

@@ -48,7 +48,7 @@ class FittedEmpirical(FittedDistribution):
         super().__init__(domain.features)
         self.data = data
         self._cuts = [
-            None if bins is None or column.kind == "category" else _cuts(values, bins)
+            None if bins is None or column.kind == "category" else quantile_cuts(values, bins)
             for column, values in zip(domain.schema.columns, data.T, strict=True)
         ]
 
@@ -90,7 +90,7 @@ def row_numbers(rows: Floats) -> Ints:
     return numbered.astype(np.int64, copy=False)
 
 
-def _cuts(values: Floats, bins: int) -> Floats | None:
+def quantile_cuts(values: Floats, bins: int) -> Floats | None:
     """The greatest value of each bin but the last; None if the values need no binning."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(distinct) <= bins:

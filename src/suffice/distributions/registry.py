@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.distributions.base import Distribution
+from suffice.distributions.conditional import REVISION, Conditional
 from suffice.distributions.empirical import Empirical
 from suffice.distributions.independent import Independent
 from suffice.distributions.marginal import Marginal
@@ -18,6 +19,7 @@ _BY_NAME: dict[str, Callable[[], Distribution]] = {
     "uniform": Uniform,
     "empirical": Empirical,
     "marginal": Marginal,
+    "conditional": Conditional,
 }
 
 
@@ -41,7 +43,11 @@ def rebuild(described: Mapping[str, Any]) -> Distribution:
         raise UnsupportedError("A Sampler's function is not saved. Pass the distribution again.")
     if name == "marginal" and "size" in described and "rows" not in described:
         raise UnsupportedError("The background was too large to save. Pass the distribution again.")
+    if name == "conditional" and described.get("revision") != REVISION:
+        raise UnsupportedError("Another version of suffice fitted it. Verify with that version.")
     try:
+        if name == "conditional":
+            return Conditional(states=described["states"], bins=described["bins"])
         if name == "independent":
             stated = described.get("marginals", {})
             return Independent({column: dict(pairs) for column, pairs in stated.items()})

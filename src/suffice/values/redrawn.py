@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from suffice.distributions.base import FittedDistribution
+from suffice.distributions.conditional import FittedConditional
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.product import FittedProduct
 from suffice.models.form import Form
@@ -19,6 +20,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from suffice.search import Subset
 from suffice.values.batches import Holdout, RedrawnBatch, SampleBatch, SplicedBatch
+from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
 from suffice.values.empirical import WeightedRows
 from suffice.values.forest import Forest
 from suffice.values.layout import TreeLayout, lay_out
@@ -38,8 +40,8 @@ class RedrawnModel:
     """Where trees meet an interventional distribution, rows are *coded* as the trees' cells."""
 
     form: Form
-    trees: Trees | None
-    """The form, if it is made of trees and the distribution is interventional."""
+    form_trees: Trees | None
+    """The form, if it is made of trees."""
     fitted: FittedDistribution
     example: Floats
     """Any row of the data."""
@@ -50,6 +52,11 @@ class RedrawnModel:
     """Of the model's predictions."""
     orthogonal: bool
     """Whether the trees are the terms of an orthogonal DNF."""
+
+    @property
+    def trees(self) -> Trees | None:
+        """The form, if it is made of trees and the distribution is interventional."""
+        return self.form_trees if self.fitted.interventional else None
 
     @cached_property
     def coded(self) -> FittedDistribution:
@@ -70,10 +77,10 @@ class RedrawnModel:
         return len(self.fitted.features.of_column) + (self.trees.n_trees if self.trees else 0)
 
     def units(self, decision: LocalDecision | None) -> Subset:
-        """The features that can matter. Under dependence all can, as proxies for others."""
+        """The features that can matter. Under dependence, so can the proxies of those."""
         features = self.fitted.features
         if not self.fitted.interventional:
-            return features.all
+            return self.fitted.informative(self.form.tested)
         row = None if decision is None else self.code(decision.row)
 
         def varies(feature: int) -> bool:
@@ -93,6 +100,8 @@ class RedrawnModel:
         predict: Callable[[Floats], Ints] | None = None,
     ) -> SampleBatch:
         """`predict` stands in for the model's."""
+        if self._conditional_trees:
+            return ConditionalBatch(self._conditional_trees, decision, count, rng)
         if decision is None:
             rows, outcome = self.coded.draw(count, rng), None
         else:
@@ -151,7 +160,13 @@ class RedrawnModel:
 
     @cached_property
     def _forest(self) -> Forest:
-        return Forest.of(cast(Trees, self.trees), self.fitted.features)
+        return Forest.of(cast(Trees, self.form_trees), self.fitted.features)
+
+    @cached_property
+    def _conditional_trees(self) -> ConditionalTrees | None:
+        if self.form_trees is None or not isinstance(self.fitted, FittedConditional):
+            return None
+        return ConditionalTrees.of(self.form_trees, self._forest, self.fitted, self.n_threads)
 
     @cached_property
     def _supports(self) -> list[Floats | None]:

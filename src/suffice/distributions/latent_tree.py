@@ -1,0 +1,184 @@
+"""A latent tree model, and exact sampling from it given any of its features.
+
+Each feature has a hidden state, which depends on its parent's, and a bin, which depends on its own
+state alone. So it is a mixture of product distributions, with a component for each assignment of
+states. Likelihoods are passed up the tree, and states are then drawn on the way down.
+
+Every random number is a hash of the seed, the trial and the feature, so two sets of kept features
+share their luck. Sums run in a fixed order, so every machine gets the same bits.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.jit import inlined, kernel
+
+Float32s: TypeAlias = NDArray[np.float32]
+
+ROOT = -1
+UNROLLED = 4
+"""The number of states is a multiple of this."""
+STATE, BIN, VALUE = range(3)
+"""What a random number is for."""
+_TRIALS_AT_ONCE = 128
+
+
+class LatentTree(NamedTuple):
+    order: Ints
+    """The features, each after its parent."""
+    parent: Ints
+    """`ROOT` for the first of each tree: unrelated features are in separate trees."""
+    transition: Float32s
+    """(feature, parent's state, state). A root's parent is always in state 0."""
+    emission: Float32s
+    """(feature, bin, state). A bin that is never drawn tells nothing, so it has ones."""
+    bins_up_to: Floats
+    """(feature, state, bin). The cumulative probabilities of the bins."""
+
+
+@kernel
+def draw_states(tree: LatentTree, bins: Int32s, kept: Bools, seed: int, trials: Ints) -> Int32s:
+    """(features, trials). `bins` has a column for each trial, or one that all of them share."""
+    n_features, n_states, _ = tree.transition.shape
+    states = np.zeros((n_features + 1, len(trials)), np.int32)  # The last line is `ROOT`'s.
+    shared = bins.shape[1] == 1
+    step = len(trials) if shared else min(len(trials), _TRIALS_AT_ONCE)
+    below = np.empty((n_features, n_states, 1 if shared else step), np.float32)
+    scratch = np.empty((n_states + 1, below.shape[2]), np.float32)
+    for start in range(0, len(trials), step):
+        part = slice(start, start + step)
+        informed = _pass_up(tree, bins[:, part], kept, below, scratch)
+        for feature in tree.order:
+            own, parents = states[feature, part], states[tree.parent[feature], part]
+            transition, key = tree.transition[feature], stream(seed, feature, STATE)
+            if informed[feature] and not shared:
+                _draw_each(transition, below[feature], parents, key, trials[part], scratch, own)
+            else:
+                _draw_alike(transition, below[feature, :, 0], parents, key, trials[part], own)
+    return states[:-1]
+
+
+@kernel
+def _pass_up(
+    tree: LatentTree, bins: Int32s, kept: Bools, below: Float32s, scratch: Float32s
+) -> Bools:
+    """Puts in `below` how likely each state makes what is kept at or under it, up to a factor.
+
+    Tells for each feature whether anything is kept there.
+    """
+    informed, n_states, count = kept.copy(), below.shape[1], bins.shape[1]
+    for feature in range(len(kept)):
+        likelihood, emission = below[feature], tree.emission[feature]
+        if kept[feature]:
+            for trial in range(count):
+                emitted = emission[bins[feature, trial]]
+                for state in range(n_states):
+                    likelihood[state, trial] = emitted[state]
+        else:
+            likelihood.fill(1)
+    message, total = scratch[0], scratch[1]
+    for feature in tree.order[::-1]:
+        parent = tree.parent[feature]
+        if informed[feature] and parent != ROOT:
+            informed[parent] = True
+            total.fill(0)
+            for state in range(n_states):
+                _weighted_sum(tree.transition[feature, state], below[feature], message)
+                line = below[parent, state]
+                for trial in range(count):
+                    line[trial] *= message[trial]
+                    total[trial] += line[trial]
+            for state in range(n_states):
+                line = below[parent, state]
+                for trial in range(count):
+                    line[trial] /= total[trial]
+    return informed
+
+
+@inlined
+def _weighted_sum(weights: Float32s, lines: Float32s, total: Float32s) -> None:
+    total.fill(0)
+    for k in range(0, len(weights), UNROLLED):
+        a, b, c, d = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        for t in range(len(total)):
+            total[t] += (
+                a * lines[k, t] + b * lines[k + 1, t] + c * lines[k + 2, t] + d * lines[k + 3, t]
+            )
+
+
+@kernel
+def _draw_each(
+    transition: Float32s,
+    below: Float32s,
+    parents: Int32s,
+    key: np.uint64,
+    trials: Ints,
+    running: Float32s,
+    states: Int32s,
+) -> None:
+    """Each trial has a likelihood of its own."""
+    n_states, count = len(transition), len(trials)
+    running[0].fill(0)
+    for state in range(n_states):
+        for t in range(count):
+            weight = transition[np.uint32(parents[t]), state] * below[state, t]
+            running[state + 1, t] = running[state, t] + weight
+    for t in range(count):
+        running[0, t] = uniform(key, trials[t]) * running[n_states, t]
+    for state in range(1, n_states):
+        for t in range(count):
+            states[t] += np.int32(running[state, t] < running[0, t])
+
+
+@kernel
+def _draw_alike(
+    transition: Float32s,
+    below: Float32s,
+    parents: Int32s,
+    key: np.uint64,
+    trials: Ints,
+    states: Int32s,
+) -> None:
+    """All the trials have the same likelihood."""
+    running = np.empty(transition.shape)
+    for parent in range(len(running)):
+        total = 0.0
+        for state in range(len(running)):
+            total += transition[parent, state] * below[state]
+            running[parent, state] = total
+    for t in range(len(trials)):
+        states[t] = inverse(running, parents[t], uniform(key, trials[t]))
+
+
+@inlined
+def inverse(running: Floats, line: int, chance: float) -> int:
+    """The first entry of a line of running sums that exceeds a share of their total."""
+    at, low, size = np.uint64(line), np.uint64(0), np.uint64(running.shape[1])
+    wanted, one = chance * running[at, size - np.uint64(1)], np.uint64(1)
+    while size > one:  # No branch depends on the chance, so none is mispredicted.
+        half = size >> one
+        low += half * np.uint64(running[at, low + half - one] <= wanted)
+        size -= half
+    return np.int64(low)  # type: ignore[return-value]
+
+
+@inlined
+def stream(seed: int, feature: int, purpose: int) -> np.uint64:
+    return _splitmix(np.uint64(seed), 3 * feature + purpose)
+
+
+@inlined
+def uniform(key: np.uint64, trial: int) -> float:
+    return float(np.int64(_splitmix(key, trial) >> np.uint64(11))) * 2.0**-53
+
+
+@inlined
+def _splitmix(seed: np.uint64, position: int) -> np.uint64:
+    """An output of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    bits = seed + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
