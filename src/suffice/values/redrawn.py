@@ -25,6 +25,7 @@ from suffice.values.empirical import WeightedRows
 from suffice.values.forest import Forest
 from suffice.values.layout import TreeLayout, lay_out
 from suffice.values.loss import LocalDecision
+from suffice.values.mask_batch import MaskBatch, leaf_masks
 from suffice.values.regions import PathRegions
 from suffice.values.tree import GlobalTreeLoss
 from suffice.values.tree_batch import TreeBatch
@@ -118,10 +119,14 @@ class RedrawnModel:
         outcome: Outcome | None,
         predict: Callable[[Floats], Ints] | None = None,
     ) -> SampleBatch:
+        features = self.fitted.features
         if self.trees:
             forest, vote = self._forest, self.trees.vote
-            return TreeBatch(forest, vote, rows, background, outcome, self.n_threads)
-        features = self.fitted.features
+            trials = rows, background, outcome, self.n_threads
+            ungrouped = len(features) == self.trees.n_columns
+            if ungrouped and (masks := self.trees.shared(leaf_masks)):
+                return MaskBatch(masks, vote, forest.margin, self.predict, *trials)
+            return TreeBatch(forest, vote, *trials)
         return SplicedBatch(predict or self.predict, self.pace, features, rows, background, outcome)
 
     def holdout(
