@@ -15,14 +15,15 @@ from suffice.context.query import Query
 from suffice.errors import listed
 from suffice.results.formats.values import save_value
 from suffice.results.question import Setting
-from suffice.results.reason import Reason
+from suffice.results.reason import Reason, evidence_of
 from suffice.results.text import shown
 from suffice.results.verdict import Claim
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
 
 _OF_EXACT = ("conditions", "witnesses", "domain")
-_OF_PROBABLE = ("estimate", "threshold", "baseline", "ceiling", "marginal")
+_OF_PROBABLE = ("estimate", "threshold", "baseline", "ceiling", "marginal", "slack")
+_OF_DELTA, _OF_SIZE = ("threshold", "slack", "ratio_bound"), ("optimal", "upper_bound")
 _LAST_BITS, _LAST_FLOAT32_BITS = 1e-12, 1e-5
 
 
@@ -40,7 +41,9 @@ def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[
         Check("features", partial(_features, reason, query)).claim(),
         Check("prediction", partial(_prediction, reason, query)).claim(),
     ]
-    return origin + fit, all(claim.status == "confirmed" for claim in fit)
+    has_ranks = evidence_of(reason).ranked is not None
+    ranks = [Check("ranked", partial(_ranked, reason)).claim()] if has_ranks else []
+    return origin + fit + ranks, all(claim.status == "confirmed" for claim in fit)
 
 
 def is_score(quoted: Any, found: float, context: Context) -> bool:
@@ -106,7 +109,8 @@ def _setting(reason: Reason, query: Query[Context], drawn: bool) -> str:
         )
     if not set(saved.one_hot) <= set(found.one_hot):
         raise RefutedError("It calls a group one-hot that is not.")
-    if reason.question.row is not None and reason.question.row.keys() != found.dtypes.keys():
+    row = reason.question.row
+    if row is not None and row.keys() != set(query.context.schema.names):
         raise RefutedError("The row does not have exactly the model's columns.")
     if drawn and save_value(saved.distribution) != save_value(found.distribution):
         raise RefutedError("The distribution is described with options that it does not have.")
@@ -129,6 +133,8 @@ def _is_alike(saved: Any, found: Any, column: Column) -> bool:
 
 
 def _features(reason: Reason, query: Query[Context]) -> str:
+    if reason.question.loss != query.question.loss:
+        raise RefutedError("A regressor has no class to flip.")
     units, named = query.units, set(reason.features)
     strange = named - set(units.names)
     if strange:
@@ -138,13 +144,30 @@ def _features(reason: Reason, query: Query[Context]) -> str:
     excluded = units.indices(named) - query.allowed
     if excluded:
         raise RefutedError(f"The question excludes {listed(units.named(excluded))}.")
-    for field in _OF_PROBABLE if reason.question.is_exact else _OF_EXACT:
-        if getattr(reason, field) is not None:
-            raise RefutedError(f"An answer to this question has no {field}.")
+    if len(named) > (query.question.size or math.inf):
+        raise RefutedError(f"It has more than the {query.question.size:,} that were asked for.")
+    _check_fields(reason)
     for part in ("prediction", "score") if reason.counterfactual is None else ():
         if getattr(reason, f"counterfactual_{part}") is not None:
             raise RefutedError(f"It has the {part} of a counterfactual, but no counterfactual.")
     return "They are the model's, and the question allows them."
+
+
+def _check_fields(reason: Reason) -> None:
+    question = reason.question
+    foreign = _OF_PROBABLE if question.is_exact else _OF_EXACT
+    for field in foreign + (_OF_SIZE if question.size is None else _OF_DELTA):
+        if (value := getattr(reason, field)) is not None and value is not False:
+            raise RefutedError(f"An answer to this question has no {field}.")
+    if question.size is not None and reason.estimate is None:
+        raise RefutedError("It does not say what its features reach.")
+
+
+def _ranked(reason: Reason) -> str:
+    """How strong each feature is rests on a small sample, and is not claimed."""
+    if sorted(evidence_of(reason).ranked or ()) != sorted(reason.features):
+        raise RefutedError("It does not list each of the features once.")
+    return "It lists each of the features once."
 
 
 def _prediction(reason: Reason, query: Query[Context]) -> str:

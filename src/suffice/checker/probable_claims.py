@@ -1,6 +1,7 @@
 """The claims of a probabilistic reason: that it reaches its threshold, and the values it quotes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,14 +31,19 @@ _ANY_CHANGE = 1e-12
 class ProbableClaims:
     def __init__(self, reason: Reason, delta: float, experiment: Experiment[Any]) -> None:
         self.reason, self.delta, self.experiment = reason, delta, experiment
-        self._members: Members = experiment.fitted.features.indices(reason.features)
+        self.members: Members = experiment.fitted.features.indices(reason.features)
 
     def checks(self) -> Iterator[Check]:
         yield Check(self.reason.kind, self._holds)
         yield Check("threshold", self._threshold)
-        features = self.experiment.fitted.features
         if self.reason.estimate is not None:
-            yield Check("estimate", partial(self._estimate, self.reason.estimate))
+            yield Check("estimate", partial(self.estimate, self.reason.estimate))
+        yield from self.quoted_ends()
+        if self.reason.slack is not None:
+            yield Check("slack", partial(self._slack, self.reason.slack))
+
+    def quoted_ends(self) -> Iterator[Check]:
+        features = self.experiment.fitted.features
         for name, members in (("baseline", frozenset[int]()), ("ceiling", features.all)):
             if (quoted := getattr(self.reason, name)) is not None:
                 yield Check(name, partial(self._end, quoted, members))
@@ -59,9 +65,9 @@ class ProbableClaims:
         return ProbableQuestion(measure, self.delta, relative, order)
 
     def _holds(self) -> str:
-        if (refutation := self.question.refutation(self._members)) is not None:
+        if (refutation := self.question.refutation(self.members)) is not None:
             raise refutation
-        value, setting = self.question.measure.value(self._members), self.reason.setting
+        value, setting = self.question.measure.value(self.members), self.reason.setting
         return f"Its value is {value}, which reaches the threshold. {distribution_of(setting)}"
 
     def _threshold(self) -> str:
@@ -79,9 +85,9 @@ class ProbableClaims:
             raise RefutedError("The quoted value does not reach it.")
         return f"It follows from delta = {self.delta:g}."
 
-    def _estimate(self, estimate: Estimate) -> str:
+    def estimate(self, estimate: Estimate) -> str:
         """Its interval is printed, so the checker's must come to lie inside it."""
-        measure, members = self.question.measure, self._members
+        measure, members = self.question.measure, self.members
         while True:
             found = _compared(estimate, measure, members)
             fresh = measure.value(members)
@@ -90,14 +96,28 @@ class ProbableClaims:
             if not measure.narrow(members):
                 raise UncheckedError(f"{found} That reaches beyond the quoted interval.")
 
+    def _slack(self, slack: float) -> str:
+        if self.reason.threshold is None or not 0 <= slack <= 1:
+            raise RefutedError("It is no distance from a threshold to a probability.")
+        most = self.reason.threshold + slack
+        question = replace(self.question, delta=most + ROUNDING, relative=False)
+        for unit in sorted(self.members):
+            if not question.is_ruled_out(self.members - {unit}):
+                name = self.experiment.fitted.features.names[unit]
+                value = question.measure.value(self.members - {unit})
+                raise RefutedError(f"Without {name!r} it is {value}, above {most:.6g}.")
+        return f"Without any one feature, it is at most {most:.6g}."
+
     def _end(self, estimate: Estimate, members: Members) -> str:
         return _about(estimate, self.question.measure, members)
 
     def _marginal(self, estimate: Estimate) -> str:
+        if self.reason.question.loss != "flip":
+            raise RefutedError("An answer under this loss has no marginal value.")
         instance = self.experiment.instance
         spliced = FittedMarginal(self.experiment.fitted.features, instance.data, instance.data)
         measure = Measure(experiment_on(instance, spliced), self.reason.kind)
-        return _about(estimate, measure, self._members)
+        return _about(estimate, measure, self.members)
 
 
 def _about(estimate: Estimate, measure: Measure, members: Members) -> str:

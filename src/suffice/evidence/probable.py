@@ -1,4 +1,4 @@
-"""The counterfactual of a contrastive reason with `delta`, worked out on first use."""
+"""The costly fields of a reason with `delta` or `size`, worked out on first use."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +9,7 @@ from suffice.engines.oracles import case_of
 from suffice.errors import TimeLimitError, UnsupportedError
 from suffice.evidence.exact import ExactEvidence
 from suffice.evidence.examples import nearest, tidy
+from suffice.evidence.ranking import ranking
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import distinct_rows
@@ -18,7 +19,12 @@ _SEED = 103
 
 
 class ProbableEvidence(ExactEvidence):
-    """Of an exact reason's evidence, it has only the scores and the counterfactual."""
+    """Of an exact reason's evidence, it has only the ranks, the scores and the counterfactual."""
+
+    @cached_property
+    def ranked(self) -> tuple[str, ...]:
+        """Nothing for a short reason, whose steps are in that order already."""
+        return () if self.query.question.size else ranking(self.query, self.members)
 
     @cached_property
     def conditions(self) -> None:

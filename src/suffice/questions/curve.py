@@ -7,7 +7,7 @@ import pandas as pd
 from suffice.context.query import Query
 from suffice.engines.values import value_function, warn_of_lone_rows
 from suffice.engines.workspace import Workspace
-from suffice.search.valued.frontier import frontier
+from suffice.search.valued.frontier import Frontier
 
 _TRIALS = 16_384
 _SEARCH_SHARE = 0.8  # Of the time limit; the rest is for the estimates.
@@ -17,7 +17,7 @@ def curve(query: Query[Workspace]) -> pd.DataFrame:
     """For each size, the best set found, its value and, where one is proved, a bound."""
     function, features = value_function(query), query.context.features
     units = function.units
-    found = frontier(function, units, query.deadline.share(_SEARCH_SHARE))
+    found = Frontier(function, units, len(units)).by_size(query.deadline.share(_SEARCH_SHARE))
     error = 1 - query.question.confidence
     values = function.estimates([best.members for best in found], _TRIALS, error, query.deadline)
     for best in found:
@@ -38,4 +38,8 @@ def curve(query: Query[Workspace]) -> pd.DataFrame:
             members = features.named([*best.members, *idle[: size - len(best.members)]])
             known = bound if math.isfinite(bound) else math.nan
             rows.append((size, members, value.value, value.low, value.high, known))
-    return pd.DataFrame(rows, columns=["size", "features", "value", "low", "high", "bound"])
+    table = pd.DataFrame(rows, columns=["size", "features", "value", "low", "high", "bound"])
+    question, titles = query.question, query.context.titles
+    measure = question.kind if question.loss == "flip" else question.loss
+    table.attrs.update(measure=measure, titles=dict(titles.features) if titles else {})
+    return table

@@ -17,7 +17,7 @@ from suffice.errors import (
 from suffice.evidence.probable import ProbableEvidence
 from suffice.questions.exact import Listed
 from suffice.results.estimate import Estimate
-from suffice.results.reason import KnownEvidence, Reason, Step
+from suffice.results.reason import Reason, Step
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.program import cost_of
@@ -32,7 +32,7 @@ PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
 _FRUGAL_PRECISE_TRIALS, _FRUGAL_QUOTED_TRIALS = 32_768, 4096
 _NOTHING: Subset = frozenset()
 # Shares of the chance of error, for the ends of the scale and the marginal; tests get the rest.
-_ENDS_SHARE, _MARGINAL_SHARE = 0.2, 0.1
+ENDS_SHARE, MARGINAL_SHARE = 0.2, 0.1
 _END_TIME_SHARE = 0.2
 _HIGH_DELTA = 0.75
 _STEPS_OF_A_SCALE = 1000  # Rounding may excuse no more than one of them.
@@ -78,7 +78,7 @@ def _scale(query: Query[Workspace], value: ValueFunction) -> Scale:
     trials = PRECISE_TRIALS if relative and near_the_sampled_end else _ROUGH_TRIALS
     if value.holdout.frugal:  # Unless delta is relative, the ends are only quoted.
         trials = min(trials, _FRUGAL_PRECISE_TRIALS if relative else _FRUGAL_QUOTED_TRIALS)
-    error = (1 - query.question.confidence) * _ENDS_SHARE
+    error = (1 - query.question.confidence) * ENDS_SHARE
     low, high = (
         value.estimates([members], trials, error, query.deadline.share(_END_TIME_SHARE))[0]
         for members in (_NOTHING, value.units)
@@ -87,8 +87,8 @@ def _scale(query: Query[Workspace], value: ValueFunction) -> Scale:
         return Scale(low, high, Estimate.exact(delta))
     if value.contrastive and not high.value and high.sampled:
         raise UnsupportedError(
-            "Redrawing every feature changed the decision in none of the samples, so there is "
-            "no scale for a relative delta. Leave delta out to ask the exact question."
+            "Setting every feature at random changed the decision in none of the samples, so "
+            "there is no scale for a relative delta. Leave delta out to ask the exact question."
         )
     if value.contrastive and not high.value:
         return Scale(low, high, Estimate.exact(NOISE))  # A reason must change something.
@@ -109,7 +109,7 @@ def _goal(query: Query[Workspace]) -> ValueGoal:
             # Even if the whole scale is tiny.
             aim = max(aim, threshold.value - gap / _STEPS_OF_A_SCALE)
         return ValueGoal(value, scale, aim, costs, allowed & value.units)
-    error = (1 - question.confidence) * (1 - _ENDS_SHARE - _MARGINAL_SHARE)
+    error = (1 - question.confidence) * (1 - ENDS_SHARE - MARGINAL_SHARE)
     goal = SampledGoal(value, scale, costs, allowed & value.units, error)
     if question.relative and ceiling.low > baseline.low:
         # Wherever the ends of the scale lie, the threshold is between them.
@@ -131,7 +131,7 @@ def _reason(
     if value.low < threshold:  # All the features: they reach any share of their own value.
         assert query.question.delta is not None
         threshold = query.question.delta * value.low
-    evidence = ProbableEvidence(query, members, found.undecided, {})
+    slack = _slack(goal, found, threshold, deadline) if goal.value.sampled else None
     return query.answer(
         members,
         minimality=found.minimality,
@@ -140,18 +140,31 @@ def _reason(
         threshold=threshold,
         baseline=goal.scale.baseline,
         ceiling=goal.scale.ceiling,
-        marginal=_marginal(replace(query, deadline=deadline.overtime), members, value),
+        marginal=marginal_value(replace(query, deadline=deadline.overtime), members, value),
+        slack=slack,
         steps=steps,
         ratio_bound=found.ratio_bound,
         undecided=query.context.features.named(found.undecided),
         notes=(*_notes(goal, found), *warn_of_lone_rows(query, goal.value, members)),
-        _evidence=KnownEvidence() if query.row is None else evidence,
+        _evidence=ProbableEvidence(query, members, found.undecided, {}),
     )
 
 
-def _marginal(query: Query[Workspace], members: Subset, value: Estimate) -> Estimate | None:
+def _slack(
+    goal: ValueGoal, found: ValuedResult, threshold: float, deadline: Deadline
+) -> float | None:
+    """How far the value can lie above `threshold` without one feature; None if up to 1."""
+    members, doubtful = found.path.members, sorted(found.undecided)
+    if goal.provable and not deadline.expired:
+        goal.holds_without(members, doubtful, deadline)  # Those that no test has seen yet.
+    needed = [goal.scale.threshold.high] * (len(doubtful) < len(members))
+    highest = max([threshold, *needed, *(goal.upper(members - {unit}) for unit in doubtful)])
+    return highest - threshold if highest < 1 else None
+
+
+def marginal_value(query: Query[Workspace], members: Subset, value: Estimate) -> Estimate | None:
     """For a global question, the value of its answer under the marginal distribution."""
-    if query.row is not None:
+    if query.row is not None or query.question.loss != "flip":
         return None
     if query.context.distribution.describe() == {"name": "marginal"}:
         return value
@@ -159,7 +172,7 @@ def _marginal(query: Query[Workspace], members: Subset, value: Estimate) -> Esti
         return None
     with query.deadline.enclosing():
         marginal = value_function(query, query.context.marginal_model, most=2 * _ROUGH_TRIALS)
-    error = (1 - query.question.confidence) * _MARGINAL_SHARE
+    error = (1 - query.question.confidence) * MARGINAL_SHARE
     return marginal.estimates([members], _ROUGH_TRIALS, error, query.deadline)[0]
 
 
@@ -190,7 +203,7 @@ def _notes(goal: ValueGoal, found: ValuedResult) -> list[str]:
 def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> SufficeError:
     question, threshold, best = query.question, goal.scale.threshold.value, failure.best_value
     scope = "of the features that are not excluded" if question.is_restricted else "of features"
-    wanted = "a value of " if question.relative else Message("delta=", "--delta ")
+    wanted = "a share of " if question.relative else Message("delta=", "--delta ")
     wanted += f"{threshold:.6g}"
     if question.relative and threshold == NOISE:
         wanted = "any chance of a change"
@@ -212,7 +225,7 @@ def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> 
         )
     if goal.value.sampled and (not goal.provable or math.isclose(best, 1)):
         return UnsupportedError(
-            "Values are sampled here, and no sample can show that a set reaches "
+            "Shares are estimated from samples here, and no sample can show that a set reaches "
             + wanted
             + ". Lower delta, or leave it out to ask the exact question."
         )

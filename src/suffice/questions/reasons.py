@@ -8,7 +8,7 @@ from typing import Any
 from suffice.context.query import Query
 from suffice.engines.families import listed_family, tree_family, whole_family
 from suffice.engines.workspace import Workspace
-from suffice.questions import exact, probable
+from suffice.questions import exact, probable, short
 from suffice.results.option_checks import whole_number
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet, Stop
@@ -19,6 +19,8 @@ from suffice.weights.preference import preference_of
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
+    if query.question.size is not None:
+        return short.find_reason(query)
     return exact.find_reason(query) if query.question.is_exact else probable.find_reason(query)
 
 
@@ -46,6 +48,7 @@ def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> Rea
         total=total,
         preference=None if preference is None else preference.phrase,
         proved=proved,
+        _setting=query.context.setting,
         _names=query.units.names,
         _sets=sets,
         _reason=reason,

@@ -1,5 +1,6 @@
 """What a reason holds. Its wording and saved form are made from this, and `Reason` offers them."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
@@ -73,6 +74,9 @@ class ReasonFields:
     ratio_bound: float | None = None
     undecided: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    slack: float | None = None
+    optimal: bool = False
+    upper_bound: float | None = None
     _evidence: Evidence = field(default=KnownEvidence(), compare=False)
 
     @property
@@ -82,7 +86,9 @@ class ReasonFields:
     @property
     def ranked(self) -> tuple[str, ...]:
         """The features, strongest first; in column order if it was saved without their ranks."""
-        return self._evidence.ranked or self.features
+        added = [step.feature for step in self.steps] if self.question.size else []
+        place = {name: at for at, name in enumerate(self._evidence.ranked or added)}
+        return tuple(sorted(self.features, key=lambda name: place.get(name, math.inf)))
 
     @property
     def conditions(self) -> tuple[Condition, ...] | None:

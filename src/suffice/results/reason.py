@@ -25,6 +25,8 @@ class Reason(ReasonFields):
     ----------
     features
         Names, in column order.
+    ranked
+        The same, strongest first: each adds most to the probability that those before it give.
     prediction
         The class of the explained row, or a regressor's number; None when the question is global.
     minimality
@@ -34,10 +36,15 @@ class Reason(ReasonFields):
         No reason has fewer features or, with `cost`, costs less.
     estimate, threshold
         The value of the features and the value they had to reach; None for exact questions.
+        With `size` there is no threshold, and a reason is any set whose value is as great.
+    optimal, upper_bound
+        With `size`: whether it is proved the best of that size, and a value that none exceeds.
+    slack
+        If sampled: without any one feature, the value is at most `threshold` plus this.
     baseline, ceiling
         The values of no feature and of all features.
     marginal
-        For a global probabilistic reason, its value on real rows spliced together.
+        For a global probabilistic reason, its value under the marginal distribution.
     steps
         What the search added or removed.
     ratio_bound

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from suffice.distributions.base import FittedDistribution
 from suffice.models.outcome import Outcome, other_than
@@ -33,13 +34,13 @@ class SampleBatch(ABC):
     """How many trials one round of a race may spend, over all its candidates."""
 
     @abstractmethod
-    def changed(self, kept: Subset) -> Bools:
-        """In which trials the decision changes."""
+    def changed(self, kept: Subset) -> NDArray[Any]:
+        """In which trials the decision changes or, under another loss, what each one loses."""
 
     @abstractmethod
     def extra_changes(
         self, kept: Subset, candidates: Sequence[int], part: slice, deadline: Deadline
-    ) -> Ints:
+    ) -> NDArray[Any]:
         """For each candidate, how many more trials of `part` change once it is toggled."""
 
 

@@ -1,5 +1,6 @@
 """The loss on one batch of trials, and a race that spends few of them on poor candidates."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -54,6 +55,9 @@ class SampledLoss(BatchLoss):
         self, kept: Subset, candidates: Sequence[int], costs: Floats, sign: int, deadline: Deadline
     ) -> Sequence[int]:
         self._fade(kept, len(candidates))
+        rounds, size = math.log2(len(candidates)), self._batch.size
+        if not self._frugal and len(candidates) * size <= rounds * self._batch.round_size:
+            return candidates  # A race would save nothing.
         alive, adding = np.array(candidates), (candidates[0] in kept) == (sign > 0)
 
         def best(count: int, optimism: float) -> Ints:

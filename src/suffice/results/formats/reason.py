@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from suffice.results.fields import KnownEvidence, Minimality, ReasonFields, Step
 from suffice.results.formats.codec import (
+    FLAG,
     TEXT,
     entry,
     malformed,
@@ -80,6 +81,9 @@ _ANSWER = record(
     ratio_bound=optional(NUMBER),
     undecided=NAMES,
     notes=NAMES,
+    slack=unless(None, optional(NUMBER)),
+    optimal=unless(False, FLAG),
+    upper_bound=unless(None, optional(NUMBER)),
     question=QUESTION,
     setting=SETTING,
 )

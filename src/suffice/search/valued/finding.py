@@ -44,7 +44,14 @@ def find(goal: Goal, method: str, deadline: Deadline) -> ValuedResult:
         return ValuedResult(nothing, "minimum", 0.0)
     searching = _searching(goal, deadline)
     path, grown = first_reason(goal, method == "grow", deadline)
-    cut_short = searching.expired
+    found = refined(goal, path, method, deadline, cut_short=searching.expired)
+    return found if grown is None else found._replace(ratio_bound=_wolsey(goal, grown))
+
+
+def refined(
+    goal: Goal, path: Trajectory, method: str, deadline: Deadline, cut_short: bool = False
+) -> ValuedResult:
+    """A reason without its spare units, and with what is proved of its size."""
     found = _tightened(goal, path, deadline)
     if method == "minimum":
         proving = deadline.share(_PROVING_SHARE)
@@ -52,8 +59,6 @@ def find(goal: Goal, method: str, deadline: Deadline) -> ValuedResult:
         cut_short |= proving.expired
     else:
         found = found._replace(lower_bound=_quick_bound(goal, found, deadline))
-    if method == "grow" and grown is not None:
-        found = found._replace(ratio_bound=_wolsey(goal, grown))
     return _labelled(goal, found._replace(cut_short=cut_short or deadline.expired))
 
 
@@ -104,7 +109,8 @@ def _rescued(goal: Goal, has_grown: bool, deadline: Deadline, seen: list[float])
         raise NotFoundError(max(seen), proved=False)
     members, bound = cheapest(goal, units, goal.costs, math.inf, deadline)
     if members is None:
-        raise NotFoundError(highest(objective, units, max(seen), deadline), bound == math.inf)
+        best, _ = highest(objective, units, goal.allowed, len(units), deadline)
+        raise NotFoundError(max(*seen, objective(best)), bound == math.inf)
     return Trajectory(frozenset()).towards(members, objective)
 
 

@@ -92,6 +92,41 @@ def growing(
             yield path
 
 
+def exchanging(
+    objective: Objective,
+    members: Subset,
+    settled: Iterable[int],
+    allowed: Subset,
+    deadline: Deadline,
+) -> Iterator[Subset]:
+    """The set after each exchange of one unit that raises its value. `settled` units have none."""
+    costs, untried = np.ones(max(allowed, default=0) + 1), sorted(members.difference(settled))
+    while untried and members != allowed and objective(members) < 1:
+        deadline.check()
+        rest = members - {untried.pop()}
+        move = _best(objective, rest, sorted(allowed - members), costs, deadline)
+        if move is not None and move.value > objective(members) + NOISE:
+            members, untried = rest | {move.unit}, sorted(rest)
+            yield members
+
+
+def by_strength(objective: Objective, members: Subset, depth: int, deadline: Deadline) -> list[int]:
+    """The members in the order in which each adds most to those before it.
+
+    Ties, and the places beyond `depth` or the deadline, go by what they added a step earlier.
+    """
+    order: list[int] = []
+    rest = sorted(members)
+    with suppress(TimeLimitError):
+        while len(rest) > 1 and len(order) < depth:
+            values = objective.toggled(frozenset(order), rest, deadline).round(12)
+            rest = [rest[position] for position in np.argsort(-values, kind="stable")]
+            order.append(rest.pop(0))
+            if values.max() >= 1:
+                break
+    return order + rest
+
+
 def in_time(paths: Iterable[Trajectory]) -> Iterator[Trajectory]:
     """The same paths, ending quietly when time is up."""
     with suppress(TimeLimitError):

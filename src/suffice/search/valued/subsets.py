@@ -11,7 +11,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.program import cost_of
-from suffice.search.valued.objective import Goal, Objective
+from suffice.search.valued.objective import NOISE, Goal, Objective
 
 
 class Cheapest(NamedTuple):
@@ -83,18 +83,24 @@ def minimal_sets(goal: Goal, limit: int | None, deadline: Deadline) -> tuple[lis
     return found, False
 
 
-def highest(objective: Objective, units: Sequence[int], known: float, deadline: Deadline) -> float:
-    """The greatest value of any subset of `units`; if time runs out, the greatest seen."""
+def highest(
+    objective: Objective, units: Sequence[int], best: Subset, most: int, deadline: Deadline
+) -> tuple[Subset, bool]:
+    """Improves on `best` with sets of at most `most` units, and says whether it tried them all."""
+    known = objective(best)
 
     def promising(inside: Subset, optional: Subset) -> bool:
         deadline.check()
-        return not optional or objective.bound(inside, optional) > known
+        return known < 1 and (not optional or objective.bound(inside, optional) > known + NOISE)
 
-    with suppress(TimeLimitError):
-        for size in range(len(units) + 1):
+    with Progress("Ruling out better sets") as progress, suppress(TimeLimitError):
+        for size in range(most + 1):
             for members in _sets_of_size(units, size, promising):
-                known = max(known, objective(members))
-    return known
+                progress.advance()
+                if objective(members) > known:
+                    best, known = members, objective(members)
+        return best, True
+    return best, False
 
 
 def _may_reach(goal: Goal, inside: Subset, optional: Subset) -> bool:
