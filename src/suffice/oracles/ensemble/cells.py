@@ -52,6 +52,10 @@ class CellValues:
     def row(self, point: Int32s, spans: Spans, near: Floats) -> Floats:
         return self.rows(point[None], spans, near).ravel()
 
+    def nearest(self, spans: Spans, row: Floats) -> Floats:
+        """For each cell, its value in `spans` that is nearest to the row's; NaN if it has none."""
+        return _nearest_values(self._cells, self._tops, spans, np.where(np.isnan(row), 0.0, row))
+
     def _spans(self, counts: Ints | Int32s, lows: Floats, highs: Floats) -> Spans:
         owner = np.repeat(np.arange(len(counts)), counts)
         lows = np.maximum(lows, self._extents[0][owner])
@@ -73,6 +77,23 @@ def _open_cells(cells: Spans, tops: Floats, box: Spans, missing: Bools) -> Bools
                 if tops[cell] >= high:
                     break
     return is_open
+
+
+@kernel
+def _nearest_values(cells: Spans, tops: Floats, box: Spans, row: Floats) -> Floats:
+    values = np.full(len(tops), np.nan)
+    for column in range(len(row)):
+        first, end, own = cells.first[column], cells.first[column + 1], row[column]
+        for span in range(box.first[column], box.first[column + 1]):
+            for cell in range(first_at_least(tops, first + 1, end, box.low[span]), end):
+                low = max(box.low[span], cells.low[cell])
+                high = min(box.high[span], cells.high[cell])
+                value = min(max(own, low), high)
+                if low <= high and not abs(values[cell] - own) <= abs(value - own):
+                    values[cell] = value
+                if tops[cell] >= box.high[span]:
+                    break
+    return values
 
 
 @kernel

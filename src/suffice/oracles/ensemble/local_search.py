@@ -17,7 +17,7 @@ def keep_choice(intervals: Intervals, dual: Dual) -> None:
 
 
 @kernel
-def _restore_choice(intervals: Intervals, dual: Dual) -> None:
+def restore_choice(intervals: Intervals, dual: Dual) -> None:
     for column in range(intervals.size.columns):
         choose(intervals, column, dual.kept[column])
 
@@ -25,23 +25,23 @@ def _restore_choice(intervals: Intervals, dual: Dual) -> None:
 @kernel
 def local_search(restricted: Restricted, intervals: Intervals, dual: Dual) -> tuple[float, int]:
     """Improve the chosen intervals and keep the best. Returns their margin and the passes made."""
-    margin, passes = _margin(restricted, intervals, dual), 1
+    margin, passes = chosen_margin(restricted, intervals, dual), 1
     keep_choice(intervals, dual)
     while margin < restricted.size.need and passes < _MOST_PASSES:
-        gain = _weigh_moves(restricted, intervals, dual)
+        gain = weigh_moves(restricted, intervals, dual)
         if not gain > 0:
             break
         # Moves interact, so if the good ones fail together, the best one is tried alone.
         moved = _move(intervals, dual, _GOOD_SHARE * gain)
-        reached = _margin(restricted, intervals, dual)
+        reached = chosen_margin(restricted, intervals, dual)
         passes += 1
         if reached <= margin and moved > 1:
-            _restore_choice(intervals, dual)
+            restore_choice(intervals, dual)
             _move(intervals, dual, gain)
-            reached = _margin(restricted, intervals, dual)
+            reached = chosen_margin(restricted, intervals, dual)
             passes += 1
         if reached <= margin:
-            _restore_choice(intervals, dual)
+            restore_choice(intervals, dual)
             break
         margin = reached
         keep_choice(intervals, dual)
@@ -49,7 +49,7 @@ def local_search(restricted: Restricted, intervals: Intervals, dual: Dual) -> tu
 
 
 @kernel
-def _margin(restricted: Restricted, intervals: Intervals, dual: Dual) -> float:
+def chosen_margin(restricted: Restricted, intervals: Intervals, dual: Dual) -> float:
     actual, n_roots, n_forks = dual.actual, restricted.size.roots, restricted.size.forks
     for back in range(n_forks):
         fork = unsigned(n_forks - 1 - back)
@@ -62,7 +62,7 @@ def _margin(restricted: Restricted, intervals: Intervals, dual: Dual) -> float:
 
 
 @kernel
-def _weigh_moves(restricted: Restricted, intervals: Intervals, dual: Dual) -> float:
+def weigh_moves(restricted: Restricted, intervals: Intervals, dual: Dual) -> float:
     """Find each column's best move, as if no path tested it twice. Returns the greatest gain."""
     flow, actual, n_roots = dual.flow, dual.actual, restricted.size.roots
     clear_gains(restricted, dual)

@@ -1,5 +1,6 @@
 """Whether a tree model can meet an outcome inside a box, and where."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
-from suffice.oracles.base import BoxOracle, Case, RowOracle
+from suffice.oracles.base import BoxOracle, Case, Closest, RowOracle
+from suffice.oracles.ensemble.budget import cheapest_cells, costs_of
 from suffice.oracles.ensemble.cells import CellValues, Spans
+from suffice.oracles.ensemble.closest import NearestProblem, nearest_point
 from suffice.oracles.ensemble.deletion import FREED, WAITING, Deletion, delete, new_deletion
 from suffice.oracles.ensemble.minimising import minimise
 from suffice.oracles.ensemble.ranking import weigh_columns
@@ -27,6 +30,7 @@ from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
 from suffice.runtime.progress import Progress
+from suffice.schema.distance import Distance
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
@@ -56,6 +60,30 @@ class EnsembleOracle(BoxOracle):
         if not (at_once or _run(self.model, search, nearest, deadline)):
             return None
         return self.values.row(search.point, spans, near)
+
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        row, starts = distance.row, self.grid.first_cell[:-1]
+        spans, cells = self.values.inside(box)
+        values = self.values.nearest(spans, row)
+        # A column may keep its value even if its type cannot hold that.
+        kept = np.array([each.has(value) for each, value in zip(box, row.tolist(), strict=True)])
+        own = np.where(kept, starts + self.grid.cells(row[None])[0], -1)
+        values[own[kept]], cells[own[kept]] = row[kept], True
+        costs = costs_of(distance, self.model.layout, cells, values, own)
+        cheapest = cheapest_cells(costs, self.model.layout)
+        least = distance.of(values[cheapest]) if cells[cheapest].all() else math.inf
+        if least >= below:
+            return Closest(None, below)
+        problem = NearestProblem(self.model, outcome, costs, (cheapest - starts).astype(np.int32))
+        point, lower = nearest_point(problem, least, below, deadline)
+        if point is None:
+            return Closest(None, min(lower, below))
+        found = values[starts + point]
+        if (filled := np.isnan(row) & ~np.isnan(found)).any():  # All values are equally near.
+            found[filled] = self.values.row(point, spans, row)[filled]
+        return Closest(found, min(lower, distance.of(found)))
 
     def at(self, case: Case) -> RowOracle:
         if len(case.domain.features) < len(case.row):

@@ -30,7 +30,7 @@ from suffice.runtime.jit import borrowing, inlined, kernel
 SEARCHING, FOUND, NONE = 0, 1, 2
 WORK_PER_CALL = 2_000_000
 """Work counts the nodes passed, which take some nanoseconds each."""
-_WORK_PER_REGION = 100
+WORK_PER_REGION = 100
 _STATE = record(turn=np.int64, opponent=np.int64, depth=np.int64, work=np.int64)
 
 
@@ -107,27 +107,35 @@ def restart(model: Model, search: Search, cells: Bools) -> None:
 @borrowing
 def advance(model: Model, search: Search, until: int) -> int:
     """Search on until there is an answer, which empties the trail, or `until` work is done."""
-    layout, region, state, pending = model.layout, search.region, search.state, search.pending
+    state = search.state
     while state.turn < len(search.rivals):
         if state.work >= until:
             return SEARCHING
         status, test, side = _visit(model, search)
-        if status == SEARCHING:
-            if test != NO_TEST:
-                pending[state.depth, 0] = region.state.trail_length
-                pending[state.depth, 1], pending[state.depth, 2] = test, 1 - side
-                state.depth += 1
-                keep_side(layout, region, test, side)
-        elif status == NONE and state.depth:
-            state.depth -= 1
-            undo(layout, region, pending[state.depth, 0])
-            keep_side(layout, region, pending[state.depth, 1], pending[state.depth, 2])
-        else:
-            undo(layout, region, signed(0))
-            if status == FOUND:
-                return FOUND
-            state.turn += 1
+        if status == FOUND:
+            undo(model.layout, search.region, signed(0))
+            return FOUND
+        next_region(model.layout, search, status, test, side)
     return NONE
+
+
+@inlined
+def next_region(layout: SplitLayout, search: Search, status: int, test: int, side: int) -> None:
+    """Split a region that stays open; from any other, go to a pending half or the next rival."""
+    region, state, pending = search.region, search.state, search.pending
+    if status == SEARCHING:
+        if test != NO_TEST:
+            pending[state.depth, 0] = region.state.trail_length
+            pending[state.depth, 1], pending[state.depth, 2] = test, 1 - side
+            state.depth += 1
+            keep_side(layout, region, test, side)
+    elif state.depth:
+        state.depth -= 1
+        undo(layout, region, pending[state.depth, 0])
+        keep_side(layout, region, pending[state.depth, 1], pending[state.depth, 2])
+    else:
+        undo(layout, region, signed(0))
+        state.turn += 1
 
 
 @inlined
@@ -142,7 +150,7 @@ def _visit(model: Model, search: Search) -> tuple[int, int, int]:
     refresh_sides(layout, region)
     rival = search.rivals[state.turn]
     hopeful = restrict_trees(layout, scaled, region, restricted, rival, state.opponent)
-    state.work += 2 * restricted.size.visited + len(search.point) + _WORK_PER_REGION
+    state.work += 2 * restricted.size.visited + len(search.point) + WORK_PER_REGION
     if not hopeful:
         return NONE, NO_TEST, LEFT
     list_intervals(layout, region, restricted, intervals, search.point)
@@ -154,7 +162,7 @@ def _visit(model: Model, search: Search) -> tuple[int, int, int]:
     if slack < 0:
         return NONE, NO_TEST, LEFT
     if margin >= restricted.size.need:
-        status, test = _judge(model, search, rival)
+        status, test = judge(model, search, rival)
         return status, test, LEFT
     if not fix_by_reduced_cost(layout, region, restricted, intervals, dual, scratch, slack):
         return NONE, NO_TEST, LEFT
@@ -164,7 +172,7 @@ def _visit(model: Model, search: Search) -> tuple[int, int, int]:
 
 
 @inlined
-def _judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
+def judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
     """The status of a region whose point has the margin needed, and a test if it stays open."""
     vote, layout, region, opponent = model.vote, model.layout, search.region, search.state.opponent
     restricted = search.restricted
