@@ -1,5 +1,6 @@
 """The oracle for networks and linear models, and its views of one decision."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,7 +9,8 @@ import numpy as np
 from suffice.errors import TimeLimitError
 from suffice.models.network import Network
 from suffice.models.outcome import Outcome
-from suffice.oracles.base import BoxOracle, Case, RowOracle
+from suffice.oracles.base import BoxOracle, Case, Closest, RowOracle
+from suffice.oracles.network.closest import ClosestSearch
 from suffice.oracles.network.linear import MarginTerms, best_corner, cheapest_cover
 from suffice.oracles.network.local_search import impacts
 from suffice.oracles.network.problem import Varying
@@ -16,6 +18,8 @@ from suffice.oracles.network.region import InputRegion
 from suffice.oracles.network.search import RegionSearch
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.schema.distance import Distance
+from suffice.schema.domain import Domain
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
@@ -37,6 +41,16 @@ class NetworkOracle(BoxOracle):
         classes = outcome.classes(self._search.network.n_classes)
         return self._search.find(self._search.regions.of_box(box), classes, near, deadline)
 
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        classes = outcome.classes(self._search.network.n_classes)
+        return ClosestSearch(self._search, None, box, classes, distance, below).run(deadline)
+
+    def within(self, domain: Domain) -> BoxOracle:
+        """The oracle for the rows that can occur, over the schema of `domain`."""
+        return ConstrainedNetworkOracle(self._search, domain)
+
     def at(self, case: Case) -> RowOracle:
         network = self._search.network
         if len(case.domain.features) < len(case.row):
@@ -44,6 +58,30 @@ class NetworkOracle(BoxOracle):
         rivals, others = network.contest(case.outcome.classes(network.n_classes))
         separable = len(rivals) > 0 and len(others) == 1 and not network.layers
         return (LinearRow if separable else NetworkRow)(self, self._search, case)
+
+
+class ConstrainedNetworkOracle(BoxOracle):
+    """Heeds constraints, derived columns and groups."""
+
+    def __init__(self, search: RegionSearch, domain: Domain) -> None:
+        self._search, self._domain = search, domain
+
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
+        free = np.zeros(len(near))
+        distance = Distance(near, free, free, free, self._domain.features.of_column)
+        found = self.closest(box, outcome, distance, math.inf, deadline)
+        if found.row is None and not found.proved:
+            deadline.check()
+            raise UndecidedError
+        return found.row
+
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        classes = outcome.classes(self._search.network.n_classes)
+        return ClosestSearch(self._search, self._domain, box, classes, distance, below).run(
+            deadline
+        )
 
 
 class NetworkRow(RowOracle):

@@ -67,10 +67,12 @@ class MarginNetwork:
             self._outgoing[first:middle, : matrix.shape[1]] = matrix
             self._incoming[middle : middle + matrix.shape[1], : len(matrix)] = matrix.T
 
+    def first_units(self, sums: Floats) -> Floats:
+        """Terms of the network's first layer as terms of ours, which may be the goals."""
+        return sums if self._network.layers else sums @ self._differences
+
     def problem(self, part: Varying) -> Problem:
-        lines, base = part.lines, part.base
-        if not self._network.layers:
-            lines, base = lines @ self._differences, base @ self._differences
+        lines, base = self.first_units(part.lines), self.first_units(part.base)
         options = part.options
         return Problem(
             part.first_option,

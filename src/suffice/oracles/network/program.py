@@ -8,31 +8,51 @@ from numpy.typing import ArrayLike
 
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
-from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
 from suffice.search.oracle import UndecidedError
 
 _TOLERANCE = 1e-8
-_MISTRUST = 100
-"""The solver is believed only to this many times what its tolerance can add up to."""
+SOLVER_ERROR = 100 * _TOLERANCE
+"""The solver is believed only to this much, for each variable and row that a sum rests on."""
 _MOST_STEPS = 10_000
 """A longer range of whole numbers is searched as real numbers, which is better conditioned."""
 
 
-class MarginProgram:
-    """Maximises the margin, given bounds on the hidden units.
+class NetworkProgram:
+    """The layers of a network over some variables, given bounds on the hidden units.
 
     Each unit is scaled to a range of about 1, so that the solver's absolute tolerances mean the
     same everywhere.
     """
 
-    def __init__(self, problem: Problem, lower: Floats, upper: Floats) -> None:
-        self._problem, self._highs = problem, quiet_highs()
+    def __init__(self) -> None:
+        self._highs = quiet_highs()
         for option in ("mip", "primal", "dual"):
             self._highs.setOptionValue(f"{option}_feasibility_tolerance", _TOLERANCE)
         self._highs.setOptionValue("small_matrix_value", 1e-12)
-        inputs, weights = self._add_columns()
+        self._switches: list[int] = []
+        """For each unit that may be on or off, whether it is on."""
+
+    def add_variables(self, most: Any, whole: Any) -> Ints:
+        """Each runs from 0 to its `most`."""
+        highs, count = self._highs, len(most)
+        added = np.arange(count) + highs.getNumCol()
+        highs.addVars(count, np.zeros(count), np.asarray(most, dtype=np.float64))
+        highs.changeColsIntegrality(count, added.astype(np.int32), np.asarray(whole, np.uint8))
+        return np.asarray(added)
+
+    def require(self, variables: ArrayLike, weights: ArrayLike, least: float, most: float) -> None:
+        indices, values = np.asarray(variables, np.int32), np.asarray(weights, np.float64)
+        status = self._highs.addRow(least, most, len(indices), indices, values)
+        if status == highspy.HighsStatus.kError:
+            raise UndecidedError
+
+    def _add_margin(
+        self, problem: Problem, inputs: Ints, weights: Floats, lower: Floats, upper: Floats
+    ) -> tuple[int, float]:
+        """A variable for the margin, and how far from 0 it must be for its sign to be sure."""
         # How far each unit moves if every variable and row before it is off by 1.
         drift, starts = np.abs(weights).sum(axis=0), problem.first_unit
         for first, last, end in zip(starts, starts[1:], starts[2:], strict=False):
@@ -44,80 +64,93 @@ class MarginProgram:
             inputs, outgoing = np.array(outputs, np.int64), problem.outgoing[units, : end - last]
             weights = upper[units, None] * outgoing
             drift = (drift[units - first] + np.maximum(upper, -lower)[units]) @ np.abs(outgoing)
-        self._scale = float(np.abs(weights).max(initial=0.0)) or 1.0
-        self._slack = _MISTRUST * _TOLERANCE * (self._scale + drift.max())
-        self._margin = self._add_variables([np.inf], [False])[0]
+        scale = float(np.abs(weights).max(initial=0.0)) or 1.0
+        margin = int(self.add_variables([np.inf], [False])[0])
         for goal, bias in enumerate(problem.bias[starts[-2] :]):
-            row = np.append(weights[:, goal] / self._scale, -1.0)
-            self._require(np.append(inputs, self._margin), row, -bias / self._scale, np.inf)
-        self._highs.changeColCost(self._margin, -1.0)
-
-    def solve(self, deadline: Deadline) -> Point | None:
-        """A point of clear margin, or else of the highest; None if none is near the tolerance."""
-        highs, status = self._highs, highspy.HighsModelStatus
-        doubt = (self._problem.tolerance + self._slack) / self._scale
-        highs.changeColBounds(self._margin, -doubt, 4 * doubt + 1e-4)
-        outcome = run_until(highs, deadline)
-        if outcome == status.kInfeasible:
-            return None
-        if outcome == status.kTimeLimit:
-            raise deadline.error()
-        if outcome != status.kOptimal:
-            raise UndecidedError
-        return self._point(np.array(highs.getSolution().col_value))
-
-    def _add_columns(self) -> tuple[Ints, Floats]:
-        """For each option, whether it is taken and how many steps along it; and their weights."""
-        problem = self._problem
-        width = problem.stop - problem.start
-        self._counted = problem.whole & (width <= _MOST_STEPS)
-        steps = np.where(self._counted, width, 1.0 * (width > 0))
-        self._step = np.where(self._counted, 1.0, width)
-        self._taken = self._add_variables(np.ones(len(width)), np.ones(len(width), dtype=np.bool_))
-        self._along = self._add_variables(steps, self._counted)
-        for first, last in zip(problem.first_option, problem.first_option[1:], strict=False):
-            self._require(self._taken[first:last], np.ones(last - first), 1.0, 1.0)
-        for option in np.flatnonzero(width > 0):
-            pair = [self._along[option], self._taken[option]]
-            self._require(pair, [1.0, -steps[option]], -np.inf, 0.0)
-        offset, slope = problem.lines[::2], problem.lines[1::2]
-        weights = [offset + slope * problem.start[:, None], slope * self._step[:, None]]
-        return np.append(self._taken, self._along), np.vstack(weights)
+            row = np.append(weights[:, goal] / scale, -1.0)
+            self.require(np.append(inputs, margin), row, -bias / scale, np.inf)
+        return margin, (problem.tolerance + SOLVER_ERROR * (scale + drift.max())) / scale
 
     def _add_unit(
         self, inputs: Ints, weights: Floats, bias: float, lower: float, upper: float
     ) -> int:
         """A variable for the unit's output, as a share of `upper`."""
         size = max(upper, -lower)
-        output = self._add_variables([1.0], [False])[0]
+        output = self.add_variables([1.0], [False])[0]
         variables, excess = np.append(inputs, output), np.append(-weights, upper) / size
         if lower >= 0:
-            self._require(variables, excess, bias / size, bias / size)
+            self.require(variables, excess, bias / size, bias / size)
             return int(output)
-        on = self._add_variables([1.0], [True])[0]
-        self._require(variables, excess, bias / size, np.inf)
-        self._require([output, on], [1.0, -1.0], -np.inf, 0.0)
+        on = self.add_variables([1.0], [True])[0]
+        self._switches.append(int(on))
+        self.require(variables, excess, bias / size, np.inf)
+        self.require([output, on], [1.0, -1.0], -np.inf, 0.0)
         variables, excess = np.append(variables, on), np.append(excess, -lower / size)
-        self._require(variables, excess, -np.inf, (bias - lower) / size)
+        self.require(variables, excess, -np.inf, (bias - lower) / size)
         return int(output)
 
-    def _add_variables(self, most: Any, whole: Any) -> Ints:
-        highs, count = self._highs, len(most)
-        added = np.arange(count) + highs.getNumCol()
-        highs.addVars(count, np.zeros(count), np.asarray(most, dtype=np.float64))
-        highs.changeColsIntegrality(count, added.astype(np.int32), np.asarray(whole, np.uint8))
-        return np.asarray(added)
 
-    def _require(self, variables: ArrayLike, weights: ArrayLike, least: float, most: float) -> None:
-        indices, values = np.asarray(variables, np.int32), np.asarray(weights, np.float64)
-        status = self._highs.addRow(least, most, len(indices), indices, values)
-        if status == highspy.HighsStatus.kError:
-            raise UndecidedError
+class OptionVariables:
+    """For each option, whether it is taken, and how many steps up and down from its `anchor`."""
 
-    def _point(self, values: Floats) -> Point:
-        problem, taken = self._problem, values[self._taken]
-        columns = zip(problem.first_option, problem.first_option[1:], strict=False)
+    def __init__(
+        self,
+        program: NetworkProgram,
+        first_option: Ints,
+        ends: Floats,
+        anchor: Floats,
+        whole: Bools,
+    ) -> None:
+        """`ends` has a row of the least values and one of the greatest."""
+        self._first_option, self._ends, self._anchor = first_option, ends, anchor
+        reach = np.subtract(ends, anchor, out=np.zeros(ends.shape), where=ends[0] < ends[1])
+        self._counted = whole & (np.abs(reach) <= _MOST_STEPS)
+        self._steps = np.where(self._counted, np.abs(reach), reach != 0)
+        self.step = np.where(self._counted, np.sign(reach), reach)
+        self.taken = program.add_variables(np.ones(len(anchor)), np.ones(len(anchor)))
+        self.along = program.add_variables(self._steps.ravel(), self._counted.ravel()).reshape(
+            2, -1
+        )
+        for first, last in zip(first_option, first_option[1:], strict=False):
+            program.require(self.taken[first:last], np.ones(last - first), 1.0, 1.0)
+        for side, option in np.argwhere(reach).tolist():
+            pair = [self.along[side, option], self.taken[option]]
+            program.require(pair, [1.0, -self._steps[side, option]], -np.inf, 0.0)
+
+    def linear(self, at_anchor: Floats, slope: Floats) -> tuple[Ints, Floats]:
+        """The variables and weights of some functions that are a line on each option."""
+        along = (self.step[..., None] * slope).reshape(-1, slope.shape[1])
+        return np.append(self.taken, self.along), np.vstack([at_anchor, along])
+
+    def point(self, solution: Floats) -> Point:
+        taken, along = solution[self.taken], solution[self.along]
+        columns = zip(self._first_option, self._first_option[1:], strict=False)
         option = np.array([first + taken[first:last].argmax() for first, last in columns], np.int64)
-        along = np.where(self._counted, np.round(values[self._along]), values[self._along])
-        position = np.clip(problem.start + along * self._step, problem.start, problem.stop)
+        along = np.where(self._counted | (along < _TOLERANCE), np.round(along), along)
+        position = np.clip(self._anchor + (along * self.step).sum(axis=0), *self._ends)
         return Point(option, position[option])
+
+
+class MarginProgram(NetworkProgram):
+    """Maximises the margin."""
+
+    def __init__(self, problem: Problem, lower: Floats, upper: Floats) -> None:
+        super().__init__()
+        start, ends = problem.start, np.array([problem.start, problem.stop])
+        self._options = OptionVariables(self, problem.first_option, ends, start, problem.whole)
+        offset, slope = problem.lines[::2], problem.lines[1::2]
+        inputs, weights = self._options.linear(offset + slope * start[:, None], slope)
+        margin, doubt = self._add_margin(problem, inputs, weights, lower, upper)
+        self._highs.changeColCost(margin, -1.0)
+        self._highs.changeColBounds(margin, -doubt, 4 * doubt + 1e-4)
+
+    def solve(self, deadline: Deadline) -> Point | None:
+        """A point of clear margin, or else of the highest; None if none is near the tolerance."""
+        outcome, status = run_until(self._highs, deadline), highspy.HighsModelStatus
+        if outcome == status.kInfeasible:
+            return None
+        if outcome == status.kTimeLimit:
+            raise deadline.error()
+        if outcome != status.kOptimal:
+            raise UndecidedError
+        return self._options.point(np.array(self._highs.getSolution().col_value))

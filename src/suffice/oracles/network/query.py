@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.models.network import UNSURE
+from suffice.models.network import UNSURE, Network
 from suffice.oracles.network.branching import Branching, Status
 from suffice.oracles.network.linear import best_corner
 from suffice.oracles.network.local_search import minimise
@@ -94,13 +94,15 @@ class MarginQuery:
                 return row
         if halves := regions.halves(part.region, candidate, row):
             raise BetweenValuesError(halves)
-        return row if label == UNSURE and part.finite and self._wins_tie(row) else None
+        tied = label == UNSURE and part.finite
+        return row if tied and wins_tie(self._network, row, classes) else None
 
-    def _wins_tie(self, row: Floats) -> bool:
-        """Libraries add in another order for a batch than for one row, so both are tried."""
-        predict = self._network.black_box.predict
-        labels = np.append(predict(row[None]), predict(np.tile(row, (_BATCH_ROWS, 1))))
-        won = np.isin(labels, self._request.classes)
-        if won.any() and not won.all():
-            raise UndecidedError
-        return bool(won.all())
+
+def wins_tie(network: Network, row: Floats, classes: Sequence[int]) -> bool:
+    """Libraries add in another order for a batch than for one row, so both are tried."""
+    predict = network.black_box.predict
+    labels = np.append(predict(row[None]), predict(np.tile(row, (_BATCH_ROWS, 1))))
+    won = np.isin(labels, classes)
+    if won.any() and not won.all():
+        raise UndecidedError
+    return bool(won.all())

@@ -60,13 +60,12 @@ class Regions:
         self._idle = np.diff(run_starts(effects)[first.first_piece]) == 0
         self._checked: set[tuple[int, str]] = set()
 
-    def of_box(self, box: Box) -> InputRegion:
-        """Without the values that the model refuses, as it puts them in no class."""
-        spans = [(j, *span) for j, values in enumerate(box) for span in values.spans]
-        spans += [(j, math.nan, math.nan) for j, values in enumerate(box) if values.missing]
-        table = np.array(sorted(spans, key=lambda span: span[0])).reshape(-1, 3)
-        column, low, high = table[:, 0].astype(np.int64), table[:, 1].copy(), table[:, 2].copy()
-        first = self._first
+    def of_box(self, box: Box, merged: bool = True) -> InputRegion:
+        """Without the values that the model refuses, as it puts them in no class.
+
+        If `merged`, one option stands for all those of a column that has no effect.
+        """
+        (column, low, high), first = spans_of(box), self._first
         span, piece = _overlaps(first.first_piece, first.low, first.high, column, low, high)
         starts = np.maximum(low[span], first.low[piece])
         ends = np.minimum(high[span], first.high[piece])
@@ -75,7 +74,7 @@ class Regions:
             beyond[span[(reached == given[span]) | np.isnan(reached)]] = False
             for j, value in zip(column[beyond].tolist(), given[beyond].tolist(), strict=True):
                 self._check_refusal(j, value)
-        return self._region(column[span], piece, starts, ends)
+        return self._region(column[span], piece, starts, ends, merged)
 
     def of_row(self, row: Floats) -> InputRegion:
         """For a row of a box that `of_box` has taken."""
@@ -123,11 +122,13 @@ class Regions:
             )
         ]
 
-    def _region(self, column: Ints, piece: Ints, low: Floats, high: Floats) -> InputRegion:
+    def _region(
+        self, column: Ints, piece: Ints, low: Floats, high: Floats, merged: bool = True
+    ) -> InputRegion:
         low, high = self._types.ceil(low, column), self._types.floor(high, column)
         kept = ~(low > high)
-        # One option stands for all those of a column that has no effect.
-        kept[kept] &= (np.diff(column[kept], prepend=-1) > 0) | ~self._idle[column[kept]]
+        if merged:
+            kept[kept] &= (np.diff(column[kept], prepend=-1) > 0) | ~self._idle[column[kept]]
         column, piece, low, high = column[kept], piece[kept], low[kept], high[kept]
         ends, curved = np.array([low, high]), self._first.curved[piece]
         for j in np.unique(column[curved]).tolist():
@@ -165,6 +166,14 @@ class Regions:
         except InputError:
             return False
         return True
+
+
+def spans_of(box: Box) -> tuple[Ints, Floats, Floats]:
+    """The column and the two ends of each span, in column order; NaN for the missing value."""
+    spans = [(j, *span) for j, values in enumerate(box) for span in values.spans]
+    spans += [(j, math.nan, math.nan) for j, values in enumerate(box) if values.missing]
+    table = np.array(sorted(spans, key=lambda span: span[0])).reshape(-1, 3)
+    return table[:, 0].astype(np.int64), table[:, 1].copy(), table[:, 2].copy()
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Finds a row of given classes in a region, one rival class at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,16 +14,30 @@ from suffice.oracles.network.query import BetweenValuesError, MarginQuery, Reque
 from suffice.oracles.network.region import InputRegion, Regions
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
 from suffice.schema.table import Schema
 from suffice.search.oracle import UndecidedError
 
 _NETWORKS_KEPT = 64
+_CURVE_CALLS_KEPT = 8
 _MOST_REGIONS = 1_000
+
+
+class _RememberedCurve:
+    """A curve runs a step of the user's pipeline, which is slow, and most columns stay as they were."""
+
+    def __init__(self, curve: Callable[[Floats], Floats]) -> None:
+        self._curve, self._recent = curve, Recent[Floats](_CURVE_CALLS_KEPT)
+
+    def __call__(self, values: Floats) -> Floats:
+        distinct, where = np.unique(values, return_inverse=True)
+        return self._recent.get(distinct.tobytes(), lambda: self._curve(distinct))[where]
 
 
 class RegionSearch:
     def __init__(self, network: Network, schema: Schema, data: Floats) -> None:
-        self.network = network
+        curves = {j: _RememberedCurve(curve) for j, curve in network.first.curves.items()}
+        self.network = network = replace(network, first=replace(network.first, curves=curves))
         self.regions = Regions(network, schema, data[0])
         self._networks: dict[tuple[int, tuple[int, ...]], MarginNetwork] = {}
 

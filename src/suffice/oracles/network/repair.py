@@ -1,0 +1,172 @@
+"""Turns points of a relaxation into real rows, by trying many nearby ones at once."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from suffice.models.network import UNSURE, Network
+from suffice.oracles.constrained.relations import Relations
+from suffice.oracles.network.query import wins_tie
+from suffice.oracles.network.region import spans_of
+from suffice.oracles.storage import ColumnTypes
+from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.deadline import Deadline
+from suffice.schema.distance import Distance
+from suffice.schema.domain import Domain
+from suffice.schema.formulas import Junction, LinearTest, Predicate
+from suffice.schema.table import Schema
+from suffice.schema.valueset import Box
+
+_STEPS = 4.0 ** -np.arange(-1, 20)
+_SHARES = np.linspace(0, 1, 33)
+_MOST_ZOOMS = 40
+_PRECISION = 1e-9
+
+
+class Repair:
+    """A row *counts* if it is in the box, can occur, and is of a wanted class."""
+
+    def __init__(
+        self,
+        network: Network,
+        schema: Schema,
+        domain: Domain | None,
+        relations: Relations,
+        box: Box,
+        classes: Sequence[int],
+        distance: Distance,
+    ) -> None:
+        self._network, self._schema, self._domain = network, schema, domain
+        self._classes, self._distance = classes, distance
+        self._types, self._spans = ColumnTypes(schema), spans_of(box)
+        self._whole = np.array([column.whole for column in schema.columns])
+        self.clauses = [each for each in relations.all if isinstance(each, Predicate)]
+
+    def stored(self, values: Floats) -> Floats:
+        """The nearest values that the columns can hold."""
+        return self._types.floor(np.where(self._whole, np.round(values), values))
+
+    def occurring(self, rows: Floats) -> Bools:
+        kept, domain = self._inside(rows), self._domain
+        if domain is not None:
+            kept &= domain.can_occur(rows)
+            for group in domain.combinations:
+                kept &= domain.has_each(group, rows)
+        return kept
+
+    def counts(self, row: Floats) -> bool:
+        """Within rounding, the model itself is asked. Raises `UndecidedError` if it wavers."""
+        if not self.occurring(row[None])[0]:
+            return False
+        inputs = self._schema.model_rows(row[None])
+        label = self._network.sure_classes(inputs)[0]
+        if label != UNSURE or (self._network.first.locate(inputs)[0] < 0).any():
+            return label in self._classes
+        return wins_tie(self._network, inputs[0], self._classes)
+
+    def mended(self, row: Floats) -> Floats:
+        """While that breaks fewer constraints, a column moves to where a broken test just holds."""
+        for _ in self.clauses:
+            extended = self._schema.extended(row[None])
+            broken = [clause for clause in self.clauses if not clause(extended)[0]]
+            moves = [self._balancing(row, extended, test) for test in _tests(broken)]
+            rows = np.vstack([row, *moves])
+            rows = rows[self._inside(rows)]
+            if len(rows) < 2:
+                break
+            extended = self._schema.extended(rows)
+            breaches = np.sum([~clause(extended) for clause in self.clauses], axis=0)
+            if breaches.min() >= len(broken):
+                break
+            row = rows[np.lexsort((self._costs(rows), ~self._wanted(rows), breaches))[0]]
+        return row
+
+    def nudged(self, row: Floats) -> Floats | None:
+        """The nearest that counts among a few steps of the columns that have moved."""
+        move = self._move(row)
+        alone = np.diag(move)[np.flatnonzero(move)]
+        directions = np.vstack([move, alone, -alone])
+        steps = (_STEPS[:, None, None] * directions).reshape(-1, len(row))
+        rows = np.where(
+            steps > 0, self._types.ceil(row + steps, slice(None)), self._types.floor(row + steps)
+        )
+        rows = rows[self._surely_counting(rows)]
+        by_cost = rows[np.argsort(self._costs(rows), kind="stable")]
+        return next((each for each in by_cost if self._distance.of(each) < math.inf), None)
+
+    def pulled_in(self, row: Floats, deadline: Deadline) -> Floats:
+        """For a row that counts, each column in turn goes as far back as it then still does."""
+        distance = self._distance
+        changed = np.flatnonzero(distance.changed(row))
+        changed = changed[np.argsort(-distance.terms(row)[changed], kind="stable")]
+        while len(changed) and not deadline.expired:
+            undone = changed[:, None] == np.arange(len(row))
+            undone = undone[self._surely_counting(np.where(undone, distance.row, row))]
+            if not len(undone):
+                break
+            rows = np.where(undone.cumsum(axis=0), distance.row, row)
+            row = rows[np.flatnonzero(np.append(True, self._surely_counting(rows[1:])))[-1]]
+            changed = changed[distance.changed(row)[changed]]
+        for column in changed[(distance.slope * self._move(row))[changed] != 0].tolist():
+            row = self._shortened(row, column, deadline)
+        return row
+
+    def _shortened(self, row: Floats, column: int, deadline: Deadline) -> Floats:
+        start = too_near = self._distance.row[column]
+        for _ in range(_MOST_ZOOMS):
+            width = row[column] - too_near
+            least = max(self._whole[column], _PRECISION * abs(row[column] - start))
+            if abs(width) <= least or deadline.expired:
+                break
+            rows = np.tile(row, (len(_SHARES), 1))
+            rows[:-1, column] = too_near + width * _SHARES[:-1]
+            rows = self.stored(rows)
+            first = 1 + int(np.append(self._surely_counting(rows[1:-1]), True).argmax())
+            if (rows[first - 1, column], rows[first, column]) == (too_near, row[column]):
+                break
+            row, too_near = rows[first], rows[first - 1, column]
+        return row
+
+    def _balancing(self, row: Floats, extended: Floats, test: LinearTest) -> Floats:
+        excess, rows = test.left(extended)[0] - test.right(extended)[0], [np.empty((0, len(row)))]
+        for column, weight in test.difference.weights.items():
+            if column < len(row) and weight and math.isfinite(excess):
+                kind, even = self._schema.columns[column], row[column] - excess / weight
+                below, above = np.nextafter(even, [-np.inf, np.inf])
+                values = [*kind.floor([even, below]), *kind.ceil([even, above])]
+                rows.append(np.tile(row, (len(values), 1)))
+                rows[-1][:, column] = values
+        return np.vstack(rows)
+
+    def _move(self, row: Floats) -> Floats:
+        """From the row of the distance, in the columns where both have a number."""
+        numbers = [column.kind != "category" for column in self._schema.columns]
+        moving = np.isfinite(row) & np.isfinite(self._distance.row) & numbers
+        return np.subtract(row, self._distance.row, out=np.zeros(len(row)), where=moving)
+
+    def _costs(self, rows: Floats) -> Floats:
+        return np.asarray(self._distance.terms(rows).sum(axis=1))
+
+    def _surely_counting(self, rows: Floats) -> Bools:
+        kept = self.occurring(rows)
+        kept[kept] = self._wanted(rows[kept])
+        return kept
+
+    def _wanted(self, rows: Floats) -> Bools:
+        return np.isin(self._network.sure_classes(self._schema.model_rows(rows)), self._classes)
+
+    def _inside(self, rows: Floats) -> Bools:
+        column, low, high = self._spans
+        values = rows[:, column]
+        inside = (low <= values) & (values <= high) | np.isnan(values) & np.isnan(low)
+        return np.asarray(inside.sum(axis=1) == rows.shape[1])
+
+
+def leaves(predicates: Iterable[Predicate]) -> Iterator[Predicate]:
+    for each in predicates:
+        yield from leaves(each.parts) if isinstance(each, Junction) else [each]
+
+
+def _tests(predicates: Iterable[Predicate]) -> list[LinearTest]:
+    return [each for each in leaves(predicates) if isinstance(each, LinearTest)]
