@@ -41,7 +41,7 @@ def draw_conditions(reason: Reason, strips: Sequence[Strip], total: int, ax: Axe
     ax.set_xlabel(key if strips else "No condition is needed.", loc="right", fontsize=8, **LITERAL)
     own = prediction_of(reason)
     label = f"The model predicts {shortened(labelled(own.value, titles))}"
-    set_title(ax, _wrapped(f"{own.predicts if own.within else label} when all these hold", 72))
+    set_title(ax, _wrapped(f"{own.predicts if own.within else label} when all these hold", 54))
     return ax
 
 
