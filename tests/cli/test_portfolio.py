@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +40,8 @@ def applicants(folder):
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_a_batch_with_a_size_writes_notices(run, applicants, name):
     assert run(f"{NOTICES} -o {name}").status == 1
-    found = pd.read_csv(name, dtype=str) if name == "out.csv" else pd.read_parquet(name)
+    as_text = partial(pd.read_csv, dtype=str, keep_default_na=False)
+    found = (as_text if name == "out.csv" else pd.read_parquet)(name)
     added = ["score", "decision", "reason_1", "reason_1_value", "reason_2", "reason_2_value"]
     assert list(found) == [*COLUMNS, "id", "input_score", *added, "probability"]
     assert list(found.id) == list(applicants.id)
@@ -56,7 +58,9 @@ def test_a_batch_with_a_size_writes_notices(run, applicants, name):
         for rank, feature in enumerate(reason.ranked, start=1):
             inert = "'" * (feature == "age" and name == "out.csv")
             assert line[f"reason_{rank}"] == inert + TITLES.get(feature, feature)
-            assert line[f"reason_{rank}_value"] == str(row.fillna("missing")[feature].item())
+            assert line[f"reason_{rank}_value"] == str(
+                row.astype(object).fillna("missing")[feature].item()
+            )
 
 
 def test_notices_come_as_a_table_in_python(applicants):

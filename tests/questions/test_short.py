@@ -105,7 +105,7 @@ def test_only_an_exact_certainty_is_said_to_settle_the_decision():
 
 
 def test_features_that_count_only_together_are_found_by_sampling():
-    _, X, row = weighted()
+    _, X, _ = weighted()
     X = X.assign(**{f"n{j}": X.a.sample(frac=1, random_state=j).to_numpy() for j in range(8)})
     explainer = Explainer(lambda rows: (rows.b > 0) ^ (rows.f > 0), X)
     assert explainer.sufficient(dict.fromkeys(X, 1.0), size=2).features == ("b", "f")

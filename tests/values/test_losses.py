@@ -149,7 +149,10 @@ def test_lists_curves_and_sizes_use_the_variance_of_a_regressor():
         (boosted(), True),
         (LGBMRegressor(n_estimators=5, verbose=-1), True),
         (LinearRegression(), True),
-        (LGBMRegressor(n_estimators=15, objective="poisson", verbose=-1), False),
+        (
+            XGBRegressor(n_estimators=15, objective="reg:gamma", min_child_weight=0, reg_lambda=0),
+            False,
+        ),
         (PoissonRegressor(), False),
     ],
 )
@@ -200,13 +203,13 @@ def test_sampled_intervals_cover_the_truth(skew):
     whole = np.mean(first**2) * np.mean(second**2) - (first.mean() * second.mean()) ** 2
     index = first.var() * second.mean() ** 2 / whole
     covered = 0
-    for seed in range(20):
+    for seed in range(25):
         explainer = Explainer(model, data, random_state=seed)
         found = explainer.value(explainer.features[:1], confidence=0.9)
         assert found.sampled
         assert found.high - found.low < 0.2
         covered += found.low <= index <= found.high
-    assert covered >= 17
+    assert covered >= 19  # Fewer has a chance of 1% at the stated confidence.
 
 
 def test_a_users_sampler_gives_the_variance_too():

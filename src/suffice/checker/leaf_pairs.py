@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from suffice.checker.failures import UncheckedError
 from suffice.checker.instance import Members
 from suffice.checker.leaves import Support, leaf_paths
 from suffice.models.trees import Trees
@@ -15,6 +16,7 @@ from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
 
 _PAIRS_PER_CALL = 5_000_000
+_MOST_LIFTS = 100_000_000
 
 
 class LeafPairs:
@@ -40,6 +42,8 @@ class LeafPairs:
             chances = sets @ probabilities
             self._kinds[feature] = [kinds[mask] for mask in masks]
             mass *= chances[self._kinds[feature]]
+            if sum(table.size for table in lifts) + len(sets) ** 2 > _MOST_LIFTS:
+                raise UncheckedError("The trees have too many distinct leaves to pair them all.")
             lifts.append((sets * probabilities) @ sets.T / np.outer(chances, chances))
         self._widths = np.array([len(table) for table in lifts])
         self._lifts = np.concatenate([table.ravel() for table in lifts])
@@ -72,10 +76,12 @@ def _lifted(
     """The sum over the pairs whose later leaf is one of these, in both orders."""
     offsets, lift, total = np.cumsum(widths**2) - widths**2, np.empty(stop), 0.0
     for one in range(start, stop):
-        lift[:one], lift[one] = 2.0, 1.0
+        lift[:one] = 2.0
+        lift[one] = 1.0
         for feature in shared:
-            if own := kinds[feature, one]:
-                row, others = lifts[offsets[feature] + own * widths[feature] :], kinds[feature]
+            others = kinds[feature]
+            if others[one]:
+                row = lifts[offsets[feature] + others[one] * widths[feature] :]
                 for other in range(one + 1):
                     lift[other] *= row[np.uint32(others[other])]
         for score in range(len(weights)):

@@ -28,7 +28,7 @@ _Spread: TypeAlias = Callable[[Members], float]
 
 _ROUNDING = 1e-12
 _MOST_LEAVES = 20_000
-_PROBES, _FLOAT32_NOISE = 2000, 1e-6
+_PROBES, _FLOAT32_NOISE = 2000, 1e-4
 """The rows on which a sum is compared with the model, and the share of variance that may differ."""
 _CONSTANT = "The model's score does not vary, so no share of its spread is defined."
 

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
 from suffice.results.formats.values import save_value
-from suffice.results.question import Setting
+from suffice.results.question import Question, Setting
 from suffice.results.reason import Reason, evidence_of
 from suffice.results.text import shown
 from suffice.results.verdict import Claim
@@ -27,16 +27,19 @@ _OF_DELTA, _OF_SIZE = ("threshold", "slack", "ratio_bound"), ("optimal", "upper_
 _LAST_BITS, _LAST_FLOAT32_BITS = 1e-12, 1e-5
 
 
+class Asked(Protocol):
+    @property
+    def question(self) -> Question: ...
+    @property
+    def setting(self) -> Setting: ...
+
+
 def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[list[Claim], bool]:
     """The claims, and whether the reason fits well enough for the rest to be checked.
 
     `drawn` tells whether the query has the reason's distribution, and not a stand-in.
     """
-    origin = [
-        Check("model", partial(_model, reason, query)).claim(),
-        Check("data", partial(_data, reason, query)).claim(),
-        Check("setting", partial(_setting, reason, query, drawn)).claim(),
-    ]
+    origin = check_origin(reason, query, drawn)
     fit = [
         Check("features", partial(_features, reason, query)).claim(),
         Check("prediction", partial(_prediction, reason, query)).claim(),
@@ -44,6 +47,15 @@ def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[
     has_ranks = evidence_of(reason).ranked is not None
     ranks = [Check("ranked", partial(_ranked, reason)).claim()] if has_ranks else []
     return origin + fit + ranks, all(claim.status == "confirmed" for claim in fit)
+
+
+def check_origin(answer: Asked, query: Query[Context], drawn: bool) -> list[Claim]:
+    """That an answer of any kind is about this model and data."""
+    return [
+        Check("model", partial(_model, answer.setting, query)).claim(),
+        Check("data", partial(_data, answer.setting, query)).claim(),
+        Check("setting", partial(_setting, answer, query, drawn)).claim(),
+    ]
 
 
 def is_score(quoted: Any, found: float, context: Context) -> bool:
@@ -77,8 +89,8 @@ def check_quoted(context: Context, row: Floats, prediction: Any, score: float | 
     return f"{shown(prediction)}, with the score {shown(score)}"
 
 
-def _model(reason: Reason, query: Query[Context]) -> str:
-    saved, found = reason.setting, query.context.setting
+def _model(saved: Setting, query: Query[Context]) -> str:
+    found = query.context.setting
     if (saved.model_fingerprint, saved.form) != (found.model_fingerprint, found.form):
         other = [f"{n} {v}" for n, v in saved.versions.items() if found.versions.get(n, v) != v]
         hint = f" It was explained with {', '.join(other)}." if other else ""
@@ -90,14 +102,14 @@ def _model(reason: Reason, query: Query[Context]) -> str:
     return "It has the fingerprint of the model that was explained."
 
 
-def _data(reason: Reason, query: Query[Context]) -> str:
-    if reason.setting.data_fingerprint != query.context.setting.data_fingerprint:
+def _data(saved: Setting, query: Query[Context]) -> str:
+    if saved.data_fingerprint != query.context.setting.data_fingerprint:
         raise RefutedError("This is not the explainer's data: its fingerprint differs.")
     return "It has the fingerprint of the explainer's data."
 
 
-def _setting(reason: Reason, query: Query[Context], drawn: bool) -> str:
-    saved, found = reason.setting, query.context.setting
+def _setting(answer: Asked, query: Query[Context], drawn: bool) -> str:
+    saved, found = answer.setting, query.context.setting
     if saved.dtypes.keys() != found.dtypes.keys():
         raise RefutedError("It does not list the model's columns.")
     for column in query.context.schema.columns:
@@ -109,7 +121,7 @@ def _setting(reason: Reason, query: Query[Context], drawn: bool) -> str:
         )
     if not set(saved.one_hot) <= set(found.one_hot):
         raise RefutedError("It calls a group one-hot that is not.")
-    row = reason.question.row
+    row = answer.question.row
     if row is not None and row.keys() != set(query.context.schema.names):
         raise RefutedError("The row does not have exactly the model's columns.")
     if drawn and save_value(saved.distribution) != save_value(found.distribution):

@@ -1,7 +1,7 @@
 """All the minimal reasons of an exact question, as a family of sets."""
 
 from suffice.context.query import Query
-from suffice.engines.oracles import change_oracle, tree_oracle
+from suffice.engines.oracles import by_paths, change_oracle, tree_oracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import UnsupportedError
 from suffice.runtime.bitsets import BitsetMatrix
@@ -22,7 +22,7 @@ def listed_family(query: Query[Workspace], sets: list[Subset]) -> SetFamily:
 
 def tree_family(query: Query[Workspace]) -> SetFamily | None:
     """For a row of one tree, the reasons are all known without being listed."""
-    if query.row is None or not query.context.is_single_tree:
+    if not by_paths(query):
         return None
     conflicts, excluded = tree_oracle(query).sets, query.units.all - query.allowed
     if query.question.kind == "contrastive":

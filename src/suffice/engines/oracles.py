@@ -3,10 +3,11 @@
 from suffice.context.query import Query
 from suffice.engines.global_oracle import global_oracle
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError
+from suffice.errors import InputError, UnsupportedError, option
 from suffice.oracles.base import BoxOracle, Case, RowOracle
-from suffice.oracles.conflicts import Conflicts
-from suffice.oracles.joint import respecting_groups
+from suffice.oracles.conflicts import Conflicts, path_of
+from suffice.oracles.constrained.relations import Relations
+from suffice.oracles.constrained.trees import input_positions
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
 from suffice.search import Subset
@@ -18,9 +19,21 @@ def change_oracle(query: Query[Workspace], free: Subset | None = None) -> Change
     """With `free`, it need decide only the subsets of that, and may leave others undecided."""
     if query.row is None:
         return global_oracle(query)
-    if query.context.is_single_tree:
+    if by_paths(query):
         return tree_oracle(query)
     return row_oracle(query, query.deadline, free)
+
+
+def by_paths(query: Query[Workspace]) -> bool:
+    """Whether an exact question is answered from the paths of one tree."""
+    if query.question.unit == "split" and not query.context.domain.is_product:
+        raise UnsupportedError(
+            option("unit", "split") + " takes a tree's tests to be free of each other, so it "
+            "cannot heed constraints or derived columns. Ask with "
+            + option("unit", "feature")
+            + ", or leave those out."
+        )
+    return query.row is not None and query.context.paths_suffice
 
 
 def case_of(query: Query[Workspace]) -> Case:
@@ -29,11 +42,18 @@ def case_of(query: Query[Workspace]) -> Case:
     return Case(query.row, query.prediction, query.outcome, query.domain)
 
 
+def domain_oracle(
+    query: Query[Workspace], deadline: Deadline, free: Subset | None = None
+) -> BoxOracle:
+    """It gives only rows that can occur: groups, constraints and derived columns all hold."""
+    return query.context.restricted(_box_oracle(query, deadline, free), query.domain)
+
+
 def row_oracle(
     query: Query[Workspace], deadline: Deadline, free: Subset | None = None
 ) -> RowOracle:
     # First the oracle: enumerating a function is what tells its classes.
-    oracle = respecting_groups(_box_oracle(query, deadline, free), query.domain)
+    oracle = domain_oracle(query, deadline, free)
     view = oracle.at(case_of(query))
     if query.context.form.opaque and view.change(frozenset(), Deadline()) is not None:
         raise InputError(
@@ -70,3 +90,15 @@ def tree_conflicts(query: Query[Workspace]) -> Conflicts:
     if query.question.unit == "split":
         return context.test_conflicts(context.split_view(query.row))
     return context.feature_conflicts(query.domain)
+
+
+def path_features(query: Query[Workspace]) -> Subset:
+    """Those that the row's path through one tree tests, or whose derived columns it tests."""
+    trees, domain = query.context.input_trees, query.domain
+    assert trees is not None
+    tested = trees.splits.column[
+        path_of(trees, domain.schema.model_rows(case_of(query).row[None])[0])
+    ]
+    positions, owners = input_positions(domain), domain.features.of_column
+    sources = Relations.of(domain).sources(positions[column] for column in tested)
+    return frozenset(int(owners[column]) for column in sources if column < len(owners))

@@ -1,7 +1,6 @@
 """The value function of a question about a score, by the first engine that can work it out."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import cast
 from weakref import WeakKeyDictionary
@@ -45,7 +44,7 @@ _KEPT: WeakKeyDictionary[RedrawnModel, dict[str, ExactShare]] = WeakKeyDictionar
 """By loss, for as long as the explainer lives."""
 
 
-def share_function(query: Query[Workspace], shape: Shape, trials: int) -> ValueFunction:
+def share_function(query: Query[Workspace], shape: Shape) -> ValueFunction:
     context, contrastive = query.context, query.question.kind == "contrastive"
     model = context.redrawn_model
     draw, units = partial(ScoreBatch, query.scorer, model.fitted), model.units(None)
@@ -63,19 +62,20 @@ def share_function(query: Query[Workspace], shape: Shape, trials: int) -> ValueF
             + option("loss", "variance")
             + "."
         )
-    size = max(_LEAST_BATCH, pace.fitting(min(size, trials), query.deadline.renewed(), _SET_SHARE))
+    size = max(_LEAST_BATCH, pace.fitting(size, query.deadline.renewed(), _SET_SHARE))
     search = draw(context.rng(_SEARCH_SEED), size)
     return SampledVariance(search, holdout, units, contrastive, shape)
 
 
 def _exact(query: Query[Workspace], model: RedrawnModel) -> ExactShare | None:
     kept, loss = _KEPT.setdefault(model, {}), query.question.loss
-    for kind, engine in _ENGINES:
-        if loss not in kept and isinstance(model.fitted, kind):
-            # The variance can be sampled in the time that is left.
-            with suppress(*[TimeLimitError] * (loss == "variance")):
-                if found := engine(query, model):
-                    kept[loss] = found
+    exact = (engine(query, model) for kind, engine in _ENGINES if isinstance(model.fitted, kind))
+    try:
+        if loss not in kept and (found := next(filter(None, exact), None)):
+            kept[loss] = found
+    except TimeLimitError:
+        if loss == "kl":  # The variance can be sampled in the time that is left.
+            raise
     return kept.get(loss)
 
 
@@ -92,22 +92,23 @@ def _on_leaves(query: Query[Workspace], model: RedrawnModel) -> ExactShare | Non
     n_leaves = int((trees.splits.column == LEAF).sum())
     if n_leaves**2 * max(1, trees.vote.values.shape[1] - 1) > _MAX_LEAF_PAIRS:
         return None
-    return TreeSumShare(trees, model.layout, model.n_threads)
+    return TreeSumShare(trees, model.layout, model.n_threads, query.deadline.share(_TABLE_SHARE))
 
 
 def _on_terms(query: Query[Workspace], model: RedrawnModel) -> ExactShare | None:
     linear = model.form.additive and model.form.name == "linear"
     if not linear or (marginals := _marginals(model)) is None:
         return None
+
+    def varied(columns: tuple[int, ...], values: Floats, block: slice) -> Floats:
+        rows = np.tile(model.example, (len(values[block]), 1))
+        rows[:, columns] = values[block]
+        return rows
+
     terms = []
     for columns, (values, chances) in zip(model.fitted.features.columns, marginals, strict=True):
-
-        def rows(block: slice, columns: tuple[int, ...] = columns, own: Floats = values) -> Floats:
-            varied = np.tile(model.example, (len(own[block]), 1))
-            varied[:, columns] = own[block]
-            return varied
-
-        terms.append((_scores(query, rows, len(values))[:, 0], chances))
+        query.deadline.check()
+        terms.append((_scores(query, partial(varied, columns, values), len(values))[:, 0], chances))
     return AdditiveShare(terms)
 
 

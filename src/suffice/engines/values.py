@@ -59,7 +59,7 @@ def value_function(
     """
     context, contrastive = query.context, query.question.kind == "contrastive"
     if query.question.loss != "flip":
-        return share_function(query, _global_shape(context.fitted, contrastive), trials)
+        return share_function(query, _global_shape(context.fitted, contrastive))
     model, decision = model or context.redrawn_model, None
     if query.row is not None and query.prediction is not None:
         decision = LocalDecision(query.row, query.prediction, query.outcome)

@@ -1,8 +1,7 @@
 """A context with the engines that its questions share, each built when it is first needed."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -14,8 +13,12 @@ from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct
 from suffice.errors import UnsupportedError, option
 from suffice.models.dnf import OrthogonalDNF
+from suffice.models.network import Network
+from suffice.models.trees import Trees
 from suffice.oracles.base import BoxOracle
 from suffice.oracles.conflicts import Conflicts
+from suffice.oracles.constrained.oracle import respecting_groups
+from suffice.oracles.constrained.trees import ConstrainedTrees
 from suffice.oracles.ensemble.oracle import EnsembleOracle
 from suffice.oracles.enumeration import EnumerationOracle, PartialEnumeration
 from suffice.oracles.network.oracle import NetworkOracle
@@ -25,28 +28,49 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
 from suffice.schema.domain import MAX_ENUMERATED, Domain
-from suffice.schema.table import Schema
 from suffice.values.paths import Paths
 from suffice.values.redrawn import RedrawnModel
 from suffice.values.regions import PathRegions
 
-_ORACLES: dict[str, Callable[[Any, Schema, Floats], BoxOracle]] = {
-    "trees": EnsembleOracle,
-    "linear": NetworkOracle,
-    "network": NetworkOracle,
-}
-"""By the name of the form. Any other is enumerated."""
-
 
 class Workspace(Context):
+    def oracle_of(self, domain: Domain, deadline: Deadline) -> BoxOracle:
+        """For the nearest row that can occur. A network's program takes groups as they are."""
+        oracle = self.box_oracle(domain, deadline)
+        if self._network is not None and domain.combinations:
+            return self._network.within(domain)
+        return self.restricted(oracle, domain)
+
     def box_oracle(self, domain: Domain, deadline: Deadline, needed: float = 0) -> BoxOracle:
-        """The oracle for the model's form. It knows nothing of groups.
+        """The oracle for the model's form, which `restricted` keeps to the rows that can occur.
 
         A black box with a large domain is enumerated in parts, of `needed` points if need be.
         """
-        if self._form_oracle is None and not domain.enumerable:
+        oracle = self._ensemble or self._network
+        if oracle is None and not domain.enumerable:
             return PartialEnumeration(self.predict, self.pace, domain, self.data, needed)
-        return self._form_oracle or self.enumeration(domain, deadline)
+        return oracle or self.enumeration(domain, deadline)
+
+    def restricted(self, oracle: BoxOracle, domain: Domain) -> BoxOracle:
+        """`box_oracle`, held to the groups, constraints and derived columns of a domain."""
+        if domain.is_product and not domain.combinations:
+            return oracle
+        if self.input_trees is not None:
+            return ConstrainedTrees(oracle, self.input_trees, domain)
+        if self._network is not None and not domain.is_product:
+            return self._network.within(domain)
+        return respecting_groups(oracle, domain)  # An enumeration heeds the rest by itself.
+
+    @property
+    def input_trees(self) -> Trees | None:
+        """The trees over the model's own columns, even if some of those are derived."""
+        form = self.form.on_inputs
+        return form if isinstance(form, Trees) else None
+
+    @property
+    def paths_suffice(self) -> bool:
+        """Whether the paths of one tree settle every exact question about a row."""
+        return self.is_single_tree and not self.constraints
 
     def require_enumerable(self, domain: Domain) -> None:
         if not domain.enumerable:
@@ -106,9 +130,20 @@ class Workspace(Context):
         return impurity_decreases(unbanded(self.model), self.trees, self.data, self.predictions)
 
     @cached_property
-    def _form_oracle(self) -> BoxOracle | None:
-        oracle = _ORACLES.get(self.form.name)
-        return oracle(self.form, self.schema, self.data) if oracle else None
+    def _ensemble(self) -> EnsembleOracle | None:
+        trees = self.input_trees
+        return None if trees is None else EnsembleOracle(trees, self.schema.of_model, self._inputs)
+
+    @cached_property
+    def _network(self) -> NetworkOracle | None:
+        form = self.form.on_inputs
+        if form.name not in ("linear", "network"):
+            return None
+        return NetworkOracle(cast(Network, form), self.schema.of_model, self._inputs)
+
+    @shared
+    def _inputs(self) -> Floats:
+        return self.schema.model_rows(self.data)
 
     @cached_property
     def _enumerations(self) -> Recent[EnumerationOracle]:
@@ -125,7 +160,7 @@ class Workspace(Context):
     def _redrawn_from(self, fitted: FittedDistribution) -> RedrawnModel:
         return RedrawnModel(
             self.form,
-            self.trees if fitted.interventional else None,
+            self.trees,
             fitted,
             self.data[0],
             self.predictions,

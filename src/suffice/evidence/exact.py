@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from suffice.context.conditions import as_conditions, with_shares
+from suffice.context.conditions import as_conditions, with_share, with_shares
 from suffice.context.query import Query
 from suffice.engines.oracles import case_of, row_oracle
 from suffice.engines.workspace import Workspace
@@ -47,7 +47,7 @@ def counterexample(
         raise query.deadline.error()
     before, after = query.question.row or {}, schema.plain(row)
     changed = [f"{c.name} = {c.after}" for c in changes(before, after, context.setting)]
-    own = Prediction(query.label, query.question.within, bands=context.bands)
+    own = Prediction(query.label, query.question.within, bands=context.bands, titles=context.titles)
     other = own.changed_to(context.prediction_for(row), context.score_for(row))
     story = f"with {joined(changed)} and all else the same, the model predicts {other}"
     return schema.decode(row[None]), story
@@ -68,7 +68,8 @@ class ExactEvidence:
         case = case_of(self.query)
         if self.query.question.unit == "split":
             view = self.query.context.split_view(case.row)
-            return tuple(view.condition(test, case.row) for test in sorted(self.members))
+            tests = (view.condition(test, case.row) for test in sorted(self.members))
+            return tuple(with_share(test, view.schema, self.query.context.data) for test in tests)
         widened = widen(self.query.context, case, self.members, self.query.deadline.renewed())
         conditions = as_conditions(widened, case.domain, case.row, sorted(self.members))
         return with_shares(conditions, widened, self.query.context.data)
@@ -143,7 +144,7 @@ class ExactEvidence:
 
     def _example(self, free: Subset, deadline: Deadline) -> Floats | None:
         """Only one tree and a linear model prove that a row exists without finding it."""
-        if self.query.context.is_single_tree:
+        if self.query.context.paths_suffice:
             deadline = Deadline()  # The search is one walk over the tree.
         with suppress(TimeLimitError, UndecidedError):
             deadline.check()

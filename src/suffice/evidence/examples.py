@@ -100,7 +100,9 @@ def _plainer(context: Workspace, column: int, values: Floats, own: float) -> Flo
 
 
 def _is_rival(context: Workspace, case: Case, rows: Floats, deadline: Deadline) -> Bools:
-    return case.outcome.met(context.predict_within(rows, deadline))
+    rival = case.domain.can_occur(rows)
+    rival[rival] = case.outcome.met(context.predict_within(rows[rival], deadline))
+    return rival
 
 
 def _differs(values: Floats, own: float) -> Bools:

@@ -9,7 +9,8 @@ import numpy as np
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
 from suffice.oracles.base import Case
-from suffice.oracles.joint import respecting_groups
+from suffice.oracles.constrained.relations import tied_columns
+from suffice.oracles.constrained.trees import input_positions
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.column import Column
@@ -105,7 +106,7 @@ class _Widening:
     def _counterexample(self, trial: Domain) -> Floats | None:
         self.deadline.check()
         oracle = self.context.box_oracle(self.case.domain, self.deadline)
-        return respecting_groups(oracle, trial).find(
+        return self.context.restricted(oracle, trial).find(
             trial.box, self.case.outcome, self.case.row, self.deadline
         )
 
@@ -113,20 +114,33 @@ class _Widening:
         """Where a range may end, above and below: at a tree's thresholds, or at round numbers."""
         source = self.proved.schema.columns[column]
         ends = np.array(self.case.domain.box[column].spans).ravel()
-        if (cuts := self.context.form.breakpoints(column)) is not None:
+        if (cuts := self._cuts(column)) is not None:
             ups, downs = source.floor(cuts), source.ceil(np.nextafter(cuts, np.inf))
         else:
             ups = downs = source.floor(_round_numbers(source, ends[np.isfinite(ends)]))
         inside = self.case.domain.box[column].has_each
         return np.union1d(ups[inside(ups)], ends), np.union1d(downs[inside(downs)], ends)
 
+    def _cuts(self, column: int) -> Floats | None:
+        """A column that is tied to others also matters between the trees' thresholds for it."""
+        context, domain = self.context, self.case.domain
+        tied = not domain.is_product and column in tied_columns(domain)
+        if not tied or context.input_trees is None:
+            return context.form.breakpoints(column)
+        seen, inputs = context.observed[column], list(input_positions(domain))
+        numbers = _round_numbers(
+            domain.schema.columns[column], seen[[0, -1]] if len(seen) else seen, _LEAST_STOPS
+        )
+        own = context.input_trees.breakpoints(inputs.index(column)) if column in inputs else None
+        return numbers if own is None else np.union1d(numbers, own)
 
-def _round_numbers(column: Column, ends: Floats) -> Floats:
+
+def _round_numbers(column: Column, ends: Floats, whole_stops: int = _WHOLE_STOPS) -> Floats:
     if len(ends) == 0 or ends[0] == ends[-1]:
         return ends
     width = ends[-1] - ends[0]
     exponent = math.floor(math.log10(width / _LEAST_STOPS))
     if column.whole:
-        exponent = 0 if width < _WHOLE_STOPS else exponent
+        exponent = 0 if width < whole_stops else exponent
     multiples = np.arange(math.ceil(ends[0] / 10.0**exponent), ends[-1] / 10.0**exponent)
     return multiples * 10.0**exponent if exponent >= 0 else multiples / 10.0**-exponent

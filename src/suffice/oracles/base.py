@@ -43,10 +43,18 @@ class Closest(NamedTuple):
     lower_bound: float
     """No row is nearer. It is the row's own distance once that is proved least, up to
     `DISTANCE_ROUNDING`; with no row, it is the limit of the search once none is proved to exist."""
+    proved: bool = False
+    """The search is complete, though rounding in the scores leaves `lower_bound` a little short."""
 
 
 DISTANCE_ROUNDING = 1e-6
 """Distances that differ by a smaller share count as equal."""
+
+
+def distance_on(distance: Distance, columns: list[int]) -> Distance:
+    """The same for rows of only these columns."""
+    d, at = distance, columns
+    return Distance(d.row[at], d.slope[at], d.fee[at], d.gap[at], d.owner[at], d.size)
 
 
 class BoxOracle(ABC):

@@ -83,8 +83,12 @@ class Conflicts:
 
     def path(self, row: Floats) -> Subset:
         """The units that the row's own path tests."""
-        nodes = _path(self.trees.nodes, self.trees.grid.cells(row[None])[0])
-        return frozenset(self.unit_of_node[nodes].tolist())
+        return frozenset(self.unit_of_node[path_of(self.trees, row)].tolist())
+
+
+def path_of(tree: Trees, row: Floats) -> Bools:
+    """The inner nodes that the row passes."""
+    return _path(tree.nodes, tree.grid.cells(row[None])[0])
 
 
 class _Ways(NamedTuple):

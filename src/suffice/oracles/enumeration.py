@@ -1,15 +1,20 @@
 """Exact answers for any model, from a table of its predictions on a small finite domain."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
+from suffice.errors import TimeLimitError
 from suffice.models.outcome import Outcome
 from suffice.models.prediction_table import PredictionTable
-from suffice.oracles.base import BoxOracle
-from suffice.runtime.arrays import Floats, Ints
+from suffice.oracles.base import BoxOracle, Closest, distance_on
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
+from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain, distinct_rows
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
@@ -18,6 +23,7 @@ from suffice.search.oracle import UndecidedError
 _OPTIONAL_POINTS = 20_000
 """The most that are enumerated merely to drop a feature, or to widen a condition."""
 _GUESSES = 256
+_CANNOT_OCCUR = -1
 
 
 class EnumerationOracle(BoxOracle):
@@ -29,37 +35,75 @@ class EnumerationOracle(BoxOracle):
         self._table = PredictionTable(domain.features, self._values)
         # A feature with one value gets no axis, since arrays have few of them.
         self._axes = list(self._table.axes) or [0]
-        labels = self._table.labels(predict, pace, deadline, "Enumerating the domain")
+        classify = predict if domain.is_product else partial(_where_possible, predict, domain)
+        labels = self._table.labels(classify, pace, deadline, "Enumerating the domain")
         self._labels = labels.astype(np.int32).reshape(list(self._table.axes.values()) or 1)
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
-        inside = [self._inside(feature, box) for feature in range(len(self._values))]
-        if not all(len(options) for options in inside):
-            return None
-        labels = self._labels
-        for axis in sorted(range(labels.ndim), key=lambda axis: len(inside[self._axes[axis]])):
-            if len(inside[self._axes[axis]]) < labels.shape[axis]:
-                labels = labels.take(inside[self._axes[axis]], axis)
-        wanted = outcome.met(labels)
+        inside, wanted = self._wanted(box, outcome)
         if not wanted.any():
             return None
-        moves = np.ix_(*(self._moved(feature, near)[inside[feature]] * 1 for feature in self._axes))
-        distance = sum((move.astype(np.int8) for move in moves), np.zeros(1, dtype=np.int8))
-        nearest = np.unravel_index(np.where(wanted, distance, 127).argmin(), labels.shape)
-        point = [inside[axis][[index]] for axis, index in zip(self._axes, nearest, strict=True)]
-        return np.asarray(self._table.rows(np.ravel_multi_index(point, self._labels.shape))[0])
+        moves = [self._moved(f, near)[options].astype(np.int8) for f, options in enumerate(inside)]
+        return self._row(inside, np.where(wanted, self._summed(moves), 127))
+
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        inside, wanted = self._wanted(box, outcome)
+        costs, counts = [], []
+        for columns, values, options in zip(self._columns, self._values, inside, strict=True):
+            part = distance_on(distance, columns)
+            costs.append(part.terms(values[options]).sum(axis=1))
+            counts.append((part.changed(values[options]) & (part.owner >= 0)).any(axis=1) * 1)
+        if not wanted.any():
+            return Closest(None, below)
+        if distance.size is not None:
+            fixed = sum(count[0] for f, count in enumerate(counts) if f not in self._axes)
+            wanted &= self._summed(counts) + fixed <= distance.size
+        row = self._row(inside, np.where(wanted, self._summed(costs), math.inf))
+        least = distance.of(row) if wanted.any() else math.inf
+        return Closest(row, least) if least < below else Closest(None, below)
 
     def matters(self, feature: int, deadline: Deadline) -> bool:
         """Whether changing this feature alone changes some prediction."""
-        return bool(self._varies(frozenset([feature])).any())
+        return self.changing(frozenset([feature]), deadline) is not None
+
+    def changing(self, free: Subset, deadline: Deadline) -> Subset | None:
+        """These features, if they can change some prediction."""
+        return free if self._varies(free).any() else None
 
     def always_changes(self, free: Subset, deadline: Deadline) -> bool:
         """Whether these features can change the prediction of every row."""
         return bool(self._varies(free).all())
 
-    def _varies(self, free: Subset) -> np.ndarray:
+    def _varies(self, free: Subset) -> Bools:
+        """For each setting of the other features that can occur."""
         axes = tuple(axis for axis, feature in enumerate(self._axes) if feature in free)
-        return np.asarray(self._labels.min(axis=axes) != self._labels.max(axis=axes))
+        greatest = self._labels.max(axis=axes)
+        # Read without a sign, the label of a row that cannot occur is the largest.
+        least = self._labels.view(np.uint32).min(axis=axes)
+        return np.asarray(np.extract(greatest != _CANNOT_OCCUR, least != greatest))
+
+    def _wanted(self, box: Box, outcome: Outcome) -> tuple[list[Ints], Bools]:
+        """The values of each feature in the box, and which of their points meet the outcome."""
+        inside = [self._inside(feature, box) for feature in range(len(self._values))]
+        if not all(len(options) for options in inside):
+            return inside, np.zeros(0, dtype=np.bool_)
+        labels = self._labels
+        for axis in sorted(range(labels.ndim), key=lambda axis: len(inside[self._axes[axis]])):
+            if len(inside[self._axes[axis]]) < labels.shape[axis]:
+                labels = labels.take(inside[self._axes[axis]], axis)
+        return inside, outcome.met(labels) & (labels != _CANNOT_OCCUR)
+
+    def _summed(self, terms: list[np.ndarray]) -> np.ndarray:
+        """At each point, the total of a term for the value of each feature that has an axis."""
+        grids = np.meshgrid(*(terms[f] for f in self._axes), indexing="ij", sparse=True)
+        return np.asarray(sum(grids[1:], grids[0]))
+
+    def _row(self, inside: list[Ints], costs: np.ndarray) -> Floats:
+        cheapest = np.unravel_index(costs.argmin(), costs.shape)
+        point = [inside[axis][[index]] for axis, index in zip(self._axes, cheapest, strict=True)]
+        return np.asarray(self._table.rows(np.ravel_multi_index(point, self._labels.shape))[0])
 
     def _inside(self, feature: int, box: Box) -> Ints:
         columns = zip(self._columns[feature], self._values[feature].T, strict=True)
@@ -98,10 +142,23 @@ class PartialEnumeration(BoxOracle):
             return table.find(box, outcome, near, deadline)
         if all(map(ValueSet.has, box, near.tolist())):
             rows = self._spliced(box, near)
+            rows = rows[self._domain.can_occur(rows)]
             rows = rows[outcome.met(self._pace.predict(self._predict, rows, deadline))]
             if len(rows):
                 return np.asarray(rows[(rows != near).sum(axis=1).argmin()])
         raise UndecidedError
+
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        part = self._domain.within(box)
+        if 0 in part.sizes:
+            return Closest(None, below)
+        with suppress(TimeLimitError):
+            if part.n_points <= self._most:
+                table = EnumerationOracle(self._predict, self._pace, part, deadline)
+                return table.closest(box, outcome, distance, below, deadline)
+        return Closest(None, 0.0)
 
     def _spliced(self, box: Box, near: Floats) -> Floats:
         """The data, with the values of `near` for each feature that lies outside the box."""
@@ -109,3 +166,10 @@ class PartialEnumeration(BoxOracle):
         for columns in self._domain.features.columns:
             inside[:, columns] = inside[:, columns].all(axis=1, keepdims=True)
         return distinct_rows(np.where(inside, self._data, near))
+
+
+def _where_possible(predict: Callable[[Floats], Ints], domain: Domain, rows: Floats) -> Ints:
+    """The model never sees a row that cannot occur, which it might refuse."""
+    labels, occurs = np.full(len(rows), _CANNOT_OCCUR), domain.can_occur(rows)
+    labels[occurs] = predict(rows[occurs])
+    return labels

@@ -32,6 +32,7 @@ def audit(query: Query[Workspace], members: Subset) -> Audit:
         within=query.question.within,
         score=query.score,
         bands=query.context.bands,
+        _setting=query.context.setting,
     )
     try:
         oracle = change_oracle(query, query.units.all - members)
@@ -39,7 +40,7 @@ def audit(query: Query[Workspace], members: Subset) -> Audit:
     except (TimeLimitError, UnsupportedError) as error:
         return _by_trial(query, members, found, str(error))
     except UndecidedError:
-        return _by_trial(query, members, found, "The classes come within rounding of a tie.")
+        return _by_trial(query, members, found, exact.undecided_cause(query))
     found = replace(found, sufficient=changing is None)
     if changing is not None:
         table, story = counterexample(query, oracle.units - changing, oracle)
@@ -84,6 +85,7 @@ def _spliced_counterexample(query: Query[Workspace], members: Subset) -> Floats 
     context, domain = query.context, query.domain
     kept = np.isin(context.features.of_column, list(members))
     rows = np.where(kept, query.row, context.data[:: len(context.data) // _BACKGROUND_ROWS + 1])
+    rows = rows[domain.can_occur(rows)]
     rows = rows[: context.pace.fitting(len(rows), query.deadline.overtime)]
     rows = rows[query.outcome.met(context.predict(rows))]
     return next((row for row in rows if contains(domain, row)), None)

@@ -1,7 +1,7 @@
 """Exact questions, about a row or the whole model."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeAlias
@@ -9,12 +9,20 @@ from typing import TypeAlias
 from suffice.context.query import Query
 from suffice.engines.families import side_of
 from suffice.engines.global_oracle import idle_features
-from suffice.engines.oracles import change_oracle, tree_conflicts, tree_oracle
+from suffice.engines.oracles import (
+    by_paths,
+    change_oracle,
+    path_features,
+    tree_conflicts,
+    tree_oracle,
+)
 from suffice.engines.workspace import Workspace
-from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, listed, option
+from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, option
 from suffice.evidence.exact import ExactEvidence, counterexample, examples_of
 from suffice.results.reason import Minimality, Reason, Step
+from suffice.results.text import labelled
 from suffice.results.wording.predictions import moved
+from suffice.results.wording.scope import restriction
 from suffice.search import Subset, marco
 from suffice.search.exact import ExactResult, ExactSearch
 from suffice.search.oracle import ChangeOracle, UndecidedError
@@ -22,6 +30,7 @@ from suffice.search.program import cost_of
 
 Listed: TypeAlias = tuple[list[Subset], bool, Callable[[Subset], Reason]]
 """Minimal reasons, whether they are all there are, and how to build the answer for one."""
+_INTRICATE = "The answer turns on rounding, or on constraints and formulas too intricate to solve"
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
@@ -35,7 +44,7 @@ def find_reason(query: Query[Workspace]) -> Reason:
         return answer(query, allowed, minimality="unproven", lower_bound=0, undecided=allowed)
     search = ExactSearch(side_of(query, oracle), costs, allowed, query.deadline)
     methods = {"shrink": search.shrink, "grow": search.grow, "minimum": search.minimum}
-    with _within_rounding():
+    with _within_rounding(query):
         found = methods[query.question.method]()
     if found is None:
         raise no_reason(query, oracle)
@@ -65,14 +74,14 @@ def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
 def relevance(query: Query[Workspace]) -> dict[str, str]:
     """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
     names, deadline = query.units.names, query.deadline
-    if query.context.is_single_tree:
+    if by_paths(query):
         conflicts = tree_oracle(query).sets
         alone = {unit for conflict in conflicts if len(conflict) == 1 for unit in conflict}
         relevant = frozenset[int]().union(*conflicts)
     else:
         oracle = change_oracle(query)
         candidates = oracle.units - idle_features(query.context)
-        with _within_rounding():
+        with _within_rounding(query):
             alone = {unit for unit in candidates if oracle.change(frozenset([unit]), deadline)}
             relevant = marco.relevant_units(oracle, candidates, deadline)
     return {
@@ -84,13 +93,17 @@ def relevance(query: Query[Workspace]) -> dict[str, str]:
 def direct(query: Query[Workspace]) -> Reason:
     """The row's path: sufficient, but minimal only if each unit on it alone averts a change."""
     assert query.row is not None
-    query.context.single_tree("direct() is the path through")
-    path = tree_conflicts(query).path(query.row)
-    conflicts = tree_oracle(query).sets
-    hits = [conflict & path for conflict in conflicts]
-    spare = path.difference(*(hit for hit in hits if len(hit) == 1))
-    necessary = sum(len(conflict) == 1 for conflict in conflicts)
-    bound = max(necessary, bool(conflicts))
+    if (trees := query.context.input_trees) is None or trees.n_trees > 1:
+        query.context.single_tree("direct() is the path through")
+    if by_paths(query):
+        path, conflicts = tree_conflicts(query).path(query.row), tree_oracle(query).sets
+        hits = [conflict & path for conflict in conflicts]
+        spare = path.difference(*(hit for hit in hits if len(hit) == 1))
+        bound = max(sum(len(conflict) == 1 for conflict in conflicts), bool(conflicts))
+    else:
+        path, oracle = path_features(query), change_oracle(query)
+        spare = frozenset(unit for unit in path if not _is_needed(query, oracle, path, unit))
+        bound = bool(path - spare)
     reason = answer(
         query,
         path,
@@ -99,6 +112,12 @@ def direct(query: Query[Workspace]) -> Reason:
         undecided=spare,
     )
     return replace(reason, notes=("This is the row's path through the tree.", *reason.notes))
+
+
+def _is_needed(query: Query[Workspace], oracle: ChangeOracle, members: Subset, unit: int) -> bool:
+    with suppress(TimeLimitError, UndecidedError):
+        return oracle.change(oracle.units - members | {unit}, query.deadline) is not None
+    return False
 
 
 def answer(
@@ -125,8 +144,9 @@ def answer(
 def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> NoReasonError:
     """The error for a question that is proved to have no answer among the allowed features."""
     question = query.question
-    without = f" without {listed(question.exclude)}" if question.exclude else ""
-    without += "" if question.only is None else f" using only {listed(question.only) or 'nothing'}"
+    titles = query.context.titles
+    without = restriction(question, titles)
+    among = " among the rows that obey the constraints" if query.context.constraints else ""
     remedy = "Exclude fewer features" if question.is_restricted else "Widen the domain"
     if question.epsilon is not None and question.kind == "contrastive":
         remedy += ", or raise epsilon"
@@ -139,14 +159,20 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
         cause = f"No change{without} moves this row's prediction {far}"
         remedy += ", or narrow within"
     elif question.kind == "contrastive":
-        goal = "another class" if question.target is None else f"class {question.target!r}"
+        target = question.target
+        goal = "another class" if target is None else f"class {labelled(target, titles)}"
         cause = f"No change{without} takes this row to {goal}"
     else:
         cause = f"This decision cannot be justified{without}"
         if question.unit == "feature":
             row, story = counterexample(query, query.allowed, oracle)
             return NoReasonError(f"{cause}: {story}. {remedy}.", counterexample=row)
-    return NoReasonError(f"{cause}. {remedy}.")
+    return NoReasonError(f"{cause}{among}. {remedy}.")
+
+
+def undecided_cause(query: Query[Workspace]) -> str:
+    tie = "The classes come within rounding of a tie"
+    return f"{tie if query.context.domain.is_product else _INTRICATE}."
 
 
 def _steps(found: ExactResult, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:
@@ -162,13 +188,15 @@ def _removals(names: tuple[str, ...]) -> list[Step]:
 
 
 @contextmanager
-def _within_rounding() -> Iterator[None]:
+def _within_rounding(query: Query[Workspace]) -> Iterator[None]:
     try:
         yield
     except UndecidedError:
+        cause = "The answer turns on a margin smaller than the model's rounding error"
+        if not query.context.domain.is_product:
+            cause = _INTRICATE
         raise UnsupportedError(
-            "The answer turns on a margin smaller than the model's rounding error, so it cannot "
-            "be proved either way. Pass "
+            f"{cause}, so it cannot be proved either way. Pass "
             + option("delta")
             + " for a probabilistic answer, or narrow the domain."
         ) from None

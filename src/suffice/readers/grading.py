@@ -27,7 +27,7 @@ _REACHES = (FLOAT32_MAX, 1e15, 1e6, 700.0, 80.0, 30.0, 10.0, 3.0, 1.0)
 """How far from zero a wrapper is tried, until it gives numbers: an exponential soon overflows."""
 _GRID = 1025
 _NEAR = 128
-_STRAIGHT = 1e-5
+_STRAIGHT = 2e-6
 """Of a link's range: what rounding to float32 may take it off a straight line."""
 
 

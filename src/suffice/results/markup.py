@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from suffice.results.fields import ReasonFields
 from suffice.results.text import counted, printable
 from suffice.results.wording import claim, details, guarantee
-from suffice.results.wording.statement import FEW
+from suffice.results.wording.statement import FEW, Statement
 
 _CARD = (
     "border-left:3px solid #3b7dd8;padding:.3em .9em;max-width:52em;line-height:1.5;"
@@ -20,15 +20,17 @@ _CHIP = (
 
 
 def reason_html(reason: ReasonFields) -> str:
-    opening, parts = claim(reason).for_page()
-    chips = ("<br>" if len(parts) <= FEW else " ").join(map(_chip, parts))
     scope = "Global" if reason.question.row is None else "Local"
-    return _card(
-        _line(f"{scope} {reason.kind} reason", _QUIET),
-        _line(opening, "font-weight:600"),
-        f"<div>{chips}</div>",
-        *(_line(line, _QUIET) for line in (*details(reason), guarantee(reason))),
-    )
+    lines = (*details(reason), guarantee(reason))
+    return statements_html(f"{scope} {reason.kind} reason", [claim(reason)], lines)
+
+
+def statements_html(headline: str, statements: Iterable[Statement], lines: Iterable[str]) -> str:
+    body = []
+    for opening, parts in map(Statement.for_page, statements):
+        chips = ("<br>" if len(parts) <= FEW else " ").join(map(_chip, parts))
+        body += [_line(opening, "font-weight:600"), f"<div>{chips}</div>"]
+    return _card(_line(headline, _QUIET), *body, *(_line(line, _QUIET) for line in lines))
 
 
 def reason_set_html(

@@ -16,55 +16,43 @@ from suffice.models.trees import Nodes, Trees, goes_left
 from suffice.models.vote import CUT, Vote
 from suffice.runtime.arrays import Bools, Floats, Ints, Words
 from suffice.runtime.deadline import Deadline
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import borrowing, inlined, kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
 from suffice.values.batches import SampleBatch, other_than_each
-from suffice.values.forest import Unsigned
 from suffice.values.loss import flags
 
 _MOST_LEAVES, _MOST_COLUMNS, _MOST_MASKS = 64, 64, 2_000_000
-_USES_PER_CALL = 4_000_000
+_MASKS_PER_CALL = 4_000_000
 _ALL_BITS = np.uint64(2**64 - 1)
 _DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
 
 
 class LeafMasks(NamedTuple):
-    first_user: Words
-    users: Unsigned
-    """From `first_user[c]` up to `first_user[c + 1]`, the trees that test column c."""
-    first_mask: Words
+    first_cell: Ints
+    """Where each column starts in `masks`."""
     masks: Words
-    """From `first_mask[c]`, for each cell and each of those trees, the leaves that it leaves in."""
-    leaves: Words
-    """All those of each tree."""
+    """(cells, trees). The leaves that a cell does not rule out. The last line has them all."""
     values: Floats
     """(trees, 64). Of each leaf, at the `_slot` of its bit."""
+    first_user: Ints
+    users: Words
+    """From `first_user[c]` up to `first_user[c + 1]`, the trees in which column c matters."""
 
 
 def leaf_masks(trees: Trees) -> LeafMasks | None:
     """None where walking is quicker, or there are several scores."""
-    nodes, n_trees = trees.nodes, trees.n_trees
-    large = np.diff(nodes.roots, append=len(nodes.column)).max() >= 2 * _MOST_LEAVES
-    if large or trees.n_columns > _MOST_COLUMNS or trees.vote.rule != CUT:
+    nodes, first_cell = trees.nodes, np.append(0, np.cumsum(trees.grid.sizes, dtype=np.int64))
+    deep = np.diff(nodes.roots, append=len(nodes.column)).max() >= 2 * _MOST_LEAVES
+    wide = trees.n_columns > _MOST_COLUMNS or first_cell[-1] * trees.n_trees > _MOST_MASKS
+    if deep or wide or trees.vote.rule != CUT:
         return None
-    inner = np.flatnonzero(nodes.column != LEAF)
-    tree = np.searchsorted(nodes.roots, inner, side="right") - 1
-    uses = np.unique(nodes.column[inner].astype(np.int64) * n_trees + tree)
-    first_user = np.searchsorted(uses, np.arange(trees.n_columns + 1) * n_trees)
-    first_mask = np.append(0, np.cumsum(np.diff(first_user) * trees.grid.sizes))
-    if first_mask[-1] > _MOST_MASKS:
-        return None
-    masks = LeafMasks(
-        first_user=first_user.astype(np.uint64),
-        users=(uses % n_trees).astype(np.uint32),
-        first_mask=first_mask.astype(np.uint64),
-        masks=np.full(first_mask[-1], _ALL_BITS),
-        leaves=np.empty(n_trees, np.uint64),
-        values=np.zeros((n_trees, _MOST_LEAVES)),
-    )
-    _fill(masks, nodes, trees.vote.values)
-    return masks
+    masks = np.full((first_cell[-1] + 1, trees.n_trees), _ALL_BITS)
+    values = np.zeros((trees.n_trees, _MOST_LEAVES))
+    _fill(nodes, trees.vote.values, first_cell, masks, values)
+    columns, users = np.nonzero(np.bitwise_and.reduceat(masks, first_cell[:-1]) != masks[-1])
+    first_user = np.searchsorted(columns, np.arange(len(first_cell)))
+    return LeafMasks(first_cell, masks, values, first_user, users.astype(np.uint64))
 
 
 class MaskBatch(SampleBatch):
@@ -114,13 +102,13 @@ class MaskBatch(SampleBatch):
 
     def _labels(self, kept: Subset, candidates: Sequence[int], part: slice) -> Ints:
         """A line for the kept set, then one for each candidate once it is toggled."""
-        rows, background = self._rows[part], self._background[part]
+        rows, background, table = self._rows[part], self._background[part], self._masks
         marked, toggles = flags(kept, rows.shape[1]), np.array(candidates, dtype=np.int64)
 
         def score(block: slice) -> Floats:
-            return _scores(self._masks, rows[block], background[block], marked, toggles)
+            return _scores(table, rows[block], background[block], marked, toggles)
 
-        parts = blocks(len(rows), 1 + _USES_PER_CALL // (1 + len(self._masks.users)))
+        parts = blocks(len(rows), 1 + _MASKS_PER_CALL // (len(marked) * len(table.values)))
         scores = np.hstack(map_threads(score, parts, self._n_threads)) + self._vote.base[0]
         passed, close = np.zeros(scores.shape, np.int64), np.zeros(scores.shape, np.bool_)
         for cut in self._vote.cuts:
@@ -141,7 +129,7 @@ def _slot(bit: np.uint64) -> np.uint64:
 
 
 @kernel
-def _fill(masks: LeafMasks, nodes: Nodes, values: Floats) -> None:
+def _fill(nodes: Nodes, by_node: Floats, first_cell: Ints, masks: Words, values: Floats) -> None:
     below = np.zeros(len(nodes.column), np.uint64)
     order = np.empty(2 * _MOST_LEAVES, np.int64)
     for tree in range(len(nodes.roots)):
@@ -155,55 +143,58 @@ def _fill(masks: LeafMasks, nodes: Nodes, values: Floats) -> None:
             node = order[position]
             column = nodes.column[node]
             if column == LEAF:
-                below[node], masks.values[tree, _slot(bit)] = bit, values[node, 0]
+                below[node], values[tree, _slot(bit)] = bit, by_node[node, 0]
                 bit <<= np.uint64(1)
                 continue
             left, right = below[nodes.left[node]], below[nodes.right[node]]
-            below[node] = left | right
-            users = masks.users[masks.first_user[column] : masks.first_user[column + 1]]
-            own, use = masks.masks[masks.first_mask[column] : masks.first_mask[column + 1]], 0
-            while users[use] != tree:
-                use += 1
-            for cell in range(len(own) // len(users)):
-                out = right if goes_left(nodes, node, cell) else left
-                own[cell * len(users) + use] &= ~out
-        masks.leaves[tree] = below[order[0]]
+            below[node], first = left | right, first_cell[column]
+            for cell in range(first_cell[column + 1] - first):
+                ruled_out = right if goes_left(nodes, node, cell) else left
+                masks[first + cell, tree] &= ~ruled_out
+        for cell in range(len(masks)):
+            masks[cell, tree] &= below[order[0]]
 
 
 @kernel
 def _scores(
     table: LeafMasks, rows: Floats, background: Floats, kept: Bools, toggles: Ints
 ) -> Floats:
-    first_user, users, first_mask, masks, leaves, values = table
-    scores, own = np.empty((1 + len(toggles), len(rows))), np.empty(len(leaves))
+    first_cell, masks, values, first_user, users = table
+    scores, own = np.empty((1 + len(toggles), len(rows))), np.empty(len(values))
     # The leaves that no column rules out, and those that at most one does.
-    reached, near = leaves.copy(), leaves.copy()
+    reached, near = np.empty(len(own), np.uint64), np.empty(len(own), np.uint64)
+    lines = np.full((len(kept) + 3) // 4 * 4, len(masks) - 1, np.uint64)
     for trial in range(len(rows)):
-        for tree in range(len(leaves)):
-            reached[tree] = near[tree] = leaves[tree]
         for column in range(len(kept)):
-            first, count = first_user[column], first_user[column + 1] - first_user[column]
             cell = rows[trial, column] if kept[column] else background[trial, column]
-            at = first_mask[column] + np.uint64(cell) * count
-            for use in range(count):
-                user, mask = users[first + use], masks[at + use]
-                if len(toggles):
-                    near[user] = (near[user] & mask) | reached[user]
-                reached[user] &= mask
+            lines[column] = first_cell[column] + int(cell)
+        _intersect(masks, lines, reached, near, len(toggles) > 0)
         total = 0.0
-        for tree in range(len(leaves)):
+        for tree in range(len(own)):
             own[tree] = values[tree, _slot(reached[tree])]
             total += own[tree]
         scores[0, trial] = total
         for position, column in enumerate(toggles):
-            first, count = first_user[column], first_user[column + 1] - first_user[column]
-            old = first_mask[column] + np.uint64(rows[trial, column]) * count
-            new = first_mask[column] + np.uint64(background[trial, column]) * count
-            old, new = (old, new) if kept[column] else (new, old)
-            change = 0.0
-            for use in range(count * np.uint64(old != new)):
-                user = users[first + use]
-                bit = (reached[user] | (near[user] & ~masks[old + use])) & masks[new + use]
+            cell = background[trial, column] if kept[column] else rows[trial, column]
+            old, new, change = lines[column], np.uint64(first_cell[column] + int(cell)), 0.0
+            for use in range(first_user[column], first_user[column + (old != new)]):
+                user = users[np.uint64(use)]
+                bit = (reached[user] | (near[user] & ~masks[old, user])) & masks[new, user]
                 change += values[user, _slot(bit)] - own[user]
             scores[1 + position, trial] = total + change
     return scores
+
+
+@borrowing
+def _intersect(masks: Words, lines: Words, reached: Words, near: Words, with_near: bool) -> None:
+    """Four `lines` at a time, which halves the time."""
+    for tree in range(len(reached)):
+        reached[tree] = near[tree] = _ALL_BITS
+    for at in range(0, len(lines), 4):
+        i, j, k, m = lines[at], lines[at + 1], lines[at + 2], lines[at + 3]
+        for tree in range(len(reached) * with_near):
+            a, b, c, d = masks[i, tree], masks[j, tree], masks[k, tree], masks[m, tree]
+            three = (a & b & (c | d)) | (c & d & (a | b))
+            near[tree] = (near[tree] & a & b & c & d) | (reached[tree] & three)
+        for tree in range(len(reached)):
+            reached[tree] &= masks[i, tree] & masks[j, tree] & masks[k, tree] & masks[m, tree]

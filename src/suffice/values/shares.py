@@ -56,9 +56,9 @@ class EmpiricalShare(ExactShare):
 
     def __init__(self, rows: WeightedRows, scores: Floats, divergence: Divergence) -> None:
         self._rows, self._scores, self._divergence = rows, scores.T.copy(), divergence
-        groups = GlobalEmpiricalLoss(rows)
-        self.affordable, self._lone_share = groups.affordable, groups.lone_share
-        super().__init__(np.ptp(scores, axis=0).any())
+        self._flips = GlobalEmpiricalLoss(rows)
+        self.affordable = self._flips.affordable
+        super().__init__(bool(np.ptp(scores, axis=0).any()))
 
     def spread(self, kept: Subset) -> float:
         groups = self._rows.keys(sorted(kept)).numbered().keys
@@ -67,7 +67,7 @@ class EmpiricalShare(ExactShare):
         return float(self._divergence(self._scores, means[:, groups]).mean())
 
     def lone_share(self, kept: Subset) -> float:
-        return self._lone_share(kept)
+        return self._flips.lone_share(kept)
 
 
 class TableShare(ExactShare):
@@ -79,7 +79,7 @@ class TableShare(ExactShare):
         self._scores = scores.reshape(*map(len, marginals.values()), -1)
         self._marginals, self._divergence = marginals, divergence
         self.affordable = max(16, min(1024, 4_000_000 // scores.size))
-        super().__init__(np.ptp(scores, axis=0).any())
+        super().__init__(bool(np.ptp(scores, axis=0).any()))
 
     def spread(self, kept: Subset) -> float:
         means = self._scores

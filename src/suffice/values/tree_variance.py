@@ -9,6 +9,7 @@ import numpy as np
 
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
@@ -25,10 +26,12 @@ _SAMPLED_LEAVES = 256
 
 
 class TreeSumShare(ExactShare):
-    def __init__(self, trees: Trees, layout: TreeLayout, n_threads: int) -> None:
+    def __init__(
+        self, trees: Trees, layout: TreeLayout, n_threads: int, deadline: Deadline
+    ) -> None:
         values, count = _centred_values(trees, layout), len(layout.leaves)
         n_threads = n_threads if count**2 > PAIRS_PER_CALL else 1
-        tables = _by_tables(layout, values, n_threads)
+        tables = _by_tables(layout, values, n_threads, deadline)
         self._covariance = tables or _by_descent(layout, values, n_threads)
         self.affordable = 4096 if tables else 64
         self._size = len(layout.leaf_region)
@@ -64,7 +67,7 @@ def _by_descent(layout: TreeLayout, values: Floats, n_threads: int) -> Callable[
 
 
 def _by_tables(
-    layout: TreeLayout, values: Floats, n_threads: int
+    layout: TreeLayout, values: Floats, n_threads: int, deadline: Deadline
 ) -> Callable[[Bools], float] | None:
     """Goes through the pairs once, unless paths are too long for that.
 
@@ -85,6 +88,8 @@ def _by_tables(
     tables, weights = np.zeros(starts[-1]), (values * layout.leaf_mass).T[reached]
 
     def fill(block: slice) -> None:
+        if block.start:
+            deadline.check()
         for leaf in range(block.start, block.stop):
             path, table = paths[leaf, bits[leaf] > 0], tables[starts[leaf] : starts[leaf + 1]]
             _fill(layout, masses, regions, weights[: leaf + 1] @ weights[leaf], path, table)

@@ -184,6 +184,11 @@ class Weigher:
 
     def _trees(self, scheme: str) -> Trees:
         context = self.query.context
+        if context.trees is None and context.input_trees is not None:
+            raise UnsupportedError(
+                f"The weights {scheme!r} belong to the columns that the trees test, and some of "
+                "those are derived, and no features. Use 'shap', 'banzhaf' or 'lime'."
+            )
         if context.trees is None:
             raise UnsupportedError(
                 f"The weights {scheme!r} are those of trees, but this model has form "

@@ -141,8 +141,9 @@ class ClosestSearch:
             point, bound = relaxation[1].solve(deadline) if relaxation else (None, math.inf)
         except UndecidedError:
             # A divisor near zero gives values too large to work with.
-            derived = range(len(node.box), len(self._extended.row))
-            if self._split(node, derived, self._extended.row):
+            formulas = (each.derived.formula for each in self._relations.definitions.values())
+            divisors = [j for formula in formulas for j in refining.divisors(formula)]
+            if self._split(node, divisors, self._extended.row):
                 return
             raise
         node = node._replace(bound=max(node.bound, min(bound, beyond)))
@@ -260,7 +261,7 @@ class ClosestSearch:
         return bound >= self._limit * (1 - gap)
 
     def _within(self, box: Box, radius: float) -> Box | None:
-        """Around the extended rows of a box that may occur within a radius; None if there is none."""
+        """A box around the extended rows that may occur within a radius, if there are any."""
         near, relations = self._near(box, radius), self._relations
         if any(values.empty for values in near):
             return None

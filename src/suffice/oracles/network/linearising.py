@@ -196,7 +196,7 @@ class Linearising:
         return result
 
     def _envelope(self, one: _Term, other: _Term, product: _Term) -> None:
-        """The distances of the factors from any ends of their ranges have a product of known sign."""
+        """Each factor less an end of its range has a known sign, and so has their product."""
         for (side, end), (other_side, other_end) in itertools.product(
             ((1.0, one.low), (-1.0, one.high)), ((1.0, other.low), (-1.0, other.high))
         ):

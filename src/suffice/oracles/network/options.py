@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.models.layers import NO_PIECE
+from suffice.models.network import OVERFLOW
 from suffice.models.runs import run_starts
 from suffice.oracles.network.region import InputRegion, Regions, spans_of
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -64,7 +65,8 @@ class RowOptions(NamedTuple):
         counts = np.bincount(column, minlength=len(box))
         if not counts.all():
             return None
-        if ((low < high) & (np.isinf(low) | np.isinf(high))).any():
+        largest = np.where(column < len(schema.columns), np.inf, OVERFLOW)
+        if ((low < high) & (np.maximum(-low, high) >= largest)).any():
             raise UndecidedError
 
         first_option, by_option = run_starts(counts), on_columns(distance, column)

@@ -1,5 +1,6 @@
 """The question as a 0/1 program on HiGHS, for when branching does not settle it."""
 
+from itertools import pairwise
 from typing import Any
 
 import highspy
@@ -111,7 +112,7 @@ class OptionVariables:
         self.along = program.add_variables(self._steps.ravel(), self._counted.ravel()).reshape(
             2, -1
         )
-        for first, last in zip(first_option, first_option[1:], strict=False):
+        for first, last in pairwise(first_option):
             program.require(self.taken[first:last], np.ones(last - first), 1.0, 1.0)
         for side, option in np.argwhere(reach).tolist():
             pair = [self.along[side, option], self.taken[option]]
@@ -124,7 +125,7 @@ class OptionVariables:
 
     def point(self, solution: Floats) -> Point:
         taken, along = solution[self.taken], solution[self.along]
-        columns = zip(self._first_option, self._first_option[1:], strict=False)
+        columns = pairwise(self._first_option)
         option = np.array([first + taken[first:last].argmax() for first, last in columns], np.int64)
         along = np.where(self._counted | (along < _TOLERANCE), np.round(along), along)
         position = np.clip(self._anchor + (along * self.step).sum(axis=0), *self._ends)

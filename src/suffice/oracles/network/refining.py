@@ -10,13 +10,13 @@ from suffice.oracles.network.options import RowOptions, inputs_of
 from suffice.oracles.network.region import Point
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
-from suffice.schema.formulas import Junction, Membership, Predicate
+from suffice.schema.formulas import Arithmetic, Formula, Junction, Membership, Predicate
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box, ValueSet
 
 _PARTS = 8
-_FINEST = 1e-7
-"""A part this small of a move along a curve is not cut further."""
+_FINEST = 1e-9
+"""A part this small of a range, or of a move along a curve, is not cut further."""
 _MISMATCH = 1e-5
 _LEAST_SHARE = 0.1
 _FINITE = ValueSet.between(-np.finfo(np.float64).max, np.finfo(np.float64).max)
@@ -89,12 +89,19 @@ def misderived(schema: Schema, options: RowOptions, values: Floats) -> list[int]
     return wrong
 
 
+def divisors(formula: Formula) -> frozenset[int]:
+    if not isinstance(formula, Arithmetic):
+        return frozenset()
+    right = formula.right.columns if formula.sign == "/" else divisors(formula.right)
+    return divisors(formula.left) | right
+
+
 def split(box: Box, columns: Iterable[int], whole: Box, at: Floats, row: Floats) -> list[Box]:
-    """In the column that has most left of its values in `whole`. Nothing if each has one value."""
+    """In the column that has most left of its values in `whole`. Nothing if none has much."""
     parts = {j: found for j in sorted(columns) if (found := _parts(box[j], at[j], row[j]))}
-    if not parts:
+    share, j = max(((_share(box[j], whole[j]), j) for j in parts), default=(0.0, 0))
+    if share < _FINEST:
         return []
-    j = max(parts, key=lambda j: _share(box[j], whole[j]))
     return [(*box[:j], part, *box[j + 1 :]) for part in parts[j]]
 
 

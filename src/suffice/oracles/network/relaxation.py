@@ -1,4 +1,4 @@
-"""A 0/1 program over whole rows: the nearest at which a rival may win, among those that may occur."""
+"""A 0/1 program over whole rows: the nearest that may occur and at which a rival may win."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

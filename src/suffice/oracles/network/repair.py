@@ -108,8 +108,12 @@ class Repair:
             rows = np.where(undone.cumsum(axis=0), distance.row, row)
             row = rows[np.flatnonzero(np.append(True, self._surely_counting(rows[1:])))[-1]]
             changed = changed[distance.changed(row)[changed]]
-        for column in changed[(distance.slope * self._move(row))[changed] != 0].tolist():
-            row = self._shortened(row, column, deadline)
+        # A column that went as far as it can is likely the best value for its cost.
+        column, *ends = self._spans
+        at_end = np.isin(changed, column[(row[column] == ends).any(axis=0)])
+        changed = changed[np.argsort(at_end, kind="stable")]
+        for each in changed[(distance.slope * self._move(row))[changed] != 0].tolist():
+            row = self._shortened(row, each, deadline)
         return row
 
     def _shortened(self, row: Floats, column: int, deadline: Deadline) -> Floats:

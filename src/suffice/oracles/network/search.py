@@ -24,7 +24,7 @@ _MOST_REGIONS = 1_000
 
 
 class _RememberedCurve:
-    """A curve runs a step of the user's pipeline, which is slow, and most columns stay as they were."""
+    """A curve runs a step of the pipeline, which is slow, and most columns stay as they were."""
 
     def __init__(self, curve: Callable[[Floats], Floats]) -> None:
         self._curve, self._recent = curve, Recent[Floats](_CURVE_CALLS_KEPT)

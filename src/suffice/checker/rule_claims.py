@@ -1,0 +1,239 @@
+"""Checks rules by counting again, with the model's own predictions and each condition's `holds`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from suffice.checker import premises
+from suffice.checker.claims import Check
+from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.scope import titles_text
+from suffice.context import holdout
+from suffice.context.context import Context
+from suffice.context.query import Query
+from suffice.context.scores import WITHIN
+from suffice.errors import listed
+from suffice.results.condition import ONE_HOT, Condition
+from suffice.results.estimate import Estimate
+from suffice.results.rule import Rule
+from suffice.results.rule_set import RuleSet
+from suffice.results.text import counted, few, named, percent, shown
+from suffice.results.verdict import Claim, Verdict
+from suffice.results.wording.predictions import moved
+from suffice.results.wording.rows import cell_texts
+from suffice.runtime.arrays import Bools, Ints
+from suffice.schema.column import Column
+from suffice.schema.dummies import is_one_hot
+
+_ROUNDING = 1e-9
+
+
+def rule_verdict(rule: Rule, query: Query[Context], drawn: bool) -> Verdict:
+    recount = Recount(query)
+    claims = list(RuleClaims(rule, recount, 1).claims())
+    return recount.verdict(rule, claims, drawn)
+
+
+def rule_set_verdict(found: RuleSet, query: Query[Context], drawn: bool) -> Verdict:
+    recount, claims = Recount(query), []
+    each = [RuleClaims(rule, recount, len(found)) for rule in found]
+    for number, rule in enumerate(each, 1):
+        claims += [replace(claim, name=f"rule {number} {claim.name}") for claim in rule.claims()]
+    claims.append(Check("coverage", partial(_joint_coverage, found, each)).claim())
+    return recount.verdict(found[0], claims, drawn)
+
+
+class Recount:
+    """What the rules of one answer share."""
+
+    def __init__(self, query: Query[Context]) -> None:
+        self.query, self.context = query, query.context
+        searched = holdout.searched_rows(len(self.context.data), self.context.random_state)
+        self.held_out = holdout.held_out_rows(self.context.data, searched, query.row)
+
+    @cached_property
+    def predictions(self) -> Ints:
+        context = self.context
+        return context.pace.predict(context.black_box.predict, context.data, self.query.deadline)
+
+    def verdict(self, rule: Rule, claims: list[Claim], drawn: bool) -> Verdict:
+        origin = premises.check_origin(rule, self.query, drawn)
+        notes = [Check("notes", partial(self._notes, rule)).claim()]
+        domain = (
+            f"The {counted(np.count_nonzero(self.held_out), 'row')} of the data that seed "
+            f"{self.context.random_state} holds out. That the search did not see them is taken "
+            "on trust; fresh rows and holds() can test it."
+        )
+        question = self._question_text() + titles_text(rule.setting)
+        return Verdict((*origin, *claims, *notes), question, domain)
+
+    def _question_text(self) -> str:
+        question = self.query.question
+        text = (
+            f"Where is the prediction the same with precision {shown(question.precision)}, "
+            f"at confidence {shown(question.confidence)}"
+        )
+        if question.within is not None:
+            text += f", if a change is a move from {shown(self.query.centre)} "
+            text += moved(question.within)
+        if question.row is not None:
+            cells = cell_texts(question.row, self.context.setting).items()
+            text += f", around the row with {few([f'{named(c)} = {x}' for c, x in cells], 13)}"
+        return f"{text}?"
+
+    def _notes(self, rule: Rule) -> str:
+        repeats = holdout.repeat_notes(self.context.data)
+        if not set(repeats) <= set(rule.notes):
+            raise RefutedError(f"It leaves out the note: {repeats[0]}")
+        if unknown := set(rule.notes) - {*repeats, holdout.CUT_SHORT, *self.context.notes}:
+            raise UncheckedError(f"This is not a note that suffice writes here: {min(unknown)!r}")
+        return "Each is one that suffice writes for this model and data."
+
+
+class RuleClaims:
+    """`together` is the number of rules in the answer."""
+
+    def __init__(self, rule: Rule, recount: Recount, together: int) -> None:
+        self._rule, self._recount, self._together = rule, recount, together
+        self._query, self._context = recount.query, recount.context
+
+    def claims(self) -> Iterator[Claim]:
+        premise = [
+            Check("features", self._features).claim(),
+            Check("prediction", self._prediction).claim(),
+        ]
+        yield from premise
+        if any(claim.status != "confirmed" for claim in premise):
+            yield Claim("precision", "not checked", "The rule does not fit this model and row.")
+            return
+        yield Check("conditions", self._conditions).claim()
+        yield Check("precision", self._precision).claim()
+        yield Check("coverage", self._coverage).claim()
+        yield Check("reached", self._reached).claim()
+
+    @cached_property
+    def inside(self) -> Bools:
+        return np.all([np.ones(len(self._context.data), np.bool_), *self._meeting], axis=0)
+
+    def _features(self) -> str:
+        rule, schema, features = self._rule, self._context.schema, self._context.features
+        if (rule.header.names, rule.header.aliases) != (schema.names, schema.aliases):
+            raise RefutedError("Its header does not list the model's columns.")
+        for condition in rule.conditions:
+            owners = {features.of_column[schema.position(name)] for name in condition.columns}
+            if features.named(owners) != (condition.feature,):
+                raise RefutedError(f"{condition} is not about {condition.feature!r}.")
+        members = features.indices(condition.feature for condition in rule.conditions)
+        if features.named(members) != rule.features:
+            raise RefutedError("They are not the features of its conditions.")
+        if excluded := members - self._query.allowed:
+            raise RefutedError(f"The question excludes {listed(features.named(excluded))}.")
+        if len(members) > (rule.question.size or len(members)):
+            raise RefutedError(f"The question allows only {rule.question.size}.")
+        return "They are those of its conditions, and the question allows them."
+
+    def _prediction(self) -> str:
+        rule, row = self._rule, self._query.row
+        if row is not None:
+            quoted = premises.check_quoted(self._context, row, rule.prediction, rule.score)
+            return f"The model predicts {quoted}."
+        if self._context.classes.find(rule.prediction) is None or rule.score is not None:
+            raise RefutedError("A rule without a row has one of the model's classes, and no score.")
+        return f"{shown(rule.prediction)} is one of the model's classes."
+
+    def _conditions(self) -> str:
+        row = self._query.question.row
+        for condition, met in zip(self._rule.conditions, self._meeting, strict=True):
+            cells = None if row is None else tuple(row[name] for name in condition.columns)
+            own = cells[0] if cells is not None and len(cells) == 1 else cells
+            if own != condition.value or (row is not None and not condition.holds(own)):
+                raise RefutedError(f"The row does not meet {condition}, or its value is misquoted.")
+            if condition.share is not None and not _is_near(condition.share, met.mean()):
+                raise RefutedError(f"{condition} is met by {percent(met.mean())} of the data.")
+        return "Each is met by the share of the data that it quotes" + (
+            "." if row is None else ", and by the row."
+        )
+
+    def _precision(self) -> str:
+        rule, least = self._rule, holdout.CANDIDATES * self._together
+        if not least <= rule.tried < 2**53:
+            raise RefutedError(f"Its interval must allow for at least {least} rules tried.")
+        right, support = self._right, self._support
+        found = f"The model agrees on {right:,} of the {support:,} held-out rows inside"
+        return self._compared(rule.precision, right, support, found)
+
+    def _coverage(self) -> str:
+        rule, total = self._rule, int(np.count_nonzero(self._recount.held_out))
+        found = f"{self._support:,} of the {total:,} held-out rows are inside"
+        if (rule.support, rule.held_out) != (self._support, total):
+            raise RefutedError(f"{found}, not {rule.support:,} of {rule.held_out:,}.")
+        return self._compared(rule.coverage, self._support, total, found)
+
+    def _reached(self) -> str:
+        low, asked = self._share(self._right, self._support).low, self._rule.question.precision
+        found = f"The held-out rows confirm a precision of {low:.6f}, and {shown(asked)} was asked."
+        if self._rule.reached != (low >= asked):
+            raise RefutedError(found)
+        return found if self._rule.reached else f"It says rightly that it is not reached. {found}"
+
+    def _compared(self, quoted: Estimate, successes: int, trials: int, found: str) -> str:
+        true = self._share(successes, trials)
+        found += f": {percent(true.value)}, between {true.low:.6f} and {true.high:.6f}"
+        if not all(map(_is_near, astuple(quoted), astuple(true))):
+            raise RefutedError(f"{found}. It quotes other figures.")
+        return f"{found}."
+
+    def _share(self, successes: int, trials: int) -> Estimate:
+        tried = min(max(self._rule.tried, holdout.CANDIDATES * self._together), 2**53)
+        return holdout.share_of(successes, trials, self._rule.question.confidence, tried)
+
+    @cached_property
+    def _support(self) -> int:
+        return int(np.count_nonzero(self.inside & self._recount.held_out))
+
+    @cached_property
+    def _right(self) -> int:
+        label = WITHIN if self._context.regressor else self._rule.prediction
+        agrees = self._recount.predictions == self._context.classes.find(label)
+        return int(np.count_nonzero(self.inside & self._recount.held_out & agrees))
+
+    @cached_property
+    def _meeting(self) -> list[Bools]:
+        return [_meeting(condition, self._context) for condition in self._rule.conditions]
+
+
+def _meeting(condition: Condition, context: Context) -> Bools:
+    """Which rows of the data meet a condition, if it reads as it tests."""
+    positions = [context.schema.position(name) for name in condition.columns]
+    columns = [context.schema.columns[position] for position in positions]
+    codes = context.data[:, positions]
+    numeric = len(columns) == 1 and columns[0].kind in ("number", "integer")
+    dtype = ONE_HOT if is_one_hot(columns, codes) else columns[0].storage.name if numeric else None
+    listing = bool(condition.values or condition.others)
+    fits = not listing if numeric else not condition.ranges
+    if not fits or condition.unread or condition.dtype != dtype or len(condition.ranges) > 1:
+        raise RefutedError(f"The condition on {condition.feature!r} is not of its column's type.")
+    cells = [tuple(map(Column.value, columns, row)) for row in codes.tolist()]
+    values = cells if len(columns) > 1 else [cell for (cell,) in cells]
+    holds = {value: condition.holds(value) for value in set(values)}
+    outside = {value for value, held in holds.items() if not held}
+    if condition.others and set(condition.others) != outside:
+        raise RefutedError(f"{condition} does not list the values that fail it.")
+    return np.array([holds[value] for value in values])
+
+
+def _joint_coverage(found: RuleSet, each: list[RuleClaims]) -> str:
+    terms = [(rule.question, rule.setting, rule.notes) for rule in found]
+    if any(other != terms[0] for other in terms):
+        raise RefutedError("Its rules do not answer one question.")
+    share = float(np.any([claims.inside for claims in each], axis=0).mean())
+    if found.coverage != Estimate.exact(share):
+        raise RefutedError(f"{shown(share)} of the data meets a rule. It quotes another figure.")
+    return f"{percent(share)} of the data meets at least one rule."
+
+
+def _is_near(quoted: float, found: float) -> bool:
+    return math.isclose(quoted, found, rel_tol=_ROUNDING)

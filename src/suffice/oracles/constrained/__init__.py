@@ -1,0 +1,1 @@
+"""Keeps an oracle that knows only boxes to the rows that can occur."""

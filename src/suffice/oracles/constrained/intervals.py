@@ -1,0 +1,204 @@
+"""Interval arithmetic on formulas, forwards and backwards (HC4; Benhamou et al., 1999).
+
+Rounding to nearest is monotone, so the same operations on the ends of intervals bound a formula
+just as float64 works it out. Only the way back needs rounding outwards.
+"""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from suffice.schema.column import Column
+from suffice.schema.formulas import Arithmetic, Formula, Literally, Sign, ValueOf
+from suffice.schema.valueset import ValueSet
+
+TINY = math.ulp(0.0)
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+
+
+class EmptyBoxError(Exception):
+    """No row of the box is left."""
+
+
+class Interval(NamedTuple):
+    low: float = math.inf
+    high: float = -math.inf
+    nan: bool = False
+    whole: bool = False
+    """Whether all its numbers are whole."""
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.low <= self.high
+
+    @property
+    def has_zero(self) -> bool:
+        return self.low <= 0 <= self.high
+
+    @property
+    def finite(self) -> bool:
+        return -math.inf < self.low <= self.high < math.inf
+
+    def cut(self, low: float, high: float) -> "Interval":
+        """Its numbers from `low` to `high`."""
+        low, high = max(self.low, low), min(self.high, high)
+        if self.whole:
+            low, high = _whole(low, high)
+        return Interval(low, high, False, self.whole)
+
+    def widened(self) -> "Interval":
+        """It holds every real number that rounds into this one."""
+        return Interval(below(self.low), above(self.high))
+
+
+_ANYTHING = Interval(-math.inf, math.inf, nan=True)
+
+
+class Bounds:
+    """A box that is being narrowed. Each method raises `EmptyBoxError` if nothing is left."""
+
+    def __init__(self, columns: Sequence[Column], box: Iterable[ValueSet]) -> None:
+        self.columns, self.box = columns, list(box)
+        self.changed: set[int] = set()
+
+    def of(self, formula: Formula) -> Interval:
+        match formula:
+            case Literally(value):
+                return Interval(value, value, False, value.is_integer())
+            case ValueOf(column):
+                spans, missing = self.box[column]
+                ends = (spans[0][0], spans[-1][1]) if spans else (math.inf, -math.inf)
+                return Interval(*ends, missing, self.columns[column].whole)
+        left, right = self.of(formula.left), self.of(formula.right)
+        if formula.sign == "/":
+            return _divided(left, right, _zero_is_positive(formula.right, right))
+        return _combined(left, formula.sign, right)
+
+    def confine(self, formula: Formula, low: float, high: float) -> None:
+        """Keeps the rows in which the formula is a number from `low` to `high`."""
+        whole = self.of(formula)
+        wanted = whole.cut(low, high)
+        if not wanted.has_numbers:
+            raise EmptyBoxError
+        if wanted == whole:
+            return
+        if isinstance(formula, ValueOf):
+            self.keep(formula.column, ValueSet.between(wanted.low, wanted.high))
+        elif isinstance(formula, Arithmetic):
+            for side, parts in self._operands(formula, wanted.widened()):
+                own = self.of(side)
+                self.confine(side, *hull(own.cut(part.low, part.high) for part in parts)[:2])
+
+    def keep(self, column: int, values: ValueSet) -> None:
+        """Keeps those of the column's values that are among these, with ends that it can hold."""
+        before, source = self.box[column], self.columns[column]
+        spans = []
+        for start, end in before.spans:
+            for low, high in values.spans:
+                if low <= end and start <= high:
+                    spans.append(_held(source, max(low, start), min(high, end)))
+        after = ValueSet(tuple(s for s in spans if s[0] <= s[1]), before.missing and values.missing)
+        if after.empty:
+            raise EmptyBoxError
+        if after != before:
+            self.box[column] = after
+            self.changed.add(column)
+
+    def _operands(
+        self, formula: Arithmetic, result: Interval
+    ) -> Iterator[tuple[Formula, list[Interval]]]:
+        """Where each operand must lie for such a result. The second sees the first narrowed."""
+        left, sign, right = formula.left, formula.sign, formula.right
+        if sign == "*":
+            yield left, _quotients(result, self.of(right))
+            yield right, _quotients(result, self.of(left))
+        elif sign == "/":
+            yield left, [_combined(result, "*", self.of(right)).widened()]
+            yield right, _quotients(self.of(left), result)
+        elif sign == "+":
+            yield left, [_combined(result, "-", self.of(right)).widened()]
+            yield right, [_combined(result, "-", self.of(left)).widened()]
+        else:
+            yield left, [_combined(result, "+", self.of(right)).widened()]
+            yield right, [_combined(self.of(left), "-", result).widened()]
+
+
+def below(value: float) -> float:
+    return math.nextafter(value, -math.inf)
+
+
+def above(value: float) -> float:
+    return math.nextafter(value, math.inf)
+
+
+def hull(parts: Iterable[Interval]) -> Interval:
+    low, high, nan = math.inf, -math.inf, False
+    for part in parts:
+        nan |= part.nan
+        if part.has_numbers:
+            low, high = min(low, part.low), max(high, part.high)
+    return Interval(low, high, nan)
+
+
+def _combined(x: Interval, sign: Sign, y: Interval) -> Interval:
+    """A divisor must not hold zero."""
+    if not (x.has_numbers and y.has_numbers):
+        return Interval(nan=x.nan or y.nan)
+    apply = _OPERATIONS[sign]
+    ends = [apply(x.low, y.low), apply(x.low, y.high), apply(x.high, y.low), apply(x.high, y.high)]
+    if not (x.finite and y.finite):
+        zero_times_infinity = (x.has_zero and not y.finite) or (y.has_zero and not x.finite)
+        if any(map(math.isnan, ends)) or (sign == "*" and zero_times_infinity):
+            return _ANYTHING
+    return Interval(min(ends), max(ends), x.nan or y.nan, x.whole and y.whole and sign != "/")
+
+
+def _divided(x: Interval, y: Interval, positive_zero: bool) -> Interval:
+    parts = [_combined(x, "/", side) for side in (y.cut(-math.inf, -TINY), y.cut(TINY, math.inf))]
+    parts.append(Interval(nan=y.nan or (x.has_zero and y.has_zero)))
+    if y.has_zero and x.has_numbers:
+        for reached, infinity in ((x.low < 0, -math.inf), (x.high > 0, math.inf)):
+            if reached:
+                parts.append(Interval(infinity, infinity))
+                parts += [] if positive_zero else [Interval(-infinity, -infinity)]
+    return hull(parts)
+
+
+def _zero_is_positive(formula: Formula, values: Interval) -> bool:
+    """A product may be -0.0, and so may a value that the user gave."""
+    while isinstance(formula, Arithmetic) and formula.sign in "+-":
+        formula = formula.left
+    given = values.low == values.high and math.copysign(1.0, values.low) < 0
+    return isinstance(formula, ValueOf) and not given
+
+
+def _quotients(x: Interval, y: Interval) -> list[Interval]:
+    """They hold every real `q` for which `q * y` can be `x`."""
+    if not y.has_zero:
+        return [_combined(x, "/", y).widened()]
+    if x.has_zero:
+        return [_ANYTHING]
+    parts = []
+    for end in (y.low, y.high):
+        if end:
+            nearest = _combined(x, "/", Interval(end, end)).widened()
+            positive = (x.low > 0) == (end > 0)
+            parts.append(nearest._replace(**{"high": math.inf} if positive else {"low": -math.inf}))
+    return parts or [_ANYTHING]
+
+
+def _whole(low: float, high: float) -> tuple[float, float]:
+    return (
+        float(math.ceil(low)) if math.isfinite(low) else low,
+        float(math.floor(high)) if math.isfinite(high) else high,
+    )
+
+
+def _held(column: Column, low: float, high: float) -> tuple[float, float]:
+    """As `Column.tightened`, which costs too much for one interval. No zero is negative."""
+    if column.whole:
+        return _whole(max(low, column.extent[0]), min(high, column.extent[1]))
+    if column.is_narrow:
+        return float(column.ceil(low)), float(column.floor(high)) + 0.0
+    return low + 0.0, high + 0.0

@@ -1,0 +1,121 @@
+"""Rules in plain words."""
+
+import math
+from dataclasses import replace
+
+from suffice.results.rule_fields import RuleFields, RuleSetFields
+from suffice.results.text import counted, percent, printable
+from suffice.results.wording.conditions import stated
+from suffice.results.wording.predictions import Prediction, cut_offs
+from suffice.results.wording.scope import provisos, restriction
+from suffice.results.wording.statement import Statement
+
+
+def claim(rule: RuleFields) -> Statement:
+    setting, within = rule.setting, rule.question.within
+    own = Prediction(rule.prediction, within, rule.score, setting.bands, setting.titles)
+    share = f"{percent(rule.precision.value)} of"
+    if not rule.support:
+        return _stated(f"The model predicts {own}. No held-out row meets the rule", rule)
+    if rule.question.row is None:
+        lead = f"The model predicts {own} for {share}"
+    elif within is None:
+        lead = f"The model predicts {own}, as it does for {share}"
+    else:
+        lead = f"{own.predicts} for {share}"
+    if not rule.conditions:
+        return Statement(f"{lead} all held-out rows, so the rule has no condition.")
+    return _stated(f"{lead} the held-out rows where", rule)
+
+
+def details(rule: RuleFields) -> list[str]:
+    asked, confidence = _in_full(rule.question.precision), _in_full(rule.question.confidence)
+    among = (
+        f"It covers {percent(rule.coverage.value)} of rows: {rule.support:,} of the "
+        f"{rule.held_out:,} that were held out from the search."
+    )
+    bounds = f"With {confidence} confidence, it is right for {_interval(rule)} of such rows."
+    if rule.reached:
+        verdict = f"The precision of {asked} is confirmed."
+    else:
+        verdict = f"Not reached: {_shortfall(rule)} This is the best rule found."
+    return [among, bounds, verdict, *_terms(rule)]
+
+
+def headline(found: RuleSetFields) -> str:
+    count, share = len(found.rules), found.coverage.value
+    short = f", short of the {_in_full(found.wanted)} asked for" if share < found.wanted else ""
+    return (
+        f"{counted(count, 'rule')} cover{'s' * (count == 1)} {percent(share)} of the data{short}."
+    )
+
+
+def numbered(found: RuleSetFields) -> list[Statement]:
+    statements = []
+    for number, rule in enumerate(found.rules, 1):
+        figures = f"covers {percent(rule.coverage.value)}, right for {_interval(rule)}"
+        title = f"Rule {number} ({figures}{'' if rule.reached else ', not confirmed'})."
+        statement = claim(rule)
+        statements.append(statement._replace(lead=f"{title} {statement.lead}"))
+    return statements
+
+
+def set_details(found: RuleSetFields) -> list[str]:
+    first, question = found.rules[0], found.question
+    bounds = (
+        f"Each rule was measured on {counted(first.held_out, 'row')} held out from the search. "
+        f"With {_in_full(question.confidence)} confidence, all the ranges hold together."
+    )
+    missed = [rule for rule in found.rules if not rule.reached]
+    if not missed:
+        verdict = f"The precision of {_in_full(question.precision)} is confirmed for each."
+    else:
+        best = max(missed, key=lambda rule: rule.precision.value)
+        verdict = f"Not reached by {counted(len(missed), 'rule')}: {_shortfall(best)}"
+    return [bounds, verdict, *_terms(first)]
+
+
+def _stated(lead: str, rule: RuleFields) -> Statement:
+    titles = rule.setting.titles
+    if titles is not None:  # One column of a group is not to be called by the group's title.
+        groups = rule.setting.groups
+        parted = {
+            c.feature
+            for c in rule.conditions
+            if len(c.columns) == 1 < len(groups.get(c.feature, ()))
+        }
+        kept = {name: title for name, title in titles.features.items() if name not in parted}
+        titles = replace(titles, features=kept)
+    return stated(lead, rule.conditions, titles)
+
+
+def _shortfall(rule: RuleFields) -> str:
+    asked = rule.question.precision
+    if asked == 1:
+        return "no sample can confirm a precision of 100%; a sufficient reason is a proof."
+    cause = f"a precision of {_in_full(asked)} could not be confirmed"
+    if rule.precision.value >= asked:
+        return f"{cause} on so few rows; pass more data, or lower precision or confidence."
+    return f"{cause}; lower precision, or allow more features."
+
+
+def _terms(rule: RuleFields) -> list[str]:
+    question, setting = rule.question, rule.setting
+    size = "" if question.size is None else f" of at most {counted(question.size, 'feature')}"
+    limits = size + restriction(question, setting.titles)
+    lines = [f"The search was for rules{limits}."] if limits else []
+    if any(condition.others for condition in rule.conditions):
+        lines.append("A category that the data lacks meets no condition.")
+    if setting.bands is not None:
+        lines.append(cut_offs(setting.bands, setting.titles))
+    return [*lines, *provisos(setting, held=False), *map(printable, rule.notes)]
+
+
+def _interval(rule: RuleFields) -> str:
+    """Rounded outwards."""
+    low, high = math.floor(rule.precision.low * 1e4), math.ceil(rule.precision.high * 1e4)
+    return f"{low / 100:g}% to {high / 100:g}%"
+
+
+def _in_full(share: float) -> str:
+    return f"{share * 100:.12g}%"
