@@ -32,8 +32,6 @@ def main():
     bins, results = explainer.disc.discretize(unseen), []
     compare = {"eq": np.equal, "leq": np.less_equal, "geq": np.greater}
     for row in rows:
-        if time.process_time() > 35:
-            break
         start = time.perf_counter()
         explainer.explain_instance(row, model.predict, threshold=0.95)
         seconds = time.perf_counter() - start

@@ -6,6 +6,7 @@ from dataclasses import astuple, replace
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
 from suffice.checker import premises
 from suffice.checker.claims import Check
@@ -118,6 +119,11 @@ class RuleClaims:
     def inside(self) -> Bools:
         return np.all([np.ones(len(self._context.data), np.bool_), *self._meeting], axis=0)
 
+    @cached_property
+    def agrees(self) -> Bools:
+        label = WITHIN if self._context.regressor else self._rule.prediction
+        return np.asarray(self._recount.predictions == self._context.classes.find(label))
+
     def _features(self) -> str:
         rule, schema, features = self._rule, self._context.schema, self._context.features
         if (rule.header.names, rule.header.aliases) != (schema.names, schema.aliases):
@@ -196,9 +202,7 @@ class RuleClaims:
 
     @cached_property
     def _right(self) -> int:
-        label = WITHIN if self._context.regressor else self._rule.prediction
-        agrees = self._recount.predictions == self._context.classes.find(label)
-        return int(np.count_nonzero(self.inside & self._recount.held_out & agrees))
+        return int(np.count_nonzero(self.inside & self._recount.held_out & self.agrees))
 
     @cached_property
     def _meeting(self) -> list[Bools]:
@@ -216,23 +220,38 @@ def _meeting(condition: Condition, context: Context) -> Bools:
     fits = not listing if numeric else not condition.ranges
     if not fits or condition.unread or condition.dtype != dtype or len(condition.ranges) > 1:
         raise RefutedError(f"The condition on {condition.feature!r} is not of its column's type.")
-    cells = [tuple(map(Column.value, columns, row)) for row in codes.tolist()]
+    alike = pd.DataFrame(codes).groupby(list(range(len(columns))), dropna=False).ngroup()
+    _, firsts, places = np.unique(alike.to_numpy(), return_index=True, return_inverse=True)
+    cells = [tuple(map(Column.value, columns, row)) for row in codes[firsts].tolist()]
     values = cells if len(columns) > 1 else [cell for (cell,) in cells]
-    holds = {value: condition.holds(value) for value in set(values)}
-    outside = {value for value, held in holds.items() if not held}
+    holds = [condition.holds(value) for value in values]
+    outside = {value for value, held in zip(values, holds, strict=True) if not held}
     if condition.others and set(condition.others) != outside:
         raise RefutedError(f"{condition} does not list the values that fail it.")
-    return np.array([holds[value] for value in values])
+    return np.array(holds)[places]
 
 
 def _joint_coverage(found: RuleSet, each: list[RuleClaims]) -> str:
     terms = [(rule.question, rule.setting, rule.notes) for rule in found]
     if any(other != terms[0] for other in terms):
         raise RefutedError("Its rules do not answer one question.")
-    share = float(np.any([claims.inside for claims in each], axis=0).mean())
+    inside = np.array([claims.inside for claims in each])
+    covered, first = inside.any(axis=0), inside.argmax(axis=0)
+    share = float(covered.mean())
     if found.coverage != Estimate.exact(share):
         raise RefutedError(f"{shown(share)} of the data meets a rule. It quotes another figure.")
-    return f"{percent(share)} of the data meets at least one rule."
+    added = np.bincount(first[covered], minlength=len(each)) / len(covered)
+    if len(found.added) != len(each) or not all(map(_is_near, found.added, added)):
+        raise RefutedError(f"The rules add {', '.join(map(percent, added))}. It quotes otherwise.")
+    agrees = np.array([claims.agrees for claims in each])[first, np.arange(len(first))]
+    agreement = float(agrees[covered].mean()) if covered.any() else 0.0
+    counts = (
+        f"{percent(share)} of the data meets a rule, and the model agrees with the first that is "
+        f"met on {percent(agreement)} of those rows"
+    )
+    if not _is_near(found.agreement, agreement):
+        raise RefutedError(f"{counts}. It quotes another figure.")
+    return f"{counts}."
 
 
 def _is_near(quoted: float, found: float) -> bool:

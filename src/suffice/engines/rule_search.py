@@ -38,7 +38,8 @@ class RuleSearch:
 
     def around_row(self) -> list[Candidate]:
         row, label = self._query.row, self._query.prediction
-        assert row is not None and label is not None
+        assert row is not None
+        assert label is not None
         own = np.array([axis.own_bin(row) for axis in self.data.axes], dtype=np.int64)
         return self._candidates(label, [own], np.zeros(len(self._classes), dtype=np.bool_))
 

@@ -20,7 +20,6 @@ from suffice.results.rule import Rule
 from suffice.results.rule_fields import Header
 from suffice.results.rule_set import RuleSet
 from suffice.results.text import counted
-from suffice.runtime.arrays import Bools
 
 _NEARLY_NEVER = 1e-3
 """The share of wrong rows that stands in for none, when rules are compared at precision 1."""
@@ -42,12 +41,22 @@ def covering_rules(query: Query[Workspace], limit: int, coverage: float) -> Rule
     test = HoldoutTest(query, search, holdout.CANDIDATES * len(rounds))
     found = [test.best(candidates) for candidates in rounds]
     rules: list[Rule] = []
-    covered = np.zeros(len(query.context.data), dtype=np.bool_)
-    for rule, inside in [(rule, inside) for rule, inside in found if rule.reached] or found:
-        if not rules or (covered.mean() < wanted and (inside & ~covered).any()):
+    added: list[float] = []
+    covered, right = np.zeros(len(query.context.data), dtype=np.bool_), 0
+    for rule, candidate in [pair for pair in found if pair[0].reached] or found:
+        new = search.inside(candidate) & ~covered
+        if not rules or (covered.mean() < wanted and new.any()):
             rules.append(rule)
-            covered |= inside
-    return RuleSet(rules=tuple(rules), coverage=Estimate.exact(covered.mean()), wanted=wanted)
+            added.append(float(new.mean()))
+            covered |= new
+            right += int(np.count_nonzero(query.context.predictions[new] == candidate.label))
+    return RuleSet(
+        rules=tuple(rules),
+        coverage=Estimate.exact(float(covered.mean())),
+        added=tuple(added),
+        agreement=right / max(int(np.count_nonzero(covered)), 1),
+        wanted=wanted,
+    )
 
 
 class HoldoutTest:
@@ -58,8 +67,7 @@ class HoldoutTest:
         self._rows = holdout.held_out_rows(query.context.data, search.data.searched, query.row)
         self._n_rows = int(np.count_nonzero(self._rows))
 
-    def best(self, candidates: list[Candidate]) -> tuple[Rule, Bools]:
-        """The rule, and the rows of the data that meet it."""
+    def best(self, candidates: list[Candidate]) -> tuple[Rule, Candidate]:
         query, context = self._query, self._query.context
         best = max(candidates, key=self._merit)
         right, support = self._counts(best)
@@ -82,7 +90,7 @@ class HoldoutTest:
             setting=context.setting,
             header=Header(schema.names, schema.data_names, schema.aliases),
         )
-        return rule, self._search.inside(best)
+        return rule, best
 
     def _merit(self, candidate: Candidate) -> tuple[bool, float]:
         """The widest that is confirmed; else width times the chance that it has the precision."""

@@ -45,6 +45,8 @@ class RuleSetFields:
     kind: ClassVar[Literal["rules"]] = "rules"
     rules: tuple[RuleFields, ...]
     coverage: Estimate
+    added: tuple[float, ...]
+    agreement: float
     wanted: float
 
     @property

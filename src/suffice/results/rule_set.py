@@ -28,6 +28,11 @@ class RuleSet(RuleSetFields):
         In the order found. They may overlap, and each is true by itself.
     coverage
         The share of the data's rows that meets at least one, counted exactly.
+    added
+        For each rule, the share of the data's rows that meets it and no earlier one.
+    agreement
+        Of the rows that meet a rule, the share that the model treats as the first of them says.
+        It can be below each rule's precision, since they share rows that are easy to get right.
     wanted
         The coverage that was asked for.
     """
@@ -47,9 +52,10 @@ class RuleSet(RuleSetFields):
                 "precision": rule.precision.value,
                 "precision_low": rule.precision.low,
                 "coverage": rule.coverage.value,
+                "added": added,
                 "reached": rule.reached,
             }
-            for rule in self
+            for rule, added in zip(self, self.added, strict=True)
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -61,7 +67,7 @@ class RuleSet(RuleSetFields):
         """The rules that `to_dict` saved."""
         found = load_rule_set(saved)
         rules = tuple(Rule(**vars(rule)) for rule in found.rules)
-        return RuleSet(rules=rules, coverage=found.coverage, wanted=found.wanted)
+        return RuleSet(**vars(found) | {"rules": rules})
 
     def __len__(self) -> int:
         return len(self.rules)

@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OrdinalEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -38,6 +41,7 @@ SETTINGS = {
     "group": {"constraints": ["a - b <= idle"], "groups": {"b": ["b", "kind"]}},
 }
 FORMS = ["tree", "forest", "xgboost", "function"]
+SMOOTH = ["linear", "network"]
 
 
 def with_derived(table, derived):
@@ -54,17 +58,23 @@ def fitted(form, table, labels, seed):
     model = {
         "tree": DecisionTreeClassifier(max_depth=5, random_state=seed),
         "xgboost": XGBClassifier(n_estimators=6, max_depth=3, learning_rate=0.7, n_jobs=1),
+        "linear": LogisticRegression(),
+        "network": MLPClassifier((4,), solver="lbfgs", alpha=0.1, max_iter=40, random_state=seed),
     }.get(form, RandomForestClassifier(3, max_depth=4, random_state=seed))
     numbers = [name for name in table if name not in ("kind", "idle")]
-    columns = make_column_transformer((OrdinalEncoder(), ["kind"]), ("passthrough", numbers))
-    return make_pipeline(columns, model).fit(table, labels)
+    encoder, scaler = OrdinalEncoder(), "passthrough"
+    if form in SMOOTH:
+        encoder, scaler = OneHotEncoder(), make_pipeline(SimpleImputer(), StandardScaler())
+    columns = make_column_transformer((encoder, ["kind"]), (scaler, numbers))
+    with warnings.catch_warnings(action="ignore"):
+        return make_pipeline(columns, model).fit(table, labels)
 
 
 class World:
     """`rows` are all that can occur, and `labels` are the model's own for them."""
 
     def __init__(self, form, setting, seed):
-        options, self.rng = SETTINGS[setting], np.random.default_rng(seed)
+        self.form, options, self.rng = form, SETTINGS[setting], np.random.default_rng(seed)
         grid = pd.DataFrame(itertools.product(*VALUES.values()), columns=NAMES)
         rows = with_derived(grid, options.get("derived", {}))
         for constraint in options.get("constraints", ()):
@@ -80,7 +90,8 @@ class World:
         domain = {name: values for name, values in VALUES.items() if name != "kind"}
         with warnings.catch_warnings(action="ignore"):
             self.explainer = suffice.Explainer(model, rows, domain=domain, **options)
-        assert (self.explainer.form == "trees") == (form != "function")
+        if form != "function":
+            assert self.explainer.form == (form if form in SMOOTH else "trees")
         self.columns = {name: [name] for name in self.explainer.features} | options.get(
             "groups", {}
         )
@@ -93,6 +104,13 @@ class World:
     def agreeing(self, at, features):
         codes = self.codes[[column for name in features for column in self.columns[name]]]
         return (codes == codes.iloc[at]).all(axis=1).to_numpy()
+
+    def meeting(self, conditions):
+        inside = np.ones(len(self.rows), dtype=bool)
+        for condition in conditions:
+            cells = self.rows[list(condition.columns)].itertuples(index=False, name=None)
+            inside &= [condition.holds(c if len(c) > 1 else c[0]) for c in cells]
+        return inside
 
     def is_sufficient(self, at, features):
         return (self.labels[self.agreeing(at, features)] == self.labels[at]).all()

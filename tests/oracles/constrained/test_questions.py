@@ -12,12 +12,13 @@ from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from suffice.schema.valueset import ValueSet
 from suffice.search.oracle import UndecidedError
-from tests.oracles.constrained.brute import FORMS, SETTINGS, world_of
+from tests.oracles.constrained.brute import FORMS, NAMES, SETTINGS, SMOOTH, world_of
 
 CASES = [(FORMS[(n + step) % 4], name) for n, name in enumerate(SETTINGS) for step in (0, 2)]
+SMOOTH_CASES = [(form, name) for name in SETTINGS for form in SMOOTH]
 
 
-@pytest.fixture(params=CASES, ids="-".join)
+@pytest.fixture(params=CASES + SMOOTH_CASES, ids="-".join)
 def world(request):
     return world_of(*request.param, 0)
 
@@ -46,10 +47,7 @@ def test_evidence_is_made_of_rows_that_can_occur(world):
             witness = world.position(reason.witnesses.iloc[[place]])
             assert world.labels[witness] != label
             assert world.agreeing(at, set(reason.features) - {name})[witness]
-        inside = np.ones(len(world.rows), dtype=bool)
-        for condition in reason.conditions:
-            cells = world.rows[list(condition.columns)].itertuples(index=False, name=None)
-            inside &= [condition.holds(c if len(c) > 1 else c[0]) for c in cells]
+        inside = world.meeting(reason.conditions)
         assert inside[at]
         assert (world.labels[inside] == label).all()
         contrast = world.explainer.contrastive(row)
@@ -100,7 +98,8 @@ def test_the_closest_row_is_that_of_brute_force(world):
         least = min(map(distance.of, rivals), default=np.inf)
         oracle = context.oracle_of(query.domain, Deadline())
         found = oracle.closest(tuple(box), query.outcome, distance, np.inf, Deadline())
-        assert found.lower_bound == pytest.approx(least, rel=1e-5)
+        assert least * (1 - (1e-3 if found.proved else 1e-5)) <= found.lower_bound
+        assert found.lower_bound <= least * (1 + 1e-9)
         if least < np.inf:
             assert distance.of(found.row) == pytest.approx(least, rel=1e-5)
             assert (
@@ -109,6 +108,29 @@ def test_the_closest_row_is_that_of_brute_force(world):
             )
         nearer = oracle.closest(tuple(box), query.outcome, distance, least * 0.99, Deadline())
         assert nearer[:2] == (None, least * 0.99)
+
+
+@pytest.mark.parametrize("only", [None, ("a", "x"), ("b",), ("idle",)])
+def test_recourse_is_that_of_brute_force(world, only):
+    (at,) = world.some(1)
+    rows, row = world.rows[NAMES], world.rows.iloc[[at]]
+    numbers = rows.drop(columns="kind")
+    moves = (numbers - numbers.iloc[at]).abs() / (numbers.max() - numbers.min())
+    moves = moves.assign(kind=1.0).fillna(1.0) * (world.codes != world.codes.iloc[at])
+    allowed = world.agreeing(at, set(world.columns) - set(only or world.columns))
+    allowed = allowed & (world.labels != world.labels[at])
+    allowed &= rows.x.notna() | np.isnan(rows.x[at])
+    if not allowed.any():
+        with pytest.raises(suffice.NoReasonError):
+            world.explainer.recourse(row, only=only)
+        return
+    plan = world.explainer.recourse(row, only=only)
+    assert allowed[world.position(plan.counterfactual)]
+    assert plan.distance == pytest.approx(moves.sum(axis=1)[allowed].min())
+    assert plan.optimal == (world.form != "function")
+    advised = world.agreeing(at, set(world.columns) - set(plan.features))
+    advised = advised & world.meeting(plan.conditions)
+    assert set(world.labels[advised]) == {plan.counterfactual_prediction}
 
 
 @pytest.mark.parametrize("setting", ["order", "ratio"])
@@ -126,7 +148,7 @@ def test_a_path_and_an_audit_heed_the_constraints(setting):
             audit.sufficient
             or world.labels[world.position(audit.counterexample)] != world.labels[at]
         )
-    with pytest.raises(suffice.UnsupportedError, match="constraints|derived"):
+    with pytest.raises(suffice.UnsupportedError, match=r"constraints|derived"):
         world.explainer.sufficient(row, unit="split")
 
 

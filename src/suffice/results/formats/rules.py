@@ -1,4 +1,4 @@
-"""The saved form of rules, as docs/format.md describes it."""
+"""The saved form of rules, as docs/rules.md describes it."""
 
 import math
 from collections.abc import Mapping
@@ -49,7 +49,9 @@ def save_rule_set(found: RuleSetFields) -> dict[str, Any]:
         "kind": found.kind,
         "rules": [{key: rule[key] for key in rule if key not in _SHARED} for rule in rules],
         "coverage": _ESTIMATE.save(found.coverage),
-        "wanted": NUMBER.save(found.wanted),
+        "added": list(found.added),
+        "agreement": found.agreement,
+        "wanted": found.wanted,
         "reached": found.reached,
         **{key: rules[0][key] for key in _SHARED},
     }
@@ -62,10 +64,18 @@ def load_rule_set(saved: Mapping[str, Any]) -> RuleSetFields:
     def load(rule: Any, place: str) -> RuleFields:
         return _load_rule({**expect(rule, place, Mapping, "an object"), **shared}, place)
 
-    parts = {"rules": sequence(Codec(dict, load)), "coverage": _ESTIMATE, "wanted": NUMBER}
-    found: RuleSetFields = record(RuleSetFields, **parts).load(saved, "")
+    found: RuleSetFields = record(
+        RuleSetFields,
+        rules=sequence(Codec(dict, load)),
+        coverage=_ESTIMATE,
+        added=sequence(_SHARE),
+        agreement=_SHARE,
+        wanted=_SHARE,
+    ).load(saved, "")
     if not found.rules:
         raise malformed("rules", "is empty")
+    if len(found.added) != len(found.rules):
+        raise malformed("added", "does not have a share for each rule")
     if FLAG.load(entry(saved, "", "reached"), "reached") != found.reached:
         raise malformed("reached", "differs from what its rules say")
     return found
@@ -98,6 +108,13 @@ def _load_estimate(saved: Any, place: str) -> Any:
     return estimate
 
 
+def _load_share(saved: Any, place: str) -> Any:
+    if not 0 <= (share := NUMBER.load(saved, place)) <= 1:
+        raise malformed(place, "is not between 0 and 1")
+    return share
+
+
+_SHARE = Codec(NUMBER.save, _load_share)
 _ESTIMATE = Codec(ESTIMATE.save, _load_estimate)
 _RULE = record(
     RuleFields,

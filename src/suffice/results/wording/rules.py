@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from suffice.results.rule_fields import RuleFields, RuleSetFields
-from suffice.results.text import counted, percent, printable
+from suffice.results.text import counted, labelled, percent, printable
 from suffice.results.wording.conditions import stated
 from suffice.results.wording.predictions import Prediction, cut_offs
 from suffice.results.wording.scope import provisos, restriction
@@ -24,36 +24,37 @@ def claim(rule: RuleFields) -> Statement:
     else:
         lead = f"{own.predicts} for {share}"
     if not rule.conditions:
-        return Statement(f"{lead} all held-out rows, so the rule has no condition.")
+        return Statement(f"{lead} all held-out rows. The rule has no condition.")
     return _stated(f"{lead} the held-out rows where", rule)
 
 
 def details(rule: RuleFields) -> list[str]:
     asked, confidence = _in_full(rule.question.precision), _in_full(rule.question.confidence)
     among = (
-        f"It covers {percent(rule.coverage.value)} of rows: {rule.support:,} of the "
-        f"{rule.held_out:,} that were held out from the search."
+        f"The rule covers {percent(rule.coverage.value)} of rows: {rule.support:,} of the "
+        f"{rule.held_out:,} that were held out from the search to test it."
     )
-    bounds = f"With {confidence} confidence, it is right for {_interval(rule)} of such rows."
+    bounds = f"With {confidence} confidence, the model agrees on {_interval(rule)} of such rows."
     if rule.reached:
-        verdict = f"The precision of {asked} is confirmed."
+        verdict = f"So the precision asked for, {asked}, is confirmed."
     else:
-        verdict = f"Not reached: {_shortfall(rule)} This is the best rule found."
+        verdict = f"Not reached by the best rule found: {_shortfall(rule)}"
     return [among, bounds, verdict, *_terms(rule)]
 
 
 def headline(found: RuleSetFields) -> str:
     count, share = len(found.rules), found.coverage.value
     short = f", short of the {_in_full(found.wanted)} asked for" if share < found.wanted else ""
-    return (
-        f"{counted(count, 'rule')} cover{'s' * (count == 1)} {percent(share)} of the data{short}."
-    )
+    covers = f"{counted(count, 'rule')} cover{'s' * (count == 1)} {percent(share)} of the data"
+    first = "the first rule that applies" if count > 1 else "it"
+    return f"{covers}{short}. The model agrees with {first} on {percent(found.agreement)} of those rows."
 
 
 def numbered(found: RuleSetFields) -> list[Statement]:
     statements = []
-    for number, rule in enumerate(found.rules, 1):
-        figures = f"covers {percent(rule.coverage.value)}, right for {_interval(rule)}"
+    for number, (rule, added) in enumerate(zip(found.rules, found.added, strict=True), 1):
+        adds = f", adds {percent(added)}" if number > 1 else ""
+        figures = f"covers {percent(rule.coverage.value)}{adds}, precision {_interval(rule)}"
         title = f"Rule {number} ({figures}{'' if rule.reached else ', not confirmed'})."
         statement = claim(rule)
         statements.append(statement._replace(lead=f"{title} {statement.lead}"))
@@ -72,7 +73,11 @@ def set_details(found: RuleSetFields) -> list[str]:
     else:
         best = max(missed, key=lambda rule: rule.precision.value)
         verdict = f"Not reached by {counted(len(missed), 'rule')}: {_shortfall(best)}"
-    return [bounds, verdict, *_terms(first)]
+    lines = [bounds, verdict]
+    if found.coverage.value < 1 and all(r.prediction == first.prediction for r in found.rules):
+        label = labelled(first.prediction, found.setting.titles)
+        lines.append(f"No rule here says when the model predicts anything but {label}.")
+    return [*lines, *_terms(first)]
 
 
 def _stated(lead: str, rule: RuleFields) -> Statement:
@@ -96,7 +101,9 @@ def _shortfall(rule: RuleFields) -> str:
     cause = f"a precision of {_in_full(asked)} could not be confirmed"
     if rule.precision.value >= asked:
         return f"{cause} on so few rows; pass more data, or lower precision or confidence."
-    return f"{cause}; lower precision, or allow more features."
+    question = rule.question
+    limited = question.exclude or question.only is not None or len(rule.features) == question.size
+    return f"{cause}; lower precision{', or allow more features' if limited else ''}."
 
 
 def _terms(rule: RuleFields) -> list[str]:
