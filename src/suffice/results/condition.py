@@ -61,6 +61,9 @@ class Condition:
         parts = [self._range_text(name, low, high) for low, high in self.ranges]
         if self.values:
             parts.append(self._values_text(name, titles))
+        if self.missing and len(parts) == 1 and parts[0].startswith(f"{name} in all but {{"):
+            # A closing "or missing" would read as one more exception.
+            return f"{name} is missing or{parts[0].removeprefix(name)}"
         if self.missing:
             parts.append("missing" if parts else f"{name} is missing")
         return " or ".join(parts)
