@@ -193,7 +193,7 @@ def test_no_recourse_may_be_due_to_the_range_of_the_data():
 def test_a_missing_value_can_be_filled_but_none_is_made_missing():
     data = pd.DataFrame({"x": [1.0, 2, 3, 4, np.nan] * 4})
     filled = Explainer(cart(data, data.x > 2), data).recourse({"x": None})
-    assert (filled.distance, filled.advice) == (1, ("change x from missing, so that x > 2.5",))
+    assert (filled.distance, filled.advice) == (1, ("change x from missing, so that x >= 2.50001",))
     explainer = Explainer(cart(data, data.x.isna()), data)
     with pytest.raises(NoReasonError):
         explainer.recourse({"x": 1.0})

@@ -96,6 +96,8 @@ class Context:
         if trees is not None and self.is_single_tree:
             return trees
         found = f"form {self.form.name!r}" if trees is None else f"{trees.n_trees:,} trees"
+        if trees is None and isinstance(self.form.on_inputs, Trees):
+            found = "derived columns, whose tests are not free of each other"
         raise UnsupportedError(
             need + f" a single decision tree, but this model has {found}. "
             "Ask sufficient(row) with " + option("unit", "feature") + " instead."

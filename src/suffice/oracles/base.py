@@ -57,8 +57,8 @@ def distance_on(distance: Distance, columns: list[int]) -> Distance:
     return Distance(d.row[at], d.slope[at], d.fee[at], d.gap[at], d.owner[at], d.size)
 
 
-class BoxOracle(ABC):
-    """Built once for a model. Answers do not depend on what was asked before."""
+class BoxSearch(ABC):
+    """Answers do not depend on what was asked before."""
 
     @abstractmethod
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
@@ -68,6 +68,11 @@ class BoxOracle(ABC):
         `near` need not lie in the box. Raises `TimeLimitError` or `UndecidedError`.
         """
 
+
+class BoxOracle(BoxSearch):
+    """Built once for a model."""
+
+    @abstractmethod
     def closest(
         self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
     ) -> Closest:
@@ -76,7 +81,6 @@ class BoxOracle(ABC):
         `distance.row` need not lie in the box. It never raises for time or rounding: it returns
         what it has, with a lower bound that holds.
         """
-        raise NotImplementedError
 
     def at(self, case: Case) -> RowOracle:
         """The view of one decision. An oracle overrides this to keep state between calls."""

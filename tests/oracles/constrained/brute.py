@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import warnings
 
 import numpy as np
@@ -135,4 +136,11 @@ class World:
         return at
 
 
-world_of = functools.cache(World)
+_fitted_world = functools.cache(World)
+
+
+def world_of(form, setting, seed):
+    """Its draws do not depend on the tests that ran before."""
+    world = _fitted_world(form, setting, seed)
+    world.rng = np.random.default_rng([seed, *os.environ.get("PYTEST_CURRENT_TEST", "").encode()])
+    return world

@@ -59,10 +59,13 @@ def test_no_row_is_lost_among_odd_floats(formula):
         stand_ins = tuple([None, 0.0, np.nan, np.inf][at] for at in rng.integers(4, size=3))
         relations = relations_of(rng.choice(TESTS, rng.integers(3)), formula, dtypes, stand_ins)
         box = [c.tightened(ValueSet.of(rng.choice(ODD, 7))) for c in relations.columns[:3]]
-        cells = [[value for value in ODD if values.has(value)] for values in box]
-        rows = np.array([(*row, 0.0) for row in itertools.product(*cells)])
+        cells = [
+            [value for value in ODD if values.has(value) and not (column.whole and value % 1 > 0)]
+            for column, values in zip(relations.columns, box, strict=False)
+        ]
+        rows = np.array([(*row, 0.0) for row in itertools.product(*cells)]).reshape(-1, 4)
         rows[:, 3] = relations.definitions[3].derived(rows)[0]
-        box.append(ValueSet.between(*sorted(rng.choice(ODD[:-1], 2)), rng.random() < 0.3))
+        box.append(ValueSet.between(*sorted(rng.choice(ODD[:-1], 2).tolist()), rng.random() < 0.3))
         rows = rows[
             np.all([box[3].has_each(rows[:, 3]), *(r(rows) for r in relations.all)], axis=0)
         ]

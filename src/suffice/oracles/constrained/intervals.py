@@ -75,6 +75,15 @@ class Bounds:
             return _divided(left, right, _zero_is_positive(formula.right, right))
         return _combined(left, formula.sign, right)
 
+    def finite_of(self, formula: Formula) -> Interval:
+        """It holds the finite results, which a division by zero does not widen."""
+        if not isinstance(formula, Arithmetic):
+            return self.of(formula)
+        left = self.finite_of(formula.left)
+        if formula.sign == "/":  # A divisor may be infinite.
+            return hull(_by_either_sign(left, self.of(formula.right)))
+        return _combined(left, formula.sign, self.finite_of(formula.right))
+
     def confine(self, formula: Formula, low: float, high: float) -> None:
         """Keeps the rows in which the formula is a number from `low` to `high`."""
         whole = self.of(formula)
@@ -154,8 +163,13 @@ def _combined(x: Interval, sign: Sign, y: Interval) -> Interval:
     return Interval(min(ends), max(ends), x.nan or y.nan, x.whole and y.whole and sign != "/")
 
 
+def _by_either_sign(x: Interval, y: Interval) -> list[Interval]:
+    """The quotients by the negative numbers of `y`, and by the positive ones."""
+    return [_combined(x, "/", side) for side in (y.cut(-math.inf, -TINY), y.cut(TINY, math.inf))]
+
+
 def _divided(x: Interval, y: Interval, positive_zero: bool) -> Interval:
-    parts = [_combined(x, "/", side) for side in (y.cut(-math.inf, -TINY), y.cut(TINY, math.inf))]
+    parts = _by_either_sign(x, y)
     parts.append(Interval(nan=y.nan or (x.has_zero and y.has_zero)))
     if y.has_zero and x.has_numbers:
         for reached, infinity in ((x.low < 0, -math.inf), (x.high > 0, math.inf)):

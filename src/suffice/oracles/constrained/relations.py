@@ -61,7 +61,7 @@ class Definition:
         low, high = max(spans[0][0], -FLOAT32_MAX), min(spans[-1][1], FLOAT32_MAX)
         if column.is_narrow:
             low, high = float(column.floor(below(low))), float(column.ceil(above(high)))
-        return bounds.of(self.derived.formula).cut(low, high)
+        return bounds.finite_of(self.derived.formula).cut(low, high)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,9 @@ from functools import cached_property
 
 from suffice.models.trees import Trees
 from suffice.oracles.base import BoxOracle, Case, RowOracle
-from suffice.oracles.constrained.oracle import ConstrainedOracle, Inputs
+from suffice.oracles.constrained.oracle import ConstrainedOracle
 from suffice.oracles.constrained.relations import Relations
+from suffice.oracles.constrained.search import Inputs
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
 from suffice.schema.valueset import ValueSet

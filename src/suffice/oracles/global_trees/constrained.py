@@ -82,6 +82,9 @@ class ConstrainedGlobalTrees:
         relations = self._relations
         tied = [r for r in relations.all if not relations.sources(r.columns).isdisjoint(columns)]
         rest = [r for r in relations.all if r not in tied or isinstance(r, Definition)]
+        # One that rests on these columns alone holds, as it does in the row that they come from.
+        fixed = set(range(len(box))).difference(columns)
+        tied = [r for r in tied if not relations.sources(r.columns).isdisjoint(fixed)]
         part = relations.narrowed(relations.extended(box)).box
         assert part is not None
         start = relations.extended(pinned(part[: len(box)], setting, columns))

@@ -12,9 +12,9 @@ import numpy as np
 
 from suffice.models.outcome import ANY_CLASS, Outcome, other_than
 from suffice.models.trees import Trees
-from suffice.oracles.base import BoxOracle
-from suffice.oracles.constrained.oracle import ConstrainedOracle, Inputs
+from suffice.oracles.base import BoxOracle, BoxSearch
 from suffice.oracles.constrained.relations import Definition, Group, Relation, Relations
+from suffice.oracles.constrained.search import ConstrainedSearch, Inputs
 from suffice.oracles.constrained.trees import input_positions
 from suffice.oracles.global_trees.splitting import Splitter, spliced
 from suffice.runtime.arrays import Floats, Ints
@@ -51,7 +51,7 @@ def differing_pair(
         [*trees.grid.tops, *(trees.grid.tops[at] for at in varying)],
     )
     box, start = single.extended(domain.box), domain.schema.extended(near[None])[0]
-    found = ConstrainedOracle(pairs, inputs, Relations(columns, [*single.all, *copied])).find(
+    found = ConstrainedSearch(pairs, inputs, Relations(columns, [*single.all, *copied])).find(
         (*box, *(box[column] for column in moving)),
         _DIFFERENT,
         np.append(start, start[moving]),
@@ -63,7 +63,7 @@ def differing_pair(
     return found[: len(near)], second
 
 
-class _Pairs(BoxOracle):
+class _Pairs(BoxSearch):
     """Its rows are pairs over the model's own columns, and its class is whether theirs differ."""
 
     def __init__(
