@@ -43,7 +43,7 @@ def rule_set_verdict(found: RuleSet, query: Query[Context], drawn: bool) -> Verd
     each = [RuleClaims(rule, recount, len(found)) for rule in found]
     for number, rule in enumerate(each, 1):
         claims += [replace(claim, name=f"rule {number} {claim.name}") for claim in rule.claims()]
-    claims.append(Check("coverage", partial(_joint_coverage, found, each)).claim())
+    claims.append(Check("coverage", partial(_joint_coverage, found, each, recount.held_out)).claim())
     return recount.verdict(found[0], claims, drawn)
 
 
@@ -231,7 +231,7 @@ def _meeting(condition: Condition, context: Context) -> Bools:
     return np.array(holds)[places]
 
 
-def _joint_coverage(found: RuleSet, each: list[RuleClaims]) -> str:
+def _joint_coverage(found: RuleSet, each: list[RuleClaims], held_out: Bools) -> str:
     terms = [(rule.question, rule.setting, rule.notes) for rule in found]
     if any(other != terms[0] for other in terms):
         raise RefutedError("Its rules do not answer one question.")
@@ -244,10 +244,10 @@ def _joint_coverage(found: RuleSet, each: list[RuleClaims]) -> str:
     if len(found.added) != len(each) or not all(map(_is_near, found.added, added)):
         raise RefutedError(f"The rules add {', '.join(map(percent, added))}. It quotes otherwise.")
     agrees = np.array([claims.agrees for claims in each])[first, np.arange(len(first))]
-    agreement = float(agrees[covered].mean()) if covered.any() else 0.0
+    agreement = float(agrees[covered & held_out].mean()) if (covered & held_out).any() else 0.0
     counts = (
         f"{percent(share)} of the data meets a rule, and the model agrees with the first that is "
-        f"met on {percent(agreement)} of those rows"
+        f"met on {percent(agreement)} of the held-out rows among them"
     )
     if not _is_near(found.agreement, agreement):
         raise RefutedError(f"{counts}. It quotes another figure.")

@@ -3,9 +3,11 @@
 Cuts and listed levels come from the searched rows alone, so a rule owes nothing to the others.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,7 +18,8 @@ from suffice.context.context import Context
 from suffice.context.holdout import repeat_notes, searched_rows
 from suffice.errors import InputError
 from suffice.results.condition import ONE_HOT, Condition
-from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints, Words
+from suffice.runtime.bitsets import packed
 from suffice.schema.column import Column
 from suffice.schema.dummies import is_one_hot
 from suffice.search.boxes import BinnedRows
@@ -34,20 +37,31 @@ _DIGITS = 5
 """A longer fraction would be printed rounded, and so otherwise than it is tested."""
 
 
-class BinnedAxis(Protocol):
+class BinnedAxis(ABC):
     """`kept` tells which bins a condition keeps, and `row` is the explained row, if any."""
 
     feature: int
     n_bins: int
     ordered: bool
+    bins: NDArray[np.uint8]
+    """Of each row of the data."""
 
-    def bins(self, rows: Bools) -> Ints: ...
+    @abstractmethod
     def own_bin(self, row: Floats) -> int: ...
-    def meets(self, kept: Bools, row: Floats | None) -> Bools: ...
+
+    @abstractmethod
     def condition(self, name: str, kept: Bools, row: Floats | None) -> Condition: ...
 
+    def meets(self, kept: Bools, row: Floats | None) -> Words:
+        """The data's rows that meet the condition."""
+        return np.asarray(np.bitwise_or.reduce(self._members[kept[: self.n_bins]]))
 
-class NumberBins:
+    @cached_property
+    def _members(self) -> Words:
+        return np.array([packed(self.bins == place) for place in range(self.n_bins)])
+
+
+class NumberBins(BinnedAxis):
     """Bin `i` holds `cuts[i - 1] < x <= cuts[i]`, and the last one missing values."""
 
     ordered = True
@@ -55,27 +69,18 @@ class NumberBins:
     def __init__(self, context: Context, position: int, searched: Bools) -> None:
         self.feature = int(context.features.of_column[position])
         self._position, self._column = position, context.schema.columns[position]
-        self._values = np.ascontiguousarray(context.data[:, position])
-        cuts = _short_cuts(self._values[searched])
+        values = np.ascontiguousarray(context.data[:, position])
+        cuts = _short_cuts(values[searched])
         with np.errstate(over="ignore"):
             stored = cuts.astype(self._column.storage) if self._column.is_narrow else cuts
         self._cuts = np.unique(self._column.floor(stored))
         self.n_bins = len(self._cuts) + 2
-
-    def bins(self, rows: Bools) -> Ints:
-        values = self._values[rows]
-        return np.where(np.isnan(values), self.n_bins - 1, self._cuts.searchsorted(values))
+        self.bins = self._cuts.searchsorted(values).astype(np.uint8)
+        self.bins[np.isnan(values)] = self.n_bins - 1
 
     def own_bin(self, row: Floats) -> int:
         own = row[self._position]
         return int(self._cuts.searchsorted(own)) if own == own else self.n_bins - 1
-
-    def meets(self, kept: Bools, row: Floats | None) -> Bools:
-        values = self._values
-        inside = np.isnan(values) if kept[self.n_bins - 1] else np.zeros(len(values), np.bool_)
-        for above, high in self._ends(kept):
-            inside |= (values <= high) if above == -np.inf else (values > above) & (values <= high)
-        return inside
 
     def condition(self, name: str, kept: Bools, row: Floats | None) -> Condition:
         column = self._column
@@ -92,7 +97,7 @@ class NumberBins:
         return [(cuts[places[0]], cuts[places[-1] + 1])] if len(places) else []
 
 
-class LevelBins:
+class LevelBins(BinnedAxis):
     """A bin for each common level, or combination of a group, and the last one for the rest."""
 
     ordered = False
@@ -101,10 +106,7 @@ class LevelBins:
         self.feature = int(context.features.of_column[positions[0]])
         self._positions = positions
         self._columns = [context.schema.columns[position] for position in positions]
-        values = context.data[:, positions]
-        alike = pd.DataFrame(values).groupby(list(range(len(positions))), dropna=False)
-        self._codes = alike.ngroup().to_numpy()
-        levels = values[np.unique(self._codes, return_index=True)[1]]
+        self._codes, levels = _factorized(context.data[:, positions])
         self._levels = [self._plain(level) for level in levels]
         self._code_of = {level: code for code, level in enumerate(self._levels)}
         self.one_hot = is_one_hot(self._columns, levels)
@@ -115,16 +117,16 @@ class LevelBins:
         self.n_bins = len(common) + 1
         self._bin_of = np.full(len(levels), len(common))
         self._bin_of[common] = np.arange(len(common))
-
-    def bins(self, rows: Bools) -> Ints:
-        return self._bin_of[self._codes[rows]]
+        self.bins = self._bin_of.astype(np.uint8)[self._codes]
 
     def own_bin(self, row: Floats) -> int:
         code = self._code_of.get(self._plain(row[self._positions]))
         return self.n_bins - 1 if code is None else int(self._bin_of[code])
 
-    def meets(self, kept: Bools, row: Floats | None) -> Bools:
-        return self._inside(kept, row).take(self._codes)
+    def meets(self, kept: Bools, row: Floats | None) -> Words:
+        if row is not None and self.own_bin(row) == self.n_bins - 1:
+            return packed(self._inside(kept, row)[self._codes])
+        return super().meets(kept, row)
 
     def condition(self, name: str, kept: Bools, row: Floats | None) -> Condition:
         names, marks = tuple(column.name for column in self._columns), self._inside(kept, row)
@@ -134,7 +136,7 @@ class LevelBins:
             inside.append(own)
         values, missing = tuple(level for level in inside if level is not None), None in inside
         others = tuple(self._levels[code] for code in np.flatnonzero(~marks))
-        if missing or len(values) <= max(_SHORT_LIST, len(others)):
+        if len(values) <= max(_SHORT_LIST, len(others)):
             others = ()
         dtype = ONE_HOT if self.one_hot else None
         return Condition(name, names, own, (), values, missing, dtype, others)
@@ -163,10 +165,9 @@ class BinnedData:
         donors, self._answers = _spliced(context, np.flatnonzero(self.searched))
         bins = np.empty((len(self.axes), self.n_real + len(donors)), dtype=np.uint8)
         for place, axis in enumerate(self.axes):
-            real = axis.bins(self.searched)
+            real = axis.bins[self.searched]
             bins[place] = np.concatenate([real, real[donors[:, axis.feature]]])
-        self.rows = BinnedRows(
-            np.ascontiguousarray(bins.T),
+        self.rows = BinnedRows.of(
             bins,
             np.array([axis.n_bins for axis in self.axes], dtype=np.int64),
             np.array([axis.ordered for axis in self.axes], dtype=np.bool_),
@@ -227,6 +228,17 @@ def _axes(context: Context, searched: Bools) -> Iterator[BinnedAxis]:
                 yield NumberBins(context, position, searched)
             else:
                 yield LevelBins(context, [position], searched)
+
+
+def _factorized(values: Floats) -> tuple[Ints, Floats]:
+    """The place of each row among the distinct rows, and those, in rising order."""
+    places = np.zeros(len(values), dtype=np.int64)
+    for column in values.T:
+        codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+        places = pd.factorize(places * len(levels) + codes, sort=True)[0]
+    examples = np.empty(places.max() + 1, dtype=np.int64)
+    examples[places] = np.arange(len(places))
+    return places, values[examples]
 
 
 def _short_cuts(values: Floats) -> Floats:

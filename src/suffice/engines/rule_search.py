@@ -9,12 +9,13 @@ from suffice.context.context import Context
 from suffice.context.holdout import CANDIDATES
 from suffice.context.query import Query
 from suffice.engines.bins import BinnedAxis, binned
-from suffice.runtime.arrays import Bools, Ints
+from suffice.runtime.arrays import Bools, Ints, Words
+from suffice.runtime.bitsets import packed
 from suffice.search import boxes
 
 _SEEDS = 6
 """From how many uncovered rows of each class the next rule of a set is sought."""
-_LEAST_GAIN = 0.01
+LEAST_GAIN = 0.01
 """A rule that would add less than this share of the rows to a set is not worth reading."""
 _STREAM = 0x73656564
 
@@ -34,7 +35,7 @@ class RuleSearch:
         self.data, self.cut_short = binned(query.context), False
         self._query, self._classes = query, self.data.classes(query.context)
         self._allowed = np.array([axis.feature in query.allowed for axis in self.data.axes])
-        self._met: dict[tuple[int, bytes], Bools] = {}
+        self._met: dict[tuple[int, bytes], Words] = {}
 
     def around_row(self) -> list[Candidate]:
         row, label = self._query.row, self._query.prediction
@@ -59,14 +60,14 @@ class RuleSearch:
                 options, key=lambda each: (_expected(each).likely, _expected(each).hits)
             )
             expected = _expected(candidates)
-            if rounds and (expected.hits < _LEAST_GAIN * n_real or self.cut_short):
+            if rounds and (expected.hits < LEAST_GAIN * n_real or self.cut_short):
                 break
             rounds.append(candidates)
-            bins = zip(expected.box, self.data.rows.by_axis, strict=True)
+            bins = zip(expected.box, self.data.rows.by_row.T, strict=True)
             covered |= np.all([kept[places] for kept, places in bins], axis=0)
         return rounds
 
-    def tests(self, candidate: Candidate) -> list[tuple[BinnedAxis, Bools, Bools]]:
+    def tests(self, candidate: Candidate) -> list[tuple[BinnedAxis, Bools, Words]]:
         """Each axis with a condition, the bins that it keeps, and the data's rows that meet it."""
         tests = []
         for place in np.flatnonzero(~candidate.box.all(axis=1)).tolist():
@@ -76,9 +77,9 @@ class RuleSearch:
             tests.append((axis, kept, self._met[key]))
         return tests
 
-    def inside(self, candidate: Candidate) -> Bools:
-        """For each row of the data, whether it meets the candidate."""
-        inside = np.ones(len(self.data.searched), dtype=np.bool_)
+    def inside(self, candidate: Candidate) -> Words:
+        """The data's rows that meet the candidate."""
+        inside = packed(np.ones(len(self.data.searched), dtype=np.bool_))
         for _, _, met in self.tests(candidate):
             inside &= met
         return inside
@@ -87,10 +88,13 @@ class RuleSearch:
         right = np.where(covered, boxes.COVERED, boxes.HIT)
         labels = np.where(self._classes == label, right, boxes.MISS).astype(np.uint8)
         size = min(self._query.question.size or len(self._allowed), len(self._allowed))
-        problems = (boxes.Problem(labels, own, self._allowed, size) for own in seeds)
+        precision, weight = self._query.question.precision, self.data.n_real / len(labels)
+        problems = (
+            boxes.Problem(labels, own, self._allowed, size, precision, weight) for own in seeds
+        )
         kept, counts, costs = map(np.concatenate, zip(*self._traces(problems), strict=True))
-        counts = counts * (self.data.n_real / len(labels))
-        picks, likely = boxes.shortlist(counts, costs, self._query.question.precision, CANDIDATES)
+        counts = counts * weight
+        picks, likely = boxes.shortlist(counts, costs, precision, CANDIDATES)
         return [
             Candidate(label, kept[pick].copy(), float(counts[pick, boxes.HIT]), bool(flag))
             for pick, flag in zip(picks, likely, strict=True)

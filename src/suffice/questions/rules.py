@@ -4,13 +4,14 @@ The search names its candidates on one part of the data. Only then are they meas
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc
 
 from suffice.context import holdout
 from suffice.context.query import Query
-from suffice.engines.rule_search import Candidate, RuleSearch
+from suffice.engines.rule_search import LEAST_GAIN, Candidate, RuleSearch
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, option
 from suffice.results.condition import Condition
@@ -20,43 +21,83 @@ from suffice.results.rule import Rule
 from suffice.results.rule_fields import Header
 from suffice.results.rule_set import RuleSet
 from suffice.results.text import counted
+from suffice.runtime.arrays import Words
+from suffice.runtime.bitsets import packed, size_of
 
 _NEARLY_NEVER = 1e-3
 """The share of wrong rows that stands in for none, when rules are compared at precision 1."""
+_LEAST_ODDS = 3.0
+"""Of right rows to wrong ones, among those that a rule adds to a set. Its precision does not
+ensure them, since it may rest on rows that earlier rules cover."""
+
+
+class Measured(NamedTuple):
+    candidate: Candidate
+    inside: Words
+    """The data's rows that meet it."""
+    agreeing: Words
+    """The data's rows that get its class."""
+    right: int
+    support: int
+    """Both count held-out rows."""
+    precision: Estimate
+    reached: bool
 
 
 def find_rule(query: Query[Workspace]) -> Rule:
     _check_enough_rows(query)
     search = RuleSearch(query)
-    candidates = search.around_row()
-    return HoldoutTest(query, search, holdout.CANDIDATES).best(candidates)[0]
+    test = HoldoutTest(query, search, holdout.CANDIDATES)
+    return test.rule(max(test.measured(search.around_row()), key=test.merit))
 
 
 def covering_rules(query: Query[Workspace], limit: int, coverage: float) -> RuleSet:
     """The confirmed rules or, if there is none, the best that were found."""
     limit, wanted = at_least_one(limit, "limit"), above_zero_to_one(coverage, option("coverage"))
     _check_enough_rows(query)
-    search = RuleSearch(query)
+    search, n_rows = RuleSearch(query), len(query.context.data)
     rounds = search.covering(limit, wanted)
     test = HoldoutTest(query, search, holdout.CANDIDATES * len(rounds))
-    found = [test.best(candidates) for candidates in rounds]
-    rules: list[Rule] = []
-    added: list[float] = []
-    covered, right = np.zeros(len(query.context.data), dtype=np.bool_), 0
-    for rule, candidate in [pair for pair in found if pair[0].reached] or found:
-        new = search.inside(candidate) & ~covered
-        if not rules or (covered.mean() < wanted and new.any()):
-            rules.append(rule)
-            added.append(float(new.mean()))
-            covered |= new
-            right += int(np.count_nonzero(query.context.predictions[new] == candidate.label))
+    found = [test.measured(candidates) for candidates in rounds]
+    confirmed = [each for measured in found for each in measured if each.reached]
+    pool = confirmed or [max(measured, key=test.merit) for measured in found]
+    precision = query.question.precision
+    odds = min(_LEAST_ODDS, precision / max(1 - precision, _NEARLY_NEVER))
+    chosen = _cover(pool, odds, min(limit, len(rounds)), wanted, n_rows)
+    covered, right, added = np.zeros_like(test.rows), 0, []
+    for each in chosen:
+        new = each.inside & ~covered
+        covered |= new
+        added.append(size_of(new) / n_rows)
+        right += size_of(new & each.agreeing & test.rows)
     return RuleSet(
-        rules=tuple(rules),
-        coverage=Estimate.exact(float(covered.mean())),
+        rules=tuple(map(test.rule, chosen)),
+        coverage=Estimate.exact(size_of(covered) / n_rows),
         added=tuple(added),
-        agreement=right / max(int(np.count_nonzero(covered)), 1),
+        agreement=right / max(size_of(covered & test.rows), 1),
         wanted=wanted,
     )
+
+
+def _cover(
+    pool: list[Measured], odds: float, limit: int, wanted: float, n_rows: int
+) -> list[Measured]:
+    """Greedy set cover, by right rows less `odds` times wrong ones. It gives one rule at least."""
+    chosen: list[Measured] = []
+    covered = np.zeros_like(pool[0].inside)
+
+    def gain(each: Measured) -> float:
+        new = each.inside & ~covered
+        return size_of(new & each.agreeing) - odds * size_of(new & ~each.agreeing)
+
+    while len(chosen) < limit and size_of(covered) / n_rows < wanted:
+        wide = [each for each in pool if size_of(each.inside & ~covered) >= LEAST_GAIN * n_rows]
+        best = max(wide or pool, key=gain)
+        if chosen and not (wide and gain(best) > 0):
+            break
+        chosen.append(best)
+        covered |= best.inside
+    return chosen
 
 
 class HoldoutTest:
@@ -64,25 +105,42 @@ class HoldoutTest:
 
     def __init__(self, query: Query[Workspace], search: RuleSearch, tried: int) -> None:
         self._query, self._search, self._tried = query, search, tried
-        self._rows = holdout.held_out_rows(query.context.data, search.data.searched, query.row)
-        self._n_rows = int(np.count_nonzero(self._rows))
+        held_out = holdout.held_out_rows(query.context.data, search.data.searched, query.row)
+        self.rows = packed(held_out)
 
-    def best(self, candidates: list[Candidate]) -> tuple[Rule, Candidate]:
+    def measured(self, candidates: list[Candidate]) -> list[Measured]:
+        """The candidates are for one class."""
+        agreeing, found = packed(self._query.context.predictions == candidates[0].label), []
+        for candidate in candidates:
+            inside = self._search.inside(candidate)
+            right, support = size_of(inside & self.rows & agreeing), size_of(inside & self.rows)
+            precision = self._share(right, support)
+            reached = precision.low >= self._query.question.precision
+            found.append(Measured(candidate, inside, agreeing, right, support, precision, reached))
+        return found
+
+    def merit(self, found: Measured) -> tuple[bool, float]:
+        """The widest that is confirmed; else width times the chance that it has the precision."""
+        if found.reached:
+            return True, found.support
+        wrong = max(1 - self._query.question.precision, _NEARLY_NEVER)
+        chance = betainc(found.support - found.right + 1, found.right + 1, wrong)
+        return False, found.candidate.hits * float(chance)
+
+    def rule(self, found: Measured) -> Rule:
         query, context = self._query, self._query.context
-        best = max(candidates, key=self._merit)
-        right, support = self._counts(best)
-        precision, conditions = self._share(right, support), self._conditions(best)
-        features, schema = context.features, context.schema
+        conditions, n_rows = self._conditions(found), size_of(self.rows)
+        features, schema, label = context.features, context.schema, found.candidate.label
         cut_short = [holdout.CUT_SHORT] if self._search.cut_short else []
-        rule = Rule(
+        return Rule(
             features=features.named(features.indices(c.feature for c in conditions)),
-            prediction=context.classes.labels[best.label] if query.row is None else query.label,
+            prediction=context.classes.labels[label] if query.row is None else query.label,
             conditions=conditions,
-            precision=precision,
-            coverage=self._share(support, self._n_rows),
-            reached=precision.low >= query.question.precision,
-            held_out=self._n_rows,
-            support=support,
+            precision=found.precision,
+            coverage=self._share(found.support, n_rows),
+            reached=found.reached,
+            held_out=n_rows,
+            support=found.support,
             tried=self._tried,
             score=query.score,
             notes=(*cut_short, *self._search.data.notes, *context.notes),
@@ -90,36 +148,24 @@ class HoldoutTest:
             setting=context.setting,
             header=Header(schema.names, schema.data_names, schema.aliases),
         )
-        return rule, best
-
-    def _merit(self, candidate: Candidate) -> tuple[bool, float]:
-        """The widest that is confirmed; else width times the chance that it has the precision."""
-        right, support = self._counts(candidate)
-        asked = self._query.question.precision
-        if self._share(right, support).low >= asked:
-            return True, candidate.hits
-        chance = betainc(support - right + 1, right + 1, max(1 - asked, _NEARLY_NEVER))
-        return False, candidate.hits * float(chance)
-
-    def _counts(self, candidate: Candidate) -> tuple[int, int]:
-        inside = self._search.inside(candidate) & self._rows
-        right = inside & (self._query.context.predictions == candidate.label)
-        return int(np.count_nonzero(right)), int(np.count_nonzero(inside))
 
     def _share(self, successes: int, trials: int) -> Estimate:
         return holdout.share_of(successes, trials, self._query.question.confidence, self._tried)
 
-    def _conditions(self, candidate: Candidate) -> tuple[Condition, ...]:
+    def _conditions(self, found: Measured) -> tuple[Condition, ...]:
         """The strongest is the one that alone keeps out the most rows of other classes."""
         context, row = self._query.context, self._query.row
-        tests = self._search.tests(candidate)
-        failures = np.sum([~met for _, _, met in tests], axis=0, dtype=np.int32)
-        nearly_in = (failures == 1) & (context.predictions != candidate.label)
-        tests.sort(key=lambda test: np.count_nonzero(nearly_in & test[2]))
+        tests = self._search.tests(found.candidate)
+        failing, failing_twice = np.zeros_like(self.rows), np.zeros_like(self.rows)
+        for _, _, met in tests:
+            failing_twice |= failing & ~met
+            failing |= ~met
+        nearly_in = failing & ~failing_twice & ~found.agreeing
+        tests.sort(key=lambda test: size_of(nearly_in & test[2]))
         return tuple(
             replace(
                 axis.condition(context.features.names[axis.feature], kept, row),
-                share=int(np.count_nonzero(met)) / len(met),
+                share=size_of(met) / len(context.data),
             )
             for axis, kept, met in tests
         )

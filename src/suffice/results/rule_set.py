@@ -25,13 +25,13 @@ class RuleSet(RuleSetFields):
     Attributes
     ----------
     rules
-        In the order found. They may overlap, and each is true by itself.
+        Each adds the most to those before it. They may overlap, and each is true by itself.
     coverage
         The share of the data's rows that meets at least one, counted exactly.
     added
         For each rule, the share of the data's rows that meets it and no earlier one.
     agreement
-        Of the rows that meet a rule, the share that the model treats as the first of them says.
+        Of the held-out rows that meet a rule, the share that gets the class of the first they meet.
         It can be below each rule's precision, since they share rows that are easy to get right.
     wanted
         The coverage that was asked for.

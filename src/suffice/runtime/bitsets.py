@@ -19,6 +19,17 @@ def words_for(bits: int) -> int:
     return bits // 64 + 1
 
 
+def packed(marks: Bools) -> Words:
+    """One set, of the positions that are marked."""
+    octets = np.zeros(8 * words_for(len(marks)), dtype=np.uint8)
+    octets[: (len(marks) + 7) // 8] = np.packbits(marks, bitorder="little")
+    return octets.view(np.uint64)
+
+
+def size_of(words: Words) -> int:
+    return int(np.bitwise_count(words).sum())
+
+
 @dataclass(frozen=True, eq=False)
 class BitsetMatrix:
     support: Ints

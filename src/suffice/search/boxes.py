@@ -7,7 +7,7 @@ box patiently, as PRIM does (Friedman and Fisher, 1999), and traces coverage aga
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,17 +30,29 @@ _LEAST_WORTH = 0.005
 _COVERED_WORTH = 0.15
 """Covered rows widen no set of rules, but help to confirm one more."""
 _OPTIMISM = 0.4
+_LIKELY, _SAFE = 2.0, 7.0
+"""In standard errors above the precision: where the shortlist begins, and where peeling ends."""
 
 
 class BinnedRows(NamedTuple):
     """The last bin of an axis stands apart: missing numbers, or levels too rare to be listed."""
 
     by_row: NDArray[np.uint8]
-    by_axis: NDArray[np.uint8]
+    in_order: Int32s
+    """By axis, the rows sorted by their bins."""
+    starts: Ints
+    """By axis and bin, where its rows begin in that order."""
     n_bins: Ints
     ordered: Bools
     owners: Ints
     """The feature of each axis."""
+
+    @classmethod
+    def of(cls, by_axis: NDArray[np.uint8], n_bins: Ints, ordered: Bools, owners: Ints) -> Self:
+        in_order = np.argsort(by_axis, axis=1, kind="stable").astype(np.int32)
+        sizes = [np.bincount(bins, minlength=n_bins.max()) for bins in by_axis]
+        starts = np.pad(np.cumsum(sizes, axis=1), [(0, 0), (1, 0)])
+        return cls(np.ascontiguousarray(by_axis.T), in_order, starts, n_bins, ordered, owners)
 
 
 class Trace(NamedTuple):
@@ -71,18 +83,22 @@ class Problem(NamedTuple):
     allowed: Bools
     size: int
     """The most features that a box may test."""
+    precision: float
+    weight: float
+    """How many real rows one row stands for: less than 1 if some are made up."""
 
 
 def traces(rows: BinnedRows, problem: Problem) -> Iterator[Trace]:
     """Runs from several starts, since coordinate ascent finds only a local optimum."""
-    yield (first := _run(rows, problem, *_STARTS[0]))
+    whole = _histograms(rows, problem.labels)
+    yield (first := _run(rows, problem, whole, *_STARTS[0]))
     for start in _STARTS[1:]:
-        yield _run(rows, problem, *start)
+        yield _run(rows, problem, whole, *start)
     # Once the features are used up, no single move can exchange one.
     features = np.unique(rows.owners[~first.boxes[-1].all(axis=1)])
     for feature in features if len(features) == problem.size else ():
         others = problem._replace(allowed=problem.allowed & (rows.owners != feature))
-        yield _run(rows, others, *_STARTS[-1])
+        yield _run(rows, others, whole, *_STARTS[-1])
 
 
 def shortlist(counts: Floats, costs: Floats, precision: float, most: int) -> tuple[Ints, Bools]:
@@ -97,7 +113,7 @@ def shortlist(counts: Floats, costs: Floats, precision: float, most: int) -> tup
     least = np.minimum.accumulate((misses / inside)[order])
     improves = np.diff(least, prepend=np.inf) < 0
     front, rates = order[improves], least[improves]
-    likely = rates + 2 * np.sqrt(precision * (1 - precision) / inside[front]) <= 1 - precision
+    likely = rates + _LIKELY * np.sqrt(precision * (1 - precision) / inside[front]) <= 1 - precision
     count = min(most, len(front))
     spare = len(front) - count
     first = min(int(likely.argmax()), spare) if likely.any() else spare
@@ -106,12 +122,12 @@ def shortlist(counts: Floats, costs: Floats, precision: float, most: int) -> tup
     return front[picks], likely[picks]
 
 
-def _run(rows: BinnedRows, problem: Problem, caution: float, multiplier: float) -> Trace:
+def _run(rows: BinnedRows, problem: Problem, whole: Int32s, caution: float, multiplier: float) -> Trace:
     n_rows, shape = len(rows.by_row), (len(rows.n_bins), int(rows.n_bins.max()))
     box = _Box(
         np.ones(shape, dtype=np.bool_),
         np.zeros(shape[0]),
-        np.zeros((*shape, 3), dtype=np.int32),
+        whole.copy(),
         np.zeros(n_rows, dtype=np.int32),
         np.zeros(n_rows, dtype=np.int32),
     )
@@ -122,18 +138,27 @@ def _run(rows: BinnedRows, problem: Problem, caution: float, multiplier: float) 
 
 
 @kernel
+def _histograms(rows: BinnedRows, labels: NDArray[np.uint8]) -> Int32s:
+    histograms = np.zeros((len(rows.n_bins), rows.n_bins.max(), 3), np.int32)
+    for row, label in enumerate(labels):
+        for axis in range(len(rows.n_bins)):
+            histograms[axis, rows.by_row[row, axis], label] += 1
+    return histograms
+
+
+@kernel
 def _peel(
     rows: BinnedRows, problem: Problem, caution: float, multiplier: float, box: _Box, trace: Trace
 ) -> int:
     """Fills `trace`, beginning with the box of all rows, and gives its length."""
-    for row in range(len(problem.labels)):
-        _count(rows, problem.labels, box, row, 1)
     kept, used = np.ones(box.kept.shape[1], np.bool_), np.zeros(len(box.kept), np.int64)
     gains = np.zeros(len(kept))
     for step in range(_STEPS):
         _record(box, trace, step)
         hits, misses = trace.counts[step, HIT], trace.counts[step, MISS]
-        if not misses:
+        inside, wrong = hits + misses + trace.counts[step, COVERED], 1 - problem.precision
+        error = np.sqrt(problem.precision * wrong * inside / problem.weight)
+        if misses <= max(0.0, wrong * inside - _SAFE * error):
             return step + 1
         # A rare class would be peeled away at once by a multiplier above its odds.
         multiplier *= _GROWTH if step else min(1.0, (hits + 1) / (misses + 1))
@@ -188,30 +213,23 @@ def _record(box: _Box, trace: Trace, step: int) -> None:
 
 
 @borrowing
-def _count(rows: BinnedRows, labels: NDArray[np.uint8], box: _Box, row: int, sign: int) -> None:
-    """Add a row to the histograms in which it belongs, or take it out."""
-    label = labels[row]
-    if box.failures[row] == 0:
-        for axis in range(len(rows.n_bins)):
-            box.histograms[axis, rows.by_row[row, axis], label] += sign
-    elif box.failures[row] == 1:
-        axis = box.failed[row]
-        box.histograms[axis, rows.by_row[row, axis], label] += sign
-
-
-@borrowing
 def _keep(rows: BinnedRows, labels: NDArray[np.uint8], box: _Box, axis: int, kept: Bools) -> None:
     """Replace the condition on an axis. Only the rows that it treats otherwise are recounted."""
-    for row in range(len(labels)):
-        place = rows.by_axis[axis, row]
-        if kept[place] != box.kept[axis, place]:
-            change = -1 if kept[place] else 1
-            _count(rows, labels, box, row, -1)
-            box.failures[row] += change
-            box.failed[row] += change * axis
-            _count(rows, labels, box, row, 1)
-    for place in range(len(kept)):
-        box.kept[axis, place] = kept[place]
+    for place in range(rows.n_bins[axis]):
+        if kept[place] == box.kept[axis, place]:
+            continue
+        box.kept[axis, place], sign = kept[place], 1 if kept[place] else -1
+        for row in rows.in_order[axis, rows.starts[axis, place] : rows.starts[axis, place + 1]]:
+            label, elsewhere = labels[row], box.failures[row] - kept[place]
+            if elsewhere == 0:
+                for other in range(len(rows.n_bins)):
+                    box.histograms[other, rows.by_row[row, other], label] += sign
+                box.histograms[axis, place, label] -= sign
+            elif elsewhere == 1:
+                other = box.failed[row] - axis * kept[place]
+                box.histograms[other, rows.by_row[row, other], label] += sign
+            box.failures[row] -= sign
+            box.failed[row] -= sign * axis
 
 
 @borrowing
@@ -228,12 +246,11 @@ def _best_bins(
     """Puts the best condition on an axis in `kept`, and gives what it gains and what it costs."""
     count, histogram = rows.n_bins[axis], box.histograms[axis]
     present, free = -penalty * box.costs[axis], 0.0
-    for place in range(len(kept)):
+    for place in range(count):
         right = histogram[place, HIT] + _COVERED_WORTH * histogram[place, COVERED]
         gains[place] = right - multiplier * histogram[place, MISS]
         present += gains[place] * box.kept[axis, place]
         free += gains[place]
-        kept[place] = True
     if rows.ordered[axis]:
         cost = _best_interval(gains[:count], own, penalty, kept)
     else:

@@ -1,10 +1,11 @@
 """Rules in plain words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from suffice.results.rule_fields import RuleFields, RuleSetFields
-from suffice.results.text import counted, labelled, percent, printable
+from suffice.results.text import counted, joined, labelled, percent, printable
 from suffice.results.wording.conditions import stated
 from suffice.results.wording.predictions import Prediction, cut_offs
 from suffice.results.wording.scope import provisos, restriction
@@ -16,46 +17,45 @@ def claim(rule: RuleFields) -> Statement:
     own = Prediction(rule.prediction, within, rule.score, setting.bands, setting.titles)
     share = f"{percent(rule.precision.value)} of"
     if not rule.support:
-        return _stated(f"The model predicts {own}. No held-out row meets the rule", rule)
+        return _stated(f"The model predicts {own}. No held-out row is among those where", rule)
     if rule.question.row is None:
         lead = f"The model predicts {own} for {share}"
     elif within is None:
         lead = f"The model predicts {own}, as it does for {share}"
     else:
         lead = f"{own.predicts} for {share}"
+    rows = counted(rule.support, "held-out row")
     if not rule.conditions:
-        return Statement(f"{lead} all held-out rows. The rule has no condition.")
-    return _stated(f"{lead} the held-out rows where", rule)
+        return Statement(f"{lead} all {rows}. The rule has no condition.")
+    return _stated(f"{lead} the {rows} where", rule)
 
 
 def details(rule: RuleFields) -> list[str]:
     asked, confidence = _in_full(rule.question.precision), _in_full(rule.question.confidence)
     among = (
-        f"The rule covers {percent(rule.coverage.value)} of rows: {rule.support:,} of the "
-        f"{rule.held_out:,} that were held out from the search to test it."
+        f"The rule covers {percent(rule.coverage.value)} of the {rule.held_out:,} rows that were "
+        "held out from the search to test it."
     )
-    bounds = f"With {confidence} confidence, the model agrees on {_interval(rule)} of such rows."
+    bounds = f"With {confidence} confidence, it is right for {_interval(rule)} of the rows it covers."
     if rule.reached:
         verdict = f"So the precision asked for, {asked}, is confirmed."
     else:
-        verdict = f"Not reached by the best rule found: {_shortfall(rule)}"
-    return [among, bounds, verdict, *_terms(rule)]
+        verdict = f"This is the best rule found. {_shortfall(rule)}"
+    return [among, bounds, verdict, *_terms([rule])]
 
 
 def headline(found: RuleSetFields) -> str:
     count, share = len(found.rules), found.coverage.value
     short = f", short of the {_in_full(found.wanted)} asked for" if share < found.wanted else ""
-    covers = f"{counted(count, 'rule')} cover{'s' * (count == 1)} {percent(share)} of the data"
-    first = "the first rule that applies" if count > 1 else "it"
-    return f"{covers}{short}. The model agrees with {first} on {percent(found.agreement)} of those rows."
+    rules = counted(count, "rule" if found.reached else "unconfirmed rule")
+    return f"{rules} cover{'s' * (count == 1)} {percent(share)} of the data{short}."
 
 
 def numbered(found: RuleSetFields) -> list[Statement]:
     statements = []
     for number, (rule, added) in enumerate(zip(found.rules, found.added, strict=True), 1):
-        adds = f", adds {percent(added)}" if number > 1 else ""
-        figures = f"covers {percent(rule.coverage.value)}{adds}, precision {_interval(rule)}"
-        title = f"Rule {number} ({figures}{'' if rule.reached else ', not confirmed'})."
+        adds = f"{'adds' if number > 1 else 'covers'} {percent(added)}"
+        title = f"Rule {number} ({adds}, precision {_interval(rule)})."
         statement = claim(rule)
         statements.append(statement._replace(lead=f"{title} {statement.lead}"))
     return statements
@@ -63,21 +63,26 @@ def numbered(found: RuleSetFields) -> list[Statement]:
 
 def set_details(found: RuleSetFields) -> list[str]:
     first, question = found.rules[0], found.question
-    bounds = (
-        f"Each rule was measured on {counted(first.held_out, 'row')} held out from the search. "
-        f"With {_in_full(question.confidence)} confidence, all the ranges hold together."
-    )
-    missed = [rule for rule in found.rules if not rule.reached]
-    if not missed:
-        verdict = f"The precision of {_in_full(question.precision)} is confirmed for each."
+    several = len(found.rules) > 1
+    ranges = "all the ranges of precision hold" if several else "the range of precision holds"
+    lines = [
+        f"{first.held_out:,} rows were held out from the search to test the rules. "
+        f"With {_in_full(question.confidence)} confidence, {ranges}."
+    ]
+    if missed := [rule for rule in found.rules if not rule.reached]:
+        best = max(missed, key=lambda rule: rule.precision.low)
+        lines.append(f"These are the best rules found. {_shortfall(best)}")
     else:
-        best = max(missed, key=lambda rule: rule.precision.value)
-        verdict = f"Not reached by {counted(len(missed), 'rule')}: {_shortfall(best)}"
-    lines = [bounds, verdict]
+        lines.append(f"So the precision asked for, {_in_full(question.precision)}, is confirmed.")
+    if several:
+        lines.append(
+            f"The first rule that applies is right for {percent(found.agreement)} of the held-out "
+            "rows that are covered."
+        )
     if found.coverage.value < 1 and all(r.prediction == first.prediction for r in found.rules):
         label = labelled(first.prediction, found.setting.titles)
         lines.append(f"No rule here says when the model predicts anything but {label}.")
-    return [*lines, *_terms(first)]
+    return [*lines, *_terms(found.rules)]
 
 
 def _stated(lead: str, rule: RuleFields) -> Statement:
@@ -95,27 +100,31 @@ def _stated(lead: str, rule: RuleFields) -> Statement:
 
 
 def _shortfall(rule: RuleFields) -> str:
-    asked = rule.question.precision
-    if asked == 1:
-        return "no sample can confirm a precision of 100%; a sufficient reason is a proof."
-    cause = f"a precision of {_in_full(asked)} could not be confirmed"
-    if rule.precision.value >= asked:
-        return f"{cause} on so few rows; pass more data, or lower precision or confidence."
     question = rule.question
-    limited = question.exclude or question.only is not None or len(rule.features) == question.size
-    return f"{cause}; lower precision{', or allow more features' if limited else ''}."
+    if question.precision == 1:
+        return "No sample can confirm a precision of 100%; a sufficient reason is a proof."
+    remedies = ["ask for a lower precision"]
+    if rule.precision.high >= question.precision:  # The rule may well have it.
+        remedies.insert(0, "pass more rows")
+    if question.exclude or question.only is not None or len(rule.features) == question.size:
+        remedies.append("allow more features")
+    return (
+        f"The precision asked for, {_in_full(question.precision)}, is not reached: "
+        f"{joined(remedies, 'or')}."
+    )
 
 
-def _terms(rule: RuleFields) -> list[str]:
-    question, setting = rule.question, rule.setting
+def _terms(rules: Sequence[RuleFields]) -> list[str]:
+    """What the rules of one answer share."""
+    question, setting = rules[0].question, rules[0].setting
     size = "" if question.size is None else f" of at most {counted(question.size, 'feature')}"
     limits = size + restriction(question, setting.titles)
     lines = [f"The search was for rules{limits}."] if limits else []
-    if any(condition.others for condition in rule.conditions):
+    if any(condition.others for rule in rules for condition in rule.conditions):
         lines.append("A category that the data lacks meets no condition.")
     if setting.bands is not None:
         lines.append(cut_offs(setting.bands, setting.titles))
-    return [*lines, *provisos(setting, held=False), *map(printable, rule.notes)]
+    return [*lines, *provisos(setting, held=False), *map(printable, rules[0].notes)]
 
 
 def _interval(rule: RuleFields) -> str:
