@@ -8,6 +8,7 @@ import numpy as np
 
 from suffice.checker.instance import Instance
 from suffice.checker.program import ONE, Linear, MixedProgram, combined
+from suffice.checker.quantities import Cells
 from suffice.models.network import Network
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats
@@ -20,6 +21,10 @@ class Unknown(Protocol):
     @property
     def changed(self) -> Linear:
         """1 if it is not the value of the reference row, else 0."""
+
+    @property
+    def cells(self) -> Mapping[int, Cells]:
+        """For each of its columns."""
 
     def value(self, solution: Floats) -> Floats: ...
 
@@ -44,7 +49,8 @@ class Encoding(ABC, Generic[U]):
         return cast("Trees | Network", self._instance.form).n_classes
 
     @abstractmethod
-    def unknown(self, region: Domain, feature: int) -> U: ...
+    def unknown(self, region: Domain, feature: int, cuts: Floats) -> U:
+        """No cell of a feature of one column has values on both sides of any of `cuts`."""
 
     @abstractmethod
     def classify(self, unknowns: Sequence[U], classes: Sequence[int]) -> Callable[[Floats], None]:

@@ -1,6 +1,7 @@
 """The four exact questions, each put to the finder just as it is defined."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from suffice.checker.bounds import Inequality, cheaper_reason
 from suffice.checker.encoding import differs
 from suffice.checker.failures import RefutedError
-from suffice.checker.finder import Budget, RowFinder, WantedRow
+from suffice.checker.finder import RowFinder
 from suffice.checker.instance import Instance, Members
+from suffice.checker.relations import related_columns
+from suffice.checker.wanted import Budget, WantedRow, labels_of
 from suffice.models.outcome import Outcome, other_than
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
@@ -54,14 +57,15 @@ class ExactQuestion(ABC):
 
     def minimised(self, other: Floats, row: Floats, outcome: Outcome) -> Floats:
         """`other`, with as many values of `row` as it can take and still meet the outcome."""
-        owner = self.domain.features.of_column
+        owner, wanted = self.domain.features.of_column, WantedRow(self.domain, outcome)
+        classify = partial(labels_of, self.instance, self.domain)
         while not self.instance.deadline.expired:
             alone = np.array(sorted(self.changed(row, other)))[:, None] == owner
-            alone = alone[outcome.met(self.instance.predict(np.where(alone, row, other)))]
+            alone = alone[wanted.met(classify(np.where(alone, row, other)))]
             if not len(alone):
                 break
             together = np.where(np.logical_or.accumulate(alone), row, other)
-            other = together[outcome.met(self.instance.predict(together))][-1]
+            other = together[wanted.met(classify(together))][-1]
         return other
 
 
@@ -136,15 +140,16 @@ class GlobalContrastive(ExactQuestion):
 
     def _stuck_row(self, members: Members, label: int) -> Floats | None:
         """Look for a row that withstands every change seen so far, and then for one that works."""
-        withstood: list[WantedRow] = []
         rest, own = self.units - members, Outcome(label)
-        while (
-            found := self.finder.find(withstood or [WantedRow(self.domain, own)], rest)
-        ) is not None:
+        # A change that leads to a row which cannot occur is withstood too.
+        tied = not related_columns(self.domain).isdisjoint(self.domain.features.columns_of(members))
+        anywhere = [WantedRow(self.domain, own)]
+        withstood = anywhere * tied
+        while (found := self.finder.find(withstood or anywhere, rest)) is not None:
             escape = self._escape(found[0], members, label)
             if escape is None:
                 return np.asarray(found[0])
-            withstood.append(WantedRow(self.freeing(escape[0], rest), own))
+            withstood.append(WantedRow(self.freeing(escape[0], rest), own, or_absent=tied))
         return None
 
     def _grown(self, members: Members, row: Floats, label: int) -> Members:

@@ -40,6 +40,25 @@ class Instance:
     deadline: Deadline
     orthogonal: bool
     """Whether the form's trees are the terms of an orthogonal DNF."""
+    inputs: tuple[int, ...] | None = None
+    """Where the form's columns are in a row, if they are not the row itself."""
+
+    def extended(self, schema: Schema) -> "Instance":
+        """For a program, in which derived columns are unknowns like any other."""
+        if schema.derivation is None:
+            return self
+        row = None if self.row is None else schema.extended(self.row[None])[0]
+        form, inputs = self.form.on_inputs, schema.derivation.inputs
+        return replace(self, form=form, data=schema.extended(self.data), row=row, inputs=inputs)
+
+    def model_rows(self, rows: Floats) -> Floats:
+        return rows if self.inputs is None else np.ascontiguousarray(rows[:, self.inputs])
+
+    def input_of(self, column: int) -> int | None:
+        """The column's position among the form's, if it is one of them."""
+        if self.inputs is None:
+            return column
+        return self.inputs.index(column) if column in self.inputs else None
 
     @property
     def reference(self) -> Floats:

@@ -31,4 +31,6 @@ BY_FORM = {
 
 
 def methods_for(form: Form) -> FormMethods:
+    if form.on_inputs is not form:
+        return FormMethods()  # Its columns are not those of a row.
     return BY_FORM.get(form.name, FormMethods())

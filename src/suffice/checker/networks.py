@@ -10,6 +10,7 @@ import numpy as np
 from suffice.checker.encoding import Encoding, differs
 from suffice.checker.failures import UncheckedError
 from suffice.checker.program import ONE, Choice, Linear, combined, evaluated, minus
+from suffice.checker.quantities import MOST_INTEGERS, Cells, cut_spans
 from suffice.models.layers import NO_PIECE, Layer
 from suffice.models.network import Network
 from suffice.runtime.arrays import Floats
@@ -18,8 +19,6 @@ from suffice.schema.domain import Domain
 from suffice.schema.floats import last_true
 from suffice.schema.valueset import ValueSet
 
-_MOST_INTEGERS = 1_000
-"""A longer run of whole numbers is relaxed to real ones."""
 _MOST_POINTS = 100
 
 
@@ -51,6 +50,7 @@ class Stretches:
     """A value in one of a few stretches, and what it adds to the first layer."""
 
     column: Column
+    cells: dict[int, Cells]
     stretches: list[_Stretch]
     choice: Choice
     changed: Linear
@@ -74,20 +74,21 @@ class NetworkEncoding(Encoding[Stretches]):
     def _network(self) -> Network:
         return cast(Network, self._instance.form)
 
-    def unknown(self, region: Domain, feature: int) -> Stretches:
+    def unknown(self, region: Domain, feature: int, cuts: Floats) -> Stretches:
         first, columns = self._network.first, list(region.features.columns[feature])
         column = region.schema.columns[columns[0]]
         if len(columns) > 1:
             ends = np.stack([region.values(feature)] * 2, axis=1)
         else:
-            spans = self._spans(column, columns[0], region.box[columns[0]])
+            spans = self._spans(column, columns[0], region.box[columns[0]], cuts)
             ends = np.array(spans).reshape(-1, 2, 1)
         rows = np.tile(self._instance.reference, (2 * len(ends), 1))
         rows[:, columns] = ends.reshape(-1, len(columns))
-        pieces, positions = first.locate(rows)
-        pieces, positions = pieces[:, columns], positions[:, columns]
+        read = [at for at in map(self._instance.input_of, columns) if at is not None]
+        pieces, positions = first.locate(self._instance.model_rows(rows))
+        pieces, positions = pieces[:, read], positions[:, read]
         # The model has no answer for a value that is in no piece.
-        answered = (pieces != NO_PIECE).reshape(len(ends), 2 * len(columns)).all(axis=1)
+        answered = (pieces != NO_PIECE).reshape(len(ends), 2 * len(read)).all(axis=1)
         if not answered.any():
             raise UncheckedError(f"The model takes none of the values of {column.name!r}.")
 
@@ -98,10 +99,10 @@ class NetworkEncoding(Encoding[Stretches]):
 
         added = summed(first.offset, first.slope, positions)
         errors = summed(first.offset_error, first.slope_error, np.abs(positions))
-        ends, curved = ends[answered], first.curved[pieces[::2, 0]][answered]
+        ends, curved = ends[answered], first.curved[pieces[::2, :1]].any(axis=1)[answered]
         choice, stretches, terms = Choice(self.program, len(ends)), [], []
         for option, (start, stop) in enumerate(added):
-            curve = first.curves[columns[0]] if curved[option] else None
+            curve = first.curves[read[0]] if curved[option] else None
             steps = float(np.ptp(ends[option, :, 0])) if column.whole and not curve else math.inf
             share = self._share(choice.picks(option), steps) if (start != stop).any() else {}
             stretches.append(_Stretch(ends[option], share, curve))
@@ -111,7 +112,10 @@ class NetworkEncoding(Encoding[Stretches]):
         signal = _Signal(
             terms, added.min(axis=(0, 1)), added.max(axis=(0, 1)), errors.max(axis=(0, 1))
         )
-        return Stretches(column, stretches, choice, choice.among(~same), signal)
+        straight = {i: s.share for i, s in enumerate(stretches) if s.share and not s.curve}
+        flat = not any(stretch.share for stretch in stretches)
+        cells = {at: Cells(ends[..., i], choice, straight, flat) for i, at in enumerate(columns)}
+        return Stretches(column, cells, stretches, choice, choice.among(~same), signal)
 
     def classify(
         self, unknowns: Sequence[Stretches], classes: Sequence[int]
@@ -144,25 +148,30 @@ class NetworkEncoding(Encoding[Stretches]):
         )
         return _give_up
 
-    def _spans(self, column: Column, position: int, values: ValueSet) -> list[tuple[float, float]]:
-        """The values, cut wherever the first layer starts a new piece."""
+    def _spans(
+        self, column: Column, position: int, values: ValueSet, cuts: Floats
+    ) -> list[tuple[float, float]]:
+        """The values, cut also wherever the first layer starts a new piece."""
         first, own = self._network.first, ValueSet.point(float(self._instance.reference[position]))
         parts = [values & own, values & ~own] if self._count_changes else [values]
-        pieces = slice(*first.first_piece[position : position + 2])
+        if (read := self._instance.input_of(position)) is not None:
+            pieces = slice(*first.first_piece[read : read + 2])
+            ranges = map(ValueSet.between, first.low[pieces], first.high[pieces])
+            parts = [part & piece for piece in ranges for part in parts]
         spans = [
             span
-            for low, high in zip(first.low[pieces], first.high[pieces], strict=True)
             for part in parts
-            for span in column.tightened(part & ValueSet.between(low, high)).spans
+            for ends in cut_spans(part, cuts)
+            for span in column.tightened(ValueSet.between(*ends)).spans
         ]
-        if column.whole and position in first.curves and len(self._network.bands or ()) > 2:
+        if column.whole and read in first.curves and len(self._network.bands or ()) > 2:
             # Along a curve whole numbers are relaxed, and a middle band may lie between two.
             spans = [piece for span in spans for piece in _one_by_one(*span)]
         return spans + [(math.nan, math.nan)] * values.missing
 
     def _share(self, picked: Linear, steps: float) -> Linear:
         """From 0 to 1 where its stretch is picked, in whole steps if they are few."""
-        if steps <= _MOST_INTEGERS:
+        if steps <= MOST_INTEGERS:
             share = {self.program.variable(0.0, steps, whole=True): 1 / steps}
         else:
             share = {self.program.variable(): 1.0}

@@ -63,6 +63,15 @@ class MixedProgram:
         self._rows.append(expression)
         self._limits.append((low, high))
 
+    def require_unless(self, expression: Linear, excuse: Linear) -> None:
+        """The expression is at most 0, unless the excuse is 1 or more."""
+        ends = np.sort([np.multiply(c, self._bounds[v]) for v, c in {ONE: 0.0, **expression}.items()])
+        least, most = ends.sum(axis=0).tolist()
+        if most > 0:
+            scale = max(most, -least)
+            terms = [(1 / scale, expression), (-most / scale, excuse)]
+            self.require(combined(terms), high=self.tolerance)
+
     def require_cheaper(self, taken: Sequence[Linear], costs: Floats, limit: float) -> None:
         """The costs of the expressions that are 1 add up to less than `limit`, exactly."""
         exact = [Fraction(min(cost, limit)) for cost in costs.tolist()]
@@ -122,7 +131,7 @@ class Choice:
             program.require({later: 1.0, earlier: -1.0}, low=0.0)
 
     def among(self, options: ArrayLike) -> Linear:
-        """1 if the choice is one of those marked, else 0."""
+        """The number given for the option that is chosen: for marks, 1 or 0."""
         steps = -np.diff(np.asarray(options, dtype=np.float64), append=0.0)
         return {self._up_to[option]: float(steps[option]) for option in np.flatnonzero(steps)}
 

@@ -93,7 +93,8 @@ def check_wording(
 
 
 def contains(domain: Domain, row: Floats) -> bool:
-    return all(map(ValueSet.has, domain.box, row.tolist())) and all(
+    inside = all(map(ValueSet.has, domain.box, row.tolist())) and domain.can_occur(row[None])[0]
+    return bool(inside) and all(
         _among(row[None, domain.features.columns[feature]], rows).all()
         for feature, rows in domain.combinations.items()
     )

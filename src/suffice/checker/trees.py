@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -11,12 +11,12 @@ import numpy as np
 from suffice.checker.encoding import Encoding, differs
 from suffice.checker.instance import Instance
 from suffice.checker.program import ONE, Choice, Linear, MixedProgram, combined, minus
+from suffice.checker.quantities import Cells, borders
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.domain import Domain
-from suffice.schema.valueset import ValueSet
 
 _FINEST_STEP = 2.0**-8
 _EXACT_SUMS = 2**16
@@ -32,20 +32,13 @@ _Leaves: TypeAlias = dict[int, int]
 class CellChoice:
     """One of a few values, which stand for all that the trees can tell apart."""
 
-    columns: tuple[int, ...]
+    cells: dict[int, Cells]
     points: Floats
     choice: Choice
     changed: Linear
-    _tests: dict[tuple[int, ValueSet], Linear] = field(default_factory=dict)
 
     def value(self, solution: Floats) -> Floats:
         return np.asarray(self.points[self.choice.made(solution)])
-
-    def within(self, column: int, values: ValueSet) -> Linear:
-        if (column, values) not in self._tests:
-            cells = self.points[:, self.columns.index(column)]
-            self._tests[column, values] = self.choice.among(values.has_each(cells))
-        return self._tests[column, values]
 
 
 class TreesEncoding(Encoding[CellChoice]):
@@ -54,21 +47,27 @@ class TreesEncoding(Encoding[CellChoice]):
         self._trees = cast(Trees, instance.form)
         self._staged = len(self._trees.vote.stages.ends) > 0
         self._branches: dict[object, tuple[int, int]] = {}
+        self._within = cache(Cells.within)
         self._classified: list[tuple[list[_Leaves], Sequence[int]]] = []
 
-    def unknown(self, region: Domain, feature: int) -> CellChoice:
+    def unknown(self, region: Domain, feature: int, cuts: Floats) -> CellChoice:
         columns = region.features.columns[feature]
-        grouped = len(columns) > 1
-        points = region.values(feature) if grouped else self._one_per_cell(region, columns[0])
+        if len(columns) > 1:
+            points = region.values(feature)
+            ends = np.stack([points] * 2, axis=1)
+        else:
+            points, ends = self._one_per_cell(region, columns[0], cuts)
         own = self._instance.reference[list(columns)]
         same = ~differs(points, own).any(axis=1)
         choice = Choice(self.program, len(points))
-        return CellChoice(columns, points, choice, choice.among(~same))
+        cells = {column: Cells(ends[..., i], choice) for i, column in enumerate(columns)}
+        return CellChoice(cells, points, choice, choice.among(~same))
 
     def classify(
         self, unknowns: Sequence[CellChoice], classes: Sequence[int]
     ) -> Callable[[Floats], None]:
-        of_column = {column: unknown for unknown in unknowns for column in unknown.columns}
+        input_of = self._instance.input_of
+        of_column = {input_of(at): cells for one in unknowns for at, cells in one.cells.items()}
         forest = [self._flow(root, of_column) for root in self._trees.splits.roots.tolist()]
         for other, wanted in self._classified:
             if other == forest:  # Rows that reach the same leaves have the same class.
@@ -84,19 +83,22 @@ class TreesEncoding(Encoding[CellChoice]):
             self.program.require({self.least_margin: 1.0}, low=1.0)
         return partial(self._cut_off, forest)
 
-    def _one_per_cell(self, region: Domain, position: int) -> Floats:
-        """A value between each two thresholds: the reference row's or the data's, if possible."""
+    def _one_per_cell(self, region: Domain, position: int, cuts: Floats) -> tuple[Floats, Floats]:
+        """A value between each two thresholds, the row's or the data's if possible; and its ends."""
         column, values = region.schema.columns[position], region.box[position]
-        tops = cell_tops(self._trees, position)
+        read = self._instance.input_of(position)
+        tops = cuts if read is None else np.union1d(cell_tops(self._trees, read), cuts)
         with np.errstate(over="ignore"):
             edges = [column.floor(tops), column.ceil(np.nextafter(tops, np.inf))]
         usual = np.append(self._instance.reference[position], self._instance.data[:, position])
         candidates = np.concatenate([usual, *edges, np.ravel(values.spans), [np.nan]])
         candidates = candidates[values.has_each(candidates)]
         first = np.unique(cells_of(candidates, tops), return_index=True)[1]
-        return np.asarray(candidates[first, None])
+        ordered = np.unique(candidates)
+        _, starts, counts = np.unique(cells_of(ordered, tops), return_index=True, return_counts=True)
+        return candidates[first, None], ordered[np.c_[starts, starts + counts - 1], None]
 
-    def _flow(self, root: int, of_column: dict[int, CellChoice]) -> _Leaves:
+    def _flow(self, root: int, of_column: dict[int | None, Cells]) -> _Leaves:
         splits = self._trees.splits
         leaves, waiting = {}, [(root, ONE)]
         while waiting:
@@ -105,7 +107,7 @@ class TreesEncoding(Encoding[CellChoice]):
             if column == LEAF:
                 leaves[node] = flow
                 continue
-            goes_left = of_column[column].within(column, splits.left_values(node))
+            goes_left = self._within(of_column[column], splits.left_values(node))
             children = int(splits.left[node]), int(splits.right[node])
             if goes_left.keys() <= {ONE}:
                 waiting.append((children[not goes_left], flow))
@@ -210,8 +212,7 @@ def cell_tops(trees: Trees, column: int) -> Floats:
     splits = trees.splits
     here = splits.column == column
     sets = np.unique(splits.set_index[here & (splits.set_index != NO_SET)])
-    spans = [span for index in sets for span in splits.sets[index].spans]
-    ends = [end for low, high in spans for end in (math.nextafter(low, -math.inf), high)]
+    ends = [end for index in sets for end in borders(splits.sets[index])]
     return np.union1d(splits.threshold[here & (splits.set_index == NO_SET)], ends)
 
 
