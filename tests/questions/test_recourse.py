@@ -27,71 +27,14 @@ from suffice import (
     Restriction,
     UnsupportedError,
 )
+from tests.questions.plans import GRID, NAMES, OPTIONS, ROWS, distances, fitted, loans
 from tests.small import cart, grid, linear
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
-GRID = grid(a=range(6), b=range(5), c=range(3), job=["x", "y", "z"])
-SCORE = (
-    GRID.a
-    - 1.3 * GRID.b
-    + GRID.c * (GRID.job == "y")
-    + np.random.default_rng(0).normal(size=len(GRID))
-)
-WIDTHS = {"a": 5, "b": 4, "c": 2}
-
-
-def encoded(estimator, target):
-    encoder = make_column_transformer((OneHotEncoder(), ["job"]), remainder="passthrough")
-    return make_pipeline(encoder, estimator).fit(GRID, target)
-
-
-@pytest.fixture(scope="module")
-def models():
-    forest = encoded(RandomForestClassifier(5, max_depth=4, random_state=0), SCORE > 1)
-    regressor = encoded(RandomForestRegressor(3, max_depth=3, random_state=0), SCORE)
-    found = {
-        "tree": encoded(DecisionTreeClassifier(max_depth=5, random_state=0), SCORE > 1),
-        "forest": forest,
-        "bands": Bands(regressor, [-1, 2]),
-        "linear": encoded(LogisticRegression(), SCORE > 1),
-        "network": encoded(MLPClassifier((3,), solver="lbfgs", random_state=0), SCORE > 1),
-    }
-    return {name: (model.predict(GRID), Explainer(model, GRID)) for name, model in found.items()}
-
-
-def distances(row, effort=None, exclude=(), increase=(), decrease=(), bounds=None, size=None):
-    """Of each row of the grid, by brute force; infinite where a plan may not go."""
-    changed, effort = row != GRID, effort or {}
-    far = changed.job * effort.get("job", 1.0)
-    for name, width in WIDTHS.items():
-        far += (GRID[name] - row[name]).abs() * effort.get(name, 1 / width)
-    barred = changed[list(exclude)].any(axis=1) | (changed.sum(axis=1) > (size or 9))
-    for name in (*increase, *decrease):
-        barred |= (GRID[name] - row[name]) * (1 if name in increase else -1) < 0
-    for name, (low, high) in (bounds or {}).items():
-        barred |= changed[name] & ~GRID[name].between(low, high)
-    return far.mask(barred, math.inf)
-
-
-OPTIONS = st.fixed_dictionaries(
-    {},
-    optional={
-        "effort": st.dictionaries(st.sampled_from(list(GRID)), st.sampled_from([0, 0.1, 3])),
-        "exclude": st.lists(st.sampled_from(list(GRID)), max_size=3, unique=True),
-        "increase": st.just(["b"]),
-        "decrease": st.just(["a"]),
-        "bounds": st.sampled_from([{"a": (2, 3)}, {"b": (0, 1)}]),
-        "size": st.integers(1, 2),
-    },
-)
-ROWS = st.integers(0, len(GRID) - 1)
-
-
-@pytest.mark.parametrize("name", ["tree", "forest", "bands", "linear", "network"])
+@pytest.mark.parametrize("name", NAMES)
 @given(ROWS, OPTIONS)
-def test_the_plan_is_the_nearest_and_all_its_advice_works(models, name, at, options):
-    (labels, explainer), row = models[name], GRID.iloc[at]
+def test_the_plan_is_the_nearest_and_all_its_advice_works(name, at, options):
+    (_, labels, explainer), row = fitted(name), GRID.iloc[at]
     least = distances(row, **options)[labels != labels[at]].min()
     if least == math.inf:
         with pytest.raises(NoReasonError, match="No recourse") as caught:
@@ -111,8 +54,8 @@ def test_the_plan_is_the_nearest_and_all_its_advice_works(models, name, at, opti
 
 
 @given(ROWS)
-def test_alternatives_are_the_nearest_that_differ_in_their_features(models, at):
-    (labels, explainer), row = models["forest"], GRID.iloc[at]
+def test_alternatives_are_the_nearest_that_differ_in_their_features(at):
+    (_, labels, explainer), row = fitted("forest"), GRID.iloc[at]
     effort = {"a": 0.2113, "b": 0.2571, "c": 0.4937}  # No two plans tie.
     far = distances(row, effort)[labels != labels[at]].sort_values()
     seen, wanted = [], []
@@ -128,15 +71,8 @@ def test_alternatives_are_the_nearest_that_differ_in_their_features(models, at):
     assert ("There are no more" in str(plans)) == (len(wanted) < 3)
 
 
-@pytest.fixture(scope="module")
-def loans():
-    data = grid(bill=np.arange(0, 10_001, 400.0), age=range(20, 60, 5), owner=[False, True])
-    model = cart(data, np.where((data.bill > 4200) & (data.age < 40), "decline", "accept"))
-    return model, data, {"bill": 9000.0, "age": 25, "owner": True}
-
-
-def test_advice_gives_the_range_that_works(loans):
-    model, data, row = loans
+def test_advice_gives_the_range_that_works():
+    model, data, row = loans()
     plan = Explainer(model, data, feature_titles={"bill": "the bill"}).recourse(row, only=["bill"])
     assert plan.advice == ("reduce the bill from 9,000 to 4,200 or less",)
     assert str(plan).splitlines()[0].startswith("The model predicts decline. To get accept, reduce")
@@ -144,8 +80,8 @@ def test_advice_gives_the_range_that_works(loans):
     assert plan.advice[0] in plan._repr_html_()
 
 
-def test_a_margin_keeps_a_plan_off_the_edge(loans):
-    model, data, row = loans
+def test_a_margin_keeps_a_plan_off_the_edge():
+    model, data, row = loans()
     plan = Explainer(model, data).recourse(row, only=["bill"], margin=0.05)
     assert plan.advice == ("reduce bill from 9,000 to 3,700 (anything from 3,200 to 4,200 works)",)
     assert (plan.optimal, plan.lower_bound) == (False, pytest.approx(0.48))
@@ -160,15 +96,15 @@ def test_a_margin_passes_over_a_range_that_is_too_narrow():
         explainer.recourse([0], margin=0.5)
 
 
-def test_a_plan_can_keep_to_the_values_of_real_rows(loans):
-    model, data, row = loans
+def test_a_plan_can_keep_to_the_values_of_real_rows():
+    model, data, row = loans()
     explainer = Explainer(model, data[(data.bill > 4200) | (data.bill < 1000)])
     plan = explainer.recourse(row, neighbours=1, effort={"age": 1})
     assert plan.counterfactual.bill.item() == 800
 
 
-def test_no_recourse_says_what_would_allow_one(loans):
-    model, data, row = loans
+def test_no_recourse_says_what_would_allow_one():
+    model, data, row = loans()
     explainer = Explainer(model, data)
     with pytest.raises(NoReasonError, match="if age could change, or if bill could fall") as caught:
         explainer.recourse(row, exclude=["age", "owner"], increase=["bill"])
@@ -224,8 +160,8 @@ def test_a_black_box_is_searched_and_no_optimum_is_claimed(size):
         Explainer(model, data).recourse([0.2] * 6, only=["d"])
 
 
-def test_plans_come_back_from_their_saved_form(models):
-    plans = models["bands"][1].plans(GRID.iloc[7], bounds={"job": ["x", "y"], "a": (1, None)})
+def test_plans_come_back_from_their_saved_form():
+    plans = fitted("bands")[2].plans(GRID.iloc[7], bounds={"job": ["x", "y"], "a": (1, None)})
     for answer, kind in ((plans, PlanSet), (plans[0], Plan)):
         loaded = kind.from_dict(json.loads(json.dumps(answer.to_dict(), allow_nan=False)))
         assert (str(loaded), loaded.to_dict()) == (str(answer), answer.to_dict())
@@ -250,6 +186,6 @@ def test_plans_come_back_from_their_saved_form(models):
         ({"margin": -1}, "not negative"),
     ],
 )
-def test_bad_options_are_refused(models, options, cause):
+def test_bad_options_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
-        models["tree"][1].recourse(GRID.iloc[0], **options)
+        fitted("tree")[2].recourse(GRID.iloc[0], **options)

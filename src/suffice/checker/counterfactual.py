@@ -3,7 +3,7 @@
 from suffice.checker import regions
 from suffice.checker.encoding import differs
 from suffice.checker.failures import RefutedError
-from suffice.checker.premises import check_quoted
+from suffice.checker.premises import check_outcome, check_quoted
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.results.formats.tables import save_table
@@ -17,12 +17,7 @@ def check_counterfactual(reason: Reason, query: Query[Context], domain: Domain) 
     question, context, features = query.question, query.context, domain.features
     if query.row is None or question.kind != "contrastive" or question.unit != "feature":
         raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
-    rows = regions.coded_rows(domain, reason.counterfactual)
-    if len(rows) != 1:
-        raise RefutedError(f"It has {len(rows)} rows, not one.")
-    (cells,) = save_table(reason.counterfactual) or [{}]
-    if list(cells) != list(reason.question.row or ()):  # They are printed side by side.
-        raise RefutedError("Its columns are not those of the row, in their order.")
+    rows = regions.coded_row(domain, reason.counterfactual)[None]
     changed = frozenset(features.of_column[differs(query.row, rows[0])].tolist())
     if stray := changed - features.indices(reason.features):
         raise RefutedError(
@@ -31,10 +26,7 @@ def check_counterfactual(reason: Reason, query: Query[Context], domain: Domain) 
     # A distribution may draw beyond the domain, which binds exact questions only.
     if question.is_exact and not regions.contains(domain, rows[0]):
         raise RefutedError("It lies outside the domain of the question.", rows)
-    found = context.black_box.predict(rows)
-    if not query.outcome.met(found)[0]:
-        label = context.classes.labels[found[0]]
-        raise RefutedError(f"The model classifies it as {shown(label)}.", rows)
+    check_outcome(query, rows[0])
     quoted = check_quoted(
         context, rows[0], reason.counterfactual_prediction, reason.counterfactual_score
     )

@@ -87,11 +87,7 @@ class ExactClaims:
 
     def _check_match(self, conditions: Sequence[Condition], names: Sequence[str]) -> None:
         """One condition for each of these features, and none wider than the domain."""
-        features, columns = self._domain.features, self._domain.schema.names
-        owned = dict(zip(features.names, features.columns, strict=True))
-        due = [(name, tuple(columns[position] for position in owned[name])) for name in names]
-        if [(condition.feature, condition.columns) for condition in conditions] != due:
-            raise RefutedError("There is not one condition for each feature, in order.")
+        regions.check_owners(conditions, self._domain, names)
         for condition in conditions:
             regions.check_wording(condition, self._domain, self.query.row)
             if regions.exceeds(condition, self._domain):

@@ -1,7 +1,7 @@
 """Free text cannot be proved. A note passes only if suffice writes it, and it fits the reason."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from suffice.checker.chances import experiment_on
 from suffice.checker.failures import RefutedError, UncheckedError
@@ -16,16 +16,28 @@ _Fits = Callable[[re.Match[str], Reason, Query[Context]], bool]
 
 
 def check_notes(reason: Reason, query: Query[Context]) -> str:
-    unknown = []
+    others = []
     for note in reason.notes:
         matches = [(m, fits) for text, fits in _NOTES.items() if (m := re.fullmatch(text, note))]
         if not matches:
-            unknown.append(note)
+            others.append(note)
         elif not any(fits(match, reason, query) for match, fits in matches):
             raise RefutedError(f"This is not true of the reason: {note!r}")
-    if unknown:
-        raise UncheckedError(f"This is not a note that suffice writes: {unknown[0]!r}")
+    check_model_notes(others, query)
     return "Each is one that suffice writes for such a reason."
+
+
+def check_model_notes(notes: Iterable[str], query: Query[Context]) -> str:
+    """Those that any answer may carry. One on versions tells of its day, and not of today."""
+    others = [note for note in notes if note not in query.context.notes]
+    versions = {note: re.fullmatch(_NEWER, note) for note in others}
+    for note, match in versions.items():
+        numbers = list(map(int, match.groups())) if match else []
+        if note == DECLARED or (match and numbers[:2] <= numbers[2:]):
+            raise RefutedError(f"This is not true of the model: {note!r}")
+    if unknown := [note for note, match in versions.items() if match is None]:
+        raise UncheckedError(f"This is not a note that suffice writes: {unknown[0]!r}")
+    return "Each is one that suffice writes for this model."
 
 
 def _is_path(match: re.Match[str], reason: Reason, query: Query[Context]) -> bool:
@@ -52,13 +64,11 @@ def _is_lone_share(match: re.Match[str], reason: Reason, query: Query[Context]) 
     return share is not None and f"{share:.0%}" == (match[1] or "100%")
 
 
-def _is_newer(match: re.Match[str], reason: Reason, query: Query[Context]) -> bool:
-    """It tells of the versions of its day, which need not be today's."""
-    major, minor, *tested = map(int, match.groups())
-    return [major, minor] > tested
-
-
 _LIBRARIES = "|".join(re.escape(name) for name, _ in NEWEST_TESTED.values())
+_NEWER = (
+    rf"(?:{_LIBRARIES}) (\d{{1,9}})\.(\d{{1,9}})[\w.+-]{{0,40}} is newer than "
+    r"(\d{1,9})\.(\d{1,9}), the newest release that suffice was tested with\."
+)
 # Saved reasons keep the wording of the release that wrote them, so none is ever taken out.
 _NOTES: dict[str, _Fits] = {
     r"This is the row's path through the tree\.": _is_path,
@@ -78,7 +88,4 @@ _NOTES: dict[str, _Fits] = {
     r"(?:This row is alone in its|(\d+%) of rows are alone in their) group: no other row has the "
     r"same fixed values, so nothing can disagree, whatever the model does\. Use fewer bins, more "
     r"rows or another distribution\.": _is_lone_share,
-    re.escape(DECLARED): lambda _, reason, query: DECLARED in query.context.notes,
-    rf"(?:{_LIBRARIES}) (\d{{1,9}})\.(\d{{1,9}})[\w.+-]{{0,40}} is newer than "
-    r"(\d{1,9})\.(\d{1,9}), the newest release that suffice was tested with\.": _is_newer,
 }

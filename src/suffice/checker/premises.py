@@ -34,6 +34,13 @@ class Asked(Protocol):
     def setting(self) -> Setting: ...
 
 
+class Predicted(Protocol):
+    @property
+    def prediction(self) -> Any: ...
+    @property
+    def score(self) -> float | None: ...
+
+
 def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[list[Claim], bool]:
     """The claims, and whether the reason fits well enough for the rest to be checked.
 
@@ -42,7 +49,7 @@ def check_premises(reason: Reason, query: Query[Context], drawn: bool) -> tuple[
     origin = check_origin(reason, query, drawn)
     fit = [
         Check("features", partial(_features, reason, query)).claim(),
-        Check("prediction", partial(_prediction, reason, query)).claim(),
+        Check("prediction", partial(check_prediction, reason, query)).claim(),
     ]
     has_ranks = evidence_of(reason).ranked is not None
     ranks = [Check("ranked", partial(_ranked, reason)).claim()] if has_ranks else []
@@ -87,6 +94,14 @@ def check_quoted(context: Context, row: Floats, prediction: Any, score: float | 
         raise RefutedError("It quotes a score, but the model is not cut into bands.")
     check_number(score, "The score is")
     return f"{shown(prediction)}, with the score {shown(score)}"
+
+
+def check_outcome(query: Query[Context], row: Floats) -> None:
+    """That the model's own methods give a row the outcome that the question seeks."""
+    found = query.context.black_box.predict(row[None])
+    if not query.outcome.met(found)[0]:
+        label = query.context.classes.labels[found[0]]
+        raise RefutedError(f"The model classifies it as {shown(label)}.", row[None])
 
 
 def _model(saved: Setting, query: Query[Context]) -> str:
@@ -182,7 +197,7 @@ def _ranked(reason: Reason) -> str:
     return "It lists each of the features once."
 
 
-def _prediction(reason: Reason, query: Query[Context]) -> str:
+def check_prediction(reason: Predicted, query: Query[Context]) -> str:
     if query.row is None:
         if reason.prediction is not None or reason.score is not None:
             raise RefutedError("A global reason has no prediction.")

@@ -10,6 +10,7 @@ from suffice.checker.failures import RefutedError
 from suffice.distributions.empirical import row_numbers
 from suffice.errors import InputError
 from suffice.results.condition import ONE_HOT, Condition
+from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column, MisfitError
@@ -108,11 +109,37 @@ def same_values(one: Domain, other: Domain) -> bool:
     )
 
 
+def check_owners(
+    conditions: Iterable[Condition], domain: Domain, names: Iterable[str], in_order: bool = True
+) -> None:
+    """One condition for each of these features, on that feature's columns."""
+    owned = dict(zip(domain.features.names, domain.features.columns, strict=True))
+    due = [(name, tuple(domain.schema.names[at] for at in owned[name])) for name in names]
+    given = [(condition.feature, condition.columns) for condition in conditions]
+    if given != due and (in_order or sorted(given) != sorted(due)):
+        raise RefutedError(f"There is not one condition for each feature{', in order' * in_order}.")
+
+
 def coded_rows(domain: Domain, table: Any) -> Floats:
+    schema = domain.schema
     try:
-        return domain.schema.encode(domain.schema.select(table))
+        rows = schema.encode(schema.select(table))
     except (MisfitError, InputError):
         raise RefutedError("It has a value that the data's columns cannot hold.") from None
+    if schema.derivation is not None and save_table(table) != save_table(schema.decode(rows)):
+        raise RefutedError("Its derived columns do not follow from the others.", rows)
+    return rows
+
+
+def coded_row(domain: Domain, table: Any) -> Floats:
+    """A counterfactual, which is printed side by side with the row."""
+    rows = coded_rows(domain, table)
+    if len(rows) != 1:
+        raise RefutedError(f"It has {len(rows)} rows, not one.")
+    (cells,) = save_table(table) or [{}]
+    if tuple(cells) != domain.schema.whole.names:
+        raise RefutedError("Its columns are not those of the row, in their order.")
+    return np.asarray(rows[0])
 
 
 def _positions(domain: Domain, condition: Condition) -> tuple[int, ...]:

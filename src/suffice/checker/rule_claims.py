@@ -11,6 +11,7 @@ import pandas as pd
 from suffice.checker import premises
 from suffice.checker.claims import Check
 from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.note_claims import check_model_notes
 from suffice.checker.scope import titles_text
 from suffice.context import holdout
 from suffice.context.context import Context
@@ -89,8 +90,7 @@ class Recount:
         repeats = holdout.repeat_notes(self.context.data)
         if not set(repeats) <= set(rule.notes):
             raise RefutedError(f"It leaves out the note: {repeats[0]}")
-        if unknown := set(rule.notes) - {*repeats, holdout.CUT_SHORT, *self.context.notes}:
-            raise UncheckedError(f"This is not a note that suffice writes here: {min(unknown)!r}")
+        check_model_notes(sorted(set(rule.notes) - {*repeats, holdout.CUT_SHORT}), self.query)
         return "Each is one that suffice writes for this model and data."
 
 

@@ -9,7 +9,7 @@ from suffice.context.query import Query
 from suffice.results.question import Setting
 from suffice.results.reason import KnownEvidence, Reason, with_evidence
 from suffice.results.text import joined, named, shown, unit_names
-from suffice.results.wording import exact, losses, probable, rows
+from suffice.results.wording import exact, losses, plans, probable, rows
 from suffice.results.wording.predictions import cut_offs, moved
 from suffice.results.wording.scope import extent, provisos, restriction, spelled_out_features
 
@@ -24,10 +24,12 @@ def question_text(query: Query[Context]) -> str:
     parts = [f"Which {what} {verb} {'every' if question.row is None else 'the'} prediction"]
     if question.loss != "flip":
         parts = [losses.asked(question)]
+    if question.kind == "recourse":
+        parts = ["Which least change moves the prediction"]
     if question.delta is not None:
         relative = "relative " if question.relative else ""
         parts.append(f"at {relative}delta = {shown(question.delta)}")
-    if question.size is not None:
+    if question.size is not None and question.kind != "recourse":
         parts.append(f"as far as {question.size:,} or fewer can")
     if question.within is not None:
         far = moved(question.within, question.target)
@@ -78,9 +80,20 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
         conditions = as_conditions(domain, domain, query.row, sorted(features))
         if any(condition.feature not in spelled_out for condition in conditions):
             lines.append(f"The stated domain holds {'; '.join(map(str, conditions))}.")
-    for name, columns in context.groups.items():
-        lines.append(f"The group {named(name)} is {joined(map(named, columns))}.")
-    return " ".join(lines)
+    return " ".join([*lines, *_groups(context)])
+
+
+def recourse_text(query: Query[Context]) -> str:
+    question = query.question
+    terms = plans.terms(question, _untitled(query.context))
+    return " ".join([*terms, *plans.margin(question), plans.measure(question), *_groups(query.context)])
+
+
+def _groups(context: Context) -> list[str]:
+    return [
+        f"The group {named(name)} is {joined(map(named, columns))}."
+        for name, columns in context.groups.items()
+    ]
 
 
 def check_scope(reason: Reason, query: Query[Context]) -> None:

@@ -194,9 +194,8 @@ def _extended(region: Domain) -> Domain:
         return region
     added = range(len(region.box), len(schema.extended_columns))
     schema = replace(schema, columns=schema.extended_columns, derivation=None)
-    features = Features(
-        (*features.names, *schema.names[added.start :]), (*features.columns, *((at,) for at in added))
-    )
+    names = (*features.names, *schema.names[added.start :])
+    features = Features(names, names, (*features.columns, *((at,) for at in added)))
     box = (*region.box, *Intervals(region).box[added.start :])
     return Domain(schema, features, box, region.combinations)
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from suffice.checker import first_release
 from suffice.checker.examining import verdict_on
+from suffice.checker.plan_claims import no_recourse_verdict, plan_set_verdict, plan_verdict
+from suffice.results.plan import NoRecourse, Plan, PlanSet
 from suffice.checker.premises import is_score
 from suffice.checker.rule_claims import rule_set_verdict, rule_verdict
 from suffice.context.context import Context
@@ -25,7 +27,7 @@ from suffice.results.rule import Rule
 from suffice.results.rule_set import RuleSet
 from suffice.results.verdict import Verdict
 
-Answer: TypeAlias = Reason | Rule | RuleSet
+Answer: TypeAlias = Reason | Rule | RuleSet | Plan | PlanSet | NoRecourse
 
 
 class AnswerKind(NamedTuple):
@@ -38,6 +40,9 @@ _KINDS: dict[str, AnswerKind] = {
     **dict.fromkeys(REASONS, AnswerKind(Reason.from_dict, verdict_on)),
     "rule": AnswerKind(Rule.from_dict, rule_verdict),
     "rules": AnswerKind(RuleSet.from_dict, rule_set_verdict),
+    Plan.kind: AnswerKind(Plan.from_dict, plan_verdict),
+    PlanSet.kind: AnswerKind(PlanSet.from_dict, plan_set_verdict),
+    NoRecourse.kind: AnswerKind(NoRecourse.from_dict, no_recourse_verdict),
 }
 
 
@@ -54,7 +59,8 @@ def verify(
     Parameters
     ----------
     reason
-        A `Reason`, `Rule` or `RuleSet`, its `to_dict()`, or the path of that as a JSON file.
+        A `Reason`, `Rule`, `RuleSet`, `Plan`, `PlanSet` or `NoRecourse`, its `to_dict()`, or the
+        path of that as a JSON file.
     model, data
         As they were given to the `Explainer`.
     distribution

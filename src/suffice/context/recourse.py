@@ -51,7 +51,7 @@ class Recourse(Generic[C_co]):
         return Distance(self.row, slope, once * ~self.numeric, once, owner, question.size)
 
     @cached_property
-    def margins(self) -> Floats:
+    def _margins(self) -> Floats:
         """By how much each changed number may be off."""
         margins = self.query.question.margin * self.widths * self.numeric
         return np.where([column.whole for column in self._columns], np.floor(margins), margins)
@@ -79,6 +79,15 @@ class Recourse(Generic[C_co]):
         domain, rows = self.domain, row[None]
         inside = all(domain.has_each(feature, rows)[0] for feature in range(len(domain.features)))
         return inside and bool(domain.can_occur(rows)[0]) and self.distance.of(row) < math.inf
+
+    def margins_of(self, row: Floats) -> Floats:
+        """Those of the numbers that the row changes. A group's columns have none."""
+        owner = self.query.context.features.of_column
+        return np.where(self.distance.changed(row) & (np.bincount(owner)[owner] == 1), self._margins, 0.0)
+
+    def near(self, row: Floats) -> Domain:
+        """The rows whose changed numbers are off by no more than the margin."""
+        return self.query.domain.including(row, ()).around(row, self.margins_of(row))
 
     def columns_named(self, name: str) -> list[int]:
         """A column, or those of a group."""

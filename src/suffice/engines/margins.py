@@ -42,20 +42,9 @@ def with_margin(terms: Terms, edge: Floats, deadline: Deadline) -> Floats | None
     return None
 
 
-def margin_domain(terms: Terms, row: Floats) -> Domain:
-    """The rows whose changed numbers are off by no more than the margin."""
-    return terms.query.domain.including(row, ()).around(row, _margins(terms, row))
-
-
-def _margins(terms: Terms, row: Floats) -> Floats:
-    features = terms.query.context.features
-    alone = np.bincount(features.of_column)[features.of_column] == 1
-    return np.where(terms.distance.changed(row) & alone, terms.margins, 0.0)
-
-
 def _pushed(terms: Terms, edge: Floats) -> Floats:
     """Each changed number moved on by its margin, and to a short number."""
-    row, margins = edge.copy(), _margins(terms, edge)
+    row, margins = edge.copy(), terms.margins_of(edge)
     for at in np.flatnonzero(margins).tolist():
         column, falls = terms.query.schema.columns[at], _falls(terms, at, edge[at])
         places = _DIGITS - math.ceil(math.log10(margins[at]))
@@ -75,7 +64,7 @@ def _falls(terms: Terms, at: int, value: float) -> bool:
 
 def _fault(terms: Terms, row: Floats, deadline: Deadline) -> Floats | None:
     """A row within the margin that has another class; `row` itself if that cannot be decided."""
-    context, near = terms.query.context, margin_domain(terms, row)
+    context, near = terms.query.context, terms.near(row)
     label = int(context.predict(row[None])[0])
     if not terms.query.outcome.met(label):
         return row

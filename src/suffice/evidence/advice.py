@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from suffice.context.conditions import as_conditions
-from suffice.engines.margins import margin_domain
 from suffice.engines.recourse import Terms, has_oracle
 from suffice.evidence.widening import widen
 from suffice.models.outcome import other_than
@@ -27,7 +26,7 @@ def advice(terms: Terms, row: Floats, deadline: Deadline) -> tuple[Condition, ..
     )
     onwards = _onwards(terms, row)
     if terms.query.question.margin:
-        proved = margin_domain(terms, row)
+        proved = terms.near(row)
     elif has_oracle(terms, onwards):
         label = int(context.predict(row[None])[0])
         case = Case(row, label, other_than(label), onwards)

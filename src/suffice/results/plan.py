@@ -128,7 +128,8 @@ class PlanSet(Sequence[Plan]):
     Attributes
     ----------
     optimal
-        Whether every search ended in a proof. If there are then fewer than `k`, no more exist.
+        Whether every search ended in a proof. If there are then fewer than `k`, any other plan
+        contains one that changes only features of one of these.
     """
 
     plans: tuple[Plan, ...]

@@ -95,7 +95,7 @@ def set_guarantee(optimal: bool, fewer: bool) -> str:
     if not optimal:
         return "Not proved closest: other plans, or closer ones, may exist."
     closest = "Proved closest, among plans whose features do not contain one another."
-    return closest + " There are no more." * fewer
+    return closest + " There are no more, but for variations on these." * fewer
 
 
 def _rounded_down(bound: float) -> str:
