@@ -35,7 +35,10 @@ def test_claims_on_a_row_match_brute_force(setting, form, kind, route, data):
 @given(WORLDS, ROUTES, st.data())
 def test_true_answers_verify(setting, form, route, data):
     world = world_of(form, setting, 0)
-    explainer, row = world.explainer, world.rows.iloc[data.draw(st.integers(0, len(world.rows) - 1))]
+    explainer, row = (
+        world.explainer,
+        world.rows.iloc[data.draw(st.integers(0, len(world.rows) - 1))],
+    )
     answers = [explainer.sufficient(row, minimum=True), explainer.sufficient()]
     for ask in (explainer.contrastive, explainer.recourse):
         try:

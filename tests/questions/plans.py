@@ -1,16 +1,10 @@
 """Models on a small grid, and the distances of its rows by brute force."""
 
 import functools
-import warnings
-import json
 import math
-import pickle
-import re
+import warnings
 
 import numpy as np
-import pandas as pd
-import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
@@ -23,15 +17,8 @@ from sklearn.tree import DecisionTreeClassifier
 from suffice import (
     Bands,
     Explainer,
-    InputError,
-    NoReasonError,
-    NoRecourse,
-    Plan,
-    PlanSet,
-    Restriction,
-    UnsupportedError,
 )
-from tests.small import cart, grid, linear
+from tests.small import cart, grid
 
 GRID = grid(a=range(6), b=range(5), c=range(3), job=["x", "y", "z"])
 SCORE = (
@@ -62,7 +49,11 @@ def fitted(name):
         "network": MLPClassifier((3,), solver="lbfgs", random_state=0),
     }[name]
     with warnings.catch_warnings(action="ignore"):
-        model = Bands(encoded(estimator, SCORE), [-1, 2]) if name == "bands" else encoded(estimator, SCORE > 1)
+        model = (
+            Bands(encoded(estimator, SCORE), [-1, 2])
+            if name == "bands"
+            else encoded(estimator, SCORE > 1)
+        )
     return model, model.predict(GRID), Explainer(model, GRID)
 
 
@@ -98,5 +89,3 @@ def loans():
     data = grid(bill=np.arange(0, 10_001, 400.0), age=range(20, 60, 5), owner=[False, True])
     model = cart(data, np.where((data.bill > 4200) & (data.age < 40), "decline", "accept"))
     return model, data, {"bill": 9000.0, "age": 25, "owner": True}
-
-

@@ -6,9 +6,7 @@ from suffice.checker.failures import RefutedError
 from suffice.checker.premises import check_outcome, check_quoted
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.results.formats.tables import save_table
 from suffice.results.reason import Reason
-from suffice.results.text import shown
 from suffice.schema.domain import Domain
 
 

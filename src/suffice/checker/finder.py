@@ -75,7 +75,11 @@ class RowFinder:
         return self._labelled[key]
 
     def _enumerate(
-        self, wanted: Sequence[WantedRow], shared: Members, budget: Budget | None, radius: Radius | None
+        self,
+        wanted: Sequence[WantedRow],
+        shared: Members,
+        budget: Budget | None,
+        radius: Radius | None,
     ) -> Floats | None:
         self._deadline.check()
         tables = []
@@ -105,7 +109,9 @@ class RowFinder:
         return spent
 
     def _cost(self, budget: Budget, feature: int, rows: Floats) -> Floats:
-        return np.asarray(budget.costs[feature] * differs(rows, self._instance.reference).any(axis=1))
+        return np.asarray(
+            budget.costs[feature] * differs(rows, self._instance.reference).any(axis=1)
+        )
 
     def _guess(self, wanted: Sequence[WantedRow], shared: Members) -> Floats | None:
         """Where such rows abound, rows of the data moved into the regions soon hit on some."""

@@ -29,7 +29,11 @@ ANYTHING = ValueSet.between(-math.inf, math.inf, missing=True)
 _NUMBERS = ValueSet.between(-math.inf, math.inf)
 _HELD = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
 _TINY = math.ulp(0.0)
-_SIGNS = (ValueSet.between(-math.inf, -_TINY), ValueSet.point(0.0), ValueSet.between(_TINY, math.inf))
+_SIGNS = (
+    ValueSet.between(-math.inf, -_TINY),
+    ValueSet.point(0.0),
+    ValueSet.between(_TINY, math.inf),
+)
 
 
 class Intervals:

@@ -81,7 +81,9 @@ class PlanClaims:
     def claims(self) -> Iterator[Claim]:
         decode = self._query.schema.decode
         premise = [
-            Check("prediction", partial(premises.check_prediction, self._plan, self._query)).claim(),
+            Check(
+                "prediction", partial(premises.check_prediction, self._plan, self._query)
+            ).claim(),
             Check("counterfactual", self._counterfactual, decode).claim(),
         ]
         yield from premise
@@ -160,7 +162,9 @@ def _check_alternatives(found: PlanSet) -> str:
     for plan in found:
         is_narrower = set(asked.exclude) <= set(plan.question.exclude)
         same = replace(plan.question, exclude=asked.exclude) == asked
-        if not (is_narrower and same and (plan.setting, plan.notes) == (first.setting, first.notes)):
+        if not (
+            is_narrower and same and (plan.setting, plan.notes) == (first.setting, first.notes)
+        ):
             raise RefutedError("They do not answer one question.")
         if found.optimal and not plan.optimal:
             raise RefutedError("They are called closest, but one of them is not.")

@@ -65,7 +65,9 @@ class MixedProgram:
 
     def require_unless(self, expression: Linear, excuse: Linear) -> None:
         """The expression is at most 0, unless the excuse is 1 or more."""
-        ends = np.sort([np.multiply(c, self._bounds[v]) for v, c in {ONE: 0.0, **expression}.items()])
+        ends = np.sort(
+            [np.multiply(c, self._bounds[v]) for v, c in {ONE: 0.0, **expression}.items()]
+        )
         least, most = ends.sum(axis=0).tolist()
         if most > 0:
             scale = max(most, -least)

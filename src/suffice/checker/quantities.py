@@ -40,7 +40,9 @@ class Cells:
         finite = np.isfinite(self.ends).all(axis=1)
         for side, ends in zip((1.0, -1.0), self.ends.T, strict=True):
             for end in np.unique(ends[np.abs(ends) <= reach]).tolist():
-                yield HalfLine(side, end, self.choice.among(~(finite & (side * ends >= side * end))))
+                yield HalfLine(
+                    side, end, self.choice.among(~(finite & (side * ends >= side * end)))
+                )
 
 
 class HalfLine(NamedTuple):
@@ -77,7 +79,13 @@ class Quantity:
         if width:
             steps = width if whole and width <= MOST_INTEGERS else 0.0
             position = {program.variable(0.0, steps or 1.0, whole=bool(steps)): 1 / (steps or 1.0)}
-            _tie(program, position, cells, np.where(np.isnan(near), [0, 1], (near - low) / width), reach)
+            _tie(
+                program,
+                position,
+                cells,
+                np.where(np.isnan(near), [0, 1], (near - low) / width),
+                reach,
+            )
             value = combined([(1.0, value), (width, position)])
         odd = ~np.isfinite(cells.ends).all(axis=1)
         above = cells.choice.among(odd | (cells.ends[:, 1] > reach))

@@ -188,7 +188,9 @@ class Relations:
         for a in self.cells[one].half_lines(2 * self._partition.reach(one)):
             for b in few.values():
                 expanded = product - x * b.end - y * a.end + Quantity.constant(a.end * b.end)
-                self._at_most_zero(expanded * -(a.side * b.side), summed(excuse, a.outside, b.outside))
+                self._at_most_zero(
+                    expanded * -(a.side * b.side), summed(excuse, a.outside, b.outside)
+                )
 
     def _impose(self, predicate: Predicate, excuse: Linear) -> None:
         """It holds unless `excuse` is 1."""
@@ -209,7 +211,9 @@ class Relations:
 
     def _compare(self, test: LinearTest, excuse: Linear) -> None:
         for column in () if test.if_missing else test.columns:
-            self._program.require(minus(self.cells[ValueOf(column)].within(_MISSING), excuse), high=0.0)
+            self._program.require(
+                minus(self.cells[ValueOf(column)].within(_MISSING), excuse), high=0.0
+            )
         difference = self._of(test.left) - self._of(test.right)
         strict = test.relation in ("<", ">", "!=") and difference.whole
         sides = {"<": [1.0], ">": [-1.0]}.get(test.relation[0], [1.0, -1.0])
@@ -217,7 +221,9 @@ class Relations:
         # A missing value times 0 is missing too.
         gaps = [self.cells[ValueOf(column)].within(~_FINITE) for column in test.columns]
         for side, unless in zip(sides, excuses, strict=True):
-            self._at_most_zero(difference * side + Quantity.constant(float(strict)), summed(unless, *gaps))
+            self._at_most_zero(
+                difference * side + Quantity.constant(float(strict)), summed(unless, *gaps)
+            )
 
     def _at_most_zero(self, quantity: Quantity, excuse: Linear) -> None:
         lenient = minus(quantity.value, {ONE: self._rounding * quantity.size})

@@ -10,7 +10,7 @@ import pandas as pd
 
 from suffice.checker import premises
 from suffice.checker.claims import Check
-from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.failures import RefutedError
 from suffice.checker.note_claims import check_model_notes
 from suffice.checker.scope import titles_text
 from suffice.context import holdout
@@ -44,7 +44,9 @@ def rule_set_verdict(found: RuleSet, query: Query[Context], drawn: bool) -> Verd
     each = [RuleClaims(rule, recount, len(found)) for rule in found]
     for number, rule in enumerate(each, 1):
         claims += [replace(claim, name=f"rule {number} {claim.name}") for claim in rule.claims()]
-    claims.append(Check("coverage", partial(_joint_coverage, found, each, recount.held_out)).claim())
+    claims.append(
+        Check("coverage", partial(_joint_coverage, found, each, recount.held_out)).claim()
+    )
     return recount.verdict(found[0], claims, drawn)
 
 

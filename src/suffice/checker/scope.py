@@ -86,7 +86,9 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
 def recourse_text(query: Query[Context]) -> str:
     question = query.question
     terms = plans.terms(question, _untitled(query.context))
-    return " ".join([*terms, *plans.margin(question), plans.measure(question), *_groups(query.context)])
+    return " ".join(
+        [*terms, *plans.margin(question), plans.measure(question), *_groups(query.context)]
+    )
 
 
 def _groups(context: Context) -> list[str]:

@@ -74,7 +74,9 @@ class ProgramSearch:
                     break
             if not sum(copy.relations.refine(solution) for copy in copies):
                 break
-        raise UncheckedError("A row all but refutes it, and the solver cannot settle so fine a gap.")
+        raise UncheckedError(
+            "A row all but refutes it, and the solver cannot settle so fine a gap."
+        )
 
     def _write(self, program: MixedProgram) -> tuple[Encoding[Any], list[_Copy]]:
         counts = self._budget is not None or self._radius is not None

@@ -95,7 +95,9 @@ class TreesEncoding(Encoding[CellChoice]):
         candidates = candidates[values.has_each(candidates)]
         first = np.unique(cells_of(candidates, tops), return_index=True)[1]
         ordered = np.unique(candidates)
-        _, starts, counts = np.unique(cells_of(ordered, tops), return_index=True, return_counts=True)
+        _, starts, counts = np.unique(
+            cells_of(ordered, tops), return_index=True, return_counts=True
+        )
         return candidates[first, None], ordered[np.c_[starts, starts + counts - 1], None]
 
     def _flow(self, root: int, of_column: dict[int | None, Cells]) -> _Leaves:

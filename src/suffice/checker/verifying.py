@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 from suffice.checker import first_release
 from suffice.checker.examining import verdict_on
 from suffice.checker.plan_claims import no_recourse_verdict, plan_set_verdict, plan_verdict
-from suffice.results.plan import NoRecourse, Plan, PlanSet
 from suffice.checker.premises import is_score
 from suffice.checker.rule_claims import rule_set_verdict, rule_verdict
 from suffice.context.context import Context
@@ -21,6 +20,7 @@ from suffice.errors import InputError, UnsupportedError, listed
 from suffice.results.formats.codec import entry, one_of
 from suffice.results.formats.parts import check_format, read_saved
 from suffice.results.formats.values import OpaqueValue, save_value
+from suffice.results.plan import NoRecourse, Plan, PlanSet
 from suffice.results.question import REASONS, Setting
 from suffice.results.reason import Reason, evaluated
 from suffice.results.rule import Rule

@@ -83,7 +83,9 @@ class Recourse(Generic[C_co]):
     def margins_of(self, row: Floats) -> Floats:
         """Those of the numbers that the row changes. A group's columns have none."""
         owner = self.query.context.features.of_column
-        return np.where(self.distance.changed(row) & (np.bincount(owner)[owner] == 1), self._margins, 0.0)
+        return np.where(
+            self.distance.changed(row) & (np.bincount(owner)[owner] == 1), self._margins, 0.0
+        )
 
     def near(self, row: Floats) -> Domain:
         """The rows whose changed numbers are off by no more than the margin."""

@@ -122,7 +122,9 @@ def shortlist(counts: Floats, costs: Floats, precision: float, most: int) -> tup
     return front[picks], likely[picks]
 
 
-def _run(rows: BinnedRows, problem: Problem, whole: Int32s, caution: float, multiplier: float) -> Trace:
+def _run(
+    rows: BinnedRows, problem: Problem, whole: Int32s, caution: float, multiplier: float
+) -> Trace:
     n_rows, shape = len(rows.by_row), (len(rows.n_bins), int(rows.n_bins.max()))
     box = _Box(
         np.ones(shape, dtype=np.bool_),

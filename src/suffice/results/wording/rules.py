@@ -36,7 +36,9 @@ def details(rule: RuleFields) -> list[str]:
         f"The rule covers {percent(rule.coverage.value)} of the {rule.held_out:,} rows that were "
         "held out from the search to test it."
     )
-    bounds = f"With {confidence} confidence, it is right for {_interval(rule)} of the rows it covers."
+    bounds = (
+        f"With {confidence} confidence, it is right for {_interval(rule)} of the rows it covers."
+    )
     if rule.reached:
         verdict = f"So the precision asked for, {asked}, is confirmed."
     else:
