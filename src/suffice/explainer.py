@@ -506,6 +506,7 @@ class Explainer:
         relative: bool = True,
         prefer: Any = "smallest",
         within: Within = None,
+        recourse: Mapping[str, Any] | None = None,
         sample: int = 200,
         title: str = "Why the model decides as it does",
         time_limit: float | None = 60,
@@ -520,6 +521,8 @@ class Explainer:
             The question of the global reasons.
         prefer
             Which alternative reasons to show for a row, as for `reasons`.
+        recourse
+            The options of `recourse` for each row, such as `{"exclude": ["sex"]}`.
         sample
             How many rows of the data to explain when counting how often each feature is used.
         """
@@ -533,6 +536,7 @@ class Explainer:
             sample=sample,
             title=title,
             within=within,
+            recourse=recourse,
             time_limit=time_limit,
         )
 

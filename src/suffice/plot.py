@@ -13,10 +13,11 @@ import pandas as pd
 from suffice.errors import InputError
 from suffice.report import charts, row_charts
 from suffice.report.images import pixels_of
-from suffice.report.strips import strip_of
+from suffice.report.strips import plan_strips, strip_of
 from suffice.report.tally import shares_of, tally
 from suffice.results.comparison import Comparison
 from suffice.results.option_checks import whole_number
+from suffice.results.plan import Plan
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.results.wording.conditions import in_order
@@ -25,7 +26,7 @@ from suffice.schema.containers import open_table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["attribution", "conditions", "curve", "distances", "mask"]
+__all__ = ["attribution", "conditions", "curve", "distances", "mask", "plan"]
 
 _CURVE_COLUMNS = {"size", "features", "value", "low", "high", "bound"}
 _REASONS_EXAMINED, _SECONDS_EXAMINING = 500, 20
@@ -63,6 +64,21 @@ def conditions(reason: Reason, data: Any, *, top: int = 20, ax: Axes | None = No
     frame, drawn = open_table(data)[0], in_order(reason)[: whole_number("top", top, 1)]
     strips = [strip_of(condition, frame, reason.setting.titles) for condition in drawn]
     return row_charts.draw_conditions(reason, strips, len(reason.conditions), ax)
+
+
+def plan(plan: Plan, data: Any, *, ax: Axes | None = None) -> Axes:
+    """Each change of a plan over its column's distribution, with the values that work.
+
+    Parameters
+    ----------
+    plan
+        What `Explainer.recourse` returns, or one of `Explainer.plans`.
+    data
+        The table that the explainer was given, or other rows with its columns.
+    """
+    if not isinstance(plan, Plan):
+        raise _wrong("plan", plan, "what Explainer.recourse returns, or one of Explainer.plans")
+    return row_charts.draw_plan(plan, plan_strips(plan, open_table(data)[0]), ax)
 
 
 def attribution(

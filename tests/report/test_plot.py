@@ -5,9 +5,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice import plot
+from suffice.report.style import BLUE
 from tests.report import cases
 
 figure = pytest.importorskip("matplotlib.figure")
+to_rgba = pytest.importorskip("matplotlib.colors").to_rgba
 
 
 @pytest.fixture
@@ -36,6 +38,20 @@ def test_conditions_are_labelled_with_the_share_that_meets_them(ax):
     assert "2 of 3 conditions" in ax.get_xlabel()
     share = (table[cases.HOUSING] != cases.RENT).mean()
     assert f"{share:.0%}" in [text.get_text() for text in ax.texts]
+
+
+@pytest.mark.parametrize("feature", [cases.INCOME, cases.HOUSING])
+def test_a_plan_is_drawn_from_the_row_to_the_values_that_work(ax, feature):
+    table, plan = cases.fitted()[1], cases.explainer().recourse(cases.first_row(), only=[feature])
+    assert plot.plan(plan, table, ax=ax) is ax
+    assert "".join(names(ax)[0].split()) == "".join(plan.advice[0].split())
+    share = table[feature].map(plan.conditions[0].holds).mean()
+    assert f"{share:.0%}" in [text.get_text() for text in ax.texts]
+    start, goal = (line.get_xdata()[0] for line in ax.lines)
+    works = [bar for bar in ax.patches if bar.get_facecolor() == to_rgba(BLUE) and bar.get_height()]
+    spans = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in works]
+    inside = [any(a - 0.03 <= at <= b + 0.03 for a, b in spans) for at in (start, goal)]
+    assert inside == [False, True]
 
 
 def test_attribution_of_a_set_and_of_a_batch(ax):

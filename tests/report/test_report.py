@@ -29,7 +29,7 @@ def test_it_shows_the_answers_that_the_explainer_gives(report):
         assert str(condition) in text
     for answer in (
         reason,
-        explainer.contrastive(row),
+        explainer.recourse(row),
         explainer.sufficient(delta=0.9, relative=True),
         explainer.contrastive(delta=0.9, relative=True),
     ):
@@ -75,6 +75,16 @@ def test_a_question_without_an_answer_says_so(tmp_path):
     explainer = suffice.Explainer(lambda rows: ["same"] * len(rows), table)
     text = text_of(explainer.report(tmp_path / "report.html", rows=[0], sample=3))
     assert "What would have to change? No answer." in text
+
+
+def test_recourse_keeps_to_the_restrictions(tmp_path):
+    explainer, path = cases.explainer(), tmp_path / "report.html"
+    explainer.report(path, [0], sample=1, recourse={"only": [HOUSING]})
+    assert explainer.recourse(cases.first_row(), only=[HOUSING]).advice[0] in text_of(path)
+    explainer.report(path, [0], sample=1, recourse={"only": [INCOME], "increase": [INCOME]})
+    assert "No recourse" in text_of(path)
+    with pytest.raises(suffice.InputError, match="Did you mean 'exclude'"):
+        explainer.report(path, [0], recourse={"exlude": []})
 
 
 def test_no_time_still_gives_a_true_report(tmp_path):

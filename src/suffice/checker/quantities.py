@@ -115,7 +115,7 @@ def summed(*expressions: Linear) -> Linear:
 
 
 def _tie(program: MixedProgram, position: Linear, cells: Cells, ends: Floats, reach: float) -> None:
-    """`position` lies between the `ends` of the chosen cell, and follows its share if it has one."""
+    """`position` lies between the `ends` of the chosen cell, and follows any share of it."""
     tops, along = ends[:, 1].copy(), []
     for cell, share in cells.shares.items():
         if np.abs(cells.ends[cell]).max() <= reach:

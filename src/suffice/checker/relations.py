@@ -175,7 +175,7 @@ class Relations:
             self._multiply(result, formula.right, numerator, summed(undefined, *odd))
 
     def _multiply(self, one: Formula, other: Formula, product: Quantity, excuse: Linear) -> None:
-        """McCormick's inequalities: `(x - a) * (y - b)` has a known sign beyond the cuts a and b."""
+        """McCormick's inequalities: `(x - a) * (y - b)` has a known sign past the cuts a and b."""
         x, y = self.number(one), self.number(other)
         every = list(self.cells[other].half_lines(2 * self._partition.reach(other)))
         # The model's own cuts of the second factor would multiply the rows, to little gain.

@@ -84,7 +84,7 @@ class TreesEncoding(Encoding[CellChoice]):
         return partial(self._cut_off, forest)
 
     def _one_per_cell(self, region: Domain, position: int, cuts: Floats) -> tuple[Floats, Floats]:
-        """A value between each two thresholds, the row's or the data's if possible; and its ends."""
+        """A value between each two thresholds, from the row or data if possible; and its ends."""
         column, values = region.schema.columns[position], region.box[position]
         read = self._instance.input_of(position)
         tops = cuts if read is None else np.union1d(cell_tops(self._trees, read), cuts)

@@ -254,6 +254,7 @@ def report(
     options["prefer"] = session.preference(prefer) or "smallest"
     options["time_limit"] = parsing.seconds(time_limit)
     options["within"] = parsing.distances(within)
+    options["recourse"] = session.settings["recourse"]
     if title is not None:
         options["title"] = title
     session.explainer.report(output, row or [], **options)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
+from suffice.results.plan import NoRecourse, Plan
 from suffice.results.question import Setting
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
@@ -49,7 +50,7 @@ class RowFindings:
     values: dict[str, Any]
     prediction: Prediction
     sufficient: Attempt[Reason]
-    contrastive: Attempt[Reason]
+    recourse: Attempt[Plan | NoRecourse]
     alternatives: Attempt[ReasonSet]
 
 

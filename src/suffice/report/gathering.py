@@ -7,23 +7,26 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
 from suffice.context.query import Query, ask, deadline_of
+from suffice.context.recourse import Recourse
 from suffice.context.rows import locate_all, single_rows
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError
+from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError, unknown
 from suffice.questions.curve import curve
 from suffice.questions.reasons import find_reason, list_reasons
+from suffice.questions.recourse import find_plan
 from suffice.readers.nesting import unbanded
 from suffice.report.findings import Attempt, Findings, Overview, RowFindings, Unanswered, Usage
 from suffice.report.page import render
-from suffice.results.option_checks import whole_number
-from suffice.results.question import Kind
+from suffice.results.option_checks import mapping, whole_number
+from suffice.results.plan import NoRecourse, Plan
+from suffice.results.question import Asked, options_of
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
 from suffice.results.text import shown
@@ -55,12 +58,14 @@ def write_report(
     sample: int,
     title: str,
     within: Any,
+    recourse: Mapping[str, Any] | None,
     time_limit: float | None,
 ) -> Path:
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
     probable = {"delta": delta, "relative": relative}
     ask(context, context.row_at(0), "sufficient", delta=delta, within=within)
     context = context if within is None or context.regressor else context.as_regressor or context
+    restrictions = _restrictions(context, recourse, within)
     deadline = deadline_of(time_limit)
     chosen, sample = _chosen(context, rows), whole_number("sample", sample, 1)
     # A black box can be asked exact questions only by trying every point of the domain.
@@ -78,7 +83,7 @@ def write_report(
             title=str(title),
             date=datetime.date.today(),
             overview=_overview(context),
-            decisions=[asker.decision(name, row, prefer) for name, row in chosen],
+            decisions=[asker.decision(name, row, prefer, restrictions) for name, row in chosen],
             sufficient=asker.answer(find_reason, None, "sufficient", **probable),
             contrastive=asker.answer(find_reason, None, "contrastive", **probable),
             curve=asker.answer(curve, None, "sufficient"),
@@ -100,7 +105,7 @@ class _Asker:
     progress: Progress
 
     def answer(
-        self, find: Callable[[Query[Workspace]], T], row: Any, kind: Kind, **options: Any
+        self, find: Callable[[Query[Workspace]], T], row: Any, kind: Asked, **options: Any
     ) -> Attempt[T]:
         if row is None and self.context.regressor:
             options["loss"] = "variance"
@@ -112,7 +117,9 @@ class _Asker:
         self.progress.advance()
         return outcome
 
-    def decision(self, name: str, row: Any, prefer: Any) -> RowFindings:
+    def decision(
+        self, name: str, row: Any, prefer: Any, restrictions: Mapping[str, Any]
+    ) -> RowFindings:
         query = ask(self.context, row, "sufficient", **self.local)
         context, setting = query.context, self.context.setting
         bands = setting.bands
@@ -124,7 +131,7 @@ class _Asker:
             values=query.schema.plain(query.row),
             prediction=Prediction(query.label, query.question.within, score, bands, setting.titles),
             sufficient=self.answer(_with_evidence, row, "sufficient", **self.local),
-            contrastive=self.answer(_with_evidence, row, "contrastive", **self.local),
+            recourse=self.answer(_recourse, row, "recourse", **restrictions),
             alternatives=self.answer(preferred, row, "sufficient", **self.local),
         )
 
@@ -159,8 +166,24 @@ def _attempt(find: Callable[[Query[Workspace]], T], query: Query[Workspace]) -> 
 def _with_evidence(query: Query[Workspace]) -> Reason:
     searching = Deadline(query.deadline.remaining * _SEARCH_SHARE)
     reason = find_reason(replace(query, deadline=searching))
-    _ = reason.conditions, reason.counterfactual
+    _ = reason.conditions
     return reason
+
+
+def _restrictions(context: Workspace, given: Any, within: Any) -> dict[str, Any]:
+    """The options of recourse, checked before any work is done."""
+    options = {"within": within} | dict(mapping("recourse", given, '{"exclude": ["sex"]}'))
+    for name in options.keys() - options_of("recourse").keys():
+        raise unknown("option of recourse:", name, options_of("recourse"))
+    Recourse(ask(context, context.row_at(0), "recourse", **options)).check()
+    return options
+
+
+def _recourse(query: Query[Workspace]) -> Plan | NoRecourse:
+    try:
+        return find_plan(query)
+    except NoReasonError as error:
+        return cast(NoRecourse, error.answer)
 
 
 def _preferred(query: Query[Workspace], prefer: Any) -> ReasonSet:

@@ -12,12 +12,12 @@ import pandas as pd
 from suffice.report import style, tally
 from suffice.report.curve_layout import curve_layout
 from suffice.report.findings import Findings, Unanswered
-from suffice.report.strips import strip_of
+from suffice.report.strips import plan_strips, strip_of
 from suffice.results import text, wording
 from suffice.results.condition import Condition, value_text
 from suffice.results.reason import Reason
 from suffice.results.reason_set import first_names
-from suffice.results.wording import conditions, exact, predictions, probable, rows, scope
+from suffice.results.wording import conditions, plans, predictions, probable, rows, scope
 from suffice.schema.domain import is_range
 
 _LEVELS_NAMED = 6
@@ -51,7 +51,6 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         aim=probable.aim_of_each,
         cell_texts=rows.cell_texts,
-        changes=exact.changes,
         claim=wording.claim,
         counted=text.counted,
         curve_layout=curve_layout,
@@ -69,6 +68,10 @@ def _environment() -> jinja2.Environment:
         own_value=lambda c, titles: value_text(c.value, c.columns, c.dtype, titles),
         prediction=predictions.prediction_of,
         percent=style.percent,
+        plan_details=plans.details,
+        plan_guarantee=plans.guarantee,
+        plan_strips=plan_strips,
+        plan_terms=plans.terms,
         provisos=scope.provisos,
         strip=strip_of,
         summary=_summary,

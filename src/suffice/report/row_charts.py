@@ -1,4 +1,4 @@
-"""Pictures of one decision, in Matplotlib: its conditions, and its reason over an image."""
+"""Pictures of one decision, in Matplotlib: its conditions, a plan, and a reason as a mask."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ import numpy as np
 from suffice.report.canvas import LITERAL, open_axes, set_title, shortened
 from suffice.report.strips import Strip
 from suffice.report.style import BLUE, GREY, INK, ORANGE, PALE, QUIET, percent
+from suffice.results.plan import Plan
 from suffice.results.reason import Reason
 from suffice.results.text import counted, labelled
+from suffice.results.wording import plans
 from suffice.results.wording.predictions import prediction_of
 from suffice.results.wording.scope import provisos
 from suffice.runtime.arrays import Bools, Floats
@@ -26,14 +28,8 @@ _LETTERS_ACROSS = 58
 
 
 def draw_conditions(reason: Reason, strips: Sequence[Strip], total: int, ax: Axes | None) -> Axes:
-    ax = open_axes(ax, 8.4, 1.2 + 0.66 * max(len(strips), 1))
-    for position, strip in enumerate(strips):
-        _draw_strip(ax, strip, -position - _STRIP_HEIGHT / 2)
     titles, held = reason.setting.titles, reason.question.unit == "feature"
-    labels = [_wrapped(strip.condition.text(titles)) for strip in strips]
-    ax.set_yticks(-np.arange(len(strips)), labels, **LITERAL)
-    ax.set(xlim=(-0.01, 1.11), ylim=(0.4 - max(len(strips), 1), 0.5), xticks=[])
-    ax.spines["bottom"].set_visible(False)
+    ax = _draw_strips(ax, strips, [strip.condition.text(titles) for strip in strips])
     key = "Blue: rows of the data that meet the condition, and their share. Orange: this row."
     if len(strips) < total:
         key += f"\nThe first {len(strips)} of {total:,} conditions; the reason needs them all."
@@ -42,6 +38,30 @@ def draw_conditions(reason: Reason, strips: Sequence[Strip], total: int, ax: Axe
     own = prediction_of(reason)
     label = f"The model predicts {shortened(labelled(own.value, titles))}"
     set_title(ax, _wrapped(f"{own.predicts if own.within else label} when all these hold", 54))
+    return ax
+
+
+def draw_plan(plan: Plan, strips: Sequence[Strip], ax: Axes | None) -> Axes:
+    ax = _draw_strips(ax, strips, plan.advice)
+    lines = [
+        "Orange: this row. Black: the plan. Blue: rows of the data with a value that works.",
+        *provisos(plan.setting, held=True),
+        plans.guarantee(plan),
+    ]
+    key = "\n".join(_wrapped(line, 90) for line in lines)
+    ax.set_xlabel(key, loc="right", fontsize=8, **LITERAL)
+    lead = plans.goal(prediction_of(plan), plan.counterfactual_prediction)
+    set_title(ax, _wrapped(f"{lead}{', do all of these' * (len(strips) > 1)}:", 54))
+    return ax
+
+
+def _draw_strips(ax: Axes | None, strips: Sequence[Strip], labels: Sequence[str]) -> Axes:
+    ax = open_axes(ax, 8.4, 1.2 + 0.66 * max(len(strips), 1))
+    for position, strip in enumerate(strips):
+        _draw_strip(ax, strip, -position - _STRIP_HEIGHT / 2)
+    ax.set_yticks(-np.arange(len(strips)), list(map(_wrapped, labels)), **LITERAL)
+    ax.set(xlim=(-0.01, 1.11), ylim=(0.4 - max(len(strips), 1), 0.5), xticks=[])
+    ax.spines["bottom"].set_visible(False)
     return ax
 
 
@@ -63,11 +83,14 @@ def _draw_strip(ax: Axes, strip: Strip, floor: float) -> None:
         ax.hlines(floor, 0, 1, color=GREY, lw=0.8)
         for at, side, text in zip((0, 1), ("left", "right"), strip.ends, strict=True):
             ax.text(at, floor - 0.05, text, ha=side, va="top", fontsize=7.5, color=QUIET)
-    if strip.marker is not None:
-        top = floor + _STRIP_HEIGHT
-        ax.plot(strip.marker, top + 0.05, "v", color=ORANGE, ms=6, clip_on=False)
-        if strip.ends is not None:
-            ax.vlines(strip.marker, floor, top, color=ORANGE, lw=1.2)
+    top = floor + _STRIP_HEIGHT
+    for place, color in ((strip.marker, ORANGE), (strip.goal, INK)):
+        if place is not None:
+            ax.plot(place, top + 0.05, "v", color=color, ms=6, clip_on=False)
+        if place is not None and strip.ends is not None:
+            ax.vlines(place, floor, top, color=color, lw=1.2)
+    if strip.marker is not None and strip.goal is not None:
+        ax.hlines(top + 0.08, strip.marker, strip.goal, color=INK, lw=0.8, zorder=1, clip_on=False)
     ax.text(1.11, middle, percent(strip.share), ha="right", va="center", fontsize=9, color=BLUE)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ from suffice.errors import InputError, listed
 from suffice.report.style import brief
 from suffice.results.condition import ONE_HOT, Condition, value_text
 from suffice.results.numbers import shortest
+from suffice.results.plan import Plan
 from suffice.results.question import Titles
 from suffice.results.text import shown
+from suffice.results.wording.plans import before
 from suffice.runtime.arrays import Floats
 
 _BINS = 40
@@ -44,9 +46,20 @@ class Strip:
     """The ends of each of the condition's ranges."""
     ends: tuple[str, str] | None = None
     """The labels of a scale of numbers; None for categories."""
+    goal: float | None = None
+    """Where a plan takes the row."""
 
 
-def strip_of(condition: Condition, data: pd.DataFrame, titles: Titles | None = None) -> Strip:
+def plan_strips(plan: Plan, data: pd.DataFrame) -> list[Strip]:
+    return [
+        strip_of(replace(c, value=before(c, plan.question)), data, plan.setting.titles, c.value)
+        for c in plan.conditions
+    ]
+
+
+def strip_of(
+    condition: Condition, data: pd.DataFrame, titles: Titles | None = None, goal: Any = None
+) -> Strip:
     absent = [name for name in condition.columns if name not in data]
     if absent or data.empty:
         lack = f"lacks the columns {listed(absent)}" if absent else "is empty"
@@ -55,16 +68,16 @@ def strip_of(condition: Condition, data: pd.DataFrame, titles: Titles | None = N
     if len(condition.columns) == 1 and not condition.values:
         numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         if np.isfinite(numbers).any():
-            return _histogram(condition, numbers)
-    return _levels(condition, data[list(condition.columns)], titles)
+            return _histogram(condition, numbers, goal)
+    return _levels(condition, data[list(condition.columns)], titles, goal)
 
 
-def _histogram(condition: Condition, numbers: Floats) -> Strip:
+def _histogram(condition: Condition, numbers: Floats, goal: float | None) -> Strip:
     met = np.isnan(numbers) & condition.missing
     for low, high in condition.ranges:
         met |= (low <= numbers) & (numbers <= high)
     finite = np.isfinite(numbers)
-    own = [condition.value] if condition.value is not None else []
+    own = [value for value in (condition.value, goal) if value is not None]
     seen = np.append(numbers[finite], [value for value in own if math.isfinite(value)])
     low, high = _scale(seen, own)
     whole = bool((seen == np.round(seen)).all())
@@ -85,7 +98,8 @@ def _histogram(condition: Condition, numbers: Floats) -> Strip:
             for at, count in enumerate(counts.tolist())
             if count
         ],
-        marker=place(own[0]) if own else None,
+        marker=None if condition.value is None else place(condition.value),
+        goal=None if goal is None else place(goal),
         bands=tuple((place(a - slack), place(b + slack)) for a, b in condition.ranges),
         ends=(
             brief(low) + (" or less" if seen.min() < low else ""),
@@ -114,7 +128,7 @@ def _edges(low: float, high: float, whole: bool) -> Floats:
     return np.linspace(low, high, _BINS + 1)
 
 
-def _levels(condition: Condition, columns: pd.DataFrame, titles: Titles | None) -> Strip:
+def _levels(condition: Condition, columns: pd.DataFrame, titles: Titles | None, goal: Any) -> Strip:
     shares = columns.astype(object).value_counts(normalize=True, dropna=False)
     single = len(condition.columns) == 1
     holds: Callable[[Any], bool] = (lambda v: condition.holds(v[0])) if single else condition.holds
@@ -123,19 +137,20 @@ def _levels(condition: Condition, columns: pd.DataFrame, titles: Titles | None) 
         for cells, share in zip(shares.index.tolist(), shares.tolist(), strict=True)
     ]
     own = _label(condition, [condition.value] if single else condition.value, titles)
+    new = None if goal is None else _label(condition, [goal] if single else goal, titles)
     bars, left, rest = [], 0.0, []
     for position, (label, share, met) in enumerate(levels):
-        if position < _LEVELS or label == own:
+        if position < _LEVELS or label in (own, new):
             bars.append(Bar(left, share, 1.0, float(met), label))
             left += share
         else:
             rest.append(share * met)
-    marker = next((bar.left + bar.width / 2 for bar in bars if bar.label == own), None)
+    middles: dict[str | None, float] = {bar.label: bar.left + bar.width / 2 for bar in bars}
     if rest:
         bars.append(Bar(left, 1 - left, 1.0, sum(rest) / (1 - left), f"{len(rest):,} others"))
     counts_met = [met for _, _, met in levels]
     share = 1.0 if all(counts_met) else sum(share * met for _, share, met in levels)
-    return Strip(condition, share, bars, marker)
+    return Strip(condition, share, bars, middles.get(own), goal=middles.get(new))
 
 
 def _label(condition: Condition, cells: Sequence[Any], titles: Titles | None) -> str:

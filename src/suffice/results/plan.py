@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, get_args, overload
 
 from suffice.results import markup
-from suffice.results.condition import Condition
 from suffice.results.formats.codec import (
     FLAG,
     TEXT,
@@ -23,29 +22,16 @@ from suffice.results.formats.codec import (
 from suffice.results.formats.parts import CONDITION, NAMES, QUESTION, SETTING
 from suffice.results.formats.tagged import load_tagged, save_tagged
 from suffice.results.formats.values import CELL, NUMBER
+from suffice.results.plan_fields import AboutRow, PlanFields
 from suffice.results.question import Question, Restricting, Restriction, Setting
 from suffice.results.text import counted, printable
 from suffice.results.wording import plans
-from suffice.results.wording.predictions import Prediction
+from suffice.results.wording.predictions import prediction_of
 from suffice.results.wording.statement import Statement
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class _AboutRow:
-    prediction: Any
-    question: Question
-    setting: Setting
-    score: float | None = None
-    notes: tuple[str, ...] = ()
-
-    @property
-    def _own(self) -> Prediction:
-        bands, titles = self.setting.bands, self.setting.titles
-        return Prediction(self.prediction, self.question.within, self.score, bands, titles)
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Plan(_AboutRow):
+class Plan(PlanFields):
     """Changes that would get a row another decision, confirmed by the model's own `predict`.
 
     Attributes
@@ -64,14 +50,6 @@ class Plan(_AboutRow):
         On `Bands`, the scores of the row and of the counterfactual.
     """
 
-    features: tuple[str, ...]
-    counterfactual: Any = None
-    counterfactual_prediction: Any
-    conditions: tuple[Condition, ...]
-    distance: float
-    lower_bound: float
-    optimal: bool
-    counterfactual_score: float | None = None
     kind: ClassVar[str] = "recourse"
 
     @property
@@ -102,21 +80,12 @@ class Plan(_AboutRow):
 
     @property
     def _claim(self) -> Statement:
-        lead = plans.goal(self._own, self.counterfactual_prediction)
+        lead = plans.goal(prediction_of(self), self.counterfactual_prediction)
         return Statement(lead + "," * (len(self.advice) == 1), self.advice, disjunctive=True)
 
     @property
     def _details(self) -> list[str]:
-        question, numeric = self.question, self.question.within or self.setting.bands
-        reached = self._own.changed_to(self.counterfactual_prediction, self.counterfactual_score)
-        return [
-            *[f"At the nearest such values, it predicts {reached}."] * bool(numeric),
-            *plans.margin(question),
-            *plans.terms(question, self.setting),
-            *map(printable, self.notes),
-            plans.measure(question),
-            plans.guarantee(self.distance, self.lower_bound, self.optimal, self.setting),
-        ]
+        return [*plans.details(self), plans.guarantee(self)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -181,11 +150,11 @@ class PlanSet(Sequence[Plan]):
 
     @property
     def _lead(self) -> str:
-        return f"The model predicts {self[0]._own}. Any one of these plans changes that"
+        return f"The model predicts {prediction_of(self[0])}. Any one of these plans changes that"
 
     def _options(self) -> Iterator[str]:
         for number, plan in enumerate(self.plans, start=1):
-            reached = plan._own.changed_to(plan.counterfactual_prediction)
+            reached = prediction_of(plan).changed_to(plan.counterfactual_prediction)
             outcome = f"gets {reached}; distance {plan.distance:.3g}"
             yield f"{number}. {'; '.join(plan.advice)} ({outcome})"
 
@@ -201,7 +170,7 @@ class PlanSet(Sequence[Plan]):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class NoRecourse(_AboutRow):
+class NoRecourse(AboutRow):
     """The finding that no plan exists. `NoReasonError.answer` holds it.
 
     Attributes
@@ -219,7 +188,7 @@ class NoRecourse(_AboutRow):
     @property
     def summary(self) -> str:
         remedies = plans.remedies(self.remedies, self.setting)
-        return f"{plans.none_exists(self._own, self.question)} {remedies}"
+        return f"{plans.none_exists(prediction_of(self), self.question)} {remedies}"
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as strict JSON."""

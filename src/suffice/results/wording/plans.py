@@ -6,6 +6,7 @@ from typing import Any
 
 from suffice.results.condition import Condition, value_text
 from suffice.results.numbers import printed_bound, shortest
+from suffice.results.plan_fields import PlanFields
 from suffice.results.question import Question, Restriction, Setting
 from suffice.results.text import (
     counted,
@@ -18,7 +19,7 @@ from suffice.results.text import (
     rounded_towards,
     shown,
 )
-from suffice.results.wording.predictions import Prediction, cut_offs, moved, number
+from suffice.results.wording.predictions import Prediction, cut_offs, moved, number, prediction_of
 from suffice.results.wording.scope import provisos
 
 _VALUES_LISTED = 5
@@ -43,11 +44,16 @@ def goal(own: Prediction, reached: Any) -> str:
     return f"The model predicts {own}. To get {labelled(reached, own.titles)}"
 
 
+def before(condition: Condition, question: Question) -> Any:
+    """The row's own value of a feature that a plan changes."""
+    cells = tuple((question.row or {}).get(column) for column in condition.columns)
+    return cells if cells[1:] else cells[0]
+
+
 def step(condition: Condition, question: Question, setting: Setting) -> str:
     """One feature's change, with the values that work: never more than the condition holds."""
-    titles, columns, row = setting.titles, condition.columns, question.row or {}
-    name, new = named(condition.feature, titles), condition.value
-    own = tuple(row.get(column) for column in columns) if columns[1:] else row.get(columns[0])
+    titles, columns = setting.titles, condition.columns
+    name, own, new = named(condition.feature, titles), before(condition, question), condition.value
     if len(condition.ranges) == 1 and isinstance(own, int | float) and new is not None:
         verb = "raise" if new > own else "reduce"
         return f"{verb} {name} from {_number(own, condition)} to {_range(condition, new > own)}"
@@ -80,10 +86,24 @@ def _number(value: float, condition: Condition) -> str:
     return number(shortest(value, condition.dtype))
 
 
-def guarantee(distance: float, lower_bound: float, optimal: bool, setting: Setting) -> str:
-    if optimal:
+def details(plan: PlanFields) -> list[str]:
+    question, numeric = plan.question, plan.question.within or plan.setting.bands
+    own = prediction_of(plan)
+    reached = own.changed_to(plan.counterfactual_prediction, plan.counterfactual_score)
+    return [
+        *[f"At the nearest such values, it predicts {reached}."] * bool(numeric),
+        *margin(question),
+        *terms(question, plan.setting),
+        *map(printable, plan.notes),
+        measure(question),
+    ]
+
+
+def guarantee(plan: PlanFields) -> str:
+    distance, lower_bound = plan.distance, plan.lower_bound
+    if plan.optimal:
         return f"Proved closest: no plan has a distance below this one's {distance:.3g}."
-    if setting.form == "black box":
+    if plan.setting.form == "black box":
         return (
             f"Its distance is {distance:.3g}. The model is a black box, so a closer plan may exist."
         )

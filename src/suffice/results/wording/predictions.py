@@ -10,7 +10,9 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from suffice.results.fields import ReasonFields
+from suffice.results.plan_fields import AboutRow
 from suffice.results.question import Banding, Distances, Titles, ends_of
+from suffice.results.rule_fields import RuleFields
 from suffice.results.text import joined, labelled
 
 _EXACT = Context(prec=1000)
@@ -88,7 +90,7 @@ class Prediction(NamedTuple):
         return max([0, *(_places(x, digits) for x, digits in sizes if 0 < abs(x) < math.inf)])
 
 
-def prediction_of(reason: ReasonFields) -> Prediction:
+def prediction_of(reason: ReasonFields | RuleFields | AboutRow) -> Prediction:
     setting, within = reason.setting, reason.question.within
     return Prediction(reason.prediction, within, reason.score, setting.bands, setting.titles)
 

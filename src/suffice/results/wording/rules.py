@@ -7,14 +7,13 @@ from dataclasses import replace
 from suffice.results.rule_fields import RuleFields, RuleSetFields
 from suffice.results.text import counted, joined, labelled, percent, printable
 from suffice.results.wording.conditions import stated
-from suffice.results.wording.predictions import Prediction, cut_offs
+from suffice.results.wording.predictions import cut_offs, prediction_of
 from suffice.results.wording.scope import provisos, restriction
 from suffice.results.wording.statement import Statement
 
 
 def claim(rule: RuleFields) -> Statement:
-    setting, within = rule.setting, rule.question.within
-    own = Prediction(rule.prediction, within, rule.score, setting.bands, setting.titles)
+    own, within = prediction_of(rule), rule.question.within
     share = f"{percent(rule.precision.value)} of"
     if not rule.support:
         return _stated(f"The model predicts {own}. No held-out row is among those where", rule)
