@@ -6,13 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from suffice import NoReasonError
+from suffice import NoReasonError, verify
 from tests.checker.cases import statuses
 from tests.checker.test_exact import KINDS, claiming, programs_only
 from tests.oracles.constrained.brute import FORMS, SETTINGS, SMOOTH, world_of
 
 ROUTES = st.sampled_from([programs_only, programs_only, nullcontext])
 WORLDS = st.sampled_from([*FORMS, *SMOOTH])
+
+
+def checked(world, answer):
+    return verify(answer, world.explained, world.rows)
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
@@ -25,7 +29,7 @@ def test_claims_on_a_row_match_brute_force(setting, form, kind, route, data):
     features = [name for name in world.explainer.features if name in names]
     claim = claiming(world.explainer, kind, features, world.rows.iloc[at])
     with nullcontext() if form == "function" else route():
-        status = statuses(world.explainer.verify(claim))[kind]
+        status = statuses(checked(world, claim))[kind]
     is_true = any(reason <= names for reason in world.minimal(kind, at))
     assert status == ("confirmed" if is_true else "refuted")
 
@@ -39,7 +43,7 @@ def test_true_answers_verify(setting, form, route, data):
         world.explainer,
         world.rows.iloc[data.draw(st.integers(0, len(world.rows) - 1))],
     )
-    answers = [explainer.sufficient(row, minimum=True), explainer.sufficient()]
+    answers = [explainer.sufficient(row, method="minimum"), explainer.sufficient()]
     for ask in (explainer.contrastive, explainer.recourse):
         try:
             answers.append(ask(row))
@@ -47,7 +51,7 @@ def test_true_answers_verify(setting, form, route, data):
             answers += [error.answer] * (ask == explainer.recourse)
     with nullcontext() if form == "function" else route():
         for answer in answers:
-            verdict = explainer.verify(answer.to_dict())
+            verdict = checked(world, answer.to_dict())
             assert verdict.ok, str(verdict)
 
 
@@ -55,10 +59,10 @@ def test_a_counterfactual_whose_derived_column_does_not_follow_is_refuted():
     world = world_of("tree", "ratio", 0)
     saved = world.explainer.recourse(world.rows.iloc[0]).to_dict()
     saved["counterfactual"][0]["u"] += 1
-    assert statuses(world.explainer.verify(saved))["counterfactual"] == "refuted"
+    assert statuses(checked(world, saved))["counterfactual"] == "refuted"
 
 
 def test_the_verdict_names_the_constraints_that_it_assumed():
     world = world_of("tree", "order", 0)
     saved = world.explainer.sufficient(world.rows.iloc[0]).to_dict()
-    assert "a <= b" in world.explainer.verify(saved).domain
+    assert "a <= b" in checked(world, saved).domain

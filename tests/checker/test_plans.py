@@ -88,11 +88,13 @@ def test_a_forged_plan_is_refuted(lender, changes, claim):
     assert refuted_in(plan | changes) == [claim]
 
 
-@pytest.mark.parametrize(("margin", "ranges"), [(0, [[0, 4300]]), (0.05, [[3500, 4200]])])
+@pytest.mark.parametrize(
+    ("margin", "ranges"), [(0, [{"low": 0, "high": 4300}]), (0.05, [{"low": 3500, "high": 4200}])]
+)
 def test_advice_that_is_too_wide_or_short_of_its_margin_is_refuted(lender, margin, ranges):
     explainer, row, refuted_in = lender
     plan = saved(explainer.recourse(row, only=["bill"], margin=margin))
-    assert explainer.verify(plan).ok
+    assert refuted_in(plan) == []
     plan["conditions"][0]["ranges"] = ranges
     assert refuted_in(plan) == ["conditions"]
 

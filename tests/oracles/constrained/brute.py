@@ -88,6 +88,7 @@ class World:
         self.model = fitted(form, rows, np.digitize(score, score.quantile([0.45, 0.8])), seed)
         self.labels = self.model.predict(rows)
         model = (lambda table: self.model.predict(table)) if form == "function" else self.model
+        self.explained = model
         domain = {name: values for name, values in VALUES.items() if name != "kind"}
         with warnings.catch_warnings(action="ignore"):
             self.explainer = suffice.Explainer(model, rows, domain=domain, **options)
