@@ -50,7 +50,7 @@ class FlatLayout:
         """The columns that only this kind of question has."""
         if self.kind in ("rule", "recourse"):
             return _DECISION | (_OF_RULE if self.kind == "rule" else _OF_PLAN)
-        ranked = {}
+        ranked: dict[str, str] = {}
         for rank in range(1, self.ranks + 1):
             ranked |= {f"reason_{rank}": "text", f"reason_{rank}_value": "cell"}
         return _DECISION | ranked | {"probability": "number"} if ranked else {}

@@ -28,7 +28,7 @@ class LeafPairs:
     ) -> None:
         paths = leaf_paths(trees, features, supports, deadline)
         paths = {leaf: path for leaf, path in paths.items() if all(map(np.any, path.values()))}
-        self._deadline, mass, lifts = deadline, np.ones(len(paths)), []
+        self._deadline, mass, lifts = deadline, np.ones(len(paths)), list[Floats]()
         self._kinds = np.empty((len(features), len(paths)), dtype=np.int32)
         """Numbers what each leaf allows of each feature; 0 is everything."""
         for feature, (_, probabilities) in enumerate(supports):

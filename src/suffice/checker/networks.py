@@ -88,7 +88,7 @@ class NetworkEncoding(Encoding[Stretches]):
         pieces, positions = first.locate(self._instance.model_rows(rows))
         pieces, positions = pieces[:, read], positions[:, read]
         # The model has no answer for a value that is in no piece.
-        answered = (pieces != NO_PIECE).reshape(len(ends), 2 * len(read)).all(axis=1)
+        answered = np.asarray((pieces != NO_PIECE).reshape(len(ends), 2 * len(read)).all(axis=1))
         if not answered.any():
             raise UncheckedError(f"The model takes none of the values of {column.name!r}.")
 
@@ -99,7 +99,7 @@ class NetworkEncoding(Encoding[Stretches]):
 
         added = summed(first.offset, first.slope, positions)
         errors = summed(first.offset_error, first.slope_error, np.abs(positions))
-        ends, curved = ends[answered], first.curved[pieces[::2, :1]].any(axis=1)[answered]
+        ends, curved = ends[answered], first.curved[pieces[::2, :1][answered]].any(axis=1).tolist()
         choice, stretches, terms = Choice(self.program, len(ends)), [], []
         for option, (start, stop) in enumerate(added):
             curve = first.curves[read[0]] if curved[option] else None
@@ -108,7 +108,7 @@ class NetworkEncoding(Encoding[Stretches]):
             stretches.append(_Stretch(ends[option], share, curve))
             terms += [(choice.picks(option), start), (share, stop - start)]
         own = self._instance.reference[columns]
-        same = ~differs(ends, own).any(axis=(1, 2))
+        same = ~np.asarray(differs(ends, own).any(axis=(1, 2)))
         signal = _Signal(
             terms, added.min(axis=(0, 1)), added.max(axis=(0, 1)), errors.max(axis=(0, 1))
         )

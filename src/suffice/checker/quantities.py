@@ -128,7 +128,7 @@ def _tie(program: MixedProgram, position: Linear, cells: Cells, ends: Floats, re
 
 def cut_spans(values: ValueSet, cuts: Floats) -> list[tuple[float, float]]:
     """The spans of a set, each cut after every one of `cuts`."""
-    spans = []
+    spans: list[tuple[float, float]] = []
     for low, high in values.spans:
         inner = cuts[(low <= cuts) & (cuts < high)].tolist()
         starts = [low, *(math.nextafter(cut, math.inf) for cut in inner)]

@@ -43,7 +43,7 @@ class Partition:
 
     def reach(self, formula: Formula) -> float:
         values = np.abs(formula(self._rows))
-        return _REACH * math.ceil(values[np.isfinite(values)].max(initial=1.0))
+        return _REACH * math.ceil(float(values[np.isfinite(values)].max(initial=1.0)))
 
     def cuts(self, formula: Formula) -> Floats:
         cuts = list(self.refined[formula])

@@ -67,7 +67,7 @@ class Recount:
         origin = premises.check_origin(rule, self.query, drawn)
         notes = [Check("notes", partial(self._notes, rule)).claim()]
         domain = (
-            f"The {counted(np.count_nonzero(self.held_out), 'row')} of the data that seed "
+            f"The {counted(int(self.held_out.sum()), 'row')} of the data that seed "
             f"{self.context.random_state} holds out. That the search did not see them is taken "
             "on trust; fresh rows and holds() can test it."
         )
@@ -119,7 +119,7 @@ class RuleClaims:
 
     @cached_property
     def inside(self) -> Bools:
-        return np.all([np.ones(len(self._context.data), np.bool_), *self._meeting], axis=0)
+        return np.asarray(np.all([np.ones(len(self._context.data), np.bool_), *self._meeting], 0))
 
     @cached_property
     def agrees(self) -> Bools:
@@ -242,7 +242,7 @@ def _joint_coverage(found: RuleSet, each: list[RuleClaims], held_out: Bools) -> 
     share = float(covered.mean())
     if found.coverage != Estimate.exact(share):
         raise RefutedError(f"{shown(share)} of the data meets a rule. It quotes another figure.")
-    added = np.bincount(first[covered], minlength=len(each)) / len(covered)
+    added = np.bincount(first[covered], minlength=len(each)) / len(held_out)
     if len(found.added) != len(each) or not all(map(_is_near, found.added, added)):
         raise RefutedError(f"The rules add {', '.join(map(percent, added))}. It quotes otherwise.")
     agrees = np.array([claims.agrees for claims in each])[first, np.arange(len(first))]

@@ -176,6 +176,8 @@ class ProgramSearch:
                     copy.relations.forbid(impossible)
                     self._impossible.append((index, impossible))
                     return True
+            if not all(c.flat for copy in copies for u in copy.unknowns for c in u.cells.values()):
+                return False  # The class varies within the cells, so only finer ones can tell.
             labels = self._extended.form.predict(self._extended.model_rows(rows))
         for one, copy, label in zip(self._wanted, copies, labels, strict=True):
             if not one.outcome.met(label):

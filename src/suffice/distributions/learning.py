@@ -33,7 +33,7 @@ def learn(bins: Int32s, coarse: Int32s, n_states: int) -> LatentTree:
         """Each feature's transitions beside its emissions, scaled to all the rows."""
         parents = np.where(parent[:, None] == ROOT, 0, states[parent])
         pairs = _tables(parents, states, (n_states, n_states)), _tables(states, rows, shape)
-        return np.concatenate(pairs, axis=2) * (n_rows / rows.shape[1])
+        return np.asarray(np.concatenate(pairs, axis=2) * (n_rows / rows.shape[1]))
 
     def estimated(counts: Floats, prior: float) -> LatentTree:
         transition, emission = counts[:, :, :n_states], counts[:, :, n_states:]

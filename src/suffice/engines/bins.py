@@ -143,7 +143,7 @@ class LevelBins(BinnedAxis):
 
     def _inside(self, kept: Bools, row: Floats | None) -> Bools:
         """By level. The row's own is inside even if it is too rare for a bin."""
-        inside = kept[self._bin_of]
+        inside: Bools = kept[self._bin_of]
         code = None if row is None else self._code_of.get(self._plain(row[self._positions]))
         if code is not None:
             inside[code] = True

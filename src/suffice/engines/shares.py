@@ -133,7 +133,8 @@ def _marginals(model: RedrawnModel) -> list[tuple[Floats, Floats]] | None:
         if model.trees:
             cells = list(map(model.trees.grid.column_cells, columns, values.T))
             kinds = row_numbers(np.column_stack(cells))
-            values, chances = values[np.unique(kinds, True)[1]], np.bincount(kinds, chances)
+            values = values[np.unique(kinds, True)[1]]
+            chances = np.bincount(kinds, chances).astype(np.float64)
         marginals.append((values, chances))
     return marginals
 

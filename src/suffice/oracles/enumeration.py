@@ -54,7 +54,8 @@ class EnumerationOracle(BoxOracle):
         for columns, values, options in zip(self._columns, self._values, inside, strict=True):
             part = distance_on(distance, columns)
             costs.append(part.terms(values[options]).sum(axis=1))
-            counts.append((part.changed(values[options]) & (part.owner >= 0)).any(axis=1) * 1)
+            counted = part.changed(values[options]) & (part.owner >= 0)
+            counts.append(np.asarray(counted.any(axis=1), dtype=np.int64))
         if not wanted.any():
             return Closest(None, below)
         if distance.size is not None:

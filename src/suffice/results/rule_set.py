@@ -67,7 +67,7 @@ class RuleSet(RuleSetFields):
         """The rules that `to_dict` saved."""
         found = load_rule_set(saved)
         rules = tuple(Rule(**vars(rule)) for rule in found.rules)
-        return RuleSet(**vars(found) | {"rules": rules})
+        return RuleSet(**dict(vars(found), rules=rules))
 
     def __len__(self) -> int:
         return len(self.rules)

@@ -46,7 +46,7 @@ class ScoreBatch(SampleBatch):
     @cached_property
     def whole(self) -> Floats:
         """The squared changes when no feature is kept."""
-        return self.squares([_NOTHING], slice(0, self.size))[0]
+        return np.asarray(self.squares([_NOTHING], slice(0, self.size))[0])
 
     def squares(self, sets: Sequence[Subset], part: slice) -> Floats:
         """For each kept set, the squared change of the score in each of these trials."""

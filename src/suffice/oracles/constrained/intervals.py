@@ -198,7 +198,9 @@ def _quotients(x: Interval, y: Interval) -> list[Interval]:
         if end:
             nearest = _combined(x, "/", Interval(end, end)).widened()
             positive = (x.low > 0) == (end > 0)
-            parts.append(nearest._replace(**{"high": math.inf} if positive else {"low": -math.inf}))
+            parts.append(
+                nearest._replace(high=math.inf) if positive else nearest._replace(low=-math.inf)
+            )
     return parts or [_ANYTHING]
 
 

@@ -77,7 +77,7 @@ class Group:
 
     def __call__(self, rows: Floats) -> Bools:
         equal = same(rows[:, None, self.positions], self.combinations)
-        return np.asarray(equal.all(axis=2).any(axis=1))
+        return np.asarray(np.any(equal.all(axis=2), axis=1))
 
     def inside(self, box: Sequence[ValueSet]) -> Floats:
         return rows_inside(self.combinations, [box[column] for column in self.positions])

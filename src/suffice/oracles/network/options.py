@@ -5,7 +5,7 @@ Unlike an `InputRegion`, it has every column of an extended row, whether or not 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class RowOptions(NamedTuple):
             (inputs[region.column], region.piece, *region[2:6]),
             (unread[at], np.full(len(at), NO_PIECE), low, high, zeros, zeros),
         )
-        joined = [np.concatenate(pair) for pair in zip(*parts, strict=True)]
+        joined: list[Any] = [np.concatenate(pair) for pair in zip(*parts, strict=True)]
         order = np.argsort(joined[0], kind="stable")
         column, piece, low, high, start, stop = (each[order] for each in joined)
         counts = np.bincount(column, minlength=len(box))
@@ -78,10 +78,10 @@ class RowOptions(NamedTuple):
         offset, slope = first.offset[piece] * read, first.slope[piece] * read
         sloped = start < stop
         lines = np.array([np.where(sloped, anchor, start), sloped, np.zeros(len(anchor))])
-        for at, curve in first.curves.items():
-            on = sloped & first.curved[piece] & (column == inputs[at])
+        for read_at, curve in first.curves.items():
+            on = sloped & first.curved[piece] & (column == inputs[read_at])
             if on.any():
-                kind = regions.schema.columns[at]
+                kind = regions.schema.columns[read_at]
                 values = kind.floor(np.linspace(low[on], high[on], _CURVE_POINTS))
                 lines[:, on] = _band(
                     values - anchor[on], curve(values.ravel()).reshape(values.shape)

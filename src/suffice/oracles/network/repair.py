@@ -88,9 +88,7 @@ class Repair:
         alone = np.diag(move)[np.flatnonzero(move)]
         directions = np.vstack([move, alone, -alone])
         steps = (_STEPS[:, None, None] * directions).reshape(-1, len(row))
-        rows = np.where(
-            steps > 0, self._types.ceil(row + steps, slice(None)), self._types.floor(row + steps)
-        )
+        rows = np.where(steps > 0, self._types.ceil(row + steps), self._types.floor(row + steps))
         rows = rows[self._surely_counting(rows)]
         by_cost = rows[np.argsort(self._costs(rows), kind="stable")]
         return next((each for each in by_cost if self._distance.of(each) < math.inf), None)
