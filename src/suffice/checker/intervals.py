@@ -28,6 +28,8 @@ Assumed: TypeAlias = Mapping[Formula, ValueSet]
 ANYTHING = ValueSet.between(-math.inf, math.inf, missing=True)
 _NUMBERS = ValueSet.between(-math.inf, math.inf)
 _HELD = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
+_NO_FRACTION = ValueSet.joining([(-math.inf, -1.0), (0.0, 0.0), (1.0, math.inf)], True)
+"""A ratio is bounded if its divisor cannot come near 0 without being 0."""
 _TINY = math.ulp(0.0)
 _SIGNS = (
     ValueSet.between(-math.inf, -_TINY),
@@ -41,6 +43,7 @@ class Intervals:
 
     def __init__(self, region: Domain, assumed: Assumed | None = None) -> None:
         self._assumed = assumed or {}
+        self._whole = [column.whole for column in region.schema.extended_columns]
         self._predicates = Junction(tuple(c.predicate for c in region.constraints))
         self.box = [self._narrowed(at, values) for at, values in enumerate(region.box)]
         derivation = region.schema.derivation
@@ -58,7 +61,8 @@ class Intervals:
         if isinstance(formula, Literally):
             return ValueSet.point(formula.value)
         if isinstance(formula, ValueOf):
-            return self.box[formula.column] & (_NUMBERS if present else ANYTHING)
+            values = self.box[formula.column] & (_NUMBERS if present else ANYTHING)
+            return values & _NO_FRACTION if self._whole[formula.column] else values
         left, right = (self.of(part, present=present) for part in (formula.left, formula.right))
         return _applied(formula, left, right) & self._assumed.get(formula, ANYTHING)
 

@@ -19,5 +19,5 @@ class ColumnTypes:
             values = np.where(alike[columns], example.floor(values), values)
         return values
 
-    def ceil(self, values: Floats, columns: Ints) -> Floats:
+    def ceil(self, values: Floats, columns: Ints | slice = slice(None)) -> Floats:
         return 0.0 - self.floor(-values, columns)

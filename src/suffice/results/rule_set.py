@@ -66,8 +66,8 @@ class RuleSet(RuleSetFields):
     def from_dict(saved: Mapping[str, Any]) -> RuleSet:
         """The rules that `to_dict` saved."""
         found = load_rule_set(saved)
-        rules = tuple(Rule(**vars(rule)) for rule in found.rules)
-        return RuleSet(**dict(vars(found), rules=rules))
+        fields: dict[str, Any] = {"rules": tuple(Rule(**vars(rule)) for rule in found.rules)}
+        return RuleSet(**vars(found) | fields)
 
     def __len__(self) -> int:
         return len(self.rules)
