@@ -104,5 +104,5 @@ def statuses(verdict):
 
 def bare(reason, **changes):
     """A saved reason without its evidence, and with some fields changed."""
-    evidence = ("conditions", "witnesses", "counterfactual", "counterfactual_prediction")
+    evidence = ("ranked", "conditions", "witnesses", "counterfactual", "counterfactual_prediction")
     return reason.to_dict() | dict.fromkeys(evidence) | changes

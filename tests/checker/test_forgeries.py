@@ -134,7 +134,7 @@ def test_a_changed_model_or_data(original):
     other = case("forest", seed=1).model
     assert statuses(suffice.verify(original.reason, other, known.data))["model"] == "refuted"
     verdict = suffice.verify(original.reason, known.model, known.data[:-1])
-    assert [claim.name for claim in verdict.refuted] == ["data"]
+    assert [claim.name for claim in verdict.refuted] == ["data", "shares"]
 
 
 def test_an_unchecked_sufficiency_is_not_ok(original):

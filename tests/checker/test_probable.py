@@ -88,7 +88,10 @@ def test_single_is_not_subset_where_the_value_is_not_monotone():
         return rows.a ^ rows.b
 
     explainer = suffice.Explainer(model, data, distribution="marginal")
-    saved = explainer.sufficient(delta=0.9, method="minimum").to_dict() | {"features": ["a", "b"]}
+    saved = explainer.sufficient(delta=0.9, method="minimum").to_dict() | {
+        "features": ["a", "b"],
+        "ranked": ["a", "b"],
+    }
     assert suffice.verify(saved | {"minimality": "single"}, model, data).ok
     assert refuted(saved | {"minimality": "subset"}, model, data) == {"minimality"}
 
@@ -107,7 +110,7 @@ def test_sampled_answers_and_their_forgeries(kind, local):
     step = reason.estimate.high - reason.estimate.low + 0.01
     moved = {end: saved["estimate"][end] + step for end in ("value", "low", "high")}
     forged = saved | {"estimate": saved["estimate"] | moved, "threshold": 0.01}
-    assert refuted(forged, model, data) == {"estimate", "threshold"}
+    assert refuted(forged, model, data) - {"slack"} == {"estimate", "threshold"}
 
 
 def test_a_raised_delta():

@@ -88,7 +88,7 @@ def test_conditions_and_counterfactuals_are_in_a_persons_terms(loans):
 
 def test_a_decision_that_needs_an_excluded_feature_carries_the_counterexample(loans):
     explainer, model = loans
-    with pytest.raises(suffice.NoReasonError, match="without 'sex': with sex = False") as caught:
+    with pytest.raises(suffice.NoReasonError, match="without sex: with sex = False") as caught:
         explainer.sufficient({"income": 50_000, "sex": True}, exclude=["sex"])
     assert caught.value.counterexample.to_dict("records") == [{"income": 50_000, "sex": False}]
     assert model.predict(caught.value.counterexample) == [0]

@@ -74,7 +74,8 @@ def test_a_question_without_an_answer_says_so(tmp_path):
     table = cases.fitted()[1][[HOUSING]]
     explainer = suffice.Explainer(lambda rows: ["same"] * len(rows), table)
     text = text_of(explainer.report(tmp_path / "report.html", rows=[0], sample=3))
-    assert "What would have to change? No answer." in text
+    assert "What would have to change? No recourse" in text
+    assert "cause most of the changes? No answer." in text
 
 
 def test_recourse_keeps_to_the_restrictions(tmp_path):

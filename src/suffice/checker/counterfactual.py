@@ -15,7 +15,7 @@ def check_counterfactual(reason: Reason, query: Query[Context], domain: Domain) 
     question, context, features = query.question, query.context, domain.features
     if query.row is None or question.kind != "contrastive" or question.unit != "feature":
         raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
-    rows = regions.coded_row(domain, reason.counterfactual)[None]
+    rows = regions.coded_row(domain, reason.counterfactual, reason.question.row or ())[None]
     changed = frozenset(features.of_column[differs(query.row, rows[0])].tolist())
     if stray := changed - features.indices(reason.features):
         raise RefutedError(

@@ -96,7 +96,8 @@ class PlanClaims:
 
     @cached_property
     def _row(self) -> Floats:
-        return regions.coded_row(self._reach.domain, self._plan.counterfactual)
+        plan = self._plan
+        return regions.coded_row(self._reach.domain, plan.counterfactual, plan.question.row or ())
 
     def _counterfactual(self) -> str:
         plan, row, context = self._plan, self._row, self._query.context

@@ -131,13 +131,13 @@ def coded_rows(domain: Domain, table: Any) -> Floats:
     return rows
 
 
-def coded_row(domain: Domain, table: Any) -> Floats:
-    """A counterfactual, which is printed side by side with the row."""
+def coded_row(domain: Domain, table: Any, beside: Iterable[str]) -> Floats:
+    """A counterfactual, which is printed `beside` the row's values of these columns."""
     rows = coded_rows(domain, table)
     if len(rows) != 1:
         raise RefutedError(f"It has {len(rows)} rows, not one.")
     (cells,) = save_table(table) or [{}]
-    if tuple(cells) != domain.schema.whole.names:
+    if domain.schema.derivation is None and list(cells) != list(beside):
         raise RefutedError("Its columns are not those of the row, in their order.")
     return np.asarray(rows[0])
 

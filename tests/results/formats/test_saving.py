@@ -150,6 +150,9 @@ def test_every_field_is_saved():
     )
     reason = dataclasses.replace(
         reason,
+        slack=0.1,
+        optimal=True,
+        upper_bound=0.9,
         setting=dataclasses.replace(
             reason.setting,
             one_hot=("group",),
