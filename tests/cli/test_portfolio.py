@@ -8,6 +8,7 @@ import skops.io
 
 from suffice import Explainer, Plan, Rule
 from suffice.batch.records import COLUMNS
+from suffice.files.settings import read_titles
 from tests.files.loans import loan_model, loans
 from tests.small import cart, grid
 
@@ -162,3 +163,12 @@ def test_bad_settings_are_refused(run, text, cause):
 def test_bad_commands_are_refused_before_anything_is_written(run, line, cause):
     status, _, err = run(f"{line} -o out.csv")
     assert (status, cause in err, Path("out.csv").exists()) == (2, True, False), err
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["age,007\n", "feature,title\nage,007\ndebt,\n", "Code;Feature;\n007;age;\n"],
+)
+def test_titles_are_read_as_people_save_them(tmp_path, text):
+    (tmp_path / "titles.csv").write_text(text)
+    assert read_titles(tmp_path / "titles.csv") == {"age": "007"}

@@ -88,6 +88,12 @@ def test_a_margin_passes_over_a_range_that_is_too_narrow():
         explainer.recourse([0], margin=0.5)
 
 
+def test_a_margin_is_found_past_many_narrow_ranges():
+    data = pd.DataFrame({"x": range(1001)})
+    explainer = Explainer(cart(data, (data.x % 2 == 1) | (data.x > 500)), data)
+    assert explainer.recourse([0], margin=0.001).counterfactual.x.item() > 500
+
+
 def test_a_plan_can_keep_to_the_values_of_real_rows():
     model, data, row = loans()
     explainer = Explainer(model, data[(data.bill > 4200) | (data.bill < 1000)])

@@ -17,29 +17,51 @@ from suffice.schema.valueset import ValueSet
 from suffice.search.oracle import UndecidedError
 
 _MOST_SEARCHES = 60
+_LEAP = 2.0
 _DIGITS = 3
 """Of the margin, to which a number is rounded."""
 
 
 def with_margin(terms: Terms, edge: Floats, deadline: Deadline) -> Floats | None:
-    """Goes beyond the nearest row, `edge`; where that fails, beyond what was at fault."""
+    """A row beyond the nearest one, `edge`, that keeps the margin; None if none is found."""
+    with suppress(TimeLimitError):
+        found = _best_first(terms, edge, deadline)
+        return _diving(terms, edge, deadline) if found is None else found
+    return None
+
+
+def _best_first(terms: Terms, edge: Floats, deadline: Deadline) -> Floats | None:
+    """Where going beyond a row fails, one of its numbers at a time goes past what was at fault."""
     order = itertools.count()
     waiting, searches = [(0.0, next(order), edge, terms.domain)], 0
-    with suppress(TimeLimitError):
-        while waiting:
-            _, _, edge, domain = heapq.heappop(waiting)
-            beyond = _pushed(terms, edge)
-            fault = _fault(terms, beyond, deadline) if terms.allows(beyond) else beyond
-            if fault is None:
-                return beyond
-            for at in np.flatnonzero(beyond != np.where(np.isnan(edge), beyond, edge)).tolist():
-                deadline.check()
-                part = _past(terms, domain, at, edge[at], fault[at])
-                searches += 1
-                row = closest_row(terms, part, deadline).row if searches <= _MOST_SEARCHES else None
-                if row is not None:
-                    heapq.heappush(waiting, (terms.distance.of(row), next(order), row, part))
+    while waiting:
+        _, _, edge, domain = heapq.heappop(waiting)
+        beyond = _pushed(terms, edge)
+        if (fault := _fault(terms, beyond, deadline)) is None:
+            return beyond
+        for at in np.flatnonzero(terms.margins_of(edge)).tolist():
+            deadline.check()
+            part = _past(terms, domain, at, edge[at], fault[at])
+            searches += 1
+            row = closest_row(terms, part, deadline).row if searches <= _MOST_SEARCHES else None
+            if row is not None:
+                heapq.heappush(waiting, (terms.distance.of(row), next(order), row, part))
     return None
+
+
+def _diving(terms: Terms, edge: Floats | None, deadline: Deadline) -> Floats | None:
+    """For a model with many narrow ranges: numbers that fail must stay, or go much further."""
+    domain = terms.domain
+    while edge is not None and terms.margins_of(edge).any():
+        beyond = _pushed(terms, edge)
+        if _fault(terms, beyond, deadline) is None:
+            return beyond
+        for at in np.flatnonzero(terms.margins_of(edge)).tolist():
+            further = beyond[at] + _LEAP * np.nan_to_num(beyond[at] - terms.row[at])
+            domain = _past(terms, domain, at, edge[at], further)
+        deadline.check()
+        edge = closest_row(terms, domain, deadline).row
+    return edge
 
 
 def _pushed(terms: Terms, edge: Floats) -> Floats:
@@ -66,7 +88,7 @@ def _fault(terms: Terms, row: Floats, deadline: Deadline) -> Floats | None:
     """A row within the margin that has another class; `row` itself if that cannot be decided."""
     context, near = terms.query.context, terms.near(row)
     label = int(context.predict(row[None])[0])
-    if not terms.query.outcome.met(label):
+    if not terms.allows(row) or not terms.query.outcome.met(label):
         return row
     try:
         return context.oracle_of(near, deadline).find(near.box, other_than(label), row, deadline)

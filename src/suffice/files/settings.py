@@ -8,6 +8,7 @@ from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.files.spelling import folded
 from suffice.files.tables import read_table
 from suffice.results.question import options_of
+from suffice.results.text import counted
 
 MAX_SETTINGS_BYTES = 1_000_000
 _SECTIONS = ("bands", "derived", "domain", "groups", "feature_titles", "class_titles", "recourse")
@@ -84,15 +85,18 @@ def _stated(name: str, values: Any) -> Any:
 
 def read_titles(path: PathLike, encoding: str | None = None) -> dict[str, str]:
     """From a table of two columns, a name and its title, with or without a header."""
-    table = read_table(path, header=False, categorical=("x0", "x1"), encoding=encoding)
+    table = read_table(path, header=False, encoding=encoding).dropna(axis=1, how="all")
     if table.shape[1] != 2:
         raise InputError(
-            f"{quoted(path)} has {table.shape[1]} columns. Give two: a feature, and its title."
+            f"{quoted(path)} has {counted(table.shape[1], 'column')} with text. Give two: a "
+            "feature, and its title."
         )
-    rows = table.fillna("").to_numpy().tolist()
-    is_header = folded(rows[0][0]) in _HEADINGS
+    as_text = read_table(path, header=False, categorical=list(table), encoding=encoding)
+    rows = as_text[list(table)].dropna().to_numpy().tolist()
+    heads = [folded(cell) in _HEADINGS for row in rows[:1] for cell in row]
+    order = -1 if heads == [False, True] else 1
     titles: dict[str, str] = {}
-    for name, title in rows[is_header:]:
+    for name, title in (row[::order] for row in rows[any(heads) :]):
         if titles.setdefault(name, title) != title:
             raise InputError(f"{quoted(path)} gives {name!r} two titles. Keep one.")
     return titles
