@@ -5,11 +5,12 @@ from the other 30%: an AUC of 0.5 means that it cannot.
 """
 
 import tracemalloc
+import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import load, options, print_table, timed
+from benchmarks.common import load, options, print_table, timed
 from scipy import sparse, special, stats
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -35,7 +36,8 @@ def with_categories(X):
 def coded(X):
     """The table as a distribution gets it."""
     model = DummyClassifier().fit(X, np.arange(len(X)) % 2)
-    context = open_context(Context, model, X, "conditional", None, None, 0, 1)
+    with warnings.catch_warnings(action="ignore"):  # The model is only a stand-in.
+        context = open_context(Context, model, X, "conditional", None, None, 0, 1)
     return context.data, context.bounded_domain
 
 

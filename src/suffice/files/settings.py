@@ -85,14 +85,14 @@ def _stated(name: str, values: Any) -> Any:
 
 def read_titles(path: PathLike, encoding: str | None = None) -> dict[str, str]:
     """From a table of two columns, a name and its title, with or without a header."""
-    table = read_table(path, header=False, encoding=encoding).dropna(axis=1, how="all")
+    table = read_table(path, header=False, categorical=("x0", "x1"), encoding=encoding)
+    table = table.dropna(axis=1, how="all")
     if table.shape[1] != 2:
         raise InputError(
             f"{quoted(path)} has {counted(table.shape[1], 'column')} with text. Give two: a "
             "feature, and its title."
         )
-    as_text = read_table(path, header=False, categorical=list(table), encoding=encoding)
-    rows = as_text[list(table)].dropna().to_numpy().tolist()
+    rows = table.dropna().to_numpy().tolist()
     heads = [folded(cell) in _HEADINGS for row in rows[:1] for cell in row]
     order = -1 if heads == [False, True] else 1
     titles: dict[str, str] = {}
