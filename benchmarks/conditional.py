@@ -10,13 +10,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from benchmarks.common import load, options, print_table, timed
 from scipy import sparse, special, stats
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from xgboost import XGBClassifier
 
 import suffice
+from benchmarks.common import load, options, print_table, timed
 from suffice.context.context import Context
 from suffice.context.validation import open_context
 from suffice.distributions.binning import Binning

@@ -59,6 +59,17 @@ def demo() -> None:
     run_demo()
 
 
+@app.command("compile")
+@with_groups
+def compile_kernels(
+    n_jobs: Annotated[int, option("N", "Worker processes; -1 for one a core.")] = -1,
+) -> None:
+    """Build every kernel now, as for an image or a server, so that no question waits for one."""
+    from suffice.cli.compiling import compile_all
+
+    compile_all(n_jobs)
+
+
 @app.command()
 @with_groups
 def fit(

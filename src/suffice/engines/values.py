@@ -35,6 +35,7 @@ _MAX_PAIRS = 100_000
 _MAX_HELD = 20_000_000  # Cells and leaves, over all the trials that are held at once.
 _MIN_SEARCH_BATCH, _MAX_PREDICTED_BATCH = 2048, 8192
 _FRUGAL_BATCH, _RARE_EVENTS = 1024, 20
+_STEERING_EVENTS = 100
 _TABLE_SHARE = 0.5  # Of the time that is left.
 _SEARCH_SEED, _HOLDOUT_SEED = 101, 102
 _LONE_SHARE = 0.1
@@ -70,11 +71,28 @@ def value_function(
     predict = Remembering(model.predict) if costly else None
     delta = query.question.delta if costly else None
     loss = next(filter(None, exact), None)
+    # Most features of a row can go at no loss, which a search from all of them is slow to find.
+    quick = (
+        loss is None
+        and decision is not None
+        and model.form_trees is not None
+        and query.question.delta is not None
+    )
+    if quick:
+        trials = min(trials, _trials_near(query.question.delta or 1.0))
     loss = loss or _sampled(request, context.rng(_SEARCH_SEED), predict, delta, trials)
     holdout = model.holdout(decision, context.rng(_HOLDOUT_SEED, most), predict)
     holdout = holdout._replace(frugal=costly)
     shape = _global_shape(model.fitted, contrastive) if decision is None else "arbitrary"
-    return ValueFunction(loss, holdout, model.units(decision), contrastive, shape)
+    value = ValueFunction(loss, holdout, model.units(decision), contrastive, shape)
+    value.quick_start = quick
+    return value
+
+
+def _trials_near(delta: float) -> int:
+    return round(
+        max(_MIN_SEARCH_BATCH, _STEERING_EVENTS / max(min(delta, 1 - delta), 1 / MAX_BATCH))
+    )
 
 
 def warn_of_lone_rows(query: Query[Workspace], value: ValueFunction, members: Subset) -> list[str]:

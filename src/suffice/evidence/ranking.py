@@ -60,5 +60,8 @@ def _spliced(query: Query[Workspace], count: int) -> SampleBatch:
         tests = Features(units.names, units.owners, tuple((test,) for test in range(len(units))))
         coded = view.code(rows), view.code(background)
         return SplicedBatch(view.trees.predict, context.pace, tests, *coded, outcome)
+    if context.trees is not None:
+        cells = (context.trees.grid.cells(each).astype(np.float64) for each in (rows, background))
+        return context.marginal_model.spliced(next(cells), next(cells), outcome)
     predict = Remembering(context.predict) if context.form.opaque else context.predict
     return SplicedBatch(predict, context.pace, features, rows, background, outcome)

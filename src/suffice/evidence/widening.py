@@ -27,6 +27,10 @@ _WHOLE_STOPS = 2_000_000
 
 def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -> Domain:
     """A part of the domain, around the row, on which the prediction is proved constant."""
+    if context.trees is not None and not case.domain.combinations and case.domain.is_product:
+        box = context.box_oracle(case.domain, deadline).at(case).widened(members, deadline)
+        if box is not None:
+            return case.domain.within(box)
     widening = _Widening(context, case, members, deadline)
     for position, feature in enumerate(sorted(members)):
         if deadline.expired:

@@ -14,7 +14,7 @@ from suffice.models.vote import CUT, SOFTMAX, Vote, lone_classes, tally
 from suffice.models.walker import Walker
 from suffice.results.text import counted
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined
+from suffice.runtime.jit import by_reference, inlined
 from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.valueset import ValueSet
 
@@ -26,6 +26,7 @@ _LEAST_BOUND = 2.0**-100
 T = TypeVar("T")
 
 
+@by_reference
 class Nodes(NamedTuple):
     """`Splits` as kernels read them: in cells of the grid, with the same node numbers."""
 

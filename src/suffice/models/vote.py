@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from suffice.runtime.arrays import Floats, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import by_reference, inlined, kernel
 
 CUT = 0
 """One score. The class counts the `cuts` that it exceeds or, unless `above`, the others.
@@ -20,6 +20,7 @@ SOFTMAX = 2
 _SOFTMAX_REACH = 1e-4  # Far wider than any gap that rounding to float32 can close.
 
 
+@by_reference
 class Stages(NamedTuple):
     """Runs of trees that the library sums apart, divides and weighs before it adds them up.
 
@@ -39,6 +40,7 @@ _ONE_GO = Stages(np.empty(0, dtype=np.int64), np.empty((0, 0)), np.empty(0), np.
 _AT_ZERO = np.zeros(1)
 
 
+@by_reference
 class Vote(NamedTuple):
     """Scores start at `base`, and each tree in turn adds its leaf's values."""
 
@@ -133,7 +135,8 @@ def _add(sums: Floats, values: Floats, k: int, leaves: NDArray[np.uint32], float
 
 @inlined
 def _add_stages(vote: Vote, leaves: NDArray[Any], scores: Floats) -> None:
-    ends, values, divisors, weights = vote.stages
+    stages = vote.stages
+    ends, values = stages.ends, stages.values
     for score in range(len(scores)):
         for stage in range(len(ends)):
             total = 0.0
@@ -141,7 +144,7 @@ def _add_stages(vote: Vote, leaves: NDArray[Any], scores: Floats) -> None:
                 k = score - vote.first_score[tree]
                 if 0 <= k < values.shape[1]:
                     total = rounded(total + values[leaves[tree], k], vote.float32)
-            share = total / divisors[stage] * weights[stage]
+            share = total / stages.divisors[stage] * stages.weights[stage]
             scores[score] = rounded(scores[score] + share, vote.float32)
 
 

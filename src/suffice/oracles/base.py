@@ -118,6 +118,10 @@ class RowOracle(ChangeOracle):
         """As `counterexample`, for an oracle that proves changes without naming rows. No search."""
         return None
 
+    def widened(self, kept: Subset, deadline: Deadline) -> Box | None:
+        """A maximal box around the values of a sufficient set, if the oracle has a way to it."""
+        return None
+
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
         case = self.case
         box = case.domain.fixing(case.row, self.units - free)

@@ -179,7 +179,12 @@ def marginal_value(query: Query[Workspace], members: Subset, value: Estimate) ->
 def _steps(query: Query[Workspace], goal: ValueGoal, path: Trajectory) -> tuple[Step, ...]:
     """A shrink begins by removing the features that cannot matter."""
     names = query.context.features.names
-    steps = [Step("add" if m.added else "remove", names[m.unit], m.value) for m in path.moves]
+    steps = [
+        Step(
+            "add" if m.added else "remove", names[m.unit], None if math.isnan(m.value) else m.value
+        )
+        for m in path.moves
+    ]
     shrunk = not path.moves[0].added if path.moves else query.question.method != "grow"
     if not shrunk or not path.members:
         return tuple(steps)

@@ -1,14 +1,12 @@
 """Every use of a dependency's private API, so that an upgrade can break only this file.
 
+Those of Numba are in `compiler`.
+
 Libraries are imported on use: most take long to import, and many are optional.
 """
 
-import hashlib
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import IO, Any
 
 # scikit-learn
@@ -168,53 +166,3 @@ def usage_error() -> Any:
     import typer
 
     return next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
-
-
-# Numba
-
-NO_REFERENCE_COUNTS = {"_nrt": False}
-_CHECKSUM = b"\nsha256:"
-
-
-def cache_on_disk(dispatcher: Any, function: Callable[..., Any]) -> None:
-    """What `cache=True` gives, but a damaged file or a full disk only costs a compilation."""
-    with suppress(RuntimeError):  # Numba found nowhere to write its cache.
-        dispatcher._cache = _tolerant_cache()(function)
-
-
-@cache
-def _tolerant_cache() -> Any:
-    from numba.core import caching
-
-    class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-        def __init__(self, function: Callable[..., Any]) -> None:
-            super().__init__(function)
-            stamp = self._impl.locator.get_source_stamp()
-            self._cache_file = CacheFiles(self.cache_path, self._impl.filename_base, stamp)
-
-        def save_overload(self, signature: Any, compiled: Any) -> None:
-            with suppress(OSError):
-                super().save_overload(signature, compiled)
-
-    class CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-        """Reads a damaged file as an absent one, which Numba then writes again."""
-
-        def _dump(self, content: Any) -> bytes:
-            # Damaged machine code would load, and then crash. Unpickling stops before the checksum.
-            pickled: bytes = super()._dump(content)
-            return pickled + _CHECKSUM + hashlib.sha256(pickled).digest()
-
-        def _load_index(self) -> Any:
-            with suppress(Exception):  # Unpickling garbage can raise anything.
-                return super()._load_index()
-            return {}
-
-        def _load_data(self, name: str) -> Any:
-            with suppress(Exception):
-                content = Path(self._data_path(name)).read_bytes()
-                pickled, found, checksum = content.rpartition(_CHECKSUM)
-                if not found or checksum == hashlib.sha256(pickled).digest():
-                    return super()._load_data(name)
-            return None
-
-    return KernelCache

@@ -4,21 +4,22 @@ A kernel cannot be interrupted, so each call does a bounded amount of work (some
 milliseconds) and returns to Python, where Ctrl-C and deadlines are noticed.
 """
 
+import functools
 import hashlib
 import sys
 import time
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 
-from suffice.runtime import internals
+from suffice.runtime.compiler import cache, linking, references
 from suffice.runtime.deadline import Clock
 from suffice.runtime.progress import announce
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 def kernel(function: F) -> F:
@@ -33,19 +34,30 @@ def inlined(function: F) -> F:
 
 def borrowing(function: F) -> F:
     """A kernel that allocates nothing, so that it and its callees need not count references."""
-    return _compiled(function, **internals.NO_REFERENCE_COUNTS)
+    return _compiled(function, _nrt=False)
+
+
+def by_reference(named_tuple: type[T]) -> type[T]:
+    """Kernels take such a tuple as one pointer, which compiles much faster than its fields.
+
+    They read its fields by name. They neither build nor return one, nor return one of its arrays.
+    """
+    references.register(named_tuple)
+    return named_tuple
 
 
 def _compiled(function: F, **options: Any) -> F:
     # The name keys the cache. Numba alone would keep a kernel whose callees' files have changed.
     function.__qualname__ += f"_{_stamp(function.__module__)}"
-    options |= {"nogil": True, "error_model": "numpy"}
-    dispatcher = numba.njit(**options)(function)
-    internals.cache_on_disk(dispatcher, function)
+    options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    if numba.config.DISABLE_JIT:
+        return function
+    dispatcher = linking.dispatcher_of(function, options)
+    cache.attach(dispatcher, function)
     return cast(F, dispatcher)
 
 
-@cache
+@functools.cache
 def _stamp(module: str) -> str:
     """A digest of a module's source, and of the kernels and constants that it has imported."""
     members = vars(sys.modules[module])

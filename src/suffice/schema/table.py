@@ -75,10 +75,14 @@ class Schema:
             raise InputError(
                 f"Expected one row, but got {len(table)}. Pass one, or use batch() for many."
             )
-        return [table[name].tolist()[0] for name in self.names]
+        return [values.tolist()[0] for _, values in table.items()]
 
     def select(self, rows: Any) -> pd.DataFrame:
         """The model's columns of any table, in order."""
+        if isinstance(rows, pd.DataFrame) and tuple(rows.columns.tolist()) == self.names == (
+            self.aliases or self.names
+        ):
+            return rows.copy(deep=False)
         if isinstance(rows, list) and rows and isinstance(rows[0], (Mapping, pd.Series)):
             rows = pd.DataFrame(rows)
         frame, container = open_table(rows, "table of rows")

@@ -66,6 +66,14 @@ class ExactSearch:
         best = self.shrink()
         if best is None:
             return None
+        if best.lower_bound >= cost_of(best.members, self.costs):
+            return best
+        oracle, start = self.side.oracle, Shrunk(best.members, best.undecided)
+        own = oracle.cheaper(
+            self.side.kind, self.costs, self.allowed, start, self.shrunk, self.deadline
+        )
+        if own is not None:
+            return ExactResult(*own.best, max(own.lower_bound, best.lower_bound))
         proof = _ByOracle(self, best)
         bound = proof.lower_bound(best.lower_bound)
         return ExactResult(proof.best, proof.undecided, bound)

@@ -23,6 +23,11 @@ class Shrunk(NamedTuple):
     """The members that were neither dropped nor proved needed."""
 
 
+class Least(NamedTuple):
+    best: Shrunk
+    lower_bound: float
+
+
 class ChangeOracle(ABC):
     """Tells whether freeing some of the units `range(size)` lets the decision change.
 
@@ -45,6 +50,18 @@ class ChangeOracle(ABC):
 
     def least(self, kind: str, costs: Floats, allowed: Subset, deadline: Deadline) -> Subset | None:
         """A "sufficient" or "contrastive" set proved of least cost, if there is a shortcut."""
+        return None
+
+    def cheaper(
+        self,
+        kind: str,
+        costs: Floats,
+        allowed: Subset,
+        best: Shrunk,
+        shrunk: Callable[[Subset], Shrunk],
+        deadline: Deadline,
+    ) -> Least | None:
+        """Improves on a reason, by a search of the oracle's own if it has one for this kind."""
         return None
 
     def removal_order(self) -> Sequence[int]:

@@ -130,3 +130,9 @@ class Program:
 
 def cost_of(members: Iterable[int], costs: Floats) -> float:
     return math.fsum(costs[unit] for unit in members)
+
+
+def cost_grain(costs: Floats) -> float:
+    """The greatest number of which every cost is a multiple."""
+    *whole, one = exact_integers([*costs, 1.0])
+    return float(Fraction(math.gcd(*whole), one))

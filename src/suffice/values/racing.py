@@ -80,7 +80,7 @@ class SampledLoss(BatchLoss):
         self._extra, self._tried, self._kept = self._extra * weight, self._tried * weight, now
 
     def _next_part(self, n_racing: int) -> slice:
-        spent, least = self._batch.round_size, _LEAST_TRIALS
+        spent, least = min(self._batch.round_size, self._batch.size), _LEAST_TRIALS
         if self._frugal:
             spent, least = _FRUGAL_ROUND, _FRUGAL_LEAST_TRIALS
         size = min(max(spent // n_racing, least), self._batch.size)

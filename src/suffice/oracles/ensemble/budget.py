@@ -13,7 +13,7 @@ from suffice.oracles.ensemble.intervals import Intervals
 from suffice.oracles.ensemble.layout import Record, SplitLayout, record, signed
 from suffice.oracles.ensemble.region import Subgrid, close_cell
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import by_reference, inlined, kernel
 from suffice.schema.distance import Distance
 
 DISTANCE, SIZE = 0, 1
@@ -22,6 +22,7 @@ _HAIR = 1e-6
 _STATE = record(limit=np.float64, found=np.bool_)
 
 
+@by_reference
 class Costs(NamedTuple):
     """A distance, as kernels read it."""
 
@@ -37,6 +38,7 @@ class Costs(NamedTuple):
     """The most features that may change."""
 
 
+@by_reference
 class Budget(NamedTuple):
     costs: Costs
     cheapest: Int32s

@@ -1,5 +1,7 @@
 """The way from boxes of values to cells of the grid, and from cells back to values."""
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +10,14 @@ from suffice.models.grid import MISSING, Grid
 from suffice.models.runs import first_at_least, run_starts
 from suffice.oracles.storage import ColumnTypes
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import by_reference, inlined, kernel
 from suffice.schema.table import Schema
-from suffice.schema.valueset import Box
+from suffice.schema.valueset import Box, ValueSet
+
+_ROWS_WEIGHED, _EMPTY_WEIGHT = 5000, 0.1
 
 
+@by_reference
 class Spans(NamedTuple):
     """Intervals, column after column, with ends that the column can hold. Some may be empty."""
 
@@ -28,7 +33,7 @@ class CellValues:
         columns = schema.columns
         self._types = ColumnTypes(schema)
         self._extents = np.array([c.extent if c.whole else (-np.inf, np.inf) for c in columns]).T
-        self._tops = grid.all_tops
+        self._grid, self._data, self._tops = grid, data, grid.all_tops
         with np.errstate(over="ignore"):
             bottoms = np.nextafter(np.roll(self._tops, 1), np.inf)
         self._cells = self._spans(
@@ -36,6 +41,21 @@ class CellValues:
         )
         seen = [np.unique(values[np.isfinite(values)]) for values in data.T]
         self._seen = Spans(run_starts(list(map(len, seen))), *[np.concatenate(seen)] * 2)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """For each cell, about how many rows of the data it holds. None is quite empty."""
+        sample = self._data[:: len(self._data) // _ROWS_WEIGHED + 1]
+        cells = self._grid.cells(sample) + self._grid.first_cell[:-1]
+        return np.bincount(cells.ravel(), minlength=len(self._tops)) + _EMPTY_WEIGHT
+
+    def values_of(self, column: int, cells: Bools) -> ValueSet:
+        """All that some of a column's cells hold."""
+        first = self._grid.first_cell[column]
+        ends = np.flatnonzero(np.diff(cells[MISSING + 1 :], prepend=False, append=False)) + first
+        below, tops = self._tops[ends[::2]].tolist(), self._tops[ends[1::2]].tolist()
+        lows = (-math.inf if math.isnan(top) else math.nextafter(top, math.inf) for top in below)
+        return ValueSet(tuple(zip(lows, tops, strict=True)), bool(cells[MISSING]))
 
     def inside(self, box: Box) -> tuple[Spans, Bools]:
         """The box as spans, and which cells hold a value of it."""

@@ -8,7 +8,7 @@ from suffice.oracles.ensemble.layout import Record, SplitLayout, record, signed
 from suffice.oracles.ensemble.region import Subgrid, undo
 from suffice.oracles.ensemble.search import FOUND, NONE, SEARCHING, Model, Search, advance
 from suffice.runtime.arrays import Bools, Int32s, Ints
-from suffice.runtime.jit import borrowing, inlined, kernel
+from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 
 WAITING, FREED, NEEDED = 0, 1, 2
 _WITNESSES_PER_CALL = 64
@@ -17,6 +17,7 @@ _STREAK_PER_COLUMN = 3
 _STATE = record(position=np.int64, block=np.int64, limit=np.int64, streak=np.int64, found=np.int64)
 
 
+@by_reference
 class Deletion(NamedTuple):
     origin: Int32s
     """The row's cell within each column."""

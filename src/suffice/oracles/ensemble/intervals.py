@@ -17,11 +17,12 @@ from suffice.oracles.ensemble.layout import (
 from suffice.oracles.ensemble.region import Subgrid
 from suffice.oracles.ensemble.restricted import Restricted
 from suffice.runtime.arrays import Floats, Int32s
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import by_reference, inlined, kernel
 
 _SIZE = record(columns=np.uint32)
 
 
+@by_reference
 class Intervals(NamedTuple):
     """For each column, the runs of cells that no fork tells apart, from the top down.
 

@@ -16,9 +16,10 @@ from suffice.oracles.ensemble.intervals import Intervals, choose
 from suffice.oracles.ensemble.layout import Indices, SplitLayout, indices, unsigned
 from suffice.oracles.ensemble.restricted import Restricted
 from suffice.runtime.arrays import Floats
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import by_reference, inlined, kernel
 
 
+@by_reference
 class Dual(NamedTuple):
     saved: Floats
     """The last multiplier of each branch of the model, numbered as `SplitLayout.children`."""

@@ -10,6 +10,7 @@ from suffice.models.grid import MISSING
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.jit import by_reference
 
 Indices: TypeAlias = NDArray[np.uint32]
 """Unsigned, so that kernels need not allow for positions counted from the end."""
@@ -25,6 +26,7 @@ NO_TEST = 0
 """The test of a leaf. Real tests count from 1."""
 
 
+@by_reference
 class SplitLayout(NamedTuple):
     """Cells are numbered through all columns, and tests column by column.
 

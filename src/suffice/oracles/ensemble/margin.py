@@ -14,14 +14,17 @@ from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import inlined
+from suffice.runtime.jit import by_reference, inlined
 
 _SCORE_BITS = 32
 """Scores stay below 2**32 units, which leaves float64 room for exact sums of multipliers."""
 _FLOAT32_GRAIN = 2.0**14
 """Multiples of this many units add exactly in float32, and stay apart through the vote."""
+_SOFTMAX_DOUBT = 2.0**13
+"""Scores that are closer, in units, may have the same rounded probability."""
 
 
+@by_reference
 class ScaledVote(NamedTuple):
     values: Floats
     """The vote's values, in units."""
@@ -128,3 +131,10 @@ def needed_margin(scaled: ScaledVote, rival: int, opponent: int, grain: float) -
     if grain == 0:
         return float(least - np.ceil(start) - scaled.tolerance - (1.0 if start % 1 else 0.0))
     return float(np.ceil(least / grain) * grain - start)
+
+
+@inlined
+def sure_margin(scaled: ScaledVote, rival: int, opponent: int, n_trees: int) -> float:
+    """A sum of so many leaves from which on the rival beats the opponent, whatever the rounding."""
+    doubt = 2 * scaled.tolerance + 3 * n_trees + _SOFTMAX_DOUBT
+    return needed_margin(scaled, rival, opponent, 0.0) + doubt

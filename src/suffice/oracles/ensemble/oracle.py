@@ -1,18 +1,20 @@
 """Whether a tree model can meet an outcome inside a box, and where."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
-from suffice.oracles.base import BoxOracle, Case, Closest, RowOracle
+from suffice.oracles.base import DISTANCE_ROUNDING, BoxOracle, Case, Closest, RowOracle
 from suffice.oracles.ensemble.budget import cheapest_cells, costs_of
 from suffice.oracles.ensemble.cells import CellValues, Spans
 from suffice.oracles.ensemble.closest import NearestProblem, nearest_point
 from suffice.oracles.ensemble.deletion import FREED, WAITING, Deletion, delete, new_deletion
+from suffice.oracles.ensemble.keeping import Keeping, new_keeping
+from suffice.oracles.ensemble.least import least_kept
 from suffice.oracles.ensemble.minimising import minimise
 from suffice.oracles.ensemble.ranking import weigh_columns
 from suffice.oracles.ensemble.search import (
@@ -26,6 +28,7 @@ from suffice.oracles.ensemble.search import (
     new_search,
     restart,
 )
+from suffice.oracles.ensemble.widening import BARRED, PROVED, UNTRIED, new_widening, widen
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
@@ -34,7 +37,8 @@ from suffice.schema.distance import Distance
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
-from suffice.search.oracle import Shrunk
+from suffice.search.oracle import Least, Shrunk
+from suffice.search.program import cost_grain, cost_of
 
 FIRST_BUDGET, _UNLIMITED = 8_000_000, 2**60
 _BUDGET_GROWTH = 4
@@ -127,6 +131,70 @@ class _EnsembleRow(RowOracle):
             self._delete(new_deletion(self._origin, self._domain, verdict, queue, budget), deadline)
             budget *= _BUDGET_GROWTH
         return Shrunk(_members(verdict != FREED), _members(verdict == WAITING))
+
+    def cheaper(
+        self,
+        kind: str,
+        costs: Floats,
+        allowed: Subset,
+        best: Shrunk,
+        shrunk: Callable[[Subset], Shrunk],
+        deadline: Deadline,
+    ) -> Least | None:
+        if kind != "sufficient":
+            return self._cheaper_change(costs, allowed, best, shrunk, deadline)
+        model, first_test = self._model, self._model.layout.first_test
+        useful = self._marked(allowed) & (first_test[:-1] < first_test[1:])
+
+        def start() -> tuple[Search, Keeping]:
+            search = new_search(model, self.case.outcome, self._own, self._origin)
+            return search, new_keeping(model, search, self._origin, self._domain, costs, useful)
+
+        def suffices(kept: Subset, until: Deadline) -> bool:
+            return self.counterexample(self.units - kept, until) is None
+
+        return least_kept(model, start, best, shrunk, suffices, deadline)
+
+    def widened(self, kept: Subset, deadline: Deadline) -> Box:
+        model, search, domain = self._model, self._search, self.case.domain
+        marked, columns = self._marked(kept), domain.schema.columns
+        settled = self._own | (self._domain & ~marked[model.layout.cell_column])
+        status = np.where(settled, PROVED, np.where(self._domain, UNTRIED, BARRED)).astype(np.uint8)
+        ordered = np.array([column.kind in ("number", "integer") for column in columns])
+        weights = self._values.weights * (self._domain | self._own)
+        widening = new_widening(self._origin, ordered, np.flatnonzero(marked), status, weights)
+        self._restart(~marked)
+        search.state["work"] = 0
+        while not deadline.expired:
+            if widen(model, search, widening, int(search.state["work"]) + WORK_PER_CALL):
+                break
+        box, first = list(domain.box), model.layout.first_cell
+        for at in kept:
+            values = self._values.values_of(at, status[first[at] : first[at + 1]] == PROVED)
+            box[at] = columns[at].tightened(box[at] & values)
+        return tuple(box)
+
+    def _cheaper_change(
+        self,
+        costs: Floats,
+        allowed: Subset,
+        best: Shrunk,
+        shrunk: Callable[[Subset], Shrunk],
+        deadline: Deadline,
+    ) -> Least | None:
+        """The nearest row, if a change of any size costs what its column does."""
+        case, least = self.case, cost_of(best.members, costs)
+        box = case.domain.fixing(case.row, self.units - allowed)
+        distance = Distance(case.row, np.zeros(len(costs)), costs, costs, np.arange(len(costs)))
+        grain = cost_grain(costs)
+        if grain < least * DISTANCE_ROUNDING:
+            return None
+        found = self.oracle.closest(box, case.outcome, distance, least - grain / 2, deadline)
+        if found.row is not None:
+            self.known[case.changed(found.row)] = found.row
+            best = shrunk(case.changed(found.row))
+        bound = math.ceil(found.lower_bound * (1 - DISTANCE_ROUNDING / 4) / grain) * grain
+        return Least(best, min(bound, cost_of(best.members, costs)))
 
     def _delete(self, deletion: Deletion, deadline: Deadline) -> None:
         search, state = self._search, deletion.state

@@ -14,13 +14,14 @@ from suffice.oracles.ensemble.layout import (
     signed,
 )
 from suffice.runtime.arrays import Bools, Floats
-from suffice.runtime.jit import inlined, kernel
+from suffice.runtime.jit import by_reference, inlined, kernel
 
 LEFT, RIGHT = 0, 1
 BOTH = 3
 _STATE = record(trail_length=np.int64)
 
 
+@by_reference
 class Subgrid(NamedTuple):
     open: Bools
     """For each cell."""

@@ -8,7 +8,7 @@ from suffice.oracles.ensemble.layout import Indices, Record, SplitLayout, indice
 from suffice.oracles.ensemble.margin import ScaledVote, leaf_margin, needed_margin, scores_of
 from suffice.oracles.ensemble.region import BOTH, Subgrid
 from suffice.runtime.arrays import Floats
-from suffice.runtime.jit import kernel
+from suffice.runtime.jit import by_reference, kernel
 
 DEAD = -(2.0**40)
 """The margin of a dead node: finite, but more than all other trees can make up for."""
@@ -18,6 +18,7 @@ _SIZE = record(
 )
 
 
+@by_reference
 class Restricted(NamedTuple):
     """The forks are the nodes whose test the region leaves open; parents come first.
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from suffice.oracles.ensemble.layout import SplitLayout
 from suffice.runtime.arrays import Bools, Floats, Int32s
+from suffice.runtime.jit import by_reference
 
 
+@by_reference
 class Scratch(NamedTuple):
     spare: Floats
     """For each slot, as are the next three: what is left of the slack on the way to it."""

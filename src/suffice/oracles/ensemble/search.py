@@ -25,7 +25,7 @@ from suffice.oracles.ensemble.restricted import Restricted, new_restricted, rest
 from suffice.oracles.ensemble.scratch import Scratch, new_scratch
 from suffice.oracles.ensemble.ties import any_open_test, softmax_may_tip, varying_test
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import borrowing, inlined, kernel
+from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 
 SEARCHING, FOUND, NONE = 0, 1, 2
 WORK_PER_CALL = 2_000_000
@@ -34,6 +34,7 @@ WORK_PER_REGION = 100
 _STATE = record(turn=np.int64, opponent=np.int64, depth=np.int64, work=np.int64)
 
 
+@by_reference
 class Model(NamedTuple):
     nodes: Nodes
     vote: Vote
@@ -42,6 +43,7 @@ class Model(NamedTuple):
     n_classes: int
 
 
+@by_reference
 class Search(NamedTuple):
     """The rivals take turns to be bounded against an opponent, a class that is not wanted."""
 
@@ -88,7 +90,9 @@ def new_search(model: Model, outcome: Outcome, cells: Bools, near: Int32s) -> Se
         scores=np.empty(len(model.vote.base)),
         state=_STATE.copy(),
     )
-    search.state["opponent"] = _classify(model, cells, search.point, search.leaves, search.scores)
+    search.state["opponent"] = _classify_open(
+        model, cells, search.point, search.leaves, search.scores
+    )
     if len(search.scores) > 1:
         rivals[:] = rivals[np.argsort(-search.scores[rivals], kind="stable")]
     return search
@@ -176,7 +180,7 @@ def judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
     """The status of a region whose point has the margin needed, and a test if it stays open."""
     vote, layout, region, opponent = model.vote, model.layout, search.region, search.state.opponent
     restricted = search.restricted
-    winner = _classify(model, region.open, search.point, search.leaves, search.scores)
+    winner = _classify_open(model, region.open, search.point, search.leaves, search.scores)
     if search.wanted[winner]:
         return FOUND, NO_TEST
     # The rival lost by rounding, or to a third class, which is then the one to bound it against.
@@ -190,9 +194,11 @@ def judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
 
 
 @kernel
-def _classify(model: Model, is_open: Bools, point: Int32s, leaves: Int32s, scores: Floats) -> int:
-    """Move the point to the nearest open cells, and classify it as the library does."""
-    nodes, first_cell = model.nodes, model.layout.first_cell
+def _classify_open(
+    model: Model, is_open: Bools, point: Int32s, leaves: Int32s, scores: Floats
+) -> int:
+    """Move the point to the nearest open cells, and classify it."""
+    first_cell = model.layout.first_cell
     for column in range(len(point)):
         first, size = first_cell[column], first_cell[column + 1] - first_cell[column]
         cell, distance = signed(point[column]), 0
@@ -200,6 +206,13 @@ def _classify(model: Model, is_open: Bools, point: Int32s, leaves: Int32s, score
             distance = -distance if distance > 0 else 1 - distance
             cell = point[column] + distance
         point[column] = cell
+    return classify(model, point, leaves, scores)
+
+
+@kernel
+def classify(model: Model, point: Int32s, leaves: Int32s, scores: Floats) -> int:
+    """As the library does. The last two are scratch."""
+    nodes = model.nodes
     for tree in range(len(leaves)):
         leaves[tree] = leaf_reached(nodes, nodes.roots[tree], point)
     return settle(model.vote, leaves, scores)

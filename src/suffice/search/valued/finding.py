@@ -12,7 +12,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.program import cost_of
 from suffice.search.valued.cuts import cheapest_by_cuts, cuts_at
-from suffice.search.valued.greedy import Trajectory, growing, in_time, shrinking
+from suffice.search.valued.greedy import Move, Trajectory, growing, in_time, shrinking
 from suffice.search.valued.objective import Goal
 from suffice.search.valued.subsets import cheapest, highest
 
@@ -45,7 +45,22 @@ def find(goal: Goal, method: str, deadline: Deadline) -> ValuedResult:
     searching = _searching(goal, deadline)
     path, grown = first_reason(goal, method == "grow", deadline)
     found = refined(goal, path, method, deadline, cut_short=searching.expired)
+    if goal.objective.quick_start and found.undecided and method == "shrink":
+        found = _decided(goal, found, deadline)
     return found if grown is None else found._replace(ratio_bound=_wolsey(goal, grown))
+
+
+def _decided(goal: Goal, found: ValuedResult, deadline: Deadline) -> ValuedResult:
+    """Another reason that costs no more, if one turns up in which no unit is too close to call."""
+    start = _cut_down(goal, goal.allowed - {min(found.undecided)}, deadline)
+    if (
+        cost_of(start.members, goal.costs)
+        > cost_of(found.path.members, goal.costs) + goal.costs.max()
+    ):
+        return found
+    other = refined(goal, _shrunk(goal, start, deadline), "shrink", deadline, found.cut_short)
+    dearer = cost_of(other.path.members, goal.costs) > cost_of(found.path.members, goal.costs)
+    return found if other.undecided or dearer else other
 
 
 def refined(
@@ -73,7 +88,23 @@ def first_reason(
     seen = [objective(frozenset())] if not verdict else []
     grown = _grown(goal, deadline, seen) if grow else None
     start = grown or (everything if verdict else _rescued(goal, grow, deadline, seen))
+    if start is everything and objective.quick_start:
+        start = _cut_down(goal, goal.allowed, deadline)
     return _shrunk(goal, start, deadline), grown
+
+
+def _cut_down(goal: Goal, among: Subset, deadline: Deadline) -> Trajectory:
+    """All the units, less those that a grown reason does without. No value is known in between."""
+    paths = growing(goal.objective, among, goal.costs, _searching(goal, deadline), goal.aim)
+    grown = _first_holding(goal, in_time(paths), deadline, [])
+    if grown is None or grown.members == goal.allowed:
+        return Trajectory(goal.allowed)
+    *others, last = sorted(goal.allowed - grown.members)
+    moves = [
+        *(Move(unit, False, math.nan) for unit in others),
+        Move(last, False, grown.moves[-1].value),
+    ]
+    return Trajectory(grown.members, tuple(moves))
 
 
 def _searching(goal: Goal, deadline: Deadline) -> Deadline:

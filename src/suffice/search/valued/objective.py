@@ -21,6 +21,8 @@ NOISE = 1e-12
 
 class Objective(ABC):
     shape: Shape = "arbitrary"
+    quick_start = False
+    """Whether a shrink should first drop all that a grown reason does without."""
     sampled = False
     """Whether the values are estimates on one sample: fit to steer a search, but not to claim."""
     bounded = False
