@@ -1,6 +1,6 @@
 """The public names. The package loads this module on first use of one of them."""
 
-from suffice.checker.verifying import verify
+from suffice.batch.verifying import verify_batch
 from suffice.distributions.conditional import Conditional
 from suffice.distributions.empirical import Empirical
 from suffice.distributions.independent import Independent
@@ -19,14 +19,19 @@ from suffice.files.models import load_model
 from suffice.files.tables import read_table
 from suffice.models.dnf import OrthogonalDNF
 from suffice.questions.distance import distance
+from suffice.questions.verifying import verify
 from suffice.readers.bands import Bands
 from suffice.readers.columnwise import columnwise
 from suffice.results.audit import Audit
+from suffice.results.batch_verdict import BatchVerdict
+from suffice.results.check import Check
 from suffice.results.comparison import Comparison
 from suffice.results.condition import Condition
+from suffice.results.dependence import Dependence
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
 from suffice.results.plan import NoRecourse, Plan, PlanSet
+from suffice.results.proof import Proof
 from suffice.results.question import Restriction
 from suffice.results.reason import Reason, Step
 from suffice.results.reason_set import ReasonSet
@@ -39,10 +44,13 @@ from suffice.weights.integers import integer_weights
 __all__ = [
     "Audit",
     "Bands",
+    "BatchVerdict",
+    "Check",
     "Claim",
     "Comparison",
     "Condition",
     "Conditional",
+    "Dependence",
     "Empirical",
     "Estimate",
     "Explainer",
@@ -55,6 +63,7 @@ __all__ = [
     "OrthogonalDNF",
     "Plan",
     "PlanSet",
+    "Proof",
     "Properties",
     "Reason",
     "ReasonSet",
@@ -77,4 +86,5 @@ __all__ = [
     "read_table",
     "shrink",
     "verify",
+    "verify_batch",
 ]

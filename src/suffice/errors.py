@@ -31,7 +31,7 @@ class NoReasonError(SufficeError):
         For a probabilistic question, the best value within reach.
     counterexample
         For an exact sufficient question, a table of one row that agrees with the explained row
-        on every allowed feature and is classified otherwise.
+        on every allowed feature and is classified otherwise. For the whole model, two such rows.
     answer
         For recourse, a `NoRecourse`, which can be saved and verified.
     """

@@ -12,16 +12,29 @@ import pandas as pd
 
 from suffice.batch import explain_rows
 from suffice.batch.notices import notices
-from suffice.context.query import Query, ask
+from suffice.context.query import Query, about_scores, ask
 from suffice.context.rows import locate_all
 from suffice.context.validation import open_context, warn_of_data
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError
-from suffice.questions import auditing, comparing, curve, exact, probable, reasons, recourse, rules
+from suffice.questions import (
+    auditing,
+    checks,
+    comparing,
+    curve,
+    dependence,
+    exact,
+    probable,
+    reasons,
+    recourse,
+    rules,
+)
 from suffice.report import gathering
 from suffice.results.audit import Audit
+from suffice.results.check import Check
 from suffice.results.comparison import Comparison
+from suffice.results.dependence import Dependence
 from suffice.results.estimate import Estimate
 from suffice.results.option_checks import names_of
 from suffice.results.plan import Plan, PlanSet
@@ -313,6 +326,34 @@ class Explainer:
     ) -> PlanSet:
         """The `k` nearest plans whose features do not contain one another. See `recourse`."""
         return recourse.list_plans(self._ask(_required(row), "recourse", locals()), k)
+
+    def dependence(
+        self, features: Iterable[Any], rows: Any = None, *, time_limit: float | None = 60
+    ) -> Dependence:
+        """For each row of a table, by default the data: can these features alone change its class?
+
+        The answer is a table, which prints as a summary by group, with likely proxies.
+        """
+        return dependence.dependence(self._ask(None, "sufficient", locals()), features, rows)
+
+    def ignores(self, features: Iterable[Any], *, time_limit: float | None = 60) -> Check:
+        """Whether no prediction in the whole domain depends on these features."""
+        return checks.ignores(self._ask(None, "sufficient", locals()), features)
+
+    def monotone(
+        self,
+        feature: Any,
+        *,
+        of: Any = None,
+        increasing: bool = True,
+        time_limit: float | None = 60,
+    ) -> Check:
+        """Whether raising a feature never lowers the score; unless `increasing`, never raises it.
+
+        The score is a regressor's number, what `Bands` cuts, or the probability of the class `of`,
+        which is by default the second of two.
+        """
+        return checks.monotone(about_scores(self._context, time_limit), feature, of, increasing)
 
     def value(
         self,

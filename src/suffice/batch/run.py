@@ -59,10 +59,16 @@ class Run:
             with closing(answers), Progress("Explaining rows", count - first) as progress:
                 carried = islice(self._carried, first, None)
                 for position, answer in enumerate(answers, start=first):
-                    content = answer.to_dict() if isinstance(answer, Failure) else answer
+                    content = self._failed(answer) if isinstance(answer, Failure) else answer
                     own = {"format": FORMAT, "row": position, "run": self.digests[0], **content}
                     sink.write(self._with_cells(own, next(carried)))
                     progress.advance()
+
+    def _failed(self, failure: Failure) -> Record:
+        record = failure.to_dict()
+        if isinstance(self._job.finish, FlatLayout) and "counterexample" in record:
+            record["counterfactual"] = json.dumps(record["counterexample"][0], ensure_ascii=False)
+        return record
 
     def _with_cells(self, record: Record, cells: Record) -> Record:
         """A saved answer holds the carried cells under one key, where they can hide no other."""

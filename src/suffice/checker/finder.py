@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,9 @@ from suffice.checker.methods import methods_for
 from suffice.checker.program import TOLERANCE, MixedProgram
 from suffice.checker.solving import ProgramSearch
 from suffice.checker.wanted import ABSENT, Budget, Radius, WantedRow, labels_of
+from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
+from suffice.schema.distance import Distance
 from suffice.schema.domain import MAX_ENUMERATED, Domain
 
 _FINE_TOLERANCE = 1e-9
@@ -42,6 +45,8 @@ class RowFinder:
             return None
         if all(self._enumerates(one.region) for one in wanted):
             return self._enumerate(wanted, shared, budget, radius)
+        if len(wanted) == 1 and (found := self._by_proof(wanted[0], budget, radius)) is not False:
+            return None if found is True else np.asarray(found)
         guessed = None if budget or radius else self._guess(wanted, shared)
         if guessed is not None:
             return guessed
@@ -60,6 +65,30 @@ class RowFinder:
             return sorted(set(self._grid(region)[1].tolist()) - {ABSENT})
         instance = self._instance.extended(region.schema)
         return list(range(self._encoding(MixedProgram(self._deadline), instance, False).n_classes))
+
+    def _by_proof(
+        self, one: WantedRow, budget: Budget | None, radius: Radius | None
+    ) -> bool | Floats:
+        """True if a certificate replays; else a table of a row that is as wanted, or False."""
+        case, region, within = self._instance, one.region, None
+        if case.proofs is None or not isinstance(case.form, Trees) or one.or_absent:
+            return False
+        if budget is not None and (region.combinations or (budget.costs != 1).any()):
+            return False
+        if budget is not None or radius is not None:
+            free = np.zeros(len(region.box))
+            distance, limit = radius or (
+                Distance(case.reference, free, free, free, np.arange(len(free))),
+                1.0,
+            )
+            within = replace(distance, size=budget and math.ceil(budget.limit) - 1), limit
+        found = case.proofs.settle(
+            case.form, region, one.outcome, within, case.reference, self._deadline
+        )
+        if isinstance(found, bool):
+            return found
+        is_near = within is None or within[0].of(found) <= within[1]
+        return found[None] if is_near and one.met(case.predict(found[None]))[0] else False
 
     def _enumerates(self, region: Domain) -> bool:
         return math.prod(map(float, region.sizes)) <= self._methods.most_enumerated

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from suffice.checker.proofs import Proofs
 from suffice.checker.regions import SplitSide
 from suffice.context.context import Context
 from suffice.context.query import Query
@@ -42,6 +43,7 @@ class Instance:
     """Whether the form's trees are the terms of an orthogonal DNF."""
     inputs: tuple[int, ...] | None = None
     """Where the form's columns are in a row, if they are not the row itself."""
+    proofs: Proofs | None = None
 
     def extended(self, schema: Schema) -> "Instance":
         """For a program, in which derived columns are unknowns like any other."""
@@ -66,6 +68,13 @@ class Instance:
         return self.data[0] if self.row is None else self.row
 
 
+@dataclass(frozen=True, eq=False)
+class Examined(Query[Context]):
+    """A question that is put again, with a source of certificates."""
+
+    proofs: Proofs | None = None
+
+
 def of_features(query: Query[Context]) -> Instance:
     context, deadline = query.context, query.deadline
     own, data = context.black_box.predict, context.data
@@ -76,8 +85,11 @@ def of_features(query: Query[Context]) -> Instance:
         return own(rows) if len(rows) <= _FEW_ROWS else pace.predict(own, rows, deadline)
 
     outcome = ANY_CLASS if query.row is None else query.outcome
+    proofs = query.proofs if isinstance(query, Examined) else None
     orthogonal = isinstance(context.model, OrthogonalDNF)
-    return Instance(context.form, predict, data, query.row, outcome, deadline, orthogonal)
+    return Instance(
+        context.form, predict, data, query.row, outcome, deadline, orthogonal, proofs=proofs
+    )
 
 
 def of_tests(query: Query[Context]) -> tuple[Instance, Domain, list[SplitSide]]:

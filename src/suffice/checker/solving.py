@@ -48,7 +48,7 @@ class ProgramSearch:
         self._budget, self._radius, domain = budget, radius, wanted[0].region
         self._extended = extended = instance.extended(domain.schema)
         self._partition = Partition(domain, np.vstack([extended.data, extended.reference]))
-        self._regions = [_extended(one.region) for one in wanted]
+        self._regions = [extended_region(one.region) for one in wanted]
         self._shared = _with_derived(shared, domain)
         self._impossible: list[tuple[int, Assumed]] = []
         self._quantities: dict[Cells, Quantity] = {}
@@ -191,7 +191,7 @@ def _nearest(own: float, low: Any, high: Any) -> Floats:
     return np.asarray(low if np.isnan(own) else np.clip(own, low, high))
 
 
-def _extended(region: Domain) -> Domain:
+def extended_region(region: Domain) -> Domain:
     """The region as a product, with each derived column as one more feature."""
     schema, features = region.schema, region.features
     if schema.derivation is None:

@@ -83,6 +83,18 @@ class TreesEncoding(Encoding[CellChoice]):
             self.program.require({self.least_margin: 1.0}, low=1.0)
         return partial(self._cut_off, forest)
 
+    def score(self, unknowns: Sequence[CellChoice], weights: Floats) -> Linear:
+        """A weighted sum of the row's scores, without their base."""
+        vote, input_of, terms = self._trees.vote, self._instance.input_of, []
+        of_column = {input_of(at): cells for one in unknowns for at, cells in one.cells.items()}
+        for root, first in zip(self._trees.splits.roots.tolist(), vote.first_score, strict=True):
+            leaves = self._flow(root, of_column)
+            values = vote.values[list(leaves)] @ weights[first : first + vote.values.shape[1]]
+            terms += [
+                (value, {flow: 1.0}) for value, flow in zip(values, leaves.values(), strict=True)
+            ]
+        return combined(terms)
+
     def _one_per_cell(self, region: Domain, position: int, cuts: Floats) -> tuple[Floats, Floats]:
         """A value between each two thresholds, from the row or data if possible; and its ends."""
         column, values = region.schema.columns[position], region.box[position]

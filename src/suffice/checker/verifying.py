@@ -7,27 +7,34 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from suffice.checker import first_release
+from suffice.checker.check_claims import check_verdict
 from suffice.checker.examining import verdict_on
+from suffice.checker.instance import Examined
 from suffice.checker.plan_claims import no_recourse_verdict, plan_set_verdict, plan_verdict
 from suffice.checker.premises import is_score
+from suffice.checker.proofs import Proofs, Prover
 from suffice.checker.rule_claims import rule_set_verdict, rule_verdict
 from suffice.context.context import Context
-from suffice.context.query import Query, ask, deadline_of
+from suffice.context.query import Query, about_scores, ask, deadline_of
 from suffice.context.validation import EarlierReading, open_context
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import rebuild, resolve
 from suffice.errors import InputError, UnsupportedError, listed
+from suffice.results.check import Check
 from suffice.results.formats.codec import entry, one_of
 from suffice.results.formats.parts import check_format, read_saved
 from suffice.results.formats.values import OpaqueValue, save_value
 from suffice.results.plan import NoRecourse, Plan, PlanSet
+from suffice.results.proof import Proof
 from suffice.results.question import REASONS, Setting
 from suffice.results.reason import Reason, evaluated
 from suffice.results.rule import Rule
 from suffice.results.rule_set import RuleSet
 from suffice.results.verdict import Verdict
+from suffice.runtime.memo import Recent
 
-Answer: TypeAlias = Reason | Rule | RuleSet | Plan | PlanSet | NoRecourse
+Answer: TypeAlias = Reason | Rule | RuleSet | Plan | PlanSet | NoRecourse | Check
+_SETTINGS_KEPT = 4
 
 
 class AnswerKind(NamedTuple):
@@ -43,69 +50,70 @@ _KINDS: dict[str, AnswerKind] = {
     Plan.kind: AnswerKind(Plan.from_dict, plan_verdict),
     PlanSet.kind: AnswerKind(PlanSet.from_dict, plan_set_verdict),
     NoRecourse.kind: AnswerKind(NoRecourse.from_dict, no_recourse_verdict),
+    **dict.fromkeys(("ignores", "monotone"), AnswerKind(Check.from_dict, check_verdict)),
 }
 
 
-def verify(
-    reason: Answer | Mapping[str, Any] | str | os.PathLike[str],
-    model: Any,
-    data: Any,
-    *,
-    distribution: Distribution | None = None,
-    time_limit: float | None = 60,
-) -> Verdict:
-    """Check each claim of an answer again, without the code that found it.
+class Verifier:
+    """Reads the model and the data once, for all the answers that share a setting."""
 
-    Parameters
-    ----------
-    reason
-        A `Reason`, `Rule`, `RuleSet`, `Plan`, `PlanSet` or `NoRecourse`, its `to_dict()`, or the
-        path of that as a JSON file.
-    model, data
-        As they were given to the `Explainer`.
-    distribution
-        Needed only where it could not be saved: a `Sampler`, or a very large background.
-    time_limit
-        Seconds for the whole check, or None. What is left over is "not checked".
+    def __init__(
+        self, model: Any, data: Any, distribution: Distribution | None, prover: Prover | None
+    ) -> None:
+        self._model, self._data, self._distribution = model, data, distribution
+        self._prover = prover
+        self._contexts: Recent[Context] = Recent(_SETTINGS_KEPT)
 
-    Returns
-    -------
-    Verdict
-        Its `ok` is true only if every claim was confirmed.
-    """
-    answer, deadline = _opened(reason), deadline_of(time_limit)
-    setting = answer.setting
-    rebuilt = _distribution(setting, distribution)
+    def verdict(self, given: Any, time_limit: float | None, proof: Proof | None = None) -> Verdict:
+        answer, deadline = _opened(given), deadline_of(time_limit)
+        rebuilt = _distribution(answer.setting, self._distribution)
+        proofs = Proofs(self._prover, proof)
 
-    def put(earlier: EarlierReading) -> Query[Context]:
-        context = open_context(
-            Context,
-            model,
-            data,
-            rebuilt or "independent",
-            setting.domain,
-            setting.groups,
-            setting.random_state,
-            None,
-            earlier,
-            constraints=setting.constraints,
-            derived=dict(setting.derived),
+        def put(earlier: EarlierReading) -> Query[Context]:
+            query = _asked(answer, self._context(answer.setting, rebuilt, earlier))
+            parts = query.context, query.question, query.row, query.schema
+            return Examined(*parts, deadline, query.centre, proofs)
+
+        # A black box of one release may be read exactly by the next.
+        earlier = EarlierReading(opaque=answer.setting.form == "black box")
+        if isinstance(answer, Reason) and first_release.wrote(answer):
+            found = first_release.verdict(answer, put, earlier, rebuilt is not None)
+        else:
+            found = _KINDS[answer.kind].check(answer, put(earlier), rebuilt is not None)
+        return replace(found, proof=proofs.used)
+
+    def _context(
+        self, setting: Setting, drawn: Distribution | None, earlier: EarlierReading
+    ) -> Context:
+        terms = setting.domain, setting.groups, setting.random_state
+        return self._contexts.get(
+            repr((setting.distribution, terms, setting.constraints, setting.derived, earlier)),
+            lambda: open_context(
+                Context,
+                self._model,
+                self._data,
+                drawn or "independent",
+                *terms,
+                None,
+                earlier,
+                constraints=setting.constraints,
+                derived=dict(setting.derived),
+            ),
         )
-        options = dict(vars(answer.question))
-        if options["row"] is not None:
-            options["row"] = context.schema.spelled(options["row"])
-        query = replace(ask(context, **options), deadline=deadline)
-        # The claim is about the distances from the number that it quotes.
-        quoted: Any = getattr(answer, "prediction", None)
-        if query.centre is not None and is_score(quoted, query.centre, query.context):
-            return query.centred(quoted)
-        return query
 
-    # A black box of one release may be read exactly by the next.
-    earlier = EarlierReading(opaque=setting.form == "black box")
-    if isinstance(answer, Reason) and first_release.wrote(answer):
-        return first_release.verdict(answer, put, earlier, rebuilt is not None)
-    return _KINDS[answer.kind].check(answer, put(earlier), rebuilt is not None)
+
+def _asked(answer: Answer, context: Context) -> Query[Context]:
+    if isinstance(answer, Check):
+        return about_scores(context, None)
+    options = dict(vars(answer.question))
+    if options["row"] is not None:
+        options["row"] = context.schema.spelled(options["row"])
+    query = ask(context, **options)
+    # The claim is about the distances from the number that it quotes.
+    quoted: Any = getattr(answer, "prediction", None)
+    if query.centre is not None and is_score(quoted, query.centre, query.context):
+        return query.centred(quoted)
+    return query
 
 
 def load_answer(source: Mapping[str, Any] | str | os.PathLike[str]) -> Answer:

@@ -10,6 +10,7 @@ from suffice.cli.options import (
     SECONDS,
     BatchFlags,
     ExplainerFlags,
+    Features,
     InputFlags,
     Json,
     Kind,
@@ -206,6 +207,62 @@ def reasons(
 
 @app.command()
 @with_groups
+def dependence(
+    *,
+    inputs: InputFlags,
+    features: Features,
+    setting: ExplainerFlags,
+    rows: Annotated[Path | None, option("FILE", "The rows to test. Default: DATA.")] = None,
+    time_limit: TimeLimit = SECONDS,
+    to: OutputFlags,
+) -> None:
+    """Which decisions would change if only these features did."""
+    from suffice.cli.reviewing import show_dependence
+
+    show_dependence(inputs, setting, features, rows, time_limit, to)
+
+
+@app.command()
+@with_groups
+def ignores(
+    *,
+    inputs: InputFlags,
+    features: Features,
+    setting: ExplainerFlags,
+    time_limit: TimeLimit = SECONDS,
+    to: OutputFlags,
+) -> None:
+    """Prove that no decision can depend on these features, or show one that does."""
+    from suffice.cli import parsing
+    from suffice.cli.reviewing import conclude
+    from suffice.cli.session import open_session
+
+    session, seconds = open_session(inputs, setting, to.output), parsing.seconds(time_limit)
+    names = parsing.names(features, session.names)
+    conclude(session.explainer.ignores(names, time_limit=seconds), to)
+
+
+@app.command()
+@with_groups
+def monotone(
+    *,
+    inputs: InputFlags,
+    feature: Annotated[str, option("NAME", "The feature to raise.", None, "--feature")],
+    increasing: Annotated[
+        bool, flag("--increasing/--decreasing", "Which way the score should go.")
+    ] = True,
+    setting: ExplainerFlags,
+    time_limit: TimeLimit = SECONDS,
+    to: OutputFlags,
+) -> None:
+    """Prove that raising a feature never lowers the score, or show where it does."""
+    from suffice.cli.reviewing import check_monotone
+
+    check_monotone(inputs, setting, feature, increasing, time_limit, to)
+
+
+@app.command()
+@with_groups
 def compare(
     *,
     inputs: InputFlags,
@@ -276,19 +333,15 @@ def report(
 @with_groups
 def verify(
     *,
-    reason: Annotated[Path, file("REASON", "An answer saved with --json.")],
+    reason: Annotated[Path, file("ANSWER", "An answer saved with --json, or a JSON Lines batch.")],
     inputs: InputFlags,
+    proof: Annotated[Path | None, option("FILE", "Replay this proof, with no search.")] = None,
+    save_proof: Annotated[Path | None, option("FILE", "Write the proof that was replayed.")] = None,
+    n_jobs: Annotated[int, option("N", "For a batch: worker processes; -1 for one a core.")] = 1,
     time_limit: TimeLimit = SECONDS,
     to: OutputFlags,
 ) -> None:
-    """Check a saved answer against the model and data, without trusting the search."""
-    from suffice.checker.verifying import load_answer
-    from suffice.cli import parsing
-    from suffice.cli.session import open_session
+    """Check saved answers against the model and data, without trusting the search."""
+    from suffice.cli.reviewing import verify_file
 
-    session = open_session(inputs, ExplainerFlags(), to.output, reason)
-    saved, seconds = load_answer(reason), parsing.seconds(time_limit)
-    verdict = suffice.verify(saved, session.model, session.data, time_limit=seconds)
-    emit_answer(verdict, to)
-    if not verdict.ok:
-        raise typer.Exit(1)
+    verify_file(reason, inputs, proof, save_proof, n_jobs, time_limit, to)

@@ -59,6 +59,7 @@ Prefer = Annotated[
     list[str] | None,
     option("WHAT", "A scheme, smallest, FEATURE=WEIGHT, or a tier of features. Repeatable."),
 ]
+Features = Annotated[list[str], option("NAMES", "Such as sex. Repeatable.", None, "--features")]
 Json = Annotated[bool, flag("--json", "Write JSON.")]
 Output = Annotated[Path | None, option("FILE", "Write to this file.", None, "--output", "-o")]
 

@@ -45,12 +45,20 @@ def emit_answer(answer: Any, to: OutputFlags) -> None:
 
 def emit_comparison(study: Any, to: OutputFlags, *, as_csv: bool) -> None:
     """As any answer or, if asked for or if the file is named so, as CSV."""
-    if not (as_csv or (_named(to.output, ".csv") and not to.json)):
+    if as_csv or wants_csv(to):
+        emit_table(study.counts.join(study.distances.add_prefix("distance_to_")), "weights", to)
+    else:
         emit_answer(study, to)
-        return
-    table = study.counts.join(study.distances.add_prefix("distance_to_"))
+
+
+def wants_csv(to: OutputFlags) -> bool:
+    return _named(to.output, ".csv") and not to.json
+
+
+def emit_table(table: Any, index: str, to: OutputFlags) -> None:
+    """As CSV. `index` is the name of its first column."""
     cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
-    emit("\n".join(map(csv_line, [["weights", *table.columns], *cells])), to.output)
+    emit("\n".join(map(csv_line, [[index, *table.columns], *cells])), to.output)
 
 
 def _named(output: Path | None, suffix: str) -> bool:

@@ -167,6 +167,11 @@ def ask(
     return query
 
 
+def about_scores(context: C, time_limit: float | None) -> Query[C]:
+    """An exact global question that needs no classes, and so suits a regressor too."""
+    return Query(context, Question("sufficient"), None, context.schema, deadline_of(time_limit))
+
+
 def _fit_for(context: C, row: Any, options: Mapping[str, Any]) -> C:
     """The context of a model's numbers if there is a distance, and of its classes if not."""
     within = options.get("within")

@@ -40,7 +40,7 @@ def global_oracle(query: Query[Workspace]) -> ChangeOracle:
 
 
 def idle_features(context: Workspace) -> Subset:
-    """The features that no tree tests, and that tell nothing of another's values."""
+    """The features that the model never reads, and that tell nothing of another's values."""
     domain, idle = context.domain, _tests_per_feature(context) == 0
     if not domain.is_product:
         idle[
@@ -67,7 +67,7 @@ def _under_constraints(context: Workspace, deadline: Deadline) -> _PairEngine:
 
 def _tests_per_feature(context: Workspace) -> np.ndarray:
     if context.trees is None:
-        return np.ones(len(context.features))
+        return np.bincount(context.features.of_column, context.form.tested)
     column = context.trees.splits.column
     owners = context.features.of_column[column[column != LEAF]]
     return np.bincount(owners, minlength=len(context.features))

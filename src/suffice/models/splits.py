@@ -80,6 +80,14 @@ class Splits:
             sets=self.sets,
         ), kept
 
+    def inner_levels(self) -> list[Ints]:
+        """The inner nodes of each depth, from the roots down."""
+        levels, level = [], self.roots
+        while len(level := level[self.column[level] != LEAF]):
+            levels.append(level)
+            level = np.append(self.left[level], self.right[level])
+        return levels
+
     def left_values(self, node: int) -> ValueSet:
         """The values that go left at an inner node."""
         missing = bool(self.missing_left[node])

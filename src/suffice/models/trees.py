@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from suffice.models.form import BlackBox, Form
 from suffice.models.grid import MISSING, Grid, by_column
@@ -143,6 +144,10 @@ class Trees(Form):
             return tally(self.vote, self._walker.leaves(rows))[1]
         pieces = [rows[block] for block in blocks(len(rows), size)]
         return np.concatenate(map_threads(self.predict, pieces, n_threads))
+
+    def leaves(self, rows: Floats) -> NDArray[np.uint32]:
+        """The leaf that each coded row reaches, with a line for each tree."""
+        return self._walker.leaves(rows)
 
     def scores(self, rows: Floats) -> Floats:
         """The library's own sums for coded rows, before `divisor`: a column for each score."""

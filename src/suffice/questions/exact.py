@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeAlias
 
+from suffice.checker.failures import UncheckedError
 from suffice.context.query import Query
 from suffice.engines.families import side_of
 from suffice.engines.global_oracle import idle_features
@@ -19,6 +20,7 @@ from suffice.engines.oracles import (
 from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, option
 from suffice.evidence.exact import ExactEvidence, counterexample, examples_of
+from suffice.questions.checks import changing_pair
 from suffice.results.reason import Minimality, Reason, Step
 from suffice.results.text import labelled
 from suffice.results.wording.predictions import moved
@@ -154,6 +156,12 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
         cause = f"No set of features{without} can change every prediction"
     elif query.row is None:
         cause = f"The model's predictions cannot be settled{without}: some depend on them"
+        with suppress(TimeLimitError, UndecidedError, UncheckedError):
+            renewed = replace(query, deadline=query.deadline.overtime)
+            if (pair := changing_pair(renewed, query.units.all - query.allowed)) is not None:
+                return NoReasonError(
+                    f"{cause}{among}. {remedy}.", counterexample=query.schema.decode(pair)
+                )
     elif question.kind == "contrastive" and question.within is not None:
         far = moved(question.within, question.target)
         cause = f"No change{without} moves this row's prediction {far}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from suffice.errors import SufficeError
 from suffice.results.formats.parts import FORMAT
+from suffice.results.formats.tables import save_table
 from suffice.results.text import printable
 
 
@@ -28,15 +29,21 @@ class Failure:
         """The cause and the remedy."""
         return str(self.error)
 
+    @property
+    def counterexample(self) -> Any:
+        """If no allowed features justify the decision, a table of the row that shows it."""
+        return getattr(self.error, "counterexample", None)
+
     def to_dict(self) -> dict[str, Any]:
         """The failure as strict JSON."""
-        answer = getattr(self.error, "answer", None)
+        answer, rows = getattr(self.error, "answer", None), save_table(self.counterexample)
         return {
             "format": FORMAT,
             "row": self.row,
             "error": type(self.error).__name__,
             "message": self.message,
             **({} if answer is None else {"answer": answer.to_dict()}),
+            **({} if rows is None else {"counterexample": rows}),
         }
 
     def __str__(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from suffice.results.formats.tables import row_lines, save_table
+from suffice.results.proof import Proof
 from suffice.results.text import counted, printable
 
 Status: TypeAlias = Literal["confirmed", "refuted", "not checked"]
@@ -43,11 +44,14 @@ class Verdict:
     ----------
     question, domain
         In words, what was checked and over which rows.
+    proof
+        For trees, the certificates that were replayed. Save them to check again without a search.
     """
 
     claims: tuple[Claim, ...]
     question: str = ""
     domain: str = ""
+    proof: Proof | None = field(default=None, compare=False, repr=False)
 
     @property
     def ok(self) -> bool:

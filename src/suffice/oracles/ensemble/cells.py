@@ -47,7 +47,7 @@ class CellValues:
         """For each cell, about how many rows of the data it holds. None is quite empty."""
         sample = self._data[:: len(self._data) // _ROWS_WEIGHED + 1]
         cells = self._grid.cells(sample) + self._grid.first_cell[:-1]
-        return np.bincount(cells.ravel(), minlength=len(self._tops)) + _EMPTY_WEIGHT
+        return np.asarray(np.bincount(cells.ravel(), minlength=len(self._tops)) + _EMPTY_WEIGHT)
 
     def values_of(self, column: int, cells: Bools) -> ValueSet:
         """All that some of a column's cells hold."""

@@ -9,13 +9,14 @@ import numpy as np
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
 from suffice.oracles.base import DISTANCE_ROUNDING, BoxOracle, Case, Closest, RowOracle
-from suffice.oracles.ensemble.budget import cheapest_cells, costs_of
+from suffice.oracles.ensemble.budget import Costs, cheapest_cells, costs_of, new_budget
 from suffice.oracles.ensemble.cells import CellValues, Spans
 from suffice.oracles.ensemble.closest import NearestProblem, nearest_point
 from suffice.oracles.ensemble.deletion import FREED, WAITING, Deletion, delete, new_deletion
 from suffice.oracles.ensemble.keeping import Keeping, new_keeping
 from suffice.oracles.ensemble.least import least_kept
 from suffice.oracles.ensemble.minimising import minimise
+from suffice.oracles.ensemble.proving import certificate_of
 from suffice.oracles.ensemble.ranking import weigh_columns
 from suffice.oracles.ensemble.search import (
     FOUND,
@@ -29,6 +30,7 @@ from suffice.oracles.ensemble.search import (
     restart,
 )
 from suffice.oracles.ensemble.widening import BARRED, PROVED, UNTRIED, new_widening, widen
+from suffice.results.proof import Certificate
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
@@ -69,13 +71,7 @@ class EnsembleOracle(BoxOracle):
         self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
     ) -> Closest:
         row, starts = distance.row, self.grid.first_cell[:-1]
-        spans, cells = self.values.inside(box)
-        values = self.values.nearest(spans, row)
-        # A column may keep its value even if its type cannot hold that.
-        kept = np.array([each.has(value) for each, value in zip(box, row.tolist(), strict=True)])
-        own = np.where(kept, starts + self.grid.cells(row[None])[0], -1)
-        values[own[kept]], cells[own[kept]] = row[kept], True
-        costs = costs_of(distance, self.model.layout, cells, values, own)
+        spans, cells, values, costs = self._priced(box, distance)
         cheapest = cheapest_cells(costs, self.model.layout)
         least = distance.of(values[cheapest]) if cells[cheapest].all() else math.inf
         if least >= below:
@@ -88,6 +84,39 @@ class EnsembleOracle(BoxOracle):
         if (filled := np.isnan(row) & ~np.isnan(found)).any():  # All values are equally near.
             found[filled] = self.values.row(point, spans, row)[filled]
         return Closest(found, min(lower, distance.of(found)))
+
+    def certificate(
+        self,
+        box: Box,
+        outcome: Outcome,
+        distance: Distance,
+        limit: float,
+        priced: bool,
+        deadline: Deadline,
+    ) -> Certificate | None:
+        """That no row of the box meets the outcome; with `priced`, none nearer than `limit`."""
+        _, cells, _, costs = self._priced(box, distance)
+        cheapest = cheapest_cells(costs, self.model.layout)
+        if not cells[cheapest].all():
+            return None
+        start = (cheapest - self.grid.first_cell[:-1]).astype(np.int32)
+        search = new_search(self.model, outcome, cells, start)
+        if search.wanted[search.state["opponent"]]:
+            return None
+        budget = new_budget(costs, search.intervals)
+        budget.state["limit"] = limit
+        return certificate_of(self.model, search, budget, priced, deadline)
+
+    def _priced(self, box: Box, distance: Distance) -> tuple[Spans, Bools, Floats, Costs]:
+        """The box as spans and as cells, each cell's nearest value, and what that costs."""
+        row, starts = distance.row, self.grid.first_cell[:-1]
+        spans, cells = self.values.inside(box)
+        values = self.values.nearest(spans, row)
+        # A column may keep its value even if its type cannot hold that.
+        kept = np.array([each.has(value) for each, value in zip(box, row.tolist(), strict=True)])
+        own = np.where(kept, starts + self.grid.cells(row[None])[0], -1)
+        values[own[kept]], cells[own[kept]] = row[kept], True
+        return spans, cells, values, costs_of(distance, self.model.layout, cells, values, own)
 
     def at(self, case: Case) -> RowOracle:
         if len(case.domain.features) < len(case.row):

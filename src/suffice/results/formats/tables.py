@@ -65,6 +65,11 @@ def first_row(table: Any) -> list[Any]:
     return _rows(table)[0]
 
 
+def cells_by_row(table: Any) -> list[dict[str, Any]]:
+    """Each row's cells by column name, with None where one is missing."""
+    return [dict(zip(map(str, _columns(table)), row, strict=True)) for row in _rows(table)]
+
+
 def row_lines(table: Any) -> list[str]:
     """Each row of a table, if there is one, as a line of `column = value`."""
     if table is None:

@@ -164,11 +164,11 @@ def _limits(question: Question, setting: Setting) -> Iterator[str]:
         nearest = counted(question.neighbours, "nearest real row")
         yield f"keep to the values of the {nearest} with that outcome"
     stated = [*(question.bounds or {}).items(), *setting.domain.items()]
-    spelled = "; ".join(f"{names([name])[0]} {_stated(values)}" for name, values in stated)
+    spelled = "; ".join(f"{names([name])[0]} {stated_values(values)}" for name, values in stated)
     yield f"The search kept to the data's ranges{f', but for: {spelled}' if stated else ''}."
 
 
-def _stated(values: Any) -> str:
+def stated_values(values: Any) -> str:
     if not isinstance(values, tuple):
         return f"among {', '.join(map(shown, values))}"
     low, high = (

@@ -1,0 +1,93 @@
+"""Checks every answer in a JSON Lines file."""
+
+import json
+import os
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from suffice.checker.verifying import Verifier
+from suffice.context.query import deadline_of
+from suffice.distributions.base import Distribution
+from suffice.errors import SufficeError, option, summary
+from suffice.files.paths import opening_bytes
+from suffice.questions.verifying import verifier_of
+from suffice.results.batch_verdict import BatchVerdict, LineVerdict
+from suffice.results.option_checks import whole_number
+from suffice.runtime.progress import Progress
+
+
+def verify_batch(
+    path: str | os.PathLike[str],
+    model: Any,
+    data: Any,
+    *,
+    distribution: Distribution | None = None,
+    n_jobs: int = 1,
+    time_limit: float | None = 60,
+) -> BatchVerdict:
+    """`verify` for each line of a JSON Lines file. A broken line does not stop the others.
+
+    Parameters
+    ----------
+    n_jobs
+        Worker processes, each of which reads the model once; -1 for one on each core.
+    time_limit
+        Seconds for each answer.
+    """
+    file, _ = opening_bytes(path, "a batch"), deadline_of(time_limit)
+    workers = (
+        joblib.cpu_count() if n_jobs == -1 else whole_number(option("n_jobs"), n_jobs, least=1)
+    )
+    check = joblib.delayed(_check_every)
+    shares = joblib.Parallel(workers)(
+        check(file[0].resolve(), first, workers, (model, data, distribution), time_limit)
+        for first in range(workers)
+    )
+    return BatchVerdict(tuple(sorted(chain.from_iterable(shares), key=lambda each: each.line)))
+
+
+def is_batch(path: Path) -> bool:
+    """Whether a file has several lines, of which some are whole JSON objects."""
+    file, _ = opening_bytes(path, "an answer")
+    lines = [text.strip() for _, text in islice(_lines(file), 3)]
+    is_named = path.suffix.lower() in (".jsonl", ".ndjson")
+    return (len(lines) > 1 or is_named) and any(x[:1] + x[-1:] == "{}" and x != "{}" for x in lines)
+
+
+def _check_every(
+    file: Path, first: int, step: int, given: tuple[Any, Any, Any], time_limit: float | None
+) -> list[LineVerdict]:
+    verifier, found = verifier_of(*given), []
+    with Progress("Checking answers") as progress:
+        for number, text in islice(_lines(file), first, None, step):
+            found.append(_check_line(verifier, number, text, time_limit))
+            progress.advance()
+    return found
+
+
+def _lines(file: Path) -> Iterator[tuple[int, str]]:
+    with file.open(encoding="utf-8-sig", errors="replace") as lines:
+        yield from ((number, text) for number, text in enumerate(lines, start=1) if text.strip())
+
+
+def _check_line(
+    verifier: Verifier, number: int, text: str, time_limit: float | None
+) -> LineVerdict:
+    try:
+        saved = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        return LineVerdict(number, "unreadable", f"It is not JSON ({summary(error)}).")
+    if not isinstance(saved, dict):
+        return LineVerdict(number, "unreadable", "It is not a JSON object.")
+    if "error" in saved and "kind" not in saved:
+        if not isinstance(saved.get("answer"), dict):
+            return LineVerdict(number, "no answer", str(saved.get("message")))
+        saved = saved["answer"]
+    try:
+        return LineVerdict.of(number, verifier.verdict(saved, time_limit))
+    except SufficeError as error:
+        return LineVerdict(number, "unreadable", str(error))

@@ -1,0 +1,88 @@
+"""The claims of a check of a whole model: its proof, or its counterexample."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from suffice.checker import instance, premises, regions
+from suffice.checker.claims import Check
+from suffice.checker.encoding import differs
+from suffice.checker.exact import GlobalSufficient
+from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.falls import check_trend
+from suffice.checker.note_claims import check_model_notes
+from suffice.checker.scope import titles_text
+from suffice.context.context import Context
+from suffice.context.query import Query
+from suffice.context.trend import Trend
+from suffice.results.check_fields import CheckFields
+from suffice.results.text import shown
+from suffice.results.verdict import Verdict
+from suffice.results.wording import checks as wording
+from suffice.runtime.arrays import Floats
+
+_LAST_BITS = 1e-5
+
+
+def check_verdict(answer: CheckFields, query: Query[Context], drawn: bool) -> Verdict:
+    run = _counterexample if answer.holds is False else _proof
+    name = "counterexample" if answer.holds is False else answer.kind
+    checks = [Check(name, partial(run, answer, query), query.schema.decode)]
+    checks += [Check("notes", partial(check_model_notes, answer.notes, query))] * bool(answer.notes)
+    plain = replace(answer, setting=replace(query.context.setting, titles=None))
+    return Verdict(
+        (*premises.check_origin(answer, query, drawn), *(check.claim() for check in checks)),
+        f"Is it true that {wording.property_of(plain)}?{titles_text(answer.setting)}",
+        " ".join(wording.scope(plain.setting)),
+    )
+
+
+def _proof(answer: CheckFields, query: Query[Context]) -> str:
+    if answer.holds is None:
+        raise UncheckedError("The answer does not say whether it holds.")
+    if answer.cause is not None:
+        raise RefutedError("It gives a cause for having no proof, and claims one.")
+    if answer.kind == "monotone":
+        check_trend(_trend(answer, query))
+        return "No two rows move the score the wrong way, beyond rounding."
+    if query.context.regressor:
+        raise RefutedError("A regressor has no classes.")
+    question = GlobalSufficient(instance.of_features(query), query.domain)
+    if refutation := question.refutation(query.units.all - query.units.indices(answer.features)):
+        raise RefutedError(
+            "These rows differ only there, but are classified apart.", refutation.rows
+        )
+    return "No two rows that differ only there are classified apart."
+
+
+def _counterexample(answer: CheckFields, query: Query[Context]) -> str:
+    domain = query.domain
+    pair = regions.coded_rows(domain, answer.counterexample)
+    changed = frozenset(domain.features.of_column[differs(*pair)].tolist())
+    if not changed <= query.units.indices(answer.features) or answer.cause is not None:
+        raise RefutedError("Its rows differ in other features too, or it has a cause.", pair)
+    if not all(regions.contains(domain, row) for row in pair):
+        raise RefutedError("It lies outside the domain.", pair)
+    (_scores if answer.kind == "monotone" else _classes)(answer, query, pair)
+    return f"The model gives its rows {' and '.join(map(shown, answer.predictions))}."
+
+
+def _classes(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
+    for row, quoted in zip(pair, answer.predictions, strict=True):
+        premises.check_quoted(query.context, row, quoted, None)
+    if answer.predictions[0] == answer.predictions[1] or query.context.regressor:
+        raise RefutedError("Its rows are not of different classes.", pair)
+
+
+def _scores(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
+    terms = _trend(answer, query)
+    scores = terms.scores(pair)
+    if not np.allclose(scores, answer.predictions, rtol=_LAST_BITS, atol=0):
+        raise RefutedError(f"The scores are {' and '.join(map(shown, scores.tolist()))}.", pair)
+    if not (pair[0, terms.column] < pair[1, terms.column] and terms.is_breach(*scores[:, None])[0]):
+        raise RefutedError("The score does not move the wrong way between them.", pair)
+
+
+def _trend(answer: CheckFields, query: Query[Context]) -> Trend[Context]:
+    return Trend(query, answer.features[0], answer.of, answer.increasing)

@@ -1,0 +1,323 @@
+"""Replays a proof that a sum of trees gives no row of a box a wanted class.
+
+It uses no solver, and nothing of the search that wrote the proof. A proof splits the box at tests
+of the trees, and has multipliers for each part that is left. Each tree then picks its best leaf,
+less the multipliers of the branches on the way. Each column picks its best value, plus those of the
+branches that agree with it. A real row is given back all that it is charged, so the total bounds
+its margin, whatever the multipliers are. Sums are in whole numbers, rounded against the proof.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suffice.checker.failures import RefutedError
+from suffice.models.splits import LEAF, NO_SET, Splits
+from suffice.models.trees import Trees
+from suffice.models.vote import CUT
+from suffice.results.proof import BOUND, Certificate
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.jit import kernel
+from suffice.schema.column import Column
+from suffice.schema.distance import Distance
+from suffice.schema.domain import Domain
+from suffice.schema.valueset import ValueSet
+
+_BITS = 32
+"""No score is beyond 2**32 units."""
+_MOST_MULTIPLIER, _MOST_CHARGE = 2**32, 2.0**40
+_SOFTMAX_DOUBT = 2**14
+"""Scores that are closer, in units, may have the same rounded probability."""
+
+
+class Values(NamedTuple):
+    """For each column in turn, a value of each range that no test divides."""
+
+    first: Ints
+    """Where each column's values start, and one more to end the last."""
+    cost: Floats
+    """The distance of each value, which is the nearest of its range."""
+    changed: Bools
+    goes_left: NDArray[np.uint8]
+    """For each test in turn, and each value of its column."""
+    first_answer: Ints
+    """Where each test starts there."""
+
+
+class Model(NamedTuple):
+    roots: Ints
+    column: Ints
+    left: Ints
+    right: Ints
+    test: Ints
+    """For each inner node. Nodes that ask the same have the same number."""
+
+
+class Replay:
+    """For one model."""
+
+    def __init__(self, trees: Trees) -> None:
+        self._trees, splits = trees, trees.splits
+        inner = np.flatnonzero(splits.column != LEAF)
+        threshold = np.where(splits.set_index == NO_SET, splits.threshold, 0.0)
+        keys = np.array(
+            [k[inner] for k in (threshold, splits.missing_left, splits.set_index, splits.column)]
+        )
+        order = np.lexsort(keys)
+        is_new = np.append(True, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0))[
+            : len(order)
+        ]
+        test = np.zeros(len(splits.column), dtype=np.int64)
+        test[inner[order]] = np.cumsum(is_new) - 1
+        self._asking = inner[order[is_new]]
+        """A node for each test, column by column."""
+        parts = splits.roots, splits.column, splits.left, splits.right, test
+        self._model = Model(*(np.ascontiguousarray(part, dtype=np.int64) for part in parts))
+        self._scale = math.ldexp(1.0, _BITS - math.ceil(math.log2(trees.score_bound)))
+        self._margins: dict[tuple[int, int], Ints] = {}
+
+    def check(
+        self,
+        proof: Certificate,
+        region: Domain,
+        wanted: Bools,
+        within: tuple[Distance, float] | None,
+        deadline: Deadline,
+    ) -> None:
+        """Raises unless no row of the region's box, `within` a distance, has a wanted class."""
+        self._check_form(proof, len(wanted))
+        values = self._values(region, None if within is None else within[0])
+        limit = math.inf if within is None else within[1]
+        size = len(region.box) if within is None or within[0].size is None else within[0].size
+        ends, excluded = np.cumsum(proof.counts), np.zeros(len(wanted), dtype=np.bool_)
+        waiting: list[Bools] = []
+        for step, node in enumerate(proof.nodes.tolist()):
+            deadline.check()
+            if not waiting:  # Each tree of splits rules out the classes that all its parts do.
+                waiting, ruled_out = (
+                    [np.ones(len(values.cost), dtype=np.bool_)],
+                    np.ones_like(wanted),
+                )
+            is_open = waiting.pop()
+            room = _close_costly(values, is_open, limit, size)
+            if node != BOUND:
+                waiting += self._halves(values, is_open, node)
+            elif min(room) >= 0:
+                rival, opponent = proof.classes[step].tolist()
+                used = slice(ends[step] - proof.counts[step], ends[step])
+                charges, worth = _charges(values, is_open, proof.prices[step], room)
+                bound = worth + _bound(
+                    self._model,
+                    self._leaf_margins(rival, opponent),
+                    values,
+                    is_open,
+                    charges,
+                    proof.branches[used],
+                    proof.multipliers[used],
+                )
+                if bound >= self._needed(rival, opponent):
+                    raise RefutedError(f"Step {step:,} of its proof does not hold.")
+                ruled_out &= self._beaten(rival, opponent, len(wanted))
+            if not waiting:
+                excluded |= ruled_out
+        if waiting or (wanted & ~excluded).any():
+            raise RefutedError("Its proof ends before it has covered every case.")
+
+    def _check_form(self, proof: Certificate, n_classes: int) -> None:
+        column, splitting = self._model.column, proof.nodes[proof.nodes != BOUND]
+        nodes = np.append(splitting, proof.branches // 2)
+        sound = (
+            ((nodes >= 0) & (nodes < len(column))).all()
+            and (column[nodes] != LEAF).all()
+            and ((proof.classes >= 0) & (proof.classes < n_classes)).all()
+            and ((proof.multipliers >= 0) & (proof.multipliers <= _MOST_MULTIPLIER)).all()
+            and ((proof.prices >= 0) & (proof.prices < math.inf)).all()
+            and (proof.counts <= 2 * len(column)).all()
+        )
+        if not sound:
+            raise RefutedError("Its proof names a node, class or multiplier that cannot be.")
+
+    def _values(self, region: Domain, distance: Distance | None) -> Values:
+        splits, width = self._trees.splits, len(region.box)
+        tests = np.split(
+            self._asking, np.searchsorted(splits.column[self._asking], range(1, width))
+        )
+        own = np.zeros(width) if distance is None else np.nan_to_num(distance.row)
+        each = partial(_distinguished, splits)
+        points, answers = zip(
+            *map(each, tests, region.schema.columns, region.box, own), strict=True
+        )
+        sizes, values = np.array(list(map(len, points))), np.concatenate(points)
+        cost, changed = np.zeros(len(values)), np.zeros(len(values), dtype=np.bool_)
+        if (d := distance) is not None:
+            at = np.repeat(np.arange(width), sizes)
+            by_value = Distance(d.row[at], d.slope[at], d.fee[at], d.gap[at], at)
+            cost, changed = by_value.terms(values), by_value.changed(values)
+        first_answer = np.append(0, np.cumsum(sizes[splits.column[self._asking]]))
+        goes_left = np.concatenate(answers).astype(np.uint8)
+        return Values(np.append(0, np.cumsum(sizes)), cost, changed, goes_left, first_answer)
+
+    def _halves(self, values: Values, is_open: Bools, node: int) -> list[Bools]:
+        """The right one, and then the left one, which is to be taken first."""
+        column, test = self._model.column[node], self._model.test[node]
+        left = values.goes_left[values.first_answer[test] : values.first_answer[test + 1]]
+        halves = [is_open.copy(), is_open.copy()]
+        for side, half in enumerate(halves):
+            half[values.first[column] : values.first[column + 1]] &= left == side
+        return halves
+
+    def _weights(self, rival: int, opponent: int) -> Floats:
+        """Of the scores, in the margin that the rival needs."""
+        vote = self._trees.vote
+        if rival == opponent:
+            raise RefutedError("Its proof sets a class against itself.")
+        if vote.rule == CUT:
+            return np.array([1.0 if (rival > opponent) == bool(vote.above) else -1.0])
+        each = np.arange(len(vote.base))
+        return np.asarray((each == rival) * 1.0 - (each == opponent))
+
+    def _leaf_margins(self, rival: int, opponent: int) -> Ints:
+        if (rival, opponent) not in self._margins:
+            splits, vote = self._trees.splits, self._trees.vote
+            first = np.repeat(vote.first_score, np.diff(splits.roots, append=len(splits.column)))
+            weights = self._weights(rival, opponent)[
+                first[:, None] + np.arange(vote.values.shape[1])
+            ]
+            values = np.where((splits.column == LEAF)[:, None], vote.values, 0.0) * weights
+            self._margins[rival, opponent] = (
+                np.ceil(values * self._scale).sum(axis=1).astype(np.int64)
+            )
+        return self._margins[rival, opponent]
+
+    def _needed(self, rival: int, opponent: int) -> float:
+        """Below this sum of leaves the rival loses, however the library rounds."""
+        vote, weights, scale = self._trees.vote, self._weights(rival, opponent), self._scale
+        start = np.ceil(weights * vote.base * scale).sum()
+        start += math.ceil(self._trees.rounding_error * scale)
+        if vote.rule != CUT:
+            return float(-start - _SOFTMAX_DOUBT)
+        band = rival if vote.above else len(vote.cuts) - rival
+        cut = vote.cuts[band - 1] if weights[0] > 0 else -vote.cuts[band]
+        return float(np.floor(np.clip(cut, -(2.0**50) / scale, 2.0**50 / scale) * scale) - start)
+
+    def _beaten(self, rival: int, opponent: int, n_classes: int) -> Bools:
+        """A score that falls short of a band falls short of those beyond it too."""
+        classes = np.arange(n_classes)
+        if self._trees.vote.rule != CUT:
+            return np.asarray(classes == rival)
+        return np.asarray(classes >= rival if rival > opponent else classes <= rival)
+
+
+def _distinguished(
+    splits: Splits, tests: Ints, column: Column, values: ValueSet, own: float
+) -> tuple[Floats, Bools]:
+    """The value nearest to `own` of each range that the tests tell apart, and their answers."""
+    indices, thresholds = splits.set_index[tests], splits.threshold[tests]
+    sets = {line: splits.sets[at] for line, at in enumerate(indices.tolist()) if at != NO_SET}
+    ends = np.array([span for each in sets.values() for span in each.spans]).reshape(-1, 2)
+    nearest = [np.full(int(values.missing), np.nan)]
+    with np.errstate(over="ignore"):
+        tops = thresholds[indices == NO_SET], np.nextafter(ends[:, 0], -np.inf), ends[:, 1]
+        cuts = np.unique(np.concatenate(tops))
+        for low, high in values.spans:
+            inside = cuts[(low <= cuts) & (cuts < high)]
+            lows = np.append(low, column.ceil(np.nextafter(inside, np.inf)))
+            highs = np.append(column.floor(inside), high)
+            nearest.append(np.clip(own, lows, highs)[lows <= highs])
+    points = np.concatenate(nearest)
+    left = points <= thresholds[:, None]
+    for line, each in sets.items():
+        left[line] = each.has_each(points)
+    left[:, np.isnan(points)] = splits.missing_left[tests, None]
+    return points, left.ravel()
+
+
+def _close_costly(values: Values, is_open: Bools, limit: float, size: int) -> tuple[float, int]:
+    """Close the values that no row within the limits has. Gives what the cheapest row leaves.
+
+    One of the two is negative if there is no row at all.
+    """
+    starts, sizes = values.first[:-1], np.diff(values.first)
+    least = np.minimum.reduceat(np.where(is_open, values.cost, np.inf), starts)
+    if least.max() == math.inf:
+        return -1.0, 0
+    can_stay = np.logical_or.reduceat(is_open & ~values.changed, starts)
+    room, spare = limit - math.fsum(least), size - int((~can_stay).sum())
+    is_open &= values.cost - np.repeat(least, sizes) <= room
+    if spare == 0:
+        is_open &= ~(values.changed & np.repeat(can_stay, sizes))
+    return room, spare
+
+
+def _charges(
+    values: Values, is_open: Bools, prices: Floats, room: tuple[float, int]
+) -> tuple[Ints, int]:
+    """What each value pays for its distance and for changing, and what no row can pay more than."""
+    if not prices.any():
+        return np.zeros(len(is_open), dtype=np.int64), 0
+    starts, sizes = values.first[:-1], np.diff(values.first)
+    least = np.minimum.reduceat(np.where(is_open, values.cost, np.inf), starts)
+    can_stay = np.logical_or.reduceat(is_open & ~values.changed, starts)
+    extra = np.where(is_open, values.cost - np.repeat(least, sizes), 0.0)
+    charges = prices[0] * extra + prices[1] * (values.changed & np.repeat(can_stay, sizes))
+    worth = (prices[0] * room[0] if prices[0] else 0.0) + prices[1] * room[1]
+    if not worth < _MOST_CHARGE:
+        raise RefutedError("Its proof has a price that is too high.")
+    return np.floor(charges.clip(max=_MOST_CHARGE)).astype(np.int64), math.ceil(worth) + 1
+
+
+@kernel
+def _bound(
+    model: Model,
+    margins: Ints,
+    values: Values,
+    is_open: Bools,
+    charges: Ints,
+    branches: Ints,
+    multipliers: Ints,
+) -> int:
+    """Branch `2 * node` leads left, and the next one right."""
+    toll, credit = np.zeros(2 * len(margins), np.int64), -charges
+    for branch, multiplier in zip(branches, multipliers):  # noqa: B905 (Numba has no `strict`)
+        toll[branch] += multiplier
+        first, answers = _answers(model, values, branch // 2)
+        for at, left in enumerate(answers):
+            credit[first + at] += multiplier * (left != branch % 2)
+    total = 0
+    for column in range(len(values.first) - 1):
+        most = -(2**62)
+        for at in range(values.first[column], values.first[column + 1]):
+            most = max(most, credit[at]) if is_open[at] else most
+        total += most
+    waiting, paid = np.empty(len(margins), np.int64), np.empty(len(margins), np.int64)
+    for root in model.roots:
+        waiting[0], paid[0], depth, most = root, 0, 1, -(2**62)
+        while depth:
+            depth -= 1
+            node, so_far = waiting[depth], paid[depth]
+            if model.column[node] == LEAF:
+                most = max(most, margins[node] - so_far)
+                continue
+            first, answers = _answers(model, values, node)
+            n_left = n_open = 0
+            for at, left in enumerate(answers):
+                n_left, n_open = n_left + (left & is_open[first + at]), n_open + is_open[first + at]
+            if n_left > 0:
+                waiting[depth], paid[depth] = model.left[node], so_far + toll[2 * node]
+                depth += 1
+            if n_left < n_open:
+                waiting[depth], paid[depth] = model.right[node], so_far + toll[2 * node + 1]
+                depth += 1
+        total += most
+    return total
+
+
+@kernel
+def _answers(model: Model, values: Values, node: int) -> tuple[int, NDArray[np.uint8]]:
+    """Where the values of a node's column start, and which of them go left."""
+    start, end = values.first_answer[model.test[node]], values.first_answer[model.test[node] + 1]
+    return values.first[model.column[node]], values.goes_left[start:end]

@@ -1,0 +1,47 @@
+"""Answers the checker's questions about a box of trees: with a row, or with a certificate."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from suffice.errors import TimeLimitError
+from suffice.models.outcome import Outcome
+from suffice.models.trees import Trees
+from suffice.oracles.ensemble.oracle import EnsembleOracle
+from suffice.results.proof import Certificate
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
+from suffice.schema.distance import Distance
+from suffice.schema.domain import Domain
+
+_BEYOND = 1 + 2e-5
+"""The search goes a little past the limit, so that the replay has less to rule out."""
+
+
+class Prover:
+    def __init__(self) -> None:
+        self._oracles: Recent[EnsembleOracle] = Recent(1)
+
+    def __call__(
+        self,
+        trees: Trees,
+        region: Domain,
+        outcome: Outcome,
+        within: tuple[Distance, float] | None,
+        near: Floats,
+        deadline: Deadline,
+    ) -> Certificate | Floats | None:
+        oracle = self._oracles.get(trees, lambda: EnsembleOracle(trees, region.schema, near[None]))
+        free = np.zeros(len(near))
+        distance, limit = within or (Distance(near, free, free, free, np.arange(len(near))), 1.0)
+        with suppress(TimeLimitError):
+            found = oracle.certificate(
+                region.box, outcome, distance, limit * _BEYOND, within is not None, deadline
+            )
+            if found is not None:
+                return found
+            if within is None:
+                return oracle.find(region.box, outcome, near, deadline)
+            return oracle.closest(region.box, outcome, distance, limit, deadline).row
+        return None

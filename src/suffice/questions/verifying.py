@@ -1,0 +1,48 @@
+"""Lends the checker a search, whose certificates it replays and does not trust."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from suffice.checker.verifying import Answer, Verifier
+from suffice.distributions.base import Distribution
+from suffice.engines.prover import Prover
+from suffice.results.proof import Proof
+from suffice.results.verdict import Verdict
+
+
+def verifier_of(model: Any, data: Any, distribution: Distribution | None = None) -> Verifier:
+    return Verifier(model, data, distribution, Prover())
+
+
+def verify(
+    reason: Answer | Mapping[str, Any] | str | os.PathLike[str],
+    model: Any,
+    data: Any,
+    *,
+    distribution: Distribution | None = None,
+    proof: Proof | str | os.PathLike[str] | None = None,
+    time_limit: float | None = 60,
+) -> Verdict:
+    """Check each claim of an answer again, trusting none of the code that found it.
+
+    Parameters
+    ----------
+    reason
+        An answer of any kind, its `to_dict()`, or the path of that as a JSON file.
+    model, data
+        As they were given to the `Explainer`.
+    distribution
+        Needed only where it could not be saved: a `Sampler`, or a very large background.
+    proof
+        The `proof` of an earlier verdict on this answer, or its file, to use in place of a search.
+    time_limit
+        Seconds for the whole check, or None. What is left over is "not checked".
+
+    Returns
+    -------
+    Verdict
+        Its `ok` is true only if every claim was confirmed.
+    """
+    saved = proof if isinstance(proof, Proof | None) else Proof.load(proof)
+    return verifier_of(model, data, distribution).verdict(reason, time_limit, saved)
