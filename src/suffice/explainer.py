@@ -548,11 +548,14 @@ class Explainer:
         prefer: Any = "smallest",
         within: Within = None,
         recourse: Mapping[str, Any] | None = None,
+        protected: Iterable[Any] = (),
+        increasing: Iterable[Any] = (),
+        decreasing: Iterable[Any] = (),
         sample: int = 200,
         title: str = "Why the model decides as it does",
         time_limit: float | None = 60,
     ) -> Path:
-        """Write one self-contained HTML file on the model and the chosen rows.
+        """Write a review of the model and the chosen rows, as one self-contained HTML file.
 
         Parameters
         ----------
@@ -564,6 +567,10 @@ class Explainer:
             Which alternative reasons to show for a row, as for `reasons`.
         recourse
             The options of `recourse` for each row, such as `{"exclude": ["sex"]}`.
+        protected
+            Features to test with `dependence` and `ignores`. No plan changes them.
+        increasing, decreasing
+            Features with which the score should only rise, or only fall.
         sample
             How many rows of the data to explain when counting how often each feature is used.
         """
@@ -578,6 +585,9 @@ class Explainer:
             title=title,
             within=within,
             recourse=recourse,
+            protected=protected,
+            increasing=increasing,
+            decreasing=decreasing,
             time_limit=time_limit,
         )
 

@@ -17,7 +17,7 @@ from suffice.checker.replay import Replay
 from suffice.engines import prover
 from suffice.models.outcome import other_than
 from suffice.results import proof as proof_module
-from suffice.results.proof import BOUND, Certificate, Proof
+from suffice.results.proof import BOUND, SETTLED, Certificate, Proof
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from tests.oracles.ensemble.brute import random_box, random_world
@@ -42,7 +42,8 @@ def changed(certificate, rng, n_classes):
         certificate._replace(prices=rng.random(prices.shape) * 2**28),
         certificate._replace(classes=rng.integers(n_classes, size=classes.shape)),
         certificate._replace(branches=branches ^ 1),
-        certificate._replace(nodes=np.where(nodes == BOUND, BOUND, rng.permutation(nodes))),
+        certificate._replace(nodes=np.where(nodes < 0, nodes, rng.permutation(nodes))),
+        certificate._replace(nodes=np.where(nodes == BOUND, SETTLED, nodes)),
         Certificate(nodes[:-1], classes[:-1], prices[:-1], counts[:-1], branches, multipliers),
     ]
 
@@ -110,6 +111,9 @@ def test_answers_verify_with_no_program_and_then_with_no_search(lender, tmp_path
     for answer in answers(explainer, data.iloc[model.predict_proba(data)[:, 1].argmax()]):
         verdict = suffice.verify(answer, model, data)
         assert verdict.ok, str(verdict)
+        if verdict.proof is None:  # One feature is the least there can be.
+            assert len(answer.features) == 1
+            continue
         verdict.proof.save(tmp_path / "proof.npz")
         with monkeypatch.context() as patched:
             patched.setattr(prover.Prover, "__call__", refuse)

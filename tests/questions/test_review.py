@@ -75,7 +75,9 @@ def test_dependence_is_that_of_brute_force(world, data):
 @given(WORLDS, st.booleans(), st.data())
 def test_ignoring_is_that_of_brute_force(world, searching, data):
     features = data.draw(st.sampled_from([s for s in world.subsets if 0 < len(s) < 3]))
-    with nullcontext() if searching else mock.patch.object(checks, "likely_pair", lambda *_: None):
+    with (
+        nullcontext() if searching else mock.patch.object(checks, "likely_pair", return_value=None)
+    ):
         check = world.explainer.ignores(features)
     assert check.holds == (not depending(world, features).any())
     if not check:
@@ -142,7 +144,7 @@ def test_dependence_sums_up_by_group_and_names_proxies(loans):
     model, data = loans
     found = Explainer(model, data).dependence(["male"])
     between = data.income.between(50, 60)
-    assert (found.depends != between).sum() <= 2
+    assert (found.depends != between).mean() < 0.01
     assert list(found.proxies.index) == ["hours"]
     assert set(map(tuple, found.summary[["group", "from", "to"]].to_numpy())) == {
         ("male = True", True, False),

@@ -88,6 +88,21 @@ def test_recourse_keeps_to_the_restrictions(tmp_path):
         explainer.report(path, [0], recourse={"exlude": []})
 
 
+def test_it_opens_with_a_summary_of_the_checks_that_were_asked_for(tmp_path):
+    explainer, path = cases.explainer(), tmp_path / "report.html"
+    explainer.report(
+        path, [0], sample=1, protected=[HOUSING], increasing=[INCOME], decreasing=[INCOME]
+    )
+    summary, rest = text_of(path).split("How the model decides", 1)
+    assert "ColumnTransformer (OneHotEncoder), then DecisionTreeClassifier" in summary
+    assert explainer.dependence([HOUSING]).headline in summary
+    for check in (explainer.ignores([HOUSING]), explainer.monotone(INCOME, increasing=False)):
+        assert str(check).partition(". ")[0] in summary
+        assert str(check).splitlines()[0] in rest
+    assert explainer.recourse(cases.first_row(), exclude=[HOUSING]).advice[0] in rest
+    assert "Plans may not change" in rest
+
+
 def test_no_time_still_gives_a_true_report(tmp_path):
     text = text_of(cases.explainer().report(tmp_path / "report.html", rows=[0], time_limit=0))
     assert re.search(r"time ran out|Not proved minimal", text)

@@ -73,9 +73,12 @@ def is_score(quoted: Any, found: float, context: Context) -> bool:
     return isinstance(quoted, int | float) and math.isclose(quoted, found, rel_tol=tolerance)
 
 
-def check_quoted(context: Context, row: Floats, prediction: Any, score: float | None) -> str:
+def check_quoted(
+    context: Context, row: Floats, prediction: Any, score: float | None, band: int | None = None
+) -> str:
     """What the model's own methods give for a row, if a reason quotes that rightly."""
-    band = int(context.black_box.predict(row[None])[0])
+    if band is None or context.form.opaque:  # A black box may not give the same twice.
+        band = int(context.black_box.predict(row[None])[0])
 
     def check_number(quoted: Any, what: str) -> None:
         found = float(context.scores(row[None])[0])
@@ -204,7 +207,7 @@ def check_prediction(reason: Predicted, query: Query[Context]) -> str:
         return "The question is global, so there is none."
     context = query.context
     predicted = int(context.black_box.predict(query.row[None])[0])
-    quoted = check_quoted(context, query.row, reason.prediction, reason.score)
+    quoted = check_quoted(context, query.row, reason.prediction, reason.score, predicted)
     if predicted != query.prediction:
         raise RefutedError("The model does not give the row the same prediction every time.")
     return f"The model predicts {quoted}."

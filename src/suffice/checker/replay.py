@@ -18,7 +18,7 @@ from suffice.checker.failures import RefutedError
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
-from suffice.results.proof import BOUND, Certificate
+from suffice.results.proof import BOUND, SETTLED, Certificate
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
@@ -39,6 +39,7 @@ class Values(NamedTuple):
 
     first: Ints
     """Where each column's values start, and one more to end the last."""
+    points: Floats
     cost: Floats
     """The distance of each value, which is the nearest of its range."""
     changed: Bools
@@ -104,8 +105,10 @@ class Replay:
                 )
             is_open = waiting.pop()
             room = _close_costly(values, is_open, limit, size)
-            if node != BOUND:
+            if node >= 0:
                 waiting += self._halves(values, is_open, node)
+            elif min(room) >= 0 and node == SETTLED:
+                ruled_out &= np.arange(len(wanted)) != self._class_of(values, is_open)
             elif min(room) >= 0:
                 rival, opponent = proof.classes[step].tolist()
                 used = slice(ends[step] - proof.counts[step], ends[step])
@@ -128,7 +131,7 @@ class Replay:
             raise RefutedError("Its proof ends before it has covered every case.")
 
     def _check_form(self, proof: Certificate, n_classes: int) -> None:
-        column, splitting = self._model.column, proof.nodes[proof.nodes != BOUND]
+        column, splitting = self._model.column, proof.nodes[~np.isin(proof.nodes, (BOUND, SETTLED))]
         nodes = np.append(splitting, proof.branches // 2)
         sound = (
             ((nodes >= 0) & (nodes < len(column))).all()
@@ -159,7 +162,9 @@ class Replay:
             cost, changed = by_value.terms(values), by_value.changed(values)
         first_answer = np.append(0, np.cumsum(sizes[splits.column[self._asking]]))
         goes_left = np.concatenate(answers).astype(np.uint8)
-        return Values(np.append(0, np.cumsum(sizes)), cost, changed, goes_left, first_answer)
+        return Values(
+            np.append(0, np.cumsum(sizes)), values, cost, changed, goes_left, first_answer
+        )
 
     def _halves(self, values: Values, is_open: Bools, node: int) -> list[Bools]:
         """The right one, and then the left one, which is to be taken first."""
@@ -169,6 +174,21 @@ class Replay:
         for side, half in enumerate(halves):
             half[values.first[column] : values.first[column + 1]] &= left == side
         return halves
+
+    def _class_of(self, values: Values, is_open: Bools) -> int:
+        """The class of a part in which no tree has a choice."""
+        model, level = self._model, self._model.roots
+        while len(level := level[model.column[level] != LEAF]):
+            sides = []
+            for node in level.tolist():
+                first, answers = _answers(model, values, node)
+                sides.append(np.unique(answers[is_open[first : first + len(answers)]]))
+            if max(map(len, sides)) > 1:
+                raise RefutedError("Its proof takes rows to be alike that are not.")
+            level = np.where(np.concatenate(sides), model.left[level], model.right[level])
+        opened = np.flatnonzero(is_open)
+        row = values.points[opened[np.searchsorted(opened, values.first[:-1])]]
+        return int(self._trees.predict(row[None])[0])
 
     def _weights(self, rival: int, opponent: int) -> Floats:
         """Of the scores, in the margin that the rival needs."""

@@ -308,6 +308,13 @@ def report(
     relative: Annotated[bool, flag("--relative/--absolute", "How to read delta.")] = True,
     prefer: Prefer = None,
     sample: Annotated[int, option("N", "Rows of DATA whose reasons are tallied.")] = 200,
+    protected: Annotated[list[str] | None, option("FEATURES", "Test these for fairness.")] = None,
+    increasing: Annotated[
+        list[str] | None, option("FEATURES", "The score should rise with these.")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, option("FEATURES", "It should fall with these.")
+    ] = None,
     title: Annotated[str | None, option("TEXT", "The heading of the report.")] = None,
     within: Within = None,
     time_limit: TimeLimit = SECONDS,
@@ -323,6 +330,8 @@ def report(
     options["time_limit"] = parsing.seconds(time_limit)
     options["within"] = parsing.distances(within)
     options["recourse"] = session.settings["recourse"]
+    named = {"protected": protected, "increasing": increasing, "decreasing": decreasing}
+    options |= {key: parsing.names(given, session.names) for key, given in named.items()}
     if title is not None:
         options["title"] = title
     session.explainer.report(output, row or [], **options)

@@ -36,12 +36,14 @@ class Prover:
         free = np.zeros(len(near))
         distance, limit = within or (Distance(near, free, free, free, np.arange(len(near))), 1.0)
         with suppress(TimeLimitError):
-            found = oracle.certificate(
-                region.box, outcome, distance, limit * _BEYOND, within is not None, deadline
-            )
-            if found is not None:
-                return found
             if within is None:
-                return oracle.find(region.box, outcome, near, deadline)
-            return oracle.closest(region.box, outcome, distance, limit, deadline).row
+                row = oracle.find(region.box, outcome, near, deadline)
+            else:
+                row = oracle.closest(region.box, outcome, distance, limit, deadline).row
+            if row is not None:
+                return row
+            priced = within is not None
+            return oracle.certificate(
+                region.box, outcome, distance, limit * _BEYOND, priced, deadline
+            )
         return None

@@ -6,10 +6,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
+from suffice.results.check import Check
+from suffice.results.dependence import Dependence
 from suffice.results.plan import NoRecourse, Plan
 from suffice.results.question import Setting
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
+from suffice.results.rule_set import RuleSet
 from suffice.results.wording.predictions import Prediction
 
 T = TypeVar("T")
@@ -33,6 +36,8 @@ class Overview:
     predicted: dict[Any, int]
     """How many rows of the data get each label; empty for a regressor."""
     setting: Setting
+    scored: Any
+    """Of two classes, the second."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,19 @@ class RowFindings:
     name: str
     values: dict[str, Any]
     prediction: Prediction
+    score: float | None
+    """The probability of `Overview.scored`, where the prediction has no score of its own."""
+    short: Attempt[Reason]
     sufficient: Attempt[Reason]
     recourse: Attempt[Plan | NoRecourse]
     alternatives: Attempt[ReasonSet]
+
+
+@dataclass(frozen=True, eq=False)
+class Fairness:
+    feature: str
+    dependence: Attempt[Dependence]
+    ignores: Attempt[Check]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,5 +77,8 @@ class Findings:
     sufficient: Attempt[Reason]
     contrastive: Attempt[Reason]
     curve: Attempt[pd.DataFrame]
+    rules: Attempt[RuleSet]
+    fairness: list[Fairness]
+    monotone: list[Check]
     usage: Attempt[Usage]
     decisions: list[RowFindings]

@@ -1,46 +1,51 @@
 """Gathers the answers that a report shows, within one time limit."""
 
 import datetime
-import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numpy as np
-import pandas as pd
-from scipy.sparse import issparse
-
-from suffice.context.query import Query, ask, deadline_of
+from suffice.context.query import Query, about_scores, ask, deadline_of
 from suffice.context.recourse import Recourse
-from suffice.context.rows import locate_all, single_rows
+from suffice.context.trend import Trend
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError, unknown
+from suffice.questions import checks
 from suffice.questions.curve import curve
+from suffice.questions.dependence import dependence
 from suffice.questions.reasons import find_reason, list_reasons
 from suffice.questions.recourse import find_plan
-from suffice.readers.nesting import unbanded
-from suffice.report.findings import Attempt, Findings, Overview, RowFindings, Unanswered, Usage
+from suffice.questions.rules import covering_rules
+from suffice.report.findings import (
+    Attempt,
+    Fairness,
+    Findings,
+    RowFindings,
+    Unanswered,
+    Usage,
+)
 from suffice.report.page import render
-from suffice.results.option_checks import mapping, whole_number
+from suffice.report.subjects import chosen_rows, overview_of, scored_class
+from suffice.results.check import Check
+from suffice.results.option_checks import mapping, names_of, whole_number
 from suffice.results.plan import NoRecourse, Plan
 from suffice.results.question import Asked, options_of
 from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet
-from suffice.results.text import shown
 from suffice.results.wording.predictions import Prediction
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.files import replacing
 from suffice.runtime.progress import Progress
-from suffice.schema.containers import is_table, open_table
 
 T = TypeVar("T")
 
 _ALTERNATIVES = 1000
 _SAMPLING = 0x5EED
-_GLOBAL_QUESTIONS, _QUESTIONS_A_ROW = 4, 3
+_GLOBAL_QUESTIONS, _QUESTIONS_A_ROW = 5, 4
+_NOTICE_SIZE, _RULES = 4, 5
 _SEARCH_SHARE = 0.5
 """Of the time for a row's reason, since widening it takes a time limit of its own."""
 _SHARE_A_SAMPLED_ROW = 0.1
@@ -59,18 +64,35 @@ def write_report(
     title: str,
     within: Any,
     recourse: Mapping[str, Any] | None,
+    protected: Iterable[Any],
+    increasing: Iterable[Any],
+    decreasing: Iterable[Any],
     time_limit: float | None,
 ) -> Path:
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
     probable = {"delta": delta, "relative": relative}
     ask(context, context.row_at(0), "sufficient", delta=delta, within=within)
     context = context if within is None or context.regressor else context.as_regressor or context
-    restrictions = _restrictions(context, recourse, within)
+    sensitive = context.features.named(context.features.indices(names_of(protected, "protected")))
+    restrictions = _restrictions(context, recourse, within, sensitive)
+    trends = [
+        (name, rises)
+        for rises, names in (
+            (True, names_of(increasing, "increasing")),
+            (False, names_of(decreasing, "decreasing")),
+        )
+        for name in names
+    ]
+    for name, rises in trends:
+        terms = Trend(about_scores(context, None), name, None, rises)
+        _ = terms.column, terms.of
     deadline = deadline_of(time_limit)
-    chosen, sample = _chosen(context, rows), whole_number("sample", sample, 1)
+    chosen, sample = chosen_rows(context, rows), whole_number("sample", sample, 1)
     # A black box can be asked exact questions only by trying every point of the domain.
     exact = not context.form.opaque or context.domain.enumerable
-    n_questions = _GLOBAL_QUESTIONS + _QUESTIONS_A_ROW * len(chosen)
+    n_questions = (
+        _GLOBAL_QUESTIONS + 2 * len(sensitive) + len(trends) + _QUESTIONS_A_ROW * len(chosen)
+    )
     with (
         replacing(path) as scratch,
         Progress("Report", n_questions) as progress,
@@ -82,8 +104,13 @@ def write_report(
         findings = Findings(
             title=str(title),
             date=datetime.date.today(),
-            overview=_overview(context),
+            overview=overview_of(context),
             decisions=[asker.decision(name, row, prefer, restrictions) for name, row in chosen],
+            fairness=[asker.fairness(name) for name in sensitive],
+            monotone=[asker.monotone(*trend) for trend in trends],
+            rules=asker.of_classes(
+                partial(covering_rules, limit=_RULES, coverage=0.9), "rule", size=_NOTICE_SIZE
+            ),
             sufficient=asker.answer(find_reason, None, "sufficient", **probable),
             contrastive=asker.answer(find_reason, None, "contrastive", **probable),
             curve=asker.answer(curve, None, "sufficient"),
@@ -109,13 +136,34 @@ class _Asker:
     ) -> Attempt[T]:
         if row is None and self.context.regressor:
             options["loss"] = "variance"
-        seconds = self.deadline.remaining / self.n_left
-        query = ask(self.context, row, kind, time_limit=seconds, **options)
+        query = ask(self.context, row, kind, time_limit=self._share(), **options)
         with query.deadline.enclosing():
-            outcome = _attempt(find, query)
+            return _attempt(find, query)
+
+    def of_classes(
+        self, find: Callable[[Query[Workspace]], T], kind: Asked, **options: Any
+    ) -> Attempt[T]:
+        """A global question that may not suit the model or so little data."""
+        seconds = self._share()
+        try:
+            return _attempt(find, ask(self.context, None, kind, time_limit=seconds, **options))
+        except InputError as error:
+            return Unanswered(str(error))
+
+    def fairness(self, name: str) -> Fairness:
+        return Fairness(
+            name,
+            self.of_classes(partial(dependence, features=[name], rows=None), "sufficient"),
+            self.of_classes(partial(checks.ignores, features=[name]), "sufficient"),
+        )
+
+    def monotone(self, name: str, increasing: bool) -> Check:
+        return checks.monotone(about_scores(self.context, self._share()), name, None, increasing)
+
+    def _share(self) -> float:
         self.n_left -= 1
         self.progress.advance()
-        return outcome
+        return self.deadline.remaining / (self.n_left + 1)
 
     def decision(
         self, name: str, row: Any, prefer: Any, restrictions: Mapping[str, Any]
@@ -130,6 +178,10 @@ class _Asker:
             name=name,
             values=query.schema.plain(query.row),
             prediction=Prediction(query.label, query.question.within, score, bands, setting.titles),
+            score=context.own_score(query.row) if scored_class(context) is not None else None,
+            short=self.answer(
+                _ranked, row, "sufficient", size=_NOTICE_SIZE, within=query.question.within
+            ),
             sufficient=self.answer(_with_evidence, row, "sufficient", **self.local),
             recourse=self.answer(_recourse, row, "recourse", **restrictions),
             alternatives=self.answer(preferred, row, "sufficient", **self.local),
@@ -170,11 +222,21 @@ def _with_evidence(query: Query[Workspace]) -> Reason:
     return reason
 
 
-def _restrictions(context: Workspace, given: Any, within: Any) -> dict[str, Any]:
+def _ranked(query: Query[Workspace]) -> Reason:
+    reason = find_reason(query)
+    _ = reason.ranked
+    return reason
+
+
+def _restrictions(
+    context: Workspace, given: Any, within: Any, protected: Sequence[str]
+) -> dict[str, Any]:
     """The options of recourse, checked before any work is done."""
     options = {"within": within} | dict(mapping("recourse", given, '{"exclude": ["sex"]}'))
     for name in options.keys() - options_of("recourse").keys():
         raise unknown("option of recourse:", name, options_of("recourse"))
+    excluded = names_of(options.get("exclude", ()), "exclude")
+    options["exclude"] = tuple(dict.fromkeys([*excluded, *protected]))
     Recourse(ask(context, context.row_at(0), "recourse", **options)).check()
     return options
 
@@ -191,50 +253,3 @@ def _preferred(query: Query[Workspace], prefer: Any) -> ReasonSet:
     if not reasons and not reasons.complete:
         raise query.deadline.error()
     return reasons
-
-
-def _chosen(context: Workspace, rows: Any) -> list[tuple[str, Any]]:
-    """Each row with its name: its number in the data, its label in a frame, or its place."""
-    if isinstance(rows, (pd.Series, Mapping, numbers.Integral)):
-        rows = [rows]
-    if is_table(rows) or issparse(rows):
-        count = len(locate_all(context, rows)[1])
-        labels = rows.index if isinstance(rows, pd.DataFrame) else range(count)
-        pairs = zip(labels, single_rows(context, rows), strict=True)
-        return [(f"Row {shown(label)}", row) for label, row in pairs]
-    if isinstance(rows, str) or not isinstance(rows, (Sequence, np.ndarray, pd.Index)):
-        raise InputError(
-            f"rows is {rows!r}. Give a table, a list of rows or a list of row numbers."
-        )
-    return [_named(context, place, row) for place, row in enumerate(rows)]
-
-
-def _named(context: Workspace, place: int, row: Any) -> tuple[str, Any]:
-    if not isinstance(row, numbers.Integral):
-        label = getattr(row, "name", None)
-        return f"Row {shown(place if label is None else label)}", row
-    if not 0 <= int(row) < len(context.data):
-        raise InputError(
-            f"The data has no row {row}. Give a number from 0 to {len(context.data) - 1}."
-        )
-    return f"Row {row}", context.row_at(int(row))
-
-
-def _overview(context: Workspace) -> Overview:
-    tally = np.bincount(context.predictions, minlength=len(context.classes))
-    counts = dict(zip(context.classes.labels, tally.tolist(), strict=True))
-    schema, data = context.whole_data()
-    return Overview(
-        model=_model_name(unbanded(context.model)),
-        form=context.form.description,
-        data=open_table(schema.decode(data))[0],
-        n_features=len(context.features),
-        predicted={} if context.regressor else counts,
-        setting=context.setting,
-    )
-
-
-def _model_name(model: Any) -> str:
-    steps = [step for _, step in getattr(model, "steps", ()) if not isinstance(step, str | None)]
-    own = getattr(model, "__name__", type(model).__name__)
-    return ", then ".join(map(_model_name, steps)) or own

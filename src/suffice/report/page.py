@@ -17,7 +17,16 @@ from suffice.results import text, wording
 from suffice.results.condition import Condition, value_text
 from suffice.results.reason import Reason
 from suffice.results.reason_set import first_names
-from suffice.results.wording import conditions, plans, predictions, probable, rows, scope
+from suffice.results.wording import (
+    checks,
+    conditions,
+    plans,
+    predictions,
+    probable,
+    rows,
+    rules,
+    scope,
+)
 from suffice.schema.domain import is_range
 
 _LEVELS_NAMED = 6
@@ -51,6 +60,9 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         aim=probable.aim_of_each,
         cell_texts=rows.cell_texts,
+        check_claim=checks.claim,
+        check_details=checks.details,
+        check_headline=checks.headline,
         claim=wording.claim,
         counted=text.counted,
         curve_layout=curve_layout,
@@ -73,6 +85,10 @@ def _environment() -> jinja2.Environment:
         plan_strips=plan_strips,
         plan_terms=plans.terms,
         provisos=scope.provisos,
+        rule_details=rules.set_details,
+        rule_headline=rules.headline,
+        score=lambda value: f"{value:.3g}",
+        kept=lambda reason: rows.kept_values(reason.ranked, reason.question.row, reason.setting),
         strip=strip_of,
         summary=_summary,
         text=Condition.text,

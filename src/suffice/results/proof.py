@@ -16,8 +16,8 @@ from suffice.results.text import counted
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.files import replacing
 
-BOUND = -1
-"""In place of a node: the step bounds its part of the box, and does not split it."""
+BOUND, SETTLED = -1, -2
+"""In place of a node: the step bounds its part of the box, or all its rows reach the same leaves."""
 MAX_BYTES = 256_000_000
 """Unpacked."""
 
@@ -26,7 +26,7 @@ class Certificate(NamedTuple):
     """The steps of a branch and bound, depth first, with each left half before its right one."""
 
     nodes: Ints
-    """For each step, as are the next three: the node at whose test it splits, or `BOUND`."""
+    """For each step, as are the next three: the node at whose test it splits, or one of those two."""
     classes: Ints
     """A rival, and the opponent that it cannot beat."""
     prices: Floats

@@ -1,7 +1,8 @@
 """The box search, written down step by step as a certificate that a checker can replay.
 
 It does without reduced-cost fixing, and leaves room for any rounding, so that the replay has only
-splits and bounds to follow. It gives up at a tie.
+splits and bounds to follow. A part that comes within rounding of a tie is split until every tree has
+one leaf left, where the replay can add them as the library does.
 """
 
 from typing import NamedTuple
@@ -23,19 +24,21 @@ from suffice.oracles.ensemble.search import (
     SEARCHING,
     Model,
     Search,
+    classify_open,
     next_region,
 )
-from suffice.results.proof import BOUND, MAX_BYTES, Certificate
+from suffice.results.proof import BOUND, MAX_BYTES, SETTLED, Certificate
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import borrowing, by_reference, kernel
 
 _STEPS_PER_CALL, _MULTIPLIERS_PER_CALL = 256, 100_000
-_ROOM = 2.0**14 + 8
-"""In units: for a softmax's rounding, and for the replay's own."""
+_ROOM, _SOFTMAX_ROOM = 8, 2**14
+"""In units: for the replay's own rounding, and for that of a softmax."""
+_MOST_TIES = 64
 _MOST_TRIES, _PROMISING = 6, 0.6
 """A bound is improved while its slack falls to this share, since splits make a proof long."""
-_STATE = record(steps=np.int64, used=np.int64, priced=np.bool_)
+_STATE = record(steps=np.int64, used=np.int64, priced=np.bool_, ties=np.int64)
 
 
 @by_reference
@@ -105,10 +108,15 @@ def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
     rival, best = search.rivals[state.turn], 0.0
     restrict_trees(layout, scaled, region, restricted, rival, state.opponent)
     restricted.size.need = needed_margin(scaled, rival, state.opponent, 0.0) - _ROOM
+    restricted.size.need -= _SOFTMAX_ROOM * (scaled.above < 0)
     for root in range(restricted.size.roots):
         best += restricted.margin[root]
     if best < restricted.size.need:
         return NONE
+    if not restricted.size.forks:
+        winner = classify_open(model, region.open, search.point, search.leaves, search.scores)
+        log.nodes[log.state.steps - 1], log.state.ties = SETTLED, log.state.ties + 1
+        return FOUND if search.wanted[winner] or log.state.ties > _MOST_TIES else NONE
     list_intervals(layout, region, restricted, intervals, search.point)
     if log.state.priced:
         share_room(layout, region, intervals, budget)
@@ -125,7 +133,7 @@ def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
             break
         before = slack
     if slack >= 0:
-        return FOUND if found else SEARCHING
+        return SEARCHING
     _write_bound(search, budget, log)
     return NONE
 

@@ -90,7 +90,7 @@ def new_search(model: Model, outcome: Outcome, cells: Bools, near: Int32s) -> Se
         scores=np.empty(len(model.vote.base)),
         state=_STATE.copy(),
     )
-    search.state["opponent"] = _classify_open(
+    search.state["opponent"] = classify_open(
         model, cells, search.point, search.leaves, search.scores
     )
     if len(search.scores) > 1:
@@ -180,7 +180,7 @@ def judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
     """The status of a region whose point has the margin needed, and a test if it stays open."""
     vote, layout, region, opponent = model.vote, model.layout, search.region, search.state.opponent
     restricted = search.restricted
-    winner = _classify_open(model, region.open, search.point, search.leaves, search.scores)
+    winner = classify_open(model, region.open, search.point, search.leaves, search.scores)
     if search.wanted[winner]:
         return FOUND, NO_TEST
     # The rival lost by rounding, or to a third class, which is then the one to bound it against.
@@ -194,7 +194,7 @@ def judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
 
 
 @kernel
-def _classify_open(
+def classify_open(
     model: Model, is_open: Bools, point: Int32s, leaves: Int32s, scores: Floats
 ) -> int:
     """Move the point to the nearest open cells, and classify it."""

@@ -23,18 +23,30 @@ def property_of(check: CheckFields) -> str:
     return f"raising {names} never {'lowers' if check.increasing else 'raises'} {_score(check)}"
 
 
-def claim(check: CheckFields) -> Statement:
+def _breach(check: CheckFields) -> str:
+    names = joined((named(name, check.setting.titles) for name in check.features), "or")
+    if check.kind == "ignores":
+        return f"a prediction can depend on {names}"
+    return f"raising {names} can {'lower' if check.increasing else 'raise'} {_score(check)}"
+
+
+def headline(check: CheckFields) -> str:
     if check.holds:
-        beyond = ", beyond rounding" * (check.kind == "monotone")
-        return Statement(f"Proved: {property_of(check)}{beyond}.")
+        return f"Proved: {property_of(check)}{', beyond rounding' * (check.kind == 'monotone')}."
     if check.holds is None:
-        return Statement(f"Neither proved nor refuted: that {property_of(check)}.")
+        return f"Neither proved nor refuted: that {property_of(check)}."
+    return f"Failed: {_breach(check)}."
+
+
+def claim(check: CheckFields) -> Statement:
+    if check.holds is not False:
+        return Statement(headline(check))
     first, second = cells_by_row(check.counterexample)
     changes = list(rows.changes(first, second, check.setting))
     before, after = _predictions(check)
     gives = "the model predicts" if check.kind == "ignores" else f"{_score(check)} is"
     return Statement(
-        f"It is false that {property_of(check)}. For one row, {gives} {before} with "
+        f"{headline(check)} For one row, {gives} {before} with "
         f"{joined(f'{c.name} = {c.before}' for c in changes)}, but {after} with "
         f"{joined(f'{c.name} = {c.after}' for c in changes)}."
     )
