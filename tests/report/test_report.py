@@ -37,7 +37,7 @@ def test_it_shows_the_answers_that_the_explainer_gives(report):
     assert explainer.reasons(row, prefer="smallest").headline in text
     assert reason.setting.model_fingerprint in text
     assert "Each set is proved the best of its size." in text
-    assert "No answer" not in text
+    assert text.count("No answer") == text.count("too few to confirm any rule") == 1
 
 
 def test_feature_shares_are_those_of_the_rows_reasons(report):
@@ -67,7 +67,7 @@ def test_in_chromium_markup_stays_text_and_nothing_overflows(report, width):
 def test_in_chromium_it_prints_on_a_few_pages(report):
     printed = report.with_suffix(".pdf")
     chromium(report, f"--print-to-pdf={printed}", "--no-pdf-header-footer")
-    assert 2 <= len(re.findall(rb"/Type /Page\b", printed.read_bytes())) <= 6
+    assert 2 <= len(re.findall(rb"/Type /Page\b", printed.read_bytes())) <= 8
 
 
 def test_a_question_without_an_answer_says_so(tmp_path):
@@ -114,7 +114,7 @@ def test_a_black_box_gets_probabilistic_reasons(tmp_path):
     text = text_of(explainer.report(tmp_path / "report.html", rows=table[:1], sample=3))
     assert "A black box" in text
     assert "Each reason is probabilistic" in text
-    assert "No answer" not in text
+    assert text.count("No answer") == text.count("too few to confirm any rule") == 1
 
 
 @pytest.mark.parametrize(

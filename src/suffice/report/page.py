@@ -86,7 +86,6 @@ def _environment() -> jinja2.Environment:
         plan_terms=plans.terms,
         provisos=scope.provisos,
         rule_details=rules.set_details,
-        rule_headline=rules.headline,
         score=lambda value: f"{value:.3g}",
         kept=lambda reason: rows.kept_values(reason.ranked, reason.question.row, reason.setting),
         strip=strip_of,

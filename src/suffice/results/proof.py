@@ -17,7 +17,7 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.files import replacing
 
 BOUND, SETTLED = -1, -2
-"""In place of a node: the step bounds its part of the box, or all its rows reach the same leaves."""
+"""In place of a node: the step bounds its part of the box, or all of that has the same leaves."""
 MAX_BYTES = 256_000_000
 """Unpacked."""
 
@@ -26,7 +26,7 @@ class Certificate(NamedTuple):
     """The steps of a branch and bound, depth first, with each left half before its right one."""
 
     nodes: Ints
-    """For each step, as are the next three: the node at whose test it splits, or one of those two."""
+    """For each step, as are the next three: the node at whose test it splits, if it does."""
     classes: Ints
     """A rival, and the opponent that it cannot beat."""
     prices: Floats

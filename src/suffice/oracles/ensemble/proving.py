@@ -1,8 +1,8 @@
 """The box search, written down step by step as a certificate that a checker can replay.
 
 It does without reduced-cost fixing, and leaves room for any rounding, so that the replay has only
-splits and bounds to follow. A part that comes within rounding of a tie is split until every tree has
-one leaf left, where the replay can add them as the library does.
+splits and bounds to follow. A part that comes within rounding of a tie is split until every tree
+has one leaf left, where the replay can add them as the library does.
 """
 
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from suffice.oracles.ensemble.search import (
     classify_open,
     next_region,
 )
+from suffice.oracles.ensemble.ties import any_open_test
 from suffice.results.proof import BOUND, MAX_BYTES, SETTLED, Certificate
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -116,7 +117,8 @@ def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
     if not restricted.size.forks:
         winner = classify_open(model, region.open, search.point, search.leaves, search.scores)
         log.nodes[log.state.steps - 1], log.state.ties = SETTLED, log.state.ties + 1
-        return FOUND if search.wanted[winner] or log.state.ties > _MOST_TIES else NONE
+        is_settled = any_open_test(layout, region) == NO_TEST and not search.wanted[winner]
+        return NONE if is_settled and log.state.ties <= _MOST_TIES else FOUND
     list_intervals(layout, region, restricted, intervals, search.point)
     if log.state.priced:
         share_room(layout, region, intervals, budget)
