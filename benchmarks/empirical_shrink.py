@@ -49,9 +49,9 @@ def enlarged(X, times):
 
 
 def measure(name, model, X):
-    explainer = suffice.Explainer(model, X, distribution="empirical", n_threads=1)
-    first, _ = timed(lambda: explainer.sufficient(**QUESTION))
-    seconds, reason = timed(lambda: explainer.sufficient(**QUESTION), 7)
+    """Our time is that of the first call on a new explainer. pandas is handed the bins."""
+    fresh = [suffice.Explainer(model, X, distribution="empirical", n_threads=1) for _ in range(3)]
+    seconds, reason = timed(lambda: fresh.pop().sufficient(**QUESTION), len(fresh))
     table, labels = binned(model, X), model.predict(X).astype(int)
     baseline, features = timed(lambda: pandas_shrink(table, labels), 3 if len(X) < 100_000 else 1)
     assert features == reason.features
@@ -66,7 +66,6 @@ def measure(name, model, X):
         "ours, ms": seconds * 1e3,
         "pandas, ms": baseline * 1e3,
         "ratio": baseline / seconds,
-        "ours with binning, ms": first * 1e3,
         "peak MB": peak / 1e6,
     }
 
@@ -86,7 +85,7 @@ def main():
             ]
         )
         print_table([real, once, tenfold])
-        keys = ("ours, ms", "ours with binning, ms", "peak MB")
+        keys = ("ours, ms", "peak MB")
         print_table([{"at ten times the rows": k, "growth": tenfold[k] / once[k]} for k in keys])
 
 

@@ -1,12 +1,13 @@
-"""Where exact reasons for ensembles are slowest: the tail, proved minima and large models."""
+"""Where exact reasons for ensembles are slowest: printing, the tail, minima and large models."""
 
 import numpy as np
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.common import load, options, print_table
+from benchmarks.common import load, options, print_table, timed
 from benchmarks.ensembles import MODELS, SETS, explain
 
+_PRINTED = 10
 LARGE = {
     "full-depth forest": lambda: RandomForestClassifier(100, random_state=0),
     "1,000-tree LightGBM": lambda: LGBMClassifier(n_estimators=1000, n_jobs=1, verbose=-1),
@@ -31,7 +32,11 @@ def summary(results, proved):
 
 
 def minimal(model, train, rows):
-    return summary(explain(model, train, rows), ("subset", "minimum"))
+    results = explain(model, train, rows)
+    str(results[-1][1])  # It loads the kernels that widen.
+    printed = [taken + timed(reason.__str__)[0] for taken, reason in results[:-1][:_PRINTED]]
+    median = 1000 * float(np.median(printed))
+    return summary(results, ("subset", "minimum")) | {"found and printed, ms": median}
 
 
 def minimum(model, train, rows, time_limit):

@@ -42,12 +42,10 @@ def _names(kept):
 def measure(data):
     X = data.numeric().X.to_numpy()
     model = RandomForestClassifier(100, random_state=0).fit(X, data.y)
+    suffice.Explainer(model, X).sufficient(delta=DELTA, time_limit=1)  # It loads the kernels.
     explainer = suffice.Explainer(model, X, n_threads=1)
-    explainer.value([])
-    explainer.sufficient(delta=DELTA, time_limit=1)
     seconds, reason = timed(lambda: explainer.sufficient(delta=DELTA))
     threaded = suffice.Explainer(model, X, n_threads=2)
-    threaded.value([])
     threaded_seconds, _ = timed(lambda: threaded.sufficient(delta=DELTA))
     row = {
         "data": data.name,

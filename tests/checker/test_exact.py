@@ -23,7 +23,11 @@ KINDS = ("sufficient", "contrastive")
 def programs_only():
     """Without the shortcuts that would settle so small a case before any program is written."""
     solving = {name: way._replace(most_enumerated=0) for name, way in methods.BY_FORM.items()}
-    with mock.patch.dict(methods.BY_FORM, solving), mock.patch.object(finder, "GUESSES", 0):
+    with (
+        mock.patch.dict(methods.BY_FORM, solving),
+        mock.patch.object(finder, "GUESSES", 0),
+        mock.patch.object(finder.RowFinder, "_by_proof", return_value=False),
+    ):
         yield
 
 

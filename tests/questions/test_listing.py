@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
+from sklearn.datasets import load_wine
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
@@ -238,3 +239,18 @@ def test_bad_preferences_are_refused_by_name(options, message):
     explainer, row = loan()
     with pytest.raises(suffice.InputError, match=message):
         explainer.reasons(row, **options)
+
+
+def test_the_smallest_reasons_of_an_ensemble_are_listed_without_the_others():
+    data, labels = load_wine(return_X_y=True, as_frame=True)
+    model = RandomForestClassifier(15, max_depth=3, random_state=0).fit(data, labels)
+    explainer = suffice.Explainer(model, data)
+    row = next(r for _, r in data.iterrows() if len(explainer.reasons(r, prefer="smallest")) > 1)
+    every = [reason.features for reason in explainer.reasons(row)]
+    smallest = {features for features in every if len(features) == min(map(len, every))}
+    assert 1 < len(smallest) < len(every)
+    found = explainer.reasons(row, prefer="smallest")
+    assert ({reason.features for reason in found}, found.total) == (smallest, len(smallest))
+    first = explainer.reasons(row, prefer="smallest", limit=1)
+    assert (first.stopped, first.proved, first[0].minimality) == ("limit", True, "minimum")
+    assert first[0].features in smallest

@@ -9,7 +9,11 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
@@ -82,6 +86,7 @@ def _one_tree(table: pd.DataFrame, score: Any) -> None:
         for asked in (None, row):
             suffice.verify(kind(asked, delta=0.5, relative=True), model, table)
     for unit in ("feature", "split"):
+        str(explainer.direct(row, unit=unit))
         _ask(explainer.sufficient, row, unit=unit, method="minimum")
         _ask(explainer.count, row, unit=unit)
         _ask(explainer.reasons, row, unit=unit, prefer="smallest")
@@ -106,6 +111,9 @@ def _sampled(table: pd.DataFrame, score: Any) -> None:
         _ask(explainer.weights, "shap", table.iloc[0])
         _ask(explainer.weights, "importance")
     _ask(explainer.rule, table.iloc[0])
+    gaps = table.mask(table > 2)
+    boosted = HistGradientBoostingClassifier(max_iter=10).fit(gaps, score > 0)
+    _ask(suffice.Explainer(boosted, gaps).sufficient, gaps.iloc[0], size=2)
     model = GradientBoostingRegressor(n_estimators=5).fit(table, score)
     suffice.verify(suffice.Explainer(model, table).sufficient(delta=0.5), model, table)
 

@@ -70,7 +70,9 @@ def _digest(content: Any, precision: str = "<f8") -> str:
         part = waiting.pop()
         if isinstance(part, np.ndarray):
             with np.errstate(over="ignore"):
-                digest.update(np.where(np.isnan(part), np.nan, part).astype(precision).tobytes())
+                numbers = np.array(part, dtype=precision, order="C")
+            numbers[np.isnan(numbers)] = np.nan
+            digest.update(numbers.ravel().data)
         elif isinstance(part, (list, tuple)):
             waiting += part
         else:

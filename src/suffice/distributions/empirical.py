@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -52,11 +52,18 @@ class FittedEmpirical(FittedDistribution):
             for column, values in zip(domain.schema.columns, data.T, strict=True)
         ]
 
-    def binned(self, rows: Floats) -> Floats:
+    def codes(self, columns: Sequence[int]) -> Ints:
+        """Small numbers, which are equal for the rows of the data that match on these columns."""
+        if len(columns) > 1 or (cuts := self._cuts[columns[0]]) is None:
+            return row_numbers(self.binned(self.data[:, columns], columns))
+        # Missing values sort last, beyond the infinite cut.
+        return np.searchsorted(np.append(cuts, np.inf), self.data[:, columns[0]])
+
+    def binned(self, rows: Floats, columns: Sequence[int] | None = None) -> Floats:
         """The rows as they are matched: with a bin's number in place of each binned value."""
         binned = np.array(rows, order="F")
-        for values, cuts in zip(binned.T, self._cuts, strict=True):
-            if cuts is not None:
+        for values, at in zip(binned.T, columns or range(len(self._cuts)), strict=True):
+            if (cuts := self._cuts[at]) is not None:
                 values[:] = np.where(np.isnan(values), np.nan, np.searchsorted(cuts, values))
         return binned
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -90,6 +91,9 @@ class BoxOracle(BoxSearch):
 class RowOracle(ChangeOracle):
     """A box oracle seen from one row, with features for units."""
 
+    recalled: int | None = None
+    """How many of the latest counterexamples are worth looking through before a search."""
+
     def __init__(self, oracle: BoxOracle, case: Case) -> None:
         super().__init__(len(case.domain.features))
         self.oracle = oracle
@@ -106,7 +110,7 @@ class RowOracle(ChangeOracle):
 
     def counterexample(self, free: Subset, deadline: Deadline) -> Floats | None:
         """A row that meets the outcome and differs only inside `free`."""
-        for changed, row in self.known.items():
+        for changed, row in islice(reversed(self.known.items()), self.recalled):
             if changed <= free:
                 return row
         found = self.search(free, deadline)

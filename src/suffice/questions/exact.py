@@ -25,6 +25,7 @@ from suffice.results.reason import Minimality, Reason, Step
 from suffice.results.text import labelled
 from suffice.results.wording.predictions import moved
 from suffice.results.wording.scope import restriction
+from suffice.runtime.progress import Progress
 from suffice.search import Subset, marco
 from suffice.search.exact import ExactResult, ExactSearch
 from suffice.search.oracle import ChangeOracle, UndecidedError
@@ -71,6 +72,33 @@ def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
         bound = min((float(costs[unit]) for unit in allowed), default=0.0) * all(sets)
     reason = partial(answer, query, minimality="subset", lower_bound=bound, oracle=oracle)
     return sets, complete, reason
+
+
+def least_sets(query: Query[Workspace], limit: int | None) -> tuple[Listed, bool] | None:
+    """Just the reasons of least cost, and whether they are proved so; None without a short way."""
+    costs, allowed, deadline = query.costs, query.allowed, query.deadline
+    if query.question.kind != "sufficient" or not costs.all():
+        return None
+    if not (oracle := change_oracle(query)).lists_least:
+        return None
+    best = ExactSearch(side_of(query, oracle), costs, allowed, deadline).minimum()
+    if best is None:
+        return None
+    reason = partial(
+        answer, query, minimality="subset", lower_bound=best.lower_bound, oracle=oracle
+    )
+    sets, total = [best.members], cost_of(best.members, costs)
+    if best.undecided or best.lower_bound < total:
+        return ([] if best.undecided else sets, False, reason), False
+    with suppress(TimeLimitError), Progress("Listing reasons") as progress:
+        for members in oracle.within_cost(costs, allowed, total, deadline):
+            if members != best.members:
+                if len(sets) == limit:
+                    return (sets, False, reason), True
+                sets.append(members)
+                progress.advance()
+        return (sets, True, reason), True
+    return (sets, False, reason), True
 
 
 def relevance(query: Query[Workspace]) -> dict[str, str]:

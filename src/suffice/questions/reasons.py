@@ -15,7 +15,7 @@ from suffice.results.reason_set import ReasonSet, Stop
 from suffice.search import Subset
 from suffice.search.hitting.families import SetFamily
 from suffice.search.program import cost_of
-from suffice.weights.preference import preference_of
+from suffice.weights.preference import Preference, preference_of
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
@@ -27,16 +27,15 @@ def find_reason(query: Query[Workspace]) -> Reason:
 def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> ReasonSet:
     limit = None if limit is None else whole_number("limit", limit, least=1)
     preference = preference_of(query, prefer)
-    # The preferred reasons are known only once all have been seen, so the limit comes after.
-    family, complete, reason = _find_family(query, limit if preference is None else None)
+    family, complete, wanted, reason = _find_family(query, preference, limit)
     if preference is not None:
         family = family.preferred(preference.weights)
     stopped: Stop | None
     sets, stopped, total, proved = family.listed(limit, query.deadline)
     if not complete:
         stopped = "time" if query.deadline.expired else "undecided"
-        stopped = "limit" if preference is None and len(sets) == limit else stopped
-        total, proved = None, preference is None
+        stopped = "limit" if wanted and len(sets) == limit else stopped
+        total, proved = None, wanted
     if preference is not None and preference.least and proved:
         reason = partial(_as_minimum, query, reason)
     return ReasonSet(
@@ -62,14 +61,19 @@ def count(query: Query[Workspace]) -> int:
 
 
 def _find_family(
-    query: Query[Workspace], limit: int | None
-) -> tuple[SetFamily, bool, Callable[[Subset], Reason]]:
-    """The reasons, whether they are all there are, and how to build the answer for one."""
-    is_exact = query.question.is_exact
+    query: Query[Workspace], preference: Preference | None, limit: int | None
+) -> tuple[SetFamily, bool, bool, Callable[[Subset], Reason]]:
+    """Reasons, whether none is missing, whether each is wanted even so, and how to build one."""
+    is_exact, wanted = query.question.is_exact, preference is None
     if is_exact and (family := tree_family(query)) is not None:
-        return family, True, partial(_tree_reason, query)
-    sets, complete, reason = (exact if is_exact else probable).minimal_sets(query, limit)
-    return listed_family(query, sets), complete, reason
+        return family, True, wanted, partial(_tree_reason, query)
+    if is_exact and preference and preference.least and (least := exact.least_sets(query, limit)):
+        (sets, complete, reason), wanted = least
+    else:
+        # The preferred reasons are known only once all have been seen, so the limit comes after.
+        search = exact if is_exact else probable
+        sets, complete, reason = search.minimal_sets(query, limit if wanted else None)
+    return listed_family(query, sets), complete, wanted, reason
 
 
 def _tree_reason(query: Query[Workspace], members: Subset) -> Reason:

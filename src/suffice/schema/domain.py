@@ -221,8 +221,9 @@ def stated_set(column: Column, stated: Any, observed: Floats, what: str = "domai
 
 def _default(column: Column, observed: Floats, unbounded: bool) -> ValueSet:
     unusual = ValueSet.of(np.unique(observed[~np.isfinite(observed)]))
-    finite = observed[np.isfinite(observed)].tolist()
-    seen = ValueSet.between(min(finite, default=1.0), max(finite, default=0.0)) | unusual
+    finite = observed[np.isfinite(observed)]
+    ends = (float(finite.min()), float(finite.max())) if len(finite) else (1.0, 0.0)
+    seen = ValueSet.between(*ends) | unusual
     if column.kind in ("category", "boolean"):
         return column.tightened(ValueSet.between(*column.extent) | unusual)
     if unbounded:

@@ -1,7 +1,7 @@
 """The one question on which every exact search rests."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from suffice.errors import TimeLimitError
@@ -34,6 +34,8 @@ class ChangeOracle(ABC):
     A set is contrastive if freeing it does, and sufficient if freeing all others does not.
     """
 
+    lists_least = False
+
     def __init__(self, size: int) -> None:
         self.units: Subset = frozenset(range(size))
 
@@ -63,6 +65,12 @@ class ChangeOracle(ABC):
     ) -> Least | None:
         """Improves on a reason, by a search of the oracle's own if it has one for this kind."""
         return None
+
+    def within_cost(
+        self, costs: Floats, allowed: Subset, total: float, deadline: Deadline
+    ) -> Iterator[Subset]:
+        """Every sufficient set that costs no more than the least `total`, if `lists_least`."""
+        raise NotImplementedError
 
     def removal_order(self) -> Sequence[int]:
         """Every unit, those least likely to be needed in a sufficient set first."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.distributions.empirical import FittedEmpirical, row_numbers
+from suffice.distributions.empirical import FittedEmpirical
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
@@ -45,7 +45,7 @@ class WeightedRows(NamedTuple):
     def of(cls, fitted: FittedEmpirical, labels: Ints) -> WeightedRows:
         order = np.argsort(labels.astype(np.int16), kind="stable")
         codes = {
-            feature: row_numbers(fitted.binned_data[:, columns]).astype(np.int32)[order]
+            feature: fitted.codes(columns).astype(np.int32)[order]
             for feature, columns in enumerate(fitted.features.columns)
         }
         sizes = [int(column.max()) + 1 for column in codes.values()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
+from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
 from suffice.values.batches import Holdout, RedrawnBatch, SampleBatch, SplicedBatch
 from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
@@ -85,7 +86,7 @@ class RedrawnModel:
         row = None if decision is None else self.code(decision.row)
 
         def varies(feature: int) -> bool:
-            values, columns = self._supports[feature], list(features.columns[feature])
+            values, columns = self._support(feature), list(features.columns[feature])
             if values is None or len(values) > 1:
                 return True
             return row is not None and not np.array_equal(values[0], row[columns], equal_nan=True)
@@ -145,10 +146,13 @@ class RedrawnModel:
 
     @cached_property
     def table(self) -> PredictionTable | None:
-        """Over the coded support, if that can be listed. It is filled only on demand."""
-        listed = [values for values in self._supports if values is not None]
-        whole = len(listed) == len(self._supports)
-        return PredictionTable(self.fitted.features, listed) if whole else None
+        """Over the coded support, if that can be enumerated. It is filled only on demand."""
+        listed, size = [], 1
+        for values in map(self._support, range(len(self.fitted.features))):
+            if values is None or (size := size * len(values)) > MAX_ENUMERATED:
+                return None
+            listed.append(values)
+        return PredictionTable(self.fitted.features, listed)
 
     @cached_property
     def layout(self) -> TreeLayout:
@@ -174,8 +178,8 @@ class RedrawnModel:
         return ConditionalTrees.of(self.form_trees, self._forest, self.fitted, self.n_threads)
 
     @cached_property
-    def _supports(self) -> list[Floats | None]:
-        return [self.coded.support(feature) for feature in range(len(self.fitted.features))]
+    def _support(self) -> Callable[[int], Floats | None]:
+        return cache(self.coded.support)
 
     @cached_property
     def _trial_pace(self) -> Pace:

@@ -57,7 +57,7 @@ class PathRegions:
             cut = int(nodes.cut[node]) if table == NO_SET else ~table
             test = column, cut, nodes.missing_left[node]
             if test not in tests:
-                tests[test] = bits_of(_cell_sides(nodes, node, cells[column]))
+                tests[test] = bits_of(_cell_sides(nodes, int(node), cells[column]))
             return tests[test]
 
         feature_of_node = np.where(nodes.column == LEAF, 0, fitted.features.of_column[nodes.column])

@@ -63,3 +63,16 @@ def test_a_widened_box_keeps_the_class_and_lacks_no_category_that_would_too(seed
             changing = world.rows[world.inside(others) & case.outcome.met(world.labels), at]
             absent = world.rows[world.inside(others) & ~world.inside(box), at]
             assert set(np.nan_to_num(absent, nan=-1)) == set(np.nan_to_num(changing, nan=-1))
+
+
+@settings(max_examples=150)
+@given(SEEDS, st.sampled_from([[1.0], [1.0, 2.0], [0.25, 0.5, 0.75]]))
+def test_every_reason_of_least_cost_is_listed_once(seed, prices):
+    world, case, rng = decision(seed)
+    costs, everything = rng.choice(prices, 5), SUBSETS[-1]
+    totals = {
+        s: costs[list(s)].sum() for s in SUBSETS if not world.can_change(case, everything - s)
+    }
+    total = min(totals.values())
+    listed = list(world.oracle.at(case).within_cost(costs, everything, total, Deadline(30)))
+    assert sorted(map(sorted, listed)) == sorted(sorted(s) for s in totals if totals[s] == total)

@@ -1,7 +1,7 @@
 """The sufficient set of least cost, approached from above and, if time runs short, from below."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -67,3 +67,21 @@ def least_kept(
             limit = math.ceil(limit / grain) * grain if grain > limit * _LAST_BITS else limit
             lower = limit if none_below(limit, deadline) else lower
     return Least(best, min(lower, cost_of(best.members, costs)))
+
+
+def every_kept(
+    model: Model,
+    search: Search,
+    keeping: Keeping,
+    total: float,
+    suffices: Callable[[Subset, Deadline], bool],
+    deadline: Deadline,
+) -> Iterator[Subset]:
+    """Each sufficient set that costs at most `total`, from a new search."""
+    keeping.state["limit"], status = total * (1 + _LAST_BITS), SEARCHING
+    while status != NONE:
+        deadline.check()
+        status = find_kept(model, search, keeping, int(search.state["work"]) + WORK_PER_CALL)
+        kept = frozenset(np.flatnonzero(keeping.fixed).tolist())
+        if status == FOUND or (status == HARD and suffices(kept, deadline)):
+            yield kept

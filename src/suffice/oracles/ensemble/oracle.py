@@ -1,8 +1,8 @@
 """Whether a tree model can meet an outcome inside a box, and where."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from suffice.oracles.ensemble.cells import CellValues, Spans
 from suffice.oracles.ensemble.closest import NearestProblem, nearest_point
 from suffice.oracles.ensemble.deletion import FREED, WAITING, Deletion, delete, new_deletion
 from suffice.oracles.ensemble.keeping import Keeping, new_keeping
-from suffice.oracles.ensemble.least import least_kept
+from suffice.oracles.ensemble.least import every_kept, least_kept
 from suffice.oracles.ensemble.minimising import minimise
 from suffice.oracles.ensemble.proving import certificate_of
 from suffice.oracles.ensemble.ranking import weigh_columns
@@ -130,6 +130,8 @@ class EnsembleOracle(BoxOracle):
 class _EnsembleRow(RowOracle):
     """The view from one row whose features are single columns. It keeps one search going."""
 
+    recalled, lists_least = 64, True
+
     def __init__(self, oracle: EnsembleOracle, case: Case, spans: Spans, domain: Bools) -> None:
         super().__init__(oracle, case)
         self._model, self._values = oracle.model, oracle.values
@@ -172,17 +174,14 @@ class _EnsembleRow(RowOracle):
     ) -> Least | None:
         if kind != "sufficient":
             return self._cheaper_change(costs, allowed, best, shrunk, deadline)
-        model, first_test = self._model, self._model.layout.first_test
-        useful = self._marked(allowed) & (first_test[:-1] < first_test[1:])
+        start = partial(self._keeping, costs, allowed)
+        return least_kept(self._model, start, best, shrunk, self._suffices, deadline)
 
-        def start() -> tuple[Search, Keeping]:
-            search = new_search(model, self.case.outcome, self._own, self._origin)
-            return search, new_keeping(model, search, self._origin, self._domain, costs, useful)
-
-        def suffices(kept: Subset, until: Deadline) -> bool:
-            return self.counterexample(self.units - kept, until) is None
-
-        return least_kept(model, start, best, shrunk, suffices, deadline)
+    def within_cost(
+        self, costs: Floats, allowed: Subset, total: float, deadline: Deadline
+    ) -> Iterator[Subset]:
+        search, keeping = self._keeping(costs, allowed)
+        return every_kept(self._model, search, keeping, total, self._suffices, deadline)
 
     def widened(self, kept: Subset, deadline: Deadline) -> Box:
         model, search, domain = self._model, self._search, self.case.domain
@@ -202,6 +201,15 @@ class _EnsembleRow(RowOracle):
             values = self._values.values_of(at, status[first[at] : first[at + 1]] == PROVED)
             box[at] = columns[at].tightened(box[at] & values)
         return tuple(box)
+
+    def _keeping(self, costs: Floats, allowed: Subset) -> tuple[Search, Keeping]:
+        model, first_test = self._model, self._model.layout.first_test
+        useful = self._marked(allowed) & (first_test[:-1] < first_test[1:])
+        search = new_search(model, self.case.outcome, self._own, self._origin)
+        return search, new_keeping(model, search, self._origin, self._domain, costs, useful)
+
+    def _suffices(self, kept: Subset, deadline: Deadline) -> bool:
+        return self.counterexample(self.units - kept, deadline) is None
 
     def _cheaper_change(
         self,

@@ -1,0 +1,123 @@
+"""The questions of a review and `verify`, beside 0/1 programs on HiGHS, on one thread."""
+
+import tempfile
+from pathlib import Path
+from statistics import median
+from unittest import mock
+
+from lightgbm import LGBMClassifier
+from xgboost import XGBClassifier
+
+import suffice
+from benchmarks.common import load, options, print_table, timed
+from suffice.checker import falls, finder
+from suffice.checker.verifying import Verifier
+from suffice.engines.prover import Prover
+
+PROTECTED, RISING = "sex", "hours_per_week"
+
+
+def verifying(data, n_rows, cap):
+    """Reading the model is left out: each verifier has seen another reason before."""
+    train, test, labels, _ = data.numeric().split()
+    model = LGBMClassifier(n_estimators=300, n_jobs=1, verbose=-1).fit(train, labels)
+    explainer = suffice.Explainer(model, train, n_threads=1)
+    first, *saved = (explainer.sufficient(test.iloc[at]).to_dict() for at in range(n_rows + 1))
+    proving, solving = Verifier(model, train, None, Prover()), Verifier(model, train, None, None)
+    proving.verdict(first, None), solving.verdict(first, 1)
+    for at, reason in enumerate(saved):
+        ours, verdict = timed(lambda reason=reason: proving.verdict(reason, None))
+        replay, again = timed(lambda r=reason, v=verdict: solving.verdict(r, None, v.proof))
+        theirs, solved = timed(lambda reason=reason: solving.verdict(reason, cap))
+        assert verdict.ok
+        assert again.ok
+        with tempfile.TemporaryDirectory() as folder:
+            verdict.proof.save(path := Path(folder, "proof.npz"))
+            size = path.stat().st_size
+        yield {
+            "row": at,
+            "verify, ms": 1000 * ours,
+            "from a saved proof, ms": 1000 * replay,
+            "program, ms": 1000 * theirs,
+            "ratio": theirs / ours,
+            "left unchecked by the program": len(solved.unchecked),
+            "steps": sum(len(each.nodes) for each in verdict.proof.certificates.values()),
+            "kB": size / 1000,
+        }
+
+
+def two_copies(model, data, check, cap):
+    """The seconds for the checker's program alone to settle the question."""
+    verifier = Verifier(model, data, None, None)
+    verifier.verdict(check, 0.01)
+    claimed = check.to_dict() | {"holds": True, "counterexample": None, "predictions": []}
+    with (
+        mock.patch.object(finder, "GUESSES", 0),
+        mock.patch.object(falls, "_is_rising_at_each_node", return_value=False),
+    ):
+        seconds, verdict = timed(lambda: verifier.verdict(claimed, cap))
+    assert verdict.unchecked or verdict.ok == check.holds
+    return min(seconds, cap)
+
+
+def checks(data, cap):
+    """The model of which both hold saw one sex only, and was trained to rise."""
+    X, y = data.numeric().X, data.y
+    for n_trees in (100, 500):
+        settings = {"n_estimators": n_trees, "n_jobs": 1, "random_state": 0}
+        for model in (
+            XGBClassifier(**settings).fit(X, y),
+            XGBClassifier(**settings, monotone_constraints={RISING: 1}).fit(
+                X.assign(**{PROTECTED: 0.0}), y
+            ),
+        ):
+            for ask in (lambda e: e.ignores([PROTECTED]), lambda e: e.monotone(RISING)):
+                ask(suffice.Explainer(model, X.head(2000), n_threads=1))
+                explainer = suffice.Explainer(model, X, n_threads=1)
+                ours, check = timed(lambda ask=ask, explainer=explainer: ask(explainer))
+                theirs = two_copies(model, X, check, cap)
+                yield {
+                    "trees": n_trees,
+                    "question": check.kind,
+                    "holds": check.holds,
+                    "ours, ms": 1000 * ours,
+                    "program, ms": 1000 * theirs,
+                    "ratio": theirs / ours,
+                }
+
+
+def dependence(data):
+    X = data.X.astype(dict.fromkeys(data.X.select_dtypes(exclude="number"), "category"))
+    for model in (XGBClassifier(enable_categorical=True), LGBMClassifier(verbose=-1)):
+        model.set_params(n_jobs=1).fit(X, data.y)
+        predicting, _ = timed(lambda model=model: model.predict(X), 5)
+        str(suffice.Explainer(model, X, n_threads=1).dependence([PROTECTED]))
+        for name in (PROTECTED, "race", "native_country"):
+            explainer = suffice.Explainer(model, X, n_threads=1)
+            ours, _ = timed(lambda e=explainer, name=name: str(e.dependence([name])))
+            yield {
+                "model": type(model).__name__,
+                "feature": name,
+                "levels": X[name].nunique(dropna=False),
+                "ours, ms": 1000 * ours,
+                "ours / predict": ours / predicting,
+            }
+
+
+def main():
+    parser = options(__doc__)
+    parser.add_argument("--rows", type=int, default=10, help="reasons to verify")
+    parser.add_argument("--cap", type=float, default=10.0, help="seconds for a program")
+    arguments = parser.parse_args()
+    for data in load(arguments, ["default_credit", "adult"]):
+        if {PROTECTED, RISING} <= set(data.X):
+            print_table(list(checks(data, arguments.cap)))
+            print_table(list(dependence(data)))
+        elif data.y.nunique() == 2:
+            lines = list(verifying(data, arguments.rows, arguments.cap))
+            medians = {name: median(line[name] for line in lines) for name in lines[0]}
+            print_table([*lines, medians | {"row": "median"}])
+
+
+if __name__ == "__main__":
+    main()
