@@ -4,11 +4,13 @@ For each binary dataset: a default CART tree on 70% of the rows, and for up to 2
 the reasons made of its tests, those that each weighting prefers, and the distances between them.
 """
 
-import time
+from pathlib import Path
 from typing import NamedTuple
 
 import joblib
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
@@ -21,7 +23,6 @@ PAPERS_SECONDS = 20
 class Result(NamedTuple):
     name: str
     leaves: int
-    seconds: float
     comparison: suffice.Comparison
 
     @property
@@ -40,9 +41,8 @@ def study(dataset, rows, time_limit):
     tree = DecisionTreeClassifier(random_state=0).fit(train, labels)
     explainer = suffice.Explainer(tree, train, n_threads=1)
     warm_up(train, labels, explainer)
-    start = time.perf_counter()
     comparison = explainer.compare(test[:rows], unit="split", time_limit=time_limit)
-    return Result(dataset.name, int(tree.get_n_leaves()), time.perf_counter() - start, comparison)
+    return Result(dataset.name, int(tree.get_n_leaves()), comparison)
 
 
 def warm_up(train, labels, explainer):
@@ -52,57 +52,47 @@ def warm_up(train, labels, explainer):
     explainer.weights("shap", train[:1], unit="split", time_limit=None)
 
 
+def medians(result):
+    """The median number of reasons, and of those preferred by each weighting."""
+    return result.comparison.counts["median"]
+
+
 def print_overview(results):
-    print("### Rows\n")
     print_table(
         [
             {
                 "dataset": result.name,
                 "leaves": result.leaves,
-                "rows": result.comparison.rows,
-                "timed out": result.comparison.timed_out,
-                "ms a row": 1000 * result.seconds / result.comparison.rows,
+                "timed out": f"{result.comparison.timed_out} of {result.comparison.rows}",
+                "reasons": f"{medians(result)['all']:.3g}",
+                "most preferred": medians(result).drop("all").max(),
+                "by": medians(result).drop("all").idxmax(),
+                "distance": float(np.median(result.pairs)),
             }
             for result in results
         ]
     )
+    print_table([pd.concat(map(medians, results), axis=1).max(axis=1).to_dict()])
 
 
-def print_counts(results):
-    print("### Reasons and preferred reasons of a row: mean (standard deviation)\n")
-    print_table(
-        [
-            {"dataset": result.name}
-            | {
-                name: f"{row['mean']:.3g} ({row['std']:.2g})"
-                for name, row in result.comparison.counts.iterrows()
-            }
-            for result in results
-        ]
-    )
-
-
-def print_distances(results):
-    print("### Distance between weightings, as a mean over the datasets\n")
-    mean = sum(result.comparison.distances for result in results) / len(results)
-    print_table([{"weighting": name, **row.round(2)} for name, row in mean.iterrows()])
-    print("### Distance between weightings, by dataset\n")
-    print_table(
-        [
-            {
-                "dataset": result.name,
-                "mean": result.pairs.mean(),
-                "greatest": result.pairs.max(),
-                "pairs below 1": f"{(result.pairs < 1).sum()} of {len(result.pairs)}",
-            }
-            for result in results
-        ]
-    )
+def draw(results, folder):
+    results = sorted(results, key=lambda result: medians(result)["all"])
+    names, table = [r.name for r in results], pd.DataFrame(map(medians, results))
+    ax = Figure((6.5, 4.5), layout="constrained").subplots()
+    ax.plot(table["all"], names, "o", label="all minimal reasons")
+    ax.plot(table.drop(columns="all").max(axis=1), names, "x", label="least selective weighting")
+    ax.plot(table["shap"], names, "|", label="shap")
+    ax.set(xscale="log", xlabel="Reasons of a row (median)")
+    ax.legend(loc="lower right")
+    ax.figure.savefig(folder / "study-counts.png", dpi=100)
+    distances = pd.concat(r.comparison.distances for r in results).groupby(level=0, sort=False)
+    ax = Figure((6.5, 5), layout="constrained").subplots()
+    suffice.plot.distances(distances.median(), ax=ax)
+    ax.figure.savefig(folder / "study-distances.png", dpi=100)
 
 
 def print_findings(results, finished, time_limit):
-    means = [result.comparison.counts["mean"] for result in finished]
-    ratios = np.array([mean["all"] / mean.drop("all").max() for mean in means])
+    ratios = np.array([each["all"] / each.drop("all").max() for each in map(medians, finished)])
     done, rows = sum(r.done for r in results), sum(r.comparison.rows for r in results)
     pairs = np.concatenate([result.pairs for result in finished])
     findings = {
@@ -143,6 +133,7 @@ def main():
     parser.add_argument("--rows", type=int, default=250, help="test rows of each dataset")
     parser.add_argument("--time-limit", type=float, default=1.0, help="seconds for each row")
     parser.add_argument("--workers", type=int, default=2, help="processes")
+    parser.add_argument("--pictures", type=Path, help="a folder to draw the findings into")
     arguments = parser.parse_args()
     datasets = [dataset for dataset in load(arguments) if dataset.y.nunique() == 2]
     datasets.sort(key=lambda dataset: -len(dataset.X))  # The slowest first, to share work evenly.
@@ -150,12 +141,10 @@ def main():
         joblib.delayed(study)(dataset, arguments.rows, arguments.time_limit) for dataset in datasets
     )
     results.sort(key=lambda result: result.name)
-    print_overview(results)
-    finished = [result for result in results if result.done]
-    if finished:
-        print("Rows that timed out are left out of the tables below.\n")
-        print_counts(finished)
-        print_distances(finished)
+    if finished := [result for result in results if result.done]:
+        print_overview(finished)
+        if arguments.pictures:
+            draw(finished, arguments.pictures)
         print_findings(results, finished, arguments.time_limit)
 
 

@@ -24,8 +24,7 @@ def test_python_examples(page, tmp_path, monkeypatch, capsys):
     for code, promised in EXAMPLE.findall(page.read_text("utf-8")):
         exec(compile(code, page.name, "exec"), namespace)
         printed = capsys.readouterr().out
-        if promised:
-            assert trimmed(printed) == trimmed(promised)
+        assert trimmed(printed) == trimmed(promised)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
