@@ -103,6 +103,13 @@ def test_it_opens_with_a_summary_of_the_checks_that_were_asked_for(tmp_path):
     assert "Plans may not change" in rest
 
 
+def test_the_summary_names_the_proxies(tmp_path):
+    table = cases.fitted()[1].dropna().assign(owner=lambda rows: rows[HOUSING] == OWN)
+    explainer = suffice.Explainer(lambda rows: rows["owner"], table)
+    path = explainer.report(tmp_path / "report.html", sample=1, protected=[HOUSING])
+    assert "Likely proxies: owner" in text_of(path).split("How the model decides")[0]
+
+
 def test_no_time_still_gives_a_true_report(tmp_path):
     text = text_of(cases.explainer().report(tmp_path / "report.html", rows=[0], time_limit=0))
     assert re.search(r"time ran out|Not proved minimal", text)
