@@ -11,8 +11,11 @@ from suffice.models.form import BlackBox, Classes, Form
 from suffice.readers.nesting import unbanded
 from suffice.results.question import Banding
 from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.threads import blocks
 from suffice.schema.column import Column
 from suffice.schema.table import Schema
+
+_BLOCK_ROWS = 4096  # Copied at a time, so that they stay in the cache.
 
 
 def dtypes(schema: Schema) -> dict[str, Any]:
@@ -69,10 +72,12 @@ def _digest(content: Any, precision: str = "<f8") -> str:
     while waiting:
         part = waiting.pop()
         if isinstance(part, np.ndarray):
-            with np.errstate(over="ignore"):
-                numbers = np.array(part, dtype=precision, order="C")
-            numbers[np.isnan(numbers)] = np.nan
-            digest.update(numbers.ravel().data)
+            rows = np.atleast_1d(part)
+            for block in blocks(len(rows), _BLOCK_ROWS):
+                with np.errstate(over="ignore"):
+                    numbers = np.array(rows[block], dtype=precision, order="C")
+                numbers[np.isnan(numbers)] = np.nan
+                digest.update(numbers.ravel().data)
         elif isinstance(part, (list, tuple)):
             waiting += part
         else:

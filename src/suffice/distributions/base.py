@@ -96,10 +96,10 @@ class _InCells(Interventional):
         self._fitted, self._grid = fitted, grid
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._grid.cells(self._fitted.draw(count, rng)).astype(np.float64)
+        return self._grid.cells(self._fitted.draw(count, rng), np.float64)
 
     def background_rows(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._grid.cells(self._fitted.background_rows(count, rng)).astype(np.float64)
+        return self._grid.cells(self._fitted.background_rows(count, rng), np.float64)
 
 
 def pick(rows: Floats, count: int, rng: np.random.Generator) -> Floats:

@@ -12,7 +12,8 @@ import pandas as pd
 
 from suffice.distributions.base import Distribution, FittedDistribution, pick
 from suffice.errors import InputError
-from suffice.runtime.arrays import Floats, Ints
+from suffice.models.grid import Grid
+from suffice.runtime.arrays import Floats, Int32s, Ints
 from suffice.schema.domain import Domain
 
 
@@ -52,12 +53,13 @@ class FittedEmpirical(FittedDistribution):
             for column, values in zip(domain.schema.columns, data.T, strict=True)
         ]
 
-    def codes(self, columns: Sequence[int]) -> Ints:
+    def codes(self, columns: Sequence[int]) -> Int32s:
         """Small numbers, which are equal for the rows of the data that match on these columns."""
-        if len(columns) > 1 or (cuts := self._cuts[columns[0]]) is None:
-            return row_numbers(self.binned(self.data[:, columns], columns))
-        # Missing values sort last, beyond the infinite cut.
-        return np.searchsorted(np.append(cuts, np.inf), self.data[:, columns[0]])
+        if len(columns) > 1:
+            return row_numbers(self.binned(self.data[:, columns], columns)).astype(np.int32)
+        values, cuts = np.ascontiguousarray(self.data[:, columns[0]]), self._cuts[columns[0]]
+        cuts = np.unique(values[values < np.inf]) if cuts is None else cuts
+        return Grid((np.append(cuts, np.inf),)).column_cells(0, values)
 
     def binned(self, rows: Floats, columns: Sequence[int] | None = None) -> Floats:
         """The rows as they are matched: with a bin's number in place of each binned value."""
@@ -99,7 +101,8 @@ def row_numbers(rows: Floats) -> Ints:
 
 def quantile_cuts(values: Floats, bins: int) -> Floats | None:
     """The greatest value of each bin but the last; None if the values need no binning."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    distinct, counts = np.unique(values, return_counts=True)
+    distinct, counts = distinct[~np.isnan(distinct)], counts[~np.isnan(distinct)]
     if len(distinct) <= bins:
         return None
     ends: set[int] = set()

@@ -104,9 +104,10 @@ class FittedMarginal(Interventional):
         return Points(np.vstack([rows[:, columns] for rows in tables])).distinct()[0]
 
     def in_cells(self, grid: Grid) -> FittedMarginal:
-        data = grid.cells(self.data).astype(np.float64)
-        background = data if self.background is self.data else grid.cells(self.background)
-        return FittedMarginal(self.features, data, background.astype(np.float64, copy=False))
+        data = grid.cells(self.data, np.float64)
+        same = self.background is self.data
+        background = data if same else grid.cells(self.background, np.float64)
+        return FittedMarginal(self.features, data, background)
 
 
 def _as_table(background: Any) -> Any:

@@ -61,7 +61,7 @@ def _spliced(query: Query[Workspace], count: int) -> SampleBatch:
         coded = view.code(rows), view.code(background)
         return SplicedBatch(view.trees.predict, context.pace, tests, *coded, outcome)
     if context.trees is not None:
-        cells = (context.trees.grid.cells(each).astype(np.float64) for each in (rows, background))
+        cells = (context.trees.grid.cells(each, np.float64) for each in (rows, background))
         return context.marginal_model.spliced(next(cells), next(cells), outcome)
     predict = Remembering(context.predict) if context.form.opaque else context.predict
     return SplicedBatch(predict, context.pace, features, rows, background, outcome)

@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from suffice.models.runs import first_at_least, run_starts
+from suffice.models.runs import run_starts
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import kernel
+from suffice.runtime.threads import blocks
 from suffice.schema.valueset import ValueSet
 
+_BLOCK_ROWS = 1024
 MISSING = 0
 """The cell of a missing value, in every column."""
 
@@ -52,12 +55,16 @@ class Grid:
         """`tops` in that numbering, with NaN for the missing cells."""
         return np.concatenate([np.append(np.nan, tops) for tops in self.tops])
 
-    def cells(self, rows: Floats) -> Int32s:
-        return _cells(self.first_cell, self.all_tops, np.ascontiguousarray(rows, np.float64))
+    def cells(self, rows: Floats, dtype: DTypeLike = np.int32) -> NDArray[Any]:
+        cells = np.empty(rows.shape, dtype)
+        for block in blocks(len(rows), _BLOCK_ROWS):
+            columns = np.require(rows[block].T, np.float64, ["C", "W"])
+            cells[block] = _cells(self.first_cell, self.all_tops, columns).T
+        return cells
 
     def column_cells(self, column: int, values: Floats) -> Int32s:
-        rows = np.array(values, np.float64).reshape(-1, 1)
-        return _cells(self.first_cell[column : column + 2], self.all_tops, rows).ravel()
+        columns = np.require(np.reshape(values, (1, -1)), np.float64, ["C", "W"])
+        return _cells(self.first_cell[column : column + 2], self.all_tops, columns).ravel()
 
     def touched(self, column: int, values: ValueSet) -> Bools:
         """Which cells meet `values`."""
@@ -86,13 +93,21 @@ class Grid:
 
 
 @kernel
-def _cells(first_cell: Ints, tops: Floats, rows: Floats) -> Int32s:
-    cells = np.empty(rows.shape, dtype=np.int32)
-    for row in range(len(rows)):
-        for column in range(len(first_cell) - 1):
-            first, value = first_cell[column], rows[row, column]
-            cell = first_at_least(tops, first + 1, first_cell[column + 1], value) - first
-            cells[row, column] = MISSING if np.isnan(value) else cell
+def _cells(first_cell: Ints, all_tops: Floats, columns: Floats) -> Int32s:
+    """Bisects all the values of a column in step, which needs no branch."""
+    cells = np.empty(columns.shape, dtype=np.int32)
+    for column in range(len(columns)):
+        tops = all_tops[first_cell[column] : first_cell[column + 1]]
+        values, below = columns[column], cells[column].view(np.uint32)
+        below[:] = 0
+        candidates = len(tops) - 1
+        while candidates > 1:
+            half = np.uint32(candidates // 2)
+            for row in range(len(values)):
+                below[row] += half * np.uint32(tops[below[row] + half] < values[row])
+            candidates -= candidates // 2
+        for row in range(len(values)):
+            cells[column, row] = MISSING if np.isnan(values[row]) else below[row] + 1
     return cells
 
 

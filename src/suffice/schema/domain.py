@@ -220,8 +220,10 @@ def stated_set(column: Column, stated: Any, observed: Floats, what: str = "domai
 
 
 def _default(column: Column, observed: Floats, unbounded: bool) -> ValueSet:
-    unusual = ValueSet.of(np.unique(observed[~np.isfinite(observed)]))
-    finite = observed[np.isfinite(observed)]
+    observed = np.ascontiguousarray(observed)  # A column of a table is slow to pass over.
+    usual = np.isfinite(observed)
+    unusual = ValueSet.of(np.unique(observed[~usual]))
+    finite = observed if usual.all() else observed[usual]
     ends = (float(finite.min()), float(finite.max())) if len(finite) else (1.0, 0.0)
     seen = ValueSet.between(*ends) | unusual
     if column.kind in ("category", "boolean"):

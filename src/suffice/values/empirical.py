@@ -45,7 +45,7 @@ class WeightedRows(NamedTuple):
     def of(cls, fitted: FittedEmpirical, labels: Ints) -> WeightedRows:
         order = np.argsort(labels.astype(np.int16), kind="stable")
         codes = {
-            feature: fitted.codes(columns).astype(np.int32)[order]
+            feature: fitted.codes(columns).take(order)
             for feature, columns in enumerate(fitted.features.columns)
         }
         sizes = [int(column.max()) + 1 for column in codes.values()]
@@ -167,22 +167,22 @@ def _appended(keys: Ints, codes: Int32s, size: int) -> Ints:
 def _numbered(keys: Ints, bound: int) -> tuple[Ints, int]:
     """The keys numbered from 0 in order of appearance, by an open-addressed table; their count."""
     bits = 1
-    while 1 << bits < min(bound, 3 * len(keys)):
+    while 1 << bits < min(bound, 4 * len(keys)):
         bits += 1
-    direct, last_slot, shift = bound <= 1 << bits, (1 << bits) - 1, np.uint64(64 - bits)
-    table = np.zeros(1 << bits, dtype=np.int32)  # A key's number plus 1; 0 if the slot is free.
-    distinct, numbers = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
-    count = 0
+    direct, last_slot, shift = bound <= 1 << bits, np.uint64((1 << bits) - 1), np.uint64(64 - bits)
+    # A slot holds the first row with its key. A free one holds more than any row, so that a new
+    # key finds its own row there, and only a collision takes a branch.
+    table = np.full(1 << bits, len(keys), dtype=np.uint32)
+    numbers, count = np.empty(len(keys), np.int64), 0
     for row in range(len(keys)):
-        key = keys[row]
-        slot = key if direct else np.int64((np.uint64(key) * _GOLDEN) >> shift)
-        while table[slot] and distinct[table[slot] - 1] != key:
-            slot = (slot + 1) & last_slot
-        if not table[slot]:
-            distinct[count] = key
-            count += 1
-            table[slot] = count
-        numbers[row] = table[slot] - 1
+        key, own = keys[row], np.uint32(row)
+        slot = np.uint64(key) if direct else (np.uint64(key) * _GOLDEN) >> shift
+        while keys[min(table[slot], own)] != key:
+            slot = (slot + np.uint64(1)) & last_slot
+        first = table[slot] = min(table[slot], own)
+        numbers[row] = count
+        numbers[row] = numbers[first]
+        count += first == own
     return numbers, count
 
 
@@ -199,15 +199,18 @@ def _representatives(groups: Ints, count: int, weights: Int32s) -> tuple[Ints, I
 @kernel
 def _disagreement(groups: Ints, count: int, labels: Int32s, weights: Int32s) -> float:
     """The chance that a row and a row of its group differ in class. `labels` is sorted."""
-    size, earlier = np.zeros(count, np.int32), np.zeros(count, np.int32)
-    label, pairs = np.zeros(count, np.int32), np.zeros(count, np.int64)
-    for row in range(len(groups)):
-        group = groups[row]
+    size, pairs = np.zeros(count, np.int32), np.zeros(count, np.int64)
+    start = 0
+    while start < len(groups):
+        end = np.searchsorted(labels, labels[start], side="right")
+        members, amounts = groups[start:end].view(np.uint64), weights[start:end]
         # The rows of a group that came before this class are those it disagrees with.
-        earlier[group] = size[group] if label[group] != labels[row] else earlier[group]
-        label[group] = labels[row]
-        pairs[group] += np.int64(weights[row]) * earlier[group]
-        size[group] += weights[row]
+        if start:
+            for row in range(len(members)):
+                pairs[members[row]] += np.int64(amounts[row]) * size[members[row]]
+        for row in range(len(members)):
+            size[members[row]] += amounts[row]
+        start = end
     disagreeing, rows = 0.0, 0
     for group in range(count):
         disagreeing += pairs[group] / size[group]

@@ -1,5 +1,6 @@
 """A model whose inputs are redrawn: its samples, and the tables that its questions share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from suffice.distributions.base import FittedDistribution
 from suffice.distributions.conditional import FittedConditional
-from suffice.distributions.empirical import FittedEmpirical
+from suffice.distributions.empirical import FittedEmpirical, row_numbers
 from suffice.distributions.product import FittedProduct
 from suffice.models.form import Form
 from suffice.models.outcome import Outcome, other_than
@@ -34,6 +35,7 @@ from suffice.values.tree_batch import TreeBatch
 BATCH_HELD = 2_000_000  # Cells and leaves, over the trials of a batch.
 MAX_BATCH = 16_384
 _MIN_HOLDOUT_BATCH = 256
+_FEW_DRAWS = 64
 _SET_SHARE = 0.1  # Of the time limit: the most that the value of one set may take.
 
 
@@ -86,6 +88,8 @@ class RedrawnModel:
         row = None if decision is None else self.code(decision.row)
 
         def varies(feature: int) -> bool:
+            if self._least_support[feature] > 1:
+                return True
             values, columns = self._support(feature), list(features.columns[feature])
             if values is None or len(values) > 1:
                 return True
@@ -147,6 +151,8 @@ class RedrawnModel:
     @cached_property
     def table(self) -> PredictionTable | None:
         """Over the coded support, if that can be enumerated. It is filled only on demand."""
+        if math.prod(self._least_support) > MAX_ENUMERATED:
+            return None
         listed, size = [], 1
         for values in map(self._support, range(len(self.fitted.features))):
             if values is None or (size := size * len(values)) > MAX_ENUMERATED:
@@ -180,6 +186,14 @@ class RedrawnModel:
     @cached_property
     def _support(self) -> Callable[[int], Floats | None]:
         return cache(self.coded.support)
+
+    @cached_property
+    def _least_support(self) -> list[int]:
+        """How many values each feature has in a few draws, which often spares listing them all."""
+        if not self.coded.interventional:
+            return [1] * len(self.fitted.features)
+        rows = self.coded.draw(_FEW_DRAWS, np.random.default_rng(0))
+        return [int(row_numbers(rows[:, at]).max()) + 1 for at in self.fitted.features.columns]
 
     @cached_property
     def _trial_pace(self) -> Pace:
