@@ -3,7 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 
 import suffice
 from suffice.context.context import Context
@@ -34,12 +38,16 @@ def scores_on_the_cuts():
     return suffice.Bands(model, np.unique(model.predict(X))[[2, 7]]), X
 
 
+def tied_votes():
+    return RandomForestClassifier(4, random_state=0).fit(X[:150], Y[:150]), X
+
+
 def opened(model, data):
     return open_context(Context, model, data, "independent", None, None, 0, 1)
 
 
 @pytest.mark.parametrize("outcome", [None, other_than(1)])
-@pytest.mark.parametrize("fit", [xgboost, boosting, scores_on_the_cuts])
+@pytest.mark.parametrize("fit", [xgboost, boosting, scores_on_the_cuts, tied_votes])
 def test_it_agrees_with_predicting_every_splice(fit, outcome):
     context = opened(*fit())
     trees, features, own = context.form, context.features, context.black_box.predict

@@ -13,7 +13,7 @@ import numpy as np
 from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF
 from suffice.models.trees import Nodes, Trees, goes_left
-from suffice.models.vote import CUT, Vote
+from suffice.models.vote import ARGMAX, CUT, Vote
 from suffice.runtime.arrays import Bools, Floats, Ints, Words
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import borrowing, inlined, kernel
@@ -41,18 +41,26 @@ class LeafMasks(NamedTuple):
 
 
 def leaf_masks(trees: Trees) -> LeafMasks | None:
-    """None where walking is quicker, or there are several scores."""
+    """None where walking is quicker, or one score does not decide."""
     nodes, first_cell = trees.nodes, np.append(0, np.cumsum(trees.grid.sizes, dtype=np.int64))
     deep = np.diff(nodes.roots, append=len(nodes.column)).max() >= 2 * _MOST_LEAVES
     wide = trees.n_columns > _MOST_COLUMNS or first_cell[-1] * trees.n_trees > _MOST_MASKS
-    if deep or wide or trees.vote.rule != CUT:
+    vote = _on_one_score(trees.vote)
+    if deep or wide or vote.rule != CUT:
         return None
     masks = np.full((first_cell[-1] + 1, trees.n_trees), _ALL_BITS)
     values = np.zeros((trees.n_trees, _MOST_LEAVES))
-    _fill(nodes, trees.vote.values, first_cell, masks, values)
+    _fill(nodes, vote.values, first_cell, masks, values)
     columns, users = np.nonzero(np.bitwise_and.reduceat(masks, first_cell[:-1]) != masks[-1])
     first_user = np.searchsorted(columns, np.arange(len(first_cell)))
     return LeafMasks(first_cell, masks, values, first_user, users.astype(np.uint64))
+
+
+def _on_one_score(vote: Vote) -> Vote:
+    """A vote between two classes as a cut on the lead of the second, right up to rounding."""
+    if vote.rule != ARGMAX or not len(vote.base) == vote.values.shape[1] == 2:
+        return vote
+    return Vote(np.diff(vote.values), vote.first_score, np.diff(vote.base), CUT)
 
 
 class MaskBatch(SampleBatch):
@@ -73,8 +81,8 @@ class MaskBatch(SampleBatch):
 
         A score within `margin` of a cut may owe its side to rounding, so `predict` decides it.
         """
-        self.size, self._masks, self._vote, self._margin = len(rows), masks, vote, margin
-        self._predict, self._n_threads = predict, n_threads
+        self.size, self._masks, self._margin = len(rows), masks, margin
+        self._vote, self._predict, self._n_threads = _on_one_score(vote), predict, n_threads
         self._rows, self._background = map(np.ascontiguousarray, (rows, background))
         self._outcome = outcome
         self._last: dict[Subset, Bools] = {}
