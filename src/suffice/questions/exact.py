@@ -90,6 +90,8 @@ def least_sets(query: Query[Workspace], limit: int | None) -> tuple[Listed, bool
     sets, total = [best.members], cost_of(best.members, costs)
     if best.undecided or best.lower_bound < total:
         return ([] if best.undecided else sets, False, reason), False
+    if not best.members:  # It is part of every other set, and there may be no rival to search for.
+        return (sets, True, reason), True
     with suppress(TimeLimitError), Progress("Listing reasons") as progress:
         for members in oracle.within_cost(costs, allowed, total, deadline):
             if members != best.members:
