@@ -12,8 +12,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import suffice
 from suffice.results.formats.values import VALUE
@@ -254,20 +252,19 @@ def places(saved, path=()):
             yield from places(saved[key], (*path, key))
 
 
-@settings(max_examples=200)
-@given(
-    path=st.sampled_from(list(places(SAVED))[1:]),
-    junk=st.sampled_from(
-        [None, True, -1, 10**400, 0.5, "", [], [[]], {}, {"$type": [], "value": 1}]
-    ),
+@pytest.mark.parametrize(
+    "junk",
+    [None, True, -1, 10**400, 0.5, "", [], [[]], {}, {"$type": [], "value": 1}],
+    ids=lambda junk: repr(junk)[:12],
 )
-def test_any_damage_loads_or_gets_an_input_error(path, junk):
-    saved = part = through_json(SAVED)
-    for key in path[:-1]:
-        part = part[key]
-    part[path[-1]] = junk
-    try:
-        reason = suffice.Reason.from_dict(saved)
-    except suffice.InputError:
-        return
-    assert suffice.Reason.from_dict(through_json(reason.to_dict())) == reason
+def test_any_damage_loads_or_gets_an_input_error(junk):
+    for path in list(places(SAVED))[1:]:
+        saved = part = through_json(SAVED)
+        for key in path[:-1]:
+            part = part[key]
+        part[path[-1]] = junk
+        try:
+            reason = suffice.Reason.from_dict(saved)
+        except suffice.InputError:
+            continue
+        assert suffice.Reason.from_dict(through_json(reason.to_dict())) == reason, path

@@ -97,7 +97,10 @@ def load_table(saved: Any, place: str, setting: Setting, layout: TableLayout) ->
             raise malformed(place, f"has a value that column {name!r} cannot hold")
         columns[layout.labels.get(name, name)] = series
     if setting.array:
-        array = np.column_stack([series.to_numpy() for series in columns.values()])
+        try:
+            array = np.column_stack([series.to_numpy() for series in columns.values()])
+        except TypeError:
+            raise malformed(place, "has columns that no array can hold together") from None
         sparse = layout.sparse and array.dtype.kind in "biuf"
         return scipy.sparse.csr_matrix(array) if sparse else array
     return pd.DataFrame(columns)
