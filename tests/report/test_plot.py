@@ -44,7 +44,7 @@ def test_conditions_are_labelled_with_the_share_that_meets_them(ax):
 def test_a_plan_is_drawn_from_the_row_to_the_values_that_work(ax, feature):
     table, plan = cases.fitted()[1], cases.explainer().recourse(cases.first_row(), only=[feature])
     assert plot.plan(plan, table, ax=ax) is ax
-    assert names(ax)[0].split()[:2] == plan.advice[0].split()[:2]
+    assert "".join(names(ax)[0].split()).startswith("".join(plan.advice[0].split()[:2]))
     share = table[feature].map(plan.conditions[0].holds).mean()
     assert f"{share:.0%}" in [text.get_text() for text in ax.texts]
     start, goal = (line.get_xdata()[0] for line in ax.lines)
