@@ -42,7 +42,7 @@ class Hybrids(NamedTuple):
     listed: Bools
     """Whether it is among `pairs`; all false between calls."""
     pairs: Indices
-    """Those that have a fork."""
+    """Those that have a fork, and a spare place: each is written before it is known to be new."""
     slot: Indices
     """For each fork, as is the next."""
     pair: Indices
@@ -68,7 +68,7 @@ def new_hybrids(layout: SplitLayout, own_left: Bools) -> Hybrids:
         pair_of=pair_of,
         pair_column=pair_column,
         listed=np.zeros(len(pair_column), dtype=np.bool_),
-        pairs=indices(len(pair_column)),
+        pairs=indices(len(pair_column) + 1),
         slot=indices(n_nodes // 2 + 1),
         pair=indices(n_nodes // 2 + 1),
         margin=np.empty(n_nodes),
