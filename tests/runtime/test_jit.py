@@ -75,3 +75,13 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch, suffix, damage):
     (file,) = tmp_path.rglob(f"*.{suffix}")
     file.write_bytes(damage(file.read_bytes()))
     assert [compilations(), compilations()] == [1, 0]
+
+
+def test_kernels_with_bounds_checks_are_cached_apart(tmp_path):
+    source = CALLEE.replace("number()", "number(values)").format("values[1]")
+    (tmp_path / "callee.py").write_text(source)
+    code = "import callee, numpy; callee.number(numpy.zeros(2)[:1])"
+    run(code, tmp_path, NUMBA_CACHE_DIR=tmp_path, NUMBA_BOUNDSCHECK=0)
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        run(code, tmp_path, NUMBA_CACHE_DIR=tmp_path, NUMBA_BOUNDSCHECK=1)
+    assert "IndexError" in failure.value.stderr

@@ -21,7 +21,8 @@ _CHECKSUM = b"\nsha256:"
 def folder() -> Path:
     """`NUMBA_CACHE_DIR` moves it."""
     base = numba.config.CACHE_DIR or platformdirs.user_cache_dir("suffice", appauthor=False)
-    return Path(base, f"kernels-{numba.__version__}-{_compiler_stamp()}")
+    checked = "-boundscheck" if numba.config.BOUNDSCHECK else ""
+    return Path(base, f"kernels-{numba.__version__}-{_compiler_stamp()}{checked}")
 
 
 def attach(dispatcher: Any, function: Callable[..., Any]) -> None:
