@@ -52,15 +52,15 @@ def find(goal: Goal, method: str, deadline: Deadline) -> ValuedResult:
 
 def _decided(goal: Goal, found: ValuedResult, deadline: Deadline) -> ValuedResult:
     """Another reason that costs no more, if one turns up in which no unit is too close to call."""
-    start = _cut_down(goal, goal.allowed - {min(found.undecided)}, deadline)
-    if (
-        cost_of(start.members, goal.costs)
-        > cost_of(found.path.members, goal.costs) + goal.costs.max()
-    ):
-        return found
-    other = refined(goal, _shrunk(goal, start, deadline), "shrink", deadline, found.cut_short)
-    dearer = cost_of(other.path.members, goal.costs) > cost_of(found.path.members, goal.costs)
-    return found if other.undecided or dearer else other
+    cost = cost_of(found.path.members, goal.costs)
+    grown = _cut_down(goal, goal.allowed - {min(found.undecided)}, deadline)
+    promising = cost_of(grown.members, goal.costs) <= cost + goal.costs.max()
+    everything = Trajectory(goal.allowed)  # Slow to shrink, so it comes last.
+    for start in (grown, everything) if promising else (everything,):
+        other = refined(goal, _shrunk(goal, start, deadline), "shrink", deadline, found.cut_short)
+        if not other.undecided and cost_of(other.path.members, goal.costs) <= cost:
+            return other
+    return found
 
 
 def refined(
