@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 NEWEST_PYTHON ?= $$(.ci/newest-python)
 
-.PHONY: demo test test-newest lint peers
+.PHONY: demo test test-slow test-newest lint peers
 
 demo: .venv/installed-core
 	$(BIN)/suffice demo
 
 test: .venv/installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not slow"
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m slow
 
 # The readers look inside other libraries, whose newest releases need a newer Python than 3.11.
 test-newest: | .venv-newest/bin/python

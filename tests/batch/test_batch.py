@@ -106,6 +106,7 @@ def test_a_model_that_cannot_travel():
         explainer.batch(ROWS, n_jobs=2)
 
 
+@pytest.mark.slow
 def test_workers_read_little_ahead_warn_and_survive_a_deadly_row():
     def finish(reason, query):
         if reason.question.row["n"] == 2:

@@ -11,6 +11,8 @@ from suffice.batch import Job, stream_answers
 from suffice.cli.main import main
 from tests.files.loans import loan_model, loans
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SECOND_RUN = """
 import gc
 from numba.core.dispatcher import Dispatcher
@@ -21,6 +23,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_nothing_and_a_kernel_has_one_signature():
     assert "The kernels are in" in python("-m", "suffice", "compile", "--n-jobs", "1").stderr
     # The walker alone has a quicker variant, for rows that need no tables.

@@ -23,6 +23,7 @@ def test_the_checks_answer_as_python_does_and_verify(run, explainer):
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.slow
 def test_a_batch_is_verified_line_by_line(run, n_jobs):
     run("sufficient FILES --rows rows.csv -o all.jsonl")
     assert run("verify all.jsonl FILES").out == "Verified. Of 12 lines: 12 verified.\n"

@@ -177,6 +177,7 @@ def test_a_scheduler_that_is_not_there(run, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["kill", "interrupt"])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_worker_and_resumes(stop, run):
     loans(1500).to_csv("rows.csv", index=False)
     line = "sufficient model.skops data.csv --rows rows.csv -o out.csv"

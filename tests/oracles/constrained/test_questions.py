@@ -15,7 +15,11 @@ from suffice.search.oracle import UndecidedError
 from tests.oracles.constrained.brute import FORMS, NAMES, SETTINGS, SMOOTH, world_of
 
 CASES = [(FORMS[(n + step) % 4], name) for n, name in enumerate(SETTINGS) for step in (0, 2)]
-SMOOTH_CASES = [(form, name) for name in SETTINGS for form in SMOOTH]
+SMOOTH_CASES = [
+    pytest.param((form, name), marks=[pytest.mark.slow] * (name != "logic"))
+    for name in SETTINGS
+    for form in SMOOTH
+]
 
 
 @pytest.fixture(params=CASES + SMOOTH_CASES, ids="-".join)
