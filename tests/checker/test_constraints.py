@@ -20,7 +20,7 @@ def checked(world, answer):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-@settings(max_examples=12)
+@settings(max_examples=20)
 @given(WORLDS, st.sampled_from(KINDS), ROUTES, st.data())
 def test_claims_on_a_row_match_brute_force(setting, form, kind, route, data):
     world = world_of(form, setting, 0)
