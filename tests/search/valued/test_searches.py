@@ -10,6 +10,8 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from suffice.runtime.deadline import Deadline
 from suffice.search.valued.cuts import cheapest_by_cuts
+from suffice.search.valued.finding import ValuedResult, _decided
+from suffice.search.valued.greedy import Trajectory
 from suffice.search.valued.objective import Goal, Objective
 from tests.values.brute import DISTRIBUTIONS, KINDS, MODELS, Truth, fitted, subsets
 
@@ -199,3 +201,18 @@ def test_no_time_still_gives_a_true_reason(digits, method, local):
     assert (reason.minimality, reason.undecided) == ("unproven", reason.features)
     assert explainer.value(reason.features, row).value >= 0.9
     assert "time limit" in str(reason)
+
+
+def test_a_retry_does_not_take_all_the_units_for_a_reason():
+    reason = frozenset({0, 1})
+
+    class OneReason(Objective):
+        sampled, affordable = True, 0
+
+        def __call__(self, members):
+            return float(members == reason)
+
+    # The other two are free, so all four cost no more than the reason.
+    goal = Goal(OneReason(), 0.5, np.array([1.0, 1.0, 0.0, 0.0]), frozenset(range(4)))
+    found = ValuedResult(Trajectory(reason), "unproven", 0.0, frozenset({1}))
+    assert _decided(goal, found, Deadline(None)).path.members == reason

@@ -55,8 +55,10 @@ def _decided(goal: Goal, found: ValuedResult, deadline: Deadline) -> ValuedResul
     cost = cost_of(found.path.members, goal.costs)
     grown = _cut_down(goal, goal.allowed - {min(found.undecided)}, deadline)
     promising = cost_of(grown.members, goal.costs) <= cost + goal.costs.max()
-    everything = Trajectory(goal.allowed)  # Slow to shrink, so it comes last.
-    for start in (grown, everything) if promising else (everything,):
+    starts = [grown] if promising and grown.members != goal.allowed else []
+    if goal.holds(goal.allowed, deadline):  # Slow to shrink, so it comes last.
+        starts.append(Trajectory(goal.allowed))
+    for start in starts:
         other = refined(goal, _shrunk(goal, start, deadline), "shrink", deadline, found.cut_short)
         if not other.undecided and cost_of(other.path.members, goal.costs) <= cost:
             return other
