@@ -52,6 +52,7 @@ def ignores(query: Query[Workspace], features: Any) -> Check:
         Check,
         kind="ignores",
         features=context.features.named(members),
+        domain=query.domain_conditions,
         notes=context.notes,
         setting=context.setting,
     )
@@ -104,6 +105,7 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
         features=context.features.named([int(context.features.of_column[terms.column])]),
         increasing=terms.increasing,
         of=terms.of,
+        domain=query.domain_conditions,
         notes=context.notes,
         setting=context.setting,
     )

@@ -18,7 +18,7 @@ from suffice.results.formats.codec import (
     record,
     sequence,
 )
-from suffice.results.formats.parts import NAMES, SETTING
+from suffice.results.formats.parts import CONDITION, NAMES, SETTING
 from suffice.results.formats.tagged import load_tagged, save_tagged
 from suffice.results.formats.values import CELL, NUMBER
 from suffice.results.wording import checks as wording
@@ -42,6 +42,8 @@ class Check(CheckFields):
         For "monotone": which way the score should go, and the class whose probability it is.
     cause
         Why `holds` is None.
+    domain
+        The values of each feature that the check is about.
     """
 
     @property
@@ -92,6 +94,7 @@ _CHECK = record(
     increasing=FLAG,
     of=CELL,
     cause=optional(TEXT),
+    domain=optional(sequence(CONDITION)),
     notes=NAMES,
     setting=SETTING,
 )

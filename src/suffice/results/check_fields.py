@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from suffice.results.condition import Condition
 from suffice.results.question import Question, Setting
 
 
@@ -18,6 +19,7 @@ class CheckFields:
     increasing: bool = True
     of: Any = None
     cause: str | None = None
+    domain: tuple[Condition, ...] | None = None
     notes: tuple[str, ...] = ()
     setting: Setting
 
