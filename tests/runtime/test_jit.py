@@ -1,10 +1,15 @@
 """Kernels are compiled once, with a notice, and work where nothing can be cached."""
 
+import errno
 import importlib
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
 CALLEE = "from suffice.runtime.jit import kernel\n@kernel\ndef number():\n    return {}\n"
@@ -45,36 +50,74 @@ def test_no_writable_folder_is_needed(tmp_path):
     blocked = tmp_path / "__pycache__"
     blocked.touch()
     assert twice(tmp_path, 3, HOME=blocked, XDG_CACHE_HOME=blocked) == 6
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.fixture
+def fresh(tmp_path, monkeypatch):
+    """Imports a kernel anew, as another process would."""
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    source = CALLEE.replace("number()", "number(values)").format("values[0] + values[1]")
+    (tmp_path / "cached.py").write_text(source)
+
+    def imported():
+        sys.modules.pop("cached", None)
+        return importlib.import_module("cached").number
+
+    return imported
+
+
+def compilations(number, *dtypes):
+    for dtype in dtypes:
+        assert number(np.array([3, 4], dtype)) == 7
+    return sum(number.stats.cache_misses.values())
+
+
+@pytest.mark.parametrize("home", [mock.Mock(side_effect=RuntimeError), lambda *_, **__: Path("~")])
+def test_no_home_folder_is_needed(tmp_path, monkeypatch, fresh, home):
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    monkeypatch.setattr("platformdirs.user_cache_path", home)
+    monkeypatch.chdir(tmp_path)
+    assert compilations(fresh(), int) == 1
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 DAMAGE = {
-    "empty index": ("nbi", lambda content: b""),
-    "cut index": ("nbi", lambda content: content[: len(content) // 2]),
-    "garbage index": ("nbi", lambda content: content[::-1]),
-    "empty code": ("nbc", lambda content: b""),
-    "cut code": ("nbc", lambda content: content[: len(content) // 2]),
-    "garbage code": ("nbc", lambda content: content[::-1]),
-    "zeroed code": ("nbc", lambda content: content[:200] + bytes(500) + content[700:]),
+    "empty": lambda content: b"",
+    "cut": lambda content: content[: len(content) // 2],
+    "garbage": lambda content: content[::-1],
+    "zeroed": lambda content: content[:200] + bytes(500) + content[700:],
 }
 
 
-@pytest.mark.parametrize(("suffix", "damage"), DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch, suffix, damage):
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "cached.py").write_text(CALLEE.format(7))
-
-    def compilations():
-        sys.modules.pop("cached", None)
-        number = importlib.import_module("cached").number
-        assert number() == 7
-        return sum(number.stats.cache_misses.values())
-
-    assert compilations() == 1
-    (file,) = tmp_path.rglob(f"*.{suffix}")
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_cache_is_rebuilt(tmp_path, fresh, damage):
+    assert compilations(fresh(), int) == 1
+    (file,) = tmp_path.rglob("*.nbc")
     file.write_bytes(damage(file.read_bytes()))
-    assert [compilations(), compilations()] == [1, 0]
+    assert [compilations(fresh(), int), compilations(fresh(), int)] == [1, 0]
+
+
+def test_an_entry_is_served_only_for_its_own_key(tmp_path, fresh):
+    assert compilations(fresh(), int, float) == 2
+    first, second = tmp_path.rglob("*.nbc")
+    first.write_bytes(second.read_bytes())
+    assert [compilations(fresh(), int, float), compilations(fresh(), int, float)] == [1, 0]
+
+
+def test_a_full_disk_leaves_nothing_behind(tmp_path, fresh):
+    with mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left")):
+        assert compilations(fresh(), int) == 1
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_processes_that_write_at_once_keep_each_its_entry(tmp_path, fresh):
+    dtypes = ["int64", "float64", "int32"]
+    code = "import cached, numpy; cached.number(numpy.ones(2, {!r}))"
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda d: run(code.format(d), tmp_path, NUMBA_CACHE_DIR=tmp_path), dtypes))
+    assert compilations(fresh(), *dtypes) == 0
 
 
 def test_kernels_with_bounds_checks_are_cached_apart(tmp_path):

@@ -29,6 +29,8 @@ _SECONDS = 2.0
 
 def compile_all(n_jobs: int) -> None:
     folder = cache.folder()
+    if folder is None:
+        raise InputError("There is no home folder to keep kernels in. Set NUMBA_CACHE_DIR.")
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):

@@ -1,10 +1,13 @@
 """Keeps compiled kernels in the user's cache folder, under names that follow from their content.
 
-So they outlive an installation. A damaged file or a full disk only costs a compilation.
+So they outlive an installation. Each entry is one file, written whole and sealed with its key.
+There is no index for processes to share. A damaged file or a full disk only costs a compilation.
 """
 
 import functools
 import hashlib
+import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import resources
@@ -13,21 +16,30 @@ from typing import Any
 
 import numba
 import platformdirs
-from numba.core import caching
+from numba.core import caching, compiler, serialize
 
-_CHECKSUM = b"\nsha256:"
+from suffice.errors import InputError
+from suffice.runtime.files import replacing
+
+_SEAL_SIZE = hashlib.sha256().digest_size
 
 
-def folder() -> Path:
-    """`NUMBA_CACHE_DIR` moves it."""
-    base = numba.config.CACHE_DIR or platformdirs.user_cache_dir("suffice", appauthor=False)
+def folder() -> Path | None:
+    """`NUMBA_CACHE_DIR` moves it. Without that or a home folder, there is none."""
     checked = "-boundscheck" if numba.config.BOUNDSCHECK else ""
-    return Path(base, f"kernels-{numba.__version__}-{_compiler_stamp()}{checked}")
+    name = f"kernels-{numba.__version__}-{_compiler_stamp()}{checked}"
+    if numba.config.CACHE_DIR:
+        return Path(numba.config.CACHE_DIR, name)
+    with suppress(RuntimeError):  # Older versions of platformdirs leave a "~" instead.
+        if (base := platformdirs.user_cache_path("suffice", appauthor=False)).is_absolute():
+            return base / name
+    return None
 
 
 def attach(dispatcher: Any, function: Callable[..., Any]) -> None:
     """The function's name must tell its content."""
-    dispatcher._cache = _KernelCache(function)
+    if (place := folder()) is not None:
+        dispatcher._cache = _KernelCache(function, place)
 
 
 @functools.cache
@@ -38,57 +50,41 @@ def _compiler_stamp() -> str:
     return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
 
 
-class _Locator(caching._CacheLocator):  # type: ignore[misc]
-    def __init__(self, file: str) -> None:
-        self._py_file = file
+class _KernelCache(caching.NullCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any], place: Path) -> None:
+        self.function, self.place = function, place
 
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
-        return cls(file)
-
-    def get_cache_path(self) -> str:
-        return str(folder())
-
-    def get_source_stamp(self) -> None:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        path, key = self._entry(signature, context.codegen())
+        with suppress(Exception):  # Unpickling can raise anything, if a class has moved.
+            content = path.read_bytes()
+            seal, pickled = content[:_SEAL_SIZE], content[_SEAL_SIZE:]
+            if seal == _seal(key, pickled):
+                saved_for, parts = pickle.loads(pickled)
+                if saved_for == signature:  # Two types can print alike.
+                    return compiler.CompileResult._rebuild(context, *parts)
         return None
-
-    def get_disambiguator(self) -> str:
-        return ""
-
-
-class _Results(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _Results
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = _Files(self.cache_path, self._impl.filename_base, None)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, compiled)
+        if compiled.library.has_dynamic_globals:  # Addresses that hold in this process alone.
+            return
+        path, key = self._entry(signature, compiled.codegen)
+        pickled = serialize.dumps((signature, compiled._reduce()))
+        with suppress(OSError, InputError):
+            self.place.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as scratch:
+                scratch.write_bytes(_seal(key, pickled) + pickled)
+
+    def _entry(self, signature: Any, codegen: Any) -> tuple[Path, bytes]:
+        """The file and the key: which function, for which types, processor and Python."""
+        function = self.function
+        code = function.__code__.co_code, [c.cell_contents for c in function.__closure__ or ()]
+        machine = codegen.magic_tuple(), sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+        key = repr((function.__module__, function.__qualname__, code, signature, machine)).encode()
+        return self.place / f"{function.__name__}-{hashlib.sha256(key).hexdigest()[:16]}.nbc", key
 
 
-class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """Reads a damaged file as an absent one, which Numba then writes again."""
-
-    def _dump(self, content: Any) -> bytes:
-        # Damaged machine code would load, and then crash. Unpickling stops before the checksum.
-        pickled: bytes = super()._dump(content)
-        return pickled + _CHECKSUM + hashlib.sha256(pickled).digest()
-
-    def _load_index(self) -> Any:
-        with suppress(Exception):  # Unpickling garbage can raise anything.
-            return super()._load_index()
-        return {}
-
-    def _load_data(self, name: str) -> Any:
-        with suppress(Exception):
-            content = Path(self._data_path(name)).read_bytes()
-            pickled, found, checksum = content.rpartition(_CHECKSUM)
-            if not found or checksum == hashlib.sha256(pickled).digest():
-                return super()._load_data(name)
-        return None
+def _seal(key: bytes, pickled: bytes) -> bytes:
+    """Machine code that is damaged, or is another kernel's, would load and then do anything."""
+    return hashlib.sha256(key + pickled).digest()
