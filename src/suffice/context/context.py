@@ -9,7 +9,14 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from suffice.context import provenance
-from suffice.context.scores import at_quantiles, bands_around, calling, scorer, scores_of
+from suffice.context.scores import (
+    at_quantiles,
+    bands_around,
+    calling,
+    refuse_chance,
+    scorer,
+    scores_of,
+)
 from suffice.context.split_view import SplitView
 from suffice.distributions.base import Distribution, FittedDistribution
 from suffice.errors import InputError, UnsupportedError, option
@@ -17,7 +24,7 @@ from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.trees import Trees
 from suffice.readers.grading import Banded
 from suffice.readers.registry import interface_of, read_form
-from suffice.readers.versions import reading_notes
+from suffice.readers.versions import untested_notes
 from suffice.results.question import Banding, Setting, Titles
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -25,7 +32,7 @@ from suffice.runtime.memo import Recent
 from suffice.runtime.pace import Pace
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
-from suffice.schema.domain import Domain
+from suffice.schema.domain import MAX_ENUMERATED, Domain
 from suffice.schema.dummies import one_hot_groups
 from suffice.schema.features import Features
 from suffice.schema.floats import FLOAT32_MAX
@@ -173,7 +180,33 @@ class Context:
     @shared
     def notes(self) -> tuple[str, ...]:
         """What every answer says of how the model was read."""
-        return () if self.form.opaque else reading_notes(self.model)
+        return () if self.form.opaque else untested_notes(self.model)
+
+    @shared
+    def tested(self) -> tuple[str, ...]:
+        """The columns that reach code whose shape was only probed, with values not all tried."""
+
+        def proved(column: int) -> bool:
+            feature = int(self.features.of_column[column])
+            at = self.features.columns[feature].index(column)
+            small = self.domain.sizes[feature] <= MAX_ENUMERATED
+            return small and self._were_tried(column, self.domain.values(feature)[:, at])
+
+        return tuple(self.schema.names[j] for j in sorted(self.form.tried) if not proved(j))
+
+    def including(self, rows: Floats) -> Self:
+        """The context for rows that join the domain: it proves nothing of values not tried."""
+        tried = self.form.tried
+        proved = [j for j in tried if self.schema.names[j] not in self.tested]
+        new = {j: np.empty(0) for j in proved if not self._were_tried(j, rows[:, j])}
+        if not new:
+            return self
+        form = replace(cast(Any, self.form), tried={**tried, **new})
+        return self._variants.get(("untried", *new), lambda: replace(self, form=form))
+
+    def _were_tried(self, column: int, values: Floats) -> bool:
+        tried = self.form.tried[column]
+        return bool(len(tried) and (np.isin(values, tried) | np.isnan(values)).all())
 
     @shared
     def pace(self) -> Pace:
@@ -250,6 +283,14 @@ class Context:
             doubtful &= ~(np.isnan(rows) & self._data_gaps)
             self.black_box.predict(rows[doubtful.any(axis=1)])
 
+    def check_steady(self) -> None:
+        """Refuses a black box that is random. A model that was read has passed the self-check."""
+        if self.form.opaque:
+            numbers = isinstance(self.model, Banded)
+            if not numbers:
+                _ = self.predictions  # Scores that cannot be labels show here.
+            refuse_chance(cast(Any, self.scores if numbers else self.predict), self.data, numbers)
+
     def widened(self, values: Mapping[Any, Iterable[Any]]) -> Self:
         """A context whose columns also hold these values."""
         schema = self.schema.widened(values)
@@ -265,11 +306,14 @@ class Context:
 
     @cached_property
     def as_regressor(self) -> Self | None:
-        """For a function, or a network with one output, the context of its numbers."""
+        """For a model that may give numbers as well as labels, the context of its numbers."""
         named = any(type(label) not in (int, float) for label in self.classes.labels)
-        if named or not interface_of(self.model).one_output:
-            return None
-        model = at_quantiles(self.model, self.schema, self.data)
+        return None if named or not interface_of(self.model).one_output else self.by_numbers()
+
+    def by_numbers(self) -> Self:
+        """The context of the model's one output, or else of what its `predict` gives."""
+        scored = self.model if interface_of(self.model).one_output else self.black_box.call
+        model = at_quantiles(scored, self.schema, self.data)
         black_box = calling(self.black_box, model)
         return replace(self, model=model, black_box=black_box, regressor=True)._read_on()
 
@@ -297,7 +341,8 @@ class Context:
         black_box = replace(self.black_box, **changes)
         if self.form.opaque:
             return replace(self, black_box=black_box, form=black_box)
-        form = read_form(self.model, black_box, self.data, self.n_threads, self.levels_settled)
+        settled, stated = self.levels_settled, self.stated_domain
+        form = read_form(self.model, black_box, self.data, self.n_threads, settled, stated)
         return replace(self, black_box=black_box, form=form)
 
     def _fingerprint(self) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import joblib
 import numpy as np
 
 from suffice.errors import InputError, SufficeError, option, summary
@@ -15,8 +16,9 @@ from suffice.readers.ensemble import with_complement
 from suffice.readers.grading import Banded
 from suffice.readers.registry import interface_of
 from suffice.results.question import Loss, ends_of
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.threads import blocks
+from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.table import Schema
 
 WITHIN = "within"
@@ -24,6 +26,9 @@ WITHIN = "within"
 _CELLS_PER_CALL = 4_000_000
 _SAMPLE_ROWS = 1000
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_REPEATS, _SUSPECTS = 1024, 16
+_BLOCK_ENDS = 12
+"""A matrix product may round the last rows of each block otherwise, and so break a tie."""
 
 
 def scores_of(model: Banded, schema: Schema, rows: Floats) -> Floats:
@@ -81,6 +86,41 @@ def _called(score: Callable[[Any], Any], schema: Schema, rows: Floats) -> Floats
                 "the data, with its columns and dtypes, and gives one number for each row."
             ) from error
     return np.concatenate(scores)
+
+
+def refuse_chance(answer: Callable[[Floats], Floats], data: Floats, numbers: bool) -> None:
+    """Raises `InputError` if the classes, or `numbers`, given to the same rows vary by chance."""
+    rows = data[:: len(data) // _REPEATS + 1]
+    first, again = answer(rows), np.arange(_REPEATS)[::-1] % len(rows)
+    differ = partial(_differ, noise=_rounding(first) if numbers else 0.0)
+    suspects = again[differ(first[again], answer(rows[again]))]
+    if not len(suspects):
+        return
+    # Threads add in any order, and so settle an exact tie either way.
+    with joblib.parallel_config(backend="sequential"):
+        copies = rows[np.resize(suspects[:_SUSPECTS], _REPEATS)]
+        varies = differ(answer(copies), answer(copies)).any()
+        # A generator that is seeded anew in each call shows only along the batch.
+        along = answer(rows[np.full(_REPEATS, suspects[0])])
+    if varies or differ(along[1:], along[:-1]).sum() > _BLOCK_ENDS:
+        raise InputError(
+            "The model's predict is random: it gives the same row different "
+            f"{'numbers' if numbers else 'labels'}, so no reason can hold. Pass a model, or a "
+            "function, that decides without chance, such as by the likeliest class or the mean."
+        )
+
+
+def _differ(first: Floats, second: Floats, noise: float) -> Bools:
+    return ~np.isclose(first, second, rtol=0, atol=noise, equal_nan=True)
+
+
+def _rounding(scores: Floats) -> float:
+    """Well above what the order of a sum, or the size of a batch, does to these."""
+    finite = scores[np.abs(scores) <= FLOAT32_MAX]
+    if not len(finite):
+        return 0.0
+    single = (finite.astype(np.float32) == finite).all() and (finite % 1).any()
+    return float(1e-5 * np.ptp(finite) + (1e-5 if single else 1e-12) * np.abs(finite).max())
 
 
 def at_quantiles(model: Any, schema: Schema, data: Floats) -> Bands:

@@ -1,7 +1,7 @@
 """The form of a model some of whose inputs are derived from other columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,12 +23,21 @@ class Deriving(Form):
     derivation: Derivation
     accepted: Mapping[int, ValueSet]
     unbounded: bool
+    tried: Mapping[int, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(cls, inner: Form, schema: Schema, derivation: Derivation) -> "Deriving":
         by_position = {derivation.inputs[at]: values for at, values in inner.accepted.items()}
         accepted = {at: values for at, values in by_position.items() if at < len(schema.columns)}
-        return cls(inner, schema, derivation, accepted, inner.unbounded)
+        tried, n_columns = {}, len(schema.columns)
+        # Derived columns come last, and no value of their sources is known to have been tried.
+        for at in sorted(inner.tried, key=derivation.inputs.__getitem__):
+            position = derivation.inputs[at]
+            if position < n_columns:
+                tried[position] = inner.tried[at]
+            elif schema.of_model.columns[at].kind != "boolean":
+                tried |= dict.fromkeys(derivation.sources(position, n_columns), np.empty(0))
+        return cls(inner, schema, derivation, accepted, inner.unbounded, tried)
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
         return self.inner.predict(self.schema.model_rows(rows), n_threads)

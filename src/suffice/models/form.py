@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Form(ABC):
 
     accepted: Mapping[int, ValueSet]
     """For the columns of which the model refuses some values, those that it takes."""
+    tried: Mapping[int, Floats] = MappingProxyType({})
+    """For the columns behind code whose shape is only probed, the values at which it was run."""
     opaque = False
     """Whether the model was not read, so that exact questions must enumerate the domain."""
     unbounded = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -66,6 +66,7 @@ class Network(Form):
     bands: range | None = None
     """If the classes are bands of one margin, those that are within its reach."""
     additive: bool = False
+    tried: Mapping[int, Floats] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -150,7 +151,7 @@ class Network(Form):
 
     def recut(self, cuts: Floats, black_box: BlackBox) -> Form:
         assert self.network_at is not None
-        return replace(self.network_at(cuts), black_box=black_box)
+        return replace(self.network_at(cuts), black_box=black_box, tried=self.tried)
 
     def with_cuts(self, cuts: Floats, errors: Floats, rising: bool) -> Network:
         """For two scores: a class for each band of their margin, whose ends may be off by `errors`.

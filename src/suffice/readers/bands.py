@@ -90,6 +90,11 @@ def _class(of: Any, inner: Interface) -> Any:
             )
         return None
     classes = Classes(inner.classes)
+    if not classes.declared:
+        raise InputError(
+            "The model has no classes_, so it is not known what its probabilities are of. Pass a "
+            "function that returns the score, such as lambda X: model.predict_proba(X)[:, 1]."
+        )
     if of is None and len(classes) != 2:
         raise InputError(
             f"The model has the classes {listed(inner.classes)}. Name the one whose probability "

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from suffice.errors import InputError
 from suffice.models.splits import NO_SET, Splits
 from suffice.models.vote import Vote
+from suffice.readers.step import Trials
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.containers import is_table
@@ -35,6 +36,7 @@ class Inputs(NamedTuple):
     """The user's coded rows, before any pipeline."""
     levels_settled: bool = False
     """Whether the domain is that of a saved reason, and so may lack levels that the model knows."""
+    trials: Trials | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class Banded:
         """The number that is cut, for each row of a table that the model takes."""
         assert self._inner.score is not None
         scores = np.asarray(self._inner.score(rows))
+        if scores.dtype == object and all(isinstance(x, Number) for x in scores.flat):
+            scores = scores.astype(np.float64)
         if scores.ndim == 2 and scores.shape[1] > 1 and self.of is not None:
             scores = scores[:, self._inner.classes.index(self.of)]
         if scores.size != len(scores) or scores.dtype.kind not in "fiu":
@@ -76,6 +79,8 @@ class Grading:
     n_classes: int = 2
     knots: Floats | None = None
     """Where rounding could keep `grade` from being monotone."""
+    probed: bool = False
+    """Whether `grade` runs a user's own function, which only probes show to be monotone."""
 
     @classmethod
     def of(cls, banded: Banded, cuts: Floats) -> Grading:
@@ -88,7 +93,9 @@ class Grading:
 
     def after(self, function: Link, method: str, column: int | None = None) -> Grading:
         """The same classes, from what an inner model's `method` gives to `function`."""
-        return Grading(method, column, lambda x: self.graded(function(x)), self.n_classes)
+        return replace(
+            self, method=method, column=column, grade=lambda x: self.graded(function(x)), knots=None
+        )
 
     def graded(self, response: NDArray[Any]) -> Ints:
         return self.grade(response[:, self.column or 0] if response.ndim == 2 else response)

@@ -1,7 +1,7 @@
 """Reads a model by the entries of the table, and falls back on the black box."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,10 +31,14 @@ from suffice.readers.pullback import pull_back
 from suffice.readers.scikit import committees, estimators
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.selfcheck import SelfCheck
+from suffice.readers.step import Trials
 from suffice.readers.table import lazy, listed_class, reader_of
 from suffice.readers.transforms import accepted_values, identity_transforms
 from suffice.readers.versions import untested_notes
 from suffice.runtime.arrays import Floats
+from suffice.schema.domain import stated_set
+from suffice.schema.table import Schema
+from suffice.schema.valueset import ValueSet
 
 _SAMPLE_ROWS = 16
 _KINDS_READ = (
@@ -64,18 +68,23 @@ def interface_of(model: Any) -> Interface:
         inner = replace(inner, names=names, width=width, levels=levels)
         inner = replace(inner, wants_categoricals=False, respell=str)
     named = inner.names is not None
-    score = estimators.score_of(model, inner.regressor, named)
+    score = estimators.score_of(model, inner.one_output and not inner.classes, named)
     return replace(inner, call=Predict(model.predict, named), score=score)
 
 
 def read_form(
-    model: Any, black_box: BlackBox, data: Floats, n_threads: int, levels_settled: bool = False
+    model: Any,
+    black_box: BlackBox,
+    data: Floats,
+    n_threads: int,
+    levels_settled: bool = False,
+    stated: Mapping[str, Any] | None = None,
 ) -> Form:
     """The model's exact form, checked against its own `predict`; failing that, the black box."""
     schema = black_box.schema
     if schema.derivation is not None:
         direct = replace(black_box, schema=schema.of_model)
-        inner = read_form(model, direct, schema.model_rows(data), n_threads, levels_settled)
+        inner = read_form(model, direct, schema.model_rows(data), n_threads, levels_settled, stated)
         if isinstance(inner, BlackBox):
             return replace(inner, schema=schema)
         return Deriving.of(inner, schema, schema.derivation)
@@ -88,8 +97,10 @@ def read_form(
     black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
     try:
         transforms, sample = identity_transforms(black_box.schema), black_box.schema.decode(sample)
-        inputs = Inputs(transforms, sample, data, levels_settled)
+        trials = Trials(_stated_sets(schema, data, stated or {}))
+        inputs = Inputs(transforms, sample, data, levels_settled, trials)
         form = _read(parts, inputs, black_box, model if isinstance(model, Banded) else None)
+        form = replace(form, tried=trials.tried)
         SelfCheck(form, black_box, data, n_threads).run(strict=bool(untested_notes(model)))
     except SufficeError:
         raise
@@ -109,6 +120,14 @@ def read_form(
             f"{_place(error)}). That is a bug in suffice: please report it",
         )
     return form
+
+
+def _stated_sets(schema: Schema, data: Floats, stated: Mapping[str, Any]) -> dict[int, ValueSet]:
+    return {
+        j: stated_set(column, stated[column.name], data[:, j])
+        for j, column in enumerate(schema.columns)
+        if column.name in stated
+    }
 
 
 def _name(core: Any) -> str:
@@ -161,7 +180,7 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
         return inputs
     try:
         table = lazy("pipelines.walk.outputs_of")(
-            parts.steps, inputs.transforms, inputs.sample, inputs.data
+            parts.steps, inputs.transforms, inputs.sample, inputs.data, inputs.trials
         )
     except UnreadableError as error:
         raise _UnreadableStepError(str(error)) from None
@@ -179,6 +198,8 @@ def _read(
         return parts.grading(None if banded is None else Grading.of(banded, cuts))
 
     own = grading(np.array(() if banded is None else banded.cuts))
+    if isinstance(own, Grading) and own.probed and inputs.trials:
+        inputs.trials.tried.update(dict.fromkeys(range(n_columns), np.empty(0)))
     if reader.network is None or (reader.has_trees and reader.has_trees(parts.core)):
         ensemble = _read_trees(parts, inputs, depth=0)
 

@@ -1,6 +1,6 @@
 """What the reader of one transformer is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,19 @@ IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
 
 
 @dataclass(frozen=True)
+class Trials:
+    """The values at which a user's own steps are run, by column."""
+
+    stated: Mapping[int, ValueSet] = field(default_factory=dict)
+    """The user's domain. Where it is small, all of it is tried."""
+    tried: dict[int, Floats] = field(default_factory=dict)
+
+    def record(self, column: int, values: Floats) -> None:
+        """Behind several steps, only the values that each was run on count."""
+        self.tried[column] = np.intersect1d(self.tried.get(column, values), values)
+
+
+@dataclass(frozen=True)
 class FittedStep:
     step: Any
     transforms: Sequence[ColumnTransform]
@@ -32,6 +45,7 @@ class FittedStep:
     """What it makes of those."""
     data: Floats = field(default_factory=lambda: np.empty((0, 0)))
     """The user's coded rows, before any pipeline."""
+    trials: Trials = field(default_factory=Trials)
 
     def require(self, transform: ColumnTransform, allowed: ValueSet) -> None:
         """Notes that the step refuses the values that put `transform` outside `allowed`."""

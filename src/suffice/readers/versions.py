@@ -1,4 +1,4 @@
-"""What reading takes on trust: libraries newer than those tested, and the user's own steps."""
+"""The libraries in a model that are newer than those tested."""
 
 import re
 import sys
@@ -27,7 +27,6 @@ NEWEST_TESTED = {
 DECLARED = (
     "This rests on a step marked columnwise, whose shape was tested at many values, not proved."
 )
-_DECLARED_IN = "suffice.readers.pipelines.declared"
 
 
 def untested_notes(model: Any) -> tuple[str, ...]:
@@ -43,12 +42,6 @@ def untested_notes(model: Any) -> tuple[str, ...]:
                 "that suffice was tested with."
             )
     return tuple(notes)
-
-
-def reading_notes(model: Any) -> tuple[str, ...]:
-    """What an answer rests on that reading the model did not prove."""
-    declared = any(type(part).__module__ == _DECLARED_IN for part in _parts_of(model))
-    return (*untested_notes(model), *[DECLARED] * declared)
 
 
 def _parts_of(model: Any) -> Iterator[Any]:

@@ -29,6 +29,11 @@ def is_identity(step: Any) -> bool:
     return any(step.func is known for known in _IDENTITIES) and not step.kw_args
 
 
+def is_monotone(function: Any) -> bool:
+    """Whether it is known to be so, at least on each side of zero."""
+    return any(function is known for known in (*_IDENTITIES, *_BREAKS))
+
+
 def read_function(fitted: FittedStep) -> list[ColumnTransform]:
     function = fitted.step.func
     if is_identity(fitted.step):

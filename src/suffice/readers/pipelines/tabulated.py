@@ -27,12 +27,13 @@ _CHECKED_ROWS = 512
 _ROUNDING = 1e-5
 _MOST_CELLS = 50_000_000
 _CELLS_PER_CALL = 4_000_000
+_FEW_VALUES, _MOST_VALUES = 1024, 200_000
 
 
 def read_declared(fitted: FittedStep) -> list[ColumnTransform]:
     """A step under `suffice.columnwise`."""
     try:
-        return read_tabulated(fitted)
+        return read_tabulated(fitted, declared=True)
     except MixingError as error:
         raise InputError(
             f"The {type(fitted.step.step).__name__} is marked as columnwise, but {error}. Take "
@@ -40,7 +41,8 @@ def read_declared(fitted: FittedStep) -> list[ColumnTransform]:
         ) from None
 
 
-def read_tabulated(fitted: FittedStep) -> list[ColumnTransform]:
+def read_tabulated(fitted: FittedStep, declared: bool = False) -> list[ColumnTransform]:
+    """The class of a `declared` step tells nothing of its shape, so only what is tried is known."""
     if fitted.transforms[0].sparse:
         raise UnreadableError("it is given a sparse matrix")
     if getattr(fitted.step, "composite_cols", None):
@@ -52,7 +54,7 @@ def read_tabulated(fitted: FittedStep) -> list[ColumnTransform]:
         _require_same_in_any_batch(probe, rows[part], found[part])
     constants = constants_by_input(fitted.step, probe.input_names)
     sweeps = [
-        _Sweep(fitted, probe, position, rows[0], found[0], constants[name])
+        _Sweep(fitted, probe, position, rows[0], found[0], constants[name], declared)
         for position, name in enumerate(probe.input_names)
     ]
     for sweep, values in zip(sweeps, _run_together(probe, sweeps), strict=True):
@@ -60,6 +62,8 @@ def read_tabulated(fitted: FittedStep) -> list[ColumnTransform]:
     drivers = _drivers(probe, sweeps)
     outputs = [sweep.output(output) for output, sweep in enumerate(drivers)]
     _compare_on_mixed_rows(probe, sweeps, drivers, outputs)
+    for sweep in sweeps if declared else ():
+        fitted.trials.record(sweep.input.column, sweep.points)
     return [
         replace(transform, name=name, levels=None if levels is None else tuple(levels))
         for transform, name, levels in zip(outputs, probe.names, probe.levels, strict=True)
@@ -77,6 +81,7 @@ class _Sweep:
         row: Floats,
         at_row: Floats,
         constants: Floats,
+        declared: bool,
     ) -> None:
         self.input = transform = fitted.transforms[position]
         self._probe, self._position, self._row, self._at_row = probe, position, row, at_row
@@ -87,9 +92,11 @@ class _Sweep:
             points = np.arange(column.extent[1] + 1)
         else:
             points = first_points(transform, constants, self._observed)
+            if declared:
+                points = np.union1d(points, _small_domain(fitted, transform))
         self._n_present = len(points)
-        self._points = np.append(points, [np.nan] * (column.widened([None]) is column))
-        self.inputs, self._where = np.unique(transform.apply(self._points), return_inverse=True)
+        self.points = np.append(points, [np.nan] * (column.widened([None]) is column))
+        self.inputs, self._where = np.unique(transform.apply(self.points), return_inverse=True)
         if len(self.inputs) * len(at_row) > _MOST_CELLS:
             raise UnreadableError(f"column {column.name!r} has too many values to tabulate")
         self._allowed = _EVERYTHING
@@ -111,7 +118,7 @@ class _Sweep:
 
     def output(self, output: int) -> ColumnTransform:
         transform, n = self.input, self._n_present
-        values = self.driven.get(output, np.full(len(self._points), self._at_row[output]))
+        values = self.driven.get(output, np.full(len(self.points), self._at_row[output]))
         numbers = transform.levels is None and self._probe.levels[output] is None
         inputs = self.inputs[self._where]
         if numbers and agree(values, inputs)[self._allowed.has_each(inputs)].all():
@@ -122,18 +129,18 @@ class _Sweep:
             table = np.append(values[:n], missing)
             return replace(transform, apply=partial(_looked_up, table), breaks=(0.0,), affine=True)
         function = partial(self.at, output=output)
-        return Graph(transform, function, numbers, self._points[:n], values[:n]).transform(missing)
+        return Graph(transform, function, numbers, self.points[:n], values[:n]).transform(missing)
 
     def drawn(self, rng: np.random.Generator) -> Floats:
         """Values of the column that the step takes: the data's, those tried, and fresh ones."""
-        present = self._points[: self._n_present]
-        fresh = self._points
+        present = self.points[: self._n_present]
+        fresh = self.points
         if not self._finite:
             count = 2 * _CHECKED_ROWS
             gap, share = rng.integers(len(present) - 1, size=count), rng.random(count)
             fresh = self.input.source.floor(present[gap] * (1 - share) + present[gap + 1] * share)
             fresh = np.clip(fresh, present[0], present[-1])
-        pools = rng.choice(self._observed, _CHECKED_ROWS), self._points, fresh
+        pools = rng.choice(self._observed, _CHECKED_ROWS), self.points, fresh
         taken = [pool[self._allowed.has_each(self.input.apply(pool))] for pool in pools]
         return np.concatenate([rng.choice(pool, _CHECKED_ROWS) for pool in taken])
 
@@ -173,6 +180,20 @@ class _Sweep:
             half = -1 if np.isnan(inputs[-1]) else len(inputs) // 2
             yield from self._refused(inputs[:half], values[:half])
             yield from self._refused(inputs[half:], values[half:])
+
+
+def _small_domain(fitted: FittedStep, transform: ColumnTransform) -> Floats:
+    """The values that a column of numbers is stated to have, or can hold, if all can be tried."""
+    column, width = transform.source, len(fitted.transforms)
+    most = min(_MOST_VALUES, max(_FEW_VALUES, _MOST_CELLS // (width * len(fitted.dtypes) * width)))
+    stated = fitted.trials.stated.get(transform.column)
+    spans = (column.extent,) if stated is None else stated.spans
+    sizes = (high - low + 1 if column.whole or low == high else np.inf for low, high in spans)
+    if sum(sizes) > (_FEW_VALUES if stated is None else most):
+        return np.empty(0)
+    runs = [np.arange(low, high + 1) if low < high else [low] for low, high in spans]
+    values = np.concatenate([np.empty(0), *runs])
+    return np.asarray(values[np.isfinite(values)])
 
 
 def _looked_up(table: Floats, codes: Floats) -> Floats:

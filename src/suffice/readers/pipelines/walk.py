@@ -20,7 +20,7 @@ from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known_parameters
 from suffice.readers.pipelines.declared import Columnwise
 from suffice.readers.pipelines.parts import Branch, branches_of, in_sequence
-from suffice.readers.step import IF_COLUMNWISE, FittedStep, number_type
+from suffice.readers.step import IF_COLUMNWISE, FittedStep, Trials, number_type
 from suffice.readers.table import listed_class, reader_of
 from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime import internals
@@ -41,10 +41,15 @@ class _Shared(NamedTuple):
 
     accepted: dict[int, ValueSet]
     data: Floats
+    trials: Trials
 
 
 def outputs_of(
-    steps: Sequence[Any], transforms: Sequence[ColumnTransform], sample: Any, data: Floats
+    steps: Sequence[Any],
+    transforms: Sequence[ColumnTransform],
+    sample: Any,
+    data: Floats,
+    trials: Trials | None = None,
 ) -> StepOutput:
     """The outputs of fitted transformers, run in turn on `transforms`.
 
@@ -52,8 +57,9 @@ def outputs_of(
     Raises `UnreadableError` if an output is not a known function of one column.
     """
     accepted = accepted_values(transforms)
+    shared = _Shared(accepted, data, trials or Trials())
     with warnings.catch_warnings(action="ignore"):
-        outputs, sample = _walk(list(steps), _received(transforms, sample), _Shared(accepted, data))
+        outputs, sample = _walk(list(steps), _received(transforms, sample), shared)
     return StepOutput([replace(output, accepted=accepted) for output in outputs], sample)
 
 
@@ -84,6 +90,7 @@ def _read_step(step: Any, table: StepOutput, shared: _Shared) -> StepOutput:
             table.sample,
             sample,
             shared.data,
+            shared.trials,
         )
         return _received(read(fitted), sample)
     except UnreadableError as error:

@@ -14,6 +14,7 @@ from suffice.runtime import internals
 from suffice.schema.containers import is_table
 
 _ENCODING = ("BaseDecisionTree", "BaseForest", "BaseHistGradientBoosting")
+_LABELLING = ("ClassifierMixin", "ClusterMixin", "OutlierMixin")
 
 
 def interface_of(model: Any) -> Interface:
@@ -27,10 +28,13 @@ def interface_of(model: Any) -> Interface:
     names, width = columns_of(model)
     isolating = is_a(model, "IsolationForest")
     classes = (-1, 1) if isolating else getattr(model, "classes_", None)
+    # As with a function, only its outputs tell whether they are labels or numbers.
+    plain = not (isinstance(classes, Iterable) or hasattr(model, "predict_proba"))
+    numeric = regressor or (plain and not is_a(model, *_LABELLING))
     return Interface(
         call=Predict(model.predict, named=names is not None),
-        score=score_of(model, regressor, named=names is not None),
-        one_output=regressor or isolating,
+        score=score_of(model, numeric, named=names is not None),
+        one_output=numeric or isolating,
         regressor=regressor,
         names=names,
         width=width,
@@ -39,12 +43,13 @@ def interface_of(model: Any) -> Interface:
     )
 
 
-def score_of(model: Any, regressor: bool, named: bool) -> Predict | None:
+def score_of(model: Any, numeric: bool, named: bool) -> Predict | None:
+    """`numeric` says that its `predict` may give numbers."""
     last = model
     while is_a(last, "Pipeline"):
         last = last[-1]
     name = "decision_function" if is_a(last, "IsolationForest") else "predict_proba"
-    method = getattr(model, "predict" if regressor else name, None)
+    method = getattr(model, "predict" if numeric else name, None)
     return None if method is None else Predict(method, named)
 
 

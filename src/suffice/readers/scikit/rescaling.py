@@ -8,9 +8,14 @@ from numpy.typing import NDArray
 
 from suffice.readers.ensemble import Ensemble, Inputs, with_complement
 from suffice.readers.grading import Grading
-from suffice.readers.interface import UnreadableError, unfitted
+from suffice.readers.interface import UnreadableError, package_of, unfitted
 from suffice.readers.known import require_known
+from suffice.readers.scikit.wrappers import is_idle
 from suffice.runtime import internals
+
+_MONOTONE = (
+    "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler PowerTransformer QuantileTransformer"
+)
 
 
 def calibrated_model(wrapper: Any) -> Any:
@@ -60,4 +65,19 @@ def before_inverse(wrapper: Any, outer: Grading | None) -> Grading:
     def inverse(scores: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(wrapper.transformer_.inverse_transform(scores[:, None])).ravel()
 
-    return outer.after(inverse, "predict")
+    probed = outer.probed or not _has_known_inverse(wrapper.transformer_)
+    return replace(outer.after(inverse, "predict"), probed=probed)
+
+
+def _has_known_inverse(transformer: Any) -> bool:
+    """Whether its class tells that the inverse is monotone wherever it is defined."""
+    from suffice.readers.pipelines.functions import is_monotone
+
+    kind = type(transformer)
+    if package_of(kind) != "sklearn":
+        return False
+    if kind.__name__ == "Pipeline":
+        return all(is_idle(step) or _has_known_inverse(step) for _, step in transformer.steps)
+    if kind.__name__ == "FunctionTransformer":
+        return is_monotone(transformer.inverse_func) and not transformer.inv_kw_args
+    return kind.__name__ in _MONOTONE.split()
