@@ -33,10 +33,11 @@ from suffice.runtime.pace import Pace
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
 from suffice.schema.domain import MAX_ENUMERATED, Domain
-from suffice.schema.dummies import one_hot_groups
+from suffice.schema.dummies import Dummies, one_hot_groups, ungrouped_dummies
 from suffice.schema.features import Features
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.formulas import Constraint
+from suffice.schema.steps import spread_of, steps_per_unit
 from suffice.schema.table import Schema
 
 _VARIANTS_KEPT = 8
@@ -157,6 +158,18 @@ class Context:
         return [np.unique(values[np.isfinite(values)]) for values in self.data.T]
 
     @shared
+    def spreads(self) -> Floats:
+        return np.array(list(map(spread_of, self.data.T)))
+
+    @shared
+    def steps_per_unit(self) -> list[float]:
+        return list(map(steps_per_unit, self.schema.columns, self.observed, self.spreads.tolist()))
+
+    @shared
+    def dummies(self) -> tuple[Dummies, ...]:
+        return ungrouped_dummies(self.schema, self.features, self.data)
+
+    @shared
     def setting(self) -> Setting:
         schema, data = self.whole_data()
         return Setting(
@@ -175,6 +188,8 @@ class Context:
             titles=self.titles,
             constraints=tuple(constraint.text for constraint in self.constraints),
             derived=tuple(schema.formulas.items()),
+            by_zero=provenance.divisions_by_zero(schema),
+            tested=self.tested,
         )
 
     @shared

@@ -130,7 +130,8 @@ class Trees(Form):
     def recut(self, cuts: Floats, black_box: BlackBox) -> Form:
         assert self.vote_at is not None
         other = replace(self, vote=self.vote_at(cuts))
-        object.__setattr__(other, "_shared", self._shared)
+        if not self.vote.doubt and not other.vote.doubt:  # Shared bounds allow for no strays.
+            object.__setattr__(other, "_shared", self._shared)
         return other
 
     def breakpoints(self, column: int) -> Floats:
@@ -174,7 +175,8 @@ class Trees(Form):
         # Each addition to either score errs by half a last place, and the vote by a few more.
         roundings = int(np.bincount(self._added_to).max()) * (1 if vote.rule == CUT else 2)
         roundings += 16 + 8 * len(vote.stages.ends)
-        return roundings * self.score_bound * (2.0**-24 if vote.float32 else 2.0**-53) * 1.01
+        last_place = self.score_bound * (2.0**-24 if vote.float32 else 2.0**-53)
+        return roundings * last_place * 1.01 + vote.doubt
 
     @property
     def _added_to(self) -> Ints:

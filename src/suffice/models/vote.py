@@ -38,6 +38,7 @@ _ONE_GO = Stages(np.empty(0, dtype=np.int64), np.empty((0, 0)), np.empty(0), np.
 
 
 _AT_ZERO = np.zeros(1)
+NO_STRAYS = np.empty((0, 3))
 
 
 @by_reference
@@ -57,6 +58,20 @@ class Vote(NamedTuple):
     """In rising order; two may be equal."""
     above: int = 1
     stages: Stages = _ONE_GO
+    strays: Floats = NO_STRAYS
+    """Where a link steps back in its last bit, the scores beside a cut that are of another class
+    than `cuts` says. A row for each run of them: its least, its greatest, and its class."""
+
+    @property
+    def doubt(self) -> float:
+        """More than any stray lies outside the band of its class. Bounds must allow for it."""
+        if not len(self.strays):
+            return 0.0
+        lows, highs, classes = self.strays.T
+        bands = (classes if self.above else len(self.cuts) - classes).astype(np.int64)
+        ends = np.concatenate([[-np.inf], self.cuts, [np.inf]])
+        beyond = np.append(np.nextafter(ends[bands], np.inf) - lows, highs - ends[bands + 1])
+        return float(2 * beyond.max())
 
     def staged(self, roots: Ints, ends: ArrayLike, divisors: ArrayLike, weights: ArrayLike) -> Vote:
         """This vote with its trees, which start at `roots`, summed in `Stages`."""
@@ -150,6 +165,9 @@ def _add_stages(vote: Vote, leaves: NDArray[Any], scores: Floats) -> None:
 
 @inlined
 def band_of(vote: Vote, score: float) -> int:
+    for run in range(len(vote.strays)):
+        if vote.strays[run, 0] <= score <= vote.strays[run, 1]:
+            return int(vote.strays[run, 2])
     passed = 0
     for cut in vote.cuts:
         passed += score > cut

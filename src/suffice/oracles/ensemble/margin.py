@@ -73,6 +73,7 @@ def _uncut(trees: Trees) -> ScaledVote:
     grain = np.minimum(_grains(values).min(axis=1), _grains(base).min())
     factors = np.append(vote.stages.divisors, vote.stages.weights)
     grain *= (np.frexp(factors)[0] == 0.5).all()  # Only powers of two scale a stage exactly.
+    grain *= not vote.doubt  # Even an exact sum may be a stray.
     return ScaledVote(
         values=values,
         base=base,
