@@ -22,6 +22,16 @@ def dtypes(schema: Schema) -> dict[str, Any]:
     return {column.name: _dtype_of(column) for column in schema.columns}
 
 
+def divisions_by_zero(schema: Schema) -> dict[str, tuple[str, ...]] | None:
+    """As `Setting.by_zero` has them."""
+    found = {}
+    for each in () if schema.derivation is None else schema.derivation.derived:
+        cases = zip(("inf", "-inf", "nan"), each.stand_ins, strict=True)
+        if seen := tuple(result for result, stand_in in cases if stand_in is not None):
+            found[each.column.name] = seen
+    return found or None
+
+
 def data_fingerprint(schema: Schema, data: Floats) -> str:
     return _digest([[(column.name, column.levels) for column in schema.columns], data])
 

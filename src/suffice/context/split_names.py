@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suffice.results.condition import Condition
-from suffice.results.text import named, printable, rounded_towards, shown
+from suffice.results.numbers import rounded_towards
+from suffice.results.text import named, printable, verbatim
 from suffice.schema.column import Column
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
@@ -21,9 +22,14 @@ class Spelling(NamedTuple):
     level: Callable[[Any], str]
 
 
-QUOTED = Spelling(named, shown)
-BARE = Spelling(printable, lambda level: (printable if isinstance(level, str) else shown)(level))
+QUOTED = Spelling(named, verbatim)
+BARE = Spelling(printable, lambda level: (printable if isinstance(level, str) else verbatim)(level))
 """Without the quotes that keep a name from being misread. Such a name is understood too."""
+
+
+def escaped(name: str) -> str:
+    """With unusual spaces and marks spelled out, as in saved reasons. It is understood too."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
 
 def split_name(
@@ -48,12 +54,12 @@ def _comparison(stated: float, cut: float) -> str:
     """A threshold in the digits that matter: a model that rounds to float32 needs no more."""
     strict = cut < stated == float(np.float32(stated))
     if strict and cut == math.nextafter(stated, -math.inf):
-        return f"< {shown(stated)}"
+        return f"< {verbatim(stated)}"
     if strict:
-        return f"< {shown(float(str(np.float32(stated))))}"
+        return f"< {verbatim(float(str(np.float32(stated))))}"
     if cut == float32_cut(stated):
-        return f"<= {shown(float(str(np.float32(cut))))}"
-    return f"<= {shown(rounded_towards(cut, cut - _TOLERANCE * min(1.0, abs(cut))))}"
+        return f"<= {verbatim(float(str(np.float32(cut))))}"
+    return f"<= {verbatim(rounded_towards(cut, cut - _TOLERANCE * min(1.0, abs(cut))))}"
 
 
 def _membership(column: Column, values: tuple[Any, ...], spelling: Spelling) -> str:
@@ -69,13 +75,13 @@ def _membership(column: Column, values: tuple[Any, ...], spelling: Spelling) -> 
 
 def _range(name: str, low: float, high: float) -> str:
     if low == high:
-        return f"{name} = {shown(low)}"
+        return f"{name} = {verbatim(low)}"
     upper = rounded_towards(high, low)
     if low == -math.inf:
-        return f"{name} is any number" if upper == math.inf else f"{name} <= {shown(upper)}"
+        return f"{name} is any number" if upper == math.inf else f"{name} <= {verbatim(upper)}"
     below = math.nextafter(low, -math.inf)
     strict = len(repr(below)) < len(repr(low)) - 3
-    lower, equal = shown(below if strict else rounded_towards(low, upper)), "" if strict else "="
+    lower, equal = verbatim(below if strict else rounded_towards(low, upper)), "" if strict else "="
     if upper == math.inf:
         return f"{name} >{equal} {lower}"
-    return f"{lower} <{equal} {name} <= {shown(upper)}"
+    return f"{lower} <{equal} {name} <= {verbatim(upper)}"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.context.conditions import as_conditions
-from suffice.context.split_names import BARE, QUOTED, split_name
+from suffice.context.split_names import BARE, QUOTED, escaped, split_name
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
 from suffice.results.condition import Condition
@@ -37,7 +37,7 @@ class _TestUnits(Units):
     untested: frozenset[str]
     """The features that the tree never asks about. Naming one is no mistake."""
     quoted: Mapping[str, str]
-    """The name of each test, by its spelling without quotes."""
+    """The name of each test, by its other spellings."""
 
     def canonical(self, name: str) -> str:
         return name if name in self._indices else self.quoted.get(name, name)
@@ -75,7 +75,8 @@ class SplitView:
         names, bare = (_distinct([both[k] for both in spelled], features.names) for k in (0, 1))
         owners = tuple(features.names[features.of_column[test.column]] for test in tests)
         untested = frozenset(features.names).difference(owners)
-        units = _TestUnits(names, owners, untested, dict(zip(bare, names, strict=True)))
+        spellings = (*bare, *map(escaped, (*bare, *names)))
+        units = _TestUnits(names, owners, untested, dict(zip(spellings, names * 3, strict=True)))
         return cls(source, schema, tests, units, test_of_node, can_be_missing)
 
     @cached_property

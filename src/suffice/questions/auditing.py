@@ -14,6 +14,7 @@ from suffice.evidence.exact import counterexample
 from suffice.questions import exact, probable
 from suffice.results.audit import Audit
 from suffice.results.reason import Reason
+from suffice.results.wording.scope import Scope
 from suffice.runtime.arrays import Floats
 from suffice.search import Subset
 from suffice.search.exact import ExactSearch
@@ -33,6 +34,7 @@ def audit(query: Query[Workspace], members: Subset) -> Audit:
         score=query.score,
         bands=query.context.bands,
         _setting=query.context.setting,
+        _scope=Scope(query.domain_conditions, query.question, query.context.setting),
     )
     try:
         oracle = change_oracle(query, query.units.all - members)

@@ -52,6 +52,7 @@ def dependence(query: Query[Workspace], features: Any, rows: Any) -> Dependence:
     if isinstance(rows, pd.DataFrame):
         table.index = rows.index
     table.features, table.setting = context.features.named(members), query.context.setting
+    table.domain = query.domain_conditions
     table.summary = _summary(context, members, coded, labels, after)
     table.proxies = proxies(query.context, members)
     return table

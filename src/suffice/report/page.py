@@ -15,6 +15,7 @@ from suffice.report.findings import Findings, Unanswered
 from suffice.report.strips import plan_strips, strip_of
 from suffice.results import text, wording
 from suffice.results.condition import Condition, value_text
+from suffice.results.numbers import number
 from suffice.results.reason import Reason
 from suffice.results.reason_set import first_names
 from suffice.results.wording import (
@@ -86,7 +87,7 @@ def _environment() -> jinja2.Environment:
         plan_terms=plans.terms,
         provisos=scope.provisos,
         rule_details=rules.set_details,
-        score=lambda value: f"{value:.3g}",
+        score=lambda value: number(value, 3),
         kept=lambda reason: rows.kept_values(reason.ranked, reason.question.row, reason.setting),
         strip=strip_of,
         summary=_summary,
@@ -118,6 +119,6 @@ def _summary(values: pd.Series[Any]) -> ColumnSummary:
     else:
         levels = present.astype(object).value_counts().index.tolist()
         rest = len(levels) - _LEVELS_NAMED
-        described = ", ".join(map(text.shown, levels[:_LEVELS_NAMED]))
+        described = ", ".join(map(text.level, levels[:_LEVELS_NAMED]))
         described += f" and {rest:,} more" if rest > 0 else ""
     return ColumnSummary(described, 1 - len(present) / len(values))

@@ -16,7 +16,7 @@ from suffice.results.reason import Reason
 from suffice.results.text import counted, labelled
 from suffice.results.wording import plans
 from suffice.results.wording.predictions import prediction_of
-from suffice.results.wording.scope import provisos
+from suffice.results.wording.scope import precision, scope
 from suffice.runtime.arrays import Bools, Floats
 
 if TYPE_CHECKING:
@@ -28,12 +28,13 @@ _LETTERS_ACROSS = 58
 
 
 def draw_conditions(reason: Reason, strips: Sequence[Strip], total: int, ax: Axes | None) -> Axes:
-    titles, held = reason.setting.titles, reason.question.unit == "feature"
+    titles = reason.setting.titles
     ax = _draw_strips(ax, strips, [strip.condition.text(titles) for strip in strips])
     key = "Blue: rows of the data that meet the condition, and their share. Orange: this row."
     if len(strips) < total:
         key += f"\nThe first {len(strips)} of {total:,} conditions; the reason needs them all."
-    key += "".join(f"\n{_wrapped(line, 90)}" for line in provisos(reason.setting, held=held))
+    terms = [*scope(reason), *precision(strip.condition for strip in strips)]
+    key += f"\n{_wrapped(' '.join(terms), 90)}"
     ax.set_xlabel(key if strips else "No condition is needed.", loc="right", fontsize=8, **LITERAL)
     own = prediction_of(reason)
     label = f"The model predicts {shortened(labelled(own.value, titles))}"
@@ -45,7 +46,7 @@ def draw_plan(plan: Plan, strips: Sequence[Strip], ax: Axes | None) -> Axes:
     ax = _draw_strips(ax, strips, plan.advice)
     lines = [
         "Orange: this row. Black: the plan. Blue: rows of the data with a value that works.",
-        *provisos(plan.setting, held=True),
+        " ".join(scope(plan)),
         plans.guarantee(plan),
     ]
     key = "\n".join(_wrapped(line, 90) for line in lines)

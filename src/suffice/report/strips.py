@@ -11,10 +11,8 @@ import pandas as pd
 from suffice.errors import InputError, listed
 from suffice.report.style import brief
 from suffice.results.condition import ONE_HOT, Condition, value_text
-from suffice.results.numbers import shortest
 from suffice.results.plan import Plan
 from suffice.results.question import Titles
-from suffice.results.text import shown
 from suffice.results.wording.plans import before
 from suffice.runtime.arrays import Floats
 
@@ -157,4 +155,4 @@ def _label(condition: Condition, cells: Sequence[Any], titles: Titles | None) ->
     plain = tuple(None if pd.isna(cell) else cell for cell in cells)
     if condition.dtype == ONE_HOT:
         return value_text(plain, condition.columns, ONE_HOT, titles)
-    return ", ".join(shown(shortest(cell, condition.dtype)) for cell in plain)
+    return ", ".join(value_text(cell, condition.columns[:1], condition.dtype) for cell in plain)

@@ -2,6 +2,8 @@
 
 import math
 
+from suffice.results.numbers import number
+
 INK = "#1c2430"
 QUIET = "#5b6675"
 RULE = "#dfe3e9"
@@ -20,11 +22,9 @@ def percent(share: float, digits: int = 0) -> str:
     return f">{1 - least:.{digits}%}" if 1 - least < share < 1 else text
 
 
-def brief(number: float) -> str:
+def brief(value: float) -> str:
     """A number for a scale, where a few digits are enough."""
-    if 1000 <= abs(number) < 1e12:
-        return f"{number:,.0f}"
-    return f"{number:.4g}"
+    return number(value, 4)
 
 
 def whole_ticks(end: int, most: int = 8) -> range:

@@ -15,7 +15,7 @@ from suffice.readers.nesting import unbanded
 from suffice.report.findings import (
     Overview,
 )
-from suffice.results.text import shown
+from suffice.results.text import level
 from suffice.schema.containers import is_table, open_table
 
 
@@ -27,7 +27,7 @@ def chosen_rows(context: Workspace, rows: Any) -> list[tuple[str, Any]]:
         count = len(locate_all(context, rows)[1])
         labels = rows.index if isinstance(rows, pd.DataFrame) else range(count)
         pairs = zip(labels, single_rows(context, rows), strict=True)
-        return [(f"Row {shown(label)}", row) for label, row in pairs]
+        return [(f"Row {level(label)}", row) for label, row in pairs]
     if isinstance(rows, str) or not isinstance(rows, (Sequence, np.ndarray, pd.Index)):
         raise InputError(
             f"rows is {rows!r}. Give a table, a list of rows or a list of row numbers."
@@ -38,7 +38,7 @@ def chosen_rows(context: Workspace, rows: Any) -> list[tuple[str, Any]]:
 def _named(context: Workspace, place: int, row: Any) -> tuple[str, Any]:
     if not isinstance(row, numbers.Integral):
         label = getattr(row, "name", None)
-        return f"Row {shown(place if label is None else label)}", row
+        return f"Row {level(place if label is None else label)}", row
     if not 0 <= int(row) < len(context.data):
         raise InputError(
             f"The data has no row {row}. Give a number from 0 to {len(context.data) - 1}."

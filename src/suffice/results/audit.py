@@ -12,7 +12,7 @@ from suffice.results.reason import Reason
 from suffice.results.text import joined, named
 from suffice.results.wording.predictions import Prediction
 from suffice.results.wording.probable import chance, distribution_of, interval
-from suffice.results.wording.scope import provisos
+from suffice.results.wording.scope import Scope, provisos, scope
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +47,7 @@ class Audit:
     score: float | None = None
     bands: Banding | None = None
     _setting: Setting | None = None
+    _scope: Scope | None = None
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -99,7 +100,10 @@ class Audit:
     def _terms(self) -> list[str]:
         if self._setting is None:
             return []
-        lines = [distribution_of(self._setting), *provisos(self._setting, held=True)]
+        terms = provisos(self._setting, held=True)
+        if self._scope is not None and self.sufficient is not None:
+            terms = scope(self._scope)
+        lines = [distribution_of(self._setting), *terms]
         if self._setting.constraints:
             lines.append("The constraints bear on the verdict only: random values may break them.")
         return lines

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from suffice.results.formats.values import save_value
+from suffice.results.numbers import number
 from suffice.results.question import Unit
 from suffice.results.text import counted, printable
 
@@ -64,4 +65,4 @@ class Comparison:
 
 def _text(table: pd.DataFrame) -> str:
     safe = table.rename(index=printable, columns=printable).rename_axis(None)
-    return safe.to_string(float_format=lambda x: f"{x:,.2f}" if x < 1e6 else f"{x:.2e}")
+    return safe.to_string(float_format=lambda x: number(x, 3))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from suffice.results.numbers import printed_bound, shortest
+from suffice.results.numbers import Bound, number, printed_bound, shortest
 from suffice.results.question import Titles
-from suffice.results.text import named, shown
+from suffice.results.text import level, named, shown
 from suffice.runtime.scalars import plain
 
 ONE_HOT = "one-hot"
-_LONGEST_LIST = 600
+_LONGEST_LIST, _ITEMS_SHOWN = 200, 5
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,12 @@ class Condition:
     def text(self, titles: Titles | None = None) -> str:
         """In words, under the `titles` of an answer's `setting`."""
         titled = titles is not None and self.feature in titles.features
-        name = named(self.feature if titled or len(self.columns) > 1 else self.columns[0], titles)
+        name = named(self.feature if titled else self.columns[0], titles)
+        if self.columns[1:]:
+            name = group_name(self.feature, () if self.dtype == ONE_HOT else self.columns, titles)
         if self.unread:
             return f"{name} is anything"
-        parts = [self._range_text(name, low, high) for low, high in self.ranges]
+        parts = [_range_text(name, *ends) for ends in printed_ranges(self)]
         if self.values:
             parts.append(self._values_text(name, titles))
         if self.missing and len(parts) == 1 and parts[0].startswith(f"{name} in all but {{"):
@@ -76,27 +78,36 @@ class Condition:
             return f"{name} is not missing"
         outside = [value_text(value, self.columns, self.dtype, titles) for value in self.others]
         listed, excepted = _set_text(inside), f"all but {_set_text(outside)}"
-        if sum(map(len, inside)) > _LONGEST_LIST and len(inside) > 5:
+        if sum(map(len, inside)) > _LONGEST_LIST and len(inside) > _ITEMS_SHOWN:
             # Only the values inside can be cut short, since that makes the condition no wider.
-            cut = _set_text([*inside[:5], f"and {len(inside) - 5:,} more"])
+            cut = _set_text([*inside[:_ITEMS_SHOWN], f"and {len(inside) - _ITEMS_SHOWN:,} more"])
             listed = listed if 0 < sum(map(len, outside)) <= _LONGEST_LIST else cut
         return f"{name} in {excepted if outside and len(excepted) < len(listed) else listed}"
 
-    def _range_text(self, name: str, low: float, high: float) -> str:
-        if low == high:
-            return f"{name} = {shown(shortest(low, self.dtype))}"
-        holds_row = self.value is not None and low <= self.value <= high
-        upper = printed_bound(high, self.value if holds_row else low, math.inf, self.dtype)
-        inside = self.value if holds_row else low if upper.strict else min(upper.number, high)
-        lower = printed_bound(low, inside, -math.inf, self.dtype)
-        below = f"{name} {'<' if upper.strict else '<='} {shown(upper.number)}"
-        if lower.number == -math.inf:
-            return f"{name} is any number" if upper.number == math.inf else below
-        if upper.number == math.inf:
-            return f"{name} {'>' if lower.strict else '>='} {shown(lower.number)}"
-        if lower == upper:
-            return f"{name} = {shown(lower.number)}"
-        return f"{shown(lower.number)} {'<' if lower.strict else '<='} {below}"
+
+def printed_ranges(condition: Condition) -> list[tuple[Bound, Bound]]:
+    """The ends of each range, rounded so that the row's own value stays inside."""
+    own, dtype, ends = condition.value, condition.dtype, []
+    for low, high in condition.ranges:
+        lower = upper = Bound(shortest(low, dtype))
+        if low < high:
+            holds_row = own is not None and low <= own <= high
+            upper = printed_bound(high, own if holds_row else low, math.inf, dtype)
+            inside = own if holds_row else low if upper.strict else min(upper.number, high)
+            lower = printed_bound(low, inside, -math.inf, dtype)
+        ends.append((lower, upper))
+    return ends
+
+
+def _range_text(name: str, lower: Bound, upper: Bound) -> str:
+    if lower == upper:
+        return f"{name} = {number(lower.number)}"
+    below = f"{name} {'<' if upper.strict else '<='} {number(upper.number)}"
+    if lower.number == -math.inf:
+        return f"{name} is any number" if upper.number == math.inf else below
+    if upper.number == math.inf:
+        return f"{name} {'>' if lower.strict else '>='} {number(lower.number)}"
+    return f"{number(lower.number)} {'<' if lower.strict else '<='} {below}"
 
 
 def is_disjunction(condition: Condition) -> bool:
@@ -109,11 +120,24 @@ def value_text(
 ) -> str:
     """One value of a feature. A group of dummies shows its active column."""
     if len(columns) == 1:
-        return shown(shortest(value, dtype))
+        is_amount = str(dtype).lower().startswith(("int", "uint", "float", "double", "decimal"))
+        return shown(shortest(value, dtype)) if is_amount else level(value)
     if dtype == ONE_HOT:
         active = (column for column, on in zip(columns, value, strict=False) if on)
         return next((named(column, titles) for column in active), "none")
-    return f"({', '.join(map(shown, value))})"
+    return tuple_text(list(map(shown, value)))
+
+
+def group_name(group: str, columns: Sequence[str], titles: Titles | None) -> str:
+    """Followed by the columns that its values are listed for."""
+    members = f" {tuple_text([named(c, titles) for c in columns])}" if columns else ""
+    return named(group, titles) + members
+
+
+def tuple_text(texts: Sequence[str]) -> str:
+    """A group may have hundreds of columns."""
+    cut = len(texts) > _ITEMS_SHOWN + 1
+    return f"({', '.join([*texts[:_ITEMS_SHOWN], '...'] if cut else texts)})"
 
 
 def _set_text(texts: list[str]) -> str:

@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from suffice.results import markup
+from suffice.results.condition import Condition
 from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.tables import save_table
-from suffice.results.question import Setting
+from suffice.results.question import Question, Setting
 from suffice.results.text import counted, few, joined, labelled, named, percent, printable
-from suffice.results.wording.checks import scope
+from suffice.results.wording.scope import Scope, scope
 from suffice.results.wording.statement import Statement
 
 _LINES_SHOWN = 12
@@ -37,11 +38,12 @@ class Dependence(pd.DataFrame):
         that each removes, where that is a twentieth or more.
     """
 
-    _metadata: ClassVar[list[str]] = ["features", "summary", "proxies", "setting"]
+    _metadata: ClassVar[list[str]] = ["features", "summary", "proxies", "setting", "domain"]
     features: tuple[str, ...]
     summary: pd.DataFrame
     proxies: pd.Series[float]
     setting: Setting
+    domain: tuple[Condition, ...] | None = None
 
     @property
     def headline(self) -> str:
@@ -88,7 +90,8 @@ class Dependence(pd.DataFrame):
             if shares
             else f"No other feature alone tells much of {self._names}."
         )
-        return lines + (scope(self.setting) if unknown < len(self) else [])
+        covered = Scope(self.domain, Question("sufficient"), self.setting)
+        return lines + (scope(covered) if unknown < len(self) else [])
 
     @property
     def _names(self) -> str:

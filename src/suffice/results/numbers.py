@@ -1,15 +1,20 @@
-"""The shortest text for a number or a bound that is true at its column's precision."""
+"""Numbers as people write them, and the shortest bounds that are true at a column's precision."""
 
 import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from suffice.results.text import rounded_towards, shown
-
-DECIMALS = 30
-"""LightGBM cuts at 1e-35 to tell zero from the rest. Such a bound prints as zero, and the answer
-then says that it speaks of numbers with up to this many decimal places."""
+EXACT = Context(prec=1000)
+"""Enough digits for the difference of any two floats."""
+_DIGITS = 6
+"""The significant digits to which a bound is rounded."""
+_POSITIONAL = range(-9, 18)
+"""The powers of ten that are written without an exponent."""
+_GROUPED_FROM = 10_000
+"""Four digits may be a year, so they get no comma."""
+_NEAR_ZERO, _MOST_PLACES = 1e-6, 30
 _NARROW_FLOATS: dict[str, Any] = {"float32": np.float32, "float16": np.float16}
 _LIMITS = {
     "int8": (-128.0, 127.0),
@@ -22,9 +27,23 @@ _LIMITS = {
 }
 
 
-class Bound(NamedTuple):
-    number: float
-    strict: bool = False
+def number(value: float | Decimal, digits: int | None = None) -> str:
+    """An amount, in full or to some significant digits. Its whole part is never rounded."""
+    exact = decimal(value)
+    if not exact.is_finite():
+        return str(float(exact))
+    if digits is not None:
+        whole = exact.adjusted() + 1 if exact.adjusted() in _POSITIONAL else 0
+        exact = Context(max(digits, whole)).plus(exact)
+    exact = EXACT.plus(exact).normalize(EXACT)
+    if exact.adjusted() not in _POSITIONAL:
+        return f"{exact:e}"
+    return f"{exact:,f}" if abs(exact) >= _GROUPED_FROM else f"{exact:f}"
+
+
+def decimal(value: float | Decimal) -> Decimal:
+    """A float is taken as it prints."""
+    return Decimal(value) if isinstance(value, int | Decimal) else Decimal(repr(float(value)))
 
 
 def shortest(value: Any, dtype: object) -> Any:
@@ -36,16 +55,40 @@ def shortest(value: Any, dtype: object) -> Any:
         return float(str(narrow(value))) if float(narrow(value)) == value else value
 
 
-def printed_bound(end: float, inside: float, outwards: float, dtype: str | None) -> Bound:
-    """One end of a closed range, moved no further than to `inside`, a value in the range.
+def rounded_towards(bound: float, inside: float) -> float:
+    """A short number between a bound and a value inside it, so that the range only narrows."""
+    if math.isinf(bound) or bound.is_integer():
+        return bound
+    rounding = ROUND_FLOOR if inside <= bound else ROUND_CEILING
+    for digits in range(_DIGITS, 17):
+        short = float(Context(digits, rounding).plus(decimal(bound)))
+        if min(bound, inside) <= short <= max(bound, inside):
+            return short
+    return bound
 
-    `outwards` is the infinity on that side. Of the bounds that admit nothing more than the range
-    does, the shortest wins: `> 2.5` reads better than `>= 2.50001`.
+
+class Bound(NamedTuple):
+    """One end of a range, as it is printed.
+
+    Rounding in a model leaves its thresholds just beside round numbers: 2.1500002 for 2.15, or
+    LightGBM's 1e-35 for 0. `> 2.15` then admits a sliver too much, in which no short number lies.
+    """
+
+    number: float
+    strict: bool = False
+    digits: int | None = None
+    """If there is such a sliver, the bound holds for numbers of this many significant digits."""
+    places: int | None = None
+    """For a sliver beside zero, it holds for numbers of this many decimal places."""
+
+
+def printed_bound(end: float, inside: float, outwards: float, dtype: str | None) -> Bound:
+    """The shortest bound for one end of a closed range that keeps `inside`, a value in the range.
+
+    `outwards` is the infinity on that side.
     """
     if math.isinf(end) or end == dtype_limits(dtype)[outwards > 0]:
         return Bound(outwards)
-    if is_negligible(end) and not is_negligible(inside) and (inside or end * outwards > 0):
-        return Bound(0.0, strict=end * outwards < 0)
     if end.is_integer():
         return Bound(end)
     narrow = _NARROW_FLOATS.get(dtype or "", np.float64)
@@ -54,11 +97,34 @@ def printed_bound(end: float, inside: float, outwards: float, dtype: str | None)
     options = [Bound(shortest(end, dtype)), Bound(rounded_towards(end, inside))]
     if float(narrow(end)) == end and math.isfinite(beyond):
         options.insert(1, Bound(shortest(beyond, dtype), strict=True))
-    return min(options, key=lambda bound: len(shown(bound.number)))
+    if abs(end) < _NEAR_ZERO * min(1.0, abs(inside) or 1.0):
+        options.append(_at_zero(end, outwards))
+    elif (outer := _just_outside(end, outwards)) is not None:
+        options.append(outer)
+    return min(options, key=_length)
 
 
-def is_negligible(number: float) -> bool:
-    return 0 < abs(number) < 10.0**-DECIMALS
+def _length(bound: Bound) -> tuple[int, int]:
+    return len(decimal(bound.number).normalize().as_tuple().digits), len(number(bound.number))
+
+
+def _at_zero(end: float, outwards: float) -> Bound:
+    if end * outwards > 0:
+        return Bound(0.0)
+    return Bound(0.0, strict=True, places=min(_MOST_PLACES, -decimal(end).adjusted() - 1))
+
+
+def _just_outside(end: float, outwards: float) -> Bound | None:
+    """A strict bound at the round number beyond the end, if only rounding can part the two."""
+    exact, rounding = decimal(end), ROUND_CEILING if outwards > 0 else ROUND_FLOOR
+    outer = Context(max(_DIGITS, exact.adjusted() + 1), rounding).plus(exact)
+    if outer == exact:
+        return None
+    digits = exact.adjusted() - EXACT.subtract(exact, outer).adjusted()
+    # An end that is not meant to be round matches two more digits only once in a hundred times.
+    if digits < max(_DIGITS, len(outer.normalize().as_tuple().digits) + 2):
+        return None
+    return Bound(float(outer), strict=True, digits=digits)
 
 
 def dtype_limits(dtype: str | None) -> tuple[float, float]:

@@ -268,6 +268,10 @@ class Titles:
 
     features: Mapping[str, str]
     classes: Mapping[Any, str]
+    ambiguous: Names = ()
+    """The titles that could be taken for something else, and so print with the real name."""
+    digest: str | None = None
+    """Of the titles as the explainer was given them, so that an edit shows."""
 
 
 @dataclass(frozen=True)
@@ -296,3 +300,11 @@ class Setting:
     """As the user wrote them."""
     derived: tuple[tuple[str, str], ...] = ()
     """Each derived column, with its formula as the user wrote it."""
+    by_zero: Mapping[str, Names] | None = None
+    """For each derived column that divides by zero in the data, which of "inf", "-inf" and "nan"
+    that gives there. Rows that divide by zero in another way lie outside the domain."""
+    tested: Names = ()
+    """The columns on which a user's own step was tried at only some values. Then nothing that
+    rests on the reading of the model is a proof."""
+    dummies: Names = ()
+    """The categories, found among ungrouped columns, whose dummies a change had to keep valid."""

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, TimeLimitError, option, warn
+from suffice.results.condition import Condition
 from suffice.results.formats.parts import FORMAT, QUESTION, save_score
 from suffice.results.formats.values import save_value
 from suffice.results.markup import reason_set_html
@@ -21,7 +22,7 @@ from suffice.results.reason import KnownEvidence, Reason, evaluated
 from suffice.results.text import counted, labelled, unit_names
 from suffice.results.wording.predictions import Prediction, moved
 from suffice.results.wording.probable import aim_of_each, distribution_of
-from suffice.results.wording.scope import provisos, restriction
+from suffice.results.wording.scope import Scope, provisos, restriction, scope
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
 
@@ -75,6 +76,8 @@ class ReasonSet(Sequence[Reason]):
     score: float | None = None
     bands: Banding | None = None
     _setting: Setting | None = None
+    _domain: tuple[Condition, ...] | None = None
+    """Only if the set is empty: each reason has it."""
     _names: tuple[str, ...]
     _sets: BitsetMatrix
     _reason: Callable[[frozenset[int]], Reason]
@@ -130,10 +133,12 @@ class ReasonSet(Sequence[Reason]):
             notes.append(f"The list is cut short: {_CAUSES[self.stopped]}.")
         if not self.proved:
             notes.append("They are the best of those found, and are not proved preferred.")
-        if self._setting is not None:
-            exact = self.question.is_exact
-            notes += [] if exact else [aim_of_each(self.question), distribution_of(self._setting)]
-            notes += provisos(self._setting, held=exact and self.question.unit == "feature")
+        if self._setting is not None and self.question.is_exact:
+            domain = self[0].domain if len(self) else self._domain
+            notes += scope(Scope(domain, self.question, self._setting))
+        elif self._setting is not None:
+            notes += [aim_of_each(self.question), distribution_of(self._setting)]
+            notes += provisos(self._setting, held=False)
         return tuple(notes)
 
     @property

@@ -1,11 +1,11 @@
-"""Numbers and users' text, made fit to print."""
+"""Values and users' text, made fit to print."""
 
-import math
+import datetime
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
+from suffice.results.numbers import number, rounded_towards  # noqa: F401
 from suffice.results.question import Titles
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf|nan", re.IGNORECASE)
@@ -16,15 +16,30 @@ _MISREADABLE = re.compile(
 """Text that would pass for a part of the sentence around it, or for a value of another type."""
 _COMPARISON = re.compile(r"[<>]|!?=|in \{|is (not )?missing")
 """What follows the column in the name of a tree's test."""
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Controls, line separators, the marks that reorder text, and surrogates, which no file holds."""
 
 
 def printable(value: object) -> str:
     """Text that cannot steer a terminal: control characters are spelled out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
 def shown(value: object) -> str:
-    """A cell or a label, in full. Text is quoted where it could be misread."""
+    """A cell, in full. A number is taken for an amount."""
+    is_amount = isinstance(value, int | float) and not isinstance(value, bool)
+    return number(value) if is_amount else level(value)  # type: ignore[arg-type]
+
+
+def level(value: object) -> str:
+    """A category or a label. A number, such as a postcode, is a name here."""
+    if isinstance(value, datetime.datetime) and value.tzinfo is None:
+        return str(value).removesuffix(" 00:00:00")
+    return verbatim(value)
+
+
+def verbatim(value: object) -> str:
+    """A value as Python writes it. Text is quoted where it could be misread."""
     if value is None:
         return "missing"
     if isinstance(value, float):
@@ -40,23 +55,27 @@ def named(name: object, titles: Titles | None = None) -> str:
 
     It reads as neither a number nor a part of a comparison.
     """
-    title = titles and _title(str(name), titles.features)
+    title = titles and _title(str(name), titles.features, titles.ambiguous)
     text = printable(title or name)
     if _NUMBER.fullmatch(text):
         return f"`{text}`" if title else f"column {text}"
+    if title and "`" in title:  # It must not close the quoting around it.
+        return f"`{text.replace('`', chr(39))}`"
     return f"`{text}`" if _MISREADABLE.search(str(title or name)) else text
 
 
 def labelled(label: object, titles: Titles | None) -> str:
     """A class, by its title if it has one."""
-    return shown((titles and _title(label, titles.classes)) or label)
+    if titles and titles.classes.get(label) in titles.ambiguous:
+        return f"{level(titles.classes[label])} (class {level(label)})"
+    return level((titles and _title(label, titles.classes)) or label)
 
 
-def _title(key: object, titles: Mapping[Any, str]) -> str | None:
-    """Those that share a title, as they may share a reason code, are told apart by name."""
+def _title(key: object, titles: Mapping[Any, str], ambiguous: Sequence[str] = ()) -> str | None:
+    """One that is ambiguous, or shared as a reason code may be, is followed by the real name."""
     title = titles.get(key)
     is_shared = title is not None and list(titles.values()).count(title) > 1
-    return f"{title} ({key})" if is_shared else title
+    return f"{title} ({key})" if is_shared or title in ambiguous else title
 
 
 def unit_names(names: Iterable[str], unit: str, titles: Titles | None = None) -> list[str]:
@@ -68,7 +87,7 @@ def titled(name: str, unit: str, titles: Titles | None) -> str:
     """A feature or a test as a label that stands alone, and so needs no quotes."""
     if unit == "split":
         return _test(name, titles)
-    return (titles and _title(name, titles.features)) or name
+    return (titles and _title(name, titles.features, titles.ambiguous)) or name
 
 
 def _test(name: str, titles: Titles | None) -> str:
@@ -87,11 +106,10 @@ def percent(share: float) -> str:
     return f"{share * 100:.{digits}f}".rstrip("0").removesuffix(".") + "%"
 
 
-def few(words: Sequence[str], most: int = 6) -> str:
+def few(words: Sequence[str], most: int = 6, word: str = "and") -> str:
     """The words joined, with all but the first few only counted."""
-    return joined(
-        words if len(words) <= most else [*words[: most - 1], f"{len(words) - most + 1:,} more"]
-    )
+    rest = f"{len(words) - most + 1:,} more"
+    return joined(words if len(words) <= most else [*words[: most - 1], rest], word)
 
 
 def joined(words: Iterable[str], conjunction: str = "and") -> str:
@@ -99,17 +117,5 @@ def joined(words: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def rounded_towards(bound: float, inside: float) -> float:
-    """A short number between a bound and a value inside it, so that the range only narrows."""
-    if math.isinf(bound) or bound.is_integer():
-        return bound
-    rounding = ROUND_FLOOR if inside <= bound else ROUND_CEILING
-    for digits in range(6, 17):
-        short = float(Context(digits, rounding).plus(Decimal(repr(bound))))
-        if min(bound, inside) <= short <= max(bound, inside):
-            return short
-    return bound
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -202,6 +202,13 @@ _BY_LABEL = Codec(
     lambda titles: [{"class": CELL.save(key), "title": title} for key, title in titles.items()],
     _load_by_label,
 )
+_TITLES = record(
+    Titles,
+    features=by_name(TEXT),
+    classes=_BY_LABEL,
+    ambiguous=unless((), NAMES),
+    digest=unless(None, optional(TEXT)),
+)
 SETTING = record(
     Setting,
     form=TEXT,
@@ -216,7 +223,10 @@ SETTING = record(
     data_fingerprint=TEXT,
     one_hot=unless((), NAMES),
     bands=unless(None, optional(_BANDS)),
-    titles=unless(None, optional(record(Titles, features=by_name(TEXT), classes=_BY_LABEL))),
+    titles=unless(None, optional(_TITLES)),
     constraints=unless((), NAMES),
     derived=unless((), Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()))),
+    by_zero=unless(None, optional(by_name(sequence(one_of("inf", "-inf", "nan"))))),
+    tested=unless((), NAMES),
+    dummies=unless((), NAMES),
 )

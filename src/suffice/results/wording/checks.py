@@ -4,12 +4,11 @@ from itertools import count
 
 from suffice.results.check_fields import CheckFields
 from suffice.results.formats.tables import cells_by_row
-from suffice.results.question import Setting
+from suffice.results.numbers import number
 from suffice.results.text import few, joined, labelled, named, printable
 from suffice.results.wording import rows
-from suffice.results.wording.plans import stated_values
 from suffice.results.wording.predictions import cut_offs
-from suffice.results.wording.scope import provisos
+from suffice.results.wording.scope import proved, scope
 from suffice.results.wording.statement import Statement
 
 _CELLS_SHOWN = 14
@@ -32,7 +31,8 @@ def _breach(check: CheckFields) -> str:
 
 def headline(check: CheckFields) -> str:
     if check.holds:
-        return f"Proved: {property_of(check)}{', beyond rounding' * (check.kind == 'monotone')}."
+        rounding = ", beyond rounding" * (check.kind == "monotone")
+        return f"{proved(check.setting).capitalize()}: {property_of(check)}{rounding}."
     if check.holds is None:
         return f"Neither proved nor refuted: that {property_of(check)}."
     return f"Failed: {_breach(check)}."
@@ -58,24 +58,12 @@ def details(check: CheckFields) -> list[str]:
         first, second = cells_by_row(check.counterexample)
         same = rows.cell_texts({n: x for n, x in first.items() if x == second[n]}, setting)
         cells = [f"{named(name, setting.titles)} = {text}" for name, text in same.items()]
-        lines += [f"That row has {few(cells, _CELLS_SHOWN)}."] * bool(cells)
+        lines += [f"That row has {few(cells, _CELLS_SHOWN)}."] if cells else []
     elif check.holds:
-        lines += scope(setting)
+        lines += scope(check)
     if setting.bands is not None:
         lines.append(cut_offs(setting.bands, setting.titles))
     return [*map(printable, (*lines, *check.notes))]
-
-
-def scope(setting: Setting) -> list[str]:
-    numbers = "in the data's range"
-    if setting.form == "trees":
-        numbers = "that the data's columns can hold and the model takes"
-    stated = [f"{named(n, setting.titles)} {stated_values(x)}" for n, x in setting.domain.items()]
-    lines = [f"Exact, over every known category and all numbers {numbers}."]
-    lines += [f"The stated domain holds {'; '.join(stated)}."] * bool(stated)
-    if groups := [named(group, setting.titles) for group in setting.groups]:
-        lines.append(f"Only the combinations in the data count for {joined(groups)}.")
-    return [*lines, *provisos(setting, held=True)]
 
 
 def _score(check: CheckFields) -> str:
@@ -88,5 +76,5 @@ def _predictions(check: CheckFields) -> list[str]:
     """Scores get as many digits as tell them apart."""
     if check.kind == "ignores":
         return [labelled(label, check.setting.titles) for label in check.predictions]
-    pairs = ([f"{score:.{digits}g}" for score in check.predictions] for digits in count(3))
+    pairs = ([number(score, digits) for score in check.predictions] for digits in count(3))
     return next(pair for pair in pairs if pair[0] != pair[1] or len(set(check.predictions)) < 2)

@@ -6,7 +6,7 @@ from suffice.results.text import unit_names
 from suffice.results.wording import rows
 from suffice.results.wording.conditions import in_order, stated
 from suffice.results.wording.predictions import prediction_of
-from suffice.results.wording.scope import decimal_places, provisos, scope
+from suffice.results.wording.scope import precision, scope
 from suffice.results.wording.statement import Statement
 
 
@@ -27,10 +27,7 @@ def claim(reason: ReasonFields) -> Statement:
 
 
 def details(reason: ReasonFields) -> list[str]:
-    split = ["Exact, with each of the tree's tests free to come out either way."]
-    by_split = reason.question.unit == "split"
-    held = provisos(reason.setting, held=not by_split)
-    return [*(split if by_split else scope(reason)), *held, *decimal_places(reason)]
+    return [*scope(reason), *precision([*(reason.conditions or ()), *(reason.domain or ())])]
 
 
 def changes(reason: ReasonFields) -> list[rows.Change]:

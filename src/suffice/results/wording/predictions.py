@@ -5,21 +5,18 @@ Numbers get as many digits as it takes for each comparison to read as it is.
 
 import math
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 from itertools import count
 from typing import Any, NamedTuple
 
 from suffice.results.fields import ReasonFields
+from suffice.results.numbers import EXACT, decimal, number
 from suffice.results.plan_fields import AboutRow
 from suffice.results.question import Banding, Distances, Titles, ends_of
 from suffice.results.rule_fields import RuleFields
 from suffice.results.text import joined, labelled
 
-_EXACT = Context(prec=1000)
-"""Enough digits for the difference of any two floats."""
 _DIGITS, _DISTANCE_DIGITS = 3, 4
-_POSITIONAL = range(-6, 16)
-"""The powers of ten that are written without an exponent."""
 
 
 class Prediction(NamedTuple):
@@ -55,7 +52,7 @@ class Prediction(NamedTuple):
         if not below and not above:
             return "at exactly that"
         ends = zip(ends_of(self.value, self.within), (ROUND_FLOOR, ROUND_CEILING), strict=True)
-        low, high = (_text(_rounded(end, places, rounding)) for end, rounding in ends)
+        low, high = (number(_rounded(end, places, rounding)) for end, rounding in ends)
         if below == math.inf:
             return f"at most {number(above)} above that ({high} or less)"
         if above == math.inf:
@@ -69,10 +66,10 @@ class Prediction(NamedTuple):
         if self.within is None or value is None:
             return str(Prediction(value, None, score, self.bands, self.titles))
         rises = value > self.value
-        distance, first = _decimal(self.within[rises]), self._places(self.within)
+        distance, first = decimal(self.within[rises]), self._places(self.within)
         own = _rounded(self.value, first)
         for places in range(first, first + 20):
-            if _EXACT.subtract(_rounded(value, places), own).copy_abs() > distance:
+            if EXACT.subtract(_rounded(value, places), own).copy_abs() > distance:
                 break
         return f"{_about(value, places)} ({moved(self.within, 'above' if rises else 'below')})"
 
@@ -85,7 +82,7 @@ class Prediction(NamedTuple):
     def _places(self, within: tuple[float, float]) -> int:
         """The decimal places that resolve the prediction and the distances."""
         if not any(within):
-            return -int(_decimal(self.value).as_tuple().exponent)
+            return -int(decimal(self.value).as_tuple().exponent)
         sizes = [(self.value, _DIGITS), *((far, _DISTANCE_DIGITS) for far in within)]
         return max([0, *(_places(x, digits) for x, digits in sizes if 0 < abs(x) < math.inf)])
 
@@ -116,18 +113,13 @@ def cut_offs(bands: Banding, titles: Titles | None = None) -> str:
     return f"The score is the probability of {labelled(bands.of, titles)}, cut at {cuts}."
 
 
-def number(value: float) -> str:
-    """In full, with its thousands set off."""
-    return _text(_decimal(value))
-
-
 def _against(score: float, cuts: Sequence[float]) -> str:
     def sides(x: float) -> list[tuple[bool, bool]]:
         return [(x < mark, x > mark) for mark in (*cuts, 0.0, 1.0)]
 
     first = max(0, _places(score, _DIGITS))
     shorter = (_rounded(score, places) for places in count(first))
-    text = _text(next(short for short in shorter if sides(float(short)) == sides(score)))
+    text = number(next(short for short in shorter if sides(float(short)) == sides(score)))
     lower = [f"above the cut-off {number(cut)}" for cut in cuts if score > cut][-1:]
     upper = [f"not above the cut-off {number(cut)}" for cut in cuts if score <= cut][:1]
     return f"score {text}, {' and '.join(lower + upper)}"
@@ -135,23 +127,14 @@ def _against(score: float, cuts: Sequence[float]) -> str:
 
 def _about(value: float, places: int) -> str:
     short = _rounded(value, places)
-    return f"{'about ' * (short != _decimal(value))}{_text(short)}"
+    return f"{'about ' * (short != decimal(value))}{number(short)}"
 
 
 def _places(value: float, digits: int) -> int:
-    return digits - 1 - _decimal(value).adjusted()
-
-
-def _decimal(value: float) -> Decimal:
-    return Decimal(repr(float(value)))
+    return digits - 1 - decimal(value).adjusted()
 
 
 def _rounded(value: float, places: int, rounding: str = ROUND_HALF_EVEN) -> Decimal:
     if math.isinf(value):
-        return _decimal(value)
-    return _decimal(value).quantize(Decimal(1).scaleb(-places), rounding, _EXACT)
-
-
-def _text(value: Decimal) -> str:
-    value = _EXACT.plus(value).normalize(_EXACT)
-    return f"{value:,f}" if value.adjusted() in _POSITIONAL else f"{value:e}"
+        return decimal(value)
+    return decimal(value).quantize(Decimal(1).scaleb(-places), rounding, EXACT)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from suffice.results.condition import ONE_HOT, value_text
+from suffice.results.condition import ONE_HOT, group_name, tuple_text, value_text
 from suffice.results.question import Setting
 from suffice.results.text import named
 
@@ -30,17 +30,30 @@ def cell_texts(row: Mapping[str, Any], setting: Setting) -> dict[str, str]:
 
 
 def kept_values(features: Iterable[str], row: Mapping[str, Any], setting: Setting) -> list[str]:
-    columns = [name for feature in features for name in setting.groups.get(feature, (feature,))]
-    texts = cell_texts({column: row.get(column) for column in columns}, setting)
-    return [f"{named(name, setting.titles)} = {text}" for name, text in texts.items()]
+    """Each feature's value. A group's are listed under its name."""
+    lines, titles = [], setting.titles
+    for feature in features:
+        columns = setting.groups.get(feature, (feature,))
+        texts = cell_texts({column: row.get(column) for column in columns}, setting)
+        if len(texts) == 1:
+            lines.append(f"{named(feature, titles)} = {next(iter(texts.values()))}")
+        else:
+            lines.append(
+                f"{group_name(feature, columns, titles)} = {tuple_text([*texts.values()])}"
+            )
+    return lines
 
 
 def changes(
     before: Mapping[str, Any], after: Mapping[str, Any], setting: Setting
 ) -> Iterator[Change]:
+    """Column by column, each under the name of its group if it has one."""
     old, new = cell_texts(before, setting), cell_texts(after, setting)
     if old.keys() != new.keys():  # One of the rows has several dummies of a group on.
         old, new = (cell_texts(row, replace(setting, one_hot=())) for row in (before, after))
+    group_of = {column: name for name, columns in setting.groups.items() for column in columns}
     for name, text in new.items():
         if any(before[c] != after[c] for c in ([name] if name in after else setting.groups[name])):
-            yield Change(named(name, setting.titles), old[name], text)
+            group = group_of.get(name, name)
+            title = group_name(group, [name] * (group != name), setting.titles)
+            yield Change(title, old[name], text)

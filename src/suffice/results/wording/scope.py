@@ -1,78 +1,70 @@
-"""What an exact answer ranges over, worded from the domain on which it was proved."""
+"""What an answer ranges over, worded from the domain on which it was proved."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
 
-from suffice.results.condition import Condition
-from suffice.results.fields import ReasonFields
-from suffice.results.numbers import DECIMALS, dtype_limits, is_negligible
+from suffice.results.condition import Condition, printed_ranges
+from suffice.results.numbers import dtype_limits, number
 from suffice.results.question import Question, Setting, Titles
-from suffice.results.text import few, joined, named, printable, shown, unit_names
+from suffice.results.text import few, joined, named, printable, unit_names
 
 _SPELLED_OUT = 3
+_DIVIDES_BY_COLUMN = re.compile(r"/(?!\s*[\d.]*[1-9])")
+_BY_ZERO = {"inf": "a positive number", "-inf": "a negative number", "nan": "zero"}
+"""What is divided by zero, by the result."""
 
 
-class Extent(NamedTuple):
-    """The numbers that an exact answer ranges over, before any proviso."""
+class Scoped(Protocol):
+    """An answer about every row of a domain. One that was saved without it has None."""
 
-    whole: bool
-    in_data_range: bool
-    epsilon: float | None
-    in_narrow_dtypes: bool
-
-    def __str__(self) -> str:
-        numbers = "numbers (whole ones in integer columns)" if self.whole else "numbers"
-        limits = ["in the data's range"] if self.in_data_range else []
-        if self.epsilon is not None:
-            limits.append(f"within {self.epsilon * 100:.15g}% of their column's range of this row")
-        if self.in_narrow_dtypes:
-            limits.append("that the data's columns can hold")
-        return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+    @property
+    def domain(self) -> Sequence[Condition] | None: ...
+    @property
+    def question(self) -> Question: ...
+    @property
+    def setting(self) -> Setting: ...
 
 
-def extent(reason: ReasonFields) -> Extent | None:
-    """None where the answer ranges over a tree's tests."""
-    if reason.question.unit == "split":
-        return None
-    dtypes, epsilon = _number_dtypes(reason), reason.question.epsilon
-    whole, trees = any("int" in dtype for dtype in dtypes.values()), reason.setting.form == "trees"
-    narrow = trees and epsilon is None and bool(_narrow_dtypes(dtypes))
-    return Extent(whole, not trees, epsilon, narrow)
+class Scope(NamedTuple):
+    """For an answer that does not hold all three itself."""
+
+    domain: Sequence[Condition] | None
+    question: Question
+    setting: Setting
 
 
-def spelled_out_features(reason: ReasonFields) -> set[str]:
-    """The features whose stated domain `scope` gives in full."""
-    return {condition.feature for condition in _stated(reason)[:_SPELLED_OUT]}
-
-
-def _stated(reason: ReasonFields) -> list[Condition]:
-    return [c for c in reason.domain or () if c.feature in reason.setting.domain]
-
-
-def scope(reason: ReasonFields) -> list[str]:
-    question, setting, domain = reason.question, reason.setting, reason.domain or ()
-    dtypes, titles = _number_dtypes(reason), setting.titles
-    lines = [f"Exact, over every known category and {extent(reason)}."]
-    if setting.form == "trees":
-        lines += _narrow_dtypes(dtypes)
-    if setting.form == "trees" and question.epsilon is None:
-        limited = [c for c in domain if c.feature not in setting.domain and _is_limited(c, dtypes)]
-        lines += [f"The model takes only {_spelled_out(limited, titles)}."] if limited else []
-    if setting.domain:
-        stated = _stated(reason)
-        values = f" It holds {_spelled_out(stated, titles)}." if stated else ""
-        columns = joined(named(column, titles) for column in setting.domain)
-        lines.append(f"The stated domain applies to {columns}.{values}")
+def scope(answer: Scoped) -> list[str]:
+    """Every limit on the rows that an exact answer covers, a sentence for each."""
+    question, setting = answer.question, answer.setting
+    opening = "Tested" if setting.tested else "Exact"
+    if question.unit == "split":
+        lines = [f"{opening}, with each of the tree's tests free to come out either way."]
+        return [*lines, *provisos(setting, held=False)]
+    opening = "The search was" if question.kind == "recourse" else f"{opening},"
+    if answer.domain is None:
+        lines = [f"{opening} over a domain that was not saved with it; verify prints that."]
+    else:
+        lines = [f"{opening} over every known category and {_numbers(answer)}."]
+        lines += [*_limits(answer), *_gaps(answer)]
     if setting.groups:
-        groups = joined(named(group, titles) for group in setting.groups)
+        groups = few([named(group, setting.titles) for group in setting.groups])
         lines.append(f"Only the combinations in the data count for {groups}.")
-    return lines
+    if setting.dummies:
+        categories = few([named(category, setting.titles) for category in setting.dummies])
+        lines.append(f"Only valid combinations of the dummies count for {categories}.")
+    return [*lines, *provisos(setting, held=True)]
+
+
+def proved(setting: Setting) -> str:
+    """The word for a finding that rests on how the model was read."""
+    return "tested" if setting.tested else "proved"
 
 
 def provisos(setting: Setting, *, held: bool) -> list[str]:
-    """The constraints and derived columns. `held`: whether only rows that obey them count."""
-    lines = []
+    """What bears on answers of every kind. `held`: whether only rows that can occur count."""
+    lines, titles = [], setting.titles
     if setting.constraints:
         listed = "; ".join(map(printable, setting.constraints))
         lines.append(
@@ -81,27 +73,118 @@ def provisos(setting: Setting, *, held: bool) -> list[str]:
             else f"The rows behind these figures are not held to the constraints ({listed})."
         )
     if setting.derived:
-        formulas = (f"{named(c, setting.titles)} = {printable(f)}" for c, f in setting.derived)
+        formulas = (f"{named(c, titles)} = {printable(f)}" for c, f in setting.derived)
         lines.append(f"Recomputed for every row considered: {'; '.join(formulas)}.")
+    if held:
+        lines += _zero_divisors(setting)
+    if setting.tested:
+        columns = few([named(column, titles) for column in setting.tested])
+        lines.append(f"This is no proof: your own step was tried at only some values of {columns}.")
     return lines
 
 
-def decimal_places(reason: ReasonFields) -> list[str]:
-    """The proviso that a bound printed as zero needs."""
-    conditions = (*(reason.conditions or ()), *(reason.domain or ()))
-    ranges = [ends for condition in conditions for ends in condition.ranges]
-    if any(
-        (low > 0 and is_negligible(low)) or (high < 0 and is_negligible(high))
-        for low, high in ranges
-    ):
-        return [f"Numbers are taken to {DECIMALS} decimal places."]
-    return []
+def precision(conditions: Iterable[Condition]) -> list[str]:
+    """The proviso of bounds that are printed as the round numbers beside them."""
+    bounds = [bound for c in conditions for ends in printed_ranges(c) for bound in ends]
+    limits = {
+        "significant digits": [b.digits for b in bounds if b.digits is not None],
+        "decimal places": [b.places for b in bounds if b.places is not None],
+    }
+    least = [f"{min(counts)} {what}" for what, counts in limits.items() if counts]
+    return [f"Numbers are taken to {joined(least)}."] if least else []
 
 
-def _number_dtypes(reason: ReasonFields) -> dict[str, str]:
+def spelled_out_features(answer: Scoped) -> set[str]:
+    """The features whose stated domain `scope` gives in full."""
+    return {condition.feature for condition in _stated(answer)[:_SPELLED_OUT]}
+
+
+def restriction(question: Question, titles: Titles | None = None) -> str:
+    """A phrase, with a space before it, for the features that the answer may use."""
+    unit, only, excluded = question.unit, question.only, question.exclude
+    allowed = unit_names(only or (), unit, titles) or ["nothing"]
+    among = "" if only is None else f" using only {joined(allowed)}"
+    return among + (
+        f" without {joined(unit_names(excluded, unit, titles), 'or')}" if excluded else ""
+    )
+
+
+def _is_unbounded(answer: Scoped) -> bool:
+    """Whether numbers range beyond the data by default."""
+    return answer.setting.form == "trees" and answer.question.kind != "recourse"
+
+
+def _numbers(answer: Scoped) -> str:
+    dtypes, epsilon = _number_dtypes(answer), answer.question.epsilon
+    whole = any("int" in dtype for dtype in dtypes.values()) and answer.question.kind != "recourse"
+    numbers = "numbers (whole ones in integer columns)" if whole else "numbers"
+    limits = [] if _is_unbounded(answer) else ["in the data's range"]
+    if epsilon is not None:
+        limits.append(f"within {number(epsilon * 100, 15)}% of their column's range of this row")
+    if not limits and _narrow_dtypes(dtypes):
+        limits.append("that the data's columns can hold")
+    return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+
+
+def _gaps(answer: Scoped) -> list[str]:
+    """Where a value may be missing. A model may have learnt from gaps that this data lacks."""
+    read = [condition for condition in answer.domain or () if not condition.unread]
+    gaps = [c for c in read if c.missing or (c.columns[1:] and any(None in v for v in c.values))]
+    if answer.question.kind == "recourse":
+        gaps = [c for c in gaps if c.missing and c.value is not None]
+    names = few([named(c.feature, answer.setting.titles) for c in gaps] or ["nothing"])
+    if answer.question.kind == "recourse":
+        return [f"A plan may make only {names} missing." if gaps else "No plan blanks a value."]
+    if not gaps:
+        return ["Rows with missing values are not covered."]
+    return [f"Missing values are covered {'too' if gaps == read else f'only in {names}'}."]
+
+
+def _limits(answer: Scoped) -> list[str]:
+    """What dtypes, the model's own steps and the user rule out."""
+    dtypes, titles, lines = _number_dtypes(answer), answer.setting.titles, []
+    stated, limited = _stated(answer), []
+    if _is_unbounded(answer):
+        lines += _narrow_dtypes(dtypes)
+    if _is_unbounded(answer) and answer.question.epsilon is None:
+        limited = [c for c in answer.domain or () if _is_limited(c, dtypes) and c not in stated]
+    if limited:
+        lines.append(f"The model takes only {_spelled_out(limited, titles)}.")
+    if stated:
+        columns = joined(named(column, titles) for column in _stated_columns(answer))
+        what = "bounds apply" if answer.question.bounds else "domain applies"
+        lines.append(f"The stated {what} to {columns}. It holds {_spelled_out(stated, titles)}.")
+    return lines
+
+
+def _stated_columns(answer: Scoped) -> list[str]:
+    return list({**answer.setting.domain, **(answer.question.bounds or {})})
+
+
+def _stated(answer: Scoped) -> list[Condition]:
+    columns = set(_stated_columns(answer))
+    return [condition for condition in answer.domain or () if columns & set(condition.columns)]
+
+
+def _zero_divisors(setting: Setting) -> list[str]:
+    """A formula may divide by zero only in the ways that it does in the data."""
+    lines, seen, barred = [], setting.by_zero or {}, []
+    for column, formula in setting.derived:
+        name, covered = named(column, setting.titles), seen.get(column, ())
+        if not covered and _DIVIDES_BY_COLUMN.search(formula):
+            barred.append(name)
+        elif 0 < len(set(covered)) < len(_BY_ZERO):
+            ways = joined((_BY_ZERO[result] for result in covered), "or")
+            lines.append(f"Rows where {name} divides by zero count only if it divides {ways}.")
+    if barred:
+        lines.append(f"Rows where {few(barred, word='or')} divides by zero are not covered.")
+    return lines
+
+
+def _number_dtypes(answer: Scoped) -> dict[str, str]:
     """By column. A condition that was saved without its dtype has that of the data."""
-    dtypes = {name: d.lower() for name, d in reason.setting.dtypes.items() if isinstance(d, str)}
-    for condition in reason.domain or ():
+    dtypes = {name: d.lower() for name, d in answer.setting.dtypes.items() if isinstance(d, str)}
+    for condition in answer.domain or ():
         if len(condition.columns) == 1 and condition.dtype is not None:
             dtypes[condition.columns[0]] = condition.dtype
         elif dtypes.get(condition.feature) == "object" and condition.ranges:
@@ -114,14 +197,13 @@ def _number_dtypes(reason: ReasonFields) -> dict[str, str]:
 
 
 def _narrow_dtypes(dtypes: dict[str, str]) -> list[str]:
-    def described() -> Iterator[str]:
-        for dtype in sorted(set(dtypes.values()) - {"int64", "float64"}):
-            low, high = dtype_limits(dtype)
-            upto = f" to {shown(high)}" if math.isfinite(high) else ""
-            yield f"{dtype} (from {shown(low)}{upto})" if math.isfinite(low) else dtype
+    def described(dtype: str) -> str:
+        low, high = dtype_limits(dtype)
+        upto = f" to {number(high)}" if math.isfinite(high) else ""
+        return f"{dtype} (from {number(low)}{upto})" if math.isfinite(low) else dtype
 
-    narrow = list(described())
-    return [f"The data has columns of {joined(narrow)}."] if narrow else []
+    narrow = sorted(set(dtypes.values()) - {"int64", "float64"})
+    return [f"The data has columns of {joined(map(described, narrow))}."] if narrow else []
 
 
 def _is_limited(condition: Condition, dtypes: dict[str, str]) -> bool:
@@ -133,18 +215,6 @@ def _is_limited(condition: Condition, dtypes: dict[str, str]) -> bool:
 
 
 def _spelled_out(conditions: Sequence[Condition], titles: Titles | None) -> str:
-    texts = [condition.text(titles) for condition in conditions[: _SPELLED_OUT + 1]]
-    if len(texts) <= _SPELLED_OUT:
-        return "; ".join(texts)
-    rest = few([named(c.feature, titles) for c in conditions[_SPELLED_OUT:]], 2)
-    return f"{'; '.join(texts[:_SPELLED_OUT])}; and some values of {rest}"
-
-
-def restriction(question: Question, titles: Titles | None = None) -> str:
-    """A phrase, with a space before it, for the features that the answer may use."""
-    unit, only, excluded = question.unit, question.only, question.exclude
-    allowed = unit_names(only or (), unit, titles) or ["nothing"]
-    among = "" if only is None else f" using only {joined(allowed)}"
-    return among + (
-        f" without {joined(unit_names(excluded, unit, titles), 'or')}" if excluded else ""
-    )
+    texts = "; ".join(condition.text(titles) for condition in conditions[:_SPELLED_OUT])
+    rest = [named(c.feature, titles) for c in conditions[_SPELLED_OUT:]]
+    return f"{texts}; and some values of {few(rest, 2)}" if rest else texts
