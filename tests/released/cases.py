@@ -22,6 +22,15 @@ BATCHES = {
     "batch.jsonl": "sufficient tree.skops loans.csv --rows few.csv",
     "batch.csv": "contrastive xgboost.json loans.csv --rows few.csv --exclude age",
     "batch.parquet": "sufficient linear.skops loans.csv --rows few.csv --evidence",
+    **{
+        f"{name}.{ending}": f"{line} loans.csv --rows few.csv --carry id"
+        for name, line in {
+            "plans": "recourse --cuts 0.4 --labels no,yes xgboost.json",
+            "rules": "rule --precision 0.7 tree.skops",
+            "notices": "sufficient --size 2 boosted.skops",
+        }.items()
+        for ending in ("jsonl", "csv", "parquet")
+    },
 }
 
 
@@ -33,6 +42,14 @@ def data_of(name, folder):
         return (loans[NUMBERS] > loans[NUMBERS].median()).astype(bool)
     if name in ("catboost", "behind_pipeline"):  # The model knows a level that these rows lack.
         loans = loans[loans.home != "free"]
+    if name == "dummies":
+        return pd.get_dummies(loans)
+    if name == "dated":
+        return loans.assign(opened=pd.to_datetime(2020 + loans.age % 4, format="%Y"))
+    if name == "ratio":
+        return loans[["age", "income"]].assign(pace=loans.income / loans.age)
+    if name == "regressor":
+        return loans[NUMBERS]
     if name == "dropped_id":
         return loans.assign(id=[f"customer {i}" for i in range(len(loans))])
     categorical = name in ("xgboost", "lightgbm", "behind_pipeline")
@@ -42,8 +59,10 @@ def data_of(name, folder):
 def model_of(name, folder):
     if name == "dnf":
         return suffice.OrthogonalDNF([{"age": True, "debt": False}, {"age": False, "income": True}])
+    if name == "bands":
+        return suffice.Bands(model_of("boosted", folder), [0.4], labels=["no", "yes"])
     if name != "torch":
-        return suffice.load_model(folder / FILES[name])
+        return suffice.load_model(folder / FILES.get(name, f"{name}.skops"))
     torch = pytest.importorskip("torch")
     layers = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2))
     layers.load_state_dict(torch.load(folder / "torch.pt"))

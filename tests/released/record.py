@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import skops.io
 import torch
 from catboost import CatBoostClassifier
@@ -28,7 +29,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 import suffice
@@ -51,7 +52,7 @@ def save_tables():
     )
     score = loans.income / 3 + loans.age / 60 - 1.5 * loans.debt.fillna(1) - (loans.home == "rent")
     loans.assign(repaid=np.where(score > 0.8, "yes", "no")).to_csv("loans.csv", index=False)
-    loans.head(4).to_csv("few.csv", index=False)
+    loans.head(4).assign(id=[*"ABCD"]).to_csv("few.csv", index=False)
 
 
 def save_models():
@@ -64,9 +65,9 @@ def save_models():
     named, codes = loans.astype({"home": "category"}), (labels == "yes").astype(int)
     numbers = data_of("torch", HERE)
 
-    def encoded(classifier):
+    def encoded(classifier, categories=("home",)):
         scaled = make_pipeline(SimpleImputer(), StandardScaler())
-        columns = make_column_transformer((scaled, NUMBERS), (OneHotEncoder(), ["home"]))
+        columns = make_column_transformer((scaled, NUMBERS), (OneHotEncoder(), list(categories)))
         return make_pipeline(columns, classifier)
 
     scaled = make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough")
@@ -78,6 +79,14 @@ def save_models():
         ("dropped_id", encoded(DecisionTreeClassifier(max_depth=3)), data_of("dropped_id", HERE)),
     ]:
         skops.io.dump(model.fit(table, labels), f"{name}.skops")
+    recent = data_of("dated", HERE).opened > "2022-06-01"
+    for name, model, target in [
+        ("dummies", DecisionTreeClassifier(max_depth=4), labels),
+        ("ratio", DecisionTreeClassifier(max_depth=3), labels),
+        ("regressor", DecisionTreeRegressor(max_depth=3), loans.income * loans.age),
+        ("dated", encoded(DecisionTreeClassifier(max_depth=3), ["opened"]), codes | recent),
+    ]:
+        skops.io.dump(model.fit(data_of(name, HERE), target), f"{name}.skops")
 
     small = {"n_estimators": 4, "max_depth": 3, "learning_rate": 0.5}
     XGBClassifier(**small, enable_categorical=True).fit(named, codes).save_model("xgboost.json")
@@ -118,6 +127,69 @@ def reasons_of(name):
     return reasons
 
 
+def other_answers():
+    """Each kind of answer that `verify` takes, by the name of its model."""
+
+    def opened(name, **stated):
+        data = data_of(name, HERE)
+        return suffice.Explainer(model_of(name, HERE), data, **stated), data.iloc[1]
+
+    def no_recourse(explainer, row, **options):
+        with pytest.raises(suffice.NoReasonError) as failure:
+            explainer.recourse(row, **options)
+        return failure.value.answer
+
+    for name in ("tree", "forest", "bands", "xgboost", "lightgbm", "linear", "dummies", "dated"):
+        explainer, row = opened(name)
+        yield name, explainer.recourse(row)
+        yield name, explainer.plans(row, k=2)
+        yield name, explainer.ignores(["income"])
+        yield name, explainer.monotone("income")
+        yield name, explainer.sufficient(row, method="minimum", cost={"age": 0.3, "income": 0.1})
+    yield "dated", explainer.sufficient(row, size=2)
+    yield "dated", explainer.rule(row, precision=0.7)
+    yield "dated", explainer.recourse(row.replace({row.opened: pd.Timestamp("2023-01-01")}))
+
+    titles = {"feature_titles": {"income": "Monthly pay"}, "class_titles": {"yes": "repaid"}}
+    explainer, row = opened("bands", groups={"means": ["income", "home"]}, **titles)
+    yield "bands", explainer.contrastive(row)
+    yield "bands", explainer.recourse(row)
+    yield "bands", explainer.rule(row, precision=0.7)
+    explainer, row = opened("bands")
+    yield (
+        "bands",
+        explainer.recourse(row, margin=0.02, effort={"age": 0.5}, bounds={"age": (20, 70)}),
+    )
+    yield "bands", explainer.recourse(row, neighbours=20, size=2)
+    yield "bands", explainer.rules(precision=0.7, limit=3)
+    yield "bands", explainer.sufficient(size=2, loss="variance")
+    yield "bands", no_recourse(explainer, row, only=["age"], bounds={"age": (row.age, row.age + 1)})
+    explainer, row = opened("black_box")
+    yield "black_box", explainer.recourse(row)
+    yield "black_box", explainer.rule(row, precision=0.7)
+    explainer, row = opened("dropped_id")
+    yield "dropped_id", explainer.ignores(["id"])
+    explainer, row = opened("ratio", derived={"pace": "income / age"}, constraints=["income < age"])
+    yield "ratio", explainer.sufficient(row)
+    yield "ratio", explainer.recourse(row)
+    explainer, row = opened("regressor")
+    yield "regressor", explainer.sufficient(row, within=30)
+    yield "regressor", explainer.recourse(row, within=30)
+
+
+def save_other_answers():
+    saved, found = [], list(other_answers())
+    for number, (name, answer) in enumerate(found):
+        verdict = suffice.verify(answer, model_of(name, HERE), data_of(name, HERE))
+        proof = verdict.proof and f"proof_{number}.npz"
+        if proof:
+            verdict.proof.save(proof)
+        kind, content = type(answer).__name__, answer.to_dict()
+        saved.append({"model": name, "type": kind, "answer": content, "proof": proof})
+    Path("others.json").write_text(json.dumps(saved))
+    Path("others.pickle").write_bytes(pickle.dumps([answer for _, answer in found]))
+
+
 def answers():
     model, data = model_of("tree", HERE), data_of("tree", HERE)
     explainer, row = suffice.Explainer(model, data), data.iloc[1]
@@ -133,6 +205,8 @@ def answers():
         "audit": explainer.audit(["age"], row),
         "comparison": explainer.compare(data.head(3), ["shap", "importance"]),
         "verdict": suffice.verify(reason, model, data),
+        "batch_verdict": suffice.verify_batch("batch.jsonl", model, data),
+        "dependence": explainer.dependence(["home"]),
         "failures": explainer.batch(data.head(2), exclude=explainer.features, errors="record"),
         "estimate": explainer.value(["age"]),
         "properties": suffice.properties(len, [*"abc"]),
@@ -146,11 +220,12 @@ def record():
     save_models()
     saved = {name: [reason.to_dict() for reason in reasons_of(name)] for name in NAMES}
     Path("reasons.json").write_text(json.dumps(saved))
+    for name, line in BATCHES.items():
+        assert main([*line.split(), "-o", name]) == 0
+    save_other_answers()
     kept = answers()
     contents = {name: each.to_dict() for name, each in kept.items() if hasattr(each, "to_dict")}
     Path("answers.pickle").write_bytes(pickle.dumps((kept, contents)))
-    for name, line in BATCHES.items():
-        assert main([*line.split(), "-o", name]) == 0
     Path("interface.json").write_text(json.dumps(interface()) + "\n")
 
 

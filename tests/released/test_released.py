@@ -15,14 +15,21 @@ from tests.released.cases import BATCHES, NAMES, data_of, model_of
 from tests.released.interface import interface
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model is treated as a black box")
+RELEASES = ("b5e79fe", "ef0cfed")
 
 
-@pytest.fixture(scope="module", params=["b5e79fe"])
-def folder(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+@pytest.fixture(scope="module")
+def archives(tmp_path_factory):
+    folders = {release: tmp_path_factory.mktemp(release) for release in RELEASES}
+    for release, folder in folders.items():
+        with tarfile.open(Path(__file__).with_name(f"{release}.tar.xz")) as archive:
+            archive.extractall(folder, filter="data")
+    return folders
+
+
+@pytest.fixture(params=RELEASES)
+def folder(request, archives):
+    return archives[request.param]
 
 
 def within(old, new):
@@ -41,6 +48,36 @@ def test_saved_reasons_open_whole_and_verify(folder, name):
         assert within(saved, suffice.Reason.from_dict(saved).to_dict())
         verdict = suffice.verify(saved, model, data, time_limit=None)
         assert verdict.ok, str(verdict)
+
+
+@pytest.mark.filterwarnings("ignore:.*dummies")
+@pytest.mark.parametrize(
+    "kind", ["Reason", "Plan", "PlanSet", "NoRecourse", "Rule", "RuleSet", "Check"]
+)
+def test_every_kind_of_answer_opens_whole_and_verifies(archives, kind):
+    folder = archives["ef0cfed"]
+    records = json.loads((folder / "others.json").read_text())
+    pickled = pickle.loads((folder / "others.pickle").read_bytes())
+    cases = [case for case in zip(records, pickled, strict=True) if case[0]["type"] == kind]
+    assert cases
+    for record, unpickled in cases:
+        saved, name = record["answer"], record["model"]
+        loaded = getattr(suffice, kind).from_dict(saved)
+        assert within(saved, loaded.to_dict()), name
+        assert unpickled.to_dict() == loaded.to_dict(), name
+        assert str(unpickled) == str(loaded)
+        model, data = model_of(name, folder), data_of(name, folder)
+        proof = record["proof"] and folder / record["proof"]
+        verdict = suffice.verify(saved, model, data, proof=proof, time_limit=None)
+        assert verdict.ok, f"{name}: {verdict}"
+
+
+@pytest.mark.parametrize("name", ["plans.jsonl", "rules.jsonl", "notices.jsonl"])
+def test_batch_files_verify(archives, name, monkeypatch):
+    monkeypatch.chdir(archives["ef0cfed"])
+    line = BATCHES[name].split()
+    bands = line[1:5] if "--cuts" in line else []
+    assert main(["verify", name, line[line.index("loans.csv") - 1], "loans.csv", *bands]) == 0
 
 
 def test_pickled_answers_open_whole_and_work(folder):
@@ -64,8 +101,12 @@ def test_pickled_answers_open_whole_and_work(folder):
         assert 0 < explainer.value(["age"]).value < 1
 
 
-@pytest.mark.parametrize("name", BATCHES)
-def test_batch_files_resume(folder, name, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(r, name) for r in RELEASES for name in BATCHES if r != "b5e79fe" or name.startswith("batch")],
+)
+def test_batch_files_resume(archives, release, name, tmp_path, monkeypatch, capsys):
+    folder = archives[release]
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     kept = 4
