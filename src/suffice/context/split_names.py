@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ def split_name(
         text = f"{name} {_comparison(stated, passing.spans[0][1])}"
     elif present.values:
         text = f"{name} {_membership(column, present.values, spelling)}"
+    elif present.runs:
+        text = replace(present, columns=(column.name,)).text()
     elif present.ranges:
         text = " or ".join(_range(name, low, high) for low, high in present.ranges)
     else:

@@ -87,6 +87,7 @@ def _environment() -> jinja2.Environment:
         plan_terms=plans.terms,
         provisos=scope.provisos,
         rule_details=rules.set_details,
+        scope=scope.scope,
         score=lambda value: number(value, 3),
         kept=lambda reason: rows.kept_values(reason.ranked, reason.question.row, reason.setting),
         strip=strip_of,

@@ -63,7 +63,7 @@ def strip_of(
         lack = f"lacks the columns {listed(absent)}" if absent else "is empty"
         raise InputError(f"The data {lack}. Pass the table that the explainer was given.")
     values = data[condition.columns[0]]
-    if len(condition.columns) == 1 and not condition.values:
+    if len(condition.columns) == 1 and not condition.values and not condition.runs:
         numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         if np.isfinite(numbers).any():
             return _histogram(condition, numbers, goal)

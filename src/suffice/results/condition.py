@@ -9,6 +9,7 @@ from suffice.results.numbers import Bound, number, printed_bound, shortest
 from suffice.results.question import Titles
 from suffice.results.text import level, named, shown
 from suffice.runtime.scalars import plain
+from suffice.schema.dates import within
 
 ONE_HOT = "one-hot"
 _LONGEST_LIST, _ITEMS_SHOWN = 200, 5
@@ -37,6 +38,8 @@ class Condition:
     """Whether the model never reads the column. Then any value meets it, and none is listed."""
     share: float | None = field(default=None, compare=False)
     """The share of the data's rows that meet it, where that was counted."""
+    runs: tuple[tuple[Any, Any], ...] = ()
+    """As `ranges`, for dates; and for ordered levels, the range of their `values`."""
 
     def holds(self, value: Any) -> bool:
         """Whether a value meets the condition. For a group, pass one value for each column."""
@@ -47,6 +50,8 @@ class Condition:
         value = plain(value)
         if value is None:
             return self.missing
+        if self.runs and not self.values:
+            return any(within(value, low, high) for low, high in self.runs)
         return value in self.values or any(low <= value <= high for low, high in self.ranges)
 
     def __str__(self) -> str:
@@ -61,7 +66,10 @@ class Condition:
         if self.unread:
             return f"{name} is anything"
         parts = [_range_text(name, *ends) for ends in printed_ranges(self)]
-        if self.values:
+        parts += [_run_text(name, *ends) for ends in self.runs[:_ITEMS_SHOWN]]
+        if self.runs[_ITEMS_SHOWN:]:
+            parts.append(f"in {len(self.runs) - _ITEMS_SHOWN:,} more such ranges")
+        if self.values and not self.runs:
             parts.append(self._values_text(name, titles))
         if self.missing and len(parts) == 1 and parts[0].startswith(f"{name} in all but {{"):
             # A closing "or missing" would read as one more exception.
@@ -110,9 +118,17 @@ def _range_text(name: str, lower: Bound, upper: Bound) -> str:
     return f"{number(lower.number)} {'<' if lower.strict else '<='} {below}"
 
 
+def _run_text(name: str, low: Any, high: Any) -> str:
+    if low == -math.inf:
+        return f"{name} is not missing" if high == math.inf else f"{name} <= {level(high)}"
+    if high == math.inf:
+        return f"{name} >= {level(low)}"
+    return f"{name} = {level(low)}" if low == high else f"{level(low)} <= {name} <= {level(high)}"
+
+
 def is_disjunction(condition: Condition) -> bool:
     """Whether it reads as several alternatives."""
-    return len(condition.ranges) + bool(condition.values) + condition.missing > 1
+    return len(condition.ranges) + (len(condition.runs) or bool(condition.values)) + condition.missing > 1
 
 
 def value_text(

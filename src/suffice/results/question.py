@@ -300,6 +300,11 @@ class Setting:
     """As the user wrote them."""
     derived: tuple[tuple[str, str], ...] = ()
     """Each derived column, with its formula as the user wrote it."""
+    typed: bool = False
+    """Whether the columns' types bore on how they were read: by an order, dates, decimals or the
+    precision of a formula. An answer without it was found with no regard to those."""
+    calendars: Mapping[str, str] | None = None
+    """For each column of dates, the step between those that it ranges over, such as "day"."""
     by_zero: Mapping[str, Names] | None = None
     """For each derived column that divides by zero in the data, which of "inf", "-inf" and "nan"
     that gives there. Rows that divide by zero in another way lie outside the domain."""

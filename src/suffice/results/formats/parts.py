@@ -97,6 +97,17 @@ def _load_range(saved: Any, place: str) -> tuple[float, float]:
     return -math.inf if low is None else float(low), math.inf if high is None else float(high)
 
 
+def _save_ends(ends: tuple[Any, Any]) -> dict[str, Any]:
+    """Of a range of dates or of ordered levels."""
+    sides = zip(("low", "high"), ends, (-math.inf, math.inf), strict=True)
+    return {side: None if end == far else CELL.save(end) for side, end, far in sides}
+
+
+def _load_ends(saved: Any, place: str) -> tuple[Any, Any]:
+    low, high = (CELL.load(entry(saved, place, end), f"{place}.{end}") for end in ("low", "high"))
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
 def _save_distances(distances: tuple[float, float]) -> dict[str, Any]:
     sides = zip(("below", "above"), distances, strict=True)
     return {side: None if far == math.inf else NUMBER.save(far) for side, far in sides}
@@ -114,12 +125,12 @@ def _load_distances(saved: Any, place: str) -> tuple[float, ...]:
 
 
 def _save_stated(stated: Any) -> Any:
-    return _save_range(stated) if isinstance(stated, tuple) else _CELLS.save(stated)
+    return _save_ends(stated) if isinstance(stated, tuple) else _CELLS.save(stated)
 
 
 def _load_stated(saved: Any, place: str) -> Any:
     if isinstance(saved, Mapping):
-        return _load_range(saved, place)
+        return _load_ends(saved, place)
     return list(_CELLS.load(saved, place))
 
 
@@ -178,6 +189,7 @@ _CONDITION_KEYS = record(
     dtype=unless(None, optional(TEXT)),
     others=unless((), _CELLS),
     unread=unless(False, FLAG),
+    runs=unless((), sequence(Codec(_save_ends, _load_ends))),
     share=unless(None, optional(NUMBER)),
 )
 CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
@@ -225,6 +237,8 @@ SETTING = record(
     bands=unless(None, optional(_BANDS)),
     titles=unless(None, optional(_TITLES)),
     constraints=unless((), NAMES),
+    typed=unless(False, FLAG),
+    calendars=unless(None, optional(by_name(TEXT))),
     derived=unless((), Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()))),
     by_zero=unless(None, optional(by_name(sequence(one_of("inf", "-inf", "nan"))))),
     tested=unless((), NAMES),

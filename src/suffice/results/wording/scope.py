@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from suffice.results.condition import Condition, printed_ranges
@@ -14,6 +15,10 @@ _SPELLED_OUT = 3
 _DIVIDES_BY_COLUMN = re.compile(r"/(?!\s*[\d.]*[1-9])")
 _BY_ZERO = {"inf": "a positive number", "-inf": "a negative number", "nan": "zero"}
 """What is divided by zero, by the result."""
+_OF_NO_STEP = {
+    "known": "at the dates that the data or the model knows",
+    "midnight": "at each midnight and the data's own times",
+}
 
 
 class Scoped(Protocol):
@@ -47,7 +52,7 @@ def scope(answer: Scoped) -> list[str]:
         lines = [f"{opening} over a domain that was not saved with it; verify prints that."]
     else:
         lines = [f"{opening} over every known category and {_numbers(answer)}."]
-        lines += [*_limits(answer), *_gaps(answer)]
+        lines += [*_limits(answer), *_dates(answer), *_gaps(answer)]
     if setting.groups:
         groups = few([named(group, setting.titles) for group in setting.groups])
         lines.append(f"Only the combinations in the data count for {groups}.")
@@ -124,6 +129,17 @@ def _numbers(answer: Scoped) -> str:
     if not limits and _narrow_dtypes(dtypes):
         limits.append("that the data's columns can hold")
     return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+
+
+def _dates(answer: Scoped) -> list[str]:
+    """Dates have a first, a last and a step, whatever the model."""
+    lines, titles = [], answer.setting.titles
+    for condition in answer.domain or ():
+        step = (answer.setting.calendars or {}).get(condition.columns[0])
+        if step and condition.runs:
+            each = _OF_NO_STEP.get(step, f"in steps of one {step}")
+            lines.append(f"Dates keep to {replace(condition, missing=False).text(titles)}, {each}.")
+    return lines
 
 
 def _gaps(answer: Scoped) -> list[str]:
