@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.checker.instance import Members
-from suffice.checker.program import MixedProgram
-from suffice.runtime.arrays import Floats
+from suffice.checker.program import MixedProgram, WholeCosts
 from suffice.runtime.deadline import Deadline
 
 _STEPS = 1 << 16
@@ -28,9 +27,9 @@ class Inequality(NamedTuple):
 
 
 def cheaper_reason(
-    costs: Floats,
+    costs: WholeCosts,
     allowed: Members,
-    limit: float,
+    limit: int,
     violated_cuts: Callable[[Members], list[Inequality]],
     deadline: Deadline,
     known: Iterable[Inequality] = (),
@@ -40,8 +39,9 @@ def cheaper_reason(
     taken = [program.variable(0.0, unit in allowed, whole=True) for unit in range(len(costs))]
     program.require_cheaper([{variable: 1.0} for variable in taken], costs, limit)
     # The objective only steers. The proof is that the program has no solution.
-    capped = np.minimum(costs, limit)
-    objective = dict(zip(taken, (capped / (capped.max(initial=0.0) or 1.0)).tolist(), strict=True))
+    capped = [min(cost, limit) for cost in costs.tolist()]
+    most = max([1, *capped])
+    objective = {variable: cost / most for variable, cost in zip(taken, capped, strict=True)}
     cuts = list(known)
     while True:
         for gains, needed in cuts:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.instance import Members
+from suffice.checker.program import WholeCosts
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import SufficeError, TimeLimitError, listed
@@ -15,9 +17,6 @@ from suffice.results.reason import Reason
 from suffice.results.text import shown
 from suffice.results.verdict import Claim
 from suffice.runtime.arrays import Floats
-
-_COST_ROUNDING = 2.0**-48
-"""Totals that differ by a smaller share are equal, as 0.1 + 0.2 and 0.3 are."""
 
 
 class Check(NamedTuple):
@@ -46,7 +45,7 @@ class Decider(Protocol):
     def monotone(self) -> bool: ...
     def refutation(self, members: Members) -> RefutedError | None: ...
     def is_ruled_out(self, members: Members) -> bool: ...
-    def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None: ...
+    def cheaper(self, costs: WholeCosts, allowed: Members, limit: int) -> Members | None: ...
 
 
 class SizeClaims:
@@ -54,17 +53,18 @@ class SizeClaims:
 
     def __init__(self, reason: Reason, query: Query[Context], decider: Callable[[], Decider]):
         self.reason, self.decider = reason, decider
-        self.units, self.costs, self.allowed = query.units, query.costs, query.allowed
+        self.units, self.allowed = query.units, query.allowed
+        self.costs, self._unit = _whole(query.costs)
         self._members = self.units.indices(reason.features)
-        self._cost = math.fsum(self.costs[list(self._members)])
-        self._proved = 0.0
+        self._cost = int(self.costs[list(self._members)].sum())
+        self._proved = 0
         """No reason costs less."""
 
     def checks(self) -> Iterator[Check]:
         reason = self.reason
         if reason.minimality != "unproven" or reason.question.is_exact or reason.undecided:
             yield Check("minimality", self._minimality)
-        yield Check("lower_bound", lambda: self._bound(reason.lower_bound))
+        yield Check("lower_bound", self._lower_bound)
         if reason.ratio_bound is not None:
             yield Check("ratio_bound", self._ratio)
 
@@ -77,32 +77,55 @@ class SizeClaims:
             if not is_free and not self.decider().is_ruled_out(members - {unit}):
                 raise RefutedError(f"It is still a reason without {self.units.names[unit]!r}.")
         if label == "minimum":
-            return self._bound(self._cost)
+            self._rule_out_below(self._cost)
+            return (
+                f"No reason {'is smaller' if self.reason.question.cost is None else 'costs less'}."
+            )
         if label == "subset" and not self.decider().monotone:
-            self._refute(self.decider().cheaper(np.ones(len(self.units)), members, len(members)))
+            ones = np.ones(len(self.units), dtype=np.int64)
+            self._refute(self.decider().cheaper(ones, members, len(members)))
         return {
             "subset": "No part of it is a reason.",
             "single": "No single feature can go.",
             "unproven": "No feature can go, unless it is listed as undecided.",
         }[label]
 
-    def _bound(self, bound: float) -> str:
-        if bound > self._proved:
-            limit = min(bound * (1 - _COST_ROUNDING), 2 * math.fsum(self.costs) + 1)
-            self._refute(self.decider().cheaper(self.costs, self.allowed, limit))
-            self._proved = bound
+    def _lower_bound(self) -> str:
+        """It is saved as a float, so 0.30000000000000004 may stand for 0.1 + 0.2."""
+        bound = self.reason.lower_bound
+        if not math.isfinite(bound):
+            raise RefutedError("It is not a finite number.")
+        self._rule_out_below(math.ceil(Fraction(bound - 2 * math.ulp(bound)) / self._unit))
         if self.reason.question.cost is None:
             return f"No reason is smaller than {shown(bound)}."
         return f"No reason costs less than {shown(bound)}."
 
     def _ratio(self) -> str:
         ratio = self.reason.ratio_bound
-        if ratio is None or ratio < 1:
+        if ratio is None or not ratio >= 1:
             raise RefutedError("No reason can be smaller than the minimum.")
-        self._bound(self._cost / ratio)
+        if ratio < math.inf:
+            self._rule_out_below(math.ceil(self._cost / Fraction(ratio + 2 * math.ulp(ratio))))
         return f"It is within {ratio:.3g} times the minimum."
+
+    def _rule_out_below(self, limit: int) -> None:
+        limit = min(limit, int(self.costs.sum()) + 1)
+        if limit > self._proved:
+            self._refute(self.decider().cheaper(self.costs, self.allowed, limit))
+            self._proved = limit
 
     def _refute(self, smaller: Members | None) -> None:
         if smaller is not None:
             names = listed(self.units.named(smaller), 30) or "No feature at all"
             raise RefutedError(f"{names} is a reason too.")
+
+
+def _whole(costs: Floats) -> tuple[WholeCosts, Fraction]:
+    """The decimals that were written, as whole numbers of one unit; and that unit."""
+    written = {cost: Fraction(repr(cost)) for cost in set(costs.tolist())}
+    unit = Fraction(
+        math.gcd(*(cost.numerator for cost in written.values())) or 1,
+        math.lcm(*(cost.denominator for cost in written.values())),
+    )
+    whole = [int(written[cost] / unit) for cost in costs.tolist()]
+    return np.array(whole, dtype=np.int64 if sum(whole) < 2**62 else object), unit

@@ -11,6 +11,7 @@ from suffice.checker.encoding import differs
 from suffice.checker.failures import RefutedError
 from suffice.checker.finder import RowFinder
 from suffice.checker.instance import Instance, Members
+from suffice.checker.program import WholeCosts
 from suffice.checker.relations import related_columns
 from suffice.checker.wanted import Budget, WantedRow, labels_of
 from suffice.models.outcome import Outcome, other_than
@@ -38,7 +39,7 @@ class ExactQuestion(ABC):
         misses_one = any(map(members.isdisjoint, self._dual_sets))
         return misses_one or self.refutation(members) is not None
 
-    def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
+    def cheaper(self, costs: WholeCosts, allowed: Members, limit: int) -> Members | None:
         """A reason that costs less than `limit`."""
 
         def violated_cuts(members: Members) -> list[Inequality]:
@@ -103,8 +104,8 @@ class LocalContrastive(ExactQuestion):
         goal = "another class" if self.instance.outcome.negated else "the target"
         return RefutedError(f"No values of these features take the row to {goal}.")
 
-    def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
-        if limit <= costs[list(allowed)].min(initial=np.inf):
+    def cheaper(self, costs: WholeCosts, allowed: Members, limit: int) -> Members | None:
+        if limit <= min(costs[list(allowed)], default=limit):
             return None  # The empty set changes nothing.
         found = self.finder.find([self.wanted(allowed)], budget=Budget(costs, limit))
         return None if found is None else self.changed(self.instance.reference, found[0])

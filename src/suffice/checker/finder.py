@@ -81,7 +81,7 @@ class RowFinder:
                 Distance(case.reference, free, free, free, np.arange(len(free))),
                 1.0,
             )
-            within = replace(distance, size=budget and math.ceil(budget.limit) - 1), limit
+            within = replace(distance, size=budget and budget.limit - 1), limit
         found = case.proofs.settle(
             case.form, region, one.outcome, within, case.reference, self._deadline
         )
@@ -129,7 +129,7 @@ class RowFinder:
 
     def _spent(self, region: Domain, price: Callable[[int, Floats], Floats]) -> Floats:
         """For each point of the region's grid, the sum of the prices of its features' values."""
-        spent = np.zeros(1)
+        spent: Floats = np.zeros(1, dtype=np.int64)  # Whole prices stay whole.
         for feature, columns in enumerate(region.features.columns):
             values = region.values(feature)
             rows = np.tile(self._instance.reference, (len(values), 1))
@@ -139,7 +139,7 @@ class RowFinder:
 
     def _cost(self, budget: Budget, feature: int, rows: Floats) -> Floats:
         return np.asarray(
-            budget.costs[feature] * differs(rows, self._instance.reference).any(axis=1)
+            budget.costs[[feature]] * differs(rows, self._instance.reference).any(axis=1)
         )
 
     def _guess(self, wanted: Sequence[WantedRow], shared: Members) -> Floats | None:

@@ -12,7 +12,7 @@ from suffice.checker.bounds import Inequality, cheaper_reason
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.instance import Members
 from suffice.checker.measure import Interval, Measure
-from suffice.runtime.arrays import Floats
+from suffice.checker.program import WholeCosts
 
 ROUNDING = 1e-9
 """Exact chances that are summed in another order agree to within this share of themselves."""
@@ -57,11 +57,11 @@ class ProbableQuestion:
         )
         return Interval(*(none + self.delta * (whole - none) for none, whole in ends))
 
-    def cheaper(self, costs: Floats, allowed: Members, limit: float) -> Members | None:
+    def cheaper(self, costs: WholeCosts, allowed: Members, limit: int) -> Members | None:
         """A reason that costs less than `limit`."""
         allowed &= self.measure.active
         deadline = self.measure.experiment.instance.deadline
-        if self.monotone and limit > 2 * costs[list(allowed)].min(initial=np.inf):
+        if self.monotone and limit > 2 * min(costs[list(allowed)], default=limit):
             violated_cuts = partial(self._violated_cuts, allowed)
             return cheaper_reason(costs, allowed, limit, violated_cuts, deadline)
         for members in _within(costs, sorted(allowed), limit):
@@ -126,9 +126,9 @@ class ProbableQuestion:
         return Inequality(gains, -base * (1 - ROUNDING) - 2 * _WIDEST_TIE)
 
 
-def _within(costs: Floats, units: Sequence[int], limit: float) -> Iterator[Members]:
+def _within(costs: WholeCosts, units: Sequence[int], limit: int) -> Iterator[Members]:
     """Every set of these units that costs less than `limit`."""
-    waiting = [(_NOTHING, 0, 0.0)]
+    waiting = [(_NOTHING, 0, 0)]
     while waiting:
         members, start, spent = waiting.pop()
         if spent < limit:

@@ -3,12 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import highspy
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from suffice.checker.failures import UncheckedError
 from suffice.runtime.arrays import Floats
@@ -18,6 +17,8 @@ from suffice.runtime.knapsack import Knapsack
 
 Linear: TypeAlias = dict[int, float]
 """A coefficient for each variable."""
+WholeCosts: TypeAlias = NDArray[Any]
+"""Whole numbers, which are Python's own if their sum needs more than 64 bits."""
 ONE = 0
 """The variable that is always 1, and so carries constants."""
 TOLERANCE = 1e-7
@@ -74,14 +75,12 @@ class MixedProgram:
             terms = [(1 / scale, expression), (-most / scale, excuse)]
             self.require(combined(terms), high=self.tolerance)
 
-    def require_cheaper(self, taken: Sequence[Linear], costs: Floats, limit: float) -> None:
+    def require_cheaper(self, taken: Sequence[Linear], costs: WholeCosts, limit: int) -> None:
         """The costs of the expressions that are 1 add up to less than `limit`, exactly."""
-        exact = [Fraction(min(cost, limit)) for cost in costs.tolist()]
-        scale = max((cost.denominator for cost in exact if cost < limit), default=1)
-        knapsack = Knapsack([math.ceil(cost * scale) for cost in exact])
+        knapsack = Knapsack([int(min(cost, limit)) for cost in costs.tolist()])
         carries = [self.variable(0.0, len(taken), whole=True) for _ in range(knapsack.n_carries)]
         terms = [*taken, *({carry: 1.0} for carry in carries)]
-        limits = knapsack.limits(math.ceil(Fraction(limit) * scale) - 1)
+        limits = knapsack.limits(limit - 1)
         for digits, most in zip(knapsack.matrix.tolist(), limits.tolist(), strict=True):
             self.require(combined(zip(digits, terms, strict=True)), high=most)
 

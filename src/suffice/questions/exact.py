@@ -24,12 +24,12 @@ from suffice.questions.checks import changing_pair
 from suffice.results.reason import Minimality, Reason, Step
 from suffice.results.text import labelled
 from suffice.results.wording.predictions import moved
-from suffice.results.wording.scope import restriction
+from suffice.results.wording.scope import Scope, restriction, scope
 from suffice.runtime.progress import Progress
 from suffice.search import Subset, marco
 from suffice.search.exact import ExactResult, ExactSearch
+from suffice.search.hitting.scaling import Total, as_written, cost_of, rounded_down
 from suffice.search.oracle import ChangeOracle, UndecidedError
-from suffice.search.program import cost_of
 
 Listed: TypeAlias = tuple[list[Subset], bool, Callable[[Subset], Reason]]
 """Minimal reasons, whether they are all there are, and how to build the answer for one."""
@@ -67,9 +67,9 @@ def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
     costs, allowed, oracle = query.costs, query.allowed, change_oracle(query)
     sets, complete = marco.minimal_sets(side_of(query, oracle), allowed, limit, query.deadline)
     if complete:
-        bound = min((cost_of(members, costs) for members in sets), default=0.0)
+        bound = min((cost_of(members, costs) for members in sets), default=0)
     else:
-        bound = min((float(costs[unit]) for unit in allowed), default=0.0) * all(sets)
+        bound = min((as_written(costs[unit]) for unit in allowed), default=0) * all(sets)
     reason = partial(answer, query, minimality="subset", lower_bound=bound, oracle=oracle)
     return sets, complete, reason
 
@@ -92,8 +92,10 @@ def least_sets(query: Query[Workspace], limit: int | None) -> tuple[Listed, bool
         return ([] if best.undecided else sets, False, reason), False
     if not best.members:  # It is part of every other set, and there may be no rival to search for.
         return (sets, True, reason), True
+    if (equals := oracle.within_cost(costs, allowed, total, deadline)) is None:
+        return None
     with suppress(TimeLimitError), Progress("Listing reasons") as progress:
-        for members in oracle.within_cost(costs, allowed, total, deadline):
+        for members in equals:
             if members != best.members:
                 if len(sets) == limit:
                     return (sets, False, reason), True
@@ -157,7 +159,7 @@ def answer(
     members: Subset,
     *,
     minimality: Minimality,
-    lower_bound: float,
+    lower_bound: Total,
     undecided: Subset = frozenset(),
     steps: tuple[Step, ...] = (),
     oracle: ChangeOracle | None = None,
@@ -166,7 +168,9 @@ def answer(
     return query.answer(
         members,
         minimality=minimality,
-        lower_bound=round(lower_bound) if query.question.cost is None else lower_bound,
+        lower_bound=round(lower_bound)
+        if query.question.cost is None
+        else rounded_down(lower_bound),
         undecided=query.units.named(undecided),
         steps=steps,
         _evidence=ExactEvidence(query, members, undecided, examples_of(oracle)),
@@ -178,7 +182,6 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
     question = query.question
     titles = query.context.titles
     without = restriction(question, titles)
-    among = " among the rows that obey the constraints" if query.context.constraints else ""
     remedy = "Exclude fewer features" if question.is_restricted else "Widen the domain"
     if question.epsilon is not None and question.kind == "contrastive":
         remedy += ", or raise epsilon"
@@ -190,7 +193,7 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
             renewed = replace(query, deadline=query.deadline.overtime)
             if (pair := changing_pair(renewed, query.units.all - query.allowed)) is not None:
                 return NoReasonError(
-                    f"{cause}{among}. {remedy}.", counterexample=query.schema.decode(pair)
+                    f"{cause}. {remedy}.", counterexample=query.schema.decode(pair)
                 )
     elif question.kind == "contrastive" and question.within is not None:
         far = moved(question.within, question.target)
@@ -205,7 +208,9 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
         if question.unit == "feature":
             row, story = counterexample(query, query.allowed, oracle)
             return NoReasonError(f"{cause}: {story}. {remedy}.", counterexample=row)
-    return NoReasonError(f"{cause}{among}. {remedy}.")
+    domain = None if question.unit == "split" else query.domain_conditions
+    covered = " ".join(scope(Scope(domain, question, query.setting)))
+    return NoReasonError(f"{cause}. {remedy}. {covered}")
 
 
 def undecided_cause(query: Query[Workspace]) -> str:

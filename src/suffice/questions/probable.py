@@ -20,7 +20,7 @@ from suffice.results.estimate import Estimate
 from suffice.results.reason import Reason, Step
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
-from suffice.search.program import cost_of
+from suffice.search.hitting.scaling import cost_of, rounded_down
 from suffice.search.valued import listing
 from suffice.search.valued.finding import NotFoundError, ValuedResult, find
 from suffice.search.valued.greedy import Trajectory
@@ -60,7 +60,7 @@ def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
     except NotFoundError as failure:
         raise _error(query, goal, failure) from None
     costs = [cost_of(members, goal.costs) for members in sets]
-    bound = min(costs if complete else [0.0])
+    bound = min(costs if complete else [0])
 
     def reason(members: Subset) -> Reason:
         least = cost_of(members, goal.costs) <= bound
@@ -135,7 +135,7 @@ def _reason(
     return query.answer(
         members,
         minimality=found.minimality,
-        lower_bound=found.lower_bound if query.question.cost else int(found.lower_bound),
+        lower_bound=(rounded_down if query.question.cost else int)(found.lower_bound),
         estimate=value,
         threshold=threshold,
         baseline=goal.scale.baseline,

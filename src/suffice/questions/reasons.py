@@ -14,7 +14,7 @@ from suffice.results.reason import Reason
 from suffice.results.reason_set import ReasonSet, Stop
 from suffice.search import Subset
 from suffice.search.hitting.families import SetFamily
-from suffice.search.program import cost_of
+from suffice.search.hitting.scaling import as_written, cost_of, rounded_down
 from suffice.weights.preference import Preference, preference_of
 
 
@@ -48,6 +48,7 @@ def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> Rea
         preference=None if preference is None else preference.phrase,
         proved=proved,
         _setting=query.context.setting,
+        _domain=None if len(sets) or query.question.unit == "split" else query.domain_conditions,
         _names=query.units.names,
         _sets=sets,
         _reason=reason,
@@ -78,12 +79,13 @@ def _find_family(
 
 def _tree_reason(query: Query[Workspace], members: Subset) -> Reason:
     # A minimal set with members shows that the empty set is no reason.
-    cheapest = min([1.0, *(query.question.cost or {}).values()])
+    cheapest = as_written(min([1.0, *(query.question.cost or {}).values()]))
     return exact.answer(query, members, minimality="subset", lower_bound=cheapest * bool(members))
 
 
 def _as_minimum(
     query: Query[Workspace], reason: Callable[[Subset], Reason], members: Subset
 ) -> Reason:
-    least = len(members) if query.question.cost is None else cost_of(members, query.costs)
+    priced = query.question.cost is not None
+    least = rounded_down(cost_of(members, query.costs)) if priced else len(members)
     return replace(reason(members), minimality="minimum", lower_bound=least)

@@ -1,6 +1,5 @@
 """One exact reason of either kind: shrunk, grown, or of least cost."""
 
-import math
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -9,9 +8,9 @@ from suffice.errors import TimeLimitError
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
+from suffice.search.hitting.scaling import Total, cost_of
 from suffice.search.implicit import ImplicitHittingSets
 from suffice.search.oracle import Shrunk, UndecidedError
-from suffice.search.program import cost_of
 from suffice.search.sides import Side
 
 _DUAL_SETS_PACKED = 32
@@ -21,7 +20,7 @@ _GROWING_SHARE = 0.5
 class ExactResult(NamedTuple):
     members: Subset
     undecided: Subset
-    lower_bound: float
+    lower_bound: Total
     added: tuple[int, ...] = ()
     """What a growing search took, in order, before it shrank."""
 
@@ -87,16 +86,15 @@ class ExactSearch:
 
     def _found(self, shrunk: Shrunk) -> ExactResult:
         """With the bound that comes free: disjoint dual sets each need a unit of their own."""
-        costs = self.costs.tolist()
         shares, used = [], set[int]()
         enough = _DUAL_SETS_PACKED + len(shrunk.members)
         for dual_set in islice(self.side.known_dual_sets(), enough):
             if used.isdisjoint(dual_set) and (choices := dual_set & self.allowed):
                 used |= choices
-                shares.append(min(map(costs.__getitem__, choices)))
+                shares.append(min(choices, key=self.costs.item))
         if not shares and shrunk.members - shrunk.undecided:
-            shares = [min(costs[unit] for unit in self.allowed)]
-        return ExactResult(shrunk.members, shrunk.undecided, math.fsum(shares))
+            shares = [min(self.allowed, key=self.costs.item)]
+        return ExactResult(shrunk.members, shrunk.undecided, cost_of(shares, self.costs))
 
 
 class _ByOracle(ImplicitHittingSets):
@@ -129,7 +127,7 @@ class _ByOracle(ImplicitHittingSets):
                 stand_ins[min(met)] &= dual_set
         cost = self.cost
 
-        def gain(unit: int) -> float:
+        def gain(unit: int) -> Total:
             return cost(spare for spare in members if unit in stand_ins[spare]) - cost([unit])
 
         added = max(sorted(self.dual_sets[-1]), key=gain)

@@ -6,8 +6,8 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.hitting.ordering import holders
+from suffice.search.hitting.scaling import cost_of
 from suffice.search.oracle import ChangeOracle, Shrunk
-from suffice.search.program import cost_of
 
 
 class FamilyOracle(ChangeOracle):

@@ -4,7 +4,6 @@ Every reason meets every dual set. So the cheapest set that meets the known ones
 from below: either it is a reason, and a minimum, or its failure shows a new dual set.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
+from suffice.search.hitting.scaling import Total, cost_of
 from suffice.search.oracle import UndecidedError
 from suffice.search.program import Program
 
@@ -26,7 +26,7 @@ class ImplicitHittingSets(ABC):
         self.allowed, self.best, self.deadline = allowed, best, deadline
         self.dual_sets: list[Subset] = []
         self.program = Program(costs, allowed)
-        self._costs: list[float] = costs.tolist()
+        self._costs = costs
 
     @abstractmethod
     def examine(self, members: Subset) -> bool:
@@ -36,7 +36,7 @@ class ImplicitHittingSets(ABC):
     def repaired(self, members: Subset) -> Subset | None:
         """A set near this one that meets every dual set, if one is easy to find."""
 
-    def lower_bound(self, bound: float = 0.0, start: Subset | None = None) -> float:
+    def lower_bound(self, bound: Total = 0, start: Subset | None = None) -> Total:
         """Raises `bound` until it meets the cost of `best`, or time runs out."""
         members, next_solve, optimal = start, 0, True
         with suppress(TimeLimitError, UndecidedError), Progress("Proving the minimum") as progress:
@@ -62,5 +62,5 @@ class ImplicitHittingSets(ABC):
         self.dual_sets.append(dual_set & self.allowed)
         self.program.require(dual_set)
 
-    def cost(self, members: Iterable[int]) -> float:
-        return math.fsum(map(self._costs.__getitem__, members))
+    def cost(self, members: Iterable[int]) -> Total:
+        return cost_of(members, self._costs)

@@ -8,6 +8,7 @@ from suffice.errors import TimeLimitError
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
+from suffice.search.hitting.scaling import Total
 
 _FAIR_SHARES = 4
 """At first, a unit may take this many times its even share of the time."""
@@ -25,7 +26,7 @@ class Shrunk(NamedTuple):
 
 class Least(NamedTuple):
     best: Shrunk
-    lower_bound: float
+    lower_bound: Total
 
 
 class ChangeOracle(ABC):
@@ -67,10 +68,10 @@ class ChangeOracle(ABC):
         return None
 
     def within_cost(
-        self, costs: Floats, allowed: Subset, total: float, deadline: Deadline
-    ) -> Iterator[Subset]:
-        """Every sufficient set that costs no more than the least `total`, if `lists_least`."""
-        raise NotImplementedError
+        self, costs: Floats, allowed: Subset, total: Total, deadline: Deadline
+    ) -> Iterator[Subset] | None:
+        """Every sufficient set that costs no more than the least `total`; or no short way."""
+        return None
 
     def removal_order(self) -> Sequence[int]:
         """Every unit, those least likely to be needed in a sufficient set first."""

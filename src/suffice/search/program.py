@@ -7,7 +7,6 @@ choice, until there is none.
 
 import math
 from collections.abc import Iterable
-from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
 from suffice.runtime.knapsack import Knapsack
 from suffice.search import Subset
-from suffice.search.hitting.scaling import exact_integers
+from suffice.search.hitting.scaling import Total, cost_of, whole_costs
 
 _TOLERANCE = 1e-7  # With a finer one, HiGHS can take a feasible program for infeasible.
 _STEPS = 1 << 16
@@ -32,7 +31,7 @@ _Status = highspy.HighsModelStatus
 class Solution(NamedTuple):
     members: Subset | None
     """None if no choice was found; with `optimal`, there is none."""
-    bound: float
+    bound: Total
     """No choice that meets the requirements costs less."""
     optimal: bool
 
@@ -42,9 +41,7 @@ class Program:
 
     def __init__(self, costs: Floats, allowed: Subset) -> None:
         self._costs = costs
-        *whole, one = exact_integers([*costs, 1.0])
-        common = math.gcd(*whole) or 1
-        self._weights, self._unit = [w // common for w in whole], Fraction(common, one)
+        self._weights, self._unit = whole_costs(costs)
         self._ceiling = max([1, *self._weights])
         """Weights are cut down to this, which leaves more digits to the others."""
         self._limit_rows: range | None = None
@@ -86,7 +83,7 @@ class Program:
                 if status == _Status.kTimeLimit and 0 < info.mip_dual_bound < math.inf:
                     bound = max(bound, step * math.ceil(info.mip_dual_bound - 0.1))
                 bound = bound if best is None else min(bound, self._weight(best))
-                return Solution(best, float(bound * self._unit), optimal=False)
+                return Solution(best, bound * self._unit, optimal=False)
             bound = max(bound, step * sum(rounded[unit] for unit in found))
             self._ceiling = max(_STEPS, 2 * self._weight(found))
         return Solution(best, math.inf if best is None else cost_of(best, self._costs), True)
@@ -126,13 +123,3 @@ class Program:
         added = np.arange(count, dtype=np.int32) + self._highs.getNumCol()
         self._highs.addVars(count, np.zeros(count), np.full(count, float(most)))
         self._highs.changeColsIntegrality(count, added, np.ones(count, dtype=np.uint8))
-
-
-def cost_of(members: Iterable[int], costs: Floats) -> float:
-    return math.fsum(costs[unit] for unit in members)
-
-
-def cost_grain(costs: Floats) -> float:
-    """The greatest number of which every cost is a multiple."""
-    *whole, one = exact_integers([*costs, 1.0])
-    return float(Fraction(math.gcd(*whole), one))

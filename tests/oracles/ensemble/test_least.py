@@ -1,11 +1,10 @@
 """The least reason and the widened box against trying a row of every cell."""
 
 import itertools
-import math
+from fractions import Fraction
 from unittest import mock
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,7 +35,10 @@ def test_the_minimum_is_the_cheapest_of_all_reasons(seed, prices, side, from_bel
             return world.can_change(case, members)
         return not world.can_change(case, SUBSETS[-1] - members)
 
-    totals = [math.fsum(costs[list(s)]) for s in SUBSETS if s <= allowed and holds(s)]
+    def total(members):
+        return sum(Fraction(str(costs[unit])) for unit in members)
+
+    totals = [total(s) for s in SUBSETS if s <= allowed and holds(s)]
     with mock.patch.object(least, "_SHARE_FROM_ABOVE", 0.0 if from_below else 0.85):
         found = ExactSearch(side(world.oracle.at(case)), costs, allowed, Deadline(30)).minimum()
     if not totals:
@@ -44,8 +46,7 @@ def test_the_minimum_is_the_cheapest_of_all_reasons(seed, prices, side, from_bel
         return
     assert holds(found.members)
     assert found.members <= allowed
-    assert found.lower_bound == math.fsum(costs[list(found.members)])
-    assert found.lower_bound == pytest.approx(min(totals), rel=1e-14)
+    assert found.lower_bound == total(found.members) == min(totals)
 
 
 @settings(max_examples=150)

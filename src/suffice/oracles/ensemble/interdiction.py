@@ -11,7 +11,7 @@ import numpy as np
 
 from suffice.oracles.ensemble.hybrids import FREE, KEPT, UNDECIDED, Hybrids
 from suffice.oracles.ensemble.layout import Bytes, Indices, Record, record, unsigned
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.jit import by_reference, inlined, kernel
 
 _ROUNDS = 5
@@ -23,7 +23,7 @@ _PRICES = record(room=np.float64, last=np.float64, following=np.float64)
 
 @by_reference
 class Interdiction(NamedTuple):
-    costs: Floats
+    costs: Ints
     """For each column, as are the next six."""
     status: Bytes
     worth: Floats
@@ -46,7 +46,7 @@ class Interdiction(NamedTuple):
     """The `room` in the budget, and the rates of the `last` column kept and the `following` one."""
 
 
-def new_interdiction(hybrids: Hybrids, costs: Floats, status: Bytes) -> Interdiction:
+def new_interdiction(hybrids: Hybrids, costs: Ints, status: Bytes) -> Interdiction:
     n_columns, n_slots, n_pairs = len(costs), len(hybrids.margin), len(hybrids.pair_column)
     return Interdiction(
         costs=costs,

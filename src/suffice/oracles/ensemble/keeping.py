@@ -43,7 +43,7 @@ _TRUST = 0.5
 """In the knapsack's choice. An adversary that answered only that would be easy to get round."""
 _LEAST_WAVERING = 0.25
 _PRUNED, _LEAF, _AGAIN = -1, -2, -3
-_STATE = record(limit=np.float64, own=np.int64, length=np.int64, done=np.bool_)
+_STATE = record(limit=np.int64, own=np.int64, length=np.int64, done=np.bool_)
 
 
 @by_reference
@@ -74,7 +74,7 @@ class Keeping(NamedTuple):
 
 
 def new_keeping(
-    model: Model, search: Search, origin: Int32s, domain: Bools, costs: Floats, allowed: Bools
+    model: Model, search: Search, origin: Int32s, domain: Bools, costs: Ints, allowed: Bools
 ) -> Keeping:
     """`search` is new, and among the row's own cells alone."""
     refresh_sides(model.layout, search.region)
@@ -167,12 +167,11 @@ def _visit(model: Model, search: Search, keeping: Keeping) -> int:
 @kernel
 def _make_room(keeping: Keeping) -> bool:
     """Work out what the limit leaves, and free the columns that cost more. False if none is."""
-    problem, room, lost = keeping.problem, keeping.state.limit, 0.0
+    problem, room = keeping.problem, keeping.state.limit
     for column, cost in enumerate(problem.costs):
-        if problem.status[column] == KEPT:  # Kahan's sum, so that equal totals compare equal.
-            before, room = room, room - (cost + lost)
-            lost = (cost + lost) - (before - room)
-    problem.prices.room = room = room - lost
+        if problem.status[column] == KEPT and room >= 0:
+            room -= cost
+    problem.prices.room = room
     for column, cost in enumerate(problem.costs):
         if problem.status[column] == UNDECIDED and cost > room:
             _decide(keeping, column, signed(FREE))

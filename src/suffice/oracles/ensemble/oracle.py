@@ -39,8 +39,8 @@ from suffice.schema.distance import Distance
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
+from suffice.search.hitting.scaling import Total, cost_of, whole_costs
 from suffice.search.oracle import Least, Shrunk
-from suffice.search.program import cost_grain, cost_of
 
 FIRST_BUDGET, _UNLIMITED = 8_000_000, 2**60
 _BUDGET_GROWTH = 4
@@ -174,21 +174,21 @@ class _EnsembleRow(RowOracle):
     ) -> Least | None:
         if kind != "sufficient":
             return self._cheaper_change(costs, allowed, best, shrunk, deadline)
-        start = partial(self._keeping, costs, allowed)
-        return least_kept(self._model, start, best, shrunk, self._suffices, deadline)
+        start = partial(self._keeping, allowed)
+        return least_kept(self._model, start, costs, best, shrunk, self._suffices, deadline)
 
     def within_cost(
-        self, costs: Floats, allowed: Subset, total: float, deadline: Deadline
-    ) -> Iterator[Subset]:
-        search, keeping = self._keeping(costs, allowed)
-        return every_kept(self._model, search, keeping, total, self._suffices, deadline)
+        self, costs: Floats, allowed: Subset, total: Total, deadline: Deadline
+    ) -> Iterator[Subset] | None:
+        start = partial(self._keeping, allowed)
+        return every_kept(self._model, start, costs, total, self._suffices, deadline)
 
     def widened(self, kept: Subset, deadline: Deadline) -> Box:
         model, search, domain = self._model, self._search, self.case.domain
         marked, columns = self._marked(kept), domain.schema.columns
         settled = self._own | (self._domain & ~marked[model.layout.cell_column])
         status = np.where(settled, PROVED, np.where(self._domain, UNTRIED, BARRED)).astype(np.uint8)
-        ordered = np.array([column.kind in ("number", "integer") for column in columns])
+        ordered = np.array([column.numeric for column in columns])
         weights = self._values.weights * (self._domain | self._own)
         widening = new_widening(self._origin, ordered, np.flatnonzero(marked), status, weights)
         self._restart(~marked)
@@ -202,7 +202,7 @@ class _EnsembleRow(RowOracle):
             box[at] = columns[at].tightened(box[at] & values)
         return tuple(box)
 
-    def _keeping(self, costs: Floats, allowed: Subset) -> tuple[Search, Keeping]:
+    def _keeping(self, allowed: Subset, costs: Ints) -> tuple[Search, Keeping]:
         model, first_test = self._model, self._model.layout.first_test
         useful = self._marked(allowed) & (first_test[:-1] < first_test[1:])
         search = new_search(model, self.case.outcome, self._own, self._origin)
@@ -220,17 +220,18 @@ class _EnsembleRow(RowOracle):
         deadline: Deadline,
     ) -> Least | None:
         """The nearest row, if a change of any size costs what its column does."""
-        case, least = self.case, cost_of(best.members, costs)
-        box = case.domain.fixing(case.row, self.units - allowed)
-        distance = Distance(case.row, np.zeros(len(costs)), costs, costs, np.arange(len(costs)))
-        grain = cost_grain(costs)
-        if grain < least * DISTANCE_ROUNDING:
+        case, (whole, grain) = self.case, whole_costs(costs)
+        least = sum(whole[unit] for unit in best.members)
+        if least > 1 / DISTANCE_ROUNDING:  # The search could not tell such totals apart.
             return None
-        found = self.oracle.closest(box, case.outcome, distance, least - grain / 2, deadline)
+        box = case.domain.fixing(case.row, self.units - allowed)
+        fees = np.array([min(cost, least) for cost in whole], dtype=np.float64)
+        distance = Distance(case.row, np.zeros(len(fees)), fees, fees, np.arange(len(fees)))
+        found = self.oracle.closest(box, case.outcome, distance, least - 0.5, deadline)
         if found.row is not None:
             self.known[case.changed(found.row)] = found.row
             best = shrunk(case.changed(found.row))
-        bound = math.ceil(found.lower_bound * (1 - DISTANCE_ROUNDING / 4) / grain) * grain
+        bound = math.ceil(found.lower_bound * (1 - DISTANCE_ROUNDING / 4)) * grain
         return Least(best, min(bound, cost_of(best.members, costs)))
 
     def _delete(self, deletion: Deletion, deadline: Deadline) -> None:

@@ -23,8 +23,8 @@ from suffice.schema.domain import Domain
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
+from suffice.search.hitting.scaling import cost_of
 from suffice.search.oracle import Shrunk, UndecidedError
-from suffice.search.program import cost_of
 
 _SUM_ERROR = 1e-12
 _LEAST_SHARE = 0.5

@@ -7,6 +7,7 @@ Any monotone function: every reason has a unit outside each set that fails.
 
 import math
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
+from suffice.search.hitting.scaling import Total, as_written, whole_costs
 from suffice.search.implicit import ImplicitHittingSets
 from suffice.search.program import Program
 from suffice.search.valued.objective import NOISE, Goal, Objective, merit
@@ -29,16 +31,17 @@ class Cut(NamedTuple):
     units: Sequence[int]
     gains: Floats
 
-    def least_cost(self, aim: float, costs: Floats) -> float:
+    def least_cost(self, aim: float, costs: Floats) -> Total:
         """A lower bound on what reaching `aim` costs, found by buying units in fractions."""
-        own_costs, lacking, spent = costs[list(self.units)], aim - self.base - 10 * NOISE, 0.0
+        own_costs, lacking = costs[list(self.units)], aim - self.base - 10 * NOISE
+        spent, (_, grain) = Fraction(), whole_costs(own_costs)
         for position in np.argsort(-self.gains / np.maximum(own_costs, 1e-100)).tolist():
             if lacking <= 0 or self.gains[position] <= 0:
                 break
-            spent += own_costs[position] * min(1.0, lacking / self.gains[position])
+            share = min(1.0, lacking / self.gains[position]) * (1 - 1e-9)  # Gains are rounded.
+            spent += as_written(own_costs[position]) * Fraction(share)
             lacking -= self.gains[position]
-        spent *= 1 - 1e-9
-        return float(math.ceil(spent) if (own_costs == np.round(own_costs)).all() else spent)
+        return math.ceil(spent / grain) * grain
 
 
 def cuts_at(
@@ -78,7 +81,7 @@ class _ByCuts(ImplicitHittingSets):
     ) -> None:
         super().__init__(goal.costs, goal.allowed, best, deadline)
         self._goal, self._order, self._linear = goal, order, linear
-        self.doubt = math.inf
+        self.doubt: Total = math.inf
         """The least cost of a set on which there is no verdict."""
 
     def examine(self, members: Subset) -> bool:

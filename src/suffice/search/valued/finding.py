@@ -10,7 +10,7 @@ import numpy as np
 from suffice.errors import TimeLimitError
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
-from suffice.search.program import cost_of
+from suffice.search.hitting.scaling import Total, as_written, cost_of
 from suffice.search.valued.cuts import cheapest_by_cuts, cuts_at
 from suffice.search.valued.greedy import Move, Trajectory, growing, in_time, shrinking
 from suffice.search.valued.objective import Goal
@@ -24,7 +24,7 @@ _SEARCHING_SHARE, _PROVING_SHARE, _HINT_SHARE = 0.7, 0.9, 0.4
 class ValuedResult(NamedTuple):
     path: Trajectory
     minimality: Literal["minimum", "subset", "single", "unproven"]
-    lower_bound: float
+    lower_bound: Total
     undecided: Subset = frozenset()
     ratio_bound: float | None = None
     cut_short: bool = False
@@ -54,7 +54,7 @@ def _decided(goal: Goal, found: ValuedResult, deadline: Deadline) -> ValuedResul
     """Another reason that costs no more, if one turns up in which no unit is too close to call."""
     cost = cost_of(found.path.members, goal.costs)
     grown = _cut_down(goal, goal.allowed - {min(found.undecided)}, deadline)
-    promising = cost_of(grown.members, goal.costs) <= cost + goal.costs.max()
+    promising = cost_of(grown.members, goal.costs) <= cost + as_written(goal.costs.max())
     starts = [grown] if promising and grown.members != goal.allowed else []
     if goal.holds(goal.allowed, deadline):  # Slow to shrink, so it comes last.
         starts.append(Trajectory(goal.allowed))
@@ -224,15 +224,15 @@ def _minimised(
     return found._replace(lower_bound=max(bound, better.bound))
 
 
-def _quick_bound(goal: Goal, found: ValuedResult, deadline: Deadline) -> float:
+def _quick_bound(goal: Goal, found: ValuedResult, deadline: Deadline) -> Total:
     """The lower bound that little more work proves."""
     objective, members = goal.objective, found.path.members
     cost, order = cost_of(members, goal.costs), _by_use(goal, found.path)
     if members == goal.allowed and found.minimality == "subset":
         return cost
-    bound = 0.0
+    bound: Total = 0
     if goal.holds(frozenset(), deadline) is False:
-        bound = float(min(goal.costs[unit] for unit in order))
+        bound = as_written(min(goal.costs[unit] for unit in order))
     with suppress(TimeLimitError):
         for tight in () if objective.sampled else (members, frozenset[int]()):
             for cut in cuts_at(objective, tight, order, deadline):

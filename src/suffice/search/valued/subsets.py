@@ -10,14 +10,14 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
-from suffice.search.program import cost_of
+from suffice.search.hitting.scaling import Total, cost_of
 from suffice.search.valued.objective import NOISE, Goal, Objective
 
 
 class Cheapest(NamedTuple):
     members: Subset | None
     """The cheapest reason found below the limit, if any."""
-    bound: float
+    bound: Total
     """No reason costs less."""
 
 
@@ -25,12 +25,13 @@ def cheapest(
     goal: Goal,
     units: Sequence[int],
     costs: Floats,
-    limit: float,
+    limit: Total,
     deadline: Deadline,
     budget: float = math.inf,
 ) -> Cheapest:
     """The cheapest reason among `units` that costs less than `limit`, in `budget` looks."""
-    best, doubt, looks = None, math.inf, 0
+    best, looks = None, 0
+    doubt: Total = math.inf
 
     def promising(inside: Subset, optional: Subset) -> bool:
         nonlocal looks
