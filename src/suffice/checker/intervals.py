@@ -111,7 +111,7 @@ def _can_compare(test: LinearTest, left: ValueSet, right: ValueSet) -> bool:
 
 def _applied(formula: Arithmetic, left: ValueSet, right: ValueSet) -> ValueSet:
     results = ValueSet((), left.missing or right.missing)
-    operation = Arithmetic(ValueOf(0), formula.sign, ValueOf(1))
+    operation = Arithmetic(ValueOf(0), formula.sign, ValueOf(1), formula.precision)
     negative_zero = isinstance(formula.right, Arithmetic) and formula.right.sign in "*/"
     for one, other in itertools.product(_by_sign(left), _by_sign(right)):
         corners = np.array(list(itertools.product(one, other)))

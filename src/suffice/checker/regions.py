@@ -1,5 +1,6 @@
 """Reads a reason's conditions and rows back as coded values."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -160,12 +161,34 @@ def _values(column: Column, condition: Condition) -> ValueSet:
     if condition.ranges and column.kind == "category":
         raise RefutedError(f"The condition on {column.name!r} gives categories a range.")
     listed = ValueSet.of(_code(column, value) for value in condition.values)
-    return listed | ValueSet.joining(condition.ranges, condition.missing)
+    return listed | ValueSet.joining(
+        [*condition.ranges, *_runs(column, condition)], condition.missing
+    )
+
+
+def _runs(column: Column, condition: Condition) -> list[tuple[float, float]]:
+    """An end must be a value of the column, or the run would claim some that were not tried."""
+    if not condition.runs:
+        return []
+    if column.kind != "category" or not column.ordered:
+        raise RefutedError(f"The condition on {column.name!r} gives an order that it lacks.")
+    runs = [
+        (
+            column.extent[0] if low == -math.inf and not column.dated else _code(column, low),
+            column.extent[1] if high == math.inf and not column.dated else _code(column, high),
+        )
+        for low, high in condition.runs
+    ]
+    listed = ValueSet.of(_code(column, value) for value in condition.values)
+    is_same = column.tightened(listed) == column.tightened(ValueSet.joining(runs))
+    if not is_same if condition.values else not column.dated:
+        raise RefutedError(f"The range of {column.name!r} is not that of its values.")
+    return runs
 
 
 def _combinations(domain: Domain, condition: Condition) -> Floats:
     columns = [domain.schema.columns[position] for position in _positions(domain, condition)]
-    if condition.ranges or condition.missing or condition.unread:
+    if condition.ranges or condition.runs or condition.missing or condition.unread:
         raise RefutedError(f"The condition on {condition.feature!r} is not a list of combinations.")
     if not all(isinstance(v, tuple) and len(v) == len(columns) for v in condition.values):
         raise RefutedError(f"The condition on {condition.feature!r} lacks a value for a column.")

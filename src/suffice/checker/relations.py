@@ -21,6 +21,7 @@ from suffice.schema.formulas import (
     Membership,
     Predicate,
     ValueOf,
+    operations,
 )
 from suffice.schema.valueset import ValueSet
 
@@ -74,6 +75,8 @@ class Relations:
         derived = derivation.derived if derivation else ()
         narrow = any(each.column.storage == np.float32 for each in derived)
         self._rounding = _FLOAT32_ROUNDING if narrow else _ROUNDING
+        parts = [*(each.formula for each in derived), *(c.predicate for c in region.constraints)]
+        self._rounding += max(map(_narrow_rounding, parts), default=0.0)
         for position, each in enumerate(derived, start=len(region.box)):
             self._define(ValueOf(position), each.formula)
         for constraint in region.constraints:
@@ -237,6 +240,12 @@ def related_columns(domain: Domain) -> frozenset[int]:
     parts: list[Formula | Predicate] = [*formulas, *(c.predicate for c in domain.constraints)]
     derived = range(len(domain.box), len(domain.box) + len(formulas))
     return frozenset(derived).union(*(part.columns for part in parts))
+
+
+def _narrow_rounding(part: Formula | Predicate) -> float:
+    """What its steps in less than float64 may add, as a share of the sizes that go into it."""
+    steps = (each.precision for each in operations(part) if each.precision is not np.float64)
+    return sum(float(np.finfo(precision).eps) for precision in steps)
 
 
 def _memberships(predicate: Predicate) -> Iterator[Membership]:

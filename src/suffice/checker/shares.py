@@ -41,6 +41,7 @@ def _meeting(condition: Condition, context: Context) -> Bools:
     # A tree's test is free of the stated domain, so `part` would count too few.
     column, cells = context.schema.columns[position], context.data[:, position]
     met = np.isin(cells, [column.code(value) for value in condition.values]) | condition.unread
-    for low, high in condition.ranges:
+    runs = [span for ends in condition.runs for span in column.between(*ends).spans]
+    for low, high in (*condition.ranges, *runs):
         met |= (low <= cells) & (cells <= high)
     return met | (np.isnan(cells) & condition.missing)

@@ -38,8 +38,10 @@ def with_shares(
 def with_share(condition: Condition, schema: Schema, data: Floats) -> Condition:
     """For a condition on one column that is no part of a domain, as a tree's test is not."""
     position = schema.position(condition.columns[0])
-    listed = ValueSet.of(map(schema.columns[position].code, condition.values))
-    values = listed | ValueSet.joining(condition.ranges, condition.missing)
+    column = schema.columns[position]
+    runs = [span for ends in condition.runs for span in column.between(*ends).spans]
+    listed = ValueSet.of(map(column.code, condition.values))
+    values = listed | ValueSet.joining([*condition.ranges, *runs], condition.missing)
     return replace(condition, share=float(values.has_each(data[:, position]).mean()))
 
 
@@ -57,14 +59,28 @@ def _condition(part: Domain, domain: Domain, row: Floats | None, feature: int) -
         return Condition(name, names, own[0], missing=True, unread=True)
     dtype = column.storage.name if column.kind in ("number", "integer") else None
     scattered = len(values.spans) > 1 and all(low == high for low, high in values.spans)
+    if column.dated and not scattered:
+        runs = tuple(map(column.ends, column.tightened(values).spans))
+        return Condition(name, names, own[0], missing=values.missing, runs=runs)
     if dtype is None or scattered:
         inside = tuple(map(column.value, part.values(feature)[:, 0].tolist()))
         every = () if dtype else tuple(map(column.value, domain.values(feature)[:, 0].tolist()))
         listed = tuple(value for value in inside if value is not None)
         others = _others(inside, every)
-        return Condition(name, names, own[0], (), listed, values.missing, dtype, others)
+        runs = () if dtype else _run(column, values)
+        return Condition(name, names, own[0], (), listed, values.missing, dtype, others, runs=runs)
     ranges = _opened(column, values, domain.box[positions[0]]).spans
     return Condition(name, names, own[0], ranges, missing=values.missing, dtype=dtype)
+
+
+def _run(column: Column, values: ValueSet) -> tuple[tuple[Any, Any], ...]:
+    """The range of some ordered levels that follow each other, open where it has the last."""
+    spans = column.tightened(values).spans
+    if not column.ordered or len(spans) != 1 or spans[0] == column.extent:
+        return ()
+    (low, high), (first, last) = spans[0], column.extent
+    opened = -math.inf if low == first else low, math.inf if high == last else high
+    return (column.ends(opened),) if low < high else ()
 
 
 def _combinations(columns: list[Column], rows: Floats) -> tuple[tuple[Any, ...], ...]:

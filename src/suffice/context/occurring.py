@@ -1,6 +1,7 @@
 """What rows can occur: reads constraints and derived columns, and holds the data to them."""
 
 import graphlib
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from suffice.schema.column import Column
 from suffice.schema.containers import PandasContainer
 from suffice.schema.derivation import Derivation, Derived
 from suffice.schema.expressions import Expression
-from suffice.schema.formulas import Constraint
+from suffice.schema.formulas import Arithmetic, Constraint, Formula, ValueOf
 from suffice.schema.table import Schema
 
 MAX_EXPRESSIONS = 1000
@@ -49,12 +50,19 @@ def deriving(
     columns, rows = list(schema.columns), schema.encode(frame)
     derived = []
     for name, expression in formulas.items():
-        narrow = name in frame and Column.of(name, frame[name]).is_narrow
-        column = Column(name, "number", np.dtype(np.float32 if narrow else np.float64))
-        each = Derived(column, expression.text, expression.formula(columns))
-        if not each.formula.columns:
+        wide = Expression(expression.text, f"The formula of {name!r}", False).formula(columns)
+        formula = expression.formula(columns) if schema.typed else wide
+        if not formula.columns:
             raise InputError(f"The formula of {name!r} uses no column. Name its sources in it.")
-        stored = _numbers(name, frame[name]) if name in frame else each.formula(rows)
+        narrow = getattr(formula, "precision", np.float64) is not np.float64
+        narrow = Column.of(name, frame[name]).is_narrow if name in frame else narrow
+        column = Column(name, "number", np.dtype(np.float32 if narrow else np.float64))
+        stored = _numbers(name, frame[name]) if name in frame else formula(rows)
+        # The data may show that its own column was worked out in float64.
+        each = max(
+            (Derived(column, expression.text, way) for way in dict.fromkeys([formula, wide])),
+            key=lambda way: np.count_nonzero(way(rows)[0] == stored),
+        )
         each = replace(each, stand_ins=_stand_ins(each, rows, stored))
         values = each(rows)[0]
         if not (agreeing := agree(values, stored)).all():
@@ -62,7 +70,8 @@ def deriving(
             raise InputError(
                 f"Column {name!r} is not {each.text} in {counted(int((~agreeing).sum()), 'row')} "
                 f"of the data: row {first} has {_cell(stored[first])}, where the formula gives "
-                f"{_cell(values[first])}. Correct the formula, or recompute the column unrounded."
+                f"{_cell(values[first])}. Correct the formula, or recompute the column unrounded"
+                f"{' and in wider integers' * any(expression.small_integers(columns))}."
             )
         columns.append(column)
         rows = np.column_stack([rows, values])
@@ -84,8 +93,49 @@ def constraints_of(given: Iterable[str] | str | None, schema: Schema) -> tuple[C
         raise InputError(f"constraints is {given!r}. Give a list such as ['bill <= limit'].")
     texts = [given] if isinstance(given, str) else [] if given is None else list(given)
     _check_count(len(texts), "constraints")
-    parsed = (Expression(text, f"Constraint {n}") for n, text in enumerate(texts, start=1))
+    parsed = (Expression(text, f"Constraint {n}", schema.typed) for n, text in enumerate(texts, 1))
     return tuple(Constraint(e.text, e.predicate(schema.extended_columns)) for e in parsed)
+
+
+def is_typed(schema: Schema, constraints: Sequence[Constraint]) -> bool:
+    """See `Setting.typed`."""
+    return schema.typed
+
+
+def against_overflow(
+    constraints: Sequence[Constraint], schema: Schema, data: Floats
+) -> tuple[Constraint, ...]:
+    """With more that rule out the rows in which pandas would let a small integer wrap round.
+
+    One is added where values in the data's ranges can do that together, but no row of it does.
+    """
+    rows, texts = schema.extended(data), [each.text for each in constraints]
+    for name, text in [*((None, text) for text in texts), *schema.formulas.items()]:
+        parts = Expression(text, "It").small_integers(schema.extended_columns)
+        for part, formula, dtype in parts:
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+            least, most = _reach(formula, rows)
+            part = f"`{name}`" if name and part == text and formula.affine is None else part
+            can_say = formula.affine is not None or part == f"`{name}`"
+            values = formula(rows)
+            if (
+                can_say
+                and (least < low or most > high)
+                and not ((values < low) | (values > high)).any()
+            ):
+                texts.append(f"not (({part}) < {low} or ({part}) > {high})")
+    added = [text for text in dict.fromkeys(texts) if text not in texts[: len(constraints)]]
+    return (*constraints, *constraints_of(added, schema))
+
+
+def _reach(formula: Formula, rows: Floats) -> tuple[float, float]:
+    """The least and greatest sum or product of any values in the columns' ranges."""
+    if isinstance(formula, Arithmetic):
+        corners = itertools.product(_reach(formula.left, rows), _reach(formula.right, rows))
+        values = Arithmetic(ValueOf(0), formula.sign, ValueOf(1))(np.array(list(corners)))
+    else:
+        values = formula(rows)
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
 
 def warn_of_breaches(constraints: Sequence[Constraint], schema: Schema, data: Floats) -> None:

@@ -103,7 +103,7 @@ def _code(
         if precise is not None and precise.form.tells_apart(exact, coded):
             context, coded = precise, exact
     context.check_accepted(coded)
-    return context, coded, exact
+    return context.including(coded), coded, exact
 
 
 def _check_derived(context: Context, coded: Floats, row: Any) -> None:
@@ -240,13 +240,13 @@ def _for_the_model(schema: Schema, rows: Any) -> Any:
         return rows if rows.shape[1] == len(schema.names) else schema.select(rows).to_numpy()
     names = schema.aliases or schema.names
     if not isinstance(rows, pd.DataFrame):
-        table = nw.from_native(rows, eager_only=True)
-        return table.select(*names).to_native() if set(names) <= set(table.columns) else rows
+        held = getattr(rows, "column_names", None) or nw.from_native(rows, eager_only=True).columns
+        return rows.select(list(names)) if set(names) <= set(held) else rows
     frame = schema.select(rows)
     if isinstance(schema.container, ArrayContainer) and schema.aliases is None:
         return frame.to_numpy()
     labels = {str(label): label for label in rows.columns}
-    return frame.set_axis([labels.get(name, name) for name in names], axis=1)
+    return frame.set_axis(pd.Index([labels.get(name, name) for name in names]), axis=1)
 
 
 def _differing(context: Context, coded: Floats, table: Any) -> Bools:

@@ -1,7 +1,9 @@
 """Checks what an explainer is given, and makes a `Context` of it."""
 
 import shlex
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +13,13 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from suffice.context.context import C, Context
-from suffice.context.occurring import constraints_of, deriving, formulas_of, warn_of_breaches
+from suffice.context.occurring import (
+    against_overflow,
+    constraints_of,
+    deriving,
+    formulas_of,
+    warn_of_breaches,
+)
 from suffice.context.rows import locate_all
 from suffice.context.scores import at_quantiles, calling
 from suffice.context.titles import with_titles
@@ -26,14 +34,21 @@ from suffice.readers.text import refuse_text
 from suffice.results.option_checks import mapping, stated_values, whole_number
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
-from suffice.schema.containers import ArrayContainer, PandasContainer, open_table
-from suffice.schema.domain import is_range
+from suffice.schema.containers import (
+    ArrayContainer,
+    Container,
+    PandasContainer,
+    check_distinct,
+    native_type,
+    open_table,
+)
 from suffice.schema.dummies import dummy_groups
 from suffice.schema.expressions import Expression
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
 
 MAX_COLUMNS = 100_000
+_DATES_TRIED = 64
 
 
 class EarlierReading(NamedTuple):
@@ -45,6 +60,8 @@ class EarlierReading(NamedTuple):
     """No column was taken for unread."""
     levels: Mapping[str, Collection[Any]] | None = None
     """For these columns, the only levels of the model that were found."""
+    untyped: bool = False
+    """Dates and ordered Arrow columns were plain categories, and all arithmetic float64."""
 
 
 def open_context(
@@ -70,30 +87,29 @@ def open_context(
     refuse_text(model)
     stated, members = stated_values(domain, "domain"), _groups(groups)
 
-    frame, schema = _open_data(data, interface, formulas_of(derived))
+    opaque, codes_all, levels, untyped = earlier or EarlierReading()
+    frame, schema = _open_data(data, interface, formulas_of(derived), constraints, untyped)
     categories = {column.name for column in schema.columns if column.kind == "category"}
     known = {
         n: v for n, v in _known_levels(interface, schema.of_model.names).items() if n in categories
     }
-    opaque, codes_all, levels = earlier or EarlierReading()
     if levels is not None:
         known = {n: [x for x in v if n not in levels or x in levels[n]] for n, v in known.items()}
     schema = schema.widened(known, by_model=True)
-    enumerated = {name: () if is_range(values) else values for name, values in stated.items()}
-    for values in (enumerated, drawing.mentioned(schema)):
+    schema = _on_calendars(schema, frame, interface, known)
+    stated = schema.stated(stated)
+    for values in (schema.lacking(stated), drawing.mentioned(schema)):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
     features = Features.of(schema, members)
     limits = constraints_of(constraints, schema)
+    limits = limits if earlier else against_overflow(limits, schema, coded)  # Answers list them.
     black_box = BlackBox(interface.call, schema, Classes(interface.classes))
     if interface.regressor:
         model = at_quantiles(model, schema, coded)
         black_box = calling(black_box, model)
     settled = levels is not None
-    is_function = interface.call is model
-    if not is_function:
-        _check_missing_spellings(frame, black_box, coded)
-    form = black_box if opaque else read_form(model, black_box, coded, threads, settled)
+    form = black_box if opaque else read_form(model, black_box, coded, threads, settled, stated)
     if isinstance(form, BlackBox):
         black_box = form  # It knows why the model was not read.
     context = kind(
@@ -111,8 +127,7 @@ def open_context(
         regressor=interface.regressor,
         constraints=limits,
     )
-    if is_function:
-        context = _by_its_outputs(context, frame)
+    context = _by_its_outputs(context, frame)
     if not codes_all and not drawing.conditions_on_rows:
         named = {*known, *stated, *(name for names in members.values() for name in names)}
         named |= {schema.extended_columns[j].name for c in limits for j in c.predicate.columns}
@@ -141,16 +156,33 @@ def warn_of_data(context: Context) -> None:
         )
 
 
+def _on_calendars(
+    schema: Schema, frame: pd.DataFrame, interface: Interface, known: Collection[str]
+) -> Schema:
+    """Fills in the dates between the data's, unless the model takes only those that it knows."""
+    for position, column in enumerate(schema.columns):
+        if column.dated and column.name not in known:
+            filled = schema.with_columns({position: (whole := column.on_calendar())})
+            new = np.setdiff1d(range(len(whole.levels)), list(map(whole.code, column.levels)))
+            tried = new[:: len(new) // _DATES_TRIED + 1]
+            rows = filled.encode(frame[:1]).repeat(len(tried), axis=0)
+            rows[:, position] = tried
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                if len(rows):
+                    interface.call(filled.decode_for_model(rows))
+                schema = filled
+    return schema
+
+
 def _by_its_outputs(context: C, frame: pd.DataFrame) -> C:
-    """A function is a regressor if its numbers cannot be labels."""
+    """Any model is a regressor if its numbers cannot be labels."""
     try:
         _check_missing_spellings(frame, context.black_box, context.data)
-        _ = context.predictions
+        context.check_steady()
     except ScoresError:
-        if (regressor := context.as_regressor) is None:
+        if context.regressor:
             raise
-        _check_missing_spellings(frame, regressor.black_box, context.data)
-        return regressor
+        return _by_its_outputs(context.by_numbers(), frame)
     return context
 
 
@@ -205,18 +237,20 @@ def _corners(context: Context) -> Floats:
 
 
 def _open_data(
-    data: Any, interface: Interface, formulas: Mapping[str, Expression]
+    data: Any,
+    interface: Interface,
+    formulas: Mapping[str, Expression],
+    constraints: Iterable[str] | None,
+    untyped: bool,
 ) -> tuple[pd.DataFrame, Schema]:
-    frame, container = open_table(data)
+    frame, container = open_table(data, repeats=True)
     if frame.empty:
         raise InputError(
             f"The data is empty ({len(frame)} rows, {frame.shape[1]} columns). "
             "Pass rows like those the model decides on, such as its training data."
         )
     names = list(frame.columns)
-    wanted = (
-        None if isinstance(container, ArrayContainer) else interface.names_in([*names, *formulas])
-    )
+    wanted = _wanted(interface, container, [*names, *formulas])
     if wanted is not None:
         absent = [name for name in wanted if name not in frame and name not in formulas]
         if absent:
@@ -235,14 +269,30 @@ def _open_data(
             f"The data has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}. "
             "Explain a model on fewer columns."
         )
+    sources = [name for each in formulas.values() for name in each.names if name in frame]
+    check_distinct(filter({*names, *sources, *formulas}.__contains__, frame.columns), "The data")
     if interface.wants_categoricals and isinstance(container, PandasContainer):
         frame = frame.astype(dict.fromkeys(_known_levels(interface, names), "category"))
-    sources = [name for each in formulas.values() for name in each.names if name in frame]
     own = [name for name in dict.fromkeys([*names, *sources]) if name not in formulas]
     columns = tuple(Column.of(name, frame[name]) for name in own)
+    if not untyped:
+        columns = tuple(c.typed(x := frame[c.name], *native_type(container, x)) for c in columns)
     aliases = interface.names if isinstance(container, ArrayContainer) else None
-    schema = Schema(columns, container, tuple(frame.columns), aliases)
+    computed = [*columns, *(Column.of(name, frame[name]) for name in formulas if name in frame)]
+    has_arithmetic = bool(formulas) or (constraints is not None and bool(np.size(constraints)))
+    typed = any(column.step or (column.is_narrow and has_arithmetic) for column in computed)
+    schema = Schema(columns, container, tuple(frame.columns), aliases, typed=typed and not untyped)
     return frame, deriving(schema, frame, names, formulas) if formulas else schema
+
+
+def _wanted(interface: Interface, container: Container, names: list[str]) -> list[str] | None:
+    """The model's columns as the data names them, if both have names."""
+    if isinstance(container, ArrayContainer) or (wanted := interface.names_in(names)) is None:
+        return None
+    # XGBoost joins the parts of a MultiIndex label with spaces.
+    labels = container.labels if isinstance(container, PandasContainer) else {}
+    joined = {" ".join(map(str, x)): name for name, x in labels.items() if isinstance(x, tuple)}
+    return [name if name in labels else joined.get(name, name) for name in wanted]
 
 
 def _known_levels(interface: Interface, names: Sequence[str]) -> Mapping[str, Iterable[Any]]:

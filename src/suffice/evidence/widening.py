@@ -48,7 +48,7 @@ class _Widening:
 
     def widen(self, feature: int) -> None:
         column, *others = self.case.domain.features.columns[feature]
-        if others or self.case.domain.schema.columns[column].kind in ("category", "boolean"):
+        if others or not self.case.domain.schema.columns[column].numeric:
             self._add_values(feature)
             return
         whole, own = self.case.domain.box[column], float(self.case.row[column])

@@ -112,8 +112,9 @@ def stated_values(given: Mapping[Any, Any] | None, what: str) -> dict[str, Any]:
 
 
 def _as_range(values: list[Any]) -> Any:
-    """Two numbers as `(low, high)`, where None is no bound; other values stay a list."""
+    """Two numbers as `(low, high)`, where None is no bound. Of another pair, the column decides."""
+    if len(values) != 2:
+        return values
     unbounded = (-math.inf, math.inf)
-    ends = tuple(far if end is None else end for end, far in zip(values, unbounded, strict=False))
-    numeric = all(isinstance(end, numbers.Real) for end in ends)
-    return ends if len(values) == 2 and numeric else values
+    ends = tuple(far if end is None else end for end, far in zip(values, unbounded, strict=True))
+    return ends if all(isinstance(end, numbers.Real) for end in ends) else tuple(values)

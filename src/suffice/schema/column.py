@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 import numbers
 import sys
-from collections.abc import Hashable, Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -14,14 +17,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from suffice.errors import InputError
+from suffice.errors import InputError, unknown
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import is_missing
+from suffice.schema import dates
 from suffice.schema.valueset import ValueSet
 
 Kind: TypeAlias = Literal["number", "integer", "boolean", "category"]
 
 _EXACT_INTEGERS = 2**53
+_EXACT_DECIMALS = 1e15
 _FEW_LEVELS = 16
 _PYTHON_TYPES = {"number": float, "integer": int, "boolean": bool}
 
@@ -41,6 +46,11 @@ class Column:
     """How an object column spells a missing value: encoders tell None from NaN."""
     unread: bool = False
     """The model never reads this category, so every value has code 0 (see `holding`)."""
+    step: str | None = None
+    """What its type says of its values (see `typed`): "level" for a category in order, what parts
+    its dates, such as "day", or "decimal"."""
+    digits: tuple[int, int] | None = None
+    """If its decimals have a fixed width: how many digits in all, and how many after the point."""
 
     @classmethod
     def of(cls, name: str, values: pd.Series[Any]) -> Column:
@@ -52,10 +62,52 @@ class Column:
         kind = _kind_of(name, values)
         return cls(name, kind, dtype, _levels_of(name, values) if kind == "category" else (), blank)
 
+    def typed(self, values: pd.Series[Any], native: Any, order: Sequence[Any] | None) -> Column:
+        """With what its type says beyond its kind: that it has an order, dates or decimals.
+
+        `native` is the table library's own type, and `order` the levels if that orders them.
+        """
+        if order is not None:
+            return replace(self, kind="category", levels=tuple(order), step="level")
+        if self.kind == "number" and pd.api.types.infer_dtype(values) == "decimal":
+            digits = (native.precision, native.scale) if hasattr(native, "scale") else None
+            return replace(self, step="decimal", digits=digits)
+        if not isinstance(self.dtype, pd.CategoricalDtype) and dates.are_dates(self.levels):
+            return replace(self, levels=tuple(sorted(self.levels)), step=dates.KNOWN)
+        return self
+
+    def on_calendar(self) -> Column:
+        """These dates, with every step between them."""
+        levels, step = dates.calendar(self.levels)
+        return replace(self, levels=tuple(levels), step=step)
+
     @property
     def whole(self) -> bool:
         """Whether the coded values are whole numbers."""
         return self.kind != "number"
+
+    @property
+    def dated(self) -> bool:
+        """Whether the levels are dates, durations or periods, a `step` apart."""
+        return self.kind == "category" and self.step not in (None, "level") and not self.unread
+
+    @property
+    def numeric(self) -> bool:
+        """Whether the difference of two codes tells how far apart their values are."""
+        return self.kind in ("number", "integer") or self.dated
+
+    @property
+    def ordered(self) -> bool:
+        """Whether a greater code stands for a greater value."""
+        declared = self.step is not None or getattr(self.dtype, "ordered", False)
+        return self.kind != "category" or bool(declared)
+
+    @cached_property
+    def unit(self) -> float:
+        """How many days one step of dates has, on average; 1 for any other column."""
+        if not self.dated or len(self.levels) < 2:
+            return 1.0
+        return dates.days_between(self.levels[0], self.levels[-1]) / (len(self.levels) - 1)
 
     @cached_property
     def storage(self) -> np.dtype[Any]:
@@ -77,6 +129,8 @@ class Column:
             limits = np.iinfo(self.storage)
             return float(max(limits.min, -_EXACT_INTEGERS)), float(min(limits.max, _EXACT_INTEGERS))
         largest = min(float(np.finfo(self.storage).max), sys.float_info.max)
+        if self.digits is not None:
+            largest = float(self.floor(10.0 ** (self.digits[0] - self.digits[1]) * (1 - 1e-15)))
         return -largest, largest
 
     def floor(self, values: ArrayLike) -> Floats:
@@ -84,6 +138,11 @@ class Column:
         wanted = np.asarray(values, dtype=np.float64)
         if self.whole:
             return np.asarray(np.floor(wanted))
+        if self.digits is not None:
+            scale = 10.0 ** self.digits[1]
+            coarse = np.abs(wanted) < _EXACT_DECIMALS / scale
+            units = np.round(np.where(coarse, wanted, 0.0) * scale)
+            return np.where(coarse, (units - (units / scale > wanted)) / scale, wanted)
         if self.storage.itemsize >= 8:
             return wanted
         with np.errstate(over="ignore"):
@@ -101,7 +160,7 @@ class Column:
             return values
         lows, highs = np.array(values.spans).T
         lows, highs = self.ceil(lows), self.floor(highs)
-        if self.whole:
+        if self.whole or self.digits is not None:
             lows, highs = np.maximum(lows, self.extent[0]), np.minimum(highs, self.extent[1])
         lows, highs = lows[lows <= highs], highs[lows <= highs]
         if not len(lows):
@@ -119,8 +178,9 @@ class Column:
             nullable = not isinstance(self.dtype, np.dtype) or self.dtype.kind in "fO"
             if self.whole and not nullable:
                 raise MisfitError
-        elif self.whole:
-            if not (number.is_integer() and self.extent[0] <= number <= self.extent[1]):
+        elif self.whole or self.digits is not None:
+            held = number.is_integer() if self.whole else self.floor(number) == number
+            if not (held and self.extent[0] <= number <= self.extent[1]):
                 raise MisfitError
         elif self.is_narrow:
             with np.errstate(over="ignore"):
@@ -155,6 +215,11 @@ class Column:
             if self.unread:
                 return pd.Categorical([self.value(0)] * len(codes), dtype=self.dtype)
             return pd.Categorical.from_codes(positions, dtype=self.dtype)
+        if self.step == "decimal":
+            cells = [None if c != c else self._decimal(c) for c in codes.tolist()]
+            if self.dtype != np.dtype(object):
+                return pd.array(cells, dtype=self.dtype)
+            return np.where(np.isnan(codes), self.blank, np.array(cells, dtype=object))
         if self.dtype == np.dtype(object):
             return np.array([self.blank if c != c else self.value(c) for c in codes], dtype=object)
         if isinstance(self.dtype, np.dtype):
@@ -162,10 +227,13 @@ class Column:
         return pd.array(codes, dtype="Float64").astype(self.dtype)
 
     def widened(self, values: Iterable[Any], by_model: bool = False) -> Column:
-        """A column that also holds `values`. Existing codes keep their meaning."""
+        """A column that also holds `values`. Codes keep their meaning, but for those of dates."""
         misfits = [value for value in values if not self._fits(value)]
         if not misfits:
             return self
+        if self.dated:
+            more = replace(self, levels=tuple(sorted({*self.levels, *map(self.level, misfits)})))
+            return more if self.step == dates.KNOWN else more.on_calendar()
         if self.kind == "category":
             self._refuse_codes([] if by_model else misfits)
             return self._with_levels((*self.levels, *dict.fromkeys(misfits)))
@@ -175,7 +243,68 @@ class Column:
             raise InputError(
                 f"Column {self.name!r} holds booleans, but got {misfits[0]!r}. Pass True or False."
             )
+        if self.step == "decimal":
+            return replace(self, dtype=np.dtype(object), digits=None)
         return replace(self, kind="number", dtype=np.dtype(np.float64))
+
+    def level(self, value: Any) -> Any:
+        """A value as the column spells it: a date may be given as text, or in another type."""
+        if not self.dated or is_missing(value):
+            return value
+        try:
+            return dates.like(value, self.levels[0])
+        except (OverflowError, ValueError):
+            raise InputError(
+                f"Column {self.name!r} holds values such as {str(self.levels[0])!r}, but got "
+                f"{value!r}. Pass one of that kind, or write it in that way."
+            ) from None
+
+    def between(self, low: Any, high: Any) -> ValueSet:
+        """The codes from one value to another, if they are `ordered`. An infinity is no bound."""
+        if self.kind != "category":
+            return ValueSet.between(float(low), float(high))
+        first, last = self.extent
+        if low != -math.inf and not self.unread:
+            first = bisect_left(self.levels, self.level(low)) if self.dated else self._rank(low)
+        if high != math.inf and not self.unread:
+            last = (
+                bisect_right(self.levels, self.level(high)) - 1 if self.dated else self._rank(high)
+            )
+        return ValueSet.between(float(first), float(last))
+
+    def ends(self, span: tuple[float, float]) -> tuple[Any, Any]:
+        """The values at the ends of a range of codes. An infinity stays."""
+        low, high = (end if math.isinf(end) else self.value(end) for end in span)
+        return low, high
+
+    def stated(self, given: Any) -> Any:
+        """A list of values, or `(low, high)`. Two values that have no order are a list."""
+        if not isinstance(given, tuple):
+            return list(map(self.level, given))
+        in_order = self.kind == "category" and self.ordered
+        if not in_order and not all(isinstance(end, numbers.Real) for end in given):
+            return list(given)
+        return tuple(
+            far if is_missing(end) or end == far else self.level(end)
+            for end, far in zip(given, (-math.inf, math.inf), strict=True)
+        )
+
+    def lacking(self, stated: Any) -> list[Any]:
+        """The listed values that it cannot hold; for a range of dates, the furthest steps."""
+        if not isinstance(stated, tuple):
+            return [value for value in stated if not self._fits(value)]
+        if not self.dated or self.step == dates.KNOWN:
+            return []
+        ends = [end for end in stated if end not in (-math.inf, math.inf)]
+        if all(self.levels[0] <= end <= self.levels[-1] for end in ends):
+            return []
+        levels, step = dates.calendar(self.levels, ends)
+        if step == dates.KNOWN:
+            raise InputError(
+                f"The range of column {self.name!r} has over {dates.MAX_STEPS:,} steps. Narrow "
+                "it, or leave an end open to stop where the data does."
+            )
+        return self.lacking([levels[0], levels[-1]])
 
     def holding(self, value: Any) -> Column:
         """This category as one that the model never reads, with `value` for its only code."""
@@ -192,12 +321,15 @@ class Column:
         return self.kind == "number" and self.storage.itemsize < 8
 
     def _with_levels(self, levels: tuple[Any, ...]) -> Column:
-        dtype = self.dtype
-        if isinstance(dtype, pd.CategoricalDtype):
-            dtype = pd.CategoricalDtype(list(levels), ordered=dtype.ordered)
-        elif not all(isinstance(level, str) for level in levels):
-            dtype = np.dtype(object)
-        return replace(self, levels=levels, dtype=dtype)
+        return replace(self, levels=levels, dtype=dtype_holding(self.dtype, levels))
+
+    def _rank(self, level: Any) -> float:
+        if is_missing(level) or not self._fits(level):
+            raise unknown(f"value of {self.name!r}:", level, self.levels)
+        return self.code(level)
+
+    def _decimal(self, code: float) -> Decimal:
+        return Decimal(repr(code) if self.digits is None else f"{code:.{max(0, self.digits[1])}f}")
 
     def _refuse_codes(self, values: list[Any]) -> None:
         """A booster would take a number for the code of a level, and we for a new level."""
@@ -222,6 +354,8 @@ class Column:
         except KeyError:
             if is_missing(value):
                 return math.nan
+            if self.dated and (level := self.level(value)) in self._codes:
+                return self._codes[level]
             raise MisfitError from None
         except TypeError:
             raise _not_scalar(self.name) from None
@@ -246,6 +380,18 @@ class Column:
         blank = self.blank if self.dtype == np.dtype(object) else None
         values = pd.Series([*self.levels, blank], dtype=self.dtype)
         return values.to_numpy() if isinstance(self.dtype, np.dtype) else values.array
+
+
+def dtype_holding(dtype: Any, levels: Sequence[Any]) -> Any:
+    """The dtype of a category itself if it can hold these levels, and otherwise one that can."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pd.CategoricalDtype(list(levels), ordered=dtype.ordered)
+    if pd.api.types.is_string_dtype(dtype) and all(isinstance(level, str) for level in levels):
+        return dtype
+    with suppress(ArithmeticError, NotImplementedError, TypeError, ValueError):
+        if pd.Series(levels, dtype=dtype).tolist() == list(levels):
+            return dtype
+    return np.dtype(object)
 
 
 def _kind_of(name: str, values: pd.Series[Any]) -> Kind:

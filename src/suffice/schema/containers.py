@@ -55,6 +55,8 @@ class NarwhalsContainer:
     """The library's own types, which are finer than those of Narwhals."""
     nan_is_missing: frozenset[str]
     """The columns that spell a missing number NaN rather than null."""
+    dictionaries: Mapping[str, Any] | None = None
+    """The levels of Arrow's ordered columns, which their type does not hold."""
 
     def build(self, columns: Mapping[str, Any]) -> Any:
         first, *others = (self._series(name, v).alias(name) for name, v in columns.items())
@@ -69,7 +71,10 @@ class NarwhalsContainer:
         series = nw.new_series(name, cells, backend=self.backend)
         # A column that was widened to hold a new value may no longer fit its own type.
         with suppress(Exception):
-            cast = nw.from_native(series.to_native().cast(self.dtypes[name]), series_only=True)
+            native = series.to_native()
+            if (levels := (self.dictionaries or {}).get(name)) is not None:
+                native = _in_dictionary(native, levels)
+            cast = nw.from_native(native.cast(self.dtypes[name]), series_only=True)
             if not plain or np.array_equal(cast.to_numpy(), values, equal_nan=True):
                 return cast
         return series
@@ -85,35 +90,75 @@ def is_table(data: object) -> bool:
     return isinstance(data, pd.DataFrame) or nw.dependencies.is_into_dataframe(data)
 
 
-def open_table(data: Any, what: str = "data") -> tuple[pd.DataFrame, Container]:
-    """Any table as a pandas frame with text for column names, and the way back."""
-    if isinstance(data, pd.DataFrame):
-        names = [str(label) for label in data.columns]
-        check_distinct(names, f"The {what}")
-        labels = dict(zip(names, data.columns, strict=True))
-        return data.set_axis(names, axis=1), PandasContainer(labels)
+def open_table(
+    data: Any, what: str = "data", *, repeats: bool = False
+) -> tuple[pd.DataFrame, Container]:
+    """Any table as a pandas frame with text for column names, and the way back.
+
+    With `repeats`, it is for the caller to `check_distinct` the columns that it uses.
+    """
     if is_table(data):
-        return _open_narwhals(data, what)
+        frame, container = (_open_pandas if isinstance(data, pd.DataFrame) else _open_narwhals)(
+            data
+        )
+        check_distinct(() if repeats else frame.columns, f"The {what}")
+        return frame, container
     array = _as_array(data, what)
     names = [f"x{position}" for position in range(array.shape[1])]
     dtype = np.dtype(object) if array.dtype.kind in "US" else array.dtype
-    container = ArrayContainer(array.dtype, scipy.sparse.issparse(data))
-    return pd.DataFrame(array, columns=names, dtype=dtype), container
+    stored = ArrayContainer(array.dtype, scipy.sparse.issparse(data))
+    return pd.DataFrame(array, columns=names, dtype=dtype), stored
 
 
-def _open_narwhals(data: Any, what: str) -> tuple[pd.DataFrame, Container]:
-    check_distinct(getattr(data, "column_names", ()), f"The {what}")
+def native_type(container: Container, values: pd.Series[Any]) -> tuple[Any, list[Any] | None]:
+    """A column's type in the user's library, and its levels if that type puts them in order."""
+    if not isinstance(container, NarwhalsContainer):
+        native = getattr(values.dtype, "pyarrow_dtype", None)
+        levels = _dictionary(values.array.__arrow_array__()) if native else None  # type: ignore[attr-defined]
+        return native, None if levels is None else levels.to_pylist()
+    native, levels = container.dtypes[str(values.name)], container.dictionaries or {}
+    if isinstance(values.dtype, pd.CategoricalDtype):  # An Enum.
+        return native, values.dtype.categories.tolist()
+    return native, levels[str(values.name)].to_pylist() if values.name in levels else None
+
+
+def _open_pandas(data: Any) -> tuple[pd.DataFrame, Container]:
+    names = [str(label) for label in data.columns]
+    labels = dict(zip(names, data.columns, strict=True))
+    return data.set_axis(names, axis=1), PandasContainer(labels)
+
+
+def _open_narwhals(data: Any) -> tuple[pd.DataFrame, Container]:
+    names = getattr(data, "column_names", None)
+    if names is not None:  # Arrow lets a name repeat, and Narwhals does not.
+        data = data.rename_columns(list(map(str, range(len(names)))))
     table = nw.from_native(data, eager_only=True)
-    columns = {name: _to_pandas(table[name]) for name in table.columns}
+    names, columns = names or table.columns, list(table.iter_columns())
+    frame = pd.DataFrame(dict(enumerate(map(_to_pandas, columns)))).set_axis(names, axis=1)
+    named = dict(zip(names, columns, strict=True))
     nan_is_missing = frozenset(
         name
-        for name, dtype in table.schema.items()
-        if dtype.is_float() and not table[name].null_count()
+        for name, series in named.items()
+        if series.dtype.is_float() and not series.null_count()
     )
-    natives = {name: table[name].to_native() for name in table.columns}
+    natives = {name: series.to_native() for name, series in named.items()}
     dtypes = {name: getattr(s, "type", None) or s.dtype for name, s in natives.items()}
-    container = NarwhalsContainer(table.implementation, dtypes, nan_is_missing)
-    return pd.DataFrame(columns), container
+    ordered = {name: d for name, s in natives.items() if (d := _dictionary(s)) is not None}
+    return frame, NarwhalsContainer(table.implementation, dtypes, nan_is_missing, ordered)
+
+
+def _dictionary(native: Any) -> Any:
+    """The levels of an ordered Arrow column; None for any other."""
+    is_ordered = getattr(getattr(native, "type", None), "ordered", False)
+    return native.combine_chunks().dictionary.drop_null() if is_ordered else None
+
+
+def _in_dictionary(cells: Any, levels: Any) -> Any:
+    """Arrow would list the levels as they first occur. Here those that are new come last."""
+    import pyarrow as pa
+
+    both = pa.concat_arrays([levels, cells.cast(levels.type).combine_chunks()])
+    return pa.chunked_array([both.dictionary_encode()[len(levels) :]])
 
 
 def _to_pandas(series: nw.Series[Any]) -> pd.Series[Any]:

@@ -1,11 +1,13 @@
 """Inputs of the model that follow from other columns."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
+from suffice.schema.expressions import Expression
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.formulas import Formula
 
@@ -54,6 +56,14 @@ class Derivation:
             extended[:, position], defined = derived(extended)
             occurs &= defined
         return extended, occurs
+
+    def on(self, columns: Sequence[Column], typed: bool) -> "Derivation":
+        """The same formulas, in the dtypes of these columns of an extended row."""
+        derived = (
+            replace(each, formula=Expression(each.text, "The formula", typed).formula(columns))
+            for each in self.derived
+        )
+        return replace(self, derived=tuple(derived))
 
     def sources(self, position: int, width: int) -> frozenset[int]:
         """The schema's own columns, `width` in all, that a column of an extended row rests on."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -190,22 +189,21 @@ def rows_inside(rows: Floats, box: Collection[ValueSet]) -> Floats:
 
 def is_range(stated: object) -> bool:
     """Whether a column's stated domain is `(low, high)` rather than a list of values."""
-    return (
-        isinstance(stated, tuple)
-        and len(stated) == 2
-        and all(isinstance(end, numbers.Real) for end in stated)
-    )
+    return isinstance(stated, tuple)
 
 
 def stated_set(column: Column, stated: Any, observed: Floats, what: str = "domain") -> ValueSet:
     """A list of values, or a range, which holds the missing value if `observed` does."""
     if not is_range(stated):
         values = ValueSet.of(map(column.code, stated))
-    elif column.kind == "category":
+    elif not column.ordered:
         raise InputError(
             f"Column {column.name!r} holds categories, so its {what} cannot be a range. "
             "List its values instead."
         )
+    elif column.kind == "category":
+        values = column.between(*stated)
+        values = values._replace(missing=bool(values.spans and np.isnan(observed).any()))
     elif not stated[0] <= stated[1]:
         values = ValueSet()
     else:

@@ -4,8 +4,10 @@ import ast
 import math
 import re
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
 
 from suffice.errors import InputError, unknown
 from suffice.schema.column import Column, MisfitError
@@ -37,14 +39,15 @@ _RELATIONS: dict[type, Relation] = {
     ast.GtE: ">=",
     ast.Gt: ">",
 }
+_WRAPPING = (ast.Add, ast.Sub, ast.Mult, ast.USub)
 _AFFIRMING, _DENYING = (ast.Eq, ast.In), (ast.NotEq, ast.NotIn)
 _ODD_NAMES = "Put a column's name in backticks if it is not one plain word."
 
 
 class Expression:
-    """Parsed text. `what` names it in messages."""
+    """Parsed text. `what` names it in messages. Unless `typed`, all its arithmetic is float64."""
 
-    def __init__(self, text: Any, what: str) -> None:
+    def __init__(self, text: Any, what: str, typed: bool = True) -> None:
         if not isinstance(text, str):
             raise InputError(f"{what} is {text!r}. Write it as text, as for DataFrame.query.")
         if len(text) > MAX_LENGTH:
@@ -52,7 +55,7 @@ class Expression:
                 f"{what} is too long: it goes on after character {MAX_LENGTH:,}, which is the "
                 "limit. Split it into several."
             )
-        self.text, self._what = text.strip(), what
+        self.text, self._what, self._typed = text.strip(), what, typed
         self._origin: list[int] = []
         """For each character of the Python that is parsed, its place in the text."""
         self._python = self._respelled()
@@ -68,6 +71,18 @@ class Expression:
 
     def predicate(self, columns: Sequence[Column]) -> Predicate:
         return self._predicate(self._root, columns)
+
+    def small_integers(self, columns: Sequence[Column]) -> Iterator[tuple[str, Formula, Any]]:
+        """The parts that pandas works out in under 64 bits, each with its text and its dtype."""
+        waiting: list[ast.AST] = [self._root]
+        while waiting:
+            node, dtype = waiting.pop(), None
+            if isinstance(node, ast.BinOp | ast.UnaryOp) and type(node.op) in _WRAPPING:
+                dtype = np.result_type(self._type(node, columns))
+            if isinstance(node, ast.expr) and dtype and dtype.kind in "iu" and dtype.itemsize < 8:
+                yield self.text[self._span(node)], self._formula(node, columns), dtype
+            else:
+                waiting += ast.iter_child_nodes(node)
 
     def _respelled(self) -> str:
         parts = []
@@ -126,11 +141,19 @@ class Expression:
                 left,
                 "cannot be compared so. Use < <= == != >= >, or 'in' with a list of values.",
             )
-        sides, relation = (
-            [self._linear(side, columns) for side in (left, right)],
-            _RELATIONS[type(op)],
-        )
-        return LinearTest(sides[0], relation, sides[1], if_missing=relation == "!=")
+        relation = _RELATIONS[type(op)]
+        for name, other, rises in ((left, right, ">" in relation), (right, left, "<" in relation)):
+            column = (
+                columns[at := self._position(name, columns)] if isinstance(name, ast.Name) else None
+            )
+            if column is not None and column.kind == "category" and column.ordered:
+                value = self._value(other, column)
+                above, below = column.between(value, math.inf), column.between(-math.inf, value)
+                side, rest = (above, below) if rises else (below, above)
+                return Membership(at, side if "=" in relation else column.tightened(side & ~rest))
+        precision = self._precision(self._type(left, columns), self._type(right, columns))
+        first, second = (_in(precision, self._linear(side, columns)) for side in (left, right))
+        return LinearTest(first, relation, second, if_missing=relation == "!=")
 
     def _among(
         self, name: ast.Name, other: ast.expr, columns: Sequence[Column]
@@ -146,14 +169,16 @@ class Expression:
         codes = [self._code(node, column) for node in ([other] if listed is None else listed)]
         return Membership(position, ValueSet.of(codes))
 
-    def _code(self, node: ast.expr, column: Column) -> float:
+    def _value(self, node: ast.expr, column: Column) -> Any:
         match node:
             case ast.Constant(str() | int() | float() as value):
-                pass
+                return value
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as size)):
-                value = -size
-            case _:
-                raise self._fault(node, f"is no value of {column.name!r}. Put text in quotes.")
+                return -size
+        raise self._fault(node, f"is no value of {column.name!r}. Put text in quotes.")
+
+    def _code(self, node: ast.expr, column: Column) -> float:
+        value = self._value(node, column)
         if column.kind != "category":
             return self._number(node, value)
         try:
@@ -179,15 +204,35 @@ class Expression:
             case ast.Name():
                 position = self._position(node, columns)
                 if columns[position].kind == "category":
-                    raise self._fault(node, "holds categories, which take only ==, != and in.")
+                    raise self._fault(node, "holds categories. Compare it only with its values.")
                 return ValueOf(position)
             case ast.UnaryOp(ast.UAdd() | ast.USub() as op, operand):
                 sign = Literally(1.0 if isinstance(op, ast.UAdd) else -1.0)
                 return Arithmetic(sign, "*", self._formula(operand, columns))
             case ast.BinOp(left, op, right) if type(op) in _SIGNS:
-                first, second = (self._formula(side, columns) for side in (left, right))
-                return Arithmetic(first, _SIGNS[type(op)], second)
+                precision = self._precision(self._type(node, columns))
+                first, second = (_in(precision, self._formula(x, columns)) for x in (left, right))
+                return Arithmetic(first, _SIGNS[type(op)], second, precision)
         raise self._fault(node, f"is not made of columns, numbers and + - * /. {_ODD_NAMES}")
+
+    def _type(self, node: ast.expr, columns: Sequence[Column]) -> Any:
+        """Its dtype; for a constant, a Python number, which takes on the dtype beside it."""
+        match node:
+            case ast.Name():
+                return columns[self._position(node, columns)].storage
+            case ast.UnaryOp(_, operand):
+                return self._type(operand, columns)
+            case ast.BinOp(left, op, right):
+                types = [self._type(left, columns), self._type(right, columns)]
+                types += [1.0] * isinstance(op, ast.Div)
+                is_constant = not any(isinstance(each, np.dtype) for each in types)
+                return math.prod(types) if is_constant else np.result_type(*types)
+        return 1 if isinstance(node, ast.Constant) and isinstance(node.value, int) else 1.0
+
+    def _precision(self, *types: Any) -> type[np.floating[Any]]:
+        dtype = np.result_type(*types)
+        is_narrow = self._typed and dtype.kind == "f" and dtype.itemsize < 8
+        return cast(type[np.floating[Any]], dtype.type) if is_narrow else np.float64
 
     def _number(self, node: ast.expr, value: Any) -> float:
         if not isinstance(value, (int, float)) or not abs(value) < 1e300 or math.isnan(value):
@@ -215,3 +260,12 @@ class Expression:
 
     def _error(self, start: int, cause: str) -> InputError:
         return InputError(f"{self._what}, {self.text!r}, fails at character {start + 1}: {cause}")
+
+
+def _in(precision: type[np.floating[Any]], operand: Formula) -> Formula:
+    """A constant beside a float32 column becomes a float32 first."""
+    if operand.columns or precision is np.float64:
+        return operand
+    with np.errstate(over="ignore"):
+        value = float(precision(operand(np.empty((1, 0)))[0]))
+    return Literally(value) if math.isfinite(value) else operand

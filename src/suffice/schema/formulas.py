@@ -1,13 +1,14 @@
 """Arithmetic on coded columns, and the conditions that rows must meet.
 
-Both are worked out in float64 in the order written, as `DataFrame.eval` does. A column is known
-by its position in an *extended* row: the schema's own columns, and then the derived ones.
+Both are worked out as `DataFrame.eval` does: in the order written, with each result rounded to
+the dtype of its operands. A column is known by its position in an *extended* row: the schema's own
+columns, and then the derived ones.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -91,10 +92,19 @@ class Arithmetic:
     left: Formula
     sign: Sign
     right: Formula
+    precision: type[np.floating[Any]] = np.float64
+    """Rounding a float64 result to it gives just what arithmetic in that type does."""
 
     def __call__(self, rows: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return np.asarray(_FUNCTIONS[self.sign](self.left(rows), self.right(rows)))
+            result = _FUNCTIONS[self.sign](self.left(rows), self.right(rows))
+            return np.asarray(result.astype(self.precision, copy=False), dtype=np.float64)
+
+    def rounded(self, result: float) -> float:
+        if self.precision is np.float64:
+            return result
+        with np.errstate(over="ignore"):
+            return float(self.precision(result))
 
     @property
     def columns(self) -> frozenset[int]:
@@ -116,6 +126,15 @@ class Arithmetic:
 
 
 Formula: TypeAlias = Literally | ValueOf | Arithmetic
+
+
+def operations(part: Formula | Predicate) -> Iterator[Arithmetic]:
+    """All the arithmetic in it."""
+    if isinstance(part, Arithmetic):
+        yield part
+    sides = (part.left, part.right) if isinstance(part, Arithmetic | LinearTest) else ()
+    for each in part.parts if isinstance(part, Junction) else sides:
+        yield from operations(each)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from suffice.schema.containers import (
     ArrayContainer,
     Container,
     NarwhalsContainer,
+    check_distinct,
     is_table,
     open_table,
 )
@@ -35,6 +36,8 @@ class Schema:
     """If the data is an array, the names by which the model knows its columns."""
     derivation: Derivation | None = None
     """The inputs of the model that are not among `columns`, since they follow from those."""
+    typed: bool = False
+    """Whether the columns' types bear on their codes (`Column.typed`) or on arithmetic."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -85,7 +88,7 @@ class Schema:
             return rows.copy(deep=False)
         if isinstance(rows, list) and rows and isinstance(rows[0], (Mapping, pd.Series)):
             rows = pd.DataFrame(rows)
-        frame, container = open_table(rows, "table of rows")
+        frame, container = open_table(rows, "table of rows", repeats=True)
         labels = list(frame.columns)
         unlabelled = isinstance(container, ArrayContainer)
         taken = self._by_position(labels) if unlabelled else self._by_label(labels, labels)
@@ -172,6 +175,9 @@ class Schema:
         """This schema without narrow columns."""
         double = np.dtype(np.float64)
         wide = self.with_columns({j: replace(self.columns[j], dtype=double) for j in self.narrow})
+        if self.derivation is not None:
+            derivation = self.derivation.on(wide.extended_columns, self.typed)
+            wide = replace(wide, derivation=derivation)
         if isinstance(self.container, ArrayContainer) and self.container.dtype.kind == "f":
             return replace(wide, container=replace(self.container, dtype=double))
         if isinstance(self.container, NarwhalsContainer):
@@ -181,9 +187,25 @@ class Schema:
         return wide
 
     def widened(self, values: Mapping[str, Iterable[Any]], by_model: bool = False) -> Schema:
-        """A schema whose columns also hold these values. Existing codes keep their meaning."""
+        """A schema whose columns also hold these values. See `recoded`."""
         columns = tuple(c.widened(values.get(c.name, ()), by_model) for c in self.columns)
         return replace(self, columns=columns)
+
+    def recoded(self, rows: Floats, earlier: Schema) -> Floats:
+        """Rows of the schema from which this one was widened. Only dates, kept in order, move."""
+        for position, (new, old) in enumerate(zip(self.columns, earlier.columns, strict=True)):
+            if new.dated and new is not old:
+                codes, rows = np.array([*map(new.code, old.levels), np.nan]), rows.copy()
+                rows[:, position] = codes[np.nan_to_num(rows[:, position], nan=-1).astype(int)]
+        return rows
+
+    def stated(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Ranges and lists of values by column, as the columns spell them."""
+        return {name: self.columns[self.position(name)].stated(x) for name, x in given.items()}
+
+    def lacking(self, stated: Mapping[str, Any]) -> dict[str, list[Any]]:
+        """By column, what it must be widened to hold for those ranges and lists."""
+        return {name: self.columns[self.position(name)].lacking(x) for name, x in stated.items()}
 
     @cached_property
     def _whole_positions(self) -> list[int]:
@@ -209,9 +231,9 @@ class Schema:
 
     def _by_name(self, labels: list[Any], values: list[Any]) -> list[Any]:
         cells = dict(zip(map(str, labels), values, strict=True))
-        if len(cells) < len(labels):
-            raise InputError("The row has duplicate columns. Rename or drop the copies.")
         names = self.names if self.aliases is None or self.names[0] in cells else self._aliased
+        if len(cells) < len(labels):
+            check_distinct(filter(set(names).__contains__, map(str, labels)), "The row")
         try:
             return [cells[name] for name in names]
         except KeyError:

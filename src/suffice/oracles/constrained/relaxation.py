@@ -1,7 +1,7 @@
 """The linear relaxation of the relations in a box. It sees the cycles that intervals miss.
 
 Each operation has a variable for its exact result and one for that result rounded, so what is
-proved here holds in float64. Products and ratios lie within McCormick's envelopes, which are
+proved here holds in floating point. Products and ratios lie within McCormick's envelopes, which are
 exact for a ratio between two thresholds.
 """
 
@@ -10,6 +10,8 @@ from fractions import Fraction
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+
 from suffice.oracles.constrained.intervals import TINY, Bounds, Interval
 from suffice.oracles.constrained.relations import Definition, Relations, ordered
 from suffice.oracles.constrained.simplex import CONSTANT, Linear, add, minimise
@@ -17,9 +19,12 @@ from suffice.runtime.arrays import Floats
 from suffice.schema.formulas import Formula, LinearTest, Literally, ValueOf
 from suffice.schema.valueset import Box
 
-_DOUBLE, _NARROW = (2.0**-53, TINY), (2.0**-11, 2.0**-24)
-"""The relative and the absolute error of rounding: to float64, and to any narrower float."""
-_EXACT_INTEGERS = 2.0**53
+_ERRORS = {
+    np.float64: (2.0**-53, TINY),
+    np.float32: (2.0**-24, 2.0**-149),
+    np.float16: (2.0**-11, 2.0**-24),
+}
+"""The relative and the absolute error of rounding to each."""
 
 
 class Relaxed(NamedTuple):
@@ -78,7 +83,8 @@ class _Program:
         result = self._value(definition.derived.formula, results)
         stored = self._value(ValueOf(definition.position))
         if result is not None and stored is not None:
-            errors = _NARROW if definition.derived.column.is_narrow else (0.0, 0.0)
+            column = definition.derived.column
+            errors = _ERRORS[column.storage.type] if column.is_narrow else (0.0, 0.0)
             self._round(result, stored, results, *errors)
 
     def _value(self, formula: Formula, values: Interval | None = None) -> Linear | None:
@@ -94,8 +100,10 @@ class _Program:
         x, y = self._bounds.of(formula.left), self._bounds.of(formula.right)
         if left is None or right is None or (formula.sign == "/" and y.has_zero):
             return None
-        unrounded = values.whole and max(-values.low, values.high) < _EXACT_INTEGERS
-        reals = values if unrounded else values.widened()
+        relative, least = _ERRORS[formula.precision]
+        unrounded = values.whole and max(-values.low, values.high) * relative < 1
+        if not (reals := values if unrounded else values.widened(formula.precision)).finite:
+            return None
         exact = self._variable(reals)
         if formula.sign == "*":
             self._multiply((left, x), (right, y), exact)
@@ -108,7 +116,7 @@ class _Program:
         if unrounded:
             return exact
         rounded = self._variable(values)
-        self._round(exact, rounded, values, *_DOUBLE)
+        self._round(exact, rounded, values, relative, least)
         return rounded
 
     def _column(self, column: int) -> Linear | None:

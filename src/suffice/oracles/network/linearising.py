@@ -34,7 +34,7 @@ _ALWAYS = Affine({}, 1.0)
 
 
 class _Term(NamedTuple):
-    """A number as it is worked out in float64: it is within `error` of `affine`, whose weights are
+    """A number as it is worked out: it is within `error` of `affine`, whose weights are
     on the program's variables, and it lies from `low` to `high`."""
 
     affine: Affine
@@ -153,7 +153,14 @@ class Linearising:
         varies = left.low < left.high or formula.sign == "/"
         if formula.sign in "*/" and right.low < right.high and varies:
             self._factors |= formula.right.columns
-        return self._combined(left, formula.sign, right)
+        result = self._combined(left, formula.sign, right)
+        if formula.precision is np.float64:
+            return result
+        low, high, narrow = *map(formula.rounded, result[1:3]), np.finfo(formula.precision)
+        if not math.isfinite(high - low):
+            raise _NotFiniteError
+        error = result.error + float(narrow.eps) * result.size + float(narrow.tiny)
+        return result._replace(low=low, high=high, error=error)
 
     def _value(self, column: int) -> _Term:
         """Where the column is missing or infinite, it stands at one of its finite values."""
