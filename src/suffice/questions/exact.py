@@ -215,7 +215,7 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
 
 def undecided_cause(query: Query[Workspace]) -> str:
     tie = "The classes come within rounding of a tie"
-    return f"{tie if query.context.domain.is_product else _INTRICATE}."
+    return f"{tie if query.domain.is_product else _INTRICATE}."
 
 
 def _steps(found: ExactResult, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:
@@ -236,7 +236,7 @@ def _within_rounding(query: Query[Workspace]) -> Iterator[None]:
         yield
     except UndecidedError:
         cause = "The answer turns on a margin smaller than the model's rounding error"
-        if not query.context.domain.is_product:
+        if not query.domain.is_product:
             cause = _INTRICATE
         raise UnsupportedError(
             f"{cause}, so it cannot be proved either way. Pass "
