@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from suffice.context import provenance
+from suffice.context.occurring import constraints_of
 from suffice.context.scores import (
     at_quantiles,
     bands_around,
@@ -23,7 +24,9 @@ from suffice.errors import InputError, UnsupportedError, option
 from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.trees import Trees
 from suffice.readers.grading import Banded
-from suffice.readers.registry import interface_of, read_form
+from suffice.readers.interface import UnreadableError
+from suffice.readers.registry import given_up, interface_of, read_form
+from suffice.readers.selfcheck import CutCheck
 from suffice.readers.versions import untested_notes
 from suffice.results.question import Banding, Setting, Titles
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -147,7 +150,7 @@ class Context:
         """The width of each column's bounded domain; NaN for categories and booleans."""
         ranges = np.full(len(self.schema.columns), np.nan)
         for j, values in enumerate(self.bounded_domain.box):
-            if self.schema.columns[j].kind in ("number", "integer"):
+            if self.schema.columns[j].numeric:
                 ends = [end for span in values.spans for end in span if math.isfinite(end)]
                 ranges[j] = np.ptp(ends or [0.0])
         return ranges
@@ -188,6 +191,8 @@ class Context:
             titles=self.titles,
             constraints=tuple(constraint.text for constraint in self.constraints),
             derived=tuple(schema.formulas.items()),
+            typed=schema.typed,
+            calendars={c.name: c.step for c in self.schema.columns if c.dated and c.step} or None,
             by_zero=provenance.divisions_by_zero(schema),
             tested=self.tested,
         )
@@ -291,6 +296,13 @@ class Context:
 
     def check_accepted(self, rows: Floats) -> None:
         """A form has an answer for any row, so let the library refuse the ones that it would."""
+        for position in self.form.on_inputs.gapless:
+            name = self.schema.of_model.names[position]
+            gaps = np.isnan(self.schema.model_rows(rows)[:, position]).any()
+            if gaps and not np.isnan(self.schema.model_rows(self.data)[:, position]).any():
+                raise InputError(
+                    f"The model takes no missing value in column {name!r}. Give a category there."
+                )
         doubtful = ~(np.abs(rows) <= FLOAT32_MAX)
         for column, values in self.form.accepted.items():
             doubtful[:, column] |= ~values.has_each(rows[:, column])
@@ -309,7 +321,7 @@ class Context:
     def widened(self, values: Mapping[Any, Iterable[Any]]) -> Self:
         """A context whose columns also hold these values."""
         schema = self.schema.widened(values)
-        return self._variants.get(repr(schema.columns), lambda: self._read_on(schema=schema))
+        return self._variants.get(repr(schema.columns), lambda: self._on(schema))
 
     def with_class(self, label: Any) -> Self:
         """A context that knows a label, even if the model is a function that has not given it."""
@@ -336,7 +348,14 @@ class Context:
         """For a regressor, the context whose classes are below, within and above a prediction."""
         model = bands_around(self.model, centre, within)
         black_box = calling(self.black_box, model)
-        form = self.form.recut(np.array(model.cuts), black_box)
+        try:
+            form = self.form.recut(np.array(model.cuts), black_box)
+            if not form.opaque:
+                self._cut_check.run(form.on_inputs, np.array(model.cuts))
+        except UnreadableError as error:
+            cause = f"the ends of this row's band cannot be read exactly: {error}"
+            black_box = given_up(black_box, cause)
+            return replace(self, model=model, black_box=black_box, form=black_box, origin=None)
         return replace(
             self, model=model, black_box=black_box, form=form, origin=self.origin or self
         )
@@ -345,11 +364,17 @@ class Context:
     def in_float64(self) -> Self | None:
         """The context that rounds no number; None if the model refuses such tables."""
         try:
-            precise = self._read_on(schema=self.schema.in_float64)
+            precise = self._on(self.schema.in_float64)
             precise.black_box.predict(self.data[:1])
         except InputError:
             return None
         return precise
+
+    def _on(self, schema: Schema) -> Self:
+        """This context in wider columns."""
+        data = schema.recoded(self.data, self.schema)
+        constraints = constraints_of([each.text for each in self.constraints], schema)
+        return replace(self, data=data, constraints=constraints)._read_on(schema=schema)
 
     def _read_on(self, **changes: Any) -> Self:
         """This context with the model called otherwise, and so read again."""
@@ -362,7 +387,11 @@ class Context:
 
     def _fingerprint(self) -> str:
         if self.regressor:
-            return provenance.regressor_fingerprint(self.form, self.black_box, self.data_scores)
+            fingerprint = partial(provenance.regressor_fingerprint, scores=self.data_scores)
+            try:
+                return fingerprint(self.form, self.black_box)
+            except UnreadableError:
+                return fingerprint(self.black_box, self.black_box)
         return provenance.model_fingerprint(self.form, self.classes, self.predictions, self.bands)
 
     def _domain(self, *, unbounded: bool) -> Domain:
@@ -376,6 +405,11 @@ class Context:
             unbounded=unbounded,
             constraints=self.constraints,
         )
+
+    @shared
+    def _cut_check(self) -> CutCheck:
+        rows = self.schema.model_rows(self.data)
+        return CutCheck(self.form.on_inputs, self.model, self.schema.of_model, rows)
 
     @shared
     def _data_gaps(self) -> Bools:

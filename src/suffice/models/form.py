@@ -37,6 +37,10 @@ class Form(ABC):
     """Whether the model was not read, so that exact questions must enumerate the domain."""
     unbounded = False
     """Whether exact questions range over all numbers by default, or over the data's range."""
+    gapless: frozenset[int] = frozenset()
+    """The columns in which the model must not be handed a missing value, even to refuse it."""
+    partial = False
+    """Whether the model gives no number for some rows, as where a Box-Cox inverse is undefined."""
     additive = False
     """Whether the score is, on some scale, the sum of its trees or of a term for each column."""
 

@@ -66,6 +66,9 @@ class Network(Form):
     bands: range | None = None
     """If the classes are bands of one margin, those that are within its reach."""
     additive: bool = False
+    partial: bool = False
+    known_as: Network | None = None
+    """For a fingerprint: the same without the allowance for a link that steps back."""
     tried: Mapping[int, Floats] = field(default_factory=dict)
 
     @property
@@ -78,6 +81,8 @@ class Network(Form):
 
     @property
     def content(self) -> list[Any]:
+        if self.known_as is not None:
+            return self.known_as.content
         f, link = self.first, self.link
         return [
             [f.first_piece, f.low, f.high, f.curved, f.offset, f.slope, f.bias],

@@ -53,6 +53,8 @@ class Trees(Form):
     vote_at: Callable[[Floats], Vote] | None = None
     """For `Bands`, the vote with other cuts on the model's score."""
     additive: bool = False
+    partial: bool = False
+    gapless: frozenset[int] = frozenset()
     tried: Mapping[int, Floats] = field(default_factory=dict)
     _shared: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     name = "trees"

@@ -13,9 +13,9 @@ from suffice.models.splits import NO_SET, Splits
 from suffice.models.vote import Vote
 from suffice.readers.step import Trials
 from suffice.readers.transforms import ColumnTransform
-from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.containers import is_table
-from suffice.schema.floats import FLOAT32_MAX, float32_cut, last_true
+from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
 MAX_NODES = 50_000_000
@@ -50,6 +50,9 @@ class Ensemble:
     """For a model with one score, by the name of the method."""
     averages: bool = False
     """Whether its probabilities are its scores over the vote's divisor."""
+    partial: bool = False
+    gapless: frozenset[int] = frozenset()
+    """These two are as for a `Form`."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +73,6 @@ def check_size(nodes: int, width: int = 1) -> None:
                 f"The model's trees hold {count:,} {what}, over the limit of {limit:,}. Explain a "
                 "smaller model, or pass its predict method to treat it as a black box."
             )
-
-
-def cut_where(vote: Vote, second_class: Callable[[Floats], Bools]) -> Vote:
-    """The vote, cut at the very score where a monotone test of it changes its answer."""
-    with np.errstate(over="ignore", under="ignore"):
-        lowest = second_class(np.array([-FLOAT32_MAX]))[0]
-        cut = last_true(lambda scores: second_class(scores) == lowest, -FLOAT32_MAX, FLOAT32_MAX)
-    return vote._replace(cuts=cut, above=int(not lowest))
 
 
 def with_complement(second: NDArray[Any]) -> NDArray[Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -16,18 +17,15 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from suffice.errors import InputError
-from suffice.models.network import Network, Output
+from suffice.models.network import OVERFLOW, Network, Output
 from suffice.models.splits import LEAF
 from suffice.models.vote import CUT, Vote
+from suffice.readers.cuts import GRID, place_cuts
 from suffice.readers.ensemble import Ensemble, Link
 from suffice.readers.interface import Interface, UnreadableError
-from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.floats import FLOAT32_MAX, last_true
 
-_REACHES = (FLOAT32_MAX, 1e15, 1e6, 700.0, 80.0, 30.0, 10.0, 3.0, 1.0)
-"""How far from zero a wrapper is tried, until it gives numbers: an exponential soon overflows."""
-_GRID = 1025
-_NEAR = 128
 _STRAIGHT = 2e-6
 """Of a link's range: what rounding to float32 may take it off a straight line."""
 
@@ -45,6 +43,12 @@ class Banded:
 
     def scores(self, rows: Any) -> Floats:
         """The number that is cut, for each row of a table that the model takes."""
+        scores = self._numbers(rows)
+        if np.isnan(scores).any():
+            raise InputError("The model's score is NaN for some rows. Fill in or leave out those.")
+        return scores
+
+    def _numbers(self, rows: Any) -> Floats:
         assert self._inner.score is not None
         scores = np.asarray(self._inner.score(rows))
         if scores.dtype == object and all(isinstance(x, Number) for x in scores.flat):
@@ -53,8 +57,6 @@ class Banded:
             scores = scores[:, self._inner.classes.index(self.of)]
         if scores.size != len(scores) or scores.dtype.kind not in "fiu":
             raise InputError("The model gives no single number for each row, so it has no score.")
-        if np.isnan(scores).any():
-            raise InputError("The model's score is NaN for some rows. Fill in or leave out those.")
         return scores.astype(np.float64).ravel()
 
     def predict(self, rows: Any) -> NDArray[Any]:
@@ -78,7 +80,7 @@ class Grading:
     grade: Callable[[NDArray[Any]], Ints]
     n_classes: int = 2
     knots: Floats | None = None
-    """Where rounding could keep `grade` from being monotone."""
+    """Where rounding could keep `grade` from being monotone, in order."""
     probed: bool = False
     """Whether `grade` runs a user's own function, which only probes show to be monotone."""
 
@@ -98,48 +100,72 @@ class Grading:
         )
 
     def graded(self, response: NDArray[Any]) -> Ints:
-        return self.grade(response[:, self.column or 0] if response.ndim == 2 else response)
+        return self.grade(self._own(response))
+
+    def _own(self, response: NDArray[Any]) -> NDArray[Any]:
+        return response[:, self.column or 0] if response.ndim == 2 else response
 
     def on_trees(self, ensemble: Ensemble) -> Ensemble:
         vote, link = one_score(ensemble, self.method, self.column)
         low, high = _range_of(ensemble, vote)
         slack = 1e-4 * max(abs(low), abs(high))  # Far more than rounding adds to a sum.
-        if self.knots is not None:
-            self._boundaries(
-                self.grade, float(self.knots.min()), float(self.knots.max()), self.knots
-            )
-        cuts, rising = self._boundaries(lambda x: self.graded(link(x)), low - slack, high + slack)
-        vote = vote._replace(cuts=cuts, above=int(rising))
-        return replace(ensemble, vote=vote, links={}, averages=False)
+        low, high = low - slack, high + slack
+        knots = None if self.knots is None else self._sums_at(self.knots, link, low, high)
+        cuts = place_cuts(lambda x: self.graded(link(x)), self.n_classes, low, high, knots)
+        return replace(ensemble, vote=cuts.on(vote), links={}, averages=False, partial=cuts.partial)
 
     def on_network(self, network: Network) -> Network:
         """The library's last bits are unknown, so each cut comes with how far it may be off."""
         function, error, least = self._output_of(network)
         climbs = bool(np.diff(function(np.array([-1.0, 1.0])))[0] > 0)
         sign = 1.0 if climbs else -1.0
+        reach = (0.0, 1.0) if least else (-FLOAT32_MAX, FLOAT32_MAX)
+        # Its link and its wrappers may round to float32 if it does.
+        placed = {
+            dtype: place_cuts(partial(self._grade_as, dtype), self.n_classes, *reach, self.knots)
+            for dtype in (np.float64, np.float32)[: 1 + network.is_single]
+        }
 
-        def margins_in(dtype: type[np.floating]) -> tuple[list[Floats], bool]:
-            own = replace(self, grade=lambda scores: self.grade(scores.astype(dtype)))
-            levels, rising = own._boundaries(own.grade, *own._reach(least > 0), self.knots)
-            slack = error * np.maximum(np.abs(levels), least)
+        def margins(dtype: type[np.floating], with_strays: bool) -> Floats:
+            """The least and the greatest margin at which each cut may lie."""
+            levels = placed[dtype].tops
+            slack = error * np.maximum(np.abs(levels), least) + placed[dtype].spreads * with_strays
+            ends = np.array([levels - slack, levels + slack])
+            found = last_true(
+                lambda x: function((sign * x).astype(dtype)) <= ends,
+                np.full_like(ends, -FLOAT32_MAX),
+                FLOAT32_MAX,
+            )
+            return np.where(np.abs(levels) < FLOAT32_MAX, found, levels)
 
-            def margin_at(level: Floats) -> Floats:
-                def within(margins: Floats) -> NDArray[np.bool_]:
-                    return function((sign * margins).astype(dtype)) <= level
+        def banded(with_strays: bool) -> Network:
+            with np.errstate(over="ignore", under="ignore"):
+                ends = np.vstack([margins(dtype, with_strays) for dtype in placed])
+            below, above = ends.min(axis=0), ends.max(axis=0)
+            middles, errors = sign * (below / 2 + above / 2), above - below
+            if (errors >= OVERFLOW).any():
+                raise UnreadableError("a cut is within rounding of an end of its score's range")
+            order, cuts = slice(None, None, 1 if climbs else -1), placed[np.float64]
+            found = network.with_cuts(middles[order], errors[order], cuts.rising == climbs)
+            return replace(found, partial=cuts.partial)
 
-                found = last_true(within, -FLOAT32_MAX, FLOAT32_MAX)
-                return np.where(np.abs(levels) < FLOAT32_MAX, found, levels)
+        plain = banded(with_strays=False)
+        if any(len(cuts.strays) for cuts in placed.values()):
+            return replace(banded(with_strays=True), known_as=plain)
+        return plain
 
-            return [margin_at(levels - slack), margin_at(levels + slack)], rising
+    def _grade_as(self, dtype: type[np.floating], scores: Floats) -> Ints:
+        return self.grade(scores.astype(dtype))
 
-        with np.errstate(over="ignore", under="ignore"):
-            ends, rising = margins_in(np.float64)
-            if network.is_single:  # Its link and its wrappers may then round to float32 too.
-                ends += margins_in(np.float32)[0]
-        below, above = np.min(ends, axis=0), np.max(ends, axis=0)
-        middles, errors = sign * (below / 2 + above / 2), above - below
-        order = slice(None, None, 1 if climbs else -1)
-        return network.with_cuts(middles[order], errors[order], rising == climbs)
+    def _sums_at(self, knots: Floats, link: Link, low: float, high: float) -> Floats:
+        """The sums on each side of those at which the link passes each knot."""
+
+        def below(sums: Floats) -> Bools:
+            return np.asarray(self._own(link(sums)) <= knots)
+
+        at_low = below(np.full(len(knots), low))
+        tops = last_true(lambda sums: below(sums) == at_low, np.full(len(knots), low), high)
+        return np.union1d(tops, np.nextafter(tops, np.inf))
 
     def _output_of(self, network: Network) -> Output:
         if network.n_classes != 2:
@@ -154,60 +180,6 @@ class Grading:
             raise self._unreadable()
         scale = network.link.scale * (1 if self.column else -1)
         return Output(lambda margins: expit(scale * margins), network.link.error, least=1.0)
-
-    def _reach(self, is_probability: bool) -> tuple[float, float]:
-        def works(score: float) -> bool:
-            try:
-                with np.errstate(all="ignore"):
-                    return bool(self.grade(np.array([score]))[0] >= 0)
-            except ValueError:
-                return False
-
-        if is_probability:
-            return 0.0, 1.0
-        low, high = (next((s * x for x in _REACHES if works(s * x)), None) for s in (-1, 1))
-        if low is None or high is None:
-            raise UnreadableError("what follows its score is not defined for every score")
-        return low, high
-
-    def _boundaries(
-        self, grade: Callable[[Floats], Ints], low: float, high: float, knots: Floats | None = None
-    ) -> tuple[Floats, bool]:
-        """The greatest score before each change of class, and whether the classes rise."""
-        spread = np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), _GRID))
-        near = [] if knots is None else [np.nextafter(knots, far) for far in (-np.inf, np.inf)]
-        near += [] if knots is None else list(np.linspace(knots[:-1], knots[1:], _NEAR))
-        points = np.concatenate([np.linspace(low, high, _GRID), spread, *near])
-        points = np.unique(
-            np.clip(points if knots is None else np.append(points, knots), low, high)
-        )
-        with np.errstate(all="ignore"):
-            try:
-                classes = grade(points)
-            except ValueError:
-                classes = np.array([-1])
-            rising = bool(classes[-1] >= classes[0])
-            ranks = classes if rising else self.n_classes - 1 - classes
-            if classes.min() < 0 or (np.diff(ranks) < 0).any():
-                raise UnreadableError("what follows its score is not monotone over its range")
-            steps = np.arange(1, self.n_classes)
-            after = np.searchsorted(ranks, steps)
-
-            def before(scores: Floats) -> NDArray[np.bool_]:
-                found = grade(scores)
-                return np.asarray((found if rising else self.n_classes - 1 - found) < steps)
-
-            ends = points[np.maximum(after - 1, 0)], points[np.minimum(after, len(points) - 1)]
-            cuts = last_true(before, *ends)
-            if knots is not None:  # Interpolation in float32 can step back by a last bit.
-                around = cuts + np.outer(
-                    np.arange(-_NEAR, _NEAR), np.spacing(np.abs(cuts).astype(np.float32))
-                )
-                beside = grade(np.clip(np.sort(around.ravel()), low, high))
-                if (np.diff(beside) * (1 if rising else -1) < 0).any():
-                    raise UnreadableError("what follows its score is not monotone beside a cut")
-        cuts[after == 0], cuts[after == len(points)] = -FLOAT32_MAX, FLOAT32_MAX
-        return cuts, rising
 
     def _unreadable(self) -> UnreadableError:
         return no_single_score(self.method)
@@ -236,8 +208,8 @@ def is_plain_sum(ensemble: Ensemble) -> bool:
     if "predict" not in ensemble.links:
         return ensemble.averages
     with np.errstate(all="ignore"):
-        scores = ensemble.links["predict"](np.linspace(*_range_of(ensemble, ensemble.vote), _GRID))
-        line = np.linspace(float(scores[0]), float(scores[-1]), _GRID)
+        scores = ensemble.links["predict"](np.linspace(*_range_of(ensemble, ensemble.vote), GRID))
+        line = np.linspace(float(scores[0]), float(scores[-1]), GRID)
         return bool(np.abs(scores - line).max() / np.ptp(line) <= _STRAIGHT)
 
 

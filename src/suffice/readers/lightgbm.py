@@ -17,6 +17,7 @@ from suffice.errors import InputError, listed
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import CUT, SOFTMAX, Vote
 from suffice.readers import interface
+from suffice.readers.cuts import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
@@ -24,7 +25,6 @@ from suffice.readers.ensemble import (
     Quotient,
     SetSplits,
     check_size,
-    cut_where,
     is_arrow,
     is_categorical,
     set_bits,

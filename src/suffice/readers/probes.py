@@ -108,11 +108,11 @@ class Probes(ABC, Generic[F]):
             if column.kind == "category":
                 unseen = np.setdiff1d(np.arange(len(column.levels)), self._seen[j].finite)
                 values = self._rng.permutation(unseen[self._takes(j, unseen)])[: _SMALL + parts[j]]
-            values = np.append(values, self._not_finite(column))
+            values = np.append(values, self._not_finite(j))
             odd += [(j, value) for value in values[self._takes(j, values)].tolist()]
         return odd
 
-    def _not_finite(self, column: Column) -> list[float]:
+    def _not_finite(self, position: int) -> list[float]:
         return []
 
     def _mixed(self, marks: _Marks) -> Ints:
@@ -166,9 +166,10 @@ class _TreeProbes(Probes[Trees]):
     def _n_parts(self) -> Ints:
         return self._form.grid.sizes.astype(np.int64)
 
-    def _not_finite(self, column: Column) -> list[float]:
-        ends = [-np.inf, np.inf] if column.kind == "number" else []
-        return ends + [np.nan] * _holds_missing(column)
+    def _not_finite(self, position: int) -> list[float]:
+        column = self._columns[position]
+        ends = [-np.inf, np.inf] if column.kind == "number" and column.digits is None else []
+        return ends + [np.nan] * (_holds_missing(column) and position not in self._form.gapless)
 
     def _at_thresholds(self, reach: int) -> Floats:
         marks = _Marks([self._marks(j, reach) for j in range(len(self._columns))])

@@ -107,14 +107,14 @@ def read_form(
     except RecursionError:
         raise too_deep() from None
     except _UnreadableStepError as error:
-        return _given_up(black_box, f"its preprocessing cannot be read exactly: {error}")
+        return given_up(black_box, f"its preprocessing cannot be read exactly: {error}")
     except UnreadableError as error:
         cause = f"the {_name(parts.core)} cannot be read exactly: {error}"
         reader = reader_of(parts.core)
         of_trees = reader.trees or reader.committee  # Then an option is at fault, not the kind.
-        return _given_up(black_box, cause, "" if of_trees else _KINDS_READ)
+        return given_up(black_box, cause, "" if of_trees else _KINDS_READ)
     except Exception as error:
-        return _given_up(
+        return given_up(
             black_box,
             f"suffice failed while reading the {_name(parts.core)} ({summary(error)}, at "
             f"{_place(error)}). That is a bug in suffice: please report it",
@@ -143,7 +143,7 @@ def _place(error: Exception) -> str:
     ][-1]
 
 
-def _given_up(black_box: BlackBox, cause: str, advice: str = "") -> BlackBox:
+def given_up(black_box: BlackBox, cause: str, advice: str = "") -> BlackBox:
     warn(
         f"The model is treated as a black box, because {cause}. {advice}Questions with delta "
         "still work, and so do exact ones that leave only a few values free."
@@ -281,6 +281,6 @@ def _as_form(ensemble: Ensemble, n_columns: int) -> Trees:
         transform.numeric() if j in tested else transform
         for j, transform in enumerate(ensemble.transforms)
     ]
-    return Trees(
-        pull_back(splits, transforms), ensemble.vote, n_columns, accepted_values(transforms)
-    )
+    splits, accepted = pull_back(splits, transforms), accepted_values(transforms)
+    trees = Trees(splits, ensemble.vote, n_columns, accepted)
+    return replace(trees, partial=ensemble.partial, gapless=ensemble.gapless)

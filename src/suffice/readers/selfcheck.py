@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,16 +12,19 @@ import numpy as np
 
 from suffice.errors import InputError, summary
 from suffice.models.form import BlackBox, Form
-from suffice.models.network import UNSURE
+from suffice.models.network import UNSURE, Network
+from suffice.readers.grading import Banded
 from suffice.readers.interface import UnreadableError
 from suffice.readers.probes import MOST_CELLS, PROBES, REACHES, ROWS_PER_VALUE, OddValue, Probes
 from suffice.runtime.arrays import Floats, Ints
+from suffice.schema.table import Schema
 
 _DATA_WALKS = 5_000_000
 """All the data is compared, unless its rows times the model's trees come to more."""
 _LEAST_DATA_ROWS = 512
 _STRICT_ROUNDS = 8
 _CALLS_ON_ODD_VALUES = 32
+_BESIDE_A_CUT = 16
 
 
 class SelfCheck:
@@ -119,6 +123,36 @@ class SelfCheck:
                     f"{column.name!r}"
                 ) from error
         return []
+
+
+class CutCheck:
+    """The self-check of other cuts on the same model, cheap enough for every question.
+
+    The model scores many rows once. Classes follow scores in order, so a cut that is lost or
+    misplaced shows on the rows whose scores are nearest to it, or on the extremes.
+    """
+
+    def __init__(self, form: Form, model: Banded, schema: Schema, data: Floats) -> None:
+        probes = PROBES[type(form)](form, schema.columns, data)
+        drawn = [_representatives(data, _LEAST_DATA_ROWS), *map(probes.anywhere, REACHES)]
+        rows, scores = [data[:0]], [np.empty(0)]
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            for some in drawn:
+                # It may refuse rows beyond the data. On one thread, its sums have one order.
+                with suppress(Exception), joblib.parallel_config(backend="sequential"):
+                    scores.append(model._numbers(schema.decode_for_model(some)))
+                    rows.append(some)
+        found, first = np.unique(np.concatenate(scores), return_index=True)
+        self._scores, self._rows = found[~np.isnan(found)], np.vstack(rows)[first[~np.isnan(found)]]
+
+    def run(self, form: Form, cuts: Floats) -> None:
+        """Raise `UnreadableError` if the form with these cuts differs from the model."""
+        places = np.append(np.searchsorted(self._scores, cuts), [0, len(self._scores)])
+        near = np.unique(places[:, None] + np.arange(-_BESIDE_A_CUT, _BESIDE_A_CUT))
+        near = near[(near >= 0) & (near < len(self._scores))]
+        ours = (form.sure_classes if isinstance(form, Network) else form.predict)(self._rows[near])
+        if ((ours != np.searchsorted(cuts, self._scores[near])) & (ours != UNSURE)).any():
+            raise UnreadableError("what was read differs from its own predict beside a cut")
 
 
 def _representatives(data: Floats, count: int) -> Floats:

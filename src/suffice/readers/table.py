@@ -52,7 +52,7 @@ _SCALER = Reader(step=lazy("pipelines.scalers.read_scaler"))
 _CURVE = Reader(step=lazy("pipelines.scalers.read_curve"))
 _PIPELINE = Reader(inside=wrappers.last_step, steps=wrappers.first_steps)
 _TABULATED = Reader(step=lazy("pipelines.tabulated.read_tabulated"))
-_COLUMNWISE = {
+TABULATED_STEPS = {
     "category_encoders": (
         "BackwardDifferenceEncoder BaseNEncoder BinaryEncoder CatBoostEncoder CountEncoder "
         "GLMMEncoder GrayEncoder HelmertEncoder JamesSteinEncoder LeaveOneOutEncoder "
@@ -72,7 +72,7 @@ _COLUMNWISE = {
 _READERS = {
     **{
         f"{package}.{name}": _TABULATED
-        for package, names in _COLUMNWISE.items()
+        for package, names in TABULATED_STEPS.items()
         for name in names.split()
     },
     "xgboost.XGBModel": _XGBOOST,

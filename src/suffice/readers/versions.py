@@ -24,9 +24,6 @@ NEWEST_TESTED = {
     "optbinning": ("optbinning", (1, 0)),
 }
 """By module, the library's name and its major and minor version."""
-DECLARED = (
-    "This rests on a step marked columnwise, whose shape was tested at many values, not proved."
-)
 
 
 def untested_notes(model: Any) -> tuple[str, ...]:

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, SOFTMAX, Vote
 from suffice.readers import interface
+from suffice.readers.cuts import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
     SetSplits,
     check_size,
-    cut_where,
     float32_below,
     is_arrow,
     is_categorical,

@@ -3,6 +3,7 @@
 import json
 import math
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from suffice.models.vote import ARGMAX, CUT, Vote
 from suffice.readers import interface
 from suffice.readers.catboost.queries import exponential
 from suffice.readers.catboost.trees import trees_of
-from suffice.readers.ensemble import Ensemble, Inputs, Link, check_size, cut_where, with_complement
+from suffice.readers.cuts import cut_where
+from suffice.readers.ensemble import Ensemble, Inputs, Link, check_size, with_complement
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.known import require_known
 from suffice.runtime.arrays import Floats
@@ -71,6 +73,13 @@ def _width(model: Any) -> int:
 
 
 def read(model: Any, inputs: Inputs) -> Ensemble:
+    """CatBoost takes no missing category, and a null in a polars Enum can crash it."""
+    categories = [inputs.transforms[position] for position in model.get_cat_feature_indices()]
+    gapless = frozenset(each.column for each in categories if math.isnan(each.at_missing))
+    return replace(_read(model, inputs), gapless=gapless)
+
+
+def _read(model: Any, inputs: Inputs) -> Ensemble:
     _refuse_at_once(model)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.json")

@@ -9,13 +9,13 @@ from scipy.special import expit
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
+from suffice.readers.cuts import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
     Link,
     SetSplits,
     check_size,
-    cut_where,
     float32_below,
 )
 from suffice.readers.interface import UnreadableError

@@ -1,6 +1,6 @@
 """Runs a fitted step on coded rows of our own, and codes what it gives."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from suffice.readers.interface import UnreadableError
 from suffice.readers.step import FittedStep, number_type
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
-from suffice.schema.column import Column
+from suffice.schema.column import Column, dtype_holding
 from suffice.schema.containers import open_table
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal")
@@ -76,7 +76,9 @@ def _decoded(transform: ColumnTransform, values: Floats) -> Any:
     dtype, blank = transform.dtype, transform.blank
     if transform.levels is not None:
         levels = transform.levels
-        return Column("", "category", _holding(dtype, levels), levels, blank).decode(values)
+        return Column("", "category", dtype_holding(dtype, levels), levels, blank).decode(values)
+    if transform.is_direct and transform.source.step == "decimal" and dtype.kind == "O":
+        return replace(transform.source, dtype=dtype, blank=blank).decode(values)
     kind = transform.source.kind if transform.is_direct else "number"
     if dtype.kind in "iub":
         held = values if isinstance(dtype, np.dtype) else values[~np.isnan(values)]
@@ -84,9 +86,3 @@ def _decoded(transform: ColumnTransform, values: Floats) -> Any:
             fits = (held.astype(number_type(dtype)) == held).all()
         dtype = dtype if fits else np.dtype(np.float64)
     return Column("", kind, dtype, (), blank).decode(values)
-
-
-def _holding(dtype: Any, levels: Sequence[Any]) -> Any:
-    if isinstance(dtype, pd.CategoricalDtype):
-        return pd.CategoricalDtype(list(levels), ordered=dtype.ordered)
-    return dtype if all(isinstance(level, str) for level in levels) else np.dtype(object)

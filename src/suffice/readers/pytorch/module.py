@@ -1,12 +1,15 @@
 """PyTorch modules: any of them as a black box, and chains of Linear and ReLU exactly.
 
-A module is run as in `eval()`. With several outputs the class is the index of the largest. With
+A copy is run, after `eval()`. With several outputs the class is the index of the largest. With
 one, it is 1 above zero for a logit, or a half for a sigmoid's output; any other is a regressor's.
 """
 
+import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from types import CellType, FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,9 +36,9 @@ _Finding = TypeVar("_Finding")
 
 def interface_of(module: Any) -> Interface:
     if hasattr(module, "predict"):
-        return estimators.interface_of(module)
-    call, trial = _Call(module), _trial(module)
-    if trial is None:
+        return estimators.interface_of(_evaluated(module))
+    call = _Call(module)
+    if (trial := _trial(call)) is None:
         return Interface(call, score=call.numbers, one_output=True)
     rows, scores = trial
     if scores.dtype.kind != "f":
@@ -50,13 +53,13 @@ def interface_of(module: Any) -> Interface:
     return Interface(call, classes=(0, 1), score=call.numbers, one_output=True)
 
 
-def _trial(module: Any) -> tuple[Any, Any] | None:
+def _trial(call: "_Call") -> tuple[Any, Any] | None:
     """Rows of zeros and their outputs. The width is a guess: the module may reshape or slice."""
-    first = next((part for part in module.modules() if isinstance(part, nn.Linear)), None)
+    first = next((part for part in call.module.modules() if isinstance(part, nn.Linear)), None)
     if first is not None:
         with suppress(Exception):
             rows = np.zeros((2, first.in_features))
-            return rows, _Call(module).scores(rows)
+            return rows, call.scores(rows)
     return None
 
 
@@ -66,9 +69,9 @@ def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     if example.dtype not in _DTYPES:
         raise UnreadableError(f"it computes in {example.dtype}")
     chain = Chain(inputs.transforms, _DTYPES[example.dtype])
-    with _evaluating(module), torch.no_grad():
-        follow(module, chain, example.device.type)
     call, rows = _Call(module), np.zeros((2, len(inputs.transforms)))
+    with torch.no_grad():
+        follow(call.evaluated, chain, example.device.type)
     if chain.width == 2 and call.examined(scores_of, rows) is not None:
         return chain.network(black_box, logistic_scale=1.0)
     return chain.network(black_box)
@@ -79,6 +82,13 @@ class _Call:
     module: Any
     cut: float | None = None
     """Where a lone output turns to class 1, once that is known."""
+
+    @cached_property
+    def evaluated(self) -> Any:
+        return _evaluated(self.module)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"module": self.module, "cut": self.cut}
 
     def __call__(self, table: Any) -> Any:
         scores = self.outputs(table)
@@ -109,8 +119,9 @@ class _Call:
         return scores
 
     def scores(self, rows: Any) -> Any:
-        with _evaluating(self.module), torch.no_grad():
-            output = self.module(self._tensor(rows)).cpu()
+        module = self.evaluated
+        with torch.no_grad():
+            output = module(self._tensor(rows)).cpu()
         return (
             (output.double() if output.is_floating_point() else output)
             .numpy()
@@ -119,15 +130,15 @@ class _Call:
 
     def examined(self, tell: Callable[[Any], _Finding], rows: Any) -> _Finding | None:
         """What the autograd graph of its output tells."""
+        module = self.evaluated
         with (
-            _evaluating(self.module),
             _uncompiled(),
             torch.jit.optimized_execution(False),
             torch.inference_mode(False),
             torch.enable_grad(),
         ):
             try:
-                return tell(self.module(self._tensor(rows).requires_grad_().clone()))
+                return tell(module(self._tensor(rows).requires_grad_().clone()))
             except Exception:  # It runs, but not with gradients.
                 return None
 
@@ -146,17 +157,44 @@ def _example(module: Any) -> Any:
     return next((p for p in module.parameters() if p.is_floating_point()), torch.zeros(()))
 
 
-@contextmanager
-def _evaluating(module: Any) -> Iterator[None]:
-    """Evaluation mode, after which each part is back in the mode that the user left it in."""
-    training = [part for part in module.modules() if part.training]
-    for part in training:
-        part.training = False
+def _evaluated(module: Any) -> Any:
+    """A copy after its own `eval()`, which may do more than set flags, and may not be undone."""
+    copies: dict[int, Any] = {}
     try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
+        twin = copy.deepcopy(module, copies)
+    except Exception:
+        copies = {id(x): x for part in module.modules() for x in _uncopyable(part)}
+        twin = copy.deepcopy(module, copies)
+    for part in twin.modules():
+        for name, value in vars(part).items():
+            cells = value.__closure__ if isinstance(value, FunctionType) else None
+            if any(id(cell.cell_contents) in copies for cell in cells or ()):
+                vars(part)[name] = _rebound(value, copies)
+    with suppress(NotImplementedError):  # An exported module has its mode built in.
+        twin.eval()
+    return twin
+
+
+def _uncopyable(part: Any) -> Iterator[Any]:
+    """Such as a lock, or a tensor that the last step of training left behind."""
+    for value in vars(part).values():
+        for held in value.values() if isinstance(value, dict) else [value]:
+            try:
+                if not isinstance(held, nn.Module):
+                    copy.deepcopy(held, {id(part): part})
+            except Exception:
+                yield held
+
+
+def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
+    """A lambda that uses `self` must use the copy, which `deepcopy` does not see to."""
+    cells = tuple(
+        CellType(copies[id(cell.cell_contents)]) if id(cell.cell_contents) in copies else cell
+        for cell in function.__closure__ or ()
+    )
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
 
 
 def _uncompiled() -> Any:

@@ -8,13 +8,13 @@ import numpy as np
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
+from suffice.readers.cuts import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
     Quotient,
     SetSplits,
     check_size,
-    cut_where,
     set_bits,
 )
 from suffice.readers.interface import UnreadableError, is_a

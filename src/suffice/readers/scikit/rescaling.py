@@ -49,7 +49,10 @@ def before_calibration(wrapper: Any, outer: Grading | None) -> Grading:
         inner = Grading(method, 1, lambda scores: probabilities(scores).argmax(axis=1))
     else:
         inner = outer.after(probabilities, method, 1)
-    return replace(inner, knots=getattr(calibrator, "X_thresholds_", None))
+    if (knots := getattr(calibrator, "X_thresholds_", None)) is None:
+        return inner
+    beside = [np.nextafter(knots, knots.dtype.type(far)) for far in (-np.inf, np.inf)]
+    return replace(inner, knots=np.unique([knots, *beside]).astype(np.float64))
 
 
 def transformed_regressor(wrapper: Any) -> Any:
@@ -69,7 +72,7 @@ def before_inverse(wrapper: Any, outer: Grading | None) -> Grading:
     return replace(outer.after(inverse, "predict"), probed=probed)
 
 
-def _has_known_inverse(transformer: Any) -> bool:
+def _has_known_inverse(transformer: Any, alone: bool = True) -> bool:
     """Whether its class tells that the inverse is monotone wherever it is defined."""
     from suffice.readers.pipelines.functions import is_monotone
 
@@ -77,7 +80,11 @@ def _has_known_inverse(transformer: Any) -> bool:
     if package_of(kind) != "sklearn":
         return False
     if kind.__name__ == "Pipeline":
-        return all(is_idle(step) or _has_known_inverse(step) for _, step in transformer.steps)
+        steps = [step for _, step in transformer.steps if not is_idle(step)]
+        return all(_has_known_inverse(step, alone=len(steps) == 1) for step in steps)
     if kind.__name__ == "FunctionTransformer":
-        return is_monotone(transformer.inverse_func) and not transformer.inv_kw_args
+        function = transformer.inverse_func
+        # One that turns at zero is tried there, unless another step moves that point.
+        turns = function is np.square or function is np.abs
+        return is_monotone(function) and (alone or not turns) and not transformer.inv_kw_args
     return kind.__name__ in _MONOTONE.split()

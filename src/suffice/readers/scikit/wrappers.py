@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from suffice.errors import InputError
 from suffice.models.network import Network
-from suffice.readers.ensemble import Ensemble, cut_where
+from suffice.readers.cuts import cut_where
+from suffice.readers.ensemble import Ensemble
 from suffice.readers.grading import Grading, no_single_score, one_score
 from suffice.readers.interface import is_a, unfitted
 from suffice.readers.known import require_known_parameters
