@@ -311,5 +311,7 @@ class Setting:
     tested: Names = ()
     """The columns on which a user's own step was tried at only some values. Then nothing that
     rests on the reading of the model is a proof."""
+    partial: bool = False
+    """Whether the model gives no number for some rows, as beyond the pole of a Box-Cox target."""
     dummies: Names = ()
     """The categories, found among ungrouped columns, whose dummies a change had to keep valid."""

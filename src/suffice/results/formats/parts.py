@@ -242,5 +242,6 @@ SETTING = record(
     derived=unless((), Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()))),
     by_zero=unless(None, optional(by_name(sequence(one_of("inf", "-inf", "nan"))))),
     tested=unless((), NAMES),
+    partial=unless(False, FLAG),
     dummies=unless((), NAMES),
 )

@@ -82,6 +82,8 @@ def provisos(setting: Setting, *, held: bool) -> list[str]:
         lines.append(f"Recomputed for every row considered: {'; '.join(formulas)}.")
     if held:
         lines += _zero_divisors(setting)
+    if held and setting.partial:
+        lines.append("Rows for which the model gives no number are not covered.")
     if setting.tested:
         columns = few([named(column, titles) for column in setting.tested])
         lines.append(f"This is no proof: your own step was tried at only some values of {columns}.")
