@@ -3,6 +3,7 @@ import os
 import pickle
 import re
 import zipfile
+from contextlib import nullcontext
 
 import catboost
 import joblib
@@ -29,6 +30,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from suffice import InputError, SufficeWarning, load_model
 from suffice.files import models
+from suffice.readers import versions
 from tests.files.loans import loans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -266,3 +268,71 @@ def test_size_is_limited_packed_or_not(monkeypatch, tmp_path):
         archive.writestr("schema.json", " " * 5000)
     with pytest.raises(InputError, match="holds 5,000 bytes"):
         load_model(tmp_path / "packed")
+
+
+def test_a_newer_scikit_learn_is_refused(monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr(sklearn.base, "__version__", "1.99.0")
+        model = clone(TREE).fit(X, Y)
+        contents = [pickle.dumps(model), skops.io.dumps(model)]
+    for content in contents:
+        with pytest.raises(InputError, match=r"scikit-learn 1\.99\.0, and the older"):
+            loaded(content, tmp_path, trust_pickle=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "town", "is_read"),
+    [
+        ({}, "Bern", True),
+        ({}, "Köln", False),
+        ({"booster": "dart", "rate_drop": 0.5}, "Bern", False),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["json", "ubj"])
+@pytest.mark.filterwarnings("ignore:.*dart")
+def test_a_newer_xgboost_is_read_where_it_means_the_same(
+    options, town, is_read, suffix, monkeypatch, tmp_path
+):
+    rows = MIXED.assign(housing=MIXED.housing.cat.rename_categories({"own": town}))
+    model = clone(XGBOOST).set_params(**options).fit(rows, Y)
+    model.save_model(path := tmp_path / f"model.{suffix}")
+    assert (load_model(path).predict_proba(rows) == model.predict_proba(rows)).all()
+    monkeypatch.setitem(versions.NEWEST_TESTED, "xgboost", ("XGBoost", (99, 0)))
+    monkeypatch.setattr(xgboost, "__version__", "3.1.0")
+    with nullcontext() if is_read else pytest.raises(InputError, match=r"the older 3\.1\.0"):
+        load_model(path)
+    monkeypatch.setitem(versions.NEWEST_TESTED, "xgboost", ("XGBoost", (3, 1)))
+    with pytest.raises(InputError, match=r"the older 3\.1\.0"):
+        load_model(path)
+
+
+@pytest.mark.parametrize("booster", [XGBOOST, LIGHTGBM, CATBOOST], ids=lambda x: type(x).__name__)
+def test_a_newer_booster_is_refused_inside_any_file(booster, monkeypatch, tmp_path):
+    model = make_pipeline(clone(booster)).fit(X, Y)
+    joblib.dump(model, tmp_path / "packed", compress=3)
+    contents = [skops.io.dumps(model), pickle.dumps(model, 2), (tmp_path / "packed").read_bytes()]
+    assert behaviour(loaded(contents[-1], tmp_path, trust_pickle=True)) == behaviour(model)
+    monkeypatch.setattr(f"{type(booster).__module__.partition('.')[0]}.__version__", "1.1.0")
+    for content in contents:
+        with pytest.raises(InputError, match=r"the older 1\.1\.0"):
+            loaded(content, tmp_path, trust_pickle=True)
+
+
+@pytest.mark.parametrize("name", ["catboost.cbm", "catboost.json"])
+def test_a_newer_catboost_is_refused(name, files, tmp_path):
+    with pytest.raises(InputError, match=r"CatBoost 9\.\d+, and the older"):
+        loaded(files[name][0].replace(b"/v1.", b"/v9."), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"version=v4", b"version=v9", "LightGBM 9, and the older"),
+        (b"label_index=0", b"label_index=0\nbias=2", "'bias'"),
+        (b"sigmoid:1", b"sigmoid:1 shift:2", "'shift'"),
+        (b"is_linear=0", b"is_curved=1", "'is_curved'"),
+    ],
+)
+def test_what_lightgbm_would_skip_is_refused(old, new, message, files, tmp_path):
+    with pytest.raises(InputError, match=message):
+        loaded(files["lightgbm.txt"][0].replace(old, new), tmp_path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from suffice.errors import InputError
-from suffice.files import catboost_trial, indices, ubjson
+from suffice.files import catboost_trial, indices, releases, ubjson
 from suffice.files.paths import quoted
 from suffice.runtime.extras import require
 
@@ -23,8 +23,7 @@ def load_json(file: Path) -> Any:
     content = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
     saved = json.loads(content)
     if "learner" in saved:
-        indices.check_xgboost(saved)
-        return _xgboost_model(file, content)
+        return _xgboost_model(file, content, saved)
     if "features_info" in saved:
         return load_catboost(file, "json")
     if "tree_info" in saved:
@@ -40,12 +39,13 @@ def load_json(file: Path) -> Any:
 
 def load_xgboost(file: Path) -> Any:
     content = file.read_bytes()
-    indices.check_xgboost(ubjson.parse(content))
-    return _xgboost_model(file, content)
+    return _xgboost_model(file, content, ubjson.parse(content))
 
 
-def _xgboost_model(file: Path, content: bytes) -> Any:
+def _xgboost_model(file: Path, content: bytes, saved: Any) -> Any:
     """An estimator comes back as one: it stops at its best round, and a booster does not."""
+    releases.check_xgboost(file, saved)
+    indices.check_xgboost(saved)
     xgboost = require("xgboost", "xgboost", "Reading an XGBoost model")
     booster = xgboost.Booster(model_file=bytearray(content))
     # The attribute is dropped by the estimator's own load_model, so it is read from a booster.
@@ -65,12 +65,15 @@ def load_lightgbm(file: Path) -> Any:
     if last_line != "end of parameters" and not last_line.startswith("pandas_categorical:"):
         raise ValueError("it stops before the end of its parameters")
     lightgbm = require("lightgbm", "lightgbm", "Reading a LightGBM model")
+    releases.check_embedded(file, text.encode())
     return lightgbm.Booster(model_str=text)
 
 
 def load_catboost(file: Path, stored_as: str = "cbm") -> Any:
     catboost = require("catboost", "catboost", "Reading a CatBoost model")
-    catboost_trial.check(file.read_bytes(), stored_as)
+    content = file.read_bytes()
+    releases.check_embedded(file, content)
+    catboost_trial.check(content, stored_as)
     model = catboost.CatBoost().load_model(str(file), format=stored_as)
     if not len(model.classes_) and model.get_all_params().get("loss_function") != "CrossEntropy":
         return catboost.CatBoostRegressor().load_model(str(file), format=stored_as)

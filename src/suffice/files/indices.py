@@ -3,6 +3,7 @@
 A bad index would crash or hang the process at the first `predict`. Each check raises ValueError.
 """
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sized
 from itertools import pairwise
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from suffice.files import ubjson
+from suffice.files import limits, ubjson
 from suffice.readers.interface import is_a, library_of
 from suffice.runtime import internals
 
@@ -23,6 +24,7 @@ _LIGHTGBM_SPLIT_FIELDS = {
     *("internal_value", "internal_weight", "internal_count"),
 }
 _LIGHTGBM_LEAF_FIELDS = {"leaf_value", "leaf_weight", "leaf_count", "leaf_const", "num_features"}
+_GROWING_OPERATORS = {"ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Tile"}
 _SCIKIT_COUNTS = ("n_features_in_", "n_outputs_", "n_classes_", "n_trees_per_iteration_")
 
 
@@ -33,18 +35,30 @@ def check_within(model: Any) -> None:
         for name in _SCIKIT_COUNTS if library == "sklearn" else ():
             if isinstance(count := getattr(part, "__dict__", {}).get(name), Integral):
                 _check_size(int(count) or 1, f"as {name}")
-        if is_a(part, "Tree"):
-            _check_scikit_tree(part)
-        elif is_a(part, "BaseGradientBoosting") and hasattr(part, "estimators_"):
-            _check_gradient_boosting(part)
-        elif is_a(part, "BaseHistGradientBoosting"):
-            _check_histogram_boosting(part)
-        elif is_a(part, "Booster") and library == "xgboost":
-            check_xgboost(ubjson.parse(bytes(part.save_raw("ubj"))))
-        elif is_a(part, "Booster") and library == "lightgbm":
-            check_lightgbm(part.model_to_string(num_iteration=-1))
-        if is_a(part, "BaseDecisionTree") and hasattr(part, "tree_"):
-            _check_range(part.tree_.feature[part.tree_.children_left != -1], part.n_features_in_)
+        for kind, check in _CHECKS.items():
+            if is_a(part, kind):
+                check(part)
+        if library is None and type(part).__name__ == "BSpline":
+            type(part)(part.t, part.c, part.k)  # Its constructor checks the counts.
+
+
+def check_onnx(model: Any) -> None:
+    """A few bytes can declare a tensor of any size, which the runtime would then fill."""
+    import onnx
+
+    graph = model.graph
+    if not (graph.node and model.opset_import):
+        raise ValueError("it has no graph or no operator set")
+    if model.ir_version > onnx.IR_VERSION:
+        raise ValueError(f"it has IR version {model.ir_version}; onnx knows {onnx.IR_VERSION}")
+    if any(node.op_type in _GROWING_OPERATORS for node in graph.node):
+        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    shapes = [tensor.dims for tensor in (*graph.initializer, *graph.sparse_initializer)]
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        shapes.append([axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim])
+    for shape in shapes:
+        if math.prod(shape) > limits.MAX_CELLS and math.prod(shape) > model.ByteSize():
+            raise ValueError(f"it declares a tensor of shape {list(shape)}")
 
 
 def check_xgboost(saved: Mapping[str, Any]) -> None:
@@ -176,6 +190,29 @@ def _parts(model: Any) -> Iterator[Any]:
         waiting += getattr(part, "__dict__", {}).values()
 
 
+def _check_booster(booster: Any) -> None:
+    if library_of(booster) == "xgboost":
+        check_xgboost(ubjson.parse(bytes(booster.save_raw("ubj"))))
+    else:
+        check_lightgbm(booster.model_to_string(num_iteration=-1))
+
+
+def _check_decision_tree(model: Any) -> None:
+    if hasattr(model, "tree_"):
+        _check_range(model.tree_.feature[model.tree_.children_left != -1], model.n_features_in_)
+
+
+def _check_neighbours(tree: Any) -> None:
+    """Node i has the children 2i + 1 and 2i + 2, and holds a run of the rows."""
+    rows, order, nodes, bounds = tree.get_arrays()
+    _check_count(order, len(rows), "rows in a tree")
+    _check_range(order, len(rows), "row")
+    _check_range([nodes["idx_start"], nodes["idx_end"]], len(rows) + 1, "row")
+    _check_range([0, *(2 * np.flatnonzero(nodes["is_leaf"] == 0) + 2)], len(nodes), "node")
+    if bounds.shape != (2 if is_a(tree, "KDTree") else 1, len(nodes), rows.shape[1]):
+        raise ValueError("a tree has other bounds than nodes")
+
+
 def _check_scikit_tree(tree: Any) -> None:
     if not 0 < tree.node_count <= tree.capacity:
         raise ValueError("a tree has another number of nodes than it records")
@@ -186,6 +223,8 @@ def _check_scikit_tree(tree: Any) -> None:
 
 def _check_gradient_boosting(model: Any) -> None:
     """Its own loop walks the trees, past the checks that each would make of its input."""
+    if not hasattr(model, "estimators_"):
+        return
     n_scores = 1 if len(getattr(model, "classes_", ())) <= 2 else len(model.classes_)
     if model.estimators_.shape[1] != n_scores:
         raise ValueError("it has another number of trees in a round than it has scores")
@@ -206,6 +245,18 @@ def _check_histogram_boosting(model: Any) -> None:
             categorical = internals.histogram_categoricals(model)[sets["feature_idx"]]
             if bitsets.shape[1] != _BITSET_WORDS or not categorical.all():
                 raise ValueError("a tree has a malformed set of categories")
+
+
+_CHECKS = {
+    "Tree": _check_scikit_tree,
+    "BaseDecisionTree": _check_decision_tree,
+    "BaseGradientBoosting": _check_gradient_boosting,
+    "BaseHistGradientBoosting": _check_histogram_boosting,
+    "KDTree": _check_neighbours,
+    "BallTree": _check_neighbours,
+    "Booster": _check_booster,
+    "ModelProto": check_onnx,
+}
 
 
 def _check_children(left: ArrayLike, right: ArrayLike, n_nodes: int) -> None:

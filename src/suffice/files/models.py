@@ -1,7 +1,6 @@
 """Loads a model from a file, whose format is told by its content."""
 
-import math
-import re
+import sys
 import warnings
 import zipfile
 from collections.abc import Callable
@@ -10,14 +9,15 @@ from typing import Any
 
 import joblib
 
-from suffice.errors import InputError, SufficeError, option, summary, warn
-from suffice.files import boosters, limits, skops_archive
+from suffice.errors import InputError, SufficeError, option, summary
+from suffice.files import boosters, indices, limits, releases, skops_archive
 from suffice.files.paths import PathLike, opening_bytes, quoted
+from suffice.readers.interface import is_a
+from suffice.runtime import internals
 from suffice.runtime.extras import require
 
 MAX_FILE_BYTES = 4 * 2**30
 
-_OLDEST_SCIKIT_LEARN = (1, 6)
 _FORMATS = ".skops, XGBoost JSON or UBJ, LightGBM text, CatBoost or ONNX"
 # Pickle protocols 2 to 5, then the compressors of joblib.
 _PICKLE_HEADS = (
@@ -25,7 +25,6 @@ _PICKLE_HEADS = (
     *(b"\x78" + bytes([level]) for level in (0x01, 0x5E, 0x9C, 0xDA)),
     *(b"BZh", b"\xfd7zXZ", b"\x5d\x00\x00", b"\x04\x22\x4d\x18", b"ccopy_reg\n"),
 )
-_GROWING_OPERATORS = {"ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Tile"}
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
 
 
@@ -46,12 +45,13 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
     Raises
     ------
     InputError
-        If the file is damaged, holds no model, or comes from an incompatible version.
+        If the file is damaged, holds no model, or comes from a version of its library that the
+        installed one could misread.
     """
     file, head = opening_bytes(path, "a model")
     _check_size(file, file.stat().st_size)
     name, load = _format_of(file, head)
-    if load in (joblib.load, _load_torch) and not trust_pickle:
+    if load in (_load_pickle, _load_torch) and not trust_pickle:
         raise InputError(
             f"{quoted(file)} is a pickle, and loading one runs whatever code it holds. If you "
             "trust its source, pass "
@@ -74,8 +74,8 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
             f"{quoted(file)} cannot be read as {name}: it is truncated or damaged, or comes from "
             f"an incompatible version ({summary(error)}). Save the model again."
         ) from error
-    _check_version(file, caught)
-    if not (hasattr(model, "predict") or callable(model) or load is _load_onnx):
+    releases.check_scikit_learn(file, caught)
+    if not (hasattr(model, "predict") or callable(model) or is_a(model, "ModelProto")):
         raise InputError(
             f"{quoted(file)} holds a {type(model).__name__}, not a model. Save the fitted "
             "model itself."
@@ -104,7 +104,7 @@ def _format_of(file: Path, head: bytes) -> tuple[str, Callable[[Path], Any]]:
         )
     gzipped = head.startswith(b"\x1f\x8b") and not {".csv", ".tsv"} & set(file.suffixes)
     if head.startswith(_PICKLE_HEADS) or gzipped or file.suffix in _PICKLE_SUFFIXES:
-        return "a pickle", joblib.load
+        return "a pickle", _load_pickle
     raise _foreign(file)
 
 
@@ -129,25 +129,16 @@ def _archive_format(file: Path) -> tuple[str, Callable[[Path], Any]]:
 def _load_onnx(file: Path) -> Any:
     onnx = require("onnx", "onnx", "Reading an ONNX model")
     model = onnx.load(str(file), format="protobuf")
-    if not (model.graph.node and model.opset_import):
-        raise ValueError("it has no graph or no operator set")
-    if model.ir_version > onnx.IR_VERSION:
-        raise ValueError(f"it has IR version {model.ir_version}; onnx knows {onnx.IR_VERSION}")
-    _check_onnx_shapes(onnx, model)
+    indices.check_onnx(model)
     return model
 
 
-def _check_onnx_shapes(onnx: Any, model: Any) -> None:
-    """A few bytes can declare a tensor of any size, which the runtime would then fill."""
-    graph = model.graph
-    if any(node.op_type in _GROWING_OPERATORS for node in graph.node):
-        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    shapes = [tensor.dims for tensor in (*graph.initializer, *graph.sparse_initializer)]
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        shapes.append([axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim])
-    for shape in shapes:
-        if math.prod(shape) > limits.MAX_CELLS and math.prod(shape) > model.ByteSize():
-            raise ValueError(f"it declares a tensor of shape {list(shape)}")
+def _load_pickle(file: Path) -> Any:
+    model = joblib.load(file)
+    if not sys.modules.keys().isdisjoint(releases.BOOSTERS):  # Else it held none.
+        with file.open("rb") as stream:
+            releases.check_embedded(file, internals.pickle_bytes(stream))
+    return model
 
 
 def _load_torch(file: Path) -> Any:
@@ -162,22 +153,6 @@ def _check_size(file: Path, size: int) -> None:
             f"{quoted(file)} holds {size:,} bytes, over the limit of {MAX_FILE_BYTES:,} for a "
             "model file. Explain a smaller model."
         )
-
-
-def _check_version(file: Path, caught: list[warnings.WarningMessage]) -> None:
-    """scikit-learn loads a model of any version, and only warns that it may misbehave."""
-    mismatches = [w.message for w in caught if hasattr(w.message, "original_sklearn_version")]
-    if not mismatches:
-        return
-    saved, installed = (
-        str(getattr(mismatches[0], f"{which}_sklearn_version")) for which in ("original", "current")
-    )
-    versions = f"{quoted(file)} was saved by scikit-learn {saved}, but {installed} is installed"
-    supported = tuple(map(int, re.findall(r"\d+", saved)[:2])) >= _OLDEST_SCIKIT_LEARN
-    remedy = f"{f'Install scikit-learn=={saved}, or fit' if supported else 'Fit'} the model again."
-    if saved.partition(".")[0] != installed.partition(".")[0]:
-        raise InputError(f"{versions}: an incompatible version. {remedy}")
-    warn(f"{versions}: that version may predict differently. {remedy}")
 
 
 def _foreign(file: Path) -> InputError:

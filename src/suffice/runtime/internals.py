@@ -166,3 +166,14 @@ def usage_error() -> Any:
     import typer
 
     return next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
+
+
+# joblib
+
+
+def pickle_bytes(file: IO[bytes]) -> bytes:
+    """What `joblib.load` would unpickle."""
+    from joblib import compressor, numpy_pickle_utils
+
+    packer = compressor._COMPRESSORS.get(numpy_pickle_utils._detect_compressor(file))
+    return bytes((file if packer is None else packer.decompressor_file(file)).read())
