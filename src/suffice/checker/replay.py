@@ -8,11 +8,9 @@ its margin, whatever the multipliers are. Sums are in whole numbers, rounded aga
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from suffice.checker.failures import RefutedError
 from suffice.models.splits import LEAF, NO_SET, Splits
@@ -43,10 +41,15 @@ class Values(NamedTuple):
     cost: Floats
     """The distance of each value, which is the nearest of its range."""
     changed: Bools
-    goes_left: NDArray[np.uint8]
-    """For each test in turn, and each value of its column."""
-    first_answer: Ints
-    """Where each test starts there."""
+    runs: Ints
+    """Where each of the model's `Spans` starts and stops among these values."""
+
+
+class Spans(NamedTuple):
+    """Test after test, the closed ranges that go left. NaN stands for the missing value."""
+
+    ends: Floats
+    column: Ints
 
 
 class Model(NamedTuple):
@@ -56,6 +59,8 @@ class Model(NamedTuple):
     right: Ints
     test: Ints
     """For each inner node. Nodes that ask the same have the same number."""
+    first_span: Ints
+    """Where each test starts among the `Spans`, and one more to end the last."""
 
 
 class Replay:
@@ -74,9 +79,8 @@ class Replay:
         ]
         test = np.zeros(len(splits.column), dtype=np.int64)
         test[inner[order]] = np.cumsum(is_new) - 1
-        self._asking = inner[order[is_new]]
-        """A node for each test, column by column."""
-        parts = splits.roots, splits.column, splits.left, splits.right, test
+        self._spans, first_span = _spans_of(splits, inner[order[is_new]])
+        parts = splits.roots, splits.column, splits.left, splits.right, test, first_span
         self._model = Model(*(np.ascontiguousarray(part, dtype=np.int64) for part in parts))
         self._scale = math.ldexp(1.0, _BITS - math.ceil(math.log2(trees.score_bound)))
         self._margins: dict[tuple[int, int], Ints] = {}
@@ -145,47 +149,38 @@ class Replay:
             raise RefutedError("Its proof names a node, class or multiplier that cannot be.")
 
     def _values(self, region: Domain, distance: Distance | None) -> Values:
-        splits, width = self._trees.splits, len(region.box)
-        tests = np.split(
-            self._asking, np.searchsorted(splits.column[self._asking], range(1, width))
-        )
+        spans, width = self._spans, len(region.box)
+        asked = np.split(spans.ends, np.searchsorted(spans.column, range(1, width)))
         own = np.zeros(width) if distance is None else np.nan_to_num(distance.row)
-        each = partial(_distinguished, splits)
-        points, answers = zip(
-            *map(each, tests, region.schema.columns, region.box, own), strict=True
-        )
+        each = map(_distinguished, asked, region.schema.columns, region.box, own)
+        points, runs = zip(*each, strict=True)
         sizes, values = np.array(list(map(len, points))), np.concatenate(points)
         cost, changed = np.zeros(len(values)), np.zeros(len(values), dtype=np.bool_)
         if (d := distance) is not None:
             at = np.repeat(np.arange(width), sizes)
             by_value = Distance(d.row[at], d.slope[at], d.fee[at], d.gap[at], at)
             cost, changed = by_value.terms(values), by_value.changed(values)
-        first_answer = np.append(0, np.cumsum(sizes[splits.column[self._asking]]))
-        goes_left = np.concatenate(answers).astype(np.uint8)
-        return Values(
-            np.append(0, np.cumsum(sizes)), values, cost, changed, goes_left, first_answer
-        )
+        first = np.append(0, np.cumsum(sizes))
+        placed = np.concatenate(runs) + first[spans.column, None]
+        return Values(first, values, cost, changed, placed)
 
     def _halves(self, values: Values, is_open: Bools, node: int) -> list[Bools]:
         """The right one, and then the left one, which is to be taken first."""
         column, test = self._model.column[node], self._model.test[node]
-        left = values.goes_left[values.first_answer[test] : values.first_answer[test + 1]]
-        halves = [is_open.copy(), is_open.copy()]
-        for side, half in enumerate(halves):
-            half[values.first[column] : values.first[column + 1]] &= left == side
-        return halves
+        right, left = is_open.copy(), is_open.copy()
+        left[values.first[column] : values.first[column + 1]] = False
+        for start, stop in values.runs[slice(*self._model.first_span[test : test + 2])].tolist():
+            right[start:stop], left[start:stop] = False, is_open[start:stop]
+        return [right, left]
 
     def _class_of(self, values: Values, is_open: Bools) -> int:
         """The class of a part in which no tree has a choice."""
-        model, level = self._model, self._model.roots
+        model, level, before = self._model, self._model.roots, np.append(0, np.cumsum(is_open))
         while len(level := level[model.column[level] != LEAF]):
-            sides = []
-            for node in level.tolist():
-                first, answers = _answers(model, values, node)
-                sides.append(np.unique(answers[is_open[first : first + len(answers)]]))
-            if max(map(len, sides)) > 1:
+            sides = np.array([_sides(model, values, before, node) for node in level.tolist()])
+            if sides.all(axis=1).any():
                 raise RefutedError("Its proof takes rows to be alike that are not.")
-            level = np.where(np.concatenate(sides), model.left[level], model.right[level])
+            level = np.where(sides[:, 0], model.left[level], model.right[level])
         opened = np.flatnonzero(is_open)
         row = values.points[opened[np.searchsorted(opened, values.first[:-1])]]
         return int(self._trees.predict(row[None])[0])
@@ -232,28 +227,46 @@ class Replay:
         return np.asarray(classes >= rival if rival > opponent else classes <= rival)
 
 
+def _spans_of(splits: Splits, asking: Ints) -> tuple[Spans, Ints]:
+    """For a node of each test, column by column."""
+    tests, indices = np.arange(len(asking)), splits.set_index[asking]
+    plain, gaps = tests[indices == NO_SET], tests[splits.missing_left[asking]]
+    listed = [
+        (t, *span) for t in tests[indices != NO_SET] for span in splits.sets[indices[t]].spans
+    ]
+    lines = np.vstack(
+        [
+            np.column_stack([plain, np.full(len(plain), -np.inf), splits.threshold[asking[plain]]]),
+            np.column_stack([gaps, np.full((len(gaps), 2), np.nan)]),
+            np.reshape(listed, (-1, 3)),
+        ]
+    )
+    lines = lines[np.argsort(lines[:, 0], kind="stable")]
+    test = lines[:, 0].astype(np.int64)
+    return Spans(lines[:, 1:], splits.column[asking[test]]), test.searchsorted(
+        range(len(tests) + 1)
+    )
+
+
 def _distinguished(
-    splits: Splits, tests: Ints, column: Column, values: ValueSet, own: float
-) -> tuple[Floats, Bools]:
-    """The value nearest to `own` of each range that the tests tell apart, and their answers."""
-    indices, thresholds = splits.set_index[tests], splits.threshold[tests]
-    sets = {line: splits.sets[at] for line, at in enumerate(indices.tolist()) if at != NO_SET}
-    ends = np.array([span for each in sets.values() for span in each.spans]).reshape(-1, 2)
-    nearest = [np.full(int(values.missing), np.nan)]
+    asked: Floats, column: Column, values: ValueSet, own: float
+) -> tuple[Floats, Ints]:
+    """The value nearest to `own` of each range that some spans tell apart, and the run of each."""
+    starts, ends = asked.T
+    nearest, n_gaps = [np.empty(0)], int(values.missing)
     with np.errstate(over="ignore"):
-        tops = thresholds[indices == NO_SET], np.nextafter(ends[:, 0], -np.inf), ends[:, 1]
-        cuts = np.unique(np.concatenate(tops))
+        cuts = np.union1d(np.nextafter(starts[starts > -np.inf], -np.inf), ends[~np.isnan(ends)])
         for low, high in values.spans:
             inside = cuts[(low <= cuts) & (cuts < high)]
             lows = np.append(low, column.ceil(np.nextafter(inside, np.inf)))
             highs = np.append(column.floor(inside), high)
             nearest.append(np.clip(own, lows, highs)[lows <= highs])
     points = np.concatenate(nearest)
-    left = points <= thresholds[:, None]
-    for line, each in sets.items():
-        left[line] = each.has_each(points)
-    left[:, np.isnan(points)] = splits.missing_left[tests, None]
-    return points, left.ravel()
+    runs = n_gaps + np.column_stack(
+        [points.searchsorted(starts), points.searchsorted(ends, "right")]
+    )
+    runs[np.isnan(ends)] = 0, n_gaps
+    return np.append(np.full(n_gaps, np.nan), points), runs
 
 
 def _close_costly(values: Values, is_open: Bools, limit: float, size: int) -> tuple[float, int]:
@@ -301,12 +314,20 @@ def _bound(
     multipliers: Ints,
 ) -> int:
     """Branch `2 * node` leads left, and the next one right."""
-    toll, credit = np.zeros(2 * len(margins), np.int64), -charges
+    toll, rises = np.zeros(2 * len(margins), np.int64), np.zeros(len(charges) + 1, np.int64)
     for branch, multiplier in zip(branches, multipliers):  # noqa: B905 (Numba has no `strict`)
         toll[branch] += multiplier
-        first, answers = _answers(model, values, branch // 2)
-        for at, left in enumerate(answers):
-            credit[first + at] += multiplier * (left != branch % 2)
+        column, test, is_right = model.column[branch // 2], model.test[branch // 2], branch % 2
+        # The values that go right are all those of the column, less those that go left.
+        rises[values.first[column]] += multiplier * is_right
+        rises[values.first[column + 1]] -= multiplier * is_right
+        for span in range(model.first_span[test], model.first_span[test + 1]):
+            rises[values.runs[span, 0]] += multiplier * (1 - 2 * is_right)
+            rises[values.runs[span, 1]] -= multiplier * (1 - 2 * is_right)
+    credit, before = np.cumsum(rises), np.zeros(len(rises), np.int64)
+    for at in range(len(charges)):
+        credit[at] -= charges[at]
+        before[at + 1] = before[at] + is_open[at]
     total = 0
     for column in range(len(values.first) - 1):
         most = -(2**62)
@@ -322,14 +343,11 @@ def _bound(
             if model.column[node] == LEAF:
                 most = max(most, margins[node] - so_far)
                 continue
-            first, answers = _answers(model, values, node)
-            n_left = n_open = 0
-            for at, left in enumerate(answers):
-                n_left, n_open = n_left + (left & is_open[first + at]), n_open + is_open[first + at]
-            if n_left > 0:
+            left, right = _sides(model, values, before, node)
+            if left:
                 waiting[depth], paid[depth] = model.left[node], so_far + toll[2 * node]
                 depth += 1
-            if n_left < n_open:
+            if right:
                 waiting[depth], paid[depth] = model.right[node], so_far + toll[2 * node + 1]
                 depth += 1
         total += most
@@ -337,7 +355,9 @@ def _bound(
 
 
 @kernel
-def _answers(model: Model, values: Values, node: int) -> tuple[int, NDArray[np.uint8]]:
-    """Where the values of a node's column start, and which of them go left."""
-    start, end = values.first_answer[model.test[node]], values.first_answer[model.test[node] + 1]
-    return values.first[model.column[node]], values.goes_left[start:end]
+def _sides(model: Model, values: Values, before: Ints, node: int) -> tuple[bool, bool]:
+    """Whether some open value goes left, and right. `before` counts those before each value."""
+    column, test, n_left = model.column[node], model.test[node], 0
+    for span in range(model.first_span[test], model.first_span[test + 1]):
+        n_left += before[values.runs[span, 1]] - before[values.runs[span, 0]]
+    return n_left > 0, n_left < before[values.first[column + 1]] - before[values.first[column]]
