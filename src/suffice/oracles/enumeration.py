@@ -77,13 +77,26 @@ class EnumerationOracle(BoxOracle):
         """Whether these features can change the prediction of every row."""
         return bool(self._varies(free).all())
 
+    def differing_rows(self, free: Subset) -> Floats | None:
+        """Two of different classes that differ only in these features."""
+        least, greatest = self._extreme_labels(free)
+        varies = (greatest != _CANNOT_OCCUR) & (least != greatest)
+        if not varies.any():
+            return None
+        line = np.arange(varies.size).reshape(varies.shape) == varies.argmax()
+        points = [(line & (self._labels == label)).argmax() for label in (least, greatest)]
+        return self._table.rows(np.array(points))
+
     def _varies(self, free: Subset) -> Bools:
         """For each setting of the other features that can occur."""
-        axes = tuple(axis for axis, feature in enumerate(self._axes) if feature in free)
-        greatest = self._labels.max(axis=axes)
-        # Read without a sign, the label of a row that cannot occur is the largest.
-        least = self._labels.view(np.uint32).min(axis=axes)
+        least, greatest = self._extreme_labels(free)
         return np.asarray(np.extract(greatest != _CANNOT_OCCUR, least != greatest))
+
+    def _extreme_labels(self, free: Subset) -> tuple[np.ndarray, np.ndarray]:
+        axes = tuple(axis for axis, feature in enumerate(self._axes) if feature in free)
+        # Read without a sign, the label of a row that cannot occur is the largest.
+        least = self._labels.view(np.uint32).min(axis=axes, keepdims=True)
+        return least, self._labels.max(axis=axes, keepdims=True)
 
     def _wanted(self, box: Box, outcome: Outcome) -> tuple[list[Ints], Bools]:
         """The values of each feature in the box, and which of their points meet the outcome."""

@@ -1,15 +1,11 @@
 """Whether a model ignores some features, or is monotone in one."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from suffice.checker import instance
-from suffice.checker.exact import GlobalSufficient
-from suffice.checker.failures import UncheckedError
 from suffice.context.query import Query
 from suffice.context.trend import Trend
 from suffice.engines import trends
@@ -18,7 +14,9 @@ from suffice.engines.global_oracle import idle_features
 from suffice.engines.pairs import likely_pair, made_real
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, TimeLimitError
+from suffice.models.network import Network
 from suffice.oracles.global_trees.pairs import differing_pair
+from suffice.oracles.network.pairs import differing_rows
 from suffice.results.check import Check
 from suffice.results.option_checks import flag, names_of
 from suffice.runtime.arrays import Floats
@@ -60,7 +58,7 @@ def ignores(query: Query[Workspace], features: Any) -> Check:
         pair = changing_pair(query, members)
     except TimeLimitError:
         return check(holds=None, cause=_NO_TIME)
-    except (UndecidedError, UncheckedError):
+    except UndecidedError:
         return check(holds=None, cause=_NO_PROOF if context.form.opaque else _TOO_CLOSE)
     if pair is None:
         return check(holds=True)
@@ -91,10 +89,11 @@ def _any_pair(query: Query[Workspace], members: Subset, deadline: Deadline) -> F
         oracle, columns = context.box_oracle(domain, deadline), domain.features.columns_of(members)
         pair = differing_pair(oracle, trees, domain, columns, context.data[0], deadline)
         return None if pair is None else np.array(pair)
-    # Two copies of the model in one program, or all the points of a small domain.
-    question = GlobalSufficient(instance.of_features(replace(query, deadline=deadline)), domain)
-    refutation = question.refutation(domain.features.all - members)
-    return None if refutation is None else refutation.rows
+    if domain.enumerable:
+        return context.enumeration(domain, deadline).differing_rows(members)
+    if not isinstance(network := context.form.on_inputs, Network):
+        raise UndecidedError
+    return differing_rows(network, domain, members, context.data[0], deadline)
 
 
 def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) -> Check:

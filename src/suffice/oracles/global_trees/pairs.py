@@ -41,7 +41,7 @@ def differing_pair(
     width = len(single.columns)
     moving = [c for c in range(width) if not single.sources([c]).isdisjoint(free)]
     copies = {column: at for at, column in enumerate(moving, width)}
-    copied = [_renumbered(r, copies) for r in single.all if not r.columns.isdisjoint(copies)]
+    copied = [renumbered(r, copies) for r in single.all if not r.columns.isdisjoint(copies)]
     columns = [*single.columns, *(single.columns[column] for column in moving)]
     varying = [at for at, position in enumerate(positions) if position in copies]
     pairs = _Pairs(oracle, trees, Splitter(trees.splits, domain.schema.of_model.columns), varying)
@@ -109,18 +109,18 @@ class _Pairs(BoxSearch):
         return None if other is None else (row, other)
 
 
-def _renumbered(part: Part, to: Mapping[int, int]) -> Part:
+def renumbered(part: Part, to: Mapping[int, int]) -> Part:
     new: Relation | Formula = part
     match new:
         case ValueOf(column) | Membership(column):
             new = replace(new, column=to.get(column, column))
         case Arithmetic(left, _, right) | LinearTest(left, _, right):
-            new = replace(new, left=_renumbered(left, to), right=_renumbered(right, to))
+            new = replace(new, left=renumbered(left, to), right=renumbered(right, to))
         case Junction(parts):
-            new = replace(new, parts=tuple(_renumbered(each, to) for each in parts))
+            new = replace(new, parts=tuple(renumbered(each, to) for each in parts))
         case Definition(position, derived):
             new = Definition(
-                to[position], replace(derived, formula=_renumbered(derived.formula, to))
+                to[position], replace(derived, formula=renumbered(derived.formula, to))
             )
         case Group(positions):
             new = replace(new, positions=tuple(to[column] for column in positions))
