@@ -24,7 +24,7 @@ _EXACT_SUMS = 2**16
 _LEAST_SIZE = 2.0**-100
 _BEYOND = 1.5
 
-_Leaves: TypeAlias = dict[int, int]
+Leaves: TypeAlias = dict[int, int]
 """The variable of the flow into each leaf of a tree that can be reached."""
 
 
@@ -48,7 +48,7 @@ class TreesEncoding(Encoding[CellChoice]):
         self._staged = len(self._trees.vote.stages.ends) > 0
         self._branches: dict[object, tuple[int, int]] = {}
         self._within = cache(Cells.within)
-        self._classified: list[tuple[list[_Leaves], Sequence[int]]] = []
+        self._classified: list[tuple[list[Leaves], Sequence[int]]] = []
 
     def unknown(self, region: Domain, feature: int, cuts: Floats) -> CellChoice:
         columns = region.features.columns[feature]
@@ -66,9 +66,7 @@ class TreesEncoding(Encoding[CellChoice]):
     def classify(
         self, unknowns: Sequence[CellChoice], classes: Sequence[int]
     ) -> Callable[[Floats], None]:
-        input_of = self._instance.input_of
-        of_column = {input_of(at): cells for one in unknowns for at, cells in one.cells.items()}
-        forest = [self._flow(root, of_column) for root in self._trees.splits.roots.tolist()]
+        forest = self.leaves(unknowns)
         for other, wanted in self._classified:
             if other == forest:  # Rows that reach the same leaves have the same class.
                 classes = [label for label in classes if label in wanted]
@@ -83,17 +81,11 @@ class TreesEncoding(Encoding[CellChoice]):
             self.program.require({self.least_margin: 1.0}, low=1.0)
         return partial(self._cut_off, forest)
 
-    def score(self, unknowns: Sequence[CellChoice], weights: Floats) -> Linear:
-        """A weighted sum of the row's scores, without their base."""
-        vote, input_of, terms = self._trees.vote, self._instance.input_of, []
+    def leaves(self, unknowns: Sequence[CellChoice]) -> list[Leaves]:
+        """Tree by tree, those that the row may reach."""
+        input_of = self._instance.input_of
         of_column = {input_of(at): cells for one in unknowns for at, cells in one.cells.items()}
-        for root, first in zip(self._trees.splits.roots.tolist(), vote.first_score, strict=True):
-            leaves = self._flow(root, of_column)
-            values = vote.values[list(leaves)] @ weights[first : first + vote.values.shape[1]]
-            terms += [
-                (value, {flow: 1.0}) for value, flow in zip(values, leaves.values(), strict=True)
-            ]
-        return combined(terms)
+        return [self._flow(root, of_column) for root in self._trees.splits.roots.tolist()]
 
     def _one_per_cell(self, region: Domain, position: int, cuts: Floats) -> tuple[Floats, Floats]:
         """A value between each two thresholds, from the row or data if possible; and its ends."""
@@ -112,7 +104,7 @@ class TreesEncoding(Encoding[CellChoice]):
         )
         return candidates[first, None], ordered[np.c_[starts, starts + counts - 1], None]
 
-    def _flow(self, root: int, of_column: dict[int | None, Cells]) -> _Leaves:
+    def _flow(self, root: int, of_column: dict[int | None, Cells]) -> Leaves:
         splits = self._trees.splits
         leaves, waiting = {}, [(root, ONE)]
         while waiting:
@@ -138,7 +130,7 @@ class TreesEncoding(Encoding[CellChoice]):
             self.program.require({right: 1.0, **goes_left}, high=1.0)
         return self._branches[key]
 
-    def _margins(self, forest: list[_Leaves], classes: Sequence[int]) -> dict[int, list[Linear]]:
+    def _margins(self, forest: list[Leaves], classes: Sequence[int]) -> dict[int, list[Linear]]:
         """For each class, by how much it beats each other class, with rounding in its favour."""
         vote = self._trees.vote
         terms: list[list[tuple[float, Linear]]] = [[(base, {ONE: 1.0})] for base in vote.base]
@@ -163,7 +155,7 @@ class TreesEncoding(Encoding[CellChoice]):
         }
 
     def _band_margins(
-        self, forest: list[_Leaves], classes: Sequence[int]
+        self, forest: list[Leaves], classes: Sequence[int]
     ) -> dict[int, list[Linear]]:
         """For one score: how far it is inside each end of a band, with rounding in its favour."""
         vote = self._trees.vote
@@ -175,8 +167,9 @@ class TreesEncoding(Encoding[CellChoice]):
             parts.append(dict(zip(leaves.values(), (values - common).tolist(), strict=True)))
             fixed, size = fixed + common, size + float(np.abs(values).max())
             reach += float(np.abs(values - common).max())
-        step = self._step(forest, size)
-        doubt = 0.0 if step else self._rounding * size + 10 * self.program.tolerance * reach
+        step = 0.0 if vote.doubt else self._step(forest, size)
+        doubt = vote.doubt + self._rounding * size + 10 * self.program.tolerance * reach
+        doubt = 0.0 if step else doubt
         cuts = (np.floor(vote.cuts / step) + 0.5) * step if step else vote.cuts
         # A cut that no score reaches is brought near, where it still parts the same rows.
         scale = _BEYOND * (reach + doubt + step)
@@ -200,7 +193,7 @@ class TreesEncoding(Encoding[CellChoice]):
         precision = np.float32 if self._trees.vote.float32 or self._staged else np.float64
         return (self._trees.n_trees + 8) * float(np.finfo(precision).eps)
 
-    def _step(self, forest: list[_Leaves], size: float) -> float:
+    def _step(self, forest: list[Leaves], size: float) -> float:
         """A number of which all scores are exact multiples, as when votes are counted; else 0."""
         vote = self._trees.vote
         values = np.append(vote.values[[leaf for leaves in forest for leaf in leaves]], vote.base)
@@ -211,7 +204,7 @@ class TreesEncoding(Encoding[CellChoice]):
             step /= 2
         return 0.0
 
-    def _cut_off(self, forest: list[_Leaves], solution: Floats) -> None:
+    def _cut_off(self, forest: list[Leaves], solution: Floats) -> None:
         """Some tree must give another value than it does in `solution`."""
         values, alike = self._trees.vote.values, []
         for leaves in forest:

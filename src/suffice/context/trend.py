@@ -13,11 +13,14 @@ from suffice.errors import InputError, listed, option
 from suffice.models.network import Network
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
+from suffice.readers.nesting import unbanded
 from suffice.readers.registry import interface_of
 from suffice.runtime.arrays import Bools, Floats
 
 _ROWS_COMPARED = 256
 _AGREEMENT = 1e-5
+_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 2.0**-21, 2.0**-46
+"""A few last bits, in which a score can vary with the order of a sum or the size of a batch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +36,11 @@ class Trend(Generic[C_co]):
         (unit,) = features.indices([self.feature])
         position, *others = features.columns[unit]
         column = self.query.schema.columns[position]
-        if others or (column.kind == "category" and not getattr(column.dtype, "ordered", False)):
+        if others or not column.ordered:
             what = "is a group of columns" if others else "holds categories with no order"
             raise InputError(
                 f"{features.names[unit]!r} {what}, so it cannot be raised. Name a column of "
-                "numbers, or make it an ordered pandas category."
+                "numbers, or give its categories an order."
             )
         return position
 
@@ -64,6 +67,19 @@ class Trend(Generic[C_co]):
     def is_breach(self, lower: Floats, higher: Floats) -> Bools:
         """For the scores at a lower and at a higher value of the column."""
         return lower > higher if self.increasing else lower < higher
+
+    def beyond_rounding(self, greater: Floats, less: Floats) -> Bools:
+        """Whether one score exceeds another by more than a few last bits of the two."""
+        return np.asarray(greater - less > self.rounding * np.maximum(abs(greater), abs(less)))
+
+    @cached_property
+    def rounding(self) -> float:
+        """As a share of a score, in the precision in which the model gives it."""
+        context = self.query.context
+        if (score := interface_of(unbanded(context.model)).score) is None:
+            return 0.0
+        dtype = np.asarray(score(context.schema.decode_for_model(context.data[:1]))).dtype
+        return _SINGLE_ROUNDING if dtype == np.float32 else _DOUBLE_ROUNDING
 
     @property
     def is_source(self) -> bool:
@@ -143,5 +159,4 @@ class Trend(Generic[C_co]):
 
 def _rises(margins: Floats, scores: Floats) -> bool:
     ordered = scores[np.lexsort((-scores, margins))]
-    falls = np.maximum.accumulate(ordered) - ordered
-    return bool((falls <= _AGREEMENT * np.abs(scores).max()).all())
+    return bool(np.allclose(ordered, np.maximum.accumulate(ordered), rtol=_AGREEMENT, atol=0))

@@ -1,8 +1,7 @@
 """Looks for two rows between which a score moves the wrong way, or proves that there are none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from suffice.context.trend import Trend
 from suffice.engines.alternatives import options_of, rows_inside
 from suffice.engines.workspace import Workspace
+from suffice.models.layers import NO_PIECE
 from suffice.models.network import Network
 from suffice.models.outcome import Outcome
 from suffice.models.prediction_table import PredictionTable
@@ -30,8 +30,7 @@ Terms: TypeAlias = Trend[Workspace]
 _VALUES_TRIED = 48
 _POINTS_AT_ONCE = 20_000
 _ROWS_SEEN = 512
-_ROUNDING = 1e-6
-"""Of a score: a fall that is smaller may be due to the size of the batch."""
+_LAST_BITS = 2.0**-50
 
 
 def breach_among(terms: Terms, rows: Floats, values: Floats | None = None) -> Floats | None:
@@ -52,9 +51,10 @@ def breach_among(terms: Terms, rows: Floats, values: Floats | None = None) -> Fl
         return None
     scores = np.full(occurs.shape, np.nan)
     scores[occurs] = terms.scores(trials[occurs]) * (1 if terms.increasing else -1)
-    falls = np.nan_to_num(np.fmax.accumulate(scores, axis=1) - scores)
+    peaks = np.fmax.accumulate(scores, axis=1)
+    falls = np.where(terms.beyond_rounding(peaks, scores), peaks - scores, 0.0)
     line, second = np.unravel_index(falls.argmax(), falls.shape)
-    if falls[line, second] <= _ROUNDING * np.nanmax(np.abs(scores[line]), initial=0.0):
+    if not falls[line, second]:
         return None
     first = second - np.nanargmax(scores[line, second::-1])
     return np.asarray(trials[line, [first, second]])
@@ -83,18 +83,18 @@ def by_form(terms: Terms, deadline: Deadline) -> Floats | None:
             real = rows_inside(context, _ROWS_SEEN)
             if (pair := breach_among(terms, real[: _ROWS_SEEN // 8])) is not None:
                 return pair
-        rows = starts()
-        for tried in () if rows is None else (real, rows):
-            if (pair := breach_among(terms, tried, np.array([low, high]))) is not None:
-                return pair
-        doubtful |= rows is not None
+        for rows in starts:
+            for tried in (real, rows):
+                if (pair := breach_among(terms, tried, np.array([low, high]))) is not None:
+                    return pair
+            doubtful = True
     if doubtful:
         raise UndecidedError
     return None
 
 
-Steps: TypeAlias = Iterator[tuple[float, float, Callable[[], Floats | None]]]
-"""Two values between which a margin may fall, and a way to rows at which it does, if any."""
+Steps: TypeAlias = Iterator[tuple[float, float, Iterable[Floats]]]
+"""Two values between which a margin may fall, and tables of rows at which it does, if any."""
 
 
 def _tree_steps(terms: Terms, deadline: Deadline) -> Steps:
@@ -110,23 +110,25 @@ def _tree_steps(terms: Terms, deadline: Deadline) -> Steps:
         [column.floor(tops), column.ceil(np.nextafter(tops, np.inf)), np.ravel(values.spans)]
     )
     ends, sample = np.unique(ends[values.has_each(ends)]), context.data[:_ROWS_SEEN]
+    free = replace(domain, constraints=())  # The value at hand stands for all of its cell.
+    held = domain if terms.column not in tied_columns(domain) else free
 
-    def falling(difference: Trees, low: float) -> Floats | None:
-        deadline.check()
-        oracle: BoxOracle = EnsembleOracle(
-            difference, domain.schema.of_model, domain.schema.model_rows(sample)
-        )
-        free = replace(domain, constraints=())  # The value at hand stands for all of its cell.
-        held = domain if terms.column not in tied_columns(domain) else free
-        if not held.is_product or held.combinations:
-            oracle = ConstrainedTrees(oracle, difference, held)
+    def falling(ensembles: Iterable[Trees], low: float) -> Iterator[Floats]:
         box = pinned(domain.box, np.full(len(domain.box), low), [terms.column])
-        row = oracle.find(box, Outcome(1), sample[0], deadline)
-        return None if row is None else row[None]
+        for difference in ensembles:
+            deadline.check()
+            oracle: BoxOracle = EnsembleOracle(
+                difference, domain.schema.of_model, domain.schema.model_rows(sample)
+            )
+            if not held.is_product or held.combinations:
+                oracle = ConstrainedTrees(oracle, difference, held)
+            if (row := oracle.find(box, Outcome(1), sample[0], deadline)) is None:
+                return
+            yield row[None]
 
     for weights in terms.margins:
-        for low, high, difference in Differences(trees, read, weights).doubtful(ends):
-            yield low, high, partial(falling, difference, low)
+        for low, high, ensembles in Differences(trees, read, weights).doubtful(ends):
+            yield low, high, falling(ensembles, low)
 
 
 def _linear_steps(terms: Terms, deadline: Deadline) -> Steps:
@@ -143,16 +145,19 @@ def _linear_steps(terms: Terms, deadline: Deadline) -> Steps:
     ends = ends[values.has_each(ends) & ~np.isnan(ends)]
     rows = np.tile(domain.schema.model_rows(context.data[:1]), (len(ends), 1))
     rows[:, read] = ends
-    scores, errors = network.scores(rows)
+    first = network.first
+    piece, position = (part[:, read] for part in first.locate(rows))
+    if (piece == NO_PIECE).any():
+        raise UndecidedError
+    added = first.offset[piece] + first.slope[piece] * position[:, None]
+    errors = first.offset_error[piece] + first.slope_error[piece] * np.abs(position[:, None])
+    errors += _LAST_BITS * np.abs(first.bias)
     for weights in terms.margins:
-        least, most = (
-            scores @ weights - errors @ np.abs(weights),
-            scores @ weights + errors @ np.abs(weights),
-        )
+        least, most = (added @ weights + sign * errors @ np.abs(weights) for sign in (-1, 1))
         if np.isnan(most).any():
             raise UndecidedError
         for second in np.flatnonzero(np.maximum.accumulate(least) > most).tolist():
-            yield ends[least[:second].argmax()], ends[second], lambda: context.data[:0]
+            yield ends[least[:second].argmax()], ends[second], [context.data[:0]]
 
 
 def _values(terms: Terms) -> Floats:

@@ -15,8 +15,9 @@ from suffice.models.trees import Trees
 from suffice.models.vote import CUT, Vote
 from suffice.runtime.arrays import Bools, Floats, Ints
 
-_ROUNDINGS = 2.0
-"""A fall counts from this many times the rounding error of one score."""
+_LAST_BITS = 2
+"""A fall counts if it exceeds the rounding of the leaves in which the two rows differ."""
+_GROWTH = 16.0
 
 
 class Differences:
@@ -25,15 +26,19 @@ class Differences:
         self._trees, self._column, splits, vote = trees, column, trees.splits, trees.vote
         first = np.repeat(vote.first_score, np.diff(splits.roots, append=len(splits.column)))
         own = weights[first[:, None] + np.arange(vote.values.shape[1])]
-        self._values = np.where(splits.column == LEAF, (vote.values * own).sum(axis=1), 0.0)
+        terms = np.where((splits.column == LEAF)[:, None], vote.values * own, 0.0)
+        eps = float(np.finfo(np.float32 if vote.float32 else np.float64).eps)
+        self._values, self._errors = terms.sum(axis=1), _LAST_BITS * eps * abs(terms).sum(axis=1)
         self._levels = splits.inner_levels()
         self._asking = np.flatnonzero(splits.column == column)
         self._least, self._most = self._extremes()
 
-    def doubtful(self, values: Floats) -> Iterator[tuple[float, float, Trees]]:
-        """Neighbours among rising `values`, with an ensemble whose class 1 means a fall there.
+    def doubtful(self, values: Floats) -> Iterator[tuple[float, float, Iterator[Trees]]]:
+        """Neighbours among rising `values`, with ensembles whose class 1 means a fall there.
 
-        It is for rows that have the lower value. Pairs at which no tree can fall are passed over.
+        The first takes any fall, and later ones only greater falls, which the model's own rounding
+        cannot hide. They are for rows that have the lower value. Pairs at which no tree can fall
+        are passed over.
         """
         splits, asking = self._trees.splits, self._asking
         for (low, before), (high, after) in pairwise(
@@ -43,7 +48,7 @@ class Differences:
             children = np.array([splits.right[parting], splits.left[parting]])
             lower, higher = np.where(left, children[::-1], children)
             if (self._most[lower] > self._least[higher]).any():
-                yield low, high, self._difference(parting)
+                yield low, high, self._differences(parting)
 
     def _goes_left(self, value: float) -> Bools:
         nodes, asking = self._trees.nodes, self._asking
@@ -61,7 +66,7 @@ class Differences:
             most[level] = np.maximum(most[left], most[right])
         return least, most
 
-    def _difference(self, parting: Ints) -> Trees:
+    def _differences(self, parting: Ints) -> Iterator[Trees]:
         """The trees around these nodes, less a copy that takes the other way at them."""
         splits, marked = self._trees.splits, np.zeros(len(self._values), dtype=np.bool_)
         marked[parting] = True
@@ -81,7 +86,10 @@ class Differences:
         ).reachable()
         left, right = np.where(marked[kept], [lower.right, lower.left], [lower.left, lower.right])
         both = Splits.concatenate([lower, replace(lower, left=left, right=right)])
-        values = np.outer([1.0, -1.0], (self._values * below)[kept]).reshape(-1, 1)
-        cut = np.array([_ROUNDINGS * self._trees.rounding_error])
-        vote = Vote(values, np.zeros(len(both.roots), dtype=np.int64), np.zeros(1), CUT, cuts=cut)
-        return Trees(both, vote, self._trees.n_columns)
+        sums, errors = ((part * below)[kept] for part in (self._values, self._errors))
+        values = np.append(sums - errors, -sums - errors)[:, None]
+        vote = Vote(values, np.zeros(len(both.roots), dtype=np.int64), np.zeros(1), CUT)
+        cut = 0.0
+        while cut < 2 * self._trees.score_bound:
+            yield Trees(both, vote._replace(cuts=np.array([cut])), self._trees.n_columns)
+            cut = max(cut * _GROWTH, self._trees.rounding_error / _GROWTH**2)
