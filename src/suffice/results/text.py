@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from suffice.results.numbers import number
 from suffice.results.question import Titles
 
@@ -16,6 +18,7 @@ _MISREADABLE = re.compile(
 """Text that would pass for a part of the sentence around it, or for a value of another type."""
 _COMPARISON = re.compile(r"[<>]|!?=|in \{|is (not )?missing")
 """What follows the column in the name of a tree's test."""
+_MIDNIGHT = re.compile(r" 00:00:00([-+][\d:]+)?$")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Controls, line separators, the marks that reorder text, and surrogates, which no file holds."""
 
@@ -33,8 +36,10 @@ def shown(value: object) -> str:
 
 def level(value: object) -> str:
     """A category or a label. A number, such as a postcode, is a name here."""
-    if isinstance(value, datetime.datetime) and value.tzinfo is None:
-        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, datetime.timedelta):
+        return str(pd.Timedelta(value)).removesuffix(" 00:00:00")
+    if isinstance(value, datetime.datetime):
+        return _MIDNIGHT.sub("", str(value))
     return verbatim(value)
 
 
