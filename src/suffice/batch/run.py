@@ -96,6 +96,8 @@ def _question_digest(job: Job, reading: ReadingOptions, n_rules: int, layout: Fl
         "carry": list(layout.carry) or None,
         **{name: setting[name] or None for name in ("constraints", "derived", "titles")},
     }
+    if titles := later["titles"]:  # Its other fields follow from these.
+        later["titles"] = {name: titles[name] for name in ("features", "classes")}
     if isinstance(model := job.context.model, Banded):
         later["bands"] = [list(model.cuts), list(model.labels), model.of]
     question |= {name: value for name, value in later.items() if value is not None}

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ def verify_batch(
     data: Any,
     *,
     distribution: Distribution | None = None,
+    feature_titles: Mapping[Any, str] | None = None,
+    class_titles: Mapping[Any, str] | None = None,
     n_jobs: int = 1,
     time_limit: float | None = 60,
 ) -> BatchVerdict:
@@ -43,9 +45,9 @@ def verify_batch(
         joblib.cpu_count() if n_jobs == -1 else whole_number(option("n_jobs"), n_jobs, least=1)
     )
     check = joblib.delayed(_check_every)
+    given = model, data, distribution, feature_titles, class_titles
     shares = joblib.Parallel(workers)(
-        check(file[0].resolve(), first, workers, (model, data, distribution), time_limit)
-        for first in range(workers)
+        check(file[0].resolve(), first, workers, given, time_limit) for first in range(workers)
     )
     return BatchVerdict(tuple(sorted(chain.from_iterable(shares), key=lambda each: each.line)))
 
@@ -59,7 +61,7 @@ def is_batch(path: Path) -> bool:
 
 
 def _check_every(
-    file: Path, first: int, step: int, given: tuple[Any, Any, Any], time_limit: float | None
+    file: Path, first: int, step: int, given: tuple[Any, ...], time_limit: float | None
 ) -> list[LineVerdict]:
     verifier, found = verifier_of(*given), []
     with Progress("Checking answers") as progress:

@@ -12,29 +12,32 @@ from suffice.checker.exact import GlobalSufficient
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.falls import check_trend
 from suffice.checker.note_claims import check_model_notes
-from suffice.checker.scope import titles_text
+from suffice.checker.scope import check_domain, titles_text, untitled
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.trend import Trend
 from suffice.results.check_fields import CheckFields
+from suffice.results.formats.values import save_value
 from suffice.results.text import shown
 from suffice.results.verdict import Verdict
 from suffice.results.wording import checks as wording
 from suffice.runtime.arrays import Floats
 
-_LAST_BITS = 1e-5
+_ROUNDINGS = 32
+"""By so many, a score may differ from one machine to the next."""
 
 
 def check_verdict(answer: CheckFields, query: Query[Context], drawn: bool) -> Verdict:
     run = _counterexample if answer.holds is False else _proof
     name = "counterexample" if answer.holds is False else answer.kind
-    checks = [Check(name, partial(run, answer, query), query.schema.decode)]
+    checks = [Check("domain", partial(check_domain, answer, query))] * (answer.domain is not None)
+    checks += [Check(name, partial(run, answer, query), query.schema.decode)]
     checks += [Check("notes", partial(check_model_notes, answer.notes, query))] * bool(answer.notes)
-    plain = replace(answer, setting=replace(query.context.setting, titles=None))
+    plain = replace(answer, setting=untitled(query), domain=query.domain_conditions)
     return Verdict(
         (*premises.check_origin(answer, query, drawn), *(check.claim() for check in checks)),
         f"Is it true that {wording.property_of(plain)}?{titles_text(answer.setting)}",
-        " ".join(wording.scope(plain.setting)),
+        " ".join(wording.scope(plain)),
     )
 
 
@@ -78,11 +81,16 @@ def _classes(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
 def _scores(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
     terms = _trend(answer, query)
     scores = terms.scores(pair)
-    if not np.allclose(scores, answer.predictions, rtol=_LAST_BITS, atol=0):
+    quoted = np.array(answer.predictions, dtype=np.float64)
+    if not np.allclose(scores, quoted, rtol=_ROUNDINGS * terms.rounding, atol=0):
         raise RefutedError(f"The scores are {' and '.join(map(shown, scores.tolist()))}.", pair)
-    if not (pair[0, terms.column] < pair[1, terms.column] and terms.is_breach(*scores[:, None])[0]):
+    breaches = terms.is_breach(*np.column_stack([scores, quoted]))
+    if not (pair[0, terms.column] < pair[1, terms.column] and breaches.all()):
         raise RefutedError("The score does not move the wrong way between them.", pair)
 
 
 def _trend(answer: CheckFields, query: Query[Context]) -> Trend[Context]:
-    return Trend(query, answer.features[0], answer.of, answer.increasing)
+    terms = Trend(query, answer.features[0], answer.of, answer.increasing)
+    if save_value(terms.of) != save_value(answer.of):
+        raise RefutedError("It does not name the score as the model has it.")
+    return terms

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from suffice.checker import exact, instance, regions
 from suffice.checker.claims import Check
@@ -9,7 +10,8 @@ from suffice.checker.counterfactual import check_counterfactual
 from suffice.checker.exact import LocalContrastive, LocalSufficient
 from suffice.checker.failures import RefutedError
 from suffice.checker.instance import Members
-from suffice.checker.scope import check_scope
+from suffice.checker.probing import give_up
+from suffice.checker.scope import check_domain, check_match
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.results.condition import Condition
@@ -36,7 +38,7 @@ class ExactClaims:
 
     def checks(self) -> Iterator[Check]:
         reason, decode = self.reason, self._domain.schema.decode
-        yield Check("domain", self._stated_domain)
+        yield Check("domain", partial(check_domain, reason, self.query))
         if reason.witnesses is not None:
             yield Check("witnesses", self._witnesses, decode)
         if reason.counterfactual is not None:
@@ -49,6 +51,8 @@ class ExactClaims:
         if (refutation := self.on_units.refutation(self._members)) is not None:
             raise refutation
         question = self.reason.question
+        if self.sides and self.query.context.tested:
+            give_up()  # The tests themselves rest on the reading.
         if self.sides and isinstance(self.on_units, LocalContrastive):
             self._check_reversal(self.on_units)
         verb = "settle" if question.kind == "sufficient" else "can change"
@@ -61,20 +65,12 @@ class ExactClaims:
         if not question.instance.outcome.met(question.instance.predict(row[None]))[0]:
             raise RefutedError("Reversing all of the tests together does not.", row[None])
 
-    def _stated_domain(self) -> str:
-        if (conditions := self.reason.domain) is not None:
-            self._check_match(conditions, self._domain.features.names)
-            if not regions.same_values(self._domain, regions.narrowed(self._domain, conditions)):
-                raise RefutedError("It lacks values that the data and the question allow.")
-        check_scope(self.reason, self.query)
-        return "It follows from the data and the question."
-
     def _conditions(self) -> str:
         question, conditions = self.on_features, self.reason.conditions or ()
         if not isinstance(question, LocalSufficient):
             raise RefutedError("Only a sufficient reason for a row has conditions.")
         if question is self.on_units:
-            self._check_match(conditions, self.reason.features)
+            check_match(conditions, self.reason.features, self._domain, self.query.row)
         else:
             self._check_sides(conditions)
         region = regions.narrowed(self._domain, conditions)
@@ -84,14 +80,6 @@ class ExactClaims:
         if found is not None:
             raise RefutedError("This row meets them all, but is classified otherwise.", found[None])
         return "Every row that meets them has the same class."
-
-    def _check_match(self, conditions: Sequence[Condition], names: Sequence[str]) -> None:
-        """One condition for each of these features, and none wider than the domain."""
-        regions.check_owners(conditions, self._domain, names)
-        for condition in conditions:
-            regions.check_wording(condition, self._domain, self.query.row)
-            if regions.exceeds(condition, self._domain):
-                raise RefutedError(f"{condition} reaches beyond the domain of the question.")
 
     def _check_sides(self, conditions: Sequence[Condition]) -> None:
         """One condition for each test. They are free of the stated domain, as the tests are."""

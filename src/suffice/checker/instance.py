@@ -44,6 +44,8 @@ class Instance:
     inputs: tuple[int, ...] | None = None
     """Where the form's columns are in a row, if they are not the row itself."""
     proofs: Proofs | None = None
+    probed: tuple[int, ...] = ()
+    """The columns on which the form is only known to agree with the model at some values."""
 
     def extended(self, schema: Schema) -> "Instance":
         """For a program, in which derived columns are unknowns like any other."""
@@ -87,9 +89,8 @@ def of_features(query: Query[Context]) -> Instance:
     outcome = ANY_CLASS if query.row is None else query.outcome
     proofs = query.proofs if isinstance(query, Examined) else None
     orthogonal = isinstance(context.model, OrthogonalDNF)
-    return Instance(
-        context.form, predict, data, query.row, outcome, deadline, orthogonal, proofs=proofs
-    )
+    case = Instance(context.form, predict, data, query.row, outcome, deadline, orthogonal)
+    return replace(case, proofs=proofs, probed=tuple(map(context.schema.position, context.tested)))
 
 
 def of_tests(query: Query[Context]) -> tuple[Instance, Domain, list[SplitSide]]:
@@ -107,5 +108,5 @@ def of_tests(query: Query[Context]) -> tuple[Instance, Domain, list[SplitSide]]:
         # Where no value can be missing, the view does not tell which way one would go.
         gaps = bool(view.can_be_missing[column])
         sides.append(SplitSide(column, side._replace(missing=side.missing and gaps), gaps))
-    tree = replace(of_features(query), form=view.trees, predict=view.trees.predict)
+    tree = replace(of_features(query), form=view.trees, predict=view.trees.predict, probed=())
     return replace(tree, data=data, row=row), domain, sides

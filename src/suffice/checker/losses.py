@@ -3,6 +3,7 @@ scores. It takes the place of the chance of a change."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeAlias, cast
 
@@ -35,7 +36,10 @@ _CONSTANT = "The model's score does not vary, so no share of its spread is defin
 
 def experiment_for(query: Query[Context]) -> Experiment[Any]:
     """Under the question's distribution and loss."""
-    flips = experiment_on(of_features(query), query.context.fitted)
+    case = of_features(query)
+    if case.probed:
+        case = replace(case, form=query.context.black_box)
+    flips = experiment_on(case, query.context.fitted)
     return flips if query.question.loss == "flip" else ScoreExperiment(flips, query)
 
 

@@ -9,8 +9,13 @@ from suffice.checker.instance import of_features
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.models.splits import LEAF
-from suffice.readers.versions import DECLARED, NEWEST_TESTED
+from suffice.readers.versions import NEWEST_TESTED
 from suffice.results.reason import Reason
+
+DECLARED = (
+    "This rests on a step marked columnwise, whose shape was tested at many values, not proved."
+)
+"""The note that earlier releases wrote in place of `Setting.tested`."""
 
 _Fits = Callable[[re.Match[str], Reason, Query[Context]], bool]
 
@@ -29,7 +34,8 @@ def check_notes(reason: Reason, query: Query[Context]) -> str:
 
 def check_model_notes(notes: Iterable[str], query: Query[Context]) -> str:
     """Those that any answer may carry. One on versions tells of its day, and not of today."""
-    others = [note for note in notes if note not in query.context.notes]
+    true = (*query.context.notes, *[DECLARED] * bool(query.context.form.tried))
+    others = [note for note in notes if note not in true]
     versions = {note: re.fullmatch(_NEWER, note) for note in others}
     for note, match in versions.items():
         numbers = list(map(int, match.groups())) if match else []

@@ -10,6 +10,7 @@ import numpy as np
 
 from suffice.checker.claims import Check
 from suffice.checker.failures import RefutedError
+from suffice.checker.note_claims import DECLARED
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
@@ -127,7 +128,7 @@ def _data(saved: Setting, query: Query[Context]) -> str:
 
 
 def _setting(answer: Asked, query: Query[Context], drawn: bool) -> str:
-    saved, found = answer.setting, query.context.setting
+    saved, found = answer.setting, query.setting
     if saved.dtypes.keys() != found.dtypes.keys():
         raise RefutedError("It does not list the model's columns.")
     for column in query.context.schema.columns:
@@ -137,14 +138,37 @@ def _setting(answer: Asked, query: Query[Context], drawn: bool) -> str:
         raise RefutedError(
             "The cut-offs, their labels or the class that is cut are not the model's."
         )
+    if saved.calendars != found.calendars:
+        raise RefutedError("Its dates do not have the steps that it gives.")
     if not set(saved.one_hot) <= set(found.one_hot):
         raise RefutedError("It calls a group one-hot that is not.")
+    if saved.dummies != found.dummies:
+        raise RefutedError("It does not name the categories whose dummies the data has.")
+    for column, results in (saved.by_zero or {}).items():
+        if not set(results) <= set((found.by_zero or {}).get(column, ())):
+            raise RefutedError(f"Its domain has no rows where {column!r} divides by zero so.")
+    _check_tested(answer, query.context)
     row = answer.question.row
     if row is not None and row.keys() != set(query.context.schema.names):
         raise RefutedError("The row does not have exactly the model's columns.")
     if drawn and save_value(saved.distribution) != save_value(found.distribution):
         raise RefutedError("The distribution is described with options that it does not have.")
     return "The columns, their dtypes and the distribution are as it says."
+
+
+def _check_tested(answer: Asked, context: Context) -> None:
+    """Earlier releases said so in a note."""
+    named, probed = (
+        set(answer.setting.tested),
+        {context.schema.names[j] for j in context.form.tried},
+    )
+    if not named <= probed:
+        raise RefutedError(f"No step of the user's own takes {listed(sorted(named - probed))}.")
+    hidden = [name for name in context.tested if name not in named]
+    if hidden and DECLARED not in getattr(answer, "notes", ()):
+        raise RefutedError(
+            f"It does not say that a step of your own was only tested on {listed(hidden)}."
+        )
 
 
 def _cutting(setting: Setting) -> dict[str, Any] | None:

@@ -1,17 +1,29 @@
 """The question and the domain that a verdict is on, in words."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from suffice.checker import regions
 from suffice.checker.failures import RefutedError
 from suffice.context.conditions import as_conditions
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.results.question import Setting
+from suffice.results.condition import Condition
+from suffice.results.question import Setting, Titles
 from suffice.results.reason import KnownEvidence, Reason, with_evidence
-from suffice.results.text import joined, named, shown, unit_names
-from suffice.results.wording import exact, losses, plans, probable, rows
+from suffice.results.text import joined, labelled, named, shown, unit_names
+from suffice.results.wording import exact, losses, probable, rows
 from suffice.results.wording.predictions import cut_offs, moved
-from suffice.results.wording.scope import extent, provisos, restriction, spelled_out_features
+from suffice.results.wording.scope import (
+    Scope,
+    Scoped,
+    provisos,
+    restriction,
+    scope,
+    spelled_out_features,
+)
+from suffice.runtime.arrays import Floats
+from suffice.schema.domain import Domain
 
 _CELLS_SHOWN = 12
 
@@ -45,7 +57,7 @@ def question_text(query: Query[Context]) -> str:
         costs = map("{} costs {}".format, names, map(shown, question.cost.values()))
         parts.append(f"where {joined(costs)}")
     if question.row is not None:
-        texts = rows.cell_texts(question.row, _untitled(query.context))
+        texts = rows.cell_texts(question.row, untitled(query))
         cells = [f"{named(name)} = {text}" for name, text in texts.items()]
         if len(cells) > _CELLS_SHOWN + 1:
             cells[_CELLS_SHOWN:] = [f"{len(cells) - _CELLS_SHOWN:,} more values"]
@@ -53,13 +65,19 @@ def question_text(query: Query[Context]) -> str:
     return ", ".join(parts) + "?"
 
 
+def titles_of(setting: Setting) -> tuple[str, ...]:
+    """What each title stands for. Only a reader can tell whether that is fair."""
+    titles = setting.titles or Titles({}, {})
+    return (
+        *(f"{title!r} for {named(name)}" for name, title in titles.features.items()),
+        *(f"{title!r} for class {labelled(c, None)}" for c, title in titles.classes.items()),
+    )
+
+
 def titles_text(setting: Setting) -> str:
-    """To follow the question. No check can tell whether a title is fair, so each is listed."""
-    if setting.titles is None:
-        return ""
-    titles = [f"{title!r} for {named(name)}" for name, title in setting.titles.features.items()]
-    titles += [f"{title!r} for class {shown(c)}" for c, title in setting.titles.classes.items()]
-    return f" It prints these titles, which are not checked: {', '.join(titles) or 'none'}."
+    """To follow the question."""
+    titles = titles_of(setting)
+    return f" It prints {', '.join(titles)}." if titles else ""
 
 
 def domain_text(reason: Reason, query: Query[Context]) -> str:
@@ -69,7 +87,7 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
         rebuilt = _rebuilt(reason, query)
         lines, spelled_out = exact.details(rebuilt), spelled_out_features(rebuilt)
     else:
-        setting, spelled_out = _untitled(context), set()
+        setting, spelled_out = untitled(query), set()
         lines = [probable.distribution_of(setting), *provisos(setting, held=False)]
     if context.bands is not None:
         lines.append(cut_offs(context.bands))
@@ -80,41 +98,50 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
         conditions = as_conditions(domain, domain, query.row, sorted(features))
         if any(condition.feature not in spelled_out for condition in conditions):
             lines.append(f"The stated domain holds {'; '.join(map(str, conditions))}.")
-    return " ".join([*lines, *_groups(context)])
+    return " ".join([*lines, *groups_text(context)])
 
 
-def recourse_text(query: Query[Context]) -> str:
-    question = query.question
-    terms = plans.terms(question, _untitled(query.context))
-    return " ".join(
-        [*terms, *plans.margin(question), plans.measure(question), *_groups(query.context)]
-    )
-
-
-def _groups(context: Context) -> list[str]:
+def groups_text(context: Context) -> list[str]:
     return [
         f"The group {named(name)} is {joined(map(named, columns))}."
         for name, columns in context.groups.items()
     ]
 
 
-def check_scope(reason: Reason, query: Query[Context]) -> None:
-    """A reason may leave out its domain or a dtype, but not so that it reads wider for it."""
-    rebuilt = _rebuilt(reason, query)
-    said, proved = exact.details(reason), exact.details(rebuilt)
-    # The later lines quote the saved domain, which is checked by itself if it is there.
-    whole = len(said) == len(proved) or reason.domain is not None
-    if extent(reason) != extent(rebuilt) or not whole:
-        raise RefutedError(f"It reads wider than it is: {' '.join(said)}")
+def check_domain(answer: Scoped, query: Query[Context]) -> str:
+    """An answer that has no domain prints none. One that has may not read wider than it is."""
+    if (conditions := answer.domain) is not None:
+        # That schema has the row's own values in the unread columns.
+        domain = replace(query.domain, schema=query.schema)
+        check_match(conditions, domain.features.names, domain, query.row)
+        if not regions.same_values(domain, regions.narrowed(domain, conditions)):
+            raise RefutedError("It lacks values that the data and the question allow.")
+        rebuilt = replace(query.setting, tested=answer.setting.tested)
+        said = scope(answer)
+        # The later lines quote the conditions.
+        if said[0] != scope(Scope(query.domain_conditions, query.question, rebuilt))[0]:
+            raise RefutedError(f"It reads wider than it is: {' '.join(said)}")
+    return "It follows from the data and the question."
+
+
+def check_match(
+    conditions: Sequence[Condition], names: Sequence[str], domain: Domain, row: Floats | None
+) -> None:
+    """One condition for each of these features, and none wider than the domain."""
+    regions.check_owners(conditions, domain, names)
+    for condition in conditions:
+        regions.check_wording(condition, domain, row)
+        if regions.exceeds(condition, domain):
+            raise RefutedError(f"{condition} reaches beyond the domain of the question.")
 
 
 def _rebuilt(reason: Reason, query: Query[Context]) -> Reason:
     domain = None if query.question.unit == "split" else query.domain_conditions
     evidence = KnownEvidence(conditions=reason.conditions, domain=domain)
-    asked = replace(reason, question=query.question, setting=_untitled(query.context))
+    asked = replace(reason, question=query.question, setting=untitled(query))
     return with_evidence(asked, evidence)
 
 
-def _untitled(context: Context) -> Setting:
+def untitled(query: Query[Context]) -> Setting:
     """A verdict speaks of the real names."""
-    return replace(context.setting, titles=None)
+    return replace(query.setting, titles=None)

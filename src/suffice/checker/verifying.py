@@ -4,18 +4,23 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from suffice.checker import first_release
 from suffice.checker.check_claims import check_verdict
+from suffice.checker.claims import Check as Checking
 from suffice.checker.examining import verdict_on
 from suffice.checker.instance import Examined
 from suffice.checker.plan_claims import no_recourse_verdict, plan_set_verdict, plan_verdict
 from suffice.checker.premises import is_score
 from suffice.checker.proofs import Proofs, Prover
 from suffice.checker.rule_claims import rule_set_verdict, rule_verdict
+from suffice.checker.scope import titles_of
+from suffice.checker.title_claims import TrueTitles, check_titles
 from suffice.context.context import Context
 from suffice.context.query import Query, about_scores, ask, deadline_of
+from suffice.context.titles import titles_for
 from suffice.context.validation import EarlierReading, open_context
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import rebuild, resolve
@@ -58,10 +63,15 @@ class Verifier:
     """Reads the model and the data once, for all the answers that share a setting."""
 
     def __init__(
-        self, model: Any, data: Any, distribution: Distribution | None, prover: Prover | None
+        self,
+        model: Any,
+        data: Any,
+        distribution: Distribution | None,
+        prover: Prover | None,
+        titles: TrueTitles,
     ) -> None:
         self._model, self._data, self._distribution = model, data, distribution
-        self._prover = prover
+        self._prover, self._titles = prover, titles
         self._contexts: Recent[Context] = Recent(_SETTINGS_KEPT)
 
     def verdict(self, given: Any, time_limit: float | None, proof: Proof | None = None) -> Verdict:
@@ -72,15 +82,23 @@ class Verifier:
         def put(earlier: EarlierReading) -> Query[Context]:
             query = _asked(answer, self._context(answer.setting, rebuilt, earlier))
             parts = query.context, query.question, query.row, query.schema
-            return Examined(*parts, deadline, query.centre, proofs)
+            free = not answer.setting.dummies  # As in the answers of earlier releases.
+            return Examined(*parts, deadline, query.centre, proofs, free_dummies=free)
 
         # A black box of one release may be read exactly by the next.
-        earlier = EarlierReading(opaque=answer.setting.form == "black box")
+        opaque = answer.setting.form == "black box"
+        earlier = EarlierReading(opaque, untyped=not answer.setting.typed)
         if isinstance(answer, Reason) and first_release.wrote(answer):
             found = first_release.verdict(answer, put, earlier, rebuilt is not None)
         else:
             found = _KINDS[answer.kind].check(answer, put(earlier), rebuilt is not None)
-        return replace(found, proof=proofs.used)
+        claims = found.claims
+        if (saved := answer.setting.titles) is not None:
+            context = self._context(answer.setting, rebuilt, earlier)
+            true = titles_for(context, *self._titles)
+            run = partial(check_titles, saved, true, self._titles, context)
+            claims += (Checking("titles", run).claim(),)
+        return replace(found, claims=claims, proof=proofs.used, titles=titles_of(answer.setting))
 
     def _context(
         self, setting: Setting, drawn: Distribution | None, earlier: EarlierReading

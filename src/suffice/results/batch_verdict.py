@@ -20,14 +20,15 @@ class LineVerdict(NamedTuple):
     detail: str = ""
     verdict: Verdict | None = None
     """Kept only where it is not `ok`."""
+    titles: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, line: int, verdict: Verdict) -> "LineVerdict":
         if verdict.ok:
-            return cls(line, "verified")
+            return cls(line, "verified", titles=verdict.titles)
         claim, *_ = verdict.refuted or verdict.unchecked
         finding: Finding = "rejected" if verdict.refuted else "not verified"
-        return cls(line, finding, f"{claim.name}: {claim.detail}", verdict)
+        return cls(line, finding, f"{claim.name}: {claim.detail}", verdict, verdict.titles)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class BatchVerdict:
         return dict(Counter(str(line.finding) for line in self.lines))
 
     @property
+    def titles(self) -> tuple[str, ...]:
+        """Which column or class each title stands for, in any of the answers."""
+        return tuple(dict.fromkeys(title for line in self.lines for title in line.titles))
+
+    @property
     def ok(self) -> bool:
         """Whether there are answers, every line could be read, and every answer was verified."""
         return "verified" in self.counts and self.counts.keys().isdisjoint(_FAULTS)
@@ -56,11 +62,17 @@ class BatchVerdict:
     def to_dict(self) -> dict[str, Any]:
         """The counts, and each line that was not verified, as strict JSON."""
         others = [
-            {**line._asdict(), "verdict": None if line.verdict is None else line.verdict.to_dict()}
+            {
+                "line": line.line,
+                "finding": line.finding,
+                "detail": line.detail,
+                "verdict": None if line.verdict is None else line.verdict.to_dict(),
+            }
             for line in self.lines
             if line.finding != "verified"
         ]
-        return {"ok": self.ok, "counts": self.counts, "lines": others}
+        titles = {"titles": list(self.titles)} if self.titles else {}
+        return {"ok": self.ok, "counts": self.counts, **titles, "lines": others}
 
     def __bool__(self) -> bool:
         return self.ok
@@ -75,6 +87,12 @@ class BatchVerdict:
             f"line {f.line:,}, {f.finding}: {printable(f.detail)}" for f in faults[:_LINES_SHOWN]
         ]
         more = [f"And {len(faults) - len(shown):,} more."] * (len(faults) > len(shown))
+        titles = [f"They print {printable(', '.join(self.titles))}."] * bool(self.titles)
         return "\n".join(
-            [f"{headline}. Of {counted(len(self.lines), 'line')}: {counts}.", *shown, *more]
+            [
+                f"{headline}. Of {counted(len(self.lines), 'line')}: {counts}.",
+                *titles,
+                *shown,
+                *more,
+            ]
         )

@@ -44,6 +44,8 @@ class Verdict:
     ----------
     question, domain
         In words, what was checked and over which rows.
+    titles
+        Which column or class each of the answer's titles stands for.
     proof
         For trees, the certificates that were replayed. Save them to check again without a search.
     """
@@ -52,6 +54,7 @@ class Verdict:
     question: str = ""
     domain: str = ""
     proof: Proof | None = field(default=None, compare=False, repr=False)
+    titles: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -69,7 +72,9 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """The verdict as strict JSON."""
         claims = [{**vars(claim), "row": save_table(claim.row)} for claim in self.claims]
-        return {"ok": self.ok, "question": self.question, "domain": self.domain, "claims": claims}
+        scope = {"question": self.question, "domain": self.domain}
+        titles = {"titles": list(self.titles)} if self.titles else {}
+        return {"ok": self.ok, **scope, **titles, "claims": claims}
 
     def __bool__(self) -> bool:
         return self.ok
