@@ -195,6 +195,7 @@ class Context:
             calendars={c.name: c.step for c in self.schema.columns if c.dated and c.step} or None,
             by_zero=provenance.divisions_by_zero(schema),
             tested=self.tested,
+            partial=self.form.on_inputs.partial,
         )
 
     @shared
@@ -321,7 +322,7 @@ class Context:
     def widened(self, values: Mapping[Any, Iterable[Any]]) -> Self:
         """A context whose columns also hold these values."""
         schema = self.schema.widened(values)
-        return self._variants.get(repr(schema.columns), lambda: self._on(schema))
+        return self._variants.get(repr(schema.columns), lambda: self._widened_to(schema))
 
     def with_class(self, label: Any) -> Self:
         """A context that knows a label, even if the model is a function that has not given it."""
@@ -364,13 +365,13 @@ class Context:
     def in_float64(self) -> Self | None:
         """The context that rounds no number; None if the model refuses such tables."""
         try:
-            precise = self._on(self.schema.in_float64)
+            precise = self._widened_to(self.schema.in_float64)
             precise.black_box.predict(self.data[:1])
         except InputError:
             return None
         return precise
 
-    def _on(self, schema: Schema) -> Self:
+    def _widened_to(self, schema: Schema) -> Self:
         """This context in wider columns."""
         data = schema.recoded(self.data, self.schema)
         constraints = constraints_of([each.text for each in self.constraints], schema)
