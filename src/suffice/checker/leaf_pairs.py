@@ -26,8 +26,8 @@ class LeafPairs:
     def __init__(
         self, trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
     ) -> None:
-        paths = leaf_paths(trees, features, supports, deadline)
-        paths = {leaf: path for leaf, path in paths.items() if all(map(np.any, path.values()))}
+        every = leaf_paths(trees, features, supports, deadline)
+        paths = {leaf: path for leaf, path in every if all(map(np.any, path.values()))}
         self._deadline, mass, lifts = deadline, np.ones(len(paths)), list[Floats]()
         self._kinds = np.empty((len(features), len(paths)), dtype=np.int32)
         """Numbers what each leaf allows of each feature; 0 is everything."""
@@ -38,12 +38,12 @@ class LeafPairs:
             kinds = {
                 m: kind for kind, m in enumerate(dict.fromkeys([everything.tobytes(), *masks]))
             }
+            if sum(table.size for table in lifts) + len(kinds) ** 2 > _MOST_LIFTS:
+                raise UncheckedError("The trees have too many distinct leaves to pair them all.")
             sets = np.array([np.frombuffer(mask, dtype=np.bool_) for mask in kinds])
             chances = sets @ probabilities
             self._kinds[feature] = [kinds[mask] for mask in masks]
             mass *= chances[self._kinds[feature]]
-            if sum(table.size for table in lifts) + len(sets) ** 2 > _MOST_LIFTS:
-                raise UncheckedError("The trees have too many distinct leaves to pair them all.")
             lifts.append((sets * probabilities) @ sets.T / np.outer(chances, chances))
         self._widths = np.array([len(table) for table in lifts])
         self._lifts = np.concatenate([table.ravel() for table in lifts])

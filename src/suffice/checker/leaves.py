@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from suffice.checker.instance import Instance, Members
 from suffice.models.outcome import Outcome
@@ -44,28 +46,35 @@ class Leaves:
     def __init__(
         self, trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
     ) -> None:
-        paths = leaf_paths(trees, features, supports, deadline)
         self._deadline, self._terms = deadline, trees.n_trees > 1
-        if self._terms:
-            paths = {leaf: path for leaf, path in paths.items() if trees.vote.values[leaf, 0]}
-        self._labels = np.ones(len(paths), int) if self._terms else trees.leaf_classes[list(paths)]
-        shape = (len(paths), len(features))
-        self._mass, self._has_row = np.empty(shape), np.empty(shape, dtype=np.bool_)
-        self._kind, self._overlaps = np.empty(shape, dtype=np.int64), []
-        for feature, (_, probabilities) in enumerate(supports):
-            deadline.check()
-            everything = np.ones(len(probabilities), dtype=np.bool_)
-            masks = [path.get(feature, everything).tobytes() for path in paths.values()]
-            kinds = {mask: kind for kind, mask in enumerate(dict.fromkeys(masks))}
-            sets = np.array([np.frombuffer(mask, dtype=np.bool_) for mask in kinds])
-            kind = self._kind[:, feature] = [kinds[mask] for mask in masks]
-            self._mass[:, feature] = (sets @ probabilities)[kind]
-            self._has_row[:, feature] = sets[kind, 0]
-            self._overlaps.append((sets * probabilities) @ sets.T)
+        self._probabilities = [support.probabilities for support in supports]
+        everything = {f: np.ones(len(p), np.bool_) for f, p in enumerate(self._probabilities)}
+        kinds: list[dict[bytes, int]] = [{_edges(mask): 0} for mask in everything.values()]
+        masses = [[float(p.sum())] for p in self._probabilities]
+        leaves, lines = [], []
+        for leaf, path in leaf_paths(trees, features, supports, deadline):
+            if self._terms and not trees.vote.values[leaf, 0]:
+                continue
+            leaves.append(leaf)
+            lines.append(np.zeros(len(features), dtype=np.int64))
+            for feature, mask in path.items():
+                kind = kinds[feature].setdefault(_edges(mask), len(kinds[feature]))
+                lines[-1][feature] = kind
+                if kind == len(masses[feature]):
+                    masses[feature].append(float(self._probabilities[feature][mask].sum()))
+        self._labels = np.ones(len(leaves), int) if self._terms else trees.leaf_classes[leaves]
+        self._kind = np.array(lines, dtype=np.int64).reshape(len(leaves), len(features))
+        """Numbers the set that each leaf allows of each feature."""
+        self._steps = [_steps(each, len(everything[f])) for f, each in enumerate(kinds)]
+        self._mass, self._has_row = np.empty(self._kind.shape), np.empty(self._kind.shape, np.bool_)
+        for feature, kind in enumerate(self._kind.T):
+            self._mass[:, feature] = np.array(masses[feature])[kind]
+            self._has_row[:, feature] = self._steps[feature][:, [0]].toarray()[kind, 0]
+        self._overlaps = lru_cache(len(features))(self._overlaps_of)
 
     def chance(self, outcome: Outcome, kept: Members) -> float:
         """That the explained row meets the outcome when it keeps these features."""
-        is_kept = np.isin(np.arange(len(self._overlaps)), list(kept))
+        is_kept = np.isin(np.arange(len(self._steps)), list(kept))
         reached = np.where(is_kept, self._has_row, self._mass).prod(axis=1)
         if self._terms and outcome.met(0):
             return _remainder(1.0, float(reached.sum()))
@@ -73,27 +82,46 @@ class Leaves:
 
     def disagreement(self, kept: Members) -> float:
         """That two rows which share these features, and only these, have different classes."""
-        shared = sorted(kept)
+        shared, labels, total = sorted(kept), self._labels, 0.0
         alone = np.delete(self._mass, shared, axis=1).prod(axis=1)
-        tables = [self._overlaps[feature] for feature in shared]
-        widths = np.array([len(table) for table in tables], dtype=np.int64)
-        flat = np.concatenate([np.empty(0), *map(np.ravel, tables)])
         kinds = np.ascontiguousarray(self._kind[:, shared])
-        starts = np.cumsum(widths**2) - widths**2 + kinds * widths
+        width = len(labels) + sum(sum(steps.shape) for steps in self._steps)
+        for block in blocks(len(labels), _PAIRS_PER_CALL // width + 1):
+            self._deadline.check()
+            starts, tables = np.empty_like(kinds[block]), [np.empty(0)]
+            for at, feature in enumerate(shared):
+                table, lines = self._overlaps(feature, block.start, block.stop)
+                starts[:, at] = sum(map(len, tables)) + lines * table.shape[1]
+                tables.append(table.ravel())
+            flat = np.concatenate(tables)
+            for label in np.unique(labels[block]):
+                own, others = labels[block] == label, labels >= label + (not self._terms)
+                total += _pair_sum(
+                    starts[own], alone[block][own], kinds[others], alone[others], flat
+                )
+        return 2 * (
+            _remainder(float(self._mass.prod(axis=1).sum()), total) if self._terms else total
+        )
 
-        def pairs(firsts: Bools, seconds: Bools) -> float:
-            own, weights, others = starts[firsts], alone[firsts], (kinds[seconds], alone[seconds])
-            total = 0.0
-            for block in blocks(len(own), _PAIRS_PER_CALL // (len(others[0]) + 1) + 1):
-                self._deadline.check()
-                total += _pair_sum(own[block], weights[block], *others, flat)
-            return total
+    def _overlaps_of(self, feature: int, start: int, stop: int) -> tuple[Floats, Ints]:
+        """What the sets of some leaves share with each set, and the line of each such leaf."""
+        own, lines = np.unique(self._kind[start:stop, feature], return_inverse=True)
+        steps = self._steps[feature]
+        masses = steps[own].toarray().cumsum(axis=1)[:, :-1] * self._probabilities[feature]
+        before = np.pad(masses.cumsum(axis=1), ((0, 0), (1, 0)))
+        return np.ascontiguousarray(-(steps @ before.T).T), lines
 
-        labels = self._labels
-        if self._terms:
-            ones = float(self._mass.prod(axis=1).sum())
-            return 2 * _remainder(ones, pairs(labels == 1, labels == 1))
-        return 2 * sum(pairs(labels == label, labels > label) for label in np.unique(labels))
+
+def _edges(mask: Bools) -> bytes:
+    """Where each run of values starts, and then stops."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).astype(np.int64).tobytes()
+
+
+def _steps(sets: Collection[bytes], n_values: int) -> csr_array:
+    """A line for each set, with 1 where a run starts and -1 where it stops."""
+    edges = [np.frombuffer(each, dtype=np.int64) for each in sets]
+    at, first = np.concatenate(edges), np.cumsum([0, *map(len, edges)])
+    return csr_array((np.resize([1.0, -1.0], len(at)), at, first), (len(sets), n_values + 1))
 
 
 def _remainder(whole: float, part: float) -> float:
@@ -120,20 +148,19 @@ def _pair_sum(
 
 def leaf_paths(
     trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
-) -> dict[int, dict[int, Bools]]:
-    """For each leaf, which values of each feature on its path lead to it."""
-    splits, paths = trees.splits, {}
+) -> Iterator[tuple[int, dict[int, Bools]]]:
+    """Each leaf, and which values of each feature on its path lead to it."""
+    splits = trees.splits
     waiting: list[tuple[int, dict[int, Bools]]] = [(root, {}) for root in splits.roots.tolist()]
     while waiting:
         deadline.check()
         node, path = waiting.pop()
         column = int(splits.column[node])
         if column == LEAF:
-            paths[node] = path
+            yield node, path
             continue
         feature = int(features.of_column[column])
         values = supports[feature].values[:, features.columns[feature].index(column)]
         left = splits.left_values(node).has_each(values)
         for child, side in ((splits.left[node], left), (splits.right[node], ~left)):
             waiting.append((int(child), {**path, feature: side & path.get(feature, True)}))
-    return paths
