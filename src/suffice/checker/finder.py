@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from suffice.checker.enumeration import ProductGrid
 from suffice.checker.failures import UncheckedError
 from suffice.checker.instance import GUESSES, Instance, Members
 from suffice.checker.methods import methods_for
+from suffice.checker.probing import by_trial
 from suffice.checker.program import TOLERANCE, MixedProgram
 from suffice.checker.solving import ProgramSearch
 from suffice.checker.wanted import ABSENT, Budget, Radius, WantedRow, labels_of
@@ -23,6 +25,7 @@ from suffice.schema.domain import MAX_ENUMERATED, Domain
 
 _FINE_TOLERANCE = 1e-9
 _GRIDS_KEPT = 16
+_FEW_POINTS = 20_000
 
 
 class RowFinder:
@@ -44,7 +47,26 @@ class RowFinder:
         if any(0 in one.region.sizes for one in wanted):
             return None
         if all(self._enumerates(one.region) for one in wanted):
+            # Each radius has a grid of its own, so a large one is the last resort.
+            is_large = radius is not None and wanted[0].region.n_points > _FEW_POINTS
+            if is_large and self._methods.encoding is not None and not self._instance.probed:
+                with suppress(UncheckedError):
+                    return self._by_reading(wanted, shared, budget, radius)
             return self._enumerate(wanted, shared, budget, radius)
+        found = self._by_reading(wanted, shared, budget, radius)
+        if found is None and self._instance.probed:
+            rng = np.random.default_rng(0)
+            starts = [] if budget or radius else [self._moved_into(w.region, rng) for w in wanted]
+            return by_trial(self._instance, wanted, shared, starts)
+        return found
+
+    def _by_reading(
+        self,
+        wanted: Sequence[WantedRow],
+        shared: Members,
+        budget: Budget | None,
+        radius: Radius | None,
+    ) -> Floats | None:
         if len(wanted) == 1 and (found := self._by_proof(wanted[0], budget, radius)) is not False:
             return None if found is True else np.asarray(found)
         guessed = None if budget or radius else self._guess(wanted, shared)
@@ -91,7 +113,8 @@ class RowFinder:
         return found[None] if is_near and one.met(case.predict(found[None]))[0] else False
 
     def _enumerates(self, region: Domain) -> bool:
-        return math.prod(map(float, region.sizes)) <= self._methods.most_enumerated
+        most = MAX_ENUMERATED if self._instance.probed else self._methods.most_enumerated
+        return math.prod(map(float, region.sizes)) <= most
 
     def _grid(self, region: Domain) -> tuple[ProductGrid, Ints]:
         key = (region.box, *(rows.tobytes() for rows in region.combinations.values()))
