@@ -12,8 +12,8 @@ _DIGITS = 6
 """The significant digits to which a bound is rounded."""
 _POSITIONAL = range(-9, 18)
 """The powers of ten that are written without an exponent."""
-_GROUPED_FROM = 10_000
-"""Four digits may be a year, so they get no comma."""
+_YEARS = range(1900, 2100)
+"""These get no comma."""
 _NEAR_ZERO, _MOST_PLACES = 1e-6, 30
 _NARROW_FLOATS: dict[str, Any] = {"float32": np.float32, "float16": np.float16}
 _LIMITS = {
@@ -38,7 +38,7 @@ def number(value: float | Decimal, digits: int | None = None) -> str:
     exact = EXACT.plus(exact).normalize(EXACT)
     if exact.adjusted() not in _POSITIONAL:
         return f"{exact:e}"
-    return f"{exact:,f}" if abs(exact) >= _GROUPED_FROM else f"{exact:f}"
+    return f"{exact:f}" if exact == int(exact) and int(exact) in _YEARS else f"{exact:,f}"
 
 
 def decimal(value: float | Decimal) -> Decimal:
