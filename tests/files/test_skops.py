@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 import skops.io
 from sklearn import compose, metrics, model_selection, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
@@ -103,6 +104,14 @@ def test_every_classifier_and_regressor_of_scikit_learn(check):
     assert len(checked) > 70
     check(SCIKIT["IsolationForest"](n_estimators=2).fit(X))
     check(KNeighborsClassifier(algorithm="ball_tree", p=1).fit(X, Y))
+
+
+def test_a_model_of_sparse_rows(check, reloaded):
+    rows = scipy.sparse.csr_matrix(X)
+    check(model := SCIKIT["SVC"](kernel="linear").fit(rows, Y), rows)
+    model.support_vectors_.indices[0] = 99
+    with pytest.raises(suffice.InputError, match="damaged"):
+        reloaded(model)
 
 
 def test_wrappers(check):

@@ -5,6 +5,7 @@ import lightgbm
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow.parquet
 import pytest
 import xgboost
 from hypothesis import given
@@ -279,3 +280,43 @@ def test_numbers_are_read_to_the_last_bit(real, cents):
 @pytest.mark.parametrize("text", ["1_000", "1,23.4", "1.2.3", "2024-01-05", "--1", "2²", "0,123"])
 def test_lookalikes_are_not_numbers(text):
     assert number(text, ".") is None
+
+
+def test_columns_that_the_model_does_not_use_may_share_a_name(saved, schema):
+    joined = pd.concat([TABLE, TABLE.decision.str.upper()], axis=1)
+    arrow = pyarrow.Table.from_arrays([x for _, x in joined.items()], list(joined.columns))
+    pyarrow.parquet.write_table(arrow, stored := saved("", "table.parquet"))
+    for path in (saved(csv(joined)), stored):
+        table = read_table(path, loan_model())
+        assert table["decision.1"].tolist() == TABLE.decision.str.upper().tolist()
+        assert_frame_equal(table.iloc[:, :-1], TABLE)
+        assert [row["age"] for row in open_rows(path, schema)] == TABLE.age.tolist()
+        with pytest.raises(InputError, match="duplicate columns: 'decision'"):
+            read_table(path)
+    with pytest.raises(InputError, match="duplicate columns: 'age'"):
+        read_table(saved(csv(pd.concat([TABLE, TABLE.age], axis=1))), loan_model())
+
+
+@pytest.mark.parametrize(
+    "ids", [["aBc1", "ABc1", " x\u00a0", "e\u0301"], ["007", "7", "1" * 20, "2"]]
+)
+def test_columns_that_the_model_does_not_use_keep_their_text(ids, saved):
+    assert read_table(saved(csv(TABLE[:4].assign(id=ids))), loan_model()).id.tolist() == ids
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("n_rows", [1, 2, 9])
+def test_a_first_row_of_the_models_categories_is_data(named, n_rows, saved):
+    rows = pd.DataFrame(
+        [["red", "small"], *[["blue", "big"], ["green", "mid"]] * 4], columns=["a", "b"]
+    )
+    model = make_pipeline(OrdinalEncoder(), DecisionTreeClassifier())
+    model.fit(rows if named else rows.to_numpy(), rows.a)
+    for header in (False, True):
+        path = saved(csv(rows[:n_rows], header=header))
+        table = read_table(path, model)
+        assert table.to_numpy().tolist() == rows[:n_rows].to_numpy().tolist()
+        assert len(open_rows(path, Explainer(model, table)._context.schema)) == n_rows
+    if named:
+        with pytest.raises(InputError, match="no header with the model's columns"):
+            read_table(saved(csv(rows[["b", "a"]], header=False)), model)

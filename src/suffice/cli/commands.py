@@ -11,6 +11,7 @@ from suffice.cli.options import (
     BatchFlags,
     ExplainerFlags,
     Features,
+    FeatureTitles,
     InputFlags,
     Json,
     Kind,
@@ -344,6 +345,7 @@ def verify(
     *,
     reason: Annotated[Path, file("ANSWER", "An answer saved with --json, or a JSON Lines batch.")],
     inputs: InputFlags,
+    feature_titles: FeatureTitles = None,
     proof: Annotated[Path | None, option("FILE", "Replay this proof, with no search.")] = None,
     save_proof: Annotated[Path | None, option("FILE", "Write the proof that was replayed.")] = None,
     n_jobs: Annotated[int, option("N", "For a batch: worker processes; -1 for one a core.")] = 1,
@@ -353,4 +355,4 @@ def verify(
     """Check saved answers against the model and data, without trusting the search."""
     from suffice.cli.reviewing import verify_file
 
-    verify_file(reason, inputs, proof, save_proof, n_jobs, time_limit, to)
+    verify_file(reason, inputs, feature_titles, proof, save_proof, n_jobs, time_limit, to)

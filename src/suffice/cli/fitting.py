@@ -24,7 +24,7 @@ from suffice.cli import parsing
 from suffice.cli.options import TableFlags
 from suffice.cli.output import check_destination, emit
 from suffice.cli.screening import uselessness
-from suffice.cli.session import read_data
+from suffice.cli.session import by_name, read_data
 from suffice.errors import InputError, listed, unknown, warn
 from suffice.files.paths import quoted
 from suffice.files.tables import column_named
@@ -54,7 +54,7 @@ def fit_and_save(
     check_destination(output, table.data)
     if is_stream(output):
         raise InputError(f"{quoted(output)} is a pipe or device. Name a file for the model.")
-    data = read_data(table)
+    data = by_name(read_data(table))
     names = list(data.columns)
     label = column_named(label, names)
     unused = [column_named(name, names) for name in parsing.names(exclude, names)]

@@ -11,11 +11,11 @@ import typer
 
 from suffice.cli.commands import app
 from suffice.errors import NoReasonError, SufficeError, TimeLimitError, message_of, summary
-from suffice.results.text import printable
 from suffice.runtime import internals
 from suffice.runtime.progress import announce
 
 NO_ANSWER, BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 1, 2, 70, 130, 141
+_LONGEST_MESSAGE = 1000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -97,9 +97,13 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _fail(message: str, status: int) -> int:
+    if len(message) > _LONGEST_MESSAGE:  # It quotes a long value, between cause and remedy.
+        message = f"{message[: _LONGEST_MESSAGE // 4]} ... {message[-_LONGEST_MESSAGE // 4 :]}"
     announce(f"suffice: {_one_line(message)}")
     return status
 
 
 def _one_line(message: str) -> str:
+    from suffice.results.text import printable  # Its imports would slow `suffice --help`.
+
     return printable(" ".join(line.strip() for line in message.splitlines()))

@@ -60,6 +60,9 @@ Prefer = Annotated[
     option("WHAT", "A scheme, smallest, FEATURE=WEIGHT, or a tier of features. Repeatable."),
 ]
 Features = Annotated[list[str], option("NAMES", "Such as sex. Repeatable.", None, "--features")]
+FeatureTitles = Annotated[
+    Path | None, option("FILE", "A table of features and the words for them.", _SETTING)
+]
 Json = Annotated[bool, flag("--json", "Write JSON.")]
 Output = Annotated[Path | None, option("FILE", "Write to this file.", None, "--output", "-o")]
 
@@ -145,9 +148,7 @@ class ExplainerFlags:
         list[str] | None,
         option("COLUMN=FORMULA", "Such as 'usage=bill / limit'. Repeatable.", _SETTING),
     ] = None
-    feature_titles: Annotated[
-        Path | None, option("FILE", "A table of features and the words for them.", _SETTING)
-    ] = None
+    feature_titles: FeatureTitles = None
     random_state: RandomState = 0
     n_threads: Annotated[int | None, option("N", "Default: all cores.", _SETTING)] = None
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from suffice.cli.options import OutputFlags
 from suffice.errors import InputError
-from suffice.files.csv_lines import csv_line
 from suffice.files.paths import quoted
 from suffice.runtime.files import is_stream, write_text
 from suffice.runtime.stdout import results
@@ -57,6 +56,8 @@ def wants_csv(to: OutputFlags) -> bool:
 
 def emit_table(table: Any, index: str, to: OutputFlags) -> None:
     """As CSV. `index` is the name of its first column."""
+    from suffice.files.csv_lines import csv_line
+
     cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
     emit("\n".join(map(csv_line, [[index, *table.columns], *cells])), to.output)
 

@@ -12,7 +12,8 @@ from suffice.files.spelling import folded, number, spells_missing
 from suffice.results.question import OPTIONS, Bounds, Costs, Distances, Names
 from suffice.schema.column import Column
 
-_RANGE = re.compile(r"(.*?)(?::|\.\.)(.*)")
+_RANGE = re.compile(r":|\.\.")
+_TIME = re.compile(r"(?<=\d[T ])\d\d?(:\d\d(?!\d)){1,2}(\.\d+)?([-+]\d\d:\d\d(?!\d))?")
 
 
 def question(
@@ -47,7 +48,7 @@ def distances(text: str | None) -> float | list[float] | None:
 def count_or_none(option: str, text: str) -> int | None:
     if folded(text) == "none":
         return None
-    if not text.isdecimal() or not int(text):
+    if not text.isdecimal() or not 0 < float(text) < 2**63:
         raise InputError(f"{option} is {text!r}. Give a whole number of at least 1, or none.")
     return int(text)
 
@@ -111,20 +112,31 @@ def domain(given: list[str] | None, data: pd.DataFrame, option: str = "--domain"
     stated: dict[str, Any] = {}
     for name, text in _once(option, pairs):
         column = column_of(data, name)
-        ends = _RANGE.fullmatch(text) if column.kind in ("number", "integer") else None
-        if ends is None:
-            listed = names([text], [str(level) for level in column.levels])
-            stated[name] = [value_of(column, value, option) for value in listed]
+        levels = [str(level) for level in column.levels]
+        ends = _ends(text) if column.ordered and column.kind != "boolean" else None
+        if ends is None or text in levels:
+            stated[name] = [value_of(column, value, option) for value in names([text], levels)]
+        elif column.kind == "category":
+            stated[name] = tuple(value_of(column, end, option) if end else None for end in ends)
         else:
-            bounds = (ends[1] or "-inf", ends[2] or "inf")
+            bounds = (ends[0] or "-inf", ends[1] or "inf")
             stated[name] = tuple(_number(f"{option} of {name!r}", end) for end in bounds)
     return stated
+
+
+def _ends(text: str) -> tuple[str, str] | None:
+    """LOW:HIGH or LOW..HIGH. The colons within a time of day part nothing."""
+    times = [time.span() for time in _TIME.finditer(text)]
+    for mark in _RANGE.finditer(text):
+        if not any(start <= mark.start() < end for start, end in times):
+            return text[: mark.start()], text[mark.end() :]
+    return None
 
 
 def column_of(data: pd.DataFrame, name: str) -> Column:
     if name not in data:
         raise unknown("column", name, data.columns)
-    return Column.of(name, data[name])
+    return Column.of(name, data[name]).typed(data[name], None, None)
 
 
 def value_of(column: Column, text: str, option: str) -> Any:

@@ -65,31 +65,28 @@ def check_monotone(
 def verify_file(
     saved: Path,
     inputs: InputFlags,
+    feature_titles: Path | None,
     proof: Path | None,
     save_proof: Path | None,
     n_jobs: int,
     time_limit: str,
     to: OutputFlags,
 ) -> None:
-    session, seconds = (
-        open_session(inputs, ExplainerFlags(), to.output, saved),
-        parsing.seconds(time_limit),
-    )
+    session = open_session(inputs, ExplainerFlags(feature_titles=feature_titles), to.output, saved)
+    terms = {"time_limit": parsing.seconds(time_limit), **session.titles}
     check_destination(to.output, proof)
-    check_destination(save_proof, saved, inputs.model, inputs.table.data, inputs.settings)
+    check_destination(
+        save_proof, saved, inputs.model, inputs.table.data, inputs.settings, feature_titles
+    )
     if is_batch(saved):
         if proof or save_proof:
             raise InputError("A proof is for one answer. Leave it out, or save one line by itself.")
         conclude(
-            suffice.verify_batch(
-                saved, session.model, session.data, n_jobs=n_jobs, time_limit=seconds
-            ),
+            suffice.verify_batch(saved, session.model, session.data, n_jobs=n_jobs, **terms),
             to,
         )
         return
-    verdict = suffice.verify(
-        load_answer(saved), session.model, session.data, proof=proof, time_limit=seconds
-    )
+    verdict = suffice.verify(load_answer(saved), session.model, session.data, proof=proof, **terms)
     if save_proof is not None and verdict.proof is not None:
         verdict.proof.save(save_proof)
     elif save_proof is not None:

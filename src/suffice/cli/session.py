@@ -35,6 +35,11 @@ def read_data(table: TableFlags, model: Any = None, path: Path | None = None) ->
     return read_table(path or table.data, model, categorical=table.categorical or (), **stated)
 
 
+def by_name(data: pd.DataFrame) -> pd.DataFrame:
+    """A label of several levels becomes text, as in an explainer."""
+    return data.set_axis(list(map(str, data.columns)), axis=1)
+
+
 def reading_options(table: TableFlags) -> ReadingOptions:
     return ReadingOptions(table.decimal, table.header, table.encoding)
 
@@ -70,7 +75,13 @@ class Session:
         data = read_data(self.inputs.table, self.model)
         if self.inputs.label is None:
             return data
-        return data.drop(columns=column_named(self.inputs.label, list(data.columns)))
+        names = by_name(data).columns
+        return data.loc[:, names != column_named(self.inputs.label, list(names))]
+
+    @cached_property
+    def by_name(self) -> pd.DataFrame:
+        """DATA, under the names by which options know its columns."""
+        return by_name(self.data)
 
     @cached_property
     def explainer(self) -> Any:
@@ -78,27 +89,34 @@ class Session:
 
     @cached_property
     def explainer_options(self) -> dict[str, Any]:
-        flags, filed, encoding = self.setting, self.settings, self.inputs.table.encoding
-        titles = {} if flags.feature_titles is None else read_titles(flags.feature_titles, encoding)
+        flags, filed = self.setting, self.settings
         return {
             "distribution": self._distribution(),
-            "domain": filed["domain"] | parsing.domain(flags.domain, self.data),
-            "groups": filed["groups"] | parsing.groups(flags.groups, list(self.data.columns)),
+            "domain": filed["domain"] | parsing.domain(flags.domain, self.by_name),
+            "groups": filed["groups"] | parsing.groups(flags.groups, list(self.by_name.columns)),
             "constraints": [*filed["constraints"], *(flags.constraints or ())],
             "derived": filed["derived"] | parsing.derived(flags.derived),
-            "feature_titles": filed["feature_titles"] | titles,
-            "class_titles": filed["class_titles"],
+            **self.titles,
             "random_state": self.setting.random_state,
             "n_threads": self.setting.n_threads,
+        }
+
+    @cached_property
+    def titles(self) -> dict[str, Any]:
+        path, filed = self.setting.feature_titles, self.settings
+        titles = {} if path is None else read_titles(path, self.inputs.table.encoding)
+        return {
+            "feature_titles": filed["feature_titles"] | titles or None,
+            "class_titles": filed["class_titles"] or None,
         }
 
     @property
     def names(self) -> list[str]:
         """All that an option may name: columns and groups."""
-        return [*self.data.columns, *self.explainer_options["groups"]]
+        return [*self.by_name.columns, *self.explainer_options["groups"]]
 
     def question(self, flags: object) -> dict[str, Any]:
-        return parsing.question(vars(flags), self.names, self.data)
+        return parsing.question(vars(flags), self.names, self.by_name)
 
     def restricted(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The options of recourse, over those in the settings."""
@@ -159,7 +177,10 @@ class Session:
     def _marginals(self, path: Path) -> dict[str, dict[Any, float]]:
         file, _ = opening_bytes(path, "marginals")
         try:
-            saved = {name: dict(odds) for name, odds in json.loads(file.read_bytes()).items()}
+            saved = {
+                name: dict(odds)
+                for name, odds in json.loads(file.read_bytes(), parse_int=float).items()
+            }
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"{quoted(file)} does not hold marginals ({summary(error)}). "
@@ -167,7 +188,7 @@ class Session:
             ) from error
         marginals = {}
         for name, odds in saved.items():
-            column = parsing.column_of(self.data, name)
+            column = parsing.column_of(self.by_name, name)
             values = [parsing.value_of(column, str(text), "--marginals") for text in odds]
             marginals[name] = dict(zip(values, odds.values(), strict=True))
         return marginals

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, listed, option, warn
+from suffice.files.dates import DateOrder
 from suffice.files.levels import Levels
 from suffice.files.sheets import Cell
 from suffice.files.spelling import (
     BOOLEANS,
     Mark,
     folded,
+    is_date,
     is_number,
     number,
     share_a_unit,
@@ -27,6 +30,7 @@ from suffice.files.spelling import (
 _STRAY_SHARE = 0.1
 _MANY_VALUES = 12
 _LONGEST_CODE = 2
+_CODE = re.compile(r"\s*(0\d+|\d{16,})\s*")
 
 
 def parse_cell(cell: Cell, mark: Mark) -> float | bool | None:
@@ -59,6 +63,13 @@ class RawColumn:
     def holds_booleans(self) -> bool:
         return not self.empty and all(folded(self._cells[i]) in BOOLEANS for i in self._present)
 
+    def holds_dates(self) -> bool:
+        return not self.empty and all(is_date(self._cells[i]) for i in self._present)
+
+    def holds_codes(self) -> bool:
+        """Whether digits would be lost if these were read as numbers."""
+        return any(_CODE.fullmatch(cell) for cell in self._cells if isinstance(cell, str))
+
     def holds_numbers(self, *, strict: bool) -> bool:
         """If `strict`, a column that is all but numeric is refused rather than taken for text."""
         texts = [i for i in self._present if not is_number(self._cells[i])]
@@ -89,14 +100,30 @@ class RawColumn:
     def as_booleans(self) -> pd.Series[Any]:
         return self._spread([parse_cell(cell, ".") for cell in self._cells])
 
+    def as_dates(self) -> pd.Series[Any]:
+        order = DateOrder(self.name, self._cells)
+        return self._spread(
+            [
+                pd.NaT if spells_missing(cell) else order.read(cell, self._place(row))
+                for row, cell in self.distinct()
+            ]
+        )
+
+    def as_written(self) -> pd.Series[Any]:
+        return self._spread(
+            [math.nan if spells_missing(c, among_words=True) else str(c) for c in self._cells]
+        )
+
     def as_levels(self, levels: Levels) -> pd.Series[Any]:
+        for cell in self._cells if levels.dated else ():
+            levels.order.observe(cell)
         return self._spread([levels.read(cell, self._place(row)) for row, cell in self.distinct()])
 
     def as_text(self) -> pd.Series[Any]:
         """Every cell that is not empty is a category of its own."""
         return self._spread([tidied(cell) or math.nan for cell in self._cells])
 
-    def as_words(self, *, quiet: bool) -> pd.Series[Any]:
+    def as_words(self) -> pd.Series[Any]:
         """Categories, each under its commonest spelling. Short codes keep their letter case."""
         words = [
             None if spells_missing(cell, among_words=True) else tidied(cell) for cell in self._cells
@@ -107,7 +134,7 @@ class RawColumn:
                 spellings[folded(word)][word] += count
         mixed = [found for found in spellings.values() if len(found) > 1]
         usual = {word: found.most_common(1)[0][0] for found in mixed for word in found}
-        if mixed and not quiet:
+        if mixed:
             warn(
                 f"In column {self.name!r}, {listed(mixed[0])} are read as one category. To keep "
                 "such spellings apart, pass " + option("categorical", self.name) + "."

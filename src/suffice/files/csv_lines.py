@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from suffice.results.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_SIGNED = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
 
 
 def csv_line(cells: Iterable[Any]) -> str:
@@ -22,4 +24,4 @@ def csv_line(cells: Iterable[Any]) -> str:
 def _inert(cell: str) -> str:
     text = printable(cell)
     runs = unicodedata.normalize("NFKC", cell).lstrip().startswith(_FORMULA_STARTS)
-    return f"'{text}" if runs else text
+    return f"'{text}" if runs and not _SIGNED.fullmatch(cell) else text

@@ -71,7 +71,8 @@ def text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
             raise InputError(f"{quoted(path)} is in the {name} format. {SAVE_AS_TABLE}")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
     separator = _separator(lines)
-    return Sheet(path, partial(_records, path, opened, separator), n_lines, separator)
+    records = partial(_records, path, opened, separator, _is_padded(lines, separator))
+    return Sheet(path, records, n_lines, separator)
 
 
 def _encoding(path: Path, content: bytes) -> str:
@@ -121,10 +122,10 @@ def _lines(path: Path, text: TextIO) -> Iterator[str]:
         yield line.removeprefix("\ufeff") if number == 1 else line
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+def _reader(lines: Iterable[str], separator: str, padded: bool = True, strict: bool = False) -> Any:
     if separator == _SPACES:  # NumPy writes "# " before a header.
         lines = (line.strip().removeprefix("# ").replace("\t", " ") + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
 
 
 def _separator(lines: list[str]) -> str:
@@ -133,6 +134,16 @@ def _separator(lines: list[str]) -> str:
     best = max(_SEPARATORS, key=lambda separator: _regular_rows(cuts[separator]))
     best = best if _regular_rows(cuts[best]) else ","
     return _SPACES if _spaces_separate(cuts[_SPACES], cuts[best]) else best
+
+
+def _is_padded(lines: list[str], separator: str) -> bool:
+    """Whether spaces after a separator are layout. Otherwise they belong to their cell."""
+    spaced = sum(line.count(f"{separator} ") for line in lines)
+    return (
+        separator == _SPACES
+        or 2 * spaced > sum(line.count(separator) for line in lines)
+        or any(re.search(f'(?:^|{re.escape(separator)}) +"', line) for line in lines)
+    )
 
 
 def _cut(lines: list[str], separator: str) -> list[list[str]]:
@@ -167,10 +178,10 @@ def _count_numbers(rows: list[list[str]]) -> int:
 
 
 def _records(
-    path: Path, opened: Callable[[], TextIO], separator: str
+    path: Path, opened: Callable[[], TextIO], separator: str, padded: bool
 ) -> Generator[Record, None, None]:
     with opened() as text:
-        reader = _reader(_lines(path, text), separator, strict=True)
+        reader = _reader(_lines(path, text), separator, padded, strict=True)
         line = 1
         try:
             for cells in reader:

@@ -1,12 +1,13 @@
 """Finds the table inside a file: its sheet, its header and the names of its columns."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from suffice.errors import InputError, listed, option
 from suffice.files import limits
@@ -15,6 +16,7 @@ from suffice.files.first_row import is_header, is_like_data
 from suffice.files.paths import quoted
 from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Record, Sheet, UnevaluatedFormula
 from suffice.files.spelling import folded, is_number, name_key, tidied
+from suffice.files.stacked import Label, stacked_header
 from suffice.files.workbooks import workbook_sheets
 from suffice.schema.containers import check_distinct
 
@@ -63,8 +65,12 @@ class TableRegion:
     needed: Sequence[int]
     """The positions of the columns that will be used."""
     dash_is_category: bool
+    categories: Collection[str]
+    """All that the model knows, folded."""
+    labels: Mapping[str, Label]
+    """By name, if the header has several rows."""
 
-    def body(self, categories: Collection[str], rules: list[int] | None = None) -> Iterator[Record]:
+    def body(self, rules: list[int] | None = None) -> Iterator[Record]:
         """The rows of data. The lines of rows of dashes go to `rules` instead.
 
         A last row named "Total" is refused, unless that is a category.
@@ -77,7 +83,8 @@ class TableRegion:
             if not _is_rule(record, self.dash_is_category):
                 last = record.line
                 first = next(str(cell) for cell in record.cells if str(cell).strip())
-                if len(totals) < 2 and _TOTAL.fullmatch(first) and folded(first) not in categories:
+                is_total = _TOTAL.fullmatch(first) and folded(first) not in self.categories
+                if len(totals) < 2 and is_total:
                     totals.append(record.line)
                 yield self._padded(record)
             elif rules is not None:
@@ -115,9 +122,16 @@ class TableRegion:
 
 
 def find_table(
-    path: Path, head: bytes, wanted: Sequence[str], options: ReadingOptions
+    path: Path,
+    head: bytes,
+    wanted: Sequence[str],
+    levels: Mapping[Any, Iterable[Any]],
+    options: ReadingOptions,
 ) -> TableRegion:
-    """The table that has the `wanted` columns or, if none are named, the only table."""
+    """The table that has the `wanted` columns or, if none are named, the only table.
+
+    `levels` are the categories that the model knows, by a column's name or position.
+    """
     tables = []
     for sheet in _open_sheets(path, head, options.encoding):
         with closing(sheet.records()) as records:
@@ -136,16 +150,29 @@ def find_table(
         )
     dash_is_category = _dash_is_category(sample)
     sample = [record for record in sample if not _is_rule(record, dash_is_category)]
-    found, first_line = _header(sheet, sample, wanted, options.header)
+    known = {key: {folded(str(level)) for level in each} for key, each in levels.items()}
+    labels, stack = {}, None
+    if options.header is not False and not (
+        wanted and max(_matches(sample, wanted)) == len(wanted)
+    ):
+        stack = stacked_header(sample, _first_full_row(sample), wanted)
+    if stack is None:
+        found, first_line = _header(sheet, sample, wanted, known, options.header)
+    else:
+        found = [str(x) if any(x) else f"{UNNAMED}{at}" for at, x in enumerate(stack[0])]
+        labels, first_line = dict(zip(found, stack[0], strict=True)), stack[1] + 1
     names = matched_names(path, found, wanted)
     used = set(wanted or names)
     needed = [position for position, name in enumerate(names) if name in used]
-    return TableRegion(sheet, names, first_line, needed, dash_is_category)
+    categories = set().union(*known.values())
+    return TableRegion(sheet, names, first_line, needed, dash_is_category, categories, labels)
 
 
 def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The names in a file, respelled as the `wanted` ones, all of which must be there."""
-    check_distinct(found, quoted(path))
+    keys = set(map(name_key, wanted))
+    check_distinct((name for name in found if not keys or name_key(name) in keys), quoted(path))
+    found = _numbered(found, wanted)
     exact = set(found) & set(wanted)
     alike = defaultdict(list)
     for name in found:
@@ -169,6 +196,17 @@ def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> li
             "Add or rename them."
         )
     return [renamed.get(name, name) for name in found]
+
+
+def _numbered(found: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """A second column "a" becomes "a.1", as in pandas, unless that name is taken."""
+    taken, copies, names = {*found, *wanted}, Counter[str](), []
+    for name in found:
+        while copies[name] and f"{name}.{copies[name]}" in taken:
+            copies[name] += 1
+        names.append(f"{name}.{copies[name]}" if copies[name] else name)
+        copies[name] += 1
+    return names
 
 
 def _open_sheets(path: Path, head: bytes, encoding: str | None) -> list[Sheet]:
@@ -219,7 +257,11 @@ def _used_positions(sample: list[Record]) -> set[int]:
 
 
 def _header(
-    sheet: Sheet, sample: list[Record], wanted: Sequence[str], stated: bool | None
+    sheet: Sheet,
+    sample: list[Record],
+    wanted: Sequence[str],
+    known: Mapping[Any, set[str]],
+    stated: bool | None,
 ) -> tuple[list[str], int]:
     """The names of the columns, and the first line on which data may stand."""
     matches = _matches(sample, wanted if stated is not False else ())
@@ -235,9 +277,10 @@ def _header(
         stated = True
     numbered = [f"x{position}" for position in range(len(texts))]
     fits_numbered = set(wanted) <= set(numbered)
+    categories = set().union(*known.values())
     if stated is None:
-        stated = True if max(matches) else is_header(header, below)
-        if stated is not True and not fits_numbered:
+        stated = True if max(matches) else is_header(header, below, categories)
+        if stated is not True and not fits_numbered and not _shows_order(texts, wanted, known):
             raise InputError(
                 f"{quoted(sheet.path)} has no header with the model's columns {listed(wanted)}. "
                 "Add one or, if it has just these columns in this order, pass "
@@ -252,7 +295,7 @@ def _header(
     if stated:
         names = [text or f"{UNNAMED}{position}" for position, text in enumerate(texts)]
         return names, header.line + 1
-    while index and is_like_data(sample[index - 1], sample[index:]):
+    while index and is_like_data(sample[index - 1], sample[index:], categories):
         if sheet.separator is not None and len(sample[index - 1].cells) != len(texts):
             break
         index -= 1
@@ -262,6 +305,15 @@ def _header(
             f"{len(wanted)}: {listed(wanted)}. Add a header, or keep just these, in this order."
         )
     return numbered if fits_numbered else list(wanted), sample[index].line
+
+
+def _shows_order(texts: list[str], wanted: Sequence[str], known: Mapping[Any, set[str]]) -> bool:
+    """Whether each cell is a category of the model's column in its place, and of no other."""
+    columns = [known.get(name, known.get(position, ())) for position, name in enumerate(wanted)]
+    return len(texts) == len(columns) and all(
+        [at for at, levels in enumerate(columns) if folded(text) in levels] == [position]
+        for position, text in enumerate(texts)
+    )
 
 
 def _first_full_row(sample: list[Record]) -> int:

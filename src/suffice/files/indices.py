@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suffice.files import limits, ubjson
-from suffice.readers.interface import is_a, library_of
+from suffice.readers.interface import is_a, library_of, package_of
 from suffice.runtime import internals
 
 _BITSET_WORDS = 8
@@ -38,8 +38,8 @@ def check_within(model: Any) -> None:
         for kind, check in _CHECKS.items():
             if is_a(part, kind):
                 check(part)
-        if library is None and type(part).__name__ == "BSpline":
-            type(part)(part.t, part.c, part.k)  # Its constructor checks the counts.
+        if package_of(type(part)) == "scipy":
+            _check_scipy(part)
 
 
 def check_onnx(model: Any) -> None:
@@ -188,6 +188,13 @@ def _parts(model: Any) -> Iterator[Any]:
         elif isinstance(part, np.ndarray) and part.dtype == object:
             waiting += part.ravel().tolist()
         waiting += getattr(part, "__dict__", {}).values()
+
+
+def _check_scipy(part: Any) -> None:
+    if type(part).__name__ == "BSpline":
+        type(part)(part.t, part.c, part.k)  # Its constructor checks the counts.
+    elif hasattr(part, "check_format"):
+        part.check_format(full_check=True)
 
 
 def _check_booster(booster: Any) -> None:

@@ -71,7 +71,8 @@ def read_parquet(path: Path) -> pd.DataFrame:
         frame: pd.DataFrame = table.to_pandas()
     named = [name for name in frame.index.names if name is not None and name not in frame]
     frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
-    return pd.DataFrame({label: _without_mask(values) for label, values in frame.items()})
+    plain = pd.DataFrame(dict(enumerate(_without_mask(values) for _, values in frame.items())))
+    return plain.set_axis(frame.columns, axis=1)
 
 
 def _without_mask(values: pd.Series[Any]) -> pd.Series[Any]:

@@ -11,7 +11,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _HEAD_BYTES = 4096
 
 
-def opening_bytes(path: PathLike, what: str) -> tuple[Path, bytes]:
+def opening_bytes(path: PathLike, what: str, may_be_empty: bool = False) -> tuple[Path, bytes]:
     """The path of a readable file that should hold `what`, and the bytes that tell its format."""
     if not isinstance(path, (str, os.PathLike)):
         raise InputError(f"Expected the path of {what}, but got a {type(path).__name__}.")
@@ -26,7 +26,7 @@ def opening_bytes(path: PathLike, what: str) -> tuple[Path, bytes]:
         raise InputError(
             f"Cannot read {quoted(file)}: {error.strerror}. Name a file that holds {what}."
         ) from error
-    if not head:
+    if not head and not may_be_empty:
         raise InputError(f"{quoted(file)} is empty. Save {what} to it again.")
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{quoted(file)} is a Git LFS pointer, not {what}. Run `git lfs pull`.")
@@ -34,4 +34,6 @@ def opening_bytes(path: PathLike, what: str) -> tuple[Path, bytes]:
 
 
 def quoted(path: PathLike) -> str:
-    return repr(os.fspath(path))
+    from suffice.results.text import printable  # Its imports would slow `suffice --help`.
+
+    return f"'{printable(os.fspath(path))}'"

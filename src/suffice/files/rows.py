@@ -15,9 +15,10 @@ from suffice.files.header import ReadingOptions, find_table, matched_names
 from suffice.files.levels import Levels
 from suffice.files.paths import PathLike, opening_bytes
 from suffice.files.sheets import Cell
-from suffice.files.spelling import Mark, folded, spells_missing, tidied
+from suffice.files.spelling import Mark, spells_missing, tidied
 from suffice.files.tables import column_named
 from suffice.runtime.scalars import is_missing
+from suffice.schema.containers import check_distinct
 from suffice.schema.table import Schema
 
 Row: TypeAlias = dict[str, Any] | InputError
@@ -52,7 +53,9 @@ class RowFile(ABC):
         """For each row, the cells of these columns as text, each under the name given for it."""
         if not names:
             return itertools.repeat({})
-        cells = self._cells([column_named(name, self._found) for name in names])
+        found = [column_named(name, self._found) for name in names]
+        check_distinct(filter(found.__contains__, self._found), "The file of rows")
+        cells = self._cells(found)
         return (dict(zip(names.values(), row, strict=True)) for row in cells)
 
     @abstractmethod
@@ -82,23 +85,27 @@ def open_rows(path: PathLike, schema: Schema, options: ReadingOptions | None = N
 
 class _SheetRows(RowFile):
     def __init__(self, path: Path, head: bytes, schema: Schema, options: ReadingOptions) -> None:
-        self._region = region = find_table(path, head, schema.names, options)
         super().__init__(schema)
+        known = {name: levels.known for name, levels in self._levels.items() if not levels.dated}
+        self._region = region = find_table(path, head, schema.names, known, options)
         self._found = region.names
         self._positions = {name: region.names.index(name) for name in schema.names}
-        self._categories = {folded(str(level)) for c in schema.columns for level in c.levels}
+        dated = [name for name, levels in self._levels.items() if levels.dated]
         numeric = [name for name in schema.names if name not in self._levels]
         marks = DecimalMarks(region.sheet, options.decimal)
         rules: list[int] = []
-        for record in region.body(self._categories, rules):
+        for record in region.body(rules):
             self._count += 1
-            for name in numeric if region.fault(record) is None else ():
-                marks.observe(name, [(record.line, record.cells[self._positions[name]])])
+            if region.fault(record) is None:
+                for name in numeric:
+                    marks.observe(name, [(record.line, record.cells[self._positions[name]])])
+                for name in dated:
+                    self._levels[name].order.observe(record.cells[self._positions[name]])
         self.n_rules = len(rules)
         self._marks = {name: marks.of(name) for name in schema.names}
 
     def __iter__(self) -> Iterator[Row]:
-        for record in self._region.body(self._categories):
+        for record in self._region.body():
             place = self._region.sheet.place(record.line)
             try:
                 yield self._region.fault(record) or {
@@ -111,7 +118,7 @@ class _SheetRows(RowFile):
     def _cells(self, names: list[str]) -> Iterator[list[str | None]]:
         """In a row that does not line up, no cell can be trusted to be in its column."""
         positions = list(map(self._found.index, names))
-        for record in self._region.body(self._categories):
+        for record in self._region.body():
             aligned = len(record.cells) == len(self._found)
             yield [_as_text(record.cells[at]) if aligned else None for at in positions]
 
@@ -151,4 +158,4 @@ def _as_text(cell: Any) -> str | None:
     """A workbook stores a whole number as a float."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    return None if is_missing(cell) else tidied(cell) or None
+    return None if is_missing(cell) else str(cell) or None

@@ -1,12 +1,16 @@
 """Reads the settings that commands share from one TOML file, and titles from a table."""
 
+import datetime
+import re
 import tomllib
+from dataclasses import replace
 from typing import Any
 
 from suffice.errors import InputError, unknown
+from suffice.files import parquet
+from suffice.files.header import ReadingOptions, find_table
 from suffice.files.paths import PathLike, opening_bytes, quoted
-from suffice.files.spelling import folded
-from suffice.files.tables import read_table
+from suffice.files.spelling import is_number, name_key, tidied
 from suffice.results.question import options_of
 from suffice.results.text import counted
 
@@ -14,29 +18,76 @@ MAX_SETTINGS_BYTES = 1_000_000
 _SECTIONS = ("bands", "derived", "domain", "groups", "feature_titles", "class_titles", "recourse")
 _KEYS = {"bands": ("cuts", "labels", "of"), "recourse": tuple(options_of("recourse"))}
 _LISTS = ("constraints", "exclude", "only", "increase", "decrease")
-_HEADINGS = ("feature", "column", "name", "variable", "field")
+_NAME_HEADINGS = ("feature", "column", "variable", "field", "featurename", "columnname", "name")
+_TITLE_HEADINGS = ("title", "label", "text", "description", "meaning", "reason", "code")
+_END = int | float | str | datetime.date | None
+_DEEPEST = 4
+"""As in recourse.bounds.age.low."""
+_TEXT_OR_COMMENT = re.compile(
+    r"""\#[^\n]*+
+      | "{3} (?:[^"\\]|\\.|"(?!""))*+ "{0,5} | '{3} (?:[^']|'(?!''))*+ '{0,5}
+      | " (?:[^"\\\n]|\\.)*+ "? | ' [^'\n]*+ '?""",
+    re.VERBOSE | re.DOTALL,
+)
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{_DEEPEST}}}")
 
 
 def read_settings(path: PathLike) -> dict[str, Any]:
     """Every key, under its Python name and with its Python value; empty where it is absent."""
-    file, _ = opening_bytes(path, "settings")
+    file, _ = opening_bytes(path, "settings", may_be_empty=True)
     if file.stat().st_size > MAX_SETTINGS_BYTES:
         raise InputError(
             f"{quoted(file)} is over the limit of {MAX_SETTINGS_BYTES:,} bytes for settings. "
             "Check that it is the right file."
         )
     try:
-        return _checked(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        return _checked(_parsed(file.read_text(encoding="utf-8-sig")))
     except InputError as error:
         raise InputError(f"In {quoted(file)}: {error}") from None
     except UnicodeDecodeError:
         raise InputError(
             f"{quoted(file)} is not UTF-8 text, as TOML must be. Save it as UTF-8."
         ) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{quoted(file)} is not TOML: {error}. Write key = value, with text in straight quotes."
         ) from None
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    # For a dotted key, tomllib takes memory that grows with the square of its length.
+    if _DEEP_KEY.search(_TEXT_OR_COMMENT.sub("text", text)):
+        raise _too_deep()
+    try:
+        given = tomllib.loads(text)
+    except RecursionError:
+        raise _too_deep() from None
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:  # Python's limit on the digits of a number.
+        raise _too_large() from None
+    values: list[Any] = [given]
+    for _ in range(_DEEPEST + 1):
+        if any(isinstance(value, int) and abs(value) >= 2**63 for value in values):
+            raise _too_large()
+        lists = (
+            x.values() if isinstance(x, dict) else x for x in values if isinstance(x, dict | list)
+        )
+        values = [value for each in lists for value in each]
+    if values:
+        raise _too_deep()
+    return given
+
+
+def _too_deep() -> InputError:
+    return InputError(
+        f"no setting lies more than {_DEEPEST} keys or lists deep. Put quotes around a name that "
+        "holds points."
+    )
+
+
+def _too_large() -> InputError:
+    return InputError("a whole number is beyond 2**63, the limit of TOML. Give a smaller one.")
 
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
@@ -78,25 +129,41 @@ def _stated(name: str, values: Any) -> Any:
     if not isinstance(values, dict):
         return values
     ends = values.get("low"), values.get("high")
-    if values.keys() - {"low", "high"} or not all(isinstance(e, int | float | None) for e in ends):
+    if values.keys() - {"low", "high"} or not all(isinstance(e, _END) for e in ends):
         raise InputError(f"{name!r} has {values!r}. Write a range as {{ low = 6, high = 48 }}.")
     return ends
 
 
 def read_titles(path: PathLike, encoding: str | None = None) -> dict[str, str]:
-    """From a table of two columns, a name and its title, with or without a header."""
-    table = read_table(path, header=False, categorical=("x0", "x1"), encoding=encoding)
-    table = table.dropna(axis=1, how="all")
-    if table.shape[1] != 2:
+    """From a table of names and their titles: the columns so headed, or else the first two."""
+    file, head = opening_bytes(path, "titles")
+    if head.startswith(parquet.MAGIC):
+        table = parquet.read_parquet(file).astype(object).fillna("")
+        rows = [list(table.columns), *table.to_numpy().tolist()]
+    else:
+        region = find_table(file, head, (), {}, ReadingOptions(header=False, encoding=encoding))
+        records = [r for r in replace(region, first_line=0).body() if len(r.filled) > 1]
+        for error in filter(None, map(region.fault, records)):
+            raise error
+        rows = [record.cells for record in records]
+    columns = [[str(cell).strip() for cell in cells] for cells in zip(*rows, strict=True)]
+    columns = [cells for cells in columns if any(cells[1:] or cells)]
+    names = _headed(columns, _NAME_HEADINGS)
+    others = [cells for cells in columns if cells is not names][names is None :]
+    skipped = names is not None or head.startswith(parquet.MAGIC)
+    if not others or (names is None and len(others) > 1 and any(map(is_number, columns[0]))):
         raise InputError(
-            f"{quoted(path)} has {counted(table.shape[1], 'column')} with text. Give two: a "
-            "feature, and its title."
+            f"{quoted(path)} has {counted(len(columns), 'column')} with text. Give two: a "
+            "feature, and its title. Among more, name these two feature and title."
         )
-    rows = table.dropna().to_numpy().tolist()
-    heads = [folded(cell) in _HEADINGS for row in rows[:1] for cell in row]
-    order = -1 if heads == [False, True] else 1
+    pairs = zip(names or columns[0], _headed(others, _TITLE_HEADINGS) or others[0], strict=True)
     titles: dict[str, str] = {}
-    for name, title in (row[::order] for row in rows[any(heads) :]):
-        if titles.setdefault(name, title) != title:
+    for name, title in list(pairs)[skipped:]:
+        if name and title and titles.setdefault(tidied(name), title) != title:
             raise InputError(f"{quoted(path)} gives {name!r} two titles. Keep one.")
     return titles
+
+
+def _headed(columns: list[list[str]], headings: tuple[str, ...]) -> list[str] | None:
+    """The column under the first of these headings that is there."""
+    return next((c for word in headings for c in columns if name_key(c[0]) == word), None)

@@ -56,8 +56,10 @@ def folded(cell: Cell) -> str:
 
 
 def name_key(name: Cell) -> str:
-    """What "Credit Amount", "credit_amount" and "creditAmount" have in common."""
-    return re.sub(r"[\s_-]+", "", folded(name))
+    """What "Credit Amount", "credit_amount" and "('credit', 'amount')" have in common."""
+    text = folded(name)
+    is_label = text.startswith("(") and text.endswith(")") and "," in text
+    return re.sub(r"""[\s_(),'"-]+""" if is_label else r"[\s_-]+", "", text)
 
 
 def spells_missing(cell: Cell, *, among_words: bool = False) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -17,10 +18,11 @@ from suffice.files.decimals import DecimalMarks
 from suffice.files.header import UNNAMED, ReadingOptions, find_table, matched_names
 from suffice.files.levels import Levels
 from suffice.files.paths import PathLike, opening_bytes, quoted
-from suffice.files.spelling import folded, name_key
+from suffice.files.spelling import name_key
 from suffice.readers.registry import interface_of
 
 _NOT_FEATURES = frozenset(["target", "label", "class", "y", "outcome", "index", "id"])
+_TRIED_ROWS = 8
 
 
 def read_table(
@@ -42,7 +44,7 @@ def read_table(
         The file.
     model
         The model that the table is for. Its spelling of column names and categories is used,
-        and its columns come first, in its order.
+        and its columns come first, in its order. Dates stay text unless it needs dates.
     decimal
         "." or ",", for a file whose numbers do not show which is the decimal mark.
     categorical
@@ -64,15 +66,27 @@ def read_table(
     as_text = [categorical] if isinstance(categorical, str) else list(categorical)
     wanted = _Expectations.of(model, as_text)
     if head.startswith(parquet.MAGIC):
-        columns = _parquet_columns(file, wanted)
+        columns, labels, dated = _parquet_columns(file, wanted)
     else:
-        columns = _sheet_columns(file, head, wanted, options)
+        columns, labels, dated = _sheet_columns(file, head, wanted, options)
     if not any(map(len, columns.values())):
         raise InputError(f"{quoted(file)} has a header but no rows. Save the table to it again.")
     for name in wanted.names:
         if len(columns[name]) > 1 and columns[name].isna().all():
             warn(f"Column {name!r} of {quoted(file)} has no values, so all are read as missing.")
-    return pd.DataFrame({name: columns[name] for name in dict.fromkeys([*wanted.names, *columns])})
+    table = pd.DataFrame({name: columns[name] for name in dict.fromkeys([*wanted.names, *columns])})
+    table = wanted.with_dates(table, dated)
+    if wanted.names or not labels.keys() >= columns.keys():
+        return table
+    return table.set_axis(pd.MultiIndex.from_tuples([labels[name] for name in columns]), axis=1)
+
+
+class _Columns(NamedTuple):
+    values: dict[str, pd.Series[Any]]
+    labels: Mapping[str, tuple[Any, ...]]
+    """By name, if they have several levels."""
+    dated: Mapping[str, RawColumn]
+    """Those that the model uses, and that could be read as dates."""
 
 
 @dataclass(frozen=True)
@@ -84,13 +98,15 @@ class _Expectations:
     width: int | None = None
     levels: Mapping[str | int, Sequence[Any]] = field(default_factory=dict)
     categorical_dtype: bool = False
+    call: Callable[[Any], Any] | None = None
 
     @classmethod
     def of(cls, model: Any, as_text: Sequence[str]) -> _Expectations:
         if model is None:
             return cls(as_text)
         known = interface_of(model)
-        return cls(as_text, known.names or (), known.width, known.levels, known.wants_categoricals)
+        names = known.names or ()
+        return cls(as_text, names, known.width, known.levels, known.wants_categoricals, known.call)
 
     def needs(self, name: str) -> bool:
         return not self.names or name in self.names
@@ -111,13 +127,41 @@ class _Expectations:
         return {column_named(name, found) for name in self.as_text}
 
     def categories(self, column: RawColumn, levels: Levels) -> pd.Series[Any]:
-        values = column.as_levels(levels) if levels.known else column.as_words(quiet=False)
+        values = column.as_levels(levels) if levels.known else column.as_words()
         if values.isna().all() and any(isinstance(level, str) for level in levels.known):
             values = values.astype(object)  # An encoder of words fails on a column of floats.
         if not self.categorical_dtype:
             return values
         new = set(values.dropna().tolist()) - set(levels.known)
         return values.astype(pd.CategoricalDtype([*levels.known, *sorted(new, key=str)]))
+
+    def with_dates(self, table: pd.DataFrame, dated: Mapping[str, RawColumn]) -> pd.DataFrame:
+        """A step of the user's own does not declare that it needs dates, so the model is tried."""
+        if self.call is None or not dated or self._takes(table):
+            return table
+        dates, doubts = {}, []
+        for name, column in dated.items():
+            try:
+                dates[name] = column.as_dates()
+            except InputError as error:
+                doubts.append(error)
+        for names in [*([name] for name in dates), list(dates)]:
+            if self._takes(tried := table.assign(**{name: dates[name] for name in names})):
+                return tried
+        for doubt in doubts:
+            raise doubt
+        return table  # Something else is at fault, which an explainer will name.
+
+    def _takes(self, table: pd.DataFrame) -> bool:
+        assert self.call is not None
+        used = table[list(self.names)] if self.names else table
+        fullest = used.isna().sum(axis=1).nsmallest(_TRIED_ROWS).index
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.call(used.loc[fullest])
+        except Exception:
+            return False
+        return True
 
 
 def column_named(name: str, found: Collection[str]) -> str:
@@ -132,11 +176,10 @@ def column_named(name: str, found: Collection[str]) -> str:
 
 def _sheet_columns(
     path: Path, head: bytes, wanted: _Expectations, options: ReadingOptions
-) -> dict[str, pd.Series[Any]]:
-    region = find_table(path, head, wanted.names, options)
+) -> _Columns:
+    region = find_table(path, head, wanted.names, wanted.levels, options)
     limits.check_extent(path, region.sheet.n_lines, len(region.names))
-    categories = {folded(str(level)) for levels in wanted.levels.values() for level in levels}
-    records = list(region.body(categories))
+    records = list(region.body())
     for error in filter(None, map(region.fault, records)):
         raise error
     lines = [record.line for record in records]
@@ -147,7 +190,7 @@ def _sheet_columns(
     }
     names = wanted.kept(_without_margins(raw, wanted))
     if not names:
-        return {}
+        return _Columns({}, {}, {})
     levels, as_text = wanted.levels_by_name(names), wanted.text_columns(names)
 
     marks = DecimalMarks(region.sheet, options.decimal)
@@ -162,18 +205,22 @@ def _sheet_columns(
             return wanted.categories(column, levels[name])
         if name in as_text:
             return column.as_text()
+        if not wanted.needs(name) and column.holds_codes():
+            return column.as_written()
         if name in numeric:
             try:
                 return column.as_numbers(marks.of(name))
             except InputError:
                 if wanted.needs(name):
                     raise
-                return column.as_text()
+                return column.as_written()
         if column.holds_booleans():
             return column.as_booleans()
-        return column.as_words(quiet=not wanted.needs(name))
+        return column.as_words() if wanted.needs(name) else column.as_written()
 
-    return {name: read(name) for name in names}
+    words = [name for name in inferred if wanted.needs(name) and name not in numeric]
+    dated = {name: raw[name] for name in words if raw[name].holds_dates()}
+    return _Columns({name: read(name) for name in names}, region.labels, dated)
 
 
 def _without_margins(raw: Mapping[str, RawColumn], wanted: _Expectations) -> list[str]:
@@ -183,16 +230,25 @@ def _without_margins(raw: Mapping[str, RawColumn], wanted: _Expectations) -> lis
     return names[is_index:]
 
 
-def _parquet_columns(path: Path, wanted: _Expectations) -> dict[str, pd.Series[Any]]:
+def _parquet_columns(path: Path, wanted: _Expectations) -> _Columns:
     frame = parquet.read_parquet(path)
     found = matched_names(path, [str(name) for name in frame.columns], wanted.names)
+    labels = dict(zip(found, frame.columns, strict=True)) if frame.columns.nlevels > 1 else {}
     frame = frame.set_axis(found, axis=1)
     columns = {name: frame[name] for name in wanted.kept(found)}
     levels, as_text = wanted.levels_by_name(list(columns)), wanted.text_columns(columns)
-    for name in [name for name in columns if name in levels or name in as_text]:
+
+    def raw(name: str) -> RawColumn:
         values = columns[name].astype(object)
         cells = values.where(values.notna(), "").map(str).tolist()
-        raw = RawColumn(name, cells, partial(parquet.parquet_place, path))
-        known = levels.get(name)
-        columns[name] = wanted.categories(raw, known) if known else raw.as_text()
-    return columns
+        return RawColumn(name, cells, partial(parquet.parquet_place, path))
+
+    dated = {}
+    for name, values in columns.items():
+        if known := levels.get(name):
+            columns[name] = wanted.categories(raw(name), known)
+        elif name in as_text:
+            columns[name] = raw(name).as_text()
+        elif wanted.call and wanted.needs(name) and values.dtype.kind == "O":
+            dated |= {name: column} if (column := raw(name)).holds_dates() else {}
+    return _Columns(columns, labels, dated)  # type: ignore[arg-type]
