@@ -257,3 +257,24 @@ def test_calibration(method):
     X, y = numbers()
     model = CalibratedClassifierCV(FrozenEstimator(cat().fit(X, y)), method=method).fit(X, y)
     assert_read_exactly(model, X, ODD)
+
+
+def test_it_is_never_handed_a_missing_category(monkeypatch):
+    pl = pytest.importorskip("polars")
+    homes = pl.Series(["rent", "own", "free"] * 20, dtype=pl.Enum(["rent", "own", "free"]))
+    X = pl.DataFrame({"pay": np.arange(60.0), "home": homes})
+    model = cat(cat_features=["home"]).fit(X, (X["home"] == "own").to_numpy().astype(int))
+    build, gaps = catboost.Pool.__init__, []
+
+    def watched(pool, data, *arguments, **options):
+        gaps.append(isinstance(data, pl.DataFrame) and data["home"].null_count() > 0)
+        if gaps[-1]:
+            raise catboost.CatBoostError
+        build(pool, data, *arguments, **options)
+
+    monkeypatch.setattr(catboost.Pool, "__init__", watched)
+    explainer = Explainer(model, X)
+    with pytest.raises(InputError, match="no missing value in column 'home'"):
+        explainer.sufficient({"pay": 1.0, "home": None})
+    assert explainer.form == "trees"
+    assert set(gaps) == {False}

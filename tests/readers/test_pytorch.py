@@ -1,5 +1,6 @@
 import copy
 import io
+import threading
 import warnings
 
 import numpy as np
@@ -332,3 +333,35 @@ def test_exports_to_onnx_are_read_exactly(build, cut):
         return scores.argmax(axis=1) if cut is None else (scores[:, 0] > cut).astype(int)
 
     assert_read_exactly(onnx.load_from_string(file.getvalue()), X, predict, "network")
+
+
+class Merging(Scorer):
+    """Its `eval()` changes weights for good, it holds what cannot be copied, and uses a lambda."""
+
+    def __init__(self):
+        super().__init__(2)
+        self.lock, self.drop = threading.Lock(), nn.Dropout()
+        self.middle = lambda hidden: self.drop(hidden.relu())
+        self.penalty = self.hidden.weight.sum()
+
+    def eval(self):
+        self.output.weight.data.neg_()
+        return super().eval()
+
+
+def test_a_modules_own_eval_is_called_on_a_copy():
+    torch.manual_seed(0)
+    module, X = Merging(), labelled_rows(2, np.float32)[0]
+    before = module.output.weight.clone()
+    explainer = suffice.Explainer(module, X)
+    labels = explainer.predict(X)
+    assert module.training
+    assert torch.equal(module.output.weight, before)
+    assert explainer.form == "network"
+    assert (labels == labels_of(module, None)(X)).all()
+
+
+def test_a_module_that_keeps_its_dropout_on_is_refused():
+    module, X = trained(lambda: Scorer(2, lambda x: nn.functional.dropout(x, 0.5, True)))
+    with pytest.warns(suffice.SufficeWarning), pytest.raises(suffice.InputError, match="random"):
+        suffice.Explainer(module, X)

@@ -1,7 +1,7 @@
 """A decision at a cut-off, or several grades, on the score of any model."""
 
-import math
 import numbers
+import sys
 from collections.abc import Hashable, Iterable
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,7 @@ from suffice.models.form import Classes
 from suffice.readers.grading import Banded
 from suffice.readers.interface import Interface
 from suffice.readers.registry import interface_of
+from suffice.results.option_checks import one_class
 from suffice.runtime.scalars import plain
 
 MAX_CUTS = 100
@@ -58,7 +59,8 @@ class Bands(Banded):
 
 def _cuts(given: Any) -> tuple[float, ...]:
     cuts = list(map(plain, given)) if isinstance(given, Iterable) else [given]
-    if not all(isinstance(cut, numbers.Real) and math.isfinite(cut) for cut in cuts) or not cuts:
+    finite = (isinstance(cut, numbers.Real) and abs(cut) <= sys.float_info.max for cut in cuts)
+    if not all(finite) or not cuts:
         raise InputError(option("cuts") + f" is {given!r}. Give finite numbers, such as [0.2].")
     if len(cuts) > MAX_CUTS:
         raise InputError(f"There are {len(cuts):,} cuts, over the limit of {MAX_CUTS}. Give fewer.")
@@ -100,6 +102,6 @@ def _class(of: Any, inner: Interface) -> Any:
             f"The model has the classes {listed(inner.classes)}. Name the one whose probability "
             "is cut, with " + option("of") + "."
         )
-    index = 1 if of is None else classes.find(plain(of))
+    index = 1 if of is None else classes.find(one_class(of, "of"))
     assert index is not None
     return classes.labels[index]

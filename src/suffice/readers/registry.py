@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from suffice.errors import InputError, SufficeError, summary, warn
 from suffice.models.deriving import Deriving
 from suffice.models.dnf import OrthogonalDNF, dnf_trees
-from suffice.models.form import BlackBox, Classes, Form
+from suffice.models.form import BlackBox, Classes, Form, ScoresError
 from suffice.models.network import Network
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
@@ -94,7 +95,8 @@ def read_form(
     if not parts.wrappers and _is_foreign(parts.core):
         return black_box
     sample = data[:_SAMPLE_ROWS]
-    black_box.predict(sample)  # A model that does not take the data is at fault, not its reader.
+    with suppress(ScoresError):  # It is then taken for a regressor.
+        black_box.predict(sample)  # One that does not take the data is at fault, not its reader.
     try:
         transforms, sample = identity_transforms(black_box.schema), black_box.schema.decode(sample)
         trials = Trials(_stated_sets(schema, data, stated or {}))

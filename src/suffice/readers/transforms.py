@@ -10,12 +10,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from suffice.readers.interface import UnreadableError
 from suffice.readers.preimages import Function, MonotonePieces, Preimages
 from suffice.runtime.arrays import Floats
-from suffice.runtime.scalars import is_missing
+from suffice.runtime.scalars import is_missing, plain
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
 from suffice.schema.table import Schema
@@ -186,6 +186,11 @@ def accepted_values(transforms: Iterable[ColumnTransform]) -> dict[int, ValueSet
 def edges_of(low: float, high: float) -> tuple[float, float]:
     """The two breaks that set the closed interval apart from what lies below and above it."""
     return math.nextafter(low, -math.inf), high
+
+
+def levels_in(categories: NDArray[Any]) -> list[Any]:
+    """An encoder's, as Python values. For dates, `tolist` may give counts of nanoseconds."""
+    return list(map(plain, categories) if categories.dtype.kind in "mM" else categories.tolist())
 
 
 def is_number(value: Any) -> bool:

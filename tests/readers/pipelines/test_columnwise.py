@@ -146,9 +146,67 @@ def test_a_curve_that_refuses_missing_values():
     assert_exact(make_pipeline(step, CORES["forest"]()).fit(X[NUMBERS], y), X[NUMBERS])
 
 
-def test_an_answer_says_that_it_rests_on_the_users_word():
-    X = pd.DataFrame({"debt": np.arange(20.0)})
-    model = make_pipeline(marked(SHAPES["capped"]), DecisionTreeClassifier()).fit(X, X.debt > 1)
-    reason = suffice.Explainer(model, X).sufficient(X.iloc[0])
-    assert "marked columnwise" in str(reason)
+def hidden_code(table):
+    """Blanks a code that no constant, and no row of the data, tells of."""
+    return table.mask(table == int("4" * 4), 0)
+
+
+@pytest.fixture(scope="module")
+def coded():
+    X = pd.DataFrame({"pay": np.arange(1, 10) * 1000, "own": [True, False, False] * 3})
+    step = make_column_transformer((marked(hidden_code), ["pay"]), remainder="passthrough")
+    return make_pipeline(step, DecisionTreeClassifier()).fit(X, X.pay > 2500), X
+
+
+def test_an_answer_over_untried_numbers_is_only_tested(coded):
+    model, X = coded
+    reason = suffice.Explainer(model, X).sufficient(X.iloc[5])
+    assert reason.setting.tested == ("pay",)
+    assert "Exact" not in str(reason)
+    assert not suffice.verify(reason, model, X).ok
+
+
+@pytest.mark.parametrize("values", [(0, 9000), [1000, 4000, 4444, 6000]])
+def test_a_small_domain_is_tried_whole(coded, values):
+    model, X = coded
+    explainer = suffice.Explainer(model, X, domain={"pay": values})
+    reason = explainer.sufficient(X.iloc[5])
+    assert "Exact" in str(reason)
+    assert not reason.conditions[0].holds(4444)
     assert suffice.verify(reason, model, X).ok
+    assert explainer.sufficient({"pay": 12_345, "own": True}).setting.tested == ("pay",)
+
+
+def test_categories_booleans_and_small_types_are_tried_whole():
+    X = pd.DataFrame({"job": [*"abc"] * 4, "own": [True, False] * 6, "kids": np.int8(range(12))})
+    step = marked(lambda X: X.assign(job=X.job == "b", kids=X.kids.mask(X.kids == int("101"), 0)))
+    model = make_pipeline(step, DecisionTreeClassifier()).fit(X, X.kids > 5)
+    reason = suffice.Explainer(model, X).sufficient(X.iloc[9])
+    assert reason.setting.tested == ()
+    assert not reason.conditions[0].holds(101)
+
+
+def test_a_derived_column_behind_a_step_leaves_its_sources_tested():
+    X = pd.DataFrame({"a": np.arange(12) % 4, "b": np.arange(12) // 4}).eval("total = a + b")
+    step = make_column_transformer((marked(hidden_code), ["total"]), remainder="passthrough")
+    model = make_pipeline(step, DecisionTreeClassifier()).fit(X, X.total > 2)
+    reason = suffice.Explainer(model, X, derived={"total": "a + b"}).sufficient(X.iloc[0])
+    assert reason.setting.tested == ("a", "b")
+
+
+def test_a_step_that_mixes_one_combination_of_levels_is_refused():
+    X = pd.DataFrame({name: [f"v{i}" for i in range(30)] for name in "abc"})
+
+    def mixing(X):
+        return X.eq("v3").assign(a=(X.a == "v3") | (X == ["v7", "v11", "v23"]).all(axis=1))
+
+    model = make_pipeline(marked(mixing), DecisionTreeClassifier()).fit(X, X.a == "v3")
+    with pytest.raises(suffice.InputError, match="mixes columns"):
+        suffice.Explainer(model, X)
+
+
+def test_a_step_gets_dates_in_their_own_dtype():
+    X = pd.DataFrame({"opened": pd.date_range("2020-06-01", periods=30, freq="MS")})
+    step = marked(lambda X: X.opened.dt.year.to_frame())
+    model = make_pipeline(step, DecisionTreeClassifier()).fit(X, X.opened >= "2022")
+    assert (suffice.Explainer(model, X).predict(X) == model.predict(X)).all()

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
 from suffice.readers.step import PRESENT, FittedStep, number_type
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.transforms import ColumnTransform, levels_in
 from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet
 
@@ -19,7 +19,7 @@ _UNKNOWN = -1.0
 def read_one_hot(fitted: FittedStep) -> list[ColumnTransform]:
     step, outputs = fitted.step, []
     for position, categories in enumerate(step.categories_):
-        slots, n_frequent = _slots(categories.tolist(), _infrequent(step, position))
+        slots, n_frequent = _slots(levels_in(categories), _infrequent(step, position))
         pooled = n_frequent in slots and _pools_unknown(step.handle_unknown)
         coded = _encode(fitted, position, slots, n_frequent if pooled else _UNKNOWN)
         dropped = None if step.drop_idx_ is None else step.drop_idx_[position]
@@ -33,7 +33,7 @@ def read_ordinal(fitted: FittedStep) -> list[ColumnTransform]:
     dtype = number_type(fitted.dtypes[0])
     unknown = _UNKNOWN if step.handle_unknown == "error" else float(dtype.type(step.unknown_value))
     for position, categories in enumerate(step.categories_):
-        present = [level for level in categories.tolist() if not _is_nan(level)]
+        present = [level for level in levels_in(categories) if not _is_nan(level)]
         codes = _slots(present, _infrequent(step, position))[0]
         codes += [step.encoded_missing_value] * (len(categories) - len(present))
         outputs.append(_encode(fitted, position, np.array(codes).astype(dtype).tolist(), unknown))
@@ -67,7 +67,10 @@ def _encode(
     fitted: FittedStep, position: int, codes: Sequence[float], unknown: float
 ) -> ColumnTransform:
     """An input with each of the step's categories turned into its code."""
-    transform, categories = fitted.transforms[position], fitted.step.categories_[position].tolist()
+    transform, categories = (
+        fitted.transforms[position],
+        levels_in(fitted.step.categories_[position]),
+    )
     if getattr(fitted.step, "handle_unknown", None) == "error":
         known = transform.looked_up(categories, [1.0] * len(categories), 0.0)
         fitted.require(known, ValueSet.point(1.0))
@@ -93,7 +96,7 @@ def _slots(categories: list[Any], infrequent: list[Any]) -> tuple[list[float], i
 
 def _infrequent(step: Any, position: int) -> list[Any]:
     by_input = getattr(step, "infrequent_categories_", None)
-    return [] if by_input is None or by_input[position] is None else by_input[position].tolist()
+    return [] if by_input is None or by_input[position] is None else levels_in(by_input[position])
 
 
 def _indicators(coded: ColumnTransform, slots: Iterable[float]) -> list[ColumnTransform]:

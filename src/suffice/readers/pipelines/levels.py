@@ -16,6 +16,7 @@ from suffice.readers.pipelines.parts import branches_of, in_sequence
 from suffice.readers.scikit.estimators import columns_of
 from suffice.readers.scorecard import ScorecardBinning
 from suffice.readers.table import is_tabulated
+from suffice.readers.transforms import levels_in
 from suffice.runtime.scalars import is_missing, plain
 
 
@@ -75,7 +76,7 @@ def _trace(steps: Any, origins: _Origins, found: _Found) -> _Origins:
             continue
         if isinstance(step, (OneHotEncoder, OrdinalEncoder, TargetEncoder)):
             for position, origin in origins.items():
-                _note(origin, step.categories_[position].tolist(), found)
+                _note(origin, levels_in(step.categories_[position]), found)
         origins = _through_branches(step, origins, found) or _through(step, origins)
     return origins
 

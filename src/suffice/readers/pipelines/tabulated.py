@@ -4,6 +4,8 @@ Each input is varied in turn, with the others as in the data's first row. A cate
 whole. A number is tried on and beside each constant that the step holds, and jumps are bisected.
 """
 
+import itertools
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -61,7 +63,7 @@ def read_tabulated(fitted: FittedStep, declared: bool = False) -> list[ColumnTra
         fitted.require(sweep.input, sweep.record(values))
     drivers = _drivers(probe, sweeps)
     outputs = [sweep.output(output) for output, sweep in enumerate(drivers)]
-    _compare_on_mixed_rows(probe, sweeps, drivers, outputs)
+    _compare_on_mixed_rows(probe, sweeps, drivers, outputs, declared)
     for sweep in sweeps if declared else ():
         fitted.trials.record(sweep.input.column, sweep.points)
     return [
@@ -141,8 +143,10 @@ class _Sweep:
             fresh = self.input.source.floor(present[gap] * (1 - share) + present[gap + 1] * share)
             fresh = np.clip(fresh, present[0], present[-1])
         pools = rng.choice(self._observed, _CHECKED_ROWS), self.points, fresh
-        taken = [pool[self._allowed.has_each(self.input.apply(pool))] for pool in pools]
-        return np.concatenate([rng.choice(pool, _CHECKED_ROWS) for pool in taken])
+        return np.concatenate([rng.choice(self.taken(pool), _CHECKED_ROWS) for pool in pools])
+
+    def taken(self, values: Floats) -> Floats:
+        return values[self._allowed.has_each(self.input.apply(values))]
 
     def at(self, values: Floats, output: int) -> Floats:
         """One output at these values of the column, by the real transform."""
@@ -227,11 +231,23 @@ def _drivers(probe: StepProbe, sweeps: list[_Sweep]) -> list[_Sweep]:
 
 
 def _compare_on_mixed_rows(
-    probe: StepProbe, sweeps: list[_Sweep], drivers: list[_Sweep], outputs: list[ColumnTransform]
+    probe: StepProbe,
+    sweeps: list[_Sweep],
+    drivers: list[_Sweep],
+    outputs: list[ColumnTransform],
+    declared: bool,
 ) -> None:
-    """With every input varied at once, which shows what one row of the data kept hidden."""
+    """With every input varied at once, which shows what one row of the data kept hidden.
+
+    A declared step is given every combination, if there are few.
+    """
     rng = np.random.default_rng(0)
     drawn = {sweep: sweep.drawn(rng) for sweep in sweeps}
+    taken = [sweep.taken(sweep.points) for sweep in sweeps]
+    if declared and math.prod(map(len, taken)) <= _MOST_VALUES:
+        every = np.array(list(itertools.product(*taken)))
+        for sweep, values in zip(sweeps, every.T, strict=True):
+            drawn[sweep] = np.append(drawn[sweep], values)
     rows = np.column_stack([sweep.input.apply(drawn[sweep]) for sweep in sweeps])
     found = probe(rows)
     for output, (sweep, transform) in enumerate(zip(drivers, outputs, strict=True)):

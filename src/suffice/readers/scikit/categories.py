@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from suffice.readers.ensemble import Inputs, is_arrow
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.transforms import ColumnTransform, levels_in
 from suffice.runtime import internals
 from suffice.runtime.scalars import is_missing
 
@@ -18,7 +18,7 @@ def categories_of(model: Any) -> dict[int, list[Any]]:
         return {}
     positions = np.flatnonzero(model.is_categorical_).tolist()
     known = preprocessor.transformers_[0][1].categories_
-    return {position: each.tolist() for position, each in zip(positions, known, strict=True)}
+    return {position: levels_in(each) for position, each in zip(positions, known, strict=True)}
 
 
 def known_levels(model: Any) -> dict[str | int, tuple[Any, ...]]:
