@@ -27,7 +27,11 @@ SCORE = (
     + GRID.c * (GRID.job == "y")
     + np.random.default_rng(0).normal(size=len(GRID))
 )
-WIDTHS = {"a": 5, "b": 4, "c": 2}
+
+
+def spread(values):
+    away = (values - values.median()).abs()
+    return 4 * (away.median() or away[away > 0].median())
 
 
 def encoded(estimator, target):
@@ -61,8 +65,8 @@ def distances(row, effort=None, exclude=(), increase=(), decrease=(), bounds=Non
     """Of each row of the grid, by brute force; infinite where a plan may not go."""
     changed, effort = row != GRID, effort or {}
     far = changed.job * effort.get("job", 1.0)
-    for name, width in WIDTHS.items():
-        far += (GRID[name] - row[name]).abs() * effort.get(name, 1 / width)
+    for name in "abc":
+        far += (GRID[name] - row[name]).abs() * effort.get(name, 1 / spread(GRID[name]))
     barred = changed[list(exclude)].any(axis=1) | (changed.sum(axis=1) > (size or 9))
     for name in (*increase, *decrease):
         barred |= (GRID[name] - row[name]) * (1 if name in increase else -1) < 0

@@ -19,7 +19,7 @@ from suffice import (
     Restriction,
     UnsupportedError,
 )
-from tests.questions.plans import GRID, NAMES, OPTIONS, ROWS, distances, fitted, loans
+from tests.questions.plans import GRID, NAMES, OPTIONS, ROWS, distances, fitted, loans, spread
 from tests.small import cart, grid, linear
 
 
@@ -76,7 +76,7 @@ def test_a_margin_keeps_a_plan_off_the_edge():
     model, data, row = loans()
     plan = Explainer(model, data).recourse(row, only=["bill"], margin=0.05)
     assert plan.advice == ("reduce bill from 9,000 to 3,700 (anything from 3,200 to 4,200 works)",)
-    assert (plan.optimal, plan.lower_bound) == (False, pytest.approx(0.48))
+    assert (plan.optimal, plan.lower_bound) == (False, pytest.approx(4800 / spread(data.bill)))
 
 
 def test_a_margin_passes_over_a_range_that_is_too_narrow():
@@ -86,6 +86,8 @@ def test_a_margin_passes_over_a_range_that_is_too_narrow():
     assert explainer.recourse([0], margin=0.03).counterfactual.x.item() == 63
     with pytest.raises(UnsupportedError, match="keeps this margin"):
         explainer.recourse([0], margin=0.5)
+    with pytest.raises(UnsupportedError, match="keeps this margin"):
+        explainer.recourse([0], margin=1e308)
 
 
 def test_a_margin_is_found_past_many_narrow_ranges():
@@ -121,13 +123,13 @@ def test_no_recourse_may_be_due_to_the_range_of_the_data():
         explainer.recourse([0.0, 0.0])
     plan = explainer.recourse([0.0, 0.0], bounds={"x": (0, 5)})
     assert plan.optimal
-    assert plan.distance == pytest.approx(3, rel=1e-3)
+    assert plan.counterfactual.x.item() == 4
 
 
 def test_a_missing_value_can_be_filled_but_none_is_made_missing():
     data = pd.DataFrame({"x": [1.0, 2, 3, 4, np.nan] * 4})
     filled = Explainer(cart(data, data.x > 2), data).recourse({"x": None})
-    assert (filled.distance, filled.advice) == (1, ("change x from missing, so that x >= 2.50001",))
+    assert (filled.distance, filled.advice) == (1, ("change x from missing, so that x >= 3",))
     explainer = Explainer(cart(data, data.x.isna()), data)
     with pytest.raises(NoReasonError):
         explainer.recourse({"x": 1.0})
@@ -152,7 +154,7 @@ def test_a_black_box_is_searched_and_no_optimum_is_claimed(size):
     plan = Explainer(model, data).recourse([0.2] * 6, size=size)
     assert model(plan.counterfactual).all()
     assert (plan.features, plan.optimal, plan.lower_bound) == (("a",), False, 0)
-    assert plan.distance == pytest.approx((2.5 - 0.82) / 3 / np.ptp(data.a), rel=0.01)
+    assert plan.distance == pytest.approx((2.5 - 0.82) / 3 / spread(data.a), rel=0.01)
     assert float(re.findall(r"[\d.]+", plan.advice[0])[-1]) == plan.counterfactual.a.item()
     with pytest.raises(UnsupportedError, match="black box gives no proof"):
         Explainer(model, data).recourse([0.2] * 6, only=["d"])

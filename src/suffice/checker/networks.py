@@ -17,9 +17,12 @@ from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
 from suffice.schema.domain import Domain
 from suffice.schema.floats import last_true
+from suffice.schema.steps import snapped, step_of
 from suffice.schema.valueset import ValueSet
 
 _MOST_POINTS = 100
+_MOST_STEPS = 100_000
+"""Within a radius of this many, a step is too small a part of the distance to matter."""
 
 
 class _Signal(NamedTuple):
@@ -65,8 +68,7 @@ class Stretches:
         if curve is not None:
             start, stop = curve(ends[:, 0])
             value = last_true(lambda x: (curve(x) - start) / (stop - start) <= along, *ends)
-        held = np.round(value) if self.column.whole else self.column.floor(value)
-        return np.asarray(np.clip(held, *ends))
+        return np.asarray(np.clip(snapped(self.column, value), *ends))
 
 
 class NetworkEncoding(Encoding[Stretches]):
@@ -103,7 +105,9 @@ class NetworkEncoding(Encoding[Stretches]):
         choice, stretches, terms = Choice(self.program, len(ends)), [], []
         for option, (start, stop) in enumerate(added):
             curve = first.curves[read[0]] if curved[option] else None
-            steps = float(np.ptp(ends[option, :, 0])) if column.whole and not curve else math.inf
+            step = 0.0 if curve else step_of(column)
+            with np.errstate(invalid="ignore"):
+                steps = np.round(np.ptp(ends[option, :, 0]) / step) if step else math.inf
             share = self._share(choice.picks(option), steps) if (start != stop).any() else {}
             stretches.append(_Stretch(ends[option], share, curve))
             terms += [(choice.picks(option), start), (share, stop - start)]
@@ -171,7 +175,7 @@ class NetworkEncoding(Encoding[Stretches]):
 
     def _share(self, picked: Linear, steps: float) -> Linear:
         """From 0 to 1 where its stretch is picked, in whole steps if they are few."""
-        if steps <= MOST_INTEGERS:
+        if 1 <= steps <= (_MOST_STEPS if self._count_changes else MOST_INTEGERS):
             share = {self.program.variable(0.0, steps, whole=True): 1 / steps}
         else:
             share = {self.program.variable(): 1.0}

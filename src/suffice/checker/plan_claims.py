@@ -13,25 +13,28 @@ from suffice.checker.failures import RefutedError
 from suffice.checker.instance import Members
 from suffice.checker.note_claims import check_model_notes
 from suffice.checker.reach import Reach
-from suffice.checker.scope import question_text, recourse_text, titles_text
-from suffice.checker.wanted import WantedRow
+from suffice.checker.scope import groups_text, question_text, titles_text, untitled
 from suffice.context.context import Context
 from suffice.context.lifting import lifted, own_restrictions, standing_restrictions
 from suffice.context.query import Query
 from suffice.context.recourse import Recourse
 from suffice.errors import listed
-from suffice.models.outcome import other_than
+from suffice.models.network import Network
+from suffice.results.formats.parts import CONDITION
 from suffice.results.plan import NoRecourse, Plan, PlanSet
+from suffice.results.plan_fields import AboutRow
 from suffice.results.text import shown
 from suffice.results.verdict import Claim, Verdict
+from suffice.results.wording import plans
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 
 _SOLVER_GAP = 1e-4
 """A bound is checked to this share of itself, since the solver has a tolerance."""
 _OPTIMAL_GAP = 2e-3
-"""A plan that is called closest may exceed its lower bound by this share at most."""
+"""On a network, a plan that is called closest may exceed its lower bound by this share at most."""
 _LAST_BITS = 1e-9
+_SHARED = ("setting", "notes", "efforts", "steps")
 
 
 def plan_verdict(plan: Plan, query: Query[Context], drawn: bool) -> Verdict:
@@ -46,15 +49,16 @@ def plan_set_verdict(found: PlanSet, query: Query[Context], drawn: bool) -> Verd
             checked = PlanClaims(plan, own).claims()
             claims += [replace(claim, name=f"plan {number} {claim.name}") for claim in checked]
     if found.optimal and all(claim.status != "refuted" for claim in claims):
-        run = partial(_check_none_left_out, found, Reach(Recourse(query)))
+        run = partial(_check_none_left_out, found, Reach(_terms(found[0], query)))
         claims.append(Check("optimal", run, query.schema.decode).claim())
     return _verdict(found[0], query, drawn, claims)
 
 
 def no_recourse_verdict(answer: NoRecourse, query: Query[Context], drawn: bool) -> Verdict:
-    reach = Reach(Recourse(query))
+    reach = Reach(_terms(answer, query))
     checks = [
         Check("prediction", partial(premises.check_prediction, answer, query)),
+        *_terms_check(answer, reach.terms),
         Check("no recourse", partial(_check_none, reach), query.schema.decode),
         Check("remedies", partial(_check_remedies, answer, reach), query.schema.decode),
     ]
@@ -68,14 +72,47 @@ def _verdict(
     return Verdict(
         (*premises.check_origin(answer, query, drawn), *claims, *(n.claim() for n in notes)),
         question_text(query) + titles_text(answer.setting),
-        recourse_text(query),
+        _terms_text(_terms(answer, query)),
     )
+
+
+def _terms(answer: AboutRow, query: Query[Context]) -> Recourse[Context]:
+    return Recourse(query, by_range=answer.efforts is None)
+
+
+def _terms_text(terms: Recourse[Context]) -> str:
+    """Worded from what the checker rebuilt, and with the real names."""
+    stated = replace(terms.stated, setting=untitled(terms.query))
+    lines = [*plans.terms(stated), *plans.margin(stated.question), plans.measure(stated)]
+    return " ".join([*lines, *groups_text(terms.query.context)])
+
+
+def _terms_check(answer: AboutRow, terms: Recourse[Context]) -> list[Check]:
+    """An answer that was saved without its terms claims none."""
+    stating = answer.domain, answer.efforts, answer.steps, answer.outside or None
+    return [Check("terms", partial(_check_terms, answer, terms))] * (stating != (None,) * 4)
+
+
+def _check_terms(answer: AboutRow, terms: Recourse[Context]) -> str:
+    found = terms.stated
+    for what in ("efforts", "steps"):
+        said, due = getattr(answer, what) or {}, getattr(found, what) or {}
+        for name in said | due:
+            if not math.isclose(said.get(name, -1), due.get(name, -1), rel_tol=_LAST_BITS):
+                raise RefutedError(f"The {what} of {name!r} are not those of the data and options.")
+    if list(map(CONDITION.save, answer.domain or ())) != list(
+        map(CONDITION.save, found.domain or ())
+    ):
+        raise RefutedError("Its domain is not the one that the question allows.")
+    if answer.outside != found.outside:
+        raise RefutedError("It does not say rightly where the row is outside its bounds.")
+    return "Its domain, efforts and steps are those of the data and the options."
 
 
 class PlanClaims:
     def __init__(self, plan: Plan, query: Query[Context]) -> None:
         self._plan, self._query = plan, query
-        self._terms = Recourse(query)
+        self._terms = _terms(plan, query)
         self._reach = Reach(self._terms)
 
     def claims(self) -> Iterator[Claim]:
@@ -90,6 +127,7 @@ class PlanClaims:
         if any(claim.status != "confirmed" for claim in premise):
             yield Claim("lower_bound", "not checked", "The plan does not fit this model and row.")
             return
+        yield from (check.claim() for check in _terms_check(self._plan, self._terms))
         yield Check("distance", self._distance).claim()
         yield Check("conditions", self._conditions, decode).claim()
         yield Check("lower_bound", self._lower_bound, decode).claim()
@@ -97,7 +135,9 @@ class PlanClaims:
     @cached_property
     def _row(self) -> Floats:
         plan = self._plan
-        return regions.coded_row(self._reach.domain, plan.counterfactual, plan.question.row or ())
+        return regions.coded_row(
+            self._reach.of_row(self._terms.ranges), plan.counterfactual, plan.question.row or ()
+        )
 
     def _counterfactual(self) -> str:
         plan, row, context = self._plan, self._row, self._query.context
@@ -130,10 +170,10 @@ class PlanClaims:
         region = regions.narrowed(whole.within(whole.fixing(row, kept)), conditions)
         if not regions.contains(region, row):
             raise RefutedError("The counterfactual itself does not meet them.")
-        if self._has_margin:
-            self._check_margin(self._terms.near(row))
         label = int(query.context.black_box.predict(row[None])[0])
-        if (found := self._reach.finder.find([WantedRow(region, other_than(label))])) is not None:
+        if self._has_margin:
+            self._check_margin(whole, self._reach.of_row(self._terms.near(row)), label)
+        if (found := self._reach.exception(region, label)) is not None:
             raise RefutedError("This row follows the advice, but is classified otherwise.", found)
         return "Every row that follows the advice gets that prediction."
 
@@ -141,13 +181,17 @@ class PlanClaims:
     def _has_margin(self) -> bool:
         return bool(self._query.question.margin)
 
-    def _check_margin(self, near: Domain) -> None:
-        if not regions.same_values(near, regions.narrowed(near, self._plan.conditions)):
+    def _check_margin(self, whole: Domain, near: Domain, label: int) -> None:
+        inside = whole.within(near.box)
+        if not regions.same_values(inside, regions.narrowed(inside, self._plan.conditions)):
             raise RefutedError("They do not keep the margin that was asked for.")
+        # The condition on a group lists only the data's combinations.
+        if whole.combinations and (found := self._reach.exception(near, label)) is not None:
+            raise RefutedError("This row is within the margin, but is classified otherwise.", found)
 
     def _lower_bound(self) -> str:
         plan = self._plan
-        if plan.optimal and plan.lower_bound < plan.distance * (1 - _OPTIMAL_GAP):
+        if plan.optimal and plan.lower_bound < plan.distance * (1 - _slack(self._query)):
             raise RefutedError("It is called closest, but its own lower bound does not show that.")
         limit = plan.lower_bound * (1 - _SOLVER_GAP)
         if limit <= 0:
@@ -158,14 +202,17 @@ class PlanClaims:
         return f"No plan has a distance below {limit:.6g}."
 
 
+def _slack(query: Query[Context]) -> float:
+    return _OPTIMAL_GAP if isinstance(query.context.form.on_inputs, Network) else _SOLVER_GAP
+
+
 def _check_alternatives(found: PlanSet) -> str:
     asked, first = found.question, found[0]
     for plan in found:
         is_narrower = set(asked.exclude) <= set(plan.question.exclude)
         same = replace(plan.question, exclude=asked.exclude) == asked
-        if not (
-            is_narrower and same and (plan.setting, plan.notes) == (first.setting, first.notes)
-        ):
+        alike = all(getattr(plan, part) == getattr(first, part) for part in _SHARED)
+        if not (is_narrower and same and alike):
             raise RefutedError("They do not answer one question.")
         if found.optimal and not plan.optimal:
             raise RefutedError("They are called closest, but one of them is not.")
@@ -178,30 +225,46 @@ def _check_alternatives(found: PlanSet) -> str:
 
 
 def _check_none_left_out(found: PlanSet, reach: Reach) -> str:
+    """Each plan is the nearest, but for variations on those before it."""
+    chosen = [reach.query.units.indices(plan.features) for plan in found]
+    limits = [plan.lower_bound * (1 - _slack(reach.query)) for plan in found]
+    is_full = len(found) == found.k
+    for count, limit in enumerate(limits if is_full else [*limits, math.inf]):
+        _check_variations(chosen[:count], limit, reach)
+    others = "Any plan that is nearer than one of these" if is_full else "Any other plan"
+    return f"{others} contains an earlier one, or one as near that changes only features of that."
+
+
+def _check_variations(chosen: list[Members], limit: float, reach: Reach) -> None:
     """Lawler's method: a plan that does not contain a known one leaves a feature of it alone."""
-    units, is_full = reach.query.units, len(found) == found.k
-    limit = found[-1].lower_bound * (1 - _SOLVER_GAP) if is_full else math.inf
-    chosen = [units.indices(plan.features) for plan in found]
-    waiting, seen = [frozenset[int]()] * (limit > 0), set[Members]()
+    waiting, seen = [(frozenset[int](), limit)] * (limit > 0), set[tuple[Members, float]]()
     while waiting:
-        if (row := reach.plan(fixed := waiting.pop(), limit)) is None:
+        fixed, limit = waiting.pop()
+        if (row := reach.plan(fixed, limit)) is None:
             continue
-        if (part := _known_part(reach.changed(row), chosen, reach)) is None:
+        if (known := _known_part(row, chosen, reach)) is None:
             raise RefutedError("This plan is no variation on them, and is left out.", row[None])
-        children = {fixed | {member} for member in part} - seen
-        seen |= children
-        waiting += children
-    nearer = " that is nearer than the last" * is_full
-    return f"Any other plan{nearer} contains one that changes only features of one of these."
+        part, distance = known
+        children = {fixed | {member} for member in part}
+        waiting += [(child, limit) for child in children if (child, limit) not in seen]
+        seen |= {(child, limit) for child in children}
+        # A plan that is nearer than the part is no variation on it.
+        if (nearer := min(distance, limit) * (1 - 4 * _slack(reach.query))) > 0:
+            waiting.append((fixed, nearer))
 
 
-def _known_part(changed: Members, chosen: list[Members], reach: Reach) -> Members | None:
-    """The features of a plan, all among `changed` and among those of a chosen plan."""
+def _known_part(row: Floats, chosen: list[Members], reach: Reach) -> tuple[Members, float] | None:
+    """Features that the row and a chosen plan both change, and with which a plan is as near.
+
+    With them comes the distance beyond which any plan that contains them is a variation.
+    """
+    changed, slack, measure = reach.changed(row), _slack(reach.query), reach.terms.distance.of
     if contained := [members for members in chosen if members <= changed]:
-        return min(contained, key=len)
+        return min(contained, key=len), 0.0
     for common in filter(None, (members & changed for members in chosen)):
-        if (row := reach.plan(reach.query.units.all - common)) is not None:
-            return reach.changed(row)
+        part = reach.nearest(reach.query.units.all - common, slack)
+        if part is not None and measure(part) <= measure(row) * (1 + 2 * slack):
+            return reach.changed(part), measure(part)
     return None
 
 
@@ -213,7 +276,11 @@ def _check_none(reach: Reach) -> str:
 
 def _check_remedies(answer: NoRecourse, reach: Reach) -> str:
     terms, examples = reach.terms, answer.examples
-    rows = np.empty(0) if examples is None else regions.coded_rows(reach.domain, examples)
+    rows = (
+        np.empty(0)
+        if examples is None
+        else regions.coded_rows(reach.of_row(terms.ranges), examples)
+    )
     if len(rows) != len(answer.remedies):
         raise RefutedError("There is not one example for each remedy.")
     in_force = {*own_restrictions(terms), *standing_restrictions(terms)}

@@ -18,6 +18,7 @@ from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
 from suffice.schema.formulas import ValueOf
+from suffice.schema.steps import snapped
 from suffice.schema.valueset import ValueSet
 
 _CLEAR_MARGIN = 1e-4
@@ -160,7 +161,7 @@ class ProgramSearch:
                         noise = rng.normal(size=GUESSES) * rng.integers(2, size=GUESSES)
                         values = evaluated(number.value, solution) + number.size * scales * noise
                         values = np.clip(values, low, high)
-                        drawn[cells] = np.round(values) if column.whole else column.floor(values)
+                        drawn[cells] = snapped(column, values)
                     table[1:, at] = drawn[cells][1:]
                 elif self._radius is not None and low < high:
                     table[1:, at] = _nearest(self._radius.distance.row[at], low, high)

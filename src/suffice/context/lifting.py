@@ -33,7 +33,7 @@ def own_restrictions(recourse: Recourse[C]) -> list[Restriction]:
 def standing_restrictions(recourse: Recourse[C]) -> list[Restriction]:
     """Those that come from the explainer and its data."""
     context = recourse.query.context
-    numbers = (context.schema.names[at] for at in np.flatnonzero(recourse.numeric))
+    numbers = (c.name for c in context.schema.columns if c.numeric and not c.dated)
     return [
         *(Restriction("constraint", constraint.text) for constraint in context.constraints),
         *(Restriction("domain", name) for name in context.stated_domain),
@@ -66,7 +66,7 @@ def lifted(recourse: Recourse[C], restrictions: Collection[Restriction]) -> Reco
         constraints = tuple(c for c in context.constraints if stays("constraint", c.text))
         stated = {n: values for n, values in context.stated_domain.items() if stays("domain", n)}
         context = replace(context, constraints=constraints, stated_domain=stated, origin=None)
-    return Recourse(replace(query, question=question, context=context))
+    return replace(recourse, query=replace(query, question=question, context=context))
 
 
 def _beyond(recourse: Recourse[C], name: str) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,11 +15,12 @@ from suffice.context.scores import WITHIN, scorer
 from suffice.errors import InputError, Message, option
 from suffice.models.outcome import Outcome, other_than
 from suffice.results.condition import Condition
-from suffice.results.option_checks import at_least_zero
+from suffice.results.option_checks import at_least_zero, stated_values
 from suffice.results.question import (
     TIME_LIMIT,
     Asked,
     Question,
+    Setting,
     checked_question,
 )
 from suffice.results.reason import Reason
@@ -27,6 +28,7 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
 from suffice.schema.features import Units
+from suffice.schema.formulas import Constraint
 from suffice.schema.table import Schema
 
 C_co = TypeVar("C_co", bound=Context, covariant=True)
@@ -44,6 +46,8 @@ class Query(Generic[C_co]):
     deadline: Deadline
     centre: float | None = None
     """For a regressor, the row's prediction, around which the context has its bands."""
+    free_dummies: bool = field(default=False, kw_only=True)
+    """Whether a change may turn any of a category's dummies on or off, as it once could."""
 
     @cached_property
     def prediction(self) -> int | None:
@@ -83,12 +87,33 @@ class Query(Generic[C_co]):
         return other_than(prediction) if target is None else Outcome(target)
 
     @cached_property
+    def dummies(self) -> tuple[Constraint, ...]:
+        """They keep a changed row to one level of each category that is given as dummies."""
+        question, row = self.question, self.row
+        changes = question.kind in ("contrastive", "recourse") and question.unit == "feature"
+        if row is None or self.free_dummies or not (changes and question.is_exact):
+            return ()
+        return tuple(filter(None, (each.kept_from(row) for each in self.context.dummies)))
+
+    @property
+    def setting(self) -> Setting:
+        names, setting = tuple(each.text for each in self.dummies), self.context.setting
+        return replace(setting, dummies=names) if names else setting
+
+    def around_row(self, domain: Domain) -> Domain:
+        """One of the context's domains, as it stands for this row."""
+        assert self.row is not None
+        domain = domain.including(self.row, self.context.stated_domain)
+        constraints = (*domain.constraints, *self.dummies)
+        return replace(domain, constraints=constraints) if self.dummies else domain
+
+    @cached_property
     def domain(self) -> Domain:
         """What an exact question ranges over."""
         context, row, epsilon = self.context, self.row, self.question.epsilon
         if row is None:
             return context.domain
-        domain = context.domain.including(row, context.stated_domain)
+        domain = self.around_row(context.domain)
         if epsilon is None:
             return domain
         ranges = context.ranges
@@ -124,7 +149,7 @@ class Query(Generic[C_co]):
             features=self.units.named(members),
             prediction=self.label,
             question=self.question,
-            setting=self.context.setting,
+            setting=self.setting,
             notes=(*fields.pop("notes", ()), *self.context.notes),
             **fields,
         )
@@ -137,6 +162,8 @@ def ask(
     context = _fit_for(context, row, options)
     if context.regressor and row is None and options["loss"] == "flip":
         options["loss"] = "variance"
+    if options.get("bounds") is not None:
+        context, options["bounds"] = _reaching(context, options["bounds"])
     coded, schema = None, context.schema
     if row is not None:
         context, coded, schema = locate(context, row)
@@ -170,6 +197,15 @@ def ask(
 def about_scores(context: C, time_limit: float | None) -> Query[C]:
     """An exact global question that needs no classes, and so suits a regressor too."""
     return Query(context, Question("sufficient"), None, context.schema, deadline_of(time_limit))
+
+
+def _reaching(context: C, bounds: Any) -> tuple[C, dict[str, Any]]:
+    """The context whose dates go as far as the bounds, and those as the columns spell them."""
+    schema = context.schema
+    stated = schema.stated(stated_values(bounds, "bounds"))
+    dates = {n: x for n, x in stated.items() if schema.columns[schema.position(n)].dated}
+    lacking = schema.lacking(dates)
+    return context.widened(lacking) if any(lacking.values()) else context, stated
 
 
 def _fit_for(context: C, row: Any, options: Mapping[str, Any]) -> C:

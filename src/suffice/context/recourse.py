@@ -1,19 +1,24 @@
 """The terms of a question of recourse: which rows a plan may reach, and how far each is."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic
 
 import numpy as np
 
+from suffice.context.conditions import as_conditions
 from suffice.context.query import C_co, Query
 from suffice.errors import InputError, listed, option, unknown
+from suffice.results.plan_fields import AboutRow
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column, MisfitError
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain, is_range, stated_set
+from suffice.schema.features import Features
 from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.formulas import Junction, LinearTest, Predicate
+from suffice.schema.steps import Stepped, on_steps, step_of
 from suffice.schema.valueset import ValueSet
 
 _PRESENT = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
@@ -23,6 +28,8 @@ _NO_VALUES = np.empty(0)
 @dataclass(frozen=True, eq=False)
 class Recourse(Generic[C_co]):
     query: Query[C_co]
+    by_range: bool = False
+    """For a plan that was saved without its efforts: those go by ranges, and there are no steps."""
 
     @property
     def row(self) -> Floats:
@@ -31,7 +38,7 @@ class Recourse(Generic[C_co]):
 
     @cached_property
     def numeric(self) -> Bools:
-        return np.array([c.kind in ("number", "integer") for c in self._columns])
+        return np.array([c.numeric for c in self._columns])
 
     @cached_property
     def widths(self) -> Floats:
@@ -46,25 +53,52 @@ class Recourse(Generic[C_co]):
         for name in sorted(question.effort or {}, key=self.query.schema.names.__contains__):
             effort[self.columns_named(name)] = (question.effort or {})[name]
         once = np.where(np.isnan(effort), 1.0, effort)
-        slope = np.where(np.isnan(effort), 1 / self.widths, effort) * self.numeric
+        spreads = self.widths if self.by_range else self.query.context.spreads
+        slope = np.where(np.isnan(effort), 1 / spreads, effort * self._units) * self.numeric
         owner = self.query.context.features.of_column
         return Distance(self.row, slope, once * ~self.numeric, once, owner, question.size)
 
-    @cached_property
-    def _margins(self) -> Floats:
-        """By how much each changed number may be off."""
-        margins = self.query.question.margin * self.widths * self.numeric
-        return np.where([column.whole for column in self._columns], np.floor(margins), margins)
+    @property
+    def stated(self) -> AboutRow:
+        """These terms, as an answer states them."""
+        query, names = self.query, self.query.schema.names
+        domain = replace(self.ranges, schema=query.schema)
+        efforts = self.distance.slope / self._units + self.distance.fee
+        numbers = [c for c in self.domain.schema.columns if c.numeric and not c.dated]
+        bounded = sorted(map(query.schema.position, query.question.bounds or ()))
+        return AboutRow(
+            prediction=query.label,
+            score=query.score,
+            notes=query.context.notes,
+            question=query.question,
+            setting=query.setting,
+            domain=as_conditions(domain, domain, self.row, range(len(domain.features))),
+            efforts=None if self.by_range else dict(zip(names, efforts.tolist(), strict=True)),
+            steps=None if self.by_range else {c.name: step_of(c) for c in numbers},
+            outside=tuple(names[at] for at in bounded if not self._bounds(at).has(self.row[at])),
+        )
 
     @cached_property
     def domain(self) -> Domain:
         """The rows that a plan may reach, the row itself among them."""
-        context = self.query.context
-        domain = self._narrowed(context.bounded_domain.including(self.row, context.stated_domain))
-        if self.query.question.neighbours is None:
+        domain = self.ranges
+        stepped = {
+            at: Stepped.over(domain.schema.columns[at], per_unit, float(self.row[at]))
+            for at, per_unit in self._steps_per_unit().items()
+        }
+        if not stepped:
             return domain
-        spans = map(self._spanned, self._neighbours(self.query.question.neighbours).T, self.numeric)
-        return self._including_row(domain, [a & b for a, b in zip(domain.box, spans, strict=True)])
+        box = (stepped[at].tightened(v) if at in stepped else v for at, v in enumerate(domain.box))
+        return replace(domain, schema=domain.schema.with_columns(stepped), box=tuple(box))
+
+    @cached_property
+    def ranges(self) -> Domain:
+        """As `domain`, with the numbers between the steps."""
+        domain = self._narrowed(self.query.around_row(self.query.context.bounded_domain))
+        if self._nearby is None:
+            return domain
+        box = [a & b for a, b in zip(domain.box, self._nearby, strict=True)]
+        return self._including_row(domain, box)
 
     @cached_property
     def outer_domain(self) -> Domain:
@@ -78,18 +112,27 @@ class Recourse(Generic[C_co]):
     def allows(self, row: Floats) -> bool:
         domain, rows = self.domain, row[None]
         inside = all(domain.has_each(feature, rows)[0] for feature in range(len(domain.features)))
+        inside &= np.array_equal(on_steps(domain.schema, row), row, equal_nan=True)
         return inside and bool(domain.can_occur(rows)[0]) and self.distance.of(row) < math.inf
 
     def margins_of(self, row: Floats) -> Floats:
-        """Those of the numbers that the row changes. A group's columns have none."""
-        owner = self.query.context.features.of_column
-        return np.where(
-            self.distance.changed(row) & (np.bincount(owner)[owner] == 1), self._margins, 0.0
-        )
+        """By how much each number that the row changes may be off."""
+        with np.errstate(over="ignore"):
+            margins = np.minimum(self.query.question.margin * self.widths, FLOAT32_MAX)
+        whole = np.array([column.whole for column in self._columns])
+        whole |= np.equal(self.query.context.steps_per_unit, 1) & (not self.by_range)
+        moved = self.distance.changed(row) & self.numeric
+        return np.where(moved, np.where(whole, np.floor(margins), margins), 0.0)
 
     def near(self, row: Floats) -> Domain:
-        """The rows whose changed numbers are off by no more than the margin."""
-        return self.query.domain.including(row, ()).around(row, self.margins_of(row))
+        """The rows whose changed numbers are off by no more than the margin.
+
+        A number can be off in a group too, so these are not held to the data's combinations.
+        """
+        domain = self.query.domain.including(row, ())
+        apart = replace(domain, features=Features.of(domain.schema, {}), combinations={})
+        # A hair wider, so that 3.7 - 0.086 reaches 3.614 and can be printed so.
+        return apart.around(row, self.margins_of(row) * (1 if self.by_range else 1 + 1e-9))
 
     def columns_named(self, name: str) -> list[int]:
         """A column, or those of a group."""
@@ -101,16 +144,48 @@ class Recourse(Generic[C_co]):
     def _columns(self) -> tuple[Column, ...]:
         return self.query.context.schema.columns
 
+    @property
+    def _units(self) -> Floats:
+        return np.array([column.unit for column in self._columns])
+
+    def _steps_per_unit(self) -> dict[int, float]:
+        """For the columns of floats, but for those whose values are settled in another way."""
+        context, bounds = self.query.context, self.query.question.bounds or {}
+        if self.by_range:
+            return {}
+        choices = {context.schema.position(name): s for name, s in context.stated_domain.items()}
+        choices |= {context.schema.position(name): stated for name, stated in bounds.items()}
+        free = {at for at, stated in choices.items() if not is_range(stated)}
+        free |= {at for columns in context.features.columns if columns[1:] for at in columns}
+        for at, values in enumerate(self._nearby or ()):
+            free |= {at} if all(low == high for low, high in values.spans) else set()
+        # Short decimals cannot balance an equation among numbers that have all their digits.
+        for columns in (c for each in context.constraints for c in _equated(each.predicate)):
+            sources = [at for at in columns if at < len(self.row)]
+            free |= set() if all(map(self._is_in_steps, sources)) else set(sources)
+        return {at: n for at, n in enumerate(context.steps_per_unit) if n and at not in free}
+
+    def _is_in_steps(self, at: int) -> bool:
+        context = self.query.context
+        if not (per_unit := context.steps_per_unit[at]):
+            return True
+        seen = context.observed[at]
+        return np.array_equal(Stepped.over(self._columns[at], per_unit, math.nan).floor(seen), seen)
+
+    def _bounds(self, at: int) -> ValueSet:
+        column = self._columns[at]
+        return _bounds(column, (self.query.question.bounds or {})[column.name])
+
     def _narrowed(self, domain: Domain) -> Domain:
         context, question = self.query.context, self.query.question
         # No plan advises making a value missing, unless its bounds list that.
         box = [values & _PRESENT if values.missing else values for values in domain.box]
-        for name, stated in (question.bounds or {}).items():
+        for name in question.bounds or ():
             at = context.schema.position(name)
             limits = (
                 domain.box[at] if name in context.stated_domain else context.form.accepted.get(at)
             )
-            bounds = _bounds(self._columns[at], stated)
+            bounds = self._bounds(at)
             box[at] = bounds if limits is None else bounds & limits
         for at, side in self._one_way().items():
             box[at] &= side
@@ -133,7 +208,7 @@ class Recourse(Generic[C_co]):
         for name in (*question.increase, *question.decrease):
             at = self.query.schema.position(name)
             column, own = self._columns[at], float(self.row[at])
-            if column.kind == "category" and not getattr(column.dtype, "ordered", False):
+            if not column.ordered:
                 raise InputError(
                     f"Column {name!r} holds categories with no order, so it cannot rise or fall. "
                     "List the values that it may take in " + option("bounds") + "."
@@ -147,6 +222,13 @@ class Recourse(Generic[C_co]):
             if box[at] is not domain.box[at]:
                 box[at] = column.tightened(box[at] | ValueSet.point(own))
         return domain.within(tuple(box))
+
+    @cached_property
+    def _nearby(self) -> list[ValueSet] | None:
+        """The values of each column among the neighbours, if the question keeps to those."""
+        if (count := self.query.question.neighbours) is None:
+            return None
+        return list(map(self._spanned, self._neighbours(count).T, self.numeric))
 
     def _neighbours(self, count: int) -> Floats:
         """The real rows nearest to the row, among those that have the outcome."""
@@ -167,6 +249,13 @@ class Recourse(Generic[C_co]):
         if not numeric or not finite:
             return ValueSet.of(finite)
         return ValueSet.between(min(finite), max(finite))
+
+
+def _equated(predicate: Predicate) -> list[frozenset[int]]:
+    """The columns of each equation in it."""
+    if isinstance(predicate, Junction):
+        return [columns for part in predicate.parts for columns in _equated(part)]
+    return [predicate.columns] * (isinstance(predicate, LinearTest) and predicate.relation == "==")
 
 
 def _bounds(column: Column, stated: tuple[float, float] | list[object]) -> ValueSet:

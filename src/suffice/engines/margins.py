@@ -17,6 +17,7 @@ from suffice.schema.valueset import ValueSet
 from suffice.search.oracle import UndecidedError
 
 _MOST_SEARCHES = 60
+_MOST_PLACES = 200
 _LEAP = 2.0
 _DIGITS = 3
 """Of the margin, to which a number is rounded."""
@@ -66,16 +67,31 @@ def _diving(terms: Terms, edge: Floats | None, deadline: Deadline) -> Floats | N
 
 def _pushed(terms: Terms, edge: Floats) -> Floats:
     """Each changed number moved on by its margin, and to a short number."""
-    row, margins = edge.copy(), terms.margins_of(edge)
+    row, margins, domain = edge.copy(), terms.margins_of(edge), terms.domain
     for at in np.flatnonzero(margins).tolist():
-        column, falls = terms.query.schema.columns[at], _falls(terms, at, edge[at])
-        places = _DIGITS - math.ceil(math.log10(margins[at]))
+        column, falls = domain.schema.columns[at], _falls(terms, at, edge[at])
+        places = min(_DIGITS - math.ceil(math.log10(margins[at])), _MOST_PLACES)
         sign = -1 if falls else 1
         steps = math.ceil((sign * edge[at] + margins[at]) * 10.0**places)
-        row[at] = (column.floor if falls else column.ceil)(
-            round(sign * steps / 10.0**places, places)
-        )
+        short = round(sign * steps / 10.0**places, places)
+        row[at] = (column.floor if falls else column.ceil)(short)
+    for feature, combinations in domain.combinations.items():
+        columns = list(domain.features.columns[feature])
+        if margins[columns].any():
+            row = _in_group(terms, edge, row, columns, combinations)
     return row
+
+
+def _in_group(
+    terms: Terms, edge: Floats, pushed: Floats, columns: list[int], combinations: Floats
+) -> Floats:
+    """With the nearest of a group's combinations that moves its numbers as far, if one does."""
+    rows, margins = np.tile(pushed, (len(combinations), 1)), terms.margins_of(edge)
+    rows[:, columns] = combinations
+    for at in np.intersect1d(columns, np.flatnonzero(margins)).tolist():
+        sign = -1 if _falls(terms, at, edge[at]) else 1
+        rows = rows[sign * (rows[:, at] - edge[at]) >= margins[at]]
+    return rows[terms.distance.terms(rows).sum(axis=1).argmin()] if len(rows) else pushed
 
 
 def _falls(terms: Terms, at: int, value: float) -> bool:

@@ -33,7 +33,7 @@ def by_paths(query: Query[Workspace]) -> bool:
             + option("unit", "feature")
             + ", or leave those out."
         )
-    return query.row is not None and query.context.paths_suffice
+    return query.row is not None and query.context.paths_suffice and not query.dummies
 
 
 def case_of(query: Query[Workspace]) -> Case:

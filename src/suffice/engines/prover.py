@@ -32,7 +32,10 @@ class Prover:
         near: Floats,
         deadline: Deadline,
     ) -> Certificate | Floats | None:
-        oracle = self._oracles.get(trees, lambda: EnsembleOracle(trees, region.schema, near[None]))
+        schema = region.schema
+        oracle = self._oracles.get(
+            (trees, schema.columns), lambda: EnsembleOracle(trees, schema, near[None])
+        )
         free = np.zeros(len(near))
         distance, limit = within or (Distance(near, free, free, free, np.arange(len(near))), 1.0)
         with suppress(TimeLimitError):

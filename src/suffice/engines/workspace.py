@@ -1,7 +1,6 @@
 """A context with the engines that its questions share, each built when it is first needed."""
 
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
@@ -28,17 +27,22 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
 from suffice.schema.domain import MAX_ENUMERATED, Domain
+from suffice.schema.steps import Stepped, on_steps
+from suffice.schema.table import Schema
 from suffice.values.paths import Paths
 from suffice.values.redrawn import RedrawnModel
 from suffice.values.regions import PathRegions
+
+_FEW_ROWS = 500
+"""Each plan has an oracle of its own, which looks for plain values in this many rows."""
 
 
 class Workspace(Context):
     def oracle_of(self, domain: Domain, deadline: Deadline) -> BoxOracle:
         """For the nearest row that can occur. A network's program takes groups as they are."""
         oracle = self.box_oracle(domain, deadline)
-        if self._network is not None and domain.combinations:
-            return self._network.within(domain)
+        if isinstance(oracle, NetworkOracle) and domain.combinations:
+            return oracle.within(domain)
         return self.restricted(oracle, domain)
 
     def box_oracle(self, domain: Domain, deadline: Deadline, needed: float = 0) -> BoxOracle:
@@ -46,7 +50,10 @@ class Workspace(Context):
 
         A black box with a large domain is enumerated in parts, of `needed` points if need be.
         """
-        oracle = self._ensemble or self._network
+        schema, oracle = domain.schema, self._oracle
+        if any(isinstance(column, Stepped) for column in schema.columns):
+            rows = self._inputs[:: len(self._inputs) // _FEW_ROWS + 1]
+            oracle, _ = self._stepped.get(id(schema), lambda: (self._on(schema, rows), schema))
         if oracle is None and not domain.enumerable:
             return PartialEnumeration(self.predict, self.pace, domain, self.data, needed)
         return oracle or self.enumeration(domain, deadline)
@@ -57,8 +64,8 @@ class Workspace(Context):
             return oracle
         if self.input_trees is not None:
             return ConstrainedTrees(oracle, self.input_trees, domain)
-        if self._network is not None and not domain.is_product:
-            return self._network.within(domain)
+        if isinstance(oracle, NetworkOracle) and not domain.is_product:
+            return oracle.within(domain)
         return respecting_groups(oracle, domain)  # An enumeration heeds the rest by itself.
 
     @property
@@ -130,16 +137,20 @@ class Workspace(Context):
         return impurity_decreases(unbanded(self.model), self.trees, self.data, self.predictions)
 
     @cached_property
-    def _ensemble(self) -> EnsembleOracle | None:
-        trees = self.input_trees
-        return None if trees is None else EnsembleOracle(trees, self.schema.of_model, self._inputs)
+    def _oracle(self) -> BoxOracle | None:
+        return self._on(self.schema, self._inputs)
+
+    def _on(self, schema: Schema, inputs: Floats) -> BoxOracle | None:
+        """It gives only values that the schema holds, and of those it prefers the `inputs`."""
+        form, schema = self.form.on_inputs, schema.of_model
+        inputs = on_steps(schema, inputs)
+        if isinstance(form, Trees):
+            return EnsembleOracle(form, schema, inputs)
+        return NetworkOracle(form, schema, inputs) if isinstance(form, Network) else None
 
     @cached_property
-    def _network(self) -> NetworkOracle | None:
-        form = self.form.on_inputs
-        if form.name not in ("linear", "network"):
-            return None
-        return NetworkOracle(cast(Network, form), self.schema.of_model, self._inputs)
+    def _stepped(self) -> Recent[tuple[BoxOracle | None, Schema]]:
+        return Recent(1)  # The schema is kept so that no other can take its identity.
 
     @shared
     def _inputs(self) -> Floats:

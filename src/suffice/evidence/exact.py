@@ -10,7 +10,7 @@ import numpy as np
 
 from suffice.context.conditions import as_conditions, with_share, with_shares
 from suffice.context.query import Query
-from suffice.engines.oracles import case_of, row_oracle
+from suffice.engines.oracles import by_paths, case_of, row_oracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
 from suffice.evidence.examples import nearest, tidy
@@ -144,7 +144,7 @@ class ExactEvidence:
 
     def _example(self, free: Subset, deadline: Deadline) -> Floats | None:
         """Only one tree and a linear model prove that a row exists without finding it."""
-        if self.query.context.paths_suffice:
+        if by_paths(self.query):
             deadline = Deadline()  # The search is one walk over the tree.
         with suppress(TimeLimitError, UndecidedError):
             deadline.check()

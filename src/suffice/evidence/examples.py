@@ -1,5 +1,6 @@
 """Makes counterexamples believable: close to the row, in values that the data has."""
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -10,9 +11,10 @@ from suffice.oracles.base import Case
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
+from suffice.schema.steps import Stepped
 
 _CANDIDATES = 512
-_OPTIONS = 7
+_OPTIONS = 9
 _TURNS, _SHARED_TURNS = 32, 8
 """Up to this many changed values are tidied one by one; more are tidied in a few runs."""
 _CELLS_AT_ONCE = 250_000
@@ -55,8 +57,10 @@ def nearest(context: Workspace, case: Case, row: Floats, deadline: Deadline) -> 
     row = row.copy()
     with suppress(TimeLimitError):
         for column in _lone_columns(case):
-            kind = context.schema.columns[column].kind
-            if _differs(row[column], case.row[column]) and kind != "category":
+            source = context.schema.columns[column]
+            if _differs(row[column], case.row[column]) and (
+                source.numeric or source.kind == "boolean"
+            ):
                 _move_nearer(context, case, row, column, deadline)
     return row
 
@@ -91,6 +95,9 @@ def _plainer(context: Workspace, column: int, values: Floats, own: float) -> Flo
         above = observed[np.minimum(np.searchsorted(observed, values), len(observed) - 1)]
         options += [np.where(values > own, below, above), np.where(values > own, above, below)]
     if source.kind == "number":
+        stepped = Stepped.over(source, context.steps_per_unit[column], math.nan)
+        below, above = stepped.floor(values), stepped.ceil(values)
+        options += [np.where(values > own, below, above), np.where(values > own, above, below)]
         for digits in (3, 6):
             short = np.array([float(f"{value:.{digits}g}") for value in values.tolist()])
             further = short + np.sign(values - own) * np.abs(short) * 10.0 ** (1 - digits)

@@ -10,7 +10,7 @@ from suffice.errors import TimeLimitError, UnsupportedError
 from suffice.evidence.exact import ExactEvidence
 from suffice.evidence.examples import nearest, tidy
 from suffice.evidence.ranking import ranking
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import distinct_rows
 
@@ -48,9 +48,19 @@ class ProbableEvidence(ExactEvidence):
         plain = nearest(context, case, tidy(context, case, found[None], deadline)[0], deadline)
         for row in (plain, found):
             label = context.black_box.predict(row[None])
-            if case.outcome.met(label)[0] and label[0] == context.predict(row[None])[0]:
+            confirmed = case.outcome.met(label)[0] and label[0] == context.predict(row[None])[0]
+            if confirmed and self._keeps_dummies(row[None])[0]:
                 return row
         return None
+
+    def _keeps_dummies(self, rows: Floats) -> Bools:
+        """A distribution may draw two levels of a category at once, but no example shows that."""
+        own, kept = case_of(self.query).row, np.ones(len(rows), dtype=np.bool_)
+        for constraint in filter(
+            None, (each.kept_from(own) for each in self.query.context.dummies)
+        ):
+            kept &= constraint.predicate(rows)
+        return kept
 
     def _redraw(self, deadline: Deadline) -> Floats | None:
         """The redraw that changes the decision with the fewest new values."""
@@ -61,7 +71,7 @@ class ProbableEvidence(ExactEvidence):
             for count in _DRAWS:
                 rows = context.fitted.redraw(np.tile(case.row, (count, 1)), kept, rng)
                 rows[:, columns] = case.row[columns]  # A redraw may keep only their bins.
-                rows = distinct_rows(rows)
+                rows = distinct_rows(rows[self._keeps_dummies(rows)])
                 rows = rows[case.outcome.met(context.predict_within(rows, deadline))]
                 if len(rows):
                     return np.asarray(rows[(rows != case.row).sum(axis=1).argmin()])

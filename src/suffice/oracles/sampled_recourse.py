@@ -10,12 +10,11 @@ from suffice.errors import TimeLimitError
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain, distinct_rows
+from suffice.schema.steps import on_steps, snapped
 
 _TRIALS, _CELLS_PER_ROUND, _LEAST_TRIALS = 2048, 400_000, 64
 _STARTING_ROUNDS, _STARTS = 8, 3
 _PATIENCE, _LEAST_GAIN = 4, 1e-3
-_DIGITS = 4
-"""A number keeps this many digits of its range, so that advice is short."""
 _AT_AN_END = 0.3
 """How often a random number is put at an end of its range, where it often does the most."""
 
@@ -53,7 +52,8 @@ class SampledRecourse:
         """The row with a few features, or many, taken from real rows and from random ones."""
         sources = self._random_rows()
         if len(real):
-            sources[::2] = real[self._rng.integers(len(real), size=len(sources[::2]))]
+            drawn = real[self._rng.integers(len(real), size=len(sources[::2]))]
+            sources[::2] = on_steps(self._domain.schema, drawn)
         most = min(self._free.sum(), self._distance.size or math.inf)
         sizes = np.floor((most + 1) ** self._rng.random(self._count))
         return self._spliced(self._row, sources, self._some(self._free, sizes))
@@ -112,8 +112,8 @@ class SampledRecourse:
         rows = np.broadcast_to(end, (self._count, len(start))).copy()
         for feature, (at, *others) in enumerate(self._domain.features.columns):
             column = self._domain.schema.columns[at]
-            if self._free[feature] and not others and column.kind in ("number", "integer"):
-                moved = self._short(at, start[at] + share[:, 0] * (rows[:, at] - start[at]))
+            if self._free[feature] and not others and column.numeric:
+                moved = snapped(column, start[at] + share[:, 0] * (rows[:, at] - start[at]))
                 rows[:, at] = np.where((share[:, 0] == 1) | np.isnan(moved), rows[:, at], moved)
         return rows
 
@@ -121,15 +121,10 @@ class SampledRecourse:
         domain, rng, rows = self._domain, self._rng, np.tile(self._row, (self._count, 1))
         for feature in np.flatnonzero(self._free).tolist():
             at, *others = columns = list(domain.features.columns[feature])
-            if others or domain.schema.columns[at].kind in ("category", "boolean"):
+            if others or not (column := domain.schema.columns[at]).numeric:
                 rows[:, columns] = rng.choice(domain.values(feature), self._count)
             else:
                 lows, highs = rng.choice(domain.box[at].spans, self._count).T
                 place = rng.uniform(-_AT_AN_END / 2, 1 + _AT_AN_END / 2, self._count)
-                rows[:, at] = np.clip(self._short(at, lows + place * (highs - lows)), lows, highs)
+                rows[:, at] = np.clip(snapped(column, lows + place * (highs - lows)), lows, highs)
         return rows
-
-    def _short(self, at: int, values: Floats) -> Floats:
-        column, spans = self._domain.schema.columns[at], self._domain.box[at].spans
-        places = _DIGITS - math.ceil(math.log10(spans[-1][1] - spans[0][0] or 1.0))
-        return column.floor(np.round(values, min(places, 0) if column.whole else places))

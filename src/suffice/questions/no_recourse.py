@@ -22,15 +22,7 @@ def no_recourse(terms: Terms) -> NoReasonError:
     query = terms.query
     remedies = _remedies(terms, Deadline(min(_MOST_SECONDS, query.deadline.overtime.remaining)))
     examples = query.schema.decode(np.array(list(remedies.values()))) if remedies else None
-    answer = NoRecourse(
-        remedies=tuple(remedies),
-        examples=examples,
-        prediction=query.label,
-        score=query.score,
-        notes=query.context.notes,
-        question=query.question,
-        setting=query.context.setting,
-    )
+    answer = NoRecourse(remedies=tuple(remedies), examples=examples, **vars(terms.stated))
     return NoReasonError(answer.summary, answer=answer)
 
 

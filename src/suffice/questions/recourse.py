@@ -123,16 +123,12 @@ def _plan(terms: Terms, found: Closest) -> Plan:
         features=query.units.named(_changed(terms, row)),
         conditions=advice(terms, row, query.deadline.overtime),
         counterfactual=query.schema.decode(row[None]),
-        prediction=query.label,
         counterfactual_prediction=context.prediction_for(row),
         distance=distance,
         lower_bound=min(found.lower_bound, distance),
         optimal=_is_proved(terms, found),
-        score=query.score,
         counterfactual_score=context.score_for(row),
-        notes=context.notes,
-        question=query.question,
-        setting=context.setting,
+        **vars(terms.stated),
     )
 
 

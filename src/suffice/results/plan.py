@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, get_args, overload
 
+from suffice.errors import InputError
 from suffice.results import markup
 from suffice.results.formats.codec import (
     FLAG,
     TEXT,
     WHOLE,
     Codec,
+    by_name,
     malformed,
     one_of,
     optional,
@@ -22,8 +25,16 @@ from suffice.results.formats.codec import (
 from suffice.results.formats.parts import CONDITION, NAMES, QUESTION, SETTING
 from suffice.results.formats.tagged import load_tagged, save_tagged
 from suffice.results.formats.values import CELL, NUMBER
+from suffice.results.numbers import number
 from suffice.results.plan_fields import AboutRow, PlanFields
-from suffice.results.question import Question, Restricting, Restriction, Setting
+from suffice.results.question import (
+    OPTIONS,
+    Question,
+    Restricting,
+    Restriction,
+    Setting,
+    checked_question,
+)
 from suffice.results.text import counted, printable
 from suffice.results.wording import plans
 from suffice.results.wording.predictions import prediction_of
@@ -48,6 +59,14 @@ class Plan(PlanFields):
         Whether it is proved that no plan is nearer, beyond rounding.
     score, counterfactual_score
         On `Bands`, the scores of the row and of the counterfactual.
+    domain
+        For each feature, the values among which plans were sought.
+    efforts, steps
+        By column: what a unit of change, or a change of category, adds to the distance; and the
+        number of which a changed value is a multiple, or 0. These and `domain` are None in a plan
+        that was saved without them. Its efforts went by ranges, and only integers had steps.
+    outside
+        The columns in which the row itself breaks `bounds`. A plan may leave those as they are.
     """
 
     kind: ClassVar[str] = "recourse"
@@ -55,7 +74,7 @@ class Plan(PlanFields):
     @property
     def advice(self) -> tuple[str, ...]:
         """Each of `conditions` in words, such as "reduce bill from 9,000 to 4,200 or less"."""
-        return tuple(plans.step(c, self.question, self.setting) for c in self.conditions)
+        return tuple(plans.step(condition, self) for condition in self.conditions)
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as strict JSON."""
@@ -65,7 +84,7 @@ class Plan(PlanFields):
     def from_dict(saved: Mapping[str, Any]) -> Plan:
         """The plan that `to_dict` saved."""
         plan: Plan = load_tagged(Plan.kind, _PLAN, saved, "counterfactual")
-        _check_printable(plan)
+        _check_plan(plan)
         return plan
 
     def __str__(self) -> str:
@@ -73,7 +92,7 @@ class Plan(PlanFields):
 
     def __repr__(self) -> str:
         proved = "closest" if self.optimal else "not proved closest"
-        return f"<Plan: {self.features!r}, distance {self.distance:.3g}, {proved}>"
+        return f"<Plan: {self.features!r}, distance {number(self.distance, 3)}, {proved}>"
 
     def _repr_html_(self) -> str:
         return markup.statements_html("Recourse", [self._claim], self._details)
@@ -98,7 +117,7 @@ class PlanSet(Sequence[Plan]):
     ----------
     optimal
         Whether every search ended in a proof. If there are then fewer than `k`, any other plan
-        contains one that changes only features of one of these.
+        contains one, no farther, that changes only features of one of these.
     """
 
     plans: tuple[Plan, ...]
@@ -135,6 +154,9 @@ class PlanSet(Sequence[Plan]):
         found: PlanSet = load_tagged(PlanSet.kind, _PLAN_SET, saved)
         if not found.plans:
             raise malformed("plans", "is empty")
+        if found.k < 1:
+            raise malformed("k", "is below 1")
+        _check_question(found.question)
         return found
 
     def __str__(self) -> str:
@@ -153,19 +175,22 @@ class PlanSet(Sequence[Plan]):
         return f"The model predicts {prediction_of(self[0])}. Any one of these plans changes that"
 
     def _options(self) -> Iterator[str]:
-        for number, plan in enumerate(self.plans, start=1):
+        for place, plan in enumerate(self.plans, start=1):
             reached = prediction_of(plan).changed_to(plan.counterfactual_prediction)
-            outcome = f"gets {reached}; distance {plan.distance:.3g}"
-            yield f"{number}. {'; '.join(plan.advice)} ({outcome})"
+            outcome = f"gets {reached}; distance {number(plan.distance, 3)}"
+            yield f"{place}. {'; '.join(plan.advice)} ({outcome})"
 
     @property
     def _details(self) -> list[str]:
+        widest = min(self.plans, key=lambda plan: len(plan.question.exclude))
+        asked = replace(widest, question=self.question)
         return [
+            *plans.rounding(self.plans),
             *plans.margin(self.question),
-            *plans.terms(self.question, self.setting),
-            *map(printable, self[0].notes),
-            plans.measure(self.question),
-            plans.set_guarantee(self.optimal, len(self) < self.k),
+            *plans.terms(asked),
+            *map(printable, asked.notes),
+            plans.measure(asked),
+            plans.set_guarantee(asked, self.optimal, len(self) < self.k),
         ]
 
 
@@ -179,6 +204,8 @@ class NoRecourse(AboutRow):
         Each is a tuple of restrictions which, if lifted together, would allow a plan.
     examples
         A table with such a plan's row for each remedy.
+    domain, efforts, steps, outside
+        As in `Plan`.
     """
 
     remedies: tuple[tuple[Restriction, ...], ...]
@@ -188,7 +215,7 @@ class NoRecourse(AboutRow):
     @property
     def summary(self) -> str:
         remedies = plans.remedies(self.remedies, self.setting)
-        return f"{plans.none_exists(prediction_of(self), self.question)} {remedies}"
+        return f"{plans.none_exists(self)} {remedies}"
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as strict JSON."""
@@ -198,6 +225,10 @@ class NoRecourse(AboutRow):
     def from_dict(saved: Mapping[str, Any]) -> NoRecourse:
         """The finding that `to_dict` saved."""
         found: NoRecourse = load_tagged(NoRecourse.kind, _NO_RECOURSE, saved, "examples")
+        _check_terms(found)
+        named = [(r.kind, r.name is not None) for remedy in found.remedies for r in remedy]
+        if not all(found.remedies) or any(has == (kind in _UNNAMED) for kind, has in named):
+            raise malformed("remedies", "has one that does not say what is lifted")
         return found
 
     def __str__(self) -> str:
@@ -211,17 +242,46 @@ class NoRecourse(AboutRow):
 
     @property
     def _details(self) -> list[str]:
-        return [*plans.terms(self.question, self.setting), *map(printable, self.notes)]
+        return [*plans.terms(self), *map(printable, self.notes)]
 
 
-def _check_printable(plan: Plan) -> None:
+def _check_question(question: Question) -> None:
+    if question.kind != "recourse" or not question.row:
+        raise malformed("question", "does not ask for the recourse of a row")
+    try:
+        checked_question(question.kind, question.row, {o: getattr(question, o) for o in OPTIONS})
+    except InputError as error:
+        raise malformed("question", f"is not one that can be asked ({error})") from None
+
+
+def _check_terms(answer: AboutRow) -> None:
+    _check_question(answer.question)
+    if len({part is None for part in (answer.domain, answer.efforts, answer.steps)}) > 1:
+        raise malformed("", "has only some of domain, efforts and steps")
+    for place, amounts in (("efforts", answer.efforts), ("steps", answer.steps)):
+        if not all(0 <= amount < math.inf for amount in (amounts or {}).values()):
+            raise malformed(place, "has a number that is negative or not finite")
+    columns = [column for condition in answer.domain or () for column in condition.columns]
+    named = {*columns, *(answer.efforts or ()), *(answer.steps or ()), *answer.outside}
+    if not named.issubset(answer.question.row or ()):
+        raise malformed("", "names a column that its row lacks")
+    if answer.question.within is not None:
+        NUMBER.load(answer.prediction, "prediction")
+
+
+def _check_plan(plan: Plan) -> None:
     """Its wording computes with these."""
-    if plan.counterfactual is None or not 0 <= plan.lower_bound <= plan.distance < float("inf"):
+    _check_terms(plan)
+    if not {c for each in plan.conditions for c in each.columns} <= set(plan.question.row or ()):
+        raise malformed("conditions", "names a column that the row lacks")
+    if plan.counterfactual is None or not 0 <= plan.lower_bound <= plan.distance < math.inf:
         raise malformed("", "lacks a counterfactual, or a distance at or above its lower bound")
     if plan.question.within is not None:
         NUMBER.load(plan.counterfactual_prediction, "counterfactual_prediction")
 
 
+_UNNAMED = ("size", "neighbours")
+_AMOUNTS = unless(None, optional(by_name(NUMBER)))
 _SCORE = unless(None, optional(NUMBER))
 _ABOUT_ROW = {
     "prediction": CELL,
@@ -229,6 +289,10 @@ _ABOUT_ROW = {
     "notes": NAMES,
     "question": QUESTION,
     "setting": SETTING,
+    "domain": unless(None, optional(sequence(CONDITION))),
+    "efforts": _AMOUNTS,
+    "steps": _AMOUNTS,
+    "outside": unless((), NAMES),
 }
 _PLAN = record(
     Plan,

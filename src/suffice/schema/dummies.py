@@ -1,19 +1,70 @@
-"""Finds the columns that look like the dummies of one category."""
+"""Finds the columns that look like the dummies of one category, and keeps them so."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
 from suffice.schema.features import Features
+from suffice.schema.formulas import (
+    Arithmetic,
+    Constraint,
+    Formula,
+    Junction,
+    LinearTest,
+    Literally,
+    Membership,
+    Relation,
+    ValueOf,
+)
 from suffice.schema.table import Schema
+from suffice.schema.valueset import ValueSet
 
 _STEM = re.compile(r"(.*\w)[_=:. \[-]+[^_=:. \[-]*")
 _TELLING_OVERLAP = 8
 """Independent flags that would meet in this many rows are not kept apart by chance."""
+_FLAG = ValueSet.of([0, 1])
+
+
+class Dummies(NamedTuple):
+    """The columns of one category."""
+
+    name: str
+    positions: tuple[int, ...]
+    complete: bool
+    """Whether every row of the data has one on. If not, a level was dropped."""
+
+    def kept_from(self, row: Floats) -> Constraint | None:
+        """What a change of the row must obey; None if the row has no one level to start from."""
+        own = row[list(self.positions)]
+        if not _FLAG.has_each(own).all() or own.sum() > 1:
+            return None
+        relation: Relation = "==" if self.complete and own.any() else "<="
+        one_on = LinearTest(_sum(self.positions), relation, Literally(1.0), if_missing=False)
+        flags = (Membership(position, _FLAG) for position in self.positions)
+        return Constraint(self.name, Junction((*flags, one_on)))
+
+
+def _sum(positions: Sequence[int]) -> Formula:
+    """By halves, which keeps the formula shallow."""
+    if not (half := len(positions) // 2):
+        return ValueOf(positions[0])
+    return Arithmetic(_sum(positions[:half]), "+", _sum(positions[half:]))
+
+
+def ungrouped_dummies(schema: Schema, features: Features, data: Floats) -> tuple[Dummies, ...]:
+    grouped = [schema.names[at] for columns in features.columns if columns[1:] for at in columns]
+    found = {
+        name: tuple(map(schema.position, names))
+        for name, names in dummy_groups(schema, data, grouped).items()
+    }
+    return tuple(
+        Dummies(name, at, bool(data[:, at].any(axis=1).all())) for name, at in found.items()
+    )
 
 
 def is_one_hot(columns: Sequence[Column], values: Floats) -> bool:

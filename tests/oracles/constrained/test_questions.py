@@ -13,6 +13,7 @@ from suffice.schema.distance import Distance
 from suffice.schema.valueset import ValueSet
 from suffice.search.oracle import UndecidedError
 from tests.oracles.constrained.brute import FORMS, NAMES, SETTINGS, SMOOTH, world_of
+from tests.questions.plans import spread
 
 CASES = [(FORMS[(n + step) % 4], name) for n, name in enumerate(SETTINGS) for step in (0, 2)]
 SMOOTH_CASES = [
@@ -119,7 +120,7 @@ def test_recourse_is_that_of_brute_force(world, only):
     (at,) = world.some(1)
     rows, row = world.rows[NAMES], world.rows.iloc[[at]]
     numbers = rows.drop(columns="kind")
-    moves = (numbers - numbers.iloc[at]).abs() / (numbers.max() - numbers.min())
+    moves = (numbers - numbers.iloc[at]).abs() / numbers.apply(spread)
     moves = moves.assign(kind=1.0).fillna(1.0) * (world.codes != world.codes.iloc[at])
     allowed = world.agreeing(at, set(world.columns) - set(only or world.columns))
     allowed = allowed & (world.labels != world.labels[at])

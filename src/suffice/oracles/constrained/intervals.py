@@ -1,16 +1,19 @@
 """Interval arithmetic on formulas, forwards and backwards (HC4; Benhamou et al., 1999).
 
 Rounding to nearest is monotone, so the same operations on the ends of intervals bound a formula
-just as float64 works it out. Only the way back needs rounding outwards.
+just as it is worked out. Only the way back needs rounding outwards.
 """
 
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from suffice.schema.column import Column
 from suffice.schema.formulas import Arithmetic, Formula, Literally, Sign, ValueOf
+from suffice.schema.steps import Stepped
 from suffice.schema.valueset import ValueSet
 
 TINY = math.ulp(0.0)
@@ -47,9 +50,14 @@ class Interval(NamedTuple):
             low, high = _whole(low, high)
         return Interval(low, high, False, self.whole)
 
-    def widened(self) -> "Interval":
+    def widened(self, precision: type[np.floating[Any]] = np.float64) -> "Interval":
         """It holds every real number that rounds into this one."""
-        return Interval(below(self.low), above(self.high))
+        if precision is np.float64:
+            return Interval(below(self.low), above(self.high))
+        with np.errstate(over="ignore"):
+            ends = np.array(self[:2]).astype(precision)
+            low, high = np.nextafter(ends, np.array([-np.inf, np.inf], precision)).tolist()
+        return Interval(low, high)
 
 
 _ANYTHING = Interval(-math.inf, math.inf, nan=True)
@@ -72,8 +80,8 @@ class Bounds:
                 return Interval(*ends, missing, self.columns[column].whole)
         left, right = self.of(formula.left), self.of(formula.right)
         if formula.sign == "/":
-            return _divided(left, right, _zero_is_positive(formula.right, right))
-        return _combined(left, formula.sign, right)
+            return _rounded(formula, _divided(left, right, _zero_is_positive(formula.right, right)))
+        return _rounded(formula, _combined(left, formula.sign, right))
 
     def finite_of(self, formula: Formula) -> Interval:
         """It holds the finite results, which a division by zero does not widen."""
@@ -81,8 +89,8 @@ class Bounds:
             return self.of(formula)
         left = self.finite_of(formula.left)
         if formula.sign == "/":  # A divisor may be infinite.
-            return hull(_by_either_sign(left, self.of(formula.right)))
-        return _combined(left, formula.sign, self.finite_of(formula.right))
+            return _rounded(formula, hull(_by_either_sign(left, self.of(formula.right))))
+        return _rounded(formula, _combined(left, formula.sign, self.finite_of(formula.right)))
 
     def confine(self, formula: Formula, low: float, high: float) -> None:
         """Keeps the rows in which the formula is a number from `low` to `high`."""
@@ -95,7 +103,7 @@ class Bounds:
         if isinstance(formula, ValueOf):
             self.keep(formula.column, ValueSet.between(wanted.low, wanted.high))
         elif isinstance(formula, Arithmetic):
-            for side, parts in self._operands(formula, wanted.widened()):
+            for side, parts in self._operands(formula, wanted.widened(formula.precision)):
                 own = self.of(side)
                 self.confine(side, *hull(own.cut(part.low, part.high) for part in parts)[:2])
 
@@ -148,6 +156,12 @@ def hull(parts: Iterable[Interval]) -> Interval:
         if part.has_numbers:
             low, high = min(low, part.low), max(high, part.high)
     return Interval(low, high, nan)
+
+
+def _rounded(formula: Arithmetic, results: Interval) -> Interval:
+    if formula.precision is np.float64:
+        return results
+    return results._replace(low=formula.rounded(results.low), high=formula.rounded(results.high))
 
 
 def _combined(x: Interval, sign: Sign, y: Interval) -> Interval:
@@ -215,6 +229,6 @@ def _held(column: Column, low: float, high: float) -> tuple[float, float]:
     """As `Column.tightened`, which costs too much for one interval. No zero is negative."""
     if column.whole:
         return _whole(max(low, column.extent[0]), min(high, column.extent[1]))
-    if column.is_narrow:
+    if column.is_narrow or isinstance(column, Stepped):
         return float(column.ceil(low)), float(column.floor(high)) + 0.0
     return low + 0.0, high + 0.0

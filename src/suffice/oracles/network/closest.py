@@ -30,6 +30,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
 from suffice.schema.formulas import Junction, Membership, Predicate
+from suffice.schema.steps import Stepped
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search.oracle import UndecidedError
@@ -41,6 +42,7 @@ _GROWTH = {"network": 1.5, "linear": 4.0}
 """Of the radius. Only units that may be on or off make a wide ball slow to search."""
 _FIRST_RADIUS = 1 / 32
 _FIRST_ROW_SHARE = 0.25
+_ON_A_STEP = 1e-3
 _MOST_NODES = 2_000
 _MOST_EXCLUDED = 200
 _OUTWARDS = 1 + 1e-12
@@ -119,6 +121,8 @@ class ClosestSearch:
             return
         d = self._distance
         apart = (d.fee > 0) | ((d.owner >= 0) & (d.size is not None))
+        # A value between two steps is an option to itself, so that the others can be counted.
+        apart |= [isinstance(c, Stepped) and c.is_between for c in self._schema.columns]
         for j in np.flatnonzero(apart).tolist():
             self._cuts.around(j, ValueSet.point(self._extended.row[j]))
         for relation in self._relations.all:
@@ -199,7 +203,8 @@ class ClosestSearch:
             if self._closed(node.bound, PROVED_GAP):
                 return False
             row = self._repair.stored(values[:width])
-            between = options.whole[point.option][:width] & (row != values[:width]) & ~np.isnan(row)
+            step = options.step[point.option][:width]
+            between = (step > 0) & ~np.isclose(row, values[:width], 0, _ON_A_STEP * step, True)
             if options.finite and self._split(node, np.flatnonzero(between).tolist(), values):
                 return True
             if not self._exclude(row, options):

@@ -15,6 +15,7 @@ from suffice.models.runs import run_starts
 from suffice.oracles.network.region import InputRegion, Regions, spans_of
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.distance import Distance
+from suffice.schema.steps import step_of
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search.oracle import UndecidedError
@@ -30,6 +31,8 @@ class RowOptions(NamedTuple):
     ends: Floats
     """A row of each option's least value, and one of its greatest."""
     whole: Bools
+    step: Floats
+    """The gap between the values of each option; 0 if it has all between its ends."""
     anchor: Floats
     """The value of each option that is nearest to the row."""
     cost: Floats
@@ -94,6 +97,7 @@ class RowOptions(NamedTuple):
             first_option=first_option,
             ends=np.array([low, high]),
             whole=np.array([each.whole for each in schema.extended_columns])[column],
+            step=np.array(list(map(step_of, schema.extended_columns)))[column],
             anchor=anchor,
             cost=cost,
             rate=np.where(np.isnan(by_option.row), 0.0, by_option.slope),
@@ -113,7 +117,7 @@ class RowOptions(NamedTuple):
     @property
     def finite(self) -> bool:
         """Whether the rows that the network tells apart can be tried one by one."""
-        return bool((self.whole | ~(self.slope.any(axis=1) | self.bend.any(axis=1))).all())
+        return bool(self.step[self.slope.any(axis=1) | self.bend.any(axis=1)].all())
 
     def of_column(self, column: int) -> slice:
         return slice(self.first_option[column], self.first_option[column + 1])

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from suffice.oracles.network.problem import Problem
 from suffice.oracles.network.region import Point
-from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
 from suffice.search.oracle import UndecidedError
@@ -18,7 +18,7 @@ _TOLERANCE = 1e-8
 SOLVER_ERROR = 100 * _TOLERANCE
 """The solver is believed only to this much, for each variable and row that a sum rests on."""
 _MOST_STEPS = 10_000
-"""A longer range of whole numbers is searched as real numbers, which is better conditioned."""
+"""A range of more steps is searched as real numbers, which is better conditioned."""
 
 
 class NetworkProgram:
@@ -100,14 +100,17 @@ class OptionVariables:
         first_option: Ints,
         ends: Floats,
         anchor: Floats,
-        whole: Bools,
+        step: Floats,
     ) -> None:
-        """`ends` has a row of the least values and one of the greatest."""
+        """`ends` has a row of the least values and one of the greatest. A `step` may be 0."""
         self._first_option, self._ends, self._anchor = first_option, ends, anchor
         reach = np.subtract(ends, anchor, out=np.zeros(ends.shape), where=ends[0] < ends[1])
-        self._counted = whole & (np.abs(reach) <= _MOST_STEPS)
-        self._steps = np.where(self._counted, np.abs(reach), reach != 0)
-        self.step = np.where(self._counted, np.sign(reach), reach)
+        self._counted = (step > 0) & (np.abs(reach) <= _MOST_STEPS * step)
+        counts = np.round(
+            np.divide(np.abs(reach), step, out=np.zeros(ends.shape), where=self._counted)
+        )
+        self._steps = np.maximum(counts, reach != 0)
+        self.step = reach / np.maximum(self._steps, 1)
         self.taken = program.add_variables(np.ones(len(anchor)), np.ones(len(anchor)))
         self.along = program.add_variables(self._steps.ravel(), self._counted.ravel()).reshape(
             2, -1
@@ -138,7 +141,8 @@ class MarginProgram(NetworkProgram):
     def __init__(self, problem: Problem, lower: Floats, upper: Floats) -> None:
         super().__init__()
         start, ends = problem.start, np.array([problem.start, problem.stop])
-        self._options = OptionVariables(self, problem.first_option, ends, start, problem.whole)
+        step = problem.whole.astype(np.float64)
+        self._options = OptionVariables(self, problem.first_option, ends, start, step)
         offset, slope = problem.lines[::2], problem.lines[1::2]
         inputs, weights = self._options.linear(offset + slope * start[:, None], slope)
         margin, doubt = self._add_margin(problem, inputs, weights, lower, upper)

@@ -57,7 +57,7 @@ class RowProgram(NetworkProgram):
             self._highs.setOptionValue(name, value)
         o, self._options, self._radius = options, options, radius
         self._variables = variables = OptionVariables(
-            self, o.first_option, o.ends, o.anchor, o.whole
+            self, o.first_option, o.ends, o.anchor, o.step
         )
         inputs, weights = variables.linear(o.shift, o.slope)
         curved = np.flatnonzero(o.bend.any(axis=1))

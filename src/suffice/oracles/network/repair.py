@@ -15,6 +15,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
 from suffice.schema.formulas import Junction, LinearTest, Predicate
+from suffice.schema.steps import step_of
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 
@@ -40,12 +41,11 @@ class Repair:
         self._network, self._schema, self._domain = network, schema, domain
         self._classes, self._distance = classes, distance
         self._types, self._spans = ColumnTypes(schema), spans_of(box)
-        self._whole = np.array([column.whole for column in schema.columns])
         self.clauses = [each for each in relations.all if isinstance(each, Predicate)]
 
     def stored(self, values: Floats) -> Floats:
         """The nearest values that the columns can hold."""
-        return self._types.floor(np.where(self._whole, np.round(values), values))
+        return self._types.nearest(values)
 
     def occurring(self, rows: Floats) -> Bools:
         kept, domain = self._inside(rows), self._domain
@@ -118,7 +118,9 @@ class Repair:
         start = too_near = self._distance.row[column]
         for _ in range(_MOST_ZOOMS):
             width = row[column] - too_near
-            least = max(self._whole[column], _PRECISION * abs(row[column] - start))
+            least = max(
+                step_of(self._schema.columns[column]), _PRECISION * abs(row[column] - start)
+            )
             if abs(width) <= least or deadline.expired:
                 break
             rows = np.tile(row, (len(_SHARES), 1))

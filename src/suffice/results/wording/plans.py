@@ -2,25 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_FLOOR, Context
 from typing import Any
 
 from suffice.results.condition import Condition, value_text
-from suffice.results.numbers import printed_bound, shortest
-from suffice.results.plan_fields import PlanFields
+from suffice.results.numbers import decimal, number, printed_bound, rounded_towards, shortest
+from suffice.results.plan_fields import AboutRow, PlanFields
 from suffice.results.question import Question, Restriction, Setting
-from suffice.results.text import (
-    counted,
-    few,
-    joined,
-    labelled,
-    named,
-    percent,
-    printable,
-    rounded_towards,
-    shown,
-)
-from suffice.results.wording.predictions import Prediction, cut_offs, moved, number, prediction_of
-from suffice.results.wording.scope import provisos
+from suffice.results.text import counted, few, joined, labelled, level, named, percent, printable
+from suffice.results.wording.predictions import Prediction, cut_offs, moved, prediction_of
+from suffice.results.wording.scope import precision, proved, scope
 
 _VALUES_LISTED = 5
 _LIFTED = {
@@ -50,36 +41,75 @@ def before(condition: Condition, question: Question) -> Any:
     return cells if cells[1:] else cells[0]
 
 
-def step(condition: Condition, question: Question, setting: Setting) -> str:
+def step(condition: Condition, plan: AboutRow) -> str:
     """One feature's change, with the values that work: never more than the condition holds."""
-    titles, columns = setting.titles, condition.columns
+    question, titles, columns = plan.question, plan.setting.titles, condition.columns
     name, own, new = named(condition.feature, titles), before(condition, question), condition.value
     if len(condition.ranges) == 1 and isinstance(own, int | float) and new is not None:
         verb = "raise" if new > own else "reduce"
-        return f"{verb} {name} from {_number(own, condition)} to {_range(condition, new > own)}"
+        reached = _range(condition, new > own, _is_stepped(condition, plan))
+        if _is_last(condition, plan, new > own):
+            reached = _number(new, condition)
+        return f"{verb} {name} from {_number(own, condition)} to {reached}"
+    if len(condition.runs) == 1 and not condition.values and None not in (own, new):
+        low, high = condition.runs[0]
+        works = "" if low == high else f" (anything from {level(low)} to {level(high)} works)"
+        return f"move {name} from {level(own)} to {level(new)}{works}"
     change = f"change {name} from {value_text(own, columns, condition.dtype, titles)}"
-    if condition.ranges or len(condition.values) > _VALUES_LISTED:
+    if (
+        condition.ranges
+        or (condition.runs and not condition.values)
+        or len(condition.values) > _VALUES_LISTED
+    ):
         return f"{change}, so that {condition.text(titles)}"
     values = dict.fromkeys([new, *condition.values])
     texts = (value_text(value, columns, condition.dtype, titles) for value in values)
     return f"{change} to {joined(texts, 'or')}"
 
 
-def _range(condition: Condition, rises: bool) -> str:
+def _is_last(condition: Condition, plan: AboutRow, rises: bool) -> bool:
+    """Whether a plan can go no further. Then "0 or less" would be odd advice for a count."""
+    spans = [s for c in plan.domain or () if c.feature == condition.feature for s in c.ranges]
+    last = spans and (spans[-1][1] if rises else spans[0][0])
+    return condition.value == last and not plan.question.margin
+
+
+def _is_stepped(condition: Condition, plan: AboutRow) -> bool:
+    """Then its nearest value is printed as it is. Any other may lie just beside a threshold."""
+    return bool((plan.steps or {}).get(condition.columns[0]))
+
+
+def rounding(found: Sequence[PlanFields]) -> list[str]:
+    """The proviso of advice that is printed with rounded bounds."""
+    return precision(c for plan in found for c in plan.conditions if not _is_stepped(c, plan))
+
+
+def _range(condition: Condition, rises: bool, is_stepped: bool) -> str:
     (low, high), new, dtype = condition.ranges[0], condition.value, condition.dtype
     near, far, outwards = (low, high, math.inf) if rises else (high, low, -math.inf)
     if near != new:
-        least, most = (number(rounded_towards(end, new)) for end in (low, high))
+        least, most = (_end(end, new, dtype) for end in (low, high))
         return f"{_number(new, condition)} (anything from {least} to {most} works)"
-    first, last = printed_bound(near, far, -outwards, dtype), rounded_towards(far, near)
-    if not (first.number < last if rises else first.number > last):
+    first, last = shortest(near, dtype), _short(shortest(far, dtype), near)
+    if not (first < last if rises else first > last):
         return _number(new, condition)
-    past, more, onwards = ("above", "more", "up") if rises else ("below", "less", "down")
-    start = (
-        f"{past} {number(first.number)}" if first.strict else f"{number(first.number)} or {more}"
-    )
+    more, onwards = ("more", "up") if rises else ("less", "down")
+    start = f"{number(first)} or {more}"
+    if not is_stepped:
+        bound = printed_bound(near, far, -outwards, dtype)
+        start = f"{number(bound.number)} or {more}"
+        start = f"{'above' if rises else 'below'} {number(bound.number)}" if bound.strict else start
     is_open = math.isinf(printed_bound(far, near, outwards, dtype).number)
     return start if is_open else f"{start} ({onwards} to {number(last)})"
+
+
+def _end(end: float, inside: float, dtype: str | None) -> str:
+    return number(_short(shortest(end, dtype), inside))
+
+
+def _short(end: float, inside: float) -> float:
+    """An amount keeps its cents."""
+    return end if round(end, 2) == end else rounded_towards(end, inside)
 
 
 def _number(value: float, condition: Condition) -> str:
@@ -92,51 +122,85 @@ def details(plan: PlanFields) -> list[str]:
     reached = own.changed_to(plan.counterfactual_prediction, plan.counterfactual_score)
     return [
         *[f"At the nearest such values, it predicts {reached}."] * bool(numeric),
+        *rounding([plan]),
         *margin(question),
-        *terms(question, plan.setting),
+        *terms(plan),
         *map(printable, plan.notes),
-        measure(question),
+        measure(plan),
     ]
 
 
 def guarantee(plan: PlanFields) -> str:
-    distance, lower_bound = plan.distance, plan.lower_bound
+    distance, rival = number(plan.distance, 3), _no_plan(plan)
     if plan.optimal:
-        return f"Proved closest: no plan has a distance below this one's {distance:.3g}."
+        word = proved(plan.setting).capitalize()
+        return f"{word} closest: {rival} has a distance below this one's {distance}."
     if plan.setting.form == "black box":
-        return (
-            f"Its distance is {distance:.3g}. The model is a black box, so a closer plan may exist."
-        )
-    least = f"; no plan is closer than {_rounded_down(lower_bound)}" if lower_bound > 0 else ""
-    return f"Not proved closest: its distance is {distance:.3g}{least}."
+        return f"Its distance is {distance}. The model is a black box, so a closer plan may exist."
+    bound = Context(3, ROUND_FLOOR).plus(decimal(plan.lower_bound))
+    least = f"; {rival} is closer than {number(bound)}" if bound else ""
+    return f"Not proved closest: its distance is {distance}{least}."
 
 
-def set_guarantee(optimal: bool, fewer: bool) -> str:
+def set_guarantee(asked: AboutRow, optimal: bool, fewer: bool) -> str:
     if not optimal:
         return "Not proved closest: other plans, or closer ones, may exist."
-    closest = "Proved closest, among plans whose features do not contain one another."
-    return closest + " There are no more, but for variations on these." * fewer
+    word, steps = proved(asked.setting).capitalize(), " in these steps" * bool(_steps(asked))
+    closest = f"{word} closest, among plans{steps} whose features do not contain one another"
+    return (
+        f"{closest} and are all needed."
+        + " There are no more, but for variations on these." * fewer
+    )
 
 
-def _rounded_down(bound: float) -> str:
-    places = 2 - math.floor(math.log10(bound))
-    return f"{math.floor(bound * 10.0**places) / 10.0**places:.3g}"
+def _no_plan(answer: AboutRow) -> str:
+    return "no plan in these steps" if _steps(answer) else "no plan"
 
 
-def terms(question: Question, setting: Setting) -> list[str]:
+def terms(answer: AboutRow) -> list[str]:
     """What plans may do, and what counts as a row."""
+    question, setting = answer.question, answer.setting
     lines = [] if setting.bands is None else [cut_offs(setting.bands, setting.titles)]
-    *limits, ranges = _limits(question, setting)
-    if limits:
-        lines.append(f"Plans {'; '.join(limits)}.")
-    return [*lines, ranges, *provisos(setting, held=True)]
+    if limits := "; ".join(_limits(question, setting)):
+        lines.append(f"Plans {limits}.")
+    return [*lines, *scope(answer), *_outside(answer), *_steps(answer)]
 
 
-def measure(question: Question) -> str:
-    default = "each number's change as a share of its range, and 1 for any other change"
-    if not question.effort:
+def _outside(answer: AboutRow) -> Iterator[str]:
+    for column in answer.outside:
+        dtype, name = answer.setting.dtypes.get(column), named(column, answer.setting.titles)
+        own = value_text((answer.question.row or {})[column], [column], dtype)
+        yield f"The row's own {name}, {own}, is outside its bounds, and a plan may leave it there."
+
+
+def _steps(answer: AboutRow) -> list[str]:
+    """The commonest step goes last, for the rest. Fixed columns are not mentioned."""
+    fixed = {c.columns[0] for c in answer.domain or () if _is_fixed(c)}
+    by_step: dict[float, list[str]] = {}
+    for column, size in (answer.steps or {}).items():
+        if column not in fixed:
+            by_step.setdefault(size, []).append(named(column, answer.setting.titles))
+    if not any(by_step):
+        return []
+    words = {0.0: "any allowed value", 1.0: "whole numbers"}
+    *others, usual = sorted(by_step, key=lambda size: (len(by_step[size]), size))
+    texts = {size: words.get(size, f"multiples of {number(size, 12)}") for size in by_step}
+    parts = [f"{texts[size]} for {few(by_step[size], 4)}" for size in others]
+    parts.append(texts[usual] + " for the rest" * bool(others))
+    return [f"Numbers move in steps, to {'; '.join(parts)}."]
+
+
+def _is_fixed(condition: Condition) -> bool:
+    own = ((condition.value, condition.value),) * (condition.value is not None)
+    return condition.ranges == own and not condition.values
+
+
+def measure(answer: AboutRow) -> str:
+    scale = "range" if answer.efforts is None else "spread (4 median absolute deviations)"
+    default = f"each number's change as a share of its {scale}, and 1 for any other change"
+    if not (stated := answer.question.effort):
         return f"Distance adds up {default}."
-    efforts = (f"{named(name)} {shown(effort)}" for name, effort in question.effort.items())
+    efforts = (f"{named(name)} {number(effort)}" for name, effort in stated.items())
     return f"Distance adds up the stated efforts ({', '.join(efforts)}) and, elsewhere, {default}."
 
 
@@ -146,8 +210,6 @@ def margin(question: Question) -> list[str]:
 
 
 def _limits(question: Question, setting: Setting) -> Iterator[str]:
-    """The last is a sentence on the ranges of numbers."""
-
     def names(given: Sequence[str]) -> list[str]:
         return [named(name, setting.titles) for name in given]
 
@@ -163,29 +225,19 @@ def _limits(question: Question, setting: Setting) -> Iterator[str]:
     if question.neighbours is not None:
         nearest = counted(question.neighbours, "nearest real row")
         yield f"keep to the values of the {nearest} with that outcome"
-    stated = [*(question.bounds or {}).items(), *setting.domain.items()]
-    spelled = "; ".join(f"{names([name])[0]} {stated_values(values)}" for name, values in stated)
-    yield f"The search kept to the data's ranges{f', but for: {spelled}' if stated else ''}."
 
 
-def stated_values(values: Any) -> str:
-    if not isinstance(values, tuple):
-        return f"among {', '.join(map(shown, values))}"
-    low, high = (
-        f"{word} {number(end)}" * math.isfinite(end)
-        for word, end in zip(("from", "up to"), values, strict=True)
-    )
-    return f"{low} {high}".strip() or "at any number"
-
-
-def none_exists(own: Prediction, question: Question) -> str:
+def none_exists(answer: AboutRow) -> str:
+    own, question = prediction_of(answer), answer.question
     if own.within is not None:
         wanted = f"moves that {moved(own.within, question.target)}"
     elif question.target is None:
         wanted = "changes that"
     else:
         wanted = f"gets {labelled(question.target, own.titles)}"
-    return f"No recourse: the model predicts {own}, and it is proved that no plan {wanted}."
+    plan = "no plan in the data's steps" if _steps(answer) else "no plan"
+    finding = f"it is {proved(answer.setting)} that {plan} {wanted}"
+    return f"No recourse: the model predicts {own}, and {finding}."
 
 
 def remedies(lifted: Sequence[Sequence[Restriction]], setting: Setting) -> str:
