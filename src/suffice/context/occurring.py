@@ -97,11 +97,6 @@ def constraints_of(given: Iterable[str] | str | None, schema: Schema) -> tuple[C
     return tuple(Constraint(e.text, e.predicate(schema.extended_columns)) for e in parsed)
 
 
-def is_typed(schema: Schema, constraints: Sequence[Constraint]) -> bool:
-    """See `Setting.typed`."""
-    return schema.typed
-
-
 def against_overflow(
     constraints: Sequence[Constraint], schema: Schema, data: Floats
 ) -> tuple[Constraint, ...]:

@@ -96,7 +96,7 @@ def open_context(
     if levels is not None:
         known = {n: [x for x in v if n not in levels or x in levels[n]] for n, v in known.items()}
     schema = schema.widened(known, by_model=True)
-    schema = _on_calendars(schema, frame, interface, known)
+    unfilled, schema = schema, _on_calendars(schema, frame, interface, known)
     stated = schema.stated(stated)
     for values in (schema.lacking(stated), drawing.mentioned(schema)):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
@@ -128,6 +128,7 @@ def open_context(
         constraints=limits,
     )
     context = _by_its_outputs(context, frame)
+    context = _kept_enumerable(context, frame, unfilled)
     if not codes_all and not drawing.conditions_on_rows:
         named = {*known, *stated, *(name for names in members.values() for name in names)}
         named |= {schema.extended_columns[j].name for c in limits for j in c.predicate.columns}
@@ -165,13 +166,28 @@ def _on_calendars(
             filled = schema.with_columns({position: (whole := column.on_calendar())})
             new = np.setdiff1d(range(len(whole.levels)), list(map(whole.code, column.levels)))
             tried = new[:: len(new) // _DATES_TRIED + 1]
-            rows = filled.encode(frame[:1]).repeat(len(tried), axis=0)
+            real = filled.encode(frame[:_DATES_TRIED])
+            rows = real.take(np.arange(len(tried)), axis=0, mode="wrap")
             rows[:, position] = tried
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                if len(rows):
-                    interface.call(filled.decode_for_model(rows))
+                for each in (real, rows) if len(rows) else ():  # Made-up rows never come first.
+                    interface.call(filled.decode_for_model(each))
                 schema = filled
     return schema
+
+
+def _kept_enumerable(context: C, frame: pd.DataFrame, unfilled: Schema) -> C:
+    """A black box keeps to the data's own dates if only that lets all its rows be tried."""
+    named = {*context.stated_domain, *context.distribution.mentioned(context.schema)}
+    own = {j: c for j, c in enumerate(unfilled.columns) if c.dated and c.name not in named}
+    if not own or not context.form.opaque or context.domain.enumerable:
+        return context
+    schema = context.schema.with_columns(own)
+    black_box = replace(context.black_box, schema=schema)
+    limits = constraints_of([each.text for each in context.constraints], schema)
+    data = schema.encode(frame)
+    fewer = replace(context, black_box=black_box, form=black_box, data=data, constraints=limits)
+    return fewer if fewer.domain.enumerable else context
 
 
 def _by_its_outputs(context: C, frame: pd.DataFrame) -> C:

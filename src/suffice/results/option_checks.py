@@ -22,7 +22,7 @@ def names_of(names: Any, what: str) -> tuple[str, ...]:
 
 
 def at_least_zero(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+    if not isinstance(value, numbers.Real) or not 0 <= _float(value) < math.inf:
         raise InputError(what + f" is {value!r}. Give a finite number that is not negative.")
     return float(value)
 
@@ -41,13 +41,13 @@ def flag(value: Any, what: str) -> bool:
 
 
 def above_zero_to_one(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+    if not isinstance(value, numbers.Real) or not 0 < _float(value) <= 1:
         raise InputError(f"{what} is {value!r}. Give a number above 0 and at most 1, such as 0.95.")
     return float(value)
 
 
 def between_zero_and_one(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+    if not isinstance(value, numbers.Real) or not 0 < _float(value) < 1:
         raise InputError(f"{what} is {value!r}. Give a number between 0 and 1, such as 0.99.")
     return float(value)
 
@@ -74,9 +74,10 @@ def distances(given: Any, what: str) -> tuple[float, float]:
             option(what) + f" is {given!r}. Give a distance that is not negative, or a pair of "
             "them: how far the prediction may fall, and how far it may rise."
         )
-    if min(sides) == math.inf:
+    below, above = map(_float, sides)
+    if min(below, above) == math.inf:
         raise InputError(option(what) + " is infinite on both sides. Make one of them finite.")
-    return float(sides[0]), float(sides[1])
+    return below, above
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -109,6 +110,14 @@ def stated_values(given: Mapping[Any, Any] | None, what: str) -> dict[str, Any]:
         cells = list(map(plain, ordered))
         stated[str(name)] = _as_range(cells) if isinstance(values, tuple) else cells
     return stated
+
+
+def _float(number: Any) -> float:
+    """A whole number may be too large for one."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
 
 
 def _as_range(values: list[Any]) -> Any:

@@ -260,9 +260,7 @@ class Column:
             ) from None
 
     def between(self, low: Any, high: Any) -> ValueSet:
-        """The codes from one value to another, if they are `ordered`. An infinity is no bound."""
-        if self.kind != "category":
-            return ValueSet.between(float(low), float(high))
+        """The codes from one of its ordered levels to another. An infinity is no bound."""
         first, last = self.extent
         if low != -math.inf and not self.unread:
             first = bisect_left(self.levels, self.level(low)) if self.dated else self._rank(low)
@@ -362,7 +360,12 @@ class Column:
 
     def _number(self, value: Any) -> float:
         if isinstance(value, (float, int, numbers.Number, np.bool_)):
-            return float(value)  # type: ignore[arg-type]
+            try:
+                return float(value)  # type: ignore[arg-type]
+            except OverflowError:
+                raise InputError(
+                    f"Column {self.name!r} got a number that no float holds. Pass a smaller one."
+                ) from None
         if is_missing(value):
             return math.nan
         raise InputError(

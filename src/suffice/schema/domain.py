@@ -204,11 +204,10 @@ def stated_set(column: Column, stated: Any, observed: Floats, what: str = "domai
     elif column.kind == "category":
         values = column.between(*stated)
         values = values._replace(missing=bool(values.spans and np.isnan(observed).any()))
-    elif not stated[0] <= stated[1]:
+    elif not (low := max(stated[0], -FLOAT32_MAX)) <= (high := min(stated[1], FLOAT32_MAX)):
         values = ValueSet()
     else:
-        low, high = max(float(stated[0]), -FLOAT32_MAX), min(float(stated[1]), FLOAT32_MAX)
-        values = ValueSet.between(low, high, bool(np.isnan(observed).any()))
+        values = ValueSet.between(float(low), float(high), bool(np.isnan(observed).any()))
     if column.tightened(values).empty:
         raise InputError(
             f"The {what} {stated!r} of column {column.name!r} holds none of its values. "
