@@ -8,7 +8,7 @@ import numpy as np
 
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
-from suffice.oracles.base import DISTANCE_ROUNDING, BoxOracle, Case, Closest, RowOracle
+from suffice.oracles.base import BoxOracle, Case, Closest, RowOracle
 from suffice.oracles.ensemble.budget import Costs, cheapest_cells, costs_of, new_budget
 from suffice.oracles.ensemble.cells import CellValues, Spans
 from suffice.oracles.ensemble.closest import NearestProblem, nearest_point
@@ -39,7 +39,7 @@ from suffice.schema.distance import Distance
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
-from suffice.search.hitting.scaling import Total, cost_of, whole_costs
+from suffice.search.hitting.scaling import Total
 from suffice.search.oracle import Least, Shrunk
 
 FIRST_BUDGET, _UNLIMITED = 8_000_000, 2**60
@@ -210,29 +210,6 @@ class _EnsembleRow(RowOracle):
 
     def _suffices(self, kept: Subset, deadline: Deadline) -> bool:
         return self.counterexample(self.units - kept, deadline) is None
-
-    def _cheaper_change(
-        self,
-        costs: Floats,
-        allowed: Subset,
-        best: Shrunk,
-        shrunk: Callable[[Subset], Shrunk],
-        deadline: Deadline,
-    ) -> Least | None:
-        """The nearest row, if a change of any size costs what its column does."""
-        case, (whole, grain) = self.case, whole_costs(costs)
-        least = sum(whole[unit] for unit in best.members)
-        if least > 1 / DISTANCE_ROUNDING:  # The search could not tell such totals apart.
-            return None
-        box = case.domain.fixing(case.row, self.units - allowed)
-        fees = np.array([min(cost, least) for cost in whole], dtype=np.float64)
-        distance = Distance(case.row, np.zeros(len(fees)), fees, fees, np.arange(len(fees)))
-        found = self.oracle.closest(box, case.outcome, distance, least - 0.5, deadline)
-        if found.row is not None:
-            self.known[case.changed(found.row)] = found.row
-            best = shrunk(case.changed(found.row))
-        bound = math.ceil(found.lower_bound * (1 - DISTANCE_ROUNDING / 4)) * grain
-        return Least(best, min(bound, cost_of(best.members, costs)))
 
     def _delete(self, deletion: Deletion, deadline: Deadline) -> None:
         search, state = self._search, deletion.state
