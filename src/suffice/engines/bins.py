@@ -5,17 +5,15 @@ Cuts and listed levels come from the searched rows alone, so a rule owes nothing
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from suffice.context.context import Context
-from suffice.context.holdout import repeat_notes, searched_rows
+from suffice.context.holdout import Holdout, factorized, made_up_rows
 from suffice.errors import InputError
 from suffice.results.condition import ONE_HOT, Condition
 from suffice.runtime.arrays import Bools, Floats, Ints, Words
@@ -29,10 +27,9 @@ _MOST_LEVELS = 128
 _FEW_COMBINATIONS = 32
 _SHORT_LIST = 4
 _ENOUGH_ROWS = 4000
-_MOST_SPLICED = 12
-"""For each real row."""
-_SWAPPED = 0.7
-_STREAM = 0x73706C69
+_MOST_ROUNDS = 12
+_NEIGHBOURS = 100
+"""More than for the test, so that a box cannot fit the searched rows as closely."""
 _DIGITS = 5
 """A longer fraction would be printed rounded, and so otherwise than it is tested."""
 
@@ -44,7 +41,7 @@ class BinnedAxis(ABC):
     n_bins: int
     ordered: bool
     bins: NDArray[np.uint8]
-    """Of each row of the data."""
+    """Of each row of the table that was binned."""
 
     @abstractmethod
     def own_bin(self, row: Floats) -> int: ...
@@ -53,7 +50,7 @@ class BinnedAxis(ABC):
     def condition(self, name: str, kept: Bools, row: Floats | None) -> Condition: ...
 
     def meets(self, kept: Bools, row: Floats | None) -> Words:
-        """The data's rows that meet the condition."""
+        """The rows that meet the condition."""
         return np.asarray(np.bitwise_or.reduce(self._members[kept[: self.n_bins]]))
 
     @cached_property
@@ -66,10 +63,10 @@ class NumberBins(BinnedAxis):
 
     ordered = True
 
-    def __init__(self, context: Context, position: int, searched: Bools) -> None:
+    def __init__(self, context: Context, rows: Floats, position: int, searched: Ints) -> None:
         self.feature = int(context.features.of_column[position])
         self._position, self._column = position, context.schema.columns[position]
-        values = np.ascontiguousarray(context.data[:, position])
+        values = np.ascontiguousarray(rows[:, position])
         cuts = _short_cuts(values[searched])
         with np.errstate(over="ignore"):
             stored = cuts.astype(self._column.storage) if self._column.is_narrow else cuts
@@ -90,6 +87,9 @@ class NumberBins(BinnedAxis):
         )
         own = None if row is None else column.value(row[self._position])
         missing, dtype = bool(kept[self.n_bins - 1]), column.storage.name
+        if column.dated:
+            runs = tuple(map(column.ends, ranges))
+            return Condition(name, (column.name,), own, missing=missing, runs=runs)
         return Condition(name, (column.name,), own, ranges, missing=missing, dtype=dtype)
 
     def _ends(self, kept: Bools) -> list[tuple[float, float]]:
@@ -102,11 +102,13 @@ class LevelBins(BinnedAxis):
 
     ordered = False
 
-    def __init__(self, context: Context, positions: list[int], searched: Bools) -> None:
+    def __init__(
+        self, context: Context, rows: Floats, positions: list[int], searched: Ints
+    ) -> None:
         self.feature = int(context.features.of_column[positions[0]])
         self._positions = positions
         self._columns = [context.schema.columns[position] for position in positions]
-        self._codes, levels = _factorized(context.data[:, positions])
+        self._codes, levels = factorized(rows[:, positions])
         self._levels = [self._plain(level) for level in levels]
         self._code_of = {level: code for code, level in enumerate(self._levels)}
         self.one_hot = is_one_hot(self._columns, levels)
@@ -155,30 +157,42 @@ class LevelBins(BinnedAxis):
 
 
 class BinnedData:
-    """What the rules of all rows share: the searched rows and, after them, the spliced ones."""
+    """What the rules of all rows share: one table of the data's rows and, after them, made-up ones.
+
+    Those made of the held-out rows test a rule. Those made of the searched rows steer the search.
+    """
 
     def __init__(self, context: Context) -> None:
-        self.searched = searched_rows(len(context.data), context.random_state)
-        self.n_real = int(np.count_nonzero(self.searched))
-        self.notes = repeat_notes(context.data)
-        self.axes = list(_axes(context, self.searched))
-        donors, self._answers = _spliced(context, np.flatnonzero(self.searched))
-        bins = np.empty((len(self.axes), self.n_real + len(donors)), dtype=np.uint8)
-        for place, axis in enumerate(self.axes):
-            real = axis.bins[self.searched]
-            bins[place] = np.concatenate([real, real[donors[:, axis.feature]]])
+        self.holdout = holdout = Holdout.of(context)
+        searched, n_rows = np.flatnonzero(holdout.searched), len(context.data)
+        self.n_real = len(searched)
+        rounds = min(max(round(_ENOUGH_ROWS / self.n_real) - 1, 1), _MOST_ROUNDS)
+        steering = made_up_rows(context, holdout.searched, _ENOUGH_ROWS, _NEIGHBOURS, rounds)
+        table = np.vstack([context.data, holdout.made_up, steering])
+        try:
+            self._answers = (context.scores if context.regressor else context.predict)(
+                table[n_rows:]
+            )
+        except InputError:  # The answer then says what it could not test.
+            table, self._answers = context.data, np.empty(0, dtype=np.int64)
+        self.refused, places = len(table) == n_rows, np.arange(len(table))
+        steers = places >= n_rows + len(holdout.made_up)
+        self.real, self.made_up = packed(places < n_rows), packed((places >= n_rows) & ~steers)
+        self.seen = np.concatenate([searched, places[steers]])
+        """The rows that the search has, the real ones first."""
+        self.axes = list(_axes(context, table, searched))
         self.rows = BinnedRows.of(
-            bins,
+            np.array([axis.bins[self.seen] for axis in self.axes]),
             np.array([axis.n_bins for axis in self.axes], dtype=np.int64),
             np.array([axis.ordered for axis in self.axes], dtype=np.bool_),
             np.unique([axis.feature for axis in self.axes], return_inverse=True)[1],
         )
 
     def classes(self, context: Context) -> Ints:
-        """Of each binned row. A regressor's depend on the row that is asked about."""
+        """Of each row of the table. A regressor's depend on the row that is asked about."""
         answers = self._answers
-        spliced = np.searchsorted(context.model.cuts, answers) if context.regressor else answers
-        return np.concatenate([context.predictions[self.searched], spliced])
+        made_up = np.searchsorted(context.model.cuts, answers) if context.regressor else answers
+        return np.concatenate([context.predictions, made_up])
 
 
 _KNOWN: WeakKeyDictionary[Context, BinnedData] = WeakKeyDictionary()
@@ -191,27 +205,7 @@ def binned(context: Context) -> BinnedData:
     return _KNOWN[origin]
 
 
-def _spliced(context: Context, real: Ints) -> tuple[Ints, NDArray[Any]]:
-    """Rows that mix the features of searched ones, where those are too few to steer a search.
-
-    Gives the donor of each feature of each row, and the model's classes or numbers for them.
-    They are no part of any figure, so a model that refuses them is searched without.
-    """
-    count = min(_ENOUGH_ROWS - len(real), _MOST_SPLICED * len(real))
-    if count > 0 and not context.setting.constraints:
-        rng, shape = context.rng(_STREAM), (count, len(context.features))
-        bases, others = (
-            rng.integers(len(real), size=(count, 1)),
-            rng.integers(len(real), size=shape),
-        )
-        donors = np.where(rng.random(shape) < _SWAPPED, others, bases)
-        rows = np.take_along_axis(context.data, real[donors[:, context.features.of_column]], 0)
-        with suppress(InputError):
-            return donors, context.scores(rows) if context.regressor else context.predict(rows)
-    return np.empty((0, len(context.features)), dtype=np.int64), np.empty(0, dtype=np.int64)
-
-
-def _axes(context: Context, searched: Bools) -> Iterator[BinnedAxis]:
+def _axes(context: Context, rows: Floats, searched: Ints) -> Iterator[BinnedAxis]:
     """A group is one axis if it has few combinations, and otherwise each of its columns is."""
     columns = context.schema.columns
     for members in context.features.columns:
@@ -219,26 +213,15 @@ def _axes(context: Context, searched: Bools) -> Iterator[BinnedAxis]:
         positions = [position for position in members if not columns[position].unread] or [
             members[0]
         ]
-        group = LevelBins(context, positions, searched) if len(positions) > 1 else None
+        group = LevelBins(context, rows, positions, searched) if len(positions) > 1 else None
         if group is not None and (group.one_hot or group.n_seen <= _FEW_COMBINATIONS):
             yield group
             continue
         for position in positions:
-            if columns[position].kind in ("number", "integer"):
-                yield NumberBins(context, position, searched)
+            if columns[position].numeric:
+                yield NumberBins(context, rows, position, searched)
             else:
-                yield LevelBins(context, [position], searched)
-
-
-def _factorized(values: Floats) -> tuple[Ints, Floats]:
-    """The place of each row among the distinct rows, and those, in rising order."""
-    places = np.zeros(len(values), dtype=np.int64)
-    for column in values.T:
-        codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
-        places = pd.factorize(places * len(levels) + codes, sort=True)[0]
-    examples = np.empty(places.max() + 1, dtype=np.int64)
-    examples[places] = np.arange(len(places))
-    return places, values[examples]
+                yield LevelBins(context, rows, [position], searched)
 
 
 def _short_cuts(values: Floats) -> Floats:

@@ -33,7 +33,8 @@ class Candidate(NamedTuple):
 class RuleSearch:
     def __init__(self, query: Query[Context]) -> None:
         self.data, self.cut_short = binned(query.context), False
-        self._query, self._classes = query, self.data.classes(query.context)
+        self.classes = self.data.classes(query.context)
+        self._query, self._classes = query, self.classes[self.data.seen]
         self._allowed = np.array([axis.feature in query.allowed for axis in self.data.axes])
         self._met: dict[tuple[int, bytes], Words] = {}
 
@@ -68,7 +69,7 @@ class RuleSearch:
         return rounds
 
     def tests(self, candidate: Candidate) -> list[tuple[BinnedAxis, Bools, Words]]:
-        """Each axis with a condition, the bins that it keeps, and the data's rows that meet it."""
+        """Each axis with a condition, the bins that it keeps, and the rows that meet it."""
         tests = []
         for place in np.flatnonzero(~candidate.box.all(axis=1)).tolist():
             axis, kept = self.data.axes[place], candidate.box[place]
@@ -78,8 +79,8 @@ class RuleSearch:
         return tests
 
     def inside(self, candidate: Candidate) -> Words:
-        """The data's rows that meet the candidate."""
-        inside = packed(np.ones(len(self.data.searched), dtype=np.bool_))
+        """The rows that meet the candidate."""
+        inside = packed(np.ones(len(self.classes), dtype=np.bool_))
         for _, _, met in self.tests(candidate):
             inside &= met
         return inside
@@ -94,7 +95,8 @@ class RuleSearch:
         )
         kept, counts, costs = map(np.concatenate, zip(*self._traces(problems), strict=True))
         counts = counts * weight
-        picks, likely = boxes.shortlist(counts, costs, precision, CANDIDATES)
+        real = boxes.recount(self.data.rows.by_row[: self.data.n_real], labels, kept)
+        picks, likely = boxes.shortlist(counts, real, costs, precision, CANDIDATES)
         return [
             Candidate(label, kept[pick].copy(), float(counts[pick, boxes.HIT]), bool(flag))
             for pick, flag in zip(picks, likely, strict=True)
@@ -113,4 +115,4 @@ class RuleSearch:
 def _expected(candidates: list[Candidate]) -> Candidate:
     """A cautious guess at the one that the held-out rows will choose."""
     likely = [candidate for candidate in candidates if candidate.likely]
-    return likely[len(likely) // 2] if likely else candidates[-1]
+    return likely[len(likely) // 2] if likely else candidates[0]

@@ -1,6 +1,6 @@
 """Rules: boxes whose real rows nearly all get one class.
 
-The search names its candidates on one part of the data. Only then are they measured on the rest.
+The search names its candidates on one part of the data. Only then are they tested on the rest.
 """
 
 from dataclasses import replace
@@ -18,7 +18,7 @@ from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.option_checks import above_zero_to_one, at_least_one
 from suffice.results.rule import Rule
-from suffice.results.rule_fields import Header
+from suffice.results.rule_fields import Header, Tally, Trials
 from suffice.results.rule_set import RuleSet
 from suffice.results.text import counted
 from suffice.runtime.arrays import Words
@@ -36,10 +36,8 @@ class Measured(NamedTuple):
     inside: Words
     """The data's rows that meet it."""
     agreeing: Words
-    """The data's rows that get its class."""
-    right: int
-    support: int
-    """Both count held-out rows."""
+    """The rows that get its class."""
+    trials: Trials
     precision: Estimate
     reached: bool
 
@@ -101,56 +99,81 @@ def _cover(
 
 
 class HoldoutTest:
-    """Measures at most `tried` candidates on the rows that the search did not see."""
+    """Tests at most `tried` candidates on the rows that the search did not see."""
 
     def __init__(self, query: Query[Workspace], search: RuleSearch, tried: int) -> None:
         self._query, self._search, self._tried = query, search, tried
-        held_out = holdout.held_out_rows(query.context.data, search.data.searched, query.row)
-        self.rows = packed(held_out)
+        data, (searched, held_out, _) = query.context.data, search.data.holdout
+        copies, spare = ~searched & ~held_out, (0, len(search.classes) - len(data))
+        self.rows = packed(np.pad(holdout.without_row(held_out, data, query.row), spare))
+        self._made_up = None if search.data.refused else search.data.made_up
+        self._with_copies = self.rows | packed(np.pad(copies, spare)) if copies.any() else None
 
     def measured(self, candidates: list[Candidate]) -> list[Measured]:
-        """The candidates are for one class."""
-        agreeing, found = packed(self._query.context.predictions == candidates[0].label), []
+        """The candidates are for one class, and in the order of their fixed sequence."""
+        agreeing, found = packed(self._search.classes == candidates[0].label), []
+        asked, confidence = self._query.question.precision, self._query.question.confidence
+        unbroken = True
         for candidate in candidates:
             inside = self._search.inside(candidate)
-            right, support = size_of(inside & self.rows & agreeing), size_of(inside & self.rows)
-            precision = self._share(right, support)
-            reached = precision.low >= self._query.question.precision
-            found.append(Measured(candidate, inside, agreeing, right, support, precision, reached))
+            trials = self._trials(inside, agreeing)
+            tallies = _evidence(trials)
+            unbroken &= all(holdout.passes(t, asked, confidence, self._tried) for t in tallies)
+            shares = [holdout.share_of(tally, confidence, self._tried) for tally in tallies]
+            precision = Estimate(
+                value=min((right / rows for right, rows in _tallies(trials) if rows), default=0.0),
+                low=max(min(share.low for share in shares), asked * unbroken),
+                high=max(share.high for share in shares),
+                sampled=True,
+            )
+            real = inside & self._search.data.real
+            found.append(
+                Measured(candidate, real, agreeing, trials, precision, precision.low >= asked)
+            )
         return found
 
     def merit(self, found: Measured) -> tuple[bool, float]:
         """The widest that is confirmed; else width times the chance that it has the precision."""
         if found.reached:
-            return True, found.support
+            return True, found.trials.held_out.rows
         wrong = max(1 - self._query.question.precision, _NEARLY_NEVER)
-        chance = betainc(found.support - found.right + 1, found.right + 1, wrong)
+        chance = min(
+            betainc(n - right + 1, right + 1, wrong) for right, n in _evidence(found.trials)
+        )
         return False, found.candidate.hits * float(chance)
 
     def rule(self, found: Measured) -> Rule:
         query, context = self._query, self._query.context
         conditions, n_rows = self._conditions(found), size_of(self.rows)
         features, schema, label = context.features, context.schema, found.candidate.label
+        support, confidence = found.trials.held_out.rows, query.question.confidence
         cut_short = [holdout.CUT_SHORT] if self._search.cut_short else []
         return Rule(
             features=features.named(features.indices(c.feature for c in conditions)),
             prediction=context.classes.labels[label] if query.row is None else query.label,
             conditions=conditions,
             precision=found.precision,
-            coverage=self._share(found.support, n_rows),
+            coverage=holdout.share_of(Tally(support, n_rows), confidence, self._tried),
             reached=found.reached,
             held_out=n_rows,
-            support=found.support,
+            support=support,
             tried=self._tried,
+            trials=found.trials,
             score=query.score,
-            notes=(*cut_short, *self._search.data.notes, *context.notes),
+            notes=(*cut_short, *context.notes),
             question=query.question,
             setting=context.setting,
             header=Header(schema.names, schema.data_names, schema.aliases),
         )
 
-    def _share(self, successes: int, trials: int) -> Estimate:
-        return holdout.share_of(successes, trials, self._query.question.confidence, self._tried)
+    def _trials(self, inside: Words, agreeing: Words) -> Trials:
+        def tally(rows: Words) -> Tally:
+            return Tally(size_of(inside & rows & agreeing), size_of(inside & rows))
+
+        others = (
+            None if rows is None else tally(rows) for rows in (self._made_up, self._with_copies)
+        )
+        return Trials(tally(self.rows), *others)
 
     def _conditions(self, found: Measured) -> tuple[Condition, ...]:
         """The strongest is the one that alone keeps out the most rows of other classes."""
@@ -165,10 +188,23 @@ class HoldoutTest:
         return tuple(
             replace(
                 axis.condition(context.features.names[axis.feature], kept, row),
-                share=size_of(met) / len(context.data),
+                share=size_of(met & self._search.data.real) / len(context.data),
             )
             for axis, kept, met in tests
         )
+
+
+def _tallies(trials: Trials) -> list[Tally]:
+    return [each for each in (trials.held_out, trials.made_up, trials.with_copies) if each]
+
+
+def _evidence(trials: Trials) -> list[Tally]:
+    """A rule must pass on each. Copies add no evidence, but a row may truly be that common."""
+    tallies, n_rows = _tallies(trials), trials.held_out.rows
+    if trials.with_copies:
+        right, rows = tallies.pop()
+        tallies.append(Tally(right * n_rows // max(rows, 1), n_rows))
+    return tallies
 
 
 def _check_enough_rows(query: Query[Workspace]) -> None:

@@ -12,6 +12,7 @@ import pandas as pd
 from suffice.results import markup
 from suffice.results.condition import Condition
 from suffice.results.formats.rules import load_rule, save_rule
+from suffice.results.formats.tagged import well_formed
 from suffice.results.rule_fields import RuleFields
 from suffice.results.text import percent
 from suffice.results.wording import rules as wording
@@ -37,16 +38,19 @@ class Rule(RuleFields):
     conditions
         Strongest first, each with the `share` of the data that meets it.
     precision
-        Of the real rows that meet the conditions, the share that gets the prediction.
+        Of the rows that meet the conditions, the share that gets the prediction: the least of
+        the `trials`, with an interval for new rows.
     coverage
         The share of real rows that meets the conditions.
     reached
         Whether `precision.low` is at least the precision that was asked for.
     held_out, support
-        Both estimates come from `held_out` rows that the search did not see. `support` of them
-        meet the conditions.
+        The search did not see `held_out` rows, and `support` of them meet the conditions.
     tried
         How many rules may have been tried on those rows. The intervals hold for all together.
+    trials
+        `(right, rows)` inside the rule: for the `held_out` rows, for `made_up` ones that the model
+        cannot have seen, and `with_copies` counted. None in a rule that an earlier release saved.
     score
         On `Bands`: the row's score.
     notes
@@ -71,7 +75,7 @@ class Rule(RuleFields):
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> Rule:
         """The rule that `to_dict` saved."""
-        return Rule(**vars(load_rule(saved)))
+        return well_formed(Rule(**vars(load_rule(saved))))
 
     def __str__(self) -> str:
         return "\n".join([str(wording.claim(self)), *wording.details(self)])

@@ -1,7 +1,7 @@
 """What rules hold. Their wording and saved form are made from this, and `Rule` offers them."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
@@ -15,6 +15,24 @@ class Header:
     names: tuple[str, ...]
     data_names: tuple[str, ...]
     aliases: tuple[str, ...] | None
+
+
+class Tally(NamedTuple):
+    """Of the `rows` that meet a rule, `right` get its prediction."""
+
+    right: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Trials:
+    """How a rule did on each kind of row. Its precision is that of the worst."""
+
+    held_out: Tally
+    made_up: Tally | None = None
+    """None if the model refused such rows."""
+    with_copies: Tally | None = None
+    """The held-out rows and all the copies that were set aside, if there are any."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -31,6 +49,7 @@ class RuleFields:
     held_out: int
     support: int
     tried: int
+    trials: Trials | None = None
     score: float | None = None
     notes: tuple[str, ...] = ()
     question: Question

@@ -11,6 +11,7 @@ import pandas as pd
 
 from suffice.results import markup
 from suffice.results.formats.rules import load_rule_set, save_rule_set
+from suffice.results.formats.tagged import well_formed
 from suffice.results.rule import Rule
 from suffice.results.rule_fields import RuleSetFields
 from suffice.results.text import counted, percent
@@ -67,7 +68,7 @@ class RuleSet(RuleSetFields):
         """The rules that `to_dict` saved."""
         found = load_rule_set(saved)
         fields: dict[str, Any] = {"rules": tuple(Rule(**vars(rule)) for rule in found.rules)}
-        return RuleSet(**vars(found) | fields)
+        return well_formed(RuleSet(**vars(found) | fields))
 
     def __len__(self) -> int:
         return len(self.rules)

@@ -101,25 +101,52 @@ def traces(rows: BinnedRows, problem: Problem) -> Iterator[Trace]:
         yield _run(rows, others, whole, *_STARTS[-1])
 
 
-def shortlist(counts: Floats, costs: Floats, precision: float, most: int) -> tuple[Ints, Bools]:
-    """Boxes from the widest that may well have the precision to the safest, and which may.
+@kernel
+def recount(by_row: NDArray[np.uint8], labels: NDArray[np.uint8], boxes: Bools) -> Ints:
+    """By box, the hits, misses and covered rows among these."""
+    counts, inside = np.zeros((len(boxes), 3), np.int64), np.empty(len(by_row), np.int64)
+    for box in range(len(boxes)):
+        n_inside = len(by_row)
+        for row in range(n_inside):
+            inside[row] = row
+        for axis in range(boxes.shape[1]):
+            if not boxes[box, axis].all():
+                before, n_inside = n_inside, 0
+                for place in range(before):
+                    row = inside[n_inside] = inside[place]
+                    n_inside += boxes[box, axis, by_row[row, axis]]
+        for place in range(n_inside):
+            counts[box, labels[inside[place]]] += 1
+    return counts
 
-    `counts` are scaled to the number of real rows. The picks crowd at the wide end.
+
+def shortlist(
+    counts: Floats, real: Ints, costs: Floats, precision: float, most: int
+) -> tuple[Ints, Bools]:
+    """Boxes from the surest to pass a test to the widest that may, and which may.
+
+    `real` counts the real rows, and `counts` all rows, scaled to as many.
     """
     # A box is fitted to its rows, so it does worse on others by about this much.
-    misses = counts[:, MISS] + _OPTIMISM * (costs + 1)
-    inside = counts[:, HIT] + counts[:, COVERED] + misses
-    order = np.lexsort((misses / inside, -counts[:, HIT]))
-    least = np.minimum.accumulate((misses / inside)[order])
-    improves = np.diff(least, prepend=np.inf) < 0
-    front, rates = order[improves], least[improves]
-    likely = rates + _LIKELY * np.sqrt(precision * (1 - precision) / inside[front]) <= 1 - precision
-    count = min(most, len(front))
-    spare = len(front) - count
-    first = min(int(likely.argmax()), spare) if likely.any() else spare
-    skipped = first + (spare - first) * np.linspace(0, 1, count) ** 3
-    picks = np.arange(count) + skipped.astype(np.int64)
-    return front[picks], likely[picks]
+    flattery = _OPTIMISM * (costs + 1)
+    inside = counts.sum(axis=1) + flattery
+    # It must pass on real rows and on made-up ones, so the better kind may not hide the other.
+    wrong = np.maximum(
+        *((c[:, MISS] + flattery) / (c.sum(axis=1) + flattery) for c in (counts, real))
+    )
+    order = np.lexsort((wrong, -counts[:, HIT]))
+    front = order[np.diff(np.minimum.accumulate(wrong[order]), prepend=np.inf) < 0]
+    # In standard errors, on the scale on which those do not depend on the share.
+    lead = 2 * np.sqrt(inside) * (np.arcsin(np.sqrt(1 - precision)) - np.arcsin(np.sqrt(wrong)))
+    likely, count = lead[front] >= _LIKELY, min(most, len(front))
+    first, last = len(front) - count, len(front) - 1
+    if likely.any():
+        last = max(int(lead[front].argmax()), count - 1)
+        first = min(int(likely.argmax()), last - count + 1)
+    skipped = first + (last - first - count + 1) * np.linspace(0, 1, count) ** 3
+    picks = front[np.arange(count) + skipped.astype(np.int64)]
+    picks = picks[np.argsort(-lead[picks], kind="stable")]
+    return picks, lead[picks] >= _LIKELY
 
 
 def _run(

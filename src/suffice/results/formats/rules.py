@@ -1,4 +1,4 @@
-"""The saved form of rules, as docs/rules.md describes it."""
+"""The saved form of rules."""
 
 import math
 from collections.abc import Mapping
@@ -27,8 +27,9 @@ from suffice.results.formats.parts import (
     check_format,
 )
 from suffice.results.formats.values import CELL, NUMBER
-from suffice.results.rule_fields import Header, RuleFields, RuleSetFields
+from suffice.results.rule_fields import Header, RuleFields, RuleSetFields, Tally, Trials
 
+_MOST = 2**53
 _SHARED = ("notes", "question", "setting", "header")
 """A set saves these once for all its rules."""
 
@@ -74,6 +75,8 @@ def load_rule_set(saved: Mapping[str, Any]) -> RuleSetFields:
     ).load(saved, "")
     if not found.rules:
         raise malformed("rules", "is empty")
+    if found.question.row is not None:
+        raise malformed("question.row", "is not null, though a set of rules is about no row")
     if len(found.added) != len(found.rules):
         raise malformed("added", "does not have a share for each rule")
     if FLAG.load(entry(saved, "", "reached"), "reached") != found.reached:
@@ -93,8 +96,15 @@ def _load_rule(saved: Mapping[str, Any], place: str) -> RuleFields:
         raise malformed(place, "is nested too deeply") from None
     if rule.question.kind != rule.kind:
         raise malformed("question.kind", "is not 'rule'")
-    if any(set(c.columns) - set(rule.header.names) for c in rule.conditions):
-        raise malformed(f"{place}.conditions", "names a column that the header lacks")
+    header, row = rule.header, rule.question.row
+    if any(not c.columns or set(c.columns) - set(header.names) for c in rule.conditions):
+        raise malformed(f"{place}.conditions", "names no column, or one that the header lacks")
+    if len(header.aliases or header.names) != len(header.names):
+        raise malformed("header.aliases", "does not have a name for each column")
+    if row is not None and any(set(c.columns) - set(row) for c in rule.conditions):
+        raise malformed("question.row", "lacks a column of the conditions")
+    if not 0 <= rule.support <= rule.held_out < _MOST or not 0 < rule.tried < _MOST:
+        raise malformed(place, "has an impossible count in support, held_out or tried")
     numeric = rule.question.within is not None  # Its wording computes with the prediction.
     if numeric and not math.isfinite(NUMBER.load(saved["prediction"], "prediction")):
         raise malformed("prediction", "is not finite")
@@ -103,9 +113,16 @@ def _load_rule(saved: Mapping[str, Any], place: str) -> RuleFields:
 
 def _load_estimate(saved: Any, place: str) -> Any:
     estimate = ESTIMATE.load(expect(saved, place, Mapping, "an object"), place)
-    if not all(0 <= share <= 1 for share in (estimate.value, estimate.low, estimate.high)):
-        raise malformed(place, "is not between 0 and 1")
+    if not 0 <= estimate.low <= estimate.value <= estimate.high <= 1:
+        raise malformed(place, "does not have 0 <= low <= value <= high <= 1")
     return estimate
+
+
+def _load_tally(saved: Any, place: str) -> Tally:
+    counts = sequence(WHOLE).load(saved, place)
+    if len(counts) != 2 or not 0 <= counts[0] <= counts[1] < _MOST:
+        raise malformed(place, "is not a count of right rows and a count of all")
+    return Tally(*counts)
 
 
 def _load_share(saved: Any, place: str) -> Any:
@@ -116,6 +133,9 @@ def _load_share(saved: Any, place: str) -> Any:
 
 _SHARE = Codec(NUMBER.save, _load_share)
 _ESTIMATE = Codec(ESTIMATE.save, _load_estimate)
+_TALLY = Codec(list, _load_tally)
+_ANY_TALLY = unless(None, optional(_TALLY))
+_TRIALS = record(Trials, held_out=_TALLY, made_up=_ANY_TALLY, with_copies=_ANY_TALLY)
 _RULE = record(
     RuleFields,
     features=NAMES,
@@ -127,6 +147,7 @@ _RULE = record(
     held_out=WHOLE,
     support=WHOLE,
     tried=WHOLE,
+    trials=unless(None, optional(_TRIALS)),
     score=unless(None, optional(NUMBER)),
     notes=NAMES,
     question=QUESTION,

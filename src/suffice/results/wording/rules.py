@@ -3,30 +3,33 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
 
-from suffice.results.rule_fields import RuleFields, RuleSetFields
-from suffice.results.text import counted, joined, labelled, percent, printable
+from suffice.results.rule_fields import RuleFields, RuleSetFields, Tally
+from suffice.results.text import counted, joined, labelled, percent, printable, titled
 from suffice.results.wording.conditions import stated
 from suffice.results.wording.predictions import cut_offs, prediction_of
-from suffice.results.wording.scope import provisos, restriction
+from suffice.results.wording.scope import precision, provisos, restriction
 from suffice.results.wording.statement import Statement
 
 
 def claim(rule: RuleFields) -> Statement:
-    own, within = prediction_of(rule), rule.question.within
-    share = f"{percent(rule.precision.value)} of"
+    own, within, trials = prediction_of(rule), rule.question.within, rule.trials
     if not rule.support:
         return _stated(f"The model predicts {own}. No held-out row is among those where", rule)
     if rule.question.row is None:
-        lead = f"The model predicts {own} for {share}"
+        lead = f"The model predicts {own} for"
     elif within is None:
-        lead = f"The model predicts {own}, as it does for {share}"
+        lead = f"The model predicts {own}, as it does for"
     else:
-        lead = f"{own.predicts} for {share}"
-    rows = counted(rule.support, "held-out row")
+        lead = f"{own.predicts} for"
+    share = percent(rule.precision.value) if trials is None else _share(trials.held_out)
+    rows = f"{'the' if rule.conditions else 'all'} {counted(rule.support, 'held-out row')}"
+    if trials and trials.made_up and trials.made_up.rows:
+        rows += f" and {_share(trials.made_up)} of {counted(trials.made_up.rows, 'made-up row')}"
     if not rule.conditions:
-        return Statement(f"{lead} all {rows}. The rule has no condition.")
-    return _stated(f"{lead} the {rows} where", rule)
+        return Statement(f"{lead} {share} of {rows}. The rule has no condition.")
+    return _stated(f"{lead} {share} of {rows} where", rule)
 
 
 def details(rule: RuleFields) -> list[str]:
@@ -42,7 +45,7 @@ def details(rule: RuleFields) -> list[str]:
         verdict = f"So the precision asked for, {asked}, is confirmed."
     else:
         verdict = f"This is the best rule found. {_shortfall(rule)}"
-    return [among, bounds, verdict, *_terms([rule])]
+    return [among, *_fairness([rule]), bounds, verdict, *_terms([rule])]
 
 
 def headline(found: RuleSetFields) -> str:
@@ -67,8 +70,9 @@ def set_details(found: RuleSetFields) -> list[str]:
     several = len(found.rules) > 1
     ranges = "all the ranges of precision hold" if several else "the range of precision holds"
     lines = [
-        f"{first.held_out:,} rows were held out from the search to test the rules. "
-        f"With {_in_full(question.confidence)} confidence, {ranges}."
+        f"{first.held_out:,} rows were held out from the search to test the rules.",
+        *_fairness(found.rules),
+        f"With {_in_full(question.confidence)} confidence, {ranges}.",
     ]
     if missed := [rule for rule in found.rules if not rule.reached]:
         best = max(missed, key=lambda rule: rule.precision.low)
@@ -87,17 +91,34 @@ def set_details(found: RuleSetFields) -> list[str]:
 
 
 def _stated(lead: str, rule: RuleFields) -> Statement:
-    titles = rule.setting.titles
-    if titles is not None:  # One column of a group is not to be called by the group's title.
-        groups = rule.setting.groups
-        parted = {
-            c.feature
-            for c in rule.conditions
-            if len(c.columns) == 1 < len(groups.get(c.feature, ()))
-        }
-        kept = {name: title for name, title in titles.features.items() if name not in parted}
-        titles = replace(titles, features=kept)
-    return stated(lead, rule.conditions, titles)
+    titles, conditions = rule.setting.titles, list(rule.conditions)
+    for at, condition in enumerate(conditions):
+        if len(condition.columns) == 1 < len(rule.setting.groups.get(condition.feature, ())):
+            names = (titled(x, "feature", titles) for x in (condition.feature, *condition.columns))
+            name = "{} ({})".format(*names)
+            conditions[at] = replace(condition, feature=name, columns=(name,))
+    return stated(lead, conditions, titles)
+
+
+def _fairness(rules: Sequence[RuleFields]) -> list[str]:
+    """Why the rows of the test stand for new ones, or what must be assumed for that."""
+    trials = [rule.trials for rule in rules if rule.trials]
+    untrained = "What follows assumes that the model was not trained on the data"
+    if len(trials) < len(rules):
+        return [f"{untrained}, and that no row is a copy of another."]
+    lines = []
+    if trials[0].with_copies:
+        lines.append("Rows that repeat more often than chance explains are no further evidence.")
+    if not all(each.made_up for each in trials):
+        return [*lines, f"{untrained}."]
+    mixed = (
+        "Made-up rows mix the values of similar ones, in case the model knows the data by heart."
+    )
+    return [*lines, mixed]
+
+
+def _share(tally: Tally) -> str:
+    return percent(tally.right / max(tally.rows, 1))
 
 
 def _shortfall(rule: RuleFields) -> str:
@@ -123,6 +144,7 @@ def _terms(rules: Sequence[RuleFields]) -> list[str]:
     lines = [f"The search was for rules{limits}."] if limits else []
     if any(condition.others for rule in rules for condition in rule.conditions):
         lines.append("A category that the data lacks meets no condition.")
+    lines += precision(condition for rule in rules for condition in rule.conditions)
     if setting.bands is not None:
         lines.append(cut_offs(setting.bands, setting.titles))
     return [*lines, *provisos(setting, held=False), *map(printable, rules[0].notes)]
@@ -130,8 +152,8 @@ def _terms(rules: Sequence[RuleFields]) -> list[str]:
 
 def _interval(rule: RuleFields) -> str:
     """Rounded outwards."""
-    low, high = math.floor(rule.precision.low * 1e4), math.ceil(rule.precision.high * 1e4)
-    return f"{low / 100:g}% to {high / 100:g}%"
+    low, high = (Decimal(str(end)) * 10_000 for end in (rule.precision.low, rule.precision.high))
+    return f"{math.floor(low) / 100:g}% to {math.ceil(high) / 100:g}%"
 
 
 def _in_full(share: float) -> str:
