@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from interpret.glassbox import ExplainableBoostingClassifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -229,3 +229,27 @@ def test_an_inverse_of_the_users_own_is_only_tested(target, probed):
     if probed:
         hidden = replace(reasons[1], setting=replace(reasons[1].setting, tested=()))
         assert not suffice.verify(hidden, bands, X).ok
+
+
+def wavering(sums):
+    return sums + 1e-9 * np.sin(1e10 * sums)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 99), st.sampled_from([1, 4, 7]), st.lists(st.integers(0, 342), min_size=4))
+def test_sums_that_tie_on_a_stray(seed, n_trees, positions):
+    forest = RandomForestRegressor(n_trees, max_features=1, random_state=seed)
+    model = TransformedTargetRegressor(forest, func=np.positive, inverse_func=wavering)
+    scores = model.fit(X, Y).predict(EVERY_ROW)
+    bands = suffice.Bands(model, np.unique(scores[positions[:2]] - [0, 1e-12]))
+    explainer, own = suffice.Explainer(bands, X, domain=DOMAIN), bands.predict(EVERY_ROW)
+    assert (explainer.predict(EVERY_ROW) == own).all()
+    for position in positions[:4]:
+        row, same = EVERY_ROW.iloc[position], own == own[position]
+        assert_minimal_reason(explainer.sufficient(row, method="minimum"), row, same)
+        for target in set(own[~same].tolist()):
+            changes = (EVERY_ROW != row).sum(axis=1)[own == target]
+            assert (
+                len(explainer.contrastive(row, target=target, method="minimum").features)
+                == changes.min()
+            )
