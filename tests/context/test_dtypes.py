@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xgboost
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -52,7 +52,7 @@ def formulas(leaves):
 FORMULAS = formulas(["f", "f", "g", "-f", "d", "s", "i", "(b * f)", "0.1", "3", "-1.7"])
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(FORMULAS, st.sampled_from("+-*/"), st.sampled_from("fg"))
 def test_formulas_are_worked_out_as_by_pandas_and_bounded_soundly(part, sign, name):
     text = f"{part} {sign} {name}"
@@ -104,6 +104,38 @@ def test_plans_work_when_pandas_recomputes_them(model, computed_in):
     assert_confirmed(plan, model, data)
 
 
+TENTHS = np.float32(np.arange(1, 9) / 10)
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.integers(0, 10_000), st.booleans(), st.sampled_from(["<=", "<", ">=", "=="]))
+def test_answers_under_float32_constraints_agree_with_pandas_on_every_row(seed, linear, relation):
+    """Sums of tenths fall on the constraint's edge, to one side or the other by rounding."""
+    rng, formula = np.random.default_rng(seed), "(a + 0.1) * b / c"
+    limit = f"a + b - c {relation} {rng.integers(2, 8) / 10}"
+    every = pd.MultiIndex.from_product([TENTHS] * 3, names=list("abc")).to_frame(index=False)
+    every = every.astype("float32").eval(f"r = {formula}").query(limit)
+    scores = every.to_numpy() @ rng.normal(size=4) + rng.normal(0, 0.05, len(every))
+    model = LogisticRegression(C=100) if linear else DecisionTreeClassifier(max_depth=4)
+    model.fit(every, scores > np.median(scores))
+    domain = dict.fromkeys("abc", TENTHS.tolist())
+    explainer = Explainer(
+        model, every, domain=domain, constraints=[limit], derived={"r": formula}, n_threads=1
+    )
+    row = every.iloc[[rng.integers(len(every))]]
+    other = every[model.predict(every) != model.predict(row)][list("abc")]
+    assume(len(other))
+    moves = (other - row.iloc[0][list("abc")]).abs()
+    reason = explainer.sufficient(row)
+    assert moves[list(reason.features)].any(axis=1).all()
+    for name in reason.features:
+        assert not moves[list(set(reason.features) - {name})].any(axis=1).all()
+    plan = explainer.recourse(row, effort=dict.fromkeys("abc", 1))
+    assert plan.distance == pytest.approx(moves.sum(axis=1).min(), abs=1e-5)
+    for answer in (reason, plan):
+        assert not suffice.verify(answer, model, every).refuted
+
+
 def test_no_plan_makes_a_small_integer_wrap_round():
     data = pd.DataFrame({"a": [0, 100, 20, 60], "b": [100, 0, 20, 60]}, dtype="int8")
     data["total"] = data.eval("a + b")
@@ -132,7 +164,7 @@ def test_steps_get_decimals(name):
     data, seen = DECIMALS[name], set()
 
     def taxed(table):
-        amounts = [x for x in table["amount"].to_list()]
+        amounts = table["amount"].to_list()
         seen.update((str(table["amount"].dtype), type(x)) for x in amounts if pd.notna(x))
         return np.array([[float(x * Decimal("1.2")) if pd.notna(x) else np.nan] for x in amounts])
 

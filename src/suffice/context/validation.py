@@ -2,7 +2,7 @@
 
 import shlex
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -292,10 +292,13 @@ def _open_data(
     own = [name for name in dict.fromkeys([*names, *sources]) if name not in formulas]
     columns = tuple(Column.of(name, frame[name]) for name in own)
     if not untyped:
-        columns = tuple(c.typed(x := frame[c.name], *native_type(container, x)) for c in columns)
+        columns = tuple(
+            c.typed(frame[c.name], *native_type(container, frame[c.name])) for c in columns
+        )
     aliases = interface.names if isinstance(container, ArrayContainer) else None
     computed = [*columns, *(Column.of(name, frame[name]) for name in formulas if name in frame)]
-    has_arithmetic = bool(formulas) or (constraints is not None and bool(np.size(constraints)))
+    is_free = constraints is None or (isinstance(constraints, Sized) and not len(constraints))
+    has_arithmetic = bool(formulas) or not is_free
     typed = any(column.step or (column.is_narrow and has_arithmetic) for column in computed)
     schema = Schema(columns, container, tuple(frame.columns), aliases, typed=typed and not untyped)
     return frame, deriving(schema, frame, names, formulas) if formulas else schema

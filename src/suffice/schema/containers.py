@@ -114,7 +114,7 @@ def native_type(container: Container, values: pd.Series[Any]) -> tuple[Any, list
     """A column's type in the user's library, and its levels if that type puts them in order."""
     if not isinstance(container, NarwhalsContainer):
         native = getattr(values.dtype, "pyarrow_dtype", None)
-        levels = _dictionary(values.array.__arrow_array__()) if native else None  # type: ignore[attr-defined]
+        levels = _dictionary(values.array.__arrow_array__()) if native else None
         return native, None if levels is None else levels.to_pylist()
     native, levels = container.dtypes[str(values.name)], container.dictionaries or {}
     if isinstance(values.dtype, pd.CategoricalDtype):  # An Enum.

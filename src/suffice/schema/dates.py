@@ -42,17 +42,14 @@ def are_dates(values: Sequence[Any]) -> bool:
 
 def like(value: Any, example: Any) -> Any:
     """Any spelling of a date, text included, in the type of `example`. Raises `ValueError`."""
-    is_duration = isinstance(example, datetime.timedelta)
-    spellings = (
-        (datetime.timedelta, np.timedelta64) if is_duration else (datetime.date, np.datetime64)
-    )
     if isinstance(example, pd.Period):
-        if isinstance(value, (str, *spellings)) or getattr(value, "freq", None) == example.freq:
-            return pd.Period(value, example.freq)
-    elif isinstance(value, (str, *spellings)) and is_duration:
-        if str(value).strip("+-. 0123456789"):  # pandas takes a bare number for nanoseconds.
+        if isinstance(value, str | datetime.date) or getattr(value, "freq", None) == example.freq:
+            return pd.Period(value, example.freqstr)
+    elif isinstance(example, datetime.timedelta):
+        is_bare = not str(value).strip("+-. 0123456789")  # pandas would take it for nanoseconds.
+        if isinstance(value, str | datetime.timedelta | np.timedelta64) and not is_bare:
             return _typed(pd.TimedeltaIndex([pd.Timedelta(value)]), example)[0]
-    elif isinstance(value, (str, *spellings)):
+    elif isinstance(value, str | datetime.date | np.datetime64):
         if isinstance(value, str):
             datetime.datetime.fromisoformat(value)  # pandas would guess at 01/02/2022.
         moment, zone = pd.Timestamp(value), getattr(example, "tzinfo", None)
