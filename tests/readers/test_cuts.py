@@ -248,7 +248,7 @@ def test_sums_that_tie_on_a_stray(seed, n_trees, positions):
         row, same = EVERY_ROW.iloc[position], own == own[position]
         assert_minimal_reason(explainer.sufficient(row, method="minimum"), row, same)
         for target in set(own[~same].tolist()):
-            changes = (EVERY_ROW != row).sum(axis=1)[own == target]
+            changes = EVERY_ROW.ne(row).sum(axis=1)[own == target]
             assert (
                 len(explainer.contrastive(row, target=target, method="minimum").features)
                 == changes.min()

@@ -59,7 +59,7 @@ class Bands(Banded):
 
 def _cuts(given: Any) -> tuple[float, ...]:
     cuts = list(map(plain, given)) if isinstance(given, Iterable) else [given]
-    finite = (isinstance(cut, numbers.Real) and abs(cut) <= sys.float_info.max for cut in cuts)
+    finite = (isinstance(cut, numbers.Real) and _is_finite(cut) for cut in cuts)
     if not all(finite) or not cuts:
         raise InputError(option("cuts") + f" is {given!r}. Give finite numbers, such as [0.2].")
     if len(cuts) > MAX_CUTS:
@@ -67,6 +67,10 @@ def _cuts(given: Any) -> tuple[float, ...]:
     if any(low >= high for low, high in pairwise(cuts)):
         raise InputError(option("cuts") + f" is {given!r}. Give them in rising order, each once.")
     return tuple(map(float, cuts))
+
+
+def _is_finite(number: Any) -> bool:
+    return bool(abs(number) <= sys.float_info.max)  # `isfinite` overflows on a huge integer.
 
 
 def _labels(given: Any, n_cuts: int) -> tuple[Any, ...]:

@@ -71,7 +71,7 @@ def place_cuts(
         grid = np.unique(np.clip(np.append(np.linspace(first, last, GRID), spread), first, last))
         cuts = _bisected(defined, n_classes, grid)._replace(partial=(first, last) != (low, high))
         size = min(1.0, max(abs(low), abs(high)))
-        points = [grid, [0.0], _beside(cuts, size)]  # A square turns at zero.
+        points = [grid, np.zeros(1), _beside(cuts, size)]  # A square turns at zero.
         if knots is not None:
             points += [knots, np.linspace(knots[:-1], knots[1:], _NEAR).ravel()]
         return _with_strays(cuts, defined, np.clip(np.concatenate(points), first, last), size)
