@@ -47,6 +47,7 @@ def dated_model(step, table=DAYS):
         "%m/%d/%Y",
         "%d.%m.%Y",
         "%d %b %Y",
+        "%Y%m%d",
         "xlsx",
         "parquet",
     ],
@@ -128,7 +129,7 @@ def test_commands_take_labels_of_several_levels(run):
 IDS = [
     "12\u00a0345",
     "\u3000支店",
-    "کتاب\u200cها",
+    "می\u200cروم",
     "e\u0301",
     " a ",
     "007",
@@ -200,6 +201,7 @@ def test_absurd_settings_are_refused_at_once(name, run):
     "text",
     [
         "age,Years,whole\ndebt,Owed,euros\n",
+        "feature,note,title\nage,a,Years\ndebt,b,Owed\nsex,c,\n",
         "age,Years,\ndebt,Owed,a note\n",
         "Variable;Type;Description;Width\nage;int;Years;3\ndebt;float;Owed;8\nsex;text;;1\n",
         "Titles in use\n\n,title,name,feature\n0,Years,A,age\n1,Owed,D,debt\n",
@@ -208,6 +210,30 @@ def test_absurd_settings_are_refused_at_once(name, run):
 def test_titles_may_have_more_columns(text, tmp_path):
     (tmp_path / "titles").write_text(text)
     assert read_titles(tmp_path / "titles") == {"age": "Years", "debt": "Owed"}
+
+
+def test_notes_do_not_stand_in_for_titles(tmp_path):
+    (tmp_path / "titles").write_text("feature,title,note\nage,,ask the desk\n")
+    assert read_titles(tmp_path / "titles") == {}
+
+
+@pytest.mark.parametrize(
+    "number", ["9" * 400, "9" * 5000, "1e308", "-1e999", "1e-320", "nan"], ids=len
+)
+def test_absurd_numbers_are_no_fault(number, run):
+    for line in (
+        "recourse FILES --row 0 --margin=N",
+        "recourse FILES --row 0 --effort=age=N",
+        "recourse FILES --row 0 --bounds=age=0:N",
+        "reasons FILES --row 0 --limit=N",
+        "sufficient FILES --row 0 --cuts=N",
+        "fit data.csv --label decision -o other.skops --max-depth=N",
+    ):
+        assert run(line.replace("=N", f"={number}").replace(":N", f":{number}")).status <= 2, line
+    answer = run("sufficient FILES --row 0 --json").json
+    answer["question"]["row"]["age"] = "NUMBER"
+    Path("reason.json").write_text(json.dumps(answer).replace('"NUMBER"', number))
+    assert run("verify reason.json FILES").status in (1, 2)
 
 
 @pytest.mark.parametrize("position", range(3))

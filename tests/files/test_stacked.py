@@ -1,5 +1,7 @@
 """Columns that are a MultiIndex, as pandas writes them."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,3 +80,19 @@ def test_titles_and_gaps_are_not_levels(text, n_rows, tmp_path):
     (tmp_path / "table").write_text(text)
     table = read_table(tmp_path / "table")
     assert (len(table), {"a", "b"} <= set(table.columns)) == (n_rows, True)
+
+
+def test_no_row_of_a_plain_table_is_taken_for_a_level(tmp_path):
+    """Whatever its gaps and repeats, with or without a header and an index."""
+    rng, n_read = np.random.default_rng(0), 0
+    for _ in range(400):
+        pools = [[1, 2, 3], [0.5, 1.5], ["yes", "no"], [f"name {n}" for n in range(99)]]
+        table = pd.DataFrame({name: rng.choice(pools[rng.integers(4)], 12) for name in "abc"})
+        table = table.mask((rng.random(table.shape) < 0.4) & (table.index < 3)[:, None])
+        table.index = [f"row {n}" for n in range(12)] if rng.integers(2) else table.index
+        header, index = rng.integers(2, size=2).astype(bool).tolist()
+        table.to_csv(tmp_path / "table", header=header, index=index)
+        with suppress(InputError):
+            assert read_table(tmp_path / "table").columns.nlevels == 1, table
+            n_read += 1
+    assert n_read > 300

@@ -29,7 +29,7 @@ from suffice.errors import InputError, listed, unknown, warn
 from suffice.files.paths import quoted
 from suffice.files.tables import column_named
 from suffice.results.formats.values import save_value
-from suffice.results.text import counted, printable
+from suffice.results.text import counted, few, level, printable
 from suffice.runtime.arrays import Bools
 from suffice.runtime.files import is_stream, replacing
 from suffice.schema.floats import FLOAT32_MAX
@@ -180,9 +180,10 @@ def _encoder(rows: pd.DataFrame, kind: str) -> Any:
 
 
 def _in_words(outcome: dict[str, Any], output: Path) -> str:
+    classes = few(list(map(level, outcome["classes"])), 8)
     lines = [
         f"Fitted a {outcome['model']} model to {counted(outcome['fitted_rows'], 'row')}: it "
-        f"predicts {printable(outcome['label'])} ({listed(outcome['classes'])}) from "
+        f"predicts {printable(outcome['label'])} ({classes}) from "
         f"{counted(len(outcome['features']), 'column')}."
     ]
     if outcome["held_out_rows"]:

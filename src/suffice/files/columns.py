@@ -119,9 +119,9 @@ class RawColumn:
             levels.order.observe(cell)
         return self._spread([levels.read(cell, self._place(row)) for row, cell in self.distinct()])
 
-    def as_text(self) -> pd.Series[Any]:
+    def as_text(self, spell: Callable[[Cell], str] = tidied) -> pd.Series[Any]:
         """Every cell that is not empty is a category of its own."""
-        return self._spread([tidied(cell) or math.nan for cell in self._cells])
+        return self._spread([spell(cell) or math.nan for cell in self._cells])
 
     def as_words(self) -> pd.Series[Any]:
         """Categories, each under its commonest spelling. Short codes keep their letter case."""

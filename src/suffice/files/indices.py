@@ -191,7 +191,7 @@ def _parts(model: Any) -> Iterator[Any]:
 
 
 def _check_scipy(part: Any) -> None:
-    if type(part).__name__ == "BSpline":
+    if type(part).__name__ in ("BSpline", "_BSpline"):
         type(part)(part.t, part.c, part.k)  # Its constructor checks the counts.
     elif hasattr(part, "check_format"):
         part.check_format(full_check=True)

@@ -147,7 +147,7 @@ def read_titles(path: PathLike, encoding: str | None = None) -> dict[str, str]:
             raise error
         rows = [record.cells for record in records]
     columns = [[str(cell).strip() for cell in cells] for cells in zip(*rows, strict=True)]
-    columns = [cells for cells in columns if any(cells[1:] or cells)]
+    columns = [cells for cells in columns if any(cells)]
     names = _headed(columns, _NAME_HEADINGS)
     others = [cells for cells in columns if cells is not names][names is None :]
     skipped = names is not None or head.startswith(parquet.MAGIC)

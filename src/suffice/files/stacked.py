@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import product
 
-from suffice.files.first_row import names_columns
+from suffice.files.first_row import is_like_data, names_columns
 from suffice.files.sheets import Record
 from suffice.files.spelling import is_number, name_key, tidied
 
@@ -16,7 +16,7 @@ _MOST_LEVELS = 5
 def stacked_header(
     sample: Sequence[Record], start: int, wanted: Sequence[str]
 ) -> tuple[list[Label], int] | None:
-    """The labels and the last line of such a header, if there is one near the first full row, `start`."""
+    """The labels and the last line of such a header, if one is near `start`, the first full row."""
     tops = range(max(0, start - _MOST_LEVELS + 1), start + 1)
     for top, end in product(tops, range(start + _MOST_LEVELS, 1, -1)):
         rows, below = sample[top:end], sample[end:]
@@ -27,22 +27,19 @@ def stacked_header(
         ):
             continue
         index = _index_names(rows, below)
+        if not (wanted or _are_levels(rows, start - top, below, index)):
+            continue
         labels = _labels(rows, index)
-        if wanted:
-            fits = {name_key(str(label)) for label in labels} >= set(map(name_key, wanted))
-            fits = fits and _ends_header(rows[-1], labels, wanted)
-        else:
-            named = [label for label in labels if any(label)]
-            fits = len(set(named)) == len(named) and _are_levels(rows, start - top, below, index)
-        if fits:
+        named = [label for label in labels if any(label)]
+        if _has_all(wanted, labels, rows[-1]) if wanted else len(set(named)) == len(named):
             return labels, (below[0] if index else rows[-1]).line
     return None
 
 
-def _ends_header(last: Record, labels: list[Label], wanted: Sequence[str]) -> bool:
-    """A row of data that is empty in the wanted columns would change none of their names."""
-    keys = set(map(name_key, wanted))
-    return any(name_key(str(labels[position])) in keys for position in last.filled)
+def _has_all(wanted: Sequence[str], labels: list[Label], last: Record) -> bool:
+    """The last row must count: one of data that is empty in these columns changes no name."""
+    keys, found = set(map(name_key, wanted)), [name_key(str(label)) for label in labels]
+    return keys <= set(found) and any(found[position] in keys for position in last.filled)
 
 
 def _index_names(rows: Sequence[Record], below: Sequence[Record]) -> list[str]:
@@ -75,18 +72,21 @@ def _are_levels(rows: Sequence[Record], at: int, below: Sequence[Record], index:
     if any(max(row.filled) == 0 for row in rows):  # A title, or the names of the index.
         return False
     corner = 0 not in rows[0].filled and all(0 in record.filled for record in below)
-    set_off = bool(index) or below[0].line == rows[-1].line + 2
+    corner &= bool(index) or len({record.cells[0] for record in below}) == len(below)
+    set_off = corner and (bool(index) or below[0].line == rows[-1].line + 2)
+    if is_like_data(rows[0], below, ()) or not any(is_number(c) for r in below for c in r.cells):
+        return False
     if at >= len(rows):  # No row of the header is full.
         named = {0}.union(*(row.filled for row in rows))
-        return corner and set_off and all(record.filled <= named for record in below)
+        return set_off and all(record.filled <= named for record in below)
     texts = [text for text in map(tidied, rows[at].cells) if text]
-    repeats = len(set(texts)) < len(texts)
-    if at and not (repeats or (corner and set_off)):
+    repeats = len(set(texts)) < len(texts) and names_columns(rows[at], below)
+    if at and not (repeats or set_off):
         return False
     counted = corner and is_number(below[0].cells[0])
     return all(
         (corner and 0 not in row.filled)
-        or ((repeats or corner) and bool(index))
-        or (repeats and (names_columns(row, below) or (counted and not is_number(row.cells[0]))))
+        or ((repeats or set_off) and names_columns(row, below))
+        or (repeats and (bool(index) or (counted and not is_number(row.cells[0]))))
         for row in rows[at + 1 :]
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from suffice.files.spelling import name_key
 from suffice.readers.registry import interface_of
 
 _NOT_FEATURES = frozenset(["target", "label", "class", "y", "outcome", "index", "id"])
-_TRIED_ROWS = 8
+_TRIED_ROWS = 4
 
 
 def read_table(
@@ -155,13 +156,11 @@ class _Expectations:
     def _takes(self, table: pd.DataFrame) -> bool:
         assert self.call is not None
         used = table[list(self.names)] if self.names else table
-        fullest = used.isna().sum(axis=1).nsmallest(_TRIED_ROWS).index
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                self.call(used.loc[fullest])
-        except Exception:
-            return False
-        return True
+        for row in used.isna().sum(axis=1).nsmallest(_TRIED_ROWS).index:
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                self.call(used.loc[[row]])
+                return True
+        return False
 
 
 def column_named(name: str, found: Collection[str]) -> str:
@@ -204,7 +203,7 @@ def _sheet_columns(
         if name in levels:
             return wanted.categories(column, levels[name])
         if name in as_text:
-            return column.as_text()
+            return column.as_text() if wanted.needs(name) else column.as_text(str)
         if not wanted.needs(name) and column.holds_codes():
             return column.as_written()
         if name in numeric:
@@ -218,8 +217,7 @@ def _sheet_columns(
             return column.as_booleans()
         return column.as_words() if wanted.needs(name) else column.as_written()
 
-    words = [name for name in inferred if wanted.needs(name) and name not in numeric]
-    dated = {name: raw[name] for name in words if raw[name].holds_dates()}
+    dated = {n: raw[n] for n in inferred if wanted.needs(n) and raw[n].holds_dates()}
     return _Columns({name: read(name) for name in names}, region.labels, dated)
 
 
@@ -243,7 +241,7 @@ def _parquet_columns(path: Path, wanted: _Expectations) -> _Columns:
         cells = values.where(values.notna(), "").map(str).tolist()
         return RawColumn(name, cells, partial(parquet.parquet_place, path))
 
-    dated = {}
+    dated: dict[str, RawColumn] = {}
     for name, values in columns.items():
         if known := levels.get(name):
             columns[name] = wanted.categories(raw(name), known)
