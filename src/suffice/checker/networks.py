@@ -9,7 +9,7 @@ import numpy as np
 
 from suffice.checker.encoding import Encoding, differs
 from suffice.checker.failures import UncheckedError
-from suffice.checker.program import ONE, Choice, Linear, combined, evaluated, minus
+from suffice.checker.program import ONE, TOLERANCE, Choice, Linear, combined, evaluated, minus
 from suffice.checker.quantities import MOST_INTEGERS, Cells, cut_spans
 from suffice.models.layers import NO_PIECE, Layer
 from suffice.models.network import Network
@@ -22,7 +22,7 @@ from suffice.schema.valueset import ValueSet
 
 _MOST_POINTS = 100
 _MOST_STEPS = 100_000
-"""Within a radius of this many, a step is too small a part of the distance to matter."""
+"""On a closer look, so many are counted. In a wider radius, a step is too small to matter."""
 
 
 class _Signal(NamedTuple):
@@ -175,7 +175,8 @@ class NetworkEncoding(Encoding[Stretches]):
 
     def _share(self, picked: Linear, steps: float) -> Linear:
         """From 0 to 1 where its stretch is picked, in whole steps if they are few."""
-        if 1 <= steps <= (_MOST_STEPS if self._count_changes else MOST_INTEGERS):
+        closely = self._count_changes and self.program.tolerance < TOLERANCE
+        if 1 <= steps <= (_MOST_STEPS if closely else MOST_INTEGERS):
             share = {self.program.variable(0.0, steps, whole=True): 1 / steps}
         else:
             share = {self.program.variable(): 1.0}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.checker.instance import Instance
+from suffice.checker.program import WholeCosts
 from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.distance import Distance
@@ -31,8 +32,8 @@ class WantedRow(NamedTuple):
 class Budget(NamedTuple):
     """The features on which a row differs from the reference must cost less than `limit`."""
 
-    costs: Floats
-    limit: float
+    costs: WholeCosts
+    limit: int
 
 
 class Radius(NamedTuple):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -17,7 +18,8 @@ from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
 from suffice.schema.valueset import Box
 from suffice.search import Subset
-from suffice.search.oracle import ChangeOracle
+from suffice.search.hitting.scaling import cost_of, whole_costs
+from suffice.search.oracle import ChangeOracle, Least, Shrunk
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +119,46 @@ class RowOracle(ChangeOracle):
         if found is not None:
             self.known[self.case.changed(found)] = found
         return found
+
+    def cheaper(
+        self,
+        kind: str,
+        costs: Floats,
+        allowed: Subset,
+        best: Shrunk,
+        shrunk: Callable[[Subset], Shrunk],
+        deadline: Deadline,
+    ) -> Least | None:
+        """Under constraints, this is far quicker than hitting sets, where it ends in a proof."""
+        domain = self.case.domain
+        if kind == "sufficient" or domain.is_product or domain.combinations:
+            return None
+        least = self._cheaper_change(costs, allowed, best, shrunk, deadline.share(0.5))
+        proved = least is not None and least.lower_bound >= cost_of(least.best.members, costs)
+        return least if proved else None
+
+    def _cheaper_change(
+        self,
+        costs: Floats,
+        allowed: Subset,
+        best: Shrunk,
+        shrunk: Callable[[Subset], Shrunk],
+        deadline: Deadline,
+    ) -> Least | None:
+        """The nearest row, if a change of any size costs what its column does."""
+        case, (whole, grain) = self.case, whole_costs(costs)
+        least = sum(whole[unit] for unit in best.members)
+        if least > 1 / DISTANCE_ROUNDING:  # The search could not tell such totals apart.
+            return None
+        box = case.domain.fixing(case.row, self.units - allowed)
+        fees = np.array([min(cost, least) for cost in whole], dtype=np.float64)
+        distance = Distance(case.row, np.zeros(len(fees)), fees, fees, np.arange(len(fees)))
+        found = self.oracle.closest(box, case.outcome, distance, least - 0.5, deadline)
+        if found.row is not None:
+            self.known[case.changed(found.row)] = found.row
+            best = shrunk(case.changed(found.row))
+        bound = math.ceil(found.lower_bound * (1 - DISTANCE_ROUNDING / 4)) * grain
+        return Least(best, min(bound, cost_of(best.members, costs)))
 
     def proved_example(self, free: Subset) -> Floats | None:
         """As `counterexample`, for an oracle that proves changes without naming rows. No search."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, get_args, overload
 
-from suffice.errors import InputError
 from suffice.results import markup
 from suffice.results.formats.codec import (
     FLAG,
@@ -23,17 +22,15 @@ from suffice.results.formats.codec import (
     unless,
 )
 from suffice.results.formats.parts import CONDITION, NAMES, QUESTION, SETTING
-from suffice.results.formats.tagged import load_tagged, save_tagged
+from suffice.results.formats.tagged import load_tagged, save_tagged, well_formed
 from suffice.results.formats.values import CELL, NUMBER
 from suffice.results.numbers import number
 from suffice.results.plan_fields import AboutRow, PlanFields
 from suffice.results.question import (
-    OPTIONS,
     Question,
     Restricting,
     Restriction,
     Setting,
-    checked_question,
 )
 from suffice.results.text import counted, printable
 from suffice.results.wording import plans
@@ -85,7 +82,7 @@ class Plan(PlanFields):
         """The plan that `to_dict` saved."""
         plan: Plan = load_tagged(Plan.kind, _PLAN, saved, "counterfactual")
         _check_plan(plan)
-        return plan
+        return well_formed(plan)
 
     def __str__(self) -> str:
         return "\n".join([str(self._claim), *self._details])
@@ -157,7 +154,7 @@ class PlanSet(Sequence[Plan]):
         if found.k < 1:
             raise malformed("k", "is below 1")
         _check_question(found.question)
-        return found
+        return well_formed(found)
 
     def __str__(self) -> str:
         lines = (f"  {line}" for line in self._options())
@@ -229,7 +226,7 @@ class NoRecourse(AboutRow):
         named = [(r.kind, r.name is not None) for remedy in found.remedies for r in remedy]
         if not all(found.remedies) or any(has == (kind in _UNNAMED) for kind, has in named):
             raise malformed("remedies", "has one that does not say what is lifted")
-        return found
+        return well_formed(found)
 
     def __str__(self) -> str:
         return "\n".join([self.summary, *self._details])
@@ -248,10 +245,6 @@ class NoRecourse(AboutRow):
 def _check_question(question: Question) -> None:
     if question.kind != "recourse" or not question.row:
         raise malformed("question", "does not ask for the recourse of a row")
-    try:
-        checked_question(question.kind, question.row, {o: getattr(question, o) for o in OPTIONS})
-    except InputError as error:
-        raise malformed("question", f"is not one that can be asked ({error})") from None
 
 
 def _check_terms(answer: AboutRow) -> None:

@@ -73,7 +73,7 @@ def step_of(column: Column) -> float:
     return 1 / column.per_unit if isinstance(column, Stepped) else float(column.whole)
 
 
-def snapped(column: Column, values: ArrayLike) -> Floats:
+def snapped(column: Column, values: Floats) -> Floats:
     """The nearest values that the column holds."""
     if column.whole:
         return np.asarray(np.round(values), dtype=np.float64)

@@ -20,6 +20,8 @@ from suffice.schema.table import Schema
 from suffice.search.oracle import UndecidedError
 
 _MOST_MARGIN = 1e6
+_FINE_STEP, _FEW_STEPS = 7e-4, 10
+"""Steps that cost less than this share of the radius are relaxed, unless they are few."""
 _PLAIN_BRANCHING = {
     "mip_allow_cut_separation_at_nodes": False,
     "mip_allow_restart": False,
@@ -56,8 +58,11 @@ class RowProgram(NetworkProgram):
         for name, value in _PLAIN_BRANCHING.items():
             self._highs.setOptionValue(name, value)
         o, self._options, self._radius = options, options, radius
+        # Counting very fine steps is slow, and gains little but needless changes to round off.
+        fine = (o.rate * o.step > 0) & (o.rate * o.step < _FINE_STEP * radius)
+        fine &= np.abs(o.reach).max(axis=0) > _FEW_STEPS * o.step
         self._variables = variables = OptionVariables(
-            self, o.first_option, o.ends, o.anchor, o.step
+            self, o.first_option, o.ends, o.anchor, np.where(fine, 0.0, o.step)
         )
         inputs, weights = variables.linear(o.shift, o.slope)
         curved = np.flatnonzero(o.bend.any(axis=1))

@@ -13,7 +13,7 @@ from suffice.results.text import counted, few, joined, labelled, level, named, p
 from suffice.results.wording.predictions import Prediction, cut_offs, moved, prediction_of
 from suffice.results.wording.scope import precision, proved, scope
 
-_VALUES_LISTED = 5
+_VALUES_LISTED, _STEPS_LISTED = 5, 3
 _LIFTED = {
     "fixed": "{} could change",
     "increase": "{} could fall",
@@ -183,6 +183,9 @@ def _steps(answer: AboutRow) -> list[str]:
     if not any(by_step):
         return []
     words = {0.0: "any allowed value", 1.0: "whole numbers"}
+    if len(by_step) > _STEPS_LISTED:
+        ends = (number(end(filter(None, by_step)), 12) for end in (min, max))
+        return ["Numbers move in their columns' own steps, from {} to {}.".format(*ends)]
     *others, usual = sorted(by_step, key=lambda size: (len(by_step[size]), size))
     texts = {size: words.get(size, f"multiples of {number(size, 12)}") for size in by_step}
     parts = [f"{texts[size]} for {few(by_step[size], 4)}" for size in others]
