@@ -11,16 +11,20 @@ from suffice.checker.encoding import differs
 from suffice.checker.exact import GlobalSufficient
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.falls import check_trend
+from suffice.checker.instance import Members
 from suffice.checker.note_claims import check_model_notes
-from suffice.checker.scope import check_domain, titles_text, untitled
+from suffice.checker.scope import check_domain, groups_text, titles_text, untitled
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.trend import Trend
+from suffice.errors import listed
 from suffice.results.check_fields import CheckFields
+from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.text import shown
 from suffice.results.verdict import Verdict
 from suffice.results.wording import checks as wording
+from suffice.results.wording.scope import scope
 from suffice.runtime.arrays import Floats
 
 _ROUNDINGS = 32
@@ -37,7 +41,7 @@ def check_verdict(answer: CheckFields, query: Query[Context], drawn: bool) -> Ve
     return Verdict(
         (*premises.check_origin(answer, query, drawn), *(check.claim() for check in checks)),
         f"Is it true that {wording.property_of(plain)}?{titles_text(answer.setting)}",
-        " ".join(wording.scope(plain)),
+        " ".join([*scope(plain), *groups_text(query.context)]),
     )
 
 
@@ -46,13 +50,14 @@ def _proof(answer: CheckFields, query: Query[Context]) -> str:
         raise UncheckedError("The answer does not say whether it holds.")
     if answer.cause is not None:
         raise RefutedError("It gives a cause for having no proof, and claims one.")
+    members = _members(answer, query)
     if answer.kind == "monotone":
         check_trend(_trend(answer, query))
         return "No two rows move the score the wrong way, beyond rounding."
     if query.context.regressor:
         raise RefutedError("A regressor has no classes.")
     question = GlobalSufficient(instance.of_features(query), query.domain)
-    if refutation := question.refutation(query.units.all - query.units.indices(answer.features)):
+    if refutation := question.refutation(query.units.all - members):
         raise RefutedError(
             "These rows differ only there, but are classified apart.", refutation.rows
         )
@@ -62,13 +67,22 @@ def _proof(answer: CheckFields, query: Query[Context]) -> str:
 def _counterexample(answer: CheckFields, query: Query[Context]) -> str:
     domain = query.domain
     pair = regions.coded_rows(domain, answer.counterexample)
+    if save_table(answer.counterexample) != save_table(domain.schema.decode(pair)):
+        raise RefutedError("Its rows are not written in the data's columns.", pair)
     changed = frozenset(domain.features.of_column[differs(*pair)].tolist())
-    if not changed <= query.units.indices(answer.features) or answer.cause is not None:
+    if not changed <= _members(answer, query) or answer.cause is not None:
         raise RefutedError("Its rows differ in other features too, or it has a cause.", pair)
     if not all(regions.contains(domain, row) for row in pair):
         raise RefutedError("It lies outside the domain.", pair)
     (_scores if answer.kind == "monotone" else _classes)(answer, query, pair)
     return f"The model gives its rows {' and '.join(map(shown, answer.predictions))}."
+
+
+def _members(answer: CheckFields, query: Query[Context]) -> Members:
+    """A group's column would pass for the group, and print as another claim."""
+    if strange := set(answer.features) - set(query.units.names):
+        raise RefutedError(f"The model has no feature {listed(sorted(strange))}.")
+    return query.units.indices(answer.features)
 
 
 def _classes(answer: CheckFields, query: Query[Context], pair: Floats) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from suffice.checker.claims import Check
 from suffice.checker.failures import RefutedError
 from suffice.checker.note_claims import DECLARED
+from suffice.checker.title_claims import check_group_names
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
@@ -144,10 +145,11 @@ def _setting(answer: Asked, query: Query[Context], drawn: bool) -> str:
         raise RefutedError("It calls a group one-hot that is not.")
     if saved.dummies != found.dummies:
         raise RefutedError("It does not name the categories whose dummies the data has.")
-    for column, results in (saved.by_zero or {}).items():
-        if not set(results) <= set((found.by_zero or {}).get(column, ())):
-            raise RefutedError(f"Its domain has no rows where {column!r} divides by zero so.")
+    for name, results in (saved.by_zero or {}).items():
+        if not set(results) <= set((found.by_zero or {}).get(name, ())):
+            raise RefutedError(f"Its domain has no rows where {name!r} divides by zero so.")
     _check_tested(answer, query.context)
+    check_group_names(query.context)
     row = answer.question.row
     if row is not None and row.keys() != set(query.context.schema.names):
         raise RefutedError("The row does not have exactly the model's columns.")

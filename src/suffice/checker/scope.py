@@ -121,6 +121,10 @@ def check_domain(answer: Scoped, query: Query[Context]) -> str:
         # The later lines quote the conditions.
         if said[0] != scope(Scope(query.domain_conditions, query.question, rebuilt))[0]:
             raise RefutedError(f"It reads wider than it is: {' '.join(said)}")
+    elif query.question.unit == "feature":
+        for column in query.schema.columns:
+            if column.kind == "integer" and answer.setting.dtypes.get(column.name) == "object":
+                raise RefutedError(f"Nothing in it says that {column.name!r} holds whole numbers.")
     return "It follows from the data and the question."
 
 

@@ -49,7 +49,7 @@ def _bound(claims: ProbableClaims, query: Query[Context]) -> str:
         raise RefutedError("It is called the best, but falls short of its own bound.")
     if bound + ROUNDING <= 1:
         question = replace(claims.question, delta=bound + ROUNDING)
-        better = question.cheaper(np.ones(len(units)), query.allowed, size + 0.5)
+        better = question.cheaper(np.ones(len(units), dtype=np.int64), query.allowed, size + 1)
         if better is not None:
             names = listed(units.named(better), 30) or "no feature at all"
             raise RefutedError(f"With {names}, it is {question.measure.value(better)}.")

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from suffice.checker.failures import RefutedError
 from suffice.context.context import Context
+from suffice.context.misreading import ambiguous, forges
 from suffice.context.titles import titles_for
-from suffice.errors import InputError, option
+from suffice.errors import InputError, listed, option
 from suffice.results.question import Titles
 
 
@@ -40,3 +41,17 @@ def check_titles(saved: Titles, true: Titles, given: TrueTitles, context: Contex
     if all(getattr(given, kind) is not None or not getattr(saved, kind) for kind in given._fields):
         return "They are the true titles."
     return "None reads as another name. Whether each is fair is for the reader to judge."
+
+
+def check_group_names(context: Context) -> None:
+    """A group's name prints in place of its columns, as a title does."""
+    for group, columns in context.groups.items():
+        if all(column.startswith(group.rstrip("_")) for column in columns):
+            continue  # As dummies are named.
+        key = " ".join(columns)
+        names = {name: [name] for name in context.schema.whole.names if name not in columns}
+        if forges(group) or any(ambiguous({key: group}, names | {key: columns})):
+            raise RefutedError(
+                f"A reader could take the group {group!r}, of {listed(columns)}, for another "
+                "column. Ask again with another name for it."
+            )

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 _OUR_PHRASES = re.compile(
@@ -83,6 +84,7 @@ def _words(text: str) -> set[str]:
     return {*map(_skeleton, re.findall(r"[^\W_]+", _plain(parted)))}
 
 
+@lru_cache(maxsize=2**14)
 def _skeleton(text: str) -> str:
     """The same for texts that differ only in case, spacing, or characters that look alike."""
     bare = _UNSEEN.sub("", _plain(text).strip())

@@ -19,7 +19,7 @@ from suffice.results.formats.codec import (
     sequence,
 )
 from suffice.results.formats.parts import CONDITION, NAMES, SETTING
-from suffice.results.formats.tagged import load_tagged, save_tagged
+from suffice.results.formats.tagged import load_tagged, save_tagged, well_formed
 from suffice.results.formats.values import CELL, NUMBER
 from suffice.results.wording import checks as wording
 
@@ -68,8 +68,8 @@ class Check(CheckFields):
         if not check.features or (kind == "monotone" and check.features[1:]):
             raise malformed("features", "has the wrong number of names")
         if kind == "monotone":
-            sequence(NUMBER).load(saved["predictions"], "predictions")
-        return check
+            sequence(NUMBER).load(saved.get("predictions", []), "predictions")
+        return well_formed(check)
 
     def __bool__(self) -> bool:
         return self.holds is True

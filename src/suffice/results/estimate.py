@@ -19,4 +19,4 @@ class Estimate:
         return cls(float(value), float(value), float(value), sampled=False)
 
     def __float__(self) -> float:
-        return self.value
+        return float(self.value)

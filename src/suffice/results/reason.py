@@ -10,6 +10,7 @@ from typing import Any
 from suffice.results.fields import Evidence, KnownEvidence, Minimality, ReasonFields, Step
 from suffice.results.formats.parts import read_saved
 from suffice.results.formats.reason import load_reason, save_reason
+from suffice.results.formats.tagged import well_formed
 from suffice.results.markup import reason_html
 from suffice.results.wording import describe
 
@@ -62,7 +63,7 @@ class Reason(ReasonFields):
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> Reason:
         """The reason that `to_dict` saved. Its tables come back as pandas frames or arrays."""
-        return Reason(**vars(load_reason(saved)))
+        return well_formed(Reason(**vars(load_reason(saved))))
 
     def __str__(self) -> str:
         return describe(self)

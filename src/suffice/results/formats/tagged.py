@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from suffice.errors import InputError, summary
 from suffice.results.formats.codec import Codec, entry, malformed, one_of, optional
 from suffice.results.formats.parts import FORMAT, check_format
 from suffice.results.formats.tables import LAYOUT, TableLayout, load_table, save_table
+from suffice.results.question import OPTIONS, checked_question
+
+A = TypeVar("A")
 
 
 def save_tagged(codec: Codec, answer: Any, *tables: str) -> dict[str, Any]:
@@ -29,3 +33,17 @@ def load_tagged(kind: str, codec: Codec, saved: Mapping[str, Any], *tables: str)
     except RecursionError:
         raise malformed("", "is nested too deeply") from None
     return replace(answer, **held)
+
+
+def well_formed(answer: A) -> A:
+    """A loaded answer of any kind, if its question can be asked and its fields fit together."""
+    question = cast(Any, answer).question
+    try:
+        checked_question(question.kind, question.row, {n: getattr(question, n) for n in OPTIONS})
+    except InputError as error:
+        raise malformed("question", f"cannot be asked ({error})") from None
+    try:
+        str(answer)  # The wording uses each field together with all that bear on it.
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+        raise malformed("", f"has fields that do not fit together ({summary(error)})") from None
+    return answer
