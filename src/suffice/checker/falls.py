@@ -179,7 +179,8 @@ def _linear_fall(terms: Trend[Context], weights: Floats) -> Floats | None:
     )
     rows = np.tile(case.reference, (len(ends), 1))
     rows[:, at] = ends
-    pieces, positions = (found[:, read] for found in first.locate(case.model_rows(rows)))
+    located = first.locate(case.model_rows(rows))
+    pieces, positions = located[0][:, read], located[1][:, read]
     sums = first.offset[pieces] @ weights + first.slope[pieces] @ weights * positions
     errors = first.offset_error[pieces] + first.slope_error[pieces] * np.abs(positions)[:, None]
     doubt = 2 * (errors + _LAST_BITS * np.finfo(np.float64).eps * abs(first.bias)) @ abs(weights)

@@ -47,6 +47,9 @@ class Leaves:
         self, trees: Trees, features: Features, supports: Sequence[Support], deadline: Deadline
     ) -> None:
         self._deadline, self._terms = deadline, trees.n_trees > 1
+        # In rising order, the values that a leaf allows make few runs.
+        orders = [np.lexsort(support.values.T) for support in supports]
+        supports = [Support(v[at], p[at]) for (v, p), at in zip(supports, orders, strict=True)]
         self._probabilities = [support.probabilities for support in supports]
         everything = {f: np.ones(len(p), np.bool_) for f, p in enumerate(self._probabilities)}
         kinds: list[dict[bytes, int]] = [{_edges(mask): 0} for mask in everything.values()]
@@ -67,9 +70,10 @@ class Leaves:
         """Numbers the set that each leaf allows of each feature."""
         self._steps = [_steps(each, len(everything[f])) for f, each in enumerate(kinds)]
         self._mass, self._has_row = np.empty(self._kind.shape), np.empty(self._kind.shape, np.bool_)
-        for feature, kind in enumerate(self._kind.T):
-            self._mass[:, feature] = np.array(masses[feature])[kind]
-            self._has_row[:, feature] = self._steps[feature][:, [0]].toarray()[kind, 0]
+        for feature, of_leaf in enumerate(self._kind.T):
+            stop = int(orders[feature].argmin()) + 1
+            self._mass[:, feature] = np.array(masses[feature])[of_leaf]
+            self._has_row[:, feature] = self._steps[feature][:, :stop].sum(axis=1)[of_leaf]
         self._overlaps = lru_cache(len(features))(self._overlaps_of)
 
     def chance(self, outcome: Outcome, kept: Members) -> float:

@@ -146,7 +146,8 @@ def _linear_steps(terms: Terms, deadline: Deadline) -> Steps:
     rows = np.tile(domain.schema.model_rows(context.data[:1]), (len(ends), 1))
     rows[:, read] = ends
     first = network.first
-    piece, position = (part[:, read] for part in first.locate(rows))
+    located = first.locate(rows)
+    piece, position = located[0][:, read], located[1][:, read]
     if (piece == NO_PIECE).any():
         raise UndecidedError
     added = first.offset[piece] + first.slope[piece] * position[:, None]
