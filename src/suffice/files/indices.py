@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sized
 from itertools import pairwise
 from numbers import Integral
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -177,7 +178,7 @@ def _parts(model: Any) -> Iterator[Any]:
     waiting, seen = [model], {}
     while waiting:
         part = waiting.pop()
-        if id(part) in seen or isinstance(part, (str, bytes, int, float, type)):
+        if id(part) in seen or isinstance(part, (str, bytes, int, float, type, ModuleType)):
             continue
         seen[id(part)] = part
         yield part
