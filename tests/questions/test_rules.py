@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LinearRegression
+from sklearn.neighbors import KNeighborsClassifier
 
 from suffice import Bands, Explainer, InputError, Rule, RuleSet, verify
 from tests.checker.cases import statuses
@@ -169,3 +170,156 @@ def test_bad_options_are_refused(options, cause):
     _, data, explainer = lender()
     with pytest.raises(InputError, match=cause):
         explainer.rule(data.iloc[0], **options)
+
+
+def uniform(count, width, seed=0):
+    return pd.DataFrame(np.random.default_rng(seed).random((count, width))).add_prefix("x")
+
+
+def above_half(rows):
+    return (rows.mean(axis=1) > 0.5).to_numpy()
+
+
+@pytest.mark.filterwarnings("ignore:The model is treated as a black box")
+def test_a_model_that_knows_the_data_by_heart_is_not_trusted_on_it():
+    data, fresh = uniform(1500, 60), uniform(4000, 60, seed=1)
+    labels = (data.x0 > 0.5) & (data.x1 > 0.5)
+    model = KNeighborsClassifier(1).fit(data, labels)
+    rule = Explainer(model, data).rule(data[labels].iloc[0])
+    true = model.predict(fresh[rule.holds(fresh)]).mean()
+    assert rule.trials.held_out.right > 0.95 * rule.support
+    assert not rule.reached
+    assert rule.precision.low <= true < 0.9
+    assert rule.precision.value == rule.trials.made_up.right / rule.trials.made_up.rows
+    assert verify(saved(rule), model, data).ok
+
+
+def test_most_rules_that_hold_are_confirmed_on_a_few_thousand_rows():
+    data, fresh = uniform(3000, 4), uniform(20_000, 4, seed=1)
+    model = RandomForestClassifier(20, random_state=0).fit(data, above_half(data))
+    explainer, labels = Explainer(model, data), model.predict(fresh)
+    confirmed = [rule for at in range(20) if (rule := explainer.rule(data.iloc[at])).reached]
+    assert len(confirmed) >= 10
+    for rule in confirmed:
+        assert (labels[rule.holds(fresh)] == rule.prediction).mean() >= rule.precision.low >= 0.95
+
+
+@pytest.mark.parametrize("levels", [None, 6])
+def test_copies_are_no_evidence(levels):
+    real = uniform(200, 5) if levels is None else (uniform(200, 5) * levels).round() / levels
+    data = real.sample(4000, replace=True, random_state=0)
+    rule = Explainer(above_half, data).rule(data.iloc[0])
+    assert rule.held_out < 150
+    assert not rule.reached
+    assert rule.trials.with_copies.rows > 10 * rule.support
+    assert verify(saved(rule), above_half, data).ok
+    forged = saved(rule)
+    del forged["trials"]["with_copies"]
+    assert statuses(verify(forged, above_half, data))["precision"] == "refuted"
+
+
+def test_a_row_that_is_truly_common_counts_against_a_rule():
+    def model(rows):
+        return (rows.x0 != 0.5).to_numpy()
+
+    data = uniform(1500, 12)
+    data.iloc[1000:] = 0.5
+    rule = Explainer(model, data).rule(data.iloc[0], only=[])
+    assert rule.trials.held_out.right >= rule.support - 1
+    assert rule.precision.low < 2 / 3 < rule.precision.high
+
+
+def test_rows_that_repeat_by_nature_all_count():
+    data = (uniform(3000, 5) > 0.4).assign(town=np.random.default_rng(1).integers(0, 4, 3000))
+    data["country"] = data.town // 2
+    rule = Explainer(lambda rows: (rows.x0 & rows.x1).to_numpy(), data).rule(data.max())
+    assert (rule.features, rule.reached, rule.trials.with_copies) == (("x0", "x1"), True, None)
+
+
+def test_made_up_rows_keep_to_groups_dummies_and_constraints():
+    data = uniform(1500, 4).assign(twice=lambda d: 2 * d.x0, more=lambda d: d.x1 + d.x2 / 50)
+    data = data.join(pd.get_dummies(np.arange(1500) % 3, prefix="job"))
+
+    def model(rows):
+        assert (rows.twice == 2 * rows.x0).all()
+        assert (rows.more >= rows.x1).all()
+        assert (rows.filter(like="job").sum(axis=1) == 1).all()
+        return (rows.x0 > 0.5).to_numpy()
+
+    options = {"groups": {"pair": ["x0", "twice"]}, "constraints": ["more >= x1"]}
+    with pytest.warns(UserWarning, match="dummies"):
+        rule = Explainer(model, data, **options).rule(data.iloc[0])
+    assert rule.reached
+    assert rule.trials.made_up.rows > 0.9 * rule.support
+    assert f"pair ({rule.conditions[0].columns[0]})" in str(rule)
+    assert verify(saved(rule), model, data).ok
+
+
+def test_a_model_that_refuses_made_up_rows_gets_a_rule_that_says_what_it_assumes():
+    data = uniform(1500, 2).assign(twice=lambda d: 2 * d.x0)
+
+    def model(rows):
+        if (rows.twice != 2 * rows.x0).any():
+            raise ValueError("impossible")
+        return (rows.x0 > 0.5).to_numpy()
+
+    rule = Explainer(model, data).rule(data.iloc[0])
+    assert (rule.reached, rule.trials.made_up) == (True, None)
+    assert "assumes that the model was not trained on the data" in str(rule)
+    assert verify(saved(rule), model, data).ok
+
+
+def test_a_rule_on_dates_is_a_range():
+    days = pd.to_timedelta(np.random.default_rng(0).integers(0, 400, 1500), "D")
+    data = uniform(1500, 2).assign(opened=pd.Timestamp("2022-01-01") + days)
+
+    def model(rows):
+        return (rows.opened >= "2022-06-01").to_numpy()
+
+    rule = Explainer(model, data).rule(data[model(data)].iloc[0])
+    assert rule.reached
+    assert str(rule.conditions[0]).startswith("opened >= 2022-0")
+    assert model(data[rule.holds(data)]).mean() > 0.95
+    assert verify(saved(rule), model, data).ok
+
+
+def test_a_long_list_of_levels_is_cut_short():
+    codes = np.random.default_rng(0).integers(0, 100, 6000)
+    data = pd.DataFrame({"town": pd.Categorical([f"town number {code}" for code in codes])})
+    explainer = Explainer(lambda rows: rows.town.astype(str).str[-1].to_numpy() < "5", data)
+    rule = explainer.rule(data.iloc[0])
+    assert len(rule.conditions[0].values) >= 50
+    assert " more}" in str(rule)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda found: (found["rules"].pop(0), found["added"].pop(0)),
+        lambda found: (found["rules"].reverse(), found["added"].reverse()),
+        lambda found: found["rules"].__setitem__(1, found["rules"][0]),
+        lambda found: found["rules"][1].pop("trials"),
+        lambda found: found["rules"][1]["trials"].update(made_up=[500, 500]),
+    ],
+)
+def test_an_edited_set_is_refuted(edit):
+    model, data, explainer = lender()
+    found = saved(explainer.rules())
+    edit(found)
+    assert "refuted" in statuses(verify(found, model, data)).values()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"support": -1},
+        {"tried": 0},
+        {"trials": {"held_out": [5, 4]}},
+        {"trials": {"made_up": [4, 5]}},
+        {"precision": {"value": 0.9, "low": 0.99, "high": 1.0, "sampled": True}},
+    ],
+)
+def test_a_malformed_rule_is_refused(edit):
+    _, data, explainer = lender()
+    with pytest.raises(InputError, match="malformed"):
+        Rule.from_dict(saved(explainer.rule(data.iloc[0])) | edit)

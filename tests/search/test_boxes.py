@@ -59,3 +59,12 @@ def test_the_best_levels_are_the_best_of_all(seed, own, penalty):
         if chosen[own]
     )
     assert gains @ kept - penalty * cost == pytest.approx(best)
+
+
+@given(SEEDS, st.integers(0, 400))
+def test_boxes_are_rightly_recounted_on_the_first_rows(seed, count):
+    rows, problem = problem_of(seed, 4)
+    kept, first = next(boxes.traces(rows, problem)).boxes, rows.by_row[:count]
+    for box, counts in zip(kept, boxes.recount(first, problem.labels, kept), strict=True):
+        labels = problem.labels[:count][box[np.arange(4), first].all(axis=1)]
+        assert counts.tolist() == np.bincount(labels, minlength=3).tolist()

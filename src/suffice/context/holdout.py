@@ -82,10 +82,10 @@ def made_up_rows(
     rows, blocks, domain = real.copy(), _blocks(context), context.bounded_domain
     for block in blocks:
         rows[:, block] = real[:, block][np.lexsort((bits.random_raw(len(real)), part))]
-    broken = ~domain.can_occur(rows)
+    broken = np.flatnonzero(~domain.can_occur(rows))[:, None]
     tied = {column for each in domain.constraints for column in each.predicate.columns}
     for block in filter(tied.intersection, blocks):
-        rows[np.ix_(broken, block)] = real[np.ix_(broken, block)]
+        rows[broken, block] = real[broken, block]
     return np.asarray(rows[domain.can_occur(rows)])
 
 

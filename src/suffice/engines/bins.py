@@ -26,7 +26,7 @@ _MOST_BINS = 48
 _MOST_LEVELS = 128
 _FEW_COMBINATIONS = 32
 _SHORT_LIST = 4
-_ENOUGH_ROWS = 4000
+_ENOUGH_ROWS = 12_000
 _MOST_ROUNDS = 12
 _NEIGHBOURS = 100
 """More than for the test, so that a box cannot fit the searched rows as closely."""
@@ -167,7 +167,7 @@ class BinnedData:
         searched, n_rows = np.flatnonzero(holdout.searched), len(context.data)
         self.n_real = len(searched)
         rounds = min(max(round(_ENOUGH_ROWS / self.n_real) - 1, 1), _MOST_ROUNDS)
-        steering = made_up_rows(context, holdout.searched, _ENOUGH_ROWS, _NEIGHBOURS, rounds)
+        steering = made_up_rows(context, holdout.searched, _ENOUGH_ROWS // 2, _NEIGHBOURS, rounds)
         table = np.vstack([context.data, holdout.made_up, steering])
         try:
             self._answers = (context.scores if context.regressor else context.predict)(

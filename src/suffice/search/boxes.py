@@ -29,7 +29,7 @@ _LEAST_WORTH = 0.005
 """A condition must be worth this share of the hits."""
 _COVERED_WORTH = 0.15
 """Covered rows widen no set of rules, but help to confirm one more."""
-_OPTIMISM = 0.4
+_OPTIMISM = 0.2
 _LIKELY, _SAFE = 2.0, 7.0
 """In standard errors above the precision: where the shortlist begins, and where peeling ends."""
 
