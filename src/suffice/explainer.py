@@ -284,8 +284,8 @@ class Explainer:
         Parameters
         ----------
         effort
-            By column, what it takes to move a number by one unit (by default, one over its range
-            in the data), or to change a category or a missing value (by default, 1).
+            By column, what it takes to move a number by one unit (by default, one over its robust
+            spread in the data), or to change a category or a missing value (by default, 1).
         exclude, only
             Features that may not change, or the only ones that may.
         increase, decrease

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import all_estimators, get_tags
 
 import suffice
-from suffice.readers.pipelines import functions
+from suffice.readers import functions
 from tests.readers.pipelines.applicants import applicants
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -119,8 +119,11 @@ def test_batch_files_resume(archives, release, name, tmp_path, monkeypatch, caps
     read = {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(
         Path(name).suffix, lambda path: pd.read_json(path, lines=True)
     )
-    same = ["row", "run", "prediction", "features"]
-    pd.testing.assert_frame_equal(read(name)[same], read(folder / name)[same])
+    resumed, first = read(name), read(folder / name)
+    pd.testing.assert_frame_equal(resumed[first.columns][:kept], first[:kept])
+    # Plans and rules are now sought on other terms.
+    same = ["row", "run", "prediction", *["features"] * (not name.startswith(("plans", "rules")))]
+    pd.testing.assert_frame_equal(resumed[same], first[same])
 
 
 def test_names_arguments_defaults_and_flags_are_kept(folder):

@@ -151,7 +151,7 @@ def warn_of_data(context: Context) -> None:
         flags = [x for name in groups for x in ("--groups", f"{name}={','.join(groups[name])}")]
         warn(
             f"The columns of {listed(groups)} look like the dummies of one category each, so "
-            "answers may speak of rows with several on. Pass "
+            "reasons name each by itself, and speak also of rows with several on. Pass "
             + Message(f"groups={groups!r}", shlex.join(flags))
             + "."
         )

@@ -146,7 +146,7 @@ _READERS = {
     "sklearn.PowerTransformer": _CURVE,
     "sklearn.QuantileTransformer": _CURVE,
     "sklearn.Binarizer": Reader(step=lazy("pipelines.scalers.read_binarizer")),
-    "sklearn.FunctionTransformer": Reader(step=lazy("pipelines.functions.read_function")),
+    "sklearn.FunctionTransformer": Reader(step=lazy("functions.read_function")),
     "sklearn.SimpleImputer": Reader(step=lazy("pipelines.imputers.read_imputer")),
     "sklearn.MissingIndicator": Reader(step=lazy("pipelines.imputers.read_indicator")),
 }

@@ -144,7 +144,7 @@ def test_any_labels_groups_and_probabilities(labels):
 def test_every_field_is_saved():
     reason = read_reason(FIXTURE)
     rare = dataclasses.replace(
-        reason.conditions[0], dtype="int8", others=(1,), unread=True, share=0.5
+        reason.conditions[0], dtype="int8", others=(1,), unread=True, share=0.5, runs=((0, 1),)
     )
     reason = dataclasses.replace(
         reason,
@@ -158,6 +158,12 @@ def test_every_field_is_saved():
             titles=Titles({"a": "A"}, {1: "yes"}),
             constraints=("a < b",),
             derived=(("c", "a / b"),),
+            typed=True,
+            calendars={"a": "day"},
+            by_zero={"c": ("nan",)},
+            tested=("a",),
+            partial=True,
+            dummies=("home",),
         ),
         question=dataclasses.replace(
             reason.question,

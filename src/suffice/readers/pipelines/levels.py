@@ -7,9 +7,9 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 
+from suffice.readers.functions import is_identity
 from suffice.readers.interface import Interface
 from suffice.readers.pipelines.declared import Columnwise
-from suffice.readers.pipelines.functions import is_identity
 from suffice.readers.pipelines.imputers import filled_inputs
 from suffice.readers.pipelines.libraries import known_columns
 from suffice.readers.pipelines.parts import branches_of, in_sequence

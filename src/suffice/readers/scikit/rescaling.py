@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suffice.readers.ensemble import Ensemble, Inputs, with_complement
+from suffice.readers.functions import is_monotone
 from suffice.readers.grading import Grading
 from suffice.readers.interface import UnreadableError, package_of, unfitted
 from suffice.readers.known import require_known
@@ -74,8 +75,6 @@ def before_inverse(wrapper: Any, outer: Grading | None) -> Grading:
 
 def _has_known_inverse(transformer: Any, alone: bool = True) -> bool:
     """Whether its class tells that the inverse is monotone wherever it is defined."""
-    from suffice.readers.pipelines.functions import is_monotone
-
     kind = type(transformer)
     if package_of(kind) != "sklearn":
         return False

@@ -152,7 +152,7 @@ def _gaps(answer: Scoped) -> list[str]:
         gaps = [c for c in gaps if c.missing and c.value is not None]
     names = few([named(c.feature, answer.setting.titles) for c in gaps] or ["nothing"])
     if answer.question.kind == "recourse":
-        return [f"A plan may make only {names} missing." if gaps else "No plan blanks a value."]
+        return [f"A plan may make only {names} missing." if gaps else "No value is made missing."]
     if not gaps:
         return ["Rows with missing values are not covered."]
     return [f"Missing values are covered {'too' if gaps == read else f'only in {names}'}."]

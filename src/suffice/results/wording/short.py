@@ -23,7 +23,8 @@ def claim(reason: ReasonFields) -> Statement:
 
 def details(reason: ReasonFields) -> list[str]:
     lines = [] if reason.counterfactual is None else [probable.example(reason)]
-    if reason.features and reason.kind == "sufficient" and reason.question.loss == "flip":
+    keeps = reason.kind == "sufficient" and reason.question.loss == "flip"
+    if keeps and reason.features and reason.estimate is not None:
         lines.append(_settling(reason))
     return [*lines, probable.scale(reason), *probable.terms(reason)]
 
