@@ -202,6 +202,7 @@ def test_absurd_settings_are_refused_at_once(name, run):
     [
         "age,Years,whole\ndebt,Owed,euros\n",
         "feature,note,title\nage,a,Years\ndebt,b,Owed\nsex,c,\n",
+        "feature,unit,display name\nage,y,Years\ndebt,EUR,Owed\n",
         "age,Years,\ndebt,Owed,a note\n",
         "Variable;Type;Description;Width\nage;int;Years;3\ndebt;float;Owed;8\nsex;text;;1\n",
         "Titles in use\n\n,title,name,feature\n0,Years,A,age\n1,Owed,D,debt\n",
@@ -210,6 +211,18 @@ def test_absurd_settings_are_refused_at_once(name, run):
 def test_titles_may_have_more_columns(text, tmp_path):
     (tmp_path / "titles").write_text(text)
     assert read_titles(tmp_path / "titles") == {"age": "Years", "debt": "Owed"}
+
+
+def test_the_column_of_titles_is_not_guessed(tmp_path):
+    (tmp_path / "titles").write_text("feature,unit,shown as\nage,y,Years\n")
+    with pytest.raises(suffice.InputError, match="name these two feature and title"):
+        read_titles(tmp_path / "titles")
+
+
+@pytest.mark.parametrize("effort", ["1e308", "1e-320"])
+def test_an_effort_that_would_overflow_is_refused(effort, run):
+    status, _, err = run(f"recourse FILES --row 0 --effort=age={effort}")
+    assert (status, "Give 0, or 1e-100 to 1e100" in err) == (2, True)
 
 
 def test_notes_do_not_stand_in_for_titles(tmp_path):

@@ -54,3 +54,24 @@ def test_naming_a_target_adds_no_class():
     with pytest.raises(suffice.NoReasonError):
         explainer.contrastive([0, 0], target="a slip")
     assert explainer.predict(data).dtype.kind == "i"
+
+
+def test_a_coin_that_is_tossed_only_away_from_the_data_is_refused():
+    rng, data = np.random.default_rng(0), pd.DataFrame({"a": [0, 29, 3], "b": [29, 0, 7]})
+
+    def model(rows):
+        return np.where(rows.a == rows.b, rng.integers(0, 2, len(rows)), rows.a > rows.b)
+
+    with pytest.raises(suffice.InputError, match="is random"):
+        suffice.Explainer(model, data).sufficient(data.iloc[2])
+
+
+def test_names_may_repeat_among_the_columns_that_are_not_used():
+    data = pd.DataFrame({"a": [True, False] * 2, "b": [True, True, False, False]})
+    joined = pd.concat([data, data.a.rename("note"), data.b.rename("note")], axis=1)
+    model = suffice.OrthogonalDNF([{"a": True}])
+    assert model.predict(joined).tolist() == [1, 0, 1, 0]
+    explainer = suffice.Explainer(model, data)
+    assert explainer.notices(joined, size=1).reason_1.tolist() == ["a"] * 4
+    with pytest.raises(suffice.InputError, match="duplicate columns: 'note'"):
+        explainer.notices(joined, carry=["note"])

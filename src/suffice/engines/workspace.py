@@ -1,10 +1,12 @@
 """A context with the engines that its questions share, each built when it is first needed."""
 
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
 from suffice.context.context import Context, shared
+from suffice.context.scores import refuse_chance
 from suffice.context.split_view import SplitView
 from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
@@ -87,7 +89,7 @@ class Workspace(Context):
         self.require_enumerable(domain)
         return self._enumerations.get(
             (domain.box, *(rows.tobytes() for rows in domain.combinations.values())),
-            lambda: EnumerationOracle(self.predict, self.pace, domain, deadline),
+            lambda: self._enumerated(domain, deadline),
         )
 
     def feature_conflicts(self, domain: Domain) -> Conflicts:
@@ -167,6 +169,14 @@ class Workspace(Context):
     @cached_property
     def _test_paths(self) -> Recent[Paths]:
         return Recent(2)
+
+    def _enumerated(self, domain: Domain, deadline: Deadline) -> EnumerationOracle:
+        """A black box may be random only at points that the data lacks, such as ties."""
+        oracle = EnumerationOracle(self.predict, self.pace, domain, deadline)
+        again = partial(self.predict_within, deadline=deadline)
+        if self.form.opaque and len(suspects := oracle.unsteady(again)):
+            refuse_chance(cast(Any, self.predict), suspects, numbers=False)
+        return oracle
 
     def _redrawn_from(self, fitted: FittedDistribution) -> RedrawnModel:
         return RedrawnModel(

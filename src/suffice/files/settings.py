@@ -19,7 +19,16 @@ _SECTIONS = ("bands", "derived", "domain", "groups", "feature_titles", "class_ti
 _KEYS = {"bands": ("cuts", "labels", "of"), "recourse": tuple(options_of("recourse"))}
 _LISTS = ("constraints", "exclude", "only", "increase", "decrease")
 _NAME_HEADINGS = ("feature", "column", "variable", "field", "featurename", "columnname", "name")
-_TITLE_HEADINGS = ("title", "label", "text", "description", "meaning", "reason", "code")
+_TITLE_HEADINGS = (
+    "title",
+    "label",
+    "displayname",
+    "text",
+    "description",
+    "meaning",
+    "reason",
+    "code",
+)
 _END = int | float | str | datetime.date | None
 _DEEPEST = 4
 """As in recourse.bounds.age.low."""
@@ -151,12 +160,14 @@ def read_titles(path: PathLike, encoding: str | None = None) -> dict[str, str]:
     names = _headed(columns, _NAME_HEADINGS)
     others = [cells for cells in columns if cells is not names][names is None :]
     skipped = names is not None or head.startswith(parquet.MAGIC)
-    if not others or (names is None and len(others) > 1 and any(map(is_number, columns[0]))):
+    titled = _headed(others, _TITLE_HEADINGS)
+    unclear = titled is None if names else any(map(is_number, columns[0] if columns else ()))
+    if not others or (len(others) > 1 and unclear):
         raise InputError(
             f"{quoted(path)} has {counted(len(columns), 'column')} with text. Give two: a "
             "feature, and its title. Among more, name these two feature and title."
         )
-    pairs = zip(names or columns[0], _headed(others, _TITLE_HEADINGS) or others[0], strict=True)
+    pairs = zip(names or columns[0], titled or others[0], strict=True)
     titles: dict[str, str] = {}
     for name, title in list(pairs)[skipped:]:
         if name and title and titles.setdefault(tidied(name), title) != title:

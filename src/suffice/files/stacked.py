@@ -68,7 +68,13 @@ def _labels(rows: Sequence[Record], index: list[str]) -> list[Label]:
 
 
 def _are_levels(rows: Sequence[Record], at: int, below: Sequence[Record], index: list[str]) -> bool:
-    """With no names to go by, only pandas' own marks tell levels from a title and from data."""
+    """With no names to go by, only pandas' own marks tell levels from a title and from data.
+
+    ,pay,pay     `corner`: the first cell is empty, above an index in every row.
+    ,mean,max    `repeats`: a name of the upper level spans several columns.
+    id,,         `set_off`: the index has a row for its name, or an empty line.
+    0,1.5,2      `counted`: the index is made of numbers.
+    """
     if any(max(row.filled) == 0 for row in rows):  # A title, or the names of the index.
         return False
     corner = 0 not in rows[0].filled and all(0 in record.filled for record in below)

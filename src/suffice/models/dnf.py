@@ -16,7 +16,7 @@ from suffice.models.trees import Trees
 from suffice.models.vote import CUT, Vote
 from suffice.runtime.arrays import Bools, Ints
 from suffice.schema.column import Column
-from suffice.schema.containers import open_table
+from suffice.schema.containers import check_distinct, open_table
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
@@ -46,8 +46,10 @@ class OrthogonalDNF:
 
     def predict(self, rows: Any) -> Ints:
         """The label of each row of a table, or of an array with columns x0, x1, ..."""
-        frame, _ = open_table(rows, "table of rows")
+        frame, _ = open_table(rows, "table of rows", repeats=True)
         positions = _positions(self.terms, list(frame.columns))
+        used = frame.columns[list(positions.values())]
+        check_distinct((name for name in frame.columns if name in used), "The table of rows")
         truth = {name: _truth(name, frame.iloc[:, at]) for name, at in positions.items()}
         labels = np.zeros(len(frame), dtype=np.int64)
         for term in self.terms:

@@ -22,7 +22,7 @@ from suffice.search.oracle import UndecidedError
 
 _OPTIONAL_POINTS = 20_000
 """The most that are enumerated merely to drop a feature, or to widen a condition."""
-_GUESSES = 256
+_GUESSES, _REPEATED_POINTS = 256, 10_000
 _CANNOT_OCCUR = -1
 
 
@@ -38,6 +38,14 @@ class EnumerationOracle(BoxOracle):
         classify = predict if domain.is_product else partial(_where_possible, predict, domain)
         labels = self._table.labels(classify, pace, deadline, "Enumerating the domain")
         self._labels = labels.astype(np.int32).reshape(list(self._table.axes.values()) or 1)
+
+    def unsteady(self, predict: Callable[[Floats], Ints]) -> Floats:
+        """Among some of its points, the rows that get another class when predicted again."""
+        labels = self._labels.ravel()
+        points = np.flatnonzero(labels != _CANNOT_OCCUR)
+        points = np.random.default_rng(0).permutation(points)[:_REPEATED_POINTS]
+        rows = self._table.rows(points)
+        return np.asarray(rows[predict(rows) != labels[points]]) if len(rows) else rows
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         inside, wanted = self._wanted(box, outcome)

@@ -24,6 +24,7 @@ _STEPS = np.outer(8.0 ** np.arange(-19, -6), np.arange(-_NEAR, _NEAR + 1)).ravel
 _LAST_BITS = 1e-4
 """Of a cut's size: further off, a step back is more than rounding, even in float32."""
 _DENSITIES = (4096, 5000, 8191, 16_381)
+"""How many scores each round tries around a cut. They differ, so that each round tries others."""
 _MOST_STRAYS = 1024
 
 
@@ -32,7 +33,7 @@ class Cuts(NamedTuple):
     """The greatest score before each change of class; `FLOAT32_MAX`, signed, if none is reached."""
     rising: bool
     strays: Floats = NO_STRAYS
-    """As in a `Vote`."""
+    """The runs of scores beside a cut at which the link steps back into another class."""
     partial: bool = False
     """Whether some scores have no class. They count as the nearest score that has one."""
 

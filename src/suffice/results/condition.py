@@ -128,7 +128,10 @@ def _run_text(name: str, low: Any, high: Any) -> str:
 
 def is_disjunction(condition: Condition) -> bool:
     """Whether it reads as several alternatives."""
-    return len(condition.ranges) + (len(condition.runs) or bool(condition.values)) + condition.missing > 1
+    return (
+        len(condition.ranges) + (len(condition.runs) or bool(condition.values)) + condition.missing
+        > 1
+    )
 
 
 def value_text(

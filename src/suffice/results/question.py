@@ -117,7 +117,7 @@ class Question:
         0.95, checks.above_zero_to_one, "P", "The share of its rows to get right.", ("rule",)
     )
     effort: Costs = _of_recourse(
-        None, checks.by_feature, "COLUMN=EFFORT", "Of a unit's change. Repeatable."
+        None, checks.efforts, "COLUMN=EFFORT", "Of a unit's change. Repeatable."
     )
     increase: Names = _of_recourse((), checks.names_of, "COLUMNS", "These may only rise.")
     decrease: Names = _of_recourse((), checks.names_of, "COLUMNS", "These may only fall.")
