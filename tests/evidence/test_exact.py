@@ -1,6 +1,8 @@
 """Conditions, witnesses and counterfactuals, checked with the model's own predict."""
 
 import pickle
+import re
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 import numpy as np
 import pandas as pd
@@ -81,9 +83,9 @@ def loans():
 def test_conditions_and_counterfactuals_are_in_a_persons_terms(loans):
     explainer, _ = loans
     row = {"income": 20_000, "sex": True}
-    assert [str(c) for c in explainer.sufficient(row).conditions] == ["income <= 35500"]
+    assert [str(c) for c in explainer.sufficient(row).conditions] == ["income <= 35,500"]
     assert explainer.contrastive(row).counterfactual["income"].tolist() == [36_000]
-    assert "would predict 1 with income = 36000 (now 20000)" in str(explainer.contrastive(row))
+    assert "would predict 1 with income = 36,000 (now 20,000)" in str(explainer.contrastive(row))
 
 
 def test_a_decision_that_needs_an_excluded_feature_carries_the_counterexample(loans):
@@ -99,7 +101,7 @@ def test_epsilon_confines_the_question_and_is_stated(loans):
     row = {"income": 20_000, "sex": True}
     reason = explainer.sufficient(row, epsilon=0.1)
     assert reason.features == ()
-    assert str(reason.domain[0]) == "12100 <= income <= 27900"
+    assert str(reason.domain[0]) == "12,100 <= income <= 27,900"
     assert "within 10%" in str(reason)
     assert explainer.sufficient(row, epsilon=0.2).features == ("income",)
     with pytest.raises(suffice.NoReasonError, match="raise epsilon"):
@@ -124,8 +126,15 @@ def test_conditions_hold_at_their_very_ends_and_as_printed(dtype):
                 np.nextafter(dtype(end), dtype(far))
                 for end, far in ((low, -np.inf), (high, np.inf))
             ]
+            if digits := re.search(r"taken to (\d+) significant", str(reason)):
+                near = [
+                    dtype(Context(int(digits[1]), way).plus(Decimal(float(value))))
+                    for value, way in zip(near, (ROUND_FLOOR, ROUND_CEILING), strict=True)
+                ]
             near.append(dtype(condition.value))  # NumPy compares these at the column's precision.
-            printed = [eval(str(condition), {condition.feature: value}) for value in near]
+            printed = [
+                eval(str(condition).replace(",", ""), {condition.feature: value}) for value in near
+            ]
             assert printed[2]
             assert not any(
                 p and not condition.holds(v)

@@ -158,10 +158,11 @@ def test_the_counterfactual_of_a_sampled_reason_is_checked_but_not_required():
     stray = saved["counterfactual"][0] | {kept: ROWS[0][kept] + 1e-9}
     for forged in (
         {"counterfactual": [stray]},
-        {"counterfactual": [saved["question"]["row"]]},
         {"counterfactual_prediction": saved["prediction"]},
     ):
         assert checked(**forged)["counterfactual"] == "refuted"
+    with pytest.raises(suffice.InputError, match="malformed"):  # It changes nothing.
+        checked(counterfactual=[saved["question"]["row"]])
 
 
 @pytest.mark.parametrize("last", [SVC(), CalibratedClassifierCV(GaussianNB(), cv=3)])

@@ -144,7 +144,7 @@ def test_sweep_black_box_dtypes(kind):
     data = pd.DataFrame({"k": COLUMNS[kind](), "b": B})
     constant = kind == "all None"
     rule = Rule(0 if constant else data["k"].iloc[0])
-    numbers = kind in ("Int8", "sparse int", "arrow int")
+    numbers = kind in ("Int8", "sparse int", "arrow int", "datetime", "tz")
     sweep(rule, data, data.iloc[[0]], constant=constant, near=not numbers)
 
 

@@ -176,6 +176,13 @@ def test_all_dummies_may_be_off_only_where_a_level_was_dropped():
         assert len(Explainer(model, DATA[homes]).recourse(rents[homes]).features) == size
 
 
+def test_a_gap_among_dummies_is_no_level_to_move_to():
+    raw = grid(home=["own", "rent", None], sex=["f", "m"], age=range(20))
+    data = pd.get_dummies(raw)
+    plan = Explainer(cart(data, data.home_rent), data).recourse(data[data.home_rent].iloc[[0]])
+    assert plan.features == ("home_own", "home_rent")
+
+
 def test_an_outlier_does_not_make_its_column_cheap():
     data = grid(savings=range(0, 10_000, 100), hours=range(10, 60))
     model = cart(data, (data.savings > 9000) | (data.hours > 40))

@@ -37,7 +37,7 @@ def test_it_shows_the_answers_that_the_explainer_gives(report):
     assert explainer.reasons(row, prefer="smallest").headline in text
     assert reason.setting.model_fingerprint in text
     assert "Each set is proved the best of its size." in text
-    assert text.count("No answer") == text.count("too few to confirm any rule") == 1
+    assert "No answer" not in text
 
 
 def test_feature_shares_are_those_of_the_rows_reasons(report):
@@ -121,7 +121,7 @@ def test_a_black_box_gets_probabilistic_reasons(tmp_path):
     text = text_of(explainer.report(tmp_path / "report.html", rows=table[:1], sample=3))
     assert "A black box" in text
     assert "Each reason is probabilistic" in text
-    assert text.count("No answer") == text.count("too few to confirm any rule") == 1
+    assert "No answer" not in text
 
 
 @pytest.mark.parametrize(

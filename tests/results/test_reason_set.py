@@ -39,7 +39,9 @@ def test_its_table_shares_text_and_json():
     assert str(reasons) == (
         "2 minimal sufficient reasons for the prediction refuse, of greatest weight.\n"
         "  x4, x1, x2\n"
-        "  x4, x3, x2"
+        "  x4, x3, x2\n"
+        "Exact, over every known category and all numbers (whole ones in integer columns).\n"
+        "Rows with missing values are not covered."
     )
     assert "x4" in reasons._repr_html_()
     saved = json.loads(json.dumps(reasons.to_dict(), allow_nan=False))

@@ -79,6 +79,7 @@ def test_a_printed_range_has_the_row_and_nothing_beyond_the_range(dtype, numbers
         ((1990.0, 45_500.0), 2000, "int64", "1990 <= x <= 45,500"),
         ((0.00002, 2e16), 1.0, "float64", "0.00002 <= x <= 20,000,000,000,000,000"),
         ((1_250_000.0000000005, math.inf), 2e6, "float64", "x > 1,250,000"),
+        ((4.00001, math.inf), 5.0, "float64", "x > 4"),
         ((0.3456712, math.inf), 1.0, "float64", "x >= 0.345672"),
     ],
 )
@@ -116,6 +117,20 @@ def test_amounts_print_alike_in_reasons_plans_and_checks():
     falling = DecisionTreeRegressor().fit(data[["pay"]], np.where(data.pay > 90_000, 7e4, 123_456))
     check = suffice.Explainer(falling, data[["pay"]]).monotone("pay")
     assert re.search("is 123,456 with pay = .*, but 70,000 with", str(check))
+
+
+def test_the_scope_says_when_it_reaches_beyond_the_data_to_the_row():
+    data = grid(debt=[0.0, 50.0, 99.0])
+    explainer = suffice.Explainer(linear(data, [1], -70), data)
+    for ask in (explainer.sufficient, explainer.recourse):
+        assert "in the data's range (widened to this row)." in str(ask([400]))
+        assert "in the data's range." in str(ask([80]))
+
+
+def test_a_linear_models_conditions_end_at_the_datas_steps():
+    data = grid(grade=[1.0, 2.0, 3.0, 4.0], dose=np.arange(11) / 10)
+    reason = suffice.Explainer(linear(data, [1, 1], -2.76), data).sufficient([2, 0.2])
+    assert list(map(str, reason.conditions)) == ["1 <= grade <= 2", "0 <= dose <= 0.7"]
 
 
 def test_a_postcode_is_no_amount():
@@ -316,7 +331,7 @@ def test_epsilon_scope_admits_that_it_is_clipped_to_the_data():
     reason = suffice.Explainer(model, X).sufficient({"a": 1.0, "b": 0.0}, epsilon=0.1)
     assert model.predict(pd.DataFrame({"a": [0.91], "b": [-0.09]}))[0] != reason.prediction
     assert not reason.features
-    assert "numbers in the data's range and within 10% of" in str(reason)
+    assert "in the data's range (widened to this row) and within 10% of" in str(reason)
 
 
 def test_whole_numbers_are_not_printed_as_all_numbers():

@@ -23,6 +23,8 @@ COUNTS = RNG.integers(0, 9, 500).astype(float)
         (COUNTS * 1000, 1),
         (np.append(COUNTS, [np.nan, np.inf]), 1),
         (np.append(COUNTS, 17 / 7), 1),  # A mean in the gaps.
+        (np.append(COUNTS, np.repeat([17 / 7, 11 / 3, 40 / 9], 30)), 1),  # Or a group's mean.
+        (np.append(np.zeros(900), RNG.uniform(0, 0.5, 100)), 1e-4),
         (COUNTS / 2, 0.5),
         (COUNTS * 0.1, 0.1),  # Such as 0.30000000000000004.
         (RNG.uniform(0, 1e7, 500).round(2), 0.01),
@@ -39,8 +41,7 @@ COUNTS = RNG.integers(0, 9, 500).astype(float)
 )
 def test_a_column_has_the_step_of_its_values(values, step):
     column, coded = Column.of("x", pd.Series(values)), values.astype(float)
-    distinct = np.unique(coded[np.isfinite(coded)])
-    assert 1 / steps_per_unit(column, distinct, spread_of(coded)) == pytest.approx(step, abs=0)
+    assert 1 / steps_per_unit(column, coded, spread_of(coded)) == pytest.approx(step, abs=0)
 
 
 @pytest.mark.parametrize(

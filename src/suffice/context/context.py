@@ -166,7 +166,7 @@ class Context:
 
     @shared
     def steps_per_unit(self) -> list[float]:
-        return list(map(steps_per_unit, self.schema.columns, self.observed, self.spreads.tolist()))
+        return list(map(steps_per_unit, self.schema.columns, self.data.T, self.spreads.tolist()))
 
     @shared
     def dummies(self) -> tuple[Dummies, ...]:

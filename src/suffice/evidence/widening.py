@@ -15,6 +15,7 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.column import Column
 from suffice.schema.domain import Domain
+from suffice.schema.steps import Stepped, snapped
 from suffice.schema.valueset import ValueSet
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
@@ -115,13 +116,15 @@ class _Widening:
         )
 
     def _stops(self, column: int) -> tuple[Floats, Floats]:
-        """Where a range may end, above and below: at a tree's thresholds, or at round numbers."""
+        """Where a range may end, above and below: at a tree's thresholds, or on steps."""
         source = self.proved.schema.columns[column]
         ends = np.array(self.case.domain.box[column].spans).ravel()
         if (cuts := self._cuts(column)) is not None:
             ups, downs = source.floor(cuts), source.ceil(np.nextafter(cuts, np.inf))
         else:
-            ups = downs = source.floor(_round_numbers(source, ends[np.isfinite(ends)]))
+            per_unit = self.context.steps_per_unit[column]
+            stepped = Stepped.over(source, per_unit, math.nan) if per_unit else source
+            ups = downs = snapped(stepped, _round_numbers(stepped, ends[np.isfinite(ends)]))
         inside = self.case.domain.box[column].has_each
         return np.union1d(ups[inside(ups)], ends), np.union1d(downs[inside(downs)], ends)
 

@@ -62,7 +62,8 @@ class Condition:
         titled = titles is not None and self.feature in titles.features
         name = named(self.feature if titled else self.columns[0], titles)
         if self.columns[1:]:
-            name = group_name(self.feature, () if self.dtype == ONE_HOT else self.columns, titles)
+            plain_name = titled or self.dtype == ONE_HOT
+            name = group_name(self.feature, () if plain_name else self.columns, titles)
         if self.unread:
             return f"{name} is anything"
         parts = [_range_text(name, *ends) for ends in printed_ranges(self)]
@@ -156,7 +157,8 @@ def group_name(group: str, columns: Sequence[str], titles: Titles | None) -> str
 def tuple_text(texts: Sequence[str]) -> str:
     """A group may have hundreds of columns."""
     cut = len(texts) > _ITEMS_SHOWN + 1
-    return f"({', '.join([*texts[:_ITEMS_SHOWN], '...'] if cut else texts)})"
+    mark = "; " if any("," in text for text in texts) else ", "
+    return f"({mark.join([*texts[:_ITEMS_SHOWN], '...'] if cut else texts)})"
 
 
 def _set_text(texts: list[str]) -> str:

@@ -55,12 +55,12 @@ def shortest(value: Any, dtype: object) -> Any:
         return float(str(narrow(value))) if float(narrow(value)) == value else value
 
 
-def rounded_towards(bound: float, inside: float) -> float:
+def rounded_towards(bound: float, inside: float, least: int = _DIGITS) -> float:
     """A short number between a bound and a value inside it, so that the range only narrows."""
     if math.isinf(bound) or bound.is_integer():
         return bound
     rounding = ROUND_FLOOR if inside <= bound else ROUND_CEILING
-    for digits in range(_DIGITS, 17):
+    for digits in range(least, 17):
         short = float(Context(digits, rounding).plus(decimal(bound)))
         if min(bound, inside) <= short <= max(bound, inside):
             return short
@@ -99,7 +99,7 @@ def printed_bound(end: float, inside: float, outwards: float, dtype: str | None)
         options.insert(1, Bound(shortest(beyond, dtype), strict=True))
     if abs(end) < _NEAR_ZERO * min(1.0, abs(inside) or 1.0):
         options.append(_at_zero(end, outwards))
-    elif (outer := _just_outside(end, outwards)) is not None:
+    elif (outer := _just_outside(shortest(end, dtype), outwards)) is not None:
         options.append(outer)
     return min(options, key=_length)
 
@@ -116,15 +116,14 @@ def _at_zero(end: float, outwards: float) -> Bound:
 
 def _just_outside(end: float, outwards: float) -> Bound | None:
     """A strict bound at the round number beyond the end, if only rounding can part the two."""
-    exact, rounding = decimal(end), ROUND_CEILING if outwards > 0 else ROUND_FLOOR
-    outer = Context(max(_DIGITS, exact.adjusted() + 1), rounding).plus(exact)
-    if outer == exact:
-        return None
-    digits = exact.adjusted() - EXACT.subtract(exact, outer).adjusted()
-    # An end that is not meant to be round matches two more digits only once in a hundred times.
-    if digits < max(_DIGITS, len(outer.normalize().as_tuple().digits) + 2):
-        return None
-    return Bound(float(outer), strict=True, digits=digits)
+    exact = decimal(end)
+    context = Context(max(_DIGITS, exact.adjusted() + 1))
+    outer = context.next_plus(exact) if outwards > 0 else context.next_minus(exact)
+    # The most digits at which no number lies between the two.
+    digits = exact.adjusted() + 1 - math.ceil(EXACT.subtract(exact, outer).copy_abs().log10())
+    # By chance, only one end in a hundred lies so near a number that has two digits fewer.
+    is_round = digits >= max(_DIGITS, len(outer.normalize().as_tuple().digits) + 2)
+    return Bound(float(outer), strict=True, digits=digits) if is_round else None
 
 
 def dtype_limits(dtype: str | None) -> tuple[float, float]:

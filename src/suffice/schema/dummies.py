@@ -36,7 +36,7 @@ class Dummies(NamedTuple):
     name: str
     positions: tuple[int, ...]
     complete: bool
-    """Whether every row of the data has one on. If not, a level was dropped."""
+    """Whether each level has a column, so that a row with none on has a gap."""
 
     def kept_from(self, row: Floats) -> Constraint | None:
         """What a change of the row must obey; None if the row has no one level to start from."""
@@ -62,9 +62,9 @@ def ungrouped_dummies(schema: Schema, features: Features, data: Floats) -> tuple
         name: tuple(map(schema.position, names))
         for name, names in dummy_groups(schema, data, grouped).items()
     }
-    return tuple(
-        Dummies(name, at, bool(data[:, at].any(axis=1).all())) for name, at in found.items()
-    )
+    # A table's categories are all coded alike, so one with no level dropped speaks for the others.
+    complete = any(data[:, at].any(axis=1).all() for at in found.values())
+    return tuple(Dummies(name, at, complete) for name, at in found.items())
 
 
 def is_one_hot(columns: Sequence[Column], values: Floats) -> bool:

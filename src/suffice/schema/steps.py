@@ -1,6 +1,7 @@
 """The steps in which a plan moves a number: whole numbers, cents, or a short decimal."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
 from suffice.schema.table import Schema
 
@@ -18,6 +19,7 @@ _FINEST_SHARE, _CENTS = 1e-6, 2
 """Decimals beyond the cents, and finer than this share of the spread, are not steps."""
 _MOST_PLACES = 300
 _LAST_BITS = 8
+_MOST = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,12 +108,31 @@ def spread_of(values: Floats) -> float:
     return 4 * float(np.median(deviations) or np.median(deviations[deviations > 0]))
 
 
-def steps_per_unit(column: Column, distinct: Floats, spread: float) -> float:
-    """1 for whole numbers, 2 for halves, 100 for cents; 0 for a column that is not of floats."""
+def steps_per_unit(column: Column, values: Floats, spread: float) -> float:
+    """1 for whole numbers, 2 for halves, 100 for cents; 0 for a column that is not of floats.
+
+    The step is the last decimal place that all the values keep to. Failing that, it is the one that
+    most keep to, since gaps may have been filled with means. Failing that, it suits the spread.
+    """
     if column.kind != "number":
         return 0.0
+    distinct, rows = np.unique(values[np.isfinite(values)], return_counts=True)
     spread = max(spread, spread_of(distinct))  # It is tiny where nearly half the values are equal.
-    short = int(np.clip(_DIGITS - math.ceil(math.log10(spread)), 0, _MOST_PLACES))
+    rows[np.argsort(-rows)[:1]] = 0  # The commonest value, often 0, keeps to any step.
+    of_most = None
+    for places, multiples, fits in _decimal_places(distinct, spread):
+        if fits.all():
+            return _coarsest(multiples, places)
+        is_usual = fits.sum() >= max(2, len(fits) - 1) or (
+            fits.sum() > 2 and rows[fits].sum() >= _MOST * rows.sum()
+        )
+        if of_most is None and is_usual:
+            of_most = _coarsest(multiples[fits], places)
+    return of_most or 10.0 ** int(np.clip(_DIGITS - math.ceil(math.log10(spread)), 0, _MOST_PLACES))
+
+
+def _decimal_places(distinct: Floats, spread: float) -> Iterator[tuple[int, Floats, Bools]]:
+    """Each place that could be a step, the values in its units, and which of those are whole."""
     finest = int(np.clip(-math.log10(spread) - math.log10(_FINEST_SHARE), _CENTS, _MOST_PLACES))
     with np.errstate(over="ignore"):
         narrow = distinct.astype(np.float32)
@@ -119,20 +140,13 @@ def steps_per_unit(column: Column, distinct: Floats, spread: float) -> float:
     rounding = np.spacing(np.abs(narrow)) if (narrow == distinct).all() else None
     slack = _LAST_BITS * np.spacing(np.abs(distinct)) if rounding is None else rounding / 2
     typical = float(np.median(slack)) if len(slack) else 0.0
-    all_but_one = None
     for places in range(finest + 1):
         scale = 10.0**places
         if places and 4 * typical * scale > 1:  # Any number would pass for such a decimal.
-            break
+            return
         with np.errstate(over="ignore"):
-            counts = np.round(distinct * scale)
-        fits = np.abs(counts / scale - distinct) <= slack
-        if fits.all():
-            return _coarsest(counts, places)
-        if all_but_one is None and fits.sum() == len(fits) - 1 > 1:
-            all_but_one = _coarsest(counts[fits], places)
-    # One odd value is most likely a mean that was put into the gaps.
-    return all_but_one or 10.0**short
+            multiples = np.round(distinct * scale)
+        yield places, multiples, np.abs(multiples / scale - distinct) <= slack
 
 
 def _coarsest(counts: Floats, places: int) -> float:

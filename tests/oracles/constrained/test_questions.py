@@ -168,5 +168,5 @@ def test_a_column_that_no_tree_tests_can_settle_every_prediction():
     (condition,) = explainer.sufficient(row, exclude=["bill"]).conditions
     assert condition.holds(122.0)
     assert not condition.holds(123.0)
-    with pytest.raises(suffice.NoReasonError, match="obey the constraints"):
+    with pytest.raises(suffice.NoReasonError, match="obey these constraints"):
         explainer.contrastive(row, exclude=["twice"])

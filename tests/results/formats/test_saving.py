@@ -203,7 +203,7 @@ def test_a_file_of_format_1_keeps_its_meaning():
     )
     assert reason.features == ("income", "housing")
     assert [str(condition) for condition in reason.conditions] == [
-        "income <= 35000",
+        "income <= 35,000",
         "housing in {free, rent}",
     ]
     assert reason.question.row["opened"] == pd.Timestamp("2024-03-01")

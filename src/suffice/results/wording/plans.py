@@ -109,7 +109,7 @@ def _end(end: float, inside: float, dtype: str | None) -> str:
 
 def _short(end: float, inside: float) -> float:
     """An amount keeps its cents."""
-    return end if round(end, 2) == end else rounded_towards(end, inside)
+    return end if round(end, 2) == end else rounded_towards(end, inside, least=4)
 
 
 def _number(value: float, condition: Condition) -> str:

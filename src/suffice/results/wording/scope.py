@@ -125,12 +125,19 @@ def _numbers(answer: Scoped) -> str:
     dtypes, epsilon = _number_dtypes(answer), answer.question.epsilon
     whole = any("int" in dtype for dtype in dtypes.values()) and answer.question.kind != "recourse"
     numbers = "numbers (whole ones in integer columns)" if whole else "numbers"
-    limits = [] if _is_unbounded(answer) else ["in the data's range"]
+    limits = [] if _is_unbounded(answer) else ["in the data's range" + _beyond_data(answer)]
     if epsilon is not None:
         limits.append(f"within {number(epsilon * 100, 15)}% of their column's range of this row")
     if not limits and _narrow_dtypes(dtypes):
         limits.append("that the data's columns can hold")
     return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+
+
+def _beyond_data(answer: Scoped) -> str:
+    """A range that ends at the row's own value may have been widened to it."""
+    wide = [c for c in answer.domain or () if c.ranges and c.ranges[0][0] < c.ranges[-1][1]]
+    at_end = any(c.value in (c.ranges[0][0], c.ranges[-1][1]) for c in wide)
+    return " (widened to this row)" if at_end else ""
 
 
 def _dates(answer: Scoped) -> list[str]:
