@@ -50,7 +50,7 @@ def test_no_writable_folder_is_needed(tmp_path):
     blocked = tmp_path / "__pycache__"
     blocked.touch()
     assert twice(tmp_path, 3, HOME=blocked, XDG_CACHE_HOME=blocked) == 6
-    assert not list(tmp_path.rglob("*.nbc"))
+    assert not list(tmp_path.rglob("*.nbi"))
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_no_home_folder_is_needed(tmp_path, monkeypatch, fresh, home):
     monkeypatch.setattr("platformdirs.user_cache_path", home)
     monkeypatch.chdir(tmp_path)
     assert compilations(fresh(), int) == 1
-    assert not list(tmp_path.rglob("*.nbc"))
+    assert not list(tmp_path.rglob("*.nbi"))
 
 
 DAMAGE = {
@@ -94,14 +94,14 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_cache_is_rebuilt(tmp_path, fresh, damage):
     assert compilations(fresh(), int) == 1
-    (file,) = tmp_path.rglob("*.nbc")
+    (file,) = tmp_path.rglob("*.nbi")
     file.write_bytes(damage(file.read_bytes()))
     assert [compilations(fresh(), int), compilations(fresh(), int)] == [1, 0]
 
 
 def test_an_entry_is_served_only_for_its_own_key(tmp_path, fresh):
     assert compilations(fresh(), int, float) == 2
-    first, second = tmp_path.rglob("*.nbc")
+    first, second = tmp_path.rglob("*.nbi")
     first.write_bytes(second.read_bytes())
     assert [compilations(fresh(), int, float), compilations(fresh(), int, float)] == [1, 0]
 
@@ -109,7 +109,7 @@ def test_an_entry_is_served_only_for_its_own_key(tmp_path, fresh):
 def test_a_full_disk_leaves_nothing_behind(tmp_path, fresh):
     with mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left")):
         assert compilations(fresh(), int) == 1
-    assert not list(tmp_path.rglob("*.nbc"))
+    assert not list(tmp_path.rglob("*.nbi"))
 
 
 def test_processes_that_write_at_once_keep_each_its_entry(tmp_path, fresh):

@@ -24,7 +24,7 @@ COUNTS = RNG.integers(0, 9, 500).astype(float)
         (np.append(COUNTS, [np.nan, np.inf]), 1),
         (np.append(COUNTS, 17 / 7), 1),  # A mean in the gaps.
         (np.append(COUNTS, np.repeat([17 / 7, 11 / 3, 40 / 9], 30)), 1),  # Or a group's mean.
-        (np.append(np.zeros(900), RNG.uniform(0, 0.5, 100)), 1e-4),
+        (np.append(np.zeros(900), RNG.uniform(0, 1, 100)), 1e-3),
         (COUNTS / 2, 0.5),
         (COUNTS * 0.1, 0.1),  # Such as 0.30000000000000004.
         (RNG.uniform(0, 1e7, 500).round(2), 0.01),

@@ -82,7 +82,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         code = function.__code__.co_code, [c.cell_contents for c in function.__closure__ or ()]
         machine = codegen.magic_tuple(), sys.implementation.cache_tag, getattr(sys, "abiflags", "")
         key = repr((function.__module__, function.__qualname__, code, signature, machine)).encode()
-        return self.place / f"{function.__name__}-{hashlib.sha256(key).hexdigest()[:16]}.nbc", key
+        return self.place / f"{function.__name__}-{hashlib.sha256(key).hexdigest()[:16]}.nbi", key
 
 
 def _seal(key: bytes, pickled: bytes) -> bytes:
