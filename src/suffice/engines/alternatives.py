@@ -10,12 +10,13 @@ import numpy as np
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
 from suffice.models.outcome import other_than
-from suffice.oracles.constrained.relations import same, tied_columns
+from suffice.oracles.constrained.relations import tied_columns
 from suffice.oracles.ensemble.spreads import may_change
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
 from suffice.schema.domain import Domain
+from suffice.schema.floats import same
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 

@@ -8,9 +8,9 @@ import numpy as np
 from suffice.engines.alternatives import Alternatives, rows_inside
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
-from suffice.oracles.constrained.relations import same
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.schema.floats import same
 from suffice.search import Subset
 
 _BATCHES = (256, 4096, 32_768)

@@ -15,6 +15,7 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.column import Column
 from suffice.schema.domain import Domain
+from suffice.schema.floats import same
 from suffice.schema.steps import Stepped, snapped
 from suffice.schema.valueset import ValueSet
 from suffice.search import Subset
@@ -75,7 +76,7 @@ class _Widening:
             if found is None:
                 self.proved = trial
                 return
-            used = (values == found[columns]) | (np.isnan(values) & np.isnan(found[columns]))
+            used = same(values, found[columns])
             values = values[~used.all(axis=1)]
 
     def _extend(self, column: int, start: float, stops: Floats, direction: int) -> None:

@@ -16,6 +16,7 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
+from suffice.schema.floats import same
 from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.hitting.scaling import cost_of, whole_costs
@@ -35,7 +36,7 @@ class Case:
 
     def changed(self, other: Floats) -> Subset:
         """The features on which another row differs."""
-        differs = (other != self.row) & ~(np.isnan(other) & np.isnan(self.row))
+        differs = ~same(other, self.row)
         return frozenset(self.domain.features.of_column[differs].tolist())
 
 

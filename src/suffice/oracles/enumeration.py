@@ -16,6 +16,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain, distinct_rows
+from suffice.schema.floats import same
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
@@ -133,7 +134,7 @@ class EnumerationOracle(BoxOracle):
 
     def _moved(self, feature: int, near: Floats) -> np.ndarray:
         values, own = self._values[feature], near[self._columns[feature]]
-        return np.asarray(((values != own) & ~(np.isnan(values) & np.isnan(own))).any(axis=1))
+        return np.asarray(~same(values, own).all(axis=1))
 
 
 class PartialEnumeration(BoxOracle):

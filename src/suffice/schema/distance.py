@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.schema.floats import same
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Distance:
     """The most features that may change. A row that changes more is infinitely far."""
 
     def changed(self, rows: Floats) -> Bools:
-        return np.asarray((rows != self.row) & ~(np.isnan(rows) & np.isnan(self.row)))
+        return ~same(rows, self.row)
 
     def terms(self, rows: Floats) -> Floats:
         """What each value of the rows adds."""

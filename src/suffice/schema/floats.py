@@ -11,6 +11,11 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 _MAGNITUDE = np.int64(0x7FFF_FFFF_FFFF_FFFF)
 
 
+def same(one: ArrayLike, other: ArrayLike) -> Bools:
+    """Elementwise equality of coded values, where a missing one equals another."""
+    return np.asarray(np.equal(one, other) | (np.isnan(one) & np.isnan(other)))
+
+
 def last_true(holds: Callable[[Floats], Bools], low: ArrayLike, high: ArrayLike) -> Floats:
     """Elementwise, the largest float from `low` to `high` at which `holds` is still true.
 

@@ -15,6 +15,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
+from suffice.schema.floats import same
 from suffice.search import Subset
 
 _CELLS_PER_CALL = 4_000_000
@@ -109,7 +110,7 @@ class SplicedBatch(_PredictedBatch):
     ) -> None:
         super().__init__(predict, pace, rows, outcome)
         self._features, self._background = features, background
-        self._differing = (rows != background) & ~(np.isnan(rows) & np.isnan(background))
+        self._differing = ~same(rows, background)
         self.round_size = min(self.round_size, max(_LEAST_ROUND, _CELLS_PER_ROUND // rows.shape[1]))
 
     def extra_changes(

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.distributions.empirical import FittedEmpirical
-from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.arrays import Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
+from suffice.schema.floats import same
 from suffice.search import Subset
 from suffice.values.loss import ExpectedLoss, LocalDecision, bits_of
 
@@ -123,9 +124,9 @@ class LocalEmpiricalLoss(ExpectedLoss):
     affordable = 4096
 
     def __init__(self, fitted: FittedEmpirical, labels: Ints, decision: LocalDecision) -> None:
-        same = _equal(fitted.binned_data, fitted.binned(decision.row[None]))
+        same = same(fitted.binned_data, fitted.binned(decision.row[None]))
         # A row that the data lack is one more row, which matches itself on every feature.
-        lacking = not _equal(fitted.data[same.all(axis=1)], decision.row).all(axis=1).any()
+        lacking = not same(fitted.data[same.all(axis=1)], decision.row).all(axis=1).any()
         itself = int(lacking) << len(labels)
         self._rows = (1 << len(labels)) - 1 | itself
         self._matching = [bits_of(same[:, c].all(axis=1)) | itself for c in fitted.features.columns]
@@ -149,10 +150,6 @@ class LocalEmpiricalLoss(ExpectedLoss):
         for feature in features:
             rows &= self._matching[feature]
         return rows
-
-
-def _equal(rows: Floats, row: Floats) -> Bools:
-    return np.asarray((rows == row) | (np.isnan(rows) & np.isnan(row)))
 
 
 @kernel

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from suffice.distributions.base import FittedDistribution
 from suffice.runtime.arrays import Bools, Floats
+from suffice.schema.floats import same
 
 SAMPLES = 5_000
 _RIDGE = 1e-3
@@ -28,7 +29,7 @@ def lime(
     """Regresses having the row's class on having its bin, or category, in each feature."""
     drawn = fitted.redraw(np.tile(row, (SAMPLES, 1)), (), rng)
     bins, own = binned(drawn), binned(row[None])
-    alike = (bins == own) | (np.isnan(bins) & np.isnan(own))
+    alike = same(bins, own)
     inputs = np.column_stack([alike[:, columns].all(axis=1) for columns in fitted.features.columns])
     weights = proximity((~inputs).sum(axis=1), inputs.shape[1])
     centred = inputs - np.average(inputs, axis=0, weights=weights)

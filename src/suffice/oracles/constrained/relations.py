@@ -15,7 +15,7 @@ from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
 from suffice.schema.derivation import Derived
 from suffice.schema.domain import Domain, rows_inside
-from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.floats import FLOAT32_MAX, same
 from suffice.schema.formulas import Junction, LinearTest, Membership, Predicate
 from suffice.schema.valueset import Box, ValueSet
 
@@ -283,10 +283,6 @@ def _covering(values: Floats) -> ValueSet:
         return ValueSet.of(distinct)
     finite = np.isfinite(distinct)
     return ValueSet.of(distinct[~finite]) | ValueSet.between(*distinct[finite][[0, -1]].tolist())
-
-
-def same(one: Floats, other: Floats) -> Bools:
-    return np.asarray((one == other) | (np.isnan(one) & np.isnan(other)))
 
 
 def narrowed_box(domain: Domain, box: Box) -> Box | None:

@@ -7,7 +7,7 @@ import numpy as np
 from suffice.models.outcome import ANY_CLASS, other_than
 from suffice.models.trees import Trees
 from suffice.oracles.constrained.intervals import Bounds
-from suffice.oracles.constrained.relations import Definition, Group, Relations, same
+from suffice.oracles.constrained.relations import Definition, Group, Relations
 from suffice.oracles.constrained.solving import parts
 from suffice.oracles.constrained.trees import ConstrainedTrees, input_positions
 from suffice.oracles.global_trees.pairs import differing_pair
@@ -15,7 +15,7 @@ from suffice.oracles.global_trees.splitting import Splitter, pinned
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
-from suffice.schema.floats import FLOAT32_MAX
+from suffice.schema.floats import FLOAT32_MAX, same
 from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError

@@ -15,6 +15,7 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import run_until
 from suffice.schema.distance import Distance
+from suffice.schema.floats import same
 from suffice.schema.formulas import Predicate
 from suffice.schema.table import Schema
 from suffice.search.oracle import UndecidedError
@@ -126,7 +127,7 @@ class RowProgram(NetworkProgram):
         changed: Ints = self.add_variables(*np.ones((2, distance.owner.max() + 1)))
         for column in np.flatnonzero(distance.owner >= 0).tolist():
             span = options.of_column(column)
-            own = np.isclose(options.anchor[span], row[column], 0.0, 0.0, equal_nan=True)
+            own = same(options.anchor[span], row[column])
             either = np.append(self._variables.taken[span][own], changed[distance.owner[column]])
             self.require(either, np.ones(len(either)), 1.0, np.inf)
         self.require(changed, np.ones(len(changed)), -np.inf, size)

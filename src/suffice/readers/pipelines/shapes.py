@@ -10,7 +10,7 @@ from suffice.readers.preimages import Function
 from suffice.readers.transforms import ColumnTransform, edges_of
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
-from suffice.schema.floats import FLOAT32_MAX, rank, unrank
+from suffice.schema.floats import FLOAT32_MAX, rank, same, unrank
 
 _FROM_DATA = 1024
 _MAGNITUDES = np.append(1.37 ** np.arange(-40, 80), 10.0 ** np.arange(11, 39))
@@ -47,10 +47,6 @@ def first_points(transform: ColumnTransform, constants: Floats, observed: Floats
     return np.unique(column.floor(np.clip(points, *column.extent))) + 0.0
 
 
-def agree(first: Floats, second: Floats) -> Bools:
-    return np.asarray((first == second) | (np.isnan(first) & np.isnan(second)))
-
-
 class Graph(NamedTuple):
     """What is known of one output of a step. A *gap* lies between two neighbouring points."""
 
@@ -82,7 +78,7 @@ class Graph(NamedTuple):
 
     @property
     def _level(self) -> Bools:
-        return agree(self.values[:-1], self.values[1:])
+        return same(self.values[:-1], self.values[1:])
 
     @property
     def _copied(self) -> Bools:
@@ -109,7 +105,7 @@ class Graph(NamedTuple):
         tops = _interleaved(self.points, _before(before.source, self.points[1:]))[held]
         copies = _interleaved(at_points, copied)[held] > 0
         values = np.where(copies, 0.0, _interleaved(self.values, self.values[:-1])[held])
-        last = np.append((copies[:-1] != copies[1:]) | ~agree(values[:-1], values[1:]), True)
+        last = np.append((copies[:-1] != copies[1:]) | ~same(values[:-1], values[1:]), True)
         tops, copies, values = tops[last][:-1], copies[last], values[last]
 
         def apply(found: Floats) -> Floats:

@@ -17,11 +17,12 @@ from suffice.errors import InputError, listed
 from suffice.readers.interface import UnreadableError
 from suffice.readers.pipelines.constants import constants_by_input
 from suffice.readers.pipelines.probing import MixingError, RefusedRowsError, StepProbe
-from suffice.readers.pipelines.shapes import Graph, agree, first_points
+from suffice.readers.pipelines.shapes import Graph, first_points
 from suffice.readers.step import IN_RANGE, MISSING, PRESENT, FittedStep
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.threads import blocks
+from suffice.schema.floats import same
 from suffice.schema.valueset import ValueSet
 
 _EVERYTHING = PRESENT | MISSING
@@ -114,7 +115,7 @@ class _Sweep:
         """Takes the outputs at `inputs`, or else finds them. Returns the inputs that have any."""
         if values is None:
             self._allowed, values = self._tried(self.inputs)
-        changed = ~agree(values[self._allowed.has_each(self.inputs)], self._at_row).all(axis=0)
+        changed = ~same(values[self._allowed.has_each(self.inputs)], self._at_row).all(axis=0)
         self.driven = {j: values[self._where, j] for j in np.flatnonzero(changed).tolist()}
         return self._allowed
 
@@ -123,7 +124,7 @@ class _Sweep:
         values = self.driven.get(output, np.full(len(self.points), self._at_row[output]))
         numbers = transform.levels is None and self._probe.levels[output] is None
         inputs = self.inputs[self._where]
-        if numbers and agree(values, inputs)[self._allowed.has_each(inputs)].all():
+        if numbers and same(values, inputs)[self._allowed.has_each(inputs)].all():
             return transform
         missing = float(values[n]) if len(values) > n else np.nan
         transform = replace(transform, blank=self._probe.blanks.get(output, np.nan))
@@ -251,12 +252,12 @@ def _compare_on_mixed_rows(
     rows = np.column_stack([sweep.input.apply(drawn[sweep]) for sweep in sweeps])
     found = probe(rows)
     for output, (sweep, transform) in enumerate(zip(drivers, outputs, strict=True)):
-        wrong: Bools = ~agree(transform.apply(drawn[sweep]), found[:, output])
+        wrong: Bools = ~same(transform.apply(drawn[sweep]), found[:, output])
         if not wrong.any():
             continue
         name, first = probe.names[output], [int(wrong.argmax())]
         _require_same_in_any_batch(probe, rows[first], found[first])
-        if agree(sweep.at(drawn[sweep][first], output), found[first, output]).all():
+        if same(sweep.at(drawn[sweep][first], output), found[first, output]).all():
             column = sweep.input.source.name
             raise UnreadableError(f"what it makes of column {column!r} has too fine a pattern")
         raise MixingError(f"it mixes columns: its output {name!r} depends on several together")
