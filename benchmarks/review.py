@@ -10,9 +10,9 @@ from xgboost import XGBClassifier
 
 import suffice
 from benchmarks.common import load, options, print_table, timed
-from suffice.checker import falls, finder
+from suffice.checker.exact import finder, monotonicity
 from suffice.checker.verifying import Verifier
-from suffice.engines.prover import Prover
+from suffice.engines.trees.prover import Prover
 
 PROTECTED, RISING = "sex", "hours_per_week"
 
@@ -53,7 +53,7 @@ def two_copies(model, data, check, cap):
     claimed = check.to_dict() | {"holds": True, "counterexample": None, "predictions": []}
     with (
         mock.patch.object(finder, "GUESSES", 0),
-        mock.patch.object(falls, "_is_rising_at_each_node", return_value=False),
+        mock.patch.object(monotonicity, "_is_rising_at_each_node", return_value=False),
     ):
         seconds, verdict = timed(lambda: verifier.verdict(claimed, cap))
     assert verdict.unchecked or verdict.ok == check.holds

@@ -1,6 +1,5 @@
 """The public names. The package loads this module on first use of one of them."""
 
-from suffice.batch.verifying import verify_batch
 from suffice.distributions.conditional import Conditional
 from suffice.distributions.empirical import Empirical
 from suffice.distributions.independent import Independent
@@ -18,27 +17,25 @@ from suffice.explainer import Explainer
 from suffice.files.models import load_model
 from suffice.files.tables import read_table
 from suffice.models.dnf import OrthogonalDNF
-from suffice.questions.distance import distance
-from suffice.questions.verifying import verify
+from suffice.questions.audit.answer import Audit
+from suffice.questions.checks.answer import Check
+from suffice.questions.compare.answer import Comparison
+from suffice.questions.dependence.answer import Dependence
+from suffice.questions.reasons.answer import Reason, Step
+from suffice.questions.reasons.distance import distance
+from suffice.questions.reasons.reason_set import ReasonSet
+from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet
+from suffice.questions.rules.answer import Rule, RuleSet
 from suffice.readers.bands import Bands
 from suffice.readers.columnwise import columnwise
-from suffice.results.audit import Audit
-from suffice.results.batch_verdict import BatchVerdict
-from suffice.results.check import Check
-from suffice.results.comparison import Comparison
 from suffice.results.condition import Condition
-from suffice.results.dependence import Dependence
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
-from suffice.results.plan import NoRecourse, Plan, PlanSet
 from suffice.results.proof import Proof
 from suffice.results.question import Restriction
-from suffice.results.reason import Reason, Step
-from suffice.results.reason_set import ReasonSet
-from suffice.results.rule import Rule
-from suffice.results.rule_set import RuleSet
-from suffice.results.verdict import Claim, Verdict
+from suffice.results.verdict import BatchVerdict, Claim, Verdict
 from suffice.search.bare import Properties, grow, properties, shrink
+from suffice.verifying import verify, verify_batch
 from suffice.weights.integers import integer_weights
 
 __all__ = [

@@ -18,31 +18,27 @@ from suffice.context.validation import open_context, warn_of_data
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError
-from suffice.questions import (
-    auditing,
-    checks,
-    comparing,
-    curve,
-    dependence,
-    exact,
-    probable,
-    reasons,
-    recourse,
-    rules,
-)
+from suffice.questions.audit import solver as auditing
+from suffice.questions.audit.answer import Audit
+from suffice.questions.checks import solver as checks
+from suffice.questions.checks.answer import Check
+from suffice.questions.compare import solver as comparing
+from suffice.questions.compare.answer import Comparison
+from suffice.questions.dependence import solver as dependence
+from suffice.questions.dependence.answer import Dependence
+from suffice.questions.reasons import exact, probable
+from suffice.questions.reasons import solver as curve
+from suffice.questions.reasons import solver as reasons
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.reason_set import ReasonSet
+from suffice.questions.recourse import solver as recourse
+from suffice.questions.recourse.answer import Plan, PlanSet
+from suffice.questions.rules import solver as rules
+from suffice.questions.rules.answer import Rule, RuleSet
 from suffice.report import gathering
-from suffice.results.audit import Audit
-from suffice.results.check import Check
-from suffice.results.comparison import Comparison
-from suffice.results.dependence import Dependence
 from suffice.results.estimate import Estimate
 from suffice.results.option_checks import names_of
-from suffice.results.plan import Plan, PlanSet
 from suffice.results.question import KEYWORDS, Asked, Kind, Loss, Method, Unit, reason_kind
-from suffice.results.reason import Reason
-from suffice.results.reason_set import ReasonSet
-from suffice.results.rule import Rule
-from suffice.results.rule_set import RuleSet
 from suffice.results.text import counted
 from suffice.weights import schemes
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from suffice.errors import InputError
+from suffice.questions.compare.answer import Comparison
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.reason_set import ReasonSet
+from suffice.questions.reasons.wording import in_order
+from suffice.questions.recourse.answer import Plan
 from suffice.report import charts, row_charts
-from suffice.report.images import pixels_of
+from suffice.report.row_charts import pixels_of
 from suffice.report.strips import plan_strips, strip_of
 from suffice.report.tally import shares_of, tally
-from suffice.results.comparison import Comparison
 from suffice.results.option_checks import whole_number
-from suffice.results.plan import Plan
-from suffice.results.reason import Reason
-from suffice.results.reason_set import ReasonSet
-from suffice.results.wording.conditions import in_order
 from suffice.schema.containers import open_table
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from suffice import (
 )
 from suffice.batch import Job, stream_answers
 from suffice.errors import message_of, option, warn
-from suffice.evidence.exact import ExactEvidence
+from suffice.questions.reasons.evidence import ExactEvidence
 from tests.files.loans import loan_model, loans
 
 ROWS = loans().head(20)

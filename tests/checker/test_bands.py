@@ -7,7 +7,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 import suffice
 from tests.checker.cases import VALUES, statuses
 from tests.checker.test_exact import KINDS, claiming, programs_only
-from tests.oracles.banded import VARIANTS, banded
+from tests.engines.banded import VARIANTS, banded
 
 
 def verified(known, saved):

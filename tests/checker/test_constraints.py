@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from suffice import NoReasonError, verify
 from tests.checker.cases import statuses
 from tests.checker.test_exact import KINDS, claiming, programs_only
-from tests.oracles.constrained.brute import FORMS, SETTINGS, SMOOTH, world_of
+from tests.engines.constraints.brute import FORMS, SETTINGS, SMOOTH, world_of
 
 ROUTES = st.sampled_from([programs_only, programs_only, nullcontext])
 WORLDS = st.sampled_from([*FORMS, *SMOOTH])

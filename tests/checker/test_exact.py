@@ -13,7 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.checker import finder, methods
+from suffice.checker import methods
+from suffice.checker.exact import finder
 from tests.checker.cases import MODELS, TREES, VALUES, bare, case, statuses, subsets
 
 KINDS = ("sufficient", "contrastive")

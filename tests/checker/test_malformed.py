@@ -8,7 +8,7 @@ import pytest
 
 import suffice
 from suffice.checker.verifying import load_answer
-from suffice.questions.verifying import verifier_of
+from suffice.verifying import verifier_of
 from tests.checker.cases import statuses
 from tests.checker.printed import DATA, MODEL, ROW
 from tests.checker.test_mutations import places

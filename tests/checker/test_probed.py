@@ -10,7 +10,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.checker.note_claims import DECLARED
+from suffice.checker.claims.notes import DECLARED
 from tests.checker.cases import statuses
 
 ROW = {"pay": 70_000, "kids": 1}

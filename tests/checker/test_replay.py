@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from xgboost import XGBClassifier
 
 import suffice
-from suffice.checker import finder
+from suffice.checker.exact import finder
 from suffice.checker.failures import RefutedError
-from suffice.checker.replay import Replay
-from suffice.engines import prover
+from suffice.checker.proofs.replay import Replay
+from suffice.engines.trees import prover
 from suffice.models.outcome import other_than
 from suffice.results import proof as proof_module
 from suffice.results.proof import BOUND, SETTLED, Certificate, Proof
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
-from tests.oracles.ensemble.brute import random_box, random_world
+from tests.engines.trees.brute import random_box, random_world
 
 SEEDS = st.integers(0, 2**32)
 

@@ -16,8 +16,8 @@ from sklearn.base import clone
 
 from suffice import Reason
 from suffice.batch import sinks
-from suffice.evidence.exact import ExactEvidence
 from suffice.files.csv_lines import csv_line
+from suffice.questions.reasons.evidence import ExactEvidence
 from tests.files.loans import loan_model, loans
 
 ROWS = [row for _, row in loans().head(12).iterrows()]

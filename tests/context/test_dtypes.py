@@ -20,10 +20,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice import Explainer, InputError
-from suffice.checker.intervals import Intervals
-from suffice.oracles.constrained.intervals import Bounds
-from suffice.oracles.constrained.relations import Relations
-from suffice.oracles.constrained.relaxation import relax
+from suffice.checker.programs.relations import Intervals
+from suffice.engines.constraints.intervals import Bounds
+from suffice.engines.constraints.relations import Relations
+from suffice.engines.constraints.relaxation import relax
 from suffice.schema.column import Column
 from suffice.schema.containers import PandasContainer
 from suffice.schema.domain import Domain

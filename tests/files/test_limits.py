@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from suffice import InputError, read_table
-from suffice.files import limits
+from suffice.files import paths
 
 TABLE = pd.DataFrame({"a": range(100), "b": range(100)})
 
@@ -68,19 +68,19 @@ def test_a_parquet_file_that_declares_other_rows(everywhere, tmp_path):
 
 
 def test_a_small_parquet_file_of_too_many_rows(tmp_path):
-    content = pd.DataFrame({"a": np.zeros(limits.MAX_ROWS + 1, bool)}).to_parquet()
+    content = pd.DataFrame({"a": np.zeros(paths.MAX_ROWS + 1, bool)}).to_parquet()
     refused(content, "10,000,001 rows, over the limit of 10,000,000", tmp_path)
 
 
 @pytest.mark.parametrize("limit", ["ROWS", "COLUMNS", "CELLS"])
 def test_every_format_is_held_to_the_limits(limit, monkeypatch, tmp_path):
-    monkeypatch.setattr(limits, f"MAX_{limit}", 1)
+    monkeypatch.setattr(paths, f"MAX_{limit}", 1)
     for content in (TABLE.to_csv().encode(), TABLE.to_parquet(), workbook()):
         refused(content, f"{limit.lower()}, over the limit of 1 ", tmp_path)
 
 
 def test_large_text_needs_its_encoding_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 100)
+    monkeypatch.setattr(paths, "MAX_TABLE_BYTES", 100)
     refused(TABLE.to_csv(index=False).encode(), "over the limit of 100 .*encoding=", tmp_path)
     assert read_table(tmp_path / "table", encoding="utf-8").equals(TABLE)
     refused(TABLE.to_parquet(), "unpacks to over 100 bytes", tmp_path)

@@ -30,7 +30,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from suffice import InputError, SufficeWarning, load_model
 from suffice.files import models
-from suffice.readers import versions
+from suffice.readers import nesting
 from tests.files.loans import loans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -297,11 +297,11 @@ def test_a_newer_xgboost_is_read_where_it_means_the_same(
     model = clone(XGBOOST).set_params(**options).fit(rows, Y)
     model.save_model(path := tmp_path / f"model.{suffix}")
     assert (load_model(path).predict_proba(rows) == model.predict_proba(rows)).all()
-    monkeypatch.setitem(versions.NEWEST_TESTED, "xgboost", ("XGBoost", (99, 0)))
+    monkeypatch.setitem(nesting.NEWEST_TESTED, "xgboost", ("XGBoost", (99, 0)))
     monkeypatch.setattr(xgboost, "__version__", "3.1.0")
     with nullcontext() if is_read else pytest.raises(InputError, match=r"the older 3\.1\.0"):
         load_model(path)
-    monkeypatch.setitem(versions.NEWEST_TESTED, "xgboost", ("XGBoost", (3, 1)))
+    monkeypatch.setitem(nesting.NEWEST_TESTED, "xgboost", ("XGBoost", (3, 1)))
     with pytest.raises(InputError, match=r"the older 3\.1\.0"):
         load_model(path)
 

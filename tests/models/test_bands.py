@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 from suffice import Bands
+from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.models.network import UNSURE
-from suffice.oracles.ensemble.oracle import EnsembleOracle
 from suffice.runtime.deadline import Deadline
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.values.batches import SplicedBatch

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suffice import Explainer, verify
-from suffice.checker.exact import GlobalSufficient
-from suffice.oracles.network.pairs import differing_rows
-from suffice.questions import checks
+from suffice.checker.exact.questions import GlobalSufficient
+from suffice.engines.networks.pairs import differing_rows
+from suffice.questions.checks import solver as checks
 from suffice.runtime.deadline import Deadline
-from tests.oracles.constrained.brute import SETTINGS, SMOOTH, world_of
+from tests.engines.constraints.brute import SETTINGS, SMOOTH, world_of
 from tests.questions.test_review import depending
 from tests.small import linear
 

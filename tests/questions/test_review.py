@@ -18,10 +18,10 @@ from sklearn.preprocessing import KBinsDiscretizer
 from xgboost import XGBClassifier
 
 from suffice import Bands, Check, Explainer, InputError, NoReasonError, verify
-from suffice.engines import trends
-from suffice.questions import checks
+from suffice.engines import monotonicity
+from suffice.questions.checks import solver as checks
 from tests.checker.test_exact import programs_only
-from tests.oracles.constrained.brute import FORMS, SETTINGS, SMOOTH, world_of
+from tests.engines.constraints.brute import FORMS, SETTINGS, SMOOTH, world_of
 from tests.small import cart, grid, linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -122,7 +122,7 @@ def test_trees_are_decided_without_enumeration(seed, feature):
     )
     steps = np.diff(model.predict(GRID).reshape(6, 5, 4, 2), axis=list(GRID).index(feature))
     few = GRID.iloc[:1]
-    with mock.patch.object(trends, "by_enumeration", None):
+    with mock.patch.object(monotonicity, "by_enumeration", None):
         check = Explainer(model, few).monotone(feature)
     assert check.holds == (steps.min() > -1e-9)
     forged = saved(check) | {"holds": True, "counterexample": None, "predictions": []}

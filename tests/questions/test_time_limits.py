@@ -11,8 +11,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+from suffice.engines.networks import branching
 from suffice.models.network import Network
-from suffice.oracles.network import branching
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.pace import Pace
 from tests.clock import FakeClock

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import suffice
-from tests.oracles.network.brute import assert_read_exactly
+from tests.engines.networks.brute import assert_read_exactly
 
 
 def session_of(model):

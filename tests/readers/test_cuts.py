@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, PowerTransformer, Standar
 
 import suffice
 from suffice.models.vote import CUT, Vote, lone_classes
-from suffice.readers import grading
+from suffice.readers import cutoffs
 from suffice.readers.cuts import place_cuts
 from suffice.readers.interface import UnreadableError
 from suffice.schema.floats import FLOAT32_MAX, rank, unrank
@@ -194,7 +194,7 @@ def test_a_misplaced_cut_of_within_is_caught(core, monkeypatch):
         cuts = place_cuts(*arguments)
         return cuts._replace(tops=cuts.tops + np.array([0, 0.5]))
 
-    monkeypatch.setattr(grading, "place_cuts", misplaced)
+    monkeypatch.setattr(cutoffs, "place_cuts", misplaced)
     with pytest.warns(suffice.SufficeWarning, match="beside a cut"):
         reason = explainer.sufficient(row, within=21)
     monkeypatch.undo()

@@ -15,7 +15,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, S
 
 import suffice
 from suffice.models.network import UNSURE
-from tests.oracles.network.brute import fit
+from tests.engines.networks.brute import fit
 from tests.readers.fitting import (
     TOWNS,
     around,

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 
 import suffice
 from suffice.readers.registry import interface_of
-from tests.oracles.network.brute import assert_read_exactly, fit, labelled_rows
+from tests.engines.networks.brute import assert_read_exactly, fit, labelled_rows
 from tests.readers.graphs import assert_bands_read_exactly, second_probability, session_of
 
 

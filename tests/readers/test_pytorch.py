@@ -11,7 +11,7 @@ import suffice
 from suffice.readers.interface import UnreadableError
 from suffice.readers.registry import interface_of
 from suffice.readers.selfcheck import SelfCheck
-from tests.oracles.network.brute import assert_read_exactly, labelled_rows
+from tests.engines.networks.brute import assert_read_exactly, labelled_rows
 from tests.readers.graphs import assert_bands_read_exactly
 
 torch = pytest.importorskip("torch")

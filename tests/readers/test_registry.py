@@ -29,7 +29,7 @@ import suffice
 from suffice.errors import InputError, SufficeWarning, UnsupportedError
 from suffice.models.layers import Layer
 from suffice.readers import ensemble
-from suffice.readers.versions import NEWEST_TESTED, untested_notes
+from suffice.readers.nesting import NEWEST_TESTED, untested_notes
 from tests.readers.fitting import (
     TOWNS,
     assert_read_exactly,
@@ -296,6 +296,6 @@ print(*{"xgboost", "lightgbm", "catboost", "onnx", "onnxruntime", "torch"} & set
     assert not run.stdout.strip()
 
 
-@pytest.mark.parametrize("module", ["suffice.explainer", "suffice.results.reason"])
+@pytest.mark.parametrize("module", ["suffice.explainer", "suffice.questions.reasons.answer"])
 def test_a_module_can_be_the_first_that_is_imported(module):
     subprocess.run([sys.executable, "-c", f"import {module}"], check=True)

@@ -15,7 +15,7 @@ from sklearn.svm import SVC, LinearSVC
 
 import suffice
 from suffice.models.network import UNSURE
-from tests.oracles.network.brute import assert_read_exactly, fit, labelled_rows
+from tests.engines.networks.brute import assert_read_exactly, fit, labelled_rows
 
 
 def perceptron(**options):

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from suffice.readers.interface import UnreadableError
 from suffice.readers.selfcheck import SelfCheck
-from tests.oracles.network.brute import classifier, finite_case, fit, labelled_rows
+from tests.engines.networks.brute import classifier, finite_case, fit, labelled_rows
 from tests.readers.fitting import black_box_cause, lgb, numbers, opened, towns, xgb
 
 MODELS = [

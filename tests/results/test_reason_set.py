@@ -69,7 +69,7 @@ def test_it_is_pickled_without_the_model():
 
 
 def test_a_long_list_is_pickled_with_the_evidence_of_its_first_reasons(monkeypatch):
-    monkeypatch.setattr("suffice.results.reason_set.PICKLED_WITH_EVIDENCE", 2)
+    monkeypatch.setattr("suffice.questions.reasons.reason_set.PICKLED_WITH_EVIDENCE", 2)
     explainer, row, switches = pairs(12)
     reasons = explainer.reasons(row, exclude=switches, limit=1000)
     copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(reasons))))

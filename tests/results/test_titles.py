@@ -12,7 +12,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import suffice
-from suffice.results.reason import KnownEvidence, with_evidence
+from suffice.questions.reasons.answer import KnownEvidence, with_evidence
 from tests.report.pages import Page
 
 FEATURES = {"c_late": "Late payments", "c_use": "Credit used", "c_kin": "Status", "c_age": "Age"}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suffice.oracles.storage import ColumnTypes
+from suffice.engines.base import ColumnTypes
 from suffice.schema.column import Column
 from suffice.schema.containers import PandasContainer
 from suffice.schema.steps import Stepped, snapped, spread_of, steps_per_unit

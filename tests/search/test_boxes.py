@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suffice.search import boxes
+from suffice.questions.rules import boxes
 
 SEEDS = st.integers(0, 10_000)
 

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from suffice.engines import values as engines
 from suffice.models.outcome import Outcome
-from suffice.questions import probable
+from suffice.questions.reasons import probable
 from suffice.runtime.deadline import Deadline
 from suffice.values.batches import SplicedBatch
 from suffice.values.forest import Forest

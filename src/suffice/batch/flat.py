@@ -8,15 +8,15 @@ from typing import Any
 from suffice.batch.records import COLUMNS, Record
 from suffice.context.query import Query
 from suffice.engines.workspace import Workspace
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.recourse.answer import Plan
+from suffice.questions.rules.answer import Rule
 from suffice.results.condition import Condition, is_disjunction
 from suffice.results.estimate import Estimate
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.numbers import shortest
-from suffice.results.plan import Plan
 from suffice.results.question import Asked, Setting
-from suffice.results.reason import Reason
-from suffice.results.rule import Rule
 from suffice.results.wording.rows import cell_texts
 
 _DECISION = {"score": "number", "decision": "text"}

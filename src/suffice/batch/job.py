@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from suffice.context.query import Query, ask
-from suffice.context.recourse import Recourse
 from suffice.engines.workspace import Workspace
 from suffice.errors import (
     InputError,
@@ -25,9 +24,10 @@ from suffice.errors import (
     summary,
     unknown,
 )
-from suffice.questions.reasons import find_reason
-from suffice.questions.recourse import find_plan
-from suffice.questions.rules import find_rule
+from suffice.questions.reasons.solver import find_reason
+from suffice.questions.recourse.solver import find_plan
+from suffice.questions.recourse.terms import Recourse
+from suffice.questions.rules.solver import find_rule
 from suffice.results.failure import Failure
 from suffice.results.option_checks import whole_number
 from suffice.results.question import KEYWORDS, REASONS, Asked

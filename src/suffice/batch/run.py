@@ -17,7 +17,7 @@ from suffice.batch.stream import stream_answers
 from suffice.errors import InputError, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.rows import open_rows
-from suffice.readers.grading import Banded
+from suffice.readers.cutoffs import Banded
 from suffice.results.failure import Failure
 from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.values import save_value

@@ -12,16 +12,21 @@ import joblib
 import pandas as pd
 
 from suffice.batch.job import Chunk, ChunkResult, Job, Pool, WorkerDiedError
-from suffice.batch.processes import ProcessPool
+from suffice.batch.pools import ProcessPool
 from suffice.context.query import Query, ask
 from suffice.context.rows import single_rows
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, SufficeError, message_of, option, unknown, warn
-from suffice.evidence.exact import ExactEvidence
-from suffice.evidence.probable import ProbableEvidence
+from suffice.questions.reasons.answer import (
+    KnownEvidence,
+    Reason,
+    evaluated,
+    evidence_of,
+    with_evidence,
+)
+from suffice.questions.reasons.evidence import ExactEvidence, ProbableEvidence
 from suffice.results.failure import Failure
 from suffice.results.question import Asked
-from suffice.results.reason import KnownEvidence, Reason, evaluated, evidence_of, with_evidence
 from suffice.runtime.extras import require
 from suffice.runtime.progress import Progress
 
@@ -76,7 +81,7 @@ def stream_answers(
     numbered = islice(enumerate(rows), first, None)
     if client is not None:
         require("distributed", "dask", "Running on a cluster")
-        from suffice.batch.cluster import ClusterPool
+        from suffice.batch.pools import ClusterPool
 
         return _in_order(lambda: ClusterPool(job, client), numbered)
     if n_jobs != 1:

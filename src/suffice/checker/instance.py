@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from suffice.checker.proofs import Proofs
+from suffice.checker.proofs.certificates import Proofs
 from suffice.checker.regions import SplitSide
 from suffice.context.context import Context
 from suffice.context.query import Query

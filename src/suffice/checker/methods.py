@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from suffice.checker.encoding import Encoding
 from suffice.checker.instance import Instance
-from suffice.checker.leaves import Leaves, Support, leaves_of
-from suffice.checker.networks import NetworkEncoding
-from suffice.checker.trees import TreesEncoding, cell_tops
+from suffice.checker.probabilities.leaves import Leaves, Support, leaves_of
+from suffice.checker.programs.encoding import Encoding
+from suffice.checker.programs.networks import NetworkEncoding
+from suffice.checker.programs.trees import TreesEncoding, cell_tops
 from suffice.models.form import Form
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import MAX_ENUMERATED

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from suffice.errors import InputError, unknown
-from suffice.files.levels import Levels
+from suffice.files.columns import Levels
 from suffice.files.spelling import folded, number, spells_missing
 from suffice.results.question import OPTIONS, Bounds, Costs, Distances, Names
 from suffice.schema.column import Column

@@ -8,7 +8,6 @@ import pandas as pd
 import typer
 
 import suffice
-from suffice.batch.verifying import is_batch
 from suffice.checker.verifying import load_answer
 from suffice.cli import parsing
 from suffice.cli.options import ExplainerFlags, InputFlags, OutputFlags
@@ -16,6 +15,7 @@ from suffice.cli.output import check_destination, emit_answer, emit_table, wants
 from suffice.cli.session import open_session
 from suffice.errors import InputError
 from suffice.runtime.progress import announce
+from suffice.verifying import is_batch
 
 
 def conclude(answer: Any, to: OutputFlags) -> None:

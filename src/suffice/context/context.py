@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from suffice.context import provenance
-from suffice.context.occurring import constraints_of
+from suffice.context.constraints import constraints_of
 from suffice.context.scores import (
     at_quantiles,
     bands_around,
@@ -23,11 +23,11 @@ from suffice.distributions.base import Distribution, FittedDistribution
 from suffice.errors import InputError, UnsupportedError, option
 from suffice.models.form import BlackBox, Classes, Form
 from suffice.models.trees import Trees
-from suffice.readers.grading import Banded
+from suffice.readers.cutoffs import Banded
 from suffice.readers.interface import UnreadableError
+from suffice.readers.nesting import untested_notes
 from suffice.readers.registry import given_up, interface_of, read_form
 from suffice.readers.selfcheck import CutCheck
-from suffice.readers.versions import untested_notes
 from suffice.results.question import Banding, Setting, Titles
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline

@@ -14,6 +14,7 @@ from suffice.context.rows import locate
 from suffice.context.scores import WITHIN, scorer
 from suffice.errors import InputError, Message, option
 from suffice.models.outcome import Outcome, other_than
+from suffice.questions.reasons.answer import Reason
 from suffice.results.condition import Condition
 from suffice.results.option_checks import at_least_zero, stated_values
 from suffice.results.question import (
@@ -23,7 +24,6 @@ from suffice.results.question import (
     Setting,
     checked_question,
 )
-from suffice.results.reason import Reason
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from suffice.context.constraints import agree, check_occurs
 from suffice.context.context import C, Context
-from suffice.context.occurring import agree, check_occurs
 from suffice.errors import InputError, listed
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.scalars import is_missing

@@ -12,8 +12,8 @@ import numpy as np
 from suffice.errors import InputError, SufficeError, option, summary
 from suffice.models.form import BlackBox, Classes
 from suffice.readers.bands import Bands
+from suffice.readers.cutoffs import Banded
 from suffice.readers.ensemble import with_complement
-from suffice.readers.grading import Banded
 from suffice.readers.registry import interface_of
 from suffice.results.question import Loss, ends_of
 from suffice.runtime.arrays import Bools, Floats

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from suffice.context.context import C, Context
-from suffice.context.occurring import (
+from suffice.context.constraints import (
     against_overflow,
     constraints_of,
     deriving,
     formulas_of,
     warn_of_breaches,
 )
+from suffice.context.context import C, Context
 from suffice.context.rows import locate_all
 from suffice.context.scores import at_quantiles, calling
 from suffice.context.titles import with_titles
@@ -28,9 +28,8 @@ from suffice.distributions.registry import resolve
 from suffice.errors import InputError, Message, listed, option, warn
 from suffice.models.form import BlackBox, Classes, ScoresError
 from suffice.readers.interface import Interface
-from suffice.readers.nesting import dropped_columns
+from suffice.readers.nesting import dropped_columns, refuse_text
 from suffice.readers.registry import interface_of, read_form
-from suffice.readers.text import refuse_text
 from suffice.results.option_checks import mapping, stated_values, whole_number
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column

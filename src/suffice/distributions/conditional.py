@@ -21,12 +21,12 @@ from suffice.distributions.latent_tree import (
     LatentTree,
     draw_states,
     inverse,
+    learn,
     stream,
     uniform,
 )
-from suffice.distributions.learning import learn
 from suffice.errors import InputError, UnsupportedError
-from suffice.models.runs import run_starts
+from suffice.models.grid import run_starts
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import kernel
 from suffice.runtime.memo import Recent

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from suffice.distributions.base import Distribution
-from suffice.distributions.product import FittedProduct, Points
+from suffice.distributions.product import Factor, FittedProduct, Points, Range
 from suffice.errors import InputError
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import plain
-from suffice.schema.domain import Domain
+from suffice.schema.domain import MAX_ENUMERATED, Domain
 from suffice.schema.table import Schema
 
 _SUM_TOLERANCE = 1e-6
@@ -83,3 +83,30 @@ def _checked(name: object, given: Any) -> list[tuple[Any, float]]:
             f"The probabilities of column {name!r} sum to {total:.7g}. Make them sum to 1."
         )
     return pairs
+
+
+# JOINED
+# Each feature evenly over its levels, or over its range.
+
+
+class Uniform(Distribution):
+    """Missing counts as one more value; beside real numbers, it has its share in the data."""
+
+    conditions_on_rows = False
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": "uniform"}
+
+    def fitted(self, data: Floats, domain: Domain) -> FittedProduct:
+        factors = [_factor(feature, data, domain) for feature in range(len(domain.features))]
+        return FittedProduct(domain.features, factors)
+
+
+def _factor(feature: int, data: Floats, domain: Domain) -> Factor:
+    size, position = domain.sizes[feature], domain.features.columns[feature][0]
+    values = domain.box[position]
+    ranges = [(low, high) for low, high in values.spans if low < high]
+    if feature in domain.combinations or size <= MAX_ENUMERATED or len(ranges) != 1:
+        return Points(domain.values(feature))
+    missing = np.isnan(data[:, position]).mean() if math.isinf(size) else values.missing / size
+    return Range(domain.schema.columns[position], *ranges[0], float(missing))

@@ -9,9 +9,8 @@ import pandas as pd
 from suffice.distributions.base import Distribution
 from suffice.distributions.conditional import REVISION, Conditional
 from suffice.distributions.empirical import Empirical
-from suffice.distributions.independent import Independent
+from suffice.distributions.independent import Independent, Uniform
 from suffice.distributions.marginal import Marginal
-from suffice.distributions.uniform import Uniform
 from suffice.errors import InputError, UnsupportedError, listed, summary, unknown
 
 _BY_NAME: dict[str, Callable[[], Distribution]] = {

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice.engines.constraints.relations import tied_columns
+from suffice.engines.trees.spreads import may_change
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
 from suffice.models.outcome import other_than
-from suffice.oracles.constrained.relations import tied_columns
-from suffice.oracles.ensemble.spreads import may_change
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks

@@ -6,12 +6,12 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from suffice.context.query import Query
+from suffice.engines.constraints.relations import tied_columns
+from suffice.engines.trees.constrained import ConstrainedTrees
+from suffice.engines.trees.every_row import GlobalTrees
+from suffice.engines.trees.pairs import ConstrainedGlobalTrees
 from suffice.engines.workspace import Workspace
 from suffice.models.splits import LEAF
-from suffice.oracles.constrained.relations import tied_columns
-from suffice.oracles.constrained.trees import ConstrainedTrees
-from suffice.oracles.global_trees.branching import GlobalTrees
-from suffice.oracles.global_trees.constrained import ConstrainedGlobalTrees
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.oracle import ChangeOracle

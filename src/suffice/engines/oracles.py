@@ -1,18 +1,17 @@
 """The oracle of an exact question."""
 
 from suffice.context.query import Query
+from suffice.engines.base import BoxOracle, Case, RowOracle
+from suffice.engines.constraints.relations import Relations
 from suffice.engines.global_oracle import global_oracle
+from suffice.engines.trees.conflicts import Conflicts, path_of
+from suffice.engines.trees.constrained import input_positions
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, UnsupportedError, option
-from suffice.oracles.base import BoxOracle, Case, RowOracle
-from suffice.oracles.conflicts import Conflicts, path_of
-from suffice.oracles.constrained.relations import Relations
-from suffice.oracles.constrained.trees import input_positions
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
 from suffice.search import Subset
-from suffice.search.family import FamilyOracle
-from suffice.search.oracle import ChangeOracle
+from suffice.search.oracle import ChangeOracle, FamilyOracle
 
 
 def change_oracle(query: Query[Workspace], free: Subset | None = None) -> ChangeOracle:

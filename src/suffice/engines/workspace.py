@@ -12,17 +12,17 @@ from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct
+from suffice.engines.base import BoxOracle
+from suffice.engines.constraints.oracle import respecting_groups
+from suffice.engines.enumeration.oracle import EnumerationOracle, PartialEnumeration
+from suffice.engines.networks.oracle import NetworkOracle
+from suffice.engines.trees.conflicts import Conflicts
+from suffice.engines.trees.constrained import ConstrainedTrees
+from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.errors import UnsupportedError, option
 from suffice.models.dnf import OrthogonalDNF
 from suffice.models.network import Network
 from suffice.models.trees import Trees
-from suffice.oracles.base import BoxOracle
-from suffice.oracles.conflicts import Conflicts
-from suffice.oracles.constrained.oracle import respecting_groups
-from suffice.oracles.constrained.trees import ConstrainedTrees
-from suffice.oracles.ensemble.oracle import EnsembleOracle
-from suffice.oracles.enumeration import EnumerationOracle, PartialEnumeration
-from suffice.oracles.network.oracle import NetworkOracle
 from suffice.readers.impurity import impurity_decreases
 from suffice.readers.nesting import unbanded
 from suffice.runtime.arrays import Floats
@@ -31,9 +31,8 @@ from suffice.runtime.memo import Recent
 from suffice.schema.domain import MAX_ENUMERATED, Domain
 from suffice.schema.steps import Stepped, on_steps
 from suffice.schema.table import Schema
-from suffice.values.paths import Paths
+from suffice.values.paths import PathRegions, Paths
 from suffice.values.redrawn import RedrawnModel
-from suffice.values.regions import PathRegions
 
 _FEW_ROWS = 500
 """Each plan has an oracle of its own, which looks for plain values in this many rows."""

@@ -15,7 +15,7 @@ from typing import Any, TextIO
 import charset_normalizer
 
 from suffice.errors import InputError, option, summary
-from suffice.files import limits
+from suffice.files import paths
 from suffice.files.paths import quoted
 from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Record, Sheet
 from suffice.files.spelling import is_number
@@ -40,16 +40,16 @@ def text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
         with binary() as stream:
             while block := stream.read(_BLOCK):
                 size += len(block)
-                limits.check_unpacked(path, size)
+                paths.check_unpacked(path, size)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"{quoted(path)} is cut short or damaged ({summary(error)}). Copy it again."
         ) from error
     if encoding is None:
-        if size > limits.MAX_TABLE_BYTES:
+        if size > paths.MAX_TABLE_BYTES:
             raise InputError(
                 f"{quoted(path)} holds {size:,} bytes, over the limit of "
-                f"{limits.MAX_TABLE_BYTES:,} for finding an encoding. Pass "
+                f"{paths.MAX_TABLE_BYTES:,} for finding an encoding. Pass "
                 + option("encoding", "utf-8")
                 + ", or whichever it is."
             )

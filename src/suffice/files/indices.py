@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from suffice.files import limits, ubjson
+from suffice.files import paths, ubjson
 from suffice.readers.interface import is_a, library_of, package_of
 from suffice.runtime import internals
 
@@ -58,7 +58,7 @@ def check_onnx(model: Any) -> None:
     for value in (*graph.input, *graph.value_info, *graph.output):
         shapes.append([axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim])
     for shape in shapes:
-        if math.prod(shape) > limits.MAX_CELLS and math.prod(shape) > model.ByteSize():
+        if math.prod(shape) > paths.MAX_CELLS and math.prod(shape) > model.ByteSize():
             raise ValueError(f"it declares a tensor of shape {list(shape)}")
 
 

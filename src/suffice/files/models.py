@@ -10,7 +10,7 @@ from typing import Any
 import joblib
 
 from suffice.errors import InputError, SufficeError, option, summary
-from suffice.files import boosters, indices, limits, releases, skops_archive
+from suffice.files import boosters, indices, paths, releases, skops_archive
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.readers.interface import is_a
 from suffice.runtime import internals
@@ -118,7 +118,7 @@ def _archive_format(file: Path) -> tuple[str, Callable[[Path], Any]]:
         ) from error
     unpacked = sum(member.file_size for member in members)
     _check_size(file, unpacked)
-    limits.check_unpacked(file, unpacked)
+    paths.check_unpacked(file, unpacked)
     if any(member.filename == "schema.json" for member in members):
         return "a .skops model", skops_archive.load_skops
     if any(member.filename.endswith("/data.pkl") for member in members):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, summary
-from suffice.files import limits
+from suffice.files import paths
 from suffice.files.paths import quoted
 from suffice.runtime.extras import require
 
@@ -41,7 +41,7 @@ def _check_counts(path: Path, metadata: Any) -> None:
     counts = [group.num_rows for group in groups]
     if min(counts, default=0) < 0 or sum(counts) != metadata.num_rows:
         raise OSError(f"it declares {metadata.num_rows:,} rows, and its parts {sum(counts):,}")
-    limits.check_unpacked(path, sum(group.total_byte_size for group in groups))
+    paths.check_unpacked(path, sum(group.total_byte_size for group in groups))
 
 
 def batches(file: Any, columns: list[str] | None = None) -> Iterator[Any]:
@@ -57,14 +57,14 @@ def batches(file: Any, columns: list[str] | None = None) -> Iterator[Any]:
 def read_parquet(path: Path) -> pd.DataFrame:
     """The table, with an index that has a name as a column."""
     with open_parquet(path) as file:
-        limits.check_extent(path, file.metadata.num_rows, file.metadata.num_columns)
+        paths.check_extent(path, file.metadata.num_rows, file.metadata.num_columns)
         parts, size = [], 0
         for batch in batches(file):  # A long text is stored once, however many rows hold it.
             parts.append(batch)
             size += batch.nbytes
-            if size > limits.MAX_TABLE_BYTES:
+            if size > paths.MAX_TABLE_BYTES:
                 raise InputError(
-                    f"{quoted(path)} unpacks to over {limits.MAX_TABLE_BYTES:,} bytes, the limit "
+                    f"{quoted(path)} unpacks to over {paths.MAX_TABLE_BYTES:,} bytes, the limit "
                     "for a table. Save a part of it to a file of its own."
                 )
         table = file.schema_arrow.empty_table().from_batches(parts, file.schema_arrow)

@@ -14,7 +14,7 @@ import numpy as np
 
 from suffice.errors import InputError, listed, warn
 from suffice.files.paths import quoted
-from suffice.readers.versions import NEWEST_TESTED
+from suffice.readers.nesting import NEWEST_TESTED
 from suffice.runtime.extras import require
 
 BOOSTERS = ("catboost", "lightgbm", "xgboost")

@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 
 from suffice.errors import InputError
 from suffice.files import parquet
-from suffice.files.columns import parse_cell
+from suffice.files.columns import Levels, parse_cell
 from suffice.files.decimals import DecimalMarks
 from suffice.files.header import ReadingOptions, find_table, matched_names
-from suffice.files.levels import Levels
 from suffice.files.paths import PathLike, opening_bytes
 from suffice.files.sheets import Cell
 from suffice.files.spelling import Mark, spells_missing, tidied

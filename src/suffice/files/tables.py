@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from suffice.errors import InputError, unknown, warn
-from suffice.files import limits, parquet
-from suffice.files.columns import RawColumn
+from suffice.files import parquet, paths
+from suffice.files.columns import Levels, RawColumn
 from suffice.files.decimals import DecimalMarks
 from suffice.files.header import UNNAMED, ReadingOptions, find_table, matched_names
-from suffice.files.levels import Levels
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.files.spelling import name_key
 from suffice.readers.registry import interface_of
@@ -177,7 +176,7 @@ def _sheet_columns(
     path: Path, head: bytes, wanted: _Expectations, options: ReadingOptions
 ) -> _Columns:
     region = find_table(path, head, wanted.names, wanted.levels, options)
-    limits.check_extent(path, region.sheet.n_lines, len(region.names))
+    paths.check_extent(path, region.sheet.n_lines, len(region.names))
     records = list(region.body())
     for error in filter(None, map(region.fault, records)):
         raise error

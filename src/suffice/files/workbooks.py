@@ -13,7 +13,7 @@ from typing import IO, Any
 from xml.etree.ElementTree import Element, iterparse
 
 from suffice.errors import InputError, SufficeError, summary
-from suffice.files import limits
+from suffice.files import paths
 from suffice.files.paths import quoted
 from suffice.files.sheets import SAVE_AS_TABLE, Cell, Record, Sheet, UnevaluatedFormula
 from suffice.runtime import internals
@@ -28,7 +28,7 @@ _NEVER_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
 def workbook_sheets(path: Path) -> list[Sheet]:
     sheets = []
     with _reading(path), zipfile.ZipFile(path) as archive:
-        limits.check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+        paths.check_unpacked(path, sum(member.file_size for member in archive.infolist()))
         books = [name for name in archive.namelist() if name.endswith("workbook.xml")]
         uncalculated = any(_NEVER_CALCULATED.search(archive.read(name)) for name in books)
     with _workbook(path) as book:

@@ -9,14 +9,38 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from suffice.models.runs import run_starts
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
-from suffice.runtime.jit import kernel
+from suffice.runtime.jit import inlined, kernel
 from suffice.runtime.threads import blocks
 from suffice.schema.valueset import ValueSet
+
+# JOINED
+# Runs of values, such as one for each column, laid end to end so that kernels can read them.
+
+
+def run_starts(lengths: ArrayLike) -> Ints:
+    """Where each run starts, and then where the last ends."""
+    return np.concatenate(([0], np.asarray(lengths, dtype=np.int64).cumsum()))
+
+
+@inlined
+def first_at_least(values: Floats, start: int, end: int, wanted: float) -> int:
+    """Bisects a rising run; `end` if all its values are less."""
+    while start < end:
+        middle = (start + end) // 2
+        if values[middle] < wanted:
+            start = middle + 1
+        else:
+            end = middle
+    return start
+
+
+# JOINED
+# Cuts each column into the cells that no tree of a model tells apart.
+
 
 _BLOCK_ROWS = 1024
 MISSING = 0

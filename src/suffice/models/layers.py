@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from suffice.models.runs import first_at_least
+from suffice.models.grid import first_at_least
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import inlined, kernel
 

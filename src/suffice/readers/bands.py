@@ -8,7 +8,7 @@ from typing import Any
 
 from suffice.errors import InputError, listed, option
 from suffice.models.form import Classes
-from suffice.readers.grading import Banded
+from suffice.readers.cutoffs import Banded
 from suffice.readers.interface import Interface
 from suffice.readers.registry import interface_of
 from suffice.results.option_checks import one_class

@@ -1,6 +1,6 @@
 """What readers are given, and what those of tree models give back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from suffice.errors import InputError
+from suffice.errors import InputError, listed
 from suffice.models.splits import NO_SET, Splits
 from suffice.models.vote import Vote
 from suffice.readers.step import Trials
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.transforms import ColumnTransform, is_number
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.containers import is_table
 from suffice.schema.floats import float32_cut
@@ -116,3 +116,40 @@ def set_bits(words: Any) -> list[int]:
     """The members of a bitset made of 32-bit words."""
     octets = np.asarray(words, dtype="<u4").view(np.uint8)
     return np.flatnonzero(np.unpackbits(octets, bitorder="little")).tolist()
+
+
+# JOINED
+# Catches codes where a booster knows the names of its categories, and the reverse.
+#
+# Columns reach a booster as categoricals, so it would take each such value for an unseen category.
+
+
+def call_with_names(
+    call: Callable[[Any], Any], levels: Mapping[str | int, Collection[Any]], table: Any
+) -> Any:
+    """Calls the model, unless a column has numbers where it knows text, or text for numbers."""
+    if levels and isinstance(table, pd.DataFrame):
+        for position, (name, dtype) in enumerate(table.dtypes.items()):
+            known = levels.get(position)
+            if known and isinstance(dtype, pd.CategoricalDtype):
+                unseen = set(dtype.categories.tolist()).difference(known)
+                kinds = set(map(is_number, known)) if unseen else set()
+                strays = [level for level in unseen if is_number(level) not in kinds]
+                if strays:
+                    raise _misnamed(str(name), strays, known)
+    return call(table)
+
+
+def refuse_codes(transform: ColumnTransform, known: Collection[Any], data: Floats) -> None:
+    """For names that are numbers too: refuse data that holds none of them, but only positions."""
+    found = transform.apply(np.unique(data[:, transform.column]))
+    held = {(transform.levels or ())[int(code)] for code in found[~np.isnan(found)]}
+    if held and held.isdisjoint(known) and held <= set(range(len(known))):
+        raise _misnamed(transform.source.name, held, known)
+
+
+def _misnamed(column: str, held: Collection[Any], known: Collection[Any]) -> InputError:
+    return InputError(
+        f"Column {column!r} holds {listed(sorted(held, key=str))}, but the model knows its "
+        f"categories as {listed(known)}. Give them as in training, not by other names or codes."
+    )

@@ -24,15 +24,16 @@ from suffice.readers.ensemble import (
     Link,
     Quotient,
     SetSplits,
+    call_with_names,
     check_size,
     is_arrow,
     is_categorical,
+    refuse_codes,
     set_bits,
     with_complement,
 )
 from suffice.readers.interface import Interface, Predict, UnreadableError, is_a
 from suffice.readers.known import require_known
-from suffice.readers.naming import call_with_names, refuse_codes
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.floats import float32_cut

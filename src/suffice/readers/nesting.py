@@ -1,10 +1,13 @@
 """Takes a model apart into its wrappers, its pipeline's transformers and its core."""
 
+import re
+import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from suffice.errors import InputError
-from suffice.readers.grading import Banded, Grading
-from suffice.readers.interface import is_a, package_of
+from suffice.readers.cutoffs import Banded, Grading
+from suffice.readers.interface import is_a, library_of, package_of
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.table import lazy, reader_of
 
@@ -68,3 +71,77 @@ def dropped_columns(model: Any) -> frozenset[int]:
     if branches is None:
         return frozenset()
     return frozenset(range(first.n_features_in_)).difference(*(b.inputs or () for b in branches))
+
+
+# JOINED
+# Recognises a model of text, whose features are words and not columns.
+
+
+def refuse_text(model: Any) -> None:
+    for part in _first_parts(unbanded(model), MAX_NESTING):
+        if is_a(part, "CountVectorizer", "HashingVectorizer"):
+            raise InputError(
+                f"The model reads text, through its {type(part).__name__}, and suffice explains "
+                "models of tables. Vectorise the text first, and pass the rest of the model with "
+                "the vectorised table: its words are then the features."
+            )
+
+
+def _first_parts(model: Any, depth: int) -> Iterator[Any]:
+    """What is handed the input itself. A vectoriser of one column of a table is not."""
+    _, steps, core = unwrap(model)
+    if steps:
+        inner = [steps[0][1]]
+    elif is_a(core, "FeatureUnion"):
+        inner = [step for _, step in core.transformer_list]
+    else:
+        yield core
+        inner = [getattr(core, "estimator", None)] if is_a(core, "MetaEstimatorMixin") else []
+    for part in inner if depth else ():
+        yield from _first_parts(part, depth - 1)
+
+
+# JOINED
+# The libraries in a model that are newer than those tested.
+
+
+NEWEST_TESTED = {
+    "sklearn": ("scikit-learn", (1, 10)),
+    "xgboost": ("XGBoost", (3, 4)),
+    "lightgbm": ("LightGBM", (4, 7)),
+    "catboost": ("CatBoost", (1, 2)),
+    "interpret": ("InterpretML", (0, 7)),
+    "onnx": ("onnx", (1, 24)),
+    "onnxruntime": ("onnxruntime", (1, 32)),
+    "torch": ("PyTorch", (2, 13)),
+    "imblearn": ("imbalanced-learn", (0, 14)),
+    "category_encoders": ("category_encoders", (2, 13)),
+    "feature_engine": ("feature-engine", (1, 9)),
+    "optbinning": ("optbinning", (1, 0)),
+}
+"""By module, the library's name and its major and minor version."""
+
+
+def untested_notes(model: Any) -> tuple[str, ...]:
+    """A sentence for each library in the model that is newer than the newest tested."""
+    parts, notes = list(_parts_of(model)), []
+    used = {name for part in parts for name in (library_of(part), package_of(type(part)))}
+    used |= {"onnxruntime" for part in parts if is_a(part, "ModelProto")}
+    for module, (name, tested) in NEWEST_TESTED.items():
+        version = str(getattr(sys.modules.get(module), "__version__", ""))
+        if module in used and tuple(map(int, re.findall(r"\d+", version)[:2])) > tested:
+            notes.append(
+                f"{name} {version} is newer than {tested[0]}.{tested[1]}, the newest release "
+                "that suffice was tested with."
+            )
+    return tuple(notes)
+
+
+def _parts_of(model: Any) -> Iterator[Any]:
+    waiting = [unbanded(model)]
+    while waiting:
+        wrappers, steps, core = unwrap(waiting.pop())
+        yield from (*wrappers, core)
+        yield from lazy("pipelines.parts.every_step")(steps) if steps else ()
+        if is_a(core, "AdaBoostClassifier", "BaseBagging", "VotingClassifier", "VotingRegressor"):
+            waiting += core.estimators_

@@ -16,8 +16,8 @@ from suffice.models.network import Network
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.models.vote import Vote
+from suffice.readers.cutoffs import Banded, Grading, is_linear, is_plain_sum
 from suffice.readers.ensemble import Ensemble, Inputs
-from suffice.readers.grading import Banded, Grading, is_linear, is_plain_sum
 from suffice.readers.interface import (
     Interface,
     Predict,
@@ -27,7 +27,14 @@ from suffice.readers.interface import (
     require_library_predict,
 )
 from suffice.readers.known import require_known_parameters
-from suffice.readers.nesting import MAX_NESTING, Unwrapped, too_deep, unbanded, unwrap
+from suffice.readers.nesting import (
+    MAX_NESTING,
+    Unwrapped,
+    too_deep,
+    unbanded,
+    untested_notes,
+    unwrap,
+)
 from suffice.readers.pullback import pull_back
 from suffice.readers.scikit import committees, estimators
 from suffice.readers.scikit.wrappers import Threshold
@@ -35,7 +42,6 @@ from suffice.readers.selfcheck import SelfCheck
 from suffice.readers.step import Trials
 from suffice.readers.table import lazy, listed_class, reader_of
 from suffice.readers.transforms import accepted_values, identity_transforms
-from suffice.readers.versions import untested_notes
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import stated_set
 from suffice.schema.table import Schema

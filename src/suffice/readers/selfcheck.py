@@ -13,7 +13,7 @@ import numpy as np
 from suffice.errors import InputError, summary
 from suffice.models.form import BlackBox, Form
 from suffice.models.network import UNSURE, Network
-from suffice.readers.grading import Banded
+from suffice.readers.cutoffs import Banded
 from suffice.readers.interface import UnreadableError
 from suffice.readers.probes import MOST_CELLS, PROBES, REACHES, ROWS_PER_VALUE, OddValue, Probes
 from suffice.runtime.arrays import Floats, Ints

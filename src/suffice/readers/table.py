@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
 from suffice.readers import catboost, ebm, lightgbm, scorecard, xgboost
+from suffice.readers.cutoffs import Grading
 from suffice.readers.ensemble import Ensemble, Inputs
-from suffice.readers.grading import Grading
 from suffice.readers.interface import Interface, package_of
 from suffice.readers.onnx import session
 from suffice.readers.onnx import trees as onnx_trees
-from suffice.readers.scikit import boosting, committees, forests, networks, rescaling, wrappers
+from suffice.readers.scikit import committees, networks, wrappers
+from suffice.readers.scikit import trees as boosting
+from suffice.readers.scikit import trees as forests
+from suffice.readers.scikit import wrappers as rescaling
 from suffice.readers.step import FittedStep
 from suffice.readers.transforms import ColumnTransform
 
@@ -48,8 +51,8 @@ def lazy(path: str) -> Callable[..., Any]:
 _XGBOOST = Reader(xgboost.read, interface=xgboost.interface_of)
 _LIGHTGBM = Reader(lightgbm.read, interface=lightgbm.interface_of)
 _REGRESSION = Reader(network=networks.read_regression)
-_SCALER = Reader(step=lazy("pipelines.scalers.read_scaler"))
-_CURVE = Reader(step=lazy("pipelines.scalers.read_curve"))
+_SCALER = Reader(step=lazy("pipelines.transformers.read_scaler"))
+_CURVE = Reader(step=lazy("pipelines.transformers.read_curve"))
 _PIPELINE = Reader(inside=wrappers.last_step, steps=wrappers.first_steps)
 _TABULATED = Reader(step=lazy("pipelines.tabulated.read_tabulated"))
 TABULATED_STEPS = {
@@ -135,20 +138,20 @@ _READERS = {
     "sklearn.TransformedTargetRegressor": Reader(
         inside=rescaling.transformed_regressor, rescale=rescaling.before_inverse
     ),
-    "sklearn.OneHotEncoder": Reader(step=lazy("pipelines.encoders.read_one_hot")),
-    "sklearn.OrdinalEncoder": Reader(step=lazy("pipelines.encoders.read_ordinal")),
-    "sklearn.TargetEncoder": Reader(step=lazy("pipelines.encoders.read_target")),
-    "sklearn.KBinsDiscretizer": Reader(step=lazy("pipelines.encoders.read_bins")),
+    "sklearn.OneHotEncoder": Reader(step=lazy("pipelines.transformers.read_one_hot")),
+    "sklearn.OrdinalEncoder": Reader(step=lazy("pipelines.transformers.read_ordinal")),
+    "sklearn.TargetEncoder": Reader(step=lazy("pipelines.transformers.read_target")),
+    "sklearn.KBinsDiscretizer": Reader(step=lazy("pipelines.transformers.read_bins")),
     "sklearn.StandardScaler": _SCALER,
     "sklearn.MinMaxScaler": _SCALER,
     "sklearn.MaxAbsScaler": _SCALER,
     "sklearn.RobustScaler": _SCALER,
     "sklearn.PowerTransformer": _CURVE,
     "sklearn.QuantileTransformer": _CURVE,
-    "sklearn.Binarizer": Reader(step=lazy("pipelines.scalers.read_binarizer")),
+    "sklearn.Binarizer": Reader(step=lazy("pipelines.transformers.read_binarizer")),
     "sklearn.FunctionTransformer": Reader(step=lazy("functions.read_function")),
-    "sklearn.SimpleImputer": Reader(step=lazy("pipelines.imputers.read_imputer")),
-    "sklearn.MissingIndicator": Reader(step=lazy("pipelines.imputers.read_indicator")),
+    "sklearn.SimpleImputer": Reader(step=lazy("pipelines.transformers.read_imputer")),
+    "sklearn.MissingIndicator": Reader(step=lazy("pipelines.transformers.read_indicator")),
 }
 """By package and class, so that no library need be imported to look a model up."""
 

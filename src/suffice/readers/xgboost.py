@@ -21,15 +21,16 @@ from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
     SetSplits,
+    call_with_names,
     check_size,
     float32_below,
     is_arrow,
     is_categorical,
+    refuse_codes,
     with_complement,
 )
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.known import require_known
-from suffice.readers.naming import call_with_names, refuse_codes
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut

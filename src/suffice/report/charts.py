@@ -3,17 +3,57 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from suffice.report.canvas import LITERAL, open_axes, set_title, shortened
 from suffice.report.curve_layout import last_size_shown
 from suffice.report.style import BLUE, GREY, INK, PALE, PEACH, QUIET, RULE, percent, whole_ticks
 from suffice.report.tally import COMMON, TELLING, Tally
 from suffice.results.question import Titles
-from suffice.results.text import counted, titled
+from suffice.results.text import counted, printable, titled
+from suffice.runtime.extras import require
+
+# JOINED
+# What every Matplotlib picture needs.
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""For any text that holds the user's own: a pair of dollar signs is not a formula."""
+
+
+def open_axes(ax: Axes | None, width: float, height: float) -> Axes:
+    """The given axes, or those of a new figure of this size in inches, without their frame."""
+    if ax is None:
+        pyplot = require("matplotlib.pyplot", "plot", "suffice.plot")
+        figure = pyplot.figure(figsize=(width, height))
+        figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.12)
+        ax = cast("Axes", figure.subplots())
+    ax.spines[["top", "right", "left"]].set_visible(False)
+    ax.spines["bottom"].set_color(GREY)
+    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9, left=False)
+    ax.set_axisbelow(True)
+    for label in (ax.xaxis.label, ax.yaxis.label):
+        label.set(color=QUIET, fontsize=9)
+    return ax
+
+
+def set_title(ax: Axes, text: str, pad: float = 10) -> None:
+    ax.set_title(text, loc="left", color=INK, fontsize=11, fontweight="bold", pad=pad, **LITERAL)
+
+
+def shortened(name: object, most: int = 32) -> str:
+    text = printable(name)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+# JOINED
+# The curve, the attribution bars and the distance matrix, in Matplotlib.
+
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

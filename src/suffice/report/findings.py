@@ -6,13 +6,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
-from suffice.results.check import Check
-from suffice.results.dependence import Dependence
-from suffice.results.plan import NoRecourse, Plan
+from suffice.questions.checks.answer import Check
+from suffice.questions.dependence.answer import Dependence
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.reason_set import ReasonSet
+from suffice.questions.recourse.answer import NoRecourse, Plan
+from suffice.questions.rules.answer import RuleSet
 from suffice.results.question import Setting
-from suffice.results.reason import Reason
-from suffice.results.reason_set import ReasonSet
-from suffice.results.rule_set import RuleSet
 from suffice.results.wording.predictions import Prediction
 
 T = TypeVar("T")

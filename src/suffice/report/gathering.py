@@ -1,6 +1,7 @@
 """Gathers the answers that a report shows, within one time limit."""
 
 import datetime
+import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,37 +9,114 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
 from suffice.context.query import Query, about_scores, ask, deadline_of
-from suffice.context.recourse import Recourse
-from suffice.context.trend import Trend
+from suffice.context.rows import locate_all, single_rows
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError, unknown
-from suffice.questions import checks
-from suffice.questions.curve import curve
-from suffice.questions.dependence import dependence
-from suffice.questions.reasons import find_reason, list_reasons
-from suffice.questions.recourse import find_plan
-from suffice.questions.rules import covering_rules
+from suffice.questions.checks import solver as checks
+from suffice.questions.checks.answer import Check
+from suffice.questions.checks.terms import Trend
+from suffice.questions.dependence.solver import dependence
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.reason_set import ReasonSet
+from suffice.questions.reasons.solver import curve, find_reason, list_reasons
+from suffice.questions.recourse.answer import NoRecourse, Plan
+from suffice.questions.recourse.solver import find_plan
+from suffice.questions.recourse.terms import Recourse
+from suffice.questions.rules.solver import covering_rules
+from suffice.readers.nesting import unbanded
 from suffice.report.findings import (
     Attempt,
     Fairness,
     Findings,
+    Overview,
     RowFindings,
     Unanswered,
     Usage,
 )
 from suffice.report.page import render
-from suffice.report.subjects import chosen_rows, overview_of, scored_class
-from suffice.results.check import Check
 from suffice.results.option_checks import mapping, names_of, whole_number
-from suffice.results.plan import NoRecourse, Plan
 from suffice.results.question import Asked, options_of
-from suffice.results.reason import Reason
-from suffice.results.reason_set import ReasonSet
+from suffice.results.text import level
 from suffice.results.wording.predictions import Prediction
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.files import replacing
 from suffice.runtime.progress import Progress
+from suffice.schema.containers import is_table, open_table
+
+# JOINED
+# What a report is about: the model and its data, and the rows that were chosen.
+
+
+def chosen_rows(context: Workspace, rows: Any) -> list[tuple[str, Any]]:
+    """Each row with its name: its number in the data, its label in a frame, or its place."""
+    if isinstance(rows, (pd.Series, Mapping, numbers.Integral)):
+        rows = [rows]
+    if is_table(rows) or issparse(rows):
+        count = len(locate_all(context, rows)[1])
+        labels = rows.index if isinstance(rows, pd.DataFrame) else range(count)
+        pairs = zip(labels, single_rows(context, rows), strict=True)
+        return [(f"Row {level(label)}", row) for label, row in pairs]
+    if isinstance(rows, str) or not isinstance(rows, (Sequence, np.ndarray, pd.Index)):
+        raise InputError(
+            f"rows is {rows!r}. Give a table, a list of rows or a list of row numbers."
+        )
+    return [_named(context, place, row) for place, row in enumerate(rows)]
+
+
+def _named(context: Workspace, place: int, row: Any) -> tuple[str, Any]:
+    if not isinstance(row, numbers.Integral):
+        label = getattr(row, "name", None)
+        return f"Row {level(place if label is None else label)}", row
+    if not 0 <= int(row) < len(context.data):
+        raise InputError(
+            f"The data has no row {row}. Give a number from 0 to {len(context.data) - 1}."
+        )
+    return f"Row {row}", context.row_at(int(row))
+
+
+def overview_of(context: Workspace) -> Overview:
+    tally = np.bincount(context.predictions, minlength=len(context.classes))
+    counts = dict(zip(context.classes.labels, tally.tolist(), strict=True))
+    schema, data = context.whole_data()
+    return Overview(
+        model=_model_name(unbanded(context.model)),
+        form=context.form.description,
+        data=open_table(schema.decode(data))[0],
+        n_features=len(context.features),
+        predicted={} if context.regressor else counts,
+        setting=context.setting,
+        scored=scored_class(context),
+    )
+
+
+def _model_name(model: Any) -> str:
+    """With its steps, and the models that it wraps."""
+    if steps := [
+        step for _, step in getattr(model, "steps", ()) if not isinstance(step, str | None)
+    ]:
+        return ", then ".join(map(_model_name, steps))
+    own = getattr(model, "__name__", type(model).__name__)
+    parts = [part for _, part, _ in getattr(model, "transformers", ()) if not isinstance(part, str)]
+    inner = getattr(model, "estimator", getattr(model, "regressor", None))
+    if own == "FrozenEstimator":
+        return _model_name(inner)
+    parts += [inner] * (inner is not None and not hasattr(model, "n_estimators"))
+    return f"{own} ({'; '.join(map(_model_name, parts))})" if parts else own
+
+
+def scored_class(context: Workspace) -> Any:
+    is_plain = context.bands is None and not context.regressor and context.classes.declared
+    return context.classes.labels[1] if is_plain and len(context.classes) == 2 else None
+
+
+# JOINED
+# Gathers the answers that a report shows, within one time limit.
+
 
 T = TypeVar("T")
 

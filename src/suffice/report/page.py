@@ -9,25 +9,22 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
+from suffice.questions.checks import answer as checks
+from suffice.questions.reasons import wording
+from suffice.questions.reasons import wording as probable
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.reason_set import first_names
+from suffice.questions.reasons.wording import in_order
+from suffice.questions.recourse import answer as plans
+from suffice.questions.rules import answer as rules
 from suffice.report import style, tally
 from suffice.report.curve_layout import curve_layout
 from suffice.report.findings import Findings, Unanswered
 from suffice.report.strips import plan_strips, strip_of
-from suffice.results import text, wording
+from suffice.results import text
 from suffice.results.condition import Condition, value_text
 from suffice.results.numbers import number
-from suffice.results.reason import Reason
-from suffice.results.reason_set import first_names
-from suffice.results.wording import (
-    checks,
-    conditions,
-    plans,
-    predictions,
-    probable,
-    rows,
-    rules,
-    scope,
-)
+from suffice.results.wording import conditions, predictions, rows, scope
 from suffice.schema.domain import is_range
 
 _LEVELS_NAMED = 6
@@ -72,7 +69,7 @@ def _environment() -> jinja2.Environment:
         domain=_stated_domain,
         distribution=probable.distribution_of,
         first_names=first_names,
-        in_order=conditions.in_order,
+        in_order=in_order,
         labelled=text.labelled,
         leading=lambda items, count: list(islice(items, count)),
         guarantee=wording.guarantee,

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from suffice.report.canvas import LITERAL, open_axes, set_title, shortened
+from suffice.errors import InputError, summary
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.recourse import answer as plans
+from suffice.questions.recourse.answer import Plan
+from suffice.report.charts import LITERAL, open_axes, set_title, shortened
 from suffice.report.strips import Strip
 from suffice.report.style import BLUE, GREY, INK, ORANGE, PALE, QUIET, percent
-from suffice.results.plan import Plan
-from suffice.results.reason import Reason
 from suffice.results.text import counted, labelled
-from suffice.results.wording import plans
 from suffice.results.wording.predictions import prediction_of
 from suffice.results.wording.scope import precision, scope
 from suffice.runtime.arrays import Bools, Floats
@@ -121,3 +123,33 @@ def draw_mask(reason: Reason, image: Floats, inside: Bools, ax: Axes | None) -> 
     about = "for the model" if reason.question.row is None else f"for {predicted}"
     set_title(ax, f"A {reason.kind} reason {about}")
     return ax
+
+
+# JOINED
+# A row as an image, and a reason as a set of its pixels.
+
+
+def pixels_of(reason: Reason, shape: Sequence[int] | None, image: Any) -> tuple[Floats, Bools]:
+    """The image, and the pixels of which any channel is in the reason."""
+    columns, row = list(reason.setting.dtypes), reason.question.row
+    if image is None:
+        image = [0.0] * len(columns) if row is None else [row[name] for name in columns]
+    if shape is None:
+        shape = np.shape(image) if np.ndim(image) > 1 else [math.isqrt(len(columns))] * 2
+    groups = reason.setting.groups
+    members = {column for name in reason.features for column in groups.get(name, (name,))}
+    try:
+        inside = np.reshape([name in members for name in columns], shape)
+        values: Floats = np.array(image, dtype=np.float64).reshape(inside.shape)
+    except (TypeError, ValueError) as error:
+        raise _not_an_image(len(columns), summary(error)) from None
+    if values.ndim < 2 or values.shape[2:] not in ((), (1,), (3,)):
+        raise _not_an_image(len(columns), f"the shape is {values.shape}")
+    return values, np.asarray(np.atleast_3d(inside).any(axis=2))
+
+
+def _not_an_image(n_columns: int, cause: str) -> InputError:
+    return InputError(
+        f"The model's {n_columns:,} columns do not make an image ({cause}). They must be numbers, "
+        "and shape must be (height, width) or (height, width, 3), with one cell for each."
+    )

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError, listed
+from suffice.questions.recourse.answer import Plan, before
 from suffice.report.style import brief
 from suffice.results.condition import ONE_HOT, Condition, value_text
-from suffice.results.plan import Plan
 from suffice.results.question import Titles
-from suffice.results.wording.plans import before
 from suffice.runtime.arrays import Floats
 
 _BINS = 40

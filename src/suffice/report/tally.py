@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from suffice.results.reason import Reason
+from suffice.questions.reasons.answer import Reason
 from suffice.results.text import percent, titled
 from suffice.results.wording.conditions import NEARLY_ALL, is_common
 from suffice.runtime.deadline import Deadline

@@ -3,9 +3,7 @@
 import html
 from collections.abc import Iterable
 
-from suffice.results.fields import ReasonFields
 from suffice.results.text import counted, printable
-from suffice.results.wording import claim, details, guarantee
 from suffice.results.wording.statement import FEW, Statement
 
 _CARD = (
@@ -17,12 +15,6 @@ _CHIP = (
     "display:inline-block;margin:.1em .3em .1em 0;padding:0 .45em;border-radius:.3em;"
     "background:#3b7dd826"
 )
-
-
-def reason_html(reason: ReasonFields) -> str:
-    scope = "Global" if reason.question.row is None else "Local"
-    lines = (*details(reason), guarantee(reason))
-    return statements_html(f"{scope} {reason.kind} reason", [claim(reason)], lines)
 
 
 def statements_html(headline: str, statements: Iterable[Statement], lines: Iterable[str]) -> str:

@@ -19,7 +19,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
 from suffice.runtime.knapsack import Knapsack
 from suffice.search import Subset
-from suffice.search.hitting.scaling import Total, cost_of, whole_costs
+from suffice.search.costs import Total, cost_of, whole_costs
 
 _TOLERANCE = 1e-7  # With a finer one, HiGHS can take a feasible program for infeasible.
 _STEPS = 1 << 16

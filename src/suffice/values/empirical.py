@@ -124,9 +124,9 @@ class LocalEmpiricalLoss(ExpectedLoss):
     affordable = 4096
 
     def __init__(self, fitted: FittedEmpirical, labels: Ints, decision: LocalDecision) -> None:
-        same = same(fitted.binned_data, fitted.binned(decision.row[None]))
+        alike = same(fitted.binned_data, fitted.binned(decision.row[None]))
         # A row that the data lack is one more row, which matches itself on every feature.
-        lacking = not same(fitted.data[same.all(axis=1)], decision.row).all(axis=1).any()
+        lacking = not same(fitted.data[alike.all(axis=1)], decision.row).all(axis=1).any()
         itself = int(lacking) << len(labels)
         self._rows = (1 << len(labels)) - 1 | itself
         self._matching = [bits_of(same[:, c].all(axis=1)) | itself for c in fitted.features.columns]

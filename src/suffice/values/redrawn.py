@@ -25,11 +25,10 @@ from suffice.values.batches import Holdout, RedrawnBatch, SampleBatch, SplicedBa
 from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
 from suffice.values.empirical import WeightedRows
 from suffice.values.forest import Forest
-from suffice.values.layout import TreeLayout, lay_out
 from suffice.values.loss import LocalDecision
 from suffice.values.mask_batch import MaskBatch, leaf_masks
-from suffice.values.regions import PathRegions
-from suffice.values.tree import GlobalTreeLoss
+from suffice.values.paths import PathRegions
+from suffice.values.tree import GlobalTreeLoss, TreeLayout, lay_out
 from suffice.values.tree_batch import TreeBatch
 
 BATCH_HELD = 2_000_000  # Cells and leaves, over the trials of a batch.

@@ -10,7 +10,7 @@ from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, unknown
 from suffice.results.option_checks import names_of
 from suffice.schema.features import Units
-from suffice.search.hitting.scaling import exact_integers, in_order
+from suffice.search.costs import exact_integers, in_order
 from suffice.weights.schemes import SCHEMES, Weigher
 
 

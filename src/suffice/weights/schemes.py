@@ -13,22 +13,22 @@ import pandas as pd
 
 from suffice.context.query import Query, ask
 from suffice.context.split_view import SplitView
-from suffice.engines.families import whole_family
 from suffice.engines.values import value_function
 from suffice.engines.workspace import Workspace
 from suffice.errors import A_ROW, InputError, UnsupportedError, unknown
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
+from suffice.questions.reasons.exact import whole_family
 from suffice.results.question import Question, Unit
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.extras import require
 from suffice.search.hitting.families import SetFamily
 from suffice.values.function import ValueFunction
-from suffice.weights import coalitions, lime
-from suffice.weights.anchors import anchor_gains
-from suffice.weights.background import against_background
+from suffice.weights import sampled as coalitions
+from suffice.weights import sampled as lime
 from suffice.weights.integers import positive_integers
-from suffice.weights.tree_game import TreeGame
+from suffice.weights.sampled import anchor_gains
+from suffice.weights.tree_game import TreeGame, against_background
 
 _STREAM = 0x7765
 """Keeps these random numbers apart from those of the searches."""

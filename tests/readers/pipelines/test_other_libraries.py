@@ -9,8 +9,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+from suffice.readers.nesting import untested_notes
 from suffice.readers.registry import interface_of
-from suffice.readers.versions import untested_notes
 from tests.readers.pipelines.applicants import CORES, applicants, assert_exact, assert_same_outputs
 from tests.readers.pipelines.cases import Case
 

@@ -14,9 +14,9 @@ import polars as pl
 import pytest
 
 import suffice
+from suffice.questions.reasons.answer import KnownEvidence, read_reason
 from suffice.results.formats.values import VALUE
 from suffice.results.question import Banding, Titles
-from suffice.results.reason import KnownEvidence, read_reason
 
 FIXTURE = Path(__file__).with_name("format_1.json")
 """Never save this file anew: it stands for the files that users have."""

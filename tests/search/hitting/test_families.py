@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from suffice.errors import TimeLimitError
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
-from suffice.search.family import FamilyOracle, minimal
+from suffice.search.costs import exact_integers
 from suffice.search.hitting import families, mmcs, nearest, zdd
 from suffice.search.hitting.families import HittingSets, ListedSets
 from suffice.search.hitting.maxsat import WeightedFormula
-from suffice.search.hitting.scaling import exact_integers
+from suffice.search.oracle import FamilyOracle, minimal
 from tests.clock import FakeClock
 from tests.search.hitting.brute import heaviest, minimal_reasons
 

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from suffice.models.vote import ARGMAX, CUT, Vote
 from suffice.readers import interface
-from suffice.readers.catboost.queries import exponential
+from suffice.readers.catboost.columns import exponential
 from suffice.readers.catboost.trees import trees_of
 from suffice.readers.cuts import cut_where
 from suffice.readers.ensemble import Ensemble, Inputs, Link, check_size, with_complement

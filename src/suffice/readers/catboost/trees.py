@@ -7,8 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.models.splits import LEAF, Splits
-from suffice.readers.catboost.columns import MAX_COMBINATIONS, ColumnCells, SplitTable, too_combined
-from suffice.readers.catboost.queries import Json
+from suffice.readers.catboost.columns import (
+    MAX_COMBINATIONS,
+    ColumnCells,
+    Json,
+    SplitTable,
+    too_combined,
+)
 from suffice.readers.ensemble import MAX_NODES, MAX_VALUES, Inputs, SetSplits
 from suffice.readers.known import require_known
 from suffice.readers.tensors import Axis, TensorTrees

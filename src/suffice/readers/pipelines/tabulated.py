@@ -15,9 +15,8 @@ import numpy as np
 
 from suffice.errors import InputError, listed
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.constants import constants_by_input
 from suffice.readers.pipelines.probing import MixingError, RefusedRowsError, StepProbe
-from suffice.readers.pipelines.shapes import Graph, first_points
+from suffice.readers.pipelines.shapes import Graph, constants_by_input, first_points
 from suffice.readers.step import IN_RANGE, MISSING, PRESENT, FittedStep
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Bools, Floats

@@ -9,7 +9,7 @@ import numpy as np
 from suffice.errors import InputError
 from suffice.readers import interface
 from suffice.readers.interface import Interface, Predict, is_a
-from suffice.readers.scikit.categories import known_levels
+from suffice.readers.scikit.trees import known_levels
 from suffice.runtime import internals
 from suffice.schema.containers import is_table
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from suffice.results.condition import Condition, is_disjunction
-from suffice.results.fields import ReasonFields
 from suffice.results.question import Titles
 from suffice.results.text import percent
 from suffice.results.wording.statement import Statement
@@ -15,14 +14,6 @@ EACH_COMMON = f"each met by {percent(NEARLY_ALL)} of rows or more"
 
 def is_common(condition: Condition) -> bool:
     return condition.share is not None and condition.share >= NEARLY_ALL
-
-
-def in_order(reason: ReasonFields) -> list[Condition]:
-    """Strongest first, except that those which nearly all rows meet come last."""
-    ranks = {name: rank for rank, name in enumerate(reason.ranked)}
-    return sorted(
-        reason.conditions or (), key=lambda c: (is_common(c), ranks.get(c.feature, len(ranks)))
-    )
 
 
 def stated(lead: str, conditions: Sequence[Condition], titles: Titles | None) -> Statement:

@@ -7,13 +7,10 @@ import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from suffice.results.fields import ReasonFields
 from suffice.results.numbers import EXACT, decimal, number
-from suffice.results.plan_fields import AboutRow
-from suffice.results.question import Banding, Distances, Titles, ends_of
-from suffice.results.rule_fields import RuleFields
+from suffice.results.question import Banding, Distances, Question, Setting, Titles, ends_of
 from suffice.results.text import joined, labelled
 
 _DIGITS, _DISTANCE_DIGITS = 3, 4
@@ -87,7 +84,20 @@ class Prediction(NamedTuple):
         return max([0, *(_places(x, digits) for x, digits in sizes if 0 < abs(x) < math.inf)])
 
 
-def prediction_of(reason: ReasonFields | RuleFields | AboutRow) -> Prediction:
+class Predicted(Protocol):
+    """An answer about one row."""
+
+    @property
+    def prediction(self) -> Any: ...
+    @property
+    def score(self) -> float | None: ...
+    @property
+    def question(self) -> Question: ...
+    @property
+    def setting(self) -> Setting: ...
+
+
+def prediction_of(reason: Predicted) -> Prediction:
     setting, within = reason.setting, reason.question.within
     return Prediction(reason.prediction, within, reason.score, setting.bands, setting.titles)
 

@@ -17,10 +17,10 @@ from suffice.runtime.bitsets import BitsetMatrix, words_for
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
+from suffice.search.costs import in_order
 from suffice.search.hitting import mmcs
+from suffice.search.hitting.compiling import dissection_order
 from suffice.search.hitting.maxsat import Variables, WeightedFormula
-from suffice.search.hitting.ordering import dissection_order
-from suffice.search.hitting.scaling import in_order
 from suffice.search.hitting.zdd import ZDD
 
 MAX_LISTED_BYTES = 256 << 20

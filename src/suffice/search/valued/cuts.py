@@ -15,8 +15,8 @@ import numpy as np
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
-from suffice.search.hitting.scaling import Total, as_written, whole_costs
-from suffice.search.implicit import ImplicitHittingSets
+from suffice.search.costs import Total, as_written, whole_costs
+from suffice.search.exact import ImplicitHittingSets
 from suffice.search.program import Program
 from suffice.search.valued.objective import NOISE, Goal, Objective, merit
 from suffice.search.valued.subsets import Cheapest

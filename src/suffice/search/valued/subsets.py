@@ -10,7 +10,7 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
-from suffice.search.hitting.scaling import Total, cost_of
+from suffice.search.costs import Total, cost_of
 from suffice.search.valued.objective import NOISE, Goal, Objective
 
 

@@ -1,0 +1,111 @@
+"""The claims of a check of a whole model: its proof, or its counterexample."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from suffice.checker import instance, regions
+from suffice.checker.claims import premises
+from suffice.checker.claims.base import Check
+from suffice.checker.claims.notes import check_model_notes
+from suffice.checker.claims.scope import check_domain, groups_text, titles_text, untitled
+from suffice.checker.exact.monotonicity import check_trend
+from suffice.checker.exact.questions import GlobalSufficient
+from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.instance import Members
+from suffice.checker.programs.encoding import differs
+from suffice.context.context import Context
+from suffice.context.query import Query
+from suffice.errors import listed
+from suffice.questions.checks import answer as wording
+from suffice.questions.checks.answer import CheckFields
+from suffice.questions.checks.terms import Trend
+from suffice.results.formats.tables import save_table
+from suffice.results.formats.values import save_value
+from suffice.results.text import shown
+from suffice.results.verdict import Verdict
+from suffice.results.wording.scope import scope
+from suffice.runtime.arrays import Floats
+
+_ROUNDINGS = 32
+"""By so many, a score may differ from one machine to the next."""
+
+
+def check_verdict(answer: CheckFields, query: Query[Context], drawn: bool) -> Verdict:
+    run = _counterexample if answer.holds is False else _proof
+    name = "counterexample" if answer.holds is False else answer.kind
+    checks = [Check("domain", partial(check_domain, answer, query))] * (answer.domain is not None)
+    checks += [Check(name, partial(run, answer, query), query.schema.decode)]
+    checks += [Check("notes", partial(check_model_notes, answer.notes, query))] * bool(answer.notes)
+    plain = replace(answer, setting=untitled(query), domain=query.domain_conditions)
+    return Verdict(
+        (*premises.check_origin(answer, query, drawn), *(check.claim() for check in checks)),
+        f"Is it true that {wording.property_of(plain)}?{titles_text(answer.setting)}",
+        " ".join([*scope(plain), *groups_text(query.context)]),
+    )
+
+
+def _proof(answer: CheckFields, query: Query[Context]) -> str:
+    if answer.holds is None:
+        raise UncheckedError("The answer does not say whether it holds.")
+    if answer.cause is not None:
+        raise RefutedError("It gives a cause for having no proof, and claims one.")
+    members = _members(answer, query)
+    if answer.kind == "monotone":
+        check_trend(_trend(answer, query))
+        return "No two rows move the score the wrong way, beyond rounding."
+    if query.context.regressor:
+        raise RefutedError("A regressor has no classes.")
+    question = GlobalSufficient(instance.of_features(query), query.domain)
+    if refutation := question.refutation(query.units.all - members):
+        raise RefutedError(
+            "These rows differ only there, but are classified apart.", refutation.rows
+        )
+    return "No two rows that differ only there are classified apart."
+
+
+def _counterexample(answer: CheckFields, query: Query[Context]) -> str:
+    domain = query.domain
+    pair = regions.coded_rows(domain, answer.counterexample)
+    if save_table(answer.counterexample) != save_table(domain.schema.decode(pair)):
+        raise RefutedError("Its rows are not written in the data's columns.", pair)
+    changed = frozenset(domain.features.of_column[differs(*pair)].tolist())
+    if not changed <= _members(answer, query) or answer.cause is not None:
+        raise RefutedError("Its rows differ in other features too, or it has a cause.", pair)
+    if not all(regions.contains(domain, row) for row in pair):
+        raise RefutedError("It lies outside the domain.", pair)
+    (_scores if answer.kind == "monotone" else _classes)(answer, query, pair)
+    return f"The model gives its rows {' and '.join(map(shown, answer.predictions))}."
+
+
+def _members(answer: CheckFields, query: Query[Context]) -> Members:
+    """A group's column would pass for the group, and print as another claim."""
+    if strange := set(answer.features) - set(query.units.names):
+        raise RefutedError(f"The model has no feature {listed(sorted(strange))}.")
+    return query.units.indices(answer.features)
+
+
+def _classes(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
+    for row, quoted in zip(pair, answer.predictions, strict=True):
+        premises.check_quoted(query.context, row, quoted, None)
+    if answer.predictions[0] == answer.predictions[1] or query.context.regressor:
+        raise RefutedError("Its rows are not of different classes.", pair)
+
+
+def _scores(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
+    terms = _trend(answer, query)
+    scores = terms.scores(pair)
+    quoted = np.array(answer.predictions, dtype=np.float64)
+    if not np.allclose(scores, quoted, rtol=_ROUNDINGS * terms.rounding, atol=0):
+        raise RefutedError(f"The scores are {' and '.join(map(shown, scores.tolist()))}.", pair)
+    breaches = terms.is_breach(*np.column_stack([scores, quoted]))
+    if not (pair[0, terms.column] < pair[1, terms.column] and breaches.all()):
+        raise RefutedError("The score does not move the wrong way between them.", pair)
+
+
+def _trend(answer: CheckFields, query: Query[Context]) -> Trend[Context]:
+    terms = Trend(query, answer.features[0], answer.of, answer.increasing)
+    if save_value(terms.of) != save_value(answer.of):
+        raise RefutedError("It does not name the score as the model has it.")
+    return terms

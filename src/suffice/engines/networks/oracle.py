@@ -1,0 +1,222 @@
+"""The oracle for networks and linear models, and its views of one decision."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from suffice.engines.base import BoxOracle, Case, Closest, RowOracle
+from suffice.engines.networks.closest import ClosestSearch
+from suffice.engines.networks.local_search import impacts
+from suffice.engines.networks.region import InputRegion, Varying
+from suffice.engines.networks.search import MarginTerms, RegionSearch, best_corner, cheapest_cover
+from suffice.errors import TimeLimitError
+from suffice.models.network import Network
+from suffice.models.outcome import Outcome
+from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import Deadline
+from suffice.schema.distance import Distance
+from suffice.schema.domain import Domain
+from suffice.schema.table import Schema
+from suffice.schema.valueset import Box
+from suffice.search import Subset
+from suffice.search.costs import cost_of
+from suffice.search.oracle import Shrunk, UndecidedError
+
+_SUM_ERROR = 1e-12
+_LEAST_SHARE = 0.5
+"""For the closed form of a cheapest set; the rest is for a search, should that fail."""
+_SEARCH_SHARE = 0.99
+"""Of the time limit; the rest is for the last kernel call and for wording the answer."""
+
+
+class NetworkOracle(BoxOracle):
+    def __init__(self, network: Network, schema: Schema, data: Floats) -> None:
+        self._search = RegionSearch(network, schema, data)
+
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
+        classes = outcome.classes(self._search.network.n_classes)
+        return self._search.find(self._search.regions.of_box(box), classes, near, deadline)
+
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        classes = outcome.classes(self._search.network.n_classes)
+        return ClosestSearch(self._search, None, box, classes, distance, below).run(deadline)
+
+    def within(self, domain: Domain) -> BoxOracle:
+        """The oracle for the rows that can occur, over the schema of `domain`."""
+        return ConstrainedNetworkOracle(self._search, domain)
+
+    def at(self, case: Case) -> RowOracle:
+        network = self._search.network
+        if len(case.domain.features) < len(case.row):
+            return super().at(case)
+        rivals, others = network.contest(case.outcome.classes(network.n_classes))
+        separable = len(rivals) > 0 and len(others) == 1 and not network.layers
+        return (LinearRow if separable else NetworkRow)(self, self._search, case)
+
+
+class ConstrainedNetworkOracle(BoxOracle):
+    """Heeds constraints, derived columns and groups."""
+
+    def __init__(self, search: RegionSearch, domain: Domain) -> None:
+        self._search, self._domain = search, domain
+
+    def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
+        free = np.zeros(len(near))
+        distance = Distance(near, free, free, free, self._domain.features.of_column)
+        found = self.closest(box, outcome, distance, math.inf, deadline)
+        if found.row is None and not found.proved:
+            deadline.check()
+            raise UndecidedError
+        return found.row
+
+    def closest(
+        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
+    ) -> Closest:
+        classes = outcome.classes(self._search.network.n_classes)
+        return ClosestSearch(self._search, self._domain, box, classes, distance, below).run(
+            deadline
+        )
+
+
+class NetworkRow(RowOracle):
+    """For a domain without groups, in which the units are the columns."""
+
+    def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
+        super().__init__(oracle, case)
+        self._search = search
+        self._wanted = case.outcome.classes(search.network.n_classes)
+        self._rivals, self._others = search.network.contest(self._wanted)
+        self._whole = search.regions.of_box(case.domain.box)
+        self._own = search.regions.of_row(case.row)
+        both = InputRegion._make(map(np.concatenate, zip(self._whole, self._own, strict=True)))
+        order = np.argsort(both.column, kind="stable")
+        self._options, self._is_own = both.taking(order), order >= len(self._whole.column)
+        self._order: list[int] = []
+
+    def search(self, free: Subset, deadline: Deadline) -> Floats | None:
+        return self._search.find(self._region(free), self._wanted, self.case.row, deadline)
+
+    def removal_order(self) -> Sequence[int]:
+        return self._ranked(Deadline())
+
+    def shrink(self, kept: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
+        """First drops, by bisection, the longest run of `order` that bounds alone allow."""
+        if deadline.expired:  # Even the order takes long in a large network.
+            return Shrunk(kept, kept)
+        order = [u for u in (self._ranked(deadline) if order is None else order) if u in kept]
+        free, dropped, blocked = self.units - kept, 0, len(order) + 1
+        while blocked - dropped > 1 and not deadline.expired:
+            middle = (dropped + blocked) // 2
+            region = self._region(free.union(order[:middle]))
+            if self._search.bounds_rule_out(region, self._wanted, deadline):
+                dropped = middle
+            else:
+                blocked = middle
+        rest = order[dropped:]
+        return super().shrink(kept.difference(order[:dropped]), rest, deadline.share(_SEARCH_SHARE))
+
+    def _region(self, free: Subset) -> InputRegion:
+        is_free = np.zeros(len(self.units), dtype=np.bool_)
+        is_free[list(free)] = True
+        return self._options.taking(is_free[self._options.column] != self._is_own)
+
+    def _ranked(self, deadline: Deadline) -> list[int]:
+        """By how near each column alone brings the likeliest rival. Small reasons come of this,
+        and all but the last few proofs are easy. If time runs out, any order does."""
+        if self._order or not self._rivals:
+            return self._order or sorted(self.units)
+        search, case = self._search, self.case
+        rival = search.likeliest_first(self._rivals, case.row)[0]
+        part = Varying(search.network, self._whole)
+        problem = search.margin_network(rival, (case.prediction,)).problem(part)
+        point = part.inward(search.regions.holding(self._whole, case.row))
+        try:
+            impact = impacts(problem, point, deadline)
+        except TimeLimitError:
+            return sorted(self.units)
+        order: list[int] = part.columns[np.argsort(impact, kind="stable")].tolist()
+        self._order = sorted(self.units.difference(order)) + order
+        return self._order
+
+
+class LinearRow(NetworkRow):
+    """For a linear model when the rivals have one class to beat: freeing a column adds a fixed
+    amount to each rival's best margin. Only what falls within rounding needs a search.
+    """
+
+    def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
+        super().__init__(oracle, search, case)
+        first, (other,) = search.network.first, self._others
+        freed = MarginTerms.of(first, self._whole, self._rivals, other)
+        own = MarginTerms.of(first, self._own, self._rivals, other)
+        self._margin = MarginTerms(own.low.sum(axis=0), own.high.sum(axis=0))
+        self._gain = MarginTerms((freed.low - own.low)[:-1], (freed.high - own.high)[:-1])
+        self._corners: dict[int, Floats] = {}
+
+    def proved_example(self, free: Subset) -> Floats | None:
+        """The free columns at the corner that is best for a rival, if that beats all rounding."""
+        case, columns = self.case, list(free)
+        margins = self._margin.low + self._gain.low[columns].sum(axis=0)
+        if not margins.max() > 0:
+            return None
+        rival = self._rivals[int(margins.argmax())]
+        if rival not in self._corners:
+            corner = best_corner(self._search.network.first, self._whole, rival, self._others[0])
+            self._corners[rival] = self._search.regions.row_at(self._whole, corner, case.row)
+        row = case.row.copy()
+        row[columns] = self._corners[rival][columns]
+        sure = self._search.network.sure_classes(row[None])[0] in self._wanted
+        return row if sure else None
+
+    def removal_order(self) -> Sequence[int]:
+        """With two classes, this order leaves the fewest features."""
+        room = np.maximum(-self._margin.high, np.finfo(np.float32).tiny)
+        return list(np.argsort((self._gain.high / room).max(axis=1), kind="stable").tolist())
+
+    def shrink(self, kept: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
+        members, doubtful, free = set(kept), set(), list(self.units - kept)
+        low, high = (
+            margin + gain[free].sum(axis=0)
+            for margin, gain in zip(self._margin, self._gain, strict=True)
+        )
+        for unit in self.removal_order() if order is None else order:
+            if unit not in members or (low + self._gain.low[unit]).max() > 0:
+                continue
+            try:
+                safe = (high + self._gain.high[unit]).max() < 0
+                if safe or self.change(self.units - members | {unit}, deadline) is None:
+                    members.remove(unit)
+                    low, high = low + self._gain.low[unit], high + self._gain.high[unit]
+            except (TimeLimitError, UndecidedError):
+                doubtful.add(unit)
+        return Shrunk(frozenset(members), frozenset(doubtful))
+
+    def least(self, kind: str, costs: Floats, allowed: Subset, deadline: Deadline) -> Subset | None:
+        """The cheapest set that rounding might allow, if it then passes the real test."""
+        margin, gain, deadline = self._margin, self._gain, deadline.share(_LEAST_SHARE)
+        with suppress(TimeLimitError, UndecidedError):
+            if kind == "sufficient":
+                needs = margin.low + gain.low.sum(axis=0)
+                needs -= _SUM_ERROR * (np.abs(margin.low) + gain.low.sum(axis=0))
+                kept = cheapest_cover(gain.low, needs, costs, allowed, deadline)
+                if kept is not None and self.change(self.units - kept, deadline) is None:
+                    return kept
+            elif (free := self._cheapest_change(costs, allowed, deadline)) is not None:
+                return free if self.change(free, deadline) is not None else None
+        return None
+
+    def _cheapest_change(self, costs: Floats, allowed: Subset, deadline: Deadline) -> Subset | None:
+        margin, gain = self._margin.high, self._gain.high
+        within_reach = np.flatnonzero(margin + gain[list(allowed)].sum(axis=0) >= 0)
+        covers = [
+            cheapest_cover(gain[:, [rival]], -margin[[rival]], costs, allowed, deadline)
+            for rival in within_reach
+        ]
+        found = [cover for cover in covers if cover is not None]
+        if len(found) < len(covers):
+            return None
+        return min(found, key=lambda cover: cost_of(cover, costs), default=None)

@@ -1,0 +1,160 @@
+"""The question as a 0/1 program on HiGHS, for when branching does not settle it."""
+
+from itertools import pairwise
+from typing import Any
+
+import highspy
+import numpy as np
+from numpy.typing import ArrayLike
+
+from suffice.engines.networks.region import Point, Problem
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.highs import quiet_highs, run_until
+from suffice.search.oracle import UndecidedError
+
+_TOLERANCE = 1e-8
+SOLVER_ERROR = 100 * _TOLERANCE
+"""The solver is believed only to this much, for each variable and row that a sum rests on."""
+_MOST_STEPS = 10_000
+"""A range of more steps is searched as real numbers, which is better conditioned."""
+
+
+class NetworkProgram:
+    """The layers of a network over some variables, given bounds on the hidden units.
+
+    Each unit is scaled to a range of about 1, so that the solver's absolute tolerances mean the
+    same everywhere.
+    """
+
+    def __init__(self) -> None:
+        self._highs = quiet_highs()
+        for option in ("mip", "primal", "dual"):
+            self._highs.setOptionValue(f"{option}_feasibility_tolerance", _TOLERANCE)
+        self._highs.setOptionValue("small_matrix_value", 1e-12)
+        self._switches: list[int] = []
+        """For each unit that may be on or off, whether it is on."""
+
+    def add_variables(self, most: Any, whole: Any) -> Ints:
+        """Each runs from 0 to its `most`."""
+        highs, count = self._highs, len(most)
+        added = np.arange(count) + highs.getNumCol()
+        highs.addVars(count, np.zeros(count), np.asarray(most, dtype=np.float64))
+        highs.changeColsIntegrality(count, added.astype(np.int32), np.asarray(whole, np.uint8))
+        return np.asarray(added)
+
+    def require(self, variables: ArrayLike, weights: ArrayLike, least: float, most: float) -> None:
+        indices, values = np.asarray(variables, np.int32), np.asarray(weights, np.float64)
+        status = self._highs.addRow(least, most, len(indices), indices, values)
+        if status == highspy.HighsStatus.kError:
+            raise UndecidedError
+
+    def _add_margin(
+        self, problem: Problem, inputs: Ints, weights: Floats, lower: Floats, upper: Floats
+    ) -> tuple[int, float]:
+        """A variable for the margin, and how far from 0 it must be for its sign to be sure."""
+        # How far each unit moves if every variable and row before it is off by 1.
+        drift, starts = np.abs(weights).sum(axis=0), problem.first_unit
+        for first, last, end in zip(starts, starts[1:], starts[2:], strict=False):
+            units = first + np.flatnonzero(upper[first:last] > 0)
+            outputs = [
+                self._add_unit(inputs, weights[:, u - first], problem.bias[u], lower[u], upper[u])
+                for u in units
+            ]
+            inputs, outgoing = np.array(outputs, np.int64), problem.outgoing[units, : end - last]
+            weights = upper[units, None] * outgoing
+            drift = (drift[units - first] + np.maximum(upper, -lower)[units]) @ np.abs(outgoing)
+        scale = float(np.abs(weights).max(initial=0.0)) or 1.0
+        margin = int(self.add_variables([np.inf], [False])[0])
+        for goal, bias in enumerate(problem.bias[starts[-2] :]):
+            row = np.append(weights[:, goal] / scale, -1.0)
+            self.require(np.append(inputs, margin), row, -bias / scale, np.inf)
+        return margin, (problem.tolerance + SOLVER_ERROR * (scale + drift.max())) / scale
+
+    def _add_unit(
+        self, inputs: Ints, weights: Floats, bias: float, lower: float, upper: float
+    ) -> int:
+        """A variable for the unit's output, as a share of `upper`."""
+        size = max(upper, -lower)
+        output = self.add_variables([1.0], [False])[0]
+        variables, excess = np.append(inputs, output), np.append(-weights, upper) / size
+        if lower >= 0:
+            self.require(variables, excess, bias / size, bias / size)
+            return int(output)
+        on = self.add_variables([1.0], [True])[0]
+        self._switches.append(int(on))
+        self.require(variables, excess, bias / size, np.inf)
+        self.require([output, on], [1.0, -1.0], -np.inf, 0.0)
+        variables, excess = np.append(variables, on), np.append(excess, -lower / size)
+        self.require(variables, excess, -np.inf, (bias - lower) / size)
+        return int(output)
+
+
+class OptionVariables:
+    """For each option, whether it is taken, and how many steps up and down from its `anchor`."""
+
+    def __init__(
+        self,
+        program: NetworkProgram,
+        first_option: Ints,
+        ends: Floats,
+        anchor: Floats,
+        step: Floats,
+    ) -> None:
+        """`ends` has a row of the least values and one of the greatest. A `step` may be 0."""
+        self._first_option, self._ends, self._anchor = first_option, ends, anchor
+        reach = np.subtract(ends, anchor, out=np.zeros(ends.shape), where=ends[0] < ends[1])
+        self._counted = (step > 0) & (np.abs(reach) <= _MOST_STEPS * step)
+        counts = np.round(
+            np.divide(np.abs(reach), step, out=np.zeros(ends.shape), where=self._counted)
+        )
+        self._steps = np.maximum(counts, reach != 0)
+        self.step = reach / np.maximum(self._steps, 1)
+        self.taken = program.add_variables(np.ones(len(anchor)), np.ones(len(anchor)))
+        self.along = program.add_variables(self._steps.ravel(), self._counted.ravel()).reshape(
+            2, -1
+        )
+        for first, last in pairwise(first_option):
+            program.require(self.taken[first:last], np.ones(last - first), 1.0, 1.0)
+        for side, option in np.argwhere(reach).tolist():
+            pair = [self.along[side, option], self.taken[option]]
+            program.require(pair, [1.0, -self._steps[side, option]], -np.inf, 0.0)
+
+    def linear(self, at_anchor: Floats, slope: Floats) -> tuple[Ints, Floats]:
+        """The variables and weights of some functions that are a line on each option."""
+        along = (self.step[..., None] * slope).reshape(-1, slope.shape[1])
+        return np.append(self.taken, self.along), np.vstack([at_anchor, along])
+
+    def point(self, solution: Floats) -> Point:
+        taken, along = solution[self.taken], solution[self.along]
+        columns = pairwise(self._first_option)
+        option = np.array([first + taken[first:last].argmax() for first, last in columns], np.int64)
+        along = np.where(self._counted | (along < _TOLERANCE), np.round(along), along)
+        position = np.clip(self._anchor + (along * self.step).sum(axis=0), *self._ends)
+        return Point(option, position[option])
+
+
+class MarginProgram(NetworkProgram):
+    """Maximises the margin."""
+
+    def __init__(self, problem: Problem, lower: Floats, upper: Floats) -> None:
+        super().__init__()
+        start, ends = problem.start, np.array([problem.start, problem.stop])
+        step = problem.whole.astype(np.float64)
+        self._options = OptionVariables(self, problem.first_option, ends, start, step)
+        offset, slope = problem.lines[::2], problem.lines[1::2]
+        inputs, weights = self._options.linear(offset + slope * start[:, None], slope)
+        margin, doubt = self._add_margin(problem, inputs, weights, lower, upper)
+        self._highs.changeColCost(margin, -1.0)
+        self._highs.changeColBounds(margin, -doubt, 4 * doubt + 1e-4)
+
+    def solve(self, deadline: Deadline) -> Point | None:
+        """A point of clear margin, or else of the highest; None if none is near the tolerance."""
+        outcome, status = run_until(self._highs, deadline), highspy.HighsModelStatus
+        if outcome == status.kInfeasible:
+            return None
+        if outcome == status.kTimeLimit:
+            raise deadline.error()
+        if outcome != status.kOptimal:
+            raise UndecidedError
+        return self._options.point(np.array(self._highs.getSolution().col_value))

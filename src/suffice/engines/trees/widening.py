@@ -1,0 +1,198 @@
+"""Widens the kept columns of a sufficient reason, all in step.
+
+They start at their whole domains. Each counterexample is cut off where that loses the least of the
+data, until a proof is found. So is a row that nearly is one, if the proof takes long. Then each
+column in turn takes back what it did not have to lose, with an effort that fits what it may gain.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.engines.trees.layout import Bytes, Record, SplitLayout, record, signed
+from suffice.engines.trees.region import undo
+from suffice.engines.trees.search import FOUND, NONE, SEARCHING, Model, Search, advance, classify
+from suffice.models.grid import MISSING
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
+
+BARRED, UNTRIED, TRIED, PROVED = 0, 1, 2, 3
+_ALL = -1
+_FIRST_PATIENCE, _LEAST_EFFORT = 300_000, 50_000
+_EFFORT = 0.1
+"""Of the joint trial's work: what one column may take, if it stands to gain all of its data."""
+_RETREAT = 0.25
+"""The share of the data that is given up for a proof that takes long."""
+_STATE = record(position=np.int64, started=np.int64, joint=np.int64, patience=np.int64)
+
+
+@by_reference
+class Widening(NamedTuple):
+    origin: Int32s
+    """The row's cell within each column."""
+    ordered: Bools
+    """For each column, whether its values must stay one range."""
+    members: Ints
+    """The columns to widen."""
+    status: Bytes
+    """For each cell, as is the next."""
+    weight: Floats
+    """Its share of the data."""
+    state: Record
+    """The member at `position`, or `_ALL`, has been on trial since the work was at `started`.
+
+    That is -1 between trials. `joint` is the work that the trial of all took, and `patience` how
+    long its next search may take.
+    """
+
+
+def new_widening(
+    origin: Int32s, ordered: Bools, members: Ints, status: Bytes, weight: Floats
+) -> Widening:
+    state = _STATE.copy()
+    state["position"], state["started"], state["patience"] = _ALL, -1, _FIRST_PATIENCE
+    return Widening(origin, ordered, members, status, weight, state)
+
+
+@borrowing
+def widen(model: Model, search: Search, widening: Widening, until: int) -> bool:
+    """Go on until the work, from 0, reaches `until`, or all have had their trial; True if so."""
+    layout, state = model.layout, widening.state
+    while state.position < len(widening.members):
+        status = SEARCHING
+        if state.started < 0:
+            _retag(layout, widening, UNTRIED, TRIED)
+            state.started = search.state.work
+            status = SEARCHING if _open(layout, search, widening) else NONE
+        limit = state.started + signed(_effort(layout, widening))
+        if status == SEARCHING:
+            status = advance(model, search, min(until, limit))
+        if status == SEARCHING and search.state.work < limit:
+            return False
+        undo(layout, search.region, 0)
+        if status == FOUND or (status == SEARCHING and state.position == _ALL):
+            _cut_off(model, search, widening, status == FOUND)
+            state.patience *= 1 if status == FOUND else 2
+            state.started = search.state.work if state.position == _ALL else state.started
+            status = FOUND if _open(layout, search, widening) else NONE
+        if status != FOUND:
+            _retag(layout, widening, TRIED, PROVED if status == NONE else UNTRIED)
+            state.joint = search.state.work if state.position == _ALL else state.joint
+            state.position, state.started = state.position + 1, -1
+    return True
+
+
+@kernel
+def _effort(layout: SplitLayout, widening: Widening) -> float:
+    state, tried, total = widening.state, 0.0, 0.0
+    if state.position == _ALL:
+        return float(state.patience)
+    column = widening.members[state.position]
+    for cell in range(layout.first_cell[column], layout.first_cell[column + 1]):
+        tried += widening.weight[cell] * (widening.status[cell] == TRIED)
+        total += widening.weight[cell] * (widening.status[cell] >= TRIED)
+    return float(_LEAST_EFFORT + _EFFORT * state.joint * tried / total)
+
+
+@kernel
+def _retag(layout: SplitLayout, widening: Widening, old: int, new: int) -> None:
+    """Of the members on trial."""
+    for position, column in enumerate(widening.members):
+        if widening.state.position in (_ALL, position):
+            for cell in range(layout.first_cell[column], layout.first_cell[column + 1]):
+                if widening.status[cell] == old:
+                    widening.status[cell] = new
+
+
+@kernel
+def _open(layout: SplitLayout, search: Search, widening: Widening) -> bool:
+    """Start a search among the cells that are tried. False if there are none."""
+    region, any_tried = search.region, False
+    for position, column in enumerate(widening.members):
+        # A counterexample must leave what is proved, so a lone column need not cover that again.
+        highest = TRIED if widening.state.position == position else PROVED
+        for cell in range(layout.first_cell[column], layout.first_cell[column + 1]):
+            is_open = TRIED <= widening.status[cell] <= highest
+            any_tried |= widening.status[cell] == TRIED
+            region.stale[column] |= region.open[cell] != is_open
+            region.open[cell] = is_open
+    search.state.turn = search.state.depth = 0
+    return any_tried
+
+
+@kernel
+def _cut_off(model: Model, search: Search, widening: Widening, is_real: bool) -> None:
+    """Move the point inwards, where that loses least, until it is a counterexample no longer.
+
+    One that never was is moved until a fixed share of the data is lost.
+    """
+    layout, point, status = model.layout, search.point, widening.status
+    for column in widening.members:  # A change that it can do without needs no cut.
+        cell = point[column]
+        if (
+            is_real
+            and status[layout.first_cell[column] + cell] == TRIED
+            and widening.state.position == _ALL
+        ):
+            point[column] = widening.origin[column]
+            point[column] = point[column] if _is_wanted(model, search) else cell
+    lost, going = 0.0, True
+    while going:
+        victim, least, n_outside = -1, np.inf, 0
+        for column in widening.members:
+            if status[layout.first_cell[column] + point[column]] == TRIED:
+                loss, n_outside = _loss(layout, widening, column, point[column]), n_outside + 1
+                victim, least = (column, loss) if loss < least else (victim, least)
+        if victim < 0:
+            return
+        start, stop = _beyond(layout, widening, victim, point[victim])
+        for cell in range(start, stop):
+            if status[cell] == TRIED or status[cell] == UNTRIED:
+                status[cell] = BARRED if is_real and n_outside == 1 else UNTRIED
+        point[victim], lost = _inwards(layout, widening, victim, point[victim]), lost + least
+        going = _is_wanted(model, search) if is_real else lost < _RETREAT
+
+
+@kernel
+def _is_wanted(model: Model, search: Search) -> bool:
+    search.state.work += 8 * len(search.leaves)
+    return bool(search.wanted[classify(model, search.point, search.leaves, search.scores)])
+
+
+@inlined
+def _loss(layout: SplitLayout, widening: Widening, column: int, cell: int) -> float:
+    """The share of a column's weight that goes if this cell does."""
+    start, stop = _beyond(layout, widening, column, cell)
+    lost = total = 0.0
+    for each in range(layout.first_cell[column], layout.first_cell[column + 1]):
+        weight = widening.weight[each] * (widening.status[each] >= TRIED)
+        lost, total = lost + weight * (start <= each < stop), total + weight
+    return lost / total
+
+
+@kernel
+def _beyond(layout: SplitLayout, widening: Widening, column: int, cell: int) -> tuple[int, int]:
+    """The run of cells that goes with this one, numbered through all columns."""
+    first, end = signed(layout.first_cell[column]), signed(layout.first_cell[column + 1])
+    start, stop, origin = first + cell, first + cell + 1, widening.origin[column]
+    if cell == MISSING or not widening.ordered[column]:
+        return start, stop
+    if origin != MISSING:
+        return (start, end) if cell > origin else (first + MISSING + 1, stop)
+    # A missing value has no neighbours, so the numbers keep one gap, between two ranges.
+    for each in range(first + MISSING + 1, end):
+        if widening.status[each] < TRIED and widening.weight[each] > 0:
+            start, stop = min(start, each), max(stop, each + 1)
+    return start, stop
+
+
+@inlined
+def _inwards(layout: SplitLayout, widening: Widening, column: int, cell: int) -> int:
+    """The next cell towards the row's own that is still open."""
+    origin = signed(widening.origin[column])
+    if min(cell, origin) == MISSING or not widening.ordered[column]:
+        return origin
+    inner = signed(cell)
+    while widening.status[layout.first_cell[column] + inner] < TRIED:
+        inner += 1 if inner < origin else -1
+    return inner

@@ -1,1 +1,0 @@
-"""The conditions, witnesses and counterfactuals of reasons."""

@@ -1,1 +1,0 @@
-"""Keeps an oracle that knows only boxes to the rows that can occur."""

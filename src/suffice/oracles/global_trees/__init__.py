@@ -1,1 +1,0 @@
-"""Questions about every row at once, for trees."""

@@ -1,1 +1,0 @@
-"""The box oracle for linear classifiers and ReLU networks."""

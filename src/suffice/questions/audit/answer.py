@@ -1,0 +1,121 @@
+"""What became of an explanation that came from elsewhere."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.wording import chance, distribution_of, interval
+from suffice.results.estimate import Estimate
+from suffice.results.formats.parts import DISTANCES, ESTIMATE, save_score
+from suffice.results.formats.tables import save_table
+from suffice.results.formats.values import save_value
+from suffice.results.question import Banding, Distances, Setting, Titles
+from suffice.results.text import joined, named
+from suffice.results.wording.predictions import Prediction
+from suffice.results.wording.scope import Scope, provisos, scope
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """Whether some features settle a row's prediction.
+
+    Attributes
+    ----------
+    sufficient
+        True or False once proved. None if neither could be, and `notes` then says why.
+    estimate
+        The probability that the prediction stays when all other features are set at random.
+    counterexample
+        If they do not suffice, a table of one row that agrees on them and is classified otherwise.
+    nearest
+        A true reason: these features and as few others as were found to make them suffice, less
+        any that are then spare. None where no exact reason could be had.
+    within
+        For a regressor, the distances below and above `prediction` that count as the same.
+    score, bands
+        On `Bands`: the row's score, and how scores are cut.
+    """
+
+    features: tuple[str, ...]
+    prediction: Any
+    sufficient: bool | None
+    estimate: Estimate
+    counterexample: Any = None
+    nearest: Reason | None = None
+    notes: tuple[str, ...] = ()
+    within: Distances = None
+    score: float | None = None
+    bands: Banding | None = None
+    _setting: Setting | None = None
+    _scope: Scope | None = None
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The features that `nearest` adds."""
+        names = () if self.nearest is None else self.nearest.features
+        return tuple(name for name in names if name not in self.features)
+
+    @property
+    def spare(self) -> tuple[str, ...]:
+        """The features that `nearest` does without."""
+        names = self.features if self.nearest is None else self.nearest.features
+        return tuple(name for name in self.features if name not in names)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The audit as strict JSON."""
+        return {
+            "features": list(self.features),
+            "prediction": save_value(self.prediction),
+            **({} if self.within is None else {"within": DISTANCES.save(self.within)}),
+            **save_score(self.score, self.bands),
+            "sufficient": self.sufficient,
+            "estimate": ESTIMATE.save(self.estimate),
+            "counterexample": save_table(self.counterexample),
+            "nearest": None if self.nearest is None else self.nearest.to_dict(),
+            "notes": list(self.notes),
+        }
+
+    def __str__(self) -> str:
+        opening = {True: "Sufficient", False: "Not sufficient", None: "Undecided"}[self.sufficient]
+        given = f"with {self._names(self.features)}" if self.features else "with nothing"
+        estimate = self.estimate
+        sampled = f" (from a sample: {interval(estimate)})" * estimate.sampled
+        own = Prediction(self.prediction, self.within, self.score, self.bands, self._titles)
+        claim = (
+            f"{opening}: {given} fixed and the rest set at random, {own.still} "
+            f"in {chance(estimate)} of cases{sampled}."
+        )
+        return "\n".join([claim, *self.notes, *self._nearest_text(), *self._terms()])
+
+    def __repr__(self) -> str:
+        return f"<Audit: {self.features!r}, sufficient={self.sufficient}>"
+
+    @property
+    def _titles(self) -> Titles | None:
+        return None if self._setting is None else self._setting.titles
+
+    def _names(self, names: tuple[str, ...]) -> str:
+        return joined(named(name, self._titles) for name in names)
+
+    def _terms(self) -> list[str]:
+        if self._setting is None:
+            return []
+        terms = provisos(self._setting, held=True)
+        if self._scope is not None and self.sufficient is not None:
+            terms = scope(self._scope)
+        lines = [distribution_of(self._setting), *terms]
+        if self._setting.constraints:
+            lines.append("The constraints bear on the verdict only: random values may break them.")
+        return lines
+
+    def _nearest_text(self) -> list[str]:
+        if self.nearest is None:
+            return []
+        changes = [
+            f"{verb} {self._names(names)}"
+            for verb, names in (("adds", self.missing), ("drops", self.spare))
+            if names
+        ]
+        if changes:
+            return [f"The nearest true reason {', and '.join(changes)}."]
+        return [] if self.nearest.undecided or not self.features else ["None of them is spare."]

@@ -1,0 +1,290 @@
+"""Exact questions, about a row or the whole model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TypeAlias
+
+from suffice.checker.failures import UncheckedError
+from suffice.context.query import Query
+from suffice.engines.global_oracle import idle_features
+from suffice.engines.oracles import (
+    by_paths,
+    change_oracle,
+    path_features,
+    tree_conflicts,
+    tree_oracle,
+)
+from suffice.engines.workspace import Workspace
+from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, option
+from suffice.questions.checks.solver import changing_pair
+from suffice.questions.reasons.answer import Minimality, Reason, Step
+from suffice.questions.reasons.evidence import ExactEvidence, counterexample, examples_of
+from suffice.results.text import labelled
+from suffice.results.wording.predictions import moved
+from suffice.results.wording.scope import Scope, restriction, scope
+from suffice.runtime.bitsets import BitsetMatrix
+from suffice.runtime.progress import Progress
+from suffice.search import Subset, marco
+from suffice.search.costs import Total, as_written, cost_of, rounded_down
+from suffice.search.exact import ExactResult, ExactSearch
+from suffice.search.hitting.families import HittingSets, ListedSets, SetFamily
+from suffice.search.oracle import ChangeOracle, UndecidedError, minimal
+from suffice.search.sides import Contrastive, Side, Sufficient
+
+# JOINED
+# All the minimal reasons of an exact question, as a family of sets.
+
+
+def side_of(query: Query[Workspace], oracle: ChangeOracle) -> Side:
+    return Sufficient(oracle) if query.question.kind == "sufficient" else Contrastive(oracle)
+
+
+def listed_family(query: Query[Workspace], sets: list[Subset]) -> SetFamily:
+    return ListedSets(len(query.units), BitsetMatrix.of(sets))
+
+
+def tree_family(query: Query[Workspace]) -> SetFamily | None:
+    """For a row of one tree, the reasons are all known without being listed."""
+    if not by_paths(query):
+        return None
+    conflicts, excluded = tree_oracle(query).sets, query.units.all - query.allowed
+    if query.question.kind == "contrastive":
+        return listed_family(query, [c for c in conflicts if c.isdisjoint(excluded)])
+    if excluded:
+        conflicts = minimal(conflict - excluded for conflict in conflicts)
+    return HittingSets.of(len(query.units), conflicts)
+
+
+def whole_family(query: Query[Workspace]) -> SetFamily:
+    """Raises rather than give only some of the reasons."""
+    if (family := tree_family(query)) is not None:
+        return family
+    side = side_of(query, change_oracle(query))
+    sets, complete = marco.minimal_sets(side, query.allowed, None, query.deadline)
+    if not complete:
+        query.deadline.check()
+        raise UnsupportedError(
+            "Some sets are too close to call, so the reasons cannot all be known. "
+            "Ask reasons() for those that were proved."
+        )
+    return listed_family(query, sets)
+
+
+# JOINED
+# Exact questions, about a row or the whole model.
+
+
+Listed: TypeAlias = tuple[list[Subset], bool, Callable[[Subset], Reason]]
+"""Minimal reasons, whether they are all there are, and how to build the answer for one."""
+_INTRICATE = "The answer turns on rounding, or on constraints and formulas too intricate to solve"
+
+
+def find_reason(query: Query[Workspace]) -> Reason:
+    units, costs, allowed = query.units, query.costs, query.allowed
+    try:
+        # A sufficient reason starts from all the allowed features, which leaves the others free.
+        oracle = change_oracle(query, units.all - allowed or None)
+    except TimeLimitError:  # The domain could not be enumerated, but all features always suffice.
+        if query.question.kind == "contrastive" or allowed != units.all:
+            raise
+        return answer(query, allowed, minimality="unproven", lower_bound=0, undecided=allowed)
+    search = ExactSearch(side_of(query, oracle), costs, allowed, query.deadline)
+    methods = {"shrink": search.shrink, "grow": search.grow, "minimum": search.minimum}
+    with _within_rounding(query):
+        found = methods[query.question.method]()
+    if found is None:
+        raise no_reason(query, oracle)
+    least = found.lower_bound >= cost_of(found.members, search.costs)
+    return answer(
+        query,
+        found.members,
+        minimality="unproven" if found.undecided else "minimum" if least else "subset",
+        lower_bound=found.lower_bound,
+        undecided=found.undecided,
+        steps=_steps(found, allowed, units.names),
+        oracle=oracle,
+    )
+
+
+def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
+    costs, allowed, oracle = query.costs, query.allowed, change_oracle(query)
+    sets, complete = marco.minimal_sets(side_of(query, oracle), allowed, limit, query.deadline)
+    if complete:
+        bound = min((cost_of(members, costs) for members in sets), default=0)
+    else:
+        bound = min((as_written(costs[unit]) for unit in allowed), default=0) * all(sets)
+    reason = partial(answer, query, minimality="subset", lower_bound=bound, oracle=oracle)
+    return sets, complete, reason
+
+
+def least_sets(query: Query[Workspace], limit: int | None) -> tuple[Listed, bool] | None:
+    """Just the reasons of least cost, and whether they are proved so; None without a short way."""
+    costs, allowed, deadline = query.costs, query.allowed, query.deadline
+    if query.question.kind != "sufficient" or not costs.all():
+        return None
+    if not (oracle := change_oracle(query)).lists_least:
+        return None
+    best = ExactSearch(side_of(query, oracle), costs, allowed, deadline).minimum()
+    if best is None:
+        return None
+    reason = partial(
+        answer, query, minimality="subset", lower_bound=best.lower_bound, oracle=oracle
+    )
+    sets, total = [best.members], cost_of(best.members, costs)
+    if best.undecided or best.lower_bound < total:
+        return ([] if best.undecided else sets, False, reason), False
+    if not best.members:  # It is part of every other set, and there may be no rival to search for.
+        return (sets, True, reason), True
+    if (equals := oracle.within_cost(costs, allowed, total, deadline)) is None:
+        return None
+    with suppress(TimeLimitError), Progress("Listing reasons") as progress:
+        for members in equals:
+            if members != best.members:
+                if len(sets) == limit:
+                    return (sets, False, reason), True
+                sets.append(members)
+                progress.advance()
+        return (sets, True, reason), True
+    return (sets, False, reason), True
+
+
+def relevance(query: Query[Workspace]) -> dict[str, str]:
+    """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
+    names, deadline = query.units.names, query.deadline
+    if by_paths(query):
+        conflicts = tree_oracle(query).sets
+        alone = {unit for conflict in conflicts if len(conflict) == 1 for unit in conflict}
+        relevant = frozenset[int]().union(*conflicts)
+    else:
+        oracle = change_oracle(query)
+        candidates = oracle.units - idle_features(query.context)
+        with _within_rounding(query):
+            alone = {unit for unit in candidates if oracle.change(frozenset([unit]), deadline)}
+            relevant = marco.relevant_units(oracle, candidates, deadline)
+    return {
+        name: "necessary" if unit in alone else "relevant" if unit in relevant else "irrelevant"
+        for unit, name in enumerate(names)
+    }
+
+
+def direct(query: Query[Workspace]) -> Reason:
+    """The row's path: sufficient, but minimal only if each unit on it alone averts a change."""
+    assert query.row is not None
+    if (trees := query.context.input_trees) is None or trees.n_trees > 1:
+        query.context.single_tree("direct() is the path through")
+    if by_paths(query):
+        path, conflicts = tree_conflicts(query).path(query.row), tree_oracle(query).sets
+        hits = [conflict & path for conflict in conflicts]
+        spare = path.difference(*(hit for hit in hits if len(hit) == 1))
+        bound = max(sum(len(conflict) == 1 for conflict in conflicts), bool(conflicts))
+    else:
+        path, oracle = path_features(query), change_oracle(query)
+        spare = frozenset(unit for unit in path if not _is_needed(query, oracle, path, unit))
+        bound = bool(path - spare)
+    reason = answer(
+        query,
+        path,
+        minimality="unproven" if spare else "minimum" if len(path) == bound else "subset",
+        lower_bound=bound,
+        undecided=spare,
+    )
+    return replace(reason, notes=("This is the row's path through the tree.", *reason.notes))
+
+
+def _is_needed(query: Query[Workspace], oracle: ChangeOracle, members: Subset, unit: int) -> bool:
+    with suppress(TimeLimitError, UndecidedError):
+        return oracle.change(oracle.units - members | {unit}, query.deadline) is not None
+    return False
+
+
+def answer(
+    query: Query[Workspace],
+    members: Subset,
+    *,
+    minimality: Minimality,
+    lower_bound: Total,
+    undecided: Subset = frozenset(),
+    steps: tuple[Step, ...] = (),
+    oracle: ChangeOracle | None = None,
+) -> Reason:
+    """The reason made of `members`. The `oracle` that found it lends its counterexamples."""
+    return query.answer(
+        members,
+        minimality=minimality,
+        lower_bound=round(lower_bound)
+        if query.question.cost is None
+        else rounded_down(lower_bound),
+        undecided=query.units.named(undecided),
+        steps=steps,
+        _evidence=ExactEvidence(query, members, undecided, examples_of(oracle)),
+    )
+
+
+def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> NoReasonError:
+    """The error for a question that is proved to have no answer among the allowed features."""
+    question = query.question
+    titles = query.context.titles
+    without = restriction(question, titles)
+    remedy = "Exclude fewer features" if question.is_restricted else "Widen the domain"
+    if question.epsilon is not None and question.kind == "contrastive":
+        remedy += ", or raise epsilon"
+    if query.row is None and question.kind == "contrastive":
+        cause = f"No set of features{without} can change every prediction"
+    elif query.row is None:
+        cause = f"The model's predictions cannot be settled{without}: some depend on them"
+        with suppress(TimeLimitError, UndecidedError, UncheckedError):
+            renewed = replace(query, deadline=query.deadline.overtime)
+            if (pair := changing_pair(renewed, query.units.all - query.allowed)) is not None:
+                return NoReasonError(
+                    f"{cause}. {remedy}.", counterexample=query.schema.decode(pair)
+                )
+    elif question.kind == "contrastive" and question.within is not None:
+        far = moved(question.within, question.target)
+        cause = f"No change{without} moves this row's prediction {far}"
+        remedy += ", or narrow within"
+    elif question.kind == "contrastive":
+        target = question.target
+        goal = "another class" if target is None else f"class {labelled(target, titles)}"
+        cause = f"No change{without} takes this row to {goal}"
+    else:
+        cause = f"This decision cannot be justified{without}"
+        if question.unit == "feature":
+            row, story = counterexample(query, query.allowed, oracle)
+            return NoReasonError(f"{cause}: {story}. {remedy}.", counterexample=row)
+    domain = None if question.unit == "split" else query.domain_conditions
+    covered = " ".join(scope(Scope(domain, question, query.setting)))
+    return NoReasonError(f"{cause}. {remedy}. {covered}")
+
+
+def undecided_cause(query: Query[Workspace]) -> str:
+    tie = "The classes come within rounding of a tie"
+    return f"{tie if query.domain.is_product else _INTRICATE}."
+
+
+def _steps(found: ExactResult, allowed: Subset, names: tuple[str, ...]) -> tuple[Step, ...]:
+    added = [Step("add", names[unit]) for unit in found.added]
+    removed = (frozenset(found.added) or allowed) - found.members
+    return (*added, *map(_removals(names).__getitem__, sorted(removed)))
+
+
+@lru_cache(maxsize=8)
+def _removals(names: tuple[str, ...]) -> list[Step]:
+    """Shared between answers: making thousands would cost more than a tree's search."""
+    return [Step("remove", name) for name in names]
+
+
+@contextmanager
+def _within_rounding(query: Query[Workspace]) -> Iterator[None]:
+    try:
+        yield
+    except UndecidedError:
+        cause = "The answer turns on a margin smaller than the model's rounding error"
+        if not query.domain.is_product:
+            cause = _INTRICATE
+        raise UnsupportedError(
+            f"{cause}, so it cannot be proved either way. Pass "
+            + option("delta")
+            + " for a probabilistic answer, or narrow the domain."
+        ) from None

@@ -1,0 +1,142 @@
+"""Shapley and Banzhaf values of any model: over all coalitions if they are few, else sampled."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from suffice.distributions.base import FittedDistribution, Interventional
+from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.progress import Progress
+from suffice.runtime.threads import blocks
+from suffice.schema.floats import same
+
+Index: TypeAlias = Literal["shap", "banzhaf"]
+Worth: TypeAlias = Callable[[Bools], Floats]
+"""The value of coalitions, given as (rounds, coalitions, units); it may err alike in a round."""
+
+MOST_ENUMERATED = 10
+_CELLS_PER_CALL = 2_000_000
+
+
+def enumerated(index: Index, worth: Worth, size: int) -> Floats:
+    numbers = np.arange(2**size)
+    kept = (numbers[:, None] >> np.arange(size)) % 2 == 1
+    values, sizes = worth(kept[None])[0], kept.sum(axis=1)
+    shares = [
+        1 / (size * math.comb(size - 1, k)) if index == "shap" else 2.0 ** (1 - size)
+        for k in range(size)
+    ]
+    gains = np.empty(size)
+    for unit in range(size):
+        rest = numbers[~kept[:, unit]]
+        gains[unit] = np.take(shares, sizes[rest]) @ (values[rest + 2**unit] - values[rest])
+    return gains
+
+
+def sampled(
+    index: Index, worth: Worth, size: int, rounds: int, rng: np.random.Generator, deadline: Deadline
+) -> Floats:
+    """The mean gain of each unit: along random orders, or on joining random halves."""
+    gains = _along_orders if index == "shap" else _on_halves
+    total = np.zeros(size)
+    with Progress("Sampling coalitions", rounds) as progress:
+        for block in blocks(rounds, _CELLS_PER_CALL // (size + 1) ** 2 + 1):
+            deadline.check()
+            total += gains(worth, (block.stop - block.start, size), rng).sum(axis=0)
+            progress.advance(block.stop - block.start)
+    return total / rounds
+
+
+def by_splicing(
+    same_class: Callable[[Floats], Bools],
+    fitted: Interventional,
+    row: Floats,
+    rng: np.random.Generator,
+) -> Worth:
+    """A background row serves a whole round, so a unit that changes nothing gains exactly 0."""
+
+    def worth(kept: Bools) -> Floats:
+        background = fitted.background_rows(len(kept), rng)[:, None]
+        rows = np.where(kept[:, :, fitted.features.of_column], row, background)
+        return same_class(rows.reshape(-1, len(row))).reshape(kept.shape[:2]).astype(np.float64)
+
+    return worth
+
+
+def _along_orders(worth: Worth, shape: tuple[int, int], rng: np.random.Generator) -> Floats:
+    places = rng.permuted(np.tile(np.arange(shape[1]), (shape[0], 1)), axis=1)
+    values = worth(places[:, None, :] < np.arange(shape[1] + 1)[:, None])
+    return np.take_along_axis(np.diff(values), places, axis=1)
+
+
+def _on_halves(worth: Worth, shape: tuple[int, int], rng: np.random.Generator) -> Floats:
+    kept = rng.random(shape) < 0.5
+    values = worth(kept[:, None, :] ^ np.eye(shape[1] + 1, shape[1], dtype=np.bool_))
+    return np.asarray((values[:, :-1] - values[:, -1:]) * np.where(kept, -1, 1))
+
+
+# JOINED
+# The coefficients of a linear surrogate around a row (Ribeiro, Singh and Guestrin, 2016).
+
+
+SAMPLES = 5_000
+_RIDGE = 1e-3
+"""Just enough to give 0 to a feature that never varies."""
+
+
+def proximity(differences: ArrayLike, n_units: int) -> Floats:
+    """The weight of a row that differs on so many units, with the usual width 0.75 sqrt(n)."""
+    return np.asarray(np.exp(-np.asarray(differences) / (2 * 0.75**2 * max(n_units, 1))))
+
+
+def lime(
+    same_class: Callable[[Floats], Bools],
+    binned: Callable[[Floats], Floats],
+    fitted: FittedDistribution,
+    row: Floats,
+    rng: np.random.Generator,
+) -> Floats:
+    """Regresses having the row's class on having its bin, or category, in each feature."""
+    drawn = fitted.redraw(np.tile(row, (SAMPLES, 1)), (), rng)
+    bins, own = binned(drawn), binned(row[None])
+    alike = same(bins, own)
+    inputs = np.column_stack([alike[:, columns].all(axis=1) for columns in fitted.features.columns])
+    weights = proximity((~inputs).sum(axis=1), inputs.shape[1])
+    centred = inputs - np.average(inputs, axis=0, weights=weights)
+    weighted = centred.T * weights
+    gram = weighted @ centred + _RIDGE * np.eye(inputs.shape[1])
+    return np.asarray(np.linalg.solve(gram, weighted @ same_class(drawn)))
+
+
+# JOINED
+# Weighs each unit by the precision that it adds to a greedily grown anchor.
+
+
+PRECISION = 0.95
+_DECIMALS = 12
+"""Gains that differ only by rounding are ties, and go to the first unit."""
+
+
+def anchor_gains(
+    gains: Callable[[Bools], tuple[float, Floats]], enough: Bools, deadline: Deadline
+) -> Floats:
+    """The gain of each unit as it joins the anchor; 0 outside it.
+
+    `gains` gives the precision of the marked units, and what each other unit would add. Where
+    none adds anything alone, the next comes from `enough`, which together settle the decision.
+    """
+    kept, weights = np.zeros(len(enough), dtype=np.bool_), np.zeros(len(enough))
+    while (enough & ~kept).any():
+        deadline.check()
+        precision, added = gains(kept)
+        if round(precision, _DECIMALS) >= PRECISION:
+            break
+        ranked = np.round(added, _DECIMALS)
+        choices = np.flatnonzero(~kept & (enough | (ranked > 0)))
+        best = choices[ranked[choices].argmax()]
+        kept[best], weights[best] = True, added[best]
+    return weights
