@@ -1,4 +1,7 @@
-"""Cuts each column into the cells that no tree of a model tells apart."""
+"""Cuts each column into the cells that no tree of a model tells apart.
+
+Trees are constant on every product of cells, so searches work on cell numbers, not values.
+"""
 
 from __future__ import annotations
 
@@ -16,31 +19,6 @@ from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import inlined, kernel
 from suffice.runtime.threads import blocks
 from suffice.schema.valueset import ValueSet
-
-# JOINED
-# Runs of values, such as one for each column, laid end to end so that kernels can read them.
-
-
-def run_starts(lengths: ArrayLike) -> Ints:
-    """Where each run starts, and then where the last ends."""
-    return np.concatenate(([0], np.asarray(lengths, dtype=np.int64).cumsum()))
-
-
-@inlined
-def first_at_least(values: Floats, start: int, end: int, wanted: float) -> int:
-    """Bisects a rising run; `end` if all its values are less."""
-    while start < end:
-        middle = (start + end) // 2
-        if values[middle] < wanted:
-            start = middle + 1
-        else:
-            end = middle
-    return start
-
-
-# JOINED
-# Cuts each column into the cells that no tree of a model tells apart.
-
 
 _BLOCK_ROWS = 1024
 MISSING = 0
@@ -173,3 +151,20 @@ class _SetTests(NamedTuple):
         """The tests are in the order of their columns, and so are the spans."""
         columns, starts = np.unique(self.column[self.owner], return_index=True)
         return zip(columns.tolist(), np.split(np.arange(len(self.owner)), starts)[1:], strict=True)
+
+
+def run_starts(lengths: ArrayLike) -> Ints:
+    """For arrays laid end to end: the offset of each, and then the total length."""
+    return np.concatenate(([0], np.asarray(lengths, dtype=np.int64).cumsum()))
+
+
+@inlined
+def first_at_least(values: Floats, start: int, end: int, wanted: float) -> int:
+    """Binary search in the sorted `values[start:end]`; `end` if all of them are less."""
+    while start < end:
+        middle = (start + end) // 2
+        if values[middle] < wanted:
+            start = middle + 1
+        else:
+            end = middle
+    return start

@@ -34,9 +34,7 @@ class Stages(NamedTuple):
     weights: Floats
 
 
-_ONE_GO = Stages(np.empty(0, dtype=np.int64), np.empty((0, 0)), np.empty(0), np.empty(0))
-
-
+_NO_STAGES = Stages(np.empty(0, dtype=np.int64), np.empty((0, 0)), np.empty(0), np.empty(0))
 _AT_ZERO = np.zeros(1)
 NO_STRAYS = np.empty((0, 3))
 
@@ -57,14 +55,15 @@ class Vote(NamedTuple):
     cuts: Floats = _AT_ZERO
     """In rising order; two may be equal."""
     above: int = 1
-    stages: Stages = _ONE_GO
+    stages: Stages = _NO_STAGES
     strays: Floats = NO_STRAYS
-    """Where a link steps back in its last bit, the scores beside a cut that are of another class
-    than `cuts` says. A row for each run of them: its least, its greatest, and its class."""
+    """In floating point, a link function may not be monotone in its last bit. These are the scores
+    beside a cut whose class therefore differs from what `cuts` says. Each row is an interval of
+    them: its least, its greatest, and its class."""
 
     @property
     def doubt(self) -> float:
-        """More than any stray lies outside the band of its class. Bounds must allow for it."""
+        """An upper bound on how far a stray lies outside its class's band. Bounds must add it."""
         if not len(self.strays):
             return 0.0
         lows, highs, classes = self.strays.T
@@ -109,7 +108,7 @@ def _decide(vote: Vote, scores: Floats) -> int:
     for score in range(len(scores)):
         scores[score] = rounded(scores[score] / vote.divisor, vote.float32)
     best = _first_greatest(scores)
-    if vote.rule == SOFTMAX and _is_close_run(scores, best):
+    if vote.rule == SOFTMAX and _may_tie(scores, best):
         _softmax(scores, vote.float32)
         return _first_greatest(scores)
     return best
@@ -189,7 +188,7 @@ def _first_greatest(scores: Floats) -> int:
 
 
 @inlined
-def _is_close_run(scores: Floats, best: int) -> bool:
+def _may_tie(scores: Floats, best: int) -> bool:
     """Whether an earlier class is near enough for its rounded probability to tie with the best."""
     close = False
     for score in range(best):
