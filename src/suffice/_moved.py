@@ -1,33 +1,108 @@
-"""The modules and names that pickles of earlier releases ask for, and where they are now."""
+"""Lets classes move without breaking pickles. This module itself never moves.
 
+A pickle names a class by its module. So answers and their parts are pickled as a call of `restore`
+with a lasting name, and then their fields under the keys of their saved form. Tables, labels and
+cells stay the objects that they are, since JSON would lose their containers and types.
+"""
+
+import copyreg
 import importlib
 import sys
+from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any, TypeVar
 
-_MOVED = {
-    "suffice.runtime.packed": ("runtime.bitsets", {"Packed": "BitsetMatrix"}),
-    "suffice.results.saved_values": ("results.formats.values", {"Foreign": "OpaqueValue"}),
-    "suffice.search.hitting.diagram": ("search.hitting.zdd", {"Diagram": "ZDD"}),
-    "suffice.search.hitting.space": ("search.hitting.families", {"Explicit": "ListedSets"}),
+T = TypeVar("T", bound=type)
+
+# By its name in pickles: where a class is now, and then each module that had it in a release and
+# is gone. No line is ever taken out.
+CLASSES = {
+    "Audit": ("questions.audit.answer.Audit", "results.audit"),
+    "Banding": ("results.question.Banding",),
+    "BatchVerdict": ("results.verdict.BatchVerdict", "results.batch_verdict"),
+    "BitsetMatrix": ("runtime.bitsets.BitsetMatrix",),
+    "Certificate": ("results.proof.Certificate",),
+    "Check": ("questions.checks.answer.Check", "results.check"),
+    "Claim": ("results.verdict.Claim",),
+    "Comparison": ("questions.compare.answer.Comparison", "results.comparison"),
+    "Condition": ("results.condition.Condition",),
+    "Dependence": ("questions.dependence.answer.Dependence", "results.dependence"),
+    "Diagram": ("search.hitting.zdd.ZDD", "search.hitting.diagram"),
+    "Estimate": ("results.estimate.Estimate",),
+    "Explicit": ("search.hitting.families.ListedSets", "search.hitting.space"),
+    "Failure": ("results.failure.Failure",),
+    "Foreign": ("results.formats.values.OpaqueValue", "results.saved_values"),
+    "Header": ("questions.rules.answer.Header", "results.rule_fields"),
+    "HittingSets": ("search.hitting.families.HittingSets", "search.hitting.space"),
+    "KnownEvidence": ("questions.reasons.answer.KnownEvidence", "results.reason", "results.fields"),
+    "LineVerdict": ("results.verdict.LineVerdict", "results.batch_verdict"),
+    "ListedSets": ("search.hitting.families.ListedSets",),
+    "NoRecourse": ("questions.recourse.answer.NoRecourse", "results.plan"),
+    "Note": ("results.notes.Note",),
+    "OpaqueValue": ("results.formats.values.OpaqueValue",),
+    "Packed": ("runtime.bitsets.BitsetMatrix", "runtime.packed"),
+    "Plan": ("questions.recourse.answer.Plan", "results.plan"),
+    "PlanSet": ("questions.recourse.answer.PlanSet", "results.plan"),
+    "Proof": ("results.proof.Proof",),
+    "Question": ("results.question.Question",),
+    "Reason": ("questions.reasons.answer.Reason", "results.reason"),
+    "ReasonSet": ("questions.reasons.reason_set.ReasonSet", "results.reason_set"),
+    "Restriction": ("results.question.Restriction",),
+    "Rule": ("questions.rules.answer.Rule", "results.rule"),
+    "RuleSet": ("questions.rules.answer.RuleSet", "results.rule_set"),
+    "Scope": ("results.wording.scope.Scope",),
+    "Setting": ("results.question.Setting",),
+    "Step": ("questions.reasons.answer.Step", "results.reason", "results.fields"),
+    "Tally": ("questions.rules.answer.Tally",),
+    "Titles": ("results.question.Titles",),
+    "Trials": ("questions.rules.answer.Trials",),
+    "Uniform": ("distributions.independent.Uniform", "distributions.uniform"),
+    "Verdict": ("results.verdict.Verdict",),
+    "ZDD": ("search.hitting.zdd.ZDD",),
+    "_Family": ("search.hitting.families._Family", "search.hitting.space"),
+    "_Remembered": ("questions.reasons.reason_set._Remembered", "results.reason_set"),
 }
+_GONE = {f"suffice.{module}" for _, *modules in CLASSES.values() for module in modules}
 
 
-class _Aliases:
-    """Imports nothing until a pickle asks, so that `suffice --help` stays quick."""
+def pickled_by_name(kind: T) -> T:
+    """Marks a class that `CLASSES` has under its own name."""
+    copyreg.pickle(kind, _reduce)
+    return kind
+
+
+def _reduce(held: Any) -> tuple[Any, ...]:
+    contents = held.__getnewargs__() if isinstance(held, tuple | str) else ()
+    return restore, (type(held).__name__, *contents), held.__getstate__()
+
+
+def restore(name: str, *contents: Any) -> Any:
+    """An instance of the class of that name, whose fields the unpickler then fills in."""
+    kind = located(name)
+    return kind.__new__(kind, *contents)
+
+
+@cache
+def located(name: str) -> Any:
+    if name not in CLASSES:
+        raise AttributeError(f"This version of suffice has no class {name!r}. Upgrade suffice.")
+    module, _, member = CLASSES[name][0].rpartition(".")
+    return getattr(importlib.import_module(f"suffice.{module}"), member)
+
+
+class _GoneModules:
+    """Stands in for the modules that released pickles name. It imports nothing until one asks."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in _MOVED else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if name in _GONE else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        path, renamed = _MOVED[module.__name__]
-        members = vars(importlib.import_module(f"suffice.{path}"))
-        vars(module).update({name: x for name, x in members.items() if not name.startswith("__")})
-        vars(module).update({old: members[new] for old, new in renamed.items()})
+        vars(module)["__getattr__"] = located
 
 
 def install() -> None:
-    sys.meta_path.append(_Aliases())
+    sys.meta_path.append(_GoneModules())
