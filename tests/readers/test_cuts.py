@@ -22,7 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, PowerTransformer, Standar
 import suffice
 from suffice.models.vote import CUT, Vote, lone_classes
 from suffice.readers import cutoffs
-from suffice.readers.cuts import place_cuts
+from suffice.readers.cutoffs import place_cuts
 from suffice.readers.interface import UnreadableError
 from suffice.schema.floats import FLOAT32_MAX, rank, unrank
 

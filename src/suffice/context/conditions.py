@@ -10,7 +10,6 @@ from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
 from suffice.schema.domain import Domain
 from suffice.schema.dummies import is_one_hot
-from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
@@ -88,13 +87,14 @@ def _combinations(columns: list[Column], rows: Floats) -> tuple[tuple[Any, ...],
 
 
 def _others(inside: tuple[Any, ...], every: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The values that are left out, if they are the shorter list."""
     held = set(inside)
     return tuple(v for v in every if v not in held) if len(every) < 2 * len(held) else ()
 
 
 def _opened(column: Column, values: ValueSet, domain: ValueSet) -> ValueSet:
     """An end at the far limit of the column's type, or of what models accept, is no bound."""
-    least, greatest = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
+    least, greatest = column.float32_extent
     for edge, infinity in ((least, -math.inf), (greatest, math.inf)):
         if abs(edge) > _FAR and values.has(edge) and values.has(infinity) == domain.has(infinity):
             values |= ValueSet.between(min(edge, infinity), max(edge, infinity))

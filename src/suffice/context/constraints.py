@@ -1,4 +1,4 @@
-"""What rows can occur: reads constraints and derived columns, and holds the data to them."""
+"""Reads constraints and derived columns, and checks the data and rows against them."""
 
 import graphlib
 import itertools
@@ -100,7 +100,7 @@ def constraints_of(given: Iterable[str] | str | None, schema: Schema) -> tuple[C
 def against_overflow(
     constraints: Sequence[Constraint], schema: Schema, data: Floats
 ) -> tuple[Constraint, ...]:
-    """With more that rule out the rows in which pandas would let a small integer wrap round.
+    """Adds constraints against the rows in which pandas' small integers would overflow.
 
     One is added where values in the data's ranges can do that together, but no row of it does.
     """
@@ -109,7 +109,7 @@ def against_overflow(
         parts = Expression(text, "It").small_integers(schema.extended_columns)
         for part, formula, dtype in parts:
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-            least, most = _reach(formula, rows)
+            least, most = _interval_of(formula, rows)
             part = f"`{name}`" if name and part == text and formula.affine is None else part
             can_say = formula.affine is not None or part == f"`{name}`"
             values = formula(rows)
@@ -123,38 +123,40 @@ def against_overflow(
     return (*constraints, *constraints_of(added, schema))
 
 
-def _reach(formula: Formula, rows: Floats) -> tuple[float, float]:
-    """The least and greatest sum or product of any values in the columns' ranges."""
+def _interval_of(formula: Formula, rows: Floats) -> tuple[float, float]:
+    """Bounds on a formula over the columns' ranges, by interval arithmetic."""
     if isinstance(formula, Arithmetic):
-        corners = itertools.product(_reach(formula.left, rows), _reach(formula.right, rows))
+        corners = itertools.product(
+            _interval_of(formula.left, rows), _interval_of(formula.right, rows)
+        )
         values = Arithmetic(ValueOf(0), formula.sign, ValueOf(1))(np.array(list(corners)))
     else:
         values = formula(rows)
     return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
 
-def warn_of_breaches(constraints: Sequence[Constraint], schema: Schema, data: Floats) -> None:
+def warn_of_violations(constraints: Sequence[Constraint], schema: Schema, data: Floats) -> None:
     rows, kept = schema.extended(data), np.ones(len(data), dtype=np.bool_)
-    breaches = []
+    violations = []
     for text, predicate in constraints:
         met = predicate(rows)
         kept &= met
         if not met.all():
             advice = _on_missing(Constraint(text, predicate), schema, rows[~met])
-            breaches.append(
+            violations.append(
                 f"{text!r} is broken by {counted(int((~met).sum()), 'row')} of {len(data):,} "
                 f"(the first is row {met.argmin()}).{advice}"
             )
     if not kept.any():
         raise InputError(
-            f"No row of the data meets the constraints. {' '.join(breaches)} Correct them."
+            f"No row of the data meets the constraints. {' '.join(violations)} Correct them."
         )
-    for breach in breaches:
-        warn(f"The constraint {breach} Exact answers do not hold for such rows.")
+    for violation in violations:
+        warn(f"The constraint {violation} Exact answers do not hold for such rows.")
 
 
 def check_occurs(constraints: Sequence[Constraint], schema: Schema, row: Floats) -> None:
-    """Refuses a row that the user's own account of the domain rules out."""
+    """Refuses a row that violates a constraint, or for which a derived column is undefined."""
     rows = schema.extended(row[None])
     for constraint in constraints:
         if not constraint.predicate(rows)[0]:
@@ -189,7 +191,7 @@ def _on_missing(constraint: Constraint, schema: Schema, rows: Floats) -> str:
 
 
 def _stand_ins(derived: Derived, rows: Floats, stored: Floats) -> tuple[float | None, ...]:
-    """The first that the data has for each case. If it has others too, it will not agree."""
+    """`Derived.stand_ins`: the first value that the data has for each undefined result."""
     cases = derived.undefined(rows)
     return tuple(float(stored[where][0]) if where.any() else None for where in cases)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from suffice.models.form import BlackBox, Classes, Form
+from suffice.readers.interface import package_of
 from suffice.readers.nesting import unbanded
 from suffice.results.question import Banding
 from suffice.runtime.arrays import Floats, Ints
@@ -45,7 +46,7 @@ def _dtype_of(column: Column) -> Any:
 def versions(model: Any) -> dict[str, str]:
     model = unbanded(model)
     parts = [model, *(step for _, step in getattr(model, "steps", ()))]
-    libraries = ["suffice", "numpy", *(type(part).__module__.split(".")[0] for part in parts)]
+    libraries = ["suffice", "numpy", *(package_of(type(part)) for part in parts)]
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
     return {name: str(version) for name, version in found.items() if version}
 

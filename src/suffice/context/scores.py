@@ -32,7 +32,7 @@ _BLOCK_ENDS = 12
 
 
 def scores_of(model: Banded, schema: Schema, rows: Floats) -> Floats:
-    """The model's own."""
+    """The score of each coded row, from the model itself and not from its form."""
     return _called(lambda table: model.scores(table).reshape(table.shape[0]), schema, rows)
 
 
@@ -115,7 +115,7 @@ def _differ(first: Floats, second: Floats, noise: float) -> Bools:
 
 
 def _rounding(scores: Floats) -> float:
-    """Well above what the order of a sum, or the size of a batch, does to these."""
+    """A tolerance well above what the order of a sum, or the size of a batch, changes."""
     finite = scores[np.abs(scores) <= FLOAT32_MAX]
     if not len(finite):
         return 0.0
@@ -124,7 +124,7 @@ def _rounding(scores: Floats) -> float:
 
 
 def at_quantiles(model: Any, schema: Schema, data: Floats) -> Bands:
-    """Cut on some of the model's own predictions, where a misreading would show."""
+    """A regressor as bands, cut at quantiles of its predictions, for the self-check."""
     scores = scores_of(Bands(model, 0), schema, data[:: len(data) // _SAMPLE_ROWS + 1])
     finite = scores[np.isfinite(scores)]
     cuts = np.quantile(finite, _QUANTILES, method="lower") if len(finite) else np.zeros(1)

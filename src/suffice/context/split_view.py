@@ -1,4 +1,4 @@
-"""One tree seen as a function of its distinct tests, each free of the others."""
+"""One tree as a Boolean function of its distinct tests, which are treated as independent."""
 
 from __future__ import annotations
 
@@ -24,88 +24,8 @@ from suffice.schema.floats import float32_cut
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
-# JOINED
-# The names of a tree's tests. Saved reasons and users' options hold them, so they never change.
-
-
 _TOLERANCE = 1e-7
 _LONGEST_LIST = 600
-
-
-class Spelling(NamedTuple):
-    column: Callable[[Any], str]
-    level: Callable[[Any], str]
-
-
-QUOTED = Spelling(named, verbatim)
-BARE = Spelling(printable, lambda level: (printable if isinstance(level, str) else verbatim)(level))
-"""Without the quotes that keep a name from being misread. Such a name is understood too."""
-
-
-def escaped(name: str) -> str:
-    """With unusual spaces and marks spelled out, as in saved reasons. It is understood too."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
-
-
-def split_name(
-    column: Column, stated: float, passing: ValueSet, present: Condition, spelling: Spelling
-) -> str:
-    """`present` has the values that pass, the missing one aside."""
-    name = spelling.column(column.name)
-    if passing == ValueSet.between(-math.inf, math.inf):
-        return f"{name} is not missing"
-    if column.kind != "category" and stated < math.inf and passing.spans:
-        text = f"{name} {_comparison(stated, passing.spans[0][1])}"
-    elif present.values:
-        text = f"{name} {_membership(column, present.values, spelling)}"
-    elif present.runs:
-        text = replace(present, columns=(column.name,)).text()
-    elif present.ranges:
-        text = " or ".join(_range(name, low, high) for low, high in present.ranges)
-    else:
-        return f"{name} is missing" if passing.missing else f"{name} in {{}}"
-    return f"{text} or missing" if passing.missing else text
-
-
-def _comparison(stated: float, cut: float) -> str:
-    """A threshold in the digits that matter: a model that rounds to float32 needs no more."""
-    strict = cut < stated == float(np.float32(stated))
-    if strict and cut == math.nextafter(stated, -math.inf):
-        return f"< {verbatim(stated)}"
-    if strict:
-        return f"< {verbatim(float(str(np.float32(stated))))}"
-    if cut == float32_cut(stated):
-        return f"<= {verbatim(float(str(np.float32(cut))))}"
-    return f"<= {verbatim(rounded_towards(cut, cut - _TOLERANCE * min(1.0, abs(cut))))}"
-
-
-def _membership(column: Column, values: tuple[Any, ...], spelling: Spelling) -> str:
-    texts = list(map(spelling.level, values))
-    if len(texts) == 1:
-        return f"= {texts[0]}"
-    if len(column.levels) == len(values) + 1:
-        return f"!= {spelling.level(*set(column.levels).difference(values))}"
-    if sum(map(len, texts)) > _LONGEST_LIST and len(texts) > 5:
-        texts = [*texts[:5], f"and {len(texts) - 5:,} more"]
-    return f"in {{{', '.join(texts)}}}"
-
-
-def _range(name: str, low: float, high: float) -> str:
-    if low == high:
-        return f"{name} = {verbatim(low)}"
-    upper = rounded_towards(high, low)
-    if low == -math.inf:
-        return f"{name} is any number" if upper == math.inf else f"{name} <= {verbatim(upper)}"
-    below = math.nextafter(low, -math.inf)
-    strict = len(repr(below)) < len(repr(low)) - 3
-    lower, equal = verbatim(below if strict else rounded_towards(low, upper)), "" if strict else "="
-    if upper == math.inf:
-        return f"{name} >{equal} {lower}"
-    return f"{lower} <{equal} {name} <= {verbatim(upper)}"
-
-
-# JOINED
-# One tree seen as a function of its distinct tests, each free of the others.
 
 
 class Split(NamedTuple):
@@ -161,7 +81,7 @@ class SplitView:
         names, bare = (_distinct([both[k] for both in spelled], features.names) for k in (0, 1))
         owners = tuple(features.names[features.of_column[test.column]] for test in tests)
         untested = frozenset(features.names).difference(owners)
-        spellings = (*bare, *map(escaped, (*bare, *names)))
+        spellings = (*bare, *map(_escaped, (*bare, *names)))
         units = _TestUnits(names, owners, untested, dict(zip(spellings, names * 3, strict=True)))
         return cls(source, schema, tests, units, test_of_node, can_be_missing)
 
@@ -206,7 +126,7 @@ def _names(schema: Schema, test: Split) -> list[str]:
     present = Condition("", (), None)
     if column.kind == "category" or test.stated == math.inf or not passing.spans:
         present = _condition("", schema, test.column, passing._replace(missing=False), math.nan)
-    return [split_name(column, test.stated, passing, present, how) for how in (QUOTED, BARE)]
+    return [_split_name(column, test.stated, passing, present, how) for how in (_QUOTED, _BARE)]
 
 
 def _distinct(names: Sequence[str], taken: Iterable[str]) -> tuple[str, ...]:
@@ -231,3 +151,80 @@ def _condition(
     alone = Domain(replace(schema, columns=(column,)), feature, (column.tightened(values),), {})
     levels = replace(alone, box=(ValueSet.between(*column.extent, gaps),))
     return as_conditions(alone, levels if column.levels else alone, np.array([own]), [0])[0]
+
+
+class _Spelling(NamedTuple):
+    column: Callable[[Any], str]
+    level: Callable[[Any], str]
+
+
+_QUOTED = _Spelling(named, verbatim)
+_BARE = _Spelling(
+    printable, lambda level: (printable if isinstance(level, str) else verbatim)(level)
+)
+"""Without the quotes that keep a name from being misread. Such a name is understood too."""
+
+
+def _escaped(name: str) -> str:
+    """With unusual spaces and marks spelled out, as in saved reasons. It is understood too."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
+def _split_name(
+    column: Column, stated: float, passing: ValueSet, present: Condition, spelling: _Spelling
+) -> str:
+    """Saved reasons and users' options hold these names, so they must never change.
+
+    `present` has the values that pass, the missing one aside.
+    """
+    name = spelling.column(column.name)
+    if passing == ValueSet.between(-math.inf, math.inf):
+        return f"{name} is not missing"
+    if column.kind != "category" and stated < math.inf and passing.spans:
+        text = f"{name} {_comparison(stated, passing.spans[0][1])}"
+    elif present.values:
+        text = f"{name} {_membership(column, present.values, spelling)}"
+    elif present.runs:
+        text = replace(present, columns=(column.name,)).text()
+    elif present.ranges:
+        text = " or ".join(_range(name, low, high) for low, high in present.ranges)
+    else:
+        return f"{name} is missing" if passing.missing else f"{name} in {{}}"
+    return f"{text} or missing" if passing.missing else text
+
+
+def _comparison(stated: float, cut: float) -> str:
+    """A threshold in the digits that matter: a model that rounds to float32 needs no more."""
+    strict = cut < stated == float(np.float32(stated))
+    if strict and cut == math.nextafter(stated, -math.inf):
+        return f"< {verbatim(stated)}"
+    if strict:
+        return f"< {verbatim(float(str(np.float32(stated))))}"
+    if cut == float32_cut(stated):
+        return f"<= {verbatim(float(str(np.float32(cut))))}"
+    return f"<= {verbatim(rounded_towards(cut, cut - _TOLERANCE * min(1.0, abs(cut))))}"
+
+
+def _membership(column: Column, values: tuple[Any, ...], spelling: _Spelling) -> str:
+    texts = list(map(spelling.level, values))
+    if len(texts) == 1:
+        return f"= {texts[0]}"
+    if len(column.levels) == len(values) + 1:
+        return f"!= {spelling.level(*set(column.levels).difference(values))}"
+    if sum(map(len, texts)) > _LONGEST_LIST and len(texts) > 5:
+        texts = [*texts[:5], f"and {len(texts) - 5:,} more"]
+    return f"in {{{', '.join(texts)}}}"
+
+
+def _range(name: str, low: float, high: float) -> str:
+    if low == high:
+        return f"{name} = {verbatim(low)}"
+    upper = rounded_towards(high, low)
+    if low == -math.inf:
+        return f"{name} is any number" if upper == math.inf else f"{name} <= {verbatim(upper)}"
+    below = math.nextafter(low, -math.inf)
+    strict = len(repr(below)) < len(repr(low)) - 3
+    lower, equal = verbatim(below if strict else rounded_towards(low, upper)), "" if strict else "="
+    if upper == math.inf:
+        return f"{name} >{equal} {lower}"
+    return f"{lower} <{equal} {name} <= {verbatim(upper)}"

@@ -17,7 +17,7 @@ from suffice.context.constraints import (
     constraints_of,
     deriving,
     formulas_of,
-    warn_of_breaches,
+    warn_of_violations,
 )
 from suffice.context.context import C, Context
 from suffice.context.rows import locate_all
@@ -126,7 +126,7 @@ def open_context(
         regressor=interface.regressor,
         constraints=limits,
     )
-    context = _by_its_outputs(context, frame)
+    context = _as_regressor_if_scores(context, frame)
     context = _kept_enumerable(context, frame, unfilled)
     if not codes_all and not drawing.conditions_on_rows:
         named = {*known, *stated, *(name for names in members.values() for name in names)}
@@ -142,8 +142,8 @@ def open_context(
 
 
 def warn_of_data(context: Context) -> None:
-    """Of what would make answers mislead. `verify` has no need to say it again."""
-    warn_of_breaches(context.constraints, context.schema, context.data)
+    """Warns of violated constraints and ungrouped dummies, which would make answers mislead."""
+    warn_of_violations(context.constraints, context.schema, context.data)
     taken = {name for names in context.groups.values() for name in names}
     groups = dummy_groups(context.schema, context.data, taken)
     if groups:
@@ -189,7 +189,7 @@ def _kept_enumerable(context: C, frame: pd.DataFrame, unfilled: Schema) -> C:
     return fewer if fewer.domain.enumerable else context
 
 
-def _by_its_outputs(context: C, frame: pd.DataFrame) -> C:
+def _as_regressor_if_scores(context: C, frame: pd.DataFrame) -> C:
     """Any model is a regressor if its numbers cannot be labels."""
     try:
         _check_missing_spellings(frame, context.black_box, context.data)
@@ -197,7 +197,7 @@ def _by_its_outputs(context: C, frame: pd.DataFrame) -> C:
     except ScoresError:
         if context.regressor:
             raise
-        return _by_its_outputs(context.by_numbers(), frame)
+        return _as_regressor_if_scores(context.by_numbers(), frame)
     return context
 
 

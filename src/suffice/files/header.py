@@ -1,4 +1,8 @@
-"""Finds the table inside a file: its sheet, its header and the names of its columns."""
+"""Finds the table inside a file: its sheet, its header and the names of its columns.
+
+A header is the row with the model's column names or, failing that, one whose cells are unlike
+those below them. Titles and notes above it are skipped.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -11,189 +15,23 @@ from typing import Any
 
 from suffice.errors import InputError, listed, option
 from suffice.files import paths
-from suffice.files.delimited import text_sheet
 from suffice.files.paths import quoted
-from suffice.files.sheets import SAMPLED_ROWS, SAVE_AS_TABLE, Record, Sheet, UnevaluatedFormula
+from suffice.files.sheets import SAMPLED_ROWS, Record, Sheet, UnevaluatedFormula, open_sheets
 from suffice.files.spelling import folded, is_number, name_key, number, spells_missing, tidied
-from suffice.files.workbooks import workbook_sheets
 from suffice.schema.containers import check_distinct
 
-# JOINED
-# Tells a header from a first row of data, by comparing each cell with those below it.
-
-
 _NUMERIC_SHARE = 0.9
-
-
-def is_header(row: Record, below: Sequence[Record], categories: Collection[str]) -> bool | None:
-    """None if the row could be either. `categories` are the model's, folded."""
-    texts = [text for text in map(tidied, row.cells) if text]
-    if all(is_number(text) or spells_missing(text) for text in texts):
-        return texts == [str(n) for n in range(len(texts))]  # As pandas names columns.
-    kinds = _kinds(row, below, categories)
-    known, numbers = kinds["known"], kinds["number"]
-    if kinds["text above numbers"]:
-        return True if kinds["text above numbers"] >= known else None
-    if not known:
-        return True if not numbers or _count_up(texts) else None
-    if not numbers and kinds["new"] > known:
-        return True
-    return False if known + numbers > max(2 * kinds["new"], len(texts) / 2) else None
-
-
-def is_like_data(row: Record, below: Sequence[Record], categories: Collection[str]) -> bool:
-    """Whether a row with gaps belongs to the rows below it, rather than being a title."""
-    kinds = _kinds(row, below, categories)
-    return bool(kinds["known"] or kinds["number"]) and not kinds["text above numbers"]
-
-
-def names_columns(row: Record, below: Sequence[Record]) -> bool:
-    """Whether a row has text above numbers, and nothing that could be data."""
-    kinds = _kinds(row, below, ())
-    return bool(kinds["text above numbers"]) and not (kinds["known"] or kinds["number"])
-
-
-def _count_up(texts: list[str]) -> bool:
-    """Whether the numbers among names are positions or years, as in "0, 1, 2, target"."""
-    values = [value for text in texts if (value := number(text, ".")) is not None]
-    steps = {after - before for before, after in pairwise(values)}
-    return steps == {1} or values == [0]
-
-
-def _kinds(row: Record, below: Sequence[Record], categories: Collection[str]) -> Counter[str]:
-    """How many cells are numbers, known or new categories, or text above numbers."""
-    # Files that were joined end to end repeat their header.
-    others = [record.cells for record in below if record.cells != row.cells]
-    kinds: Counter[str] = Counter()
-    for position, text in enumerate(map(tidied, row.cells)):
-        cells = (tidied(cells[position]) for cells in others if position < len(cells))
-        column = [cell for cell in cells if not spells_missing(cell)]
-        numeric = bool(column) and sum(map(is_number, column)) >= _NUMERIC_SHARE * len(column)
-        if spells_missing(text):
-            continue
-        if is_number(text) and (numeric or (categories and not column)):
-            kinds["number"] += 1
-        elif text in column or (not numeric and folded(text) in categories):
-            kinds["known"] += 1
-        elif numeric:
-            kinds["text above numbers"] += 1
-        elif column and 2 * len(set(column)) <= len(column):
-            kinds["new"] += 1
-    return kinds
-
-
-# JOINED
-# Reads a header of several rows, which is how pandas writes columns that are a MultiIndex.
-
 
 Label = tuple[str, ...]
 """A column's name at each level. The column is called `str(label)`, as in an `Explainer`."""
 
 _MOST_LEVELS = 5
 
-
-def stacked_header(
-    sample: Sequence[Record], start: int, wanted: Sequence[str]
-) -> tuple[list[Label], int] | None:
-    """The labels and the last line of such a header, if one is near `start`, the first full row."""
-    tops = range(max(0, start - _MOST_LEVELS + 1), start + 1)
-    for top, end in product(tops, range(start + _MOST_LEVELS, 1, -1)):
-        rows, below = sample[top:end], sample[end:]
-        if (
-            not 1 < len(rows) <= _MOST_LEVELS
-            or not below
-            or rows[-1].line - rows[0].line >= len(rows)
-        ):
-            continue
-        index = _index_names(rows, below)
-        if not (wanted or _are_levels(rows, start - top, below, index)):
-            continue
-        labels = _labels(rows, index)
-        named = [label for label in labels if any(label)]
-        if _has_all(wanted, labels, rows[-1]) if wanted else len(set(named)) == len(named):
-            return labels, (below[0] if index else rows[-1]).line
-    return None
-
-
-def _has_all(wanted: Sequence[str], labels: list[Label], last: Record) -> bool:
-    """The last row must count: one of data that is empty in these columns changes no name."""
-    keys, found = set(map(name_key, wanted)), [name_key(str(label)) for label in labels]
-    return keys <= set(found) and any(found[position] in keys for position in last.filled)
-
-
-def _index_names(rows: Sequence[Record], below: Sequence[Record]) -> list[str]:
-    """These stand in a row of their own, under the header, with nothing to their right."""
-    first, filled = below[0], below[0].filled
-    names = [tidied(cell) for cell in first.cells[: len(filled)]]
-    alone = all(names) and len(filled) <= max(rows[-1].filled) and first.line == rows[-1].line + 1
-    # Above them is nothing but the names of the levels, in the last of their columns.
-    above = all(min(row.filled) >= len(filled) - 1 for row in rows)
-    recurs = any(record.cells[: len(names)] == first.cells[: len(names)] for record in below[1:])
-    return names if alone and above and not recurs and not any(map(is_number, names)) else []
-
-
-def _labels(rows: Sequence[Record], index: list[str]) -> list[Label]:
-    """A workbook merges the cells of a name that spans several columns, so only one holds it."""
-    labels: list[Label] = []
-    for position in range(max(len(row.cells) for row in rows)):
-        parts = [tidied(row.cells[position]) if position < len(row.cells) else "" for row in rows]
-        merged = next((level for level, part in enumerate(parts) if part), 0)
-        if position < len(index):
-            parts = [index[position]] + [""] * (len(rows) - 1)
-        elif merged:  # In the first column, this is the name of a level, above an unnamed index.
-            parts = [*labels[-1][:merged], *parts[merged:]] if labels else [""] * len(rows)
-        labels.append(tuple(parts))
-    return labels
-
-
-def _are_levels(rows: Sequence[Record], at: int, below: Sequence[Record], index: list[str]) -> bool:
-    """With no names to go by, only pandas' own marks tell levels from a title and from data.
-
-    ,pay,pay     `corner`: the first cell is empty, above an index in every row.
-    ,mean,max    `repeats`: a name of the upper level spans several columns.
-    id,,         `set_off`: the index has a row for its name, or an empty line.
-    0,1.5,2      `counted`: the index is made of numbers.
-    """
-    if any(max(row.filled) == 0 for row in rows):  # A title, or the names of the index.
-        return False
-    corner = 0 not in rows[0].filled and all(0 in record.filled for record in below)
-    corner &= bool(index) or len({record.cells[0] for record in below}) == len(below)
-    set_off = corner and (bool(index) or below[0].line == rows[-1].line + 2)
-    if is_like_data(rows[0], below, ()) or not any(is_number(c) for r in below for c in r.cells):
-        return False
-    if at >= len(rows):  # No row of the header is full.
-        named = {0}.union(*(row.filled for row in rows))
-        return set_off and all(record.filled <= named for record in below)
-    texts = [text for text in map(tidied, rows[at].cells) if text]
-    repeats = len(set(texts)) < len(texts) and names_columns(rows[at], below)
-    if at and not (repeats or set_off):
-        return False
-    counted = corner and is_number(below[0].cells[0])
-    return all(
-        (corner and 0 not in row.filled)
-        or ((repeats or set_off) and names_columns(row, below))
-        or (repeats and (bool(index) or (counted and not is_number(row.cells[0]))))
-        for row in rows[at + 1 :]
-    )
-
-
-# JOINED
-# Finds the table inside a file: its sheet, its header and the names of its columns.
-
-
 UNNAMED = "Unnamed: "
 """How pandas names a column without a header, so a model may know one by such a name."""
 
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 _DASHES = re.compile(r"[\s:+|]*+[-=_\u2013\u2014\u2500][-=_\u2013\u2014\u2500\s:+|]*+")
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
-    b"BZh91AY": "compressed with bzip2",
-    b"ARROW1\0": "a Feather file",
-    b"SQLite format 3\0": "an SQLite database",
-}
 
 
 @dataclass(frozen=True)
@@ -241,7 +79,7 @@ class TableRegion:
         for record in self.sheet.records():
             if record.line < self.first_line:
                 continue
-            if not _is_rule(record, self.dash_is_category):
+            if not _is_ruled_line(record, self.dash_is_category):
                 last = record.line
                 first = next(str(cell) for cell in record.cells if str(cell).strip())
                 is_total = _TOTAL.fullmatch(first) and folded(first) not in self.categories
@@ -294,29 +132,29 @@ def find_table(
     `levels` are the categories that the model knows, by a column's name or position.
     """
     tables = []
-    for sheet in _open_sheets(path, head, options.encoding):
+    for sheet in open_sheets(path, head, options.encoding):
         with closing(sheet.records()) as records:
             sample = list(islice(records, SAMPLED_ROWS))
         paths.check_extent(path, len(sample), max((len(r.cells) for r in sample), default=0))
-        if not all(_is_rule(record, dash_is_category=False) for record in sample):
-            tables.append((_promise(sample, wanted), sheet, sample))
+        if not all(_is_ruled_line(record, dash_is_category=False) for record in sample):
+            tables.append((_likeness(sample, wanted), sheet, sample))
     if not tables:
         raise InputError(f"{quoted(path)} has no rows. Save the table to it again.")
     best, sheet, sample = max(tables, key=lambda table: table[0])
-    rivals = [other.title for promise, other, _ in tables if promise == best]
+    rivals = [other.title for likeness, other, _ in tables if likeness == best]
     if len(rivals) > 1:
         raise InputError(
             f"{quoted(path)} has a table on each of the sheets {listed(rivals)}. "
             "Save the one you mean to a file of its own."
         )
     dash_is_category = _dash_is_category(sample)
-    sample = [record for record in sample if not _is_rule(record, dash_is_category)]
+    sample = [record for record in sample if not _is_ruled_line(record, dash_is_category)]
     known = {key: {folded(str(level)) for level in each} for key, each in levels.items()}
     labels, stack = {}, None
     if options.header is not False and not (
         wanted and max(_matches(sample, wanted)) == len(wanted)
     ):
-        stack = stacked_header(sample, _first_full_row(sample), wanted)
+        stack = _stacked_header(sample, _first_full_row(sample), wanted)
     if stack is None:
         found, first_line = _header(sheet, sample, wanted, known, options.header)
     else:
@@ -370,16 +208,7 @@ def _numbered(found: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return names
 
 
-def _open_sheets(path: Path, head: bytes, encoding: str | None) -> list[Sheet]:
-    if head.startswith(b"PK\x03\x04"):
-        return workbook_sheets(path)
-    for magic, what in _OTHER_FORMATS.items():
-        if head.startswith(magic):
-            raise InputError(f"{quoted(path)} is {what}. {SAVE_AS_TABLE}")
-    return [text_sheet(path, head.startswith(b"\x1f\x8b"), encoding)]
-
-
-def _is_rule(record: Record, dash_is_category: bool) -> bool:
+def _is_ruled_line(record: Record, dash_is_category: bool) -> bool:
     """Whether a row is only dashes. A lone short dash is a missing value."""
     marks = []
     for cell in filter(None, map(str.strip, map(str, record.cells))):
@@ -391,12 +220,12 @@ def _is_rule(record: Record, dash_is_category: bool) -> bool:
 
 def _dash_is_category(sample: list[Record]) -> bool:
     """In a table of words, such as "+" and "-", a row may well have a dash in every cell."""
-    rows = (record for record in sample if not _is_rule(record, dash_is_category=False))
+    rows = (record for record in sample if not _is_ruled_line(record, dash_is_category=False))
     cells = {tidied(cell) for record in rows for cell in record.cells}
     return any(map(_DASHES.fullmatch, cells)) and not any(map(is_number, cells))
 
 
-def _promise(sample: list[Record], wanted: Sequence[str]) -> tuple[int, int]:
+def _likeness(sample: list[Record], wanted: Sequence[str]) -> tuple[int, int]:
     """How much a sheet looks like the data, rather than notes on it."""
     width = len(_used_positions(sample))
     return max(_matches(sample, wanted)), min(width, 3) if len(sample) > 1 else 0
@@ -440,7 +269,7 @@ def _header(
     fits_numbered = set(wanted) <= set(numbered)
     categories = set().union(*known.values())
     if stated is None:
-        stated = True if max(matches) else is_header(header, below, categories)
+        stated = True if max(matches) else _is_header(header, below, categories)
         if stated is not True and not fits_numbered and not _shows_order(texts, wanted, known):
             raise InputError(
                 f"{quoted(sheet.path)} has no header with the model's columns {listed(wanted)}. "
@@ -456,7 +285,7 @@ def _header(
     if stated:
         names = [text or f"{UNNAMED}{position}" for position, text in enumerate(texts)]
         return names, header.line + 1
-    while index and is_like_data(sample[index - 1], sample[index:], categories):
+    while index and _is_like_data(sample[index - 1], sample[index:], categories):
         if sheet.separator is not None and len(sample[index - 1].cells) != len(texts):
             break
         index -= 1
@@ -490,3 +319,163 @@ def _first_full_row(sample: list[Record]) -> int:
         if mostly_named and any(map(is_number, following)):
             return index
     return 0
+
+
+def _is_header(row: Record, below: Sequence[Record], categories: Collection[str]) -> bool | None:
+    """Tells a header from a row of data, by comparing each cell with those below it.
+
+    None if the row could be either. `categories` are the model's, folded.
+    """
+    texts = [text for text in map(tidied, row.cells) if text]
+    if all(is_number(text) or spells_missing(text) for text in texts):
+        return texts == [str(n) for n in range(len(texts))]  # As pandas names columns.
+    kinds = _kinds(row, below, categories)
+    known, numbers = kinds["known"], kinds["number"]
+    if kinds["text above numbers"]:
+        return True if kinds["text above numbers"] >= known else None
+    if not known:
+        return True if not numbers or _are_consecutive(texts) else None
+    if not numbers and kinds["new"] > known:
+        return True
+    return False if known + numbers > max(2 * kinds["new"], len(texts) / 2) else None
+
+
+def _is_like_data(row: Record, below: Sequence[Record], categories: Collection[str]) -> bool:
+    """Whether a row with gaps belongs to the rows below it, rather than being a title."""
+    kinds = _kinds(row, below, categories)
+    return bool(kinds["known"] or kinds["number"]) and not kinds["text above numbers"]
+
+
+def _names_columns(row: Record, below: Sequence[Record]) -> bool:
+    """Whether a row has text above numbers, and nothing that could be data."""
+    kinds = _kinds(row, below, ())
+    return bool(kinds["text above numbers"]) and not (kinds["known"] or kinds["number"])
+
+
+def _are_consecutive(texts: list[str]) -> bool:
+    """Whether the numbers among names are positions or years, as in "0, 1, 2, target"."""
+    values = [value for text in texts if (value := number(text, ".")) is not None]
+    steps = {after - before for before, after in pairwise(values)}
+    return steps == {1} or values == [0]
+
+
+def _kinds(row: Record, below: Sequence[Record], categories: Collection[str]) -> Counter[str]:
+    """How many cells are numbers, known or new categories, or text above numbers."""
+    # Files that were joined end to end repeat their header.
+    others = [record.cells for record in below if record.cells != row.cells]
+    kinds: Counter[str] = Counter()
+    for position, text in enumerate(map(tidied, row.cells)):
+        cells = (tidied(cells[position]) for cells in others if position < len(cells))
+        column = [cell for cell in cells if not spells_missing(cell)]
+        numeric = bool(column) and sum(map(is_number, column)) >= _NUMERIC_SHARE * len(column)
+        if spells_missing(text):
+            continue
+        if is_number(text) and (numeric or (categories and not column)):
+            kinds["number"] += 1
+        elif text in column or (not numeric and folded(text) in categories):
+            kinds["known"] += 1
+        elif numeric:
+            kinds["text above numbers"] += 1
+        elif column and 2 * len(set(column)) <= len(column):
+            kinds["new"] += 1
+    return kinds
+
+
+def _stacked_header(
+    sample: Sequence[Record], start: int, wanted: Sequence[str]
+) -> tuple[list[Label], int] | None:
+    """A header of several rows, as pandas writes a MultiIndex: its labels and its last line.
+
+    It is looked for around `start`, the first full row.
+    """
+    tops = range(max(0, start - _MOST_LEVELS + 1), start + 1)
+    for top, end in product(tops, range(start + _MOST_LEVELS, 1, -1)):
+        rows, below = sample[top:end], sample[end:]
+        if (
+            not 1 < len(rows) <= _MOST_LEVELS
+            or not below
+            or rows[-1].line - rows[0].line >= len(rows)
+        ):
+            continue
+        index = _index_names(rows, below)
+        if not (wanted or _is_multiindex(rows, start - top, below, index)):
+            continue
+        labels = _labels(rows, index)
+        named = [label for label in labels if any(label)]
+        if _has_all(wanted, labels, rows[-1]) if wanted else len(set(named)) == len(named):
+            return labels, (below[0] if index else rows[-1]).line
+    return None
+
+
+def _has_all(wanted: Sequence[str], labels: list[Label], last: Record) -> bool:
+    """Whether all `wanted` names are there, and the `last` row adds a part to one of them."""
+    keys, found = set(map(name_key, wanted)), [name_key(str(label)) for label in labels]
+    return keys <= set(found) and any(found[position] in keys for position in last.filled)
+
+
+def _index_names(rows: Sequence[Record], below: Sequence[Record]) -> list[str]:
+    """The index's names stand in a row of their own under the header, with nothing else."""
+    first, filled = below[0], below[0].filled
+    names = [tidied(cell) for cell in first.cells[: len(filled)]]
+    alone = all(names) and len(filled) <= max(rows[-1].filled) and first.line == rows[-1].line + 1
+    # Above them is nothing but the names of the levels, in the last of their columns.
+    above = all(min(row.filled) >= len(filled) - 1 for row in rows)
+    recurs = any(record.cells[: len(names)] == first.cells[: len(names)] for record in below[1:])
+    return names if alone and above and not recurs and not any(map(is_number, names)) else []
+
+
+def _labels(rows: Sequence[Record], index: list[str]) -> list[Label]:
+    """A workbook merges the cells of a name that spans several columns, so only one holds it."""
+    labels: list[Label] = []
+    for position in range(max(len(row.cells) for row in rows)):
+        parts = [tidied(row.cells[position]) if position < len(row.cells) else "" for row in rows]
+        merged = next((level for level, part in enumerate(parts) if part), 0)
+        if position < len(index):
+            parts = [index[position]] + [""] * (len(rows) - 1)
+        elif merged:  # In the first column, this is the name of a level, above an unnamed index.
+            parts = [*labels[-1][:merged], *parts[merged:]] if labels else [""] * len(rows)
+        labels.append(tuple(parts))
+    return labels
+
+
+def _is_multiindex(
+    rows: Sequence[Record], first_full: int, below: Sequence[Record], index: list[str]
+) -> bool:
+    """Whether `rows` are the levels of one header, and not a title or data above or below it.
+
+    `first_full` is the position among them of the first row that fills its columns, and `index`
+    has the names of the index. With no column names to look for, only pandas' layout tells:
+
+        ,pay,pay     `empty_corner`: the first cell is empty, above an index in every row.
+        ,mean,max    `spanning_name`: a name of the upper level is repeated over its columns.
+        id,,         `index_row`: a row for the index's name, or an empty line, ends the header.
+        0,1.5,2      `numeric_index`: the index is made of numbers.
+    """
+    if any(max(row.filled) == 0 for row in rows):  # A title, or the names of the index.
+        return False
+    has_numbers = any(is_number(cell) for record in below for cell in record.cells)
+    if _is_like_data(rows[0], below, ()) or not has_numbers:
+        return False
+    empty_corner = (
+        0 not in rows[0].filled
+        and all(0 in record.filled for record in below)
+        and (bool(index) or len({record.cells[0] for record in below}) == len(below))
+    )
+    index_row = empty_corner and (bool(index) or below[0].line == rows[-1].line + 2)
+    if first_full >= len(rows):  # No row is full, but together they may name every column.
+        named = {0}.union(*(row.filled for row in rows))
+        return index_row and all(record.filled <= named for record in below)
+    texts = [text for text in map(tidied, rows[first_full].cells) if text]
+    spanning_name = len(set(texts)) < len(texts) and _names_columns(rows[first_full], below)
+    if first_full and not (spanning_name or index_row):  # The rows above it are a title.
+        return False
+    numeric_index = empty_corner and is_number(below[0].cells[0])
+
+    def is_level(row: Record) -> bool:
+        if empty_corner and 0 not in row.filled:  # A row of data would have an index value.
+            return True
+        if (spanning_name or index_row) and _names_columns(row, below):
+            return True
+        return spanning_name and (bool(index) or (numeric_index and not is_number(row.cells[0])))
+
+    return all(map(is_level, rows[first_full + 1 :]))

@@ -1,5 +1,9 @@
-"""Loads a model from a file, whose format is told by its content."""
+"""Loads a model from a file, whose format is told by its content.
 
+Each format's loader raises ValueError for a fault, and `load_model` adds the file and the remedy.
+"""
+
+import json
 import sys
 import warnings
 import zipfile
@@ -10,7 +14,7 @@ from typing import Any
 import joblib
 
 from suffice.errors import InputError, SufficeError, option, summary
-from suffice.files import boosters, indices, paths, releases, skops_archive
+from suffice.files import catboost_trial, indices, paths, releases, skops_archive, ubjson
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.readers.interface import is_a
 from suffice.runtime import internals
@@ -26,6 +30,12 @@ _PICKLE_HEADS = (
     *(b"BZh", b"\xfd7zXZ", b"\x5d\x00\x00", b"\x04\x22\x4d\x18", b"ccopy_reg\n"),
 )
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
+
+_XGBOOST_ESTIMATORS = {
+    "classifier": "XGBClassifier",
+    "regressor": "XGBRegressor",
+    "ranker": "XGBRanker",
+}
 
 
 def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
@@ -88,13 +98,13 @@ def _format_of(file: Path, head: bytes) -> tuple[str, Callable[[Path], Any]]:
     if head.startswith(b"PK\x03\x04"):
         return _archive_format(file)
     if head.startswith(b"CBM1"):
-        return "a CatBoost model", boosters.load_catboost
+        return "a CatBoost model", _load_catboost
     if head.startswith((b"{L", b"{U", b"{i")):
-        return "an XGBoost model", boosters.load_xgboost
+        return "an XGBoost model", _load_xgboost
     if text.startswith(b"{"):
-        return "a JSON model", boosters.load_json
+        return "a JSON model", _load_json
     if text.startswith((b"tree\n", b"tree\r\n")):
-        return "a LightGBM model", boosters.load_lightgbm
+        return "a LightGBM model", _load_lightgbm
     if head.startswith(b"\x08"):  # The first field of a ModelProto, its version.
         return "an ONNX model", _load_onnx
     if head.startswith(b"binf"):
@@ -145,6 +155,67 @@ def _load_torch(file: Path) -> Any:
     import torch
 
     return torch.load(file, map_location="cpu", weights_only=False)
+
+
+def _load_json(file: Path) -> Any:
+    content = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    saved = json.loads(content)
+    if "learner" in saved:
+        return _xgboost_model(file, content, saved)
+    if "features_info" in saved:
+        return _load_catboost(file, "json")
+    if "tree_info" in saved:
+        raise InputError(
+            f"{quoted(file)} is a dump of a LightGBM model, which LightGBM cannot load. "
+            "Save the model with save_model()."
+        )
+    raise InputError(
+        f"{quoted(file)} is JSON, but not a model of XGBoost or CatBoost. "
+        "Name a file written by their save_model()."
+    )
+
+
+def _load_xgboost(file: Path) -> Any:
+    content = file.read_bytes()
+    return _xgboost_model(file, content, ubjson.parse(content))
+
+
+def _xgboost_model(file: Path, content: bytes, saved: Any) -> Any:
+    """An estimator comes back as one: it stops at its best round, and a booster does not."""
+    releases.check_xgboost(file, saved)
+    indices.check_xgboost(saved)
+    xgboost = require("xgboost", "xgboost", "Reading an XGBoost model")
+    booster = xgboost.Booster(model_file=bytearray(content))
+    # The attribute is dropped by the estimator's own load_model, so it is read from a booster.
+    kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+    if kind not in _XGBOOST_ESTIMATORS:
+        return booster
+    estimator = getattr(xgboost, _XGBOOST_ESTIMATORS[kind])()
+    estimator.load_model(bytearray(content))
+    return estimator
+
+
+def _load_lightgbm(file: Path) -> Any:
+    # Read as text, since the offsets in the file do not allow for Windows line ends.
+    text = file.read_text(encoding="utf-8-sig").lstrip()
+    indices.check_lightgbm(text)
+    last_line = text.rstrip().rpartition("\n")[2]
+    if last_line != "end of parameters" and not last_line.startswith("pandas_categorical:"):
+        raise ValueError("it stops before the end of its parameters")
+    lightgbm = require("lightgbm", "lightgbm", "Reading a LightGBM model")
+    releases.check_embedded(file, text.encode())
+    return lightgbm.Booster(model_str=text)
+
+
+def _load_catboost(file: Path, stored_as: str = "cbm") -> Any:
+    catboost = require("catboost", "catboost", "Reading a CatBoost model")
+    content = file.read_bytes()
+    releases.check_embedded(file, content)
+    catboost_trial.check(content, stored_as)
+    model = catboost.CatBoost().load_model(str(file), format=stored_as)
+    if not len(model.classes_) and model.get_all_params().get("loss_function") != "CrossEntropy":
+        return catboost.CatBoostRegressor().load_model(str(file), format=stored_as)
+    return catboost.CatBoostClassifier().load_model(str(file), format=stored_as)
 
 
 def _check_size(file: Path, size: int) -> None:

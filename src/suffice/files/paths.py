@@ -1,4 +1,4 @@
-"""Opens a file that a user names."""
+"""Opens a file that a user names, and limits how much may be read from it."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,14 @@ from suffice.errors import InputError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _HEAD_BYTES = 4096
+
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 1_000_000
+MAX_CELLS = 100_000_000
+MAX_TABLE_BYTES = 2**30
+
+_MAX_GROWTH = 200
+_ALWAYS_UNPACKED_BYTES = 64 * 2**20
 
 
 def opening_bytes(path: PathLike, what: str, may_be_empty: bool = False) -> tuple[Path, bytes]:
@@ -37,19 +45,6 @@ def quoted(path: PathLike) -> str:
     from suffice.results.text import printable  # Its imports would slow `suffice --help`.
 
     return f"'{printable(os.fspath(path))}'"
-
-
-# JOINED
-# How large a table may be, and how far a file may grow as it is read.
-
-
-MAX_ROWS = 10_000_000
-MAX_COLUMNS = 1_000_000
-MAX_CELLS = 100_000_000
-MAX_TABLE_BYTES = 2**30
-
-_MAX_GROWTH = 200
-_ALWAYS_UNPACKED_BYTES = 64 * 2**20
 
 
 def check_extent(path: Path, n_rows: int, n_columns: int) -> None:

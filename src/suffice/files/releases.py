@@ -14,7 +14,7 @@ import numpy as np
 
 from suffice.errors import InputError, listed, warn
 from suffice.files.paths import quoted
-from suffice.readers.nesting import NEWEST_TESTED
+from suffice.readers.nesting import NEWEST_TESTED, release_of
 from suffice.runtime.extras import require
 
 BOOSTERS = ("catboost", "lightgbm", "xgboost")
@@ -42,7 +42,7 @@ def check_xgboost(file: Path, saved: Mapping[str, Any]) -> None:
     model = booster.get("gbtree", booster)["model"]
     names = [e["values"] for e in model.get("cats", {}).get("enc", ()) if "offsets" in e]
     if (
-        _release(version) > NEWEST_TESTED["xgboost"][1]
+        release_of(version) > NEWEST_TESTED["xgboost"][1]
         or any(len(part.get("weight_drop", ())) for part in (booster, model))
         or any((np.asarray(letters, np.int64) % 256 > 127).any() for letters in names)
     ):
@@ -52,15 +52,15 @@ def check_xgboost(file: Path, saved: Mapping[str, Any]) -> None:
 def check_scikit_learn(file: Path, caught: list[warnings.WarningMessage]) -> None:
     """It loads a model of any version, and only warns that it may misbehave."""
     found = {getattr(warning.message, "original_sklearn_version", "") for warning in caught}
-    versions = sorted(map(str, found - {""}), key=_release)
+    versions = sorted(map(str, found - {""}), key=release_of)
     if not versions:
         return
     _refuse_newer(file, "sklearn", versions[-1])
     saved, installed = versions[0], _installed("sklearn")
     both = f"{quoted(file)} was saved by scikit-learn {saved}, but {installed} is installed"
-    supported = _release(saved) >= _OLDEST_SCIKIT_LEARN
+    supported = release_of(saved) >= _OLDEST_SCIKIT_LEARN
     remedy = f"{f'Install scikit-learn=={saved}, or fit' if supported else 'Fit'} the model again."
-    if _release(saved)[:1] != _release(installed)[:1]:
+    if release_of(saved)[:1] != release_of(installed)[:1]:
         raise InputError(f"{both}: an incompatible version. {remedy}")
     warn(f"{both}: that version may predict differently. {remedy}")
 
@@ -68,7 +68,7 @@ def check_scikit_learn(file: Path, caught: list[warnings.WarningMessage]) -> Non
 def _check_lightgbm(file: Path, text: str, version: int) -> None:
     """It records only its major version. So see whether the installed one keeps every field."""
     _refuse_newer(file, "lightgbm", str(version))
-    if (version,) < _release(_installed("lightgbm"))[:1]:
+    if (version,) < release_of(_installed("lightgbm"))[:1]:
         return
     import lightgbm
 
@@ -89,7 +89,7 @@ def _lightgbm_fields(text: str) -> set[str]:
 
 def _refuse_newer(file: Path, module: str, saved: str) -> None:
     name, installed = NEWEST_TESTED[module][0], _installed(module)
-    if _release(saved) > _release(installed):
+    if release_of(saved) > release_of(installed):
         raise InputError(
             f"{quoted(file)} was saved by {name} {saved}, and the older {installed} that is "
             f"installed could misread it. Install {name} {saved} or later, which may need a "
@@ -99,7 +99,3 @@ def _refuse_newer(file: Path, module: str, saved: str) -> None:
 
 def _installed(module: str) -> str:
     return str(require(module, module, "Reading this model").__version__)
-
-
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))

@@ -9,12 +9,10 @@ from typing import Any, TypeAlias
 
 from suffice.errors import InputError
 from suffice.files import parquet
-from suffice.files.columns import Levels, parse_cell
-from suffice.files.decimals import DecimalMarks
+from suffice.files.columns import DecimalMarks, Levels, parse_cell
 from suffice.files.header import ReadingOptions, find_table, matched_names
 from suffice.files.paths import PathLike, opening_bytes
-from suffice.files.sheets import Cell
-from suffice.files.spelling import Mark, spells_missing, tidied
+from suffice.files.spelling import Cell, Mark, spells_missing, tidied
 from suffice.files.tables import column_named
 from suffice.runtime.scalars import is_missing
 from suffice.schema.containers import check_distinct

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
-from suffice.files.sheets import Cell
-
+Cell: TypeAlias = str | float
+"""Text, or a fraction that a workbook stores as a number."""
 Mark: TypeAlias = Literal[".", ","]
 MARKS: tuple[Mark, Mark] = (".", ",")
 BOOLEANS = {"true": True, "false": False}

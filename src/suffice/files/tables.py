@@ -14,8 +14,7 @@ import pandas as pd
 
 from suffice.errors import InputError, unknown, warn
 from suffice.files import parquet, paths
-from suffice.files.columns import Levels, RawColumn
-from suffice.files.decimals import DecimalMarks
+from suffice.files.columns import DecimalMarks, Levels, RawColumn
 from suffice.files.header import UNNAMED, ReadingOptions, find_table, matched_names
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.files.spelling import name_key

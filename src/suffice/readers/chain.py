@@ -98,7 +98,7 @@ class Chain:
         self._end_in("softmax")
 
     def clamp(self, low: float, high: float) -> None:
-        """One that leaves a lone output's usual cut inside stays last; any other becomes ReLUs."""
+        """Becomes ReLUs, unless it only caps a single output, after its link or around zero."""
         low, high = float(self.dtype(low)), float(self.dtype(high))
         if self.width == 1 and (self._link or self._clamps or low < 0 < high):
             self._clamps.append((low, high))
@@ -134,7 +134,7 @@ class Chain:
         ends = {"sigmoid": Output(expit, error, least=1.0), "exponential": Output(np.exp, error)}
         link = ends.get(self._link or "", Output(np.asarray))
         clamped = partial(_clamped, link.function, self._clamps)
-        if not clamped(-np.ones(1)) < clamped(np.ones(1)):  # That tells `Grading` its direction.
+        if not clamped(-np.ones(1)) < clamped(np.ones(1)):  # That tells `Cutoffs` its direction.
             raise UnreadableError("it clamps its output far from where its score is zero")
         return link._replace(function=clamped)
 

@@ -1,4 +1,4 @@
-"""What readers are given, and what those of tree models give back."""
+"""What readers are given, what those of tree models give back, and the helpers that they share."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from suffice.errors import InputError, listed
 from suffice.models.splits import NO_SET, Splits
 from suffice.models.vote import Vote
-from suffice.readers.step import Trials
-from suffice.readers.transforms import ColumnTransform, is_number
+from suffice.readers.transforms import ColumnTransform, Trials, is_number
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.containers import is_table
 from suffice.schema.floats import float32_cut
@@ -20,7 +19,7 @@ from suffice.schema.valueset import ValueSet
 
 MAX_NODES = 50_000_000
 MAX_VALUES = 500_000_000
-"""Of nodes times the scores that each holds."""
+"""The limit on the nodes times the scores that each holds."""
 
 Link: TypeAlias = Callable[[Floats], NDArray[Any]]
 """From a binary model's scores to what one of its methods returns, in its own arithmetic."""
@@ -118,25 +117,22 @@ def set_bits(words: Any) -> list[int]:
     return np.flatnonzero(np.unpackbits(octets, bitorder="little")).tolist()
 
 
-# JOINED
-# Catches codes where a booster knows the names of its categories, and the reverse.
-#
-# Columns reach a booster as categoricals, so it would take each such value for an unseen category.
-
-
 def call_with_names(
     call: Callable[[Any], Any], levels: Mapping[str | int, Collection[Any]], table: Any
 ) -> Any:
-    """Calls the model, unless a column has numbers where it knows text, or text for numbers."""
+    """Calls the model, unless a column has numbers where it knows text, or text for numbers.
+
+    Columns reach a booster as categoricals, so it would take each such value for an unseen one.
+    """
     if levels and isinstance(table, pd.DataFrame):
         for position, (name, dtype) in enumerate(table.dtypes.items()):
             known = levels.get(position)
             if known and isinstance(dtype, pd.CategoricalDtype):
                 unseen = set(dtype.categories.tolist()).difference(known)
                 kinds = set(map(is_number, known)) if unseen else set()
-                strays = [level for level in unseen if is_number(level) not in kinds]
-                if strays:
-                    raise _misnamed(str(name), strays, known)
+                mismatched = [level for level in unseen if is_number(level) not in kinds]
+                if mismatched:
+                    raise _misnamed(str(name), mismatched, known)
     return call(table)
 
 

@@ -8,8 +8,7 @@ import numpy as np
 import scipy.special
 
 from suffice.readers.interface import UnreadableError
-from suffice.readers.step import IF_COLUMNWISE, FittedStep, number_type
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.transforms import IF_COLUMNWISE, ColumnTransform, FittedStep, number_type
 
 _NEGATIVE = math.nextafter(0.0, -1.0)
 _IDENTITIES = (None, np.array, np.asarray, np.positive)

@@ -17,7 +17,7 @@ from suffice.errors import InputError, listed
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import CUT, SOFTMAX, Vote
 from suffice.readers import interface
-from suffice.readers.cuts import cut_where
+from suffice.readers.cutoffs import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
@@ -299,8 +299,8 @@ def _splits(trees: Sequence[Fields], n_leaves: Ints, sample: Any) -> Splits:
     threshold = _thresholds(stated, missing_type == _ZERO_MISSING, sample)
 
     tests = SetSplits(len(inner))
-    zero_strays = ~categorical & (missing_type == _ZERO_MISSING) & (zero_left != default_left)
-    _move_zeros(tests, threshold, zero_strays)
+    zero_moved = ~categorical & (missing_type == _ZERO_MISSING) & (zero_left != default_left)
+    _move_zeros(tests, threshold, zero_moved)
     bitsets, members = [_bitsets(tree) for tree in trees], cache(_members)
     for node in np.flatnonzero(categorical).tolist():
         tests.send_left(node, members(bitsets[tree_of[node]][int(stated[node])]))
@@ -328,9 +328,9 @@ def _thresholds(stated: Floats, zero_missing: Bools, sample: Any) -> Floats:
     return float32_cut(thresholds) if of_integers else thresholds
 
 
-def _move_zeros(tests: SetSplits, threshold: Floats, strays: Bools) -> None:
+def _move_zeros(tests: SetSplits, threshold: Floats, moved: Bools) -> None:
     """Zeros count as missing at these nodes, and leave the side where the threshold puts them."""
-    nodes = np.flatnonzero(strays)
+    nodes = np.flatnonzero(moved)
     nodes = nodes[np.argsort(threshold[nodes])]
     tops, starts = np.unique(threshold[nodes], return_index=True)
     for top, alike in zip(tops.tolist(), np.split(nodes, starts)[1:], strict=True):

@@ -1,4 +1,8 @@
-"""Takes a model apart into its wrappers, its pipeline's transformers and its core."""
+"""Takes a model apart into its wrappers, its pipeline's transformers and its core.
+
+The parts tell some things even of a model that cannot be read: the columns that it drops, whether
+it takes text, and which libraries it uses.
+"""
 
 import re
 import sys
@@ -6,13 +10,29 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from suffice.errors import InputError
-from suffice.readers.cutoffs import Banded, Grading
+from suffice.readers.cutoffs import Banded, Cutoffs
 from suffice.readers.interface import is_a, library_of, package_of
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.table import lazy, reader_of
 
 MAX_NESTING = 32
-_branches_of = lazy("pipelines.parts.branches_of")
+_branches_of = lazy("pipelines.walk.branches_of")
+
+NEWEST_TESTED = {
+    "sklearn": ("scikit-learn", (1, 10)),
+    "xgboost": ("XGBoost", (3, 4)),
+    "lightgbm": ("LightGBM", (4, 7)),
+    "catboost": ("CatBoost", (1, 2)),
+    "interpret": ("InterpretML", (0, 7)),
+    "onnx": ("onnx", (1, 24)),
+    "onnxruntime": ("onnxruntime", (1, 32)),
+    "torch": ("PyTorch", (2, 13)),
+    "imblearn": ("imbalanced-learn", (0, 14)),
+    "category_encoders": ("category_encoders", (2, 13)),
+    "feature_engine": ("feature-engine", (1, 9)),
+    "optbinning": ("optbinning", (1, 0)),
+}
+"""By module, the library's name and its major and minor version."""
 
 
 class Unwrapped(NamedTuple):
@@ -22,19 +42,19 @@ class Unwrapped(NamedTuple):
     """The transformers that run before `core`."""
     core: Any
 
-    def grading(self, outer: Grading | None = None) -> Grading | Threshold | None:
+    def cutoffs(self, outer: Cutoffs | None = None) -> Cutoffs | Threshold | None:
         """How the core's score becomes a class, unless its own `predict` decides.
 
         The outermost threshold counts, since it asks those within for scores, not labels.
         """
-        grading, threshold = outer, None
+        cutoffs, threshold = outer, None
         for wrapper, inner in zip(self.wrappers, [*self.wrappers, self.core][1:], strict=True):
             if rescale := reader_of(wrapper).rescale:
-                grading, threshold = rescale(wrapper, grading), None
-            elif grading is None and is_a(wrapper, "BaseThresholdClassifier"):
+                cutoffs, threshold = rescale(wrapper, cutoffs), None
+            elif cutoffs is None and is_a(wrapper, "BaseThresholdClassifier"):
                 threshold = Threshold.of(wrapper, inner)
-                grading = threshold.grading
-        return threshold or grading
+                cutoffs = threshold.cutoffs
+        return threshold or cutoffs
 
 
 def unwrap(model: Any) -> Unwrapped:
@@ -62,7 +82,7 @@ def too_deep() -> InputError:
 
 
 def dropped_columns(model: Any) -> frozenset[int]:
-    """Those that a pipeline drops at once, known even if the rest of it cannot be read."""
+    """The columns that a pipeline's first step drops, known even if the rest cannot be read."""
     wrappers, steps, _ = unwrap(unbanded(model))
     if not steps or not all(package_of(type(part)) in ("sklearn", "imblearn") for part in wrappers):
         return frozenset()
@@ -73,11 +93,8 @@ def dropped_columns(model: Any) -> frozenset[int]:
     return frozenset(range(first.n_features_in_)).difference(*(b.inputs or () for b in branches))
 
 
-# JOINED
-# Recognises a model of text, whose features are words and not columns.
-
-
 def refuse_text(model: Any) -> None:
+    """Raises `InputError` for a model of text, whose features are words and not columns."""
     for part in _first_parts(unbanded(model), MAX_NESTING):
         if is_a(part, "CountVectorizer", "HashingVectorizer"):
             raise InputError(
@@ -88,7 +105,7 @@ def refuse_text(model: Any) -> None:
 
 
 def _first_parts(model: Any, depth: int) -> Iterator[Any]:
-    """What is handed the input itself. A vectoriser of one column of a table is not."""
+    """The parts that take the whole input, unlike a vectoriser of one column of a table."""
     _, steps, core = unwrap(model)
     if steps:
         inner = [steps[0][1]]
@@ -101,27 +118,6 @@ def _first_parts(model: Any, depth: int) -> Iterator[Any]:
         yield from _first_parts(part, depth - 1)
 
 
-# JOINED
-# The libraries in a model that are newer than those tested.
-
-
-NEWEST_TESTED = {
-    "sklearn": ("scikit-learn", (1, 10)),
-    "xgboost": ("XGBoost", (3, 4)),
-    "lightgbm": ("LightGBM", (4, 7)),
-    "catboost": ("CatBoost", (1, 2)),
-    "interpret": ("InterpretML", (0, 7)),
-    "onnx": ("onnx", (1, 24)),
-    "onnxruntime": ("onnxruntime", (1, 32)),
-    "torch": ("PyTorch", (2, 13)),
-    "imblearn": ("imbalanced-learn", (0, 14)),
-    "category_encoders": ("category_encoders", (2, 13)),
-    "feature_engine": ("feature-engine", (1, 9)),
-    "optbinning": ("optbinning", (1, 0)),
-}
-"""By module, the library's name and its major and minor version."""
-
-
 def untested_notes(model: Any) -> tuple[str, ...]:
     """A sentence for each library in the model that is newer than the newest tested."""
     parts, notes = list(_parts_of(model)), []
@@ -129,7 +125,7 @@ def untested_notes(model: Any) -> tuple[str, ...]:
     used |= {"onnxruntime" for part in parts if is_a(part, "ModelProto")}
     for module, (name, tested) in NEWEST_TESTED.items():
         version = str(getattr(sys.modules.get(module), "__version__", ""))
-        if module in used and tuple(map(int, re.findall(r"\d+", version)[:2])) > tested:
+        if module in used and release_of(version) > tested:
             notes.append(
                 f"{name} {version} is newer than {tested[0]}.{tested[1]}, the newest release "
                 "that suffice was tested with."
@@ -137,11 +133,16 @@ def untested_notes(model: Any) -> tuple[str, ...]:
     return tuple(notes)
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    """The major and the minor number."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
 def _parts_of(model: Any) -> Iterator[Any]:
     waiting = [unbanded(model)]
     while waiting:
         wrappers, steps, core = unwrap(waiting.pop())
         yield from (*wrappers, core)
-        yield from lazy("pipelines.parts.every_step")(steps) if steps else ()
+        yield from lazy("pipelines.walk.every_step")(steps) if steps else ()
         if is_a(core, "AdaBoostClassifier", "BaseBagging", "VotingClassifier", "VotingRegressor"):
             waiting += core.estimators_

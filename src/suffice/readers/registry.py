@@ -16,7 +16,7 @@ from suffice.models.network import Network
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.models.vote import Vote
-from suffice.readers.cutoffs import Banded, Grading, is_linear, is_plain_sum
+from suffice.readers.cutoffs import Banded, Cutoffs, is_linear, is_plain_sum
 from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.interface import (
     Interface,
@@ -39,9 +39,8 @@ from suffice.readers.pullback import pull_back
 from suffice.readers.scikit import committees, estimators
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.selfcheck import SelfCheck
-from suffice.readers.step import Trials
 from suffice.readers.table import lazy, listed_class, reader_of
-from suffice.readers.transforms import accepted_values, identity_transforms
+from suffice.readers.transforms import Trials, accepted_values, identity_transforms
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import stated_set
 from suffice.schema.table import Schema
@@ -72,8 +71,9 @@ def interface_of(model: Any) -> Interface:
     if steps:
         names, width = estimators.columns_of(steps[0][1])
         levels = lazy("pipelines.levels.known_levels")(steps, inner)
-        inner = replace(inner, names=names, width=width, levels=levels)
-        inner = replace(inner, wants_categoricals=False, respell=str)
+        inner = replace(
+            inner, names=names, width=width, levels=levels, wants_categoricals=False, respell=str
+        )
     named = inner.names is not None
     score = estimators.score_of(model, inner.one_output and not inner.classes, named)
     return replace(inner, call=Predict(model.predict, named), score=score)
@@ -182,6 +182,7 @@ def _is_foreign(model: Any) -> bool:
 
 
 def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
+    """The inputs of the core estimator, once the pipeline's steps have transformed them."""
     for part in (*parts.wrappers, parts.core):
         require_library_predict(part, listed_class(part))
     if not parts.steps:
@@ -202,17 +203,17 @@ def _read(
     given = inputs, black_box, banded
     rescaled = any(reader_of(wrapper).rescale for wrapper in parts.wrappers)
 
-    def grading(cuts: Floats) -> Grading | Threshold | None:
-        return parts.grading(None if banded is None else Grading.of(banded, cuts))
+    def cutoffs(cuts: Floats) -> Cutoffs | Threshold | None:
+        return parts.cutoffs(None if banded is None else Cutoffs.of(banded, cuts))
 
-    own = grading(np.array(() if banded is None else banded.cuts))
-    if isinstance(own, Grading) and own.probed and inputs.trials:
+    own = cutoffs(np.array(() if banded is None else banded.cuts))
+    if isinstance(own, Cutoffs) and own.probed and inputs.trials:
         inputs.trials.tried.update(dict.fromkeys(range(n_columns), np.empty(0)))
     if reader.network is None or (reader.has_trees and reader.has_trees(parts.core)):
         ensemble = _read_trees(parts, inputs, depth=0)
 
         def vote_at(cuts: Floats) -> Vote:
-            found = grading(cuts)
+            found = cutoffs(cuts)
             assert found is not None
             return found.on_trees(ensemble).vote
 
@@ -228,7 +229,7 @@ def _read(
     network = replace(network, additive=not rescaled and is_linear(network))
 
     def network_at(cuts: Floats) -> Network:
-        found = grading(cuts)
+        found = cutoffs(cuts)
         assert found is not None
         return replace(found.on_network(network), network_at=_Recut(network_at, *given))
 
@@ -262,22 +263,20 @@ def _read_trees(parts: Unwrapped, inputs: Inputs, depth: int) -> Ensemble:
         if depth == MAX_NESTING:
             raise too_deep()
         nested = unwrap(member)
-        ensemble, grading = _read_trees(nested, given, depth + 1), nested.grading()
-        return grading.on_trees(ensemble) if grading else ensemble
+        ensemble, cutoffs = _read_trees(nested, given, depth + 1), nested.cutoffs()
+        return cutoffs.on_trees(ensemble) if cutoffs else ensemble
 
     model, inputs = parts.core, _reaching_core(parts, inputs)
     reader = reader_of(model)
     if reader.trees or reader.committee:
         require_known_parameters(model)
     if reader.trees:
-        ensemble = reader.trees(model, inputs)
-    elif reader.committee:
-        ensemble = reader.committee(model, inputs, read_member)
-    elif depth:
+        return reader.trees(model, inputs)
+    if reader.committee:
+        return reader.committee(model, inputs, read_member)
+    if depth:
         raise UnreadableError(f"its member {type(model).__name__} is not made of trees")
-    else:
-        raise UnreadableError("there is no reader for this kind of model")
-    return ensemble
+    raise UnreadableError("there is no reader for this kind of model")
 
 
 def _as_form(ensemble: Ensemble, n_columns: int) -> Trees:

@@ -7,18 +7,14 @@ from typing import Any, NamedTuple
 
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
-from suffice.readers import catboost, ebm, lightgbm, scorecard, xgboost
-from suffice.readers.cutoffs import Grading
+from suffice.readers import catboost, ebm, lightgbm, xgboost
+from suffice.readers.cutoffs import Cutoffs
 from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.interface import Interface, package_of
 from suffice.readers.onnx import session
 from suffice.readers.onnx import trees as onnx_trees
-from suffice.readers.scikit import committees, networks, wrappers
-from suffice.readers.scikit import trees as boosting
-from suffice.readers.scikit import trees as forests
-from suffice.readers.scikit import wrappers as rescaling
-from suffice.readers.step import FittedStep
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.scikit import committees, networks, trees, wrappers
+from suffice.readers.transforms import ColumnTransform, FittedStep
 
 
 class Reader(NamedTuple):
@@ -36,7 +32,7 @@ class Reader(NamedTuple):
     """For a wrapper, the model that it holds."""
     steps: Callable[[Any], list[tuple[str, Any]]] | None = None
     """For a wrapper, the named transformers that it runs before that model."""
-    rescale: Callable[[Any, Grading | None], Grading] | None = None
+    rescale: Callable[[Any, Cutoffs | None], Cutoffs] | None = None
     """For a wrapper that changes the score, the classes in terms of the score that it is given."""
     step: Callable[[FittedStep], list[ColumnTransform]] | None = None
     """For a pipeline's transformer. Not for its subclasses, which may transform otherwise."""
@@ -91,26 +87,24 @@ _READERS = {
         interface=session.interface_of,
     ),
     "onnxruntime.InferenceSession": Reader(network=session.refuse, interface=session.interface_of),
-    "torch.Module": Reader(
-        network=lazy("pytorch.module.read"), interface=lazy("pytorch.module.interface_of")
-    ),
-    "sklearn.DecisionTreeClassifier": Reader(forests.read_forest),
-    "sklearn.RandomForestClassifier": Reader(forests.read_forest),
-    "sklearn.ExtraTreesClassifier": Reader(forests.read_forest),
-    "sklearn.GradientBoostingClassifier": Reader(boosting.read_gradient_boosting),
-    "sklearn.HistGradientBoostingClassifier": Reader(boosting.read_histogram_boosting),
+    "torch.Module": Reader(network=lazy("pytorch.read"), interface=lazy("pytorch.interface_of")),
+    "sklearn.DecisionTreeClassifier": Reader(trees.read_forest),
+    "sklearn.RandomForestClassifier": Reader(trees.read_forest),
+    "sklearn.ExtraTreesClassifier": Reader(trees.read_forest),
+    "sklearn.GradientBoostingClassifier": Reader(trees.read_gradient_boosting),
+    "sklearn.HistGradientBoostingClassifier": Reader(trees.read_histogram_boosting),
     "sklearn.AdaBoostClassifier": Reader(committee=committees.read_adaboost),
     "sklearn.BaggingClassifier": Reader(committee=committees.read_bagging),
     "sklearn.VotingClassifier": Reader(committee=committees.read_voting),
     "sklearn.LinearClassifierMixin": Reader(network=networks.read_linear),
     "sklearn.BaseSVC": Reader(network=networks.read_svm),
     "sklearn.MLPClassifier": Reader(network=networks.read_mlp),
-    "sklearn.IsolationForest": Reader(forests.read_isolation_forest),
-    "sklearn.DecisionTreeRegressor": Reader(forests.read_forest),
-    "sklearn.RandomForestRegressor": Reader(forests.read_forest),
-    "sklearn.ExtraTreesRegressor": Reader(forests.read_forest),
-    "sklearn.GradientBoostingRegressor": Reader(boosting.read_gradient_boosting),
-    "sklearn.HistGradientBoostingRegressor": Reader(boosting.read_histogram_boosting),
+    "sklearn.IsolationForest": Reader(trees.read_isolation_forest),
+    "sklearn.DecisionTreeRegressor": Reader(trees.read_forest),
+    "sklearn.RandomForestRegressor": Reader(trees.read_forest),
+    "sklearn.ExtraTreesRegressor": Reader(trees.read_forest),
+    "sklearn.GradientBoostingRegressor": Reader(trees.read_gradient_boosting),
+    "sklearn.HistGradientBoostingRegressor": Reader(trees.read_histogram_boosting),
     "sklearn.AdaBoostRegressor": Reader(committees.refuse_median),
     "sklearn.BaggingRegressor": Reader(committee=committees.read_bagged_regressors),
     "sklearn.VotingRegressor": Reader(committee=committees.read_voting_regressors),
@@ -124,19 +118,21 @@ _READERS = {
     "sklearn.MLPRegressor": Reader(network=networks.read_mlp),
     "sklearn.Pipeline": _PIPELINE,
     "imblearn.Pipeline": _PIPELINE,
-    "optbinning.Scorecard": Reader(inside=scorecard.estimator, steps=scorecard.steps),
+    "optbinning.Scorecard": Reader(
+        inside=wrappers.scorecard_estimator, steps=wrappers.scorecard_steps
+    ),
     "suffice.ScorecardBinning": _TABULATED,
     "suffice.Columnwise": Reader(step=lazy("pipelines.tabulated.read_declared")),
     "sklearn.FrozenEstimator": Reader(inside=attrgetter("estimator")),
     "sklearn.BaseSearchCV": Reader(inside=wrappers.best_estimator),
     "sklearn.BaseThresholdClassifier": Reader(inside=wrappers.thresholded),
     "sklearn.CalibratedClassifierCV": Reader(
-        rescaling.refuse_calibration,
-        inside=rescaling.calibrated_model,
-        rescale=rescaling.before_calibration,
+        wrappers.refuse_calibration,
+        inside=wrappers.calibrated_model,
+        rescale=wrappers.before_calibration,
     ),
     "sklearn.TransformedTargetRegressor": Reader(
-        inside=rescaling.transformed_regressor, rescale=rescaling.before_inverse
+        inside=wrappers.transformed_regressor, rescale=wrappers.before_inverse
     ),
     "sklearn.OneHotEncoder": Reader(step=lazy("pipelines.transformers.read_one_hot")),
     "sklearn.OrdinalEncoder": Reader(step=lazy("pipelines.transformers.read_ordinal")),

@@ -1,4 +1,8 @@
-"""How each input of an estimator follows from one of the user's columns."""
+"""How each input of an estimator follows from one of the user's columns.
+
+A pipeline is read as a `ColumnTransform` for each of its outputs: a piecewise monotone function of
+one column. The reader of a step takes a `FittedStep`, and composes its inputs with what it does.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +22,14 @@ from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import is_missing, plain
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
+from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
+
+IF_COLUMNWISE = "If it treats each column alone, wrap it in suffice.columnwise"
+PRESENT = ValueSet.between(-np.inf, np.inf)
+MISSING = ~PRESENT
+IN_RANGE = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
 
 
 def _unchanged(values: Floats) -> Floats:
@@ -97,7 +107,7 @@ class ColumnTransform:
     def then(
         self, function: Callable[[Floats], ArrayLike], breaks: Sequence[float] = ()
     ) -> ColumnTransform:
-        """Followed by a function that is monotone on each piece that `breaks` top."""
+        """Followed by a function that is monotone between `breaks`, each the end of a piece."""
         before = self.apply
 
         def apply(values: Floats) -> Floats:
@@ -120,7 +130,7 @@ class ColumnTransform:
         """Levels, or numbers, turned into `codes`; those that it lacks become `other`."""
         if self.levels is not None:
             table = np.array([*(codes.get(level, other) for level in self.levels), missing])
-            return self.then(lambda found: table[np.where(np.isnan(found), -1, found).astype(int)])
+            return self.then(partial(look_up_codes, table))
         known = sorted(level for level in codes if is_number(level))
         values = np.full(2 * len(known) + 1, other, dtype=np.float64)
         values[1::2] = [codes[level] for level in known]
@@ -162,6 +172,49 @@ class ColumnTransform:
         return replace(self, breaks=tuple(sorted({*self.breaks, *breaks}))) if breaks else self
 
 
+@dataclass(frozen=True)
+class Trials:
+    """The values at which a user's own steps are run, by column."""
+
+    stated: Mapping[int, ValueSet] = field(default_factory=dict)
+    """The user's domain. Where it is small, all of it is tried."""
+    tried: dict[int, Floats] = field(default_factory=dict)
+
+    def record(self, column: int, values: Floats) -> None:
+        """Behind several steps, only the values that each was run on count."""
+        self.tried[column] = np.intersect1d(self.tried.get(column, values), values)
+
+
+@dataclass(frozen=True)
+class FittedStep:
+    step: Any
+    transforms: Sequence[ColumnTransform]
+    """Its inputs."""
+    dtypes: Sequence[Any]
+    """The dtype of each output, as the step really gave it: that is the dtype it computes in."""
+    accepted: dict[int, ValueSet]
+    """By column, what the steps so far take. The whole pipeline shares it."""
+    sample: Any = None
+    """A few rows as it takes them."""
+    output: Any = None
+    """What it makes of those."""
+    data: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    """The user's coded rows, before any pipeline."""
+    trials: Trials = field(default_factory=Trials)
+
+    def require(self, transform: ColumnTransform, allowed: ValueSet) -> None:
+        """Notes that the step refuses the values that put `transform` outside `allowed`."""
+        self._narrow(transform.column, transform.preimage(allowed))
+
+    def require_finite(self, before: ColumnTransform, after: ColumnTransform) -> None:
+        """Notes that what follows refuses a number that overflowed or became undefined."""
+        self._narrow(before.column, after.preimage(IN_RANGE) | before.preimage(MISSING))
+
+    def _narrow(self, column: int, values: ValueSet) -> None:
+        if not (~values).empty:
+            self.accepted[column] = values & self.accepted.get(column, values)
+
+
 def identity_transforms(schema: Schema) -> list[ColumnTransform]:
     """The inputs of a model that takes the user's columns as they are."""
     sparse = isinstance(schema.container, ArrayContainer) and schema.container.sparse
@@ -183,6 +236,11 @@ def accepted_values(transforms: Iterable[ColumnTransform]) -> dict[int, ValueSet
     return accepted
 
 
+def look_up_codes(table: Floats, codes: Floats) -> Floats:
+    """The entry for each code. The last entry is that of a missing value."""
+    return table[np.where(np.isnan(codes), -1, codes).astype(np.int64)]
+
+
 def edges_of(low: float, high: float) -> tuple[float, float]:
     """The two breaks that set the closed interval apart from what lies below and above it."""
     return math.nextafter(low, -math.inf), high
@@ -195,3 +253,9 @@ def levels_in(categories: NDArray[Any]) -> list[Any]:
 
 def is_number(value: Any) -> bool:
     return isinstance(value, (numbers.Real, np.bool_)) and not math.isnan(value)
+
+
+def number_type(dtype: Any) -> np.dtype[Any]:
+    """The NumPy dtype of the numbers in a column; Python's own count as float64."""
+    plain = getattr(dtype, "numpy_dtype", dtype)
+    return plain if isinstance(plain, np.dtype) and plain.kind in "fiub" else np.dtype(np.float64)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, SOFTMAX, Vote
 from suffice.readers import interface
-from suffice.readers.cuts import cut_where
+from suffice.readers.cutoffs import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
@@ -154,7 +154,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     check_size(int(sizes.sum()), int(trees[0]["tree_param"]["size_leaf_vector"]))
 
     splits = _splits(trees, sizes)
-    base, link = _ask_objective(learner)
+    base, link = _base_and_link(learner)
     first_score = np.array(gbtree["tree_info"][: len(trees)], dtype=np.int64)
     values = _leaf_values(trees, splits)
     outer = learner["gradient_booster"]
@@ -268,7 +268,7 @@ def _leaf_values(trees: Sequence[Json], splits: Splits) -> NDArray[np.float32]:
     return np.concatenate(vectors).astype(np.float32)
 
 
-def _ask_objective(learner: Json) -> tuple[NDArray[np.float32], Any]:
+def _base_and_link(learner: Json) -> tuple[NDArray[np.float32], Any]:
     """The base margins and the link, from a booster without trees.
 
     Their last bits depend on the platform's `logf` and `expf`, so XGBoost works them out itself.

@@ -1,4 +1,7 @@
-"""One column: what it can hold, and how its values are coded."""
+"""One column, as a two-way map between the user's values and float64 codes.
+
+A column is immutable. To code a value that its type cannot hold, make a widened one.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,7 @@ from suffice.errors import InputError, unknown
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import is_missing
 from suffice.schema import dates
+from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 
 Kind: TypeAlias = Literal["number", "integer", "boolean", "category"]
@@ -47,8 +51,8 @@ class Column:
     unread: bool = False
     """The model never reads this category, so every value has code 0 (see `holding`)."""
     step: str | None = None
-    """What its type says of its values (see `typed`): "level" for a category in order, what parts
-    its dates, such as "day", or "decimal"."""
+    """What lies between neighbouring values, if its type tells (see `typed`): "level" for ordered
+    categories, a unit such as "day" for dates, or "decimal" for decimal numbers."""
     digits: tuple[int, int] | None = None
     """If its decimals have a fixed width: how many digits in all, and how many after the point."""
 
@@ -81,6 +85,8 @@ class Column:
         levels, step = dates.calendar(self.levels)
         return replace(self, levels=tuple(levels), step=step)
 
+    # What kind of values it has.
+
     @property
     def whole(self) -> bool:
         """Whether the coded values are whole numbers."""
@@ -102,6 +108,11 @@ class Column:
         declared = self.step is not None or getattr(self.dtype, "ordered", False)
         return self.kind != "category" or bool(declared)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether coding rounds a float64."""
+        return self.kind == "number" and self.storage.itemsize < 8
+
     @cached_property
     def unit(self) -> float:
         """How many days one step of dates has, on average; 1 for any other column."""
@@ -118,6 +129,8 @@ class Column:
             return dtype
         return np.dtype(np.int64 if self.whole else np.float64)
 
+    # Which codes it can hold.
+
     @cached_property
     def extent(self) -> tuple[float, float]:
         """The least and the greatest finite coded value."""
@@ -132,6 +145,11 @@ class Column:
         if self.digits is not None:
             largest = float(self.floor(10.0 ** (self.digits[0] - self.digits[1]) * (1 - 1e-15)))
         return -largest, largest
+
+    @property
+    def float32_extent(self) -> tuple[float, float]:
+        """The part of `extent` that libraries accept, since many compute in float32."""
+        return max(self.extent[0], -FLOAT32_MAX), min(self.extent[1], FLOAT32_MAX)
 
     def floor(self, values: ArrayLike) -> Floats:
         """The greatest value that the column's type holds at or below each of `values`."""
@@ -169,6 +187,8 @@ class Column:
         lows, highs = lows[np.append(True, apart)], highs[np.append(apart, True)]
         return ValueSet(tuple(zip(lows.tolist(), highs.tolist(), strict=True)), values.missing)
 
+    # From values to codes.
+
     def code(self, value: Any) -> float:
         """One value, coded. Raises `MisfitError` if the column must be widened to hold it."""
         if self.kind == "category":
@@ -198,54 +218,13 @@ class Column:
         blank = self.code(None) if (positions < 0).any() else np.nan
         return np.array([*map(self.code, distinct.tolist()), blank])[positions]
 
-    def value(self, code: float) -> Any:
-        """The plain Python value of a code; None where it is missing."""
-        if math.isnan(code) or (self.unread and not self.levels):
-            return None
-        if self.kind == "category":
-            return self.levels[int(code)]
-        return _PYTHON_TYPES[self.kind](code)
-
-    def decode(self, codes: Floats) -> Any:
-        """Coded values as an array of the column's dtype."""
-        if self.kind == "category":
-            positions = np.where(np.isnan(codes) | (not self.levels), -1, codes).astype(np.int64)
-            if not isinstance(self.dtype, pd.CategoricalDtype):
-                return self._level_array.take(positions)
-            if self.unread:
-                return pd.Categorical([self.value(0)] * len(codes), dtype=self.dtype)
-            return pd.Categorical.from_codes(positions, dtype=self.dtype)
-        if self.step == "decimal":
-            cells = [None if c != c else self._decimal(c) for c in codes.tolist()]
-            if self.dtype != np.dtype(object):
-                return pd.array(cells, dtype=self.dtype)
-            return np.where(np.isnan(codes), self.blank, np.array(cells, dtype=object))
-        if self.dtype == np.dtype(object):
-            return np.array([self.blank if c != c else self.value(c) for c in codes], dtype=object)
-        if isinstance(self.dtype, np.dtype):
-            return codes.astype(self.dtype)
-        return pd.array(codes, dtype="Float64").astype(self.dtype)
-
-    def widened(self, values: Iterable[Any], by_model: bool = False) -> Column:
-        """A column that also holds `values`. Codes keep their meaning, but for those of dates."""
-        misfits = [value for value in values if not self._fits(value)]
-        if not misfits:
-            return self
-        if self.dated:
-            more = replace(self, levels=tuple(sorted({*self.levels, *map(self.level, misfits)})))
-            return more if self.step == dates.KNOWN else more.on_calendar()
-        if self.kind == "category":
-            self._refuse_codes([] if by_model else misfits)
-            return self._with_levels((*self.levels, *dict.fromkeys(misfits)))
-        if all(map(is_missing, misfits)):
-            return replace(self, dtype=np.dtype(np.float64))
-        if self.kind == "boolean":
-            raise InputError(
-                f"Column {self.name!r} holds booleans, but got {misfits[0]!r}. Pass True or False."
-            )
-        if self.step == "decimal":
-            return replace(self, dtype=np.dtype(object), digits=None)
-        return replace(self, kind="number", dtype=np.dtype(np.float64))
+    def holds(self, value: Any) -> bool:
+        """Whether the value can be coded without widening the column."""
+        try:
+            self.code(value)
+        except MisfitError:
+            return False
+        return True
 
     def level(self, value: Any) -> Any:
         """A value as the column spells it: a date may be given as text, or in another type."""
@@ -270,81 +249,10 @@ class Column:
             )
         return ValueSet.between(float(first), float(last))
 
-    def ends(self, span: tuple[float, float]) -> tuple[Any, Any]:
-        """The values at the ends of a range of codes. An infinity stays."""
-        low, high = (end if math.isinf(end) else self.value(end) for end in span)
-        return low, high
-
-    def stated(self, given: Any) -> Any:
-        """A list of values, or `(low, high)`. Two values that have no order are a list."""
-        if not isinstance(given, tuple):
-            return list(map(self.level, given))
-        in_order = self.kind == "category" and self.ordered
-        if not in_order and not all(isinstance(end, numbers.Real) for end in given):
-            return list(given)
-        return tuple(
-            far if is_missing(end) or end == far else self.level(end)
-            for end, far in zip(given, (-math.inf, math.inf), strict=True)
-        )
-
-    def lacking(self, stated: Any) -> list[Any]:
-        """The listed values that it cannot hold; for a range of dates, the furthest steps."""
-        if not isinstance(stated, tuple):
-            return [value for value in stated if not self._fits(value)]
-        if not self.dated or self.step == dates.KNOWN:
-            return []
-        ends = [end for end in stated if end not in (-math.inf, math.inf)]
-        if all(self.levels[0] <= end <= self.levels[-1] for end in ends):
-            return []
-        levels, step = dates.calendar(self.levels, ends)
-        if step == dates.KNOWN:
-            raise InputError(
-                f"The range of column {self.name!r} has over {dates.MAX_STEPS:,} steps. Narrow "
-                "it, or leave an end open to stop where the data does."
-            )
-        return self.lacking([levels[0], levels[-1]])
-
-    def holding(self, value: Any) -> Column:
-        """This category as one that the model never reads, with `value` for its only code."""
-        if not isinstance(value, Hashable):
-            raise _not_scalar(self.name)
-        held = replace(self._with_levels(() if is_missing(value) else (value,)), unread=True)
-        listed = self.dtype.categories if isinstance(self.dtype, pd.CategoricalDtype) else ()
-        keeps_dtype = 0 < len(listed) <= _FEW_LEVELS and (not held.levels or value in listed)
-        return replace(held, dtype=self.dtype) if keeps_dtype else held
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether coding rounds a float64."""
-        return self.kind == "number" and self.storage.itemsize < 8
-
-    def _with_levels(self, levels: tuple[Any, ...]) -> Column:
-        return replace(self, levels=levels, dtype=dtype_holding(self.dtype, levels))
-
     def _rank(self, level: Any) -> float:
-        if is_missing(level) or not self._fits(level):
+        if is_missing(level) or not self.holds(level):
             raise unknown(f"value of {self.name!r}:", level, self.levels)
         return self.code(level)
-
-    def _decimal(self, code: float) -> Decimal:
-        return Decimal(repr(code) if self.digits is None else f"{code:.{max(0, self.digits[1])}f}")
-
-    def _refuse_codes(self, values: list[Any]) -> None:
-        """A booster would take a number for the code of a level, and we for a new level."""
-        code = next((value for value in values if isinstance(value, numbers.Real)), None)
-        named = self.levels and all(isinstance(level, str) for level in self.levels)
-        if code is not None and named and isinstance(self.dtype, pd.CategoricalDtype):
-            raise InputError(
-                f"Column {self.name!r} holds names such as {self.levels[0]!r}, but got the number "
-                f"{code!r}. Pass the name of the category, not its code."
-            )
-
-    def _fits(self, value: Any) -> bool:
-        try:
-            self.code(value)
-        except MisfitError:
-            return False
-        return True
 
     def _level_code(self, value: Any) -> float:
         try:
@@ -377,12 +285,95 @@ class Column:
     def _codes(self) -> dict[Any, float]:
         return {level: float(code) for code, level in enumerate(self.levels)}
 
+    # From codes to values.
+
+    def value(self, code: float) -> Any:
+        """The plain Python value of a code; None where it is missing."""
+        if math.isnan(code) or (self.unread and not self.levels):
+            return None
+        if self.kind == "category":
+            return self.levels[int(code)]
+        return _PYTHON_TYPES[self.kind](code)
+
+    def decode(self, codes: Floats) -> Any:
+        """Coded values as an array of the column's dtype."""
+        if self.kind == "category":
+            positions = np.where(np.isnan(codes) | (not self.levels), -1, codes).astype(np.int64)
+            if not isinstance(self.dtype, pd.CategoricalDtype):
+                return self._level_array.take(positions)
+            if self.unread:
+                return pd.Categorical([self.value(0)] * len(codes), dtype=self.dtype)
+            return pd.Categorical.from_codes(positions, dtype=self.dtype)
+        if self.step == "decimal":
+            cells = [None if c != c else self._decimal(c) for c in codes.tolist()]
+            if self.dtype != np.dtype(object):
+                return pd.array(cells, dtype=self.dtype)
+            return np.where(np.isnan(codes), self.blank, np.array(cells, dtype=object))
+        if self.dtype == np.dtype(object):
+            return np.array([self.blank if c != c else self.value(c) for c in codes], dtype=object)
+        if isinstance(self.dtype, np.dtype):
+            return codes.astype(self.dtype)
+        return pd.array(codes, dtype="Float64").astype(self.dtype)
+
+    def ends(self, span: tuple[float, float]) -> tuple[Any, Any]:
+        """The values at the ends of a range of codes. An infinity stays."""
+        low, high = (end if math.isinf(end) else self.value(end) for end in span)
+        return low, high
+
+    def _decimal(self, code: float) -> Decimal:
+        return Decimal(repr(code) if self.digits is None else f"{code:.{max(0, self.digits[1])}f}")
+
     @cached_property
     def _level_array(self) -> Any:
         """The levels and then the missing value, so that position -1 decodes to missing."""
         blank = self.blank if self.dtype == np.dtype(object) else None
         values = pd.Series([*self.levels, blank], dtype=self.dtype)
         return values.to_numpy() if isinstance(self.dtype, np.dtype) else values.array
+
+    # Columns that hold other values.
+
+    def widened(self, values: Iterable[Any], by_model: bool = False) -> Column:
+        """A column that also holds `values`. Codes keep their meaning, but for those of dates."""
+        misfits = [value for value in values if not self.holds(value)]
+        if not misfits:
+            return self
+        if self.dated:
+            more = replace(self, levels=tuple(sorted({*self.levels, *map(self.level, misfits)})))
+            return more if self.step == dates.KNOWN else more.on_calendar()
+        if self.kind == "category":
+            self._refuse_codes([] if by_model else misfits)
+            return self._with_levels((*self.levels, *dict.fromkeys(misfits)))
+        if all(map(is_missing, misfits)):
+            return replace(self, dtype=np.dtype(np.float64))
+        if self.kind == "boolean":
+            raise InputError(
+                f"Column {self.name!r} holds booleans, but got {misfits[0]!r}. Pass True or False."
+            )
+        if self.step == "decimal":
+            return replace(self, dtype=np.dtype(object), digits=None)
+        return replace(self, kind="number", dtype=np.dtype(np.float64))
+
+    def holding(self, value: Any) -> Column:
+        """This category as one that the model never reads, with `value` for its only code."""
+        if not isinstance(value, Hashable):
+            raise _not_scalar(self.name)
+        held = replace(self._with_levels(() if is_missing(value) else (value,)), unread=True)
+        listed = self.dtype.categories if isinstance(self.dtype, pd.CategoricalDtype) else ()
+        keeps_dtype = 0 < len(listed) <= _FEW_LEVELS and (not held.levels or value in listed)
+        return replace(held, dtype=self.dtype) if keeps_dtype else held
+
+    def _with_levels(self, levels: tuple[Any, ...]) -> Column:
+        return replace(self, levels=levels, dtype=dtype_holding(self.dtype, levels))
+
+    def _refuse_codes(self, values: list[Any]) -> None:
+        """Numbers among named levels are ambiguous: a booster would read them as codes."""
+        code = next((value for value in values if isinstance(value, numbers.Real)), None)
+        named = self.levels and all(isinstance(level, str) for level in self.levels)
+        if code is not None and named and isinstance(self.dtype, pd.CategoricalDtype):
+            raise InputError(
+                f"Column {self.name!r} holds names such as {self.levels[0]!r}, but got the number "
+                f"{code!r}. Pass the name of the category, not its code."
+            )
 
 
 def dtype_holding(dtype: Any, levels: Sequence[Any]) -> Any:

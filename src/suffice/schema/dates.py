@@ -76,7 +76,7 @@ def calendar(values: Sequence[Any], ends: Sequence[Any] = ()) -> tuple[list[Any]
     each "midnight". Where there would be too many steps, nothing is added.
     """
     with suppress(OverflowError, ValueError):  # Beyond the years that pandas can count.
-        if filled := _steps(sorted(values), min([*values, *ends]), max([*values, *ends])):
+        if filled := _steps_between(sorted(values), min([*values, *ends]), max([*values, *ends])):
             return sorted({*values, *filled[0]}), filled[1]
     return sorted(set(values)), KNOWN
 
@@ -86,31 +86,42 @@ def days_between(first: Any, last: Any) -> float:
     return float(span.total_seconds() / _DAY.total_seconds())
 
 
-def _steps(values: list[Any], low: Any, high: Any) -> tuple[list[Any], str] | None:
+def _steps_between(values: list[Any], low: Any, high: Any) -> tuple[list[Any], str] | None:
+    """The coarsest grid from `low` to `high` that the sorted values lie on, and its step."""
     example = values[0]
     if isinstance(example, pd.Period):
         few = high.ordinal - low.ordinal < MAX_STEPS
         return (list(pd.period_range(low, high)), "period") if few else None
-    zone, is_duration = getattr(example, "tzinfo", None), isinstance(example, datetime.timedelta)
-    # Days are counted by the clock on the wall, and a duration as the date that far from 1970.
-    clock = pd.TimedeltaIndex([*values, low, high]) + _EPOCH if is_duration else None
-    if clock is None:
-        clock = pd.DatetimeIndex(pd.to_datetime([*values, low, high], utc=zone is not None))
-        clock = clock if zone is None else clock.tz_convert(zone).tz_localize(None)
-    own, start, stop = clock[:-2], clock[-2], clock[-1]
-    # One or two dates are some weeks apart by chance.
-    longest = _DAY if is_duration or len(own) < 3 else 365 * _DAY
-    tried = [(*step, own) for step in _STEPS if step[2] <= longest]
-    for name, frequency, length, held in [*tried, ("midnight", "D", _DAY, own[:1].normalize())]:
+    times = _wall_times([*values, low, high])
+    observed, (start, stop) = times[: len(values)], times[len(values) :]
+    # Durations have no months, and one or two dates are some weeks apart by chance.
+    longest = _DAY if isinstance(example, datetime.timedelta) or len(values) < 3 else 365 * _DAY
+    candidates = [(*step, observed) for step in _STEPS if step[2] <= longest]
+    candidates.append(("midnight", "D", _DAY, observed[:1].normalize()))
+    for name, frequency, length, required in candidates:
         offset = pd.tseries.frequencies.to_offset(frequency)
-        if (stop - start) / length < MAX_STEPS and offset.is_on_offset(held[0]):
-            first = held[0] - offset * ((held[0] - start) // length + 1)
-            grid = pd.date_range(first, stop, freq=offset)
-            if held.isin(grid).all():
-                grid = grid[grid >= start]
-                moments = grid if zone is None else _in_zone(grid, zone)
-                return _typed(grid - _EPOCH if is_duration else moments, example), name
+        if (stop - start) / length < MAX_STEPS and offset.is_on_offset(required[0]):
+            steps_back = (required[0] - start) // length + 1
+            grid = pd.date_range(required[0] - offset * steps_back, stop, freq=offset)
+            if required.isin(grid).all():
+                return _from_wall_times(grid[grid >= start], example), name
     return None
+
+
+def _wall_times(values: list[Any]) -> pd.DatetimeIndex:
+    """Local times without their zone, so that all days are equal. Durations count from 1970."""
+    if isinstance(values[0], datetime.timedelta):
+        return pd.TimedeltaIndex(values) + _EPOCH
+    zone = getattr(values[0], "tzinfo", None)
+    times = pd.DatetimeIndex(pd.to_datetime(values, utc=zone is not None))
+    return times if zone is None else times.tz_convert(zone).tz_localize(None)
+
+
+def _from_wall_times(times: pd.DatetimeIndex, example: Any) -> list[Any]:
+    if isinstance(example, datetime.timedelta):
+        return _typed(times - _EPOCH, example)
+    zone = getattr(example, "tzinfo", None)
+    return _typed(times if zone is None else _in_zone(times, zone), example)
 
 
 def _in_zone(clock: Any, zone: Any) -> pd.DatetimeIndex:

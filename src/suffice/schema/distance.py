@@ -1,4 +1,4 @@
-"""What it takes to move a row, as recourse measures it."""
+"""The cost of changing a row, which recourse minimises."""
 
 import math
 from dataclasses import dataclass

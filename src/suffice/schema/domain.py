@@ -1,4 +1,4 @@
-"""What "whatever the rest" ranges over."""
+"""The domain of exact questions: the values over which the free features range."""
 
 from __future__ import annotations
 
@@ -53,7 +53,9 @@ class Domain:
         box = tuple(
             stated_set(column, stated[column.name], values)
             if column.name in stated
-            else _taken(column, _default(column, values, unbounded), accepted.get(position), values)
+            else _accepted_part(
+                column, _default(column, values, unbounded), accepted.get(position), values
+            )
             for position, (column, values) in enumerate(zip(schema.columns, data.T, strict=True))
         )
         combinations = {
@@ -227,12 +229,11 @@ def _default(column: Column, observed: Floats, unbounded: bool) -> ValueSet:
         return column.tightened(ValueSet.between(*column.extent) | unusual)
     if unbounded:
         # Tree libraries refuse, or cannot tell apart, numbers beyond float32.
-        low, high = max(column.extent[0], -FLOAT32_MAX), min(column.extent[1], FLOAT32_MAX)
-        return ValueSet.between(low, high) | seen
+        return ValueSet.between(*column.float32_extent) | seen
     return seen
 
 
-def _taken(
+def _accepted_part(
     column: Column, values: ValueSet, accepted: ValueSet | None, observed: Floats
 ) -> ValueSet:
     if accepted is None:

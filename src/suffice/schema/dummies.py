@@ -24,9 +24,10 @@ from suffice.schema.formulas import (
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
+# The part before the last separator: "colour" in "colour_" and in "colour=r".
 _STEM = re.compile(r"(.*\w)[_=:. \[-]+[^_=:. \[-]*")
 _TELLING_OVERLAP = 8
-"""Independent flags that would meet in this many rows are not kept apart by chance."""
+"""Flags count as exclusive if, were they independent, this many rows would have two on."""
 _FLAG = ValueSet.of([0, 1])
 
 
@@ -36,7 +37,7 @@ class Dummies(NamedTuple):
     name: str
     positions: tuple[int, ...]
     complete: bool
-    """Whether each level has a column, so that a row with none on has a gap."""
+    """Whether each level has a column, so that a row with none on has a missing value."""
 
     def kept_from(self, row: Floats) -> Constraint | None:
         """What a change of the row must obey; None if the row has no one level to start from."""
@@ -62,7 +63,7 @@ def ungrouped_dummies(schema: Schema, features: Features, data: Floats) -> tuple
         name: tuple(map(schema.position, names))
         for name, names in dummy_groups(schema, data, grouped).items()
     }
-    # A table's categories are all coded alike, so one with no level dropped speaks for the others.
+    # A table's categories are all coded alike, so if one has no level dropped, none has.
     complete = any(data[:, at].any(axis=1).all() for at in found.values())
     return tuple(Dummies(name, at, complete) for name, at in found.items())
 

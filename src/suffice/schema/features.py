@@ -1,4 +1,4 @@
-"""The things that a reason is made of, by name and by index."""
+"""The units that a reason is made of, features or a tree's tests, by name and by index."""
 
 from __future__ import annotations
 

@@ -14,19 +14,19 @@ from suffice.schema.column import Column
 from suffice.schema.table import Schema
 
 _DIGITS = 4
-"""A column with no steps of its own moves by this many digits of its spread."""
+"""If the data shows no step, a column moves in this many significant digits of its spread."""
 _FINEST_SHARE, _CENTS = 1e-6, 2
 """Decimals beyond the cents, and finer than this share of the spread, are not steps."""
 _MOST_PLACES = 300
 _LAST_BITS = 8
-_MOST = 0.6
+_MAJORITY = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stepped(Column):
     """A column of floats that holds only the multiples of a step, and the row's own value.
 
-    Searches and the checker ask a column what it holds, so they keep to the steps unawares.
+    Searches and the checker ask a column what it holds, so they need not know of steps.
     """
 
     per_unit: float
@@ -124,7 +124,7 @@ def steps_per_unit(column: Column, values: Floats, spread: float) -> float:
         if fits.all():
             return _coarsest(multiples, places)
         is_usual = fits.sum() >= max(2, len(fits) - 1) or (
-            fits.sum() > 2 and rows[fits].sum() >= _MOST * rows.sum()
+            fits.sum() > 2 and rows[fits].sum() >= _MAJORITY * rows.sum()
         )
         if of_most is None and is_usual:
             of_most = _coarsest(multiples[fits], places)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,8 @@ from scipy.sparse import issparse
 
 from suffice.errors import InputError, listed, unknown
 from suffice.runtime.arrays import Floats
+from suffice.runtime.scalars import is_missing
+from suffice.schema import dates
 from suffice.schema.column import Column
 from suffice.schema.containers import (
     ArrayContainer,
@@ -201,11 +204,11 @@ class Schema:
 
     def stated(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Ranges and lists of values by column, as the columns spell them."""
-        return {name: self.columns[self.position(name)].stated(x) for name, x in given.items()}
+        return {n: _stated(self.columns[self.position(n)], x) for n, x in given.items()}
 
     def lacking(self, stated: Mapping[str, Any]) -> dict[str, list[Any]]:
         """By column, what it must be widened to hold for those ranges and lists."""
-        return {name: self.columns[self.position(name)].lacking(x) for name, x in stated.items()}
+        return {n: _lacking(self.columns[self.position(n)], x) for n, x in stated.items()}
 
     @cached_property
     def _whole_positions(self) -> list[int]:
@@ -218,7 +221,7 @@ class Schema:
 
     @cached_property
     def _all_float64(self) -> bool:
-        """Then a value is its own code, which spares a quick question much of its time."""
+        """Then each value is its own code, which is a fast path for coding one row."""
         return all(c.kind == "number" and c.storage == np.float64 for c in self.columns)
 
     def _by_label(self, labels: list[Any], values: list[Any]) -> list[Any]:
@@ -257,3 +260,34 @@ class Schema:
                 f"Give one for each of {listed(self.names)}."
             )
         return list(values)
+
+
+def _stated(column: Column, given: Any) -> Any:
+    """A list of values, or `(low, high)`. Two values that have no order are a list."""
+    if not isinstance(given, tuple):
+        return list(map(column.level, given))
+    in_order = column.kind == "category" and column.ordered
+    if not in_order and not all(isinstance(end, numbers.Real) for end in given):
+        return list(given)
+    return tuple(
+        far if is_missing(end) or end == far else column.level(end)
+        for end, far in zip(given, (-math.inf, math.inf), strict=True)
+    )
+
+
+def _lacking(column: Column, stated: Any) -> list[Any]:
+    """The listed values that it cannot hold; for a range of dates, the furthest steps."""
+    if not isinstance(stated, tuple):
+        return [value for value in stated if not column.holds(value)]
+    if not column.dated or column.step == dates.KNOWN:
+        return []
+    ends = [end for end in stated if end not in (-math.inf, math.inf)]
+    if all(column.levels[0] <= end <= column.levels[-1] for end in ends):
+        return []
+    levels, step = dates.calendar(column.levels, ends)
+    if step == dates.KNOWN:
+        raise InputError(
+            f"The range of column {column.name!r} has over {dates.MAX_STEPS:,} steps. Narrow "
+            "it, or leave an end open to stop where the data does."
+        )
+    return _lacking(column, [levels[0], levels[-1]])

@@ -13,14 +13,14 @@ from suffice.readers.interface import UnreadableError
 from suffice.readers.onnx.graph import (
     ARITHMETIC,
     DTYPES,
+    FLOATS,
     RESHAPING,
     Graph,
     attributes_of,
     for_each_value,
     require_known_node,
 )
-from suffice.readers.step import FittedStep
-from suffice.readers.transforms import ColumnTransform, accepted_values, edges_of
+from suffice.readers.transforms import ColumnTransform, FittedStep, accepted_values, edges_of
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
 from suffice.schema.valueset import ValueSet
@@ -30,7 +30,6 @@ PREPARING = (
     *("OneHotEncoder", "LabelEncoder", "Imputer", "Where"),
 )
 """The operators that are read here, and are no part of a network's layers."""
-_FLOATS = (np.float32, np.float64)
 _UNKNOWN = -1.0
 _BLANKS = ("nan", "None", "<NA>")
 """What onnxruntime makes of a missing value where it expects text."""
@@ -118,9 +117,7 @@ class _ColumnTracer:
         if traced.dtype is str:
             return traced.each(_as_text)
         traced = traced.each(ColumnTransform.numeric)
-        return (
-            traced if traced.dtype in _FLOATS else traced.each(partial(self._whole, traced.dtype))
-        )
+        return traced if traced.dtype in FLOATS else traced.each(partial(self._whole, traced.dtype))
 
     def _output(self, node: Any) -> Traced:
         kind, given = node.op_type, attributes_of(node)
@@ -161,7 +158,7 @@ class _ColumnTracer:
             return traced
         if str in (dtype, traced.dtype):
             raise UnreadableError("it casts between numbers and text")
-        if dtype not in _FLOATS:
+        if dtype not in FLOATS:
             return _rounded(traced).each(partial(self._whole, dtype))._replace(dtype=dtype)
         return _rounded(_numbers(traced))._replace(dtype=dtype)
 
@@ -236,7 +233,7 @@ def _numbers(traced: Traced) -> Traced:
     """Refuse what only an encoder can take."""
     if traced.dtype is str:
         raise UnreadableError("it computes with text")
-    if traced.dtype not in _FLOATS and not all(cell.affine for cell in traced.cells.ravel()):
+    if traced.dtype not in FLOATS and not all(cell.affine for cell in traced.cells.ravel()):
         raise UnreadableError("it cuts a column down to whole numbers, and computes with them")
     return traced
 
@@ -258,7 +255,7 @@ def _rounded(traced: Traced) -> Traced:
 
 def _combined(kind: str, traced: Traced, left: Any, right: Any) -> Traced:
     constant, operation = right if left is None else left, ARITHMETIC[kind]
-    if traced.dtype not in _FLOATS or not np.isfinite(constant).all():
+    if traced.dtype not in FLOATS or not np.isfinite(constant).all():
         raise UnreadableError(f"its {kind} is not of finite floats")
     if (kind == "Div" and left is not None) or (kind in ("Mul", "Div") and not constant.all()):
         raise UnreadableError(f"its {kind} is by zero or by a value that varies")
@@ -282,7 +279,7 @@ def _scaled(traced: Traced, given: dict[str, Any]) -> Traced:
 
 
 def _imputed(traced: Traced, given: dict[str, Any]) -> Traced:
-    kind = "float" if traced.dtype in _FLOATS else "int64"
+    kind = "float" if traced.dtype in FLOATS else "int64"
     marker = float(given.get(f"replaced_value_{kind}", 0))
 
     def filled(cell: ColumnTransform, fill: float) -> ColumnTransform:

@@ -13,6 +13,7 @@ from suffice.runtime.arrays import Floats
 
 DTYPES: dict[int, Any] = {1: np.float32, 6: np.int32, 7: np.int64, 8: str, 11: np.float64}
 """By ONNX's numbers for them, the element types that are read."""
+FLOATS = (np.float32, np.float64)
 RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 _ATTRIBUTES = {

@@ -24,8 +24,7 @@ from suffice.readers.onnx.graph import (
     for_each_value,
     require_known_node,
 )
-from suffice.readers.onnx.outputs import Probabilities, gives_labels, second_of_a_pair
-from suffice.readers.onnx.session import Inference
+from suffice.readers.onnx.session import Inference, Probabilities, gives_labels, second_of_a_pair
 from suffice.runtime.arrays import Floats
 
 

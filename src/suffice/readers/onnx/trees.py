@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
-from suffice.readers.cuts import cut_where
+from suffice.readers.cutoffs import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
@@ -24,18 +24,17 @@ from suffice.readers.onnx.columns import trace
 from suffice.readers.onnx.graph import (
     ARITHMETIC,
     DTYPES,
+    FLOATS,
     RESHAPING,
     Graph,
     attributes_of,
     require_known_node,
 )
-from suffice.readers.onnx.outputs import gives_labels
-from suffice.readers.onnx.session import Inference
+from suffice.readers.onnx.session import Inference, gives_labels
 from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
-_FLOATS = (np.float32, np.float64)
 _MODES = (
     b"LEAF",
     b"BRANCH_LEQ",
@@ -132,7 +131,7 @@ def _behind_ending(graph: Graph, name: str) -> tuple[Any, list[Link]]:
 
 def _monotone_step(graph: Graph, node: Any) -> Link:
     kind, constants = node.op_type, [graph.stored(name) for name in node.input]
-    if kind == "Cast" and (dtype := DTYPES.get(attributes_of(node)["to"])) in _FLOATS:
+    if kind == "Cast" and (dtype := DTYPES.get(attributes_of(node)["to"])) in FLOATS:
         return lambda values: values.astype(dtype)
     if kind == "Div" and constants[1] is None:
         raise UnreadableError("it divides by the sum of its trees")

@@ -10,68 +10,15 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from suffice.readers.functions import is_identity
 from suffice.readers.interface import Interface, package_of
 from suffice.readers.pipelines.declared import Columnwise
-from suffice.readers.pipelines.parts import branches_of, in_sequence
 from suffice.readers.pipelines.transformers import filled_inputs
+from suffice.readers.pipelines.walk import branches_of, in_sequence
 from suffice.readers.scikit.estimators import columns_of
-from suffice.readers.scorecard import ScorecardBinning
+from suffice.readers.scikit.wrappers import ScorecardBinning
 from suffice.readers.table import is_tabulated
 from suffice.readers.transforms import levels_in
 from suffice.runtime.scalars import is_missing, plain
 
-# JOINED
-# Where category_encoders, feature-engine and optbinning keep the levels that their steps know.
-
-
-class KnownColumns(NamedTuple):
-    """By the name of a step's input."""
-
-    levels: Mapping[Any, Iterable[Any]]
-    replaced: Iterable[Any] | None
-    """The inputs whose values do not come out again under the same name. None for all."""
-    fills: Mapping[Any, Any]
-    """What it puts in place of the missing or rare values of the others."""
-
-
-def known_columns(step: Any) -> KnownColumns:
-    """For a step that the table of readers lists for one of these libraries."""
-    package, name = package_of(type(step)), type(step).__name__
-    if package == "category_encoders":
-        encoder = step.encoder_list[0] if name == "SummaryEncoder" else step
-        return KnownColumns(_encoded_levels(encoder), step.cols, {})
-    if package == "optbinning":
-        return KnownColumns(_binned_levels(step), None, {})
-    levels = getattr(step, "encoder_dict_", {})
-    if name == "RareLabelEncoder":
-        return KnownColumns(levels, (), dict.fromkeys(levels, step.replace_with))
-    if name == "CategoricalImputer" and step.imputation_method == "missing":
-        return KnownColumns({}, (), step.imputer_dict_)
-    keeps = name in ("CategoricalImputer", "AddMissingIndicator", "DropFeatures")
-    return KnownColumns(levels, () if keeps else step.variables_, {})
-
-
-def _encoded_levels(encoder: Any) -> dict[Any, list[Any]]:
-    # Most hold an ordinal encoder, and key their own mapping by its codes.
-    mapping = (getattr(encoder, "ordinal_encoder", None) or encoder).mapping
-    if not isinstance(mapping, Mapping):
-        mapping = {entry["col"]: entry["mapping"] for entry in mapping}
-    levels = {name: list(getattr(table, "index", table)) for name, table in mapping.items()}
-    for name, groups in getattr(encoder, "min_group_lumping_", {}).items():
-        made_up = set(groups.values())
-        levels[name] = [*(level for level in levels[name] if level not in made_up), *groups]
-    return levels
-
-
-def _binned_levels(process: Any) -> dict[Any, list[Any]]:
-    binnings = {name: process.get_binned_variable(name) for name in process.get_support(names=True)}
-    return {
-        name: [level for group in binning.splits for level in group]
-        for name, binning in binnings.items()
-        if getattr(binning, "dtype", None) == "categorical"
-    }
-
-
-# JOINED
-# The categories that a pipeline's encoders and model know, traced back to the user's columns.
+_Found = dict[int | str, dict[Any, None]]
 
 
 class _Origin(NamedTuple):
@@ -83,7 +30,6 @@ class _Origin(NamedTuple):
 
 _Origins = dict[int, _Origin]
 """For the columns of a table that still hold the user's own values, whose they are."""
-_Found = dict[int | str, dict[Any, None]]
 
 
 def known_levels(steps: Sequence[Any], core: Interface) -> dict[str | int, tuple[Any, ...]]:
@@ -136,7 +82,7 @@ def _trace(steps: Any, origins: _Origins, found: _Found) -> _Origins:
 
 
 def _through_tabulated(step: Any, origins: _Origins, found: _Found) -> _Origins:
-    known, kept = known_columns(step), {}
+    known, kept = _known_columns(step), {}
     names = getattr(step, "feature_names_in_", None)
     for position, origin in origins.items():
         name = origin.name if names is None else names[position]
@@ -194,3 +140,51 @@ def _through(step: Any, origins: _Origins) -> _Origins:
 
 def _taken(origins: _Origins, inputs: Sequence[int]) -> _Origins:
     return {new: origins[old] for new, old in enumerate(inputs) if old in origins}
+
+
+class _KnownColumns(NamedTuple):
+    """What a step of category_encoders, feature-engine or optbinning knows, by input name."""
+
+    levels: Mapping[Any, Iterable[Any]]
+    replaced: Iterable[Any] | None
+    """The inputs whose values do not come out again under the same name. None for all."""
+    fills: Mapping[Any, Any]
+    """What it puts in place of the missing or rare values of the others."""
+
+
+def _known_columns(step: Any) -> _KnownColumns:
+    """For a step that the table of readers lists for one of these libraries."""
+    package, name = package_of(type(step)), type(step).__name__
+    if package == "category_encoders":
+        encoder = step.encoder_list[0] if name == "SummaryEncoder" else step
+        return _KnownColumns(_encoded_levels(encoder), step.cols, {})
+    if package == "optbinning":
+        return _KnownColumns(_binned_levels(step), None, {})
+    levels = getattr(step, "encoder_dict_", {})
+    if name == "RareLabelEncoder":
+        return _KnownColumns(levels, (), dict.fromkeys(levels, step.replace_with))
+    if name == "CategoricalImputer" and step.imputation_method == "missing":
+        return _KnownColumns({}, (), step.imputer_dict_)
+    keeps = name in ("CategoricalImputer", "AddMissingIndicator", "DropFeatures")
+    return _KnownColumns(levels, () if keeps else step.variables_, {})
+
+
+def _encoded_levels(encoder: Any) -> dict[Any, list[Any]]:
+    # Most hold an ordinal encoder, and key their own mapping by its codes.
+    mapping = (getattr(encoder, "ordinal_encoder", None) or encoder).mapping
+    if not isinstance(mapping, Mapping):
+        mapping = {entry["col"]: entry["mapping"] for entry in mapping}
+    levels = {name: list(getattr(table, "index", table)) for name, table in mapping.items()}
+    for name, groups in getattr(encoder, "min_group_lumping_", {}).items():
+        made_up = set(groups.values())
+        levels[name] = [*(level for level in levels[name] if level not in made_up), *groups]
+    return levels
+
+
+def _binned_levels(process: Any) -> dict[Any, list[Any]]:
+    binnings = {name: process.get_binned_variable(name) for name in process.get_support(names=True)}
+    return {
+        name: [level for group in binning.splits for level in group]
+        for name, binning in binnings.items()
+        if getattr(binning, "dtype", None) == "categorical"
+    }

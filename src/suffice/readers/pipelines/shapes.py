@@ -1,4 +1,8 @@
-"""Finds the pieces of a function of one numeric column, from its values at chosen points."""
+"""Finds the monotone pieces of a function of one numeric column, by sampling it.
+
+It is sampled on and beside every constant that its step holds, and each jump or turn
+between two samples is then located by bisection.
+"""
 
 import inspect
 import sys
@@ -14,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from suffice.readers.interface import UnreadableError
+from suffice.readers.interface import UnreadableError, package_of
 from suffice.readers.preimages import Function
 from suffice.readers.transforms import ColumnTransform, edges_of, is_number
 from suffice.runtime.arrays import Bools, Floats
@@ -30,6 +34,18 @@ _MOST_JUMPS = 2048
 _MOST_TURNS = 64
 _MOST_ROUNDS = 128
 _STRAIGHT = 8 * np.finfo(np.float64).eps
+
+_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "pandas",
+    "sklearn",
+    "category_encoders",
+    "feature_engine",
+    "optbinning",
+    "suffice",
+)
+"""Their code is not searched for constants: what they learn, they keep in attributes."""
 
 
 def first_points(transform: ColumnTransform, constants: Floats, observed: Floats) -> Floats:
@@ -56,7 +72,7 @@ def first_points(transform: ColumnTransform, constants: Floats, observed: Floats
     return np.unique(column.floor(np.clip(points, *column.extent))) + 0.0
 
 
-class Graph(NamedTuple):
+class SampledFunction(NamedTuple):
     """What is known of one output of a step. A *gap* lies between two neighbouring points."""
 
     before: ColumnTransform
@@ -70,15 +86,15 @@ class Graph(NamedTuple):
 
     def transform(self, missing: float) -> ColumnTransform:
         """Raises `UnreadableError` unless the output is monotone on each of a few pieces."""
-        graph = self
+        sampled = self
         for _ in range(_MOST_ROUNDS):
-            jumps = graph._wide & ~graph._level & ~graph._copied
+            jumps = sampled._wide & ~sampled._flat & ~sampled._copied
             if not jumps.any():
-                return graph._tabulated(missing)
+                return sampled._tabulated(missing)
             if jumps.sum() > _MOST_JUMPS:
                 break
-            graph = graph._refined(jumps)
-        return graph._monotone(missing)
+            sampled = sampled._refined(jumps)
+        return sampled._monotone(missing)
 
     @property
     def _wide(self) -> Bools:
@@ -86,16 +102,16 @@ class Graph(NamedTuple):
         return _after(self.before.source, self.points[:-1]) < self.points[1:]
 
     @property
-    def _level(self) -> Bools:
+    def _flat(self) -> Bools:
         return same(self.values[:-1], self.values[1:])
 
     @property
     def _copied(self) -> Bools:
         """The gaps over which the output is the input, and not constant."""
         same = (self.values == self.before.apply(self.points)) & self.numbers
-        return np.asarray(same[:-1] & same[1:] & ~self._level)
+        return np.asarray(same[:-1] & same[1:] & ~self._flat)
 
-    def _refined(self, gaps: Bools) -> "Graph":
+    def _refined(self, gaps: Bools) -> "SampledFunction":
         column, low, high = self.before.source, self.points[:-1][gaps], self.points[1:][gaps]
         ways = int(np.clip(_PROBES_PER_CALL // len(low), 2, _MOST_WAYS))
         # Zero is a point, so no gap spans it and the width cannot overflow.
@@ -136,20 +152,20 @@ class Graph(NamedTuple):
             outputs[present] = self.function(found[present])
             return outputs
 
-        graph = self
+        sampled = self
         for _ in range(_MOST_ROUNDS if self.numbers else 0):
-            low, high = graph.values[:-1], graph.values[1:]
+            low, high = sampled.values[:-1], sampled.values[1:]
             ends = np.isnan(low) != np.isnan(high)
             moving = np.flatnonzero((low < high) | (low > high))
             turns = np.flatnonzero(np.diff((low < high)[moving]))
             if len(turns) + ends.sum() > _MOST_TURNS:
                 break
             ends[moving[turns]] = ends[moving[turns + 1]] = True
-            if not (ends & graph._wide).any():
-                breaks = tuple(np.union1d(graph.points[:-1][ends], self.before.breaks).tolist())
-                affine = not breaks and graph._is_straight()
+            if not (ends & sampled._wide).any():
+                breaks = tuple(np.union1d(sampled.points[:-1][ends], self.before.breaks).tolist())
+                affine = not breaks and sampled._is_straight()
                 return replace(self.before, apply=apply, breaks=breaks, affine=affine)
-            graph = graph._refined(ends & graph._wide)
+            sampled = sampled._refined(ends & sampled._wide)
         raise UnreadableError(
             f"what it makes of column {self.before.source.name!r} is not monotone on each of a "
             "few pieces"
@@ -181,25 +197,11 @@ def _interleaved(at_points: Floats | Bools, at_gaps: Floats | Bools) -> Floats:
     return both
 
 
-# JOINED
-# The numbers that a fitted step holds: its edges, caps, markers and levels are among them.
-
-
-_LIBRARIES = (
-    "numpy",
-    "scipy",
-    "pandas",
-    "sklearn",
-    "category_encoders",
-    "feature_engine",
-    "optbinning",
-    "suffice",
-)
-"""Their code is not searched: what they learn, they keep in attributes."""
-
-
 def constants_by_input(step: Any, names: Collection[str]) -> dict[str, Floats]:
-    """What is stored under the name of an input counts for it alone; the rest counts for all."""
+    """The numbers that a fitted step holds, among which are its edges, caps and markers.
+
+    What is stored under the name of an input counts for it alone; the rest counts for all.
+    """
     found: dict[str | None, list[Any]] = defaultdict(list)
     # Holding what was seen keeps its id from being used again.
     seen: dict[tuple[str | None, int], Any] = {}
@@ -261,5 +263,5 @@ def _in_code(held: FunctionType | MethodType | CodeType | partial[Any]) -> Itera
 
 
 def _is_users(code: Any) -> bool:
-    package = str(code.__module__).partition(".")[0]
+    package = package_of(code)
     return package not in _LIBRARIES and package not in sys.stdlib_module_names

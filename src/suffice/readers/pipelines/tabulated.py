@@ -4,23 +4,35 @@ Each input is varied in turn, with the others as in the data's first row. A cate
 whole. A number is tried on and beside each constant that the step holds, and jumps are bisected.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from suffice.errors import InputError, listed
+from suffice.errors import InputError, listed, summary
 from suffice.readers.interface import UnreadableError
-from suffice.readers.pipelines.probing import MixingError, RefusedRowsError, StepProbe
-from suffice.readers.pipelines.shapes import Graph, constants_by_input, first_points
-from suffice.readers.step import IN_RANGE, MISSING, PRESENT, FittedStep
-from suffice.readers.transforms import ColumnTransform
+from suffice.readers.pipelines.shapes import SampledFunction, constants_by_input, first_points
+from suffice.readers.transforms import (
+    IN_RANGE,
+    MISSING,
+    PRESENT,
+    ColumnTransform,
+    FittedStep,
+    look_up_codes,
+    number_type,
+)
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.threads import blocks
+from suffice.schema.column import Column, dtype_holding
+from suffice.schema.containers import open_table
 from suffice.schema.floats import same
 from suffice.schema.valueset import ValueSet
 
@@ -31,12 +43,14 @@ _MOST_CELLS = 50_000_000
 _CELLS_PER_CALL = 4_000_000
 _FEW_VALUES, _MOST_VALUES = 1024, 200_000
 
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal")
+
 
 def read_declared(fitted: FittedStep) -> list[ColumnTransform]:
     """A step under `suffice.columnwise`."""
     try:
         return read_tabulated(fitted, declared=True)
-    except MixingError as error:
+    except _MixingError as error:
         raise InputError(
             f"The {type(fitted.step.step).__name__} is marked as columnwise, but {error}. Take "
             "suffice.columnwise off it, to explain the model as a black box."
@@ -49,7 +63,7 @@ def read_tabulated(fitted: FittedStep, declared: bool = False) -> list[ColumnTra
         raise UnreadableError("it is given a sparse matrix")
     if getattr(fitted.step, "composite_cols", None):
         raise UnreadableError("its composite_cols mix columns")
-    probe = StepProbe(fitted)
+    probe = _StepProbe(fitted)
     rows = _inputs_of(fitted, fitted.data[:: 1 + len(fitted.data) // _CHECKED_ROWS])
     found = probe(rows)
     for part in (slice(1), slice(len(rows) // 2, None)):
@@ -78,7 +92,7 @@ class _Sweep:
     def __init__(
         self,
         fitted: FittedStep,
-        probe: StepProbe,
+        probe: _StepProbe,
         position: int,
         row: Floats,
         at_row: Floats,
@@ -97,7 +111,7 @@ class _Sweep:
             if declared:
                 points = np.union1d(points, _small_domain(fitted, transform))
         self._n_present = len(points)
-        self.points = np.append(points, [np.nan] * (column.widened([None]) is column))
+        self.points = np.append(points, [np.nan] * column.holds(None))
         self.inputs, self._where = np.unique(transform.apply(self.points), return_inverse=True)
         if len(self.inputs) * len(at_row) > _MOST_CELLS:
             raise UnreadableError(f"column {column.name!r} has too many values to tabulate")
@@ -129,9 +143,13 @@ class _Sweep:
         transform = replace(transform, blank=self._probe.blanks.get(output, np.nan))
         if self._finite:
             table = np.append(values[:n], missing)
-            return replace(transform, apply=partial(_looked_up, table), breaks=(0.0,), affine=True)
+            return replace(
+                transform, apply=partial(look_up_codes, table), breaks=(0.0,), affine=True
+            )
         function = partial(self.at, output=output)
-        return Graph(transform, function, numbers, self.points[:n], values[:n]).transform(missing)
+        return SampledFunction(transform, function, numbers, self.points[:n], values[:n]).transform(
+            missing
+        )
 
     def drawn(self, rng: np.random.Generator) -> Floats:
         """Values of the column that the step takes: the data's, those tried, and fresh ones."""
@@ -169,7 +187,7 @@ class _Sweep:
         for allowed in (_EVERYTHING, PRESENT, IN_RANGE | MISSING, IN_RANGE):
             try:
                 return allowed, self._outputs(inputs, allowed)
-            except RefusedRowsError as error:
+            except _RefusedRowsError as error:
                 refusal = error
         raise UnreadableError(f"on some numbers in column {self.input.source.name!r}, {refusal}")
 
@@ -177,7 +195,7 @@ class _Sweep:
         """Isolates by halving the inputs at which the step fails, and fills in the others."""
         try:
             values[:] = self._outputs(inputs)
-        except RefusedRowsError:
+        except _RefusedRowsError:
             if len(inputs) == 1:
                 yield inputs[0]
                 return
@@ -200,38 +218,34 @@ def _small_domain(fitted: FittedStep, transform: ColumnTransform) -> Floats:
     return np.asarray(values[np.isfinite(values)])
 
 
-def _looked_up(table: Floats, codes: Floats) -> Floats:
-    return table[np.where(np.isnan(codes), -1, codes).astype(np.int64)]
-
-
 def _inputs_of(fitted: FittedStep, rows: Floats) -> Floats:
     return np.column_stack([x.apply(rows[:, x.column]) for x in fitted.transforms])
 
 
-def _run_together(probe: StepProbe, sweeps: list[_Sweep]) -> list[Floats | None]:
+def _run_together(probe: _StepProbe, sweeps: list[_Sweep]) -> list[Floats | None]:
     """Each sweep's outputs from one call, as calls are costly; None if that is too much to ask."""
     ends = np.cumsum([len(sweep.inputs) for sweep in sweeps])
     if ends[-1] * max(len(sweeps), len(probe.names)) <= _CELLS_PER_CALL:
-        with suppress(RefusedRowsError):
+        with suppress(_RefusedRowsError):
             found = probe(np.vstack([sweep.rows(sweep.inputs) for sweep in sweeps]))
             return [*np.split(found, ends[:-1])]
     return [None] * len(sweeps)
 
 
-def _drivers(probe: StepProbe, sweeps: list[_Sweep]) -> list[_Sweep]:
+def _drivers(probe: _StepProbe, sweeps: list[_Sweep]) -> list[_Sweep]:
     """The input of each output. Any will do for one that is constant."""
     drivers = []
     for output, name in enumerate(probe.names):
         driving = [sweep for sweep in sweeps if output in sweep.driven]
         if len(driving) > 1:
             inputs = listed([sweep.input.name for sweep in driving])
-            raise MixingError(f"it mixes columns: its output {name!r} depends on {inputs}")
+            raise _MixingError(f"it mixes columns: its output {name!r} depends on {inputs}")
         drivers.append((driving or sweeps)[0])
     return drivers
 
 
 def _compare_on_mixed_rows(
-    probe: StepProbe,
+    probe: _StepProbe,
     sweeps: list[_Sweep],
     drivers: list[_Sweep],
     outputs: list[ColumnTransform],
@@ -259,14 +273,87 @@ def _compare_on_mixed_rows(
         if same(sweep.at(drawn[sweep][first], output), found[first, output]).all():
             column = sweep.input.source.name
             raise UnreadableError(f"what it makes of column {column!r} has too fine a pattern")
-        raise MixingError(f"it mixes columns: its output {name!r} depends on several together")
+        raise _MixingError(f"it mixes columns: its output {name!r} depends on several together")
 
 
-def _require_same_in_any_batch(probe: StepProbe, rows: Floats, in_batch: Floats) -> None:
+def _require_same_in_any_batch(probe: _StepProbe, rows: Floats, in_batch: Floats) -> None:
     """But for rounding: a matrix product's varies with the batch, yet its fault is to mix."""
     sizes = np.where(np.isfinite(in_batch), np.abs(in_batch), 0).max(axis=0)
     close = np.isclose(probe(rows), in_batch, 0, _ROUNDING * sizes, equal_nan=True)
     differing = ~close.all(axis=0)
     if differing.any():
         name = probe.names[int(differing.argmax())]
-        raise MixingError(f"its output {name!r} for one row depends on the other rows of the batch")
+        raise _MixingError(
+            f"its output {name!r} for one row depends on the other rows of the batch"
+        )
+
+
+class _RefusedRowsError(UnreadableError):
+    """The step's `transform` raised an error."""
+
+
+class _MixingError(UnreadableError):
+    """An output of the step is no function of one input."""
+
+
+class _StepProbe:
+    """A step as a function from coded inputs to coded outputs, coded as by `ColumnTransform`."""
+
+    def __init__(self, fitted: FittedStep) -> None:
+        self._step, self._inputs = fitted.step, fitted.transforms
+        frame, self._container = open_table(fitted.sample)
+        self.input_names = list(frame.columns)
+        outputs = open_table(fitted.output)[0]
+        self.names = list(outputs.columns)
+        self.levels = [_first_levels(values) for _, values in outputs.items()]
+        """For each output that is a category, the codes of its levels so far."""
+        self.blanks: dict[int, Any] = {}
+        """How outputs spell a missing category."""
+
+    def __call__(self, rows: Floats) -> Floats:
+        columns = map(_decoded, self._inputs, rows.T)
+        table = self._container.build(dict(zip(self.input_names, columns, strict=True)))
+        try:
+            with np.errstate(all="ignore"):
+                found = self._step.transform(table)
+        except Exception as error:
+            raise _RefusedRowsError(f"its transform failed ({summary(error)})") from error
+        frame = open_table(found)[0]
+        if list(frame.columns) != self.names or len(frame) != len(rows):
+            raise _MixingError("the shape of its output depends on the rows of the batch")
+        return np.column_stack([self._coded(j, x) for j, (_, x) in enumerate(frame.items())])
+
+    def _coded(self, output: int, values: pd.Series[Any]) -> Floats:
+        codes = self.levels[output]
+        if codes is None:
+            if _first_levels(values) is not None and values.notna().any():
+                raise UnreadableError(f"its output {self.names[output]!r} mixes numbers and text")
+            return values.to_numpy(dtype=np.float64, na_value=np.nan)
+        positions, distinct = pd.factorize(values)
+        if (positions < 0).any():
+            self.blanks[output] = values.iloc[int(positions.argmin())]
+        known = [codes.setdefault(level, len(codes)) for level in distinct.tolist()]
+        return np.array([*known, np.nan])[positions]
+
+
+def _first_levels(values: pd.Series[Any]) -> dict[Any, int] | None:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return {level: code for code, level in enumerate(values.dtype.categories.tolist())}
+    return None if pd.api.types.infer_dtype(values, skipna=True) in _NUMBERS else {}
+
+
+def _decoded(transform: ColumnTransform, values: Floats) -> Any:
+    """An input as the step receives it. Its dtype was seen on a few rows, and may have to widen."""
+    dtype, blank = transform.dtype, transform.blank
+    if transform.levels is not None:
+        levels = transform.levels
+        return Column("", "category", dtype_holding(dtype, levels), levels, blank).decode(values)
+    if transform.is_direct and transform.source.step == "decimal" and dtype.kind == "O":
+        return replace(transform.source, dtype=dtype, blank=blank).decode(values)
+    kind = transform.source.kind if transform.is_direct else "number"
+    if dtype.kind in "iub":
+        held = values if isinstance(dtype, np.dtype) else values[~np.isnan(values)]
+        with np.errstate(invalid="ignore"):
+            fits = (held.astype(number_type(dtype)) == held).all()
+        dtype = dtype if fits else np.dtype(np.float64)
+    return Column("", kind, dtype, (), blank).decode(values)

@@ -1,4 +1,8 @@
-"""One-hot, ordinal and target encoders, and the discretiser."""
+"""scikit-learn's encoders, discretiser, imputers and scalers, each as functions of one column.
+
+Encoders and imputers are read from their fitted attributes. Scalers and other monotone transformers
+are evaluated by their own `transform`, so that they round as they really do.
+"""
 
 import copy
 import math
@@ -14,14 +18,25 @@ from sklearn.preprocessing import OneHotEncoder
 
 from suffice.readers.interface import UnreadableError
 from suffice.readers.preimages import Function
-from suffice.readers.step import PRESENT, FittedStep, number_type
-from suffice.readers.transforms import ColumnTransform, edges_of, is_number, levels_in
+from suffice.readers.transforms import (
+    PRESENT,
+    ColumnTransform,
+    FittedStep,
+    edges_of,
+    is_number,
+    levels_in,
+    number_type,
+)
 from suffice.runtime import internals
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.scalars import is_missing
 from suffice.schema.valueset import ValueSet
 
 _UNKNOWN = -1.0
+
+_BY_COLUMN = ("mean_", "center_", "scale_", "min_", "lambdas_", "quantiles_")
+"""The fitted arrays that `transform` reads, whose last axis runs over the inputs."""
+_ABOUT_THE_TABLE = ("feature_names_in_", internals.OUTPUT_CONFIG)
 
 
 def read_one_hot(fitted: FittedStep) -> list[ColumnTransform]:
@@ -125,16 +140,14 @@ def _comparable(level: Any) -> Any:
     return math.nan if _is_nan(level) else level
 
 
-# JOINED
-# The simple imputer and the missing indicator.
-
-
 def read_imputer(fitted: FittedStep) -> list[ColumnTransform]:
     step = fitted.step
     transforms = fitted.transforms
     if not (fitted.dtypes[0] == np.dtype(object) or step.statistics_.dtype == object):
         transforms = [replace(transform.numeric(), blank=np.nan) for transform in transforms]
-    gaps = [_Gaps(fitted, transform, number_type(fitted.dtypes[0])) for transform in transforms]
+    gaps = [
+        _MissingValues(fitted, transform, number_type(fitted.dtypes[0])) for transform in transforms
+    ]
     outputs = [
         gaps[position].filled(step.statistics_[position]) for position in filled_inputs(step)
     ]
@@ -145,7 +158,7 @@ def read_imputer(fitted: FittedStep) -> list[ColumnTransform]:
 
 def read_indicator(fitted: FittedStep) -> list[ColumnTransform]:
     step = fitted.step
-    gaps = [_Gaps(fitted, each, number_type(each.dtype)) for each in fitted.transforms]
+    gaps = [_MissingValues(fitted, each, number_type(each.dtype)) for each in fitted.transforms]
     if step.error_on_new:
         for position in np.setdiff1d(np.arange(len(gaps)), step.features_):
             fitted.require(gaps[position].indicator(), ValueSet.point(0.0))
@@ -161,7 +174,7 @@ def filled_inputs(imputer: Any) -> list[int]:
     ]
 
 
-class _Gaps:
+class _MissingValues:
     """The values of one input that a step counts as missing."""
 
     def __init__(
@@ -211,15 +224,6 @@ class _Gaps:
 
     def _find(self, values: Floats) -> Bools:
         return np.asarray(np.isnan(values) if self._takes_blanks else values == self._marker)
-
-
-# JOINED
-# Scalers and other monotone transformers, evaluated by their own `transform`.
-
-
-_BY_COLUMN = ("mean_", "center_", "scale_", "min_", "lambdas_", "quantiles_")
-"""The fitted arrays that `transform` reads, whose last axis runs over the inputs."""
-_ABOUT_THE_TABLE = ("feature_names_in_", internals.OUTPUT_CONFIG)
 
 
 def read_scaler(fitted: FittedStep) -> list[ColumnTransform]:

@@ -3,28 +3,40 @@
 A few real rows go along, since only running a step tells its output's dtypes and container.
 """
 
+from __future__ import annotations
+
 import copy
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import FeatureUnion, Pipeline
 
 from suffice.errors import summary
 from suffice.readers.ensemble import is_arrow
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known_parameters
 from suffice.readers.pipelines.declared import Columnwise
-from suffice.readers.pipelines.parts import Branch, branches_of, in_sequence
-from suffice.readers.step import IF_COLUMNWISE, FittedStep, Trials, number_type
+from suffice.readers.scikit.wrappers import is_idle
 from suffice.readers.table import listed_class, reader_of
-from suffice.readers.transforms import ColumnTransform, accepted_values
+from suffice.readers.transforms import (
+    IF_COLUMNWISE,
+    ColumnTransform,
+    FittedStep,
+    Trials,
+    accepted_values,
+    number_type,
+)
 from suffice.runtime import internals
 from suffice.runtime.arrays import Floats
+from suffice.runtime.internals import branch_inputs
 from suffice.schema.containers import is_table, open_table
 from suffice.schema.valueset import ValueSet
 
@@ -172,3 +184,50 @@ def _stored_in(table: Any, transform: ColumnTransform) -> ColumnTransform:
     else:
         blank = transform.blank if transform.dtype == np.dtype(object) else math.nan
     return replace(transform, blank=blank, stored=None)
+
+
+class Branch(NamedTuple):
+    name: str
+    step: Any
+    inputs: Sequence[int] | None
+    """None for all of them."""
+    weight: float | None
+
+
+def in_sequence(steps: Any) -> list[Any]:
+    """The transformers that a step, or a list of steps with or without names, runs in turn."""
+    if isinstance(steps, list):
+        unnamed = [step[1] if isinstance(step, tuple) else step for step in steps]
+        return [part for step in unnamed for part in in_sequence(step)]
+    kind = type(steps)
+    if issubclass(kind, Pipeline) and listed_class(steps) is kind:
+        return in_sequence(list(steps.steps))
+    if kind is FrozenEstimator:
+        return in_sequence(steps.estimator)
+    return [] if is_idle(steps) else [steps]
+
+
+def every_step(steps: Any) -> Iterator[Any]:
+    """The transformers among these steps, and those inside them."""
+    for step in in_sequence(steps):
+        yield step
+        if isinstance(step, Columnwise):
+            yield from every_step(step.step)
+        for branch in branches_of(step) or ():
+            yield from every_step(branch.step)
+
+
+def branches_of(step: Any) -> list[Branch] | None:
+    """The parts whose outputs a step puts side by side; None if it is not such a step."""
+    if type(step) is FeatureUnion:
+        parts = [(name, part, None) for name, part in step.transformer_list]
+    elif type(step) is ColumnTransformer:
+        parts = [(name, part, branch_inputs(step, name)) for name, part, _ in step.transformers_]
+    else:
+        return None
+    weights = step.transformer_weights or {}
+    return [
+        Branch(name, part, columns, weights.get(name))
+        for name, part, columns in parts
+        if part != "drop" and (columns is None or len(columns))
+    ]

@@ -117,8 +117,7 @@ def _in_jobs(model: Any, averaged: Ensemble) -> Ensemble:
 
 def read_voting(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
     members = [read(member, inputs) for member in model.estimators_]
-    given = internals.voting_weights(model)
-    weights = np.ones(len(members)) if given is None else np.array(given, dtype=np.float64)
+    weights = _voting_weights(model)
     pairs = list(zip(members, model.estimators_, strict=True))
     if model.voting == "soft":
         return _averaged(members, [_fractions(*pair) for pair in pairs], weights)
@@ -138,9 +137,12 @@ def read_voting_regressors(model: Any, inputs: Inputs, read: ReadMember) -> Ense
             f"it has {_PAIRWISE_FROM} members or more, whose sum depends on the size of the batch"
         )
     members = [read(member, inputs) for member in model.estimators_]
+    return _mean_prediction(members, model.estimators_, _voting_weights(model))
+
+
+def _voting_weights(model: Any) -> Floats:
     given = internals.voting_weights(model)
-    weights = np.ones(len(members)) if given is None else np.array(given, dtype=np.float64)
-    return _mean_prediction(members, model.estimators_, weights)
+    return np.ones(len(model.estimators_)) if given is None else np.array(given, dtype=np.float64)
 
 
 def refuse_median(model: Any, inputs: Inputs) -> Ensemble:

@@ -9,13 +9,10 @@ from suffice.models.form import BlackBox
 from suffice.models.layers import Layer, rounding
 from suffice.models.network import Network, Output
 from suffice.readers.ensemble import Inputs
-from suffice.readers.folding import network_of
+from suffice.readers.folding import LINK_STEPS, network_of
 from suffice.readers.interface import UnreadableError, is_a
 from suffice.readers.known import require_known
 from suffice.runtime import internals
-
-_EXP_STEPS = 16
-"""Ample for the roundings in an exponential."""
 
 
 def read_linear(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
@@ -69,7 +66,7 @@ def read_mlp(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
 
 
 def _output(exponential: bool, dtype: type[np.floating]) -> Output:
-    return Output(np.exp, rounding(dtype, _EXP_STEPS)) if exponential else Output(np.asarray)
+    return Output(np.exp, rounding(dtype, LINK_STEPS)) if exponential else Output(np.asarray)
 
 
 def _dense(matrix: Any) -> Any:

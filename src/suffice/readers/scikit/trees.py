@@ -1,4 +1,4 @@
-"""scikit-learn's decision trees and forests, isolation forests included."""
+"""scikit-learn's decision trees, forests, isolation forests and gradient boosting."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote
-from suffice.readers.cuts import cut_where
+from suffice.readers.cutoffs import cut_where
 from suffice.readers.ensemble import (
     Ensemble,
     Inputs,
@@ -27,60 +27,25 @@ from suffice.runtime.scalars import is_missing
 from suffice.schema.floats import float32_cut
 from suffice.schema.valueset import ValueSet
 
-# JOINED
-# The ordinal encoder that scikit-learn's tree models put before their categorical inputs.
-
-
-def categories_of(model: Any) -> dict[int, list[Any]]:
-    """The categories of each categorical input, in the order of their codes."""
-    preprocessor = internals.category_preprocessor(model)
-    if preprocessor is None:
-        return {}
-    positions = np.flatnonzero(model.is_categorical_).tolist()
-    known = preprocessor.transformers_[0][1].categories_
-    return {position: levels_in(each) for position, each in zip(positions, known, strict=True)}
-
-
-def known_levels(model: Any) -> dict[str | int, tuple[Any, ...]]:
-    return {
-        position: tuple(level for level in categories if not is_missing(level))
-        for position, categories in categories_of(model).items()
-    }
-
-
-def encoded(model: Any, inputs: Inputs) -> dict[int, ColumnTransform]:
-    """The categorical inputs. None has a code of its own; an unseen category counts as missing."""
-    transforms = {}
-    for position, categories in categories_of(model).items():
-        transform = inputs.transforms[position]
-        if is_arrow(inputs.sample) and transform.levels is not None:
-            transform = replace(transform, blank=None)
-        codes = [
-            np.nan if level is not None and is_missing(level) else float(code)
-            for code, level in enumerate(categories)
-        ]
-        transforms[position] = transform.looked_up(categories, codes, np.nan)
-    return transforms
-
-
-# JOINED
-# scikit-learn's decision trees and forests, isolation forests included.
-
-
 _NODE_FIELDS = (
     "left_child right_child feature threshold impurity n_node_samples weighted_n_node_samples "
     "missing_go_to_left split_kind left_cat_bitset"
 )
 _NUMERIC, _BITSET, _HASH = 0, 1, 2  # Values of `split_kind`.
 
+_HISTOGRAM_NODE_FIELDS = (
+    "value count feature_idx num_threshold missing_go_to_left left right gain depth is_leaf "
+    "bin_threshold is_categorical bitset_idx"
+)
+
 
 def read_forest(model: Any, inputs: Inputs) -> Ensemble:
     """The mean of the leaves' class fractions or values, summed in stored order."""
     trees = [member.tree_ for member in getattr(model, "estimators_", [model])]
-    splits = splits_of(trees, categories_of(model))
+    splits = _splits_of(trees, _categories_of(model))
     values = np.concatenate([tree.value[:, 0, :] for tree in trees])
     vote = Vote(values, np.zeros(len(trees), dtype=np.int64), np.zeros(values.shape[1]), CUT)
-    transforms = list((dict(enumerate(inputs.transforms)) | encoded(model, inputs)).values())
+    transforms = list((dict(enumerate(inputs.transforms)) | _encoded(model, inputs)).values())
     if is_a(model, "RegressorMixin"):
         return Ensemble(splits, vote, transforms, {"predict": Quotient(len(trees))})
     vote = vote._replace(rule=ARGMAX, divisor=float(len(trees)))
@@ -90,7 +55,7 @@ def read_forest(model: Any, inputs: Inputs) -> Ensemble:
 def read_isolation_forest(model: Any, inputs: Inputs) -> Ensemble:
     """A row is an outlier, the first class, where the sum of its path lengths is short."""
     trees = [member.tree_ for member in model.estimators_]
-    splits = splits_of(trees, {})
+    splits = _splits_of(trees, {})
     if trees[0].n_features != model.n_features_in_:
         parts = zip(
             model.estimators_features_, np.split(splits.column, splits.roots[1:]), strict=True
@@ -109,7 +74,71 @@ def read_isolation_forest(model: Any, inputs: Inputs) -> Ensemble:
     return Ensemble(splits, vote, inputs.transforms, {"predict": decision})
 
 
-def splits_of(trees: Sequence[Any], categories: Mapping[int, Sequence[Any]]) -> Splits:
+def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
+    start = model.init_
+    dummy = is_a(start, "DummyClassifier", "DummyRegressor")
+    if start != "zero" and not (dummy and start.strategy != "stratified"):
+        raise UnreadableError(f"its init, a {type(start).__name__}, varies from row to row")
+    base = internals.initial_scores(model, np.zeros((1, model.n_features_in_), np.float32))[0]
+    trees = [member.tree_ for member in model.estimators_.ravel()]
+    splits = _splits_of(trees, {})
+    values = model.learning_rate * np.concatenate([tree.value[:, 0, :] for tree in trees])
+    # A margin of exactly 0 goes to the second class.
+    return _boosted(model, splits, values, base, inputs.transforms, cut=np.nextafter(0, -1))
+
+
+def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
+    trees = internals.histogram_trees(model)
+    sizes = np.array([len(tree.nodes) for tree in trees])
+    check_size(int(sizes.sum()))
+    nodes = np.concatenate([tree.nodes for tree in trees])
+    require_known("node field", nodes.dtype.names or (), _HISTOGRAM_NODE_FIELDS)
+    roots, tree_of = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(trees)), sizes)
+    leaf = nodes["is_leaf"] > 0
+    tests = SetSplits(len(nodes))
+    for node in np.flatnonzero(~leaf & (nodes["is_categorical"] > 0)).tolist():
+        bitset = trees[tree_of[node]].raw_left_cat_bitsets[nodes["bitset_idx"][node]]
+        tests.send_left(node, ValueSet.of(set_bits(bitset)))
+    threshold = np.ascontiguousarray(nodes["num_threshold"])
+    splits = Splits(
+        roots=roots,
+        column=np.where(leaf, LEAF, nodes["feature_idx"].astype(np.int64)),
+        left=np.where(leaf, LEAF, roots[tree_of] + nodes["left"]),
+        right=np.where(leaf, LEAF, roots[tree_of] + nodes["right"]),
+        threshold=threshold,
+        missing_left=nodes["missing_go_to_left"] > 0,
+        stated=threshold,
+        set_index=tests.index,
+        sets=tests.sets,
+    )
+    values, base = nodes["value"][:, None].copy(), internals.histogram_baseline(model)
+    first = _encoded(model, inputs)  # Categorical inputs move to the front.
+    rest = [transform for j, transform in enumerate(inputs.transforms) if j not in first]
+    return _boosted(model, splits, values, base, [*first.values(), *rest], cut=0.0)
+
+
+def _boosted(
+    model: Any,
+    splits: Splits,
+    values: Floats,
+    base: Floats,
+    transforms: Sequence[ColumnTransform],
+    cut: float,
+) -> Ensemble:
+    """Each iteration has a tree for each score."""
+    first_score = np.arange(len(splits.roots)) % len(base)
+    vote = Vote(values, first_score, np.array(base, dtype=np.float64), ARGMAX)
+    if len(base) > 1:
+        return Ensemble(splits, vote, transforms)
+    if is_a(model, "RegressorMixin"):
+        link = internals.loss_link(model)
+        predict = Quotient() if is_a(link, "IdentityLink") else link.inverse
+        return Ensemble(splits, vote._replace(rule=CUT), transforms, {"predict": predict})
+    links = {"predict_proba": internals.probability_link(model), "decision_function": np.asarray}
+    return Ensemble(splits, vote._replace(rule=CUT, cuts=np.array([cut])), transforms, links)
+
+
+def _splits_of(trees: Sequence[Any], categories: Mapping[int, Sequence[Any]]) -> Splits:
     """Inputs are rounded to float32, then compared with a float64 threshold."""
     sizes = np.array([tree.node_count for tree in trees])
     check_size(int(sizes.sum()), trees[0].max_n_classes)
@@ -162,75 +191,33 @@ def _odd_hashes(seed: np.uint32, n_codes: int) -> list[int]:
     return np.flatnonzero((mixed ^ mixed >> 16) & 1).tolist()
 
 
-# JOINED
-# scikit-learn's gradient boosting, of the classic and of the histogram kind.
+def known_levels(model: Any) -> dict[str | int, tuple[Any, ...]]:
+    return {
+        position: tuple(level for level in categories if not is_missing(level))
+        for position, categories in _categories_of(model).items()
+    }
 
 
-_NODE_FIELDS_BOOSTING = (
-    "value count feature_idx num_threshold missing_go_to_left left right gain depth is_leaf "
-    "bin_threshold is_categorical bitset_idx"
-)
+def _categories_of(model: Any) -> dict[int, list[Any]]:
+    """For each categorical input, the categories of the model's own encoder, in code order."""
+    preprocessor = internals.category_preprocessor(model)
+    if preprocessor is None:
+        return {}
+    positions = np.flatnonzero(model.is_categorical_).tolist()
+    known = preprocessor.transformers_[0][1].categories_
+    return {position: levels_in(each) for position, each in zip(positions, known, strict=True)}
 
 
-def read_gradient_boosting(model: Any, inputs: Inputs) -> Ensemble:
-    start = model.init_
-    dummy = is_a(start, "DummyClassifier", "DummyRegressor")
-    if start != "zero" and not (dummy and start.strategy != "stratified"):
-        raise UnreadableError(f"its init, a {type(start).__name__}, varies from row to row")
-    base = internals.initial_scores(model, np.zeros((1, model.n_features_in_), np.float32))[0]
-    trees = [member.tree_ for member in model.estimators_.ravel()]
-    splits = splits_of(trees, {})
-    values = model.learning_rate * np.concatenate([tree.value[:, 0, :] for tree in trees])
-    # A margin of exactly 0 goes to the second class.
-    return _boosted(model, splits, values, base, inputs.transforms, cut=np.nextafter(0, -1))
-
-
-def read_histogram_boosting(model: Any, inputs: Inputs) -> Ensemble:
-    trees = internals.histogram_trees(model)
-    sizes = np.array([len(tree.nodes) for tree in trees])
-    check_size(int(sizes.sum()))
-    nodes = np.concatenate([tree.nodes for tree in trees])
-    require_known("node field", nodes.dtype.names or (), _NODE_FIELDS_BOOSTING)
-    roots, tree_of = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(trees)), sizes)
-    leaf = nodes["is_leaf"] > 0
-    tests = SetSplits(len(nodes))
-    for node in np.flatnonzero(~leaf & (nodes["is_categorical"] > 0)).tolist():
-        bitset = trees[tree_of[node]].raw_left_cat_bitsets[nodes["bitset_idx"][node]]
-        tests.send_left(node, ValueSet.of(set_bits(bitset)))
-    threshold = np.ascontiguousarray(nodes["num_threshold"])
-    splits = Splits(
-        roots=roots,
-        column=np.where(leaf, LEAF, nodes["feature_idx"].astype(np.int64)),
-        left=np.where(leaf, LEAF, roots[tree_of] + nodes["left"]),
-        right=np.where(leaf, LEAF, roots[tree_of] + nodes["right"]),
-        threshold=threshold,
-        missing_left=nodes["missing_go_to_left"] > 0,
-        stated=threshold,
-        set_index=tests.index,
-        sets=tests.sets,
-    )
-    values, base = nodes["value"][:, None].copy(), internals.histogram_baseline(model)
-    first = encoded(model, inputs)  # Categorical inputs move to the front.
-    rest = [transform for j, transform in enumerate(inputs.transforms) if j not in first]
-    return _boosted(model, splits, values, base, [*first.values(), *rest], cut=0.0)
-
-
-def _boosted(
-    model: Any,
-    splits: Splits,
-    values: Floats,
-    base: Floats,
-    transforms: Sequence[ColumnTransform],
-    cut: float,
-) -> Ensemble:
-    """Each iteration has a tree for each score."""
-    first_score = np.arange(len(splits.roots)) % len(base)
-    vote = Vote(values, first_score, np.array(base, dtype=np.float64), ARGMAX)
-    if len(base) > 1:
-        return Ensemble(splits, vote, transforms)
-    if is_a(model, "RegressorMixin"):
-        link = internals.loss_link(model)
-        predict = Quotient() if is_a(link, "IdentityLink") else link.inverse
-        return Ensemble(splits, vote._replace(rule=CUT), transforms, {"predict": predict})
-    links = {"predict_proba": internals.probability_link(model), "decision_function": np.asarray}
-    return Ensemble(splits, vote._replace(rule=CUT, cuts=np.array([cut])), transforms, links)
+def _encoded(model: Any, inputs: Inputs) -> dict[int, ColumnTransform]:
+    """The categorical inputs. None has a code of its own; an unseen category counts as missing."""
+    transforms = {}
+    for position, categories in _categories_of(model).items():
+        transform = inputs.transforms[position]
+        if is_arrow(inputs.sample) and transform.levels is not None:
+            transform = replace(transform, blank=None)
+        codes = [
+            np.nan if level is not None and is_missing(level) else float(code)
+            for code, level in enumerate(categories)
+        ]
+        transforms[position] = transform.looked_up(categories, codes, np.nan)
+    return transforms

@@ -1,4 +1,8 @@
-"""Pipelines, searches, frozen estimators and moved thresholds, around and inside one another."""
+"""Models that hold one other model: how to reach it, and what each does to its score.
+
+Pipelines, searches and scorecards leave the score alone. A threshold classifier moves its cut-off.
+Calibration and target scaling put a monotone function after it.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +14,17 @@ from numpy.typing import NDArray
 
 from suffice.errors import InputError
 from suffice.models.network import Network
-from suffice.readers.cutoffs import Grading, no_single_score, one_score
-from suffice.readers.cuts import cut_where
+from suffice.readers.cutoffs import Cutoffs, cut_where, no_single_score, one_score
 from suffice.readers.ensemble import Ensemble, Inputs, with_complement
 from suffice.readers.functions import is_monotone
 from suffice.readers.interface import UnreadableError, is_a, package_of, unfitted
 from suffice.readers.known import require_known, require_known_parameters
 from suffice.runtime import internals
 from suffice.runtime.arrays import Ints
+
+_MONOTONE = (
+    "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler PowerTransformer QuantileTransformer"
+)
 
 
 @dataclass(frozen=True)
@@ -43,19 +50,19 @@ class Threshold:
         return cls(method, level, int(label is None or label != inner.classes_[0]))
 
     @property
-    def grading(self) -> Grading:
-        def grade(response: NDArray[Any]) -> Ints:
+    def cutoffs(self) -> Cutoffs:
+        def classify(response: NDArray[Any]) -> Ints:
             flipped = self.method == "decision_function" and not self.positive
             reached = (-response if flipped else response) >= self.level
             return np.asarray(reached == bool(self.positive), dtype=np.int64)
 
-        return Grading(self.method, self.positive, grade)
+        return Cutoffs(self.method, self.positive, classify)
 
     def on_trees(self, ensemble: Ensemble) -> Ensemble:
         if ensemble.averages and len(ensemble.vote.base) != 2:
             raise no_single_score(self.method)
         vote, link = one_score(ensemble, self.method, self.positive)
-        vote = cut_where(vote, lambda scores: self.grading.graded(link(scores)) > 0)
+        vote = cut_where(vote, lambda scores: self.cutoffs.classify_response(link(scores)) > 0)
         return replace(ensemble, vote=vote, links={}, averages=False)
 
     def on_network(self, network: Network) -> Network:
@@ -99,15 +106,6 @@ def thresholded(wrapper: Any) -> Any:
     return getattr(wrapper, "estimator_", wrapper.estimator)
 
 
-# JOINED
-# The wrappers that put a monotone function after a model's score: calibration, target scaling.
-
-
-_MONOTONE = (
-    "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler PowerTransformer QuantileTransformer"
-)
-
-
 def calibrated_model(wrapper: Any) -> Any:
     """The one model of two classes that it calibrates, if that is what it does."""
     if not hasattr(wrapper, "calibrated_classifiers_"):
@@ -125,7 +123,7 @@ def refuse_calibration(wrapper: Any, inputs: Inputs) -> Ensemble:
     )
 
 
-def before_calibration(wrapper: Any, outer: Grading | None) -> Grading:
+def before_calibration(wrapper: Any, outer: Cutoffs | None) -> Cutoffs:
     (member,) = wrapper.calibrated_classifiers_
     require_known("calibration method", [member.method], "sigmoid isotonic")
     (calibrator,) = member.calibrators
@@ -136,7 +134,7 @@ def before_calibration(wrapper: Any, outer: Grading | None) -> Grading:
         return np.asarray(np.minimum(both, 1.0))
 
     if outer is None:
-        inner = Grading(method, 1, lambda scores: probabilities(scores).argmax(axis=1))
+        inner = Cutoffs(method, 1, lambda scores: probabilities(scores).argmax(axis=1))
     else:
         inner = outer.after(probabilities, method, 1)
     if (knots := getattr(calibrator, "X_thresholds_", None)) is None:
@@ -151,7 +149,7 @@ def transformed_regressor(wrapper: Any) -> Any:
     return wrapper.regressor_
 
 
-def before_inverse(wrapper: Any, outer: Grading | None) -> Grading:
+def before_inverse(wrapper: Any, outer: Cutoffs | None) -> Cutoffs:
     if outer is None:
         raise UnreadableError("it averages a member whose target is transformed")
 
@@ -176,3 +174,31 @@ def _has_known_inverse(transformer: Any, alone: bool = True) -> bool:
         turns = function is np.square or function is np.abs
         return is_monotone(function) and (alone or not turns) and not transformer.inv_kw_args
     return kind.__name__ in _MONOTONE.split()
+
+
+@dataclass(frozen=True)
+class ScorecardBinning:
+    """The first step of optbinning's `Scorecard`, and its codes for missing and special values."""
+
+    scorecard: Any
+
+    @property
+    def process(self) -> Any:
+        return self.scorecard.binning_process_
+
+    @property
+    def feature_names_in_(self) -> list[str]:
+        return list(self.process.variable_names)
+
+    def transform(self, table: Any) -> Any:
+        return internals.scorecard_inputs(self.scorecard, table)
+
+
+def scorecard_estimator(scorecard: Any) -> Any:
+    if scorecard.estimator_ is None:
+        raise unfitted(scorecard)
+    return scorecard.estimator_
+
+
+def scorecard_steps(scorecard: Any) -> list[tuple[str, Any]]:
+    return [("binning", ScorecardBinning(scorecard))]

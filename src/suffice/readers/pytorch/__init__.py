@@ -1,1 +1,0 @@
-"""PyTorch modules. These import their library."""
