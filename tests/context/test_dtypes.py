@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice import Explainer, InputError
-from suffice.checker.programs.relations import Intervals
+from suffice.checker.programs.constraints import Intervals
 from suffice.engines.constraints.intervals import Bounds
 from suffice.engines.constraints.relations import Relations
 from suffice.engines.constraints.relaxation import relax

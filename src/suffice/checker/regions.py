@@ -1,4 +1,4 @@
-"""Reads a reason's conditions and rows back as coded values."""
+"""Turns an answer's conditions and rows back into coded values, and refutes any that do not fit."""
 
 import math
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.valueset import ValueSet
 
 _ACCEPTED = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX, missing=True)
-"""Beyond these numbers, a range with no bound claims nothing."""
+"""The numbers that models accept. A range without a bound claims nothing beyond them."""
 
 
 class SplitSide(NamedTuple):
@@ -103,7 +103,7 @@ def contains(domain: Domain, row: Floats) -> bool:
 
 
 def same_values(one: Domain, other: Domain) -> bool:
-    """For a domain and a part of it."""
+    """Whether `other`, which is a part of `one`, is all of it."""
     boxes = zip(one.schema.columns, one.box, other.box, strict=True)
     return all(column.tightened(a & ~b).empty for column, a, b in boxes) and all(
         len(rows) == len(other.combinations[f]) for f, rows in one.combinations.items()
@@ -122,6 +122,7 @@ def check_owners(
 
 
 def coded_rows(domain: Domain, table: Any) -> Floats:
+    """The rows that an answer quotes, whose derived columns must follow from the others."""
     schema = domain.schema
     try:
         rows = schema.encode(schema.select(table))
@@ -133,7 +134,7 @@ def coded_rows(domain: Domain, table: Any) -> Floats:
 
 
 def coded_row(domain: Domain, table: Any, beside: Iterable[str]) -> Floats:
-    """A counterfactual, which is printed `beside` the row's values of these columns."""
+    """A counterfactual. It is printed beside the explained row, whose columns are `beside`."""
     rows = coded_rows(domain, table)
     if len(rows) != 1:
         raise RefutedError(f"It has {len(rows)} rows, not one.")
@@ -167,7 +168,7 @@ def _values(column: Column, condition: Condition) -> ValueSet:
 
 
 def _runs(column: Column, condition: Condition) -> list[tuple[float, float]]:
-    """An end must be a value of the column, or the run would claim some that were not tried."""
+    """Ranges of ordered categories. Each end must be a level, or a range would claim too much."""
     if not condition.runs:
         return []
     if column.kind != "category" or not column.ordered:
@@ -204,5 +205,6 @@ def _code(column: Column, value: Any) -> float:
 
 
 def _among(rows: Floats, others: Floats) -> Bools:
+    """Which of `rows` occur in `others`."""
     numbers = row_numbers(np.vstack([rows, others]))
     return np.isin(numbers[: len(rows)], numbers[len(rows) :])

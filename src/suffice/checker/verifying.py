@@ -1,20 +1,20 @@
 """Checks an answer against a model and data, for someone who does not trust the search."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
-from suffice.checker.claims.base import Check as Checking
+from suffice.checker.claims import first_release
 from suffice.checker.claims.checks import check_verdict
 from suffice.checker.claims.plans import no_recourse_verdict, plan_set_verdict, plan_verdict
 from suffice.checker.claims.premises import TrueTitles, check_titles, is_score
-from suffice.checker.claims.reasons import examine, verdict_on
+from suffice.checker.claims.reasons import reason_verdict
 from suffice.checker.claims.rules import rule_set_verdict, rule_verdict
-from suffice.checker.claims.scope import domain_text, titles_of
+from suffice.checker.claims.scope import titles_of
+from suffice.checker.claims.verdict import Obligation
 from suffice.checker.instance import Examined
 from suffice.checker.proofs.certificates import Proofs, Prover
 from suffice.context.context import Context
@@ -33,93 +33,8 @@ from suffice.results.formats.parts import check_format, read_saved
 from suffice.results.formats.values import OpaqueValue, save_value
 from suffice.results.proof import Proof
 from suffice.results.question import REASONS, Setting
-from suffice.results.verdict import Claim, Verdict
+from suffice.results.verdict import Verdict
 from suffice.runtime.memo import Recent
-from suffice.schema.features import Units
-
-# JOINED
-# What it takes to check a reason that version 0.1.0 saved.
-#
-# That version listed the levels of unread columns, spelled tests without quotes, and overlooked some
-# levels that a model knows. Its fingerprints cover just the levels that it found.
-
-
-def wrote(reason: Reason) -> bool:
-    return reason.setting.versions.get("suffice") == "0.1.0"
-
-
-def verdict(
-    reason: Reason,
-    put: Callable[[EarlierReading], Query[Context]],
-    earlier: EarlierReading,
-    drawn: bool,
-) -> Verdict:
-    """`put` asks the reason's question of the model, read in a given way."""
-    widest = put(earlier := earlier._replace(codes_all=True))
-    narrower = (put(earlier._replace(levels=levels)) for levels in _levels_found(reason))
-    query = next((q for q in chain([widest], narrower) if _fits(reason, q)), widest)
-    reason = _with_canonical_names(reason, query.units)
-    found = verdict_on(reason, query, drawn)
-    if query is widest or reason.question.delta is not None or not found.ok:
-        return found
-    # It speaks of every known category, so it must also hold on those that were overlooked.
-    if widest.context.form.name != query.context.form.name:
-        return replace(found, claims=(*found.claims, _unnamed_levels(reason, query)))
-    wider = {claim.name: claim for claim in examine(evaluated(reason, domain=None), widest)}
-    claims = tuple(wider.get(claim.name, claim) for claim in found.claims)
-    return replace(found, claims=claims, domain=domain_text(reason, widest))
-
-
-def _fits(reason: Reason, query: Query[Context]) -> bool:
-    saved, found = reason.setting, query.context.setting
-    return (saved.form, saved.data_fingerprint) == (found.form, found.data_fingerprint)
-
-
-def _unnamed_levels(reason: Reason, query: Query[Context]) -> Claim:
-    """For a model that knows levels which the data lacks, and keeps no names for them."""
-    context = query.context
-    columns = zip(context.schema.columns, context.form.tested, strict=True)
-    categories = {column.name for column, tested in columns if tested and column.levels}
-    if reason.kind == "sufficient" and reason.question.row and categories <= set(reason.features):
-        return Claim("levels", "confirmed", "It fixes every category, so unnamed levels are moot.")
-    if reason.kind == "contrastive" and len(reason.features) == 1 and not reason.question.cost:
-        return Claim("levels", "confirmed", "No further level can give a smaller reason.")
-    return Claim(
-        "levels",
-        "not checked",
-        "The model knows levels that the data lacks. Add rows that hold them, and ask again.",
-    )
-
-
-def _levels_found(reason: Reason) -> Iterator[Mapping[str, Collection[Any]]]:
-    """Guesses at the levels of each column, where the reason does not list them."""
-    setting = reason.setting
-    listed = {
-        condition.feature: condition.values
-        for condition in reason.domain or ()
-        if condition.feature not in setting.domain
-    }
-    listed |= {n: dtype["levels"] for n, dtype in setting.dtypes.items() if isinstance(dtype, dict)}
-    yield listed
-    yield dict.fromkeys(setting.dtypes, ()) | listed
-
-
-def _with_canonical_names(reason: Reason, units: Units) -> Reason:
-    name = units.canonical
-    conditions = reason.conditions and tuple(
-        replace(condition, feature=name(condition.feature)) for condition in reason.conditions
-    )
-    return replace(
-        evaluated(reason, conditions=conditions),
-        features=tuple(map(name, reason.features)),
-        undecided=tuple(map(name, reason.undecided)),
-        steps=tuple(replace(step, feature=name(step.feature)) for step in reason.steps),
-    )
-
-
-# JOINED
-# Checks an answer against a model and data, for someone who does not trust the search.
-
 
 Answer: TypeAlias = Reason | Rule | RuleSet | Plan | PlanSet | NoRecourse | Check
 _SETTINGS_KEPT = 4
@@ -132,7 +47,7 @@ class AnswerKind(NamedTuple):
 
 
 _KINDS: dict[str, AnswerKind] = {
-    **dict.fromkeys(REASONS, AnswerKind(Reason.from_dict, verdict_on)),
+    **dict.fromkeys(REASONS, AnswerKind(Reason.from_dict, reason_verdict)),
     "rule": AnswerKind(Rule.from_dict, rule_verdict),
     "rules": AnswerKind(RuleSet.from_dict, rule_set_verdict),
     Plan.kind: AnswerKind(Plan.from_dict, plan_verdict),
@@ -171,8 +86,8 @@ class Verifier:
         # A black box of one release may be read exactly by the next.
         opaque = answer.setting.form == "black box"
         earlier = EarlierReading(opaque, untyped=not answer.setting.typed)
-        if isinstance(answer, Reason) and wrote(answer):
-            found = verdict(answer, put, earlier, rebuilt is not None)
+        if first_release.wrote(answer):
+            found = first_release.verdict(answer, put, earlier, rebuilt is not None)
         else:
             found = _KINDS[answer.kind].check(answer, put(earlier), rebuilt is not None)
         claims = found.claims
@@ -180,7 +95,7 @@ class Verifier:
             context = self._context(answer.setting, rebuilt, earlier)
             true = titles_for(context, *self._titles)
             run = partial(check_titles, saved, true, self._titles, context)
-            claims += (Checking("titles", run).claim(),)
+            claims += (Obligation("titles", run).check(),)
         return replace(found, claims=claims, proof=proofs.used, titles=titles_of(answer.setting))
 
     def _context(

@@ -1,1 +1,1 @@
-"""To be described."""
+"""What each kind of answer asserts, claim by claim. Start at `verdict`."""

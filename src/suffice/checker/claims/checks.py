@@ -1,5 +1,6 @@
-"""The claims of a check of a whole model: its proof, or its counterexample."""
+"""The claims of a check of a whole model, `ignores` or `monotone`: a proof, or a counterexample."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -7,14 +8,12 @@ import numpy as np
 
 from suffice.checker import instance, regions
 from suffice.checker.claims import premises
-from suffice.checker.claims.base import Check
-from suffice.checker.claims.notes import check_model_notes
-from suffice.checker.claims.scope import check_domain, groups_text, titles_text, untitled
-from suffice.checker.exact.monotonicity import check_trend
+from suffice.checker.claims.scope import check_domain, groups_text, untitled
+from suffice.checker.claims.verdict import Obligation, check_each, on_model_notes, verdict_of
+from suffice.checker.exact.monotonicity import check_monotonicity
 from suffice.checker.exact.questions import GlobalSufficient
 from suffice.checker.failures import RefutedError, UncheckedError
-from suffice.checker.instance import Members
-from suffice.checker.programs.encoding import differs
+from suffice.checker.instance import Members, differs
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
@@ -29,21 +28,26 @@ from suffice.results.wording.scope import scope
 from suffice.runtime.arrays import Floats
 
 _ROUNDINGS = 32
-"""By so many, a score may differ from one machine to the next."""
+"""A score may differ from one machine to the next by this many times its rounding error."""
 
 
-def check_verdict(answer: CheckFields, query: Query[Context], drawn: bool) -> Verdict:
-    run = _counterexample if answer.holds is False else _proof
-    name = "counterexample" if answer.holds is False else answer.kind
-    checks = [Check("domain", partial(check_domain, answer, query))] * (answer.domain is not None)
-    checks += [Check(name, partial(run, answer, query), query.schema.decode)]
-    checks += [Check("notes", partial(check_model_notes, answer.notes, query))] * bool(answer.notes)
-    plain = replace(answer, setting=untitled(query), domain=query.domain_conditions)
-    return Verdict(
-        (*premises.check_origin(answer, query, drawn), *(check.claim() for check in checks)),
-        f"Is it true that {wording.property_of(plain)}?{titles_text(answer.setting)}",
-        " ".join([*scope(plain), *groups_text(query.context)]),
-    )
+def check_verdict(answer: CheckFields, query: Query[Context], has_distribution: bool) -> Verdict:
+    claims = check_each(_obligations(answer, query))
+    rebuilt = replace(answer, setting=untitled(query), domain=query.domain_conditions)
+    question = f"Is it true that {wording.property_of(rebuilt)}?"
+    domain = " ".join([*scope(rebuilt), *groups_text(query.context)])
+    return verdict_of(answer, query, has_distribution, claims, question=question, domain=domain)
+
+
+def _obligations(answer: CheckFields, query: Query[Context]) -> Iterator[Obligation]:
+    decode = query.schema.decode
+    if answer.domain is not None:
+        yield Obligation("domain", partial(check_domain, answer, query))
+    if answer.holds is False:
+        yield Obligation("counterexample", partial(_counterexample, answer, query), decode)
+    else:
+        yield Obligation(answer.kind, partial(_proof, answer, query), decode)
+    yield from on_model_notes(answer.notes, query)
 
 
 def _proof(answer: CheckFields, query: Query[Context]) -> str:
@@ -53,7 +57,7 @@ def _proof(answer: CheckFields, query: Query[Context]) -> str:
         raise RefutedError("It gives a cause for having no proof, and claims one.")
     members = _members(answer, query)
     if answer.kind == "monotone":
-        check_trend(_trend(answer, query))
+        check_monotonicity(_trend(answer, query))
         return "No two rows move the score the wrong way, beyond rounding."
     if query.context.regressor:
         raise RefutedError("A regressor has no classes.")
@@ -80,7 +84,7 @@ def _counterexample(answer: CheckFields, query: Query[Context]) -> str:
 
 
 def _members(answer: CheckFields, query: Query[Context]) -> Members:
-    """A group's column would pass for the group, and print as another claim."""
+    """Features must be named exactly: a column would stand for its group, but print as itself."""
     if strange := set(answer.features) - set(query.units.names):
         raise RefutedError(f"The model has no feature {listed(sorted(strange))}.")
     return query.units.indices(answer.features)
@@ -99,8 +103,8 @@ def _scores(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
     quoted = np.array(answer.predictions, dtype=np.float64)
     if not np.allclose(scores, quoted, rtol=_ROUNDINGS * terms.rounding, atol=0):
         raise RefutedError(f"The scores are {' and '.join(map(shown, scores.tolist()))}.", pair)
-    breaches = terms.is_breach(*np.column_stack([scores, quoted]))
-    if not (pair[0, terms.column] < pair[1, terms.column] and breaches.all()):
+    violations = terms.is_breach(*np.column_stack([scores, quoted]))
+    if not (pair[0, terms.column] < pair[1, terms.column] and violations.all()):
         raise RefutedError("The score does not move the wrong way between them.", pair)
 
 

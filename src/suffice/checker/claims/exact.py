@@ -5,15 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from suffice.checker import instance, regions
-from suffice.checker.claims.base import Check
 from suffice.checker.claims.premises import check_outcome, check_quoted
 from suffice.checker.claims.scope import check_domain, check_match
-from suffice.checker.exact import questions as exact
-from suffice.checker.exact.finder import give_up
-from suffice.checker.exact.questions import LocalContrastive, LocalSufficient
+from suffice.checker.claims.verdict import Obligation
+from suffice.checker.exact.finder import give_up_on_probes
+from suffice.checker.exact.questions import GLOBAL, LOCAL, LocalContrastive, LocalSufficient
 from suffice.checker.failures import RefutedError
-from suffice.checker.instance import Members
-from suffice.checker.programs.encoding import differs
+from suffice.checker.instance import Members, differs
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.questions.reasons.answer import Reason
@@ -22,34 +20,6 @@ from suffice.results.text import counted
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 
-# JOINED
-# The claim of a counterfactual, whether its reason is exact or probabilistic.
-
-
-def check_counterfactual(reason: Reason, query: Query[Context], domain: Domain) -> str:
-    """`domain` has the row's own values in the unread columns."""
-    question, context, features = query.question, query.context, domain.features
-    if query.row is None or question.kind != "contrastive" or question.unit != "feature":
-        raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
-    rows = regions.coded_row(domain, reason.counterfactual, reason.question.row or ())[None]
-    changed = frozenset(features.of_column[differs(query.row, rows[0])].tolist())
-    if stray := changed - features.indices(reason.features):
-        raise RefutedError(
-            f"It changes {features.names[min(stray)]!r}, which it should keep.", rows
-        )
-    # A distribution may draw beyond the domain, which binds exact questions only.
-    if question.is_exact and not regions.contains(domain, rows[0]):
-        raise RefutedError("It lies outside the domain of the question.", rows)
-    check_outcome(query, rows[0])
-    quoted = check_quoted(
-        context, rows[0], reason.counterfactual_prediction, reason.counterfactual_score
-    )
-    return f"It changes only the reason's features, and the model predicts {quoted}."
-
-
-# JOINED
-# The claims of an exact reason: that it holds, and that its evidence is sound.
-
 
 class ExactClaims:
     def __init__(self, reason: Reason, query: Query[Context]) -> None:
@@ -57,9 +27,9 @@ class ExactClaims:
         self._members = self.units.indices(reason.features)
         # That schema has the row's own values in the unread columns.
         self._domain = replace(query.domain, schema=query.schema)
-        question = (exact.GLOBAL if query.row is None else exact.LOCAL)[query.question.kind]
+        question = (GLOBAL if query.row is None else LOCAL)[query.question.kind]
         self.on_features = question(instance.of_features(query), self._domain)
-        """The question of features, in terms of which the evidence is given."""
+        """The question with features for units, as the evidence is given in features."""
         self.on_units = self.on_features
         """The question as it was asked, of features or of a tree's tests."""
         self.sides: list[regions.SplitSide] = []
@@ -67,23 +37,24 @@ class ExactClaims:
             of_tests, domain, self.sides = instance.of_tests(query)
             self.on_units = question(of_tests, domain)
 
-    def checks(self) -> Iterator[Check]:
+    def obligations(self) -> Iterator[Obligation]:
+        """Quoted rows come first, since a row that is confirmed can spare a later search."""
         reason, decode = self.reason, self._domain.schema.decode
-        yield Check("domain", partial(check_domain, reason, self.query))
+        yield Obligation("domain", partial(check_domain, reason, self.query))
         if reason.witnesses is not None:
-            yield Check("witnesses", self._witnesses, decode)
+            yield Obligation("witnesses", self._witnesses, decode)
         if reason.counterfactual is not None:
-            yield Check("counterfactual", self._counterfactual, decode)
-        yield Check(reason.kind, self._holds, self.on_units.domain.schema.decode)
+            yield Obligation("counterfactual", self._counterfactual, decode)
+        yield Obligation(reason.kind, self._holds, self.on_units.domain.schema.decode)
         if reason.conditions is not None:
-            yield Check("conditions", self._conditions, decode)
+            yield Obligation("conditions", self._conditions, decode)
 
     def _holds(self) -> str:
         if (refutation := self.on_units.refutation(self._members)) is not None:
             raise refutation
         question = self.reason.question
         if self.sides and self.query.context.tested:
-            give_up()  # The tests themselves rest on the reading.
+            give_up_on_probes()  # The tests come from the form, which was only probed.
         if self.sides and isinstance(self.on_units, LocalContrastive):
             self._check_reversal(self.on_units)
         verb = "settle" if question.kind == "sufficient" else "can change"
@@ -123,6 +94,7 @@ class ExactClaims:
                 raise RefutedError(f"{condition} is not the row's side of {condition.feature}.")
 
     def _witnesses(self) -> str:
+        """A witness is a row which shows that one feature cannot be dropped."""
         question = self.on_units
         if not isinstance(question, LocalSufficient) or question is not self.on_features:
             raise RefutedError("Only a sufficient set of features for a row has witnesses.")
@@ -153,3 +125,24 @@ class ExactClaims:
             raise RefutedError(f"{what} changes {name!r}, which it should keep.", row[None])
         if not regions.contains(self._domain, row):
             raise RefutedError(f"{what} lies outside the domain of the question.", row[None])
+
+
+def check_counterfactual(reason: Reason, query: Query[Context], domain: Domain) -> str:
+    """For an exact or a probabilistic reason. `domain` has the row's values in unread columns."""
+    question, context, features = query.question, query.context, domain.features
+    if query.row is None or question.kind != "contrastive" or question.unit != "feature":
+        raise RefutedError("Only a contrastive set of features for a row has a counterfactual.")
+    rows = regions.coded_row(domain, reason.counterfactual, reason.question.row or ())[None]
+    changed = frozenset(features.of_column[differs(query.row, rows[0])].tolist())
+    if stray := changed - features.indices(reason.features):
+        raise RefutedError(
+            f"It changes {features.names[min(stray)]!r}, which it should keep.", rows
+        )
+    # A distribution may draw beyond the domain, which binds exact questions only.
+    if question.is_exact and not regions.contains(domain, rows[0]):
+        raise RefutedError("It lies outside the domain of the question.", rows)
+    check_outcome(query, rows[0])
+    quoted = check_quoted(
+        context, rows[0], reason.counterfactual_prediction, reason.counterfactual_score
+    )
+    return f"It changes only the reason's features, and the model predicts {quoted}."

@@ -1,7 +1,11 @@
-"""The claims of recourse: that a plan works, that none is nearer, or that none exists."""
+"""The claims of recourse: that a plan works, that none is nearer, or that none exists.
+
+A plan's own row is confirmed by the model. All that it says about other rows goes to `_Reach`.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -9,19 +13,25 @@ import numpy as np
 
 from suffice.checker import instance, regions
 from suffice.checker.claims import premises
-from suffice.checker.claims.base import Check
-from suffice.checker.claims.notes import check_model_notes
-from suffice.checker.claims.scope import groups_text, question_text, titles_text, untitled
+from suffice.checker.claims.scope import groups_text, question_text, untitled
+from suffice.checker.claims.verdict import (
+    Obligation,
+    all_confirmed,
+    check_each,
+    given_premises,
+    numbered,
+    on_model_notes,
+    verdict_of,
+)
 from suffice.checker.exact.finder import RowFinder
 from suffice.checker.failures import RefutedError, UncheckedError
-from suffice.checker.instance import Members
-from suffice.checker.wanted import Budget, Radius, WantedRow
+from suffice.checker.instance import Budget, Members, Radius, WantedRow
+from suffice.checker.methods import methods_for
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
-from suffice.models.network import Network
 from suffice.models.outcome import other_than
-from suffice.questions.recourse import answer as plans
+from suffice.questions.recourse import answer as wording
 from suffice.questions.recourse.answer import AboutRow, NoRecourse, Plan, PlanSet
 from suffice.questions.recourse.terms import (
     Recourse,
@@ -35,136 +45,50 @@ from suffice.results.verdict import Claim, Verdict
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 from suffice.schema.steps import on_steps
-from suffice.schema.valueset import ValueSet
-
-# JOINED
-# Which rows a plan can reach, put to the finder just as a question of recourse defines it.
-
-
-class Reach:
-    def __init__(self, terms: Recourse[Context]) -> None:
-        self.terms, self.query = terms, terms.query
-        self.domain, case = self.of_row(terms.domain), instance.of_features(terms.query)
-        # The finder borrows values from the data, and those must be on the steps too.
-        self._finder = RowFinder(replace(case, data=on_steps(self.domain.schema, case.data)))
-        self._nearest: dict[Members, Floats | None] = {}
-
-    def of_row(self, domain: Domain) -> Domain:
-        """With the schema that has the row's own values in the unread columns."""
-        own = {at: self.query.schema.columns[at] for at in self.query.context.unread}
-        return replace(domain, schema=domain.schema.with_columns(own))
-
-    def changed(self, row: Floats) -> Members:
-        distance = self.terms.distance
-        return frozenset(distance.owner[distance.changed(row)].tolist())
-
-    def plan(self, fixed: Members = frozenset(), limit: float = math.inf) -> Floats | None:
-        """A row with the outcome that keeps `fixed`, within a distance. None is a proof."""
-        terms, size = self.terms, self.query.question.size
-        region = self.domain.within(self.domain.fixing(terms.row, fixed))
-        found = self._finder.find(
-            [WantedRow(region, self.query.outcome)],
-            budget=None
-            if size is None
-            else Budget(np.ones(len(region.features), np.int64), size + 1),
-            radius=None if limit == math.inf else Radius(terms.distance, limit),
-        )
-        return None if found is None else np.asarray(found[0])
-
-    def nearest(self, fixed: Members, share: float) -> Floats | None:
-        """A plan that keeps `fixed`, and than which none is nearer by this share."""
-        if fixed not in self._nearest:
-            row, low, halving = self.plan(fixed), 0.0, False  # On trees, it is the nearest.
-            while row is not None and low < (high := self.terms.distance.of(row) * (1 - share)):
-                limit = (low + high) / 2 if halving and low < high * (1 - share) else high
-                nearer = self.plan(fixed, limit)
-                row, low = (row, limit) if nearer is None else (nearer, low)
-                halving = True
-            self._nearest[fixed] = row
-        return self._nearest[fixed]
-
-    def exception(self, region: Domain, label: int) -> Floats | None:
-        """A table of a row in the region that has another class. None is a proof."""
-        try:
-            return self._finder.find([WantedRow(region, other_than(label))])
-        except UncheckedError:
-            # The nearest plan lies on the edge of its class, too close for a solver to call.
-            corners = _corners(self.query.context, region)
-            if (
-                corners is None
-                or self._finder.find([WantedRow(corners, other_than(label))]) is not None
-            ):
-                raise
-            return None
-
-
-def _corners(context: Context, region: Domain) -> Domain | None:
-    """For a linear model, whose classes are convex: rows that have one class only if all do."""
-    form = context.form
-    if not isinstance(form, Network) or form.layers or context.setting.tested:
-        return None
-    first, box = form.first, []
-    for at, (column, values) in enumerate(zip(region.schema.columns, region.box, strict=True)):
-        if column.kind != "category" and at not in region.features.columns_of(region.combinations):
-            pieces = slice(*first.first_piece[at : at + 2])
-            ranges = map(ValueSet.between, first.low[pieces], first.high[pieces])
-            spans = [span for piece in ranges for span in column.tightened(values & piece).spans]
-            box.append(ValueSet.of([*np.ravel(spans), *[math.nan] * values.missing]))
-        else:
-            box.append(values)
-    corners = replace(region, box=tuple(box), constraints=())
-    return corners if corners.enumerable else None
-
-
-# JOINED
-# The claims of recourse: that a plan works, that none is nearer, or that none exists.
-
 
 _SOLVER_GAP = 1e-4
 """A bound is checked to this share of itself, since the solver has a tolerance."""
-_OPTIMAL_GAP = 2e-3
-"""On a network, a plan that is called closest may exceed its lower bound by this share at most."""
 _LAST_BITS = 1e-9
 _SHARED = ("setting", "notes", "efforts", "steps")
 
 
-def plan_verdict(plan: Plan, query: Query[Context], drawn: bool) -> Verdict:
-    return _verdict(plan, query, drawn, list(PlanClaims(plan, query).claims()))
+def plan_verdict(plan: Plan, query: Query[Context], has_distribution: bool) -> Verdict:
+    return _verdict(plan, query, has_distribution, _PlanClaims(plan, query).claims())
 
 
-def plan_set_verdict(found: PlanSet, query: Query[Context], drawn: bool) -> Verdict:
-    claims = [Check("plans", partial(_check_alternatives, found)).claim()]
-    if claims[0].status == "confirmed":
-        for number, plan in enumerate(found, 1):
-            own = replace(query, question=replace(query.question, exclude=plan.question.exclude))
-            checked = PlanClaims(plan, own).claims()
-            claims += [replace(claim, name=f"plan {number} {claim.name}") for claim in checked]
+def plan_set_verdict(found: PlanSet, query: Query[Context], has_distribution: bool) -> Verdict:
+    def claims_of(plan: Plan) -> list[Claim]:
+        own = replace(query, question=replace(query.question, exclude=plan.question.exclude))
+        return _PlanClaims(plan, own).claims()
+
+    claims = [Obligation("plans", partial(_check_alternatives, found)).check()]
+    if all_confirmed(claims):
+        claims += numbered("plan", map(claims_of, found))
     if found.optimal and all(claim.status != "refuted" for claim in claims):
-        run = partial(_check_none_left_out, found, Reach(_terms(found[0], query)))
-        claims.append(Check("optimal", run, query.schema.decode).claim())
-    return _verdict(found[0], query, drawn, claims)
+        run = partial(_check_none_left_out, found, _Reach(_terms(found[0], query)))
+        claims.append(Obligation("optimal", run, query.schema.decode).check())
+    return _verdict(found[0], query, has_distribution, claims)
 
 
-def no_recourse_verdict(answer: NoRecourse, query: Query[Context], drawn: bool) -> Verdict:
-    reach = Reach(_terms(answer, query))
-    checks = [
-        Check("prediction", partial(premises.check_prediction, answer, query)),
-        *_terms_check(answer, reach.terms),
-        Check("no recourse", partial(_check_none, reach), query.schema.decode),
-        Check("remedies", partial(_check_remedies, answer, reach), query.schema.decode),
+def no_recourse_verdict(
+    answer: NoRecourse, query: Query[Context], has_distribution: bool
+) -> Verdict:
+    reach = _Reach(_terms(answer, query))
+    obligations = [
+        Obligation("prediction", partial(premises.check_prediction, answer, query)),
+        *_on_terms(answer, reach.terms),
+        Obligation("no recourse", partial(_check_none, reach), query.schema.decode),
+        Obligation("remedies", partial(_check_remedies, answer, reach), query.schema.decode),
     ]
-    return _verdict(answer, query, drawn, [check.claim() for check in checks])
+    return _verdict(answer, query, has_distribution, check_each(obligations))
 
 
 def _verdict(
-    answer: Plan | NoRecourse, query: Query[Context], drawn: bool, claims: list[Claim]
+    answer: Plan | NoRecourse, query: Query[Context], has_distribution: bool, claims: list[Claim]
 ) -> Verdict:
-    notes = [Check("notes", partial(check_model_notes, answer.notes, query))] * bool(answer.notes)
-    return Verdict(
-        (*premises.check_origin(answer, query, drawn), *claims, *(n.claim() for n in notes)),
-        question_text(query) + titles_text(answer.setting),
-        _terms_text(_terms(answer, query)),
-    )
+    claims = claims + check_each(on_model_notes(answer.notes, query))
+    question, domain = question_text(query), _terms_text(_terms(answer, query))
+    return verdict_of(answer, query, has_distribution, claims, question=question, domain=domain)
 
 
 def _terms(answer: AboutRow, query: Query[Context]) -> Recourse[Context]:
@@ -174,14 +98,15 @@ def _terms(answer: AboutRow, query: Query[Context]) -> Recourse[Context]:
 def _terms_text(terms: Recourse[Context]) -> str:
     """Worded from what the checker rebuilt, and with the real names."""
     stated = replace(terms.stated, setting=untitled(terms.query))
-    lines = [*plans.terms(stated), *plans.margin(stated.question), plans.measure(stated)]
+    lines = [*wording.terms(stated), *wording.margin(stated.question), wording.measure(stated)]
     return " ".join([*lines, *groups_text(terms.query.context)])
 
 
-def _terms_check(answer: AboutRow, terms: Recourse[Context]) -> list[Check]:
+def _on_terms(answer: AboutRow, terms: Recourse[Context]) -> list[Obligation]:
     """An answer that was saved without its terms claims none."""
-    stating = answer.domain, answer.efforts, answer.steps, answer.outside or None
-    return [Check("terms", partial(_check_terms, answer, terms))] * (stating != (None,) * 4)
+    if (answer.domain, answer.efforts, answer.steps, answer.outside or None) == (None,) * 4:
+        return []
+    return [Obligation("terms", partial(_check_terms, answer, terms))]
 
 
 def _check_terms(answer: AboutRow, terms: Recourse[Context]) -> str:
@@ -191,37 +116,35 @@ def _check_terms(answer: AboutRow, terms: Recourse[Context]) -> str:
         for name in said | due:
             if not math.isclose(said.get(name, -1), due.get(name, -1), rel_tol=_LAST_BITS):
                 raise RefutedError(f"The {what} of {name!r} are not those of the data and options.")
-    if list(map(CONDITION.save, answer.domain or ())) != list(
-        map(CONDITION.save, found.domain or ())
-    ):
+    stated, true = ([*map(CONDITION.save, each.domain or ())] for each in (answer, found))
+    if stated != true:
         raise RefutedError("Its domain is not the one that the question allows.")
     if answer.outside != found.outside:
         raise RefutedError("It does not say rightly where the row is outside its bounds.")
     return "Its domain, efforts and steps are those of the data and the options."
 
 
-class PlanClaims:
+class _PlanClaims:
     def __init__(self, plan: Plan, query: Query[Context]) -> None:
         self._plan, self._query = plan, query
         self._terms = _terms(plan, query)
-        self._reach = Reach(self._terms)
+        self._reach = _Reach(self._terms)
 
-    def claims(self) -> Iterator[Claim]:
-        decode = self._query.schema.decode
-        premise = [
-            Check(
-                "prediction", partial(premises.check_prediction, self._plan, self._query)
-            ).claim(),
-            Check("counterfactual", self._counterfactual, decode).claim(),
-        ]
-        yield from premise
-        if any(claim.status != "confirmed" for claim in premise):
-            yield Claim("lower_bound", "not checked", "The plan does not fit this model and row.")
-            return
-        yield from (check.claim() for check in _terms_check(self._plan, self._terms))
-        yield Check("distance", self._distance).claim()
-        yield Check("conditions", self._conditions, decode).claim()
-        yield Check("lower_bound", self._lower_bound, decode).claim()
+    def claims(self) -> list[Claim]:
+        plan, decode = self._plan, self._query.schema.decode
+        return given_premises(
+            [
+                Obligation("prediction", partial(premises.check_prediction, plan, self._query)),
+                Obligation("counterfactual", self._counterfactual, decode),
+            ],
+            [
+                *_on_terms(plan, self._terms),
+                Obligation("distance", self._distance),
+                Obligation("conditions", self._conditions, decode),
+                Obligation("lower_bound", self._lower_bound, decode),
+            ],
+            Claim("lower_bound", "not checked", "The plan does not fit this model and row."),
+        )
 
     @cached_property
     def _row(self) -> Floats:
@@ -264,7 +187,7 @@ class PlanClaims:
         label = int(query.context.black_box.predict(row[None])[0])
         if self._has_margin:
             self._check_margin(whole, self._reach.of_row(self._terms.near(row)), label)
-        if (found := self._reach.exception(region, label)) is not None:
+        if (found := self._reach.counterexample(region, label)) is not None:
             raise RefutedError("This row follows the advice, but is classified otherwise.", found)
         return "Every row that follows the advice gets that prediction."
 
@@ -277,7 +200,7 @@ class PlanClaims:
         if not regions.same_values(inside, regions.narrowed(inside, self._plan.conditions)):
             raise RefutedError("They do not keep the margin that was asked for.")
         # The condition on a group lists only the data's combinations.
-        if whole.combinations and (found := self._reach.exception(near, label)) is not None:
+        if whole.combinations and (found := self._reach.counterexample(near, label)) is not None:
             raise RefutedError("This row is within the margin, but is classified otherwise.", found)
 
     def _lower_bound(self) -> str:
@@ -293,11 +216,8 @@ class PlanClaims:
         return f"No plan has a distance below {limit:.6g}."
 
 
-def _slack(query: Query[Context]) -> float:
-    return _OPTIMAL_GAP if isinstance(query.context.form.on_inputs, Network) else _SOLVER_GAP
-
-
 def _check_alternatives(found: PlanSet) -> str:
+    """That the plans form a set of alternatives, whatever each is worth."""
     asked, first = found.question, found[0]
     for plan in found:
         is_narrower = set(asked.exclude) <= set(plan.question.exclude)
@@ -315,8 +235,8 @@ def _check_alternatives(found: PlanSet) -> str:
     return "They answer one question, the nearest first, and each with its own features."
 
 
-def _check_none_left_out(found: PlanSet, reach: Reach) -> str:
-    """Each plan is the nearest, but for variations on those before it."""
+def _check_none_left_out(found: PlanSet, reach: _Reach) -> str:
+    """Each plan must be the nearest, among those that are no variations on earlier ones."""
     chosen = [reach.query.units.indices(plan.features) for plan in found]
     limits = [plan.lower_bound * (1 - _slack(reach.query)) for plan in found]
     is_full = len(found) == found.k
@@ -326,8 +246,11 @@ def _check_none_left_out(found: PlanSet, reach: Reach) -> str:
     return f"{others} contains an earlier one, or one as near that changes only features of that."
 
 
-def _check_variations(chosen: list[Members], limit: float, reach: Reach) -> None:
-    """Lawler's method: a plan that does not contain a known one leaves a feature of it alone."""
+def _check_variations(chosen: list[Members], limit: float, reach: _Reach) -> None:
+    """Raises unless each plan nearer than `limit` is a variation on one of those `chosen`.
+
+    Lawler's method: a plan that does not contain a known set keeps one of its features fixed.
+    """
     waiting, seen = [(frozenset[int](), limit)] * (limit > 0), set[tuple[Members, float]]()
     while waiting:
         fixed, limit = waiting.pop()
@@ -344,7 +267,7 @@ def _check_variations(chosen: list[Members], limit: float, reach: Reach) -> None
             waiting.append((fixed, nearer))
 
 
-def _known_part(row: Floats, chosen: list[Members], reach: Reach) -> tuple[Members, float] | None:
+def _known_part(row: Floats, chosen: list[Members], reach: _Reach) -> tuple[Members, float] | None:
     """Features that the row and a chosen plan both change, and with which a plan is as near.
 
     With them comes the distance beyond which any plan that contains them is a variation.
@@ -359,13 +282,13 @@ def _known_part(row: Floats, chosen: list[Members], reach: Reach) -> tuple[Membe
     return None
 
 
-def _check_none(reach: Reach) -> str:
+def _check_none(reach: _Reach) -> str:
     if (found := reach.plan()) is not None:
         raise RefutedError("This plan works.", found[None])
     return "No row that a plan may reach has the outcome."
 
 
-def _check_remedies(answer: NoRecourse, reach: Reach) -> str:
+def _check_remedies(answer: NoRecourse, reach: _Reach) -> str:
     terms, examples = reach.terms, answer.examples
     rows = (
         np.empty(0)
@@ -382,3 +305,68 @@ def _check_remedies(answer: NoRecourse, reach: Reach) -> str:
             raise RefutedError("Its remedy does not allow this example.", row[None])
         premises.check_outcome(terms.query, row)
     return "Each allows its example, which the model confirms." if len(rows) else "It names none."
+
+
+class _Reach:
+    """Searches the rows that a question of recourse allows a plan to reach."""
+
+    def __init__(self, terms: Recourse[Context]) -> None:
+        self.terms, self.query = terms, terms.query
+        self.domain, case = self.of_row(terms.domain), instance.of_features(terms.query)
+        # The finder borrows values from the data, and those must be on the steps too.
+        self._finder = RowFinder(replace(case, data=on_steps(self.domain.schema, case.data)))
+        self._nearest: dict[Members, Floats | None] = {}
+
+    def of_row(self, domain: Domain) -> Domain:
+        """The domain, with a schema that has the row's own values in the unread columns."""
+        own = {at: self.query.schema.columns[at] for at in self.query.context.unread}
+        return replace(domain, schema=domain.schema.with_columns(own))
+
+    def changed(self, row: Floats) -> Members:
+        distance = self.terms.distance
+        return frozenset(distance.owner[distance.changed(row)].tolist())
+
+    def plan(self, fixed: Members = frozenset(), limit: float = math.inf) -> Floats | None:
+        """A row with the outcome that keeps `fixed`, within a distance. None is a proof."""
+        terms, size = self.terms, self.query.question.size
+        region = self.domain.within(self.domain.fixing(terms.row, fixed))
+        found = self._finder.find(
+            [WantedRow(region, self.query.outcome)],
+            budget=None
+            if size is None
+            else Budget(np.ones(len(region.features), np.int64), size + 1),
+            radius=None if limit == math.inf else Radius(terms.distance, limit),
+        )
+        return None if found is None else np.asarray(found[0])
+
+    def nearest(self, fixed: Members, share: float) -> Floats | None:
+        """The nearest plan that keeps `fixed`, to within this share of its distance."""
+        if fixed not in self._nearest:
+            row, low, halving = self.plan(fixed), 0.0, False
+            while row is not None and low < (high := self.terms.distance.of(row) * (1 - share)):
+                limit = (low + high) / 2 if halving and low < high * (1 - share) else high
+                nearer = self.plan(fixed, limit)
+                row, low = (row, limit) if nearer is None else (nearer, low)
+                halving = True
+            self._nearest[fixed] = row
+        return self._nearest[fixed]
+
+    def counterexample(self, region: Domain, label: int) -> Floats | None:
+        """A table of a row in the region that has another class. None is a proof."""
+        try:
+            return self._find_other(region, label)
+        except UncheckedError:
+            # The nearest plan lies on the edge of its class, too close for a solver to decide.
+            context = self.query.context
+            corners_of = None if context.setting.tested else methods_for(context.form).corners
+            corners = None if corners_of is None else corners_of(context.form, region)
+            if corners is None or self._find_other(corners, label) is not None:
+                raise
+            return None
+
+    def _find_other(self, region: Domain, label: int) -> Floats | None:
+        return self._finder.find([WantedRow(region, other_than(label))])
+
+
+def _slack(query: Query[Context]) -> float:
+    return methods_for(query.context.form.on_inputs).optimality_gap

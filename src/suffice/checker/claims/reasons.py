@@ -1,41 +1,128 @@
-"""Puts each claim of a reason to its check."""
+"""The claims of a reason: that it fits the model and row, that it holds, and that it is small.
+
+Whether a set is a reason is for `exact` or `probabilistic` to check. The rest is common to both.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from suffice.checker.claims.base import Check, SizeClaims
 from suffice.checker.claims.exact import ExactClaims, check_counterfactual
 from suffice.checker.claims.notes import check_notes
-from suffice.checker.claims.premises import check_premises
-from suffice.checker.claims.probable import ProbableClaims, short_checks
-from suffice.checker.claims.scope import domain_text, question_text, titles_text
+from suffice.checker.claims.premises import check_prediction
+from suffice.checker.claims.probabilistic import ProbabilisticClaims
+from suffice.checker.claims.scope import domain_text, question_text
+from suffice.checker.claims.verdict import Obligation, all_confirmed, check_each, verdict_of
 from suffice.checker.failures import RefutedError
-from suffice.checker.probabilities.losses import experiment_for
+from suffice.checker.instance import Members, WholeCosts
 from suffice.checker.regions import narrowed
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.questions.reasons.answer import Reason
+from suffice.errors import listed
+from suffice.questions.reasons.answer import Reason, evidence_of
 from suffice.results.condition import Condition
+from suffice.results.text import shown
 from suffice.results.verdict import Claim, Verdict
-from suffice.runtime.arrays import Bools
-from suffice.runtime.progress import Progress
+from suffice.runtime.arrays import Bools, Floats
 
-# JOINED
-# Counts again how much of the data meets each condition.
-
-
-def share_checks(conditions: Sequence[Condition] | None, context: Context) -> Iterator[Check]:
-    """One check, unless no share is quoted."""
-    quoted = [condition for condition in conditions or () if condition.share is not None]
-    if quoted:
-        yield Check("shares", partial(_shares, quoted, context))
+_OF_EXACT = ("conditions", "witnesses", "domain")
+_OF_PROBABILISTIC = ("estimate", "threshold", "baseline", "ceiling", "marginal", "slack")
+_OF_DELTA, _OF_SIZE = ("threshold", "slack", "ratio_bound"), ("optimal", "upper_bound")
 
 
-def _shares(conditions: Sequence[Condition], context: Context) -> str:
+def reason_verdict(reason: Reason, query: Query[Context], has_distribution: bool) -> Verdict:
+    verdict = partial(verdict_of, reason, query, has_distribution, question=question_text(query))
+    claims = check_each(
+        [
+            Obligation("features", partial(_features, reason, query)),
+            Obligation("prediction", partial(check_prediction, reason, query)),
+        ]
+    )
+    fits = all_confirmed(claims)
+    if evidence_of(reason).ranked is not None:
+        claims.append(Obligation("ranked", partial(_ranked, reason)).check())
+    if not fits:
+        cause = "The reason does not fit this model and row."
+    elif not has_distribution and not reason.question.is_exact:
+        cause = "The distribution could not be saved. Pass it to verify() as distribution."
+    else:
+        domain = domain_text(reason, query)
+        return verdict([*claims, *examine(reason, query)], domain=domain)
+    return verdict([*claims, Claim(reason.kind, "not checked", cause)])
+
+
+def examine(reason: Reason, query: Query[Context]) -> list[Claim]:
+    """The claims of a reason that is known to fit the model and row."""
+    obligations = [*(_of_exact if query.question.is_exact else _of_probabilistic)(reason, query)]
+    if reason.notes:
+        obligations.append(Obligation("notes", partial(check_notes, reason, query)))
+    return check_each(obligations)
+
+
+def _of_exact(reason: Reason, query: Query[Context]) -> Iterator[Obligation]:
+    claims = ExactClaims(reason, query)
+    yield from claims.obligations()
+    yield from _SizeClaims(reason, query, lambda: claims.on_units).obligations()
+    if quoted := [each for each in reason.conditions or () if each.share is not None]:
+        yield Obligation("shares", partial(_coverage, quoted, query.context))
+
+
+def _of_probabilistic(reason: Reason, query: Query[Context]) -> Iterator[Obligation]:
+    claims = ProbabilisticClaims(reason, query)
+    if reason.counterfactual is not None:
+        domain = replace(query.domain, schema=query.schema)
+        example = partial(check_counterfactual, reason, query, domain)
+        yield Obligation("counterfactual", example, domain.schema.decode)
+    yield from claims.obligations()
+    yield from _SizeClaims(reason, query, lambda: claims.question).obligations()
+
+
+def _features(reason: Reason, query: Query[Context]) -> str:
+    if reason.question.loss != query.question.loss:
+        raise RefutedError("A regressor has no class to flip.")
+    units, named = query.units, set(reason.features)
+    strange = named - set(units.names)
+    if strange:
+        raise RefutedError(f"The model has no {listed(sorted(strange))}.")
+    if len(named) < len(reason.features) or not named.issuperset(reason.undecided):
+        raise RefutedError("A feature is repeated, or is undecided without being in the reason.")
+    excluded = units.indices(named) - query.allowed
+    if excluded:
+        raise RefutedError(f"The question excludes {listed(units.named(excluded))}.")
+    if len(named) > (query.question.size or math.inf):
+        raise RefutedError(f"It has more than the {query.question.size:,} that were asked for.")
+    _check_fields(reason)
+    for part in ("prediction", "score") if reason.counterfactual is None else ():
+        if getattr(reason, f"counterfactual_{part}") is not None:
+            raise RefutedError(f"It has the {part} of a counterfactual, but no counterfactual.")
+    return "They are the model's, and the question allows them."
+
+
+def _check_fields(reason: Reason) -> None:
+    """A field that belongs to another kind of question would be printed, but never checked."""
+    question = reason.question
+    foreign = _OF_PROBABILISTIC if question.is_exact else _OF_EXACT
+    for field in foreign + (_OF_SIZE if question.size is None else _OF_DELTA):
+        if (value := getattr(reason, field)) is not None and value is not False:
+            raise RefutedError(f"An answer to this question has no {field}.")
+    if question.size is not None and reason.estimate is None:
+        raise RefutedError("It does not say what its features reach.")
+
+
+def _ranked(reason: Reason) -> str:
+    """The order rests on a small sample, and is not claimed."""
+    if sorted(evidence_of(reason).ranked or ()) != sorted(reason.features):
+        raise RefutedError("It does not list each of the features once.")
+    return "It lists each of the features once."
+
+
+def _coverage(conditions: Sequence[Condition], context: Context) -> str:
+    """Count again how much of the data meets each condition."""
     for condition in conditions:
         met = np.count_nonzero(_meeting(condition, context))
         if not math.isclose(condition.share or 0.0, met / len(context.data), rel_tol=1e-12):
@@ -61,41 +148,94 @@ def _meeting(condition: Condition, context: Context) -> Bools:
     return met | (np.isnan(cells) & condition.missing)
 
 
-# JOINED
-# Puts each claim of a reason to its check.
+class _Decider(Protocol):
+    """Tells which sets are reasons: an `ExactQuestion` or a `ProbabilisticQuestion`."""
+
+    @property
+    def monotone(self) -> bool: ...
+    def refutation(self, members: Members) -> RefutedError | None: ...
+    def is_ruled_out(self, members: Members) -> bool: ...
+    def cheaper(self, costs: WholeCosts, allowed: Members, limit: int) -> Members | None: ...
 
 
-def verdict_on(reason: Reason, query: Query[Context], drawn: bool) -> Verdict:
-    verdict = partial(Verdict, question=question_text(query) + titles_text(reason.setting))
-    claims, fits = check_premises(reason, query, drawn)
-    if not fits:
-        cause = "The reason does not fit this model and row."
-    elif not drawn and not reason.question.is_exact:
-        cause = "The distribution could not be saved. Pass it to verify() as distribution."
-    else:
-        domain = domain_text(reason, query)
-        return verdict((*claims, *examine(reason, query)), domain=domain)
-    return verdict((*claims, Claim(reason.kind, "not checked", cause)))
+class _SizeClaims:
+    """What a reason says of its own size or cost: its minimality, and its bounds."""
+
+    def __init__(self, reason: Reason, query: Query[Context], decider: Callable[[], _Decider]):
+        self.reason, self.decider = reason, decider
+        self.units, self.allowed = query.units, query.allowed
+        self.costs, self._unit = _whole(query.costs)
+        self._members = self.units.indices(reason.features)
+        self._cost = int(self.costs[list(self._members)].sum())
+        self._proved = 0
+        """It has been proved that no reason costs less than this."""
+
+    def obligations(self) -> Iterator[Obligation]:
+        reason = self.reason
+        if reason.minimality != "unproven" or reason.question.is_exact or reason.undecided:
+            yield Obligation("minimality", self._minimality)
+        yield Obligation("lower_bound", self._lower_bound)
+        if reason.ratio_bound is not None:
+            yield Obligation("ratio_bound", self._ratio)
+
+    def _minimality(self) -> str:
+        label, members = self.reason.minimality, self._members
+        if self.reason.undecided and label != "unproven":
+            raise RefutedError(f"It is labelled {label!r}, but has features that are undecided.")
+        for unit in sorted(members - self.units.indices(self.reason.undecided)):
+            is_free = label == "minimum" and not self.costs[unit]
+            if not is_free and not self.decider().is_ruled_out(members - {unit}):
+                raise RefutedError(f"It is still a reason without {self.units.names[unit]!r}.")
+        if label == "minimum":
+            self._rule_out_below(self._cost)
+            return (
+                f"No reason {'is smaller' if self.reason.question.cost is None else 'costs less'}."
+            )
+        if label == "subset" and not self.decider().monotone:
+            ones = np.ones(len(self.units), dtype=np.int64)
+            self._refute(self.decider().cheaper(ones, members, len(members)))
+        return {
+            "subset": "No part of it is a reason.",
+            "single": "No single feature can go.",
+            "unproven": "No feature can go, unless it is listed as undecided.",
+        }[label]
+
+    def _lower_bound(self) -> str:
+        """The bound is a float, so 0.30000000000000004 may stand for 0.1 + 0.2."""
+        bound = self.reason.lower_bound
+        if not math.isfinite(bound):
+            raise RefutedError("It is not a finite number.")
+        self._rule_out_below(math.ceil(Fraction(bound - 2 * math.ulp(bound)) / self._unit))
+        if self.reason.question.cost is None:
+            return f"No reason is smaller than {shown(bound)}."
+        return f"No reason costs less than {shown(bound)}."
+
+    def _ratio(self) -> str:
+        ratio = self.reason.ratio_bound
+        if ratio is None or not ratio >= 1:
+            raise RefutedError("No reason can be smaller than the minimum.")
+        if ratio < math.inf:
+            self._rule_out_below(math.ceil(self._cost / Fraction(ratio + 2 * math.ulp(ratio))))
+        return f"It is within {ratio:.3g} times the minimum."
+
+    def _rule_out_below(self, limit: int) -> None:
+        limit = min(limit, int(self.costs.sum()) + 1)
+        if limit > self._proved:
+            self._refute(self.decider().cheaper(self.costs, self.allowed, limit))
+            self._proved = limit
+
+    def _refute(self, smaller: Members | None) -> None:
+        if smaller is not None:
+            names = listed(self.units.named(smaller), 30) or "No feature at all"
+            raise RefutedError(f"{names} is a reason too.")
 
 
-def examine(reason: Reason, query: Query[Context]) -> Iterator[Claim]:
-    if query.question.is_exact:
-        exact = ExactClaims(reason, query)
-        checks = [*exact.checks(), *SizeClaims(reason, query, lambda: exact.on_units).checks()]
-        checks += share_checks(reason.conditions, query.context)
-    else:
-        experiment = experiment_for(query)
-        delta = query.question.delta
-        claims = ProbableClaims(reason, delta or float(reason.estimate or 0.0), experiment)
-        checks = [*(claims.checks() if delta else short_checks(claims, query))]
-        checks += SizeClaims(reason, query, lambda: claims.question).checks()
-        if reason.counterfactual is not None:
-            domain = replace(query.domain, schema=query.schema)
-            example = partial(check_counterfactual, reason, query, domain)
-            checks.insert(0, Check("counterfactual", example, domain.schema.decode))
-    if reason.notes:
-        checks.append(Check("notes", partial(check_notes, reason, query)))
-    with Progress("Checking claims", len(checks)) as progress:
-        for check in checks:
-            yield check.claim()
-            progress.advance()
+def _whole(costs: Floats) -> tuple[WholeCosts, Fraction]:
+    """Costs, read as exact decimals, in integer multiples of one unit; and that unit."""
+    written = {cost: Fraction(repr(cost)) for cost in set(costs.tolist())}
+    unit = Fraction(
+        math.gcd(*(cost.numerator for cost in written.values())) or 1,
+        math.lcm(*(cost.denominator for cost in written.values())),
+    )
+    whole = [int(written[cost] / unit) for cost in costs.tolist()]
+    return np.array(whole, dtype=np.int64 if sum(whole) < 2**62 else object), unit

@@ -1,7 +1,11 @@
-"""Checks rules by counting again, with the model's own predictions and each condition's `holds`."""
+"""The claims of a rule: its precision and coverage, counted again on the same held-out rows.
+
+The counts use only the model's own predictions and each condition's `holds`.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import astuple, replace
 from functools import cached_property, partial
 
@@ -10,9 +14,8 @@ import pandas as pd
 from scipy.special import bdtr, bdtri
 
 from suffice.checker.claims import premises
-from suffice.checker.claims.base import Check
 from suffice.checker.claims.notes import check_model_notes
-from suffice.checker.claims.scope import titles_text
+from suffice.checker.claims.verdict import Obligation, given_premises, numbered, verdict_of
 from suffice.checker.failures import RefutedError
 from suffice.context.context import Context
 from suffice.context.query import Query
@@ -38,29 +41,27 @@ _REPEATS = (
 """The note on a rule that has no `trials`."""
 
 
-def rule_verdict(rule: Rule, query: Query[Context], drawn: bool) -> Verdict:
-    recount = Recount(query, rule)
-    claims = list(RuleClaims(rule, recount, 1).claims())
-    return recount.verdict(rule, claims, drawn)
+def rule_verdict(rule: Rule, query: Query[Context], has_distribution: bool) -> Verdict:
+    recount = _Recount(query, rule)
+    return recount.verdict(rule, _RuleClaims(rule, recount, 1).claims(), has_distribution)
 
 
-def rule_set_verdict(found: RuleSet, query: Query[Context], drawn: bool) -> Verdict:
-    recount, claims = Recount(query, found[0]), []
-    each = [RuleClaims(rule, recount, len(found)) for rule in found]
-    for number, rule in enumerate(each, 1):
-        claims += [replace(claim, name=f"rule {number} {claim.name}") for claim in rule.claims()]
-    claims.append(Check("coverage", partial(_joint_coverage, found, each, recount)).claim())
-    verdict = recount.verdict(found[0], claims, drawn)
+def rule_set_verdict(found: RuleSet, query: Query[Context], has_distribution: bool) -> Verdict:
+    recount = _Recount(query, found[0])
+    each = [_RuleClaims(rule, recount, len(found)) for rule in found]
+    claims = numbered("rule", (rule.claims() for rule in each))
+    claims.append(Obligation("coverage", partial(_joint_coverage, found, each, recount)).check())
+    verdict = recount.verdict(found[0], claims, has_distribution)
     wanted = f" The rules should cover {shown(found.wanted)} of the data."
     return replace(verdict, question=verdict.question + wanted)
 
 
-class Recount:
-    """What the rules of one answer share. `rows` are the data's and, after them, made-up ones."""
+class _Recount:
+    """What the rules of one answer share: the data, any synthetic rows, and the holdout."""
 
     def __init__(self, query: Query[Context], rule: Rule) -> None:
         self.query, self.context, data = query, query.context, query.context.data
-        if rule.trials is None:  # It was tested on the data as it is, and says so.
+        if rule.trials is None:  # An earlier release held out half of the rows, copies included.
             searched = holdout.searched_rows(len(data), self.context.random_state, one_in=2)
             held_out, made_up = ~searched, data[:0]
         else:
@@ -76,17 +77,16 @@ class Recount:
         context = self.context
         return context.pace.predict(context.black_box.predict, self.rows, self.query.deadline)
 
-    def verdict(self, rule: Rule, claims: list[Claim], drawn: bool) -> Verdict:
-        origin = premises.check_origin(rule, self.query, drawn)
-        notes = [Check("notes", partial(self._notes, rule)).claim()]
+    def verdict(self, rule: Rule, claims: list[Claim], has_distribution: bool) -> Verdict:
+        claims = [*claims, Obligation("notes", partial(self._notes, rule)).check()]
         made_up = "" if self.real.all() else ", and rows made of their values"
         domain = (
             f"The {counted(int(self.held_out.sum()), 'row')} of the data that seed "
             f"{self.context.random_state} holds out{made_up}. That the search did not see them is "
             "taken on trust, as is the order of its tests; fresh rows and holds() can test both."
         )
-        question = self._question_text() + titles_text(rule.setting)
-        return Verdict((*origin, *claims, *notes), question, domain)
+        query, question = self.query, self._question_text()
+        return verdict_of(rule, query, has_distribution, claims, question=question, domain=domain)
 
     def _question_text(self) -> str:
         question = self.query.question
@@ -110,26 +110,24 @@ class Recount:
         return "Each is one that suffice writes for this model and data."
 
 
-class RuleClaims:
-    """`together` is the number of rules in the answer."""
+class _RuleClaims:
+    """`together` is the number of rules in the answer, which share the risk of error."""
 
-    def __init__(self, rule: Rule, recount: Recount, together: int) -> None:
+    def __init__(self, rule: Rule, recount: _Recount, together: int) -> None:
         self._rule, self._recount, self._together = rule, recount, together
         self._query, self._context = recount.query, recount.context
 
-    def claims(self) -> Iterator[Claim]:
-        premise = [
-            Check("features", self._features).claim(),
-            Check("prediction", self._prediction).claim(),
-        ]
-        yield from premise
-        if any(claim.status != "confirmed" for claim in premise):
-            yield Claim("precision", "not checked", "The rule does not fit this model and row.")
-            return
-        yield Check("conditions", self._conditions).claim()
-        yield Check("precision", self._precision).claim()
-        yield Check("coverage", self._coverage).claim()
-        yield Check("reached", self._reached).claim()
+    def claims(self) -> list[Claim]:
+        return given_premises(
+            [Obligation("features", self._features), Obligation("prediction", self._prediction)],
+            [
+                Obligation("conditions", self._conditions),
+                Obligation("precision", self._precision),
+                Obligation("coverage", self._coverage),
+                Obligation("reached", self._reached),
+            ],
+            Claim("precision", "not checked", "The rule does not fit this model and row."),
+        )
 
     @cached_property
     def inside(self) -> Bools:
@@ -199,7 +197,7 @@ class RuleClaims:
         found = f"{support:,} of the {total:,} held-out rows are inside"
         if (rule.support, rule.held_out) != (support, total):
             raise RefutedError(f"{found}, not {rule.support:,} of {rule.held_out:,}.")
-        return _compared(rule.coverage, self._share(support, total), found)
+        return _compared(rule.coverage, self._proportion(support, total), found)
 
     def _reached(self) -> str:
         low, asked = self._true_precision.low, self._rule.question.precision
@@ -223,23 +221,23 @@ class RuleClaims:
 
     @cached_property
     def _true_precision(self) -> Estimate:
-        """The worst of the trials. With the copies, the rows count as no more than without."""
+        """The worst of the trials. Copies of rows do not add to the size of the sample."""
         rule, trials, asked = self._rule, self._trials, self._rule.question.precision
         tallies = [tally for tally in vars(trials).values() if tally]
         value = min((right / rows for right, rows in tallies if rows), default=0.0)
         if trials.with_copies:
             (right, rows), support = trials.with_copies, trials.held_out.rows
             tallies[-1] = Tally(support * right // (rows or 1), support)
-        shares = [self._share(*tally) for tally in tallies]
+        shares = [self._proportion(*tally) for tally in tallies]
         low = min(share.low for share in shares)
-        if rule.trials and rule.reached:  # Its turn in a fixed sequence may have come.
+        if rule.trials and rule.reached:  # It may have passed a fixed-sequence test.
             error = self._error * holdout.CANDIDATES * holdout.SEQUENCE
             if all(bdtr(rows - right, rows, 1 - asked) <= error for right, rows in tallies):
                 low = max(low, asked)
         return Estimate(value, low, max(share.high for share in shares), sampled=True)
 
-    def _share(self, right: int, rows: int) -> Estimate:
-        """Its ends are the chances at which so many right rows, or so few, become unlikely."""
+    def _proportion(self, right: int, rows: int) -> Estimate:
+        """A proportion with its Clopper-Pearson interval."""
         lower = holdout.LOWER if self._rule.trials else 1 - holdout.UPPER
         low = 1 - bdtri(rows - right, rows, self._error * lower) if right else 0.0
         high = bdtri(right, rows, self._error * holdout.UPPER) if right < rows else 1.0
@@ -247,6 +245,7 @@ class RuleClaims:
 
     @property
     def _error(self) -> float:
+        """The risk for one rule, with Bonferroni's correction for all that were tried."""
         tried = max(self._rule.tried, holdout.CANDIDATES * self._together)
         return (1 - self._rule.question.confidence) / tried
 
@@ -255,15 +254,32 @@ class RuleClaims:
         return [_meeting(each, self._context, self._recount.rows) for each in self._rule.conditions]
 
 
-def _compared(quoted: Estimate, true: Estimate, found: str) -> str:
-    found += f": {percent(true.value)}, between {true.low:.6f} and {true.high:.6f}"
-    if not all(map(_is_near, astuple(quoted), astuple(true))):
-        raise RefutedError(f"{found}. It quotes other figures.")
-    return f"{found}."
+def _joint_coverage(found: RuleSet, each: list[_RuleClaims], recount: _Recount) -> str:
+    terms = [(r.question, r.setting, r.notes, r.tried, r.trials is None) for r in found]
+    if any(other != terms[0] for other in terms):
+        raise RefutedError("Its rules do not come from one search.")
+    inside = np.array([claims.inside[recount.real] for claims in each])
+    held_out = recount.held_out[recount.real]
+    covered, first = inside.any(axis=0), inside.argmax(axis=0)
+    share = float(covered.mean())
+    if found.coverage != Estimate.exact(share):
+        raise RefutedError(f"{shown(share)} of the data meets a rule. It quotes another figure.")
+    added = np.bincount(first[covered], minlength=len(each)) / len(held_out)
+    if len(found.added) != len(each) or not all(map(_is_near, found.added, added)):
+        raise RefutedError(f"The rules add {', '.join(map(percent, added))}. It quotes otherwise.")
+    agrees = np.array([claims.agrees for claims in each])[first, np.arange(len(first))]
+    agreement = float(agrees[covered & held_out].mean()) if (covered & held_out).any() else 0.0
+    counts = (
+        f"{percent(share)} of the data meets a rule, and the model agrees with the first that is "
+        f"met on {percent(agreement)} of the held-out rows among them"
+    )
+    if not _is_near(found.agreement, agreement):
+        raise RefutedError(f"{counts}. It quotes another figure.")
+    return f"{counts}."
 
 
 def _meeting(condition: Condition, context: Context, rows: Floats) -> Bools:
-    """Which rows meet a condition, if it reads as it tests."""
+    """Which rows meet a condition. Raises if it would print as something other than it tests."""
     positions = [context.schema.position(name) for name in condition.columns]
     columns = [context.schema.columns[position] for position in positions]
     codes = rows[:, positions]
@@ -288,28 +304,11 @@ def _meeting(condition: Condition, context: Context, rows: Floats) -> Bools:
     return np.array(holds)[places]
 
 
-def _joint_coverage(found: RuleSet, each: list[RuleClaims], recount: Recount) -> str:
-    terms = [(r.question, r.setting, r.notes, r.tried, r.trials is None) for r in found]
-    if any(other != terms[0] for other in terms):
-        raise RefutedError("Its rules do not come from one search.")
-    inside = np.array([claims.inside[recount.real] for claims in each])
-    held_out = recount.held_out[recount.real]
-    covered, first = inside.any(axis=0), inside.argmax(axis=0)
-    share = float(covered.mean())
-    if found.coverage != Estimate.exact(share):
-        raise RefutedError(f"{shown(share)} of the data meets a rule. It quotes another figure.")
-    added = np.bincount(first[covered], minlength=len(each)) / len(held_out)
-    if len(found.added) != len(each) or not all(map(_is_near, found.added, added)):
-        raise RefutedError(f"The rules add {', '.join(map(percent, added))}. It quotes otherwise.")
-    agrees = np.array([claims.agrees for claims in each])[first, np.arange(len(first))]
-    agreement = float(agrees[covered & held_out].mean()) if (covered & held_out).any() else 0.0
-    counts = (
-        f"{percent(share)} of the data meets a rule, and the model agrees with the first that is "
-        f"met on {percent(agreement)} of the held-out rows among them"
-    )
-    if not _is_near(found.agreement, agreement):
-        raise RefutedError(f"{counts}. It quotes another figure.")
-    return f"{counts}."
+def _compared(quoted: Estimate, true: Estimate, found: str) -> str:
+    found += f": {percent(true.value)}, between {true.low:.6f} and {true.high:.6f}"
+    if not all(map(_is_near, astuple(quoted), astuple(true))):
+        raise RefutedError(f"{found}. It quotes other figures.")
+    return f"{found}."
 
 
 def _is_near(quoted: float, found: float) -> bool:

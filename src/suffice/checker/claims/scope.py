@@ -1,4 +1,7 @@
-"""The question and the domain that a verdict is on, in words."""
+"""The scope of a verdict: its question and domain in words, and the domain that an answer states.
+
+The words come from what the checker rebuilt, and use the real names, never the answer's titles.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,9 +11,7 @@ from suffice.checker.failures import RefutedError
 from suffice.context.conditions import as_conditions
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.questions.reasons import wording as exact
-from suffice.questions.reasons import wording as losses
-from suffice.questions.reasons import wording as probable
+from suffice.questions.reasons import wording
 from suffice.questions.reasons.answer import KnownEvidence, Reason, with_evidence
 from suffice.results.condition import Condition
 from suffice.results.question import Setting, Titles
@@ -32,13 +33,13 @@ _CELLS_SHOWN = 12
 
 
 def question_text(query: Query[Context]) -> str:
-    """Every option that bears on what is true. The method bears only on how it was found."""
+    """It names every option that bears on what is true, and none that only steers a search."""
     question = query.question
     what = "tests" if question.unit == "split" else "features"
     verb = "settle" if question.kind == "sufficient" else "can change"
     parts = [f"Which {what} {verb} {'every' if question.row is None else 'the'} prediction"]
     if question.loss != "flip":
-        parts = [losses.asked(question)]
+        parts = [wording.asked(question)]
     if question.kind == "recourse":
         parts = ["Which least change moves the prediction"]
     if question.delta is not None:
@@ -68,33 +69,18 @@ def question_text(query: Query[Context]) -> str:
     return ", ".join(parts) + "?"
 
 
-def titles_of(setting: Setting) -> tuple[str, ...]:
-    """What each title stands for. Only a reader can tell whether that is fair."""
-    titles = setting.titles or Titles({}, {})
-    return (
-        *(f"{title!r} for {named(name)}" for name, title in titles.features.items()),
-        *(f"{title!r} for class {labelled(c, None)}" for c, title in titles.classes.items()),
-    )
-
-
-def titles_text(setting: Setting) -> str:
-    """To follow the question."""
-    titles = titles_of(setting)
-    return f" It prints {', '.join(titles)}." if titles else ""
-
-
 def domain_text(reason: Reason, query: Query[Context]) -> str:
-    """Worded from what the checker rebuilt, not from what the reason says."""
+    """The rows that a reason speaks of: its domain or its distribution."""
     context = query.context
     if query.question.is_exact:
         rebuilt = _rebuilt(reason, query)
-        lines, spelled_out = exact.details_exact(rebuilt), spelled_out_features(rebuilt)
+        lines, spelled_out = wording.details_exact(rebuilt), spelled_out_features(rebuilt)
     else:
         setting, spelled_out = untitled(query), set()
-        lines = [probable.distribution_of(setting), *provisos(setting, held=False)]
+        lines = [wording.distribution_of(setting), *provisos(setting, held=False)]
     if context.bands is not None:
         lines.append(cut_offs(context.bands))
-    # A narrow enough choice makes any claim true, so none is left out or cut short.
+    # A narrow enough domain makes any claim true, so a stated one is printed in full.
     if context.stated_domain:
         domain, owners = query.domain, context.features.of_column
         features = {int(owners[context.schema.position(name)]) for name in context.stated_domain}
@@ -104,6 +90,13 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
     return " ".join([*lines, *groups_text(context)])
 
 
+def _rebuilt(reason: Reason, query: Query[Context]) -> Reason:
+    domain = None if query.question.unit == "split" else query.domain_conditions
+    evidence = KnownEvidence(conditions=reason.conditions, domain=domain)
+    asked = replace(reason, question=query.question, setting=untitled(query))
+    return with_evidence(asked, evidence)
+
+
 def groups_text(context: Context) -> list[str]:
     return [
         f"The group {named(name)} is {joined(map(named, columns))}."
@@ -111,8 +104,27 @@ def groups_text(context: Context) -> list[str]:
     ]
 
 
+def titles_text(setting: Setting) -> str:
+    """A sentence to follow the question, if the answer has titles."""
+    titles = titles_of(setting)
+    return f" It prints {', '.join(titles)}." if titles else ""
+
+
+def titles_of(setting: Setting) -> tuple[str, ...]:
+    """What each title stands for. Only a reader can tell whether that is fair."""
+    titles = setting.titles or Titles({}, {})
+    return (
+        *(f"{title!r} for {named(name)}" for name, title in titles.features.items()),
+        *(f"{title!r} for class {labelled(c, None)}" for c, title in titles.classes.items()),
+    )
+
+
+def untitled(query: Query[Context]) -> Setting:
+    return replace(query.setting, titles=None)
+
+
 def check_domain(answer: Scoped, query: Query[Context]) -> str:
-    """An answer that has no domain prints none. One that has may not read wider than it is."""
+    """The domain that an answer states, if any, must be the true one and not read as wider."""
     if (conditions := answer.domain) is not None:
         # That schema has the row's own values in the unread columns.
         domain = replace(query.domain, schema=query.schema)
@@ -140,15 +152,3 @@ def check_match(
         regions.check_wording(condition, domain, row)
         if regions.exceeds(condition, domain):
             raise RefutedError(f"{condition} reaches beyond the domain of the question.")
-
-
-def _rebuilt(reason: Reason, query: Query[Context]) -> Reason:
-    domain = None if query.question.unit == "split" else query.domain_conditions
-    evidence = KnownEvidence(conditions=reason.conditions, domain=domain)
-    asked = replace(reason, question=query.question, setting=untitled(query))
-    return with_evidence(asked, evidence)
-
-
-def untitled(query: Query[Context]) -> Setting:
-    """A verdict speaks of the real names."""
-    return replace(query.setting, titles=None)

@@ -1,85 +1,52 @@
-"""Finds rows of given classes in given regions, or proves that there are none."""
+"""Finds rows of given classes in given regions, or proves that there are none.
+
+Small regions are enumerated with the model's own `predict`. Otherwise the form decides: by a
+certificate, by a lucky guess, or by a program. Where the form rests on probes of a user's own step,
+it proves nothing, and the model can only be probed further.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from suffice.checker.failures import UncheckedError
-from suffice.checker.instance import GUESSES, Instance, Members
+from suffice.checker.grid import ProductGrid
+from suffice.checker.instance import (
+    ABSENT,
+    GUESSES,
+    Budget,
+    Instance,
+    Members,
+    Radius,
+    WantedRow,
+    differs,
+    labels_of,
+)
 from suffice.checker.methods import methods_for
-from suffice.checker.programs.encoding import Encoding, differs
+from suffice.checker.programs.encoding import Encoding
 from suffice.checker.programs.program import TOLERANCE, MixedProgram
 from suffice.checker.programs.solving import ProgramSearch
-from suffice.checker.wanted import ABSENT, Budget, ProductGrid, Radius, WantedRow, labels_of
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.threads import blocks
 from suffice.schema.distance import Distance
 from suffice.schema.domain import MAX_ENUMERATED, Domain
 
-# JOINED
-# Where the reading of a model rests on probes, only its own `predict` can be believed.
-
-
+_FINE_TOLERANCE = 1e-9
+_GRIDS_KEPT = 16
+_FEW_POINTS = 20_000
 _MOST_VALUES = 200_000
 _ROWS_AT_ONCE = 20_000
 
 
-def give_up() -> NoReturn:
-    raise UncheckedError(
-        "No row was found that refutes it, but a step of your own was tried at only some values. "
-        "State a domain that is small enough to try in full."
-    )
-
-
-def by_trial(
-    instance: Instance, wanted: Sequence[WantedRow], shared: Members, starts: Sequence[Floats]
-) -> Floats:
-    """Rows that the reading rules out: some of each region, with each probed column swept."""
-    region = wanted[-1].region
-    columns = region.features.columns_of(shared)
-    for column in instance.probed if starts else ():
-        values = swept(region, column, instance.data)
-        for block in blocks(len(values), _ROWS_AT_ONCE):
-            size = block.stop - block.start
-            tables = [np.resize(rows, (size, rows.shape[1])) for rows in starts]
-            tables[0 if column in columns else -1][:, column] = values[block]
-            hits = np.ones(size, dtype=np.bool_)
-            for one, rows in zip(wanted, tables, strict=True):
-                rows[:, columns] = tables[0][:, columns]
-                if hits.any():
-                    hits[hits] = one.met(labels_of(instance, one.region, rows[hits]))
-            if hits.any():
-                return np.array([rows[hits.argmax()] for rows in tables])
-    give_up()
-
-
-def swept(region: Domain, position: int, data: Floats) -> Floats:
-    """Rising values in and around the range of a column: all the whole ones, if they are few."""
-    seen = data[np.isfinite(data[:, position]), position]
-    if len(region.features.columns[region.features.of_column[position]]) > 1 or not len(seen):
-        return np.empty(0)
-    low, high = seen.min() - np.ptp(seen) / 2, seen.max() + np.ptp(seen) / 2
-    even = np.linspace(low, high, _MOST_VALUES)
-    values = np.unique(region.schema.columns[position].floor(np.concatenate([even, even.round()])))
-    return np.asarray(values[region.box[position].has_each(values)])
-
-
-# JOINED
-# Finds rows of given classes in given regions, or proves that there are none.
-
-
-_FINE_TOLERANCE = 1e-9
-_GRIDS_KEPT = 16
-_FEW_POINTS = 20_000
-
-
 class RowFinder:
+    """The one oracle behind every exact claim."""
+
     def __init__(self, instance: Instance) -> None:
         self._instance, self._deadline = instance, instance.deadline
         self._methods = methods_for(instance.form.on_inputs)
@@ -92,7 +59,10 @@ class RowFinder:
         budget: Budget | None = None,
         radius: Radius | None = None,
     ) -> Floats | None:
-        """A row for each of `wanted`, all alike on `shared`, where their regions must agree."""
+        """A row for each of `wanted`, all equal on `shared`; None proves that there are none.
+
+        The regions must agree on `shared`. Raises `UncheckedError` if nothing can be decided.
+        """
         if radius is not None:
             wanted = [one._replace(region=radius.narrowing(one.region)) for one in wanted]
         if any(0 in one.region.sizes for one in wanted):
@@ -102,16 +72,16 @@ class RowFinder:
             is_large = radius is not None and wanted[0].region.n_points > _FEW_POINTS
             if is_large and self._methods.encoding is not None and not self._instance.probed:
                 with suppress(UncheckedError):
-                    return self._by_reading(wanted, shared, budget, radius)
+                    return self._by_form(wanted, shared, budget, radius)
             return self._enumerate(wanted, shared, budget, radius)
-        found = self._by_reading(wanted, shared, budget, radius)
+        found = self._by_form(wanted, shared, budget, radius)
         if found is None and self._instance.probed:
             rng = np.random.default_rng(0)
             starts = [] if budget or radius else [self._moved_into(w.region, rng) for w in wanted]
-            return by_trial(self._instance, wanted, shared, starts)
+            return _by_probing(self._instance, wanted, shared, starts)
         return found
 
-    def _by_reading(
+    def _by_form(
         self,
         wanted: Sequence[WantedRow],
         shared: Members,
@@ -129,7 +99,7 @@ class RowFinder:
         except UncheckedError:
             if budget is not None and (budget.costs != 1).any():
                 raise  # At a finer tolerance, HiGHS can misjudge the digits of a limit on cost.
-        # Conditions are widened until the classes all but tie, so it pays to look closer.
+        # Conditions are widened until the classes nearly tie, so a finer tolerance often decides.
         return search.run(_FINE_TOLERANCE)
 
     def classes(self, region: Domain) -> list[int]:
@@ -142,9 +112,9 @@ class RowFinder:
     def _by_proof(
         self, one: WantedRow, budget: Budget | None, radius: Radius | None
     ) -> bool | Floats:
-        """True if a certificate replays; else a table of a row that is as wanted, or False."""
+        """True if a certificate proves that there is no row; else a table of one, or False."""
         case, region, within = self._instance, one.region, None
-        if case.proofs is None or not isinstance(case.form, Trees) or one.or_absent:
+        if case.proofs is None or not methods_for(case.form).has_certificates or one.or_absent:
             return False
         if budget is not None and (region.combinations or (budget.costs != 1).any()):
             return False
@@ -156,7 +126,7 @@ class RowFinder:
             )
             within = replace(distance, size=budget and budget.limit - 1), limit
         found = case.proofs.settle(
-            case.form, region, one.outcome, within, case.reference, self._deadline
+            cast(Trees, case.form), region, one.outcome, within, case.reference, self._deadline
         )
         if isinstance(found, bool):
             return found
@@ -217,7 +187,7 @@ class RowFinder:
         )
 
     def _guess(self, wanted: Sequence[WantedRow], shared: Members) -> Floats | None:
-        """Where such rows abound, rows of the data moved into the regions soon hit on some."""
+        """A quick try with rows of the data, each moved to the nearest point of its region."""
         self._deadline.check()
         rng, columns = np.random.default_rng(0), wanted[0].region.features.columns_of(shared)
         tables = [self._moved_into(one.region, rng) for one in wanted]
@@ -256,3 +226,43 @@ class RowFinder:
 
 def _length(radius: Radius, feature: int, rows: Floats) -> Floats:
     return np.asarray(radius.distance.terms(rows).sum(axis=1))
+
+
+def give_up_on_probes() -> NoReturn:
+    raise UncheckedError(
+        "No row was found that refutes it, but a step of your own was tried at only some values. "
+        "State a domain that is small enough to try in full."
+    )
+
+
+def probe_values(region: Domain, position: int, data: Floats) -> Floats:
+    """Rising values in and around the range of a column, with all its integers if they are few."""
+    seen = data[np.isfinite(data[:, position]), position]
+    if len(region.features.columns[region.features.of_column[position]]) > 1 or not len(seen):
+        return np.empty(0)
+    low, high = seen.min() - np.ptp(seen) / 2, seen.max() + np.ptp(seen) / 2
+    even = np.linspace(low, high, _MOST_VALUES)
+    values = np.unique(region.schema.columns[position].floor(np.concatenate([even, even.round()])))
+    return np.asarray(values[region.box[position].has_each(values)])
+
+
+def _by_probing(
+    instance: Instance, wanted: Sequence[WantedRow], shared: Members, starts: Sequence[Floats]
+) -> Floats:
+    """Look for rows that the form rules out, by sweeping each probed column of `starts`."""
+    region = wanted[-1].region
+    columns = region.features.columns_of(shared)
+    for column in instance.probed if starts else ():
+        values = probe_values(region, column, instance.data)
+        for block in blocks(len(values), _ROWS_AT_ONCE):
+            size = block.stop - block.start
+            tables = [np.resize(rows, (size, rows.shape[1])) for rows in starts]
+            tables[0 if column in columns else -1][:, column] = values[block]
+            hits = np.ones(size, dtype=np.bool_)
+            for one, rows in zip(wanted, tables, strict=True):
+                rows[:, columns] = tables[0][:, columns]
+                if hits.any():
+                    hits[hits] = one.met(labels_of(instance, one.region, rows[hits]))
+            if hits.any():
+                return np.array([rows[hits.argmax()] for rows in tables])
+    give_up_on_probes()

@@ -1,4 +1,4 @@
-"""The four exact questions, each put to the finder just as it is defined."""
+"""The four exact questions, sufficient or contrastive and local or global, by their definitions."""
 
 from abc import ABC, abstractmethod
 from functools import partial
@@ -8,18 +8,25 @@ import numpy as np
 
 from suffice.checker.exact.finder import RowFinder
 from suffice.checker.failures import RefutedError
-from suffice.checker.instance import Instance, Members
+from suffice.checker.instance import (
+    Budget,
+    Instance,
+    Members,
+    WantedRow,
+    WholeCosts,
+    differs,
+    labels_of,
+)
 from suffice.checker.programs.bounds import Inequality, cheaper_reason
-from suffice.checker.programs.encoding import differs
-from suffice.checker.programs.program import WholeCosts
-from suffice.checker.programs.relations import related_columns
-from suffice.checker.wanted import Budget, WantedRow, labels_of
+from suffice.checker.programs.constraints import related_columns
 from suffice.models.outcome import Outcome, other_than
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 
 
 class ExactQuestion(ABC):
+    """Decides which sets of units are reasons. Any superset of a reason is one too."""
+
     monotone = True
 
     def __init__(self, instance: Instance, domain: Domain) -> None:
@@ -28,14 +35,14 @@ class ExactQuestion(ABC):
         self.examples: list[Members] = []
         """Sets that a row has already shown to be reasons."""
         self._dual_sets: list[Members] = []
-        """Sets of which every reason has a member."""
+        """Sets that every reason must intersect, learnt from counterexamples."""
 
     @abstractmethod
     def refutation(self, members: Members) -> RefutedError | None:
         """None if it is proved that `members` is a reason."""
 
     def is_ruled_out(self, members: Members) -> bool:
-        """Whether `members` is no reason, by what was found before if that is enough."""
+        """Whether `members` is no reason. Earlier counterexamples may spare a search."""
         misses_one = any(map(members.isdisjoint, self._dual_sets))
         return misses_one or self.refutation(members) is not None
 
@@ -57,7 +64,7 @@ class ExactQuestion(ABC):
         return self.domain.within(self.domain.fixing(row, self.units - free))
 
     def minimised(self, other: Floats, row: Floats, outcome: Outcome) -> Floats:
-        """`other`, with as many values of `row` as it can take and still meet the outcome."""
+        """`other`, greedily given the values of `row` for as long as it meets the outcome."""
         owner, wanted = self.domain.features.of_column, WantedRow(self.domain, outcome)
         classify = partial(labels_of, self.instance, self.domain)
         while not self.instance.deadline.expired:
@@ -71,6 +78,8 @@ class ExactQuestion(ABC):
 
 
 class LocalSufficient(ExactQuestion):
+    """Every row that agrees with the explained one on the set has its class."""
+
     def refutation(self, members: Members) -> RefutedError | None:
         found = self.counterexample(self.freeing(self.instance.reference, self.units - members))
         if found is None:
@@ -93,6 +102,8 @@ class LocalSufficient(ExactQuestion):
 
 
 class LocalContrastive(ExactQuestion):
+    """Some row that differs from the explained one only on the set has the outcome."""
+
     def wanted(self, free: Members) -> WantedRow:
         return WantedRow(self.freeing(self.instance.reference, free), self.instance.outcome)
 
@@ -112,6 +123,8 @@ class LocalContrastive(ExactQuestion):
 
 
 class GlobalSufficient(ExactQuestion):
+    """Any two rows that agree on the set have the same class."""
+
     def refutation(self, members: Members) -> RefutedError | None:
         for label in self.finder.classes(self.domain)[:-1]:
             pair = [
@@ -129,6 +142,8 @@ class GlobalSufficient(ExactQuestion):
 
 
 class GlobalContrastive(ExactQuestion):
+    """For every row, some change of the set gives another class."""
+
     def refutation(self, members: Members) -> RefutedError | None:
         for label in self.finder.classes(self.domain):
             row = self._stuck_row(members, label)
@@ -140,7 +155,11 @@ class GlobalContrastive(ExactQuestion):
         return None
 
     def _stuck_row(self, members: Members, label: int) -> Floats | None:
-        """Look for a row that withstands every change seen so far, and then for one that works."""
+        """A row of this class that no change of `members` moves out of it.
+
+        Counterexample-guided: take a row that withstands every change seen so far, and look for a
+        change that it does not withstand.
+        """
         rest, own = self.units - members, Outcome(label)
         # A change that leads to a row which cannot occur is withstood too.
         tied = not related_columns(self.domain).isdisjoint(self.domain.features.columns_of(members))

@@ -1,1 +1,1 @@
-"""To be described."""
+"""Probabilities and shares of variance, computed again: exactly if possible, else by sampling."""

@@ -1,6 +1,7 @@
-"""The chance that a decision changes when some features are kept and the rest are redrawn.
+"""The probability that a decision changes when some features are kept and the rest are redrawn.
 
-It is summed over the changes themselves. Taken from 1, a rare change would be lost in rounding.
+It is summed over the changes themselves: as one minus the agreement, a rare change would be lost in
+rounding. There is a subclass for each distribution of which more is known than how to sample it.
 """
 
 import math
@@ -11,16 +12,13 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from suffice.checker.instance import Instance, Members
+from suffice.checker.grid import ProductGrid, Support
+from suffice.checker.instance import Instance, Members, differs
 from suffice.checker.methods import methods_for
-from suffice.checker.probabilities.leaves import Support
-from suffice.checker.programs.encoding import differs
 from suffice.checker.programs.trees import cells_of
-from suffice.checker.wanted import ProductGrid
 from suffice.distributions.base import FittedDistribution
 from suffice.distributions.conditional import FittedConditional
 from suffice.distributions.empirical import FittedEmpirical, row_numbers
@@ -32,7 +30,7 @@ from suffice.runtime.threads import blocks
 from suffice.schema.domain import MAX_ENUMERATED
 
 D = TypeVar("D", bound=FittedDistribution)
-_Chance: TypeAlias = Callable[[Members], float]
+_Probability: TypeAlias = Callable[[Members], float]
 
 _CELLS_PER_CALL = 1_000_000
 
@@ -46,18 +44,18 @@ class Experiment(Generic[D]):
     monotone = False
     """Whether keeping more features never makes a change more likely."""
     independent = False
-    """Whether the features are, which makes a global value supermodular or submodular."""
+    """Whether features are independent, which makes a global value supermodular or submodular."""
 
     def __init__(self, instance: Instance, fitted: D) -> None:
         self.instance, self.fitted = instance, fitted
         self._row, self._predict = instance.row, instance.predict
 
     def active(self) -> Members:
-        """The features on which a chance can depend."""
+        """The features on which a probability can depend."""
         return self.fitted.features.all
 
-    def exact_chance(self) -> _Chance | None:
-        """The chance of a change for any kept features, where it can be had without sampling."""
+    def exact_probability(self) -> _Probability | None:
+        """The probability of a change as a function of the kept features, if it can be exact."""
         return None
 
     def supports(self) -> list[Support] | None:
@@ -89,7 +87,7 @@ class Experiment(Generic[D]):
             yield block
 
 
-class _AmongRealRows(Experiment[FittedEmpirical]):
+class _Empirical(Experiment[FittedEmpirical]):
     def __init__(self, instance: Instance, fitted: FittedEmpirical) -> None:
         super().__init__(instance, fitted)
         row, self._rows = self._row, fitted.data
@@ -99,7 +97,7 @@ class _AmongRealRows(Experiment[FittedEmpirical]):
         self._binned = fitted.binned(self._rows)
         self._apart = differs(self._binned, fitted.binned(instance.reference[None]))
 
-    def exact_chance(self) -> _Chance:
+    def exact_probability(self) -> _Probability:
         labels = self._predict(self._rows)
         if self._row is None:
             return lambda kept: _disagreement(self._keys(kept), labels)
@@ -119,13 +117,13 @@ class _AmongRealRows(Experiment[FittedEmpirical]):
         return np.asarray(~self._apart[:, self.fitted.features.columns_of(kept)].any(axis=1))
 
 
-class _UnderFittedJoint(Experiment[FittedConditional]):
+class _Conditional(Experiment[FittedConditional]):
     def __init__(self, instance: Instance, fitted: FittedConditional) -> None:
         super().__init__(instance, fitted)
         self.monotone = self._row is None
 
     def active(self) -> Members:
-        """The features that a chain of neighbours joins to one that the model reads."""
+        """The features that the dependency tree connects to one that the model reads."""
         parent = self.fitted.tree.parent
         children = np.flatnonzero(parent != ROOT)
         edges = coo_array((np.ones(len(children)), (children, parent[children])), parent.shape * 2)
@@ -134,8 +132,8 @@ class _UnderFittedJoint(Experiment[FittedConditional]):
         return frozenset(np.flatnonzero(np.isin(tree, read)).tolist())
 
 
-class _Splicing(Experiment[D], ABC):
-    """Values are redrawn without regard to those that are kept."""
+class _Interventional(Experiment[D], ABC):
+    """Interventional: values are redrawn without regard to those that are kept."""
 
     @abstractmethod
     def _drawn(self, feature: int) -> Floats | None:
@@ -147,7 +145,7 @@ class _Splicing(Experiment[D], ABC):
 
     @cached_property
     def _sizes(self) -> list[float]:
-        """For each feature, how many values that the model tells apart can occur in a splice."""
+        """For each feature, how many values can occur that the model tells apart."""
         sizes = []
         for feature, columns in enumerate(self.fitted.features.columns):
             self.instance.deadline.check()
@@ -158,30 +156,30 @@ class _Splicing(Experiment[D], ABC):
         return sizes
 
     def _kinds(self, values: Floats, columns: Sequence[int]) -> tuple[Floats, Ints]:
-        """The values after the explained row's, and a number for each that tells its cell."""
+        """The values, with the explained row's put first, and the index of each one's cell."""
         if self._row is not None:
             values = np.vstack([self._row[list(columns)], values])
         return values, row_numbers(self._cells(values, columns))
 
     def _cells(self, values: Floats, columns: Sequence[int]) -> Floats:
         """Numbers that are equal where the model cannot tell values of these columns apart."""
-        tops = self._tops(columns)
+        tops = self._breakpoints(columns)
         if tops is None:
             return values
         return np.column_stack(list(map(cells_of, values.T, tops))).astype(np.float64)
 
-    def _tops(self, columns: Sequence[int]) -> list[Floats] | None:
+    def _breakpoints(self, columns: Sequence[int]) -> list[Floats] | None:
         form = self.instance.form
-        cell_tops = methods_for(form).cell_tops
-        return None if cell_tops is None else [cell_tops(form, column) for column in columns]
+        breakpoints = methods_for(form).breakpoints
+        return None if breakpoints is None else [breakpoints(form, column) for column in columns]
 
 
-class _FromBackground(_Splicing[FittedMarginal]):
+class _Marginal(_Interventional[FittedMarginal]):
     def _drawn(self, feature: int) -> Floats:
         columns = self.fitted.features.columns[feature]
         return np.vstack([self.fitted.data[:, columns], self.fitted.background[:, columns]])
 
-    def exact_chance(self) -> _Chance | None:
+    def exact_probability(self) -> _Probability | None:
         data, background = self.fitted.data, self.fitted.background
         size = min(len(data) * len(background), math.prod(self._sizes))
         if self._row is None and size > MAX_ENUMERATED:
@@ -190,7 +188,7 @@ class _FromBackground(_Splicing[FittedMarginal]):
         before, columns = self._predict(rows), range(rows.shape[1])
         row_cells, background_cells = self._cells(rows, columns), self._cells(background, columns)
 
-        def chance(kept: Members) -> float:
+        def probability(kept: Members) -> float:
             is_kept = np.isin(self.fitted.features.of_column, list(kept))
             owners, own_shares = _tallied(np.column_stack([row_cells[:, is_kept], before]))
             others, other_shares = _tallied(background_cells[:, ~is_kept])
@@ -202,10 +200,10 @@ class _FromBackground(_Splicing[FittedMarginal]):
                 total += float((own_shares[own] * other_shares[other])[changed].sum())
             return total
 
-        return chance
+        return probability
 
 
-class _Independently(_Splicing[FittedProduct]):
+class _Independent(_Interventional[FittedProduct]):
     independent = True
 
     def __init__(self, instance: Instance, fitted: FittedProduct) -> None:
@@ -224,23 +222,23 @@ class _Independently(_Splicing[FittedProduct]):
             supports.append(self._support(points, columns))
         return supports
 
-    def exact_chance(self) -> _Chance | None:
+    def exact_probability(self) -> _Probability | None:
         instance, features = self.instance, self.fitted.features
         if (supports := self.supports()) is None:
             return None
         leaves_of = methods_for(instance.form).leaves
         if leaves_of and (leaves := leaves_of(instance, features, supports)):
-            local = partial(leaves.chance, instance.outcome)
+            local = partial(leaves.probability, instance.outcome)
             return leaves.disagreement if self._row is None else local
         few = math.prod(len(support.values) for support in supports) <= 2 * MAX_ENUMERATED
         return self._over_all_points(supports) if few else None
 
     def _points(self, feature: int) -> Points | None:
-        """A range is a point in each of the model's cells, if it has any."""
+        """A feature's distribution as weighted points: for a range, one in each of its cells."""
         factor = self.fitted.factors[feature]
         if not isinstance(factor, Range):
             return factor
-        if (tops := self._tops(self.fitted.features.columns[feature])) is None:
+        if (tops := self._breakpoints(self.fitted.features.columns[feature])) is None:
             return None
         ends = np.append(tops[0][(factor.low <= tops[0]) & (tops[0] < factor.high)], factor.high)
         weights = np.append(np.diff(factor.up_to(ends), prepend=0.0), factor.missing)
@@ -256,17 +254,12 @@ class _Independently(_Splicing[FittedProduct]):
         first = np.unique(kinds, return_index=True)[1]
         return Support(values[first], np.bincount(kinds, weights).astype(np.float64))
 
-    def _over_all_points(self, supports: Sequence[Support]) -> _Chance:
+    def _over_all_points(self, supports: Sequence[Support]) -> _Probability:
         grid = ProductGrid(self.fitted.features, [support.values for support in supports])
         labels = grid.labels(self._predict, self.instance.deadline).reshape(grid.shape)
+        mean = partial(grid.mean, supports=supports)
 
-        def mean(table: NDArray[Any], over: Members) -> Floats:
-            for axis, feature in enumerate(grid.axes):
-                if feature in over:
-                    table = np.average(table, axis, supports[feature].probabilities, keepdims=True)
-            return table
-
-        def chance(kept: Members) -> float:
+        def probability(kept: Members) -> float:
             free = frozenset(grid.axes) - kept
             if self._row is not None:  # The explained row is the first point.
                 return float(mean(self.instance.outcome.met(labels) * 1.0, free).flat[0])
@@ -276,19 +269,19 @@ class _Independently(_Splicing[FittedProduct]):
                 apart, earlier = apart + 2 * earlier * share, earlier + share
             return float(mean(apart, kept).flat[0])
 
-        return chance
+        return probability
 
 
 _BY_DISTRIBUTION: dict[type[FittedDistribution], type[Experiment[Any]]] = {
-    FittedConditional: _UnderFittedJoint,
-    FittedEmpirical: _AmongRealRows,
-    FittedMarginal: _FromBackground,
-    FittedProduct: _Independently,
+    FittedConditional: _Conditional,
+    FittedEmpirical: _Empirical,
+    FittedMarginal: _Marginal,
+    FittedProduct: _Independent,
 }
 
 
 def experiment_on(instance: Instance, fitted: FittedDistribution) -> Experiment[Any]:
-    """By the very class of the distribution, since a subclass may draw otherwise."""
+    """By the exact class of the distribution, since a subclass may draw otherwise."""
     return _BY_DISTRIBUTION.get(type(fitted), Experiment)(instance, fitted)
 
 
@@ -299,7 +292,7 @@ def _tallied(rows: Floats) -> tuple[Ints, Floats]:
 
 
 def _disagreement(keys: Floats, labels: Ints) -> float:
-    """The chance that a row, and another drawn among those with its keys, differ in class."""
+    """The probability that a row, and another drawn among those with its keys, differ in class."""
     by = [np.zeros(len(labels)), *keys.T]
     rows = pd.Series(labels)
     alike = rows.groupby([*by, labels], dropna=False).transform("size")

@@ -1,40 +1,38 @@
-"""The share of a score's spread that is left when some features are kept, from the model's own
-scores. It takes the place of the chance of a change."""
+"""Under a loss on the score, the share of its spread that is left when some features are kept.
+
+The spread is a variance or a KL divergence of the model's own scores. That share takes the place of
+the probability of a change.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any, TypeAlias, cast
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy.special import kl_div, ndtri
 
 from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.grid import ProductGrid, Support
 from suffice.checker.instance import Members, of_features
+from suffice.checker.methods import methods_for
 from suffice.checker.probabilities.experiments import Experiment, experiment_on
-from suffice.checker.probabilities.leaves import LeafPairs, Support
-from suffice.checker.wanted import ProductGrid
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.distributions.empirical import FittedEmpirical, row_numbers
-from suffice.models.splits import LEAF
-from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import MAX_ENUMERATED
 
 _Spread: TypeAlias = Callable[[Members], float]
 
 _ROUNDING = 1e-12
-_MOST_LEAVES = 20_000
-_PROBES, _FLOAT32_NOISE = 2000, 1e-4
-"""The rows on which a sum is compared with the model, and the share of variance that may differ."""
 _CONSTANT = "The model's score does not vary, so no share of its spread is defined."
 
 
 def experiment_for(query: Query[Context]) -> Experiment[Any]:
-    """Under the question's distribution and loss."""
+    """The experiment of the question's distribution and loss."""
     case = of_features(query)
     if case.probed:
         case = replace(case, form=query.context.black_box)
@@ -52,7 +50,7 @@ class ScoreExperiment(Experiment[Any]):
     def active(self) -> Members:
         return self._flips.active()
 
-    def exact_chance(self) -> _Spread | None:
+    def exact_probability(self) -> _Spread | None:
         if (spread := self._exact_spread()) is None:
             if self._kl:
                 raise UncheckedError("KL cannot be sampled, and the domain is too large to list.")
@@ -87,9 +85,10 @@ class ScoreExperiment(Experiment[Any]):
         if (supports := self._flips.supports()) is None:
             return None
         form = self.instance.form
-        if form.additive and not self._kl:
-            of_sum = self._of_terms if form.name == "linear" else self._of_leaves
-            if spread := of_sum(supports):
+        closed_form = methods_for(form).residual_variance
+        if closed_form is not None and form.additive and not self._kl:
+            spread = closed_form(self.instance, self.fitted, supports, self._scores, self.active())
+            if spread is not None:
                 return spread
         if math.prod(len(support.values) for support in supports) > MAX_ENUMERATED:
             return None
@@ -105,40 +104,8 @@ class ScoreExperiment(Experiment[Any]):
         numbers = grid.numbers.ravel()
         parts = [self._scorer(grid.rows(numbers[block])) for block in self._blocks(len(numbers))]
         scores = self._varying(np.concatenate(parts)).reshape(*grid.shape, -1)
-
-        def mean(table: Floats, over: Members) -> Floats:
-            for axis, feature in enumerate(grid.axes):
-                if feature in over:
-                    table = np.average(table, axis, supports[feature].probabilities, keepdims=True)
-            return table
-
-        axes = frozenset(grid.axes)
+        axes, mean = frozenset(grid.axes), partial(grid.mean, supports=supports)
         return lambda kept: mean(self._divergence(scores, mean(scores, axes - kept)), axes).sum()
-
-    def _of_terms(self, supports: Sequence[Support]) -> _Spread:
-        """A linear model's variance is the sum of what each feature causes on its own."""
-        variances = {}
-        for feature, (values, probabilities) in enumerate(supports):
-            rows = np.tile(self.instance.reference, (len(values), 1))
-            rows[:, self.fitted.features.columns[feature]] = values
-            moves = self._scores(rows)[:, 0]
-            moves -= moves[0]
-            variances[feature] = float((moves - moves @ probabilities) ** 2 @ probabilities)
-        return lambda kept: math.fsum(variances[feature] for feature in variances.keys() - kept)
-
-    def _of_leaves(self, supports: Sequence[Support]) -> _Spread | None:
-        """None if the trees are too large, or the model's own scores are not their sums."""
-        trees = cast(Trees, self.instance.form)
-        rows = self.fitted.draw(_PROBES, np.random.default_rng(0))
-        own, sums = (x - x.mean(axis=0) for x in (self._scores(rows), trees.scores(rows)))
-        misfit = own - sums @ np.linalg.lstsq(sums, own, rcond=None)[0]
-        if (misfit**2).sum() > _FLOAT32_NOISE * (own**2).sum():
-            return None
-        if (trees.splits.column == LEAF).sum() > _MOST_LEAVES:
-            return None
-        pairs = LeafPairs(trees, self.fitted.features, supports, self.instance.deadline)
-        explained = cache(pairs.explained)
-        return lambda kept: explained(self.active()) - explained(kept)
 
     def _scores(self, rows: Floats) -> Floats:
         return np.concatenate([self._scorer(rows[block]) for block in self._blocks(len(rows))])
@@ -154,7 +121,7 @@ class ScoreExperiment(Experiment[Any]):
 
 
 def ratio_bounds(moments: Floats, risk: float) -> tuple[float, float]:
-    """Asymptotic bounds on the mean of a over that of b, with room for changes not yet seen."""
+    """A delta-method interval for mean(a) / mean(b), widened for changes not yet sampled."""
     a, b, aa, ab, bb = moments.tolist()
     if not b:
         return 0.0, 1.0

@@ -1,4 +1,8 @@
-"""A probabilistic question: does the value of a set reach the threshold?"""
+"""A probabilistic question: does the value of a set of features reach the threshold?
+
+A value is an interval. It is a point where the experiment is exact, and otherwise a confidence
+interval, which more samples narrow until the comparison is decided.
+"""
 
 import sys
 from collections import defaultdict
@@ -11,24 +15,24 @@ import numpy as np
 from scipy.special import betaincinv
 
 from suffice.checker.failures import RefutedError, UncheckedError
-from suffice.checker.instance import Members
+from suffice.checker.instance import Members, WholeCosts
 from suffice.checker.probabilities.experiments import Experiment
 from suffice.checker.probabilities.losses import ScoreExperiment, ratio_bounds
 from suffice.checker.programs.bounds import Inequality, cheaper_reason
-from suffice.checker.programs.program import WholeCosts
 from suffice.results.question import Kind
 
-# JOINED
-# The value of a set of features, as an interval: a point if exact, else narrowed on demand.
-
-
-RISK = 1e-6
-"""The chance that a sampled interval misses the truth."""
+ROUNDING = 1e-9
+"""Exact values that are summed in another order agree to within this share of themselves."""
+EPSILON = sys.float_info.epsilon
+_RISK = 1e-6
+"""The probability that a sampled interval misses the truth."""
 _FIRST_TRIALS = 4_000
 _MOST_TRIALS = 16_000_000
 _WIDEST_SHARE = 0.01
+_WIDEST_TIE = 1e-12
 _SEED = 0x5EED
-"""Apart from the streams of the searches, which start from `random_state`."""
+"""Its samples are independent of those of the searches, which start from `random_state`."""
+_NOTHING: Members = frozenset()
 
 
 class Interval(NamedTuple):
@@ -46,16 +50,18 @@ class Interval(NamedTuple):
 
 
 class Measure:
+    """The value of each set: the probability that it keeps the decision, or that it changes it."""
+
     def __init__(self, experiment: Experiment[Any], kind: Kind) -> None:
         experiment.instance.deadline.check()
         self.experiment, self.kind = experiment, kind
         self.units: Members = experiment.fitted.features.all
         self.active = experiment.active()
-        self._exact = experiment.exact_chance()
+        self._exact = experiment.exact_probability()
         self.exact = self._exact is not None
         self.origin = 1.0 if kind == "sufficient" else 0.0
         """The value where nothing changes."""
-        self._chances: dict[Members, Interval] = {}
+        self._probabilities: dict[Members, Interval] = {}
         self._counts: dict[Members, tuple[Any, int]] = {}
 
     def value(self, members: Members) -> Interval:
@@ -64,41 +70,41 @@ class Measure:
 
     def gain(self, members: Members) -> Interval:
         """The value less `origin`, which keeps its digits however rare a change is."""
-        low, high = self._chance(self._kept(members))
+        low, high = self._probability(self._kept(members))
         if self.kind == "sufficient":
             return Interval(-high, -low)
         return Interval(max(0.0, low - self.unavoidable), max(0.0, high - self.unavoidable))
 
     @property
     def unavoidable(self) -> float:
-        """The chance of a change with every feature kept, as happens within bins."""
-        return self._chance(self.active).low
+        """The probability of a change with every feature kept, as happens within bins."""
+        return self._probability(self.active).low
 
     def narrow(self, members: Members) -> bool:
         """Sample more, if that can still narrow the value."""
         kept = self._kept(members)
-        if not self._chance(kept).width or self._counts[kept][1] >= _MOST_TRIALS:
+        if not self._probability(kept).width or self._counts[kept][1] >= _MOST_TRIALS:
             return False
-        self._chances[kept] = self._sampled(kept)
+        self._probabilities[kept] = self._sampled(kept)
         return True
 
     def _kept(self, members: Members) -> Members:
         return self.active & members if self.kind == "sufficient" else self.active - members
 
-    def _chance(self, kept: Members) -> Interval:
-        if kept not in self._chances:
+    def _probability(self, kept: Members) -> Interval:
+        if kept not in self._probabilities:
             self.experiment.instance.deadline.check()
             if self._exact is not None:
-                chance = float(self._exact(kept))
-                self._chances[kept] = Interval(chance, chance)
+                exact = float(self._exact(kept))
+                self._probabilities[kept] = Interval(exact, exact)
             elif kept == self.active:
-                self._chances[kept] = Interval(0.0, 0.0)
+                self._probabilities[kept] = Interval(0.0, 0.0)
             else:
-                self._chances[kept] = self._sampled(kept)
-        return self._chances[kept]
+                self._probabilities[kept] = self._sampled(kept)
+        return self._probabilities[kept]
 
     def _sampled(self, kept: Members) -> Interval:
-        """After doubling the trials. For a chance, the interval is Clopper and Pearson's."""
+        """Double the trials. For a probability, the interval is Clopper and Pearson's."""
         changes, trials = self._counts.get(kept, (0, 0))
         more = trials or _FIRST_TRIALS
         rng = np.random.default_rng([_SEED, trials, len(kept), *sorted(kept)])
@@ -106,30 +112,21 @@ class Measure:
             if not kept:
                 return Interval(1.0, 1.0)
             self._counts[kept] = changes + self.experiment.moments(kept, more, rng), trials + more
-            found = Interval(*ratio_bounds(self._counts[kept][0], RISK))
+            found = Interval(*ratio_bounds(self._counts[kept][0], _RISK))
             if trials + more >= _MOST_TRIALS and found.width > _WIDEST_SHARE:
                 raise UncheckedError("The score's variance rests on rows too rare to be sampled.")
             return found
         changes, trials = changes + self.experiment.count_changes(kept, more, rng), trials + more
         self._counts[kept] = changes, trials
-        low = betaincinv(changes, trials - changes + 1, RISK / 2) if changes else 0.0
-        high = betaincinv(changes + 1, trials - changes, 1 - RISK / 2) if changes < trials else 1.0
+        low = betaincinv(changes, trials - changes + 1, _RISK / 2) if changes else 0.0
+        high = betaincinv(changes + 1, trials - changes, 1 - _RISK / 2) if changes < trials else 1.0
         return Interval(float(low), float(high))
 
 
-# JOINED
-# A probabilistic question: does the value of a set reach the threshold?
-
-
-ROUNDING = 1e-9
-"""Exact chances that are summed in another order agree to within this share of themselves."""
-EPSILON = sys.float_info.epsilon
-_WIDEST_TIE = 1e-12
-_NOTHING: Members = frozenset()
-
-
 @dataclass(frozen=True, eq=False)
-class ProbableQuestion:
+class ProbabilisticQuestion:
+    """Decides which sets are reasons: those whose value reaches the threshold."""
+
     measure: Measure
     delta: float
     relative: bool
@@ -178,7 +175,7 @@ class ProbableQuestion:
         return None
 
     def _terms(self, members: Members) -> dict[Members, float]:
-        """The values in the surplus. One that occurs twice cancels, sampling error and all."""
+        """The coefficient of each set's value in the surplus. Equal sets cancel, as do errors."""
         terms = defaultdict(float, {members & self.measure.active: 1.0})
         if self.relative:
             terms[_NOTHING] -= 1 - self.delta
@@ -197,7 +194,7 @@ class ProbableQuestion:
         """A value that falls short of the threshold by no more than this differs by rounding."""
         measure, terms = self.measure, self._terms(members).items()
         size = sum(abs(factor * measure.gain(part).low) for part, factor in terms)
-        # A float holds a delta near 1 only so well.
+        # A delta near 1 is itself rounded.
         written = EPSILON * self.delta * (self.delta < 1 and not self.relative)
         return min(_WIDEST_TIE, ROUNDING * (size + measure.unavoidable) + written)
 
@@ -218,7 +215,7 @@ class ProbableQuestion:
         return cuts
 
     def _chain_bound(self, start: Members, allowed: Members) -> Inequality:
-        """A supermodular value gains no more from a feature than it does along any one chain."""
+        """A cut for a supermodular value, which the marginal gains along any chain bound above."""
         chain = sorted((u for u in self.order if u in allowed), key=lambda unit: unit not in start)
         values = [self._surplus(frozenset(chain[:size])).low for size in range(len(chain) + 1)]
         return Inequality(
@@ -227,7 +224,7 @@ class ProbableQuestion:
         )
 
     def _gain_bound(self, start: Members, allowed: Members) -> Inequality:
-        """A submodular value gains no more from some features than from each of them alone."""
+        """A cut for a submodular value: a set gains no more than its features do one by one."""
         base = self._surplus(start).low
         gains = {unit: self._surplus(start | {unit}).low - base for unit in allowed - start}
         return Inequality(gains, -base * (1 - ROUNDING) - 2 * _WIDEST_TIE)

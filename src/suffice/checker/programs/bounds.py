@@ -1,4 +1,8 @@
-"""Checks a lower bound: try the cheapest set that is not yet ruled out, until none is cheap."""
+"""Checks a lower bound on the cost of a reason, by constraint generation.
+
+A program proposes a set that costs less than the bound. If that is no reason, it yields cuts that
+every reason satisfies, as in an implicit hitting set search. An infeasible program is the proof.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.checker.instance import Members
-from suffice.checker.programs.program import MixedProgram, WholeCosts
+from suffice.checker.instance import Members, WholeCosts
+from suffice.checker.programs.program import MixedProgram
 from suffice.runtime.deadline import Deadline
 
 _STEPS = 1 << 16
 
 
 class Inequality(NamedTuple):
-    """In every reason, the gains of the members add up to `needed`."""
+    """A cut: in every reason, the gains of the members add up to at least `needed`."""
 
     gains: dict[int, float]
     needed: float

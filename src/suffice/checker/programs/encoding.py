@@ -1,16 +1,14 @@
-"""What it takes to put a model inside a program."""
+"""The interface by which a form of model is written into a program."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar, cast
 
-import numpy as np
-
 from suffice.checker.instance import Instance
 from suffice.checker.programs.program import ONE, Cells, Linear, MixedProgram, combined
 from suffice.models.network import Network
 from suffice.models.trees import Trees
-from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 
 
@@ -41,7 +39,7 @@ class Encoding(ABC, Generic[U]):
     def __init__(self, program: MixedProgram, instance: Instance, count_changes: bool) -> None:
         self.program, self._instance, self._count_changes = program, instance, count_changes
         self.least_margin = self.program.variable()
-        """How clearly the wanted classes win: by 1 at most, and 0 if they just might."""
+        """The margin by which the wanted classes win, scaled to 0 to 1. The solver maximises it."""
 
     @property
     def n_classes(self) -> int:
@@ -49,7 +47,7 @@ class Encoding(ABC, Generic[U]):
 
     @abstractmethod
     def unknown(self, region: Domain, feature: int, cuts: Floats) -> U:
-        """No cell of a feature of one column has values on both sides of any of `cuts`."""
+        """The variables of a feature. If it is one column, its cells are also divided at `cuts`."""
 
     @abstractmethod
     def classify(self, unknowns: Sequence[U], classes: Sequence[int]) -> Callable[[Floats], None]:
@@ -59,15 +57,10 @@ class Encoding(ABC, Generic[U]):
         """
 
     def require_any(self, wins: Mapping[int, Sequence[Linear]]) -> None:
-        """For some class, its margins are all positive. Each is scaled to lie within 2 of 0."""
+        """Require some class to win all of its margins, each of which lies between -2 and 2."""
         chosen = {label: self.program.variable(whole=True) for label in wins}
         self.program.require(dict.fromkeys(chosen.values(), 1.0), 1.0, 1.0)
         for label, margins in wins.items():
             excuse = {ONE: 3.0, chosen[label]: -3.0, self.least_margin: -1.0}
             for margin in margins:
                 self.program.require(combined([(1.0, margin), (1.0, excuse)]), low=0.0)
-
-
-def differs(rows: Floats, other: Floats) -> Bools:
-    """Cell by cell, with missing values alike."""
-    return np.asarray((rows != other) & ~(np.isnan(rows) & np.isnan(other)))

@@ -1,4 +1,8 @@
-"""A mixed 0/1 program, written term by term and solved by HiGHS."""
+"""A mixed-integer program, written term by term and solved by HiGHS.
+
+The value of a column is a `Choice` among `Cells`, which are ranges. Where a constraint needs the
+number itself, a `Quantity` is tied to the chosen cell.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import highspy
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from suffice.checker.failures import UncheckedError
+from suffice.checker.instance import WholeCosts
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
@@ -20,36 +25,19 @@ from suffice.runtime.knapsack import Knapsack
 from suffice.schema.valueset import ValueSet
 
 Linear: TypeAlias = dict[int, float]
-"""A coefficient for each variable."""
-WholeCosts: TypeAlias = NDArray[Any]
-"""Whole numbers, which are Python's own if their sum needs more than 64 bits."""
+"""A linear expression: a coefficient for each variable."""
 ONE = 0
 """The variable that is always 1, and so carries constants."""
 TOLERANCE = 1e-7
 """How far HiGHS may stray from a constraint whose terms are about 1."""
+MOST_INTEGERS = 1_000
+"""A variable with more integer values than this is relaxed to a real one."""
 
 _Status = highspy.HighsModelStatus
 
 
-def combined(terms: Iterable[tuple[float, Linear]]) -> Linear:
-    """The sum of expressions, each times its factor."""
-    total: Linear = defaultdict(float)
-    for factor, expression in terms:
-        for variable, coefficient in expression.items():
-            total[variable] += factor * coefficient
-    return {variable: coefficient for variable, coefficient in total.items() if coefficient}
-
-
-def minus(left: Linear, right: Linear) -> Linear:
-    return combined([(1.0, left), (-1.0, right)])
-
-
-def evaluated(expression: Linear, solution: Floats) -> float:
-    return float(sum(c * solution[variable] for variable, c in expression.items()))
-
-
 class MixedProgram:
-    """Writing a large one takes long too, so that also ends at the deadline."""
+    """The deadline also holds while it is written, which can take long."""
 
     def __init__(self, deadline: Deadline, tolerance: float = TOLERANCE) -> None:
         self._deadline, self.tolerance = deadline, tolerance
@@ -69,7 +57,7 @@ class MixedProgram:
         self._limits.append((low, high))
 
     def require_unless(self, expression: Linear, excuse: Linear) -> None:
-        """The expression is at most 0, unless the excuse is 1 or more."""
+        """A big-M constraint: the expression is at most 0, unless `excuse` is 1 or more."""
         ends = np.sort(
             [np.multiply(c, self._bounds[v]) for v, c in {ONE: 0.0, **expression}.items()]
         )
@@ -80,7 +68,7 @@ class MixedProgram:
             self.require(combined(terms), high=self.tolerance)
 
     def require_cheaper(self, taken: Sequence[Linear], costs: WholeCosts, limit: int) -> None:
-        """The costs of the expressions that are 1 add up to less than `limit`, exactly."""
+        """The costs of those `taken` that are 1 sum to less than `limit`; exact, digit by digit."""
         knapsack = Knapsack([int(min(cost, limit)) for cost in costs.tolist()])
         carries = [self.variable(0.0, len(taken), whole=True) for _ in range(knapsack.n_carries)]
         terms = [*taken, *({carry: 1.0} for carry in carries)]
@@ -89,7 +77,7 @@ class MixedProgram:
             self.require(combined(zip(digits, terms, strict=True)), high=most)
 
     def minimise(self, objective: Linear, enough: float = -math.inf) -> Floats | None:
-        """A least solution, or any whose objective is below `enough`; None if there is none."""
+        """An optimal solution, or any whose objective is below `enough`; None if there is none."""
         self._deadline.check()
         solver = quiet_highs()
         options = {
@@ -128,7 +116,7 @@ class MixedProgram:
 
 
 class Choice:
-    """Exactly one of several options. A 0/1 variable says "this one or an earlier one"."""
+    """Exactly one of several options, in the order encoding: "this one or an earlier one"."""
 
     def __init__(self, program: MixedProgram, size: int) -> None:
         self._up_to = [*(program.variable(whole=True) for _ in range(size - 1)), ONE]
@@ -136,7 +124,7 @@ class Choice:
             program.require({later: 1.0, earlier: -1.0}, low=0.0)
 
     def among(self, options: ArrayLike) -> Linear:
-        """The number given for the option that is chosen: for marks, 1 or 0."""
+        """The expression that equals the chosen entry of `options`. For a mask, it is 1 or 0."""
         steps = -np.diff(np.asarray(options, dtype=np.float64), append=0.0)
         return {self._up_to[option]: float(steps[option]) for option in np.flatnonzero(steps)}
 
@@ -147,14 +135,6 @@ class Choice:
         return int(np.argmax(solution[self._up_to] > 0.5))
 
 
-# JOINED
-# Numbers inside a program, tied to the cells among which the solver chooses.
-
-
-MOST_INTEGERS = 1_000
-"""A longer run of whole numbers is relaxed to real ones."""
-
-
 @dataclass(frozen=True, eq=False)
 class Cells:
     """A value in one of a few ranges."""
@@ -162,13 +142,13 @@ class Cells:
     ends: Floats
     """The least and the greatest value of each; NaN for the missing value."""
     choice: Choice
-    shares: Mapping[int, Linear] = field(default_factory=dict)
-    """For the cells along which the model moves in a straight line: how far along, from 0 to 1."""
+    fractions: Mapping[int, Linear] = field(default_factory=dict)
+    """For each cell in which the model is linear: the value's position in it, from 0 to 1."""
     flat: bool = True
     """Whether the model gives all the values of a cell the same answer."""
 
     def within(self, values: ValueSet) -> Linear:
-        """1 or 0, for a set that divides no cell."""
+        """1 if the chosen cell is in the set, else 0. The set must not divide a cell."""
         return self.choice.among(values.has_each(self.ends[:, 0]))
 
     def chosen(self, solution: Floats) -> Floats:
@@ -193,7 +173,7 @@ class HalfLine(NamedTuple):
 
 @dataclass(frozen=True)
 class Quantity:
-    """A number. One that is too large for the solver, or missing, is known only in part."""
+    """A number in a program. One that is missing, or too large for the solver, is only bounded."""
 
     value: Linear
     size: float
@@ -202,6 +182,7 @@ class Quantity:
     above: Linear = field(default_factory=dict)
     """At least 1 where the true number may be greater than `value`."""
     below: Linear = field(default_factory=dict)
+    """At least 1 where it may be less."""
 
     @classmethod
     def constant(cls, value: float) -> Quantity:
@@ -248,20 +229,37 @@ class Quantity:
         return Quantity(value, abs(factor) * self.size, whole, *strays)
 
 
+def _tie(program: MixedProgram, position: Linear, cells: Cells, ends: Floats, reach: float) -> None:
+    """Keep `position` between the `ends` of the chosen cell, at the cell's fraction if any."""
+    tops, along = ends[:, 1].copy(), []
+    for cell, fraction in cells.fractions.items():
+        if np.abs(cells.ends[cell]).max() <= reach:
+            tops[cell] = ends[cell, 0]
+            along.append((float(np.ptp(ends[cell])), fraction))
+    rest = minus(position, combined(along))
+    program.require(minus(rest, cells.choice.among(ends[:, 0])), low=0.0)
+    program.require(minus(rest, cells.choice.among(tops)), high=0.0)
+
+
+def combined(terms: Iterable[tuple[float, Linear]]) -> Linear:
+    """The sum of expressions, each times its factor."""
+    total: Linear = defaultdict(float)
+    for factor, expression in terms:
+        for variable, coefficient in expression.items():
+            total[variable] += factor * coefficient
+    return {variable: coefficient for variable, coefficient in total.items() if coefficient}
+
+
 def summed(*expressions: Linear) -> Linear:
     return combined((1.0, expression) for expression in expressions)
 
 
-def _tie(program: MixedProgram, position: Linear, cells: Cells, ends: Floats, reach: float) -> None:
-    """`position` lies between the `ends` of the chosen cell, and follows any share of it."""
-    tops, along = ends[:, 1].copy(), []
-    for cell, share in cells.shares.items():
-        if np.abs(cells.ends[cell]).max() <= reach:
-            tops[cell] = ends[cell, 0]
-            along.append((float(np.ptp(ends[cell])), share))
-    rest = minus(position, combined(along))
-    program.require(minus(rest, cells.choice.among(ends[:, 0])), low=0.0)
-    program.require(minus(rest, cells.choice.among(tops)), high=0.0)
+def minus(left: Linear, right: Linear) -> Linear:
+    return combined([(1.0, left), (-1.0, right)])
+
+
+def evaluated(expression: Linear, solution: Floats) -> float:
+    return float(sum(c * solution[variable] for variable, c in expression.items()))
 
 
 def cut_spans(values: ValueSet, cuts: Floats) -> list[tuple[float, float]]:
@@ -275,5 +273,5 @@ def cut_spans(values: ValueSet, cuts: Floats) -> list[tuple[float, float]]:
 
 
 def borders(values: ValueSet) -> list[float]:
-    """The cuts that part a set from the rest."""
+    """The cuts that separate a set from its complement."""
     return [end for low, high in values.spans for end in (math.nextafter(low, -math.inf), high)]

@@ -1,4 +1,8 @@
-"""Finds rows by a program that is a relaxation, and tightens it until a solution is real."""
+"""Finds wanted rows with a program, by counterexample-guided refinement.
+
+The program is a relaxation, so no solution proves that there are no such rows. A solution is put to
+the model itself. If it is spurious, it is cut off or its cells are refined, and the solver goes on.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,7 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suffice.checker.failures import UncheckedError
-from suffice.checker.instance import GUESSES, Instance, Members
+from suffice.checker.instance import (
+    GUESSES,
+    Budget,
+    Instance,
+    Members,
+    Radius,
+    WantedRow,
+    labels_of,
+)
+from suffice.checker.programs.constraints import Assumed, Intervals, Partition, Relaxation
 from suffice.checker.programs.encoding import Encoding, Unknown
 from suffice.checker.programs.program import (
     ONE,
@@ -21,8 +34,6 @@ from suffice.checker.programs.program import (
     minus,
     summed,
 )
-from suffice.checker.programs.relations import Assumed, Intervals, Partition, Relations
-from suffice.checker.wanted import Budget, Radius, WantedRow, labels_of
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
@@ -40,11 +51,13 @@ class _Copy(NamedTuple):
     """One of the wanted rows, in the program."""
 
     unknowns: list[Unknown]
-    relations: Relations
+    relaxation: Relaxation
     cut_off: Callable[[Floats], None]
 
 
 class ProgramSearch:
+    """The arguments are those of `RowFinder.find`."""
+
     def __init__(
         self,
         instance: Instance,
@@ -64,6 +77,7 @@ class ProgramSearch:
         self._quantities: dict[Cells, Quantity] = {}
 
     def run(self, tolerance: float) -> Floats | None:
+        """The rows, or None if it is proved that there are none."""
         if any(one.or_absent for one in self._wanted):
             raise UncheckedError(
                 "Under constraints on these features, this is checked only on a small domain."
@@ -78,11 +92,11 @@ class ProgramSearch:
                 if solution is None:
                     return None
                 rows = np.array([self._row(copy, solution) for copy in copies])
-                if (found := self._real(copies, rows, solution)) is not None:
+                if (found := self._confirmed(copies, rows, solution)) is not None:
                     return found
                 if not self._cut_off(copies, rows, solution):
                     break
-            if not sum(copy.relations.refine(solution) for copy in copies):
+            if not sum(copy.relaxation.refine(solution) for copy in copies):
                 break
         raise UncheckedError(
             "A row all but refutes it, and the solver cannot settle so fine a gap."
@@ -98,15 +112,15 @@ class ProgramSearch:
             unknowns = [common.get(f) or self._unknown(encoding, region, f) for f in features]
             cut_off = encoding.classify(unknowns, one.outcome.classes(encoding.n_classes))
             cells = {at: each for unknown in unknowns for at, each in unknown.cells.items()}
-            relations = Relations(program, one.region, self._partition, cells, self._quantities)
-            copies.append(_Copy(unknowns, relations, cut_off))
+            relaxation = Relaxation(program, one.region, self._partition, cells, self._quantities)
+            copies.append(_Copy(unknowns, relaxation, cut_off))
         for index, impossible in self._impossible:
-            copies[index].relations.forbid(impossible)
+            copies[index].relaxation.forbid(impossible)
         if self._budget is not None:
             own = copies[0].unknowns[: len(self._budget.costs)]
             program.require_cheaper([unknown.changed for unknown in own], *self._budget)
         if self._radius is not None:
-            self._require_near(program, copies[0].relations, self._radius)
+            self._require_near(program, copies[0].relaxation, self._radius)
         return encoding, copies
 
     def _unknown(self, encoding: Encoding[Any], region: Domain, feature: int) -> Any:
@@ -117,11 +131,11 @@ class ProgramSearch:
             cuts += [*borders(own), *borders(region.box[column])]
         return encoding.unknown(region, feature, np.unique(cuts))
 
-    def _require_near(self, program: MixedProgram, relations: Relations, radius: Radius) -> None:
-        """A column costs what the nearest value of its cell does, or more if its number matters."""
+    def _require_near(self, program: MixedProgram, relaxation: Relaxation, radius: Radius) -> None:
+        """A column costs at least the nearest value of its cell; exactly, if its value matters."""
         distance, terms = radius.distance, list[Linear]()
         for at, own in enumerate(distance.row.tolist()):
-            cells = relations.cells[ValueOf(at)]
+            cells = relaxation.cells[ValueOf(at)]
             rows = np.tile(distance.row, (len(cells.ends), 1))
             rows[:, at] = _nearest(own, *cells.ends.T)
             least = cells.choice.among(np.minimum(distance.terms(rows)[:, at] / radius.limit, 2.0))
@@ -130,7 +144,7 @@ class ProgramSearch:
                 terms.append(least)
                 continue
             term = {program.variable(): 1.0}
-            moved = minus(relations.number(ValueOf(at)).value, {ONE: own})
+            moved = minus(relaxation.number(ValueOf(at)).value, {ONE: own})
             program.require(minus(term, least), low=0.0)
             for factor in np.array([1, -1]) * distance.slope[at] / radius.limit:
                 program.require(combined([(1.0, term), (float(factor), moved)]), low=0.0)
@@ -142,8 +156,8 @@ class ProgramSearch:
         order = np.argsort(np.concatenate(self._regions[0].features.columns))
         return np.asarray(np.concatenate([u.value(solution) for u in copy.unknowns])[order])
 
-    def _real(self, copies: list[_Copy], rows: Floats, solution: Floats) -> Floats | None:
-        """Rows in the solution's cells that are all that was wanted, by the model's own word."""
+    def _confirmed(self, copies: list[_Copy], rows: Floats, solution: Floats) -> Floats | None:
+        """Rows in the solution's cells that the model itself confirms to be as wanted."""
         plain = self._wanted[0].region.is_product and self._radius is None
         tables = rows[:, None] if plain else self._variations(copies, rows, solution)
         tables = tables[..., : len(self._wanted[0].region.box)]
@@ -162,7 +176,7 @@ class ProgramSearch:
         scales = np.append([0.0, 0.0], np.geomspace(1e-10, 1e3, GUESSES - 2))
         for copy, table in zip(copies, tables, strict=True):
             for at, column in enumerate(self._wanted[0].region.schema.columns):
-                cells = copy.relations.cells[ValueOf(at)]
+                cells = copy.relaxation.cells[ValueOf(at)]
                 low, high = cells.chosen(solution)
                 if cells in self._quantities and low < high:
                     if cells not in drawn:
@@ -177,13 +191,13 @@ class ProgramSearch:
         return tables
 
     def _cut_off(self, copies: list[_Copy], rows: Floats, solution: Floats) -> bool:
-        """Rule the solution out if its cells hold nothing that is wanted. Whether they do not."""
+        """Cut the solution off, if its cells hold no wanted rows. Returns whether it did."""
         if self._wanted[0].region.is_product:
             labels = self._instance.predict(rows)
         else:
             for index, copy in enumerate(copies):
-                if (impossible := copy.relations.impossible(solution)) is not None:
-                    copy.relations.forbid(impossible)
+                if (impossible := copy.relaxation.impossible(solution)) is not None:
+                    copy.relaxation.forbid(impossible)
                     self._impossible.append((index, impossible))
                     return True
             if not all(c.flat for copy in copies for u in copy.unknowns for c in u.cells.values()):
@@ -197,7 +211,7 @@ class ProgramSearch:
 
 
 def _nearest(own: float, low: Any, high: Any) -> Floats:
-    """From a missing value, any other is as near as the next."""
+    """The value in a range that is nearest to `own`. All are equally far from a missing one."""
     return np.asarray(low if np.isnan(own) else np.clip(own, low, high))
 
 
@@ -215,7 +229,7 @@ def extended_region(region: Domain) -> Domain:
 
 
 def _with_derived(shared: Members, domain: Domain) -> Members:
-    """Rows that agree on all the sources of a column agree on it too."""
+    """Rows that agree on all the sources of a derived column agree on that column too."""
     derivation, width = domain.schema.derivation, len(domain.box)
     if derivation is None:
         return shared

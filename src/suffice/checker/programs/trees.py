@@ -8,8 +8,8 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from suffice.checker.instance import Instance
-from suffice.checker.programs.encoding import Encoding, differs
+from suffice.checker.instance import Instance, differs
+from suffice.checker.programs.encoding import Encoding
 from suffice.checker.programs.program import (
     ONE,
     Cells,
@@ -30,15 +30,15 @@ _FINEST_STEP = 2.0**-8
 _EXACT_SUMS = 2**16
 """Up to this many steps, float32 adds exactly and the solver tells neighbouring sums apart."""
 _LEAST_SIZE = 2.0**-100
-_BEYOND = 1.5
+_HEADROOM = 1.5
 
-Leaves: TypeAlias = dict[int, int]
-"""The variable of the flow into each leaf of a tree that can be reached."""
+Flows: TypeAlias = dict[int, int]
+"""For each leaf of a tree that can be reached, the variable of the flow into it."""
 
 
 @dataclass(frozen=True, eq=False)
 class CellChoice:
-    """One of a few values, which stand for all that the trees can tell apart."""
+    """A feature's value, as one representative of each cell that the trees tell apart."""
 
     cells: dict[int, Cells]
     points: Floats
@@ -56,7 +56,7 @@ class TreesEncoding(Encoding[CellChoice]):
         self._staged = len(self._trees.vote.stages.ends) > 0
         self._branches: dict[object, tuple[int, int]] = {}
         self._within = cache(Cells.within)
-        self._classified: list[tuple[list[Leaves], Sequence[int]]] = []
+        self._classified: list[tuple[list[Flows], Sequence[int]]] = []
 
     def unknown(self, region: Domain, feature: int, cuts: Floats) -> CellChoice:
         columns = region.features.columns[feature]
@@ -89,17 +89,17 @@ class TreesEncoding(Encoding[CellChoice]):
             self.program.require({self.least_margin: 1.0}, low=1.0)
         return partial(self._cut_off, forest)
 
-    def leaves(self, unknowns: Sequence[CellChoice]) -> list[Leaves]:
-        """Tree by tree, those that the row may reach."""
+    def leaves(self, unknowns: Sequence[CellChoice]) -> list[Flows]:
+        """For each tree, the leaves that the row may reach."""
         input_of = self._instance.input_of
         of_column = {input_of(at): cells for one in unknowns for at, cells in one.cells.items()}
         return [self._flow(root, of_column) for root in self._trees.splits.roots.tolist()]
 
     def _one_per_cell(self, region: Domain, position: int, cuts: Floats) -> tuple[Floats, Floats]:
-        """A value between each two thresholds, from the row or data if possible; and its ends."""
+        """A value in each cell, from the row or the data if possible, and each cell's ends."""
         column, values = region.schema.columns[position], region.box[position]
         read = self._instance.input_of(position)
-        tops = cuts if read is None else np.union1d(cell_tops(self._trees, read), cuts)
+        tops = cuts if read is None else np.union1d(breakpoints(self._trees, read), cuts)
         with np.errstate(over="ignore"):
             edges = [column.floor(tops), column.ceil(np.nextafter(tops, np.inf))]
         usual = np.append(self._instance.reference[position], self._instance.data[:, position])
@@ -112,7 +112,7 @@ class TreesEncoding(Encoding[CellChoice]):
         )
         return candidates[first, None], ordered[np.c_[starts, starts + counts - 1], None]
 
-    def _flow(self, root: int, of_column: dict[int | None, Cells]) -> Leaves:
+    def _flow(self, root: int, of_column: dict[int | None, Cells]) -> Flows:
         splits = self._trees.splits
         leaves, waiting = {}, [(root, ONE)]
         while waiting:
@@ -138,7 +138,7 @@ class TreesEncoding(Encoding[CellChoice]):
             self.program.require({right: 1.0, **goes_left}, high=1.0)
         return self._branches[key]
 
-    def _margins(self, forest: list[Leaves], classes: Sequence[int]) -> dict[int, list[Linear]]:
+    def _margins(self, forest: list[Flows], classes: Sequence[int]) -> dict[int, list[Linear]]:
         """For each class, by how much it beats each other class, with rounding in its favour."""
         vote = self._trees.vote
         terms: list[list[tuple[float, Linear]]] = [[(base, {ONE: 1.0})] for base in vote.base]
@@ -150,21 +150,19 @@ class TreesEncoding(Encoding[CellChoice]):
         size = max(float(sizes.max()), 1.0)
         scores = [combined(parts) for parts in terms]
         step = self._step(forest, size)
-        doubt = 0.0 if step else (self._rounding + 10 * self.program.tolerance) * size
+        error = 0.0 if step else (self._rounding + 10 * self.program.tolerance) * size
 
         def margin(winner: int, loser: int) -> Linear:
             # Where sums are exact so are ties, and the first class wins them.
             tie = math.copysign(step / 2, loser - winner)
-            parts = [(1.0, scores[winner]), (-1.0, scores[loser]), (doubt + tie, {ONE: 1.0})]
+            parts = [(1.0, scores[winner]), (-1.0, scores[loser]), (error + tie, {ONE: 1.0})]
             return combined((factor / size, part) for factor, part in parts)
 
         return {
             c: [margin(c, other) for other in range(len(scores)) if other != c] for c in classes
         }
 
-    def _band_margins(
-        self, forest: list[Leaves], classes: Sequence[int]
-    ) -> dict[int, list[Linear]]:
+    def _band_margins(self, forest: list[Flows], classes: Sequence[int]) -> dict[int, list[Linear]]:
         """For one score: how far it is inside each end of a band, with rounding in its favour."""
         vote = self._trees.vote
         # The part that no row can change goes to the cuts, so the solver sees only what varies.
@@ -176,11 +174,11 @@ class TreesEncoding(Encoding[CellChoice]):
             fixed, size = fixed + common, size + float(np.abs(values).max())
             reach += float(np.abs(values - common).max())
         step = 0.0 if vote.doubt else self._step(forest, size)
-        doubt = vote.doubt + self._rounding * size + 10 * self.program.tolerance * reach
-        doubt = 0.0 if step else doubt
+        error = vote.doubt + self._rounding * size + 10 * self.program.tolerance * reach
+        error = 0.0 if step else error
         cuts = (np.floor(vote.cuts / step) + 0.5) * step if step else vote.cuts
-        # A cut that no score reaches is brought near, where it still parts the same rows.
-        scale = _BEYOND * (reach + doubt + step)
+        # A cut beyond all scores is moved closer, for scaling. It still separates the same rows.
+        scale = _HEADROOM * (reach + error + step)
         cuts = np.clip(cuts - fixed, -scale, scale) / scale
         score = combined((1 / scale, part) for part in parts)
 
@@ -189,7 +187,7 @@ class TreesEncoding(Encoding[CellChoice]):
             if len(ends) == 2 and not np.ptp((cuts if step else vote.cuts)[band - 1 : band + 1]):
                 return [{ONE: -1.0}]  # The band holds no score, however it is rounded.
             return [
-                combined([(side, score), (doubt / scale - side * float(cuts[end]), {ONE: 1.0})])
+                combined([(side, score), (error / scale - side * float(cuts[end]), {ONE: 1.0})])
                 for side, end in ends
             ]
 
@@ -201,7 +199,7 @@ class TreesEncoding(Encoding[CellChoice]):
         precision = np.float32 if self._trees.vote.float32 or self._staged else np.float64
         return (self._trees.n_trees + 8) * float(np.finfo(precision).eps)
 
-    def _step(self, forest: list[Leaves], size: float) -> float:
+    def _step(self, forest: list[Flows], size: float) -> float:
         """A number of which all scores are exact multiples, as when votes are counted; else 0."""
         vote = self._trees.vote
         values = np.append(vote.values[[leaf for leaves in forest for leaf in leaves]], vote.base)
@@ -212,8 +210,8 @@ class TreesEncoding(Encoding[CellChoice]):
             step /= 2
         return 0.0
 
-    def _cut_off(self, forest: list[Leaves], solution: Floats) -> None:
-        """Some tree must give another value than it does in `solution`."""
+    def _cut_off(self, forest: list[Flows], solution: Floats) -> None:
+        """A no-good cut: some tree must give another value than it does in `solution`."""
         values, alike = self._trees.vote.values, []
         for leaves in forest:
             reached = list(leaves)[int(np.argmax(solution[list(leaves.values())]))]
@@ -222,7 +220,7 @@ class TreesEncoding(Encoding[CellChoice]):
         self.program.require(combined((1.0, flows) for flows in alike), high=len(forest) - 1.0)
 
 
-def cell_tops(trees: Trees, column: int) -> Floats:
+def breakpoints(trees: Trees, column: int) -> Floats:
     """The values after which some test on the column changes its answer."""
     splits = trees.splits
     here = splits.column == column
@@ -232,5 +230,5 @@ def cell_tops(trees: Trees, column: int) -> Floats:
 
 
 def cells_of(values: Floats, tops: Floats) -> Ints:
-    """Numbers that are equal where no test tells two values apart."""
+    """The index of each value's cell, given the `breakpoints`; -1 for a missing value."""
     return np.where(np.isnan(values), -1, np.searchsorted(tops, values))

@@ -1,1 +1,1 @@
-"""To be described."""
+"""Certificates about trees, which an untrusted search writes and the checker replays."""

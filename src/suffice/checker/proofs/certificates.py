@@ -1,4 +1,4 @@
-"""Gets certificates from a search or a file, and trusts only their replay."""
+"""Takes certificates from a search or a file, and accepts one only if it replays."""
 
 import hashlib
 import math
@@ -35,7 +35,7 @@ class Prover(Protocol):
 
 
 class Proofs:
-    """For one answer. With a `saved` proof, the prover is not asked."""
+    """The certificates for one answer. With a `saved` proof, the prover is not asked."""
 
     def __init__(self, prover: Prover | None = None, saved: Proof | None = None) -> None:
         self._prover, self._saved = prover, saved
@@ -55,9 +55,10 @@ class Proofs:
         near: Floats,
         deadline: Deadline,
     ) -> bool | Floats:
-        """True if it is proved that there is no such row; else one of the region, or False.
+        """Whether the region has a row with the outcome, `within` a distance.
 
-        The row's class and distance are still to be confirmed.
+        Returns True if it is proved that it has none, and False if nothing is known. Otherwise it
+        returns a row of the region, whose class and distance the caller must still confirm.
         """
         key = _digest(region, outcome, within)
         if key in self._certificates:
@@ -101,6 +102,7 @@ def _is_row_of(region: Domain, row: Floats) -> bool:
 
 
 def _digest(region: Domain, outcome: Outcome, within: tuple[Distance, float] | None) -> str:
+    """The key of a question in a saved proof."""
     parts = [np.append(np.ravel(values.spans), [values.missing, math.nan]) for values in region.box]
     parts.append(np.array([outcome.label, outcome.negated], dtype=np.float64))
     if within is not None:

@@ -1,10 +1,11 @@
-"""Replays a proof that a sum of trees gives no row of a box a wanted class.
+"""Replays a certificate that a sum of trees gives no row of a box a wanted class.
 
-It uses no solver, and nothing of the search that wrote the proof. A proof splits the box at tests
-of the trees, and has multipliers for each part that is left. Each tree then picks its best leaf,
-less the multipliers of the branches on the way. Each column picks its best value, plus those of the
-branches that agree with it. A real row is given back all that it is charged, so the total bounds
-its margin, whatever the multipliers are. Sums are in whole numbers, rounded against the proof.
+It uses no solver, and nothing of the search that wrote the certificate. That is a branch and bound:
+it splits the box at tests of the trees, and gives Lagrange multipliers for each final part. Each
+tree then picks its best leaf, less the multipliers of the branches on the path. Each column picks
+its best value, plus the multipliers of the branches that the value takes. A real row gets back at
+least what it pays, so the total is an upper bound on its margin, whatever the multipliers are.
+Sums are in fixed point, and always rounded against the certificate.
 """
 
 import math
@@ -26,45 +27,45 @@ from suffice.schema.domain import Domain
 from suffice.schema.valueset import ValueSet
 
 _BITS = 32
-"""No score is beyond 2**32 units."""
+"""Scores are scaled to integers of at most this many bits."""
 _MOST_MULTIPLIER, _MOST_CHARGE = 2**32, 2.0**40
-_SOFTMAX_DOUBT = 2**14
-"""Scores that are closer, in units, may have the same rounded probability."""
+_SOFTMAX_TIE = 2**14
+"""Scaled scores that are closer than this may round to the same probability."""
 
 
-class Values(NamedTuple):
-    """For each column in turn, a value of each range that no test divides."""
+class _Values(NamedTuple):
+    """For each column in turn, one value of each cell: a range that no test divides."""
 
     first: Ints
     """Where each column's values start, and one more to end the last."""
     points: Floats
     cost: Floats
-    """The distance of each value, which is the nearest of its range."""
+    """The distance of each value from the explained row. It is the nearest of its cell."""
     changed: Bools
     runs: Ints
     """Where each of the model's `Spans` starts and stops among these values."""
 
 
-class Spans(NamedTuple):
+class _Spans(NamedTuple):
     """Test after test, the closed ranges that go left. NaN stands for the missing value."""
 
     ends: Floats
     column: Ints
 
 
-class Model(NamedTuple):
+class _Model(NamedTuple):
     roots: Ints
     column: Ints
     left: Ints
     right: Ints
     test: Ints
-    """For each inner node. Nodes that ask the same have the same number."""
+    """For each inner node, the index of its test. Nodes with equal tests share it."""
     first_span: Ints
     """Where each test starts among the `Spans`, and one more to end the last."""
 
 
 class Replay:
-    """For one model."""
+    """Replays certificates about one model. A part of a box is a mask of its open `Values`."""
 
     def __init__(self, trees: Trees) -> None:
         self._trees, splits = trees, trees.splits
@@ -81,7 +82,7 @@ class Replay:
         test[inner[order]] = np.cumsum(is_new) - 1
         self._spans, first_span = _spans_of(splits, inner[order[is_new]])
         parts = splits.roots, splits.column, splits.left, splits.right, test, first_span
-        self._model = Model(*(np.ascontiguousarray(part, dtype=np.int64) for part in parts))
+        self._model = _Model(*(np.ascontiguousarray(part, dtype=np.int64) for part in parts))
         self._scale = math.ldexp(1.0, _BITS - math.ceil(math.log2(trees.score_bound)))
         self._margins: dict[tuple[int, int], Ints] = {}
 
@@ -94,7 +95,7 @@ class Replay:
         deadline: Deadline,
     ) -> None:
         """Raises unless no row of the region's box, `within` a distance, has a wanted class."""
-        self._check_form(proof, len(wanted))
+        self._check_well_formed(proof, len(wanted))
         values = self._values(region, None if within is None else within[0])
         limit = math.inf if within is None else within[1]
         size = len(region.box) if within is None or within[0].size is None else within[0].size
@@ -102,7 +103,7 @@ class Replay:
         waiting: list[Bools] = []
         for step, node in enumerate(proof.nodes.tolist()):
             deadline.check()
-            if not waiting:  # Each tree of splits rules out the classes that all its parts do.
+            if not waiting:  # A new search tree starts. It rules out what all of its parts do.
                 waiting, ruled_out = (
                     [np.ones(len(values.cost), dtype=np.bool_)],
                     np.ones_like(wanted),
@@ -134,7 +135,7 @@ class Replay:
         if waiting or (wanted & ~excluded).any():
             raise RefutedError("Its proof ends before it has covered every case.")
 
-    def _check_form(self, proof: Certificate, n_classes: int) -> None:
+    def _check_well_formed(self, proof: Certificate, n_classes: int) -> None:
         column, splitting = self._model.column, proof.nodes[~np.isin(proof.nodes, (BOUND, SETTLED))]
         nodes = np.append(splitting, proof.branches // 2)
         sound = (
@@ -148,7 +149,7 @@ class Replay:
         if not sound:
             raise RefutedError("Its proof names a node, class or multiplier that cannot be.")
 
-    def _values(self, region: Domain, distance: Distance | None) -> Values:
+    def _values(self, region: Domain, distance: Distance | None) -> _Values:
         spans, width = self._spans, len(region.box)
         asked = np.split(spans.ends, np.searchsorted(spans.column, range(1, width)))
         own = np.zeros(width) if distance is None else np.nan_to_num(distance.row)
@@ -162,9 +163,9 @@ class Replay:
             cost, changed = by_value.terms(values), by_value.changed(values)
         first = np.append(0, np.cumsum(sizes))
         placed = np.concatenate(runs) + first[spans.column, None]
-        return Values(first, values, cost, changed, placed)
+        return _Values(first, values, cost, changed, placed)
 
-    def _halves(self, values: Values, is_open: Bools, node: int) -> list[Bools]:
+    def _halves(self, values: _Values, is_open: Bools, node: int) -> list[Bools]:
         """The right one, and then the left one, which is to be taken first."""
         column, test = self._model.column[node], self._model.test[node]
         right, left = is_open.copy(), is_open.copy()
@@ -173,8 +174,8 @@ class Replay:
             right[start:stop], left[start:stop] = False, is_open[start:stop]
         return [right, left]
 
-    def _class_of(self, values: Values, is_open: Bools) -> int:
-        """The class of a part in which no tree has a choice."""
+    def _class_of(self, values: _Values, is_open: Bools) -> int:
+        """The class of a part in which all rows reach the same leaves."""
         model, level, before = self._model, self._model.roots, np.append(0, np.cumsum(is_open))
         while len(level := level[model.column[level] != LEAF]):
             sides = np.array([_sides(model, values, before, node) for node in level.tolist()])
@@ -186,7 +187,7 @@ class Replay:
         return int(self._trees.predict(row[None])[0])
 
     def _weights(self, rival: int, opponent: int) -> Floats:
-        """Of the scores, in the margin that the rival needs."""
+        """The weight of each score in the rival's margin over its opponent."""
         vote = self._trees.vote
         if rival == opponent:
             raise RefutedError("Its proof sets a class against itself.")
@@ -214,7 +215,7 @@ class Replay:
         start = np.ceil(weights * vote.base * scale).sum()
         start += math.ceil(self._trees.rounding_error * scale)
         if vote.rule != CUT:
-            return float(-start - _SOFTMAX_DOUBT)
+            return float(-start - _SOFTMAX_TIE)
         band = rival if vote.above else len(vote.cuts) - rival
         cut = vote.cuts[band - 1] if weights[0] > 0 else -vote.cuts[band]
         return float(np.floor(np.clip(cut, -(2.0**50) / scale, 2.0**50 / scale) * scale) - start)
@@ -227,8 +228,8 @@ class Replay:
         return np.asarray(classes >= rival if rival > opponent else classes <= rival)
 
 
-def _spans_of(splits: Splits, asking: Ints) -> tuple[Spans, Ints]:
-    """For a node of each test, column by column."""
+def _spans_of(splits: Splits, asking: Ints) -> tuple[_Spans, Ints]:
+    """`asking` holds one node for each test, in the order of the columns."""
     tests, indices = np.arange(len(asking)), splits.set_index[asking]
     plain, gaps = tests[indices == NO_SET], tests[splits.missing_left[asking]]
     listed = [
@@ -243,7 +244,7 @@ def _spans_of(splits: Splits, asking: Ints) -> tuple[Spans, Ints]:
     )
     lines = lines[np.argsort(lines[:, 0], kind="stable")]
     test = lines[:, 0].astype(np.int64)
-    return Spans(lines[:, 1:], splits.column[asking[test]]), test.searchsorted(
+    return _Spans(lines[:, 1:], splits.column[asking[test]]), test.searchsorted(
         range(len(tests) + 1)
     )
 
@@ -251,7 +252,7 @@ def _spans_of(splits: Splits, asking: Ints) -> tuple[Spans, Ints]:
 def _distinguished(
     asked: Floats, column: Column, values: ValueSet, own: float
 ) -> tuple[Floats, Ints]:
-    """The value nearest to `own` of each range that some spans tell apart, and the run of each."""
+    """The value nearest to `own` in each cell, and the run of those values in each span."""
     starts, ends = asked.T
     nearest, n_gaps = [np.empty(0)], int(values.missing)
     with np.errstate(over="ignore"):
@@ -269,10 +270,11 @@ def _distinguished(
     return np.append(np.full(n_gaps, np.nan), points), runs
 
 
-def _close_costly(values: Values, is_open: Bools, limit: float, size: int) -> tuple[float, int]:
-    """Close the values that no row within the limits has. Gives what the cheapest row leaves.
+def _close_costly(values: _Values, is_open: Bools, limit: float, size: int) -> tuple[float, int]:
+    """Close the values that no row within the limits on distance and size can have.
 
-    One of the two is negative if there is no row at all.
+    Returns the distance and the changes that the cheapest row leaves unspent. One of the two is
+    negative if there is no row at all.
     """
     starts, sizes = values.first[:-1], np.diff(values.first)
     least = np.minimum.reduceat(np.where(is_open, values.cost, np.inf), starts)
@@ -287,9 +289,9 @@ def _close_costly(values: Values, is_open: Bools, limit: float, size: int) -> tu
 
 
 def _charges(
-    values: Values, is_open: Bools, prices: Floats, room: tuple[float, int]
+    values: _Values, is_open: Bools, prices: Floats, room: tuple[float, int]
 ) -> tuple[Ints, int]:
-    """What each value pays for its distance and for changing, and what no row can pay more than."""
+    """The Lagrangian penalty of each value for the limits, and the most that a row can pay."""
     if not prices.any():
         return np.zeros(len(is_open), dtype=np.int64), 0
     starts, sizes = values.first[:-1], np.diff(values.first)
@@ -305,15 +307,15 @@ def _charges(
 
 @kernel
 def _bound(
-    model: Model,
+    model: _Model,
     margins: Ints,
-    values: Values,
+    values: _Values,
     is_open: Bools,
     charges: Ints,
     branches: Ints,
     multipliers: Ints,
 ) -> int:
-    """Branch `2 * node` leads left, and the next one right."""
+    """The Lagrangian upper bound on the margin. Branch `2 * node` leads left, the next right."""
     toll, rises = np.zeros(2 * len(margins), np.int64), np.zeros(len(charges) + 1, np.int64)
     for branch, multiplier in zip(branches, multipliers):  # noqa: B905 (Numba has no `strict`)
         toll[branch] += multiplier
@@ -355,7 +357,7 @@ def _bound(
 
 
 @kernel
-def _sides(model: Model, values: Values, before: Ints, node: int) -> tuple[bool, bool]:
+def _sides(model: _Model, values: _Values, before: Ints, node: int) -> tuple[bool, bool]:
     """Whether some open value goes left, and right. `before` counts those before each value."""
     column, test, n_left = model.column[node], model.test[node], 0
     for span in range(model.first_span[test], model.first_span[test + 1]):

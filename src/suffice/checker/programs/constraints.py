@@ -1,4 +1,11 @@
-"""Constraints and derived columns inside a program: a relaxation that can be tightened."""
+"""Constraints and derived columns inside a program, as a relaxation that is tightened on demand.
+
+Linear parts are written as they are, and products and ratios by McCormick's inequalities on cells.
+If a solution cannot occur, interval arithmetic forbids its cells, or else they are subdivided.
+Rounding is monotone, so the intervals hold to the last bit.
+
+An `excuse` is an expression that switches a constraint off where it is 1 or more.
+"""
 
 import itertools
 import math
@@ -41,18 +48,19 @@ from suffice.schema.formulas import (
 )
 from suffice.schema.valueset import ValueSet
 
-# JOINED
-# Interval arithmetic on formulas. Rounding is monotone, so these bounds hold to the last bit.
-
-
 Assumed: TypeAlias = Mapping[Formula, ValueSet]
 """The values that some columns, or parts of formulas, are taken to have."""
 
-ANYTHING = ValueSet.between(-math.inf, math.inf, missing=True)
+_REACH = 32
+"""Numbers up to this many times the data's largest are modelled exactly; others are clipped."""
+_ROUNDING, _FLOAT32_ROUNDING = 2.0**-44, 2.0**-22
+_ANYTHING = ValueSet.between(-math.inf, math.inf, missing=True)
 _NUMBERS = ValueSet.between(-math.inf, math.inf)
+_FINITE = ValueSet.between(-sys.float_info.max, sys.float_info.max)
 _HELD = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
+_ZERO, _MISSING = ValueSet.point(0.0), ValueSet.point(math.nan)
 _NO_FRACTION = ValueSet.joining([(-math.inf, -1.0), (0.0, 0.0), (1.0, math.inf)], True)
-"""A ratio is bounded if its divisor cannot come near 0 without being 0."""
+"""Holds every integer. Its gaps around 0 keep a ratio with an integer divisor bounded."""
 _TINY = math.ulp(0.0)
 _SIGNS = (
     ValueSet.between(-math.inf, -_TINY),
@@ -61,116 +69,11 @@ _SIGNS = (
 )
 
 
-class Intervals:
-    """For each column of an extended row, a superset of the values that it has in a region."""
-
-    def __init__(self, region: Domain, assumed: Assumed | None = None) -> None:
-        self._assumed = assumed or {}
-        self._whole = [column.whole for column in region.schema.extended_columns]
-        self._predicates = Junction(tuple(c.predicate for c in region.constraints))
-        self.box = [self._narrowed(at, values) for at, values in enumerate(region.box)]
-        derivation = region.schema.derivation
-        for derived in derivation.derived if derivation else ():
-            self.box.append(self._narrowed(len(self.box), self._of_derived(derived)))
-
-    @property
-    def is_empty(self) -> bool:
-        """If so, it is proved that no such row can occur."""
-        parts = (self.of(formula) for formula in self._assumed)
-        return any(v.empty for v in (*self.box, *parts)) or not self._can_hold(self._predicates)
-
-    def of(self, formula: Formula, *, present: bool = False) -> ValueSet:
-        """With `present`, in the rows where none of its columns is missing."""
-        if isinstance(formula, Literally):
-            return ValueSet.point(formula.value)
-        if isinstance(formula, ValueOf):
-            values = self.box[formula.column] & (_NUMBERS if present else ANYTHING)
-            return values & _NO_FRACTION if self._whole[formula.column] else values
-        left, right = (self.of(part, present=present) for part in (formula.left, formula.right))
-        return _applied(formula, left, right) & self._assumed.get(formula, ANYTHING)
-
-    def _narrowed(self, column: int, values: ValueSet) -> ValueSet:
-        for predicate in self._predicates.parts:
-            for test in _conjuncts(predicate):
-                if isinstance(test, Membership) and test.column == column:
-                    values &= test.values
-        return values & self._assumed.get(ValueOf(column), ANYTHING)
-
-    def _of_derived(self, derived: Derived) -> ValueSet:
-        results = self.of(derived.formula, present=True)
-        with np.errstate(over="ignore"):
-            rounded = np.array(results.spans).astype(derived.column.storage).reshape(-1, 2)
-        undefined = results.has(math.inf), results.has(-math.inf), results.missing
-        stand_ins = [v for v, met in zip(derived.stand_ins, undefined, strict=True) if met]
-        missing = any(self.box[column].missing for column in derived.formula.columns)
-        values = ValueSet.joining(map(tuple, rounded.tolist()), False) & _HELD
-        others = [*(v for v in stand_ins if v is not None), *[math.nan] * missing]
-        return derived.column.tightened(values | ValueSet.of(others))
-
-    def _can_hold(self, predicate: Predicate) -> bool:
-        if isinstance(predicate, Membership):
-            return not (self.box[predicate.column] & predicate.values).empty
-        if isinstance(predicate, Junction):
-            return (any if predicate.either else all)(map(self._can_hold, predicate.parts))
-        return _can_compare(predicate, self.of(predicate.left), self.of(predicate.right))
-
-
-def _conjuncts(predicate: Predicate) -> list[Predicate]:
-    if isinstance(predicate, Junction) and not predicate.either:
-        return [test for part in predicate.parts for test in _conjuncts(part)]
-    return [predicate]
-
-
-def _can_compare(test: LinearTest, left: ValueSet, right: ValueSet) -> bool:
-    if test.if_missing and (left.missing or right.missing):
-        return True
-    if not left.spans or not right.spans:
-        return False
-    less, more = left.spans[0][0] < right.spans[-1][1], left.spans[-1][1] > right.spans[0][0]
-    equal = bool((left & right).spans)
-    ways = {"<": less, ">": more, "!=": less or more, "==": equal}
-    return {**ways, "<=": less or equal, ">=": more or equal}[test.relation]
-
-
-def _applied(formula: Arithmetic, left: ValueSet, right: ValueSet) -> ValueSet:
-    results = ValueSet((), left.missing or right.missing)
-    operation = Arithmetic(ValueOf(0), formula.sign, ValueOf(1), formula.precision)
-    negative_zero = isinstance(formula.right, Arithmetic) and formula.right.sign in "*/"
-    for one, other in itertools.product(_by_sign(left), _by_sign(right)):
-        corners = np.array(list(itertools.product(one, other)))
-        for zero in (0.0, -0.0)[: 1 + negative_zero]:
-            values = operation(np.where(corners == 0, [0.0, zero], corners))
-            if np.isnan(values).all():
-                results |= ValueSet.point(math.nan)
-            elif np.isnan(values).any():
-                return ANYTHING
-            else:
-                results |= ValueSet.between(float(values.min()), float(values.max()))
-    return results
-
-
-def _by_sign(values: ValueSet) -> list[tuple[float, float]]:
-    """Within these spans every operation is monotone in each operand."""
-    parts = [(values & sign).spans for sign in _SIGNS]
-    return [(spans[0][0], spans[-1][1]) for spans in parts if spans]
-
-
-# JOINED
-# Constraints and derived columns inside a program: a relaxation that can be tightened.
-
-
-_REACH = 32
-"""Numbers up to this many times the data's largest are followed exactly."""
-_ROUNDING, _FLOAT32_ROUNDING = 2.0**-44, 2.0**-22
-_FINITE = ValueSet.between(-sys.float_info.max, sys.float_info.max)
-_ZERO, _MISSING = ValueSet.point(0.0), ValueSet.point(math.nan)
-
-
 class Partition:
     """Where the values of columns, and of parts of formulas, are cut into cells."""
 
     def __init__(self, domain: Domain, rows: Floats) -> None:
-        """`rows` are extended ones that show how large the numbers are."""
+        """`rows`, with their derived columns, show how large the numbers get."""
         self._rows = rows
         self.refined: dict[Formula, list[float]] = defaultdict(list)
         self.related = related_columns(domain)
@@ -190,8 +93,8 @@ class Partition:
         return np.unique(cuts)
 
 
-class Relations:
-    """Of one row. Every row that can occur is a solution, and so are some that cannot."""
+class Relaxation:
+    """The constraints on one row. Each row that can occur satisfies them, as may some others."""
 
     def __init__(
         self,
@@ -217,7 +120,7 @@ class Relations:
             self._impose(constraint.predicate, {})
 
     def number(self, formula: Formula) -> Quantity:
-        """Of a column, or of a part of a formula, which then gets cells of its own."""
+        """The value of a column, or of a part of a formula, which then gets cells of its own."""
         reach = self._partition.reach(formula)
         if formula not in self.cells:
             values = self._intervals.of(formula)
@@ -237,20 +140,20 @@ class Relations:
         self._program.require(summed(*inside), high=len(inside) - 1.0)
 
     def impossible(self, solution: Floats) -> Assumed | None:
-        """If no row in the solution's cells can occur: wider ranges of which that is true too."""
+        """If no row in the solution's cells can occur, maximal ranges of which that is true too."""
         related = {f: c for f, c in self.cells.items() if f.columns <= self._partition.related}
         assumed = {formula: _span(*cells.chosen(solution)) for formula, cells in related.items()}
         if not Intervals(self._region, assumed).is_empty:
             return None
         for formula in related:
-            if Intervals(self._region, {**assumed, formula: ANYTHING}).is_empty:
+            if Intervals(self._region, {**assumed, formula: _ANYTHING}).is_empty:
                 del assumed[formula]
         for formula in assumed:
             assumed[formula] = self._widest(assumed, formula)
         return assumed
 
     def refine(self, solution: Floats) -> bool:
-        """Cut each cell at the solution's number. Whether there was any to cut."""
+        """Subdivide each chosen cell at the solution's value. Returns whether any was."""
         refined = False
         for formula, cells in self.cells.items():
             low, high = cells.chosen(solution).tolist()
@@ -330,7 +233,7 @@ class Relations:
                 )
 
     def _impose(self, predicate: Predicate, excuse: Linear) -> None:
-        """It holds unless `excuse` is 1."""
+        """Require the predicate, unless `excuse` is 1."""
         if isinstance(predicate, Membership):
             met = self.cells[ValueOf(predicate.column)].within(predicate.values)
             self._program.require(summed(met, excuse), low=1.0)
@@ -367,8 +270,62 @@ class Relations:
         self._program.require_unless(lenient, summed(excuse, quantity.below))
 
 
+class Intervals:
+    """For each column of an extended row, a superset of the values that it has in a region."""
+
+    def __init__(self, region: Domain, assumed: Assumed | None = None) -> None:
+        self._assumed = assumed or {}
+        self._whole = [column.whole for column in region.schema.extended_columns]
+        self._predicates = Junction(tuple(c.predicate for c in region.constraints))
+        self.box = [self._narrowed(at, values) for at, values in enumerate(region.box)]
+        derivation = region.schema.derivation
+        for derived in derivation.derived if derivation else ():
+            self.box.append(self._narrowed(len(self.box), self._of_derived(derived)))
+
+    @property
+    def is_empty(self) -> bool:
+        """If so, it is proved that no such row can occur."""
+        parts = (self.of(formula) for formula in self._assumed)
+        return any(v.empty for v in (*self.box, *parts)) or not self._can_hold(self._predicates)
+
+    def of(self, formula: Formula, *, present: bool = False) -> ValueSet:
+        """The values of a formula; with `present`, where none of its columns is missing."""
+        if isinstance(formula, Literally):
+            return ValueSet.point(formula.value)
+        if isinstance(formula, ValueOf):
+            values = self.box[formula.column] & (_NUMBERS if present else _ANYTHING)
+            return values & _NO_FRACTION if self._whole[formula.column] else values
+        left, right = (self.of(part, present=present) for part in (formula.left, formula.right))
+        return _applied(formula, left, right) & self._assumed.get(formula, _ANYTHING)
+
+    def _narrowed(self, column: int, values: ValueSet) -> ValueSet:
+        for predicate in self._predicates.parts:
+            for test in _conjuncts(predicate):
+                if isinstance(test, Membership) and test.column == column:
+                    values &= test.values
+        return values & self._assumed.get(ValueOf(column), _ANYTHING)
+
+    def _of_derived(self, derived: Derived) -> ValueSet:
+        results = self.of(derived.formula, present=True)
+        with np.errstate(over="ignore"):
+            rounded = np.array(results.spans).astype(derived.column.storage).reshape(-1, 2)
+        undefined = results.has(math.inf), results.has(-math.inf), results.missing
+        stand_ins = [v for v, met in zip(derived.stand_ins, undefined, strict=True) if met]
+        missing = any(self.box[column].missing for column in derived.formula.columns)
+        values = ValueSet.joining(map(tuple, rounded.tolist()), False) & _HELD
+        others = [*(v for v in stand_ins if v is not None), *[math.nan] * missing]
+        return derived.column.tightened(values | ValueSet.of(others))
+
+    def _can_hold(self, predicate: Predicate) -> bool:
+        if isinstance(predicate, Membership):
+            return not (self.box[predicate.column] & predicate.values).empty
+        if isinstance(predicate, Junction):
+            return (any if predicate.either else all)(map(self._can_hold, predicate.parts))
+        return _can_compare(predicate, self.of(predicate.left), self.of(predicate.right))
+
+
 def related_columns(domain: Domain) -> frozenset[int]:
-    """Those of an extended row that are in a constraint, are derived, or are sources."""
+    """The columns that are in a constraint, are derived, or are the sources of derived ones."""
     derivation = domain.schema.derivation
     formulas = [each.formula for each in derivation.derived] if derivation else []
     parts: list[Formula | Predicate] = [*formulas, *(c.predicate for c in domain.constraints)]
@@ -376,10 +333,10 @@ def related_columns(domain: Domain) -> frozenset[int]:
     return frozenset(derived).union(*(part.columns for part in parts))
 
 
-def _narrow_rounding(part: Formula | Predicate) -> float:
-    """What its steps in less than float64 may add, as a share of the sizes that go into it."""
-    steps = (each.precision for each in operations(part) if each.precision is not np.float64)
-    return sum(float(np.finfo(precision).eps) for precision in steps)
+def _conjuncts(predicate: Predicate) -> list[Predicate]:
+    if isinstance(predicate, Junction) and not predicate.either:
+        return [test for part in predicate.parts for test in _conjuncts(part)]
+    return [predicate]
 
 
 def _memberships(predicate: Predicate) -> Iterator[Membership]:
@@ -389,15 +346,55 @@ def _memberships(predicate: Predicate) -> Iterator[Membership]:
         yield from _memberships(part)
 
 
+def _can_compare(test: LinearTest, left: ValueSet, right: ValueSet) -> bool:
+    if test.if_missing and (left.missing or right.missing):
+        return True
+    if not left.spans or not right.spans:
+        return False
+    less, more = left.spans[0][0] < right.spans[-1][1], left.spans[-1][1] > right.spans[0][0]
+    equal = bool((left & right).spans)
+    ways = {"<": less, ">": more, "!=": less or more, "==": equal}
+    return {**ways, "<=": less or equal, ">=": more or equal}[test.relation]
+
+
+def _applied(formula: Arithmetic, left: ValueSet, right: ValueSet) -> ValueSet:
+    results = ValueSet((), left.missing or right.missing)
+    operation = Arithmetic(ValueOf(0), formula.sign, ValueOf(1), formula.precision)
+    negative_zero = isinstance(formula.right, Arithmetic) and formula.right.sign in "*/"
+    for one, other in itertools.product(_by_sign(left), _by_sign(right)):
+        corners = np.array(list(itertools.product(one, other)))
+        for zero in (0.0, -0.0)[: 1 + negative_zero]:
+            values = operation(np.where(corners == 0, [0.0, zero], corners))
+            if np.isnan(values).all():
+                results |= ValueSet.point(math.nan)
+            elif np.isnan(values).any():
+                return _ANYTHING
+            else:
+                results |= ValueSet.between(float(values.min()), float(values.max()))
+    return results
+
+
+def _by_sign(values: ValueSet) -> list[tuple[float, float]]:
+    """Within these spans every operation is monotone in each operand."""
+    parts = [(values & sign).spans for sign in _SIGNS]
+    return [(spans[0][0], spans[-1][1]) for spans in parts if spans]
+
+
+def _narrow_rounding(part: Formula | Predicate) -> float:
+    """The relative error that its operations in less than float64 may add."""
+    steps = (each.precision for each in operations(part) if each.precision is not np.float64)
+    return sum(float(np.finfo(precision).eps) for precision in steps)
+
+
 def _nearest(lines: list[HalfLine], marks: list[float]) -> list[HalfLine]:
-    """Those on either side of each mark."""
+    """The half-lines that end next to each mark, on either side."""
     places = np.searchsorted([line.end for line in lines], marks)
     wanted = {*(places - 1).tolist(), *places.tolist(), *(places + 1).tolist()}
     return [line for place, line in enumerate(lines) if place in wanted]
 
 
 def _is_linear(formula: Arithmetic) -> bool:
-    """In its two operands."""
+    """Whether the operation is linear in its two operands."""
     if formula.sign == "/":
         return not formula.right.columns and _constant(formula.right) != 0
     return formula.sign != "*" or not formula.left.columns or not formula.right.columns
