@@ -26,7 +26,7 @@ from suffice.schema.table import Schema
 
 _PROBES = 256
 _ROUNDING = 1e-6
-"""Of a regressor's typical prediction: how a table is stored may move its last bits."""
+"""A tolerance, relative to a typical prediction: a table's dtypes may change its last bits."""
 
 
 def locate(context: C, row: Any) -> tuple[C, Floats, Schema]:
@@ -129,7 +129,7 @@ def _check_derived(context: Context, coded: Floats, row: Any) -> None:
 def _misread_cells(
     context: Context, coded: Floats, exact: Floats, cells: Sequence[Any]
 ) -> dict[int, InputError]:
-    """For a row that has no dtypes of its own, only a changed value counts."""
+    """As `_misread`, for a row without dtypes, where only coding can change a value."""
     schema, causes = context.schema, []
     if exact is not coded and not np.array_equal(exact, coded, equal_nan=True):
         schema, causes = schema.in_float64, ["its numbers are more precise than the data's"]

@@ -28,7 +28,7 @@ _SAMPLE_ROWS = 1000
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _REPEATS, _SUSPECTS = 1024, 16
 _BLOCK_ENDS = 12
-"""A matrix product may round the last rows of each block otherwise, and so break a tie."""
+"""Differences allowed among copies of a row: BLAS rounds each block's tail its own way."""
 
 
 def scores_of(model: Banded, schema: Schema, rows: Floats) -> Floats:

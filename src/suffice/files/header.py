@@ -70,7 +70,7 @@ class TableRegion:
     """By name, if the header has several rows."""
 
     def body(self, rules: list[int] | None = None) -> Iterator[Record]:
-        """The rows of data. The lines of rows of dashes go to `rules` instead.
+        """The rows of data. Ruled lines, of only dashes, are skipped and noted in `rules`.
 
         A last row named "Total" is refused, unless that is a category.
         """

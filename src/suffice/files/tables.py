@@ -135,7 +135,7 @@ class _Expectations:
         return values.astype(pd.CategoricalDtype([*levels.known, *sorted(new, key=str)]))
 
     def with_dates(self, table: pd.DataFrame, dated: Mapping[str, RawColumn]) -> pd.DataFrame:
-        """A step of the user's own does not declare that it needs dates, so the model is tried."""
+        """Parses dates if the model fails on them as text. A custom step does not declare that."""
         if self.call is None or not dated or self._takes(table):
             return table
         dates, doubts = {}, []

@@ -22,7 +22,7 @@ OVERFLOW = 1e30
 """Beyond this error, a library's float32 sums may have overflowed, and no bound holds."""
 
 _BELOW_ZERO = float(np.finfo(np.float32).tiny)
-"""An empty band scores just less than zero, which some other band always scores."""
+"""An empty band scores minus this. One other band always scores zero, so it never wins."""
 _PRODUCTS_PER_CALL = 20_000_000
 _ROWS_PER_CALL = 4096
 
@@ -35,8 +35,10 @@ class Link(NamedTuple):
 
 
 class Output(NamedTuple):
-    """The one number that a model gives is `function(margin)`, which is strictly monotone, to
-    within `error` times the greater of its size and `least`."""
+    """The one number that a model gives, as a strictly monotone `function` of its margin.
+
+    The library's own result is within `error * max(abs(result), least)` of it.
+    """
 
     function: Callable[[Floats], Floats]
     error: float = 0.0
@@ -64,11 +66,11 @@ class Network(Form):
     network_at: Callable[[Floats], Network] | None = None
     """For `Bands`, the network with other cuts on the model's score."""
     bands: range | None = None
-    """If the classes are bands of one margin, those that are within its reach."""
+    """If the classes are bands of one margin, those that the margin can reach."""
     additive: bool = False
     partial: bool = False
     known_as: Network | None = None
-    """For a fingerprint: the same without the allowance for a link that steps back."""
+    """What a fingerprint digests: this network without the error allowed for stray scores."""
     tried: Mapping[int, Floats] = field(default_factory=dict)
 
     @property
@@ -122,7 +124,11 @@ class Network(Form):
         return scores, np.where(errors < OVERFLOW, errors, np.nan)
 
     def contest(self, classes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Rivals and others: a row is in one of `classes` just if a rival beats all the others."""
+        """Two sets of classes, "rivals" and "others", whose scores need to be compared.
+
+        A row is in one of `classes` exactly if some rival outscores all the others. Among bands,
+        comparing neighbours is enough.
+        """
         possible, wanted = self.bands or range(self.n_classes), set(classes)
         rivals = tuple(c for c in possible if c in wanted)
         others = tuple(c for c in possible if c not in wanted)
@@ -201,7 +207,7 @@ class Network(Form):
 def _band_lines(cuts: Floats, errors: Floats) -> Floats:
     """For each band's score: its slope in the margin, its bias, and the error of that bias.
 
-    Errors add up away from the band that scores zero, so that is the one with the least ends.
+    Errors add up away from the band that scores zero, so that is the one nearest to zero.
     """
     ends = np.maximum(np.abs(cuts[:-1]), np.abs(cuts[1:]))
     zero = int(ends.argmin()) + 1 if len(ends) else 0

@@ -21,7 +21,7 @@ _BREAKS: dict[Any, tuple[float, ...]] = {
     np.log1p: (math.nextafter(-1.0, -2.0),),
     scipy.special.logit: (_NEGATIVE, 1.0),
 }
-"""The tops of the pieces on which each function is monotone or undefined."""
+"""The upper ends of the pieces on which each function is monotone or undefined."""
 
 
 def is_identity(step: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What the readers know of each library. A part that is not listed may change predictions."""
+"""Allowlists of classes and parameters. Any other may change predictions, and so is refused."""
 
 import inspect
 from collections.abc import Iterable

@@ -19,6 +19,7 @@ Function: TypeAlias = Callable[[Floats], Floats]
 _PROBES_PER_CALL = 4096
 """About where a transformer's arithmetic starts to cost more than its input checks."""
 _MOST_WAYS = 256
+"""A k-ary search cuts an interval into at most this many parts in one call."""
 _NEIGHBOURS = 32
 
 
@@ -39,7 +40,7 @@ class Preimages(NamedTuple):
 
 
 class MonotonePieces:
-    """A function of a column, with the stretches on which it is monotone or all NaN."""
+    """A function of a column, with the intervals on which it is monotone or all NaN."""
 
     def __init__(self, function: Function, column: Column, breaks: Floats) -> None:
         self._function, self._column = function, column

@@ -87,7 +87,7 @@ class SelfCheck:
         self._compare_odd_values(probes, bases)
 
     def _compare_furthest(self, draw: Callable[[int], Floats], which: str) -> Floats:
-        """Goes as far beyond the data's range as the model lets it. Returns the rows."""
+        """Compares rows drawn as far beyond the data as the model accepts, and returns them."""
         for reach in _REACHES:
             rows = draw(reach)
             try:

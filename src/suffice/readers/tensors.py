@@ -24,7 +24,7 @@ class _NodeTest(NamedTuple):
 
 
 class OrderedAxis(NamedTuple):
-    """Its cells are intervals, in rising order."""
+    """The axis of a numeric column. Its cells are intervals, in rising order."""
 
     column: int
     tops: Floats
@@ -52,7 +52,7 @@ class OrderedAxis(NamedTuple):
 
 
 class NominalAxis(NamedTuple):
-    """Its cells are sets of codes, one of which may be NaN."""
+    """The axis of a categorical column. Its cells are sets of codes, one of which may be NaN."""
 
     column: int
     codes: Sequence[Sequence[float]]

@@ -48,7 +48,7 @@ class ColumnTransform:
     apply: Function = _unchanged
     """From a vector of coded values to the input's values, with NaN for missing on both sides."""
     breaks: tuple[float, ...] = ()
-    """For a numeric source, the tops of the pieces on which `apply` is monotone or all NaN."""
+    """For a numeric source, the upper ends of the pieces where `apply` is monotone or all NaN."""
     affine: bool = True
     """Whether `apply` is a straight line on each piece, but for rounding."""
     levels: tuple[Any, ...] | None = None
@@ -75,7 +75,7 @@ class ColumnTransform:
         return MonotonePieces(self.apply, self.source, np.array(self.breaks))
 
     def broken_at(self, thresholds: Sequence[float]) -> ColumnTransform:
-        """The same input, in pieces that each lie on one side of every threshold."""
+        """The same input, cut into pieces of which none crosses any of the thresholds."""
         if self.source.kind == "category" or not len(thresholds):
             return self
         wanted = np.array(thresholds, dtype=np.float64)
@@ -117,7 +117,7 @@ class ColumnTransform:
         return replace(self.broken_at(breaks), apply=apply, levels=None)
 
     def stepwise(self, tops: Floats, values: Floats, missing: float) -> ColumnTransform:
-        """Followed by `values[0]` up to `tops[0]`, and so on; `values` has one more at its end."""
+        """Followed by a step function: `values[i]` up to `tops[i]`, and the last value beyond."""
 
         def step(found: Floats) -> Floats:
             return np.where(np.isnan(found), missing, values[np.searchsorted(tops, found)])
@@ -174,7 +174,7 @@ class ColumnTransform:
 
 @dataclass(frozen=True)
 class Trials:
-    """The values at which a user's own steps are run, by column."""
+    """By column, the values at which a user's own steps were run. Only these are certain."""
 
     stated: Mapping[int, ValueSet] = field(default_factory=dict)
     """The user's domain. Where it is small, all of it is tried."""
@@ -187,6 +187,8 @@ class Trials:
 
 @dataclass(frozen=True)
 class FittedStep:
+    """What the reader of one transformer is given."""
+
     step: Any
     transforms: Sequence[ColumnTransform]
     """Its inputs."""

@@ -14,6 +14,8 @@ from suffice.schema.formulas import Formula
 
 @dataclass(frozen=True)
 class Derived:
+    """One derived column."""
+
     column: Column
     """Of floats. A float32 one rounds the formula's result."""
     text: str
@@ -43,6 +45,8 @@ class Derived:
 
 @dataclass(frozen=True)
 class Derivation:
+    """How the model's inputs follow from a row. An *extended* row ends in its derived values."""
+
     derived: tuple[Derived, ...]
     inputs: tuple[int, ...]
     """Where the model's columns are in an extended row. It need not read every source."""

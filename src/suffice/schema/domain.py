@@ -78,7 +78,7 @@ class Domain:
         return not self.constraints and self.schema.derivation is None
 
     def can_occur(self, rows: Floats) -> Bools:
-        """Which coded rows meet the constraints, and have derived values such as the data has."""
+        """Which coded rows meet the constraints, and have derived values that are defined."""
         occurs = np.ones(len(rows), dtype=np.bool_)
         if self.schema.derivation is not None:
             rows, occurs = self.schema.derivation.extended(rows)
@@ -87,7 +87,7 @@ class Domain:
         return occurs
 
     def within(self, box: Box) -> Domain:
-        """This domain on other values, keeping the combinations that lie inside them."""
+        """This domain with another box, and only the groups' combinations that lie inside it."""
         combinations = {
             feature: rows_inside(rows, [box[c] for c in self.features.columns[feature]])
             for feature, rows in self.combinations.items()

@@ -40,7 +40,7 @@ class Dummies(NamedTuple):
     """Whether each level has a column, so that a row with none on has a missing value."""
 
     def kept_from(self, row: Floats) -> Constraint | None:
-        """What a change of the row must obey; None if the row has no one level to start from."""
+        """The constraint that keeps a changed row one-hot; None if the row itself is not."""
         own = row[list(self.positions)]
         if not _FLAG.has_each(own).all() or own.sum() > 1:
             return None

@@ -112,7 +112,7 @@ class Arithmetic:
 
     @property
     def affine(self) -> Affine | None:
-        """The same but for rounding, if it is linear."""
+        """The formula as an affine function, ignoring rounding; None if it is not linear."""
         left, right = self.left.affine, self.right.affine
         if left is None or right is None:
             return None
@@ -177,7 +177,7 @@ class LinearTest:
 
     @property
     def difference(self) -> Affine:
-        """The left side less the right, but for rounding."""
+        """The left side minus the right, ignoring rounding."""
         difference = Arithmetic(self.left, "-", self.right).affine
         assert difference is not None
         return difference

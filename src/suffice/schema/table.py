@@ -225,7 +225,7 @@ class Schema:
         return all(c.kind == "number" and c.storage == np.float64 for c in self.columns)
 
     def _by_label(self, labels: list[Any], values: list[Any]) -> list[Any]:
-        """By position where neither the data nor the model has names, or the labels only count."""
+        """By name or, if the data is an array and the labels name no columns, by position."""
         if isinstance(self.container, ArrayContainer) and self.names[0] not in labels:
             texts = list(map(str, labels))
             if self.aliases is None or texts == list(map(str, range(len(labels)))):

@@ -123,7 +123,7 @@ class SampledFunction(NamedTuple):
         return self._replace(points=points, values=values)
 
     def _tabulated(self, missing: float) -> ColumnTransform:
-        """Each point and each gap is constant, or a copy of the input; like neighbours merge."""
+        """For an output that is constant, or a copy of the input, on each point and each gap."""
         before, copied = self.before, self._copied
         at_points = np.append(copied, False) | np.append(False, copied)
         held = _interleaved(np.ones(len(self.points), np.bool_), self._wide) > 0

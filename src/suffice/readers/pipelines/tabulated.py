@@ -58,7 +58,7 @@ def read_declared(fitted: FittedStep) -> list[ColumnTransform]:
 
 
 def read_tabulated(fitted: FittedStep, declared: bool = False) -> list[ColumnTransform]:
-    """The class of a `declared` step tells nothing of its shape, so only what is tried is known."""
+    """A `declared` step is the user's own, so it is known only at the values that are tried."""
     if fitted.transforms[0].sparse:
         raise UnreadableError("it is given a sparse matrix")
     if getattr(fitted.step, "composite_cols", None):
@@ -277,7 +277,7 @@ def _compare_on_mixed_rows(
 
 
 def _require_same_in_any_batch(probe: _StepProbe, rows: Floats, in_batch: Floats) -> None:
-    """But for rounding: a matrix product's varies with the batch, yet its fault is to mix."""
+    """Rounding is allowed for, so that a matrix product is refused for mixing columns."""
     sizes = np.where(np.isfinite(in_batch), np.abs(in_batch), 0).max(axis=0)
     close = np.isclose(probe(rows), in_batch, 0, _ROUNDING * sizes, equal_nan=True)
     differing = ~close.all(axis=0)

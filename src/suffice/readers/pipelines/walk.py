@@ -48,14 +48,6 @@ class StepOutput(NamedTuple):
     sample: Any
 
 
-class _Shared(NamedTuple):
-    """What is the same for every step. See `FittedStep`."""
-
-    accepted: dict[int, ValueSet]
-    data: Floats
-    trials: Trials
-
-
 def outputs_of(
     steps: Sequence[Any],
     transforms: Sequence[ColumnTransform],
@@ -69,13 +61,14 @@ def outputs_of(
     Raises `UnreadableError` if an output is not a known function of one column.
     """
     accepted = accepted_values(transforms)
-    shared = _Shared(accepted, data, trials or Trials())
+    # Each step is read with a copy of this, so that all add to one `accepted` and one `trials`.
+    shared = FittedStep(None, (), (), accepted, data=data, trials=trials or Trials())
     with warnings.catch_warnings(action="ignore"):
         outputs, sample = _walk(list(steps), _received(transforms, sample), shared)
     return StepOutput([replace(output, accepted=accepted) for output in outputs], sample)
 
 
-def _walk(steps: Any, table: StepOutput, shared: _Shared) -> StepOutput:
+def _walk(steps: Any, table: StepOutput, shared: FittedStep) -> StepOutput:
     for step in in_sequence(steps):
         branches = branches_of(step)
         if branches is None:
@@ -87,22 +80,20 @@ def _walk(steps: Any, table: StepOutput, shared: _Shared) -> StepOutput:
     return table
 
 
-def _read_step(step: Any, table: StepOutput, shared: _Shared) -> StepOutput:
+def _read_step(step: Any, table: StepOutput, shared: FittedStep) -> StepOutput:
     try:
         read = _step_reader(step)
         require_known_parameters(step)
         sample = _run(step, table.sample)
         if not table.transforms:
             return _received([], sample)
-        fitted = FittedStep(
-            step,
-            table.transforms,
-            _dtypes(sample),
-            shared.accepted,
-            table.sample,
-            sample,
-            shared.data,
-            shared.trials,
+        fitted = replace(
+            shared,
+            step=step,
+            transforms=table.transforms,
+            dtypes=_dtypes(sample),
+            sample=table.sample,
+            output=sample,
         )
         return _received(read(fitted), sample)
     except UnreadableError as error:
@@ -122,7 +113,7 @@ def _read_selector(fitted: FittedStep) -> list[ColumnTransform]:
     return [fitted.transforms[position] for position in fitted.step.get_support(indices=True)]
 
 
-def _read_branch(branch: Branch, table: StepOutput, shared: _Shared) -> list[ColumnTransform]:
+def _read_branch(branch: Branch, table: StepOutput, shared: FittedStep) -> list[ColumnTransform]:
     if branch.inputs is not None:
         sample = internals.take_columns(table.sample, branch.inputs)
         table = StepOutput([table.transforms[position] for position in branch.inputs], sample)

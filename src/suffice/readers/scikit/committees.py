@@ -31,7 +31,7 @@ _COMMITTEES = (
     "VotingRegressor",
 )
 _PAIRWISE_FROM = 8
-"""NumPy sums this many numbers in another order if they are those of a single row."""
+"""From this many members on, NumPy sums one row pairwise, but several rows in sequence."""
 
 
 def member_levels(
