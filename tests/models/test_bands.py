@@ -11,8 +11,7 @@ from suffice.models.network import UNSURE
 from suffice.runtime.deadline import Deadline
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.values.batches import SplicedBatch
-from suffice.values.forest import Forest
-from suffice.values.tree_batch import TreeBatch
+from suffice.values.tree_batch import Forest, TreeBatch
 from tests.readers.fitting import lgb, numbers, opened
 
 X, Y = numbers(2)

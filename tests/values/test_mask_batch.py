@@ -15,8 +15,8 @@ from suffice.context.validation import open_context
 from suffice.models.outcome import other_than
 from suffice.runtime.deadline import Deadline
 from suffice.values.batches import SplicedBatch
-from suffice.values.forest import Forest
 from suffice.values.mask_batch import MaskBatch, leaf_masks
+from suffice.values.tree_batch import Forest
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(600, 5)), columns=list("abcde")).assign(idle=1.0)

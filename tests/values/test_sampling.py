@@ -13,13 +13,12 @@ from sklearn.ensemble import (
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.engines import values as engines
 from suffice.models.outcome import Outcome
 from suffice.questions.reasons import probable
 from suffice.runtime.deadline import Deadline
+from suffice.values import engines
 from suffice.values.batches import SplicedBatch
-from suffice.values.forest import Forest
-from suffice.values.tree_batch import TreeBatch
+from suffice.values.tree_batch import Forest, TreeBatch
 from tests.values.brute import KINDS, Truth, fitted, subsets
 
 

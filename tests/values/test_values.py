@@ -11,8 +11,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.engines import values as engines
-from suffice.values import tree
+from suffice.values import engines, tree
 from tests.values.brute import DISTRIBUTIONS, KINDS, MODELS, Truth, fitted, subsets
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
@@ -43,7 +42,9 @@ def test_values_follow_the_definition(form, distribution, seed, grouped, missing
 @pytest.mark.parametrize("paired", [False, True])
 @pytest.mark.parametrize("form", ["forest", "black box"])
 def test_marginal_values_by_either_route(form, paired, local, monkeypatch):
-    route = [each for each in engines.EXACT_ENGINES if (each[1] is engines.on_all_pairs) == paired]
+    route = [
+        each for each in engines.EXACT_ENGINES if (each.make is engines.on_all_pairs) == paired
+    ]
     monkeypatch.setattr(engines, "EXACT_ENGINES", route)
     monkeypatch.setattr(engines, "POINTS_PER_PAIR", 1e-6)
     model, X = fitted(1, form, missing=True)

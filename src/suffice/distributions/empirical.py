@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from suffice.distributions.base import Distribution, FittedDistribution, pick
+from suffice.distributions.binning import in_bins, quantile_cuts, row_numbers
 from suffice.errors import InputError
 from suffice.models.grid import Grid
-from suffice.runtime.arrays import Floats, Int32s, Ints
+from suffice.runtime.arrays import Floats, Int32s
 from suffice.schema.domain import Domain
 
 
@@ -56,18 +56,15 @@ class FittedEmpirical(FittedDistribution):
     def codes(self, columns: Sequence[int]) -> Int32s:
         """Small numbers, which are equal for the rows of the data that match on these columns."""
         if len(columns) > 1:
-            return row_numbers(self.binned(self.data[:, columns], columns)).astype(np.int32)
+            binned = in_bins(self.data[:, columns], [self._cuts[at] for at in columns])
+            return row_numbers(binned).astype(np.int32)
         values, cuts = np.ascontiguousarray(self.data[:, columns[0]]), self._cuts[columns[0]]
         cuts = np.unique(values[values < np.inf]) if cuts is None else cuts
         return Grid((np.append(cuts, np.inf),)).column_cells(0, values)
 
-    def binned(self, rows: Floats, columns: Sequence[int] | None = None) -> Floats:
+    def binned(self, rows: Floats) -> Floats:
         """The rows as they are matched: with a bin's number in place of each binned value."""
-        binned = np.array(rows, order="F")
-        for values, at in zip(binned.T, columns or range(len(self._cuts)), strict=True):
-            if (cuts := self._cuts[at]) is not None:
-                values[:] = np.where(np.isnan(values), np.nan, np.searchsorted(cuts, values))
-        return binned
+        return in_bins(rows, self._cuts)
 
     @cached_property
     def binned_data(self) -> Floats:
@@ -88,30 +85,3 @@ class FittedEmpirical(FittedDistribution):
         chosen = rng.integers(first, end + lacking)
         matches = self.data[order[np.minimum(chosen, size - 1)]]
         return np.where((chosen == end)[:, None], rows, matches)
-
-
-def row_numbers(rows: Floats) -> Ints:
-    """Numbers the distinct rows from 0, in order of appearance. Missing values are alike."""
-    numbered = np.zeros(len(rows), dtype=np.int64)
-    for position, values in enumerate(rows.T):
-        codes, distinct = pd.factorize(values, use_na_sentinel=False)
-        numbered = pd.factorize(numbered * len(distinct) + codes)[0] if position else codes
-    return numbered.astype(np.int64, copy=False)
-
-
-def quantile_cuts(values: Floats, bins: int) -> Floats | None:
-    """The greatest value of each bin but the last; None if the values need no binning."""
-    distinct, counts = np.unique(values, return_counts=True)
-    distinct, counts = distinct[~np.isnan(distinct)], counts[~np.isnan(distinct)]
-    if len(distinct) <= bins:
-        return None
-    ends: set[int] = set()
-    frequent = np.flatnonzero(counts * bins >= counts.sum())
-    for index in frequent[np.argsort(-counts[frequent], kind="stable")].tolist():
-        around = ends | ({index - 1, index} - {-1, len(distinct) - 1})
-        if len(around) < bins:
-            ends, counts[index] = around, 0
-    # The bins that are left share the other rows evenly.
-    spare, running = bins - len(ends), np.cumsum(counts)
-    ends.update(np.searchsorted(running, running[-1] * np.arange(1, spare) / spare).tolist())
-    return np.asarray(distinct[sorted(ends - {len(distinct) - 1})])

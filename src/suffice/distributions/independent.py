@@ -1,4 +1,4 @@
-"""Each feature from its own observed values, or from stated probabilities."""
+"""Each feature drawn on its own: from its observed or stated frequencies, or uniformly."""
 
 import math
 import numbers
@@ -85,12 +85,11 @@ def _checked(name: object, given: Any) -> list[tuple[Any, float]]:
     return pairs
 
 
-# JOINED
-# Each feature evenly over its levels, or over its range.
-
-
 class Uniform(Distribution):
-    """Missing counts as one more value; beside real numbers, it has its share in the data."""
+    """Draws each feature evenly over its levels, or over its range.
+
+    Missing counts as one more value; beside real numbers, it has its share in the data.
+    """
 
     conditions_on_rows = False
 
@@ -98,11 +97,13 @@ class Uniform(Distribution):
         return {"name": "uniform"}
 
     def fitted(self, data: Floats, domain: Domain) -> FittedProduct:
-        factors = [_factor(feature, data, domain) for feature in range(len(domain.features))]
+        factors = [
+            _uniform_factor(feature, data, domain) for feature in range(len(domain.features))
+        ]
         return FittedProduct(domain.features, factors)
 
 
-def _factor(feature: int, data: Floats, domain: Domain) -> Factor:
+def _uniform_factor(feature: int, data: Floats, domain: Domain) -> Factor:
     size, position = domain.sizes[feature], domain.features.columns[feature][0]
     values = domain.box[position]
     ranges = [(low, high) for low, high in values.spans if low < high]

@@ -1,11 +1,13 @@
-"""A latent tree model, and exact sampling from it given any of its features.
+"""A latent tree model: fitted by stochastic EM, and sampled exactly given any of its features.
 
 Each feature has a hidden state, which depends on its parent's, and a bin, which depends on its own
-state alone. So it is a mixture of product distributions, with a component for each assignment of
-states. Likelihoods are passed up the tree, and states are then drawn on the way down.
+state alone. To sample, likelihoods are passed up the tree (belief propagation), and states are then
+drawn on the way down.
 
 Every random number is a hash of the seed, the trial and the feature, so two sets of kept features
-share their luck. Sums run in a fixed order, so every machine gets the same bits.
+are compared on common random numbers. `verify` fits the model again, so every machine must get the
+same bits: counts are integers, floats are summed in a fixed order, and the one NumPy generator in
+use is the one whose stream is frozen.
 """
 
 import math
@@ -25,6 +27,13 @@ UNROLLED = 4
 STATE, BIN, VALUE = range(3)
 """What a random number is for."""
 _TRIALS_AT_ONCE = 128
+
+_STEPS, _ANNEALED_STEPS, _WHOLE_STEPS = 120, 90, 2
+_BATCH_CELLS, _LEAST_BATCH, _MOST_BATCH, _MOST_REPEATS = 100_000, 512, 4096, 4
+_MOMENTUM = 0.3
+_PRIOR_ROWS, _ANNEALING = 0.3, 0.02
+_PAIR_CELLS = 500_000_000  # Rows times pairs of features, in choosing the tree.
+_FIXED_POINT = 1024
 
 
 class LatentTree(NamedTuple):
@@ -156,7 +165,7 @@ def _draw_alike(
 
 @inlined
 def inverse(running: Floats, line: int, chance: float) -> int:
-    """The first entry of a line of running sums that exceeds a share of their total."""
+    """Inverse transform sampling: the first running sum of a row to exceed a share of the total."""
     at, low, size = np.uint64(line), np.uint64(0), np.uint64(running.shape[1])
     wanted, one = chance * running[at, size - np.uint64(1)], np.uint64(1)
     while size > one:  # No branch depends on the chance, so none is mispredicted.
@@ -168,6 +177,7 @@ def inverse(running: Floats, line: int, chance: float) -> int:
 
 @inlined
 def stream(seed: int, feature: int, purpose: int) -> np.uint64:
+    """The key of the random numbers for one feature and purpose."""
     return _splitmix(np.uint64(seed), 3 * feature + purpose)
 
 
@@ -185,23 +195,12 @@ def _splitmix(seed: np.uint64, position: int) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
-# JOINED
-# Fits a hidden Chow-Liu tree (Liu and Van den Broeck, NeurIPS 2021) by stochastic EM.
-#
-# `verify` fits it again, so it must come out the same everywhere. Hence counts are integers, floats
-# are summed in order, and the one NumPy generator in use is the one whose stream is frozen.
-
-
-_STEPS, _ANNEALED_STEPS, _WHOLE_STEPS = 120, 90, 2
-_BATCH_CELLS, _LEAST_BATCH, _MOST_BATCH, _MOST_REPEATS = 100_000, 512, 4096, 4
-_MOMENTUM = 0.3
-_PRIOR_ROWS, _ANNEALING = 0.3, 0.02
-_PAIR_CELLS = 500_000_000  # Rows times pairs of features, in choosing the tree.
-_FIXED_POINT = 1024
-
-
 def learn(bins: Int32s, coarse: Int32s, n_states: int) -> LatentTree:
-    """Both have a line for each feature. `coarse` has no more bins than there are states."""
+    """Fit a hidden Chow-Liu tree (Liu and Van den Broeck, NeurIPS 2021).
+
+    `bins` and `coarse` have a row for each feature. `coarse` has no more bins than there are
+    states.
+    """
     n_features, n_rows = bins.shape
     shuffled = np.random.RandomState(0).permutation(n_rows)
     order, parent = _spanning_forest(

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from suffice.distributions.base import Interventional
-from suffice.distributions.empirical import row_numbers
+from suffice.distributions.binning import row_numbers
 from suffice.models.grid import Grid
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.jit import kernel

@@ -1,15 +1,21 @@
-"""The one question on which every exact search rests."""
+"""The one question on which every exact search rests: can the decision change if these are free?
+
+An oracle need answer only that. Its other methods are shortcuts, which it may have for its model.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from suffice.errors import TimeLimitError
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.costs import Total, cost_of
-from suffice.search.hitting.compiling import holders
+from suffice.search.hitting.zdd import holders
+
+Lister: TypeAlias = Callable[[Total, Deadline], Iterator[Subset] | None]
+"""Given the least cost, all the sufficient sets that have it; None if it cannot list them."""
 
 _FAIR_SHARES = 4
 """At first, a unit may take this many times its even share of the time."""
@@ -35,8 +41,6 @@ class ChangeOracle(ABC):
 
     A set is contrastive if freeing it does, and sufficient if freeing all others does not.
     """
-
-    lists_least = False
 
     def __init__(self, size: int) -> None:
         self.units: Subset = frozenset(range(size))
@@ -68,10 +72,8 @@ class ChangeOracle(ABC):
         """Improves on a reason, by a search of the oracle's own if it has one for this kind."""
         return None
 
-    def within_cost(
-        self, costs: Floats, allowed: Subset, total: Total, deadline: Deadline
-    ) -> Iterator[Subset] | None:
-        """Every sufficient set that costs no more than the least `total`; or no short way."""
+    def within_cost(self, costs: Floats, allowed: Subset) -> Lister | None:
+        """The oracle's own way to list the sufficient sets of least cost, if it has one."""
         return None
 
     def removal_order(self) -> Sequence[int]:
@@ -119,14 +121,11 @@ def delete_in_turn(
     return Shrunk(members, members.intersection(waiting))
 
 
-# JOINED
-# The oracle of a decision whose minimal contrastive sets are all known.
-
-
 class FamilyOracle(ChangeOracle):
-    """A set is contrastive if it holds one of `sets`, and sufficient if it meets them all.
+    """The oracle of a decision whose minimal contrastive sets, `sets`, are all known.
 
-    `sets` come shortest first, and none holds another.
+    A set is contrastive if it contains one of them, and sufficient if it intersects them all. They
+    come shortest first, and none contains another.
     """
 
     def __init__(self, size: int, sets: Sequence[Subset]) -> None:

@@ -1,4 +1,8 @@
-"""A fixed batch of trials, each a row and its redraw, on which any kept set can be tried."""
+"""Samples for any model. A *trial* is a row and its redraw, and a *batch* a fixed set of trials.
+
+Any set of kept features can be evaluated on a batch, so sets are compared on common random numbers.
+The batches here call `predict`; those for trees, in other modules, avoid most of that work.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +24,9 @@ from suffice.search import Subset
 
 _CELLS_PER_CALL = 4_000_000
 _CELLS_PER_ROUND, _LEAST_ROUND = 400_000, 1024
+
+_BYTES_KEPT = 64_000_000
+_BYTES_PER_ENTRY = 100  # Beside the row itself.
 
 
 def other_than_each(labels: Ints) -> Outcome:
@@ -52,9 +59,9 @@ class Holdout(NamedTuple):
     batch: int
     """How many to draw at a time."""
     pace: Pace
-    """Of trying one set."""
+    """How fast one set is evaluated."""
     drawing: int
-    """What a draw costs, in sets tried."""
+    """What a draw costs, in evaluations of one set."""
     frugal: bool = False
     """Whether trials are so costly that tests should begin with a few."""
 
@@ -144,7 +151,7 @@ class SplicedBatch(_PredictedBatch):
 
 
 class RedrawnBatch(_PredictedBatch):
-    """For any distribution. Every redraw starts from one seed, so that sets share their luck."""
+    """For any distribution: each set has its own redraw, all from the same seed."""
 
     def __init__(
         self,
@@ -177,16 +184,8 @@ class RedrawnBatch(_PredictedBatch):
         return self._fitted.redraw(self._rows[part], kept, rng)
 
 
-# JOINED
-# Spares a costly model the rows that it has already classified.
-
-
-_BYTES_KEPT = 64_000_000
-_BYTES_PER_ENTRY = 100  # Beside the row itself.
-
-
 class Remembering:
-    """A `predict` that passes on each distinct row once, as far as its memory reaches."""
+    """A memoised `predict`, which spares a costly model the rows that it has already classified."""
 
     def __init__(self, predict: Callable[[Floats], Ints]) -> None:
         self._predict = predict

@@ -129,7 +129,9 @@ class LocalEmpiricalLoss(ExpectedLoss):
         lacking = not same(fitted.data[alike.all(axis=1)], decision.row).all(axis=1).any()
         itself = int(lacking) << len(labels)
         self._rows = (1 << len(labels)) - 1 | itself
-        self._matching = [bits_of(same[:, c].all(axis=1)) | itself for c in fitted.features.columns]
+        self._matching = [
+            bits_of(alike[:, c].all(axis=1)) | itself for c in fitted.features.columns
+        ]
         self._changed = bits_of(decision.outcome.met(labels))
 
     def __call__(self, kept: Subset) -> float:

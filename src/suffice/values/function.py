@@ -1,4 +1,8 @@
-"""The value of a set of features, as it follows from the expected loss, and the value to reach."""
+"""The value of a set of features, as it follows from the expected loss, and the value to reach.
+
+`ValueFunction` is the objective that `search.valued` works on, with a cache of the sets seen. If it
+is sampled, it also gives confidence intervals, from trials that no search has seen.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +27,7 @@ class ValueFunction(Objective):
     """Sufficient: 1 minus the loss with the set kept. Contrastive: the loss with it redrawn."""
 
     worth = 1.0
-    """How many Bernoulli trials a trial is worth, as far as the width of an interval goes."""
+    """The effective sample size of one trial, in Bernoulli trials."""
     first_look = 1024
     """The fewest trials on which a value is quoted."""
 
@@ -154,7 +158,7 @@ class ValueGoal(Goal):
 
 
 def interval(successes: int, trials: int, error: float) -> Estimate:
-    """An interval that misses the true probability with a chance of at most `error`."""
+    """The Clopper-Pearson interval, which misses with a probability of at most `error`."""
     failures = trials - successes
     low = betaincinv(successes, failures + 1, error / 2) if successes else 0.0
     high = 1 - betaincinv(failures, successes + 1, error / 2) if failures else 1.0

@@ -1,4 +1,4 @@
-"""The one quantity behind all four value functions."""
+"""The expected loss of keeping a set of features, from which every value function follows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,8 +23,9 @@ class LocalDecision(NamedTuple):
 class ExpectedLoss(ABC):
     """The probability that the decision changes when all but the `kept` features are redrawn.
 
-    Under the variance or KL it is the share of the score's spread that they leave unexplained.
-    Where no redraw can change it the result is exactly 0, not a rounding error away from it.
+    For a score, it is the share of its variance (or KL divergence) that they leave unexplained.
+    Where no redraw can change the outcome the result is exactly 0, not a rounding error away from
+    it.
     """
 
     sampled = False

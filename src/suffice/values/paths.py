@@ -1,9 +1,12 @@
-"""Exact weights for one tree whose units are drawn independently.
+"""The probabilities of the paths of a tree, if its units (features or tests) are independent.
 
-The chance of reaching a leaf is a product with a factor for each unit on its path. If each unit
-follows one distribution with probability `t` and another otherwise, the chance of the row's class
-is multilinear in `t`, and all these weights are its slopes: at one half for Banzhaf, and averaged
-from 0 to 1 for Shapley (Owen, "Multilinear Extensions of Games", 1972).
+A unit's values are placed side by side on [0, 1], each as wide as it is likely. What a path allows
+of a unit is then a *region*: a few spans, whose total length is its probability. The probability of
+a leaf is the product of those of its regions.
+
+If each unit follows one distribution with probability `t` and another otherwise, the probability of
+a class is multilinear in `t`. Attribution weights are its partial derivatives: at one half for
+Banzhaf, and averaged from 0 to 1 for Shapley (Owen, "Multilinear Extensions of Games", 1972).
 """
 
 from __future__ import annotations
@@ -20,14 +23,9 @@ from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import kernel
 from suffice.values.loss import bits_of
 
-# JOINED
-# What the paths of a tree allow of each unit, and how likely that is, if units are independent.
-#
-# A unit's values are placed side by side on [0, 1], each as wide as it is likely. What a path
-# allows of a unit is then a *region*: a few spans, whose total length is its probability.
-
-
 _RARE = 1e-8
+
+_NO_EDGE = -1
 
 
 class PathRegions:
@@ -118,21 +116,12 @@ def _cell_sides(nodes: Nodes, node: int, cells: Int32s) -> Bools:
     return left
 
 
-# JOINED
-# Exact weights for one tree whose units are drawn independently.
-#
-# The chance of reaching a leaf is a product with a factor for each unit on its path. If each unit
-# follows one distribution with probability `t` and another otherwise, the chance of the row's class
-# is multilinear in `t`, and all these weights are its slopes: at one half for Banzhaf, and averaged
-# from 0 to 1 for Shapley (Owen, "Multilinear Extensions of Games", 1972).
-
-
-_NO_EDGE = -1
-
-
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """An edge is known by the node it leads to, and stands for all up to it that test its unit."""
+    """A tree's edges, each numbered by the node that it leads to.
+
+    An edge stands for itself and for all the edges above it that test the same unit.
+    """
 
     tree: Trees
     n_units: int
@@ -142,7 +131,8 @@ class Paths:
     """The last edge before this one that tests the same unit."""
     mass: Floats
     edges: dict[int, tuple[Ints, Ints]]
-    """By class, the last edge of each unit on the way to each leaf, and where each leaf's end."""
+    """By class: for one leaf after another, the last edge of each unit; and where each leaf ends.
+    """
 
     @classmethod
     def of(cls, tree: Trees, regions: PathRegions) -> Paths:

@@ -1,16 +1,20 @@
-"""A model whose inputs are redrawn: its samples, and the tables that its questions share."""
+"""A model with a distribution: it draws batches of trials, and caches what its questions share.
+
+It is all that this package knows of the model's form.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import cast
 
 import numpy as np
 
 from suffice.distributions.base import FittedDistribution
+from suffice.distributions.binning import row_numbers
 from suffice.distributions.conditional import FittedConditional
-from suffice.distributions.empirical import FittedEmpirical, row_numbers
+from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.product import FittedProduct
 from suffice.models.form import Form
 from suffice.models.outcome import Outcome, other_than
@@ -24,12 +28,11 @@ from suffice.search import Subset
 from suffice.values.batches import Holdout, RedrawnBatch, SampleBatch, SplicedBatch
 from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
 from suffice.values.empirical import WeightedRows
-from suffice.values.forest import Forest
-from suffice.values.loss import LocalDecision
+from suffice.values.loss import ExpectedLoss, LocalDecision
 from suffice.values.mask_batch import MaskBatch, leaf_masks
 from suffice.values.paths import PathRegions
 from suffice.values.tree import GlobalTreeLoss, TreeLayout, lay_out
-from suffice.values.tree_batch import TreeBatch
+from suffice.values.tree_batch import Forest, TreeBatch
 
 BATCH_HELD = 2_000_000  # Cells and leaves, over the trials of a batch.
 MAX_BATCH = 16_384
@@ -55,6 +58,17 @@ class RedrawnModel:
     """Of the model's predictions."""
     orthogonal: bool
     """Whether the trees are the terms of an orthogonal DNF."""
+    exact_variances: dict[str, ExpectedLoss] = field(default_factory=dict, init=False)
+    """By loss, the exact engines for scores, which are costly to set up."""
+
+    @property
+    def opaque(self) -> bool:
+        return self.form.opaque
+
+    @property
+    def linear(self) -> bool:
+        """Whether the score is a sum of one term for each column."""
+        return self.form.additive and self.form.name == "linear"
 
     @property
     def trees(self) -> Trees | None:

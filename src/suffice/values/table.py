@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from suffice.distributions.empirical import row_numbers
+from suffice.distributions.binning import row_numbers
 from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct
 from suffice.models.prediction_table import PredictionTable
@@ -46,7 +46,10 @@ def marginal_loss(
 
 
 class _SplicedLoss(ExpectedLoss):
-    """A splice is a point: its kept part comes from a row, and the rest from a background row."""
+    """A splice takes its kept part from a row and the rest from a background row.
+
+    Each splice is a point of the table, so the loss is a sum over points, weighted by both.
+    """
 
     def __init__(
         self, table: PredictionTable, labels: Ints, rows: Floats, background: Floats

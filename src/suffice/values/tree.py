@@ -1,4 +1,9 @@
-"""Exact values of one tree, or of an orthogonal DNF, under independent features."""
+"""Exact values of one tree, or of an orthogonal DNF, under independent features.
+
+For one row, a single pass over the nodes gives the probability of each class. For the whole model,
+the loss is a sum over pairs of leaves: one that a row reaches, and one that its redrawn copy does.
+A DNF is stored as a tree for each term, called a chain. Regions are as in `paths`.
+"""
 
 from typing import NamedTuple
 
@@ -13,11 +18,9 @@ from suffice.search import Subset
 from suffice.values.loss import ExpectedLoss, LocalDecision, flags
 from suffice.values.paths import PathRegions, row_sides
 
-# JOINED
-# A tree laid out for exact values under independence.
-
-
 ROOT = -1
+
+PAIRS_PER_CALL = 4_000_000
 
 
 class TreeLayout(NamedTuple):
@@ -94,13 +97,6 @@ def _ends(depth: Int32s) -> Int32s:
         inner = position + 1 < len(depth) and depth[position + 1] > depth[position]
         end[position] = end[end[position + 1]] if inner else position + 1
     return end
-
-
-# JOINED
-# Exact values of one tree, or of an orthogonal DNF, under independent features.
-
-
-PAIRS_PER_CALL = 4_000_000
 
 
 def _leaf_labels(trees: Trees, layout: TreeLayout) -> Ints:

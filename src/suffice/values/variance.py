@@ -1,7 +1,9 @@
-"""The exact share of a score's spread that is left once some features are known.
+"""Explained variance: how much of a score's variation is fixed once some features are known.
 
-The spread is the mean divergence, squared or Kullback and Leibler's, of the score from its mean
-given those features. Divided by the spread given none, it is a loss like the chance of a flip.
+What is *unexplained* is the mean divergence, squared or Kullback-Leibler, of the score from its
+conditional mean given those features. Divided by that given no feature, it is a loss from 0 to 1;
+for the variance, one minus the closed Sobol index. It is exact on the rows of the data, on a small
+domain, and for sums of trees or of linear terms. Otherwise it is sampled.
 """
 
 import math
@@ -37,31 +39,40 @@ DIVERGENCES: Mapping[str, Divergence] = {
     "kl": kl_div,
 }
 
+_BLOCKS = 8
+_MAX_TERMS, _MAX_ENTRIES = 2e9, 1e7
+"""The most terms that filling the tables may take, and the most entries that they may hold."""
+_SAMPLED_LEAVES = 256
 
-def constant_score(where: str = "every row that the distribution draws") -> UnsupportedError:
+_CELLS_PER_CALL = 500_000
+_FEWEST_TRIALS = 100
+_NOTHING: Subset = frozenset()
+
+
+def _constant_score(where: str = "every row that the distribution draws") -> UnsupportedError:
     return UnsupportedError(
         f"The model's score is the same for {where}, so there is nothing for features to account "
         "for. Check the model, or pass data on which its score varies."
     )
 
 
-class ExactShare(ExpectedLoss):
-    """Subclasses make themselves ready for `spread` before they call this constructor."""
+class _ExactVariance(ExpectedLoss):
+    """Subclasses must be ready for `unexplained` before they call this constructor."""
 
     def __init__(self, varies: bool) -> None:
-        self._whole = self.spread(frozenset()) if varies else 0.0
+        self._whole = self.unexplained(frozenset()) if varies else 0.0
         if self._whole <= 0:
-            raise constant_score()
+            raise _constant_score()
 
     @abstractmethod
-    def spread(self, kept: Subset) -> float: ...
+    def unexplained(self, kept: Subset) -> float: ...
 
     def __call__(self, kept: Subset) -> float:
-        share = self.spread(kept) / self._whole
+        share = self.unexplained(kept) / self._whole
         return 0.0 if share < NOISE else 1.0 if share > 1 - NOISE else share
 
 
-class EmpiricalShare(ExactShare):
+class EmpiricalVariance(_ExactVariance):
     """Each row's score against the mean of the rows that match it."""
 
     binned = True
@@ -72,7 +83,7 @@ class EmpiricalShare(ExactShare):
         self.affordable = self._flips.affordable
         super().__init__(bool(np.ptp(scores, axis=0).any()))
 
-    def spread(self, kept: Subset) -> float:
+    def unexplained(self, kept: Subset) -> float:
         groups = self._rows.keys(sorted(kept)).numbered().keys
         sizes = np.bincount(groups)
         means = np.array([np.bincount(groups, column) / sizes for column in self._scores])
@@ -82,7 +93,7 @@ class EmpiricalShare(ExactShare):
         return self._flips.lone_share(kept)
 
 
-class TableShare(ExactShare):
+class TableVariance(_ExactVariance):
     """From the score at every combination of independent features' values, the last fastest."""
 
     def __init__(
@@ -93,7 +104,7 @@ class TableShare(ExactShare):
         self.affordable = max(16, min(1024, 4_000_000 // scores.size))
         super().__init__(bool(np.ptp(scores, axis=0).any()))
 
-    def spread(self, kept: Subset) -> float:
+    def unexplained(self, kept: Subset) -> float:
         means = self._scores
         for axis, (feature, chances) in enumerate(self._marginals.items()):
             if feature not in kept:
@@ -104,7 +115,7 @@ class TableShare(ExactShare):
         return float(spreads.sum())
 
 
-class AdditiveShare(ExactShare):
+class AdditiveVariance(_ExactVariance):
     """For a sum of terms in independent features, whose variances add up."""
 
     affordable = 4096
@@ -116,23 +127,17 @@ class AdditiveShare(ExactShare):
         ]
         super().__init__(any(self._variances))
 
-    def spread(self, kept: Subset) -> float:
+    def unexplained(self, kept: Subset) -> float:
         return sum(each for feature, each in enumerate(self._variances) if feature not in kept)
 
 
-# JOINED
-# The variance of a sum of trees under independent features: a sum over pairs of leaves.
-#
-# What some features explain is the covariance of the scores of a row and of a copy that keeps them.
+class TreeSumVariance(_ExactVariance):
+    """For a sum of trees under independent features, as a sum over pairs of leaves.
 
+    The variance that some features explain is the covariance of the scores of a row and of a copy
+    that keeps only them.
+    """
 
-_BLOCKS = 8
-_MAX_TERMS, _MAX_ENTRIES = 2e9, 1e7
-"""What tables may cost to fill, and to hold."""
-_SAMPLED_LEAVES = 256
-
-
-class TreeSumShare(ExactShare):
     def __init__(
         self, trees: Trees, layout: TreeLayout, n_threads: int, deadline: Deadline
     ) -> None:
@@ -146,7 +151,7 @@ class TreeSumShare(ExactShare):
         by_tree = float((values**2 @ layout.leaf_mass).sum())
         super().__init__(self._variance > NOISE * by_tree + (NOISE * trees.score_bound) ** 2)
 
-    def spread(self, kept: Subset) -> float:
+    def unexplained(self, kept: Subset) -> float:
         return self._variance - self._covariance(flags(kept, self._size))
 
 
@@ -236,20 +241,12 @@ def _fill(
                 table[subset] += table[subset ^ 1 << place]
 
 
-# JOINED
-# The share of a score's variance that some features leave unexplained, from a sample.
-#
-# A trial draws a row and redraws it twice: once around the kept features, and once whole. The share
-# is the ratio of the two mean squared changes of the score (Jansen's estimator).
-
-
-_CELLS_PER_CALL = 500_000
-_FEWEST_TRIALS = 100
-_NOTHING: Subset = frozenset()
-
-
 class ScoreBatch(SampleBatch):
-    """Every redraw starts from one seed, so that sets share their luck."""
+    """A trial draws a row and redraws it twice: once around the kept features, and once whole.
+
+    The loss is the ratio of the two mean squared changes of the score (Jansen's estimator). Every
+    redraw starts from one seed, so that sets are compared on common random numbers.
+    """
 
     def __init__(
         self,
@@ -290,7 +287,7 @@ class ScoreBatch(SampleBatch):
 
 
 class SampledVariance(ValueFunction):
-    """Its intervals are asymptotic: an unbounded score allows no other kind."""
+    """Its intervals are asymptotic, since an unbounded score allows no other kind."""
 
     first_look = 4096
 
@@ -299,7 +296,7 @@ class SampledVariance(ValueFunction):
     ) -> None:
         """`search` is the sample that steers a search."""
         if not search.whole.any():
-            raise constant_score(f"all of {search.size:,} rows that were drawn")
+            raise _constant_score(f"all of {search.size:,} rows that were drawn")
         loss = SampledLoss(lambda: search, max(units, default=0) + 1, frugal=False)
         super().__init__(loss, holdout, units, contrastive, shape)
         self._unit = float(search.whole.mean())  # Keeps fourth powers of the score within range.

@@ -1,4 +1,4 @@
-"""`find` against trying a row of every cell."""
+"""`find` and `bound` against trying a row of every cell."""
 
 import numpy as np
 import pytest
@@ -62,6 +62,26 @@ def test_a_search_resumes_after_every_region(seed):
         patch.setattr(oracle_module, "WORK_PER_CALL", 1)
         world = random_world(seed, n_columns=5, n_trees=20, depth=4)
         check_random_boxes(world, np.random.default_rng(seed))
+
+
+@settings(max_examples=150)
+@given(SEEDS, st.booleans())
+def test_the_bound_on_a_score_holds_and_is_tight_given_time(seed, in_time):
+    world, rng = random_world(seed, n_trees=16), np.random.default_rng(seed)
+    trees = world.trees
+    for _ in range(6):
+        box, near = random_box(rng, world), world.rows[rng.integers(len(world.rows))]
+        weights = rng.choice([-2.5, -1.0, 0.0, 0.1, 1.0], len(trees.vote.base))
+        upper, row = world.oracle.bound(box, weights, near, Deadline(None if in_time else 0))
+        inside = world.rows[world.inside(box)]
+        if not len(inside):
+            assert (upper, row) == (-np.inf, None)
+            continue
+        assert all(values.has(value) for values, value in zip(box, row, strict=True))
+        assert (trees.scores(inside) @ weights).max() <= upper
+        if in_time or len(inside) == 1:
+            rounding = 1e-4 * trees.score_bound
+            assert upper <= trees.scores(row[None])[0] @ weights + rounding
 
 
 def stumps(tests):

@@ -75,5 +75,5 @@ def test_every_reason_of_least_cost_is_listed_once(seed, prices):
         s: costs[list(s)].sum() for s in SUBSETS if not world.can_change(case, everything - s)
     }
     total = min(totals.values())
-    listed = list(world.oracle.at(case).within_cost(costs, everything, total, Deadline(30)))
+    listed = list(world.oracle.at(case).within_cost(costs, everything)(total, Deadline(30)))
     assert sorted(map(sorted, listed)) == sorted(sorted(s) for s in totals if totals[s] == total)

@@ -1,7 +1,11 @@
-"""What a row may spend of two resources, distance and changed features, and what a region leaves.
+"""The Lagrangian bound under two knapsack constraints: on distance, and on features changed.
 
-The cheapest row of a region takes some of each. The rest is the room, of which any other cell
-takes a share. A row within the budget has shares that add up to less than 1.
+The cheapest row of a region uses some of each resource. What is left is the *room*, and any other
+cell uses a *share* of it, so the shares of a row within the budget sum to less than 1.
+
+Each constraint is relaxed with one more multiplier. An interval is charged the multiplier times its
+share, and the bound gains the whole multiplier, which is more than any row within the budget is
+charged. Charges are rounded down to whole numbers, so the bound stays exact.
 """
 
 from dataclasses import replace
@@ -25,8 +29,17 @@ from suffice.schema.distance import Distance
 
 DISTANCE, SIZE = 0, 1
 _HAIR = 1e-6
-"""Added to the room for features, which a row may use up."""
+"""Added to the room for features, whose limit is inclusive, to make it strict."""
 _STATE = record(limit=np.float64, found=np.bool_)
+
+_FIRST_ROUNDS, _LATER_ROUNDS = 30, 20
+_MOMENTUM = 0.4
+_FIRST_RATE, _SLOWING = 2.0, 0.85
+_OVERSHOOT = 0.3
+_WEIGHT = 5.0
+"""A resource's multiplier affects all trees, so its subgradient is scaled up by this."""
+_HIGHEST = 2.0**36
+"""Above any margin, and low enough for exact sums of charges."""
 
 
 @by_reference
@@ -40,7 +53,7 @@ class Costs(NamedTuple):
     owner: Ints
     """Its feature, numbered below the number of columns; -1 if its change does not count."""
     part: Floats
-    """One over its feature's number of columns, so that together they count once at most."""
+    """The reciprocal of its feature's number of columns, so that a feature counts at most once."""
     size: int
     """The most features that may change."""
 
@@ -57,12 +70,12 @@ class Budget(NamedTuple):
     room: Floats
     """For each resource, as are the next four."""
     share: Floats
-    """A line, with a value for each interval."""
+    """A value for each interval."""
     multiplier: Floats
-    """The margin that all its room is worth. Only resources that are limited have one."""
+    """In margin, for the whole room. Only resources that are limited have one."""
     direction: Floats
     saved: Floats
-    """The last multiplier, for one unit of room."""
+    """For warm starts: the last multiplier, per unit of the resource."""
     state: Record
     """A row must be nearer than `limit`. `found` tells whether the last call found one."""
 
@@ -142,7 +155,7 @@ def chosen_spending(
 
 @kernel
 def close_costly_cells(layout: SplitLayout, region: Subgrid, budget: Budget) -> bool:
-    """Work out the room, and close the cells that alone exceed it. False if there is no room."""
+    """Compute the room, and close the cells that alone exceed it. False if there is no room."""
     costs, first_cell = budget.costs, layout.first_cell
     for column in range(len(costs.own)):
         first, end = signed(first_cell[column]), signed(first_cell[column + 1])
@@ -194,27 +207,9 @@ def _cheapest_cell(region: Subgrid, costs: Costs, column: int, first: int, end: 
 
 @inlined
 def _would_count(budget: Budget, column: int) -> bool:
-    """Whether to change the column is to change one more feature."""
+    """Whether changing the column would change one more feature."""
     owner = budget.costs.owner[column]
     return bool(owner >= 0 and not budget.changed[owner])
-
-
-# JOINED
-# The Lagrangian bound within a budget: each resource has one more multiplier.
-#
-# An interval is charged for its share of the room, and the bound gains what all the room is worth.
-# No row within the budget is charged more than that. Charges are rounded down to whole numbers, so
-# the bound stays exact.
-
-
-_FIRST_ROUNDS, _LATER_ROUNDS = 30, 20
-_MOMENTUM = 0.4
-_FIRST_RATE, _SLOWING = 2.0, 0.85
-_OVERSHOOT = 0.3
-_WEIGHT = 5.0
-"""A resource's multiplier bears on all trees, so its subgradient counts this many times."""
-_HIGHEST = 2.0**36
-"""Above any margin, and low enough for exact sums of charges."""
 
 
 @kernel
@@ -228,7 +223,7 @@ def bound_within(
     ceiling: float,
     first: bool,
 ) -> tuple[bool, float, int]:
-    """Whether `point` has become a candidate, the bound less the margin needed, and the passes.
+    """`bound_node` within the budget: whether `point` is now a candidate, the slack, the passes.
 
     A candidate is within the budget and has the margin needed.
     """
@@ -265,7 +260,7 @@ def bound_within(
 
 @inlined
 def _charge_intervals(intervals: Intervals, budget: Budget) -> float:
-    """Put the charges in `barred`. Returns what all the room is worth, rounded up."""
+    """Put the charges in `barred`. Returns the sum of the multipliers, rounded up."""
     for interval in range(intervals.first[intervals.size.columns]):
         charge = 0.0
         for resource in range(len(budget.multiplier)):
@@ -280,7 +275,7 @@ def _charge_intervals(intervals: Intervals, budget: Budget) -> float:
 
 @inlined
 def _follow_overspending(intervals: Intervals, budget: Budget) -> float:
-    """Turn each resource's direction towards its subgradient. Returns their squared length."""
+    """Add each resource's subgradient to its direction. Returns their squared norm."""
     length = 0.0
     for resource in range(len(budget.multiplier)):
         excess = -1.0

@@ -1,8 +1,8 @@
-"""The box search, written down step by step as a certificate that a checker can replay.
+"""The branch and bound, logged step by step as a certificate that the checker can replay.
 
 It does without reduced-cost fixing, and leaves room for any rounding, so that the replay has only
-splits and bounds to follow. A part that comes within rounding of a tie is split until every tree
-has one leaf left, where the replay can add them as the library does.
+splits and Lagrangian bounds to check. A region that comes within rounding of a tie is split until
+every tree has one leaf left, where the replay can add them as the library does.
 """
 
 from typing import NamedTuple
@@ -31,11 +31,11 @@ from suffice.runtime.jit import borrowing, by_reference, kernel
 
 _STEPS_PER_CALL, _MULTIPLIERS_PER_CALL = 256, 100_000
 _ROOM, _SOFTMAX_ROOM = 8, 2**14
-"""In units: for the replay's own rounding, and for that of a softmax."""
+"""Safety margins, in units: for the replay's own rounding, and for that of a softmax."""
 _MOST_TIES = 64
 _MOST_TRIES, _PROMISING = 6, 0.6
-"""A bound is improved while its slack falls to this share, since splits make a proof long."""
-_STATE = record(steps=np.int64, used=np.int64, priced=np.bool_, ties=np.int64)
+"""Splits make a proof long, so a bound is retried while each try cuts its slack to this share."""
+_STATE = record(steps=np.int64, used=np.int64, budgeted=np.bool_, ties=np.int64)
 
 
 @by_reference
@@ -50,16 +50,19 @@ class _Log(NamedTuple):
 
 
 def certificate_of(
-    model: Model, search: Search, budget: Budget, priced: bool, deadline: Deadline
+    model: Model, search: Search, budget: Budget, budgeted: bool, deadline: Deadline
 ) -> Certificate | None:
-    """For a new search that has no row to find; with `priced`, within the budget."""
+    """Run a new search that has no row to find; if `budgeted`, none within the budget.
+
+    None if it finds one after all, or runs out of time or space.
+    """
     room = _MULTIPLIERS_PER_CALL + len(model.layout.test)
     steps, state = np.empty((2, _STEPS_PER_CALL), dtype=np.int64), _STATE.copy()
     pairs = np.empty((_STEPS_PER_CALL, 2), dtype=np.int64), np.empty((_STEPS_PER_CALL, 2))
     log = _Log(
         steps[0], *pairs, steps[1], np.empty(room, np.int64), np.empty(room, np.int64), state
     )
-    parts, status, size, state["priced"] = [], SEARCHING, 0, priced
+    parts, status, size, state["budgeted"] = [], SEARCHING, 0, budgeted
     while status == SEARCHING and size < MAX_BYTES / 2 and not deadline.expired:
         state["steps"] = state["used"] = 0
         status = _prove(model, search, budget, log)
@@ -99,7 +102,7 @@ def _prove(model: Model, search: Search, budget: Budget, log: _Log) -> int:
 def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
     layout, scaled, state, region = model.layout, model.scaled, search.state, search.region
     restricted, intervals, dual = search.restricted, search.intervals, search.dual
-    if log.state.priced and not close_costly_cells(layout, region, budget):
+    if log.state.budgeted and not close_costly_cells(layout, region, budget):
         return NONE
     refresh_sides(layout, region)
     rival, best = search.rivals[state.turn], 0.0
@@ -116,11 +119,11 @@ def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
         is_settled = any_open_test(layout, region) == NO_TEST and not search.wanted[winner]
         return NONE if is_settled and log.state.ties <= _MOST_TIES else FOUND
     list_intervals(layout, region, restricted, intervals, search.point)
-    if log.state.priced:
+    if log.state.budgeted:
         share_room(layout, region, intervals, budget)
     slack = before = np.inf
     for _ in range(_MOST_TRIES):
-        if log.state.priced:
+        if log.state.budgeted:
             found, slack, _ = bound_within(
                 layout, restricted, intervals, dual, budget, search.point, scaled.ceiling, False
             )
@@ -138,8 +141,9 @@ def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
 
 @kernel
 def _write_bound(search: Search, budget: Budget, log: _Log) -> None:
+    """Log the nonzero multipliers that prune the present region."""
     restricted, step = search.restricted, log.state.steps - 1
-    for resource in range(len(budget.saved) * log.state.priced):
+    for resource in range(len(budget.saved) * log.state.budgeted):
         log.prices[step, resource] = budget.saved[resource]
     for branch in range(2 * restricted.size.forks):
         multiplier = search.dual.multiplier[restricted.size.roots + branch]

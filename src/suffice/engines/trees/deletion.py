@@ -1,4 +1,9 @@
-"""The deletion loop: frees one column after another for as long as the decision stands."""
+"""A minimal sufficient reason by deletion: free one column after another while no row differs.
+
+Each trial is one call of the branch and bound, warm-started from the last. After a streak of freed
+columns, several are tried at once. `weigh_columns` chooses the order, and `minimise` does the
+converse job for a counterexample.
+"""
 
 from typing import NamedTuple
 
@@ -25,6 +30,12 @@ _GLANCE = 8
 _STREAK_PER_COLUMN = 3
 _STATE = record(position=np.int64, block=np.int64, limit=np.int64, streak=np.int64, found=np.int64)
 
+_ROUNDS = 6
+_RATE = 0.6
+_BISECTIONS = 7
+_FORKS_PASSED = 500_000
+"""Huge models get fewer rounds, or choosing the order would cost more than the search."""
+
 
 @by_reference
 class Deletion(NamedTuple):
@@ -37,9 +48,9 @@ class Deletion(NamedTuple):
     order: Ints
     """The columns to try."""
     budget: int
-    """A column that takes more work than this is left waiting."""
+    """A column whose trial takes more work than this is left `WAITING`, for a later pass."""
     witnesses: Int32s
-    """The cells of the counterexamples found by the last call."""
+    """The cells of the counterexamples that the last call found."""
     state: Record
     """The `block` of columns from `position` is on trial until the work reaches `limit`."""
 
@@ -73,7 +84,7 @@ def _begin_trial(layout: SplitLayout, search: Search, deletion: Deletion) -> boo
     state = deletion.state
     untried = len(deletion.order) - state.position
     state.block = max(1, min(state.streak // _STREAK_PER_COLUMN, untried))
-    # Several columns get only a glance for each rival; if that is not enough, fewer are tried.
+    # A block of columns gets little work for each rival; if that is not enough, fewer are tried.
     glance = len(search.rivals) * _GLANCE * search.restricted.size.visited
     state.limit = search.state.work + (deletion.budget if state.block == 1 else glance + 1)
     search.state.turn = search.state.depth = 0
@@ -114,27 +125,18 @@ def _open_block(
     return any_open
 
 
-# JOINED
-# Estimates how much freeing each column would help a rival, so that the weakest go first.
-#
-# Suppose that each column is free with some chance, and that a tree takes the better branch at a
-# free column. The rival's expected margin is then smooth in those chances, and its slope is a
-# column's impact. A few rounds move the chances towards the most columns that the margin can afford,
-# so that the slopes are those at the edge of a small reason.
-
-
-_ROUNDS = 6
-_RATE = 0.6
-_BISECTIONS = 7
-_FORKS_PASSED = 500_000
-"""Huge models get fewer rounds, or the order would cost more than the search."""
-
-
 @borrowing
 def weigh_columns(
     model: Model, search: Search, rival: int, origin: Int32s, free: Bools, impact: Floats
 ) -> None:
-    """Set each column's `impact`, where 1 is about what can be afforded."""
+    """Estimate how much freeing each column helps a rival, so that the weakest are freed first.
+
+    Suppose that each column is free with some probability, and that a tree takes the better branch
+    at a free column. The rival's expected margin is then smooth in those probabilities, and its
+    partial derivative is a column's `impact`. A few rounds move the probabilities towards freeing
+    as many columns as the margin allows, so that the derivatives are those near a small reason. An
+    impact of 1 is about the most that a freed column can have.
+    """
     layout, region, restricted = model.layout, search.region, search.restricted
     refresh_sides(layout, region)
     restrict_trees(layout, model.scaled, region, restricted, rival, search.state.opponent)
@@ -176,7 +178,7 @@ def _affordable(impact: Floats, allowance: float) -> float:
 
 @kernel
 def _slopes(layout: SplitLayout, search: Search, chance: Floats, impact: Floats) -> float:
-    """Set `impact` to the slopes of the expected margin, and return that margin."""
+    """Set `impact` to the gradient of the expected margin, and return that margin."""
     restricted, intervals = search.restricted, search.intervals
     value, flow, n_roots = search.scratch.expected, search.dual.flow, restricted.size.roots
     for slot in range(n_roots + 2 * restricted.size.forks):
@@ -204,41 +206,40 @@ def _slopes(layout: SplitLayout, search: Search, chance: Floats, impact: Floats)
     return margin
 
 
-# JOINED
-# Minimises a counterexample, by undoing the changes that it can do without.
-
-
 @kernel
 def minimise(nodes: Nodes, vote: Vote, wanted: Bools, point: Int32s, origin: Int32s) -> None:
-    """Move each column of `point` in turn to its cell in `origin`, if the class stays wanted."""
+    """Undo the changes that a counterexample can do without.
+
+    Each column of `point` in turn goes back to its cell in `origin`, if the class stays wanted.
+    """
     n_trees, scores = len(nodes.roots), np.empty(len(vote.base))
-    leaves, strays = np.empty(n_trees, dtype=np.int32), np.empty(n_trees, dtype=np.int64)
-    new_leaves, new_strays = np.empty_like(leaves), np.empty_like(strays)
+    leaves, forks = np.empty(n_trees, dtype=np.int32), np.empty(n_trees, dtype=np.int64)
+    new_leaves, new_forks = np.empty_like(leaves), np.empty_like(forks)
     for tree in range(n_trees):
-        leaves[tree], strays[tree] = _walk(nodes, nodes.roots[tree], point, origin)
+        leaves[tree], forks[tree] = _walk(nodes, nodes.roots[tree], point, origin)
     for column in range(len(point)):
         before, point[column] = point[column], origin[column]
         if before == origin[column]:
             continue
         moved = False
         for tree in range(n_trees):
-            new_leaves[tree], new_strays[tree] = leaves[tree], strays[tree]
-            if strays[tree] >> (column & 63) & 1:
-                new_leaves[tree], new_strays[tree] = _walk(nodes, nodes.roots[tree], point, origin)
+            new_leaves[tree], new_forks[tree] = leaves[tree], forks[tree]
+            if forks[tree] >> (column & 63) & 1:
+                new_leaves[tree], new_forks[tree] = _walk(nodes, nodes.roots[tree], point, origin)
                 moved |= new_leaves[tree] != leaves[tree]
         if moved and not wanted[settle(vote, new_leaves, scores)]:
             point[column] = before
         else:
-            leaves, new_leaves, strays, new_strays = new_leaves, leaves, new_strays, strays
+            leaves, new_leaves, forks, new_forks = new_leaves, leaves, new_forks, forks
 
 
 @inlined
 def _walk(nodes: Nodes, node: int, point: Int32s, origin: Int32s) -> tuple[int, int]:
-    """The leaf reached, and a bit for each column (modulo 64) where `origin` would turn off."""
-    strays = 0
+    """The leaf reached, and a bit for each column (modulo 64) at which `origin` leaves the path."""
+    forks = 0
     while nodes.column[node] != LEAF:
         column = nodes.column[node]
         left = goes_left(nodes, node, point[column])
-        strays |= np.int64(left != goes_left(nodes, node, origin[column])) << (column & 63)
+        forks |= np.int64(left != goes_left(nodes, node, origin[column])) << (column & 63)
         node = nodes.left[node] if left else nodes.right[node]
-    return node, strays
+    return node, forks

@@ -1,8 +1,13 @@
-"""The least margin that an adversary keeps, whichever columns are kept within a budget.
+"""The bound for a minimum reason: can any set of columns within a budget stop an adversary?
 
-It is the Lagrangian dual again, on the `hybrids`. Each tree picks its lowest leaf, but is charged
-for the columns that it takes to be kept or free; a fractional knapsack picks the columns to keep,
-and earns those charges back. If the margin is then still enough, no reason fits the budget.
+It is an interdiction problem. We choose columns to keep at the explained row's values, and the
+adversary sets the others to raise a rival's margin. Fix one row for the adversary. Each choice of
+ours then gives a *hybrid* of the two rows, and the least margin over all hybrids is a lower bound
+on what the adversary achieves. If that is enough for the rival to win, no reason fits the budget.
+
+The least margin is in turn bounded by Lagrangian relaxation. Each tree picks its lowest leaf, but
+is charged a multiplier for each column that it takes to be kept or free. A fractional knapsack
+picks the columns to keep, and earns those charges back.
 """
 
 from typing import NamedTuple
@@ -24,32 +29,35 @@ from suffice.engines.trees.region import Intervals, Restricted, choose
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import by_reference, inlined, kernel
 
-# JOINED
-# The ensemble on the hybrids of two rows: the explained one, and an adversary's.
-#
-# A hybrid has the row's own value in each column that is kept, and the adversary's in each that is
-# free. Of a tree's forks, only those remain at which the two part ways on an undecided column.
-
-
 KEPT, FREE, UNDECIDED = 0, 1, 2
 _UNREACHED = -1
 _SIZE = record(roots=np.uint32, forks=np.uint32, pairs=np.uint32)
 
+_ROUNDS = 5
+_MOMENTUM = 0.5
+_FIRST_RATE, _SLOWING = 1.0, 0.7
+_MEMORY = 0.93
+_PRICES = record(room=np.float64, last=np.float64, following=np.float64)
+
 
 @by_reference
 class Hybrids(NamedTuple):
-    """Slots are as in `Restricted`. A fork's `KEPT` branch comes first, and then its `FREE` one."""
+    """The trees, contracted to the forks at which the two rows part on an undecided column.
+
+    Slots are as in `Restricted`. A fork's `KEPT` branch comes first, and then its `FREE` one. A
+    *pair* is a tree with a column that it tests, and has a multiplier for each of the two sides.
+    """
 
     own_left: Floats
     """For each test: 1 if the row goes left, else 0."""
     pair_of: Indices
-    """For each node of the model, its pair of a tree and a column."""
+    """For each node of the model, its pair."""
     pair_column: Indices
     """For each pair, as is the next."""
     listed: Bools
     """Whether it is among `pairs`; all false between calls."""
     pairs: Indices
-    """Those that have a fork, and a spare place: each is written before it is known to be new."""
+    """Those that have a fork, and a spare entry: each is written before it is known to be new."""
     slot: Indices
     """For each fork, as is the next."""
     pair: Indices
@@ -60,7 +68,7 @@ class Hybrids(NamedTuple):
     size: Record
 
 
-def pairs_of(layout: SplitLayout) -> tuple[Indices, Indices]:
+def _pairs_of(layout: SplitLayout) -> tuple[Indices, Indices]:
     """For each node its pair, and for each pair its column."""
     n_columns, n_nodes = len(layout.first_cell) - 1, len(layout.test)
     trees = np.searchsorted(layout.roots, np.arange(n_nodes), side="right")
@@ -69,7 +77,7 @@ def pairs_of(layout: SplitLayout) -> tuple[Indices, Indices]:
 
 
 def new_hybrids(layout: SplitLayout, own_left: Bools) -> Hybrids:
-    (pair_of, pair_column), n_nodes = pairs_of(layout), len(layout.test)
+    (pair_of, pair_column), n_nodes = _pairs_of(layout), len(layout.test)
     return Hybrids(
         own_left=own_left.astype(np.float64),
         pair_of=pair_of,
@@ -88,7 +96,7 @@ def new_hybrids(layout: SplitLayout, own_left: Bools) -> Hybrids:
 def list_hybrids(
     restricted: Restricted, intervals: Intervals, hybrids: Hybrids, status: Bytes
 ) -> None:
-    """The adversary's row is that of the chosen intervals."""
+    """Fill `hybrids` for the adversary's row, which is that of the chosen intervals."""
     place, n_roots, n_forks, n_pairs = hybrids.place, restricted.size.roots, 0, 0
     for root in range(n_roots):
         place[root], hybrids.margin[root] = root, restricted.margin[root]
@@ -128,7 +136,7 @@ def _side_above(hybrids: Hybrids, n_roots: int, slot: int, pair: int) -> int:
 
 
 @kernel
-def respond(
+def best_response(
     layout: SplitLayout,
     restricted: Restricted,
     intervals: Intervals,
@@ -136,7 +144,10 @@ def respond(
     hybrids: Hybrids,
     chance: Floats,
 ) -> None:
-    """Move the adversary to the intervals that gain most, if columns are kept with this chance."""
+    """Move the adversary to the intervals of most expected gain.
+
+    `chance` is the probability that each column is kept.
+    """
     value, flow, n_roots = dual.actual, dual.flow, restricted.size.roots
     for slot in range(n_roots + 2 * restricted.size.forks):
         value[slot], flow[slot] = restricted.margin[slot], 1.0
@@ -162,23 +173,9 @@ def respond(
 def _leftward(
     layout: SplitLayout, intervals: Intervals, hybrids: Hybrids, chance: Floats, test: int
 ) -> float:
+    """The probability that a hybrid goes left at a test."""
     kept = chance[layout.test_column[test]]
     return float(kept * hybrids.own_left[test] + (1 - kept) * intervals.left[test])
-
-
-# JOINED
-# The least margin that an adversary keeps, whichever columns are kept within a budget.
-#
-# It is the Lagrangian dual again, on the `hybrids`. Each tree picks its lowest leaf, but is charged
-# for the columns that it takes to be kept or free; a fractional knapsack picks the columns to keep,
-# and earns those charges back. If the margin is then still enough, no reason fits the budget.
-
-
-_ROUNDS = 5
-_MOMENTUM = 0.5
-_FIRST_RATE, _SLOWING = 1.0, 0.7
-_MEMORY = 0.93
-_PRICES = record(room=np.float64, last=np.float64, following=np.float64)
 
 
 @by_reference
@@ -187,11 +184,11 @@ class Interdiction(NamedTuple):
     """For each column, as are the next six."""
     status: Bytes
     worth: Floats
-    """What it earns if it is kept, less what it earns if it is free."""
+    """Its value in the knapsack: what it earns if kept, less what it earns if free."""
     rate: Floats
     """Its worth for each unit of cost."""
     taken: Floats
-    """The share of it that the knapsack keeps."""
+    """The fraction of it that the knapsack keeps."""
     chance: Floats
     """A running mean of that."""
     order: Indices
@@ -203,7 +200,10 @@ class Interdiction(NamedTuple):
     """For each pair and side, as is the next: whether the tree's path takes such a branch."""
     direction: Floats
     prices: Record
-    """The `room` in the budget, and the rates of the `last` column kept and the `following` one."""
+    """The `room` in the budget, and the rates of the `last` column kept and the `following` one.
+
+    Those two rates are the knapsack's dual prices, from which reduced costs follow.
+    """
 
 
 def new_interdiction(hybrids: Hybrids, costs: Ints, status: Bytes) -> Interdiction:
@@ -226,7 +226,7 @@ def new_interdiction(hybrids: Hybrids, costs: Ints, status: Bytes) -> Interdicti
 
 @kernel
 def shortfall(hybrids: Hybrids, problem: Interdiction, charges: Floats, enough: float) -> float:
-    """By how much the bound stays below `enough`, after some rounds of improving the `charges`."""
+    """By how much the bound is below `enough`, after subgradient steps on the `charges`."""
     for position in range(hybrids.size.pairs):
         first = 2 * hybrids.pairs[position]
         problem.direction[first] = problem.direction[first + 1] = 0.0
@@ -252,6 +252,7 @@ def shortfall(hybrids: Hybrids, problem: Interdiction, charges: Floats, enough: 
 
 @inlined
 def _lowest_leaves(hybrids: Hybrids, problem: Interdiction, charges: Floats) -> float:
+    """The trees' subproblems: the sum of their least margins, charges included."""
     net, n_roots, n_forks = problem.net, hybrids.size.roots, hybrids.size.forks
     for slot in range(n_roots + 2 * n_forks):
         net[slot] = hybrids.margin[slot]
@@ -269,7 +270,7 @@ def _lowest_leaves(hybrids: Hybrids, problem: Interdiction, charges: Floats) -> 
 
 @kernel
 def _knapsack(hybrids: Hybrids, problem: Interdiction, charges: Floats) -> float:
-    """Keep the columns that earn most within the room. Returns what all columns earn."""
+    """The columns' subproblem: keep those that earn most within the room. Gives all earnings."""
     worth, rate, order, prices, earned = (
         problem.worth,
         problem.rate,
@@ -308,7 +309,7 @@ def _knapsack(hybrids: Hybrids, problem: Interdiction, charges: Floats) -> float
 
 @inlined
 def _follow_subgradient(hybrids: Hybrids, problem: Interdiction, charges: Floats) -> float:
-    """Turn the direction towards the last subgradient. Returns its squared length."""
+    """Add the projected subgradient to the direction. Returns the direction's squared norm."""
     net, flow, usage, n_roots = problem.net, problem.flow, problem.usage, hybrids.size.roots
     for position in range(hybrids.size.pairs):
         usage[2 * hybrids.pairs[position]] = usage[2 * hybrids.pairs[position] + 1] = 0.0

@@ -1,11 +1,13 @@
-"""The Lagrangian dual, which bounds the margin of a restricted ensemble.
+"""Bounds on the greatest margin in a region: the Lagrangian dual above, local search below.
 
-Each tree picks its own leaf, but is charged a multiplier for every branch on the way; each column
-picks one interval, and is credited those of the branches that it agrees with. A real row is
-credited at least what its trees are charged, so the best total bounds its margin, whatever the
-multipliers. Subgradient steps raise them where trees and columns disagree. This is the dual of the
-linear program of Misic, "Optimization of Tree Ensembles" (2020). Multipliers are whole numbers, so
-the bound is exact.
+The relaxation drops the constraint that all trees see the same row. Each tree picks its own leaf,
+but is charged a multiplier for every branch on the way; each column picks one interval, and is
+credited those of the branches that it agrees with. A real row is credited at least what its trees
+are charged, so the best total bounds its margin, whatever the multipliers. Subgradient steps raise
+them where trees and columns disagree. This is the dual of the linear program of Misic,
+"Optimization of Tree Ensembles" (2020). Multipliers are whole numbers, so the bound is exact.
+
+The intervals that the columns pick are a row, whose margin is the primal bound.
 """
 
 from typing import NamedTuple
@@ -17,29 +19,37 @@ from suffice.engines.trees.region import Intervals, Restricted, choose
 from suffice.runtime.arrays import Floats
 from suffice.runtime.jit import by_reference, inlined, kernel
 
+_MOST_PASSES = 24
+_GOOD_SHARE = 0.3
+
+_FIRST_ROUNDS, _LATER_ROUNDS = 10, 6
+_MOMENTUM = 0.4
+_FIRST_RATE, _SLOWING = 2.0, 0.7
+_OVERSHOOT = 0.3
+
 
 @by_reference
 class Dual(NamedTuple):
     saved: Floats
-    """The last multiplier of each branch of the model, numbered as `SplitLayout.children`."""
+    """For warm starts: the last multiplier of each branch, numbered as `SplitLayout.children`."""
     multiplier: Floats
     """For each slot, as are the next four: the multiplier of the branch into it."""
     direction: Floats
-    """Where that multiplier is heading: a running mean of subgradients."""
+    """The search direction of that multiplier: its subgradients, with momentum."""
     net: Floats
     """The greatest margin under it, less the multipliers on the way down."""
     actual: Floats
     """The margin of the leaf under it that the chosen intervals reach."""
     flow: Floats
-    """How much of its tree's path passes through it."""
+    """1 if the path that its tree picks passes through it, else 0."""
     gain_left: Floats
     """For each test, the multipliers of its left branches less those of its right ones."""
     credit: Floats
     """For each interval, what it is credited."""
     visits: Floats
-    """For each interval, how often it was chosen of late."""
+    """For each interval, how often it was chosen, with later iterations weighing more."""
     kept: Indices
-    """For each column, the interval of the best row so far."""
+    """For each column, its interval in the incumbent: the best row so far."""
     move: Indices
     """For each column, the interval that local search would move it to."""
 
@@ -59,6 +69,44 @@ def new_dual(layout: SplitLayout, intervals: Intervals) -> Dual:
         kept=indices(len(intervals.column)),
         move=indices(len(intervals.column)),
     )
+
+
+@kernel
+def bound_node(
+    scaled: ScaledVote, restricted: Restricted, intervals: Intervals, dual: Dual, first: bool
+) -> tuple[float, float, int]:
+    """The incumbent's margin, the slack, and the passes made over the trees.
+
+    The slack is the dual bound less the margin needed, so a negative one prunes the region. The
+    root of a search, `first`, gets more effort, since it is most often the only region.
+    """
+    need, margin, passes = restricted.size.need, -np.inf, 0
+    for slot in range(restricted.size.roots + 2 * restricted.size.forks):
+        dual.actual[slot] = restricted.margin[slot]
+    if first:
+        margin, passes = local_search(restricted, intervals, dual)
+        if margin >= need:
+            return margin, 0.0, passes
+    rights = load_multipliers(restricted, intervals, dual)
+    rounds = _FIRST_ROUNDS if first else _LATER_ROUNDS
+    rate, lowest, slack = _FIRST_RATE, np.inf, 0.0
+    for turn in range(1, rounds + 1):
+        total, reached = solve_subproblems(restricted, intervals, dual, float(turn))
+        slack, passes = total + rights - need, passes + 2
+        if reached > margin:
+            margin = reached
+            keep_choice(intervals, dual)
+        if slack < 0 or margin >= need or turn == rounds:
+            break
+        if slack >= lowest:
+            rate *= _SLOWING
+        lowest = min(lowest, slack)
+        # Polyak's step, aimed a little below the margin needed so as to get past it.
+        length = follow_subgradient(restricted, intervals, dual, _MOMENTUM)
+        step = rate * (slack + _OVERSHOOT) / max(length, 1.0)
+        rights = update_multipliers(restricted, dual, step, scaled.ceiling)
+    save_multipliers(restricted, dual)
+    return margin, slack, passes
 
 
 @inlined
@@ -112,7 +160,11 @@ def save_multipliers(restricted: Restricted, dual: Dual) -> None:
 def solve_subproblems(
     restricted: Restricted, intervals: Intervals, dual: Dual, weight: float
 ) -> tuple[float, float]:
-    """Solve for each column and tree. Gives the total, but for right branches, and the margin."""
+    """Let each column and each tree pick its best, at the present multipliers.
+
+    Returns the dual value, less the multipliers of right branches, and the margin of the row
+    picked.
+    """
     total = 0.0
     for column in range(intervals.size.columns):
         best = best_interval(intervals, dual, column)
@@ -137,7 +189,7 @@ def solve_subproblems(
 def follow_subgradient(
     restricted: Restricted, intervals: Intervals, dual: Dual, momentum: float
 ) -> float:
-    """Turn the direction towards the last subgradient. Returns its squared length."""
+    """Add the projected subgradient to the direction. Returns the direction's squared norm."""
     net, multiplier, flow, direction = dual.net, dual.multiplier, dual.flow, dual.direction
     n_roots, length = restricted.size.roots, 0.0
     for root in range(n_roots):
@@ -160,7 +212,7 @@ def follow_subgradient(
 
 @kernel
 def update_multipliers(restricted: Restricted, dual: Dual, step: float, ceiling: float) -> float:
-    """Move the multipliers in their direction. Returns the sum of those of right branches."""
+    """Take a step in the direction. Returns the sum of the multipliers of right branches."""
     multiplier, direction = dual.multiplier, dual.direction
     n_roots, rights = restricted.size.roots, 0.0
     for slot in range(n_roots, n_roots + 2 * restricted.size.forks):
@@ -171,14 +223,6 @@ def update_multipliers(restricted: Restricted, dual: Dual, step: float, ceiling:
         dual.gain_left[restricted.test[fork]] += multiplier[left] - multiplier[left + 1]
         rights += multiplier[left + 1]
     return rights
-
-
-# JOINED
-# Local search for a counterexample: changes the columns that promise the most margin.
-
-
-_MOST_PASSES = 24
-_GOOD_SHARE = 0.3
 
 
 @inlined
@@ -195,7 +239,7 @@ def restore_choice(intervals: Intervals, dual: Dual) -> None:
 
 @kernel
 def local_search(restricted: Restricted, intervals: Intervals, dual: Dual) -> tuple[float, int]:
-    """Improve the chosen intervals and keep the best. Returns their margin and the passes made."""
+    """Coordinate ascent on the chosen intervals. Returns their margin and the passes made."""
     margin, passes = chosen_margin(restricted, intervals, dual), 1
     keep_choice(intervals, dual)
     while margin < restricted.size.need and passes < _MOST_PASSES:
@@ -221,6 +265,7 @@ def local_search(restricted: Restricted, intervals: Intervals, dual: Dual) -> tu
 
 @kernel
 def chosen_margin(restricted: Restricted, intervals: Intervals, dual: Dual) -> float:
+    """The margin of the row of the chosen intervals."""
     actual, n_roots, n_forks = dual.actual, restricted.size.roots, restricted.size.forks
     for back in range(n_forks):
         fork = unsigned(n_forks - 1 - back)
@@ -261,50 +306,3 @@ def _move(intervals: Intervals, dual: Dual, least_gain: float) -> int:
             choose(intervals, column, best)
             moved += 1
     return moved
-
-
-# JOINED
-# Bounds a region's greatest margin: from below by local search, from above by the dual.
-
-
-_FIRST_ROUNDS, _LATER_ROUNDS = 10, 6
-_MOMENTUM = 0.4
-_FIRST_RATE, _SLOWING = 2.0, 0.7
-_OVERSHOOT = 0.3
-
-
-@kernel
-def bound_node(
-    scaled: ScaledVote, restricted: Restricted, intervals: Intervals, dual: Dual, first: bool
-) -> tuple[float, float, int]:
-    """The margin of the intervals kept, the bound less the margin needed, and the passes made.
-
-    The `first` region of a search gets more effort, since it is most often the only one.
-    """
-    need, margin, passes = restricted.size.need, -np.inf, 0
-    for slot in range(restricted.size.roots + 2 * restricted.size.forks):
-        dual.actual[slot] = restricted.margin[slot]
-    if first:
-        margin, passes = local_search(restricted, intervals, dual)
-        if margin >= need:
-            return margin, 0.0, passes
-    rights = load_multipliers(restricted, intervals, dual)
-    rounds = _FIRST_ROUNDS if first else _LATER_ROUNDS
-    rate, lowest, slack = _FIRST_RATE, np.inf, 0.0
-    for turn in range(1, rounds + 1):
-        total, reached = solve_subproblems(restricted, intervals, dual, float(turn))
-        slack, passes = total + rights - need, passes + 2
-        if reached > margin:
-            margin = reached
-            keep_choice(intervals, dual)
-        if slack < 0 or margin >= need or turn == rounds:
-            break
-        if slack >= lowest:
-            rate *= _SLOWING
-        lowest = min(lowest, slack)
-        # Polyak's step, aimed a little below the margin needed so as to get past it.
-        length = follow_subgradient(restricted, intervals, dual, _MOMENTUM)
-        step = rate * (slack + _OVERSHOOT) / max(length, 1.0)
-        rights = update_multipliers(restricted, dual, step, scaled.ceiling)
-    save_multipliers(restricted, dual)
-    return margin, slack, passes

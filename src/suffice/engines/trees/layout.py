@@ -1,4 +1,14 @@
-"""A model's distinct tests, laid out so that one sweep over a column meets them all."""
+"""A tree ensemble as the search kernels read it: its distinct tests, and integer leaf values.
+
+The thresholds of all trees cut each column into *cells*. `SplitLayout` orders the tests so that one
+sweep over a column's cells evaluates them all.
+
+The *margin* is the lead of one class, the *rival*, over another, the *opponent*. `ScaledVote` holds
+it in fixed point, as whole *units*, so that bounds on it are never rounded. A leaf that the library
+adds without error counts as it is; any other is rounded up and gains a unit. So a margin may
+overstate the library's, but an exact tie stays a tie, and the many ties of a forest with pure
+leaves are pruned together.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,25 +25,32 @@ from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import by_reference, inlined
 
 Indices: TypeAlias = NDArray[np.uint32]
-"""Unsigned, so that kernels need not allow for positions counted from the end."""
+"""Unsigned, so that Numba emits no check for negative indices."""
 Bytes: TypeAlias = NDArray[np.uint8]
 Record: TypeAlias = Any
-"""Named numbers that kernels can change in place."""
+"""A NumPy record: named scalars that kernels can change in place."""
 
-# Casts for kernels: Numba makes a float of a variable that holds both kinds of integer.
+# Casts for kernels: Numba unifies a signed and an unsigned 64-bit integer to a float.
 signed = cast(Callable[[Any], int], np.int64)
 unsigned = cast(Callable[[Any], int], np.uint32)
 
 NO_TEST = 0
 """The test of a leaf. Real tests count from 1."""
 
+_SCORE_BITS = 32
+"""Scores stay below 2**32 units, so that sums with multipliers are exact in float64."""
+_FLOAT32_GRAIN = 2.0**14
+"""Multiples of this many units add exactly in float32, and the vote keeps them distinct."""
+_SOFTMAX_DOUBT = 2.0**13
+"""Scores that are closer, in units, may have the same rounded probability."""
+
 
 @by_reference
 class SplitLayout(NamedTuple):
-    """Cells are numbered through all columns, and tests column by column.
+    """Cells are numbered consecutively over all columns, and tests column by column.
 
-    A test is a list of steps: a cell goes left if the signs of the steps at or above it sum to 1.
-    That covers thresholds, sets and missing values alike.
+    A test is stored as a step function of the cell: a cell goes left if the signs of the steps at
+    or above it sum to 1. That covers thresholds, sets of categories and missing values alike.
     """
 
     roots: Indices
@@ -44,11 +61,11 @@ class SplitLayout(NamedTuple):
     test_column: Indices
     cell_column: Indices
     first_cell: Indices
-    """For each column, and one more to end the last; likewise the next two."""
+    """The offset of each column, and a final one for the end; likewise the next two."""
     first_test: Indices
     first_step: Indices
     step_cell: Indices
-    """Falling within each column."""
+    """In descending order within each column."""
     step_test: Indices
     step_sign: Floats
 
@@ -114,24 +131,10 @@ def _steps(trees: Trees, asking: Ints) -> tuple[Ints, Ints, Ints]:
     return tests, cells, signs
 
 
-# JOINED
-# The margin of one class over another, in whole units, so that bounds on it are never rounded.
-#
-# A leaf that the library adds without error counts as it is. Any other is rounded up and gains
-# a unit. So a margin can overstate the library's but an exact tie stays a tie, and the many ties of
-# a forest with pure leaves are ruled out together rather than settled one by one.
-
-
-_SCORE_BITS = 32
-"""Scores stay below 2**32 units, which leaves float64 room for exact sums of multipliers."""
-_FLOAT32_GRAIN = 2.0**14
-"""Multiples of this many units add exactly in float32, and stay apart through the vote."""
-_SOFTMAX_DOUBT = 2.0**13
-"""Scores that are closer, in units, may have the same rounded probability."""
-
-
 @by_reference
 class ScaledVote(NamedTuple):
+    """A `Vote` in fixed point."""
+
     values: Floats
     """The vote's values, in units."""
     base: Floats
@@ -145,11 +148,11 @@ class ScaledVote(NamedTuple):
     above: int
     """Whether the classes rise with the score; -1 if each class has a score."""
     ceiling: float
-    """The highest multiplier, so low that the sum of all multipliers is exact."""
+    """The cap on a Lagrange multiplier, low enough that the sum of them all is exact."""
 
 
 def scaled_vote(trees: Trees) -> ScaledVote:
-    return trees.shared(_uncut)._replace(cuts=_in_units(trees.vote.cuts, _scale(trees)))
+    return trees.shared(_without_cuts)._replace(cuts=_in_units(trees.vote.cuts, unit_scale(trees)))
 
 
 def rivals_among(scaled: ScaledVote, cuts: Floats, wanted: Bools) -> Ints:
@@ -157,29 +160,30 @@ def rivals_among(scaled: ScaledVote, cuts: Floats, wanted: Bools) -> Ints:
     rivals, others = np.flatnonzero(wanted), np.flatnonzero(~wanted)
     if scaled.above < 0 or len(cuts) == 1 or not len(others):
         return rivals
-    if len(others) == 1:  # To leave a band is to beat it as one of its neighbours would.
+    if len(others) == 1:  # Any other band lies past the cut to one of its neighbours.
         return np.asarray(rivals[np.abs(rivals - others[0]) == 1])
-    # No bound rules out a band that lies between two sums, since both its sides can be reached.
+    # Drop the bands that hold no multiple of the grain: they are empty, but no bound shows it.
     grain = scaled.grain.min()
     ends = np.floor(scaled.cuts / grain) if grain else cuts
     empty = np.concatenate([[False], ends[1:] == ends[:-1], [False]])
     return np.asarray(rivals[~(empty if scaled.above else empty[::-1])[rivals]])
 
 
-def _scale(trees: Trees) -> float:
+def unit_scale(trees: Trees) -> float:
+    """How many units make a score of 1. It is a power of two."""
     return math.ldexp(1.0, _SCORE_BITS - math.ceil(math.log2(trees.score_bound)))
 
 
-def _uncut(trees: Trees) -> ScaledVote:
+def _without_cuts(trees: Trees) -> ScaledVote:
     vote, roots = trees.vote, trees.splits.roots
     leaf = trees.splits.column == LEAF
     values = np.where(leaf[:, None], vote.values, 0.0)
-    scale = _scale(trees)
+    scale = unit_scale(trees)
     values, base = values * scale, vote.base * scale
     grain = np.minimum(_grains(values).min(axis=1), _grains(base).min())
     factors = np.append(vote.stages.divisors, vote.stages.weights)
     grain *= (np.frexp(factors)[0] == 0.5).all()  # Only powers of two scale a stage exactly.
-    grain *= not vote.doubt  # Even an exact sum may be a stray.
+    grain *= not vote.doubt  # Even an exact sum may be one of `Vote.strays`.
     return ScaledVote(
         values=values,
         base=base,
@@ -193,6 +197,7 @@ def _uncut(trees: Trees) -> ScaledVote:
 
 
 def _grains(values: Floats) -> Floats:
+    """The greatest power of two that divides each value; 0 for one that is not whole."""
     whole = np.abs(values).astype(np.int64) | (1 << _SCORE_BITS)
     return np.where(values == np.floor(values), whole & -whole, 0).astype(np.float64)
 
@@ -214,6 +219,7 @@ def scores_of(scaled: ScaledVote, rival: int, opponent: int) -> tuple[int, int]:
 
 @inlined
 def leaf_margin(scaled: ScaledVote, leaf: int, added: int, subtracted: int) -> float:
+    """An upper bound on what a leaf adds to the margin, in units."""
     first, width = scaled.first_score[leaf], scaled.values.shape[1]
     margin = 0.0
     if first <= added < first + width:
@@ -225,7 +231,7 @@ def leaf_margin(scaled: ScaledVote, leaf: int, added: int, subtracted: int) -> f
 
 @inlined
 def needed_margin(scaled: ScaledVote, rival: int, opponent: int, grain: float) -> float:
-    """The least that leaves of this grain must sum to where the rival beats the opponent."""
+    """Necessary: if the rival beats the opponent, leaves of this grain sum to at least this."""
     added, subtracted = scores_of(scaled, rival, opponent)
     start = (scaled.base[added] if added >= 0 else 0.0) - (
         scaled.base[subtracted] if subtracted >= 0 else 0.0
@@ -242,6 +248,6 @@ def needed_margin(scaled: ScaledVote, rival: int, opponent: int, grain: float) -
 
 @inlined
 def sure_margin(scaled: ScaledVote, rival: int, opponent: int, n_trees: int) -> float:
-    """A sum of so many leaves from which on the rival beats the opponent, whatever the rounding."""
+    """Sufficient: if the leaves sum to this, the rival beats the opponent despite rounding."""
     doubt = 2 * scaled.tolerance + 3 * n_trees + _SOFTMAX_DOUBT
     return needed_margin(scaled, rival, opponent, 0.0) + doubt

@@ -1,13 +1,20 @@
-"""Whether a tree model can meet an outcome inside a box, and where."""
+"""The oracle of a tree ensemble: it turns boxes into cells, runs a search, and returns rows.
+
+The kernels of this package see only the cells that the thresholds cut each column into. A row for
+the user needs values, which `_CellValues` picks: ones that the column's type can hold, and if
+possible ones that occur in the data.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from suffice.engines.base import BoxOracle, Case, Closest, ColumnTypes, RowOracle
+from suffice.engines.base import Bound, BoxOracle, Case, Closest, ColumnTypes, RowOracle
 from suffice.engines.trees.budget import Costs, cheapest_cells, costs_of, new_budget
 from suffice.engines.trees.certificate import certificate_of
 from suffice.engines.trees.closest import NearestProblem, nearest_point
@@ -20,9 +27,16 @@ from suffice.engines.trees.deletion import (
     new_deletion,
     weigh_columns,
 )
-from suffice.engines.trees.minimum import Keeping, every_kept, least_kept, new_keeping
+from suffice.engines.trees.layout import scaled_vote, unit_scale
+from suffice.engines.trees.minimum import (
+    MinimumSearch,
+    minimum_reason,
+    new_minimum_search,
+    reasons_within,
+)
 from suffice.engines.trees.search import (
     FOUND,
+    NONE,
     SEARCHING,
     WORK_PER_CALL,
     Model,
@@ -36,6 +50,7 @@ from suffice.engines.trees.widening import BARRED, PROVED, UNTRIED, new_widening
 from suffice.models.grid import MISSING, Grid, first_at_least, run_starts
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
+from suffice.models.vote import CUT, Vote
 from suffice.results.proof import Certificate
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
@@ -46,173 +61,29 @@ from suffice.schema.distance import Distance
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
-from suffice.search.costs import Total
-from suffice.search.oracle import Least, Shrunk
-
-# JOINED
-# The way from boxes of values to cells of the grid, and from cells back to values.
-
+from suffice.search.oracle import Least, Lister, Shrunk
 
 _ROWS_WEIGHED, _EMPTY_WEIGHT = 5000, 0.1
-
-
-@by_reference
-class Spans(NamedTuple):
-    """Intervals, column after column, with ends that the column can hold. Some may be empty."""
-
-    first: Ints
-    low: Floats
-    high: Floats
-
-
-class CellValues:
-    """Knows which values each cell holds, and which of them occur in the data."""
-
-    def __init__(self, grid: Grid, schema: Schema, data: Floats) -> None:
-        columns = schema.columns
-        self._types = ColumnTypes(schema)
-        self._extents = np.array([c.extent if c.whole else (-np.inf, np.inf) for c in columns]).T
-        self._grid, self._data, self._tops = grid, data, grid.all_tops
-        with np.errstate(over="ignore"):
-            bottoms = np.nextafter(np.roll(self._tops, 1), np.inf)
-        self._cells = self._spans(
-            grid.sizes, np.where(np.isnan(bottoms), -np.inf, bottoms), self._tops
-        )
-        seen = [np.unique(values[np.isfinite(values)]) for values in data.T]
-        self._seen = Spans(run_starts(list(map(len, seen))), *[np.concatenate(seen)] * 2)
-
-    @cached_property
-    def weights(self) -> Floats:
-        """For each cell, about how many rows of the data it holds. None is quite empty."""
-        sample = self._data[:: len(self._data) // _ROWS_WEIGHED + 1]
-        cells = self._grid.cells(sample) + self._grid.first_cell[:-1]
-        return np.asarray(np.bincount(cells.ravel(), minlength=len(self._tops)) + _EMPTY_WEIGHT)
-
-    def values_of(self, column: int, cells: Bools) -> ValueSet:
-        """All that some of a column's cells hold."""
-        first = self._grid.first_cell[column]
-        ends = np.flatnonzero(np.diff(cells[MISSING + 1 :], prepend=False, append=False)) + first
-        below, tops = self._tops[ends[::2]].tolist(), self._tops[ends[1::2]].tolist()
-        lows = (-math.inf if math.isnan(top) else math.nextafter(top, math.inf) for top in below)
-        return ValueSet(tuple(zip(lows, tops, strict=True)), bool(cells[MISSING]))
-
-    def inside(self, box: Box) -> tuple[Spans, Bools]:
-        """The box as spans, and which cells hold a value of it."""
-        ends = np.array([end for values in box for span in values.spans for end in span], float)
-        spans = self._spans(np.array([len(values.spans) for values in box]), ends[::2], ends[1::2])
-        missing = np.array([values.missing for values in box], dtype=np.bool_)
-        return spans, _open_cells(self._cells, self._tops, spans, missing)
-
-    def rows(self, points: Int32s, spans: Spans, near: Floats) -> Floats:
-        """Values of `spans` in these cells: those of `near`, else the nearest seen, else any."""
-        held = self._types.floor(np.array(near, dtype=np.float64))
-        return _values_in(self._cells, self._seen, spans, points, held)
-
-    def row(self, point: Int32s, spans: Spans, near: Floats) -> Floats:
-        return self.rows(point[None], spans, near).ravel()
-
-    def nearest(self, spans: Spans, row: Floats) -> Floats:
-        """For each cell, its value in `spans` that is nearest to the row's; NaN if it has none."""
-        return _nearest_values(self._cells, self._tops, spans, np.where(np.isnan(row), 0.0, row))
-
-    def _spans(self, counts: Ints | Int32s, lows: Floats, highs: Floats) -> Spans:
-        owner = np.repeat(np.arange(len(counts)), counts)
-        lows = np.maximum(lows, self._extents[0][owner])
-        highs = np.minimum(highs, self._extents[1][owner])
-        lows, highs = self._types.ceil(lows, owner), self._types.floor(highs, owner)
-        return Spans(run_starts(counts), lows, highs)
-
-
-@kernel
-def _open_cells(cells: Spans, tops: Floats, box: Spans, missing: Bools) -> Bools:
-    is_open = np.zeros(len(tops), dtype=np.bool_)
-    for column in range(len(missing)):
-        first, end = cells.first[column], cells.first[column + 1]
-        is_open[first + MISSING] = missing[column]
-        for span in range(box.first[column], box.first[column + 1]):
-            low, high = box.low[span], box.high[span]
-            for cell in range(first_at_least(tops, first + 1, end, low), end):
-                is_open[cell] |= max(low, cells.low[cell]) <= min(high, cells.high[cell])
-                if tops[cell] >= high:
-                    break
-    return is_open
-
-
-@kernel
-def _nearest_values(cells: Spans, tops: Floats, box: Spans, row: Floats) -> Floats:
-    values = np.full(len(tops), np.nan)
-    for column in range(len(row)):
-        first, end, own = cells.first[column], cells.first[column + 1], row[column]
-        for span in range(box.first[column], box.first[column + 1]):
-            for cell in range(first_at_least(tops, first + 1, end, box.low[span]), end):
-                low = max(box.low[span], cells.low[cell])
-                high = min(box.high[span], cells.high[cell])
-                value = min(max(own, low), high)
-                if low <= high and not abs(values[cell] - own) <= abs(value - own):
-                    values[cell] = value
-                if tops[cell] >= box.high[span]:
-                    break
-    return values
-
-
-@kernel
-def _values_in(cells: Spans, seen: Spans, box: Spans, points: Int32s, near: Floats) -> Floats:
-    rows = np.empty(points.shape)
-    for column in range(len(near)):
-        last, value = MISSING, np.nan
-        for position in range(len(points)):
-            cell = points[position, column]
-            if cell != last and cell != MISSING:
-                last, value = cell, _value_in(cells, seen, box, column, cell, near[column])
-            rows[position, column] = np.nan if cell == MISSING else value
-    return rows
-
-
-@inlined
-def _value_in(cells: Spans, seen: Spans, box: Spans, column: int, cell: int, near: float) -> float:
-    cell, start, end = cells.first[column] + cell, seen.first[column], seen.first[column + 1]
-    wanted = near
-    if np.isnan(near):
-        wanted = seen.low[(start + end) // 2] if start < end else 0.0
-    best, chosen = (3, 0.0), np.nan
-    for span in range(box.first[column], box.first[column + 1]):
-        low, high = max(box.low[span], cells.low[cell]), min(box.high[span], cells.high[cell])
-        if low <= wanted <= high:
-            return wanted
-        if low > high:
-            continue
-        rank, value = 2, low if wanted < low else high
-        position = first_at_least(seen.low, start, end, value)
-        if value < wanted and (position == end or seen.low[position] > value):
-            position -= 1
-        if start <= position < end and low <= seen.low[position] <= high:
-            rank, value = 1, seen.low[position]
-        if (rank, abs(value - wanted)) < best:
-            best, chosen = (rank, abs(value - wanted)), value
-    return chosen
-
-
-# JOINED
-# Whether a tree model can meet an outcome inside a box, and where.
-
 
 FIRST_BUDGET, _UNLIMITED = 8_000_000, 2**60
 _BUDGET_GROWTH = 4
 _RIVALS_WEIGHED = 3
+_TIE_UNITS = 4
+"""For each tree, how far a cut lies above the best row: enough for bounds to prune its ties."""
 
 
 class EnsembleOracle(BoxOracle):
     def __init__(self, trees: Trees, schema: Schema, data: Floats) -> None:
-        self.model, self.grid = model_of(trees), trees.grid
-        # The two are kept beside their values, so that nothing else can take their identities.
+        self.trees, self.model, self.grid = trees, model_of(trees), trees.grid
+        # The entry holds `schema` and `data`, so that their ids cannot be reused.
         self.values, *_ = trees.shared(_recent_values).get(
-            (id(schema), id(data)), lambda: (CellValues(trees.grid, schema, data), schema, data)
+            (id(schema), id(data)), lambda: (_CellValues(trees.grid, schema, data), schema, data)
         )
-        self._last_domain: tuple[Box, Spans, Bools] | None = None
+        self._last_domain: tuple[Box, _Spans, Bools] | None = None
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         spans, cells = self.values.inside(box)
-        if not np.logical_or.reduceat(cells, self.model.layout.first_cell[:-1]).all():
+        if self._is_empty(cells):
             return None
         search = new_search(self.model, outcome, cells, self.grid.cells(near[None])[0])
         nearest = search.point.copy()
@@ -221,11 +92,23 @@ class EnsembleOracle(BoxOracle):
             return None
         return self.values.row(search.point, spans, near)
 
+    def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
+        """Tight up to rounding, unless time runs out. Then it sums the best leaf of each tree."""
+        trees, (spans, cells) = self.trees, self.values.inside(box)
+        if self._is_empty(cells):
+            return Bound(-math.inf, None)
+        weighted, start = _weighted(trees, weights), self.grid.cells(near[None])[0]
+        upper, point = _maximise(self.model, weighted, cells, start, deadline)
+        # The library's sums are rounded, and so are the weighted leaves and their sum.
+        error = trees.rounding_error + len(weights) * 2.0**-52 * trees.score_bound
+        upper += float(np.abs(weights).sum()) * error + weighted.rounding_error
+        return Bound(upper, self.values.row(point, spans, near))
+
     def closest(
         self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
     ) -> Closest:
         row, starts = distance.row, self.grid.first_cell[:-1]
-        spans, cells, values, costs = self._priced(box, distance)
+        spans, cells, values, costs = self._with_costs(box, distance)
         cheapest = cheapest_cells(costs, self.model.layout)
         least = distance.of(values[cheapest]) if cells[cheapest].all() else math.inf
         if least >= below:
@@ -245,11 +128,11 @@ class EnsembleOracle(BoxOracle):
         outcome: Outcome,
         distance: Distance,
         limit: float,
-        priced: bool,
+        budgeted: bool,
         deadline: Deadline,
     ) -> Certificate | None:
-        """That no row of the box meets the outcome; with `priced`, none nearer than `limit`."""
-        _, cells, _, costs = self._priced(box, distance)
+        """A proof that no row of the box meets the outcome; if `budgeted`, none within `limit`."""
+        _, cells, _, costs = self._with_costs(box, distance)
         cheapest = cheapest_cells(costs, self.model.layout)
         if not cells[cheapest].all():
             return None
@@ -259,9 +142,9 @@ class EnsembleOracle(BoxOracle):
             return None
         budget = new_budget(costs, search.intervals)
         budget.state["limit"] = limit
-        return certificate_of(self.model, search, budget, priced, deadline)
+        return certificate_of(self.model, search, budget, budgeted, deadline)
 
-    def _priced(self, box: Box, distance: Distance) -> tuple[Spans, Bools, Floats, Costs]:
+    def _with_costs(self, box: Box, distance: Distance) -> tuple[_Spans, Bools, Floats, Costs]:
         """The box as spans and as cells, each cell's nearest value, and what that costs."""
         row, starts = distance.row, self.grid.first_cell[:-1]
         spans, cells = self.values.inside(box)
@@ -271,6 +154,9 @@ class EnsembleOracle(BoxOracle):
         own = np.where(kept, starts + self.grid.cells(row[None])[0], -1)
         values[own[kept]], cells[own[kept]] = row[kept], True
         return spans, cells, values, costs_of(distance, self.model.layout, cells, values, own)
+
+    def _is_empty(self, cells: Bools) -> bool:
+        return not np.logical_or.reduceat(cells, self.model.layout.first_cell[:-1]).all()
 
     def at(self, case: Case) -> RowOracle:
         if len(case.domain.features) < len(case.row):
@@ -282,11 +168,11 @@ class EnsembleOracle(BoxOracle):
 
 
 class _EnsembleRow(RowOracle):
-    """The view from one row whose features are single columns. It keeps one search going."""
+    """The view from one row whose features are single columns. Its calls warm-start one search."""
 
-    recalled, lists_least = 64, True
+    recalled = 64
 
-    def __init__(self, oracle: EnsembleOracle, case: Case, spans: Spans, domain: Bools) -> None:
+    def __init__(self, oracle: EnsembleOracle, case: Case, spans: _Spans, domain: Bools) -> None:
         super().__init__(oracle, case)
         self._model, self._values = oracle.model, oracle.values
         self._spans, self._domain = spans, domain
@@ -309,7 +195,7 @@ class _EnsembleRow(RowOracle):
         free = ~self._marked(kept) | (first_test[:-1] == first_test[1:])
         verdict = np.where(free, FREED, WAITING)
         queue = self._ranked(free) if order is None else np.array(order, dtype=np.int64)
-        # A hard column waits for the others, which spares them and often makes it easy.
+        # A hard column is put off with a growing budget: it is often easy once the others are done.
         budget = FIRST_BUDGET
         while len(queue := queue[verdict[queue] == WAITING]) and not deadline.expired:
             budget = _UNLIMITED if len(queue) == 1 else min(budget, _UNLIMITED)
@@ -328,14 +214,12 @@ class _EnsembleRow(RowOracle):
     ) -> Least | None:
         if kind != "sufficient":
             return self._cheaper_change(costs, allowed, best, shrunk, deadline)
-        start = partial(self._keeping, allowed)
-        return least_kept(self._model, start, costs, best, shrunk, self._suffices, deadline)
+        start = partial(self._minimum_search, allowed)
+        return minimum_reason(self._model, start, costs, best, shrunk, self._suffices, deadline)
 
-    def within_cost(
-        self, costs: Floats, allowed: Subset, total: Total, deadline: Deadline
-    ) -> Iterator[Subset] | None:
-        start = partial(self._keeping, allowed)
-        return every_kept(self._model, start, costs, total, self._suffices, deadline)
+    def within_cost(self, costs: Floats, allowed: Subset) -> Lister:
+        start = partial(self._minimum_search, allowed)
+        return partial(reasons_within, self._model, start, costs, self._suffices)
 
     def widened(self, kept: Subset, deadline: Deadline) -> Box:
         model, search, domain = self._model, self._search, self.case.domain
@@ -356,11 +240,11 @@ class _EnsembleRow(RowOracle):
             box[at] = columns[at].tightened(box[at] & values)
         return tuple(box)
 
-    def _keeping(self, allowed: Subset, costs: Ints) -> tuple[Search, Keeping]:
+    def _minimum_search(self, allowed: Subset, costs: Ints) -> tuple[Search, MinimumSearch]:
         model, first_test = self._model, self._model.layout.first_test
         useful = self._marked(allowed) & (first_test[:-1] < first_test[1:])
         search = new_search(model, self.case.outcome, self._own, self._origin)
-        return search, new_keeping(model, search, self._origin, self._domain, costs, useful)
+        return search, new_minimum_search(model, search, self._origin, self._domain, costs, useful)
 
     def _suffices(self, kept: Subset, deadline: Deadline) -> bool:
         return self.counterexample(self.units - kept, deadline) is None
@@ -402,10 +286,6 @@ class _EnsembleRow(RowOracle):
         return marked
 
 
-def _recent_values(trees: Trees) -> Recent[tuple[CellValues, Schema, Floats]]:
-    return Recent(1)
-
-
 def _run(model: Model, search: Search, origin: Int32s, deadline: Deadline) -> bool:
     """Whether there is a row of a wanted class. If so, `search.point` is one close to `origin`."""
     status = SEARCHING
@@ -417,5 +297,185 @@ def _run(model: Model, search: Search, origin: Int32s, deadline: Deadline) -> bo
     return status == FOUND
 
 
+def _weighted(trees: Trees, weights: Floats) -> Trees:
+    """The same splits with one score, `weights @ scores`, and one cut that no row exceeds."""
+    vote, roots = trees.vote, trees.splits.roots
+    first = np.repeat(vote.first_score, np.diff(roots, append=len(vote.values)))
+    by_node = weights[first[:, None] + np.arange(vote.values.shape[1])]
+    values = (vote.values * by_node).sum(axis=1, keepdims=True)
+    base, cuts = np.array([weights @ vote.base]), np.array([np.inf])
+    one_score = Vote(values, np.zeros_like(vote.first_score), base, CUT, cuts=cuts)
+    return Trees(trees.splits, one_score, trees.n_columns)
+
+
+def _maximise(
+    model: Model, weighted: Trees, cells: Bools, start: Int32s, deadline: Deadline
+) -> tuple[float, Int32s]:
+    """An upper bound on the one score of `weighted` among `cells`, and the best point found.
+
+    It searches for a row above the cut, and raises the cut to each row found, until there is none.
+    """
+    vote, scale = weighted.vote, unit_scale(weighted)
+    model = model._replace(vote=vote, scaled=scaled_vote(weighted), n_classes=2)
+    search = new_search(model, Outcome(1), cells, start)
+    status, relaxed = FOUND, math.inf
+    while status != NONE:
+        if status == FOUND:
+            best = search.point.copy()
+            vote.cuts[0] = search.scores[0] + _TIE_UNITS * weighted.n_trees / scale
+            model = model._replace(scaled=scaled_vote(weighted))
+            restart(model, search, cells)
+        if relaxed == math.inf:  # Visit just the root, which leaves the best leaf of each tree.
+            status = advance(model, search, 1)
+            relaxed = vote.base[0] + search.restricted.margin[: weighted.n_trees].sum() / scale
+        elif deadline.expired:
+            return float(relaxed), best
+        else:
+            status = advance(model, search, int(search.state["work"]) + WORK_PER_CALL)
+    return float(vote.cuts[0]), best
+
+
 def _members(marked: Bools) -> Subset:
     return frozenset(marked.nonzero()[0].tolist())
+
+
+def _recent_values(trees: Trees) -> Recent[tuple[_CellValues, Schema, Floats]]:
+    return Recent(1)
+
+
+@by_reference
+class _Spans(NamedTuple):
+    """Intervals, column after column, with ends that the column can hold. Some may be empty."""
+
+    first: Ints
+    low: Floats
+    high: Floats
+
+
+class _CellValues:
+    """Knows which values each cell holds, and which of them occur in the data."""
+
+    def __init__(self, grid: Grid, schema: Schema, data: Floats) -> None:
+        columns = schema.columns
+        self._types = ColumnTypes(schema)
+        self._extents = np.array([c.extent if c.whole else (-np.inf, np.inf) for c in columns]).T
+        self._grid, self._data, self._tops = grid, data, grid.all_tops
+        with np.errstate(over="ignore"):
+            bottoms = np.nextafter(np.roll(self._tops, 1), np.inf)
+        self._cells = self._spans(
+            grid.sizes, np.where(np.isnan(bottoms), -np.inf, bottoms), self._tops
+        )
+        seen = [np.unique(values[np.isfinite(values)]) for values in data.T]
+        self._seen = _Spans(run_starts(list(map(len, seen))), *[np.concatenate(seen)] * 2)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """For each cell, about how many rows of the data it holds, smoothed to be positive."""
+        sample = self._data[:: len(self._data) // _ROWS_WEIGHED + 1]
+        cells = self._grid.cells(sample) + self._grid.first_cell[:-1]
+        return np.asarray(np.bincount(cells.ravel(), minlength=len(self._tops)) + _EMPTY_WEIGHT)
+
+    def values_of(self, column: int, cells: Bools) -> ValueSet:
+        """The values that some of a column's cells hold."""
+        first = self._grid.first_cell[column]
+        ends = np.flatnonzero(np.diff(cells[MISSING + 1 :], prepend=False, append=False)) + first
+        below, tops = self._tops[ends[::2]].tolist(), self._tops[ends[1::2]].tolist()
+        lows = (-math.inf if math.isnan(top) else math.nextafter(top, math.inf) for top in below)
+        return ValueSet(tuple(zip(lows, tops, strict=True)), bool(cells[MISSING]))
+
+    def inside(self, box: Box) -> tuple[_Spans, Bools]:
+        """The box as spans, and which cells hold a value of it."""
+        ends = np.array([end for values in box for span in values.spans for end in span], float)
+        spans = self._spans(np.array([len(values.spans) for values in box]), ends[::2], ends[1::2])
+        missing = np.array([values.missing for values in box], dtype=np.bool_)
+        return spans, _open_cells(self._cells, self._tops, spans, missing)
+
+    def rows(self, points: Int32s, spans: _Spans, near: Floats) -> Floats:
+        """Values of `spans` in these cells: those of `near`, else the nearest seen, else any."""
+        held = self._types.floor(np.array(near, dtype=np.float64))
+        return _values_in(self._cells, self._seen, spans, points, held)
+
+    def row(self, point: Int32s, spans: _Spans, near: Floats) -> Floats:
+        return self.rows(point[None], spans, near).ravel()
+
+    def nearest(self, spans: _Spans, row: Floats) -> Floats:
+        """For each cell, its value in `spans` that is nearest to the row's; NaN if it has none."""
+        return _nearest_values(self._cells, self._tops, spans, np.where(np.isnan(row), 0.0, row))
+
+    def _spans(self, counts: Ints | Int32s, lows: Floats, highs: Floats) -> _Spans:
+        owner = np.repeat(np.arange(len(counts)), counts)
+        lows = np.maximum(lows, self._extents[0][owner])
+        highs = np.minimum(highs, self._extents[1][owner])
+        lows, highs = self._types.ceil(lows, owner), self._types.floor(highs, owner)
+        return _Spans(run_starts(counts), lows, highs)
+
+
+@kernel
+def _open_cells(cells: _Spans, tops: Floats, box: _Spans, missing: Bools) -> Bools:
+    is_open = np.zeros(len(tops), dtype=np.bool_)
+    for column in range(len(missing)):
+        first, end = cells.first[column], cells.first[column + 1]
+        is_open[first + MISSING] = missing[column]
+        for span in range(box.first[column], box.first[column + 1]):
+            low, high = box.low[span], box.high[span]
+            for cell in range(first_at_least(tops, first + 1, end, low), end):
+                is_open[cell] |= max(low, cells.low[cell]) <= min(high, cells.high[cell])
+                if tops[cell] >= high:
+                    break
+    return is_open
+
+
+@kernel
+def _nearest_values(cells: _Spans, tops: Floats, box: _Spans, row: Floats) -> Floats:
+    values = np.full(len(tops), np.nan)
+    for column in range(len(row)):
+        first, end, own = cells.first[column], cells.first[column + 1], row[column]
+        for span in range(box.first[column], box.first[column + 1]):
+            for cell in range(first_at_least(tops, first + 1, end, box.low[span]), end):
+                low = max(box.low[span], cells.low[cell])
+                high = min(box.high[span], cells.high[cell])
+                value = min(max(own, low), high)
+                if low <= high and not abs(values[cell] - own) <= abs(value - own):
+                    values[cell] = value
+                if tops[cell] >= box.high[span]:
+                    break
+    return values
+
+
+@kernel
+def _values_in(cells: _Spans, seen: _Spans, box: _Spans, points: Int32s, near: Floats) -> Floats:
+    rows = np.empty(points.shape)
+    for column in range(len(near)):
+        last, value = MISSING, np.nan
+        for position in range(len(points)):
+            cell = points[position, column]
+            if cell != last and cell != MISSING:
+                last, value = cell, _value_in(cells, seen, box, column, cell, near[column])
+            rows[position, column] = np.nan if cell == MISSING else value
+    return rows
+
+
+@inlined
+def _value_in(
+    cells: _Spans, seen: _Spans, box: _Spans, column: int, cell: int, near: float
+) -> float:
+    cell, start, end = cells.first[column] + cell, seen.first[column], seen.first[column + 1]
+    wanted = near
+    if np.isnan(near):
+        wanted = seen.low[(start + end) // 2] if start < end else 0.0
+    best, chosen = (3, 0.0), np.nan
+    for span in range(box.first[column], box.first[column + 1]):
+        low, high = max(box.low[span], cells.low[cell]), min(box.high[span], cells.high[cell])
+        if low <= wanted <= high:
+            return wanted
+        if low > high:
+            continue
+        rank, value = 2, low if wanted < low else high
+        position = first_at_least(seen.low, start, end, value)
+        if value < wanted and (position == end or seen.low[position] > value):
+            position -= 1
+        if start <= position < end and low <= seen.low[position] <= high:
+            rank, value = 1, seen.low[position]
+        if (rank, abs(value - wanted)) < best:
+            best, chosen = (rank, abs(value - wanted)), value
+    return chosen

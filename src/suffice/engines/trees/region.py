@@ -1,4 +1,14 @@
-"""The part of the grid that a search is looking at, and the trail that leads back out."""
+"""A node of the branch and bound, called a *region*, and the subproblem that it leaves.
+
+- `Subgrid` is the region: the cells that are still open in each column. Changes go on a trail, as
+  in a SAT solver, and backtracking undoes them.
+- `Restricted` is the ensemble with every split that the region decides contracted away. The splits
+  that remain are its *forks*.
+- `Intervals` are the values of the subproblem's variables: the runs of cells between the thresholds
+  of those forks.
+
+All buffers are allocated once, here. The kernels allocate nothing.
+"""
 
 from typing import NamedTuple
 
@@ -26,19 +36,28 @@ LEFT, RIGHT = 0, 1
 BOTH = 3
 _STATE = record(trail_length=np.int64)
 
+DEAD = -(2.0**40)
+"""The margin of a pruned tree node: finite, but lower than all other trees can make up for."""
+
+_RESTRICTED_SIZE = record(
+    roots=np.uint32, forks=np.uint32, leaves=np.uint32, visited=np.int64, need=np.float64
+)
+
+_INTERVALS_SIZE = record(columns=np.uint32)
+
 
 @by_reference
 class Subgrid(NamedTuple):
     open: Bools
     """For each cell."""
     dead: Bools
-    """For each node: whether it is proved that no counterexample passes through it."""
+    """For each tree node: whether it is pruned, since no counterexample passes through it."""
     sides: Bytes
     """For each test, a bit for `LEFT` and one for `RIGHT` if an open cell goes that way."""
     stale: Bools
-    """The columns whose cells have changed since their `sides` were worked out."""
+    """The columns whose cells have changed since their `sides` were computed."""
     trail: Indices
-    """The cells closed and, numbered after them, the nodes declared dead."""
+    """The cells closed and the nodes pruned, in order. Nodes are numbered after all cells."""
     counts: Floats
     """For each test, how many open cells go left."""
     state: Record
@@ -76,6 +95,7 @@ def declare_dead(region: Subgrid, node: int) -> None:
 
 @kernel
 def undo(layout: SplitLayout, region: Subgrid, trail_length: int) -> None:
+    """Backtrack until the trail has this length."""
     for position in range(trail_length, region.state.trail_length):
         entry = region.trail[position]
         if entry < len(region.open):
@@ -106,6 +126,7 @@ def keep_side(layout: SplitLayout, region: Subgrid, test: int, side: int) -> boo
 
 @kernel
 def refresh_sides(layout: SplitLayout, region: Subgrid) -> None:
+    """Recompute `sides` for the tests of the stale columns."""
     counts = region.counts
     for column in range(len(region.stale)):
         if not region.stale[column]:
@@ -126,23 +147,12 @@ def refresh_sides(layout: SplitLayout, region: Subgrid) -> None:
             region.sides[test] = (counts[test] > 0) + 2 * (counts[test] < n_open)
 
 
-# JOINED
-# The ensemble restricted to a region: what is left of its trees, packed for quick passes.
-
-
-DEAD = -(2.0**40)
-"""The margin of a dead node: finite, but more than all other trees can make up for."""
-
-_SIZE = record(
-    roots=np.uint32, forks=np.uint32, leaves=np.uint32, visited=np.int64, need=np.float64
-)
-
-
 @by_reference
 class Restricted(NamedTuple):
-    """The forks are the nodes whose test the region leaves open; parents come first.
+    """The trees that are left in a region, in breadth-first order, so parents come first.
 
-    A slot holds a fork or a leaf. Roots take the first slots, then the children of each fork.
+    A *slot* is the position of a fork or a leaf. The roots take the first slots, and the children
+    of fork `f` take `roots + 2 f` and the next.
     """
 
     slot: Indices
@@ -152,9 +162,10 @@ class Restricted(NamedTuple):
     margin: Floats
     """For each slot, the greatest margin of a leaf under it."""
     leaf_node: Indices
-    """For each leaf, as is the next. The nodes still to visit queue up behind them."""
+    """For each leaf, as is the next. Both also serve as the queue of the traversal."""
     leaf_slot: Indices
     size: Record
+    """The counts, and `need`: the margin that a row must reach for the rival to win."""
 
 
 def new_restricted(layout: SplitLayout) -> Restricted:
@@ -166,7 +177,7 @@ def new_restricted(layout: SplitLayout) -> Restricted:
         margin=np.empty(n_nodes),
         leaf_node=indices(n_nodes + 2),
         leaf_slot=indices(n_nodes + 2),
-        size=_SIZE.copy(),
+        size=_RESTRICTED_SIZE.copy(),
     )
 
 
@@ -179,7 +190,7 @@ def restrict_trees(
     rival: int,
     opponent: int,
 ) -> bool:
-    """Fill `restricted` for a pair of classes. False if even its best leaves fall short."""
+    """Fill `restricted` for a pair of classes. False if the best leaves sum to too little."""
     added, subtracted = scores_of(scaled, rival, opponent)
     nodes, slots, margin = restricted.leaf_node, restricted.leaf_slot, restricted.margin
     n_roots, width = 0, scaled.values.shape[1]
@@ -189,7 +200,7 @@ def restrict_trees(
             nodes[n_roots], slots[n_roots] = root, n_roots
             n_roots += 1
 
-    # Breadth first, writing every case and keeping what applies: jumps here are unpredictable.
+    # Branch-free, since branches here mispredict: write every case, and advance the right counters.
     head, tail, n_forks, n_leaves = unsigned(0), unsigned(n_roots), unsigned(0), unsigned(0)
     while head < tail:
         node, slot = nodes[head], slots[head]
@@ -229,18 +240,12 @@ def restrict_trees(
     return bool(best >= size.need)
 
 
-# JOINED
-# The intervals of cells that a restricted ensemble tells apart.
-
-
-_SIZE_INTERVALS = record(columns=np.uint32)
-
-
 @by_reference
 class Intervals(NamedTuple):
-    """For each column, the runs of cells that no fork tells apart, from the top down.
+    """For each column, the runs of cells that no fork tells apart, from the highest down.
 
-    An interval starts at a step of a test. Going down to it adds `sign` to that test's `left`.
+    Each interval begins at a step of some test, so moving down into it adds `sign` to that test's
+    `left`. One interval of each column is `chosen`, and together those are a candidate row.
     """
 
     column: Indices
@@ -254,11 +259,11 @@ class Intervals(NamedTuple):
     cell: Indices
     """An open cell of the run, if it has one."""
     barred: Floats
-    """Minus infinity if it has none, else zero."""
+    """A penalty for choosing it: minus infinity if it has no open cell, else zero."""
     left: Floats
     """For each test: 1 if the chosen interval goes left, else 0."""
     asked: Indices
-    """For each test and then each column, whether a fork asks it; all 0 between calls."""
+    """For each test and then each column, whether a fork uses it; all 0 between calls."""
     size: Record
 
 
@@ -276,13 +281,13 @@ def new_intervals(layout: SplitLayout) -> Intervals:
         barred=np.empty(n_intervals),
         left=np.zeros(n_tests),
         asked=np.zeros(n_tests + n_columns, dtype=np.uint32),
-        size=_SIZE_INTERVALS.copy(),
+        size=_INTERVALS_SIZE.copy(),
     )
 
 
 @inlined
 def choose(intervals: Intervals, position: int, interval: int) -> None:
-    """Change the interval of the column at this position."""
+    """Choose another interval for the column at this position, and update `left` to match."""
     before = intervals.chosen[position]
     direction = 1.0 if interval > before else -1.0
     for passed in range(min(before, interval) + 1, max(before, interval) + 1):
@@ -362,24 +367,22 @@ def _pick_cells(
     return nearest
 
 
-# JOINED
-# Buffers that each serve one step of a search, since its kernels allocate nothing.
-
-
 @by_reference
 class Scratch(NamedTuple):
+    """Work arrays for reduced-cost fixing, branching and the ranking of columns."""
+
     spare: Floats
-    """For each slot, as are the next three: what is left of the slack on the way to it."""
+    """For each slot, as are the next three: the slack, less the reduced costs on its path."""
     forced: Bools
     """Whether every counterexample passes through it."""
     example: Int32s
     """A leaf that all live leaves under it equal."""
     expected: Floats
-    """The margin under it, on average, when columns are free by chance."""
+    """The expected margin under it, if each column is free with its `chance`."""
     stake: Floats
     """For each test, as is the next: the multipliers of its branches."""
     leftward: Floats
-    """How often its column went left of late."""
+    """The weighted count of the recent iterations in which its column went left."""
     chance: Floats
     """For each column, the chance that it is free."""
 

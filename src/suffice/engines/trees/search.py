@@ -1,4 +1,13 @@
-"""Depth-first branch and bound for a row of some classes; it can stop and resume at any region."""
+"""Is there a row of a wanted class among some cells? Depth-first branch and bound decides it.
+
+Each wanted class in turn is the *rival*, whose margin over an unwanted *opponent* is maximised. A
+region is pruned if its Lagrangian bound is below the margin needed. Otherwise reduced-cost fixing
+shrinks it, and it is split on one test.
+
+Margins are rounded up, so a row that reaches the margin is only a candidate: `judge` classifies it
+in the library's own arithmetic. The search can stop after any region and resume, which is how
+deadlines take effect. All the other algorithms for ensembles are built on it.
+"""
 
 from typing import NamedTuple
 
@@ -42,163 +51,13 @@ from suffice.models.vote import SOFTMAX, Vote, rounded, settle
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 
-# JOINED
-# What follows from a bound that fails to close a region: reduced-cost fixing, and a split.
-
-
-_LEAST_WAVERING = 0.05
-
-
-@kernel
-def fix_by_reduced_cost(
-    layout: SplitLayout,
-    region: Subgrid,
-    restricted: Restricted,
-    intervals: Intervals,
-    dual: Dual,
-    scratch: Scratch,
-    slack: float,
-) -> bool:
-    """Remove what would lower the last bound by more than `slack`. False if all goes."""
-    _close_intervals(layout, region, intervals, dual, slack)
-    spare, forced, n_roots = scratch.spare, scratch.forced, restricted.size.roots
-    for root in range(n_roots):
-        spare[root], forced[root] = slack, True
-    for fork in range(restricted.size.forks):
-        left, slot = n_roots + 2 * fork, restricted.slot[fork]
-        for child in (left, left + 1):
-            loss = dual.net[slot] - (dual.net[child] - dual.multiplier[child])
-            spare[child], forced[child] = spare[slot] - loss, False
-        if spare[slot] < 0 or min(spare[left], spare[left + 1]) >= 0:
-            continue
-        side = LEFT if spare[left] >= 0 else RIGHT
-        if not forced[slot]:
-            declare_dead(region, layout.children[2 * restricted.node[fork] + 1 - side])
-        elif keep_side(layout, region, signed(restricted.test[fork]), side):
-            forced[left + side] = True
-        else:
-            return False
-    return True
-
-
-@inlined
-def _close_intervals(
-    layout: SplitLayout, region: Subgrid, intervals: Intervals, dual: Dual, slack: float
-) -> None:
-    for position in range(intervals.size.columns):
-        column, first = intervals.column[position], intervals.first[position]
-        least = dual.credit[intervals.chosen[position]] - slack
-        floor = layout.first_cell[column]
-        for interval in range(intervals.first[position + 1] - 1, first - 1, -1):
-            if dual.credit[interval] < least:
-                for cell in range(floor, intervals.top[interval] + 1):
-                    close_cell(region, column, cell)
-            floor = intervals.top[interval] + 1
-
-
-@kernel
-def pick_split(
-    region: Subgrid, restricted: Restricted, intervals: Intervals, dual: Dual, scratch: Scratch
-) -> tuple[int, int]:
-    """The test to split on and the side to try first; `NO_TEST` if none is open any longer.
-
-    A test scores by its multipliers and by how evenly its column wavered between its sides. The
-    column with the highest total is split at its best test.
-    """
-    stake, leftward = scratch.stake, scratch.leftward
-    for fork in range(restricted.size.forks):
-        stake[restricted.test[fork]] = leftward[restricted.test[fork]] = 0.0
-    for fork in range(restricted.size.forks):
-        left, test = restricted.size.roots + 2 * fork, restricted.test[fork]
-        stake[test] += dual.multiplier[left] + dual.multiplier[left + 1] + 1
-    split, side, most = NO_TEST, LEFT, 0.0
-    for column in range(intervals.size.columns):
-        first, end = intervals.first[column], intervals.first[column + 1]
-        visits = dual.visits[first]
-        for interval in range(end - 1, first, -1):
-            visits += dual.visits[interval]
-            below = visits - dual.visits[first]
-            leftward[intervals.test[interval]] += intervals.sign[interval] * below
-        total, best, best_score = 0.0, NO_TEST, 0.0
-        for interval in range(first + 1, end):
-            test = signed(intervals.test[interval])
-            share = leftward[test] / visits
-            score = stake[test] * (share * (1 - share) + _LEAST_WAVERING)
-            total += score
-            if score > best_score and region.sides[test] == BOTH:
-                best, best_score = test, score
-        if best != NO_TEST and total > most:
-            split, most = best, total
-            side = LEFT if 2 * leftward[best] > visits else RIGHT
-    return split, side
-
-
-# JOINED
-# Where to split a region whose best row wins on paper, yet loses in the library's arithmetic.
-
+_LEAST_FRACTIONALITY = 0.05
 
 _DEAD, _MIXED = -1, -2
 
-
-@kernel
-def varying_test(vote: Vote, region: Subgrid, restricted: Restricted, example: Int32s) -> int:
-    """The test of the highest fork over leaves that differ; `NO_TEST` if both scores are fixed."""
-    values = vote.stages.values if len(vote.stages.ends) else vote.values
-    for position in range(restricted.size.leaves):
-        leaf = signed(restricted.leaf_node[position])
-        example[restricted.leaf_slot[position]] = _DEAD if region.dead[leaf] else leaf
-    test = NO_TEST
-    for fork in range(restricted.size.forks - 1, -1, -1):
-        left = restricted.size.roots + 2 * fork
-        first, second = int(example[left]), int(example[left + 1])
-        mixed = min(first, second) == _MIXED
-        if min(first, second) >= 0:
-            for k in range(values.shape[1]):
-                mixed |= values[first, k] != values[second, k]
-        example[restricted.slot[fork]] = _MIXED if mixed else max(first, second)
-        if mixed:
-            test = signed(restricted.test[fork])
-    return test
-
-
-@kernel
-def softmax_may_tip(vote: Vote, leaves: Int32s, rival: int, opponent: int) -> bool:
-    """Whether two scores are so close that the other scores decide if they round alike."""
-    if vote.rule != SOFTMAX:
-        return False
-    gap = abs(_score(vote, leaves, rival) - _score(vote, leaves, opponent))
-    return gap < 2.0**-20 * vote.divisor and (gap > 0 or len(vote.stages.ends) > 0)
-
-
-@kernel
-def any_open_test(layout: SplitLayout, region: Subgrid) -> int:
-    for root in layout.roots:
-        node = signed(root)
-        while layout.test[node] != NO_TEST:
-            sides = region.sides[layout.test[node]]
-            if sides == BOTH:
-                return signed(layout.test[node])
-            node = signed(layout.children[2 * node + sides - 1])
-    return NO_TEST
-
-
-@kernel
-def _score(vote: Vote, leaves: Int32s, score: int) -> float:
-    total = vote.base[score]
-    for tree in range(len(leaves)):
-        if 0 <= score - vote.first_score[tree] < vote.values.shape[1]:
-            value = vote.values[leaves[tree], score - vote.first_score[tree]]
-            total = rounded(total + value, vote.float32)
-    return float(total)
-
-
-# JOINED
-# Depth-first branch and bound for a row of some classes; it can stop and resume at any region.
-
-
 SEARCHING, FOUND, NONE = 0, 1, 2
 WORK_PER_CALL = 2_000_000
-"""Work counts the nodes passed, which take some nanoseconds each."""
+"""Work is counted in tree nodes visited, which take a few nanoseconds each."""
 WORK_PER_REGION = 100
 _STATE = record(turn=np.int64, opponent=np.int64, depth=np.int64, work=np.int64)
 
@@ -214,7 +73,7 @@ class Model(NamedTuple):
 
 @by_reference
 class Search(NamedTuple):
-    """The rivals take turns to be bounded against an opponent, a class that is not wanted."""
+    """The state of one search."""
 
     region: Subgrid
     restricted: Restricted
@@ -228,7 +87,7 @@ class Search(NamedTuple):
     point: Int32s
     """A cell within each column: the most promising row so far, and in the end the one found."""
     pending: Ints
-    """The halves still to visit: a trail length, a test and its side."""
+    """The stack of branches still to explore: a trail length, a test and its side."""
     leaves: Int32s
     scores: Floats
     """Those of the point that was last classified."""
@@ -279,7 +138,7 @@ def restart(model: Model, search: Search, cells: Bools) -> None:
 
 @borrowing
 def advance(model: Model, search: Search, until: int) -> int:
-    """Search on until there is an answer, which empties the trail, or `until` work is done."""
+    """Resume until there is an answer, which empties the trail, or the work reaches `until`."""
     state = search.state
     while state.turn < len(search.rivals):
         if state.work >= until:
@@ -294,7 +153,7 @@ def advance(model: Model, search: Search, until: int) -> int:
 
 @inlined
 def next_region(layout: SplitLayout, search: Search, status: int, test: int, side: int) -> None:
-    """Split a region that stays open; from any other, go to a pending half or the next rival."""
+    """Branch on a region that stays open. From any other, backtrack or go to the next rival."""
     region, state, pending = search.region, search.state, search.pending
     if status == SEARCHING:
         if test != NO_TEST:
@@ -313,18 +172,18 @@ def next_region(layout: SplitLayout, search: Search, status: int, test: int, sid
 
 @inlined
 def _visit(model: Model, search: Search) -> tuple[int, int, int]:
-    """The status of the present region and, if it stays open, a test and side to try first.
+    """Bound the present region. Gives its status and, if it stays open, a branch to try first.
 
-    With no test, the region has shrunk or the opponent has changed, and it is visited again.
+    With no test to branch on, the region has shrunk or the opponent has changed: visit it again.
     """
     layout, scaled, state = model.layout, model.scaled, search.state
     region, restricted, intervals = search.region, search.restricted, search.intervals
     dual, scratch = search.dual, search.scratch
     refresh_sides(layout, region)
     rival = search.rivals[state.turn]
-    hopeful = restrict_trees(layout, scaled, region, restricted, rival, state.opponent)
+    feasible = restrict_trees(layout, scaled, region, restricted, rival, state.opponent)
     state.work += 2 * restricted.size.visited + len(search.point) + WORK_PER_REGION
-    if not hopeful:
+    if not feasible:
         return NONE, NO_TEST, LEFT
     list_intervals(layout, region, restricted, intervals, search.point)
     margin, slack, passes = bound_node(scaled, restricted, intervals, dual, state.depth == 0)
@@ -344,9 +203,97 @@ def _visit(model: Model, search: Search) -> tuple[int, int, int]:
     return SEARCHING, test, side
 
 
+@kernel
+def fix_by_reduced_cost(
+    layout: SplitLayout,
+    region: Subgrid,
+    restricted: Restricted,
+    intervals: Intervals,
+    dual: Dual,
+    scratch: Scratch,
+    slack: float,
+) -> bool:
+    """Remove the intervals and branches whose reduced cost exceeds `slack`.
+
+    False if that leaves the region empty.
+    """
+    _close_intervals(layout, region, intervals, dual, slack)
+    spare, forced, n_roots = scratch.spare, scratch.forced, restricted.size.roots
+    for root in range(n_roots):
+        spare[root], forced[root] = slack, True
+    for fork in range(restricted.size.forks):
+        left, slot = n_roots + 2 * fork, restricted.slot[fork]
+        for child in (left, left + 1):
+            loss = dual.net[slot] - (dual.net[child] - dual.multiplier[child])
+            spare[child], forced[child] = spare[slot] - loss, False
+        if spare[slot] < 0 or min(spare[left], spare[left + 1]) >= 0:
+            continue
+        side = LEFT if spare[left] >= 0 else RIGHT
+        if not forced[slot]:
+            declare_dead(region, layout.children[2 * restricted.node[fork] + 1 - side])
+        elif keep_side(layout, region, signed(restricted.test[fork]), side):
+            forced[left + side] = True
+        else:
+            return False
+    return True
+
+
+@inlined
+def _close_intervals(
+    layout: SplitLayout, region: Subgrid, intervals: Intervals, dual: Dual, slack: float
+) -> None:
+    for position in range(intervals.size.columns):
+        column, first = intervals.column[position], intervals.first[position]
+        least = dual.credit[intervals.chosen[position]] - slack
+        floor = layout.first_cell[column]
+        for interval in range(intervals.first[position + 1] - 1, first - 1, -1):
+            if dual.credit[interval] < least:
+                for cell in range(floor, intervals.top[interval] + 1):
+                    close_cell(region, column, cell)
+            floor = intervals.top[interval] + 1
+
+
+@kernel
+def pick_split(
+    region: Subgrid, restricted: Restricted, intervals: Intervals, dual: Dual, scratch: Scratch
+) -> tuple[int, int]:
+    """The test to branch on and the side to try first; `NO_TEST` if every test is decided.
+
+    A test scores by its multipliers and by how fractional it is: how evenly the subgradient
+    iterations divided between its sides. The column with the highest total is split at its best
+    test.
+    """
+    stake, leftward = scratch.stake, scratch.leftward
+    for fork in range(restricted.size.forks):
+        stake[restricted.test[fork]] = leftward[restricted.test[fork]] = 0.0
+    for fork in range(restricted.size.forks):
+        left, test = restricted.size.roots + 2 * fork, restricted.test[fork]
+        stake[test] += dual.multiplier[left] + dual.multiplier[left + 1] + 1
+    split, side, most = NO_TEST, LEFT, 0.0
+    for column in range(intervals.size.columns):
+        first, end = intervals.first[column], intervals.first[column + 1]
+        visits = dual.visits[first]
+        for interval in range(end - 1, first, -1):
+            visits += dual.visits[interval]
+            below = visits - dual.visits[first]
+            leftward[intervals.test[interval]] += intervals.sign[interval] * below
+        total, best, best_score = 0.0, NO_TEST, 0.0
+        for interval in range(first + 1, end):
+            test = signed(intervals.test[interval])
+            share = leftward[test] / visits
+            score = stake[test] * (share * (1 - share) + _LEAST_FRACTIONALITY)
+            total += score
+            if score > best_score and region.sides[test] == BOTH:
+                best, best_score = test, score
+        if best != NO_TEST and total > most:
+            split, most = best, total
+            side = LEFT if 2 * leftward[best] > visits else RIGHT
+    return split, side
+
+
 @inlined
 def judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
-    """The status of a region whose point has the margin needed, and a test if it stays open."""
+    """Classify a candidate exactly. Gives the region's status, and a test if it stays open."""
     vote, layout, region, opponent = model.vote, model.layout, search.region, search.state.opponent
     restricted = search.restricted
     winner = classify_open(model, region.open, search.point, search.leaves, search.scores)
@@ -356,8 +303,8 @@ def judge(model: Model, search: Search, rival: int) -> tuple[int, int]:
     search.state.opponent = winner
     if winner != opponent:
         return SEARCHING, signed(restricted.test[0]) if restricted.size.forks else NO_TEST
-    test = varying_test(vote, region, restricted, search.scratch.example)
-    if test == NO_TEST and softmax_may_tip(vote, search.leaves, rival, opponent):
+    test = _varying_test(vote, region, restricted, search.scratch.example)
+    if test == NO_TEST and _softmax_may_tip(vote, search.leaves, rival, opponent):
         test = any_open_test(layout, region)
     return (NONE if test == NO_TEST else SEARCHING), test
 
@@ -380,8 +327,64 @@ def classify_open(
 
 @kernel
 def classify(model: Model, point: Int32s, leaves: Int32s, scores: Floats) -> int:
-    """As the library does. The last two are scratch."""
+    """The class of a point, in the library's arithmetic. `leaves` and `scores` are scratch."""
     nodes = model.nodes
     for tree in range(len(leaves)):
         leaves[tree] = leaf_reached(nodes, nodes.roots[tree], point)
     return settle(model.vote, leaves, scores)
+
+
+@kernel
+def _varying_test(vote: Vote, region: Subgrid, restricted: Restricted, example: Int32s) -> int:
+    """To resolve a tie within rounding: the test of the highest fork whose leaves differ.
+
+    `NO_TEST` if both scores are constant in the region.
+    """
+    values = vote.stages.values if len(vote.stages.ends) else vote.values
+    for position in range(restricted.size.leaves):
+        leaf = signed(restricted.leaf_node[position])
+        example[restricted.leaf_slot[position]] = _DEAD if region.dead[leaf] else leaf
+    test = NO_TEST
+    for fork in range(restricted.size.forks - 1, -1, -1):
+        left = restricted.size.roots + 2 * fork
+        first, second = int(example[left]), int(example[left + 1])
+        mixed = min(first, second) == _MIXED
+        if min(first, second) >= 0:
+            for k in range(values.shape[1]):
+                mixed |= values[first, k] != values[second, k]
+        example[restricted.slot[fork]] = _MIXED if mixed else max(first, second)
+        if mixed:
+            test = signed(restricted.test[fork])
+    return test
+
+
+@kernel
+def _softmax_may_tip(vote: Vote, leaves: Int32s, rival: int, opponent: int) -> bool:
+    """Whether two scores are so close that the other scores decide if they round alike."""
+    if vote.rule != SOFTMAX:
+        return False
+    gap = abs(_score(vote, leaves, rival) - _score(vote, leaves, opponent))
+    return gap < 2.0**-20 * vote.divisor and (gap > 0 or len(vote.stages.ends) > 0)
+
+
+@kernel
+def any_open_test(layout: SplitLayout, region: Subgrid) -> int:
+    """A test that the region leaves undecided, on a path that it can reach; or `NO_TEST`."""
+    for root in layout.roots:
+        node = signed(root)
+        while layout.test[node] != NO_TEST:
+            sides = region.sides[layout.test[node]]
+            if sides == BOTH:
+                return signed(layout.test[node])
+            node = signed(layout.children[2 * node + sides - 1])
+    return NO_TEST
+
+
+@kernel
+def _score(vote: Vote, leaves: Int32s, score: int) -> float:
+    total = vote.base[score]
+    for tree in range(len(leaves)):
+        if 0 <= score - vote.first_score[tree] < vote.values.shape[1]:
+            value = vote.values[leaves[tree], score - vote.first_score[tree]]
+            total = rounded(total + value, vote.float32)
+    return float(total)

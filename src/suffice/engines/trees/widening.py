@@ -1,8 +1,9 @@
-"""Widens the kept columns of a sufficient reason, all in step.
+"""Widens the kept values of a sufficient reason to ranges, guided by counterexamples.
 
-They start at their whole domains. Each counterexample is cut off where that loses the least of the
-data, until a proof is found. So is a row that nearly is one, if the proof takes long. Then each
-column in turn takes back what it did not have to lose, with an effort that fits what it may gain.
+In a joint trial, all kept columns start at their whole domains. Each counterexample is cut off in
+the column where that loses the least of the data, until the search proves that none is left. If the
+proof takes long, the best row so far is cut off too. Then each column has a trial of its own, to
+regain what it lost needlessly, with work in proportion to what it may gain.
 """
 
 from typing import NamedTuple
@@ -17,10 +18,11 @@ from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 
 BARRED, UNTRIED, TRIED, PROVED = 0, 1, 2, 3
+"""A cell is known to admit a counterexample, left out for now, on trial, or proved safe."""
 _ALL = -1
 _FIRST_PATIENCE, _LEAST_EFFORT = 300_000, 50_000
 _EFFORT = 0.1
-"""Of the joint trial's work: what one column may take, if it stands to gain all of its data."""
+"""The most work for one column's trial, as a share of that of the joint trial."""
 _RETREAT = 0.25
 """The share of the data that is given up for a proof that takes long."""
 _STATE = record(position=np.int64, started=np.int64, joint=np.int64, patience=np.int64)
@@ -41,8 +43,8 @@ class Widening(NamedTuple):
     state: Record
     """The member at `position`, or `_ALL`, has been on trial since the work was at `started`.
 
-    That is -1 between trials. `joint` is the work that the trial of all took, and `patience` how
-    long its next search may take.
+    `started` is -1 between trials. `joint` is the work that the joint trial took, and `patience`
+    the work that its next search may take.
     """
 
 
@@ -56,7 +58,7 @@ def new_widening(
 
 @borrowing
 def widen(model: Model, search: Search, widening: Widening, until: int) -> bool:
-    """Go on until the work, from 0, reaches `until`, or all have had their trial; True if so."""
+    """Resume until the work, counted from 0, reaches `until`. True once all trials are done."""
     layout, state = model.layout, widening.state
     while state.position < len(widening.members):
         status = SEARCHING
@@ -84,6 +86,7 @@ def widen(model: Model, search: Search, widening: Widening, until: int) -> bool:
 
 @kernel
 def _effort(layout: SplitLayout, widening: Widening) -> float:
+    """The work that the present trial may take."""
     state, tried, total = widening.state, 0.0, 0.0
     if state.position == _ALL:
         return float(state.patience)
@@ -96,7 +99,7 @@ def _effort(layout: SplitLayout, widening: Widening) -> float:
 
 @kernel
 def _retag(layout: SplitLayout, widening: Widening, old: int, new: int) -> None:
-    """Of the members on trial."""
+    """Change the status of cells from `old` to `new`, in the members on trial."""
     for position, column in enumerate(widening.members):
         if widening.state.position in (_ALL, position):
             for cell in range(layout.first_cell[column], layout.first_cell[column + 1]):
@@ -122,9 +125,9 @@ def _open(layout: SplitLayout, search: Search, widening: Widening) -> bool:
 
 @kernel
 def _cut_off(model: Model, search: Search, widening: Widening, is_real: bool) -> None:
-    """Move the point inwards, where that loses least, until it is a counterexample no longer.
+    """Drop cells, where that loses least data, until the point is no longer a counterexample.
 
-    One that never was is moved until a fixed share of the data is lost.
+    If it never was one (`is_real` is false), drop them until a fixed share of the data is lost.
     """
     layout, point, status = model.layout, search.point, widening.status
     for column in widening.members:  # A change that it can do without needs no cut.
@@ -172,7 +175,7 @@ def _loss(layout: SplitLayout, widening: Widening, column: int, cell: int) -> fl
 
 @kernel
 def _beyond(layout: SplitLayout, widening: Widening, column: int, cell: int) -> tuple[int, int]:
-    """The run of cells that goes with this one, numbered through all columns."""
+    """The run of cells that must go with this one, numbered over all columns."""
     first, end = signed(layout.first_cell[column]), signed(layout.first_cell[column + 1])
     start, stop, origin = first + cell, first + cell + 1, widening.origin[column]
     if cell == MISSING or not widening.ordered[column]:

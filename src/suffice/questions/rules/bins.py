@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suffice.context.context import Context
+from suffice.distributions.binning import bin_of, distinct_rows, round_cuts
 from suffice.errors import InputError
 from suffice.questions.rules.boxes import BinnedRows
-from suffice.questions.rules.holdout import Holdout, factorized, made_up_rows
+from suffice.questions.rules.holdout import Holdout, made_up_rows
 from suffice.results.condition import ONE_HOT, Condition
 from suffice.runtime.arrays import Bools, Floats, Ints, Words
 from suffice.runtime.bitsets import packed
@@ -29,13 +30,14 @@ _SHORT_LIST = 4
 _ENOUGH_ROWS = 12_000
 _MOST_ROUNDS = 12
 _NEIGHBOURS = 100
-"""More than for the test, so that a box cannot fit the searched rows as closely."""
-_DIGITS = 5
-"""A longer fraction would be printed rounded, and so otherwise than it is tested."""
+"""More than for the made-up rows that test a rule, so that a box overfits less."""
 
 
 class BinnedAxis(ABC):
-    """`kept` tells which bins a condition keeps, and `row` is the explained row, if any."""
+    """One dimension of a box: a column, or a small group of columns, cut into bins.
+
+    `kept` tells which bins a condition keeps, and `row` is the explained row, if any.
+    """
 
     feature: int
     n_bins: int
@@ -67,17 +69,15 @@ class NumberBins(BinnedAxis):
         self.feature = int(context.features.of_column[position])
         self._position, self._column = position, context.schema.columns[position]
         values = np.ascontiguousarray(rows[:, position])
-        cuts = _short_cuts(values[searched])
+        cuts = round_cuts(values[searched], _MOST_BINS)
         with np.errstate(over="ignore"):
             stored = cuts.astype(self._column.storage) if self._column.is_narrow else cuts
         self._cuts = np.unique(self._column.floor(stored))
         self.n_bins = len(self._cuts) + 2
-        self.bins = self._cuts.searchsorted(values).astype(np.uint8)
-        self.bins[np.isnan(values)] = self.n_bins - 1
+        self.bins = bin_of(values, self._cuts, missing=self.n_bins - 1).astype(np.uint8)
 
     def own_bin(self, row: Floats) -> int:
-        own = row[self._position]
-        return int(self._cuts.searchsorted(own)) if own == own else self.n_bins - 1
+        return int(bin_of(row[self._position], self._cuts, missing=self.n_bins - 1))
 
     def condition(self, name: str, kept: Bools, row: Floats | None) -> Condition:
         column = self._column
@@ -108,7 +108,7 @@ class LevelBins(BinnedAxis):
         self.feature = int(context.features.of_column[positions[0]])
         self._positions = positions
         self._columns = [context.schema.columns[position] for position in positions]
-        self._codes, levels = factorized(rows[:, positions])
+        self._codes, levels = distinct_rows(rows[:, positions])
         self._levels = [self._plain(level) for level in levels]
         self._code_of = {level: code for code, level in enumerate(self._levels)}
         self.one_hot = is_one_hot(self._columns, levels)
@@ -157,9 +157,10 @@ class LevelBins(BinnedAxis):
 
 
 class BinnedData:
-    """What the rules of all rows share: one table of the data's rows and, after them, made-up ones.
+    """What the rules of all rows share: one table of the data's rows and then of synthetic ones.
 
-    Those made of the held-out rows test a rule. Those made of the searched rows steer the search.
+    Those made from the held-out rows test a rule. Those made from the searched rows steer the
+    search.
     """
 
     def __init__(self, context: Context) -> None:
@@ -222,33 +223,3 @@ def _axes(context: Context, rows: Floats, searched: Ints) -> Iterator[BinnedAxis
                 yield NumberBins(context, rows, position, searched)
             else:
                 yield LevelBins(context, rows, [position], searched)
-
-
-def _short_cuts(values: Floats) -> Floats:
-    """The roundest number near each quantile. A value that many rows share counts as fewer."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if len(distinct) <= _MOST_BINS:
-        return _roundest(distinct[:-1], distinct[1:])
-    weights = np.minimum(counts, max(1, counts[counts < counts.max()].sum() // _MOST_BINS)).cumsum()
-    marks = np.arange(_MOST_BINS + 1) * weights[-1] / _MOST_BINS
-    reach = 0.4 * weights[-1] / _MOST_BINS
-    low = weights.searchsorted(marks - reach).clip(max=len(distinct) - 2)
-    high = np.maximum(weights.searchsorted(marks + reach), low + 1).clip(max=len(distinct) - 1)
-    # A common value gets a bin of its own, since models often single it out.
-    common = np.flatnonzero(counts * _MOST_BINS >= 2 * counts.sum())
-    beside = np.intersect1d(np.r_[common - 1, common], np.arange(len(distinct) - 1))
-    return _roundest(distinct[np.r_[low, beside]], distinct[np.r_[high, beside + 1]])
-
-
-def _roundest(lows: Floats, highs: Floats) -> Floats:
-    """For each range `low <= x < high`, its number of fewest digits, if there is a short one."""
-    lows, highs = lows[:, None], highs[:, None]
-    with np.errstate(all="ignore"):
-        powers = np.floor(np.log10(np.maximum(abs(lows), abs(highs)))) + 1 - np.arange(16)
-        # Powers of ten below 1 are inexact, so divide by their inverses.
-        up, down = 10.0 ** np.maximum(powers, 0), 10.0 ** np.maximum(-powers, 0)
-        nearest = np.round(lows / up * down)
-        cuts = (nearest + (nearest * up / down < lows)) * up / down
-    short = (np.arange(16) <= _DIGITS) & (abs(powers) <= 22) | (powers >= 0)
-    fits = short & (lows <= cuts) & (cuts < highs)
-    return np.asarray(cuts[np.arange(len(cuts)), fits.argmax(axis=1)][fits.any(axis=1)] + 0.0)

@@ -19,9 +19,8 @@ from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.costs import in_order
 from suffice.search.hitting import mmcs
-from suffice.search.hitting.compiling import dissection_order
 from suffice.search.hitting.maxsat import Variables, WeightedFormula
-from suffice.search.hitting.zdd import ZDD
+from suffice.search.hitting.zdd import ZDD, dissection_order
 
 MAX_LISTED_BYTES = 256 << 20
 MAX_ENTRIES = 1 << 23

@@ -10,10 +10,9 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import inlined, kernel
 from suffice.runtime.progress import Progress
 from suffice.runtime.threads import blocks
-from suffice.search.hitting.compiling import EMPTY_SET, NOTHING
 from suffice.search.hitting.families import HittingSets, ListedSets, SetFamily
 from suffice.search.hitting.maxsat import WeightedFormula
-from suffice.search.hitting.zdd import ZDD
+from suffice.search.hitting.zdd import EMPTY_SET, NOTHING, ZDD
 
 MAX_PAIRS = 2_000_000
 """How many pairs of nodes a walk over two ZDDs may visit."""

@@ -1,4 +1,9 @@
-"""Finds one reason, and establishes what can be said of its size."""
+"""Finds a set whose value reaches a threshold, or all minimal ones, and proves what it can of size.
+
+A greedy search gives a first reason. Units that are proved spare are then dropped, and a lower
+bound comes from cuts if the value is monotone, or else from branch and bound. With sampled values a
+test can be inconclusive, which leaves a unit *undecided*.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -53,8 +58,22 @@ def find(goal: Goal, method: str, deadline: Deadline) -> ValuedResult:
     return found if grown is None else found._replace(ratio_bound=_wolsey(goal, grown))
 
 
+def minimal_sets(goal: Goal, limit: int | None, deadline: Deadline) -> tuple[list[Subset], bool]:
+    """Up to `limit` sets, each proved minimal, and whether those are all."""
+    if goal.holds(frozenset(), deadline):
+        return [frozenset()], True
+    verdict = goal.holds(goal.allowed, deadline)
+    if not goal.objective.monotone:
+        if not verdict:
+            first_reason(goal, False, deadline)  # Raises, with the best value, if there is none.
+        return subsets.minimal_sets(goal, limit, deadline)
+    if not verdict:
+        raise NotFoundError(goal.objective(goal.allowed), proved=verdict is False)
+    return marco.minimal_sets(Sufficient(_Shortfall(goal)), goal.allowed, limit, deadline)
+
+
 def _decided(goal: Goal, found: ValuedResult, deadline: Deadline) -> ValuedResult:
-    """Another reason that costs no more, if one turns up in which no unit is too close to call."""
+    """Another reason that costs no more and has no undecided unit, if one turns up."""
     cost = cost_of(found.path.members, goal.costs)
     grown = _cut_down(goal, goal.allowed - {min(found.undecided)}, deadline)
     promising = cost_of(grown.members, goal.costs) <= cost + as_written(goal.costs.max())
@@ -99,7 +118,7 @@ def first_reason(
 
 
 def _cut_down(goal: Goal, among: Subset, deadline: Deadline) -> Trajectory:
-    """All the units, less those that a grown reason does without. No value is known in between."""
+    """A path from all the units straight to a grown reason. The values on the way are NaN."""
     paths = growing(goal.objective, among, goal.costs, _searching(goal, deadline), goal.aim)
     grown = _first_holding(goal, in_time(paths), deadline, [])
     if grown is None or grown.members == goal.allowed:
@@ -159,7 +178,7 @@ def _shrunk(goal: Goal, start: Trajectory, deadline: Deadline) -> Trajectory:
         last = paths[-1]
         if goal.holds(last.members, deadline):
             return last
-        # The search's own sample flatters the sets that it chose, by about this much.
+        # The search overfits its own sample: the values of its sets are about this much too high.
         needed = last.moves[-1].value + goal.shortfall(last.members)
         paths, stride = paths[:-stride], 2 * stride
     return start
@@ -268,24 +287,6 @@ def _labelled(goal: Goal, found: ValuedResult) -> ValuedResult:
     if no_spare and found.lower_bound >= cost_of(members, goal.costs):
         return found._replace(minimality="minimum", undecided=frozenset(), cut_short=False)
     return found
-
-
-# JOINED
-# All the subset-minimal sets that reach a value.
-
-
-def minimal_sets(goal: Goal, limit: int | None, deadline: Deadline) -> tuple[list[Subset], bool]:
-    """Up to `limit` sets, each proved minimal, and whether those are all."""
-    if goal.holds(frozenset(), deadline):
-        return [frozenset()], True
-    verdict = goal.holds(goal.allowed, deadline)
-    if not goal.objective.monotone:
-        if not verdict:
-            first_reason(goal, False, deadline)  # Raises, with the best value, if there is none.
-        return subsets.minimal_sets(goal, limit, deadline)
-    if not verdict:
-        raise NotFoundError(goal.objective(goal.allowed), proved=verdict is False)
-    return marco.minimal_sets(Sufficient(_Shortfall(goal)), goal.allowed, limit, deadline)
 
 
 class _Shortfall(ChangeOracle):
