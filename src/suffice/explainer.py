@@ -10,35 +10,30 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from suffice.batch import explain_rows
-from suffice.batch.notices import notices
-from suffice.context.query import Query, about_scores, ask
+from suffice.batch.calls import explain_rows, notices
 from suffice.context.rows import locate_all
 from suffice.context.validation import open_context, warn_of_data
 from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError
-from suffice.questions.audit import solver as auditing
 from suffice.questions.audit.answer import Audit
-from suffice.questions.checks import solver as checks
+from suffice.questions.audit.spec import AUDIT
 from suffice.questions.checks.answer import Check
-from suffice.questions.compare import solver as comparing
+from suffice.questions.checks.spec import IGNORES, MONOTONE
 from suffice.questions.compare.answer import Comparison
-from suffice.questions.dependence import solver as dependence
+from suffice.questions.compare.spec import COMPARE
 from suffice.questions.dependence.answer import Dependence
-from suffice.questions.reasons import exact, probable
-from suffice.questions.reasons import solver as curve
-from suffice.questions.reasons import solver as reasons
+from suffice.questions.dependence.spec import DEPENDENCE
+from suffice.questions.reasons import spec as reasons
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet
-from suffice.questions.recourse import solver as recourse
 from suffice.questions.recourse.answer import Plan, PlanSet
-from suffice.questions.rules import solver as rules
+from suffice.questions.recourse.spec import PLANS, RECOURSE
 from suffice.questions.rules.answer import Rule, RuleSet
+from suffice.questions.rules.spec import RULE, RULES
+from suffice.questions.spec import A, Spec
 from suffice.report import gathering
 from suffice.results.estimate import Estimate
-from suffice.results.option_checks import names_of
-from suffice.results.question import KEYWORDS, Asked, Kind, Loss, Method, Unit, reason_kind
+from suffice.results.question import Kind, Loss, Method, Unit
 from suffice.results.text import counted
 from suffice.weights import schemes
 
@@ -188,7 +183,7 @@ class Explainer:
         NoReasonError
             If the allowed features hold no reason; it carries the best value or a counterexample.
         """
-        return reasons.find_reason(self._ask(row, "sufficient", locals()))
+        return self._answer(reasons.SUFFICIENT, locals())
 
     def contrastive(
         self,
@@ -214,7 +209,7 @@ class Explainer:
         `target` is the class that the row should reach or, for a regressor, "above" or "below".
         The other options are as for `sufficient`.
         """
-        return reasons.find_reason(self._ask(row, "contrastive", locals()))
+        return self._answer(reasons.CONTRASTIVE, locals())
 
     def rule(
         self,
@@ -238,7 +233,7 @@ class Explainer:
         size
             The most features that the rule may test.
         """
-        return rules.find_rule(self._ask(_required(row), "rule", locals()))
+        return self._answer(RULE, locals())
 
     def rules(
         self,
@@ -256,7 +251,7 @@ class Explainer:
 
         The other options are as for `rule`.
         """
-        return rules.covering_rules(self._ask(None, "rule", locals()), limit, coverage)
+        return self._answer(RULES, locals())
 
     def recourse(
         self,
@@ -300,7 +295,7 @@ class Explainer:
         NoReasonError
             If it is proved that no plan exists. It says which restriction is in the way.
         """
-        return recourse.find_plan(self._ask(_required(row), "recourse", locals()))
+        return self._answer(RECOURSE, locals())
 
     def plans(
         self,
@@ -321,7 +316,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> PlanSet:
         """The `k` nearest plans whose features do not contain one another. See `recourse`."""
-        return recourse.list_plans(self._ask(_required(row), "recourse", locals()), k)
+        return self._answer(PLANS, locals())
 
     def dependence(
         self, features: Iterable[Any], rows: Any = None, *, time_limit: float | None = 60
@@ -330,11 +325,11 @@ class Explainer:
 
         The answer is a table, which prints as a summary by group, with likely proxies.
         """
-        return dependence.dependence(self._ask(None, "sufficient", locals()), features, rows)
+        return self._answer(DEPENDENCE, locals())
 
     def ignores(self, features: Iterable[Any], *, time_limit: float | None = 60) -> Check:
         """Whether no prediction in the whole domain depends on these features."""
-        return checks.ignores(self._ask(None, "sufficient", locals()), features)
+        return self._answer(IGNORES, locals())
 
     def monotone(
         self,
@@ -349,7 +344,7 @@ class Explainer:
         The score is a regressor's number, what `Bands` cuts, or the probability of the class `of`,
         which is by default the second of two.
         """
-        return checks.monotone(about_scores(self._context, time_limit), feature, of, increasing)
+        return self._answer(MONOTONE, locals())
 
     def value(
         self,
@@ -362,9 +357,7 @@ class Explainer:
         confidence: float = 0.99,
     ) -> Estimate:
         """The probability that these features keep the prediction or, if contrastive, flip it."""
-        members = self._context.features.indices(names_of(features, "features"))
-        query = self._ask(row, reason_kind(kind), locals() | {"time_limit": None})
-        return probable.estimate(query, members)
+        return self._answer(reasons.VALUE, locals())
 
     def curve(
         self,
@@ -377,7 +370,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> pd.DataFrame:
         """For each size, the best set found, its value and, where known, a bound on any set."""
-        return curve.curve(self._ask(row, reason_kind(kind), locals()))
+        return self._answer(reasons.CURVE, locals())
 
     def reasons(
         self,
@@ -411,7 +404,7 @@ class Explainer:
         cost
             Keep only the reasons of least cost. The other options are as for `sufficient`.
         """
-        return reasons.list_reasons(self._ask(row, reason_kind(kind), locals()), prefer, limit)
+        return self._answer(reasons.REASONS, locals())
 
     def count(
         self,
@@ -424,11 +417,11 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> int:
         """The exact number of subset-minimal reasons for a row."""
-        return reasons.count(self._ask(_required(row), reason_kind(kind), locals()))
+        return self._answer(reasons.COUNT, locals())
 
     def direct(self, row: Any, *, unit: Unit = "feature", within: Within = None) -> Reason:
         """The row's path through a single tree, as a sufficient reason."""
-        return exact.direct(self._ask(_required(row), "sufficient", locals()))
+        return self._answer(reasons.DIRECT, locals())
 
     def relevance(
         self,
@@ -440,7 +433,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> dict[str, str]:
         """Each feature as "necessary" (in every minimal reason), "relevant" or "irrelevant"."""
-        return exact.relevance(self._ask(_required(row), "sufficient", locals()))
+        return self._answer(reasons.RELEVANCE, locals())
 
     def audit(
         self,
@@ -453,8 +446,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> Audit:
         """Whether an explanation from elsewhere, such as SHAP's top features, is sufficient."""
-        members = self._context.features.indices(names_of(features, "features"))
-        return auditing.audit(self._ask(_required(row), "sufficient", locals()), members)
+        return self._answer(AUDIT, locals())
 
     def weights(
         self,
@@ -472,7 +464,7 @@ class Explainer:
         self,
         rows: Any,
         *,
-        kind: Asked = "sufficient",
+        kind: str = "sufficient",
         n_jobs: int = 1,
         errors: Literal["raise", "record"] = "raise",
         client: Any = None,
@@ -520,7 +512,9 @@ class Explainer:
         options
             As for `sufficient`.
         """
-        return notices(self._context, rows, carry, n_jobs, {"size": size, **options})
+        return notices(
+            self._context, reasons.SUFFICIENT, rows, carry, n_jobs, {"size": size, **options}
+        )
 
     def compare(
         self,
@@ -532,7 +526,7 @@ class Explainer:
         time_limit: float | None = 60,
     ) -> Comparison:
         """How much the choice of weights changes the preferred reasons of these rows."""
-        return comparing.compare(self._context, rows, weights, unit, time_limit, within)
+        return self._answer(COMPARE, locals())
 
     def report(
         self,
@@ -587,14 +581,7 @@ class Explainer:
             time_limit=time_limit,
         )
 
-    def _ask(self, row: Any, kind: Asked, arguments: Mapping[str, Any]) -> Query[Workspace]:
-        """The question that a method's `arguments` put, so that no signature is spelled twice."""
-        options = {name: arguments[name] for name in KEYWORDS if name in arguments}
-        return ask(self._context, row, kind, **options)
-
-
-def _required(row: Any) -> Any:
-    """The row of a question that has no global form."""
-    if row is None:
-        raise InputError("This question is about one decision. Pass a row, such as data.iloc[0].")
-    return row
+    def _answer(self, spec: Spec[A], arguments: Mapping[str, Any]) -> A:
+        """`arguments` are a method's `locals()`, so that no signature is spelled twice."""
+        given = {name: value for name, value in arguments.items() if name not in ("self", "row")}
+        return spec.answer(self._context, arguments.get("row"), **given)

@@ -1,4 +1,7 @@
-"""Lends the checker a search, whose certificates it replays and does not trust."""
+"""`verify` and `verify_batch`: the checker, with a search to make certificates for it.
+
+The checker imports no solver. It is lent one here, and replays its certificates without trust.
+"""
 
 import json
 import os
@@ -10,12 +13,13 @@ from typing import Any
 import joblib
 
 from suffice.checker.claims.premises import TrueTitles
-from suffice.checker.verifying import Answer, Verifier
+from suffice.checker.verifying import Verifier
 from suffice.context.query import deadline_of
 from suffice.distributions.base import Distribution
 from suffice.engines.trees.prover import Prover
 from suffice.errors import SufficeError, option, summary
 from suffice.files.paths import opening_bytes
+from suffice.results.answer import Answer
 from suffice.results.option_checks import whole_number
 from suffice.results.proof import Proof
 from suffice.results.verdict import BatchVerdict, LineVerdict, Verdict
@@ -68,10 +72,6 @@ def verify(
     saved = proof if isinstance(proof, Proof | None) else Proof.load(proof)
     verifier = verifier_of(model, data, distribution, feature_titles, class_titles)
     return verifier.verdict(reason, time_limit, saved)
-
-
-# JOINED
-# Checks every answer in a JSON Lines file.
 
 
 def verify_batch(

@@ -16,9 +16,11 @@ from suffice import (
     SufficeWarning,
     UnsupportedError,
 )
-from suffice.batch import Job, stream_answers
+from suffice.batch.job import Job
+from suffice.batch.workers import stream_answers
 from suffice.errors import message_of, option, warn
 from suffice.questions.reasons.evidence import ExactEvidence
+from suffice.questions.reasons.spec import SUFFICIENT
 from tests.files.loans import loan_model, loans
 
 ROWS = loans().head(20)
@@ -117,7 +119,7 @@ def test_workers_read_little_ahead_warn_and_survive_a_deadly_row():
     context = Explainer(lambda rows: rows.n > 1, pd.DataFrame({"n": range(4)}))._context
     read = itertools.count()
     endless = ([2 if n == 5 else n % 2] for n in read)
-    stream = stream_answers(Job(context, "sufficient", {}, finish), endless, 2, None)
+    stream = stream_answers(Job(context, SUFFICIENT, {}, finish), endless, 2, None)
     with closing(stream), pytest.warns(SufficeWarning, match="Mind this") as warned:
         answers = list(itertools.islice(stream, 9))
     assert message_of(warned[0].message).for_shell == "Mind this --time-limit"

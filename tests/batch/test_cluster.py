@@ -7,8 +7,10 @@ import pytest
 import skops.io
 
 from suffice import Explainer
-from suffice.batch import Job, stream_answers
+from suffice.batch.job import Job
+from suffice.batch.workers import stream_answers
 from suffice.cli.main import main
+from suffice.questions.reasons.spec import SUFFICIENT
 from tests.files.loans import loan_model, loans
 
 pytestmark = pytest.mark.slow
@@ -70,7 +72,7 @@ def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(client, expla
                 print(os.getpid(), file=arrivals)
 
     rows = loans(300).to_dict("records")
-    stream = stream_answers(Job(explainer._context, "sufficient", {}, Finish()), rows, 1, client)
+    stream = stream_answers(Job(explainer._context, SUFFICIENT, {}, Finish()), rows, 1, client)
     answers = [next(stream)]
     victim = answers[0][1]
     assert victim in client.run(os.getpid).values()

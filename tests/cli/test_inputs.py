@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice.files.settings import read_settings, read_titles
+from suffice.questions.recourse.spec import RECOURSE
 from tests.files.loans import loans
 
 DAYS = pd.DataFrame({"opened": pd.date_range("2024-01-01", periods=60), "n": np.arange(60) % 7})
@@ -169,7 +170,8 @@ def test_points_and_brackets_in_text_are_no_depth(tmp_path):
         'recourse.bounds."a.b.c.d.e".low = 1.5\nfeature_titles.a = """x"\n.b.c.d.e.f"""\n'
         'domain.b = [\'1.2.3.4.5\', "\\".2.3.4.5"]'
     )
-    assert read_settings(tmp_path / "terms")["recourse"] == {"bounds": {"a.b.c.d.e": (1.5, None)}}
+    settings = read_settings(tmp_path / "terms", {"recourse": RECOURSE.declared})
+    assert settings["recourse"] == {"bounds": {"a.b.c.d.e": (1.5, None)}}
 
 
 ABSURD = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from suffice.cli.commands import app
+from suffice.cli.commands import application
 from suffice.cli.main import main
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -45,7 +45,7 @@ def test_the_reference_has_every_option():
     reference = (DOCS / "commands.md").read_text("utf-8")
     names = {
         option.opts[0]
-        for command in typer.main.get_command(app).commands.values()
+        for command in typer.main.get_command(application()).commands.values()
         for option in command.params
         if option.param_type_name == "option"
     }

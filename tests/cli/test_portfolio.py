@@ -7,12 +7,12 @@ import pytest
 import skops.io
 
 from suffice import Explainer, Plan, Rule
-from suffice.batch.records import COLUMNS
 from suffice.files.settings import read_titles
 from tests.files.loans import loan_model, loans
 from tests.small import cart, grid
 
 NOTICES = "sufficient FILES --rows new.csv --size 2 --carry id,score --feature-titles titles.csv"
+CLOSING = ["notes", "error", "message", "format", "run"]
 TITLES = {"age": "=Age", "housing": "R01", "net_income": "R01"}
 SETTINGS = """
 constraints = ["bill <= limit"]
@@ -44,7 +44,8 @@ def test_a_batch_with_a_size_writes_notices(run, applicants, name):
     as_text = partial(pd.read_csv, dtype=str, keep_default_na=False)
     found = (as_text if name == "out.csv" else pd.read_parquet)(name)
     added = ["score", "decision", "reason_1", "reason_1_value", "reason_2", "reason_2_value"]
-    assert list(found) == [*COLUMNS, "id", "input_score", *added, "probability"]
+    assert list(found) == ["id", "input_score", "row", *added, "probability", *CLOSING]
+    assert set(found.format.astype(int)) == {2}
     assert list(found.id) == list(applicants.id)
     assert "is not a plain number" in found.message[2]
     explainer = Explainer(loan_model(), loans())
@@ -82,6 +83,49 @@ def test_notices_resume_only_with_the_same_titles(run, applicants):
     assert Path("cut.csv").read_bytes() == whole
     Path("titles.csv").write_text("age,Years\n")
     assert "different question" in run(f"{NOTICES} -o cut.csv --resume").err
+
+
+@pytest.mark.parametrize(
+    ("line", "own"),
+    [
+        ("recourse", "advice distance optimal features counterfactual counterfactual_prediction"),
+        (
+            "rule --precision 0.6",
+            "conditions precision precision_low precision_high coverage reached",
+        ),
+        (
+            "contrastive --size 1",
+            "reason_1 reason_1_value probability counterfactual counterfactual_prediction",
+        ),
+    ],
+)
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_new_files_have_only_the_columns_of_their_question(run, applicants, line, own, name):
+    line = f"{line} FILES --rows new.csv --carry id -o {name}"
+    run(line)
+    found = (pd.read_csv if name == "out.csv" else pd.read_parquet)(name)
+    assert list(found) == ["id", "row", "score", "decision", *own.split(), *CLOSING]
+    assert (list(found.row), set(found.format)) == (list(range(6)), {2})
+    assert list(found.decision.isna()) == list(found.error.notna())
+    assert "6 by an earlier run" in run(f"{line} --resume").err
+
+
+@pytest.mark.parametrize("first_format", [False, True])
+def test_an_unfinished_parquet_file_resumes_in_its_format(
+    run, applicants, first_format, monkeypatch
+):
+    def interrupted(count, record):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("suffice.batch.run.has_first_format", lambda *_: first_format)
+        run(f"{NOTICES} -o whole.parquet --resume")
+        patch.setattr("suffice.batch.sinks.RecordCount.add", interrupted)
+        assert run(f"{NOTICES} -o cut.parquet --resume").status == 130
+    assert "1 by an earlier run" in run(f"{NOTICES} -o cut.parquet --resume").err
+    resumed = pd.read_parquet("cut.parquet")
+    assert resumed.equals(pd.read_parquet("whole.parquet"))
+    assert set(resumed.format) == {1 if first_format else 2}
 
 
 def test_rules_have_commands_and_a_batch_form(run, explainer):

@@ -7,72 +7,39 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from suffice.context.query import Query, ask
-from suffice.engines.workspace import Workspace
+from suffice.context.context import Context
+from suffice.context.query import Query
 from suffice.errors import (
     InputError,
-    NoReasonError,
     SufficeError,
     SufficeWarning,
-    TimeLimitError,
     message_of,
     option,
     summary,
     unknown,
 )
-from suffice.questions.reasons.solver import find_reason
-from suffice.questions.recourse.solver import find_plan
-from suffice.questions.recourse.terms import Recourse
-from suffice.questions.rules.solver import find_rule
+from suffice.questions.spec import Spec, resolved
 from suffice.results.failure import Failure
 from suffice.results.option_checks import whole_number
-from suffice.results.question import KEYWORDS, REASONS, Asked
 from suffice.runtime import internals
 
 Chunk: TypeAlias = list[tuple[int, Any]]
 """Rows, each after its position. A row that could not be read is the error that says why."""
 
-_ANSWERING: dict[Asked, Callable[[Query[Workspace]], Any]] = {
-    **dict.fromkeys(REASONS, find_reason),
-    "rule": find_rule,
-    "recourse": find_plan,
-}
-
-
-class ChunkResult(NamedTuple):
-    answers: list[Any]
-    warnings: list[str]
-    seconds: float
-
-
-class WorkerDiedError(Exception):
-    """A worker process ended while it held a chunk."""
-
-
-class Pool(Protocol):
-    """Workers that each hold a job."""
-
-    @property
-    def size(self) -> int: ...
-
-    def submit(self, chunk: Chunk) -> Callable[[], ChunkResult]:
-        """Start on a chunk. The result waits for it, and may raise `WorkerDiedError`."""
-
-    def close(self) -> None:
-        """Stop at once, dropping unfinished work."""
-
 
 @dataclass(frozen=True)
 class Job:
-    context: Workspace
-    kind: Asked
+    context: Context
+    spec: Spec[Any]
     options: Mapping[str, Any]
-    finish: Callable[[Any, Query[Workspace]], Any]
+    finish: Callable[[Any, Query[Any]], Any]
     """Takes what the caller needs of an answer, so that only that is worked out and sent back."""
+
+    def query(self, row: Any) -> Query[Any]:
+        return self.spec.query(self.context, row, **self.options)
 
     def check(self, n_jobs: int, on_cluster: bool) -> None:
         """Raise once, before anything is written, what would otherwise fail for every row."""
@@ -82,27 +49,22 @@ class Job:
             raise InputError(
                 "A Dask cluster brings its own workers. Leave out " + option("n_jobs") + "."
             )
+        taken = [*self.spec.declared, "time_limit"]
+        shared = self.spec.question(self.spec.name).given  # The question says why it refuses these.
         for name in self.options:
-            if name not in KEYWORDS:
-                raise unknown("option", name, KEYWORDS)
-        context = self.context
-        query = ask(context, context.row_at(int(context.occurring[0])), self.kind, **self.options)
-        question = query.question
+            if name not in taken and name not in shared:
+                raise unknown("option", name, taken)
+        query = self.query(self.context.row_at(int(self.context.occurring[0])))
         _ = query.costs, query.allowed
-        if self.kind == "recourse":
-            Recourse(query).check()
-        everywhere = self.kind in REASONS and question.is_exact and question.epsilon is None
-        if everywhere and context.form.opaque and not context.domain.enumerable:
-            with suppress(NoReasonError, TimeLimitError):  # Those are this row's own.
-                find_reason(query)
+        resolved(self.spec.batch).check(query)
 
     def answer(self, position: int, row: Any) -> Any:
         """The finished answer, or a `Failure`."""
         if isinstance(row, SufficeError):
             return Failure(position, row.with_traceback(None))
         try:
-            query = ask(self.context, row, self.kind, **self.options)
-            return self.finish(_ANSWERING[self.kind](query), query)
+            query = self.query(row)
+            return self.finish(self.spec.solved(query, self.options), query)
         except SufficeError as error:
             return Failure(position, error.with_traceback(None))
         except Exception as error:
@@ -144,6 +106,29 @@ class Job:
             )
         assert isinstance(job, Job)
         return job
+
+
+class ChunkResult(NamedTuple):
+    answers: list[Any]
+    warnings: list[str]
+    seconds: float
+
+
+class WorkerDiedError(Exception):
+    """A worker process ended while it held a chunk."""
+
+
+class Pool(Protocol):
+    """Workers that each hold a job."""
+
+    @property
+    def size(self) -> int: ...
+
+    def submit(self, chunk: Chunk) -> Callable[[], ChunkResult]:
+        """Start on a chunk. The result waits for it, and may raise `WorkerDiedError`."""
+
+    def close(self) -> None:
+        """Stop at once, dropping unfinished work."""
 
 
 def _version() -> str:

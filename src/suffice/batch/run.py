@@ -3,108 +3,143 @@
 import hashlib
 import json
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from suffice.batch.flat import FlatLayout
 from suffice.batch.job import Job
-from suffice.batch.records import Record
-from suffice.batch.sinks import Sink
-from suffice.batch.stream import stream_answers
+from suffice.batch.layout import Layout, Record
+from suffice.batch.sinks import Contents, RecordCount, has_first_format, open_sink
+from suffice.batch.workers import stream_answers
+from suffice.context.context import Context
 from suffice.errors import InputError, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.rows import open_rows
+from suffice.questions.spec import Spec, resolved
 from suffice.readers.cutoffs import Banded
 from suffice.results.failure import Failure
-from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.values import save_value
-from suffice.results.question import OPTIONS
 from suffice.runtime.extras import require
 from suffice.runtime.progress import Progress
 
 CONNECTING_SECONDS = 10
 
 
+@dataclass(frozen=True, kw_only=True)
 class Run:
-    """A checked job over the rows of a file.
+    context: Context
+    spec: Spec[Any]
+    options: Mapping[str, Any]
+    model: Path
+    rows: Path
+    reading: ReadingOptions
+    output: Path | None
+    file_format: str
+    """One of "jsonl", "csv" and "parquet"."""
+    evidence: bool
+    carry: Sequence[str]
+    resume: bool
 
-    Its `digests` are of what a resumed run must share with the first: all but its workers and its
-    time limit. It writes the first. An earlier release, for which the model was a black box, may
-    have written the last.
-    """
+    def write(self, n_jobs: int, scheduler: str | None) -> tuple[RecordCount, int]:
+        """Write the records that the file lacks. Count all, and those of an earlier run."""
+        finish = self._layout.cells if self._is_flat else _saved
+        job = Job(self.context, self.spec, self.options, finish)
+        job.check(n_jobs, on_cluster=scheduler is not None)
+        rows = open_rows(self.rows, self.context.schema, self.reading)
+        carried = rows.copied(self._layout.carried)
+        contents = Contents(self._layout, self._digests(rows.n_rules), self._labels)
+        with (
+            _connected(scheduler) as client,
+            open_sink(self.file_format, self.output, contents, self.resume) as sink,
+        ):
+            first, count = sink.count.rows, len(rows)
+            if first < count:
+                answers = stream_answers(job, rows, n_jobs, client, first)
+                carried = islice(carried, first, None)
+                with closing(answers), Progress("Explaining rows", count - first) as progress:
+                    for position, answer in enumerate(answers, start=first):
+                        sink.write(self._record(position, contents.runs[0], answer, next(carried)))
+                        progress.advance()
+        return sink.count, first
 
-    def __init__(
-        self, job: Job, model: Path, rows: Path, reading: ReadingOptions, layout: FlatLayout
-    ) -> None:
-        self._job, self._rows = job, open_rows(rows, job.context.schema, reading)
-        self._carried = self._rows.copied(layout.carried)
-        setting = job.context.setting
+    @property
+    def _is_flat(self) -> bool:
+        return self.file_format != "jsonl"
+
+    @cached_property
+    def _layout(self) -> Layout:
+        batching = resolved(self.spec.batch).fitted(self.context, self.options, self.evidence)
+        is_second = self._is_flat and bool(batching.columns)
+        if is_second and self.resume and self.output is not None:
+            is_second = not has_first_format(self.file_format, self.output)
+        return Layout(2 if is_second else 1, batching, tuple(dict.fromkeys(self.carry)))
+
+    @property
+    def _labels(self) -> Sequence[Any]:
+        if self.options.get("within") is not None:
+            return [0.0]  # Predictions are then numbers.
+        return self.context.classes.labels if self.context.classes.declared else []
+
+    def _record(self, position: int, run: str, answer: Any, carried: Record) -> Record:
+        number = self._layout.format
+        if isinstance(answer, Failure):
+            answer = self._layout.failed(answer) if self._is_flat else answer.to_dict()
+        record = {"format": number, "row": position, "run": run, **answer}
+        if self._is_flat:
+            return record | carried | {"format": number}
+        # A saved answer holds the carried cells under one key, where they can hide no other.
+        return record | {"carried": carried} if carried else record
+
+    def _digests(self, n_rules: int) -> list[str]:
+        """Of what a resumed run must share with the first: all but its workers and time limit.
+
+        The run writes the first. An earlier release, for which the model was a black box, may have
+        written the last.
+        """
+        setting = self.context.setting
+        parts = setting.data_fingerprint, self._question_digest(n_rules), _file_digest(self.rows)
         # A black box is fingerprinted only by its predictions on DATA, which two models can share.
-        parts = (
-            setting.data_fingerprint,
-            _question_digest(job, reading, self._rows.n_rules, layout),
-            _file_digest(rows),
-        )
-        models = [setting.model_fingerprint] * (not job.context.form.opaque) + [_file_digest(model)]
-        self.digests = ["-".join(part[:8] for part in (first, *parts)) for first in models]
+        read = [] if self.context.form.opaque else [setting.model_fingerprint]
+        models = [*read, _file_digest(self.model)]
+        return ["-".join(part[:8] for part in (model, *parts)) for model in models]
 
-    def write(self, sink: Sink, n_jobs: int, client: Any) -> None:
-        """Write the records that the sink does not hold yet, a few rows at a time."""
-        first, count = sink.count.rows, len(self._rows)
-        if first < count:
-            answers = stream_answers(self._job, self._rows, n_jobs, client, first)
-            with closing(answers), Progress("Explaining rows", count - first) as progress:
-                carried = islice(self._carried, first, None)
-                for position, answer in enumerate(answers, start=first):
-                    content = self._failed(answer) if isinstance(answer, Failure) else answer
-                    own = {"format": FORMAT, "row": position, "run": self.digests[0], **content}
-                    sink.write(self._with_cells(own, next(carried)))
-                    progress.advance()
+    def _question_digest(self, n_rules: int) -> str:
+        setting, declared = asdict(self.context.setting), self.spec.declared
+        question = {
+            name: sorted(value) if name == "exclude" else value
+            for name, value in self.options.items()
+            if name != "time_limit"
+            and not (declared[name].added and value == declared[name].default)
+        }
+        question |= {n: setting[n] for n in ("distribution", "domain", "groups", "random_state")}
+        question |= {
+            "kind": self.spec.name,
+            "evidence": self.evidence,
+            "decimal": self.reading.decimal,
+            "time_limit": None,
+        }
+        # These count only where they apply, so that files written without them can be resumed.
+        later: dict[str, Any] = {
+            "header": self.reading.header,
+            "encoding": self.reading.encoding,
+            "rules": n_rules or None,
+            "carry": list(self._layout.carry) or None,
+            **{name: setting[name] or None for name in ("constraints", "derived", "titles")},
+        }
+        if titles := later["titles"]:  # Its other fields follow from these.
+            later["titles"] = {name: titles[name] for name in ("features", "classes")}
+        if isinstance(model := self.context.model, Banded):
+            later["bands"] = [list(model.cuts), list(model.labels), model.of]
+        question |= {name: value for name, value in later.items() if value is not None}
+        return hashlib.sha256(json.dumps(save_value(question), sort_keys=True).encode()).hexdigest()
 
-    def _failed(self, failure: Failure) -> Record:
-        record = failure.to_dict()
-        if isinstance(self._job.finish, FlatLayout) and "counterexample" in record:
-            record["counterfactual"] = json.dumps(record["counterexample"][0], ensure_ascii=False)
-        return record
 
-    def _with_cells(self, record: Record, cells: Record) -> Record:
-        """A saved answer holds the carried cells under one key, where they can hide no other."""
-        if not cells or isinstance(self._job.finish, FlatLayout):
-            return record | cells
-        return record | {"carried": cells}
-
-
-def _question_digest(job: Job, reading: ReadingOptions, n_rules: int, layout: FlatLayout) -> str:
-    setting = asdict(job.context.setting)
-    question = {
-        **job.options,
-        **{name: setting[name] for name in ("distribution", "domain", "groups", "random_state")},
-        "exclude": sorted(job.options["exclude"]),
-        "kind": job.kind,
-        "evidence": layout.evidence,
-        "decimal": reading.decimal,
-        "time_limit": None,
-    }
-    # These count only where they apply, so that files written without them can be resumed.
-    later: dict[str, Any] = {
-        "header": reading.header,
-        "encoding": reading.encoding,
-        "rules": n_rules or None,
-        "carry": list(layout.carry) or None,
-        **{name: setting[name] or None for name in ("constraints", "derived", "titles")},
-    }
-    if titles := later["titles"]:  # Its other fields follow from these.
-        later["titles"] = {name: titles[name] for name in ("features", "classes")}
-    if isinstance(model := job.context.model, Banded):
-        later["bands"] = [list(model.cuts), list(model.labels), model.of]
-    question |= {name: value for name, value in later.items() if value is not None}
-    for name, declared in OPTIONS.items():
-        if declared.metadata["added"] and question.get(name) == declared.default:
-            question.pop(name, None)
-    return hashlib.sha256(json.dumps(save_value(question), sort_keys=True).encode()).hexdigest()
+def _saved(answer: Any, query: object) -> Any:
+    return answer.to_dict()
 
 
 def _file_digest(path: Path) -> str:
@@ -112,7 +147,7 @@ def _file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def connected(address: str | None) -> AbstractContextManager[Any]:
+def _connected(address: str | None) -> AbstractContextManager[Any]:
     if address is None:
         return nullcontext()
     distributed = require("distributed", "dask", "Running on a cluster")

@@ -1,28 +1,39 @@
-"""Where the records of a batch go, and how far an earlier run got."""
+"""Writes the records of a batch one to a line, so that a file which was cut can be continued."""
 
+import csv
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
-from suffice.batch.records import JSON_LINES, LineFormat, Record, csv_format
+from suffice.batch.layout import Layout, Record
 from suffice.errors import InputError, warn
+from suffice.files.csv_lines import csv_line
 from suffice.files.parquet import open_parquet
 from suffice.files.paths import quoted
-from suffice.results.formats.parts import FORMAT
 from suffice.runtime.extras import require
 from suffice.runtime.files import is_stream, replacing
 from suffice.runtime.stdout import results
 
-RUN_PARTS = ("model", "DATA", "question", "file of rows")
+_RUN_PARTS = ("model", "DATA", "question", "file of rows")
 """A record's "run" is a digest of each of these, joined by hyphens."""
 
 _ROWS_PER_GROUP = 4096
+
+
+class Contents(NamedTuple):
+    """What a run writes, and so what it expects of a file that it resumes."""
+
+    layout: Layout
+    runs: Sequence[str]
+    """The digests that name the run."""
+    labels: Sequence[Any]
+    """Parquet takes the type of its predictions from these."""
 
 
 @dataclass
@@ -47,24 +58,76 @@ class Sink:
 
 
 def open_sink(
-    name: str,
-    output: Path | None,
-    columns: Mapping[str, str],
-    labels: Sequence[Any],
-    runs: Sequence[str],
-    resume: bool,
+    name: str, output: Path | None, contents: Contents, resume: bool
 ) -> AbstractContextManager[Sink]:
-    """For the format of this name. Parquet takes the type of its predictions from `labels`."""
-    lines = csv_format(columns) if name == "csv" else JSON_LINES
+    """For the file format of this name."""
+    lines = _csv_lines(contents.layout.types) if name == "csv" else _JSON_LINES
     if output is None or is_stream(output):
         return _stream_sink(output, lines)
     if name == "parquet":
-        return _parquet_sink(output, columns, labels, runs, resume)
-    return _file_sink(output, lines, runs, resume)
+        return _parquet_sink(output, contents, resume)
+    return _file_sink(output, lines, contents, resume)
+
+
+def has_first_format(name: str, path: Path) -> bool:
+    """Whether a run began this CSV or Parquet file in format 1, whose first column is "format"."""
+    if name == "parquet" and path.exists() and not _spool(path).exists():
+        with open_parquet(path) as table:
+            return bool(table.schema_arrow.names[:1] == ["format"])
+    begun, opening = (path, b"format,") if name == "csv" else (_spool(path), b'{"format":1,')
+    if not begun.exists():
+        return False
+    with begun.open("rb") as file:
+        return file.read(len(opening)) == opening
+
+
+def _spool(path: Path) -> Path:
+    """A Parquet file is unreadable until it is closed, so its records wait in this file."""
+    return path.with_name(f"{path.name}.partial")
+
+
+@dataclass(frozen=True)
+class _LineFormat:
+    header: str
+    encode: Callable[[Record], str]
+    decode: Callable[[str], Record]
+    """Raises ValueError for a line that is not a record."""
+
+
+def _csv_lines(columns: Collection[str]) -> _LineFormat:
+    def encode(record: Record) -> str:
+        cells = (record.get(name) for name in columns)
+        return csv_line(
+            json.dumps(c, ensure_ascii=False) if isinstance(c, list) else c for c in cells
+        )
+
+    def decode(line: str) -> Record:
+        try:
+            record: Record = dict(zip(columns, next(csv.reader([line])), strict=True))
+        except csv.Error as error:
+            raise ValueError(line) from error
+        return record | {"format": int(record["format"]), "row": int(record["row"])}
+
+    names = (name if name.isidentifier() else csv_line([name]) for name in columns)
+    return _LineFormat(",".join(names) + "\n", encode, decode)
+
+
+def _to_json(record: Record) -> str:
+    return json.dumps(record, allow_nan=False, separators=(",", ":"))
+
+
+def _from_json(line: str) -> Record:
+    record = json.loads(line)
+    if not isinstance(record, dict) or not {"format", "row", "run"} <= record.keys():
+        raise ValueError(line)
+    return record
+
+
+_JSON_LINES = _LineFormat("", _to_json, _from_json)
 
 
 @contextmanager
-def _stream_sink(output: Path | None, lines: LineFormat) -> Iterator[Sink]:
+def _stream_sink(output: Path | None, lines: _LineFormat) -> Iterator[Sink]:
     """Standard output, or a pipe or device."""
     if output is None:
         results().flush()
@@ -75,34 +138,31 @@ def _stream_sink(output: Path | None, lines: LineFormat) -> Iterator[Sink]:
 
 
 @contextmanager
-def _file_sink(path: Path, lines: LineFormat, runs: Sequence[str], resume: bool) -> Iterator[Sink]:
+def _file_sink(path: Path, lines: _LineFormat, contents: Contents, resume: bool) -> Iterator[Sink]:
     with path.open("a+b") as file:
         _lock(file, path)
         file.seek(0)
-        count, length = _finished(file, path, lines, runs) if resume else (RecordCount(), 0)
+        count, length = _finished(file, path, lines, contents) if resume else (RecordCount(), 0)
         file.truncate(length)
         yield _line_sink(file, lines, count)
         os.fsync(file.fileno())
 
 
 @contextmanager
-def _parquet_sink(
-    path: Path, columns: Mapping[str, str], labels: Sequence[Any], runs: Sequence[str], resume: bool
-) -> Iterator[Sink]:
-    """A Parquet file is unreadable until it is closed, so records wait in a file beside it."""
+def _parquet_sink(path: Path, contents: Contents, resume: bool) -> Iterator[Sink]:
     require("pyarrow.parquet", "spreadsheets", "Writing a Parquet file")
-    spool = path.with_name(f"{path.name}.partial")
+    spool = _spool(path)
     if resume and path.exists() and not spool.exists():
-        yield Sink(_finished_parquet(path, runs), lambda record: None)
+        yield Sink(_finished_parquet(path, contents), lambda record: None)
         return
-    with _file_sink(spool, JSON_LINES, runs, resume) as sink:
+    with _file_sink(spool, _JSON_LINES, contents, resume) as sink:
         yield sink
         with replacing(path) as scratch:
-            _convert(spool, scratch, columns, labels)
+            _convert(spool, scratch, contents)
     spool.unlink()
 
 
-def _line_sink(stream: BinaryIO, lines: LineFormat, count: RecordCount) -> Sink:
+def _line_sink(stream: BinaryIO, lines: _LineFormat, count: RecordCount) -> Sink:
     def put(text: str) -> None:
         stream.write(text.encode("utf-8", "backslashreplace"))
         stream.flush()
@@ -131,7 +191,7 @@ def _lock(file: BinaryIO, path: Path) -> None:
 
 
 def _finished(
-    file: BinaryIO, path: Path, lines: LineFormat, runs: Sequence[str]
+    file: BinaryIO, path: Path, lines: _LineFormat, contents: Contents
 ) -> tuple[RecordCount, int]:
     """The whole records in a file, and their length. A last line that was cut is left out."""
     opening = lines.header or '{"format":'
@@ -146,29 +206,30 @@ def _finished(
             record = lines.decode(line.decode())
         except ValueError:
             raise _not_resumable(path, f"the record of row {count.rows} is damaged") from None
-        _check_next(record, count, path, runs)
+        _check_next(record, count, path, contents)
         count.add(record)
         length += len(line)
     return count, length + start if count.rows else 0
 
 
-def _finished_parquet(path: Path, runs: Sequence[str]) -> RecordCount:
+def _finished_parquet(path: Path, contents: Contents) -> RecordCount:
     count, needed = RecordCount(), ["format", "row", "run", "error"]
     with open_parquet(path) as file:
         if not set(needed) <= set(file.schema_arrow.names):
             raise _not_resumable(path, "it is not a batch file")
         for batch in file.iter_batches(_ROWS_PER_GROUP, columns=needed):
             for record in batch.to_pylist():
-                _check_next(record, count, path, runs)
+                _check_next(record, count, path, contents)
                 count.add(record)
     return count
 
 
-def _check_next(record: Record, count: RecordCount, path: Path, runs: Sequence[str]) -> None:
-    if record["format"] != FORMAT:
-        raise _not_resumable(path, f"it is in format {record['format']}, not {FORMAT}")
+def _check_next(record: Record, count: RecordCount, path: Path, contents: Contents) -> None:
+    number, runs = contents.layout.format, contents.runs
+    if record["format"] != number:
+        raise _not_resumable(path, f"it is in format {record['format']}, not {number}")
     if record["run"] not in runs:
-        parts = zip(RUN_PARTS, str(record["run"]).split("-"), runs[0].split("-"), strict=False)
+        parts = zip(_RUN_PARTS, str(record["run"]).split("-"), runs[0].split("-"), strict=False)
         changed = next((name for name, theirs, ours in parts if theirs != ours), "run")
         raise _not_resumable(path, f"it was written for a different {changed}")
     if record["row"] != count.rows:
@@ -182,22 +243,21 @@ def _not_resumable(path: Path, cause: str) -> InputError:
     )
 
 
-def _convert(spool: Path, target: Path, columns: Mapping[str, str], labels: Sequence[Any]) -> None:
+def _convert(spool: Path, target: Path, contents: Contents) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    columns, labels = contents.layout.types, contents.labels
     plain = {type(label) for label in labels} in ({int}, {bool}, {float})
     types = {
         "integer": pa.int64(),
         "number": pa.float64(),
         "flag": pa.bool_(),
-        "text": pa.string(),
-        "cell": pa.string(),
         "names": pa.list_(pa.string()),
         "label": pa.array(labels).type if plain else pa.string(),
     }
-    schema = pa.schema({name: types[kind] for name, kind in columns.items()})
-    as_text = [name for name, kind in columns.items() if types[kind] == pa.string()]
+    schema = pa.schema({name: types.get(kind, pa.string()) for name, kind in columns.items()})
+    as_text = [column.name for column in schema if column.type == pa.string()]
     with spool.open("rb") as lines, pq.ParquetWriter(target, schema) as writer:
         while records := [json.loads(line) for line in islice(lines, _ROWS_PER_GROUP)]:
             for record in records:

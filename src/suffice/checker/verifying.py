@@ -1,18 +1,14 @@
 """Checks an answer against a model and data, for someone who does not trust the search."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from suffice.checker.claims import first_release
-from suffice.checker.claims.checks import check_verdict
-from suffice.checker.claims.plans import no_recourse_verdict, plan_set_verdict, plan_verdict
 from suffice.checker.claims.premises import TrueTitles, check_titles, is_score
-from suffice.checker.claims.reasons import reason_verdict
-from suffice.checker.claims.rules import rule_set_verdict, rule_verdict
 from suffice.checker.claims.scope import titles_of
 from suffice.checker.claims.verdict import Obligation
 from suffice.checker.instance import Examined
@@ -24,37 +20,19 @@ from suffice.context.validation import EarlierReading, open_context
 from suffice.distributions.base import Distribution
 from suffice.distributions.registry import rebuild, resolve
 from suffice.errors import InputError, UnsupportedError, listed
-from suffice.questions.checks.answer import Check
+from suffice.questions import SPECS
 from suffice.questions.reasons.answer import Reason, evaluated
-from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet
-from suffice.questions.rules.answer import Rule, RuleSet
+from suffice.questions.spec import AnswerType, Spec, resolved
+from suffice.results.answer import Answer
 from suffice.results.formats.codec import entry, one_of
 from suffice.results.formats.parts import check_format, read_saved
 from suffice.results.formats.values import OpaqueValue, save_value
 from suffice.results.proof import Proof
-from suffice.results.question import REASONS, Setting
+from suffice.results.question import Setting
 from suffice.results.verdict import Verdict
 from suffice.runtime.memo import Recent
 
-Answer: TypeAlias = Reason | Rule | RuleSet | Plan | PlanSet | NoRecourse | Check
 _SETTINGS_KEPT = 4
-
-
-class AnswerKind(NamedTuple):
-    load: Callable[[Mapping[str, Any]], Answer]
-    check: Callable[[Any, Query[Context], bool], Verdict]
-    """Takes the answer, its question put again, and whether its distribution was rebuilt."""
-
-
-_KINDS: dict[str, AnswerKind] = {
-    **dict.fromkeys(REASONS, AnswerKind(Reason.from_dict, reason_verdict)),
-    "rule": AnswerKind(Rule.from_dict, rule_verdict),
-    "rules": AnswerKind(RuleSet.from_dict, rule_set_verdict),
-    Plan.kind: AnswerKind(Plan.from_dict, plan_verdict),
-    PlanSet.kind: AnswerKind(PlanSet.from_dict, plan_set_verdict),
-    NoRecourse.kind: AnswerKind(NoRecourse.from_dict, no_recourse_verdict),
-    **dict.fromkeys(("ignores", "monotone"), AnswerKind(Check.from_dict, check_verdict)),
-}
 
 
 class Verifier:
@@ -74,11 +52,12 @@ class Verifier:
 
     def verdict(self, given: Any, time_limit: float | None, proof: Proof | None = None) -> Verdict:
         answer, deadline = _opened(given), deadline_of(time_limit)
+        spec, answer_type = _kinds()[answer.kind]
         rebuilt = _distribution(answer.setting, self._distribution)
         proofs = Proofs(self._prover, proof)
 
         def put(earlier: EarlierReading) -> Query[Context]:
-            query = _asked(answer, self._context(answer.setting, rebuilt, earlier))
+            query = _asked(spec, answer, self._context(answer.setting, rebuilt, earlier))
             parts = query.context, query.question, query.row, query.schema
             free = not answer.setting.dummies  # As in the answers of earlier releases.
             return Examined(*parts, deadline, query.centre, proofs, free_dummies=free)
@@ -89,7 +68,7 @@ class Verifier:
         if first_release.wrote(answer):
             found = first_release.verdict(answer, put, earlier, rebuilt is not None)
         else:
-            found = _KINDS[answer.kind].check(answer, put(earlier), rebuilt is not None)
+            found = resolved(answer_type.checker)(answer, put(earlier), rebuilt is not None)
         claims = found.claims
         if (saved := answer.setting.titles) is not None:
             context = self._context(answer.setting, rebuilt, earlier)
@@ -118,13 +97,18 @@ class Verifier:
         )
 
 
-def _asked(answer: Answer, context: Context) -> Query[Context]:
-    if isinstance(answer, Check):
-        return about_scores(context, None)
-    options = dict(vars(answer.question))
-    if options["row"] is not None:
-        options["row"] = context.schema.spelled(options["row"])
-    query = ask(context, **options)
+def _kinds() -> dict[str, tuple[Spec[Any], AnswerType]]:
+    """Each kind of saved answer, with the spec of its question."""
+    return {each.kind: (spec, each) for spec in SPECS.values() for each in spec.answers}
+
+
+def _asked(spec: Spec[Any], answer: Answer, context: Context) -> Query[Context]:
+    """The answer's question, put again."""
+    kind, question = spec.kind or spec.name, answer.question
+    if spec.row == "none" and not spec.options:  # Its checker says if the model does not suit it.
+        return about_scores(context, kind, None)
+    row = None if question.row is None else context.schema.spelled(question.row)
+    query = ask(context, row, kind, spec.question, **question.given)
     # The claim is about the distances from the number that it quotes.
     quoted: Any = getattr(answer, "prediction", None)
     if query.centre is not None and is_score(quoted, query.centre, query.context):
@@ -136,7 +120,10 @@ def load_answer(source: Mapping[str, Any] | str | os.PathLike[str]) -> Answer:
     """A saved answer of any kind, from its `to_dict()` or the path of that as a JSON file."""
     saved = read_saved(source) if isinstance(source, (str, os.PathLike)) else source
     check_format(saved)
-    return _KINDS[one_of(*_KINDS).load(entry(saved, "", "kind"), "kind")].load(saved)
+    kinds = _kinds()
+    _, answer_type = kinds[one_of(*kinds).load(entry(saved, "", "kind"), "kind")]
+    answer: Answer = resolved(answer_type.type).from_dict(saved)
+    return answer
 
 
 def _opened(given: Any) -> Answer:

@@ -1,28 +1,33 @@
-"""The work of the commands that ask about rows: one answer, or a record for each row of a file."""
+"""The work of the commands that ask a question, whichever it is, and of `verify`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields
-from functools import partial
+import json
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import typer
 
-from suffice.batch import Job
-from suffice.batch.flat import FlatLayout
-from suffice.batch.run import Run, connected
-from suffice.batch.sinks import open_sink
+import suffice
+from suffice.batch.run import Run
+from suffice.checker.verifying import load_answer
 from suffice.cli import parsing
-from suffice.cli.options import BatchFlags, ExplainerFlags, InputFlags, OutputFlags
-from suffice.cli.output import emit_answer
-from suffice.cli.session import Session, open_session, reading_options
-from suffice.context.validation import open_context, warn_of_data
-from suffice.engines.workspace import Workspace
+from suffice.cli.options import (
+    BatchFlags,
+    ExplainerFlags,
+    InputFlags,
+    OutputFlags,
+    RowFlags,
+    SampleFlags,
+)
+from suffice.cli.session import Session, check_destination, emit, open_session, reading_options
 from suffice.errors import InputError, NoReasonError, option, unknown
-from suffice.results.option_checks import at_least_one
-from suffice.results.question import REASONS, Asked
+from suffice.files.csv_lines import csv_line
+from suffice.questions.spec import Csv, Spec
 from suffice.results.text import counted
 from suffice.runtime.files import is_stream
 from suffice.runtime.progress import announce
+from suffice.verifying import is_batch
 
 _FORMATS = ("jsonl", "csv", "parquet")
 _SUFFIXES = {name: name for name in _FORMATS} | {
@@ -32,86 +37,95 @@ _SUFFIXES = {name: name for name in _FORMATS} | {
 }
 
 
-def explain(
-    kind: Asked,
+def ask(
+    spec: Spec[Any],
     inputs: InputFlags,
+    flags: dict[str, Any],
     setting: ExplainerFlags,
-    question: object,
-    batch: BatchFlags,
-    row: int | None,
+    rows: object,
     to: OutputFlags,
-    n_plans: int | None = None,
 ) -> None:
-    _check_batch(batch, row)
-    if kind not in REASONS and row is None and batch.rows is None:
-        raise InputError(f"{kind} is about one decision. Pass --row N, or --rows FILE.")
-    if n_plans is not None and batch.rows is not None:
-        raise InputError("A batch gives one plan for each row. Leave out --plans, or pass --row.")
-    session = open_session(inputs, setting, to.output, batch.rows)
-    options = session.question(question)
-    if kind == "recourse":
-        options = session.restricted(options)
-    if batch.rows is None:
-        chosen = session.row(row)
-        if n_plans is None:
-            _emit(partial(getattr(session.explainer, kind), chosen, **options), to)
-        else:
-            count = at_least_one(n_plans, "plans")
-            _emit(partial(session.explainer.plans, chosen, count, **options), to)
-    elif _explain_file(session, kind, options, batch, to):
-        raise typer.Exit(1)
+    """`flags` are the question's own, and `rows` is the group that says which rows it is about."""
+    command = spec.command
+    assert command is not None
+    file = getattr(rows, "rows", None)
+    _check_rows(spec, rows, flags)
+    if (as_csv := flags.get("csv", False)) and to.json:
+        raise InputError("--csv and --json are two formats. Pass only one.")
+    files = [file, *(given for given in flags.values() if isinstance(given, Path))]
+    session, of = open_session(inputs, setting, to.output, *files), inputs.bands.of
+    if "of" in spec.declared:
+        flags = flags | {"of": of}
+        if inputs.bands.cuts is None and not session.settings["bands"]:  # It names no band's class.
+            session = replace(session, inputs=replace(inputs, bands=replace(inputs.bands, of=None)))
+    options = session.options(spec, flags)
 
-
-def _emit(ask: Callable[[], Any], to: OutputFlags) -> None:
-    """That there is no recourse is an answer too, though the exit status tells it apart."""
+    if isinstance(rows, BatchFlags) and file is not None:
+        _write_batch(session, spec, options, rows, to)
+        return
+    if isinstance(rows, SampleFlags):
+        options["rows"] = session.studied(rows.row, file, rows.sample)
+    if command.variant and (given := flags[command.variant.spec.name]) is not None:
+        spec = command.variant.spec
+        argument = spec.arguments[0]
+        options[argument.name] = replace(argument, name=spec.name).checked(given)
+    row = session.row(rows.row) if isinstance(rows, RowFlags) else None
     try:
-        emit_answer(ask(), to)
+        answer = spec.answer(session.context, row, **options)
     except NoReasonError as error:
         if error.answer is None:
             raise
-        emit_answer(error.answer, to)
+        _emit_answer(error.answer, to)  # A proof that there is none is an answer too.
         raise typer.Exit(1) from None
+    if command.csv and (as_csv or (_is_named(to.output, ".csv") and not to.json)):
+        _emit_table(answer, command.csv, to)
+    else:
+        (_conclude if command.is_test else _emit_answer)(answer, to)
 
 
-def _check_batch(batch: BatchFlags, row: int | None) -> None:
-    if batch.rows is not None and row is not None:
+def _check_rows(spec: Spec[Any], rows: object, flags: Mapping[str, Any]) -> None:
+    if not isinstance(rows, RowFlags):
+        return
+    file = rows.rows if isinstance(rows, BatchFlags) else None
+    if file is not None and rows.row is not None:
         raise InputError("--row names one row of DATA, and --rows a file of rows. Pass only one.")
-    given = [field.name for field in fields(batch) if getattr(batch, field.name) != field.default]
-    if batch.rows is None and given:
+    given = [f.name for f in fields(rows) if f.name != "row" and getattr(rows, f.name) != f.default]
+    if file is None and given:
         raise InputError(option(given[0]) + " is for batches. Pass --rows FILE too.")
+    if spec.row == "required" and rows.row is None and file is None:
+        remedy = "Pass --row N, or --rows FILE." if spec.batch else "Pass --row N."
+        raise InputError(f"{spec.name} is about one decision. {remedy}")
+    variant = spec.command.variant if spec.command else None
+    if variant and file is not None and flags[variant.spec.name] is not None:
+        raise InputError(f"{variant.in_batch} Leave out --{variant.spec.name}, or pass --row.")
 
 
-def _explain_file(
-    session: Session, kind: Asked, options: Mapping[str, Any], batch: BatchFlags, to: OutputFlags
-) -> int:
-    """Write a record for each of --rows, and return how many of them are failures."""
+def _write_batch(
+    session: Session,
+    spec: Spec[Any],
+    options: Mapping[str, Any],
+    batch: BatchFlags,
+    to: OutputFlags,
+) -> None:
     assert batch.rows is not None
-    name = _format_name(batch, to)
-    context = open_context(Workspace, session.model, session.data, **session.explainer_options)
-    warn_of_data(context)
-    carry = parsing.names(batch.carry, session.names)
-    layout = FlatLayout.of(context, kind, options["size"], batch.evidence, carry)
-    job = Job(context, kind, options, _saved if name == "jsonl" else layout)
-    job.check(batch.n_jobs, batch.scheduler is not None)
-    reading = reading_options(session.inputs.table)
-    run = Run(job, session.inputs.model, batch.rows, reading, layout)
-    labels = context.classes.labels if context.classes.declared else []
-    labels = labels if options["within"] is None else [0.0]  # Then predictions are numbers.
-    with (
-        connected(batch.scheduler) as client,
-        open_sink(name, to.output, layout.columns, labels, run.digests, batch.resume) as sink,
-    ):
-        earlier = sink.count.rows
-        run.write(sink, batch.n_jobs, client)
-    count = sink.count
+    count, earlier = Run(
+        file_format=_format_name(batch, to),
+        context=session.context,
+        spec=spec,
+        options=options,
+        model=session.inputs.model,
+        rows=batch.rows,
+        reading=reading_options(session.inputs.table),
+        output=to.output,
+        evidence=batch.evidence,
+        carry=parsing.names(batch.carry, session.names),
+        resume=batch.resume,
+    ).write(batch.n_jobs, batch.scheduler)
     resumed = f" ({earlier:,} by an earlier run)" if earlier else ""
     failed = f"; {count.failures:,} failed, each recorded with its cause" if count.failures else ""
     announce(f"Wrote {counted(count.rows, 'row')}{resumed}{failed}.")
-    return count.failures
-
-
-def _saved(answer: Any, query: object) -> Any:
-    return answer.to_dict()
+    if count.failures:
+        raise typer.Exit(1)
 
 
 def _format_name(batch: BatchFlags, to: OutputFlags) -> str:
@@ -131,3 +145,58 @@ def _format_name(batch: BatchFlags, to: OutputFlags) -> str:
     if not to_file and (batch.resume or name == "parquet"):
         raise InputError(f"{'--resume' if batch.resume else 'Parquet'} needs a file. Pass -o FILE.")
     return name
+
+
+def verify_file(
+    saved: Path,
+    inputs: InputFlags,
+    feature_titles: Path | None,
+    proof: Path | None,
+    save_proof: Path | None,
+    n_jobs: int,
+    time_limit: str,
+    to: OutputFlags,
+) -> None:
+    session = open_session(inputs, ExplainerFlags(feature_titles=feature_titles), to.output, saved)
+    terms = {"time_limit": parsing.seconds(time_limit), **session.titles}
+    check_destination(to.output, proof)
+    check_destination(
+        save_proof, saved, inputs.model, inputs.table.data, inputs.settings, feature_titles
+    )
+    if is_batch(saved):
+        if proof or save_proof:
+            raise InputError("A proof is for one answer. Leave it out, or save one line by itself.")
+        _conclude(
+            suffice.verify_batch(saved, session.model, session.data, n_jobs=n_jobs, **terms), to
+        )
+        return
+    verdict = suffice.verify(load_answer(saved), session.model, session.data, proof=proof, **terms)
+    if save_proof is not None and verdict.proof is not None:
+        verdict.proof.save(save_proof)
+    elif save_proof is not None:
+        announce("No proof was written: the check needed none, or the model is not made of trees.")
+    _conclude(verdict, to)
+
+
+def _conclude(answer: Any, to: OutputFlags) -> None:
+    """The exit status is 0 only for what holds."""
+    _emit_answer(answer, to)
+    if not answer:
+        raise typer.Exit(1)
+
+
+def _emit_answer(answer: Any, to: OutputFlags) -> None:
+    """An answer in words or, if asked for or if the file is named so, as JSON."""
+    if to.json or _is_named(to.output, ".json"):
+        answer = json.dumps(answer.to_dict(), indent=2, allow_nan=False)
+    emit(str(answer), to.output)
+
+
+def _emit_table(answer: Any, csv: Csv, to: OutputFlags) -> None:
+    table = csv.table(answer)
+    cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
+    emit("\n".join(map(csv_line, [[csv.index, *table.columns], *cells])), to.output)
+
+
+def _is_named(output: Path | None, suffix: str) -> bool:
+    return output is not None and output.suffix.lower() == suffix

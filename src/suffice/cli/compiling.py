@@ -21,14 +21,14 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from suffice.errors import InputError, SufficeError
 from suffice.files.paths import quoted
-from suffice.runtime.compiler import cache
+from suffice.runtime.jit import cache_folder
 from suffice.runtime.progress import Progress, announce
 
 _SECONDS = 2.0
 
 
 def compile_all(n_jobs: int) -> None:
-    folder = cache.folder()
+    folder = cache_folder()
     if folder is None:
         raise InputError("There is no home folder to keep kernels in. Set NUMBA_CACHE_DIR.")
     with suppress(OSError):

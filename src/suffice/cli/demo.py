@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.cli.output import emit
+from suffice.cli.session import emit
 
 
 def run_demo() -> None:

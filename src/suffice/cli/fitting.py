@@ -24,8 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from suffice.cli import parsing
 from suffice.cli.options import TableFlags
-from suffice.cli.output import check_destination, emit
-from suffice.cli.session import by_name, read_data
+from suffice.cli.session import by_name, check_destination, emit, read_data
 from suffice.errors import InputError, listed, unknown, warn
 from suffice.files.paths import quoted
 from suffice.files.spelling import is_date, name_key
@@ -36,47 +35,9 @@ from suffice.runtime.arrays import Bools
 from suffice.runtime.files import is_stream, replacing
 from suffice.schema.floats import FLOAT32_MAX
 
-# JOINED
-# Finds the columns that tell rows apart without describing them: names, numbers and dates.
-
-
 _FEW_ROWS = 20
 _KEY = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr))\.?$|[a-z](Id|ID|No)$|(?i:^id[\W_])")
 _ROW_NUMBERS = frozenset(["row", "rownumber", "rownum", "rowid", "rownames"])
-
-
-def uselessness(present: pd.Series[Any]) -> str | None:
-    """Why a model should not learn from a column, given without its missing values."""
-    if all(map(_is_date, present.unique())):
-        return "dates, which new rows will not share"
-    if present.dtype.kind in "iuf":
-        return "row numbers or identifiers" if _numbers_rows(present) else None
-    if present.is_unique and len(present) > _FEW_ROWS:
-        return "text that differs in every row, like a name"
-    return None
-
-
-def _is_date(value: Any) -> bool:
-    return isinstance(value, datetime.date) or is_date(str(value))
-
-
-def _numbers_rows(values: pd.Series[Any]) -> bool:
-    """Distinct whole numbers that count up, in any order, or that are named as a key."""
-    if not (values.is_unique and values.abs().max() < 2**64 and (values % 1 == 0).all()):
-        return False
-    name = str(values.name)
-    if _KEY.search(name) or name_key(name) in _ROW_NUMBERS:
-        return True
-    span = int(values.max()) - int(values.min()) + 1
-    # Rows may have been dropped since they were numbered.
-    dense = span <= len(values) * (2 if values.is_monotonic_increasing else 1.1)
-    return dense and len(values) > _FEW_ROWS
-
-
-# JOINED
-# Fits a scikit-learn pipeline, of parts that are read exactly, to a table with a label.
-
-
 _HELD_OUT_SHARE = 0.25
 _MOST_CATEGORIES = 64
 _FEW_CLASSES = 20
@@ -170,7 +131,7 @@ def _features(data: pd.DataFrame, kept: list[str]) -> pd.DataFrame:
         present = values.dropna()
         if present.empty:
             useless["no values"].append(name)
-        elif name not in kept and (cause := uselessness(present)):
+        elif name not in kept and (cause := _uselessness(present)):
             useless[f"{cause}. To learn from such a column, pass --keep"].append(name)
         elif values.dtype.kind in "iuf":
             _check_finite(present)
@@ -183,6 +144,34 @@ def _features(data: pd.DataFrame, kept: list[str]) -> pd.DataFrame:
     if not columns:
         raise InputError("No column is left to learn from. Give a table with more than the label.")
     return pd.DataFrame(columns)
+
+
+def _uselessness(present: pd.Series[Any]) -> str | None:
+    """Why a model should not learn from a column, given without its missing values."""
+    if all(map(_is_date, present.unique())):
+        return "dates, which new rows will not share"
+    if present.dtype.kind in "iuf":
+        return "row numbers or identifiers" if _numbers_rows(present) else None
+    if present.is_unique and len(present) > _FEW_ROWS:
+        return "text that differs in every row, like a name"
+    return None
+
+
+def _is_date(value: Any) -> bool:
+    return isinstance(value, datetime.date) or is_date(str(value))
+
+
+def _numbers_rows(values: pd.Series[Any]) -> bool:
+    """Distinct whole numbers that count up, in any order, or that are named as a key."""
+    if not (values.is_unique and values.abs().max() < 2**64 and (values % 1 == 0).all()):
+        return False
+    name = str(values.name)
+    if _KEY.search(name) or name_key(name) in _ROW_NUMBERS:
+        return True
+    span = int(values.max()) - int(values.min()) + 1
+    # Rows may have been dropped since they were numbered.
+    dense = span <= len(values) * (2 if values.is_monotonic_increasing else 1.1)
+    return dense and len(values) > _FEW_ROWS
 
 
 def _check_finite(values: pd.Series[Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from suffice.cli.commands import app
+from suffice.cli.commands import application
 from suffice.errors import NoReasonError, SufficeError, TimeLimitError, message_of, summary
 from suffice.runtime import internals
 from suffice.runtime.progress import announce
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    group = typer.main.get_command(app)
+    group = typer.main.get_command(application())
     try:
         with group.make_context("suffice", _repeated(group, arguments) or ["--help"]) as context:
             group.invoke(context)

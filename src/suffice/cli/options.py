@@ -1,32 +1,25 @@
-"""The options that several commands share, in groups."""
+"""The flags of the commands, in groups. Those of a question follow from its spec."""
 
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from suffice.results.question import (
-    OPTIONS,
-    TIME_LIMIT,
-    Asked,
-    Bounds,
-    Costs,
-    Distances,
-    Names,
-    options_of,
-)
+from suffice.questions.reasons.spec import PREFER
+from suffice.questions.spec import Limit, Preference, Rows, Spec
+from suffice.results.question import TIME_LIMIT, Bounds, Costs, Distances, Names, Option, Question
 from suffice.runtime import stdout
 
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
 _BANDS = "Cut-offs"
 SECONDS = str(TIME_LIMIT)
 
-# What is typed for an option that Typer cannot read by itself; `parsing.question` does the rest.
+# What is typed for an option that Typer cannot read by itself; `Session.read` does the rest.
 _TYPED: dict[Any, Any] = {
     Any: str | None,
     Names: list[str] | None,
@@ -34,6 +27,9 @@ _TYPED: dict[Any, Any] = {
     Bounds: list[str] | None,
     Costs: list[str] | None,
     Distances: str | None,
+    Limit: str,
+    Preference: list[str] | None,
+    Rows: Path | None,
 }
 
 
@@ -49,17 +45,10 @@ def file(metavar: str, text: str) -> Any:
     return typer.Argument(metavar=metavar, help=text, show_default=False)
 
 
-Row = Annotated[int | None, option("N", "Explain this row of DATA, counted from 0.")]
-Kind = Annotated[str, option("NAME", "sufficient or contrastive.", _QUESTION)]
-Unit = Annotated[str, option("NAME", OPTIONS["unit"].metadata["help"], _QUESTION)]
-Within = Annotated[str | None, option("D", OPTIONS["within"].metadata["help"], _QUESTION)]
+Within = Annotated[str | None, option("D", Question.options()["within"].help, _QUESTION)]
 TimeLimit = Annotated[str, option("SECONDS", "For each question, or none.", _QUESTION)]
 RandomState = Annotated[int, option("N", "The seed of all that is random.", _SETTING)]
-Prefer = Annotated[
-    list[str] | None,
-    option("WHAT", "A scheme, smallest, FEATURE=WEIGHT, or a tier of features. Repeatable."),
-]
-Features = Annotated[list[str], option("NAMES", "Such as sex. Repeatable.", None, "--features")]
+Prefer = Annotated[list[str] | None, option(PREFER.metavar, PREFER.help)]
 FeatureTitles = Annotated[
     Path | None, option("FILE", "A table of features and the words for them.", _SETTING)
 ]
@@ -153,28 +142,20 @@ class ExplainerFlags:
     n_threads: Annotated[int | None, option("N", "Default: all cores.", _SETTING)] = None
 
 
-def question_flags(kind: Asked, without: Collection[str] = ()) -> type:
-    """A group with a flag for each option of a question, and one for the time limit."""
-    flags = [
-        (name, _flag_for(declared), None if declared.default == () else declared.default)
-        for name, declared in options_of(kind).items()
-        if name not in without
-    ]
-    return dataclasses.make_dataclass("QuestionFlags", [*flags, ("time_limit", TimeLimit, SECONDS)])
-
-
-def _flag_for(declared: dataclasses.Field[Any]) -> Any:
-    metavar, text = declared.metadata["metavar"], declared.metadata["help"]
-    typed = (
-        str if get_origin(declared.type) is Literal else _TYPED.get(declared.type, declared.type)
-    )
-    return Annotated[
-        typed, option(metavar, text, _QUESTION, f"--{declared.name.replace('_', '-')}")
-    ]
+@dataclass(frozen=True)
+class RowFlags:
+    row: Annotated[int | None, option("N", "Explain this row of DATA, counted from 0.")] = None
 
 
 @dataclass(frozen=True)
-class BatchFlags:
+class SampleFlags:
+    row: Annotated[list[int] | None, option("N", "Study this row of DATA. Repeatable.")] = None
+    rows: Annotated[Path | None, option("FILE", "Study the rows of this table.")] = None
+    sample: Annotated[int, option("N", "Else study this many rows of DATA, at random.")] = 250
+
+
+@dataclass(frozen=True)
+class BatchFlags(RowFlags):
     rows: Annotated[Path | None, option("FILE", "Explain every row of this table.", _BATCH)] = None
     format: Annotated[
         str | None, option("NAME", "jsonl, csv or parquet. Default: by the name of -o.", _BATCH)
@@ -190,6 +171,46 @@ class BatchFlags:
         str | None, option("ADDRESS", "Use the workers of this Dask scheduler.", _BATCH)
     ] = None
     resume: Annotated[bool, flag("--resume", "Continue the file of -o.", _BATCH)] = False
+
+
+def row_flags(spec: Spec[Any]) -> type:
+    """The group that says which rows a question is about."""
+    if spec.row == "none":
+        return dataclasses.make_dataclass("NoFlags", [])
+    if spec.row == "several":
+        return SampleFlags
+    return BatchFlags if spec.batch else RowFlags
+
+
+def question_flags(spec: Spec[Any]) -> type:
+    """A group with a flag for each option and argument of a question, and for its time limit."""
+    assert spec.command is not None
+    # The flags of the cut-offs already have --of.
+    flags = [_flag_for(each) for each in spec.declared.values() if each.name != "of"]
+    flags.append(("time_limit", TimeLimit, SECONDS))
+    if variant := spec.command.variant:
+        argument, name = variant.spec.arguments[0], variant.spec.name
+        flags.append(
+            _flag_for(replace(argument, name=name, type=argument.type | None, default=None))
+        )
+    if spec.command.csv and spec.command.csv.has_flag:
+        flags.append(("csv", Annotated[bool, flag("--csv", "Write CSV.")], False))
+    return dataclasses.make_dataclass("QuestionFlags", flags, kw_only=True)
+
+
+def _flag_for(declared: Option) -> tuple[Any, ...]:
+    """As a field of a dataclass: its name, its type and any default."""
+    kind, default = declared.type, declared.default
+    typed = str if get_origin(kind) is Literal else _TYPED.get(kind, kind)
+    name = declared.flag or f"--{declared.name.replace('_', '-')}"
+    annotated = Annotated[typed, option(declared.metavar, declared.help, _QUESTION, name)]  # type: ignore[valid-type]
+    if default is ...:
+        return declared.name, annotated
+    return (
+        declared.name,
+        annotated,
+        str(default) if kind == Limit else None if default == () else default,
+    )
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,7 +1,7 @@
 """Turns the text of options into the values that the Python interface takes."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pandas as pd
@@ -9,32 +9,10 @@ import pandas as pd
 from suffice.errors import InputError, unknown
 from suffice.files.columns import Levels
 from suffice.files.spelling import folded, number, spells_missing
-from suffice.results.question import OPTIONS, Bounds, Costs, Distances, Names
 from suffice.schema.column import Column
 
 _RANGE = re.compile(r":|\.\.")
 _TIME = re.compile(r"(?<=\d[T ])\d\d?(:\d\d(?!\d)){1,2}(\.\d+)?([-+]\d\d:\d\d(?!\d))?")
-
-
-def question(
-    flags: Mapping[str, Any], known: Collection[str], data: pd.DataFrame
-) -> dict[str, Any]:
-    """The options of a question. Each is read as its declared type says."""
-    options = dict(flags)
-    for name, given in flags.items():
-        if name == "time_limit":
-            options[name] = seconds(given)
-        elif OPTIONS[name].type == Names:
-            options[name] = tuple(names(given, known))
-        elif OPTIONS[name].type == Names | None:
-            options[name] = None if given is None else tuple(names(given, known))
-        elif OPTIONS[name].type == Costs:
-            options[name] = weights(f"--{name}", given, known) if given else None
-        elif OPTIONS[name].type == Distances:
-            options[name] = distances(given)
-        elif OPTIONS[name].type == Bounds:
-            options[name] = domain(given, data, f"--{name}") or None
-    return options
 
 
 def distances(text: str | None) -> float | list[float] | None:

@@ -1,8 +1,9 @@
-"""Opens the files that a command names, and builds what explains them."""
+"""The files that a command names: it opens those that it reads, and guards the one it writes."""
 
 import json
+import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +15,20 @@ import pandas as pd
 import suffice
 from suffice.cli import parsing
 from suffice.cli.options import ExplainerFlags, InputFlags, TableFlags
-from suffice.cli.output import check_destination
+from suffice.context.validation import open_context, warn_of_data
+from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, option, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.models import load_model
 from suffice.files.paths import opening_bytes, quoted
 from suffice.files.settings import read_settings, read_titles
 from suffice.files.tables import column_named, read_table
+from suffice.questions import SPECS
+from suffice.questions.spec import Limit, Preference, Rows, Spec
 from suffice.results.option_checks import whole_number
-from suffice.results.question import OPTIONS, Names
+from suffice.results.question import Bounds, Costs, Distances, Names, Option
+from suffice.runtime.files import is_stream, write_text
+from suffice.runtime.stdout import results
 from suffice.weights.schemes import SCHEMES
 
 _OWNERS = {"bins": "empirical", "background": "marginal", "marginals": "independent"}
@@ -53,7 +59,10 @@ class Session:
     def settings(self) -> Mapping[str, Any]:
         """Flags add to these, and outrank them."""
         path = self.inputs.settings
-        return defaultdict(dict) if path is None else read_settings(path)
+        if path is None:
+            return defaultdict(dict)
+        filed = [spec for spec in SPECS.values() if spec.command and spec.command.in_settings]
+        return read_settings(path, {spec.name: spec.declared for spec in filed})
 
     @cached_property
     def model(self) -> Any:
@@ -84,8 +93,10 @@ class Session:
         return by_name(self.data)
 
     @cached_property
-    def explainer(self) -> Any:
-        return suffice.Explainer(self.model, self.data, **self.explainer_options)
+    def context(self) -> Workspace:
+        context = open_context(Workspace, self.model, self.data, **self.explainer_options)
+        warn_of_data(context)
+        return context
 
     @cached_property
     def explainer_options(self) -> dict[str, Any]:
@@ -115,21 +126,34 @@ class Session:
         """All that an option may name: columns and groups."""
         return [*self.by_name.columns, *self.explainer_options["groups"]]
 
-    def question(self, flags: object) -> dict[str, Any]:
-        return parsing.question(vars(flags), self.names, self.by_name)
+    def options(self, spec: Spec[Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+        """What a question's flags say, over what the settings do."""
+        options = {"time_limit": parsing.seconds(flags["time_limit"])}
+        filed = self.settings.get(spec.name, {})
+        for name, declared in spec.declared.items():
+            typed = self.read(declared, flags[name])
+            if name in filed:
+                options[name] = _merged(declared, filed[name], typed)
+            elif typed is not None or name not in spec.defaults:
+                options[name] = typed
+        return options
 
-    def restricted(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The options of recourse, over those in the settings."""
-        merged = dict(options)
-        for name, filed in self.settings["recourse"].items():
-            typed = options.get(name, OPTIONS[name].default)
-            if typed == OPTIONS[name].default:
-                merged[name] = filed
-            elif OPTIONS[name].type == Names:
-                merged[name] = tuple(dict.fromkeys([*filed, *typed]))
-            elif isinstance(filed, dict):
-                merged[name] = filed | typed
-        return merged
+    def read(self, declared: Option, given: Any) -> Any:
+        """What was typed for an option, as its type says."""
+        flag = f"--{declared.name}"
+        readers: dict[Any, Callable[[], Any]] = {
+            Names: lambda: tuple(parsing.names(given, self.names)),
+            Names | None: lambda: tuple(parsing.names(given, self.names)),
+            Costs: lambda: parsing.weights(flag, given, self.names),
+            Distances: lambda: parsing.distances(given),
+            Bounds: lambda: parsing.domain(given, self.by_name, flag),
+            Limit: lambda: parsing.count_or_none(flag, given),
+            Preference: lambda: self.preference(given),
+            Rows: lambda: self.table(given),
+        }
+        if declared.type not in readers:
+            return given
+        return declared.default if given is None else readers[declared.type]()
 
     def preference(self, given: list[str] | None) -> Any:
         return parsing.preference(given, self.names, ["smallest", *SCHEMES])
@@ -194,9 +218,41 @@ class Session:
         return marginals
 
 
+def _merged(declared: Option, filed: Any, typed: Any) -> Any:
+    """Typed names and entries add to those of the settings; any other value replaces theirs."""
+    if typed == declared.default:
+        return filed
+    if declared.type == Names:
+        return tuple(dict.fromkeys([*filed, *typed]))
+    return filed | typed if isinstance(filed, dict) else typed
+
+
 def open_session(
-    inputs: InputFlags, setting: ExplainerFlags, output: Path | None, other: Path | None = None
+    inputs: InputFlags, setting: ExplainerFlags, output: Path | None, *others: Path | None
 ) -> Session:
-    sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, other)
+    sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, *others)
     check_destination(output, *sources, inputs.settings, setting.feature_titles)
     return Session(inputs, setting)
+
+
+def check_destination(output: Path | None, *sources: Path | None) -> None:
+    """Refuse, before the work, a file that cannot be written or that the command reads."""
+    if output is None or is_stream(output):
+        return
+    folder = output.resolve().parent
+    if output.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(
+            f"Cannot write {quoted(output)}. Name a file in a folder that exists and is writable."
+        )
+    for source in sources:
+        if source is not None and source.exists() and output.exists() and output.samefile(source):
+            raise InputError(f"-o would overwrite the input {quoted(source)}. Name another file.")
+
+
+def emit(text: str, output: Path | None = None) -> None:
+    if output is None:
+        print(text, file=results(), flush=True)
+    elif is_stream(output):
+        output.write_text(f"{text}\n", encoding="utf-8")
+    else:
+        write_text(output, f"{text}\n")

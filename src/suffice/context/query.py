@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
@@ -17,13 +17,7 @@ from suffice.models.outcome import Outcome, other_than
 from suffice.questions.reasons.answer import Reason
 from suffice.results.condition import Condition
 from suffice.results.option_checks import at_least_zero, stated_values
-from suffice.results.question import (
-    TIME_LIMIT,
-    Asked,
-    Question,
-    Setting,
-    checked_question,
-)
+from suffice.results.question import TIME_LIMIT, Bounds, Question, Setting
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
@@ -32,6 +26,8 @@ from suffice.schema.formulas import Constraint
 from suffice.schema.table import Schema
 
 C_co = TypeVar("C_co", bound=Context, covariant=True)
+
+Q = TypeVar("Q", bound=Question)
 
 _WITHIN = Message("within=", "--within")
 
@@ -48,6 +44,11 @@ class Query(Generic[C_co]):
     """For a regressor, the row's prediction, around which the context has its bands."""
     free_dummies: bool = field(default=False, kw_only=True)
     """Whether a change may turn any of a category's dummies on or off, as it once could."""
+
+    def asked(self, declaring: type[Q]) -> Q:
+        """The question, as the subclass that declares its own options."""
+        assert isinstance(self.question, declaring)
+        return self.question
 
     @cached_property
     def prediction(self) -> int | None:
@@ -90,7 +91,7 @@ class Query(Generic[C_co]):
     def dummies(self) -> tuple[Constraint, ...]:
         """They keep a changed row to one level of each category that is given as dummies."""
         question, row = self.question, self.row
-        changes = question.kind in ("contrastive", "recourse") and question.unit == "feature"
+        changes = question.seeks_change and question.unit == "feature"
         if row is None or self.free_dummies or not (changes and question.is_exact):
             return ()
         return tuple(filter(None, (each.kept_from(row) for each in self.context.dummies)))
@@ -156,18 +157,26 @@ class Query(Generic[C_co]):
 
 
 def ask(
-    context: C, row: Any, kind: Asked, *, time_limit: float | None = TIME_LIMIT, **options: Any
+    context: C,
+    row: Any,
+    kind: str,
+    declaring: type[Question] = Question,
+    /,
+    *,
+    time_limit: float | None = TIME_LIMIT,
+    **options: Any,
 ) -> Query[C]:
-    """`options` are those that `Question` declares."""
+    """`options` are those of the `declaring` class."""
     context = _fit_for(context, row, options)
     if context.regressor and row is None and options["loss"] == "flip":
         options["loss"] = "variance"
-    if options.get("bounds") is not None:
-        context, options["bounds"] = _reaching(context, options["bounds"])
+    for declared in fields(declaring):
+        if declared.type is Bounds and (given := options.get(declared.name)) is not None:
+            context, options[declared.name] = _reaching(context, given, declared.name)
     coded, schema = None, context.schema
     if row is not None:
         context, coded, schema = locate(context, row)
-    question = checked_question(kind, None if coded is None else schema.plain(coded), options)
+    question = declaring.checked(kind, None if coded is None else schema.plain(coded), options)
     if question.target is not None and not context.regressor:
         context = context.with_class(question.target)
     query = Query(context, question, coded, schema, deadline_of(time_limit))
@@ -194,15 +203,15 @@ def ask(
     return query
 
 
-def about_scores(context: C, time_limit: float | None) -> Query[C]:
+def about_scores(context: C, kind: str, time_limit: float | None) -> Query[C]:
     """An exact global question that needs no classes, and so suits a regressor too."""
-    return Query(context, Question("sufficient"), None, context.schema, deadline_of(time_limit))
+    return Query(context, Question(kind), None, context.schema, deadline_of(time_limit))
 
 
-def _reaching(context: C, bounds: Any) -> tuple[C, dict[str, Any]]:
+def _reaching(context: C, bounds: Any, name: str) -> tuple[C, dict[str, Any]]:
     """The context whose dates go as far as the bounds, and those as the columns spell them."""
     schema = context.schema
-    stated = schema.stated(stated_values(bounds, "bounds"))
+    stated = schema.stated(stated_values(bounds, name))
     dates = {n: x for n, x in stated.items() if schema.columns[schema.position(n)].dated}
     lacking = schema.lacking(dates)
     return context.widened(lacking) if any(lacking.values()) else context, stated

@@ -3,6 +3,7 @@
 import datetime
 import re
 import tomllib
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +12,15 @@ from suffice.files import parquet
 from suffice.files.header import ReadingOptions, find_table
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.files.spelling import is_number, name_key, tidied
-from suffice.results.question import options_of
+from suffice.results.question import Bounds, Names, Option
 from suffice.results.text import counted
 
 MAX_SETTINGS_BYTES = 1_000_000
-_SECTIONS = ("bands", "derived", "domain", "groups", "feature_titles", "class_titles", "recourse")
-_KEYS = {"bands": ("cuts", "labels", "of"), "recourse": tuple(options_of("recourse"))}
-_LISTS = ("constraints", "exclude", "only", "increase", "decrease")
+_SECTIONS: dict[str, Collection[str] | None] = {
+    "bands": ("cuts", "labels", "of"),
+    **dict.fromkeys(("derived", "domain", "groups", "feature_titles", "class_titles")),
+}
+"""Each with its keys, or None if the user chooses them."""
 _NAME_HEADINGS = ("feature", "column", "variable", "field", "featurename", "columnname", "name")
 _TITLE_HEADINGS = (
     "title",
@@ -41,8 +44,11 @@ _TEXT_OR_COMMENT = re.compile(
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{_DEEPEST}}}")
 
 
-def read_settings(path: PathLike) -> dict[str, Any]:
-    """Every key, under its Python name and with its Python value; empty where it is absent."""
+def read_settings(path: PathLike, questions: Mapping[str, Mapping[str, Option]]) -> dict[str, Any]:
+    """Every key, under its Python name and with its Python value; empty where it is absent.
+
+    `questions` names those that have a section, each with its options.
+    """
     file, _ = opening_bytes(path, "settings", may_be_empty=True)
     if file.stat().st_size > MAX_SETTINGS_BYTES:
         raise InputError(
@@ -50,7 +56,7 @@ def read_settings(path: PathLike) -> dict[str, Any]:
             "Check that it is the right file."
         )
     try:
-        return _checked(_parsed(file.read_text(encoding="utf-8-sig")))
+        return _checked(_parsed(file.read_text(encoding="utf-8-sig")), questions)
     except InputError as error:
         raise InputError(f"In {quoted(file)}: {error}") from None
     except UnicodeDecodeError:
@@ -99,31 +105,36 @@ def _too_large() -> InputError:
     return InputError("a whole number is beyond 2**63, the limit of TOML. Give a smaller one.")
 
 
-def _checked(given: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = {"constraints": []} | {name: {} for name in _SECTIONS}
+def _checked(
+    given: dict[str, Any], questions: Mapping[str, Mapping[str, Option]]
+) -> dict[str, Any]:
+    sections = {**_SECTIONS, **questions}
+    settings: dict[str, Any] = {"constraints": []} | {name: {} for name in sections}
     for name, section in given.items():
         if name not in settings:
             raise unknown("setting", name, settings)
-        if name in _SECTIONS:
-            _check_section(name, section)
+        if name in sections:
+            _check_section(name, section, sections[name])
     settings |= given
-    for holder in (settings, settings["recourse"]):
-        for key in holder.keys() & _LISTS:
-            holder[key] = _texts(key, holder[key])
-    for holder, key in ((settings, "domain"), (settings["recourse"], "bounds")):
-        if isinstance(holder.get(key), dict):
-            holder[key] = {name: _stated(name, values) for name, values in holder[key].items()}
+    settings["constraints"] = _texts("constraints", settings["constraints"])
+    settings["domain"] = _by_column(settings["domain"])
+    for name, options in questions.items():
+        for key, value in settings[name].items():
+            if options[key].type in (Names, Names | None):
+                settings[name][key] = _texts(key, value)
+            elif options[key].type == Bounds and isinstance(value, dict):
+                settings[name][key] = _by_column(value)
     return settings
 
 
-def _check_section(name: str, section: Any) -> None:
+def _check_section(name: str, section: Any, keys: Collection[str] | None) -> None:
     if not isinstance(section, dict):
         raise InputError(f"{name} is {section!r}. Write it as a section, under [{name}].")
     if isinstance(section.get("constraints"), list):
         raise InputError(f"constraints stands under [{name}]. Move it above the first section.")
     for key in section:
-        if key not in _KEYS.get(name, section):
-            raise unknown(f"key under [{name}]:", key, _KEYS[name])
+        if keys is not None and key not in keys:
+            raise unknown(f"key under [{name}]:", key, keys)
 
 
 def _texts(key: str, given: Any) -> list[str]:
@@ -131,6 +142,10 @@ def _texts(key: str, given: Any) -> list[str]:
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise InputError(f'{key} is {given!r}. Give a list of texts, such as ["a", "b"].')
     return texts
+
+
+def _by_column(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _stated(name, values) for name, values in given.items()}
 
 
 def _stated(name: str, values: Any) -> Any:

@@ -1,1 +1,36 @@
-"""A short module for each question: it chooses an engine and a search, and builds the answer."""
+"""A folder for each question: its spec, its solver and its answer."""
+
+from typing import Any
+
+from suffice.questions.audit.spec import AUDIT
+from suffice.questions.checks.spec import IGNORES, MONOTONE
+from suffice.questions.compare.spec import COMPARE
+from suffice.questions.dependence.spec import DEPENDENCE
+from suffice.questions.reasons import spec as _reasons
+from suffice.questions.recourse.spec import PLANS, RECOURSE
+from suffice.questions.rules.spec import RULE, RULES
+from suffice.questions.spec import Spec
+
+SPECS: dict[str, Spec[Any]] = {
+    spec.name: spec
+    for spec in (
+        _reasons.SUFFICIENT,
+        _reasons.CONTRASTIVE,
+        RECOURSE,
+        PLANS,
+        RULE,
+        RULES,
+        _reasons.REASONS,
+        _reasons.COUNT,
+        _reasons.DIRECT,
+        _reasons.RELEVANCE,
+        _reasons.VALUE,
+        _reasons.CURVE,
+        AUDIT,
+        DEPENDENCE,
+        IGNORES,
+        MONOTONE,
+        COMPARE,
+    )
+}
+"""Every question by name, in the order of `suffice --help`."""

@@ -58,15 +58,6 @@ def by_feature(cost: Any, what: str) -> dict[str, float]:
     return {str(name): at_least_zero(c, f"The {what} of {name!r}") for name, c in cost.items()}
 
 
-def efforts(given: Any, what: str) -> dict[str, float]:
-    """Beyond these sizes, an effort times a change would overflow or vanish."""
-    checked = by_feature(given, what)
-    for name, effort in checked.items():
-        if effort and not 1e-100 <= effort <= 1e100:
-            raise InputError(f"The {what} of {name!r} is {effort}. Give 0, or 1e-100 to 1e100.")
-    return checked
-
-
 def one_class(label: Any, what: str) -> Any:
     from suffice.runtime.scalars import is_missing, plain  # It imports NumPy.
 

@@ -1,22 +1,21 @@
-"""What was asked, and of what. A saved reason keeps both, so that it can be checked later.
+"""What was asked, and of what. A saved answer keeps both, so that it can be checked later.
 
-Each option is declared once, as a field of `Question`. Its saved form and its flag follow from
-the field's type. `suffice --help` reads this module, so it imports no numerical library.
+Each option is declared once, as a field of `Question` or of a question's own subclass. Its saved
+form and its flag follow from the field's type. `suffice --help` reads this module, so it imports
+no numerical library.
 """
 
-# ruff: noqa: RUF009 (`_declared` makes a field)
+# ruff: noqa: RUF009 (`declared` makes a field)
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Literal, TypeAlias, cast, get_args
+from typing import Any, ClassVar, Literal, Self, TypeAlias, cast, get_args
 
 from suffice.errors import A_ROW, InputError, Message, option
 from suffice.results import option_checks as checks
 
 Kind: TypeAlias = Literal["sufficient", "contrastive"]
-Asked: TypeAlias = Literal["sufficient", "contrastive", "rule", "recourse"]
-"""A reason of either kind, a rule or a plan."""
 Loss: TypeAlias = Literal["flip", "variance", "kl"]
 Method: TypeAlias = Literal["shrink", "grow", "minimum"]
 Unit: TypeAlias = Literal["feature", "split"]
@@ -25,121 +24,140 @@ Costs: TypeAlias = Mapping[str, float] | None
 Row: TypeAlias = Mapping[str, Any] | None
 Distances: TypeAlias = tuple[float, float] | None
 Bounds: TypeAlias = Mapping[str, tuple[float, float] | list[Any]] | None
+Check: TypeAlias = Callable[[Any, str], Any]
+"""Takes a value and the name of its option, and gives the value to keep."""
 
-REASONS: tuple[Asked, ...] = get_args(Kind)
-_ALL: tuple[Asked, ...] = get_args(Asked)
+REASONS: tuple[Kind, ...] = get_args(Kind)
 
 TIME_LIMIT = 60
 """The default, in seconds. It bears on no answer's truth, so it is no part of a question."""
 
 
-def ends_of(prediction: float, within: tuple[float, float]) -> tuple[float, float]:
-    """The least and the greatest number that count as the same prediction."""
-    return prediction - within[0], prediction + within[1]
+@dataclass(frozen=True)
+class Option:
+    """Something that can be passed with a question, and its help on the command line."""
+
+    name: str
+    type: Any
+    default: Any
+    """`...` if it is required."""
+    metavar: str
+    help: str
+    check: Check | None = None
+    added: bool = False
+    """Whether it came after format 1. Saved answers and run digests then leave it out while it
+    has its default, so that they stay as they were."""
+    flag: str | None = None
+    """Its spelling on the command line, if that does not follow from the name."""
+
+    def checked(self, value: Any) -> Any:
+        return value if self.check is None else self.check(value, self.name)
 
 
-def _declared(
-    default: Any,
-    check: Callable[[Any, str], Any],
-    metavar: str,
-    text: str,
-    kinds: tuple[Asked, ...] = REASONS,
-    added: bool = False,
-) -> Any:
-    """An option of the questions of some `kinds`.
-
-    `check` takes a value and the option's name, and gives the value to keep. `metavar` and `text`
-    are its help. An option `added` to format 1 is left out of saved reasons and run digests while
-    it has its default, so that they stay as they were.
-    """
-    metadata = {"check": check, "metavar": metavar, "help": text, "kinds": kinds, "added": added}
+def declared(default: Any, check: Check, metavar: str, text: str, added: bool = True) -> Any:
+    """A field of a question that is an `Option`."""
+    metadata = {"check": check, "metavar": metavar, "help": text, "added": added}
     return field(default=default, metadata=metadata)
 
 
-_added = partial(_declared, added=True)
-_of_recourse = partial(_added, kinds=("recourse",))
+_original = partial(declared, added=False)
 
 
 @dataclass(frozen=True)
 class Question:
-    """The options of a question, under the names that `Explainer` gives them."""
+    """The options that questions share, under the names that `Explainer` gives them."""
 
-    kind: Asked
+    kind: str
     row: Row = None
     """Plain values by column, None where missing. No row makes the question global."""
-    delta: float | None = _declared(
+    delta: float | None = _original(
         None, checks.above_zero_to_one, "D", "The probability to reach. Default: certainty."
     )
-    relative: bool = _declared(
+    relative: bool = _original(
         False, checks.flag, "", "Delta is a share of the gap between no feature and all."
     )
-    method: Method = _declared(
+    method: Method = _original(
         "shrink", checks.among(*get_args(Method)), "NAME", "shrink, grow or minimum."
     )
-    cost: Costs = _declared(None, checks.by_feature, "FEATURE=COST", "Others cost 1. Repeatable.")
-    exclude: Names = _declared(
-        (), checks.names_of, "FEATURES", "Features that the answer may not use.", _ALL
+    cost: Costs = _original(None, checks.by_feature, "FEATURE=COST", "Others cost 1. Repeatable.")
+    exclude: Names = _original(
+        (), checks.names_of, "FEATURES", "Features that the answer may not use."
     )
-    unit: Unit = _declared(
+    unit: Unit = _original(
         "feature", checks.among(*get_args(Unit)), "NAME", "feature, or split for a tree's tests."
     )
-    epsilon: float | None = _declared(
+    epsilon: float | None = _original(
         None, checks.at_least_zero, "E", "Stay within this share of each column's range."
     )
-    confidence: float = _declared(
-        0.99,
-        checks.between_zero_and_one,
-        "P",
-        "The confidence of sampled values.",
-        (*REASONS, "rule"),
+    confidence: float = _original(
+        0.99, checks.between_zero_and_one, "P", "The confidence of sampled values."
     )
-    target: Any = _declared(
-        None,
-        checks.one_class,
-        "CLASS",
-        "The class that the row should reach.",
-        ("contrastive", "recourse"),
-    )
-    within: Distances = _added(
-        None, checks.distances, "D", "For a regressor: how far it may move, or BELOW,ABOVE.", _ALL
+    target: Any = _original(None, checks.one_class, "CLASS", "The class that the row should reach.")
+    within: Distances = declared(
+        None, checks.distances, "D", "For a regressor: how far it may move, or BELOW,ABOVE."
     )
     """How far below and above the row's own a prediction may lie and still count as the same."""
-    only: Names | None = _added(
-        None, checks.names_of, "FEATURES", "The only features that the answer may use.", _ALL
+    only: Names | None = declared(
+        None, checks.names_of, "FEATURES", "The only features that the answer may use."
     )
-    size: int | None = _added(
-        None, checks.at_least_one, "N", "Use at most this many features.", _ALL
-    )
-    loss: Loss = _added(
+    size: int | None = declared(None, checks.at_least_one, "N", "Use at most this many features.")
+    loss: Loss = declared(
         "flip", checks.among(*get_args(Loss)), "NAME", "If global: flip, variance or kl."
     )
-    precision: float = _added(
-        0.95, checks.above_zero_to_one, "P", "The share of its rows to get right.", ("rule",)
-    )
-    effort: Costs = _of_recourse(
-        None, checks.efforts, "COLUMN=EFFORT", "Of a unit's change. Repeatable."
-    )
-    increase: Names = _of_recourse((), checks.names_of, "COLUMNS", "These may only rise.")
-    decrease: Names = _of_recourse((), checks.names_of, "COLUMNS", "These may only fall.")
-    bounds: Bounds = _of_recourse(
-        None, checks.stated_values, "COLUMN=VALUES", "Such as term=6:48 or job=a,b. Repeatable."
-    )
-    margin: float = _of_recourse(
-        0.0, checks.at_least_zero, "M", "Changed numbers may be off by this share of their range."
-    )
-    neighbours: int | None = _of_recourse(
-        None,
-        checks.at_least_one,
-        "N",
-        "Keep to the values of the N nearest real rows that pass.",
-    )
+
+    shared: ClassVar[Names | None] = None
+    """Which of the options above a subclass takes. The others must keep their defaults."""
+
+    @classmethod
+    def options(cls) -> dict[str, Option]:
+        """Those that a question of this class takes."""
+        return {
+            each.name: Option(each.name, each.type, each.default, **each.metadata)
+            for each in fields(cls)
+            if each.metadata and cls._takes(each.name)
+        }
+
+    @classmethod
+    def _takes(cls, name: str) -> bool:
+        return cls.shared is None or name in cls.shared or not hasattr(Question, name)
+
+    @classmethod
+    def checked(cls, kind: str, row: Row, options: Mapping[str, Any]) -> Self:
+        """The question that a user's options ask, if they are sound each alone and all together."""
+        kept = dict(options)
+        for each in fields(cls):
+            if each.metadata and options.get(each.name, each.default) is not each.default:
+                kept[each.name] = each.metadata["check"](options[each.name], each.name)
+        question = cls(kind, row, **kept)
+        _check_together(question)
+        for each in fields(cls):
+            if each.metadata and not cls._takes(each.name):
+                _check_unused(question, each.name, each.default)
+        if question.size is not None:
+            _check_size(question)
+        if question.within is not None:
+            _check_within(question, question.within)
+        return question
+
+    @classmethod
+    def like(cls, other: "Question") -> Self:
+        """The same question as this class. In old pickles, `Question` holds every option."""
+        return cls(**{f.name: getattr(other, f.name, f.default) for f in fields(cls)})
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The value of every option."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata}
 
     @property
     def is_exact(self) -> bool:
         """Whether it is about every row of the domain, rather than about a distribution."""
-        return self.kind == "recourse" or (
-            self.kind != "rule" and self.delta is None and self.size is None
-        )
+        return self.delta is None and self.size is None
+
+    @property
+    def seeks_change(self) -> bool:
+        """Whether it asks how to change a prediction, rather than what keeps it."""
+        return self.kind == "contrastive"
 
     @property
     def is_restricted(self) -> bool:
@@ -147,33 +165,13 @@ class Question:
         return bool(self.exclude) or self.only is not None
 
 
-OPTIONS = {each.name: each for each in fields(Question) if each.metadata}
-KEYWORDS = (*OPTIONS, "time_limit")
-"""All that can be passed with a question."""
-
-
-def options_of(kind: Asked) -> dict[str, Field[Any]]:
-    return {name: each for name, each in OPTIONS.items() if kind in each.metadata["kinds"]}
-
-
 def reason_kind(kind: Any) -> Kind:
     return cast(Kind, checks.among(*REASONS)(kind, "kind"))
 
 
-def checked_question(kind: Asked, row: Row, options: Mapping[str, Any]) -> Question:
-    """The question that a user's options ask, if they are sound each alone and all together."""
-    kind, checked = checks.among(*_ALL)(kind, "kind"), dict(options)
-    for name, declared in OPTIONS.items():
-        if options.get(name, declared.default) is not declared.default:
-            checked[name] = declared.metadata["check"](options[name], name)
-    question = Question(kind, row, **checked)
-    _check_together(question)
-    _check_kind(question)
-    if question.size is not None and kind in REASONS:
-        _check_size(question)
-    if question.within is not None:
-        _check_within(question, question.within)
-    return question
+def ends_of(prediction: float, within: tuple[float, float]) -> tuple[float, float]:
+    """The least and the greatest number that count as the same prediction."""
+    return prediction - within[0], prediction + within[1]
 
 
 def _check_together(question: Question) -> None:
@@ -191,7 +189,7 @@ def _check_together(question: Question) -> None:
     if question.unit == "split" and question.epsilon is not None:
         unit = option("unit", "feature")
         raise InputError("epsilon ranges over columns, not tests. Use it with " + unit + ".")
-    if question.target is not None and not (local and "target" in options_of(question.kind)):
+    if question.target is not None and not (local and question.seeks_change):
         raise InputError("target is the class that a row should reach. Ask contrastive(row).")
     if question.loss != "flip" and local:
         raise InputError(
@@ -199,14 +197,11 @@ def _check_together(question: Question) -> None:
         )
 
 
-def _check_kind(question: Question) -> None:
-    for name, declared in OPTIONS.items():
-        kinds = declared.metadata["kinds"]
-        if question.kind not in kinds and getattr(question, name) != declared.default:
-            raise InputError(
-                option(name) + f" belongs to {' and '.join(kinds)} questions, not to "
-                f"{question.kind}. Leave it out."
-            )
+def _check_unused(question: Question, name: str, default: Any) -> None:
+    if getattr(question, name) != default:
+        raise InputError(
+            option(name) + f" belongs to other questions, not to {question.kind}. Leave it out."
+        )
 
 
 def _check_size(question: Question) -> None:
