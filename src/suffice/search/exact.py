@@ -92,7 +92,7 @@ class ExactSearch:
         return self.side.shrink(members, order, self.deadline)
 
     def _found(self, shrunk: Shrunk) -> ExactResult:
-        """With the bound that comes free: disjoint dual sets each need a unit of their own."""
+        """With a lower bound by packing: disjoint dual sets each need a unit of their own."""
         shares, used = [], set[int]()
         enough = _DUAL_SETS_PACKED + len(shrunk.members)
         for dual_set in islice(self.side.known_dual_sets(), enough):
@@ -180,7 +180,7 @@ class _ByOracle(ImplicitHittingSets):
         return not holds
 
     def repaired(self, members: Subset) -> Subset:
-        """The set with the unit of the newest dual set that lets it shed the most."""
+        """The set with one unit of the newest dual set added: the one that lets most others go."""
         # A member is spare once the new unit meets every dual set that it alone was meeting.
         stand_ins = dict.fromkeys(members, self.dual_sets[-1])
         for dual_set in self.dual_sets:

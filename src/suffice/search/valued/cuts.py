@@ -32,7 +32,7 @@ class Cut(NamedTuple):
     gains: Floats
 
     def least_cost(self, aim: float, costs: Floats) -> Total:
-        """A lower bound on what reaching `aim` costs, found by buying units in fractions."""
+        """A lower bound on what reaching `aim` costs, by the fractional knapsack."""
         own_costs, lacking = costs[list(self.units)], aim - self.base - 10 * NOISE
         spent, (_, grain) = Fraction(), whole_costs(own_costs)
         for position in np.argsort(-self.gains / np.maximum(own_costs, 1e-100)).tolist():
@@ -74,7 +74,7 @@ def cheapest_by_cuts(
 
 
 class _ByCuts(ImplicitHittingSets):
-    """A dual set is what a failing set leaves out. If `linear`, every set gives cuts too."""
+    """A dual set is the complement of a set that fails. If `linear`, every set also gives cuts."""
 
     def __init__(
         self, goal: Goal, best: Subset, order: Sequence[int], deadline: Deadline, linear: bool

@@ -1,4 +1,8 @@
-"""The best set of each size, and the best of at most some size."""
+"""The best set of each size, and the best of at most some size.
+
+Greedy growth, greedy removal and exchanges give the sets. Enumeration and linear cuts give upper
+bounds on the value of each size.
+"""
 
 import itertools
 import math
@@ -118,13 +122,13 @@ class Frontier:
             self.cut_short |= deadline.expired
 
     def _has_stalled(self) -> bool:
-        """As happens where units count only together, so that none is worth adding first."""
+        """Whether growth gained little, as where units matter only jointly (a parity)."""
         none, whole = self._best[0].value, self._objective(self._units)
         stalled = self._greatest().value - none < _STALLED_GAIN * (whole - none)
         return stalled and len(self._units) <= _STALLED_UNITS
 
     def _bound(self, deadline: Deadline) -> None:
-        """What little more work proves of each size."""
+        """Tighten the upper bound of each size, as far as that is cheap."""
         objective, order, best = self._objective, self._order(), self._best
         self._bounds[:] = min(1.0, objective.bound(frozenset(), self._units))
         with suppress(TimeLimitError):

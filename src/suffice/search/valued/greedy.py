@@ -151,6 +151,7 @@ def _best(
     racing: bool = True,
     enough: float = math.inf,
 ) -> Move | None:
+    """The toggle of most merit that keeps the value at `floor` or above, if there is one."""
     contenders = (
         objective.contenders(members, candidates, costs, deadline) if racing else candidates
     )
@@ -173,8 +174,10 @@ def _lazy_removal(
     deadline: Deadline,
     floor: float,
 ) -> Move | None:
-    """The same choice from fewer values: what a removal left of a larger set caps what it leaves
-    now. `ceilings` keeps those values from step to step.
+    """Lazy greedy (Minoux): the same choice as `_best`, from fewer values.
+
+    The value is monotone, so what removing a unit left of a larger set bounds what it leaves now.
+    `ceilings` keeps those bounds from step to step.
     """
     units, now = np.array(sorted(members)), objective(members)
     fresh = np.zeros(len(units), dtype=np.bool_)

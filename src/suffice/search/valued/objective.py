@@ -22,7 +22,7 @@ NOISE = 1e-12
 class Objective(ABC):
     shape: Shape = "arbitrary"
     quick_start = False
-    """Whether a shrink should first drop all that a grown reason does without."""
+    """Whether shrinking should start from a grown reason, and not from all the units."""
     sampled = False
     """Whether the values are estimates on one sample: fit to steer a search, but not to claim."""
     bounded = False
@@ -48,7 +48,7 @@ class Objective(ABC):
     def contenders(
         self, members: Subset, candidates: Sequence[int], costs: Floats, deadline: Deadline
     ) -> Sequence[int]:
-        """The candidates that may be the best to toggle."""
+        """The candidates that may be the best to toggle. A sampled value races them to tell."""
         return candidates
 
     def bound(self, inside: Subset, optional: Subset) -> float:
@@ -82,7 +82,7 @@ class Goal:
 
     @property
     def failing_below(self) -> float:
-        """Sets with a lower value of the objective can be expected to be proved no reasons."""
+        """A set whose value is lower than this will most likely be proved to be no reason."""
         return self.aim
 
 

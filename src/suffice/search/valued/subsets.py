@@ -29,7 +29,7 @@ def cheapest(
     deadline: Deadline,
     budget: float = math.inf,
 ) -> Cheapest:
-    """The cheapest reason among `units` that costs less than `limit`, in `budget` looks."""
+    """The cheapest reason among `units` that costs less than `limit`, in `budget` evaluations."""
     best, looks = None, 0
     doubt: Total = math.inf
 
