@@ -24,7 +24,7 @@ from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason, Step
 from suffice.questions.reasons.distance import distance
 from suffice.questions.reasons.reason_set import ReasonSet
-from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet
+from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, Restriction
 from suffice.questions.rules.answer import Rule, RuleSet
 from suffice.readers.bands import Bands
 from suffice.readers.columnwise import columnwise
@@ -32,7 +32,6 @@ from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
 from suffice.results.proof import Proof
-from suffice.results.question import Restriction
 from suffice.results.verdict import BatchVerdict, Claim, Verdict
 from suffice.search.bare import Properties, grow, properties, shrink
 from suffice.verifying import verify, verify_batch

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T", bound=type)
 
-# By its name in pickles: where a class is now, and then each module that had it in a release and
-# is gone. No line is ever taken out.
+# By its name in pickles: where a class is now, and then each module that had it in a release.
+# One of those that still exists must set `__getattr__ = located`. No line is ever taken out.
 CLASSES = {
     "Audit": ("questions.audit.answer.Audit", "results.audit"),
     "Banding": ("results.question.Banding",),
@@ -48,8 +48,10 @@ CLASSES = {
     "Question": ("results.question.Question",),
     "Reason": ("questions.reasons.answer.Reason", "results.reason"),
     "ReasonSet": ("questions.reasons.reason_set.ReasonSet", "results.reason_set"),
-    "Restriction": ("results.question.Restriction",),
+    "RecourseQuestion": ("questions.recourse.spec.RecourseQuestion",),
+    "Restriction": ("questions.recourse.answer.Restriction", "results.question"),
     "Rule": ("questions.rules.answer.Rule", "results.rule"),
+    "RuleQuestion": ("questions.rules.spec.RuleQuestion",),
     "RuleSet": ("questions.rules.answer.RuleSet", "results.rule_set"),
     "Scope": ("results.wording.scope.Scope",),
     "Setting": ("results.question.Setting",),
@@ -63,7 +65,7 @@ CLASSES = {
     "_Family": ("search.hitting.families._Family", "search.hitting.space"),
     "_Remembered": ("questions.reasons.reason_set._Remembered", "results.reason_set"),
 }
-_GONE = {f"suffice.{module}" for _, *modules in CLASSES.values() for module in modules}
+_FORMER = {f"suffice.{module}" for _, *modules in CLASSES.values() for module in modules}
 
 
 def pickled_by_name(kind: T) -> T:
@@ -73,7 +75,7 @@ def pickled_by_name(kind: T) -> T:
 
 
 def _reduce(held: Any) -> tuple[Any, ...]:
-    contents = held.__getnewargs__() if isinstance(held, tuple | str) else ()
+    contents = getattr(held, "__getnewargs__", tuple)()  # Tuples and text are made from these.
     return restore, (type(held).__name__, *contents), held.__getstate__()
 
 
@@ -91,11 +93,11 @@ def located(name: str) -> Any:
     return getattr(importlib.import_module(f"suffice.{module}"), member)
 
 
-class _GoneModules:
-    """Stands in for the modules that released pickles name. It imports nothing until one asks."""
+class _FormerModules:
+    """Stands in for the modules that released pickles name and that are gone."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in _GONE else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if name in _FORMER else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -105,4 +107,4 @@ class _GoneModules:
 
 
 def install() -> None:
-    sys.meta_path.append(_GoneModules())
+    sys.meta_path.append(_FormerModules())

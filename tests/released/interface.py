@@ -6,7 +6,27 @@ import inspect
 import typer
 
 import suffice
-from suffice.cli.commands import app
+from suffice.cli.commands import application
+
+# Members that look public, but that the manual of no release shows.
+_NOT_SHOWN = {
+    *("conditions_on_rows", "describe", "fitted", "law", "mentioned"),  # Of distributions.
+    *("classes_", "Dependence.details", "Estimate.exact", "RuleSet.wanted"),
+    *("Proof.certificates", "Proof.load"),
+}
+# The manual shows how to read these, and not how to make them.
+_RESULTS = {
+    *("Audit", "BatchVerdict", "Check", "Claim", "Comparison", "Condition", "Dependence"),
+    *("Estimate", "Failure", "NoRecourse", "Plan", "PlanSet", "Proof", "Properties", "Reason"),
+    *("ReasonSet", "Rule", "RuleSet", "Step", "Verdict"),
+}
+
+
+def shown(recorded):
+    """The part of a release's interface that its manual shows. Only that is promised."""
+    names = [n for n in recorded["names"] if _NOT_SHOWN.isdisjoint({n, n.rpartition(".")[2]})]
+    calls = {n: call for n, call in recorded["calls"].items() if n in set(names) - _RESULTS}
+    return {**recorded, "names": names, "calls": calls}
 
 
 def interface():
@@ -22,7 +42,7 @@ def interface():
             members = _members(thing)
             attributes += [f"{name}.{member}" for member in members]
             for member in members:
-                if inspect.isfunction(getattr(thing, member, None)):
+                if inspect.isroutine(getattr(thing, member, None)):
                     calls[f"{name}.{member}"] = _parameters(getattr(thing, member))
     return {"names": [*things, *attributes], "calls": calls, "commands": _commands()}
 
@@ -56,5 +76,5 @@ def _commands():
                 for flag in p.opts
             },
         }
-        for name, command in typer.main.get_command(app).commands.items()
+        for name, command in typer.main.get_command(application()).commands.items()
     }

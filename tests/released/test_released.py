@@ -12,7 +12,7 @@ import pytest
 import suffice
 from suffice.cli.main import main
 from tests.released.cases import BATCHES, NAMES, data_of, model_of
-from tests.released.interface import interface
+from tests.released.interface import interface, shown
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model is treated as a black box")
 RELEASES = ("b5e79fe", "ef0cfed")
@@ -127,10 +127,7 @@ def test_batch_files_resume(archives, release, name, tmp_path, monkeypatch, caps
 
 
 def test_names_arguments_defaults_and_flags_are_kept(folder):
-    old, new = json.loads((folder / "interface.json").read_text()), interface()
-    # A distribution's `law` took and gave private types, so no program could call it.
-    old["names"] = [name for name in old["names"] if not name.endswith(".law")]
-    old["calls"] = {name: call for name, call in old["calls"].items() if name in old["names"]}
+    old, new = shown(json.loads((folder / "interface.json").read_text())), interface()
     assert set(old["names"]) <= set(new["names"])
     for name, parameters in old["calls"].items():
         now = new["calls"][name]

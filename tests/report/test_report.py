@@ -156,6 +156,7 @@ def test_bad_input_is_refused_and_leaves_no_file(tmp_path, name, options, messag
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_it_needs_no_matplotlib_and_plots_name_the_extra(tmp_path):
     program = (
         "import sys; sys.modules['matplotlib'] = None\n"

@@ -7,63 +7,59 @@ import pytest
 import typer
 
 from suffice import Explainer, InputError
-from suffice.cli.commands import app
+from suffice.cli.commands import application
 from suffice.errors import message_of, option
-from suffice.results.formats.parts import QUESTION
-from suffice.results.question import (
-    KEYWORDS,
-    OPTIONS,
-    TIME_LIMIT,
-    Question,
-    checked_question,
-    options_of,
-)
+from suffice.questions import SPECS
+from suffice.results.formats.parts import codec_of
+from suffice.results.question import TIME_LIMIT, Question
 
-DEFAULTS = {name: each.default for name, each in OPTIONS.items()} | {"time_limit": TIME_LIMIT}
-ASKING = {
-    "sufficient": options_of("sufficient").keys(),
-    "contrastive": options_of("contrastive").keys(),
-    "rule": options_of("rule").keys(),
-    "recourse": options_of("recourse").keys(),
-    "reasons": options_of("contrastive").keys() - {"method", "size"},
-}
+KEYWORDS = {"time_limit", *(name for spec in SPECS.values() for name in spec.options)}
 TAKING_MORE = {"cost", "exclude", "only", "within", "effort", "increase", "decrease", "bounds"}
 
 
-def keywords(method):
-    parameters = inspect.signature(getattr(Explainer, method)).parameters.values()
-    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+@pytest.mark.parametrize("name", SPECS)
+def test_methods_take_what_the_spec_declares(name):
+    spec, method = SPECS[name], getattr(Explainer, name)
+    given = {p.name: p.default for p in inspect.signature(method).parameters.values()}
+    rows = {
+        "none": {},
+        "optional": {"row": None},
+        "required": {"row": ...},
+        "several": {"rows": ...},
+    }
+    wanted = {each.name: each.default for each in spec.declared.values()}
+    wanted |= {"self": ..., "time_limit": TIME_LIMIT, **rows[spec.row], **spec.defaults}
+    if name in ("value", "direct"):
+        del wanted["time_limit"]
+    assert {n: ... if x is inspect.Parameter.empty else x for n, x in given.items()} == wanted
+    hints = get_type_hints(method)
+    for each in set(spec.options) - TAKING_MORE:
+        assert hints[each] == spec.declared[each].type, each
 
 
-@pytest.mark.parametrize("name", ASKING)
-def test_methods_and_commands_take_every_option(name):
-    wanted = {*ASKING[name], "time_limit"}
-    own = {"kind", "prefer", "limit"} if name == "reasons" else set()
-    assert keywords(name).keys() == wanted | own
-    flags = {p.name for p in typer.main.get_command(app).commands[name].params}
-    assert flags & set(KEYWORDS) == wanted
+@pytest.mark.parametrize("name", [name for name, spec in SPECS.items() if spec.command])
+def test_commands_take_every_option(name):
+    flags = {p.name for p in typer.main.get_command(application()).commands[name].params}
+    assert flags >= SPECS[name].declared.keys()
+    assert flags & KEYWORDS == {*SPECS[name].options, "time_limit"}
 
 
-@pytest.mark.parametrize(
-    "name", [*ASKING, "value", "curve", "count", "direct", "relevance", "audit", "compare"]
-)
-def test_signatures_have_the_declared_defaults_and_types(name):
-    given, hints = keywords(name), get_type_hints(getattr(Explainer, name))
-    assert given.keys() - {"kind", "prefer", "limit"} <= DEFAULTS.keys()
-    for each in given.keys() & DEFAULTS.keys():
-        assert given[each] == DEFAULTS[each], each
-    for each in given.keys() & OPTIONS.keys() - TAKING_MORE:
-        assert hints[each] == OPTIONS[each].type, each
+def test_reasons_take_every_shared_option_that_applies():
+    shared = Question.options().keys()
+    assert shared - SPECS["contrastive"].options == set()
+    assert shared - SPECS["sufficient"].options == {"target"}
+    assert shared - SPECS["reasons"].options == {"method", "size"}
 
 
 def test_options_are_made_plain_and_come_back_from_their_saved_form():
     options = {"delta": np.float32(0.5), "cost": {0: 2}, "exclude": {"b", "a"}}
-    question = checked_question("contrastive", {"a": 1}, options | {"target": np.int8(3)})
+    question = Question.checked("contrastive", {"a": 1}, options | {"target": np.int8(3)})
     assert question == Question(
         "contrastive", {"a": 1}, delta=0.5, cost={"0": 2.0}, exclude=("a", "b"), target=3
     )
     assert (type(question.delta), type(question.target)) == (float, int)
-    assert QUESTION.load(QUESTION.save(question), "question") == question
+    codec = codec_of(Question)
+    assert codec.load(codec.save(question), "question") == question
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The curve, the attribution bars and the distance matrix, in Matplotlib."""
+"""Pictures of a whole model in Matplotlib, and the axes and titles that all pictures share."""
 
 from __future__ import annotations
 
@@ -15,15 +15,22 @@ from suffice.results.question import Titles
 from suffice.results.text import counted, printable, titled
 from suffice.runtime.extras import require
 
-# JOINED
-# What every Matplotlib picture needs.
-
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For any text that holds the user's own: a pair of dollar signs is not a formula."""
+_MOST_MARKED = 40
+_MOST_NAMED = 6
+_NOTABLE_GAIN = 0.05
+"""Of the curve's whole rise: a smaller step leaves no room for its label."""
+_MOST_ANNOTATED = 14
+_MEASURES = {
+    "sufficient": "Predictions that stay the same",
+    "contrastive": "Predictions that change",
+    "variance": "Share of the score's variance explained",
+    "kl": "Share of the model's information kept",
+}
 
 
 def open_axes(ax: Axes | None, width: float, height: float) -> Axes:
@@ -49,26 +56,6 @@ def set_title(ax: Axes, text: str, pad: float = 10) -> None:
 def shortened(name: object, most: int = 32) -> str:
     text = printable(name)
     return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
-# JOINED
-# The curve, the attribution bars and the distance matrix, in Matplotlib.
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_MOST_MARKED = 40
-_MOST_NAMED = 6
-_NOTABLE_GAIN = 0.05
-"""Of the curve's whole rise: a smaller step leaves no room for its label."""
-_MOST_ANNOTATED = 14
-_MEASURES = {
-    "sufficient": "Predictions that stay the same",
-    "contrastive": "Predictions that change",
-    "variance": "Share of the score's variance explained",
-    "kl": "Share of the model's information kept",
-}
 
 
 def draw_curve(curve: pd.DataFrame, ax: Axes | None) -> Axes:

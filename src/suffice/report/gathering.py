@@ -13,23 +13,24 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from suffice.context.query import Query, about_scores, ask, deadline_of
+from suffice.context.query import Query, deadline_of
 from suffice.context.rows import locate_all, single_rows
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError, unknown
-from suffice.questions.checks import solver as checks
 from suffice.questions.checks.answer import Check
+from suffice.questions.checks.spec import IGNORES, MONOTONE
 from suffice.questions.checks.terms import Trend
-from suffice.questions.dependence.solver import dependence
+from suffice.questions.dependence.spec import DEPENDENCE
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet
-from suffice.questions.reasons.solver import curve, find_reason, list_reasons
+from suffice.questions.reasons.spec import CONTRASTIVE, CURVE, REASONS, SUFFICIENT
 from suffice.questions.recourse.answer import NoRecourse, Plan
-from suffice.questions.recourse.solver import find_plan
+from suffice.questions.recourse.spec import RECOURSE
 from suffice.questions.recourse.terms import Recourse
-from suffice.questions.rules.solver import covering_rules
+from suffice.questions.rules.spec import RULES
+from suffice.questions.spec import Spec
 from suffice.readers.nesting import unbanded
-from suffice.report.findings import (
+from suffice.report.page import (
     Attempt,
     Fairness,
     Findings,
@@ -37,86 +38,15 @@ from suffice.report.findings import (
     RowFindings,
     Unanswered,
     Usage,
+    render,
 )
-from suffice.report.page import render
 from suffice.results.option_checks import mapping, names_of, whole_number
-from suffice.results.question import Asked, options_of
 from suffice.results.text import level
 from suffice.results.wording.predictions import Prediction
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.files import replacing
 from suffice.runtime.progress import Progress
 from suffice.schema.containers import is_table, open_table
-
-# JOINED
-# What a report is about: the model and its data, and the rows that were chosen.
-
-
-def chosen_rows(context: Workspace, rows: Any) -> list[tuple[str, Any]]:
-    """Each row with its name: its number in the data, its label in a frame, or its place."""
-    if isinstance(rows, (pd.Series, Mapping, numbers.Integral)):
-        rows = [rows]
-    if is_table(rows) or issparse(rows):
-        count = len(locate_all(context, rows)[1])
-        labels = rows.index if isinstance(rows, pd.DataFrame) else range(count)
-        pairs = zip(labels, single_rows(context, rows), strict=True)
-        return [(f"Row {level(label)}", row) for label, row in pairs]
-    if isinstance(rows, str) or not isinstance(rows, (Sequence, np.ndarray, pd.Index)):
-        raise InputError(
-            f"rows is {rows!r}. Give a table, a list of rows or a list of row numbers."
-        )
-    return [_named(context, place, row) for place, row in enumerate(rows)]
-
-
-def _named(context: Workspace, place: int, row: Any) -> tuple[str, Any]:
-    if not isinstance(row, numbers.Integral):
-        label = getattr(row, "name", None)
-        return f"Row {level(place if label is None else label)}", row
-    if not 0 <= int(row) < len(context.data):
-        raise InputError(
-            f"The data has no row {row}. Give a number from 0 to {len(context.data) - 1}."
-        )
-    return f"Row {row}", context.row_at(int(row))
-
-
-def overview_of(context: Workspace) -> Overview:
-    tally = np.bincount(context.predictions, minlength=len(context.classes))
-    counts = dict(zip(context.classes.labels, tally.tolist(), strict=True))
-    schema, data = context.whole_data()
-    return Overview(
-        model=_model_name(unbanded(context.model)),
-        form=context.form.description,
-        data=open_table(schema.decode(data))[0],
-        n_features=len(context.features),
-        predicted={} if context.regressor else counts,
-        setting=context.setting,
-        scored=scored_class(context),
-    )
-
-
-def _model_name(model: Any) -> str:
-    """With its steps, and the models that it wraps."""
-    if steps := [
-        step for _, step in getattr(model, "steps", ()) if not isinstance(step, str | None)
-    ]:
-        return ", then ".join(map(_model_name, steps))
-    own = getattr(model, "__name__", type(model).__name__)
-    parts = [part for _, part, _ in getattr(model, "transformers", ()) if not isinstance(part, str)]
-    inner = getattr(model, "estimator", getattr(model, "regressor", None))
-    if own == "FrozenEstimator":
-        return _model_name(inner)
-    parts += [inner] * (inner is not None and not hasattr(model, "n_estimators"))
-    return f"{own} ({'; '.join(map(_model_name, parts))})" if parts else own
-
-
-def scored_class(context: Workspace) -> Any:
-    is_plain = context.bands is None and not context.regressor and context.classes.declared
-    return context.classes.labels[1] if is_plain and len(context.classes) == 2 else None
-
-
-# JOINED
-# Gathers the answers that a report shows, within one time limit.
-
 
 T = TypeVar("T")
 
@@ -148,8 +78,8 @@ def write_report(
     time_limit: float | None,
 ) -> Path:
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
-    probable = {"delta": delta, "relative": relative}
-    ask(context, context.row_at(0), "sufficient", delta=delta, within=within)
+    probable: dict[str, Any] = {"delta": delta, "relative": relative}
+    SUFFICIENT.query(context, context.row_at(0), delta=delta, within=within)
     context = context if within is None or context.regressor else context.as_regressor or context
     sensitive = context.features.named(context.features.indices(names_of(protected, "protected")))
     restrictions = _restrictions(context, recourse, within, sensitive)
@@ -162,12 +92,12 @@ def write_report(
         for name in names
     ]
     for name, rises in trends:
-        terms = Trend(about_scores(context, None), name, None, rises)
+        terms = Trend(MONOTONE.query(context, feature=name, time_limit=None), name, None, rises)
         _ = terms.column, terms.of
     deadline = deadline_of(time_limit)
-    chosen, sample = chosen_rows(context, rows), whole_number("sample", sample, 1)
+    chosen, sample = _chosen_rows(context, rows), whole_number("sample", sample, 1)
     # A black box can be asked exact questions only by trying every point of the domain.
-    exact = not context.form.opaque or context.domain.enumerable
+    exact = context.engine.covers(context.domain)
     n_questions = (
         _GLOBAL_QUESTIONS + 2 * len(sensitive) + len(trends) + _QUESTIONS_A_ROW * len(chosen)
     )
@@ -182,16 +112,14 @@ def write_report(
         findings = Findings(
             title=str(title),
             date=datetime.date.today(),
-            overview=overview_of(context),
+            overview=_overview_of(context),
             decisions=[asker.decision(name, row, prefer, restrictions) for name, row in chosen],
             fairness=[asker.fairness(name) for name in sensitive],
-            monotone=[asker.monotone(*trend) for trend in trends],
-            rules=asker.of_classes(
-                partial(covering_rules, limit=_RULES, coverage=0.9), "rule", size=_NOTICE_SIZE
-            ),
-            sufficient=asker.answer(find_reason, None, "sufficient", **probable),
-            contrastive=asker.answer(find_reason, None, "contrastive", **probable),
-            curve=asker.answer(curve, None, "sufficient"),
+            monotone=[asker.monotone(name, rises) for name, rises in trends],
+            rules=asker.of_classes(RULES, size=_NOTICE_SIZE, limit=_RULES, coverage=0.9),
+            sufficient=asker.answer(SUFFICIENT, None, **probable),
+            contrastive=asker.answer(CONTRASTIVE, None, **probable),
+            curve=asker.answer(CURVE, None),
             usage=asker.usage(sample),
         )
         scratch.write_text(render(findings), encoding="utf-8")
@@ -210,33 +138,31 @@ class _Asker:
     progress: Progress
 
     def answer(
-        self, find: Callable[[Query[Workspace]], T], row: Any, kind: Asked, **options: Any
-    ) -> Attempt[T]:
-        if row is None and self.context.regressor:
-            options["loss"] = "variance"
-        query = ask(self.context, row, kind, time_limit=self._share(), **options)
+        self, spec: Spec[Any], row: Any, find: Callable[[Any], Any] | None = None, **given: Any
+    ) -> Any:
+        """`find` takes the query, and stands in for the question's own solver."""
+        query = spec.query(self.context, row, time_limit=self._share(), **given)
         with query.deadline.enclosing():
-            return _attempt(find, query)
+            return _attempt(find or partial(spec.solved, given=given), query)
 
-    def of_classes(
-        self, find: Callable[[Query[Workspace]], T], kind: Asked, **options: Any
-    ) -> Attempt[T]:
+    def of_classes(self, spec: Spec[T], **given: Any) -> Attempt[T]:
         """A global question that may not suit the model or so little data."""
         seconds = self._share()
         try:
-            return _attempt(find, ask(self.context, None, kind, time_limit=seconds, **options))
+            query = spec.query(self.context, time_limit=seconds, **given)
+            return _attempt(partial(spec.solved, given=given), query)
         except InputError as error:
             return Unanswered(str(error))
 
     def fairness(self, name: str) -> Fairness:
-        return Fairness(
-            name,
-            self.of_classes(partial(dependence, features=[name], rows=None), "sufficient"),
-            self.of_classes(partial(checks.ignores, features=[name]), "sufficient"),
-        )
+        dependence = self.of_classes(DEPENDENCE, features=[name])
+        return Fairness(name, dependence, self.of_classes(IGNORES, features=[name]))
 
     def monotone(self, name: str, increasing: bool) -> Check:
-        return checks.monotone(about_scores(self.context, self._share()), name, None, increasing)
+        seconds = self._share()
+        return MONOTONE.answer(
+            self.context, feature=name, increasing=increasing, time_limit=seconds
+        )
 
     def _share(self) -> float:
         self.n_left -= 1
@@ -246,7 +172,7 @@ class _Asker:
     def decision(
         self, name: str, row: Any, prefer: Any, restrictions: Mapping[str, Any]
     ) -> RowFindings:
-        query = ask(self.context, row, "sufficient", **self.local)
+        query = SUFFICIENT.query(self.context, row, **self.local)
         context, setting = query.context, self.context.setting
         bands = setting.bands
         assert query.row is not None
@@ -256,13 +182,13 @@ class _Asker:
             name=name,
             values=query.schema.plain(query.row),
             prediction=Prediction(query.label, query.question.within, score, bands, setting.titles),
-            score=context.own_score(query.row) if scored_class(context) is not None else None,
+            score=context.own_score(query.row) if _scored_class(context) is not None else None,
             short=self.answer(
-                _ranked, row, "sufficient", size=_NOTICE_SIZE, within=query.question.within
+                SUFFICIENT, row, _ranked, size=_NOTICE_SIZE, within=query.question.within
             ),
-            sufficient=self.answer(_with_evidence, row, "sufficient", **self.local),
-            recourse=self.answer(_recourse, row, "recourse", **restrictions),
-            alternatives=self.answer(preferred, row, "sufficient", **self.local),
+            sufficient=self.answer(SUFFICIENT, row, _with_evidence, **self.local),
+            recourse=self.answer(RECOURSE, row, _recourse, **restrictions),
+            alternatives=self.answer(REASONS, row, preferred, **self.local),
         )
 
     def usage(self, sample: int) -> Attempt[Usage]:
@@ -273,7 +199,7 @@ class _Asker:
             if outcomes and self.deadline.expired:
                 break
             row, limit = context.row_at(position), min(seconds, self.deadline.remaining)
-            query = ask(context, row, "sufficient", time_limit=limit, **self.local)
+            query = SUFFICIENT.query(context, row, time_limit=limit, **self.local)
             outcomes.append(_attempt(_with_evidence, query))
             self.progress.advance(1 / len(drawn))
         reasons = [outcome for outcome in outcomes if isinstance(outcome, Reason)]
@@ -295,13 +221,13 @@ def _attempt(find: Callable[[Query[Workspace]], T], query: Query[Workspace]) -> 
 
 def _with_evidence(query: Query[Workspace]) -> Reason:
     searching = Deadline(query.deadline.remaining * _SEARCH_SHARE)
-    reason = find_reason(replace(query, deadline=searching))
+    reason = SUFFICIENT.solved(replace(query, deadline=searching), {})
     _ = reason.conditions
     return reason
 
 
 def _ranked(query: Query[Workspace]) -> Reason:
-    reason = find_reason(query)
+    reason = SUFFICIENT.solved(query, {})
     _ = reason.ranked
     return reason
 
@@ -311,23 +237,85 @@ def _restrictions(
 ) -> dict[str, Any]:
     """The options of recourse, checked before any work is done."""
     options = {"within": within} | dict(mapping("recourse", given, '{"exclude": ["sex"]}'))
-    for name in options.keys() - options_of("recourse").keys():
-        raise unknown("option of recourse:", name, options_of("recourse"))
+    for name in options.keys() - set(RECOURSE.options):
+        raise unknown("option of recourse:", name, RECOURSE.options)
     excluded = names_of(options.get("exclude", ()), "exclude")
     options["exclude"] = tuple(dict.fromkeys([*excluded, *protected]))
-    Recourse(ask(context, context.row_at(0), "recourse", **options)).check()
+    Recourse(RECOURSE.query(context, context.row_at(0), **options)).check()
     return options
 
 
 def _recourse(query: Query[Workspace]) -> Plan | NoRecourse:
     try:
-        return find_plan(query)
+        return RECOURSE.solved(query, {})
     except NoReasonError as error:
         return cast(NoRecourse, error.answer)
 
 
 def _preferred(query: Query[Workspace], prefer: Any) -> ReasonSet:
-    reasons = list_reasons(query, prefer, _ALTERNATIVES)
+    reasons = REASONS.solved(query, {"prefer": prefer, "limit": _ALTERNATIVES})
     if not reasons and not reasons.complete:
         raise query.deadline.error()
     return reasons
+
+
+def _chosen_rows(context: Workspace, rows: Any) -> list[tuple[str, Any]]:
+    """Each row with its name: its number in the data, its label in a frame, or its place."""
+    if isinstance(rows, (pd.Series, Mapping, numbers.Integral)):
+        rows = [rows]
+    if is_table(rows) or issparse(rows):
+        count = len(locate_all(context, rows)[1])
+        labels = rows.index if isinstance(rows, pd.DataFrame) else range(count)
+        pairs = zip(labels, single_rows(context, rows), strict=True)
+        return [(f"Row {level(label)}", row) for label, row in pairs]
+    if isinstance(rows, str) or not isinstance(rows, (Sequence, np.ndarray, pd.Index)):
+        raise InputError(
+            f"rows is {rows!r}. Give a table, a list of rows or a list of row numbers."
+        )
+    return [_named(context, place, row) for place, row in enumerate(rows)]
+
+
+def _named(context: Workspace, place: int, row: Any) -> tuple[str, Any]:
+    if not isinstance(row, numbers.Integral):
+        label = getattr(row, "name", None)
+        return f"Row {level(place if label is None else label)}", row
+    if not 0 <= int(row) < len(context.data):
+        raise InputError(
+            f"The data has no row {row}. Give a number from 0 to {len(context.data) - 1}."
+        )
+    return f"Row {row}", context.row_at(int(row))
+
+
+def _overview_of(context: Workspace) -> Overview:
+    tally = np.bincount(context.predictions, minlength=len(context.classes))
+    counts = dict(zip(context.classes.labels, tally.tolist(), strict=True))
+    schema, data = context.whole_data()
+    return Overview(
+        model=_model_name(unbanded(context.model)),
+        form=context.form.description,
+        data=open_table(schema.decode(data))[0],
+        n_features=len(context.features),
+        predicted={} if context.regressor else counts,
+        setting=context.setting,
+        scored=_scored_class(context),
+    )
+
+
+def _model_name(model: Any) -> str:
+    """With its steps, and the models that it wraps."""
+    if steps := [
+        step for _, step in getattr(model, "steps", ()) if not isinstance(step, str | None)
+    ]:
+        return ", then ".join(map(_model_name, steps))
+    own = getattr(model, "__name__", type(model).__name__)
+    parts = [part for _, part, _ in getattr(model, "transformers", ()) if not isinstance(part, str)]
+    inner = getattr(model, "estimator", getattr(model, "regressor", None))
+    if own == "FrozenEstimator":
+        return _model_name(inner)
+    parts += [inner] * (inner is not None and not hasattr(model, "n_estimators"))
+    return f"{own} ({'; '.join(map(_model_name, parts))})" if parts else own
+
+
+def _scored_class(context: Workspace) -> Any:
+    is_plain = context.bands is None and not context.regressor and context.classes.declared
+    return context.classes.labels[1] if is_plain and len(context.classes) == 2 else None

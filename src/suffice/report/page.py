@@ -1,36 +1,106 @@
-"""Renders findings as one HTML page, with no script and nothing to fetch."""
+"""What a report shows, and its rendering as one HTML page with no script and nothing to fetch."""
 
 from __future__ import annotations
 
+import datetime
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jinja2
 import pandas as pd
 
-from suffice.questions.checks import answer as checks
-from suffice.questions.reasons import wording
-from suffice.questions.reasons import wording as probable
+from suffice.questions.checks.answer import Check, headline
+from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason
-from suffice.questions.reasons.reason_set import first_names
-from suffice.questions.reasons.wording import in_order
-from suffice.questions.recourse import answer as plans
-from suffice.questions.rules import answer as rules
+from suffice.questions.reasons.reason_set import ReasonSet, first_names
+from suffice.questions.reasons.wording import aim_of_each, distribution_of, in_order
+from suffice.questions.recourse.answer import NoRecourse, Plan
+from suffice.questions.rules.answer import RuleSet
 from suffice.report import style, tally
 from suffice.report.curve_layout import curve_layout
-from suffice.report.findings import Findings, Unanswered
 from suffice.report.strips import plan_strips, strip_of
 from suffice.results import text
 from suffice.results.condition import Condition, value_text
 from suffice.results.numbers import number
-from suffice.results.wording import conditions, predictions, rows, scope
+from suffice.results.question import Setting
+from suffice.results.wording import predictions, rows, scope, statement
+from suffice.results.wording.predictions import Prediction
 from suffice.schema.domain import is_range
+
+T = TypeVar("T")
 
 _LEVELS_NAMED = 6
 
 
-class ColumnSummary(NamedTuple):
+@dataclass(frozen=True)
+class Unanswered:
+    cause: str
+
+
+Attempt: TypeAlias = T | Unanswered
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    model: str
+    form: str
+    """How the model was read, in words."""
+    data: pd.DataFrame
+    n_features: int
+    predicted: dict[Any, int]
+    """How many rows of the data get each label; empty for a regressor."""
+    setting: Setting
+    scored: Any
+    """Of two classes, the second."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A sufficient reason for each of some rows of the data."""
+
+    reasons: list[Reason]
+    wanted: int
+    """How many rows were drawn; time may have run out before the last."""
+
+
+@dataclass(frozen=True)
+class RowFindings:
+    name: str
+    values: dict[str, Any]
+    prediction: Prediction
+    score: float | None
+    """The probability of `Overview.scored`, where the prediction has no score of its own."""
+    short: Attempt[Reason]
+    sufficient: Attempt[Reason]
+    recourse: Attempt[Plan | NoRecourse]
+    alternatives: Attempt[ReasonSet]
+
+
+@dataclass(frozen=True, eq=False)
+class Fairness:
+    feature: str
+    dependence: Attempt[Dependence]
+    ignores: Attempt[Check]
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    title: str
+    date: datetime.date
+    overview: Overview
+    sufficient: Attempt[Reason]
+    contrastive: Attempt[Reason]
+    curve: Attempt[pd.DataFrame]
+    rules: Attempt[RuleSet]
+    fairness: list[Fairness]
+    monotone: list[Check]
+    usage: Attempt[Usage]
+    decisions: list[RowFindings]
+
+
+class _ColumnSummary(NamedTuple):
     values: str
     missing: float
 
@@ -51,39 +121,30 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.tests["unanswered"] = lambda outcome: isinstance(outcome, Unanswered)
-    environment.tests["common"] = conditions.is_common
+    environment.tests["common"] = statement.is_common
     environment.globals.update(
-        TELLING=tally.TELLING, COMMON=tally.COMMON, EACH_COMMON=conditions.EACH_COMMON
+        TELLING=tally.TELLING, COMMON=tally.COMMON, EACH_COMMON=statement.EACH_COMMON
     )
     environment.filters.update(
-        aim=probable.aim_of_each,
+        aim=aim_of_each,
         cell_texts=rows.cell_texts,
-        check_claim=checks.claim,
-        check_details=checks.details,
-        check_headline=checks.headline,
-        claim=wording.claim,
+        check_headline=headline,
         counted=text.counted,
         curve_layout=curve_layout,
         cut_offs=predictions.cut_offs,
-        details=wording.details,
         domain=_stated_domain,
-        distribution=probable.distribution_of,
+        distribution=distribution_of,
         first_names=first_names,
         in_order=in_order,
         labelled=text.labelled,
         leading=lambda items, count: list(islice(items, count)),
-        guarantee=wording.guarantee,
         length_css=lambda share: f"{share:.2%}",
         named=text.named,
         own_value=lambda c, titles: value_text(c.value, c.columns, c.dtype, titles),
         prediction=predictions.prediction_of,
         percent=style.percent,
-        plan_details=plans.details,
-        plan_guarantee=plans.guarantee,
         plan_strips=plan_strips,
-        plan_terms=plans.terms,
         provisos=scope.provisos,
-        rule_details=rules.set_details,
         scope=scope.scope,
         score=lambda value: number(value, 3),
         kept=lambda reason: rows.kept_values(reason.ranked, reason.question.row, reason.setting),
@@ -109,7 +170,7 @@ def _stated_domain(stated: Any) -> str:
     return (" to " if is_range(stated) else ", ").join(map(text.shown, stated))
 
 
-def _summary(values: pd.Series[Any]) -> ColumnSummary:
+def _summary(values: pd.Series[Any]) -> _ColumnSummary:
     present = values.dropna()
     is_number = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
     if is_number and len(present):
@@ -119,4 +180,4 @@ def _summary(values: pd.Series[Any]) -> ColumnSummary:
         rest = len(levels) - _LEVELS_NAMED
         described = ", ".join(map(text.level, levels[:_LEVELS_NAMED]))
         described += f" and {rest:,} more" if rest > 0 else ""
-    return ColumnSummary(described, 1 - len(present) / len(values))
+    return _ColumnSummary(described, 1 - len(present) / len(values))

@@ -11,8 +11,7 @@ import numpy as np
 
 from suffice.errors import InputError, summary
 from suffice.questions.reasons.answer import Reason
-from suffice.questions.recourse import answer as plans
-from suffice.questions.recourse.answer import Plan
+from suffice.questions.recourse.answer import Plan, goal, searched
 from suffice.report.charts import LITERAL, open_axes, set_title, shortened
 from suffice.report.strips import Strip
 from suffice.report.style import BLUE, GREY, INK, ORANGE, PALE, QUIET, percent
@@ -48,12 +47,12 @@ def draw_plan(plan: Plan, strips: Sequence[Strip], ax: Axes | None) -> Axes:
     ax = _draw_strips(ax, strips, plan.advice)
     lines = [
         "Orange: this row. Black: the plan. Blue: rows of the data with a value that works.",
-        " ".join(scope(plan)),
-        plans.guarantee(plan),
+        " ".join(searched(plan)),
+        plan.wording().terms[-1],
     ]
     key = "\n".join(_wrapped(line, 90) for line in lines)
     ax.set_xlabel(key, loc="right", fontsize=8, **LITERAL)
-    lead = plans.goal(prediction_of(plan), plan.counterfactual_prediction)
+    lead = goal(prediction_of(plan), plan.counterfactual_prediction)
     set_title(ax, _wrapped(f"{lead}{', do all of these' * (len(strips) > 1)}:", 54))
     return ax
 
@@ -123,10 +122,6 @@ def draw_mask(reason: Reason, image: Floats, inside: Bools, ax: Axes | None) -> 
     about = "for the model" if reason.question.row is None else f"for {predicted}"
     set_title(ax, f"A {reason.kind} reason {about}")
     return ax
-
-
-# JOINED
-# A row as an image, and a reason as a set of its pixels.
 
 
 def pixels_of(reason: Reason, shape: Sequence[int] | None, image: Any) -> tuple[Floats, Bools]:

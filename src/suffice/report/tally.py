@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from suffice.questions.reasons.answer import Reason
 from suffice.results.text import percent, titled
-from suffice.results.wording.conditions import NEARLY_ALL, is_common
+from suffice.results.wording.statement import NEARLY_ALL, is_common
 from suffice.runtime.deadline import Deadline
 
 TELLING = f"With a condition that under {percent(NEARLY_ALL)} of rows meet"

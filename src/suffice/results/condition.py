@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from suffice._moved import pickled_by_name
 from suffice.results.numbers import Bound, number, printed_bound, shortest
 from suffice.results.question import Titles
 from suffice.results.text import level, named, shown
@@ -15,6 +16,7 @@ ONE_HOT = "one-hot"
 _LONGEST_LIST, _ITEMS_SHOWN = 200, 5
 
 
+@pickled_by_name
 @dataclass(frozen=True)
 class Condition:
     """A set of values of one feature. It prints in a person's terms, never wider than it is."""

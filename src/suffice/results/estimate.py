@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from suffice._moved import pickled_by_name
 
+
+@pickled_by_name
 @dataclass(frozen=True)
 class Estimate:
     """A value and an interval that holds the truth. The two coincide unless it was `sampled`."""

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from suffice._moved import pickled_by_name
 from suffice.errors import SufficeError
 from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.tables import save_table
 from suffice.results.text import printable
 
 
+@pickled_by_name
 @dataclass(frozen=True)
 class Failure:
     """Takes the place of an answer in a batch.

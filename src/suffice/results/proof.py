@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice._moved import pickled_by_name
 from suffice.errors import InputError, summary
 from suffice.results.formats.parts import FORMAT
 from suffice.results.text import counted
@@ -22,6 +23,7 @@ MAX_BYTES = 256_000_000
 """Unpacked."""
 
 
+@pickled_by_name
 class Certificate(NamedTuple):
     """The steps of a branch and bound, depth first, with each left half before its right one."""
 
@@ -37,6 +39,7 @@ class Certificate(NamedTuple):
     multipliers: Ints
 
 
+@pickled_by_name
 @dataclass(frozen=True, eq=False, repr=False)
 class Proof:
     """What `verify` needs, to check an answer about trees again without any search.

@@ -1,24 +1,30 @@
-"""What an independent check made of a reason."""
+"""What an independent check made of an answer, or of each line of a batch."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from suffice._moved import pickled_by_name
 from suffice.results.formats.tables import row_lines, save_table
 from suffice.results.proof import Proof
 from suffice.results.text import counted, printable
 
 Status: TypeAlias = Literal["confirmed", "refuted", "not checked"]
+Finding: TypeAlias = Literal["verified", "rejected", "not verified", "unreadable", "no answer"]
+
+_LINES_SHOWN = 20
+_FAULTS = ("rejected", "not verified", "unreadable")
 
 
+@pickled_by_name
 @dataclass(frozen=True)
 class Claim:
-    """One thing that a reason asserts.
+    """One thing that an answer asserts.
 
     Attributes
     ----------
     name
-        The field of the reason that asserts it, or "model", "data", "sufficient", "contrastive".
+        The field of the answer that asserts it, or "model", "data", "sufficient", "contrastive".
     status
         "confirmed", "refuted" or "not checked".
     detail
@@ -37,9 +43,10 @@ class Claim:
         return "\n".join(lines + [f"{'':<14} {line}" for line in row_lines(self.row)])
 
 
+@pickled_by_name
 @dataclass(frozen=True)
 class Verdict:
-    """Each claim of a reason, as confirmed, refuted or not checked. It is true if `ok`.
+    """Each claim of an answer, as confirmed, refuted or not checked. It is true if `ok`.
 
     Attributes
     ----------
@@ -95,16 +102,7 @@ class Verdict:
         return "\n".join([headline, *lines, *map(str, self.claims)])
 
 
-# JOINED
-# What an independent check made of each line of a batch.
-
-
-Finding: TypeAlias = Literal["verified", "rejected", "not verified", "unreadable", "no answer"]
-
-_LINES_SHOWN = 20
-_FAULTS = ("rejected", "not verified", "unreadable")
-
-
+@pickled_by_name
 class LineVerdict(NamedTuple):
     line: int
     """Its number in the file, from 1."""
@@ -123,6 +121,7 @@ class LineVerdict(NamedTuple):
         return cls(line, finding, f"{claim.name}: {claim.detail}", verdict, verdict.titles)
 
 
+@pickled_by_name
 @dataclass(frozen=True)
 class BatchVerdict:
     """It is true if `ok`.

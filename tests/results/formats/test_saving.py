@@ -14,7 +14,10 @@ import polars as pl
 import pytest
 
 import suffice
-from suffice.questions.reasons.answer import KnownEvidence, read_reason
+from suffice.questions.reasons.answer import KnownEvidence
+from suffice.questions.recourse.spec import RecourseQuestion
+from suffice.questions.rules.spec import RuleQuestion
+from suffice.results.formats.parts import codec_of, read_saved
 from suffice.results.formats.values import VALUE
 from suffice.results.question import Banding, Titles
 
@@ -142,7 +145,7 @@ def test_any_labels_groups_and_probabilities(labels):
 
 
 def test_every_field_is_saved():
-    reason = read_reason(FIXTURE)
+    reason = suffice.Reason.from_dict(SAVED)
     rare = dataclasses.replace(
         reason.conditions[0], dtype="int8", others=(1,), unread=True, share=0.5, runs=((0, 1),)
     )
@@ -171,20 +174,17 @@ def test_every_field_is_saved():
             only=("a",),
             size=2,
             loss="kl",
-            precision=0.5,
-            effort={"a": 2.0},
-            increase=("a",),
-            decrease=("b",),
-            bounds={"a": (0, 1)},
-            margin=0.1,
-            neighbours=3,
         ),
         _evidence=KnownEvidence(
             conditions=(rare,), score=0.1, counterfactual_score=0.9, ranked=("a",)
         ),
     )
-    saved = reason.to_dict()
+    saved, shared = reason.to_dict(), vars(reason.question)
+    rule = RuleQuestion(**shared, precision=0.5)
+    limits = {"increase": ("a",), "decrease": ("b",), "bounds": {"a": (0, 1)}}
+    plan = RecourseQuestion(**shared, **limits, effort={"a": 2.0}, margin=0.1, neighbours=3)
     for record, kinds in (
+        *((codec_of(type(asked)).save(asked), (asked,)) for asked in (rule, plan)),
         (saved, (reason, KnownEvidence)),
         (saved["question"], (reason.question,)),
         (saved["setting"], (reason.setting,)),
@@ -195,7 +195,7 @@ def test_every_field_is_saved():
 
 
 def test_a_file_of_format_1_keeps_its_meaning():
-    reason = read_reason(FIXTURE)
+    reason = suffice.Reason.from_dict(SAVED)
     assert (reason.kind, reason.prediction, reason.minimality) == (
         "sufficient",
         "refused",
@@ -215,7 +215,7 @@ def test_a_file_of_format_1_keeps_its_meaning():
 
 def test_keys_that_a_later_version_adds_are_ignored():
     later = SAVED | {"signature": "abc", "question": SAVED["question"] | {"patience": 3}}
-    assert suffice.Reason.from_dict(later) == read_reason(FIXTURE)
+    assert suffice.Reason.from_dict(later) == suffice.Reason.from_dict(SAVED)
 
 
 @pytest.mark.parametrize(
@@ -246,9 +246,9 @@ def test_a_malformed_reason_is_refused_by_name(saved, message):
 def test_a_file_that_is_not_json(tmp_path, content):
     (tmp_path / "reason.json").write_bytes(content)
     with pytest.raises(suffice.InputError, match="not one JSON document"):
-        read_reason(tmp_path / "reason.json")
+        read_saved(tmp_path / "reason.json")
     with pytest.raises(suffice.InputError, match="Cannot read"):
-        read_reason(tmp_path / "absent.json")
+        read_saved(tmp_path / "absent.json")
 
 
 def places(saved, path=()):

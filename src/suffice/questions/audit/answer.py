@@ -3,20 +3,24 @@
 from dataclasses import dataclass
 from typing import Any
 
+from suffice._moved import pickled_by_name
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.wording import chance, distribution_of, interval
+from suffice.results.answer import Printed
 from suffice.results.estimate import Estimate
-from suffice.results.formats.parts import DISTANCES, ESTIMATE, save_score
+from suffice.results.formats.parts import DISTANCES, codec_of, save_score
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.question import Banding, Distances, Setting, Titles
 from suffice.results.text import joined, named
 from suffice.results.wording.predictions import Prediction
 from suffice.results.wording.scope import Scope, provisos, scope
+from suffice.results.wording.statement import Statement, Wording
 
 
+@pickled_by_name
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(Printed):
     """Whether some features settle a row's prediction.
 
     Attributes
@@ -69,13 +73,13 @@ class Audit:
             **({} if self.within is None else {"within": DISTANCES.save(self.within)}),
             **save_score(self.score, self.bands),
             "sufficient": self.sufficient,
-            "estimate": ESTIMATE.save(self.estimate),
+            "estimate": codec_of(Estimate).save(self.estimate),
             "counterexample": save_table(self.counterexample),
             "nearest": None if self.nearest is None else self.nearest.to_dict(),
             "notes": list(self.notes),
         }
 
-    def __str__(self) -> str:
+    def wording(self) -> Wording:
         opening = {True: "Sufficient", False: "Not sufficient", None: "Undecided"}[self.sufficient]
         given = f"with {self._names(self.features)}" if self.features else "with nothing"
         estimate = self.estimate
@@ -85,7 +89,8 @@ class Audit:
             f"{opening}: {given} fixed and the rest set at random, {own.still} "
             f"in {chance(estimate)} of cases{sampled}."
         )
-        return "\n".join([claim, *self.notes, *self._nearest_text(), *self._terms()])
+        lines = [*self.notes, *self._nearest_text(), *self._terms()]
+        return Wording("Audit", [Statement(claim)], lines)
 
     def __repr__(self) -> str:
         return f"<Audit: {self.features!r}, sufficient={self.sufficient}>"

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from suffice._moved import pickled_by_name
 from suffice.results.formats.values import save_value
 from suffice.results.numbers import number
 from suffice.results.question import Unit
@@ -13,6 +14,7 @@ from suffice.results.text import counted, printable
 ALL = "all"
 
 
+@pickled_by_name
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     """How many reasons each weighting prefers, and how far apart its choices are from the others'.

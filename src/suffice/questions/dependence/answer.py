@@ -7,19 +7,21 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from suffice.results import markup
+from suffice._moved import pickled_by_name
+from suffice.results.answer import Printed
 from suffice.results.condition import Condition
 from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.tables import save_table
 from suffice.results.question import Question, Setting
 from suffice.results.text import counted, few, joined, labelled, named, percent, printable
 from suffice.results.wording.scope import Scope, scope
-from suffice.results.wording.statement import Statement
+from suffice.results.wording.statement import Statement, Wording
 
 _LINES_SHOWN = 12
 
 
-class Dependence(pd.DataFrame):
+@pickled_by_name
+class Dependence(Printed, pd.DataFrame):
     """A table with a line for each row, which prints as a summary. Any part of it is a plain table.
 
     Its columns are the rows' own values of the features; `prediction`; `depends`, which is missing
@@ -69,16 +71,17 @@ class Dependence(pd.DataFrame):
             "rows": save_table(lines[lines["depends"].fillna(True)].reset_index()),
         }
 
-    def __repr__(self) -> str:
-        lines = [f"  {line}" for line in self._lines()]
-        return "\n".join([self.headline + (":" if lines else "."), *lines, *self.details])
-
-    def _repr_html_(self) -> str:
+    def wording(self) -> Wording:
         claim = Statement(self.headline, list(self._lines()), disjunctive=True)
-        return markup.statements_html("Dependence", [claim], self.details)
+        return Wording("Dependence", [claim], self._terms())
 
-    @property
-    def details(self) -> list[str]:
+    def __repr__(self) -> str:
+        _, (claim,), terms = self.wording()
+        return "\n".join([claim.as_list if claim.items else f"{claim.lead}.", *terms])
+
+    __str__ = __repr__
+
+    def _terms(self) -> list[str]:
         titles, unknown = self.setting.titles, int(self["depends"].isna().sum())
         lines = [f"That is, changing only {self._names} can change the prediction."]
         if unknown:
@@ -90,7 +93,7 @@ class Dependence(pd.DataFrame):
             if shares
             else f"No other feature alone tells much of {self._names}."
         )
-        covered = Scope(self.domain, Question("sufficient"), self.setting)
+        covered = Scope(self.domain, Question("dependence"), self.setting)
         return lines + (scope(covered) if unknown < len(self) else [])
 
     @property

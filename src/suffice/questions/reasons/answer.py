@@ -1,25 +1,75 @@
-"""The answer to one question."""
+"""A reason: the features that answer a question, and the evidence for them."""
 
 from __future__ import annotations
 
-import os
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, cast
 
-from suffice.questions.reasons.fields import Evidence, KnownEvidence, Minimality, ReasonFields, Step
-from suffice.questions.reasons.saving import load_reason, save_reason
-from suffice.questions.reasons.wording import claim, describe, details, guarantee
-from suffice.results.formats.parts import read_saved
-from suffice.results.formats.tagged import well_formed
-from suffice.results.markup import statements_html
+from suffice._moved import pickled_by_name
+from suffice.questions.reasons.wording import claim, details, guarantee
+from suffice.results.answer import Answer, Table, saved_form
+from suffice.results.condition import Condition
+from suffice.results.estimate import Estimate
+from suffice.results.formats.codec import malformed
+from suffice.results.formats.parts import Added
+from suffice.results.formats.values import require_number
+from suffice.results.question import REASONS, Kind, Question, Setting
+from suffice.results.wording.statement import Wording
 
-# Released pickles look for `KnownEvidence` and `Step` here.
-__all__ = ["KnownEvidence", "Minimality", "Reason", "Step"]
+Minimality: TypeAlias = Literal["minimum", "subset", "single", "unproven"]
 
 
+@pickled_by_name
+@dataclass(frozen=True)
+class Step:
+    """One move of a search, and the value of the set after it (None for an exact question)."""
+
+    action: Literal["add", "remove"]
+    feature: str
+    value: float | None = None
+
+
+class Evidence(Protocol):
+    """Provides the costly fields of a reason; an engine's provider works them out on first use."""
+
+    @property
+    def conditions(self) -> tuple[Condition, ...] | None: ...
+    @property
+    def witnesses(self) -> Any: ...
+    @property
+    def counterfactual(self) -> Any: ...
+    @property
+    def counterfactual_prediction(self) -> Any: ...
+    @property
+    def domain(self) -> tuple[Condition, ...] | None: ...
+    @property
+    def score(self) -> float | None: ...
+    @property
+    def counterfactual_score(self) -> float | None: ...
+    @property
+    def ranked(self) -> tuple[str, ...] | None: ...
+
+
+@pickled_by_name
+@dataclass(frozen=True, eq=False)
+class KnownEvidence:
+    """Evidence that is already worked out."""
+
+    conditions: tuple[Condition, ...] | None = None
+    witnesses: Table = None
+    counterfactual: Table = None
+    counterfactual_prediction: Any = None
+    domain: tuple[Condition, ...] | None = None
+    score: Added[float | None] = None
+    counterfactual_score: Added[float | None] = None
+    ranked: Added[tuple[str, ...] | None] = None
+
+
+@pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Reason(ReasonFields):
+class Reason(Answer):
     """A set of features that answers a question, with what was established about it.
 
     Attributes
@@ -56,35 +106,104 @@ class Reason(ReasonFields):
         What else a reader should know before relying on the answer.
     """
 
+    features: tuple[str, ...]
+    prediction: Any
+    minimality: Minimality
+    lower_bound: float
+    estimate: Estimate | None = None
+    threshold: float | None = None
+    baseline: Estimate | None = None
+    ceiling: Estimate | None = None
+    marginal: Estimate | None = None
+    steps: tuple[Step, ...] = ()
+    ratio_bound: float | None = None
+    undecided: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    slack: Added[float | None] = None
+    optimal: Added[bool] = False
+    upper_bound: Added[float | None] = None
+    question: Question
+    setting: Setting
+    _evidence: Evidence = field(default=KnownEvidence(), compare=False)
+    _kinds: ClassVar[tuple[str, ...]] = REASONS
+
+    @property
+    def kind(self) -> Kind:
+        return cast(Kind, self.question.kind)
+
+    @property
+    def ranked(self) -> tuple[str, ...]:
+        """The features, strongest first; in column order if it was saved without their ranks."""
+        added = [step.feature for step in self.steps] if self.question.size else []
+        place = {name: at for at, name in enumerate(self._evidence.ranked or added)}
+        return tuple(sorted(self.features, key=lambda name: place.get(name, math.inf)))
+
+    @property
+    def conditions(self) -> tuple[Condition, ...] | None:
+        """Local exact sufficient: each feature's values, widened as far as they hold together."""
+        return self._evidence.conditions
+
+    @property
+    def witnesses(self) -> Any:
+        """Local exact sufficient: a table with a row for each feature that is not `undecided`.
+
+        The row agrees with the rest of the reason and is classified otherwise.
+        """
+        return self._evidence.witnesses
+
+    @property
+    def counterfactual(self) -> Any:
+        """Local contrastive: a table of one row, changed only inside `features`."""
+        return self._evidence.counterfactual
+
+    @property
+    def counterfactual_prediction(self) -> Any:
+        """The class of the counterfactual, or the number that a regressor predicts for it."""
+        return self._evidence.counterfactual_prediction
+
+    @property
+    def domain(self) -> tuple[Condition, ...] | None:
+        """Exact questions: the values of each feature over which the answer holds."""
+        return self._evidence.domain
+
+    @property
+    def score(self) -> float | None:
+        """Local questions on `Bands`: the row's score."""
+        return self._evidence.score
+
+    @property
+    def counterfactual_score(self) -> float | None:
+        """On `Bands`: the score of the counterfactual."""
+        return self._evidence.counterfactual_score
+
+    def wording(self) -> Wording:
+        title = f"{'Global' if self.question.row is None else 'Local'} {self.kind} reason"
+        return Wording(title, [claim(self)], [*details(self), guarantee(self)])
+
     def to_dict(self) -> dict[str, Any]:
-        """The reason as strict JSON."""
-        return save_reason(self)
+        """The reason as strict JSON, with its evidence worked out."""
+        return {**super().to_dict(), **saved_form(KnownEvidence).save(self)}
 
-    @staticmethod
-    def from_dict(saved: Mapping[str, Any]) -> Reason:
-        """The reason that `to_dict` saved. Its tables come back as pandas frames or arrays."""
-        return well_formed(Reason(**vars(load_reason(saved))))
-
-    def __str__(self) -> str:
-        return describe(self)
+    @classmethod
+    def _load(cls, saved: Mapping[str, Any]) -> Self:
+        reason = replace(super()._load(saved), _evidence=saved_form(KnownEvidence).load(saved, ""))
+        if saved["kind"] != reason.kind:
+            raise malformed("kind", "differs from question.kind")
+        if reason.question.within is not None:  # Its wording computes with them.
+            if not math.isfinite(require_number(reason.prediction, "prediction")):
+                raise malformed("prediction", "is not finite")
+            if reason.counterfactual_prediction is not None:
+                require_number(reason.counterfactual_prediction, "counterfactual_prediction")
+        return reason
 
     def __repr__(self) -> str:
         return f"<Reason: {self.kind} {self.features!r}, {self.minimality}>"
-
-    def _repr_html_(self) -> str:
-        title = f"{'Global' if self.question.row is None else 'Local'} {self.kind} reason"
-        return statements_html(title, [claim(self)], [*details(self), guarantee(self)])
 
     def __hash__(self) -> int:
         return hash((self.features, self.kind))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(evaluated(self))
-
-
-def read_reason(path: str | os.PathLike[str]) -> Reason:
-    """The reason in a JSON file."""
-    return Reason.from_dict(read_saved(path))
 
 
 def evaluated(reason: Reason, **evidence: Any) -> Reason:

@@ -12,13 +12,15 @@ from typing import Any, Literal, Protocol, TypeAlias, overload
 import numpy as np
 import pandas as pd
 
+from suffice._moved import pickled_by_name
 from suffice.errors import InputError, TimeLimitError, option, warn
 from suffice.questions.reasons.answer import KnownEvidence, Reason, evaluated
 from suffice.questions.reasons.wording import aim_of_each, distribution_of
 from suffice.results.condition import Condition
-from suffice.results.formats.parts import FORMAT, QUESTION, save_score
+from suffice.results.formats.parts import FORMAT, codec_of, save_score
 from suffice.results.formats.values import save_value
-from suffice.results.markup import reason_set_html
+from suffice.results.markup import card, chip, quiet, strong
+from suffice.results.notes import note
 from suffice.results.question import Banding, Kind, Question, Setting, Titles, reason_kind
 from suffice.results.text import counted, labelled, unit_names
 from suffice.results.wording.predictions import Prediction, moved
@@ -46,6 +48,7 @@ class Whole(Protocol):
     def extreme(self, weights: Sequence[int], deadline: Deadline) -> frozenset[int] | None: ...
 
 
+@pickled_by_name
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ReasonSet(Sequence[Reason]):
     """Subset-minimal reasons, shortest first. Each is held as a few bits until it is asked for.
@@ -233,7 +236,7 @@ class ReasonSet(Sequence[Reason]):
             "unit": self.question.unit,
             "prediction": save_value(self.prediction),
             **save_score(self.score, self.bands),
-            "question": QUESTION.save(self.question),
+            "question": codec_of(Question).save(self.question),
             "complete": self.complete,
             "stopped": self.stopped,
             "total": self.total,
@@ -253,7 +256,15 @@ class ReasonSet(Sequence[Reason]):
         return f"<ReasonSet: {len(self):,} {self.kind}, {state}>"
 
     def _repr_html_(self) -> str:
-        return reason_set_html(self.headline, first_names(self), len(self), self.notes)
+        items = [" ".join(map(chip, names)) or "no feature" for names in first_names(self)]
+        rest = len(self) - len(items)
+        more = [f"And {counted(rest, 'more reason')}: see to_frame()."] if rest else []
+        listed = "".join(f"<li>{item}</li>" for item in items)
+        return card(
+            strong(self.headline),
+            f'<ol start="0" style="margin:.3em 0">{listed}</ol>',
+            *map(quiet, (*more, *self.notes)),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """The model stays behind, so the first reasons take along what evidence time allows."""
@@ -287,6 +298,7 @@ def contents(reasons: ReasonSet) -> tuple[tuple[str, ...], BitsetMatrix, Whole |
     return reasons._names, reasons._sets, reasons._whole
 
 
+@pickled_by_name
 @dataclass(frozen=True)
 class _Remembered:
     """Gives the reasons of a set that was pickled."""
@@ -302,6 +314,6 @@ class _Remembered:
             pattern,
             features=tuple(self.names[unit] for unit in sorted(members)),
             minimality="subset",
-            notes=("Its evidence was left behind when the set was pickled; audit() finds it.",),
+            notes=(note("evidence_left"),),
             _evidence=KnownEvidence(domain=pattern.domain, score=pattern.score),
         )

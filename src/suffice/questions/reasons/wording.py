@@ -1,8 +1,14 @@
-"""A reason in plain words."""
+"""A reason in plain words: its claim, the terms on which that holds, and its guarantee.
+
+There are four sorts: exact, probabilistic, a share of a score's variance or information, and the
+best few features.
+"""
+
+from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
-from suffice.questions.reasons.fields import ReasonFields
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.formats.tables import first_row
@@ -19,17 +25,83 @@ from suffice.results.text import (
     unit_names,
 )
 from suffice.results.wording import rows
-from suffice.results.wording.conditions import is_common, stated
 from suffice.results.wording.predictions import cut_offs, moved, prediction_of
-from suffice.results.wording.rows import kept_values
 from suffice.results.wording.scope import precision, provisos, restriction, scope
-from suffice.results.wording.statement import Statement
+from suffice.results.wording.statement import Statement, is_common, stated
 
-# JOINED
-# The wording of exact reasons.
+if TYPE_CHECKING:
+    from suffice.questions.reasons.answer import Reason
+
+_SOURCES = {
+    "independent": "Random values follow the data feature by feature, ignoring links between them",
+    "uniform": "Random values are spread evenly over all that each feature can be",
+    "empirical": "Random values come from real rows that match on the fixed features",
+    "marginal": "Random values are taken together from one background row at a time",
+    "sampler": "Random values come from your own function",
+    "conditional": "Random values are drawn to go with the fixed ones, by a model of the data",
+}
+_FITTED = "The figures hold under that fitted model, which may differ from the true population."
+_IN_A_SENTENCE = 3
+_QUANTITIES = {
+    "variance": "the variance of the model's score",
+    "kl": "the information in the model's probabilities",
+}
 
 
-def claim_exact(reason: ReasonFields) -> Statement:
+def claim(reason: Reason) -> Statement:
+    """What the features do."""
+    if reason.question.loss != "flip":
+        return _share_claim(reason)
+    if reason.question.size is not None:
+        return _best_few_claim(reason)
+    return _exact_claim(reason) if reason.estimate is None else _probable_claim(reason)
+
+
+def details(reason: Reason) -> list[str]:
+    """The terms on which the claim holds."""
+    notes = list(map(printable, reason.notes))
+    if reason.question.loss != "flip":
+        return [*_share_details(reason), *notes]
+    if reason.question.size is not None:
+        terms = _best_few_details(reason)
+    else:
+        terms = exact_details(reason) if reason.estimate is None else _probable_details(reason)
+    bands = reason.setting.bands
+    if bands is not None and (bands.of is not None or reason.score is None):
+        terms = [cut_offs(bands, reason.setting.titles), *terms]
+    return [*terms, *notes]
+
+
+def guarantee(reason: Reason) -> str:
+    """What was established about the size of the reason."""
+    if reason.question.size is not None:
+        return _best_few_guarantee(reason)
+    unit, titles = reason.question.unit, reason.setting.titles
+    noun = "test" if unit == "split" else "feature"
+    priced = reason.question.cost is not None
+    scope = restriction(reason.question, titles)
+    if reason.minimality == "minimum" or not reason.features:
+        return f"Minimum: no reason{scope} {'costs less' if priced else f'has fewer {noun}s'}."
+    if reason.minimality == "subset":
+        text = "Subset-minimal: no part of it is a reason."
+    elif reason.minimality == "single":
+        text = f"No single {noun} can be dropped, though a smaller part of it might be a reason."
+    elif reason.undecided and reason.slack is not None:
+        text = _near_minimal(reason)
+    elif reason.undecided:
+        text = (
+            f"Not proved minimal: {few(unit_names(reason.undecided, unit, titles))} may be spare."
+        )
+    else:
+        text = "Not proved minimal."
+    if priced and reason.lower_bound > 0:
+        return f"{text} Every reason{scope} costs at least {shown(reason.lower_bound)}."
+    if reason.lower_bound > 1:
+        return f"{text} Every reason{scope} has at least {counted(int(reason.lower_bound), noun)}."
+    return text
+
+
+def _exact_claim(reason: Reason) -> Statement:
     if reason.question.row is None:
         return _global_claim(reason)
     if reason.kind == "contrastive":
@@ -45,11 +117,11 @@ def claim_exact(reason: ReasonFields) -> Statement:
     return Statement(lead, rows.kept_values(reason.ranked, reason.question.row, reason.setting))
 
 
-def details_exact(reason: ReasonFields) -> list[str]:
+def exact_details(reason: Reason) -> list[str]:
     return [*scope(reason), *precision([*(reason.conditions or ()), *(reason.domain or ())])]
 
 
-def in_order(reason: ReasonFields) -> list[Condition]:
+def in_order(reason: Reason) -> list[Condition]:
     """Strongest first, except that those which nearly all rows meet come last."""
     ranks = {name: rank for rank, name in enumerate(reason.ranked)}
     return sorted(
@@ -57,7 +129,7 @@ def in_order(reason: ReasonFields) -> list[Condition]:
     )
 
 
-def changes(reason: ReasonFields) -> list[rows.Change]:
+def _changes(reason: Reason) -> list[rows.Change]:
     """What the counterfactual changes, strongest first."""
     before, groups = reason.question.row or {}, reason.setting.groups
     cells = dict(zip(reason.setting.dtypes, first_row(reason.counterfactual), strict=True))
@@ -66,11 +138,11 @@ def changes(reason: ReasonFields) -> list[rows.Change]:
     return list(rows.changes(before, dict.fromkeys(ranked) | after, reason.setting))
 
 
-def _names(reason: ReasonFields) -> list[str]:
+def _names(reason: Reason) -> list[str]:
     return unit_names(reason.ranked, reason.question.unit, reason.setting.titles)
 
 
-def _global_claim(reason: ReasonFields) -> Statement:
+def _global_claim(reason: Reason) -> Statement:
     names = _names(reason)
     if reason.kind == "contrastive":
         return Statement("Every prediction can be changed through", names)
@@ -81,7 +153,7 @@ def _global_claim(reason: ReasonFields) -> Statement:
     return Statement("Every prediction is settled by", names)
 
 
-def _contrastive_claim(reason: ReasonFields) -> Statement:
+def _contrastive_claim(reason: Reason) -> Statement:
     own = prediction_of(reason)
     predicts = f"The model predicts {own}"
     would_not = "would not" if own.within is None else f"would not stay {own.band}"
@@ -94,27 +166,11 @@ def _contrastive_claim(reason: ReasonFields) -> Statement:
     other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
     return Statement(
         f"{predicts}, but would predict {other} with",
-        [f"{name} = {after} (now {before})" for name, before, after in changes(reason)],
+        [f"{name} = {after} (now {before})" for name, before, after in _changes(reason)],
     )
 
 
-# JOINED
-# The wording of probabilistic reasons.
-
-
-_SOURCES = {
-    "independent": "Random values follow the data feature by feature, ignoring links between them",
-    "uniform": "Random values are spread evenly over all that each feature can be",
-    "empirical": "Random values come from real rows that match on the fixed features",
-    "marginal": "Random values are taken together from one background row at a time",
-    "sampler": "Random values come from your own function",
-    "conditional": "Random values are drawn to go with the fixed ones, by a model of the data",
-}
-_FITTED = "The figures hold under that fitted model, which may differ from the true population."
-_IN_A_SENTENCE = 3
-
-
-def claim_probable(reason: ReasonFields) -> Statement:
+def _probable_claim(reason: Reason) -> Statement:
     question, often, titles = reason.question, chance(reason.estimate), reason.setting.titles
     own, names = prediction_of(reason), unit_names(reason.ranked, "feature", titles)
     stays = f"{own.still} in {often} of cases."
@@ -127,7 +183,7 @@ def claim_probable(reason: ReasonFields) -> Statement:
     if question.row is None:
         return Statement("Setting", names, f" at random changes {often} of predictions.")
     if reason.kind == "sufficient":
-        values = kept_values(reason.ranked, question.row, reason.setting)
+        values = rows.kept_values(reason.ranked, question.row, reason.setting)
         if len(values) > _IN_A_SENTENCE:
             lead = f"With these fixed and the rest set at random, {stays.removesuffix('.')}"
             return Statement(lead, values, itemised=True)
@@ -139,16 +195,16 @@ def claim_probable(reason: ReasonFields) -> Statement:
     return Statement("Setting", names, f" at random {effect} in {often} of cases.")
 
 
-def details_probable(reason: ReasonFields) -> list[str]:
+def _probable_details(reason: Reason) -> list[str]:
     question = reason.question
-    lines = [f"{scale(reason)} {_aim(reason)}"]
+    lines = [f"{_scale(reason)} {_aim(reason)}"]
     if reason.counterfactual is not None:
-        lines.insert(0, example(reason))
+        lines.insert(0, _example(reason))
     if not reason.features and not question.relative:
         lines.append("Raise delta, or pass relative=True to ask for a share of what is left.")
     elif not reason.features:
         lines.append("Keeping every feature does no better, so there is nothing to explain.")
-    lines += terms(reason)
+    lines += _randomness(reason)
     if reason.ratio_bound is not None:
         most = math.ceil(reason.ratio_bound * 100) / 100
         measure = "size of the smallest" if question.cost is None else "cost of the cheapest"
@@ -156,7 +212,7 @@ def details_probable(reason: ReasonFields) -> list[str]:
     return lines
 
 
-def scale(reason: ReasonFields) -> str:
+def _scale(reason: Reason) -> str:
     """What no feature and all features give, to read the reason's own figure against."""
     state = "fixed" if reason.kind == "sufficient" else "set at random"
     return (
@@ -165,10 +221,10 @@ def scale(reason: ReasonFields) -> str:
     )
 
 
-def terms(reason: ReasonFields) -> list[str]:
+def _randomness(reason: Reason) -> list[str]:
     """Where the random values come from, and how sure the share is."""
     lines = [distribution_of(reason.setting), *provisos(reason.setting, held=False)]
-    lines.append(certainty(reason.estimate, reason.question.confidence))
+    lines.append(_certainty(reason.estimate, reason.question.confidence))
     if reason.marginal is not None and reason.marginal != reason.estimate:
         lines.append(
             "If the random values are instead taken together from another real row, it is "
@@ -193,14 +249,14 @@ def distribution_of(setting: Setting) -> str:
     return f"{source} (distribution: {printable(name)}{stated}).{caveat}"
 
 
-def example(reason: ReasonFields) -> str:
+def _example(reason: Reason) -> str:
     own = prediction_of(reason)
     other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
-    changed = [f"{name} = {after} (now {before})" for name, before, after in changes(reason)]
+    changed = [f"{name} = {after} (now {before})" for name, before, after in _changes(reason)]
     return f"For example, it would predict {other} with {joined(changed)}."
 
 
-def certainty(share: Estimate | None, confidence: float) -> str:
+def _certainty(share: Estimate | None, confidence: float) -> str:
     if share is None or not share.sampled:
         return "The share is computed exactly, not estimated from a sample."
     return (
@@ -231,27 +287,13 @@ def aim_of_each(question: Question) -> str:
     return f"Each holds in at least {asked} of cases."
 
 
-def _aim(reason: ReasonFields) -> str:
+def _aim(reason: Reason) -> str:
     delta, threshold = reason.question.delta, reason.threshold
     asked = "unknown" if delta is None else percent(delta)
     if not reason.question.relative:
         return f"The aim was at least {asked}."
     needed = "" if threshold is None else f", which takes {percent(threshold)}"
     return f"The aim was to close {asked} of that gap{needed}."
-
-
-# JOINED
-# The wording of reasons that account for a share of a score's variance or information.
-
-
-_QUANTITIES = {
-    "variance": "the variance of the model's score",
-    "kl": "the information in the model's probabilities",
-}
-
-
-def quantity(reason: ReasonFields) -> str:
-    return _QUANTITIES[reason.question.loss]
 
 
 def asked(question: Question) -> str:
@@ -261,9 +303,9 @@ def asked(question: Question) -> str:
     return f"Which features, if unknown, leave {whole} unexplained"
 
 
-def claim_losses(reason: ReasonFields) -> Statement:
+def _share_claim(reason: Reason) -> Statement:
     names = unit_names(reason.ranked, "feature", reason.setting.titles)
-    share = f"{chance(reason.estimate)} of {quantity(reason)}"
+    share = f"{chance(reason.estimate)} of {_QUANTITIES[reason.question.loss]}"
     if not names:
         return Statement(f"No feature is named: that makes {share}.")
     if reason.kind == "contrastive":
@@ -273,8 +315,8 @@ def claim_losses(reason: ReasonFields) -> Statement:
     return Statement("Together,", names, f" account for {share}.")
 
 
-def details_losses(reason: ReasonFields) -> list[str]:
-    lines = [*_score(reason), *_aim_losses(reason), *terms(reason)]
+def _share_details(reason: Reason) -> list[str]:
+    lines = [*_score(reason), *_share_aim(reason), *_randomness(reason)]
     if reason.setting.distribution.get("name") == "marginal":
         lines.append("The variance is here half the mean squared change of the score.")
     if reason.estimate is not None and reason.estimate.sampled:
@@ -285,7 +327,7 @@ def details_losses(reason: ReasonFields) -> list[str]:
     return lines
 
 
-def _score(reason: ReasonFields) -> list[str]:
+def _score(reason: Reason) -> list[str]:
     bands = reason.setting.bands
     if bands is None:
         return []
@@ -295,7 +337,7 @@ def _score(reason: ReasonFields) -> list[str]:
     return [f"This is about {score} before it is cut into bands; the cut-offs play no part."]
 
 
-def _aim_losses(reason: ReasonFields) -> list[str]:
+def _share_aim(reason: Reason) -> list[str]:
     question, ceiling, lines = reason.question, reason.ceiling, []
     short = ceiling is not None and ceiling.value < 1
     if short:
@@ -308,13 +350,9 @@ def _aim_losses(reason: ReasonFields) -> list[str]:
     return lines
 
 
-# JOINED
-# The wording of the best few features, and of how near to minimal a sampled reason is.
-
-
-def claim_short(reason: ReasonFields) -> Statement:
+def _best_few_claim(reason: Reason) -> Statement:
     if reason.features:
-        return claim_probable(reason)
+        return _probable_claim(reason)
     start = f"No {_choice(reason)} was found to do better than none"
     if reason.question.loss != "flip" or reason.kind == "contrastive":
         return Statement(f"{start}, which gives a share of {chance(reason.estimate)}.")
@@ -323,15 +361,15 @@ def claim_short(reason: ReasonFields) -> Statement:
     return Statement(f"{start}: with every feature set at random, {stays} in {often} of cases.")
 
 
-def details_short(reason: ReasonFields) -> list[str]:
-    lines = [] if reason.counterfactual is None else [example(reason)]
+def _best_few_details(reason: Reason) -> list[str]:
+    lines = [] if reason.counterfactual is None else [_example(reason)]
     keeps = reason.kind == "sufficient" and reason.question.loss == "flip"
     if keeps and reason.features and reason.estimate is not None:
         lines.append(_settling(reason))
-    return [*lines, scale(reason), *terms(reason)]
+    return [*lines, _scale(reason), *_randomness(reason)]
 
 
-def guarantee_short(reason: ReasonFields) -> str:
+def _best_few_guarantee(reason: Reason) -> str:
     choice, bound = _choice(reason), reason.upper_bound
     if reason.optimal:
         return f"Proved the best: no {choice} does better."
@@ -341,7 +379,7 @@ def guarantee_short(reason: ReasonFields) -> str:
     return text
 
 
-def near_minimal(reason: ReasonFields) -> str:
+def _near_minimal(reason: Reason) -> str:
     """For a reason with `slack`, some of whose features are undecided."""
     assert reason.threshold is not None
     assert reason.slack is not None
@@ -354,7 +392,7 @@ def near_minimal(reason: ReasonFields) -> str:
     )
 
 
-def _settling(reason: ReasonFields) -> str:
+def _settling(reason: Reason) -> str:
     """A sample can show that the rest matter, but never that they do not."""
     share, one = reason.estimate, len(reason.features) == 1
     assert share is not None
@@ -367,7 +405,7 @@ def _settling(reason: ReasonFields) -> str:
     return f"{these} settle{'s' * one} {what}, whichever of the random values the rest take."
 
 
-def _choice(reason: ReasonFields) -> str:
+def _choice(reason: Reason) -> str:
     question = reason.question
     scope = restriction(question, reason.setting.titles)
     return f"set of at most {counted(question.size or 0, 'feature')}{scope}"
@@ -376,64 +414,3 @@ def _choice(reason: ReasonFields) -> str:
 def _up(share: float) -> float:
     """Rounded so that it still is a bound when printed."""
     return math.ceil(share * 1000) / 1000
-
-
-# JOINED
-# A reason in plain words.
-
-
-def describe(reason: ReasonFields) -> str:
-    return "\n".join([str(claim(reason)), *details(reason), guarantee(reason)])
-
-
-def claim(reason: ReasonFields) -> Statement:
-    """What the features do."""
-    if reason.question.loss != "flip":
-        return claim_losses(reason)
-    if reason.question.size is not None:
-        return claim_short(reason)
-    return claim_exact(reason) if reason.estimate is None else claim_probable(reason)
-
-
-def details(reason: ReasonFields) -> list[str]:
-    """The terms on which the claim holds."""
-    notes = list(map(printable, reason.notes))
-    if reason.question.loss != "flip":
-        return [*details_losses(reason), *notes]
-    if reason.question.size is not None:
-        terms = details_short(reason)
-    else:
-        terms = details_exact(reason) if reason.estimate is None else details_probable(reason)
-    bands = reason.setting.bands
-    if bands is not None and (bands.of is not None or reason.score is None):
-        terms = [cut_offs(bands, reason.setting.titles), *terms]
-    return [*terms, *notes]
-
-
-def guarantee(reason: ReasonFields) -> str:
-    """What was established about the size of the reason."""
-    if reason.question.size is not None:
-        return guarantee_short(reason)
-    unit, titles = reason.question.unit, reason.setting.titles
-    noun = "test" if unit == "split" else "feature"
-    priced = reason.question.cost is not None
-    scope = restriction(reason.question, titles)
-    if reason.minimality == "minimum" or not reason.features:
-        return f"Minimum: no reason{scope} {'costs less' if priced else f'has fewer {noun}s'}."
-    if reason.minimality == "subset":
-        text = "Subset-minimal: no part of it is a reason."
-    elif reason.minimality == "single":
-        text = f"No single {noun} can be dropped, though a smaller part of it might be a reason."
-    elif reason.undecided and reason.slack is not None:
-        text = near_minimal(reason)
-    elif reason.undecided:
-        text = (
-            f"Not proved minimal: {few(unit_names(reason.undecided, unit, titles))} may be spare."
-        )
-    else:
-        text = "Not proved minimal."
-    if priced and reason.lower_bound > 0:
-        return f"{text} Every reason{scope} costs at least {shown(reason.lower_bound)}."
-    if reason.lower_bound > 1:
-        return f"{text} Every reason{scope} has at least {counted(int(reason.lower_bound), noun)}."
-    return text

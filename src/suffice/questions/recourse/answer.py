@@ -1,4 +1,4 @@
-"""The answers to questions of recourse."""
+"""The answers to questions of recourse: a plan, several plans, or the finding that none exists."""
 
 from __future__ import annotations
 
@@ -6,74 +6,35 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
-from typing import Any, ClassVar, get_args, overload
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, overload
 
-from suffice.results import markup
+from suffice._moved import pickled_by_name
+from suffice.questions.recourse.spec import RecourseQuestion
+from suffice.results.answer import Answer, Table
 from suffice.results.condition import Condition, value_text
-from suffice.results.formats.codec import (
-    FLAG,
-    TEXT,
-    WHOLE,
-    Codec,
-    by_name,
-    malformed,
-    one_of,
-    optional,
-    record,
-    sequence,
-    unless,
-)
-from suffice.results.formats.parts import CONDITION, NAMES, QUESTION, SETTING
-from suffice.results.formats.tagged import load_tagged, save_tagged, well_formed
-from suffice.results.formats.values import CELL, NUMBER
+from suffice.results.formats.codec import Codec, malformed
+from suffice.results.formats.parts import Added
+from suffice.results.formats.values import require_number
 from suffice.results.numbers import decimal, number, printed_bound, rounded_towards, shortest
-from suffice.results.question import (
-    Question,
-    Restricting,
-    Restriction,
-    Setting,
-)
+from suffice.results.question import Setting
 from suffice.results.text import counted, few, joined, labelled, level, named, percent, printable
 from suffice.results.wording.predictions import Prediction, cut_offs, moved, prediction_of
-from suffice.results.wording.scope import precision, proved, scope
-from suffice.results.wording.statement import Statement
+from suffice.results.wording.scope import (
+    UNSAVED,
+    beyond_data,
+    date_limits,
+    precision,
+    proved,
+    stated_limits,
+    valid_rows,
+)
+from suffice.results.wording.statement import Statement, Wording
 
-# JOINED
-# What answers about recourse hold. Their wording is made from this, and `Plan` offers it.
+Restricting: TypeAlias = Literal[
+    "fixed", "increase", "decrease", "bounds", "size", "neighbours", "constraint", "domain", "range"
+]
 
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class AboutRow:
-    """The terms of the search. `Plan` documents them."""
-
-    prediction: Any
-    question: Question
-    setting: Setting
-    score: float | None = None
-    notes: tuple[str, ...] = ()
-    domain: tuple[Condition, ...] | None = None
-    efforts: Mapping[str, float] | None = None
-    steps: Mapping[str, float] | None = None
-    outside: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PlanFields(AboutRow):
-    """`Plan` documents these."""
-
-    features: tuple[str, ...]
-    counterfactual: Any = None
-    counterfactual_prediction: Any
-    conditions: tuple[Condition, ...]
-    distance: float
-    lower_bound: float
-    optimal: bool
-    counterfactual_score: float | None = None
-
-
-# JOINED
-# The wording of recourse: advice, the terms on which it holds, and what was proved.
-
+pickled_by_name(RecourseQuestion)
 
 _VALUES_LISTED, _STEPS_LISTED = 5, 3
 _LIFTED = {
@@ -87,6 +48,239 @@ _LIFTED = {
     "domain": "{} could leave its stated domain",
     "range": "{} could leave the data's range",
 }
+_UNNAMED = ("size", "neighbours")
+"""The restrictions that belong to no one feature."""
+
+
+@pickled_by_name
+@dataclass(frozen=True)
+class Restriction:
+    """One of the limits on a plan."""
+
+    kind: Restricting
+    name: str | None = None
+    """Of its feature or column, or the text of a constraint."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class SearchTerms:
+    """The row and the terms of a search for plans, whatever it finds. `Plan` documents them."""
+
+    prediction: Any
+    score: Added[float | None] = None
+    notes: tuple[str, ...] = ()
+    question: RecourseQuestion
+    setting: Setting
+    domain: Added[tuple[Condition, ...] | None] = None
+    efforts: Added[Mapping[str, float] | None] = None
+    steps: Added[Mapping[str, float] | None] = None
+    outside: Added[tuple[str, ...]] = ()
+
+
+@pickled_by_name
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Plan(SearchTerms, Answer):
+    """Changes that would get a row another decision, confirmed by the model's own `predict`.
+
+    Attributes
+    ----------
+    features
+        Those that change, in column order.
+    counterfactual
+        A table of one row: the nearest found that gets `counterfactual_prediction`.
+    conditions
+        For each feature, the values that work together; the one of most effort first.
+    distance, lower_bound
+        How far the counterfactual is from the row, and how near any plan can be.
+    optimal
+        Whether it is proved that no plan is nearer, beyond rounding.
+    score, counterfactual_score
+        On `Bands`, the scores of the row and of the counterfactual.
+    domain
+        For each feature, the values among which plans were sought.
+    efforts, steps
+        By column: what a unit of change, or a change of category, adds to the distance; and the
+        number of which a changed value is a multiple, or 0. These and `domain` are None in a plan
+        that was saved without them. Its efforts went by ranges, and only integers had steps.
+    outside
+        The columns in which the row itself breaks `bounds`. A plan may leave those as they are.
+    """
+
+    kind: ClassVar[str] = "recourse"
+    features: tuple[str, ...]
+    distance: float
+    lower_bound: float
+    optimal: bool
+    counterfactual: Table = None
+    counterfactual_prediction: Any
+    counterfactual_score: Added[float | None] = None
+    conditions: tuple[Condition, ...]
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        """Each of `conditions` in words, such as "reduce bill from 9,000 to 4,200 or less"."""
+        return tuple(_advice(condition, self) for condition in self.conditions)
+
+    def wording(self) -> Wording:
+        lead = goal(prediction_of(self), self.counterfactual_prediction)
+        claim = Statement(lead + "," * (len(self.advice) == 1), self.advice, disjunctive=True)
+        return Wording("Recourse", [claim], [*_details(self), _guarantee(self)])
+
+    def __repr__(self) -> str:
+        proved = "closest" if self.optimal else "not proved closest"
+        return f"<Plan: {self.features!r}, distance {number(self.distance, 3)}, {proved}>"
+
+    @classmethod
+    def _load(cls, saved: Mapping[str, Any]) -> Self:
+        plan = super()._load(saved)
+        _check_terms(plan)
+        changed = {column for condition in plan.conditions for column in condition.columns}
+        if not changed.issubset(plan.question.row or ()):
+            raise malformed("conditions", "names a column that the row lacks")
+        if plan.counterfactual is None or not 0 <= plan.lower_bound <= plan.distance < math.inf:
+            raise malformed("", "lacks a counterfactual, or a distance at or above its lower bound")
+        if plan.question.within is not None:
+            require_number(plan.counterfactual_prediction, "counterfactual_prediction")
+        return plan
+
+
+_WHOLE_PLAN = Codec(Plan.to_dict, lambda saved, _: Plan.from_dict(saved))
+
+
+@pickled_by_name
+@dataclass(frozen=True, repr=False, eq=False)
+class PlanSet(Answer, Sequence[Plan]):
+    """Plans for one row, the nearest first. No plan's features contain another's.
+
+    Each plan after the first answers the question with more features excluded, and says which.
+
+    Attributes
+    ----------
+    optimal
+        Whether every search ended in a proof. If there are then fewer than `k`, any other plan
+        contains one, no farther, that changes only features of one of these.
+    """
+
+    plans: tuple[Annotated[Plan, _WHOLE_PLAN], ...]
+    question: RecourseQuestion
+    k: int
+    optimal: bool
+    kind: ClassVar[str] = "plans"
+
+    def __len__(self) -> int:
+        return len(self.plans)
+
+    @overload
+    def __getitem__(self, index: int) -> Plan: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Plan]: ...
+    def __getitem__(self, index: int | slice) -> Plan | Sequence[Plan]:
+        return self.plans[index]
+
+    @property
+    def setting(self) -> Setting:
+        return self.plans[0].setting
+
+    @property
+    def prediction(self) -> Any:
+        return self.plans[0].prediction
+
+    def wording(self) -> Wording:
+        lead = f"The model predicts {prediction_of(self[0])}. Any one of these plans changes that"
+        widest = min(self.plans, key=lambda plan: len(plan.question.exclude))
+        asked = replace(widest, question=self.question)
+        lines = [
+            *_rounding(self.plans),
+            *margin(self.question),
+            *terms(asked),
+            *map(printable, asked.notes),
+            measure(asked),
+            _set_guarantee(asked, self.optimal, len(self) < self.k),
+        ]
+        return Wording("Recourse", [Statement(lead, [*self._options()], disjunctive=True)], lines)
+
+    def __str__(self) -> str:
+        _, (claim,), lines = self.wording()
+        return "\n".join([claim.as_list, *lines])
+
+    def __repr__(self) -> str:
+        return f"<PlanSet: {counted(len(self), 'plan')}>"
+
+    def _options(self) -> Iterator[str]:
+        for place, plan in enumerate(self.plans, start=1):
+            reached = prediction_of(plan).changed_to(plan.counterfactual_prediction)
+            outcome = f"gets {reached}; distance {number(plan.distance, 3)}"
+            yield f"{place}. {'; '.join(plan.advice)} ({outcome})"
+
+    @classmethod
+    def _load(cls, saved: Mapping[str, Any]) -> Self:
+        found = super()._load(saved)
+        if not found.plans:
+            raise malformed("plans", "is empty")
+        if found.k < 1:
+            raise malformed("k", "is below 1")
+        _check_question(found.question)
+        return found
+
+
+@pickled_by_name
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class NoRecourse(SearchTerms, Answer):
+    """The finding that no plan exists. `NoReasonError.answer` holds it.
+
+    Attributes
+    ----------
+    remedies
+        Each is a tuple of restrictions which, if lifted together, would allow a plan.
+    examples
+        A table with such a plan's row for each remedy.
+    domain, efforts, steps, outside
+        As in `Plan`.
+    """
+
+    remedies: tuple[tuple[Restriction, ...], ...]
+    examples: Table = None
+    kind: ClassVar[str] = "no recourse"
+
+    @property
+    def summary(self) -> str:
+        return f"{_none_exists(self)} {_remedies(self.remedies, self.setting)}"
+
+    def wording(self) -> Wording:
+        lines = [*terms(self), *map(printable, self.notes)]
+        return Wording("Recourse", [Statement(self.summary)], lines)
+
+    def __repr__(self) -> str:
+        return f"<NoRecourse: {counted(len(self.remedies), 'way')} to allow a plan>"
+
+    @classmethod
+    def _load(cls, saved: Mapping[str, Any]) -> Self:
+        found = super()._load(saved)
+        _check_terms(found)
+        lifted = [restriction for remedy in found.remedies for restriction in remedy]
+        if not all(found.remedies) or any((r.name is None) != (r.kind in _UNNAMED) for r in lifted):
+            raise malformed("remedies", "has one that does not say what is lifted")
+        return found
+
+
+def _check_question(question: RecourseQuestion) -> None:
+    if question.kind != "recourse" or not question.row:
+        raise malformed("question", "does not ask for the recourse of a row")
+
+
+def _check_terms(answer: SearchTerms) -> None:
+    _check_question(answer.question)
+    if len({part is None for part in (answer.domain, answer.efforts, answer.steps)}) > 1:
+        raise malformed("", "has only some of domain, efforts and steps")
+    for place, amounts in (("efforts", answer.efforts), ("steps", answer.steps)):
+        if not all(0 <= amount < math.inf for amount in (amounts or {}).values()):
+            raise malformed(place, "has a number that is negative or not finite")
+    columns = [column for condition in answer.domain or () for column in condition.columns]
+    named = {*columns, *(answer.efforts or ()), *(answer.steps or ()), *answer.outside}
+    if not named.issubset(answer.question.row or ()):
+        raise malformed("", "names a column that its row lacks")
+    if answer.question.within is not None:
+        require_number(answer.prediction, "prediction")
 
 
 def goal(own: Prediction, reached: Any) -> str:
@@ -97,13 +291,13 @@ def goal(own: Prediction, reached: Any) -> str:
     return f"The model predicts {own}. To get {labelled(reached, own.titles)}"
 
 
-def before(condition: Condition, question: Question) -> Any:
+def before(condition: Condition, question: RecourseQuestion) -> Any:
     """The row's own value of a feature that a plan changes."""
     cells = tuple((question.row or {}).get(column) for column in condition.columns)
     return cells if cells[1:] else cells[0]
 
 
-def step(condition: Condition, plan: AboutRow) -> str:
+def _advice(condition: Condition, plan: SearchTerms) -> str:
     """One feature's change, with the values that work: never more than the condition holds."""
     question, titles, columns = plan.question, plan.setting.titles, condition.columns
     name, own, new = named(condition.feature, titles), before(condition, question), condition.value
@@ -129,19 +323,19 @@ def step(condition: Condition, plan: AboutRow) -> str:
     return f"{change} to {joined(texts, 'or')}"
 
 
-def _is_last(condition: Condition, plan: AboutRow, rises: bool) -> bool:
+def _is_last(condition: Condition, plan: SearchTerms, rises: bool) -> bool:
     """Whether a plan can go no further. Then "0 or less" would be odd advice for a count."""
     spans = [s for c in plan.domain or () if c.feature == condition.feature for s in c.ranges]
     last = spans and (spans[-1][1] if rises else spans[0][0])
     return condition.value == last and not plan.question.margin
 
 
-def _is_stepped(condition: Condition, plan: AboutRow) -> bool:
+def _is_stepped(condition: Condition, plan: SearchTerms) -> bool:
     """Then its nearest value is printed as it is. Any other may lie just beside a threshold."""
     return bool((plan.steps or {}).get(condition.columns[0]))
 
 
-def rounding(found: Sequence[PlanFields]) -> list[str]:
+def _rounding(found: Sequence[Plan]) -> list[str]:
     """The proviso of advice that is printed with rounded bounds."""
     return precision(c for plan in found for c in plan.conditions if not _is_stepped(c, plan))
 
@@ -178,13 +372,13 @@ def _number(value: float, condition: Condition) -> str:
     return number(shortest(value, condition.dtype))
 
 
-def details(plan: PlanFields) -> list[str]:
+def _details(plan: Plan) -> list[str]:
     question, numeric = plan.question, plan.question.within or plan.setting.bands
     own = prediction_of(plan)
     reached = own.changed_to(plan.counterfactual_prediction, plan.counterfactual_score)
     return [
         *[f"At the nearest such values, it predicts {reached}."] * bool(numeric),
-        *rounding([plan]),
+        *_rounding([plan]),
         *margin(question),
         *terms(plan),
         *map(printable, plan.notes),
@@ -192,7 +386,7 @@ def details(plan: PlanFields) -> list[str]:
     ]
 
 
-def guarantee(plan: PlanFields) -> str:
+def _guarantee(plan: Plan) -> str:
     distance, rival = number(plan.distance, 3), _no_plan(plan)
     if plan.optimal:
         word = proved(plan.setting).capitalize()
@@ -204,7 +398,7 @@ def guarantee(plan: PlanFields) -> str:
     return f"Not proved closest: its distance is {distance}{least}."
 
 
-def set_guarantee(asked: AboutRow, optimal: bool, fewer: bool) -> str:
+def _set_guarantee(asked: SearchTerms, optimal: bool, fewer: bool) -> str:
     if not optimal:
         return "Not proved closest: other plans, or closer ones, may exist."
     word, steps = proved(asked.setting).capitalize(), " in these steps" * bool(_steps(asked))
@@ -215,27 +409,45 @@ def set_guarantee(asked: AboutRow, optimal: bool, fewer: bool) -> str:
     )
 
 
-def _no_plan(answer: AboutRow) -> str:
+def _no_plan(answer: SearchTerms) -> str:
     return "no plan in these steps" if _steps(answer) else "no plan"
 
 
-def terms(answer: AboutRow) -> list[str]:
+def terms(answer: SearchTerms) -> list[str]:
     """What plans may do, and what counts as a row."""
     question, setting = answer.question, answer.setting
     lines = [] if setting.bands is None else [cut_offs(setting.bands, setting.titles)]
     if limits := "; ".join(_limits(question, setting)):
         lines.append(f"Plans {limits}.")
-    return [*lines, *scope(answer), *_outside(answer), *_steps(answer)]
+    return [*lines, *searched(answer), *_outside(answer), *_steps(answer)]
 
 
-def _outside(answer: AboutRow) -> Iterator[str]:
+def searched(answer: SearchTerms) -> list[str]:
+    """The rows among which plans were sought."""
+    setting, bounds = answer.setting, answer.question.bounds or {}
+    if answer.domain is None:
+        return [f"The search was over {UNSAVED}.", *valid_rows(setting)]
+    numbers = f"numbers in the data's range{beyond_data(answer)}"
+    applies = "bounds apply" if bounds else "domain applies"
+    emptied = [c for c in answer.domain if c.missing and c.value is not None and not c.unread]
+    names = [named(condition.feature, setting.titles) for condition in emptied]
+    return [
+        f"The search was over every known category and {numbers}.",
+        *stated_limits(answer, list({**setting.domain, **bounds}), applies),
+        *date_limits(answer),
+        f"A plan may make only {few(names)} missing." if names else "No value is made missing.",
+        *valid_rows(setting),
+    ]
+
+
+def _outside(answer: SearchTerms) -> Iterator[str]:
     for column in answer.outside:
         dtype, name = answer.setting.dtypes.get(column), named(column, answer.setting.titles)
         own = value_text((answer.question.row or {})[column], [column], dtype)
         yield f"The row's own {name}, {own}, is outside its bounds, and a plan may leave it there."
 
 
-def _steps(answer: AboutRow) -> list[str]:
+def _steps(answer: SearchTerms) -> list[str]:
     """The commonest step goes last, for the rest. Fixed columns are not mentioned."""
     fixed = {c.columns[0] for c in answer.domain or () if _is_fixed(c)}
     by_step: dict[float, list[str]] = {}
@@ -260,7 +472,7 @@ def _is_fixed(condition: Condition) -> bool:
     return condition.ranges == own and not condition.values
 
 
-def measure(answer: AboutRow) -> str:
+def measure(answer: SearchTerms) -> str:
     scale = "range" if answer.efforts is None else "spread (4 median absolute deviations)"
     default = f"each number's change as a share of its {scale}, and 1 for any other change"
     if not (stated := answer.question.effort):
@@ -269,12 +481,12 @@ def measure(answer: AboutRow) -> str:
     return f"Distance adds up the stated efforts ({', '.join(efforts)}) and, elsewhere, {default}."
 
 
-def margin(question: Question) -> list[str]:
+def margin(question: RecourseQuestion) -> list[str]:
     share = percent(question.margin)
     return [f"Each changed number may be off by {share} of its range."] * bool(question.margin)
 
 
-def _limits(question: Question, setting: Setting) -> Iterator[str]:
+def _limits(question: RecourseQuestion, setting: Setting) -> Iterator[str]:
     def names(given: Sequence[str]) -> list[str]:
         return [named(name, setting.titles) for name in given]
 
@@ -292,7 +504,7 @@ def _limits(question: Question, setting: Setting) -> Iterator[str]:
         yield f"keep to the values of the {nearest} with that outcome"
 
 
-def none_exists(answer: AboutRow) -> str:
+def _none_exists(answer: SearchTerms) -> str:
     own, question = prediction_of(answer), answer.question
     if own.within is not None:
         wanted = f"moves that {moved(own.within, question.target)}"
@@ -305,7 +517,7 @@ def none_exists(answer: AboutRow) -> str:
     return f"No recourse: the model predicts {own}, and {finding}."
 
 
-def remedies(lifted: Sequence[Sequence[Restriction]], setting: Setting) -> str:
+def _remedies(lifted: Sequence[Sequence[Restriction]], setting: Setting) -> str:
     def clause(restriction: Restriction) -> str:
         name = restriction.name or ""
         is_text = restriction.kind == "constraint"
@@ -317,278 +529,3 @@ def remedies(lifted: Sequence[Sequence[Restriction]], setting: Setting) -> str:
         return "Nor was one found with the restrictions lifted."
     options = (few(list(map(clause, together)), most=12) for together in lifted)
     return f"There would be one if {', or if '.join(options)}."
-
-
-# JOINED
-# The answers to questions of recourse.
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Plan(PlanFields):
-    """Changes that would get a row another decision, confirmed by the model's own `predict`.
-
-    Attributes
-    ----------
-    features
-        Those that change, in column order.
-    counterfactual
-        A table of one row: the nearest found that gets `counterfactual_prediction`.
-    conditions
-        For each feature, the values that work together; the one of most effort first.
-    distance, lower_bound
-        How far the counterfactual is from the row, and how near any plan can be.
-    optimal
-        Whether it is proved that no plan is nearer, beyond rounding.
-    score, counterfactual_score
-        On `Bands`, the scores of the row and of the counterfactual.
-    domain
-        For each feature, the values among which plans were sought.
-    efforts, steps
-        By column: what a unit of change, or a change of category, adds to the distance; and the
-        number of which a changed value is a multiple, or 0. These and `domain` are None in a plan
-        that was saved without them. Its efforts went by ranges, and only integers had steps.
-    outside
-        The columns in which the row itself breaks `bounds`. A plan may leave those as they are.
-    """
-
-    kind: ClassVar[str] = "recourse"
-
-    @property
-    def advice(self) -> tuple[str, ...]:
-        """Each of `conditions` in words, such as "reduce bill from 9,000 to 4,200 or less"."""
-        return tuple(step(condition, self) for condition in self.conditions)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The plan as strict JSON."""
-        return save_tagged(_PLAN, self, "counterfactual")
-
-    @staticmethod
-    def from_dict(saved: Mapping[str, Any]) -> Plan:
-        """The plan that `to_dict` saved."""
-        plan: Plan = load_tagged(Plan.kind, _PLAN, saved, "counterfactual")
-        _check_plan(plan)
-        return well_formed(plan)
-
-    def __str__(self) -> str:
-        return "\n".join([str(self._claim), *self._details])
-
-    def __repr__(self) -> str:
-        proved = "closest" if self.optimal else "not proved closest"
-        return f"<Plan: {self.features!r}, distance {number(self.distance, 3)}, {proved}>"
-
-    def _repr_html_(self) -> str:
-        return markup.statements_html("Recourse", [self._claim], self._details)
-
-    @property
-    def _claim(self) -> Statement:
-        lead = goal(prediction_of(self), self.counterfactual_prediction)
-        return Statement(lead + "," * (len(self.advice) == 1), self.advice, disjunctive=True)
-
-    @property
-    def _details(self) -> list[str]:
-        return [*details(self), guarantee(self)]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class PlanSet(Sequence[Plan]):
-    """Plans for one row, the nearest first. No plan's features contain another's.
-
-    Each plan after the first answers the question with more features excluded, and says which.
-
-    Attributes
-    ----------
-    optimal
-        Whether every search ended in a proof. If there are then fewer than `k`, any other plan
-        contains one, no farther, that changes only features of one of these.
-    """
-
-    plans: tuple[Plan, ...]
-    question: Question
-    k: int
-    optimal: bool
-    kind: ClassVar[str] = "plans"
-
-    def __len__(self) -> int:
-        return len(self.plans)
-
-    @overload
-    def __getitem__(self, index: int) -> Plan: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Plan]: ...
-    def __getitem__(self, index: int | slice) -> Plan | Sequence[Plan]:
-        return self.plans[index]
-
-    @property
-    def setting(self) -> Setting:
-        return self.plans[0].setting
-
-    @property
-    def prediction(self) -> Any:
-        return self.plans[0].prediction
-
-    def to_dict(self) -> dict[str, Any]:
-        """The plans as strict JSON."""
-        return save_tagged(_PLAN_SET, self)
-
-    @staticmethod
-    def from_dict(saved: Mapping[str, Any]) -> PlanSet:
-        """The plans that `to_dict` saved."""
-        found: PlanSet = load_tagged(PlanSet.kind, _PLAN_SET, saved)
-        if not found.plans:
-            raise malformed("plans", "is empty")
-        if found.k < 1:
-            raise malformed("k", "is below 1")
-        _check_question(found.question)
-        return well_formed(found)
-
-    def __str__(self) -> str:
-        lines = (f"  {line}" for line in self._options())
-        return "\n".join([f"{self._lead}:", *lines, *self._details])
-
-    def __repr__(self) -> str:
-        return f"<PlanSet: {counted(len(self), 'plan')}>"
-
-    def _repr_html_(self) -> str:
-        claim = Statement(self._lead, list(self._options()), disjunctive=True)
-        return markup.statements_html("Recourse", [claim], self._details)
-
-    @property
-    def _lead(self) -> str:
-        return f"The model predicts {prediction_of(self[0])}. Any one of these plans changes that"
-
-    def _options(self) -> Iterator[str]:
-        for place, plan in enumerate(self.plans, start=1):
-            reached = prediction_of(plan).changed_to(plan.counterfactual_prediction)
-            outcome = f"gets {reached}; distance {number(plan.distance, 3)}"
-            yield f"{place}. {'; '.join(plan.advice)} ({outcome})"
-
-    @property
-    def _details(self) -> list[str]:
-        widest = min(self.plans, key=lambda plan: len(plan.question.exclude))
-        asked = replace(widest, question=self.question)
-        return [
-            *rounding(self.plans),
-            *margin(self.question),
-            *terms(asked),
-            *map(printable, asked.notes),
-            measure(asked),
-            set_guarantee(asked, self.optimal, len(self) < self.k),
-        ]
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class NoRecourse(AboutRow):
-    """The finding that no plan exists. `NoReasonError.answer` holds it.
-
-    Attributes
-    ----------
-    remedies
-        Each is a tuple of restrictions which, if lifted together, would allow a plan.
-    examples
-        A table with such a plan's row for each remedy.
-    domain, efforts, steps, outside
-        As in `Plan`.
-    """
-
-    remedies: tuple[tuple[Restriction, ...], ...]
-    examples: Any = None
-    kind: ClassVar[str] = "no recourse"
-
-    @property
-    def summary(self) -> str:
-        ways = remedies(self.remedies, self.setting)
-        return f"{none_exists(self)} {ways}"
-
-    def to_dict(self) -> dict[str, Any]:
-        """The finding as strict JSON."""
-        return save_tagged(_NO_RECOURSE, self, "examples")
-
-    @staticmethod
-    def from_dict(saved: Mapping[str, Any]) -> NoRecourse:
-        """The finding that `to_dict` saved."""
-        found: NoRecourse = load_tagged(NoRecourse.kind, _NO_RECOURSE, saved, "examples")
-        _check_terms(found)
-        named = [(r.kind, r.name is not None) for remedy in found.remedies for r in remedy]
-        if not all(found.remedies) or any(has == (kind in _UNNAMED) for kind, has in named):
-            raise malformed("remedies", "has one that does not say what is lifted")
-        return well_formed(found)
-
-    def __str__(self) -> str:
-        return "\n".join([self.summary, *self._details])
-
-    def __repr__(self) -> str:
-        return f"<NoRecourse: {counted(len(self.remedies), 'way')} to allow a plan>"
-
-    def _repr_html_(self) -> str:
-        return markup.statements_html("Recourse", [Statement(self.summary)], self._details)
-
-    @property
-    def _details(self) -> list[str]:
-        return [*terms(self), *map(printable, self.notes)]
-
-
-def _check_question(question: Question) -> None:
-    if question.kind != "recourse" or not question.row:
-        raise malformed("question", "does not ask for the recourse of a row")
-
-
-def _check_terms(answer: AboutRow) -> None:
-    _check_question(answer.question)
-    if len({part is None for part in (answer.domain, answer.efforts, answer.steps)}) > 1:
-        raise malformed("", "has only some of domain, efforts and steps")
-    for place, amounts in (("efforts", answer.efforts), ("steps", answer.steps)):
-        if not all(0 <= amount < math.inf for amount in (amounts or {}).values()):
-            raise malformed(place, "has a number that is negative or not finite")
-    columns = [column for condition in answer.domain or () for column in condition.columns]
-    named = {*columns, *(answer.efforts or ()), *(answer.steps or ()), *answer.outside}
-    if not named.issubset(answer.question.row or ()):
-        raise malformed("", "names a column that its row lacks")
-    if answer.question.within is not None:
-        NUMBER.load(answer.prediction, "prediction")
-
-
-def _check_plan(plan: Plan) -> None:
-    """Its wording computes with these."""
-    _check_terms(plan)
-    if not {c for each in plan.conditions for c in each.columns} <= set(plan.question.row or ()):
-        raise malformed("conditions", "names a column that the row lacks")
-    if plan.counterfactual is None or not 0 <= plan.lower_bound <= plan.distance < math.inf:
-        raise malformed("", "lacks a counterfactual, or a distance at or above its lower bound")
-    if plan.question.within is not None:
-        NUMBER.load(plan.counterfactual_prediction, "counterfactual_prediction")
-
-
-_UNNAMED = ("size", "neighbours")
-_AMOUNTS = unless(None, optional(by_name(NUMBER)))
-_SCORE = unless(None, optional(NUMBER))
-_ABOUT_ROW = {
-    "prediction": CELL,
-    "score": _SCORE,
-    "notes": NAMES,
-    "question": QUESTION,
-    "setting": SETTING,
-    "domain": unless(None, optional(sequence(CONDITION))),
-    "efforts": _AMOUNTS,
-    "steps": _AMOUNTS,
-    "outside": unless((), NAMES),
-}
-_PLAN = record(
-    Plan,
-    features=NAMES,
-    distance=NUMBER,
-    lower_bound=NUMBER,
-    optimal=FLAG,
-    counterfactual_prediction=CELL,
-    counterfactual_score=_SCORE,
-    conditions=sequence(CONDITION),
-    **_ABOUT_ROW,
-)
-_PLAN_SET = record(
-    PlanSet,
-    plans=sequence(Codec(Plan.to_dict, lambda saved, _: Plan.from_dict(saved))),
-    question=QUESTION,
-    k=WHOLE,
-    optimal=FLAG,
-)
-_RESTRICTION = record(Restriction, kind=one_of(*get_args(Restricting)), name=optional(TEXT))
-_NO_RECOURSE = record(NoRecourse, remedies=sequence(sequence(_RESTRICTION)), **_ABOUT_ROW)

@@ -1,4 +1,4 @@
-"""A box around a row, and how it does on real rows."""
+"""Rules: boxes in which real rows nearly all get one prediction, and how they did in a test."""
 
 from __future__ import annotations
 
@@ -6,220 +6,40 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from suffice.results import markup
+from suffice._moved import pickled_by_name
+from suffice.questions.rules.spec import RuleQuestion
+from suffice.results.answer import Answer, saved_form
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
-from suffice.results.formats.codec import (
-    FLAG,
-    WHOLE,
-    Codec,
-    entry,
-    expect,
-    malformed,
-    one_of,
-    optional,
-    record,
-    sequence,
-    unless,
-)
-from suffice.results.formats.parts import (
-    CONDITION,
-    ESTIMATE,
-    FORMAT,
-    NAMES,
-    QUESTION,
-    SETTING,
-    check_format,
-)
-from suffice.results.formats.tagged import well_formed
-from suffice.results.formats.values import CELL, NUMBER
-from suffice.results.question import Question, Setting
+from suffice.results.formats.codec import FLAG, WHOLE, Codec, entry, expect, malformed, sequence
+from suffice.results.formats.parts import Added, codec_of
+from suffice.results.formats.values import NUMBER, require_number
+from suffice.results.question import Setting
 from suffice.results.text import counted, joined, labelled, percent, printable, titled
-from suffice.results.wording.conditions import stated
 from suffice.results.wording.predictions import cut_offs, prediction_of
 from suffice.results.wording.scope import precision, provisos, restriction
-from suffice.results.wording.statement import Statement
+from suffice.results.wording.statement import Statement, Wording, stated
 from suffice.runtime.arrays import Bools
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer, PandasContainer
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 
-# JOINED
-# What rules hold. Their wording and saved form are made from this, and `Rule` offers them.
+pickled_by_name(RuleQuestion)
 
-
-@dataclass(frozen=True)
-class Header:
-    """The names by which a `Schema` finds the model's columns in a table."""
-
-    names: tuple[str, ...]
-    data_names: tuple[str, ...]
-    aliases: tuple[str, ...] | None
-
-
-class Tally(NamedTuple):
-    """Of the `rows` that meet a rule, `right` get its prediction."""
-
-    right: int
-    rows: int
-
-
-@dataclass(frozen=True)
-class Trials:
-    """How a rule did on each kind of row. Its precision is that of the worst."""
-
-    held_out: Tally
-    made_up: Tally | None = None
-    """None if the model refused such rows."""
-    with_copies: Tally | None = None
-    """The held-out rows and all the copies that were set aside, if there are any."""
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class RuleFields:
-    """`Rule` documents these."""
-
-    kind: ClassVar[Literal["rule"]] = "rule"
-    features: tuple[str, ...]
-    prediction: Any
-    conditions: tuple[Condition, ...]
-    precision: Estimate
-    coverage: Estimate
-    reached: bool
-    held_out: int
-    support: int
-    tried: int
-    trials: Trials | None = None
-    score: float | None = None
-    notes: tuple[str, ...] = ()
-    question: Question
-    setting: Setting
-    header: Header
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class RuleSetFields:
-    """`RuleSet` documents these."""
-
-    kind: ClassVar[Literal["rules"]] = "rules"
-    rules: tuple[RuleFields, ...]
-    coverage: Estimate
-    added: tuple[float, ...]
-    agreement: float
-    wanted: float
-
-    @property
-    def reached(self) -> bool:
-        """Whether the precision of every rule was confirmed."""
-        return all(rule.reached for rule in self.rules)
-
-    @property
-    def question(self) -> Question:
-        return self.rules[0].question
-
-    @property
-    def setting(self) -> Setting:
-        return self.rules[0].setting
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self.rules[0].notes
-
-
-# JOINED
-# The saved form of rules.
-
-
+_OBJECT = np.dtype(object)
 _MOST = 2**53
 _SHARED = ("notes", "question", "setting", "header")
-"""A set saves these once for all its rules."""
-
-
-def save_rule(rule: RuleFields) -> dict[str, Any]:
-    return {"format": FORMAT, "kind": rule.kind, **_RULE.save(rule)}
-
-
-def load_rule(saved: Mapping[str, Any]) -> RuleFields:
-    _check_kind(saved, "rule")
-    return _load_rule(saved, "")
-
-
-def save_rule_set(found: RuleSetFields) -> dict[str, Any]:
-    rules = [_RULE.save(rule) for rule in found.rules]
-    return {
-        "format": FORMAT,
-        "kind": found.kind,
-        "rules": [{key: rule[key] for key in rule if key not in _SHARED} for rule in rules],
-        "coverage": _ESTIMATE.save(found.coverage),
-        "added": list(found.added),
-        "agreement": found.agreement,
-        "wanted": found.wanted,
-        "reached": found.reached,
-        **{key: rules[0][key] for key in _SHARED},
-    }
-
-
-def load_rule_set(saved: Mapping[str, Any]) -> RuleSetFields:
-    _check_kind(saved, "rules")
-    shared = {key: entry(saved, "", key) for key in _SHARED}
-
-    def load(rule: Any, place: str) -> RuleFields:
-        return _load_rule({**expect(rule, place, Mapping, "an object"), **shared}, place)
-
-    found: RuleSetFields = record(
-        RuleSetFields,
-        rules=sequence(Codec(dict, load)),
-        coverage=_ESTIMATE,
-        added=sequence(_SHARE),
-        agreement=_SHARE,
-        wanted=_SHARE,
-    ).load(saved, "")
-    if not found.rules:
-        raise malformed("rules", "is empty")
-    if found.question.row is not None:
-        raise malformed("question.row", "is not null, though a set of rules is about no row")
-    if len(found.added) != len(found.rules):
-        raise malformed("added", "does not have a share for each rule")
-    if FLAG.load(entry(saved, "", "reached"), "reached") != found.reached:
-        raise malformed("reached", "differs from what its rules say")
-    return found
-
-
-def _check_kind(saved: Mapping[str, Any], kind: str) -> None:
-    check_format(saved)
-    one_of(kind).load(entry(saved, "", "kind"), "kind")
-
-
-def _load_rule(saved: Mapping[str, Any], place: str) -> RuleFields:
-    try:
-        rule: RuleFields = _RULE.load(saved, place)
-    except RecursionError:
-        raise malformed(place, "is nested too deeply") from None
-    if rule.question.kind != rule.kind:
-        raise malformed("question.kind", "is not 'rule'")
-    header, row = rule.header, rule.question.row
-    if any(not c.columns or set(c.columns) - set(header.names) for c in rule.conditions):
-        raise malformed(f"{place}.conditions", "names no column, or one that the header lacks")
-    if len(header.aliases or header.names) != len(header.names):
-        raise malformed("header.aliases", "does not have a name for each column")
-    if row is not None and any(set(c.columns) - set(row) for c in rule.conditions):
-        raise malformed("question.row", "lacks a column of the conditions")
-    if not 0 <= rule.support <= rule.held_out < _MOST or not 0 < rule.tried < _MOST:
-        raise malformed(place, "has an impossible count in support, held_out or tried")
-    numeric = rule.question.within is not None  # Its wording computes with the prediction.
-    if numeric and not math.isfinite(NUMBER.load(saved["prediction"], "prediction")):
-        raise malformed("prediction", "is not finite")
-    return rule
+"""A set saves these once for all its rules, and the codes of the notes with them."""
 
 
 def _load_estimate(saved: Any, place: str) -> Any:
-    estimate = ESTIMATE.load(expect(saved, place, Mapping, "an object"), place)
+    estimate = codec_of(Estimate).load(saved, place)
     if not 0 <= estimate.low <= estimate.value <= estimate.high <= 1:
         raise malformed(place, "does not have 0 <= low <= value <= high <= 1")
     return estimate
@@ -238,191 +58,44 @@ def _load_share(saved: Any, place: str) -> Any:
     return share
 
 
-_SHARE = Codec(NUMBER.save, _load_share)
-_ESTIMATE = Codec(ESTIMATE.save, _load_estimate)
-_TALLY = Codec(list, _load_tally)
-_ANY_TALLY = unless(None, optional(_TALLY))
-_TRIALS = record(Trials, held_out=_TALLY, made_up=_ANY_TALLY, with_copies=_ANY_TALLY)
-_RULE = record(
-    RuleFields,
-    features=NAMES,
-    prediction=CELL,
-    conditions=sequence(CONDITION),
-    precision=_ESTIMATE,
-    coverage=_ESTIMATE,
-    reached=FLAG,
-    held_out=WHOLE,
-    support=WHOLE,
-    tried=WHOLE,
-    trials=unless(None, optional(_TRIALS)),
-    score=unless(None, optional(NUMBER)),
-    notes=NAMES,
-    question=QUESTION,
-    setting=SETTING,
-    header=record(Header, names=NAMES, data_names=NAMES, aliases=optional(NAMES)),
-)
+@pickled_by_name
+@dataclass(frozen=True)
+class Header:
+    """The names by which a `Schema` finds the model's columns in a table."""
+
+    names: tuple[str, ...]
+    data_names: tuple[str, ...]
+    aliases: tuple[str, ...] | None
 
 
-# JOINED
-# Rules in plain words.
+@pickled_by_name
+class Tally(NamedTuple):
+    """Of the `rows` that meet a rule, `right` get its prediction."""
+
+    right: int
+    rows: int
 
 
-def claim(rule: RuleFields) -> Statement:
-    own, within, trials = prediction_of(rule), rule.question.within, rule.trials
-    if not rule.support:
-        return _stated(f"The model predicts {own}. No held-out row is among those where", rule)
-    if rule.question.row is None:
-        lead = f"The model predicts {own} for"
-    elif within is None:
-        lead = f"The model predicts {own}, as it does for"
-    else:
-        lead = f"{own.predicts} for"
-    share = percent(rule.precision.value) if trials is None else _share(trials.held_out)
-    rows = f"{'the' if rule.conditions else 'all'} {counted(rule.support, 'held-out row')}"
-    if trials and trials.made_up and trials.made_up.rows:
-        rows += f" and {_share(trials.made_up)} of {counted(trials.made_up.rows, 'made-up row')}"
-    if not rule.conditions:
-        return Statement(f"{lead} {share} of {rows}. The rule has no condition.")
-    return _stated(f"{lead} {share} of {rows} where", rule)
+_Share: TypeAlias = Annotated[float, Codec(NUMBER.save, _load_share)]
+_Estimate: TypeAlias = Annotated[Estimate, Codec(codec_of(Estimate).save, _load_estimate)]
+_Tally: TypeAlias = Annotated[Tally, Codec(list, _load_tally)]
 
 
-def details(rule: RuleFields) -> list[str]:
-    asked, confidence = _in_full(rule.question.precision), _in_full(rule.question.confidence)
-    among = (
-        f"The rule covers {percent(rule.coverage.value)} of the {rule.held_out:,} rows that were "
-        "held out from the search to test it."
-    )
-    bounds = (
-        f"With {confidence} confidence, it is right for {_interval(rule)} of the rows it covers."
-    )
-    if rule.reached:
-        verdict = f"So the precision asked for, {asked}, is confirmed."
-    else:
-        verdict = f"This is the best rule found. {_shortfall(rule)}"
-    return [among, *_fairness([rule]), bounds, verdict, *_terms([rule])]
+@pickled_by_name
+@dataclass(frozen=True)
+class Trials:
+    """How a rule did on each kind of row. Its precision is that of the worst."""
+
+    held_out: _Tally
+    made_up: Added[_Tally | None] = None
+    """None if the model refused such rows."""
+    with_copies: Added[_Tally | None] = None
+    """The held-out rows and all the copies that were set aside, if there are any."""
 
 
-def headline(found: RuleSetFields) -> str:
-    count, share = len(found.rules), found.coverage.value
-    short = f", short of the {_in_full(found.wanted)} asked for" if share < found.wanted else ""
-    rules = counted(count, "rule" if found.reached else "unconfirmed rule")
-    return f"{rules} cover{'s' * (count == 1)} {percent(share)} of the data{short}."
-
-
-def numbered(found: RuleSetFields) -> list[Statement]:
-    statements = []
-    for number, (rule, added) in enumerate(zip(found.rules, found.added, strict=True), 1):
-        adds = f"{'adds' if number > 1 else 'covers'} {percent(added)}"
-        title = f"Rule {number} ({adds}, precision {_interval(rule)})."
-        statement = claim(rule)
-        statements.append(statement._replace(lead=f"{title} {statement.lead}"))
-    return statements
-
-
-def set_details(found: RuleSetFields) -> list[str]:
-    first, question = found.rules[0], found.question
-    several = len(found.rules) > 1
-    ranges = "all the ranges of precision hold" if several else "the range of precision holds"
-    lines = [
-        f"{first.held_out:,} rows were held out from the search to test the rules.",
-        *_fairness(found.rules),
-        f"With {_in_full(question.confidence)} confidence, {ranges}.",
-    ]
-    if missed := [rule for rule in found.rules if not rule.reached]:
-        best = max(missed, key=lambda rule: rule.precision.low)
-        lines.append(f"These are the best rules found. {_shortfall(best)}")
-    else:
-        lines.append(f"So the precision asked for, {_in_full(question.precision)}, is confirmed.")
-    if several:
-        lines.append(
-            f"The first rule that applies is right for {percent(found.agreement)} of the held-out "
-            "rows that are covered."
-        )
-    if found.coverage.value < 1 and all(r.prediction == first.prediction for r in found.rules):
-        label = labelled(first.prediction, found.setting.titles)
-        lines.append(f"No rule here says when the model predicts anything but {label}.")
-    return [*lines, *_terms(found.rules)]
-
-
-def _stated(lead: str, rule: RuleFields) -> Statement:
-    titles, conditions = rule.setting.titles, list(rule.conditions)
-    for at, condition in enumerate(conditions):
-        if len(condition.columns) == 1 < len(rule.setting.groups.get(condition.feature, ())):
-            names = (titled(x, "feature", titles) for x in (condition.feature, *condition.columns))
-            name = "{} ({})".format(*names)
-            conditions[at] = replace(condition, feature=name, columns=(name,))
-    return stated(lead, conditions, titles)
-
-
-def _fairness(rules: Sequence[RuleFields]) -> list[str]:
-    """Why the rows of the test stand for new ones, or what must be assumed for that."""
-    trials = [rule.trials for rule in rules if rule.trials]
-    untrained = "What follows assumes that the model was not trained on the data"
-    if len(trials) < len(rules):
-        return [f"{untrained}, and that no row is a copy of another."]
-    lines = []
-    if trials[0].with_copies:
-        lines.append("Rows that repeat more often than chance explains are no further evidence.")
-    if not all(each.made_up for each in trials):
-        return [*lines, f"{untrained}."]
-    mixed = (
-        "Made-up rows mix the values of similar ones, in case the model knows the data by heart."
-    )
-    return [*lines, mixed]
-
-
-def _share(tally: Tally) -> str:
-    return percent(tally.right / max(tally.rows, 1))
-
-
-def _shortfall(rule: RuleFields) -> str:
-    question = rule.question
-    if question.precision == 1:
-        return "No sample can confirm a precision of 100%; a sufficient reason is a proof."
-    remedies = ["ask for a lower precision"]
-    if rule.precision.high >= question.precision:  # The rule may well have it.
-        remedies.insert(0, "pass more rows")
-    if question.exclude or question.only is not None or len(rule.features) == question.size:
-        remedies.append("allow more features")
-    return (
-        f"The precision asked for, {_in_full(question.precision)}, is not reached: "
-        f"{joined(remedies, 'or')}."
-    )
-
-
-def _terms(rules: Sequence[RuleFields]) -> list[str]:
-    """What the rules of one answer share."""
-    question, setting = rules[0].question, rules[0].setting
-    size = "" if question.size is None else f" of at most {counted(question.size, 'feature')}"
-    limits = size + restriction(question, setting.titles)
-    lines = [f"The search was for rules{limits}."] if limits else []
-    if any(condition.others for rule in rules for condition in rule.conditions):
-        lines.append("A category that the data lacks meets no condition.")
-    lines += precision(condition for rule in rules for condition in rule.conditions)
-    if setting.bands is not None:
-        lines.append(cut_offs(setting.bands, setting.titles))
-    return [*lines, *provisos(setting, held=False), *map(printable, rules[0].notes)]
-
-
-def _interval(rule: RuleFields) -> str:
-    """Rounded outwards."""
-    low, high = (Decimal(str(end)) * 10_000 for end in (rule.precision.low, rule.precision.high))
-    return f"{math.floor(low) / 100:g}% to {math.ceil(high) / 100:g}%"
-
-
-def _in_full(share: float) -> str:
-    return f"{share * 100:.12g}%"
-
-
-# JOINED
-# A box around a row, and how it does on real rows.
-
-
-_OBJECT = np.dtype(object)
-
-
+@pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Rule(RuleFields):
+class Rule(Answer):
     """Conditions under which real rows nearly all get one prediction.
 
     Attributes
@@ -453,6 +126,23 @@ class Rule(RuleFields):
         What else a reader should know before relying on the answer.
     """
 
+    kind: ClassVar[Literal["rule"]] = "rule"
+    features: tuple[str, ...]
+    prediction: Any
+    conditions: tuple[Condition, ...]
+    precision: _Estimate
+    coverage: _Estimate
+    reached: bool
+    held_out: int
+    support: int
+    tried: int
+    trials: Added[Trials | None] = None
+    score: Added[float | None] = None
+    notes: tuple[str, ...] = ()
+    question: RuleQuestion
+    setting: Setting
+    header: Header
+
     def holds(self, rows: Any) -> Bools:
         """For each row of a table, whether it meets all the conditions."""
         header = self.header
@@ -464,17 +154,8 @@ class Rule(RuleFields):
             inside &= _meets(condition, frame)
         return inside
 
-    def to_dict(self) -> dict[str, Any]:
-        """The rule as strict JSON."""
-        return save_rule(self)
-
-    @staticmethod
-    def from_dict(saved: Mapping[str, Any]) -> Rule:
-        """The rule that `to_dict` saved."""
-        return well_formed(Rule(**vars(load_rule(saved))))
-
-    def __str__(self) -> str:
-        return "\n".join([str(claim(self)), *details(self)])
+    def wording(self) -> Wording:
+        return Wording("Rule", [_claim(self)], _details(self))
 
     def __repr__(self) -> str:
         return (
@@ -482,32 +163,19 @@ class Rule(RuleFields):
             f"coverage {percent(self.coverage.value)}, {'' if self.reached else 'not '}reached>"
         )
 
-    def _repr_html_(self) -> str:
-        return markup.statements_html("Rule", [claim(self)], details(self))
-
     def __hash__(self) -> int:
         return hash((self.features, self.kind))
 
-
-def _meets(condition: Condition, frame: pd.DataFrame) -> Bools:
-    name, *others = condition.columns
-    if others:
-        cells = frame[list(condition.columns)].itertuples(index=False, name=None)
-        return np.fromiter(map(condition.holds, cells), np.bool_, len(frame))
-    if condition.ranges:
-        dtype = np.dtype(np.float32 if condition.dtype == "float32" else np.float64)
-        numbers = Column(name, "number", dtype).encode(frame[name])
-        return ValueSet(condition.ranges, condition.missing).has_each(numbers)
-    positions, distinct = pd.factorize(frame[name])
-    return np.array([*map(condition.holds, distinct.tolist()), condition.missing])[positions]
+    @classmethod
+    def _load(cls, saved: Mapping[str, Any]) -> Self:
+        rule = super()._load(saved)
+        _check_rule(rule, "")
+        return rule
 
 
-# JOINED
-# A few rules that sum up a model.
-
-
+@pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False)
-class RuleSet(RuleSetFields):
+class RuleSet(Answer):
     """One or more rules, of any class. Their intervals of precision hold all together.
 
     Attributes
@@ -525,7 +193,29 @@ class RuleSet(RuleSetFields):
         The coverage that was asked for.
     """
 
-    rules: tuple[Rule, ...]
+    kind: ClassVar[Literal["rules"]] = "rules"
+    rules: tuple[Annotated[Rule, saved_form(Rule)], ...]
+    coverage: _Estimate
+    added: tuple[_Share, ...]
+    agreement: _Share
+    wanted: _Share
+
+    @property
+    def reached(self) -> bool:
+        """Whether the precision of every rule was confirmed."""
+        return all(rule.reached for rule in self.rules)
+
+    @property
+    def question(self) -> RuleQuestion:
+        return self.rules[0].question
+
+    @property
+    def setting(self) -> Setting:
+        return self.rules[0].setting
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.rules[0].notes
 
     def holds(self, rows: Any) -> Bools:
         """For each row of a table, whether it meets at least one rule."""
@@ -546,16 +236,36 @@ class RuleSet(RuleSetFields):
             for rule, added in zip(self, self.added, strict=True)
         )
 
+    def wording(self) -> Wording:
+        return Wording(_headline(self), _numbered(self), _set_details(self))
+
     def to_dict(self) -> dict[str, Any]:
         """The rules as strict JSON."""
-        return save_rule_set(self)
+        saved = super().to_dict()
+        shared = {key: x for key, x in saved["rules"][0].items() if key in (*_SHARED, "note_codes")}
+        rules = [
+            {key: x for key, x in rule.items() if key not in shared} for rule in saved["rules"]
+        ]
+        return {**saved, "rules": rules, "reached": self.reached, **shared}
 
-    @staticmethod
-    def from_dict(saved: Mapping[str, Any]) -> RuleSet:
-        """The rules that `to_dict` saved."""
-        found = load_rule_set(saved)
-        fields: dict[str, Any] = {"rules": tuple(Rule(**vars(rule)) for rule in found.rules)}
-        return well_formed(RuleSet(**vars(found) | fields))
+    @classmethod
+    def _load(cls, saved: Mapping[str, Any]) -> Self:
+        shared = {key: entry(saved, "", key) for key in _SHARED}
+        shared["note_codes"] = saved.get("note_codes", [])
+        whole = Codec(dict, lambda rule, at: {**expect(rule, at, Mapping, "an object"), **shared})
+        rules = sequence(whole).load(entry(saved, "", "rules"), "rules")
+        found = super()._load({**saved, "rules": list(rules)})
+        for index, rule in enumerate(found):
+            _check_rule(rule, f"rules[{index}]")
+        if not found.rules:
+            raise malformed("rules", "is empty")
+        if found.question.row is not None:
+            raise malformed("question.row", "is not null, though a set of rules is about no row")
+        if len(found.added) != len(found.rules):
+            raise malformed("added", "does not have a share for each rule")
+        if FLAG.load(entry(saved, "", "reached"), "reached") != found.reached:
+            raise malformed("reached", "differs from what its rules say")
+        return found
 
     def __len__(self) -> int:
         return len(self.rules)
@@ -567,12 +277,184 @@ class RuleSet(RuleSetFields):
         return self.rules[position]
 
     def __str__(self) -> str:
-        claims = map(str, numbered(self))
-        return "\n".join([headline(self), *claims, *set_details(self)])
+        return f"{_headline(self)}\n{super().__str__()}"
 
     def __repr__(self) -> str:
         return f"<RuleSet: {counted(len(self), 'rule')}, coverage {percent(self.coverage.value)}>"
 
-    def _repr_html_(self) -> str:
-        claims, details = numbered(self), set_details(self)
-        return markup.statements_html(headline(self), claims, details)
+
+def _meets(condition: Condition, frame: pd.DataFrame) -> Bools:
+    name, *others = condition.columns
+    if others:
+        cells = frame[list(condition.columns)].itertuples(index=False, name=None)
+        return np.fromiter(map(condition.holds, cells), np.bool_, len(frame))
+    if condition.ranges:
+        dtype = np.dtype(np.float32 if condition.dtype == "float32" else np.float64)
+        numbers = Column(name, "number", dtype).encode(frame[name])
+        return ValueSet(condition.ranges, condition.missing).has_each(numbers)
+    positions, distinct = pd.factorize(frame[name])
+    return np.array([*map(condition.holds, distinct.tolist()), condition.missing])[positions]
+
+
+def _check_rule(rule: Rule, place: str) -> None:
+    if rule.question.kind != rule.kind:
+        raise malformed("question.kind", "is not 'rule'")
+    header, row = rule.header, rule.question.row
+    if any(not c.columns or set(c.columns) - set(header.names) for c in rule.conditions):
+        raise malformed(f"{place}.conditions", "names no column, or one that the header lacks")
+    if len(header.aliases or header.names) != len(header.names):
+        raise malformed("header.aliases", "does not have a name for each column")
+    if row is not None and any(set(c.columns) - set(row) for c in rule.conditions):
+        raise malformed("question.row", "lacks a column of the conditions")
+    if not 0 <= rule.support <= rule.held_out < _MOST or not 0 < rule.tried < _MOST:
+        raise malformed(place, "has an impossible count in support, held_out or tried")
+    numeric = rule.question.within is not None  # Its wording computes with the prediction.
+    if numeric and not math.isfinite(require_number(rule.prediction, "prediction")):
+        raise malformed("prediction", "is not finite")
+
+
+def _claim(rule: Rule) -> Statement:
+    own, within, trials = prediction_of(rule), rule.question.within, rule.trials
+    if not rule.support:
+        return _stated(f"The model predicts {own}. No held-out row is among those where", rule)
+    if rule.question.row is None:
+        lead = f"The model predicts {own} for"
+    elif within is None:
+        lead = f"The model predicts {own}, as it does for"
+    else:
+        lead = f"{own.predicts} for"
+    share = percent(rule.precision.value) if trials is None else _share(trials.held_out)
+    rows = f"{'the' if rule.conditions else 'all'} {counted(rule.support, 'held-out row')}"
+    if trials and trials.made_up and trials.made_up.rows:
+        rows += f" and {_share(trials.made_up)} of {counted(trials.made_up.rows, 'made-up row')}"
+    if not rule.conditions:
+        return Statement(f"{lead} {share} of {rows}. The rule has no condition.")
+    return _stated(f"{lead} {share} of {rows} where", rule)
+
+
+def _details(rule: Rule) -> list[str]:
+    asked, confidence = _in_full(rule.question.precision), _in_full(rule.question.confidence)
+    among = (
+        f"The rule covers {percent(rule.coverage.value)} of the {rule.held_out:,} rows that were "
+        "held out from the search to test it."
+    )
+    bounds = (
+        f"With {confidence} confidence, it is right for {_interval(rule)} of the rows it covers."
+    )
+    if rule.reached:
+        verdict = f"So the precision asked for, {asked}, is confirmed."
+    else:
+        verdict = f"This is the best rule found. {_shortfall(rule)}"
+    return [among, *_fairness([rule]), bounds, verdict, *_terms([rule])]
+
+
+def _headline(found: RuleSet) -> str:
+    count, share = len(found.rules), found.coverage.value
+    short = f", short of the {_in_full(found.wanted)} asked for" if share < found.wanted else ""
+    rules = counted(count, "rule" if found.reached else "unconfirmed rule")
+    return f"{rules} cover{'s' * (count == 1)} {percent(share)} of the data{short}."
+
+
+def _numbered(found: RuleSet) -> list[Statement]:
+    statements = []
+    for number, (rule, added) in enumerate(zip(found.rules, found.added, strict=True), 1):
+        adds = f"{'adds' if number > 1 else 'covers'} {percent(added)}"
+        title = f"Rule {number} ({adds}, precision {_interval(rule)})."
+        statement = _claim(rule)
+        statements.append(statement._replace(lead=f"{title} {statement.lead}"))
+    return statements
+
+
+def _set_details(found: RuleSet) -> list[str]:
+    first, question = found.rules[0], found.question
+    several = len(found.rules) > 1
+    ranges = "all the ranges of precision hold" if several else "the range of precision holds"
+    lines = [
+        f"{first.held_out:,} rows were held out from the search to test the rules.",
+        *_fairness(found.rules),
+        f"With {_in_full(question.confidence)} confidence, {ranges}.",
+    ]
+    if missed := [rule for rule in found.rules if not rule.reached]:
+        best = max(missed, key=lambda rule: rule.precision.low)
+        lines.append(f"These are the best rules found. {_shortfall(best)}")
+    else:
+        lines.append(f"So the precision asked for, {_in_full(question.precision)}, is confirmed.")
+    if several:
+        lines.append(
+            f"The first rule that applies is right for {percent(found.agreement)} of the held-out "
+            "rows that are covered."
+        )
+    if found.coverage.value < 1 and all(r.prediction == first.prediction for r in found.rules):
+        label = labelled(first.prediction, found.setting.titles)
+        lines.append(f"No rule here says when the model predicts anything but {label}.")
+    return [*lines, *_terms(found.rules)]
+
+
+def _stated(lead: str, rule: Rule) -> Statement:
+    titles, conditions = rule.setting.titles, list(rule.conditions)
+    for at, condition in enumerate(conditions):
+        if len(condition.columns) == 1 < len(rule.setting.groups.get(condition.feature, ())):
+            names = (titled(x, "feature", titles) for x in (condition.feature, *condition.columns))
+            name = "{} ({})".format(*names)
+            conditions[at] = replace(condition, feature=name, columns=(name,))
+    return stated(lead, conditions, titles)
+
+
+def _fairness(rules: Sequence[Rule]) -> list[str]:
+    """Why the rows of the test stand for new ones, or what must be assumed for that."""
+    trials = [rule.trials for rule in rules if rule.trials]
+    untrained = "What follows assumes that the model was not trained on the data"
+    if len(trials) < len(rules):
+        return [f"{untrained}, and that no row is a copy of another."]
+    lines = []
+    if trials[0].with_copies:
+        lines.append("Rows that repeat more often than chance explains are no further evidence.")
+    if not all(each.made_up for each in trials):
+        return [*lines, f"{untrained}."]
+    mixed = (
+        "Made-up rows mix the values of similar ones, in case the model knows the data by heart."
+    )
+    return [*lines, mixed]
+
+
+def _share(tally: Tally) -> str:
+    return percent(tally.right / max(tally.rows, 1))
+
+
+def _shortfall(rule: Rule) -> str:
+    question = rule.question
+    if question.precision == 1:
+        return "No sample can confirm a precision of 100%; a sufficient reason is a proof."
+    remedies = ["ask for a lower precision"]
+    if rule.precision.high >= question.precision:  # The rule may well have it.
+        remedies.insert(0, "pass more rows")
+    if question.exclude or question.only is not None or len(rule.features) == question.size:
+        remedies.append("allow more features")
+    return (
+        f"The precision asked for, {_in_full(question.precision)}, is not reached: "
+        f"{joined(remedies, 'or')}."
+    )
+
+
+def _terms(rules: Sequence[Rule]) -> list[str]:
+    """What the rules of one answer share."""
+    question, setting = rules[0].question, rules[0].setting
+    size = "" if question.size is None else f" of at most {counted(question.size, 'feature')}"
+    limits = size + restriction(question, setting.titles)
+    lines = [f"The search was for rules{limits}."] if limits else []
+    if any(condition.others for rule in rules for condition in rule.conditions):
+        lines.append("A category that the data lacks meets no condition.")
+    lines += precision(condition for rule in rules for condition in rule.conditions)
+    if setting.bands is not None:
+        lines.append(cut_offs(setting.bands, setting.titles))
+    return [*lines, *provisos(setting, held=False), *map(printable, rules[0].notes)]
+
+
+def _interval(rule: Rule) -> str:
+    """Rounded outwards."""
+    low, high = (Decimal(str(end)) * 10_000 for end in (rule.precision.low, rule.precision.high))
+    return f"{math.floor(low) / 100:g}% to {math.ceil(high) / 100:g}%"
+
+
+def _in_full(share: float) -> str:
+    return f"{share * 100:.12g}%"

@@ -1,4 +1,4 @@
-"""The saved parts that all answers share: the question, the setting and conditions.
+"""How the fields of answers are saved: by their types, and the parts that all answers share.
 
 Files of format 1 must load for ever. A key may be added if its field has a default; any other
 change needs a new format number.
@@ -8,13 +8,15 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import Field, fields
+from dataclasses import fields, is_dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from suffice._moved import pickled_by_name
 from suffice.errors import InputError, summary
 from suffice.results.condition import Condition
-from suffice.results.estimate import Estimate
 from suffice.results.formats.codec import (
     FLAG,
     TEXT,
@@ -33,16 +35,55 @@ from suffice.results.formats.values import CELL, NUMBER, VALUE
 from suffice.results.question import (
     Banding,
     Bounds,
-    Costs,
     Distances,
-    Names,
     Question,
-    Row,
     Setting,
     Titles,
 )
 
+T = TypeVar("T")
+
 FORMAT = 1
+
+Added = Annotated[T, "added"]
+"""The type of a field that was added to the format. It is left out while it has its default."""
+
+
+@cache
+def codec_of(hint: Any) -> Codec:
+    """How a value of a type is saved. `Annotated[type, codec]` chooses another way."""
+    if hint in _BY_TYPE:
+        return _BY_TYPE[hint]
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return next((each for each in args if isinstance(each, Codec)), None) or codec_of(args[0])
+    if origin is Literal:
+        return one_of(*args)
+    if origin in (Union, UnionType) and args[1:] == (NoneType,):
+        return optional(codec_of(args[0]))
+    if origin is tuple and args[1:] == (...,):
+        return sequence(codec_of(args[0]))
+    if origin is Mapping and args[0] is str:
+        return by_name(codec_of(args[1]))
+    if isinstance(hint, type) and is_dataclass(hint):
+        return record(hint, **field_codecs(hint))
+    raise TypeError(f"{hint} has no saved form. Annotate it with a Codec.")
+
+
+@cache
+def field_types(kind: Any) -> dict[str, Any]:
+    """Of the public fields of a dataclass."""
+    hints = get_type_hints(kind, include_extras=True)
+    return {part.name: hints[part.name] for part in fields(kind) if not part.name.startswith("_")}
+
+
+def field_codecs(kind: Any) -> dict[str, Codec]:
+    declared, codecs = {part.name: part for part in fields(kind)}, {}
+    for name, hint in field_types(kind).items():
+        part, codec = declared[name], codec_of(hint)
+        added = part.metadata.get("added") or "added" in getattr(hint, "__metadata__", ())
+        codecs[name] = unless(part.default, codec) if added else codec
+    return codecs
 
 
 def save_score(score: float | None, bands: Banding | None) -> dict[str, Any]:
@@ -168,20 +209,11 @@ def _load_title(saved: Any, place: str) -> tuple[Any, str]:
     return CELL.load(label, f"{place}.class"), TEXT.load(title, f"{place}.title")
 
 
-def _codec_of(part: Field[Any]) -> Codec:
-    """A field of a question is saved as its type says."""
-    codec = (
-        one_of(*get_args(part.type)) if get_origin(part.type) is Literal else _BY_TYPE[part.type]
-    )
-    return unless(part.default, codec) if part.metadata.get("added") else codec
-
-
-NAMES, _CELLS = sequence(TEXT), sequence(CELL)
-ESTIMATE = optional(record(Estimate, value=NUMBER, low=NUMBER, high=NUMBER, sampled=FLAG))
+_NAMES, _CELLS = sequence(TEXT), sequence(CELL)
 _CONDITION_KEYS = record(
     Condition,
     feature=TEXT,
-    columns=NAMES,
+    columns=_NAMES,
     value=CELL,
     ranges=sequence(Codec(_save_range, _load_range)),
     values=_CELLS,
@@ -195,20 +227,6 @@ _CONDITION_KEYS = record(
 CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
 DISTANCES = optional(Codec(_save_distances, _load_distances))
 _STATED = by_name(Codec(_save_stated, _load_stated))
-_BY_TYPE: dict[Any, Codec] = {
-    Any: CELL,
-    bool: FLAG,
-    float: NUMBER,
-    float | None: optional(NUMBER),
-    int | None: optional(WHOLE),
-    Names: NAMES,
-    Names | None: optional(NAMES),
-    Bounds: optional(_STATED),
-    Costs: optional(by_name(NUMBER)),
-    Row: optional(by_name(CELL)),
-    Distances: DISTANCES,
-}
-QUESTION = record(Question, **{part.name: _codec_of(part) for part in fields(Question)})
 _BANDS = record(Banding, cuts=sequence(NUMBER), labels=_CELLS, of=CELL)
 _BY_LABEL = Codec(
     lambda titles: [{"class": CELL.save(key), "title": title} for key, title in titles.items()],
@@ -218,7 +236,7 @@ _TITLES = record(
     Titles,
     features=by_name(TEXT),
     classes=_BY_LABEL,
-    ambiguous=unless((), NAMES),
+    ambiguous=unless((), _NAMES),
     digest=unless(None, optional(TEXT)),
 )
 SETTING = record(
@@ -226,22 +244,35 @@ SETTING = record(
     form=TEXT,
     distribution=Codec(VALUE.save, _load_distribution),
     domain=_STATED,
-    groups=by_name(NAMES),
+    groups=by_name(_NAMES),
     random_state=WHOLE,
     dtypes=by_name(Codec(VALUE.save, _load_dtype)),
     array=FLAG,
     versions=by_name(TEXT),
     model_fingerprint=TEXT,
     data_fingerprint=TEXT,
-    one_hot=unless((), NAMES),
+    one_hot=unless((), _NAMES),
     bands=unless(None, optional(_BANDS)),
     titles=unless(None, optional(_TITLES)),
-    constraints=unless((), NAMES),
+    constraints=unless((), _NAMES),
     typed=unless(False, FLAG),
     calendars=unless(None, optional(by_name(TEXT))),
     derived=unless((), Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()))),
     by_zero=unless(None, optional(by_name(sequence(one_of("inf", "-inf", "nan"))))),
-    tested=unless((), NAMES),
+    tested=unless((), _NAMES),
     partial=unless(False, FLAG),
-    dummies=unless((), NAMES),
+    dummies=unless((), _NAMES),
 )
+_BY_TYPE: dict[Any, Codec] = {
+    Any: CELL,
+    bool: FLAG,
+    int: WHOLE,
+    float: NUMBER,
+    str: TEXT,
+    Bounds: optional(_STATED),
+    Distances: DISTANCES,
+    Condition: CONDITION,
+    Setting: SETTING,
+}
+for _part in (Question, Setting, Banding, Titles):
+    pickled_by_name(_part)

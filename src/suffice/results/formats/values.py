@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from suffice._moved import pickled_by_name
 from suffice.results.formats.codec import Codec, by_name, entry, expect, malformed, sequence
 from suffice.runtime.scalars import plain
 
 _TAG = "$type"
 
 
+@pickled_by_name
 @dataclass(frozen=True)
 class OpaqueValue:
     """Stands for a saved object of a class that the format lacks, and equals that object."""
@@ -148,6 +150,11 @@ def _load_number(saved: Any, place: str) -> float:
     except OverflowError:
         raise malformed(place, "is too large a number") from None
     return number
+
+
+def require_number(value: Any, place: str) -> float:
+    """A value that is already loaded, unless it is no number."""
+    return _load_number(save_value(value), place)
 
 
 VALUE = Codec(save_value, _load_value)

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from suffice._moved import pickled_by_name
 from suffice.results.condition import Condition, printed_ranges
 from suffice.results.numbers import dtype_limits, number
 from suffice.results.question import Question, Setting, Titles
 from suffice.results.text import few, joined, named, printable, unit_names
 
+UNSAVED = "a domain that was not saved with it; verify prints that"
 _SPELLED_OUT = 3
 _DIVIDES_BY_COLUMN = re.compile(r"/(?!\s*[\d.]*[1-9])")
 _BY_ZERO = {"inf": "a positive number", "-inf": "a negative number", "nan": "zero"}
@@ -32,6 +34,7 @@ class Scoped(Protocol):
     def setting(self) -> Setting: ...
 
 
+@pickled_by_name
 class Scope(NamedTuple):
     """For an answer that does not hold all three itself."""
 
@@ -47,12 +50,21 @@ def scope(answer: Scoped) -> list[str]:
     if question.unit == "split":
         lines = [f"{opening}, with each of the tree's tests free to come out either way."]
         return [*lines, *provisos(setting, held=False)]
-    opening = "The search was" if question.kind == "recourse" else f"{opening},"
     if answer.domain is None:
-        lines = [f"{opening} over a domain that was not saved with it; verify prints that."]
-    else:
-        lines = [f"{opening} over every known category and {_numbers(answer)}."]
-        lines += [*_limits(answer), *_dates(answer), *_gaps(answer)]
+        return [f"{opening}, over {UNSAVED}.", *valid_rows(setting)]
+    return [
+        f"{opening}, over every known category and {_numbers(answer)}.",
+        *_limits(answer),
+        *stated_limits(answer, list(setting.domain), "domain applies"),
+        *date_limits(answer),
+        _gaps(answer),
+        *valid_rows(setting),
+    ]
+
+
+def valid_rows(setting: Setting) -> list[str]:
+    """Which combinations of the columns' values count as a row."""
+    lines = []
     if setting.groups:
         groups = few([named(group, setting.titles) for group in setting.groups])
         lines.append(f"Only the combinations in the data count for {groups}.")
@@ -103,7 +115,9 @@ def precision(conditions: Iterable[Condition]) -> list[str]:
 
 def spelled_out_features(answer: Scoped) -> set[str]:
     """The features whose stated domain `scope` gives in full."""
-    return {condition.feature for condition in _stated(answer)[:_SPELLED_OUT]}
+    return {
+        condition.feature for condition in _stated(answer, answer.setting.domain)[:_SPELLED_OUT]
+    }
 
 
 def restriction(question: Question, titles: Titles | None = None) -> str:
@@ -118,14 +132,14 @@ def restriction(question: Question, titles: Titles | None = None) -> str:
 
 def _is_unbounded(answer: Scoped) -> bool:
     """Whether numbers range beyond the data by default."""
-    return answer.setting.form == "trees" and answer.question.kind != "recourse"
+    return answer.setting.form == "trees"
 
 
 def _numbers(answer: Scoped) -> str:
     dtypes, epsilon = _number_dtypes(answer), answer.question.epsilon
-    whole = any("int" in dtype for dtype in dtypes.values()) and answer.question.kind != "recourse"
+    whole = any("int" in dtype for dtype in dtypes.values())
     numbers = "numbers (whole ones in integer columns)" if whole else "numbers"
-    limits = [] if _is_unbounded(answer) else ["in the data's range" + _beyond_data(answer)]
+    limits = [] if _is_unbounded(answer) else ["in the data's range" + beyond_data(answer)]
     if epsilon is not None:
         limits.append(f"within {number(epsilon * 100, 15)}% of their column's range of this row")
     if not limits and _narrow_dtypes(dtypes):
@@ -133,14 +147,14 @@ def _numbers(answer: Scoped) -> str:
     return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
 
 
-def _beyond_data(answer: Scoped) -> str:
+def beyond_data(answer: Scoped) -> str:
     """A range that ends at the row's own value may have been widened to it."""
     wide = [c for c in answer.domain or () if c.ranges and c.ranges[0][0] < c.ranges[-1][1]]
     at_end = any(c.value in (c.ranges[0][0], c.ranges[-1][1]) for c in wide)
     return " (widened to this row)" if at_end else ""
 
 
-def _dates(answer: Scoped) -> list[str]:
+def date_limits(answer: Scoped) -> list[str]:
     """Dates have a first, a last and a step, whatever the model."""
     lines, titles = [], answer.setting.titles
     for condition in answer.domain or ():
@@ -151,44 +165,40 @@ def _dates(answer: Scoped) -> list[str]:
     return lines
 
 
-def _gaps(answer: Scoped) -> list[str]:
+def _gaps(answer: Scoped) -> str:
     """Where a value may be missing. A model may have learnt from gaps that this data lacks."""
     read = [condition for condition in answer.domain or () if not condition.unread]
     gaps = [c for c in read if c.missing or (c.columns[1:] and any(None in v for v in c.values))]
-    if answer.question.kind == "recourse":
-        gaps = [c for c in gaps if c.missing and c.value is not None]
-    names = few([named(c.feature, answer.setting.titles) for c in gaps] or ["nothing"])
-    if answer.question.kind == "recourse":
-        return [f"A plan may make only {names} missing." if gaps else "No value is made missing."]
     if not gaps:
-        return ["Rows with missing values are not covered."]
-    return [f"Missing values are covered {'too' if gaps == read else f'only in {names}'}."]
+        return "Rows with missing values are not covered."
+    names = few([named(c.feature, answer.setting.titles) for c in gaps])
+    return f"Missing values are covered {'too' if gaps == read else f'only in {names}'}."
 
 
 def _limits(answer: Scoped) -> list[str]:
-    """What dtypes, the model's own steps and the user rule out."""
-    dtypes, titles, lines = _number_dtypes(answer), answer.setting.titles, []
-    stated, limited = _stated(answer), []
-    if _is_unbounded(answer):
-        lines += _narrow_dtypes(dtypes)
-    if _is_unbounded(answer) and answer.question.epsilon is None:
-        limited = [c for c in answer.domain or () if _is_limited(c, dtypes) and c not in stated]
-    if limited:
-        lines.append(f"The model takes only {_spelled_out(limited, titles)}.")
-    if stated:
-        columns = joined(named(column, titles) for column in _stated_columns(answer))
-        what = "bounds apply" if answer.question.bounds else "domain applies"
-        lines.append(f"The stated {what} to {columns}. It holds {_spelled_out(stated, titles)}.")
+    """What dtypes and the model's own steps rule out."""
+    if not _is_unbounded(answer):
+        return []
+    dtypes, stated = _number_dtypes(answer), _stated(answer, answer.setting.domain)
+    limited = [c for c in answer.domain or () if _is_limited(c, dtypes) and c not in stated]
+    lines = _narrow_dtypes(dtypes)
+    if limited and answer.question.epsilon is None:
+        lines.append(f"The model takes only {_spelled_out(limited, answer.setting.titles)}.")
     return lines
 
 
-def _stated_columns(answer: Scoped) -> list[str]:
-    return list({**answer.setting.domain, **(answer.question.bounds or {})})
+def stated_limits(answer: Scoped, columns: Sequence[str], applies: str) -> list[str]:
+    """What the user ruled out in these columns. `applies` says by what, as "domain applies"."""
+    stated, titles = _stated(answer, columns), answer.setting.titles
+    if not stated:
+        return []
+    names = joined(named(column, titles) for column in columns)
+    return [f"The stated {applies} to {names}. It holds {_spelled_out(stated, titles)}."]
 
 
-def _stated(answer: Scoped) -> list[Condition]:
-    columns = set(_stated_columns(answer))
-    return [condition for condition in answer.domain or () if columns & set(condition.columns)]
+def _stated(answer: Scoped, columns: Iterable[str]) -> list[Condition]:
+    wanted = set(columns)
+    return [condition for condition in answer.domain or () if wanted & set(condition.columns)]
 
 
 def _zero_divisors(setting: Setting) -> list[str]:

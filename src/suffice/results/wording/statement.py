@@ -1,15 +1,22 @@
-"""A sentence with a list in it, kept in parts so that each medium can lay it out."""
+"""The words of an answer, kept in parts so that text, a notebook and a report can lay them out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from suffice.results.text import joined
+from suffice.results.condition import Condition, is_disjunction
+from suffice.results.question import Titles
+from suffice.results.text import joined, percent
 
 FEW = 12
 _WIDTH = 100
+NEARLY_ALL = 0.95
+"""A condition that this share of the data meets says little about one row, needed as it is."""
+EACH_COMMON = f"each met by {percent(NEARLY_ALL)} of rows or more"
 
 
 class Statement(NamedTuple):
+    """A sentence with a list in it."""
+
     lead: str
     items: Sequence[str] = ()
     tail: str = "."
@@ -28,6 +35,10 @@ class Statement(NamedTuple):
         crowded = self.disjunctive or self.itemised or len(self.sentence) > _WIDTH
         return self.tail == "." and len(self.items) > 1 and crowded
 
+    @property
+    def as_list(self) -> str:
+        return "\n  ".join([f"{self.lead}:", *self.items])
+
     def for_page(self) -> tuple[str, Sequence[str]]:
         """A heading, and the items to show below it."""
         if self.is_list:
@@ -37,4 +48,35 @@ class Statement(NamedTuple):
         return self.sentence, ()
 
     def __str__(self) -> str:
-        return "\n  ".join([f"{self.lead}:", *self.items]) if self.is_list else self.sentence
+        return self.as_list if self.is_list else self.sentence
+
+
+class Wording(NamedTuple):
+    title: str
+    statements: Sequence[Statement]
+    """What the answer claims."""
+    terms: Sequence[str]
+    """On what terms that holds, and what was proved: a sentence for each."""
+
+
+def is_common(condition: Condition) -> bool:
+    return condition.share is not None and condition.share >= NEARLY_ALL
+
+
+def stated(lead: str, conditions: Sequence[Condition], titles: Titles | None) -> Statement:
+    """Conditions in full, so that the claim is true as printed. The common ones share a line."""
+    common = list(filter(is_common, conditions))
+    if 1 < len(common) < len(conditions):
+        lines = _with_shares((c for c in conditions if not is_common(c)), titles)
+        folded = "; ".join(condition.text(titles) for condition in common)
+        last = f"and these, {EACH_COMMON}: {folded}"
+        return Statement(lead, [*lines, last], itemised=True)
+    several = any(map(is_disjunction, conditions))
+    return Statement(lead, _with_shares(conditions, titles), disjunctive=several)
+
+
+def _with_shares(conditions: Iterable[Condition], titles: Titles | None) -> list[str]:
+    return [
+        c.text(titles) + ("" if c.share is None else f" (met by {percent(c.share)} of rows)")
+        for c in conditions
+    ]
