@@ -18,7 +18,7 @@ from sklearn.preprocessing import KBinsDiscretizer
 from xgboost import XGBClassifier
 
 from suffice import Bands, Check, Explainer, InputError, NoReasonError, verify
-from suffice.engines import monotonicity
+from suffice.engines import pairs
 from suffice.questions.checks import solver as checks
 from tests.checker.test_exact import programs_only
 from tests.engines.constraints.brute import FORMS, SETTINGS, SMOOTH, world_of
@@ -76,7 +76,7 @@ def test_dependence_is_that_of_brute_force(world, data):
 def test_ignoring_is_that_of_brute_force(world, searching, data):
     features = data.draw(st.sampled_from([s for s in world.subsets if 0 < len(s) < 3]))
     with (
-        nullcontext() if searching else mock.patch.object(checks, "likely_pair", return_value=None)
+        nullcontext() if searching else mock.patch.object(pairs, "_likely_pair", return_value=None)
     ):
         check = world.explainer.ignores(features)
     assert check.holds == (not depending(world, features).any())
@@ -112,6 +112,7 @@ def test_monotonicity_is_that_of_brute_force(name, seed, n_classes, data):
     assert verify(forged, explained, few).ok == holds
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(0, 1000), st.sampled_from(list(GRID)))
 def test_trees_are_decided_without_enumeration(seed, feature):
@@ -122,7 +123,7 @@ def test_trees_are_decided_without_enumeration(seed, feature):
     )
     steps = np.diff(model.predict(GRID).reshape(6, 5, 4, 2), axis=list(GRID).index(feature))
     few = GRID.iloc[:1]
-    with mock.patch.object(monotonicity, "by_enumeration", None):
+    with mock.patch.object(checks, "_by_enumeration", None):
         check = Explainer(model, few).monotone(feature)
     assert check.holds == (steps.min() > -1e-9)
     forged = saved(check) | {"holds": True, "counterexample": None, "predictions": []}

@@ -103,13 +103,16 @@ class Context:
 
     def single_tree(self, need: str) -> Trees:
         """The model's one tree, or an error that begins with what needs it."""
+        if self.trees is None or not self.is_single_tree:
+            raise self.no_single_tree(need)
+        return self.trees
+
+    def no_single_tree(self, need: str) -> UnsupportedError:
         trees = self.trees
-        if trees is not None and self.is_single_tree:
-            return trees
         found = f"form {self.form.name!r}" if trees is None else f"{trees.n_trees:,} trees"
         if trees is None and isinstance(self.form.on_inputs, Trees):
             found = "derived columns, whose tests are not free of each other"
-        raise UnsupportedError(
+        return UnsupportedError(
             need + f" a single decision tree, but this model has {found}. "
             "Ask sufficient(row) with " + option("unit", "feature") + " instead."
         )
@@ -120,6 +123,11 @@ class Context:
         if self.regressor:
             return np.searchsorted(self.model.cuts, self.data_scores)
         return self.predict(self.data)
+
+    @shared
+    def model_data(self) -> Floats:
+        """The data in the model's own columns, some of which may be derived."""
+        return self.schema.model_rows(self.data)
 
     @shared
     def data_scores(self) -> Floats:
@@ -300,7 +308,7 @@ class Context:
         for position in self.form.on_inputs.gapless:
             name = self.schema.of_model.names[position]
             gaps = np.isnan(self.schema.model_rows(rows)[:, position]).any()
-            if gaps and not np.isnan(self.schema.model_rows(self.data)[:, position]).any():
+            if gaps and not np.isnan(self.model_data[:, position]).any():
                 raise InputError(
                     f"The model takes no missing value in column {name!r}. Give a category there."
                 )
@@ -409,8 +417,7 @@ class Context:
 
     @shared
     def _cut_check(self) -> CutCheck:
-        rows = self.schema.model_rows(self.data)
-        return CutCheck(self.form.on_inputs, self.model, self.schema.of_model, rows)
+        return CutCheck(self.form.on_inputs, self.model, self.schema.of_model, self.model_data)
 
     @shared
     def _data_gaps(self) -> Bools:

@@ -1,1 +1,1 @@
-"""Chooses the oracle or the value function of a question, and keeps what questions share."""
+"""The searches that rest on a model's form, behind one interface: see `base`."""

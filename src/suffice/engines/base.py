@@ -1,29 +1,174 @@
-"""What an oracle offers to the exact questions."""
+"""The interface between the exact questions and the forms of model.
+
+Each form has an `Engine`, which answers four queries. Three are about a box, and go through its
+`BoxOracle`: find a row of an outcome, bound the score, and find the closest row. The fourth is for
+a pair of rows that differ only in some features. A `RowOracle` restates the first for one decision,
+in the terms of the searches over sets of features.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from suffice.context.context import Context
+from suffice.context.split_view import SplitView
+from suffice.errors import UnsupportedError
 from suffice.models.outcome import Outcome
-from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
 from suffice.schema.column import Column
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
 from suffice.schema.floats import same
-from suffice.schema.steps import Stepped, step_below
+from suffice.schema.steps import Stepped, on_steps, step_below
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.costs import cost_of, whole_costs
-from suffice.search.oracle import ChangeOracle, Least, Shrunk
+from suffice.search.oracle import ChangeOracle, Least, Shrunk, UndecidedError
+from suffice.values.paths import Paths
+
+DISTANCE_ROUNDING = 1e-6
+"""Distances that differ by a smaller share count as equal."""
+_FEW_ROWS = 500
+"""Each plan has an oracle of its own, which looks for plain values in this many rows."""
+
+
+class Engine(ABC):
+    """The searches for one form of model. It is made once for a context, and keeps what they share.
+
+    A new form implements the abstract methods. The rest are shortcuts, whose defaults are sound.
+    """
+
+    proves = True
+    """Whether it reasons about the model itself, and so has proofs on a domain of any size."""
+    outruns_enumeration = False
+    """Whether `differing_pair` is the quicker even on a domain that could be enumerated."""
+    stepwise = False
+    """Whether the model is constant between the form's `breakpoints`."""
+    has_splits = False
+    """Whether the model is made of splits on the features, so that `split_gains` works."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    @abstractmethod
+    def box_oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
+        """An oracle for boxes in the domain. It need not heed groups or constraints."""
+
+    @abstractmethod
+    def restricted(self, oracle: BoxOracle, domain: Domain) -> BoxOracle:
+        """A `box_oracle`, held to the groups, constraints and derived columns of a domain."""
+
+    @abstractmethod
+    def differing_pair(self, free: Subset, deadline: Deadline) -> Floats | None:
+        """Two rows of the context's domain that differ only in `free` and get different classes.
+
+        None proves that there are none. Raises `TimeLimitError` or `UndecidedError`.
+        """
+
+    def oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
+        """The oracle for the rows of a domain that can occur."""
+        return self.restricted(self.box_oracle(domain, deadline), domain)
+
+    def closest_oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
+        """As `oracle`, for a caller that wants mostly `closest`."""
+        return self.oracle(domain, deadline)
+
+    def covers(self, domain: Domain) -> bool:
+        """Whether it can answer exact questions on the whole of a domain."""
+        return self.proves or domain.enumerable
+
+    def global_search(self, deadline: Deadline) -> GlobalSearch | None:
+        """The form's own way to answer global questions, if it has one."""
+        return None
+
+    def falls(self, column: int, margins: Floats, deadline: Deadline) -> Iterator[Fall]:
+        """Each step up in a column at which a margin, a line of weights on `Form.sums`, falls."""
+        raise UndecidedError
+
+    def widened(self, case: Case, kept: Subset, deadline: Deadline) -> Box | None:
+        """A maximal box around the values of a sufficient set, if there is a direct way to it."""
+        return None
+
+    def may_change(self, rows: Floats, free: Bools) -> Bools:
+        """False for each row whose class is proved to stand, whatever the `free` columns hold."""
+        return np.ones(len(rows), dtype=np.bool_)
+
+    def cell_values(self, column: int) -> Floats | None:
+        """Rising values that stand for all that the model tells apart in a column, if few do."""
+        return None
+
+    def column_uses(self) -> Ints:
+        """How often the model reads each column; 0 only if it never does."""
+        return self.context.form.tested.astype(np.int64)
+
+    def paths(self, view: SplitView | None) -> Paths | None:
+        """The paths of a single tree whose units are independent: features, or a view's tests."""
+        return None
+
+    def split_gains(self) -> tuple[Ints, Floats]:
+        """For each node, the column that it tests and the impurity that this removes."""
+        raise UnsupportedError(
+            "The weights 'importance' are those of trees, but this model has form "
+            f"{self.context.form.name!r}. Use 'shap', 'banzhaf' or 'lime'."
+        )
+
+
+class FormEngine(Engine):
+    """The engine of a model that was read. One oracle serves every domain of the same columns."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._stepped: Recent[tuple[BoxOracle, Schema]] = Recent(1)
+
+    @abstractmethod
+    def build(self, schema: Schema, rows: Floats) -> BoxOracle:
+        """An oracle over the model's own columns. It prefers the values that `rows` have."""
+
+    def box_oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
+        schema, rows = domain.schema, self.context.model_data
+        if not any(isinstance(column, Stepped) for column in schema.columns):
+            return self._unstepped
+        rows = rows[:: len(rows) // _FEW_ROWS + 1]
+        # The schema is kept so that no other can take its identity.
+        return self._stepped.get(id(schema), lambda: (self._on(schema, rows), schema))[0]
+
+    @cached_property
+    def _unstepped(self) -> BoxOracle:
+        return self._on(self.context.schema, self.context.model_data)
+
+    def _on(self, schema: Schema, rows: Floats) -> BoxOracle:
+        inputs = schema.of_model
+        return self.build(inputs, on_steps(inputs, rows))
+
+
+class GlobalSearch(Protocol):
+    """Answers for all the rows of the context's domain at once."""
+
+    def changing(self, free: Subset, deadline: Deadline) -> Subset | None:
+        """Some of these features that can change some prediction; None if they cannot."""
+
+    def always_changes(self, free: Subset, deadline: Deadline) -> bool:
+        """Whether these features can change the prediction of every row."""
+
+
+class Fall(NamedTuple):
+    """Two values of a column between which a margin may fall."""
+
+    low: float
+    high: float
+    starts: Iterable[Floats]
+    """Tables of rows at which it does. An empty table means any row, and no table none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +199,13 @@ class Closest(NamedTuple):
     """The search is complete, though rounding in the scores leaves `lower_bound` a little short."""
 
 
-DISTANCE_ROUNDING = 1e-6
-"""Distances that differ by a smaller share count as equal."""
+class Bound(NamedTuple):
+    """What a relaxation shows of the greatest score in a box."""
 
-
-def distance_on(distance: Distance, columns: list[int]) -> Distance:
-    """The same for rows of only these columns."""
-    d, at = distance, columns
-    return Distance(d.row[at], d.slope[at], d.fee[at], d.gap[at], d.owner[at], d.size)
+    upper: float
+    """No row scores more, rounding included. It is -inf for an empty box."""
+    row: Floats | None
+    """A row of the box whose score comes near that, if one was found."""
 
 
 class BoxSearch(ABC):
@@ -87,6 +231,13 @@ class BoxOracle(BoxSearch):
 
         `distance.row` need not lie in the box. It never raises for time or rounding: it returns
         what it has, with a lower bound that holds.
+        """
+
+    @abstractmethod
+    def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
+        """Bounds `weights @ scores` in `box`, for the form's raw scores. It never raises for time.
+
+        A model that gives only classes scores 1 for a row's class, and 0 for each other.
         """
 
     def at(self, case: Case) -> RowOracle:
@@ -178,11 +329,15 @@ class RowOracle(ChangeOracle):
         return self.oracle.find(box, case.outcome, case.row, deadline)
 
 
-# JOINED
-# Rounds the values of many columns at once to those that each can hold.
+def distance_on(distance: Distance, columns: list[int]) -> Distance:
+    """The same distance for rows of only these columns."""
+    d, at = distance, columns
+    return Distance(d.row[at], d.slope[at], d.fee[at], d.gap[at], d.owner[at], d.size)
 
 
 class ColumnTypes:
+    """Rounds the values of many columns at once to those that each can hold."""
+
     def __init__(self, schema: Schema) -> None:
         columns = schema.columns
         types = np.array(["whole" if c.whole else c.storage.name for c in columns])

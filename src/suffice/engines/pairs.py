@@ -1,25 +1,72 @@
-"""Looks for two rows that differ only in some features, and get different classes."""
+"""The search for two rows that differ only in some features, and get different classes.
 
+It tries other values on the data's rows, and then on rows near the decision boundary, which needs
+only predictions. If that finds nothing, the engine finds a pair or proves that there is none.
+"""
+
+import math
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
-from suffice.engines.alternatives import Alternatives, rows_inside
+from suffice.engines.constraints.relations import tied_columns
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
-from suffice.runtime.arrays import Floats
+from suffice.models.outcome import other_than
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.threads import blocks
+from suffice.schema.domain import Domain
 from suffice.schema.floats import same
 from suffice.search import Subset
+from suffice.search.oracle import UndecidedError
 
+_TRYING_SHARE, _PROVING_SHARE = 0.3, 0.9
 _BATCHES = (256, 4096, 32_768)
 _CROSSINGS, _HALVINGS = 256, 24
 _NEIGHBOURS_SEEN = 20_000
-_SEED = 106
+_MOST_LISTED, _MOST_SAMPLED = 300, 32
+_WORTH_BOUNDING = 5
+"""From this many settings on, bounding the model costs less than trying them all."""
+_ROWS_AT_ONCE = 4096
+_SETTINGS_SEED, _CROSSING_SEED = 105, 106
 
 
-def likely_pair(context: Workspace, members: Subset, deadline: Deadline) -> Floats | None:
+def find_pair(context: Workspace, free: Subset, deadline: Deadline) -> Floats | None:
+    """Two such rows, or None as a proof. Raises `TimeLimitError` or `UndecidedError`."""
+    free -= idle_features(context)
+    if not free:
+        return None
+    if (pair := _likely_pair(context, free, deadline.share(_TRYING_SHARE))) is not None:
+        return pair
+    engine = context.engine
+    if context.domain.enumerable and not engine.outruns_enumeration:
+        engine = context.enumeration
+    return engine.differing_pair(free, deadline.share(_PROVING_SHARE))
+
+
+def pair_to_show(context: Workspace, free: Subset, deadline: Deadline) -> Floats | None:
+    """As `find_pair`, but near a real row, and confirmed by the model's own `predict`."""
+    if (pair := find_pair(context, free, deadline)) is None:
+        return None
+    for rows in (_made_real(context, pair, deadline.overtime), pair):
+        if len(set(context.black_box.predict(rows).tolist())) == 2:
+            return rows
+    raise UndecidedError
+
+
+def idle_features(context: Workspace) -> Subset:
+    """The features that the model never reads, and that tell nothing of another's values."""
+    domain, owner = context.domain, context.features.of_column
+    busy = np.flatnonzero(context.engine.column_uses()).tolist()
+    if not domain.is_product:
+        busy += [column for column in tied_columns(domain) if column < len(owner)]
+    return context.features.all - frozenset(owner[busy].tolist())
+
+
+def _likely_pair(context: Workspace, members: Subset, deadline: Deadline) -> Floats | None:
     """From the data's rows, and then from rows near the boundary. It proves no absence."""
     alternatives = Alternatives(context, members)
     with suppress(TimeLimitError):
@@ -31,7 +78,7 @@ def likely_pair(context: Workspace, members: Subset, deadline: Deadline) -> Floa
     return None
 
 
-def made_real(context: Workspace, pair: Floats, deadline: Deadline) -> Floats:
+def _made_real(context: Workspace, pair: Floats, deadline: Deadline) -> Floats:
     """The pair with as many of its shared values as possible from the nearest real row."""
     domain, data = context.domain, context.data[:_NEIGHBOURS_SEEN]
     widths = np.where(context.ranges > 0, context.ranges, 1e-9)
@@ -80,7 +127,11 @@ def _starts(context: Workspace, deadline: Deadline) -> Iterator[Floats]:
 
 def _near_boundary(context: Workspace, rows: Floats, deadline: Deadline) -> Iterator[Floats]:
     """Rows of different classes, crossed and then halved until they almost meet."""
-    domain, rng, labels = context.domain, context.rng(_SEED), context.predict_within(rows, deadline)
+    domain, rng, labels = (
+        context.domain,
+        context.rng(_CROSSING_SEED),
+        context.predict_within(rows, deadline),
+    )
     if (common := labels == labels[0]).all():
         return
     ones, others = (rng.choice(rows[side], _CROSSINGS) for side in (common, ~common))
@@ -96,3 +147,124 @@ def _near_boundary(context: Workspace, rows: Floats, deadline: Deadline) -> Iter
         ones, others = np.where(stays, child, ones), np.where(stays, others, child)
         if turn % 8 == 7:
             yield np.vstack([ones, others])
+
+
+class Options(NamedTuple):
+    values: Floats
+    """A line for each, with a value for each column."""
+    complete: bool
+    """Whether the model treats any other value as it does one of these."""
+
+
+def options_of(context: Workspace, feature: int) -> Options:
+    """Values of a feature, from the data where possible, and in rising order if it is a number."""
+    domain = context.domain
+    at, *others = domain.features.columns[feature]
+    if not others and (cells := context.engine.cell_values(at)) is not None:
+        return Options(cells[:, None], True)
+    if others or domain.sizes[feature] <= _MOST_LISTED:
+        return Options(domain.values(feature), True)
+    values, seen = domain.box[at], context.observed[at]
+    limits = np.ravel(context.bounded_domain.box[at].spans)
+    candidates = np.unique(
+        np.concatenate([seen[:: len(seen) // _MOST_SAMPLED + 1], limits, [np.nan]])
+    )
+    return Options(candidates[values.has_each(candidates), None], False)
+
+
+class Changes(NamedTuple):
+    """What became of each row."""
+
+    found: Bools
+    settled: Bools
+    """Whether a change was found, or it is proved that there is none."""
+    rows: Floats
+    """The changed row, where there is one."""
+
+
+class Alternatives:
+    """Other values for a few features of many rows, and which of those change a prediction."""
+
+    def __init__(self, context: Workspace, members: Subset) -> None:
+        self._context, self._members = context, sorted(members)
+        self.columns = [at for unit in self._members for at in context.features.columns[unit]]
+        each = [options_of(context, unit) for unit in self._members]
+        sizes = [len(options.values) for options in each]
+        fits = math.prod(sizes) <= _MOST_LISTED
+        drawn = context.rng(_SETTINGS_SEED).integers(sizes, size=(2 * _MOST_SAMPLED, len(sizes))).T
+        picks = np.indices(sizes).reshape(len(sizes), -1) if fits else drawn
+        self._settings = np.hstack([o.values[at] for o, at in zip(each, picks, strict=True)])
+        self._complete = fits and all(options.complete for options in each)
+
+    def tried(self, rows: Floats, labels: Ints, deadline: Deadline) -> Changes:
+        """By trying the listed settings. It stops quietly at the deadline."""
+        changes = Changes(np.zeros(len(rows), np.bool_), np.zeros(len(rows), np.bool_), rows.copy())
+        with suppress(TimeLimitError):
+            for block in blocks(len(rows), _ROWS_AT_ONCE):
+                part = Changes(changes.found[block], changes.settled[block], changes.rows[block])
+                self._try(labels[block], part, deadline)
+        return changes
+
+    def decided(self, rows: Floats, labels: Ints, deadline: Deadline) -> Changes:
+        """As `tried`, and then by the oracle for each row that is still open."""
+        changes, context = self.tried(rows, labels, deadline), self._context
+        kept = context.features.all - frozenset(self._members)
+        for at in np.flatnonzero(~changes.settled).tolist() if context.engine.proves else ():
+            with suppress(TimeLimitError, UndecidedError):
+                deadline.check()
+                domain = context.domain.including(rows[at], context.stated_domain)
+                oracle = context.engine.oracle(domain, deadline)
+                box, outcome = domain.fixing(rows[at], kept), other_than(int(labels[at]))
+                if (row := oracle.find(box, outcome, rows[at], deadline)) is not None:
+                    changes.found[at], changes.rows[at] = True, row
+                changes.settled[at] = True
+        return changes
+
+    def _try(self, labels: Ints, changes: Changes, deadline: Deadline) -> None:
+        context, rows = self._context, changes.rows
+        if len(self._settings) >= _WORTH_BOUNDING or not self._complete:
+            free = np.isin(np.arange(rows.shape[1]), self.columns)
+            changes.settled[:] = ~context.engine.may_change(rows, free)
+        waiting = np.flatnonzero(~changes.settled)
+        for settings in self._nearest_first(rows[waiting][:, self.columns]):
+            deadline.check()
+            live = ~changes.found[waiting]
+            live &= ~same(settings, rows[waiting][:, self.columns]).all(axis=1)
+            at, trials = waiting[live], rows[waiting[live]]
+            trials[:, self.columns] = settings[live]
+            occurs = _occurring(context.domain, trials)
+            at, trials = at[occurs], trials[occurs]
+            if len(at):
+                hits = context.predict_within(trials, deadline) != labels[at]
+                rows[at[hits]] = trials[hits]
+                changes.found[at[hits]] = changes.settled[at[hits]] = True
+        changes.settled[:] |= self._complete
+
+    def _nearest_first(self, own: Floats) -> Iterator[Floats]:
+        """Round after round, a setting for each row, so that numbers move as little as they can."""
+        widths = self._context.ranges[self.columns]
+        gaps = np.zeros((len(own), len(self._settings)))
+        for mine, theirs, width in zip(own.T, self._settings.T, widths, strict=True):
+            moved = np.abs(mine[:, None] - theirs)
+            gaps += np.nan_to_num(moved / width if width > 0 else moved > 0, nan=1.0)
+        return (self._settings[order] for order in np.argsort(gaps, axis=1, kind="stable").T)
+
+
+def _occurring(domain: Domain, rows: Floats) -> Bools | slice:
+    return slice(None) if domain.is_product else domain.can_occur(rows)
+
+
+def rows_inside(context: Workspace, most: int) -> Floats:
+    """Some rows of the data that lie in the domain or, if none does, are moved into it."""
+    domain, rng = context.domain, context.rng(_SETTINGS_SEED)
+    rows = context.data[rng.permutation(len(context.data))[: 4 * most]]
+    features = range(len(domain.features))
+    outside = {f: ~domain.has_each(f, rows) for f in (features if context.stated_domain else ())}
+    for feature, moved in outside.items():
+        if moved.any():
+            values = options_of(context, feature).values
+            rows[np.flatnonzero(moved)[:, None], np.array(domain.features.columns[feature])] = (
+                rng.choice(values, moved.sum())
+            )
+    order = np.argsort(sum(outside.values(), np.zeros(len(rows))), kind="stable")
+    return rows[order[domain.can_occur(rows[order])][:most]]

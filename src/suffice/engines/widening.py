@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from suffice.engines.base import Case
-from suffice.engines.constraints.relations import tied_columns
-from suffice.engines.trees.constrained import input_positions
+from suffice.engines.constraints.relations import inputs_of, tied_columns
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
 from suffice.runtime.arrays import Floats
@@ -29,10 +28,8 @@ _WHOLE_STOPS = 2_000_000
 
 def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -> Domain:
     """A part of the domain, around the row, on which the prediction is proved constant."""
-    if context.trees is not None and not case.domain.combinations and case.domain.is_product:
-        box = context.box_oracle(case.domain, deadline).at(case).widened(members, deadline)
-        if box is not None:
-            return case.domain.within(box)
+    if (box := context.engine.widened(case, members, deadline)) is not None:
+        return case.domain.within(box)
     widening = _Widening(context, case, members, deadline)
     for position, feature in enumerate(sorted(members)):
         if deadline.expired:
@@ -111,8 +108,9 @@ class _Widening:
 
     def _counterexample(self, trial: Domain) -> Floats | None:
         self.deadline.check()
-        oracle = self.context.box_oracle(self.case.domain, self.deadline)
-        return self.context.restricted(oracle, trial).find(
+        engine = self.context.engine
+        oracle = engine.box_oracle(self.case.domain, self.deadline)
+        return engine.restricted(oracle, trial).find(
             trial.box, self.case.outcome, self.case.row, self.deadline
         )
 
@@ -133,13 +131,14 @@ class _Widening:
         """A column that is tied to others also matters between the trees' thresholds for it."""
         context, domain = self.context, self.case.domain
         tied = not domain.is_product and column in tied_columns(domain)
-        if not tied or context.input_trees is None:
+        if not tied or not context.engine.stepwise:
             return context.form.breakpoints(column)
-        seen, inputs = context.observed[column], list(input_positions(domain))
+        seen, inputs = context.observed[column], inputs_of(domain.schema).tolist()
         numbers = _round_numbers(
             domain.schema.columns[column], seen[[0, -1]] if len(seen) else seen, _LEAST_STOPS
         )
-        own = context.input_trees.breakpoints(inputs.index(column)) if column in inputs else None
+        form = context.form.on_inputs
+        own = form.breakpoints(inputs.index(column)) if column in inputs else None
         return numbers if own is None else np.union1d(numbers, own)
 
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,24 @@ _CELLS_PER_CALL = 4_000_000
 
 class ScoresError(InputError):
     """A model gave numbers that cannot be labels."""
+
+
+class Sums(NamedTuple):
+    """The raw scores of a model that adds up trees, or a term for each column."""
+
+    of: Callable[[Floats], Floats]
+    """For coded rows, with a column for each score."""
+    divisor: float
+    """What the model divides them by, as a forest does to average its trees."""
+    n_classes: int
+    margin: Floats | None
+    """Weights of the sum of them that rises from the first class to the last, if two can occur."""
+
+
+def margin_across(classes: range, n_scores: int) -> Floats | None:
+    """`Sums.margin` where each class has a score, and only these classes can occur."""
+    each = np.eye(n_scores)
+    return each[classes[-1]] - each[classes[0]] if len(classes) > 1 else None
 
 
 class Form(ABC):
@@ -69,6 +87,11 @@ class Form(ABC):
 
         Saved reasons hold the digest, so a model that could be read before must gain nothing.
         """
+        return None
+
+    @property
+    def sums(self) -> Sums | None:
+        """Its raw scores, if they are sums whose monotonicity can be decided."""
         return None
 
     def recut(self, cuts: Floats, black_box: BlackBox) -> Form:

@@ -1,4 +1,9 @@
-"""Shapley and Banzhaf values of any model: over all coalitions if they are few, else sampled."""
+"""Weights for any model, from its predictions alone.
+
+Shapley and Banzhaf values go over all coalitions if they are few, and else over a sample. LIME
+fits a linear surrogate around the row (Ribeiro, Singh and Guestrin, 2016). Anchors weigh each unit
+by the precision that it adds to a greedily grown rule.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,9 +25,15 @@ Worth: TypeAlias = Callable[[Bools], Floats]
 
 MOST_ENUMERATED = 10
 _CELLS_PER_CALL = 2_000_000
+_LIME_SAMPLES = 5_000
+_RIDGE = 1e-3
+"""Just enough to give 0 to a feature that never varies."""
+_ANCHOR_PRECISION = 0.95
+_DECIMALS = 12
+"""Gains that differ only by rounding are ties, and go to the first unit."""
 
 
-def enumerated(index: Index, worth: Worth, size: int) -> Floats:
+def by_enumeration(index: Index, worth: Worth, size: int) -> Floats:
     numbers = np.arange(2**size)
     kept = (numbers[:, None] >> np.arange(size)) % 2 == 1
     values, sizes = worth(kept[None])[0], kept.sum(axis=1)
@@ -37,7 +48,7 @@ def enumerated(index: Index, worth: Worth, size: int) -> Floats:
     return gains
 
 
-def sampled(
+def by_sampling(
     index: Index, worth: Worth, size: int, rounds: int, rng: np.random.Generator, deadline: Deadline
 ) -> Floats:
     """The mean gain of each unit: along random orders, or on joining random halves."""
@@ -79,15 +90,6 @@ def _on_halves(worth: Worth, shape: tuple[int, int], rng: np.random.Generator) -
     return np.asarray((values[:, :-1] - values[:, -1:]) * np.where(kept, -1, 1))
 
 
-# JOINED
-# The coefficients of a linear surrogate around a row (Ribeiro, Singh and Guestrin, 2016).
-
-
-SAMPLES = 5_000
-_RIDGE = 1e-3
-"""Just enough to give 0 to a feature that never varies."""
-
-
 def proximity(differences: ArrayLike, n_units: int) -> Floats:
     """The weight of a row that differs on so many units, with the usual width 0.75 sqrt(n)."""
     return np.asarray(np.exp(-np.asarray(differences) / (2 * 0.75**2 * max(n_units, 1))))
@@ -101,7 +103,7 @@ def lime(
     rng: np.random.Generator,
 ) -> Floats:
     """Regresses having the row's class on having its bin, or category, in each feature."""
-    drawn = fitted.redraw(np.tile(row, (SAMPLES, 1)), (), rng)
+    drawn = fitted.redraw(np.tile(row, (_LIME_SAMPLES, 1)), (), rng)
     bins, own = binned(drawn), binned(row[None])
     alike = same(bins, own)
     inputs = np.column_stack([alike[:, columns].all(axis=1) for columns in fitted.features.columns])
@@ -110,15 +112,6 @@ def lime(
     weighted = centred.T * weights
     gram = weighted @ centred + _RIDGE * np.eye(inputs.shape[1])
     return np.asarray(np.linalg.solve(gram, weighted @ same_class(drawn)))
-
-
-# JOINED
-# Weighs each unit by the precision that it adds to a greedily grown anchor.
-
-
-PRECISION = 0.95
-_DECIMALS = 12
-"""Gains that differ only by rounding are ties, and go to the first unit."""
 
 
 def anchor_gains(
@@ -133,7 +126,7 @@ def anchor_gains(
     while (enough & ~kept).any():
         deadline.check()
         precision, added = gains(kept)
-        if round(precision, _DECIMALS) >= PRECISION:
+        if round(precision, _DECIMALS) >= _ANCHOR_PRECISION:
             break
         ranked = np.round(added, _DECIMALS)
         choices = np.flatnonzero(~kept & (enough | (ranked > 0)))

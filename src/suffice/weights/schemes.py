@@ -13,21 +13,18 @@ import pandas as pd
 
 from suffice.context.query import Query, ask
 from suffice.context.split_view import SplitView
-from suffice.engines.values import value_function
+from suffice.engines.oracles import whole_family
 from suffice.engines.workspace import Workspace
-from suffice.errors import A_ROW, InputError, UnsupportedError, unknown
+from suffice.errors import A_ROW, InputError, unknown
 from suffice.models.splits import LEAF
-from suffice.models.trees import Trees
-from suffice.questions.reasons.exact import whole_family
 from suffice.results.question import Question, Unit
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.extras import require
 from suffice.search.hitting.families import SetFamily
+from suffice.values.engines import value_function
 from suffice.values.function import ValueFunction
-from suffice.weights import sampled as coalitions
-from suffice.weights import sampled as lime
+from suffice.weights import sampled
 from suffice.weights.integers import positive_integers
-from suffice.weights.sampled import anchor_gains
 from suffice.weights.tree_game import TreeGame, against_background
 
 _STREAM = 0x7765
@@ -57,9 +54,9 @@ def weights_series(
     query = ask(context, row, "sufficient", unit=asked, within=within, time_limit=time_limit)
     # A tree has its tests even where no row is asked about.
     query = replace(query, question=replace(query.question, unit=unit))
-    values, sampled = Weigher(query).weights(name)
-    series = pd.Series(values, index=pd.Index(query.units.names, name=unit), name=name)
-    series.attrs["sampled"] = sampled
+    weights = Weigher(query).weights(name)
+    series = pd.Series(weights.values, index=pd.Index(query.units.names, name=unit), name=name)
+    series.attrs["sampled"] = weights.sampled
     return series
 
 
@@ -88,28 +85,28 @@ class Weigher:
         """All the minimal sufficient reasons of the row."""
         return whole_family(self._plain)
 
-    def _coalitions(self, index: coalitions.Index) -> Weights:
+    def _coalitions(self, index: sampled.Index) -> Weights:
         query, context = self.query, self.query.context
         fitted, size = context.fitted, len(context.features)
         if self._game is not None:
             return Weights(self._game.shapley() if index == "shap" else self._game.banzhaf())
         if fitted.background is not None and context.is_single_tree:
-            tree, rows = self._trees(index), (self._row, fitted.background)
+            tree, rows = context.single_tree(index), (self._row, fitted.background)
             return Weights(against_background(index, tree, fitted.features, *rows, query.deadline))
-        if size <= coalitions.MOST_ENUMERATED and not self._value.sampled:
-            return Weights(coalitions.enumerated(index, self._worth, size))
+        if size <= sampled.MOST_ENUMERATED and not self._value.sampled:
+            return Weights(sampled.by_enumeration(index, self._worth, size))
         rng, rounds = self._rng(index), _LEAST_ROUNDS
-        worth: coalitions.Worth = self._worth
+        worth: sampled.Worth = self._worth
         if fitted.interventional:
-            worth = coalitions.by_splicing(self._same_class, fitted.interventional, self._row, rng)
+            worth = sampled.by_splicing(self._same_class, fitted.interventional, self._row, rng)
             rounds = min(max(_SPLICES // size, _LEAST_ROUNDS), _MOST_ROUNDS)
-        return Weights(coalitions.sampled(index, worth, size, rounds, rng, query.deadline), True)
+        return Weights(sampled.by_sampling(index, worth, size, rounds, rng, query.deadline), True)
 
     def _lime(self) -> Weights:
         if self._by_split and self._game is not None:
             return Weights(self._game.lime_on_tests())
         context, rng = self.query.context, self._rng("lime")
-        slopes = lime.lime(
+        slopes = sampled.lime(
             self._same_class, context.quartiles.binned, context.fitted, self._row, rng
         )
         return Weights(slopes, sampled=True)
@@ -124,19 +121,18 @@ class Weigher:
             return precision, np.subtract(larger, precision)
 
         return Weights(
-            anchor_gains(gains, each.diagonal(), self.query.deadline), self._value.sampled
+            sampled.anchor_gains(gains, each.diagonal(), self.query.deadline), self._value.sampled
         )
 
     def _explanatory(self) -> Weights:
         return Weights([int(count) for count in self.family.unit_counts(self.query.deadline)])
 
     def _importance(self) -> Weights:
-        context, column = self.query.context, self._trees("importance").splits.column
+        context = self.query.context
+        column, gains = context.engine.split_gains()
         units = self._view.test_of_node if self._by_split else context.features.of_column[column]
-        inner, decreases = column != LEAF, context.impurity_decreases
-        return Weights(
-            np.bincount(units[inner], decreases[inner], len(self.query.units)).astype(float)
-        )
+        inner = column != LEAF
+        return Weights(np.bincount(units[inner], gains[inner], len(self.query.units)).astype(float))
 
     def _wordfreq(self) -> Weights:
         """The Zipf frequency in English of each name, read as a phrase; 0 if a word is unknown."""
@@ -160,8 +156,8 @@ class Weigher:
     @cached_property
     def _game(self) -> TreeGame | None:
         """The exact route, for one tree whose units are independent."""
-        query, context = self.query, self.query.context
-        paths = context.test_paths(self._view) if self._by_split else context.feature_paths
+        query = self.query
+        paths = query.context.engine.paths(self._view if self._by_split else None)
         if paths is None:
             return None
         assert query.prediction is not None
@@ -181,20 +177,6 @@ class Weigher:
     def _same_class(self, rows: Floats) -> Bools:
         query = self.query
         return np.asarray(query.context.predict_within(rows, query.deadline) == query.prediction)
-
-    def _trees(self, scheme: str) -> Trees:
-        context = self.query.context
-        if context.trees is None and context.input_trees is not None:
-            raise UnsupportedError(
-                f"The weights {scheme!r} belong to the columns that the trees test, and some of "
-                "those are derived, and no features. Use 'shap', 'banzhaf' or 'lime'."
-            )
-        if context.trees is None:
-            raise UnsupportedError(
-                f"The weights {scheme!r} are those of trees, but this model has form "
-                f"{context.form.name!r}. Use 'shap', 'banzhaf' or 'lime'."
-            )
-        return context.trees
 
     def _rng(self, scheme: str) -> np.random.Generator:
         return self.query.context.rng(_STREAM, *scheme.encode())

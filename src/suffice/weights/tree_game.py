@@ -1,4 +1,4 @@
-"""The weights of one row of one tree, at either unit."""
+"""The weights of one row of one tree, worked out exactly from its paths."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -15,6 +15,9 @@ from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
 from suffice.values.paths import Paths, row_sides
 from suffice.weights.sampled import Index, anchor_gains, proximity
+
+_NODES_PER_CALL = 20_000_000
+_OPEN, _ROW, _BACKGROUND = 0, 1, -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,17 +85,6 @@ def _quadrature(size: int) -> list[tuple[float, float]]:
     return list(zip((points + 1) / 2, shares / 2, strict=True))
 
 
-# JOINED
-# Exact Shapley and Banzhaf values for one tree when the rest of a row comes from a background.
-#
-# Against one background row, a leaf is reached by the coalitions that hold the features on which
-# its path follows the row, and none of those on which it follows the background.
-
-
-_NODES_PER_CALL = 20_000_000
-_OPEN, _ROW, _BACKGROUND = 0, 1, -1
-
-
 def against_background(
     index: Index,
     tree: Trees,
@@ -101,6 +93,11 @@ def against_background(
     background: Floats,
     deadline: Deadline,
 ) -> Floats:
+    """Exact Shapley or Banzhaf values when the rest of a row comes from a background.
+
+    Against one background row, a leaf is reached by the coalitions that hold the features on which
+    its path follows the row, and none of those on which it follows the background.
+    """
     sizes = np.arange(len(np.unique(tree.splits.column)) + 1)
     held, barred = sizes[:, None], sizes[None, :]
     shares = beta(held + 1, barred + 1) if index == "shap" else 0.5 ** (held + barred)

@@ -1,1 +1,1 @@
-"""To be described."""
+"""The engine for any model, known only by its predictions."""

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from suffice.engines.base import BoxOracle, Closest, distance_on
+from suffice.engines.base import Bound, BoxOracle, Closest, distance_on
 from suffice.errors import TimeLimitError
 from suffice.models.outcome import Outcome
 from suffice.models.prediction_table import PredictionTable
@@ -74,9 +74,12 @@ class EnumerationOracle(BoxOracle):
         least = distance.of(row) if wanted.any() else math.inf
         return Closest(row, least) if least < below else Closest(None, below)
 
-    def matters(self, feature: int, deadline: Deadline) -> bool:
-        """Whether changing this feature alone changes some prediction."""
-        return self.changing(frozenset([feature]), deadline) is not None
+    def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
+        """Exact: the best weight of a class that occurs in the box."""
+        for label in np.argsort(-weights, kind="stable").tolist():
+            if (row := self.find(box, Outcome(label), near, deadline)) is not None:
+                return Bound(float(weights[label]), row)
+        return Bound(-math.inf, None)
 
     def changing(self, free: Subset, deadline: Deadline) -> Subset | None:
         """These features, if they can change some prediction."""
@@ -86,8 +89,8 @@ class EnumerationOracle(BoxOracle):
         """Whether these features can change the prediction of every row."""
         return bool(self._varies(free).all())
 
-    def differing_rows(self, free: Subset) -> Floats | None:
-        """Two of different classes that differ only in these features."""
+    def differing_pair(self, free: Subset) -> Floats | None:
+        """Two rows of different classes that differ only in these features."""
         least, greatest = self._extreme_labels(free)
         varies = (greatest != _CANNOT_OCCUR) & (least != greatest)
         if not varies.any():
@@ -182,6 +185,16 @@ class PartialEnumeration(BoxOracle):
                 table = EnumerationOracle(self._predict, self._pace, part, deadline)
                 return table.closest(box, outcome, distance, below, deadline)
         return Closest(None, 0.0)
+
+    def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
+        part = self._domain.within(box)
+        if 0 in part.sizes:
+            return Bound(-math.inf, None)
+        with suppress(TimeLimitError):
+            if part.n_points <= self._most:
+                table = EnumerationOracle(self._predict, self._pace, part, deadline)
+                return table.bound(box, weights, near, deadline)
+        return Bound(float(weights.max()), None)
 
     def _spliced(self, box: Box, near: Floats) -> Floats:
         """The data, with the values of `near` for each feature that lies outside the box."""

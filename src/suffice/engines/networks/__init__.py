@@ -1,1 +1,1 @@
-"""To be described."""
+"""The engine for linear models and ReLU networks: linear relaxations, and branch and bound."""

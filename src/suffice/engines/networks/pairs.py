@@ -1,7 +1,6 @@
 """Two rows that can both occur, agree on some features, and get different classes from a network.
 
-The pair is one long row: the first, and then a copy of each column on which the second may differ.
-Two copies of the network side by side read it, so the pair is found as any row is.
+Two copies of the network, side by side, read the pair as one long row.
 """
 
 from collections.abc import Sequence
@@ -12,11 +11,9 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.linalg import block_diag
 
-from suffice.engines.base import BoxOracle
-from suffice.engines.constraints.relations import Relations
-from suffice.engines.networks.options import inputs_of
+from suffice.engines.constraints.pairs import doubled, halves
+from suffice.engines.constraints.relations import inputs_of
 from suffice.engines.networks.oracle import NetworkOracle
-from suffice.engines.trees.pairs import renumbered
 from suffice.models.form import BlackBox
 from suffice.models.grid import run_starts
 from suffice.models.layers import FirstLayer, Layer
@@ -24,72 +21,33 @@ from suffice.models.network import Network
 from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
-from suffice.schema.derivation import Derivation
 from suffice.schema.domain import Domain
-from suffice.schema.features import Features
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 
 _WANTED = 0
 
 
-def differing_rows(
+def differing_pair(
     network: Network, domain: Domain, free: Subset, near: Floats, deadline: Deadline
 ) -> Floats | None:
     """Rows that differ only in the `free` features. `network` takes the model's own columns."""
-    pairs, second, varying = _doubled(domain, free)
-    schema, start = pairs.schema, np.append(near, near[domain.features.columns_of(free)])
+    pairs, doubtful = doubled(domain, free), False
+    long, schema, start = pairs.domain, pairs.domain.schema, pairs.twice(near)
     inputs = tuple(schema.extended_columns[at] for at in inputs_of(schema))
-    of_model, doubtful = replace(schema, columns=inputs, derivation=None), False
+    of_model = replace(schema, columns=inputs, derivation=None)
     for labels in combinations(network.bands or range(network.n_classes), 2):
-        twins = _twins(_Judge(network, varying, labels))
+        twins = _twins(_Judge(network, pairs.varying, labels))
         whole = NetworkOracle(twins, of_model, schema.model_rows(start[None]))
-        oracle: BoxOracle = whole
-        if not pairs.is_product or pairs.combinations:
-            oracle = whole.within(pairs)
+        oracle = whole if long.is_product and not long.combinations else whole.within(long)
         try:
-            if (found := oracle.find(pairs.box, Outcome(_WANTED), start, deadline)) is not None:
-                return np.array([found[: len(near)], found[second]])
+            if (found := oracle.find(long.box, Outcome(_WANTED), start, deadline)) is not None:
+                return pairs.parted(found)
         except UndecidedError:
             doubtful = True
     if doubtful:
         raise UndecidedError
     return None
-
-
-def _doubled(domain: Domain, free: Subset) -> tuple[Domain, list[int], list[int]]:
-    """The domain of pairs, where the second row is in one, and the model's columns that vary."""
-    schema, features, width = domain.schema, domain.features, len(domain.box)
-    copied, sources = features.columns_of(free), Relations.of(domain).sources
-    derived = range(width, len(schema.extended_columns))
-    following = [at for at in derived if not sources([at]).isdisjoint(copied)]
-    first = {at: at + len(copied) for at in derived}
-    copies = {at: new for new, at in enumerate(copied, width)}
-    copies |= {at: new for new, at in enumerate(following, derived.stop + len(copied))}
-    second, inputs, derivation = first | copies, inputs_of(schema).tolist(), schema.derivation
-    varying = [read for read, at in enumerate(inputs) if at in copies]
-    if derivation is not None:
-        parts = [(each, first) for each in derivation.derived]
-        parts += [(derivation.derived[at - width], second) for at in following]
-        derivation = Derivation(
-            tuple(replace(each, formula=renumbered(each.formula, to)) for each, to in parts),
-            (*(first.get(at, at) for at in inputs), *(copies[inputs[read]] for read in varying)),
-        )
-    limits = [(each, first) for each in domain.constraints]
-    limits += [(c, second) for c in domain.constraints if c.predicate.columns & copies.keys()]
-    added = dict(enumerate(sorted(free), len(features)))
-    names = (*features.names, *features.named(free))
-    owned = (tuple(copies[at] for at in features.columns[f]) for f in added.values())
-    groups = {new: domain.combinations[f] for new, f in added.items() if f in domain.combinations}
-    columns = (*schema.columns, *(schema.columns[at] for at in copied))
-    pairs = Domain(
-        replace(schema, columns=columns, derivation=derivation),
-        Features(names, names, (*features.columns, *owned)),
-        (*domain.box, *(domain.box[at] for at in copied)),
-        {**domain.combinations, **groups},
-        tuple(each._replace(predicate=renumbered(each.predicate, to)) for each, to in limits),
-    )
-    return pairs, [second.get(at, at) for at in range(width)], varying
 
 
 class _Judge(NamedTuple):
@@ -100,10 +58,7 @@ class _Judge(NamedTuple):
     labels: tuple[int, int]
 
     def predict(self, pairs: Floats) -> Ints:
-        first = np.ascontiguousarray(pairs[:, : pairs.shape[1] - len(self.varying)])
-        second = first.copy()
-        second[:, self.varying] = pairs[:, first.shape[1] :]
-        found = np.column_stack([self.network.predict(rows) for rows in (first, second)])
+        found = np.column_stack([*map(self.network.predict, halves(pairs, self.varying))])
         return np.where((found == self.labels).all(axis=1), _WANTED, _WANTED + 1)
 
 

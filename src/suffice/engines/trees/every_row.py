@@ -1,35 +1,123 @@
-"""Proves what holds for every row by splitting boxes until each is settled."""
+"""Global questions of trees: what holds for every row.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+Random search looks for a counterexample first. Failing that, boxes are split at the trees' tests
+until the box oracle settles each.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from suffice.engines.base import BoxOracle
+from suffice.engines.constraints.intervals import Bounds
+from suffice.engines.constraints.oracle import ConstrainedOracle
+from suffice.engines.constraints.relations import Definition, Group, Relations, inputs_of
+from suffice.engines.constraints.solving import parts
+from suffice.engines.trees.pairs import (
+    DIFFERENT,
+    PairSearch,
+    Splitter,
+    differing_pair,
+    pinned,
+    spliced,
+)
 from suffice.models.outcome import ANY_CLASS, other_than
-from suffice.models.splits import LEAF, Splits
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
-from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
-from suffice.schema.column import Column
 from suffice.schema.domain import Domain
+from suffice.schema.floats import FLOAT32_MAX, same
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
+from suffice.search.oracle import UndecidedError
 
-# JOINED
-# Random and greedy search on trees. It finds examples quickly, and proves no absence.
-
-
-_ROWS = 512
-_COMPLETIONS = 24
-_CONTEXTS = 12
-_OPTIONS = 24
-_REDRAWS = 3
-_ROBUST_STEPS = 2
+# The effort of the random search on a product, and then under constraints.
+_ROWS, _REDRAWS, _ROUNDS_PER_BOX = 512, 3, 4
+_COMPLETIONS, _CONTEXTS, _OPTIONS, _ROBUST_STEPS = 24, 12, 24, 2
+_REAL_ROWS, _SHUFFLES, _ROBUST_ROWS = 2048, 8, 8
 
 
-class LocalSearch:
+class GlobalTrees:
+    """For a domain without constraints or derived columns."""
+
+    def __init__(
+        self, trees: Trees, oracle: BoxOracle, domain: Domain, data: Floats, seed: int
+    ) -> None:
+        self._trees, self._oracle, self._domain = trees, oracle, domain
+        self._local = _LocalSearch(trees, domain, data, seed)
+        self._splitter = Splitter(trees.splits, domain.schema.columns)
+
+    def changing(self, free: Subset, deadline: Deadline) -> Subset | None:
+        """Here, features can change a prediction only if one of them can alone."""
+        return next((frozenset([f]) for f in sorted(free) if self._matters(f, deadline)), None)
+
+    def _matters(self, feature: int, deadline: Deadline) -> bool:
+        """Whether changing this feature alone changes some prediction."""
+        local, columns = self._local, list(self._domain.features.columns[feature])
+        if not np.isin(self._trees.splits.column, columns).any():
+            return False
+        if local.flips(local.rows, columns):
+            return True
+        boxes = []
+        for box in self._splitter.reaching(self._domain.box, columns, deadline):
+            boxes.append(box)
+            if local.flips(local.draw(box), columns):
+                return True
+        for box in boxes * _ROUNDS_PER_BOX if self._trees.n_trees > 1 else ():
+            deadline.check()
+            if local.flips(local.near_boundary(local.draw(box), deadline), columns):
+                return True
+        pairs = PairSearch(self._oracle, self._trees, self._splitter, columns)
+        long = (*self._domain.box, *(self._domain.box[at] for at in columns))
+        return pairs.find(long, DIFFERENT, local.rows[0], deadline) is not None
+
+    def always_changes(self, free: Subset, deadline: Deadline) -> bool:
+        """Whether these features can change the prediction of every row."""
+        columns = self._domain.features.columns_of(free)
+        fixed = sorted(set(range(self._trees.n_columns)) - set(columns))
+        for likely in self._local.robust_rows(free, deadline):
+            if self._other_class(pinned(self._domain.box, likely, fixed), likely, deadline) is None:
+                return False
+        waiting: list[tuple[Box, list[Floats]]] = [(self._domain.box, [])]
+        while waiting:
+            box, inherited = waiting.pop()
+            row = self._any_row(box, deadline)
+            if row is None:
+                continue
+            pair = [spliced(row, completion, columns) for completion in inherited]
+            if len(set(map(self._class_of, pair))) < 2:
+                other = self._other_class(pinned(box, row, fixed), row, deadline)
+                if other is None:
+                    return False
+                pair = [
+                    self._local.more_robust(start, free, box, deadline) for start in (row, other)
+                ]
+            # The box is settled if these two completions keep their classes all over it.
+            for completion in pair:
+                stray = self._other_class(pinned(box, completion, columns), completion, deadline)
+                if stray is not None:
+                    waiting += [
+                        (part, pair) for part in self._splitter.parted(box, completion, stray)
+                    ]
+                    break
+        return True
+
+    def _any_row(self, box: Box, deadline: Deadline) -> Floats | None:
+        deadline.check()
+        return self._oracle.find(box, ANY_CLASS, self._local.rows[0], deadline)
+
+    def _other_class(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
+        return self._oracle.find(box, other_than(self._class_of(row)), row, deadline)
+
+    def _class_of(self, row: Floats) -> int:
+        return int(self._trees.predict(row[None])[0])
+
+
+class _LocalSearch:
+    """Random and greedy search. It finds examples quickly, and proves no absence."""
+
     def __init__(self, trees: Trees, domain: Domain, data: Floats, seed: int) -> None:
         self._trees, self._domain, self._data = trees, domain, data
         self._rng = np.random.default_rng(seed)
@@ -134,155 +222,109 @@ class LocalSearch:
         return candidates[values.has_each(candidates)]
 
 
-# JOINED
-# Cuts boxes at the tests of some trees.
+class ConstrainedGlobalTrees:
+    """Among the rows that can occur. The data's rows settle most questions."""
 
-
-@dataclass(frozen=True, eq=False)
-class Splitter:
-    splits: Splits
-    columns: Sequence[Column]
-
-    def reaching(self, whole: Box, columns: list[int], deadline: Deadline) -> Iterator[Box]:
-        """The rows that reach a test of these columns; nowhere else can they matter."""
-        splits = self.splits
-        leads_there = np.isin(splits.column, columns)
-        inner = np.flatnonzero(splits.column != LEAF)
-        while True:
-            below = leads_there[splits.left[inner]] | leads_there[splits.right[inner]]
-            if not (below & ~leads_there[inner]).any():
-                break
-            leads_there[inner] |= below
-        waiting = [(int(root), whole) for root in splits.roots]
-        while waiting:
-            deadline.check()
-            node, box = waiting.pop()
-            if splits.column[node] in columns:
-                yield box
-            elif leads_there[node]:
-                sides = zip((splits.left, splits.right), self._sides(box, node), strict=True)
-                waiting += [(int(child[node]), part) for child, part in sides if part is not None]
-
-    def parting(self, one: Floats, other: Floats) -> int:
-        """A node at which two rows of different classes part ways."""
-        splits = self.splits
-        level = splits.roots.tolist()
-        while True:
-            level, following = [node for node in level if splits.column[node] != LEAF], []
-            assert level, "rows of different classes part ways in some tree"
-            for node in level:
-                values, column = splits.left_values(node), splits.column[node]
-                if values.has(one[column]) != values.has(other[column]):
-                    return int(node)
-                following.append((splits.left if values.has(one[column]) else splits.right)[node])
-            level = following
-
-    def parted(self, box: Box, one: Floats, other: Floats) -> list[Box]:
-        """The box cut by a test at which two of its rows, of different classes, part ways."""
-        return [part for part in self._sides(box, self.parting(one, other)) if part is not None]
-
-    def _sides(self, box: Box, node: int) -> list[Box | None]:
-        column, left = int(self.splits.column[node]), self.splits.left_values(node)
-        sides = [self.columns[column].tightened(box[column] & side) for side in (left, ~left)]
-        return [None if side.empty else (*box[:column], side, *box[column + 1 :]) for side in sides]
-
-
-def spliced(row: Floats, source: Floats, columns: list[int]) -> Floats:
-    crossed = row.copy()
-    crossed[columns] = source[columns]
-    return crossed
-
-
-def pinned(box: Box, row: Floats, columns: Sequence[int]) -> Box:
-    fixed = list(box)
-    for column in columns:
-        fixed[column] = ValueSet.point(float(row[column]))
-    return tuple(fixed)
-
-
-# JOINED
-# Proves what holds for every row by splitting boxes until each is settled.
-
-
-_ROUNDS_PER_BOX = 4
-
-
-class GlobalTrees:
     def __init__(
-        self, trees: Trees, oracle: BoxOracle, domain: Domain, data: Floats, seed: int
+        self, trees: Trees, oracle: ConstrainedOracle, domain: Domain, data: Floats, seed: int
     ) -> None:
-        self._trees, self._oracle, self._domain = trees, oracle, domain
-        self._local = LocalSearch(trees, domain, data, seed)
-        self._splitter = Splitter(trees.splits, domain.schema.columns)
+        self._trees, self._oracle, self._domain, self._near = trees, oracle, domain, data[0]
+        self._relations, self._rng = Relations.of(domain), np.random.default_rng(seed)
+        rows = self._rng.choice(data, _REAL_ROWS)
+        inside = [domain.has_each(feature, rows) for feature in range(len(domain.features))]
+        self._rows = rows[np.all(inside, axis=0) & domain.can_occur(rows)]
 
-    def matters(self, feature: int, deadline: Deadline) -> bool:
-        """Whether changing this feature alone changes some prediction."""
-        local, columns = self._local, list(self._domain.features.columns[feature])
-        if not np.isin(self._trees.splits.column, columns).any():
-            return False
-        if local.flips(local.rows, columns):
-            return True
-        boxes = []
-        for box in self._splitter.reaching(self._domain.box, columns, deadline):
-            boxes.append(box)
-            if local.flips(local.draw(box), columns):
-                return True
-        for box in boxes * _ROUNDS_PER_BOX if self._trees.n_trees > 1 else ():
+    def changing(self, free: Subset, deadline: Deadline) -> Subset | None:
+        """The features on which two rows of different classes differ, if only `free` ones do."""
+        for part in (*(frozenset([feature]) for feature in sorted(free)), free):
             deadline.check()
-            if local.flips(local.near_boundary(local.draw(box), deadline), columns):
-                return True
-        return self._flips_somewhere(boxes, columns, deadline)
+            if self._flips(part).any():
+                return part
+        domain, relaxed = self._domain, self._oracle.oracle
+        pair = differing_pair(relaxed, self._trees, domain, free, self._near, deadline)
+        if pair is None:
+            return None
+        return frozenset(domain.features.of_column[~same(*pair)].tolist())
 
     def always_changes(self, free: Subset, deadline: Deadline) -> bool:
-        """Whether these features can change the prediction of every row."""
-        columns = self._domain.features.columns_of(free)
-        fixed = sorted(set(range(self._trees.n_columns)) - set(columns))
-        for likely in self._local.robust_rows(free, deadline):
-            if self._other_class(pinned(self._domain.box, likely, fixed), likely, deadline) is None:
-                return False
-        waiting: list[tuple[Box, list[Floats]]] = [(self._domain.box, [])]
-        while waiting:
-            box, inherited = waiting.pop()
-            row = self._any_row(box, deadline)
-            if row is None:
-                continue
-            pair = [spliced(row, completion, columns) for completion in inherited]
-            if len(set(map(self._class_of, pair))) < 2:
-                other = self._other_class(pinned(box, row, fixed), row, deadline)
-                if other is None:
-                    return False
-                pair = [
-                    self._local.more_robust(start, free, box, deadline) for start in (row, other)
-                ]
-            # The box is settled if these two completions keep their classes all over it.
-            for completion in pair:
-                stray = self._other_class(pinned(box, completion, columns), completion, deadline)
-                if stray is not None:
-                    waiting += [
-                        (part, pair) for part in self._splitter.parted(box, completion, stray)
-                    ]
-                    break
-        return True
+        """Whether these features can change the prediction of every row.
 
-    def _flips_somewhere(self, waiting: list[Box], columns: list[int], deadline: Deadline) -> bool:
+        A box is settled by two settings of them that suit all its rows, and give two classes.
+        Where each row needs settings of its own, nothing is proved.
+        """
+        domain, proved = self._domain, True
+        columns, fixed = map(domain.features.columns_of, (free, domain.features.all - free))
+        flips = np.sum([self._flips(free) for _ in range(_SHUFFLES)], axis=0)
+        for row in self._rows[np.argsort(flips, kind="stable")[:_ROBUST_ROWS]]:
+            if self._other_class(pinned(domain.box, row, fixed), row, deadline) is None:
+                return False
+        waiting = [domain.box]
         while waiting:
             box = waiting.pop()
-            row = self._any_row(box, deadline)
-            other = None if row is None else self._other_class(box, row, deadline)
-            if row is None or other is None:
+            if (one := self._oracle.find(box, ANY_CLASS, self._near, deadline)) is None:
                 continue
-            crossed = spliced(row, other, columns)
-            if self._class_of(crossed) != self._class_of(row):
-                return True
-            waiting += self._splitter.parted(box, crossed, other)
-        return False
+            if (other := self._other_class(pinned(box, one, fixed), one, deadline)) is None:
+                return False
+            for setting in (one, other):
+                stray = self._other_class(pinned(box, setting, columns), setting, deadline)
+                if stray is not None:
+                    halves = self._parted(box, setting, stray)
+                    waiting, proved = waiting + halves, proved and bool(halves)
+                    break
+            else:
+                proved &= all(self._suits(box, row, columns) for row in (one, other))
+        if not proved:
+            raise UndecidedError
+        return True
 
-    def _any_row(self, box: Box, deadline: Deadline) -> Floats | None:
-        deadline.check()
-        return self._oracle.find(box, ANY_CLASS, self._local.rows[0], deadline)
+    def _suits(self, box: Box, setting: Floats, columns: list[int]) -> bool:
+        """Whether it is proved that each row of the box still occurs with these values."""
+        relations = self._relations
+        tied = [r for r in relations.all if not relations.sources(r.columns).isdisjoint(columns)]
+        rest = [r for r in relations.all if r not in tied or isinstance(r, Definition)]
+        # One that rests on these columns alone holds, as it does in the row that they come from.
+        fixed = set(range(len(box))).difference(columns)
+        tied = [r for r in tied if not relations.sources(r.columns).isdisjoint(fixed)]
+        part = relations.narrowed(relations.extended(box)).box
+        assert part is not None
+        start = relations.extended(pinned(part[: len(box)], setting, columns))
+        bounds = Bounds(relations.columns, start)
+        for definition in relations.definitions.values():
+            if definition in tied and not _is_defined(definition, bounds):
+                return False
+        tests = [r for r in tied if not isinstance(r, (Definition, Group))]
+        return all(
+            Relations(relations.columns, [*rest, ~r]).narrowed(start).box is None for r in tests
+        )
+
+    def _parted(self, box: Box, one: Floats, other: Floats) -> list[Box]:
+        """Nothing if they part ways at a derived column, which no box can cut."""
+        schema, splits = self._domain.schema, self._trees.splits
+        rows = schema.model_rows(np.array([one, other]))
+        node = Splitter(splits, schema.of_model.columns).parting(*rows)
+        column = inputs_of(self._domain.schema).tolist()[splits.column[node]]
+        if column >= len(box):
+            return []
+        return parts(Relations(schema.columns, ()), box, column, splits.left_values(node))
+
+    def _flips(self, free: Subset) -> Bools:
+        """For each of some rows, whether these values of another row change its class."""
+        columns, mixed = self._domain.features.columns_of(free), self._rows.copy()
+        mixed[:, columns] = self._rng.permutation(self._rows[:, columns])
+        return np.asarray(self._domain.can_occur(mixed) & (self._predict(mixed) != self._labels))
 
     def _other_class(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
-        return self._oracle.find(box, other_than(self._class_of(row)), row, deadline)
+        return self._oracle.find(box, other_than(int(self._predict(row[None])[0])), row, deadline)
 
-    def _class_of(self, row: Floats) -> int:
-        return int(self._trees.predict(row[None])[0])
+    def _predict(self, rows: Floats) -> Ints:
+        return self._trees.predict(self._domain.schema.model_rows(rows))
+
+    @cached_property
+    def _labels(self) -> Ints:
+        return self._predict(self._rows)
+
+
+def _is_defined(definition: Definition, bounds: Bounds) -> bool:
+    """Whether its formula is a number of ordinary size all over the box."""
+    result = bounds.of(definition.derived.formula)
+    return not result.nan and max(-result.low, result.high) <= FLOAT32_MAX

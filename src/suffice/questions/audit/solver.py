@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from suffice.checker.regions import contains
 from suffice.context.query import Query
 from suffice.engines.oracles import change_oracle
 from suffice.engines.workspace import Workspace
@@ -14,6 +14,7 @@ from suffice.questions.audit.answer import Audit
 from suffice.questions.reasons import exact, probable
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.evidence import counterexample
+from suffice.results.option_checks import names_of
 from suffice.results.wording.scope import Scope
 from suffice.runtime.arrays import Floats
 from suffice.search import Subset
@@ -24,7 +25,8 @@ from suffice.search.sides import Sufficient
 _BACKGROUND_ROWS = 20_000
 
 
-def audit(query: Query[Workspace], members: Subset) -> Audit:
+def audit(query: Query[Workspace], features: Any) -> Audit:
+    members = query.context.features.indices(names_of(features, "features"))
     found = Audit(
         features=query.units.named(members),
         prediction=query.label,
@@ -90,4 +92,5 @@ def _spliced_counterexample(query: Query[Workspace], members: Subset) -> Floats 
     rows = rows[domain.can_occur(rows)]
     rows = rows[: context.pace.fitting(len(rows), query.deadline.overtime)]
     rows = rows[query.outcome.met(context.predict(rows))]
-    return next((row for row in rows if contains(domain, row)), None)
+    inside = [domain.has_each(feature, rows) for feature in range(len(domain.features))]
+    return next(iter(rows[np.all(inside, axis=0)]), None)

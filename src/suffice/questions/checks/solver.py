@@ -7,24 +7,21 @@ from typing import Any
 import numpy as np
 
 from suffice.context.query import Query
-from suffice.engines import monotonicity
-from suffice.engines.alternatives import rows_inside
-from suffice.engines.global_oracle import idle_features
-from suffice.engines.networks.pairs import differing_rows
-from suffice.engines.pairs import likely_pair, made_real
-from suffice.engines.trees.pairs import differing_pair
+from suffice.engines.pairs import options_of, pair_to_show, rows_inside
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, TimeLimitError
-from suffice.models.network import Network
+from suffice.models.prediction_table import PredictionTable
 from suffice.questions.checks.answer import Check
 from suffice.questions.checks.terms import Trend
 from suffice.results.option_checks import flag, names_of
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.threads import blocks
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 
-_SEARCH_SHARE, _PROVING_SHARE = 0.3, 0.9
+_PROVING_SHARE = 0.9
+_VALUES_TRIED, _ROWS_SEEN, _POINTS_AT_ONCE = 48, 512, 20_000
 _ROWS_SEARCHED = (64, 1024)
 _NO_TIME = "No counterexample was found in the time allowed. Raise time_limit."
 _NO_PROOF = "No counterexample was found, but this model allows no proof that there is none."
@@ -55,45 +52,15 @@ def ignores(query: Query[Workspace], features: Any) -> Check:
         setting=context.setting,
     )
     try:
-        pair = changing_pair(query, members)
+        pair = pair_to_show(context, members, query.deadline)
     except TimeLimitError:
         return check(holds=None, cause=_NO_TIME)
     except UndecidedError:
-        return check(holds=None, cause=_NO_PROOF if context.form.opaque else _TOO_CLOSE)
+        return check(holds=None, cause=_TOO_CLOSE if context.engine.proves else _NO_PROOF)
     if pair is None:
         return check(holds=True)
     labels = [context.classes.labels[label] for label in context.black_box.predict(pair)]
     return check(holds=False, counterexample=context.schema.decode(pair), predictions=tuple(labels))
-
-
-def changing_pair(query: Query[Workspace], members: Subset) -> Floats | None:
-    """Two rows of different classes that differ only in these features. None is a proof."""
-    context, deadline = query.context, query.deadline
-    members -= idle_features(context)
-    if not members:
-        return None
-    pair = likely_pair(context, members, deadline.share(_SEARCH_SHARE))
-    if pair is None:
-        pair = _any_pair(query, members, deadline.share(_PROVING_SHARE))
-    if pair is None:
-        return None
-    for rows in (made_real(context, pair, deadline.overtime), pair):
-        if len(set(context.black_box.predict(rows).tolist())) == 2:
-            return rows
-    raise UndecidedError
-
-
-def _any_pair(query: Query[Workspace], members: Subset, deadline: Deadline) -> Floats | None:
-    context, domain, trees = query.context, query.domain, query.context.input_trees
-    if trees is not None:
-        oracle, columns = context.box_oracle(domain, deadline), domain.features.columns_of(members)
-        pair = differing_pair(oracle, trees, domain, columns, context.data[0], deadline)
-        return None if pair is None else np.array(pair)
-    if domain.enumerable:
-        return context.enumeration(domain, deadline).differing_rows(members)
-    if not isinstance(network := context.form.on_inputs, Network):
-        raise UndecidedError
-    return differing_rows(network, domain, members, context.data[0], deadline)
 
 
 def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) -> Check:
@@ -108,7 +75,7 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
         notes=context.notes,
         setting=context.setting,
     )
-    pair, cause = _breach(terms, query.deadline)
+    pair, cause = _violation(terms, query.deadline)
     if pair is None:
         return check(holds=None if cause else True, cause=cause)
     scores = terms.scores(pair)
@@ -119,12 +86,12 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
     )
 
 
-def _breach(terms: monotonicity.Terms, deadline: Deadline) -> tuple[Floats | None, str | None]:
+def _violation(terms: Trend[Workspace], deadline: Deadline) -> tuple[Floats | None, str | None]:
     """A pair, or else why there is no proof either; neither if there is one."""
     cause = _NO_PROOF
     try:
         if terms.margins is not None:
-            return monotonicity.by_form(terms, deadline.share(_PROVING_SHARE)), None
+            return _by_engine(terms, deadline.share(_PROVING_SHARE)), None
     except UndecidedError:
         cause = _UNCONFIRMED
     except TimeLimitError:
@@ -132,10 +99,76 @@ def _breach(terms: monotonicity.Terms, deadline: Deadline) -> tuple[Floats | Non
     with suppress(TimeLimitError):
         for count in _ROWS_SEARCHED:
             rows = rows_inside(terms.query.context, count)
-            if (pair := monotonicity.breach_among(terms, rows)) is not None:
+            if (pair := _violation_among(terms, rows)) is not None:
                 return pair, None
             deadline.check()
         if not terms.query.domain.enumerable:
             return None, cause
-        return monotonicity.by_enumeration(terms, deadline), None
+        return _by_enumeration(terms, deadline), None
     return None, _NO_TIME
+
+
+def _by_engine(terms: Trend[Workspace], deadline: Deadline) -> Floats | None:
+    """For a trend with `margins`. Raises `UndecidedError` if one falls but the score does not."""
+    context, real, doubtful = terms.query.context, None, False
+    assert terms.margins is not None
+    for low, high, starts in context.engine.falls(terms.column, terms.margins, deadline):
+        if real is None:  # A real row makes the better counterexample, if there is one.
+            real = rows_inside(context, _ROWS_SEEN)
+            if (pair := _violation_among(terms, real[: _ROWS_SEEN // 8])) is not None:
+                return pair
+        for rows in starts:
+            for tried in (real, rows):
+                if (pair := _violation_among(terms, tried, np.array([low, high]))) is not None:
+                    return pair
+            doubtful = True
+    if doubtful:
+        raise UndecidedError
+    return None
+
+
+def _by_enumeration(terms: Trend[Workspace], deadline: Deadline) -> Floats | None:
+    """On a domain that is small enough."""
+    domain, unit = terms.query.domain, int(terms.query.domain.features.of_column[terms.column])
+    values = domain.values(unit)[:, 0]
+    rest = domain.within(domain.fixing(np.full(len(domain.box), values[0]), [unit]))
+    table = PredictionTable(rest.features, [rest.values(f) for f in range(len(rest.features))])
+    for block in blocks(table.size, _POINTS_AT_ONCE // len(values) + 1):
+        deadline.check()
+        rows = table.rows(np.arange(block.start, block.stop))
+        if (pair := _violation_among(terms, rows, values[~np.isnan(values)])) is not None:
+            return pair
+    return None
+
+
+def _violation_among(
+    terms: Trend[Workspace], rows: Floats, values: Floats | None = None
+) -> Floats | None:
+    """The pair with the greatest fall, when the column of these rows takes some rising values."""
+    values = _spread_values(terms) if values is None else values
+    if not len(rows) or len(values) < 2:
+        return None
+    trials = np.repeat(rows[:, None], len(values), axis=1)
+    trials[..., terms.column] = values
+    occurs = terms.query.domain.can_occur(trials.reshape(-1, rows.shape[1])).reshape(len(rows), -1)
+    if not occurs.any():
+        return None
+    scores = np.full(occurs.shape, np.nan)
+    scores[occurs] = terms.scores(trials[occurs]) * (1 if terms.increasing else -1)
+    peaks = np.fmax.accumulate(scores, axis=1)
+    falls = np.where(terms.beyond_rounding(peaks, scores), peaks - scores, 0.0)
+    line, second = np.unravel_index(falls.argmax(), falls.shape)
+    if not falls[line, second]:
+        return None
+    first = second - np.nanargmax(scores[line, second::-1])
+    return np.asarray(trials[line, [first, second]])
+
+
+def _spread_values(terms: Trend[Workspace]) -> Floats:
+    """A few rising values from all over the column."""
+    context = terms.query.context
+    values = options_of(context, int(context.features.of_column[terms.column])).values[:, 0]
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return np.empty(0)
+    return np.asarray(values[np.unique(np.linspace(0, len(values) - 1, _VALUES_TRIED).astype(int))])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, cast
+from typing import Any, Generic
 
 import numpy as np
 from scipy.special import softmax
@@ -10,9 +10,6 @@ from scipy.special import softmax
 from suffice.context.query import C_co, Query
 from suffice.context.scores import scorer
 from suffice.errors import InputError, listed, option
-from suffice.models.network import Network
-from suffice.models.trees import Trees
-from suffice.models.vote import CUT
 from suffice.readers.nesting import unbanded
 from suffice.readers.registry import interface_of
 from suffice.runtime.arrays import Bools, Floats
@@ -96,35 +93,18 @@ class Trend(Generic[C_co]):
 
         None if the form's scores are not known to set the model's.
         """
-        context, form = self.query.context, self.query.context.form.on_inputs
-        if self.is_source or form.name not in ("trees", "linear"):
+        context = self.query.context
+        if self.is_source or (sums := context.form.on_inputs.sums) is None:
             return None
         rows = context.data[:: len(context.data) // _ROWS_COMPARED + 1]
-        own, inputs = self.scores(rows), context.schema.model_rows(rows)
-        sums = (
-            form.scores(inputs)
-            if isinstance(form, Trees)
-            else cast(Network, form).scores(inputs)[0]
-        )
-        weights = self._one_margin(cast(Trees | Network, form), sums.shape[1])
-        if weights is None:
-            weights = self._class_margins(
-                sums / (form.vote.divisor if isinstance(form, Trees) else 1), own
-            )
-        elif not _rises(sums @ weights[0], own):
-            return None
+        own, raw = self.scores(rows), sums.of(context.schema.model_rows(rows))
+        # Bands, or two classes, have a single margin.
+        if sums.margin is not None and (self._label is None or sums.n_classes == 2):
+            margin = -sums.margin if self._label == 0 else sums.margin
+            weights = margin[None] if _rises(raw @ margin, own) else None
+        else:
+            weights = self._class_margins(raw / sums.divisor, own)
         return None if weights is None else weights * (1 if self.increasing else -1)
-
-    def _one_margin(self, form: Trees | Network, n_scores: int) -> Floats | None:
-        """For bands, or two classes. A later band has the higher score."""
-        sign = -1.0 if self._label == 0 else 1.0
-        if isinstance(form, Trees) and form.vote.rule == CUT:
-            fits = self._label is None or form.n_classes == 2
-            return np.array([[sign if form.vote.above else -sign]]) if fits else None
-        reached = getattr(form, "bands", None) or range(n_scores)
-        if len(reached) < 2 or (self._label is not None and n_scores > 2):
-            return None
-        return sign * np.diff(np.eye(n_scores)[[reached[0], reached[-1]]], axis=0)
 
     def _class_margins(self, sums: Floats, own: Floats) -> Floats | None:
         """A forest's probability is a sum by itself. A softmax rises if its class gains on all."""

@@ -120,4 +120,4 @@ def _is_weighting(given: object) -> bool:
 def _is_available(context: Workspace, scheme: str) -> bool:
     if scheme == "wordfreq":
         return importlib.util.find_spec("wordfreq") is not None
-    return scheme != "importance" or context.trees is not None
+    return scheme != "importance" or context.engine.has_splits

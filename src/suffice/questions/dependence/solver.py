@@ -8,8 +8,8 @@ import pandas as pd
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.rows import locate_all
-from suffice.distributions.empirical import row_numbers
-from suffice.engines.alternatives import Alternatives, Changes
+from suffice.distributions.binning import bin_of, row_numbers
+from suffice.engines.pairs import Alternatives, Changes
 from suffice.engines.workspace import Workspace
 from suffice.questions.checks.solver import members_of
 from suffice.questions.dependence.answer import Dependence
@@ -17,57 +17,11 @@ from suffice.results.wording.rows import kept_values
 from suffice.runtime.arrays import Floats, Ints
 from suffice.search import Subset
 
-# JOINED
-# Which other features tell most about some features, in the data.
-
-
+_MOST_GROUPS = 50
+_OWN_COLUMNS = ("prediction", "depends")
 _ROWS, _BINS = 4000, 10
 _LEAST_SHARE = 0.05
 _SEED = 107
-
-
-def proxies(context: Context, members: Subset) -> "pd.Series[float]":
-    """Theil's uncertainty coefficient, less that of shuffled rows; the greatest first."""
-    rng, features = context.rng(_SEED), context.features
-    rows = context.data[rng.permutation(len(context.data))[:_ROWS]]
-
-    def codes(units: Subset) -> Ints:
-        columns = [
-            _binned(rows[:, at], context.ranges[at] > 0) for at in features.columns_of(units)
-        ]
-        return (
-            columns[0] if len(columns) == 1 else row_numbers(np.column_stack(columns).astype(float))
-        )
-
-    target, shares = codes(members), {}
-    shuffled, entropy = rng.permutation(target), _entropy(target)
-    for unit in sorted(features.all - members) if entropy else ():
-        other = codes(frozenset([unit])) * (target.max() + 1)
-        shares[features.names[unit]] = (
-            _entropy(other + shuffled) - _entropy(other + target)
-        ) / entropy
-    found = pd.Series(shares, dtype=float).sort_values(ascending=False, kind="stable")
-    return found[found >= _LEAST_SHARE]
-
-
-def _binned(values: Floats, is_number: bool) -> Ints:
-    if is_number and np.isfinite(values).any():
-        edges = np.quantile(values[np.isfinite(values)], np.linspace(0, 1, _BINS + 1)[1:-1])
-        values = np.where(np.isnan(values), -1, np.searchsorted(edges, values))
-    return np.asarray(pd.factorize(values, use_na_sentinel=False)[0])
-
-
-def _entropy(codes: Ints) -> float:
-    shares = np.bincount(pd.factorize(codes)[0]) / len(codes)
-    return float(-shares @ np.log(shares))
-
-
-# JOINED
-# Which rows' predictions depend on some features.
-
-
-_MOST_GROUPS = 50
-_OWN_COLUMNS = ("prediction", "depends")
 
 
 def dependence(query: Query[Workspace], features: Any, rows: Any) -> Dependence:
@@ -103,7 +57,7 @@ def dependence(query: Query[Workspace], features: Any, rows: Any) -> Dependence:
     table.features, table.setting = context.features.named(members), query.context.setting
     table.domain = query.domain_conditions
     table.summary = _summary(context, members, coded, labels, after)
-    table.proxies = proxies(query.context, members)
+    table.proxies = _proxies(query.context, members)
     return table
 
 
@@ -137,3 +91,42 @@ def _summary(
         text = " and ".join(kept_values(names, row, context.setting)) if is_few else "all rows"
         lines.append((text, labels[old], labels[new], count, count / sizes[group]))
     return pd.DataFrame(lines, columns=["group", "from", "to", "rows", "share"])
+
+
+def _proxies(context: Context, members: Subset) -> "pd.Series[float]":
+    """Which other features tell most about these, in the data; the greatest first.
+
+    The measure is Theil's uncertainty coefficient, less that of shuffled rows.
+    """
+    rng, features = context.rng(_SEED), context.features
+    rows = context.data[rng.permutation(len(context.data))[:_ROWS]]
+
+    def codes(units: Subset) -> Ints:
+        columns = [
+            _binned(rows[:, at], context.ranges[at] > 0) for at in features.columns_of(units)
+        ]
+        return (
+            columns[0] if len(columns) == 1 else row_numbers(np.column_stack(columns).astype(float))
+        )
+
+    target, shares = codes(members), {}
+    shuffled, entropy = rng.permutation(target), _entropy(target)
+    for unit in sorted(features.all - members) if entropy else ():
+        other = codes(frozenset([unit])) * (target.max() + 1)
+        shares[features.names[unit]] = (
+            _entropy(other + shuffled) - _entropy(other + target)
+        ) / entropy
+    found = pd.Series(shares, dtype=float).sort_values(ascending=False, kind="stable")
+    return found[found >= _LEAST_SHARE]
+
+
+def _binned(values: Floats, is_number: bool) -> Ints:
+    if is_number and np.isfinite(values).any():
+        edges = np.quantile(values[np.isfinite(values)], np.linspace(0, 1, _BINS + 1)[1:-1])
+        values = bin_of(values, edges)
+    return row_numbers(values[:, None])
+
+
+def _entropy(codes: Ints) -> float:
+    shares = np.bincount(pd.factorize(codes)[0]) / len(codes)
+    return float(-shares @ np.log(shares))

@@ -1,4 +1,4 @@
-"""The costly fields of an exact reason, worked out on first use."""
+"""The costly fields of a reason, worked out on first use: conditions, examples and ranks."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -13,10 +13,10 @@ from suffice.context.query import Query
 from suffice.distributions.base import pick
 from suffice.engines.base import RowOracle
 from suffice.engines.oracles import by_paths, case_of, row_oracle
-from suffice.engines.values import value_function
 from suffice.engines.widening import widen
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError, UnsupportedError
+from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.examples import nearest, tidy
 from suffice.results.condition import Condition
 from suffice.results.text import joined
@@ -29,69 +29,34 @@ from suffice.schema.features import Features
 from suffice.search import Subset
 from suffice.search.oracle import ChangeOracle, UndecidedError
 from suffice.search.valued.greedy import by_strength
-from suffice.values.batches import Holdout, Remembering, SampleBatch, SplicedBatch
+from suffice.values.batches import Holdout, SampleBatch, SplicedBatch
+from suffice.values.engines import value_function
 from suffice.values.function import ValueFunction
 from suffice.values.sequential import BatchLoss
 
-# JOINED
-# Orders the features of a reason, strongest first: each adds most to those before it.
-
-
+_SEARCH_SHARE = 0.8
+"""Of the time for examples; the rest is for making them plain."""
+_DRAWS = (64, 1024, *[8192] * 8)
+_REDRAW_SEED = 103
 _DEPTH = 4  # As many as a notice gives. Each place costs a trial of every feature that is left.
 _ROWS_PER_PLACE, _LEAST_TRIALS, _MOST_TRIALS = 2048, 32, 1024
 _VALUE_TRIALS = 2048
-_TIME_SHARE = 0.25
-_SEED_RANKING = 104
+_RANKING_SHARE = 0.25
+_RANKING_SEED = 104
 
 
-def ranking(query: Query[Workspace], members: Subset) -> tuple[str, ...]:
-    """A probabilistic reason goes by the value of its own question."""
-    if len(members) < 2:
-        return query.units.named(members)
-    deadline = query.deadline.renewed().share(_TIME_SHARE)
-    if query.question.is_exact:
-        value = _on_real_rows(query, len(members), deadline)
-    else:
-        value = value_function(replace(query, deadline=deadline), trials=_VALUE_TRIALS)
-    return tuple(query.units.names[unit] for unit in by_strength(value, members, _DEPTH, deadline))
-
-
-def _on_real_rows(query: Query[Workspace], size: int, deadline: Deadline) -> ValueFunction:
-    """The chance that the decision stands when all but a set come from a row of the data.
-
-    It needs no distribution, and no engine but `predict`. It serves an exact contrastive reason
-    too, no part of which has any chance of changing the decision.
-    """
-    pace, draw = query.context.pace, partial(_spliced, query)
-    trials = min(max(_ROWS_PER_PLACE // size, _LEAST_TRIALS), _MOST_TRIALS)
-    trials = max(1, pace.fitting(trials * size, deadline, 1 / _DEPTH) // size)
-    loss, holdout = BatchLoss(partial(draw, trials), affordable=0), Holdout(draw, trials, pace, 0)
-    return ValueFunction(loss, holdout, query.units.all, contrastive=False, shape="arbitrary")
-
-
-def _spliced(query: Query[Workspace], count: int) -> SampleBatch:
-    context, rng, row = query.context, query.context.rng(_SEED_RANKING), query.row
-    background, features = pick(context.data, count, rng), context.features
-    rows = pick(context.data, count, rng) if row is None else np.tile(row, (count, 1))
-    outcome = None if row is None else query.outcome
-    if query.question.unit == "split":
-        view, units = context.split_view(row), query.units
-        tests = Features(units.names, units.owners, tuple((test,) for test in range(len(units))))
-        coded = view.code(rows), view.code(background)
-        return SplicedBatch(view.trees.predict, context.pace, tests, *coded, outcome)
-    if context.trees is not None:
-        cells = (context.trees.grid.cells(each, np.float64) for each in (rows, background))
-        return context.marginal_model.spliced(next(cells), next(cells), outcome)
-    predict = Remembering(context.predict) if context.form.opaque else context.predict
-    return SplicedBatch(predict, context.pace, features, rows, background, outcome)
-
-
-# JOINED
-# The costly fields of an exact reason, worked out on first use.
-
-
-_SEARCH_SHARE = 0.8
-"""Of the time for examples; the rest is for making them plain."""
+def reason_of(
+    query: Query[Workspace], members: Subset, notes: Iterable[str] = (), **fields: Any
+) -> Reason:
+    """The reason made of `members`, with the fields that the search established."""
+    return Reason(
+        features=query.units.named(members),
+        prediction=query.label,
+        question=query.question,
+        setting=query.setting,
+        notes=(*notes, *query.context.notes),
+        **fields,
+    )
 
 
 def examples_of(oracle: ChangeOracle | None) -> Mapping[Subset, Floats]:
@@ -140,7 +105,7 @@ class ExactEvidence:
 
     @cached_property
     def ranked(self) -> tuple[str, ...]:
-        return ranking(self.query, self.members)
+        return _ranking(self.query, self.members)
 
     @cached_property
     def witnesses(self) -> Any:
@@ -223,21 +188,13 @@ class ExactEvidence:
         return self.query.row is not None and self.query.question.kind == kind
 
 
-# JOINED
-# The costly fields of a reason with `delta` or `size`, worked out on first use.
-
-
-_DRAWS = (64, 1024, *[8192] * 8)
-_SEED = 103
-
-
 class ProbableEvidence(ExactEvidence):
     """Of an exact reason's evidence, it has only the ranks, the scores and the counterfactual."""
 
     @cached_property
     def ranked(self) -> tuple[str, ...]:
         """Nothing for a short reason, whose steps are in that order already."""
-        return () if self.query.question.size else ranking(self.query, self.members)
+        return () if self.query.question.size else _ranking(self.query, self.members)
 
     @cached_property
     def conditions(self) -> None:
@@ -278,7 +235,7 @@ class ProbableEvidence(ExactEvidence):
     def _redraw(self, deadline: Deadline) -> Floats | None:
         """The redraw that changes the decision with the fewest new values."""
         context, case = self.query.context, case_of(self.query)
-        kept, rng = context.features.all - self.members, context.rng(_SEED)
+        kept, rng = context.features.all - self.members, context.rng(_REDRAW_SEED)
         columns = context.features.columns_of(kept)
         with suppress(TimeLimitError, UnsupportedError):
             for count in _DRAWS:
@@ -293,3 +250,41 @@ class ProbableEvidence(ExactEvidence):
             with deadline.enclosing():
                 return ExactEvidence(self.query, self.members, frozenset(), {}).changed_row
         return None
+
+
+def _ranking(query: Query[Workspace], members: Subset) -> tuple[str, ...]:
+    """The strongest first: each feature adds most to the value of those before it."""
+    if len(members) < 2:
+        return query.units.named(members)
+    deadline = query.deadline.renewed().share(_RANKING_SHARE)
+    if query.question.is_exact:
+        value = _on_real_rows(query, len(members), deadline)
+    else:
+        value = value_function(replace(query, deadline=deadline), trials=_VALUE_TRIALS)
+    return tuple(query.units.names[unit] for unit in by_strength(value, members, _DEPTH, deadline))
+
+
+def _on_real_rows(query: Query[Workspace], size: int, deadline: Deadline) -> ValueFunction:
+    """The chance that the decision stands when all but a set come from a row of the data.
+
+    It needs no distribution, and no engine but `predict`. It serves an exact contrastive reason
+    too, no part of which has any chance of changing the decision.
+    """
+    pace, draw = query.context.pace, partial(_spliced, query)
+    trials = min(max(_ROWS_PER_PLACE // size, _LEAST_TRIALS), _MOST_TRIALS)
+    trials = max(1, pace.fitting(trials * size, deadline, 1 / _DEPTH) // size)
+    loss, holdout = BatchLoss(partial(draw, trials), affordable=0), Holdout(draw, trials, pace, 0)
+    return ValueFunction(loss, holdout, query.units.all, contrastive=False, shape="arbitrary")
+
+
+def _spliced(query: Query[Workspace], count: int) -> SampleBatch:
+    context, rng, row = query.context, query.context.rng(_RANKING_SEED), query.row
+    background = pick(context.data, count, rng)
+    rows = pick(context.data, count, rng) if row is None else np.tile(row, (count, 1))
+    outcome = None if row is None else query.outcome
+    if query.question.unit == "split":
+        view, units = context.split_view(row), query.units
+        tests = Features(units.names, units.owners, tuple((test,) for test in range(len(units))))
+        coded = view.code(rows), view.code(background)
+        return SplicedBatch(view.trees.predict, context.pace, tests, *coded, outcome)
+    return context.spliced(rows, background, outcome)

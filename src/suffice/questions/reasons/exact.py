@@ -1,4 +1,4 @@
-"""Exact questions, about a row or the whole model."""
+"""Exact reasons, for a row or the whole model: a search over sets, on the engine's oracle."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -6,75 +6,22 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeAlias
 
-from suffice.checker.failures import UncheckedError
 from suffice.context.query import Query
-from suffice.engines.global_oracle import idle_features
-from suffice.engines.oracles import (
-    by_paths,
-    change_oracle,
-    path_features,
-    tree_conflicts,
-    tree_oracle,
-)
+from suffice.engines.oracles import by_paths, change_oracle, path_oracle, path_units, side_of
+from suffice.engines.pairs import idle_features, pair_to_show
 from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, option
-from suffice.questions.checks.solver import changing_pair
 from suffice.questions.reasons.answer import Minimality, Reason, Step
-from suffice.questions.reasons.evidence import ExactEvidence, counterexample, examples_of
+from suffice.questions.reasons.evidence import ExactEvidence, counterexample, examples_of, reason_of
+from suffice.results.notes import note
 from suffice.results.text import labelled
 from suffice.results.wording.predictions import moved
 from suffice.results.wording.scope import Scope, restriction, scope
-from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.progress import Progress
 from suffice.search import Subset, marco
 from suffice.search.costs import Total, as_written, cost_of, rounded_down
 from suffice.search.exact import ExactResult, ExactSearch
-from suffice.search.hitting.families import HittingSets, ListedSets, SetFamily
-from suffice.search.oracle import ChangeOracle, UndecidedError, minimal
-from suffice.search.sides import Contrastive, Side, Sufficient
-
-# JOINED
-# All the minimal reasons of an exact question, as a family of sets.
-
-
-def side_of(query: Query[Workspace], oracle: ChangeOracle) -> Side:
-    return Sufficient(oracle) if query.question.kind == "sufficient" else Contrastive(oracle)
-
-
-def listed_family(query: Query[Workspace], sets: list[Subset]) -> SetFamily:
-    return ListedSets(len(query.units), BitsetMatrix.of(sets))
-
-
-def tree_family(query: Query[Workspace]) -> SetFamily | None:
-    """For a row of one tree, the reasons are all known without being listed."""
-    if not by_paths(query):
-        return None
-    conflicts, excluded = tree_oracle(query).sets, query.units.all - query.allowed
-    if query.question.kind == "contrastive":
-        return listed_family(query, [c for c in conflicts if c.isdisjoint(excluded)])
-    if excluded:
-        conflicts = minimal(conflict - excluded for conflict in conflicts)
-    return HittingSets.of(len(query.units), conflicts)
-
-
-def whole_family(query: Query[Workspace]) -> SetFamily:
-    """Raises rather than give only some of the reasons."""
-    if (family := tree_family(query)) is not None:
-        return family
-    side = side_of(query, change_oracle(query))
-    sets, complete = marco.minimal_sets(side, query.allowed, None, query.deadline)
-    if not complete:
-        query.deadline.check()
-        raise UnsupportedError(
-            "Some sets are too close to call, so the reasons cannot all be known. "
-            "Ask reasons() for those that were proved."
-        )
-    return listed_family(query, sets)
-
-
-# JOINED
-# Exact questions, about a row or the whole model.
-
+from suffice.search.oracle import ChangeOracle, UndecidedError
 
 Listed: TypeAlias = tuple[list[Subset], bool, Callable[[Subset], Reason]]
 """Minimal reasons, whether they are all there are, and how to build the answer for one."""
@@ -124,7 +71,8 @@ def least_sets(query: Query[Workspace], limit: int | None) -> tuple[Listed, bool
     costs, allowed, deadline = query.costs, query.allowed, query.deadline
     if query.question.kind != "sufficient" or not costs.all():
         return None
-    if not (oracle := change_oracle(query)).lists_least:
+    oracle = change_oracle(query)
+    if (lister := oracle.within_cost(costs, allowed)) is None:
         return None
     best = ExactSearch(side_of(query, oracle), costs, allowed, deadline).minimum()
     if best is None:
@@ -137,7 +85,7 @@ def least_sets(query: Query[Workspace], limit: int | None) -> tuple[Listed, bool
         return ([] if best.undecided else sets, False, reason), False
     if not best.members:  # It is part of every other set, and there may be no rival to search for.
         return (sets, True, reason), True
-    if (equals := oracle.within_cost(costs, allowed, total, deadline)) is None:
+    if (equals := lister(total, deadline)) is None:
         return None
     with suppress(TimeLimitError), Progress("Listing reasons") as progress:
         for members in equals:
@@ -154,7 +102,7 @@ def relevance(query: Query[Workspace]) -> dict[str, str]:
     """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
     names, deadline = query.units.names, query.deadline
     if by_paths(query):
-        conflicts = tree_oracle(query).sets
+        conflicts = path_oracle(query).sets
         alone = {unit for conflict in conflicts if len(conflict) == 1 for unit in conflict}
         relevant = frozenset[int]().union(*conflicts)
     else:
@@ -171,16 +119,14 @@ def relevance(query: Query[Workspace]) -> dict[str, str]:
 
 def direct(query: Query[Workspace]) -> Reason:
     """The row's path: sufficient, but minimal only if each unit on it alone averts a change."""
-    assert query.row is not None
-    if (trees := query.context.input_trees) is None or trees.n_trees > 1:
-        query.context.single_tree("direct() is the path through")
+    path = path_units(query)
     if by_paths(query):
-        path, conflicts = tree_conflicts(query).path(query.row), tree_oracle(query).sets
+        conflicts = path_oracle(query).sets
         hits = [conflict & path for conflict in conflicts]
         spare = path.difference(*(hit for hit in hits if len(hit) == 1))
         bound = max(sum(len(conflict) == 1 for conflict in conflicts), bool(conflicts))
     else:
-        path, oracle = path_features(query), change_oracle(query)
+        oracle = change_oracle(query)
         spare = frozenset(unit for unit in path if not _is_needed(query, oracle, path, unit))
         bound = bool(path - spare)
     reason = answer(
@@ -190,7 +136,7 @@ def direct(query: Query[Workspace]) -> Reason:
         lower_bound=bound,
         undecided=spare,
     )
-    return replace(reason, notes=("This is the row's path through the tree.", *reason.notes))
+    return replace(reason, notes=(note("tree_path"), *reason.notes))
 
 
 def _is_needed(query: Query[Workspace], oracle: ChangeOracle, members: Subset, unit: int) -> bool:
@@ -210,7 +156,8 @@ def answer(
     oracle: ChangeOracle | None = None,
 ) -> Reason:
     """The reason made of `members`. The `oracle` that found it lends its counterexamples."""
-    return query.answer(
+    return reason_of(
+        query,
         members,
         minimality=minimality,
         lower_bound=round(lower_bound)
@@ -234,9 +181,9 @@ def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> No
         cause = f"No set of features{without} can change every prediction"
     elif query.row is None:
         cause = f"The model's predictions cannot be settled{without}: some depend on them"
-        with suppress(TimeLimitError, UndecidedError, UncheckedError):
-            renewed = replace(query, deadline=query.deadline.overtime)
-            if (pair := changing_pair(renewed, query.units.all - query.allowed)) is not None:
+        with suppress(TimeLimitError, UndecidedError):
+            excluded = query.units.all - query.allowed
+            if (pair := pair_to_show(query.context, excluded, query.deadline.overtime)) is not None:
                 return NoReasonError(
                     f"{cause}. {remedy}.", counterexample=query.schema.decode(pair)
                 )

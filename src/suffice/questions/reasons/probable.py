@@ -1,4 +1,4 @@
-"""Questions at a `delta`: the sets of features whose value reaches it."""
+"""Probabilistic reasons: the sets whose value reaches a `delta`, and the best of a `size`."""
 
 import math
 from dataclasses import replace
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suffice.context.query import Query
-from suffice.engines.values import value_function, warn_of_lone_rows
 from suffice.engines.workspace import Workspace
 from suffice.errors import (
     Message,
@@ -18,9 +17,10 @@ from suffice.errors import (
     option,
 )
 from suffice.questions.reasons.answer import Reason, Step
-from suffice.questions.reasons.evidence import ProbableEvidence
+from suffice.questions.reasons.evidence import ProbableEvidence, reason_of
 from suffice.questions.reasons.exact import Listed
 from suffice.results.estimate import Estimate
+from suffice.results.notes import note
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 from suffice.search.costs import cost_of, rounded_down
@@ -29,6 +29,7 @@ from suffice.search.valued.finding import NotFoundError, ValuedResult, find, ref
 from suffice.search.valued.frontier import TIE, Best, Frontier
 from suffice.search.valued.greedy import Trajectory, by_strength, in_time, shrinking
 from suffice.search.valued.objective import NOISE, Goal, less_noise
+from suffice.values.engines import value_function, warn_of_lone_rows
 from suffice.values.function import Scale, ValueFunction, ValueGoal
 from suffice.values.sequential import SampledGoal
 
@@ -36,10 +37,11 @@ PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
 _FRUGAL_PRECISE_TRIALS, _FRUGAL_QUOTED_TRIALS = 32_768, 4096
 _NOTHING: Subset = frozenset()
 # Shares of the chance of error, for the ends of the scale and the marginal; tests get the rest.
-ENDS_SHARE, MARGINAL_SHARE = 0.2, 0.1
+_ENDS_SHARE, _MARGINAL_SHARE = 0.2, 0.1
 _END_TIME_SHARE = 0.2
 _HIGH_DELTA = 0.75
 _STEPS_OF_A_SCALE = 1000  # Rounding may excuse no more than one of them.
+_SEARCH_SHARE, _TRIMMING_SHARE = 0.7, 0.4
 
 
 def estimate(query: Query[Workspace], members: Subset) -> Estimate:
@@ -82,7 +84,7 @@ def _scale(query: Query[Workspace], value: ValueFunction) -> Scale:
     trials = PRECISE_TRIALS if relative and near_the_sampled_end else _ROUGH_TRIALS
     if value.holdout.frugal:  # Unless delta is relative, the ends are only quoted.
         trials = min(trials, _FRUGAL_PRECISE_TRIALS if relative else _FRUGAL_QUOTED_TRIALS)
-    error = (1 - query.question.confidence) * ENDS_SHARE
+    error = (1 - query.question.confidence) * _ENDS_SHARE
     low, high = (
         value.estimates([members], trials, error, query.deadline.share(_END_TIME_SHARE))[0]
         for members in (_NOTHING, value.units)
@@ -113,7 +115,7 @@ def _goal(query: Query[Workspace]) -> ValueGoal:
             # Even if the whole scale is tiny.
             aim = max(aim, threshold.value - gap / _STEPS_OF_A_SCALE)
         return ValueGoal(value, scale, aim, costs, allowed & value.units)
-    error = (1 - question.confidence) * (1 - ENDS_SHARE - MARGINAL_SHARE)
+    error = (1 - question.confidence) * (1 - _ENDS_SHARE - _MARGINAL_SHARE)
     goal = SampledGoal(value, scale, costs, allowed & value.units, error)
     if question.relative and ceiling.low > baseline.low:
         # Wherever the ends of the scale lie, the threshold is between them.
@@ -136,7 +138,8 @@ def _reason(
         assert query.question.delta is not None
         threshold = query.question.delta * value.low
     slack = _slack(goal, found, threshold, deadline) if goal.value.sampled else None
-    return query.answer(
+    return reason_of(
+        query,
         members,
         minimality=found.minimality,
         lower_bound=(rounded_down if query.question.cost else int)(found.lower_bound),
@@ -144,7 +147,7 @@ def _reason(
         threshold=threshold,
         baseline=goal.scale.baseline,
         ceiling=goal.scale.ceiling,
-        marginal=marginal_value(replace(query, deadline=deadline.overtime), members, value),
+        marginal=_marginal_value(replace(query, deadline=deadline.overtime), members, value),
         slack=slack,
         steps=steps,
         ratio_bound=found.ratio_bound,
@@ -166,7 +169,7 @@ def _slack(
     return highest - threshold if highest < 1 else None
 
 
-def marginal_value(query: Query[Workspace], members: Subset, value: Estimate) -> Estimate | None:
+def _marginal_value(query: Query[Workspace], members: Subset, value: Estimate) -> Estimate | None:
     """For a global question, the value of its answer under the marginal distribution."""
     if query.row is not None or query.question.loss != "flip":
         return None
@@ -176,7 +179,7 @@ def marginal_value(query: Query[Workspace], members: Subset, value: Estimate) ->
         return None
     with query.deadline.enclosing():
         marginal = value_function(query, query.context.marginal_model, most=2 * _ROUGH_TRIALS)
-    error = (1 - query.question.confidence) * MARGINAL_SHARE
+    error = (1 - query.question.confidence) * _MARGINAL_SHARE
     return marginal.estimates([members], _ROUGH_TRIALS, error, query.deadline)[0]
 
 
@@ -198,14 +201,11 @@ def _steps(query: Query[Workspace], goal: ValueGoal, path: Trajectory) -> tuple[
 
 
 def _notes(goal: ValueGoal, found: ValuedResult) -> list[str]:
-    notes = []
+    notes: list[str] = []
     if not goal.provable and found.undecided:
-        notes.append(
-            "No sample can show a probability this near to 1, so every feature that can "
-            "matter is kept. Lower delta, or leave it out to ask the exact question."
-        )
+        notes.append(note("beyond_sampling"))
     if found.cut_short:
-        notes.append("The time limit cut the search short; a smaller reason may exist.")
+        notes.append(note("smaller_may_exist"))
     return notes
 
 
@@ -257,14 +257,6 @@ def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> 
     )
 
 
-# JOINED
-# Questions with a `size`: the set of at most so many features that has the greatest value.
-
-
-_SEARCH_SHARE, _TRIMMING_SHARE = 0.7, 0.4
-_CUT_SHORT = "The time limit cut the search short; a better set of this size may exist."
-
-
 class _Effort(NamedTuple):
     search_trials: int
     holdout_trials: int
@@ -278,7 +270,8 @@ _SPLICED_ROW, _ROW = _Effort(1024, 4096, 0.2), _Effort(4096, 8192, 0.5)
 _THOROUGH = _Effort(16_384, 32_768, 0.5)
 
 
-def find_reason_short(query: Query[Workspace]) -> Reason:
+def best_of_size(query: Query[Workspace]) -> Reason:
+    """The set of at most `size` features that has the greatest value."""
     question, deadline = query.question, query.deadline
     assert question.size is not None
     prove = question.method == "minimum"
@@ -297,20 +290,21 @@ def find_reason_short(query: Query[Workspace]) -> Reason:
     # The holdout chooses among these sets, so their intervals must hold together.
     starts = [frozenset(order[:size]) for size in range(len(order) + 1)]
     error, trials = 1 - question.confidence, effort.holdout_trials
-    values = value.estimates(starts, trials, error * (1 - ENDS_SHARE - MARGINAL_SHARE), deadline)
+    values = value.estimates(starts, trials, error * (1 - _ENDS_SHARE - _MARGINAL_SHARE), deadline)
     top = max(values, key=float)
     enough = top.value - effort.least_gain * (top.high - top.low)
     size = next(at for at, start in enumerate(values) if start.value >= enough)
     size = size if value.sampled else len(order)
     members, estimate, names = starts[size], values[size], query.units.names
 
-    notes = [_CUT_SHORT] * (frontier.cut_short and not proved.get("optimal"))
-    return query.answer(
+    notes = [note("better_may_exist")] * (frontier.cut_short and not proved.get("optimal"))
+    return reason_of(
+        query,
         members,
         estimate=estimate,
         baseline=values[0],
-        ceiling=value.estimates([value.units], trials, error * ENDS_SHARE, deadline)[0],
-        marginal=marginal_value(replace(query, deadline=deadline.overtime), members, estimate),
+        ceiling=value.estimates([value.units], trials, error * _ENDS_SHARE, deadline)[0],
+        marginal=_marginal_value(replace(query, deadline=deadline.overtime), members, estimate),
         steps=tuple(Step("add", names[order[at]], values[at + 1].value) for at in range(size)),
         notes=(*notes, *warn_of_lone_rows(query, value, members)),
         _evidence=ProbableEvidence(query, members, frozenset(), {}),

@@ -9,24 +9,27 @@ from typing import Any
 import pandas as pd
 
 from suffice.context.query import Query
-from suffice.engines.values import value_function, warn_of_lone_rows
+from suffice.engines.oracles import listed_family, tree_family, whole_family
 from suffice.engines.workspace import Workspace
 from suffice.questions.reasons import exact, probable
-from suffice.questions.reasons import probable as short
 from suffice.questions.reasons.answer import Reason
-from suffice.questions.reasons.exact import listed_family, tree_family, whole_family
 from suffice.questions.reasons.reason_set import ReasonSet, Stop
-from suffice.results.option_checks import whole_number
+from suffice.results.estimate import Estimate
+from suffice.results.option_checks import names_of, whole_number
 from suffice.search import Subset
 from suffice.search.costs import as_written, cost_of, rounded_down
 from suffice.search.hitting.families import SetFamily
 from suffice.search.valued.frontier import Frontier
+from suffice.values.engines import value_function, warn_of_lone_rows
 from suffice.weights.preference import Preference, preference_of
+
+_CURVE_TRIALS = 16_384
+_CURVE_SEARCH_SHARE = 0.8  # Of the time limit; the rest is for the estimates.
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
     if query.question.size is not None:
-        return short.find_reason_short(query)
+        return probable.best_of_size(query)
     return exact.find_reason(query) if query.question.is_exact else probable.find_reason(query)
 
 
@@ -67,6 +70,45 @@ def count(query: Query[Workspace]) -> int:
     return whole_family(query).count(query.deadline)
 
 
+def value(query: Query[Workspace], features: Any) -> Estimate:
+    members = query.context.features.indices(names_of(features, "features"))
+    return probable.estimate(query, members)
+
+
+def curve(query: Query[Workspace]) -> pd.DataFrame:
+    """For each size, the best set found, its value and, where one is proved, a bound."""
+    function, features = value_function(query), query.context.features
+    units = function.units
+    found = Frontier(function, units, len(units)).by_size(query.deadline.share(_CURVE_SEARCH_SHARE))
+    error = 1 - query.question.confidence
+    values = function.estimates(
+        [best.members for best in found], _CURVE_TRIALS, error, query.deadline
+    )
+    for best in found:
+        if warn_of_lone_rows(query, function, best.members):
+            break
+    measured = {len(best.members): (best, each) for best, each in zip(found, values, strict=True)}
+
+    # Features that cannot matter pad any set to a larger size, and leave its value as it is.
+    idle = sorted(set(range(len(features))) - units)
+    rows = []
+    for size in range(len(features) + 1):
+        sizes = range(max(0, size - len(idle)), min(size, len(units)) + 1)
+        options = [measured[core] for core in sizes if core in measured]
+        if options:
+            best, worth = max(reversed(options), key=lambda option: option[0].value)
+            bounds = [measured[core][0].bound if core in measured else math.inf for core in sizes]
+            bound = bounds[-1] if function.monotone else max(bounds)
+            members = features.named([*best.members, *idle[: size - len(best.members)]])
+            known = bound if math.isfinite(bound) else math.nan
+            rows.append((size, members, worth.value, worth.low, worth.high, known))
+    table = pd.DataFrame(rows, columns=["size", "features", "value", "low", "high", "bound"])
+    question, titles = query.question, query.context.titles
+    measure = question.kind if question.loss == "flip" else question.loss
+    table.attrs.update(measure=measure, titles=dict(titles.features) if titles else {})
+    return table
+
+
 def _find_family(
     query: Query[Workspace], preference: Preference | None, limit: int | None
 ) -> tuple[SetFamily, bool, bool, Callable[[Subset], Reason]]:
@@ -95,43 +137,3 @@ def _as_minimum(
     priced = query.question.cost is not None
     least = rounded_down(cost_of(members, query.costs)) if priced else len(members)
     return replace(reason(members), minimality="minimum", lower_bound=least)
-
-
-# JOINED
-# How the value grows with the size of the set.
-
-
-_TRIALS = 16_384
-_SEARCH_SHARE = 0.8  # Of the time limit; the rest is for the estimates.
-
-
-def curve(query: Query[Workspace]) -> pd.DataFrame:
-    """For each size, the best set found, its value and, where one is proved, a bound."""
-    function, features = value_function(query), query.context.features
-    units = function.units
-    found = Frontier(function, units, len(units)).by_size(query.deadline.share(_SEARCH_SHARE))
-    error = 1 - query.question.confidence
-    values = function.estimates([best.members for best in found], _TRIALS, error, query.deadline)
-    for best in found:
-        if warn_of_lone_rows(query, function, best.members):
-            break
-    measured = {len(best.members): (best, value) for best, value in zip(found, values, strict=True)}
-
-    # Features that cannot matter pad any set to a larger size, and leave its value as it is.
-    idle = sorted(set(range(len(features))) - units)
-    rows = []
-    for size in range(len(features) + 1):
-        sizes = range(max(0, size - len(idle)), min(size, len(units)) + 1)
-        options = [measured[core] for core in sizes if core in measured]
-        if options:
-            best, value = max(reversed(options), key=lambda option: option[0].value)
-            bounds = [measured[core][0].bound if core in measured else math.inf for core in sizes]
-            bound = bounds[-1] if function.monotone else max(bounds)
-            members = features.named([*best.members, *idle[: size - len(best.members)]])
-            known = bound if math.isfinite(bound) else math.nan
-            rows.append((size, members, value.value, value.low, value.high, known))
-    table = pd.DataFrame(rows, columns=["size", "features", "value", "low", "high", "bound"])
-    question, titles = query.question, query.context.titles
-    measure = question.kind if question.loss == "flip" else question.loss
-    table.attrs.update(measure=measure, titles=dict(titles.features) if titles else {})
-    return table

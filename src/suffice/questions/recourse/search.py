@@ -1,4 +1,8 @@
-"""The nearest row that a plan may reach: proved by the form's oracle, or else searched for."""
+"""The row that a plan reaches, and the values around it that work as well.
+
+The engine proves the nearest row; where it cannot, predictions are sampled. With a margin (robust
+recourse), that row is pushed on until every row within the margin has its class too.
+"""
 
 import heapq
 import itertools
@@ -30,17 +34,22 @@ Terms: TypeAlias = Recourse[Workspace]
 _SEED = 104
 _PROVING_SHARE = 0.9
 """Of the time; the rest is for a search by predictions, if the oracle found no row."""
-FEW_POINTS = 100_000
+_FEW_POINTS = 100_000
 """A black box is predicted all over a domain of up to this many."""
+_MOST_SEARCHES = 60
+_MOST_PLACES = 200
+_LEAP = 2.0
+_DIGITS = 3
+"""Of the margin, to which a number is rounded."""
 
 
 def closest_row(terms: Terms, domain: Domain, deadline: Deadline) -> Closest:
     """`domain` is a part of that of `terms`. An infinite bound proves that there is no row."""
     found = Closest(None, 0.0)
     with suppress(TimeLimitError):
-        if has_oracle(terms, domain):
+        if _has_oracle(terms, domain):
             proving = deadline.share(_PROVING_SHARE)
-            oracle = terms.query.context.oracle_of(domain, proving)
+            oracle = terms.query.context.engine.closest_oracle(domain, proving)
             found = oracle.closest(
                 domain.box, terms.query.outcome, terms.distance, math.inf, proving
             )
@@ -52,16 +61,16 @@ def closest_row(terms: Terms, domain: Domain, deadline: Deadline) -> Closest:
 def any_row(terms: Terms, deadline: Deadline) -> Floats | None:
     """A row that a plan may reach, if one is found in time."""
     domain, query = terms.domain, terms.query
-    if terms.distance.size is not None or not has_oracle(terms, domain):
+    if terms.distance.size is not None or not _has_oracle(terms, domain):
         return closest_row(terms, domain, deadline).row
     with suppress(TimeLimitError, UndecidedError):
-        oracle = query.context.oracle_of(domain, deadline)
+        oracle = query.context.engine.closest_oracle(domain, deadline)
         return oracle.find(domain.box, query.outcome, terms.row, deadline)
     return None
 
 
-def has_oracle(terms: Terms, domain: Domain) -> bool:
-    return not terms.query.context.form.opaque or domain.n_points <= FEW_POINTS
+def _has_oracle(terms: Terms, domain: Domain) -> bool:
+    return terms.query.context.engine.proves or domain.n_points <= _FEW_POINTS
 
 
 def _sampled(terms: Terms, domain: Domain, deadline: Deadline) -> Floats | None:
@@ -85,17 +94,6 @@ def _without_spares(terms: Terms, row: Floats) -> Floats:
         if not spare.any():
             return row
         row = min(trials[spare], key=terms.distance.of)
-
-
-# JOINED
-# Plans that still work if their numbers are a little off.
-
-
-_MOST_SEARCHES = 60
-_MOST_PLACES = 200
-_LEAP = 2.0
-_DIGITS = 3
-"""Of the margin, to which a number is rounded."""
 
 
 def with_margin(terms: Terms, edge: Floats, deadline: Deadline) -> Floats | None:
@@ -182,7 +180,9 @@ def _fault(terms: Terms, row: Floats, deadline: Deadline) -> Floats | None:
     if not terms.allows(row) or not terms.query.outcome.met(label):
         return row
     try:
-        return context.oracle_of(near, deadline).find(near.box, other_than(label), row, deadline)
+        return context.engine.closest_oracle(near, deadline).find(
+            near.box, other_than(label), row, deadline
+        )
     except UndecidedError:
         return row
 
@@ -195,10 +195,6 @@ def _past(terms: Terms, domain: Domain, at: int, edge: float, fault: float) -> D
     return domain.within((*domain.box[:at], column.tightened(values), *domain.box[at + 1 :]))
 
 
-# JOINED
-# The values that work for each feature of a plan, and not only the nearest ones.
-
-
 def advice(terms: Terms, row: Floats, deadline: Deadline) -> tuple[Condition, ...]:
     """Rows that meet these and are otherwise unchanged get the class of `row`."""
     context = terms.query.context
@@ -208,10 +204,10 @@ def advice(terms: Terms, row: Floats, deadline: Deadline) -> tuple[Condition, ..
         set(owner[terms.distance.changed(row)].tolist()), key=lambda f: (-efforts[f], f)
     )
     onwards = _onwards(terms, row)
-    if terms.query.question.margin:
+    if terms.question.margin:
         whole = terms.query.domain.including(row, ())
         proved = whole.within(terms.near(row).box)
-    elif has_oracle(terms, onwards):
+    elif _has_oracle(terms, onwards):
         label = int(context.predict(row[None])[0])
         case = Case(row, label, other_than(label), onwards)
         proved = _ending_on_steps(terms, widen(context, case, frozenset(changed), deadline), row)

@@ -1,4 +1,4 @@
-"""Recourse: the plan of least distance, and its alternatives."""
+"""Recourse: the plan of least distance, its alternatives, and remedies if there is none."""
 
 import heapq
 import itertools
@@ -12,7 +12,7 @@ from suffice.context.query import Query
 from suffice.engines.base import DISTANCE_ROUNDING, Closest
 from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, SufficeError, UnsupportedError, option
-from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet
+from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, Restriction
 from suffice.questions.recourse.search import Terms, advice, any_row, closest_row, with_margin
 from suffice.questions.recourse.terms import (
     Recourse,
@@ -21,24 +21,147 @@ from suffice.questions.recourse.terms import (
     standing_restrictions,
 )
 from suffice.results.option_checks import at_least_one
-from suffice.results.question import Restriction
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset
 
-# JOINED
-# The answer where no plan exists, with the restrictions whose lifting would allow one.
-
-
+_SEARCH_SHARE = 0.9
+"""Of the time limit; the rest is for the ranges that work."""
+_SHARE_OF_ONE = 0.3
+"""Of the time that is left, for each search among several."""
 _MOST_REMEDIES = 3
-_MOST_SECONDS = 10.0
-_SHARE_OF_ONE_NO_RECOURSE = 0.25
-"""Of the time that is left, for each search."""
+_REMEDY_SECONDS = 10.0
+_REMEDY_SHARE = 0.25
+"""Of the time that is left, for each search with some restrictions lifted."""
 
 
-def no_recourse(terms: Terms) -> NoReasonError:
+def find_plan(query: Query[Workspace]) -> Plan:
+    terms = _terms(query)
+    found = _search(terms, query.deadline.share(_SEARCH_SHARE))
+    if found.row is None:
+        raise _failure(terms, found)
+    return _plan(terms, found)
+
+
+def list_plans(query: Query[Workspace], k: int) -> PlanSet:
+    """Lawler's method: any other plan leaves one of a plan's features alone."""
+    k, order = at_least_one(k, "k"), itertools.count()
+    searching = query.deadline.share(_SEARCH_SHARE)
+    waiting: list[tuple[float, int, Subset, Closest | None]] = [
+        (0.0, next(order), frozenset(), None)
+    ]
+    seen, chosen, plans = {frozenset[int]()}, list[Subset](), list[Plan]()
+    settled = True
+    while waiting and len(plans) < k:
+        _, _, fixed, found = heapq.heappop(waiting)
+        terms = _terms(_fixing(query, fixed))
+        if found is None:
+            if fixed and searching.expired:
+                settled = False
+                continue
+            found = _search(terms, searching.share(_SHARE_OF_ONE if k > 1 else 1.0))
+            if found.row is not None:
+                heapq.heappush(waiting, (terms.distance.of(found.row), next(order), fixed, found))
+            elif not fixed:
+                raise _failure(terms, found)
+            settled &= _is_proved(terms, found)
+            continue
+        assert found.row is not None
+        members = _changed(terms, found.row)
+        if not any(members <= other or other <= members for other in chosen):
+            chosen.append(members)
+            plans.append(_plan(terms, found))
+        for child in sorted({fixed | {member} for member in members} - seen, key=sorted):
+            seen.add(child)
+            heapq.heappush(waiting, (terms.distance.of(found.row), next(order), child, None))
+    plans.sort(key=lambda plan: plan.distance)
+    return PlanSet(tuple(plans), terms.question, k, optimal=settled)
+
+
+def _terms(query: Query[Workspace]) -> Terms:
+    terms = Recourse(query)
+    if terms.question.margin and not query.context.engine.proves:
+        raise UnsupportedError(
+            "A margin is a claim on all the rows near a plan, which a black box cannot prove. "
+            "Leave out " + option("margin") + ", or cut the model's score further on with Bands."
+        )
+    return terms
+
+
+def _fixing(query: Query[Workspace], fixed: Subset) -> Query[Workspace]:
+    excluded = (*query.question.exclude, *query.units.named(fixed))
+    return replace(query, question=replace(query.question, exclude=excluded))
+
+
+def _search(terms: Terms, deadline: Deadline) -> Closest:
+    margin = terms.question.margin
+    found = closest_row(terms, terms.domain, deadline.share(0.5) if margin else deadline)
+    if found.row is None:
+        return found
+    if margin:
+        return Closest(with_margin(terms, found.row, deadline), found.lower_bound)
+    return found if terms.query.context.engine.proves else Closest(found.row, 0.0)
+
+
+def _changed(terms: Terms, row: Floats) -> Subset:
+    return frozenset(terms.distance.owner[terms.distance.changed(row)].tolist())
+
+
+def _is_proved(terms: Terms, found: Closest) -> bool:
+    if found.row is None:
+        return found.lower_bound == math.inf
+    least = found.proved or found.lower_bound >= terms.distance.of(found.row) * (
+        1 - DISTANCE_ROUNDING
+    )
+    return least and terms.query.context.engine.proves
+
+
+def _plan(terms: Terms, found: Closest) -> Plan:
+    query, context, row = terms.query, terms.query.context, found.row
+    assert row is not None
+    distance = terms.distance.of(row)
+    own = context.black_box.predict(row[None])
+    if not query.outcome.met(own)[0] or own[0] != context.predict(row[None])[0]:
+        raise UnsupportedError(
+            "The model's own predict does not confirm the plan that was found. Make it depend on "
+            "each row alone, without chance; if it does, please report this."
+        )
+    return Plan(
+        features=query.units.named(_changed(terms, row)),
+        conditions=advice(terms, row, query.deadline.overtime),
+        counterfactual=query.schema.decode(row[None]),
+        counterfactual_prediction=context.prediction_for(row),
+        distance=distance,
+        lower_bound=min(found.lower_bound, distance),
+        optimal=_is_proved(terms, found),
+        counterfactual_score=context.score_for(row),
+        **vars(terms.stated),
+    )
+
+
+def _failure(terms: Terms, found: Closest) -> SufficeError:
     query = terms.query
-    remedies = _remedies(terms, Deadline(min(_MOST_SECONDS, query.deadline.overtime.remaining)))
+    if found.lower_bound == math.inf:
+        return _no_recourse(terms)
+    if query.deadline.remaining <= (1 - _SEARCH_SHARE) * query.deadline.seconds < math.inf:
+        return query.deadline.error()
+    if terms.question.margin:
+        return UnsupportedError(
+            "No plan was found that keeps this margin, though that is no proof that there is "
+            "none. Lower " + option("margin") + ", or allow more changes."
+        )
+    why = (
+        "rounding hides the proof" if query.context.engine.proves else "a black box gives no proof"
+    )
+    return UnsupportedError(
+        f"No plan was found, but {why} that there is none. Allow more changes, or wider bounds."
+    )
+
+
+def _no_recourse(terms: Terms) -> NoReasonError:
+    """The answer where no plan exists, with the restrictions whose lifting would allow one."""
+    query = terms.query
+    remedies = _remedies(terms, Deadline(min(_REMEDY_SECONDS, query.deadline.overtime.remaining)))
     examples = query.schema.decode(np.array(list(remedies.values()))) if remedies else None
     answer = NoRecourse(remedies=tuple(remedies), examples=examples, **vars(terms.stated))
     return NoReasonError(answer.summary, answer=answer)
@@ -72,139 +195,6 @@ def _row_without(
 ) -> Floats | None:
     if deadline.expired:
         return None
-    row = any_row(lifted(terms, restrictions), deadline.share(_SHARE_OF_ONE_NO_RECOURSE))
+    row = any_row(lifted(terms, restrictions), deadline.share(_REMEDY_SHARE))
     predict = terms.query.context.black_box.predict
     return row if row is not None and terms.query.outcome.met(predict(row[None]))[0] else None
-
-
-# JOINED
-# Recourse: the plan of least distance, and its alternatives.
-
-
-_SEARCH_SHARE = 0.9
-"""Of the time limit; the rest is for the ranges that work."""
-_SHARE_OF_ONE = 0.3
-"""Of the time that is left, for each search among several."""
-
-
-def find_plan(query: Query[Workspace]) -> Plan:
-    terms = _terms(query)
-    found = _search(terms, query.deadline.share(_SEARCH_SHARE))
-    if found.row is None:
-        raise _failure(terms, found)
-    return _plan(terms, found)
-
-
-def list_plans(query: Query[Workspace], k: int) -> PlanSet:
-    """Lawler's method: any other plan leaves one of a plan's features alone."""
-    k, order, searching = (
-        at_least_one(k, "k"),
-        itertools.count(),
-        query.deadline.share(_SEARCH_SHARE),
-    )
-    waiting: list[tuple[float, int, Subset, Closest | None]] = [
-        (0.0, next(order), frozenset(), None)
-    ]
-    seen, chosen, plans = {frozenset[int]()}, list[Subset](), list[Plan]()
-    settled = True
-    while waiting and len(plans) < k:
-        _, _, fixed, found = heapq.heappop(waiting)
-        terms = _terms(_fixing(query, fixed))
-        if found is None:
-            if fixed and searching.expired:
-                settled = False
-                continue
-            found = _search(terms, searching.share(_SHARE_OF_ONE if k > 1 else 1.0))
-            if found.row is not None:
-                heapq.heappush(waiting, (terms.distance.of(found.row), next(order), fixed, found))
-            elif not fixed:
-                raise _failure(terms, found)
-            settled &= _is_proved(terms, found)
-            continue
-        assert found.row is not None
-        members = _changed(terms, found.row)
-        if not any(members <= other or other <= members for other in chosen):
-            chosen.append(members)
-            plans.append(_plan(terms, found))
-        for child in sorted({fixed | {member} for member in members} - seen, key=sorted):
-            seen.add(child)
-            heapq.heappush(waiting, (terms.distance.of(found.row), next(order), child, None))
-    plans.sort(key=lambda plan: plan.distance)
-    return PlanSet(tuple(plans), query.question, k, optimal=settled)
-
-
-def _terms(query: Query[Workspace]) -> Terms:
-    if query.question.margin and query.context.form.opaque:
-        raise UnsupportedError(
-            "A margin is a claim on all the rows near a plan, which a black box cannot prove. "
-            "Leave out " + option("margin") + ", or cut the model's score further on with Bands."
-        )
-    return Recourse(query)
-
-
-def _fixing(query: Query[Workspace], fixed: Subset) -> Query[Workspace]:
-    excluded = (*query.question.exclude, *query.units.named(fixed))
-    return replace(query, question=replace(query.question, exclude=excluded))
-
-
-def _search(terms: Terms, deadline: Deadline) -> Closest:
-    margin = terms.query.question.margin
-    found = closest_row(terms, terms.domain, deadline.share(0.5) if margin else deadline)
-    if found.row is None:
-        return found
-    if margin:
-        return Closest(with_margin(terms, found.row, deadline), found.lower_bound)
-    return Closest(found.row, 0.0) if terms.query.context.form.opaque else found
-
-
-def _changed(terms: Terms, row: Floats) -> Subset:
-    return frozenset(terms.distance.owner[terms.distance.changed(row)].tolist())
-
-
-def _is_proved(terms: Terms, found: Closest) -> bool:
-    if found.row is None:
-        return found.lower_bound == math.inf
-    least = found.proved or found.lower_bound >= terms.distance.of(found.row) * (
-        1 - DISTANCE_ROUNDING
-    )
-    return least and not terms.query.context.form.opaque
-
-
-def _plan(terms: Terms, found: Closest) -> Plan:
-    query, context, row = terms.query, terms.query.context, found.row
-    assert row is not None
-    distance = terms.distance.of(row)
-    own = context.black_box.predict(row[None])
-    if not query.outcome.met(own)[0] or own[0] != context.predict(row[None])[0]:
-        raise UnsupportedError(
-            "The model's own predict does not confirm the plan that was found. Make it depend on "
-            "each row alone, without chance; if it does, please report this."
-        )
-    return Plan(
-        features=query.units.named(_changed(terms, row)),
-        conditions=advice(terms, row, query.deadline.overtime),
-        counterfactual=query.schema.decode(row[None]),
-        counterfactual_prediction=context.prediction_for(row),
-        distance=distance,
-        lower_bound=min(found.lower_bound, distance),
-        optimal=_is_proved(terms, found),
-        counterfactual_score=context.score_for(row),
-        **vars(terms.stated),
-    )
-
-
-def _failure(terms: Terms, found: Closest) -> SufficeError:
-    query = terms.query
-    if found.lower_bound == math.inf:
-        return no_recourse(terms)
-    if query.deadline.remaining <= (1 - _SEARCH_SHARE) * query.deadline.seconds < math.inf:
-        return query.deadline.error()
-    if query.question.margin:
-        return UnsupportedError(
-            "No plan was found that keeps this margin, though that is no proof that there is "
-            "none. Lower " + option("margin") + ", or allow more changes."
-        )
-    why = "a black box gives no proof" if query.context.form.opaque else "rounding hides the proof"
-    return UnsupportedError(
-        f"No plan was found, but {why} that there is none. Allow more changes, or wider bounds."
-    )

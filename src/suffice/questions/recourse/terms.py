@@ -12,8 +12,8 @@ from suffice.context.conditions import as_conditions
 from suffice.context.context import C
 from suffice.context.query import C_co, Query
 from suffice.errors import InputError, listed, option, unknown
-from suffice.questions.recourse.answer import AboutRow
-from suffice.results.question import Restriction
+from suffice.questions.recourse.answer import Restriction, SearchTerms
+from suffice.questions.recourse.spec import RecourseQuestion
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column, MisfitError
 from suffice.schema.distance import Distance
@@ -26,6 +26,8 @@ from suffice.schema.valueset import ValueSet
 
 _PRESENT = ValueSet.between(-FLOAT32_MAX, FLOAT32_MAX)
 _NO_VALUES = np.empty(0)
+_RANGES_BEYOND = 10
+"""Lifting the data's range lets a number go this many ranges further, either way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,10 @@ class Recourse(Generic[C_co]):
     query: Query[C_co]
     by_range: bool = False
     """For a plan that was saved without its efforts: those go by ranges, and there are no steps."""
+
+    @property
+    def question(self) -> RecourseQuestion:
+        return self.query.asked(RecourseQuestion)
 
     @property
     def row(self) -> Floats:
@@ -51,7 +57,7 @@ class Recourse(Generic[C_co]):
 
     @cached_property
     def distance(self) -> Distance:
-        question, effort = self.query.question, np.full(len(self.row), math.nan)
+        question, effort = self.question, np.full(len(self.row), math.nan)
         # One given for a column outranks one given for its group.
         for name in sorted(question.effort or {}, key=self.query.schema.names.__contains__):
             effort[self.columns_named(name)] = (question.effort or {})[name]
@@ -62,18 +68,18 @@ class Recourse(Generic[C_co]):
         return Distance(self.row, slope, once * ~self.numeric, once, owner, question.size)
 
     @property
-    def stated(self) -> AboutRow:
+    def stated(self) -> SearchTerms:
         """These terms, as an answer states them."""
         query, names = self.query, self.query.schema.names
         domain = replace(self.ranges, schema=query.schema)
         efforts = self.distance.slope / self._units + self.distance.fee
         numbers = [c for c in self.domain.schema.columns if c.numeric and not c.dated]
-        bounded = sorted(map(query.schema.position, query.question.bounds or ()))
-        return AboutRow(
+        bounded = sorted(map(query.schema.position, self.question.bounds or ()))
+        return SearchTerms(
             prediction=query.label,
             score=query.score,
             notes=query.context.notes,
-            question=query.question,
+            question=self.question,
             setting=query.setting,
             domain=as_conditions(domain, domain, self.row, range(len(domain.features))),
             efforts=None if self.by_range else dict(zip(names, efforts.tolist(), strict=True)),
@@ -121,7 +127,7 @@ class Recourse(Generic[C_co]):
     def margins_of(self, row: Floats) -> Floats:
         """By how much each number that the row changes may be off."""
         with np.errstate(over="ignore"):
-            margins = np.minimum(self.query.question.margin * self.widths, FLOAT32_MAX)
+            margins = np.minimum(self.question.margin * self.widths, FLOAT32_MAX)
         whole = np.array([column.whole for column in self._columns])
         whole |= np.equal(self.query.context.steps_per_unit, 1) & (not self.by_range)
         moved = self.distance.changed(row) & self.numeric
@@ -153,7 +159,7 @@ class Recourse(Generic[C_co]):
 
     def _steps_per_unit(self) -> dict[int, float]:
         """For the columns of floats, but for those whose values are settled in another way."""
-        context, bounds = self.query.context, self.query.question.bounds or {}
+        context, bounds = self.query.context, self.question.bounds or {}
         if self.by_range:
             return {}
         choices = {context.schema.position(name): s for name, s in context.stated_domain.items()}
@@ -177,10 +183,10 @@ class Recourse(Generic[C_co]):
 
     def _bounds(self, at: int) -> ValueSet:
         column = self._columns[at]
-        return _bounds(column, (self.query.question.bounds or {})[column.name])
+        return _bounds(column, (self.question.bounds or {})[column.name])
 
     def _narrowed(self, domain: Domain) -> Domain:
-        context, question = self.query.context, self.query.question
+        context, question = self.query.context, self.question
         # No plan advises making a value missing, unless its bounds list that.
         box = [values & _PRESENT if values.missing else values for values in domain.box]
         for name in question.bounds or ():
@@ -199,7 +205,7 @@ class Recourse(Generic[C_co]):
 
     def _one_way(self) -> dict[int, ValueSet]:
         """A missing value has no side, so it stays."""
-        question, sides = self.query.question, {}
+        question, sides = self.question, {}
         if both := [name for name in question.increase if name in question.decrease]:
             raise InputError(
                 f"{listed(both)} can neither rise nor fall, being in both "
@@ -229,7 +235,7 @@ class Recourse(Generic[C_co]):
     @cached_property
     def _nearby(self) -> list[ValueSet] | None:
         """The values of each column among the neighbours, if the question keeps to those."""
-        if (count := self.query.question.neighbours) is None:
+        if (count := self.question.neighbours) is None:
             return None
         return list(map(self._spanned, self._neighbours(count).T, self.numeric))
 
@@ -275,17 +281,9 @@ def _bounds(column: Column, stated: tuple[float, float] | list[object]) -> Value
     return stated_set(column, stated, _NO_VALUES, "bounds")
 
 
-# JOINED
-# The restrictions on a plan, and the same question with some of them lifted.
-
-
-_RANGES_BEYOND = 10
-"""Lifting the data's range lets a number go this many ranges further, either way."""
-
-
 def own_restrictions(recourse: Recourse[C]) -> list[Restriction]:
     """Those that came with the question."""
-    query, question = recourse.query, recourse.query.question
+    query, question = recourse.query, recourse.question
     return [
         *(
             Restriction("fixed", name)
@@ -311,7 +309,7 @@ def standing_restrictions(recourse: Recourse[C]) -> list[Restriction]:
 
 
 def lifted(recourse: Recourse[C], restrictions: Collection[Restriction]) -> Recourse[C]:
-    query, question, context = recourse.query, recourse.query.question, recourse.query.context
+    query, question, context = recourse.query, recourse.question, recourse.query.context
 
     def stays(kind: Any, name: str | None = None) -> bool:
         return Restriction(kind, name) not in restrictions

@@ -14,13 +14,13 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from suffice.context.context import Context
+from suffice.distributions.binning import row_numbers
 from suffice.questions.rules.answer import Tally
 from suffice.results.estimate import Estimate
 from suffice.runtime.arrays import Bools, Floats, Ints
 
 CANDIDATES = 6
 """The most rules that are tried on the held-out rows for each that is returned."""
-CUT_SHORT = "The time limit cut the search short; a wider rule may exist."
 SEQUENCE, LOWER, UPPER = 0.7, 0.2, 0.1
 """Shares of the chance of error: for testing candidates in order, and for the intervals' ends."""
 _MOST_SEARCHED, _MOST_MADE_UP = 10_000, 50_000
@@ -137,7 +137,7 @@ def _free_blocks(context: Context, distinct: Bools) -> list[list[int]]:
     That tells nothing of a block with a value for nearly every row, from which all else follows.
     """
     rows, free = context.data[distinct], []
-    coded = [(block, factorized(rows[:, block])[0]) for block in _blocks(context)]
+    coded = [(block, row_numbers(rows[:, block], sort=True)) for block in _blocks(context)]
     known = np.zeros(len(rows), dtype=np.int64)
     for block, codes in sorted(coded, key=lambda each: -each[1].max()):
         if codes.max() < len(rows) // 4:
@@ -146,17 +146,6 @@ def _free_blocks(context: Context, distinct: Bools) -> list[list[int]]:
                 continue
         free.append(block)
     return free
-
-
-def factorized(values: Floats) -> tuple[Ints, Floats]:
-    """The place of each row among the distinct rows, and those, in rising order."""
-    places = np.zeros(len(values), dtype=np.int64)
-    for column in values.T:
-        codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
-        places = pd.factorize(places * len(levels) + codes, sort=True)[0]
-    examples = np.empty(places.max() + 1, dtype=np.int64)
-    examples[places] = np.arange(len(places))
-    return places, values[examples]
 
 
 def _is_first(rows: Floats) -> Bools:

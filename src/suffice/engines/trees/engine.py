@@ -1,0 +1,223 @@
+"""The engine of trees and their ensembles."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from suffice.context.context import Context
+from suffice.context.split_view import SplitView
+from suffice.distributions.product import FittedProduct
+from suffice.engines.base import BoxOracle, Case, Fall, FormEngine, GlobalSearch, RowOracle
+from suffice.engines.constraints.oracle import ConstrainedOracle, Inputs
+from suffice.engines.constraints.relations import Relations, inputs_of, tied_columns
+from suffice.engines.trees.conflicts import Conflicts, path_of
+from suffice.engines.trees.every_row import ConstrainedGlobalTrees, GlobalTrees
+from suffice.engines.trees.monotonicity import Differences
+from suffice.engines.trees.oracle import EnsembleOracle
+from suffice.engines.trees.pairs import differing_pair, pinned
+from suffice.engines.trees.spreads import may_change
+from suffice.errors import UnsupportedError
+from suffice.models.outcome import Outcome
+from suffice.models.splits import LEAF
+from suffice.models.trees import Trees
+from suffice.readers.impurity import impurity_decreases
+from suffice.readers.nesting import unbanded
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
+from suffice.schema.domain import Domain
+from suffice.schema.features import Features
+from suffice.schema.table import Schema
+from suffice.schema.valueset import Box, ValueSet
+from suffice.search import Subset
+from suffice.values.paths import PathRegions, Paths
+
+_ROWS_SEEN = 512
+
+
+class TreeEngine(FormEngine):
+    """Most of its shortcuts need trees that test the features themselves, and no derived column."""
+
+    outruns_enumeration = stepwise = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.trees = cast(Trees, context.form.on_inputs)
+        """Over the model's own columns."""
+        self.has_splits = self.trees is context.form
+        self._conflicts: Recent[Conflicts] = Recent(4)
+        self._paths: Recent[Paths] = Recent(3)
+
+    def build(self, schema: Schema, rows: Floats) -> BoxOracle:
+        return EnsembleOracle(self.trees, schema, rows)
+
+    def restricted(self, oracle: BoxOracle, domain: Domain) -> BoxOracle:
+        return _restricted(oracle, self.trees, domain)
+
+    def differing_pair(self, free: Subset, deadline: Deadline) -> Floats | None:
+        domain, near = self.context.domain, self.context.data[0]
+        oracle = self.box_oracle(domain, deadline)
+        return differing_pair(oracle, self.trees, domain, free, near, deadline)
+
+    def global_search(self, deadline: Deadline) -> GlobalSearch | None:
+        domain, data, seed = self.context.domain, self.context.data, self.context.random_state
+        if domain.is_product:
+            return GlobalTrees(self.trees, self.oracle(domain, deadline), domain, data, seed)
+        if domain.enumerable:
+            return None
+        oracle = _ConstrainedTrees(self.box_oracle(domain, deadline), self.trees, domain)
+        return ConstrainedGlobalTrees(self.trees, oracle, domain, data, seed)
+
+    def falls(self, column: int, margins: Floats, deadline: Deadline) -> Iterator[Fall]:
+        domain, sample = self.context.domain, self.context.data[:_ROWS_SEEN]
+        if column not in (positions := inputs_of(domain.schema).tolist()):
+            return
+        read, values = positions.index(column), domain.box[column]
+        ends = self._cell_ends(column, read)
+        ends = np.unique(ends[values.has_each(ends)])
+        # The value at hand stands for all of its cell, so no constraint may turn on it.
+        held = replace(domain, constraints=()) if column in tied_columns(domain) else domain
+
+        def falling(ensembles: Iterable[Trees], low: float) -> Iterator[Floats]:
+            box = pinned(domain.box, np.full(len(domain.box), low), [column])
+            for difference in ensembles:
+                deadline.check()
+                rows = domain.schema.model_rows(sample)
+                relaxed = EnsembleOracle(difference, domain.schema.of_model, rows)
+                oracle = _restricted(relaxed, difference, held)
+                if (row := oracle.find(box, Outcome(1), sample[0], deadline)) is None:
+                    return
+                yield row[None]
+
+        for weights in margins:
+            for low, high, ensembles in Differences(self.trees, read, weights).doubtful(ends):
+                yield Fall(low, high, falling(ensembles, low))
+
+    def widened(self, case: Case, kept: Subset, deadline: Deadline) -> Box | None:
+        if case.domain.combinations or not case.domain.is_product:
+            return None
+        return self.box_oracle(case.domain, deadline).at(case).widened(kept, deadline)
+
+    def may_change(self, rows: Floats, free: Bools) -> Bools:
+        if not self.has_splits:
+            return super().may_change(rows, free)
+        return may_change(self.trees, rows, free)
+
+    def cell_values(self, column: int) -> Floats | None:
+        """A value of the data for each cell, or else its end that is nearest to the data."""
+        domain, seen = self.context.domain, self.context.observed[column]
+        if not self.has_splits or column in tied_columns(domain):
+            return None
+        unseen = np.append(self._cell_ends(column, column), np.nan)
+        unseen = unseen[np.argsort(np.abs(unseen - np.median(seen if len(seen) else 0)))]
+        values = np.concatenate([seen, unseen])
+        values = values[domain.box[column].has_each(values)]
+        first = np.unique(self.trees.grid.column_cells(column, values), return_index=True)[1]
+        return np.sort(values[first])
+
+    def column_uses(self) -> Ints:
+        if not self.has_splits:
+            return super().column_uses()
+        column = self.trees.splits.column
+        return np.bincount(column[column != LEAF], minlength=self.trees.n_columns)
+
+    def paths(self, view: SplitView | None) -> Paths | None:
+        if view is not None:
+            return self._paths.get(view, lambda: self._test_paths(view))
+        tree, fitted = self.trees, self.context.fitted
+        if not self.context.is_single_tree or not isinstance(fitted, FittedProduct):
+            return None
+
+        def by_feature() -> Paths:
+            return Paths.of(tree, PathRegions.of_features(tree.nodes, fitted.in_cells(tree.grid)))
+
+        return self._paths.get(None, by_feature)
+
+    def split_gains(self) -> tuple[Ints, Floats]:
+        if not self.has_splits:
+            raise UnsupportedError(
+                "The weights 'importance' belong to the columns that the trees test, and some of "
+                "those are derived, and no features. Use 'shap', 'banzhaf' or 'lime'."
+            )
+        return self.trees.splits.column, self._impurity_decreases
+
+    def feature_conflicts(self, domain: Domain) -> Conflicts:
+        """For a single tree."""
+        if domain is not self.context.domain:
+            return Conflicts.of_features(self.trees, domain)
+        return self._conflicts.get(None, lambda: Conflicts.of_features(self.trees, domain))
+
+    def test_conflicts(self, view: SplitView) -> Conflicts:
+        return self._conflicts.get(
+            view,
+            lambda: Conflicts.of_tests(view.source, view.test_of_node, view.trees, len(view.tests)),
+        )
+
+    def path_features(self, row: Floats, domain: Domain) -> Subset:
+        """Those that the row's path through one tree tests, or whose derived columns it tests."""
+        path = path_of(self.trees, domain.schema.model_rows(row[None])[0])
+        positions, owners = inputs_of(domain.schema).tolist(), domain.features.of_column
+        tested = (positions[column] for column in self.trees.splits.column[path])
+        sources = Relations.of(domain).sources(tested)
+        return frozenset(int(owners[column]) for column in sources if column < len(owners))
+
+    def _cell_ends(self, column: int, read: int) -> Floats:
+        """The values beside each threshold on the input `read`, and the ends of the domain."""
+        domain, tops = self.context.domain, self.trees.breakpoints(read)
+        source, ends = domain.schema.columns[column], np.ravel(domain.box[column].spans)
+        return np.concatenate([source.floor(tops), source.ceil(np.nextafter(tops, np.inf)), ends])
+
+    def _test_paths(self, view: SplitView) -> Paths:
+        columns = np.asfortranarray(self.context.data)
+        shares = [test.passing.has_each(columns[:, test.column]).mean() for test in view.tests]
+        return Paths.of(view.source, PathRegions.of_tests(view.test_of_node, np.array(shares)))
+
+    @cached_property
+    def _impurity_decreases(self) -> Floats:
+        context = self.context
+        model = unbanded(context.model)
+        return impurity_decreases(model, self.trees, context.data, context.predictions)
+
+
+def _restricted(oracle: BoxOracle, trees: Trees, domain: Domain) -> BoxOracle:
+    is_box = domain.is_product and not domain.combinations
+    return oracle if is_box else _ConstrainedTrees(oracle, trees, domain)
+
+
+class _ConstrainedTrees(ConstrainedOracle):
+    def __init__(self, oracle: BoxOracle, trees: Trees, domain: Domain) -> None:
+        """`oracle` and `trees` take the model's own columns."""
+        inputs = Inputs(inputs_of(domain.schema).tolist(), trees.predict, trees.grid.tops)
+        super().__init__(oracle, inputs, Relations.of(domain))
+
+    def at(self, case: Case) -> RowOracle:
+        return super().at(case) if case.domain.is_product else _ConstrainedRow(self, case)
+
+
+class _ConstrainedRow(RowOracle):
+    def __init__(self, oracle: _ConstrainedTrees, case: Case) -> None:
+        super().__init__(oracle, case)
+        self._relaxed = oracle.oracle
+
+    def removal_order(self) -> Sequence[int]:
+        return self._removal_order
+
+    @cached_property
+    def _removal_order(self) -> list[int]:
+        """That of the model's own columns. A feature waits for the last of those that it feeds."""
+        case, domain = self.case, self.case.domain
+        relations, positions = Relations.of(domain), inputs_of(domain.schema).tolist()
+        whole = relations.narrowed(relations.extended(domain.box)).box
+        assert whole is not None, "the row itself can occur"
+        row, inputs = domain.schema.model_rows(case.row[None])[0], domain.schema.of_model
+        box = tuple(whole[at] | ValueSet.point(v) for at, v in zip(positions, row, strict=True))
+        product = Domain(inputs, Features.of(inputs, {}), box, {})
+        relaxed = self._relaxed.at(Case(row, case.prediction, case.outcome, product))
+        ranks = dict.fromkeys(sorted(self.units), -1)
+        for rank, column in enumerate(relaxed.removal_order()):
+            for source in relations.sources([positions[column]]) - set(relations.definitions):
+                ranks[int(domain.features.of_column[source])] = rank
+        return sorted(ranks, key=ranks.__getitem__)
