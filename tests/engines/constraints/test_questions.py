@@ -7,12 +7,13 @@ from sklearn.tree import DecisionTreeClassifier
 
 import suffice
 from suffice.context.query import ask
-from suffice.engines.trees.pairs import ConstrainedGlobalTrees
+from suffice.engines.trees.every_row import ConstrainedGlobalTrees
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from suffice.schema.valueset import ValueSet
 from suffice.search.oracle import UndecidedError
 from tests.engines.constraints.brute import FORMS, NAMES, SETTINGS, SMOOTH, world_of
+from tests.engines.networks.brute import inside
 from tests.questions.plans import spread
 
 CASES = [(FORMS[(n + step) % 4], name) for n, name in enumerate(SETTINGS) for step in (0, 2)]
@@ -71,9 +72,9 @@ def test_global_reasons_are_those_of_brute_force(world):
 def test_global_questions_of_trees_need_no_enumeration(case):
     world = world_of(*case, 0)
     context = world.explainer._context
-    oracle, domain = context.oracle_of(context.domain, Deadline()), context.domain
-    engine = ConstrainedGlobalTrees(context.input_trees, oracle, domain, context.data[:1], 0)
-    table = context.enumeration(domain, Deadline())
+    oracle, domain = context.engine.closest_oracle(context.domain, Deadline()), context.domain
+    engine = ConstrainedGlobalTrees(context.engine.trees, oracle, domain, context.data[:1], 0)
+    table = context.enumeration.table(domain, Deadline())
     for names in world.subsets[1::3]:
         free = context.features.indices(names)
         changed = engine.changing(free, Deadline())
@@ -101,7 +102,7 @@ def test_the_closest_row_is_that_of_brute_force(world):
         inside = np.all([values.has_each(rows[:, c]) for c, values in enumerate(box)], axis=0)
         rivals = rows[inside & (world.labels != world.labels[at])]
         least = min(map(distance.of, rivals), default=np.inf)
-        oracle = context.oracle_of(query.domain, Deadline())
+        oracle = context.engine.closest_oracle(query.domain, Deadline())
         found = oracle.closest(tuple(box), query.outcome, distance, np.inf, Deadline())
         assert least * (1 - (1e-3 if found.proved else 1e-5)) <= found.lower_bound
         assert found.lower_bound <= least * (1 + 1e-9)
@@ -170,3 +171,21 @@ def test_a_column_that_no_tree_tests_can_settle_every_prediction():
     assert not condition.holds(123.0)
     with pytest.raises(suffice.NoReasonError, match="obey these constraints"):
         explainer.contrastive(row, exclude=["twice"])
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_the_bound_on_trees_holds_and_its_row_can_occur(setting):
+    world = world_of("forest", setting, 0)
+    context, rng = world.explainer._context, world.rng
+    oracle, rows = context.engine.oracle(context.domain, Deadline()), context.data
+    scores = context.form.on_inputs.scores(context.schema.model_rows(rows))
+    for at in world.some(8):
+        fixed = frozenset(f for f in context.features.all if rng.random() < 0.4)
+        box, weights = context.domain.fixing(rows[at], fixed), rng.normal(size=scores.shape[1])
+        upper, row = oracle.bound(box, weights, rng.choice(rows), Deadline())
+        kept = inside(box, rows)
+        assert (scores[kept] @ weights <= upper).all()
+        assert np.isclose(rows[kept], row, 0, 0, equal_nan=True).all(axis=1).any()
+        point = context.domain.fixing(rows[at], context.features.all)
+        upper = oracle.bound(point, weights, rows[0], Deadline()).upper
+        assert upper == pytest.approx(scores[at] @ weights, abs=1e-6)

@@ -87,7 +87,7 @@ def inside(box, rows):
 
 def oracle_of(explainer):
     context = explainer._context
-    return context.box_oracle(context.domain, Deadline())
+    return context.engine.box_oracle(context.domain, Deadline())
 
 
 def changes(table, labels, position, target=None):

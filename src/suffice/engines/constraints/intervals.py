@@ -1,7 +1,9 @@
-"""Interval arithmetic on formulas, forwards and backwards (HC4; Benhamou et al., 1999).
+"""Interval arithmetic on formulas, forwards and backwards, and McCormick envelopes of products.
 
 Rounding to nearest is monotone, so the same operations on the ends of intervals bound a formula
-just as it is worked out. Only the way back needs rounding outwards.
+as it is computed in floating point. Only the backward pass, which narrows the operands given the
+result (HC4; Benhamou et al., 1999), needs outward rounding. The exact LP of `relaxation` and the
+MILP for networks both take their intervals and envelopes from here.
 """
 
 import math
@@ -21,15 +23,25 @@ _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": ope
 
 
 class EmptyBoxError(Exception):
-    """No row of the box is left."""
+    """Propagation has shown that the box is infeasible."""
 
 
 class Interval(NamedTuple):
+    """The numbers from `low` to `high`, none by default, and perhaps NaN."""
+
     low: float = math.inf
     high: float = -math.inf
     nan: bool = False
     whole: bool = False
     """Whether all its numbers are whole."""
+
+    @classmethod
+    def point(cls, value: float) -> "Interval":
+        return cls(value, value, False, value.is_integer())
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.low, self.high)
 
     @property
     def has_numbers(self) -> bool:
@@ -44,14 +56,14 @@ class Interval(NamedTuple):
         return -math.inf < self.low <= self.high < math.inf
 
     def cut(self, low: float, high: float) -> "Interval":
-        """Its numbers from `low` to `high`."""
+        """The intersection with `[low, high]`."""
         low, high = max(self.low, low), min(self.high, high)
         if self.whole:
             low, high = _whole(low, high)
         return Interval(low, high, False, self.whole)
 
     def widened(self, precision: type[np.floating[Any]] = np.float64) -> "Interval":
-        """It holds every real number that rounds into this one."""
+        """Outward rounding: it contains every real number that rounds into this interval."""
         if precision is np.float64:
             return Interval(below(self.low), above(self.high))
         with np.errstate(over="ignore"):
@@ -64,57 +76,58 @@ _ANYTHING = Interval(-math.inf, math.inf, nan=True)
 
 
 class Bounds:
-    """A box that is being narrowed. Each method raises `EmptyBoxError` if nothing is left."""
+    """A box under propagation. Narrowing it to nothing raises `EmptyBoxError`."""
 
     def __init__(self, columns: Sequence[Column], box: Iterable[ValueSet]) -> None:
         self.columns, self.box = columns, list(box)
         self.changed: set[int] = set()
 
     def of(self, formula: Formula) -> Interval:
+        """The forward pass: an enclosure of the formula over the box."""
         match formula:
             case Literally(value):
-                return Interval(value, value, False, value.is_integer())
+                return Interval.point(value)
             case ValueOf(column):
                 spans, missing = self.box[column]
                 ends = (spans[0][0], spans[-1][1]) if spans else (math.inf, -math.inf)
                 return Interval(*ends, missing, self.columns[column].whole)
         left, right = self.of(formula.left), self.of(formula.right)
         if formula.sign == "/":
-            return _rounded(formula, _divided(left, right, _zero_is_positive(formula.right, right)))
-        return _rounded(formula, _combined(left, formula.sign, right))
+            return rounded(formula, _divided(left, right, _zero_is_positive(formula.right, right)))
+        return rounded(formula, combined(left, formula.sign, right))
 
     def finite_of(self, formula: Formula) -> Interval:
-        """It holds the finite results, which a division by zero does not widen."""
+        """An enclosure of the finite results alone, which a division by zero does not widen."""
         if not isinstance(formula, Arithmetic):
             return self.of(formula)
         left = self.finite_of(formula.left)
         if formula.sign == "/":  # A divisor may be infinite.
-            return _rounded(formula, hull(_by_either_sign(left, self.of(formula.right))))
-        return _rounded(formula, _combined(left, formula.sign, self.finite_of(formula.right)))
+            return rounded(formula, _hull(_by_either_sign(left, self.of(formula.right))))
+        return rounded(formula, combined(left, formula.sign, self.finite_of(formula.right)))
 
     def confine(self, formula: Formula, low: float, high: float) -> None:
-        """Keeps the rows in which the formula is a number from `low` to `high`."""
-        whole = self.of(formula)
-        wanted = whole.cut(low, high)
+        """The backward pass: narrows the box, given that the formula is in `[low, high]`."""
+        current = self.of(formula)
+        wanted = current.cut(low, high)
         if not wanted.has_numbers:
             raise EmptyBoxError
-        if wanted == whole:
+        if wanted == current:
             return
         if isinstance(formula, ValueOf):
             self.keep(formula.column, ValueSet.between(wanted.low, wanted.high))
         elif isinstance(formula, Arithmetic):
             for side, parts in self._operands(formula, wanted.widened(formula.precision)):
                 own = self.of(side)
-                self.confine(side, *hull(own.cut(part.low, part.high) for part in parts)[:2])
+                self.confine(side, *_hull(own.cut(part.low, part.high) for part in parts)[:2])
 
     def keep(self, column: int, values: ValueSet) -> None:
-        """Keeps those of the column's values that are among these, with ends that it can hold."""
+        """Intersects a column with these values, and rounds the ends inwards to its type."""
         before, source = self.box[column], self.columns[column]
         spans = []
         for start, end in before.spans:
             for low, high in values.spans:
                 if low <= end and start <= high:
-                    spans.append(_held(source, max(low, start), min(high, end)))
+                    spans.append(_representable(source, max(low, start), min(high, end)))
         after = ValueSet(tuple(s for s in spans if s[0] <= s[1]), before.missing and values.missing)
         if after.empty:
             raise EmptyBoxError
@@ -131,14 +144,14 @@ class Bounds:
             yield left, _quotients(result, self.of(right))
             yield right, _quotients(result, self.of(left))
         elif sign == "/":
-            yield left, [_combined(result, "*", self.of(right)).widened()]
+            yield left, [combined(result, "*", self.of(right)).widened()]
             yield right, _quotients(self.of(left), result)
         elif sign == "+":
-            yield left, [_combined(result, "-", self.of(right)).widened()]
-            yield right, [_combined(result, "-", self.of(left)).widened()]
+            yield left, [combined(result, "-", self.of(right)).widened()]
+            yield right, [combined(result, "-", self.of(left)).widened()]
         else:
-            yield left, [_combined(result, "+", self.of(right)).widened()]
-            yield right, [_combined(self.of(left), "-", result).widened()]
+            yield left, [combined(result, "+", self.of(right)).widened()]
+            yield right, [combined(self.of(left), "-", result).widened()]
 
 
 def below(value: float) -> float:
@@ -149,7 +162,7 @@ def above(value: float) -> float:
     return math.nextafter(value, math.inf)
 
 
-def hull(parts: Iterable[Interval]) -> Interval:
+def _hull(parts: Iterable[Interval]) -> Interval:
     low, high, nan = math.inf, -math.inf, False
     for part in parts:
         nan |= part.nan
@@ -158,14 +171,14 @@ def hull(parts: Iterable[Interval]) -> Interval:
     return Interval(low, high, nan)
 
 
-def _rounded(formula: Arithmetic, results: Interval) -> Interval:
+def rounded(formula: Arithmetic, results: Interval) -> Interval:
     if formula.precision is np.float64:
         return results
     return results._replace(low=formula.rounded(results.low), high=formula.rounded(results.high))
 
 
-def _combined(x: Interval, sign: Sign, y: Interval) -> Interval:
-    """A divisor must not hold zero."""
+def combined(x: Interval, sign: Sign, y: Interval) -> Interval:
+    """One operation of interval arithmetic. A divisor must not contain zero."""
     if not (x.has_numbers and y.has_numbers):
         return Interval(nan=x.nan or y.nan)
     apply = _OPERATIONS[sign]
@@ -177,9 +190,19 @@ def _combined(x: Interval, sign: Sign, y: Interval) -> Interval:
     return Interval(min(ends), max(ends), x.nan or y.nan, x.whole and y.whole and sign != "/")
 
 
+def envelope(x: Interval, y: Interval) -> Iterator[tuple[int, float, float]]:
+    """McCormick's four inequalities: for each `(sign, a, b)`, `sign * (x - a) * (y - b) >= 0`.
+
+    They are linear in `x`, `y` and their product, and tight where a factor is at one of its ends.
+    """
+    for x_sign, a in ((1, x.low), (-1, x.high)):
+        for y_sign, b in ((1, y.low), (-1, y.high)):
+            yield x_sign * y_sign, a, b
+
+
 def _by_either_sign(x: Interval, y: Interval) -> list[Interval]:
     """The quotients by the negative numbers of `y`, and by the positive ones."""
-    return [_combined(x, "/", side) for side in (y.cut(-math.inf, -TINY), y.cut(TINY, math.inf))]
+    return [combined(x, "/", side) for side in (y.cut(-math.inf, -TINY), y.cut(TINY, math.inf))]
 
 
 def _divided(x: Interval, y: Interval, positive_zero: bool) -> Interval:
@@ -190,11 +213,11 @@ def _divided(x: Interval, y: Interval, positive_zero: bool) -> Interval:
             if reached:
                 parts.append(Interval(infinity, infinity))
                 parts += [] if positive_zero else [Interval(-infinity, -infinity)]
-    return hull(parts)
+    return _hull(parts)
 
 
 def _zero_is_positive(formula: Formula, values: Interval) -> bool:
-    """A product may be -0.0, and so may a value that the user gave."""
+    """Whether a zero result is surely +0.0. A product may be -0.0, and so may the user's value."""
     while isinstance(formula, Arithmetic) and formula.sign in "+-":
         formula = formula.left
     given = values.low == values.high and math.copysign(1.0, values.low) < 0
@@ -202,15 +225,15 @@ def _zero_is_positive(formula: Formula, values: Interval) -> bool:
 
 
 def _quotients(x: Interval, y: Interval) -> list[Interval]:
-    """They hold every real `q` for which `q * y` can be `x`."""
+    """Extended division: intervals that contain every real `q` for which `q * y` can be `x`."""
     if not y.has_zero:
-        return [_combined(x, "/", y).widened()]
+        return [combined(x, "/", y).widened()]
     if x.has_zero:
         return [_ANYTHING]
     parts = []
     for end in (y.low, y.high):
         if end:
-            nearest = _combined(x, "/", Interval(end, end)).widened()
+            nearest = combined(x, "/", Interval(end, end)).widened()
             positive = (x.low > 0) == (end > 0)
             parts.append(
                 nearest._replace(high=math.inf) if positive else nearest._replace(low=-math.inf)
@@ -225,8 +248,8 @@ def _whole(low: float, high: float) -> tuple[float, float]:
     )
 
 
-def _held(column: Column, low: float, high: float) -> tuple[float, float]:
-    """As `Column.tightened`, which costs too much for one interval. No zero is negative."""
+def _representable(column: Column, low: float, high: float) -> tuple[float, float]:
+    """A quicker `Column.tightened` for one interval. It turns -0.0 into 0.0."""
     if column.whole:
         return _whole(max(low, column.extent[0]), min(high, column.extent[1]))
     if column.is_narrow or isinstance(column, Stepped):

@@ -1,21 +1,34 @@
-"""The nearest row that can occur: best-first branch and bound over the boxes of `search`."""
+"""Adds constraints, derived columns and groups lazily to an engine that knows only boxes.
 
-import heapq
+The engine solves a relaxation: what holds of a box holds of those of its rows that can occur. If
+its row violates a relation, we look for a feasible row in the same *cell*, a box in which the
+model's class is constant. Failing that, we branch at a cell boundary and propagate the relations
+through both halves. Trees have finitely many cells, and groups finitely many combinations, so the
+search ends.
+"""
+
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from suffice.engines.base import DISTANCE_ROUNDING, BoxOracle, BoxSearch, Closest, distance_on
+from suffice.engines.base import (
+    DISTANCE_ROUNDING,
+    Bound,
+    BoxOracle,
+    BoxSearch,
+    Closest,
+    distance_on,
+)
 from suffice.engines.constraints.intervals import above
+from suffice.engines.constraints.nearest import NearestSearch, nearest_point, zero_distance
 from suffice.engines.constraints.relations import Group, Relation, Relations, groups_of
 from suffice.engines.constraints.relaxation import relax
-from suffice.engines.constraints.solving import MISSING, is_point, nearest_point, parts, solve
+from suffice.engines.constraints.solving import MISSING, is_point, parts, solve
 from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -24,188 +37,57 @@ from suffice.schema.domain import Domain
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search.oracle import UndecidedError
 
-# JOINED
-# Groups, constraints and derived columns, added lazily to an oracle that knows only boxes.
-#
-# What holds of a box holds of those of its rows that can occur. A counterexample that cannot occur
-# is repaired within its cells, where the trees give the same class. Failing that, the box is split
-# at a threshold and the halves are narrowed; there are finitely many cells, so the search ends.
-
 
 class Inputs(NamedTuple):
-    """The model, as the relations see it."""
+    """What the wrapper knows of the model. For groups alone, `positions` is enough."""
 
     positions: Sequence[int]
     """Where its columns are in an extended row."""
     predict: Callable[[Floats], Ints] | None = None
     tops: Sequence[Floats] = ()
-    """For each of its columns, `Grid.tops`. Groups alone need neither these nor `predict`."""
+    """For each of its columns, the upper ends of the cells (`Grid.tops`)."""
 
 
 class ConstrainedSearch(BoxSearch):
     def __init__(self, oracle: BoxSearch, inputs: Inputs, relations: Relations) -> None:
-        self.oracle, self._relations = oracle, relations
-        self._inputs, self._predict = list(inputs.positions), inputs.predict
-        self._tops = dict(zip(inputs.positions, inputs.tops, strict=False))
+        self.oracle, self.relations = oracle, relations
+        self._cells = _Cells(inputs, relations)
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
-        size, relations = len(box), self._relations
-        zeros = np.zeros(len(relations.columns))
-        near = relations.completed(np.append(near, zeros[size:]))
-        moves = Distance(near, zeros, zeros, zeros, zeros.astype(np.int64))
-        waiting: list[tuple[Box, Floats | None]] = [(root, None) for root in self._root(box)]
-        undecided = False
-        while waiting:
+        """Depth first. A node keeps its parent's relaxed row if that lies in its box."""
+        size, relations, cells = len(box), self.relations, self._cells
+        target = relations.extended_distance(zero_distance(near))
+        near, undecided = target.row, False
+        stack: list[tuple[Box, Floats | None]] = [(root, None) for root in cells.roots(box)]
+        while stack:
             deadline.check()
-            box, found = waiting.pop()
-            if found is None or not self._has(box, found):
-                found = self.oracle.find(self._of(box), outcome, near[self._inputs], deadline)
+            box, found = stack.pop()
+            if found is None or not cells.contains(box, found):
+                found = self.oracle.find(cells.project(box), outcome, near[cells.inputs], deadline)
             if found is None:
                 continue
-            row = self._row(box, found, moves)
+            row = cells.lift(box, found, target)
             if not (broken := relations.broken(row, box)):
-                return self._confirmed(relations.completed(row), outcome)[:size]
-            if (halves := self._group_halves(box, broken)) is None:
-                cell, culprit = relations.narrowed(box, self._cell(found))
+                return cells.checked(relations.completed(row), outcome)[:size]
+            if (halves := cells.split_group(box, broken)) is None:
+                cell, culprit = relations.narrowed(box, cells.around(found))
                 repaired = Closest(None, math.inf)
                 if cell is not None:
-                    stay = replace(moves, row=np.where(self._may_stay(cell, near), near, row))
-                    repaired = solve(relations, cell, stay, math.inf, deadline, first=True)
+                    may_stay = list(map(ValueSet.has, cell, near.tolist()))
+                    repaired = self._feasible(cell, np.where(may_stay, near, row), deadline)
                 if repaired.row is not None:
-                    return self._confirmed(repaired.row, outcome)[:size]
-                halves = self._halves(box, [culprit] if culprit else [], broken)
+                    return cells.checked(repaired.row, outcome)[:size]
+                halves = cells.split(box, culprit, broken)
                 undecided |= halves is None and repaired.lower_bound < math.inf
-            waiting += [(half, found) for half in halves or ()]
+            stack += [(half, found) for half in halves or ()]
         if undecided:
             deadline.check()
             raise UndecidedError
         return None
 
-    def _root(self, box: Box) -> list[Box]:
-        if any(values.empty for values in box):
-            return []
-        return self._possible([self._relations.extended(box)], None)
-
-    def _possible(
-        self, boxes: Iterable[Box], kept: Sequence[tuple[int, ValueSet]] | None
-    ) -> list[Box]:
-        """Those that are left after narrowing. Where that only creeps, the relaxation decides."""
-        zeros = np.zeros(len(self._relations.columns))
-        narrowed = (self._relations.narrowed(box, kept) for box in boxes)
-        return [
-            box
-            for box, creeping in narrowed
-            if box is not None and (not creeping or relax(self._relations, box, zeros, zeros))
-        ]
-
-    def _row(self, box: Box, found: Floats, distance: Distance) -> Floats:
-        row = nearest_point(box, distance) if len(found) < len(box) else np.empty(len(box))
-        row[self._inputs] = found
-        return row
-
-    def _confirmed(self, row: Floats, outcome: Outcome) -> Floats:
-        if self._predict and not outcome.met(self._predict(row[None, self._inputs])[0]):
-            raise AssertionError("rows of the same cells have the same class")
-        return row
-
-    def _of(self, box: Box) -> Box:
-        return tuple(box[column] for column in self._inputs)
-
-    def _has(self, box: Box, found: Floats) -> bool:
-        return all(map(ValueSet.has, self._of(box), found.tolist()))
-
-    def _may_stay(self, box: Box, row: Floats) -> list[bool]:
-        return list(map(ValueSet.has, box, row.tolist()))
-
-    def _cell(self, found: Floats) -> Iterator[tuple[int, ValueSet]]:
-        for column, value in zip(self._inputs, found.tolist(), strict=True):
-            if column not in self._linked_tops or math.isnan(value):
-                yield column, ValueSet.point(value)
-            else:
-                tops = self._linked_tops[column]
-                at = bisect_left(tops, value)
-                yield column, ValueSet.between(above(tops[at - 1]) if at else -math.inf, tops[at])
-
-    def _group_halves(self, box: Box, broken: list[Relation]) -> list[Box] | None:
-        for relation in broken:
-            if isinstance(relation, Group):
-                return parts(self._relations, box, *relation.halving(box))
-        return None
-
-    def _halves(self, box: Box, *suspects: list[Relation]) -> list[Box] | None:
-        """The split that leaves the fewest cells; None if the suspects' columns have one each."""
-        relations = self._relations
-        choices = [relations.sources(c for r in each for c in r.columns) for each in suspects]
-        for columns in (*choices, relations.component(choices[-1])):
-            cells = {c: self._n_cells(box, c) for c in self._linked_tops}
-            splits = []
-            for column in sorted(c for c in columns if cells.get(c, 0) > 1):
-                values = self._lower_cells(box, column)
-                sides = [self._possible([box], [(column, side)]) for side in (~values, values)]
-                halves = [half for side in sides for half in side]
-                left = sum(
-                    math.prod(self._n_cells(half, c) / n for c, n in cells.items())
-                    for half in halves
-                )
-                splits.append((round(left, 9), -cells[column], column, halves))
-            if splits:
-                return min(splits)[-1]
-        return None
-
-    def _n_cells(self, box: Box, column: int) -> int:
-        first, last = self._end_cells(box, column)
-        return last - first + 1 + box[column].missing
-
-    def _lower_cells(self, box: Box, column: int) -> ValueSet:
-        if box[column].missing:
-            return MISSING
-        middle = sum(self._end_cells(box, column)) // 2
-        return ValueSet.between(-math.inf, self._linked_tops[column][middle])
-
-    def _end_cells(self, box: Box, column: int) -> tuple[int, int]:
-        tops, spans = self._linked_tops[column], box[column].spans
-        return (
-            (bisect_left(tops, spans[0][0]), bisect_left(tops, spans[-1][1])) if spans else (1, 0)
-        )
-
-    @cached_property
-    def _linked_tops(self) -> dict[int, list[float]]:
-        return {c: self._tops[c].tolist() for c in self._relations.linked if c in self._tops}
-
-
-# JOINED
-# The nearest row that can occur: best-first branch and bound over the boxes of `search`.
-
-
-_MAX_QUEUED = 10_000
-"""Beyond this many boxes, the search for the nearest row goes depth first."""
-
-
-class _Node(NamedTuple):
-    bound: float
-    order: int
-    box: Box
-    found: Floats | None
-    """The answer for a box around this one, which stands if it lies in this one too."""
-
-
-class _Visited(NamedTuple):
-    node: _Node
-    """With what was learnt of it."""
-    row: Floats | None = None
-    """One that is nearer than any so far."""
-    halves: list[Box] | None = None
-    """What is left to search; None if the node's bound is all that will be known."""
-
-
-def respecting_groups(oracle: BoxOracle, domain: Domain) -> BoxOracle:
-    """For an oracle of any form that takes the schema's own columns."""
-    relations = Relations(domain.schema.columns, groups_of(domain))
-    return (
-        ConstrainedOracle(oracle, Inputs(range(len(domain.box))), relations)
-        if relations.all
-        else oracle
-    )
+    def _feasible(self, box: Box, near: Floats, deadline: Deadline) -> Closest:
+        """Any row of a narrowed box that satisfies the relations, with values of `near` if easy."""
+        return solve(self.relations, box, zero_distance(near), math.inf, deadline, dive_first=True)
 
 
 class ConstrainedOracle(ConstrainedSearch, BoxOracle):
@@ -214,77 +96,208 @@ class ConstrainedOracle(ConstrainedSearch, BoxOracle):
     def closest(
         self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
     ) -> Closest:
-        size, order = len(box), count()
-        distance = _extended(distance, self._relations)
-        best, proved = None, math.inf
-        queue, stack = list[_Node](), [_Node(0.0, 0, root, None) for root in self._root(box)]
-        while (queue or stack) and not deadline.expired:
-            node = stack.pop() if stack else heapq.heappop(queue)
-            node, row, halves = self._visit(node, outcome, distance, below, deadline)
-            if row is not None:
-                best, below = row, distance.of(row)
-            if halves is None:
-                proved = min(proved, node.bound)
-            for half in halves or ():
-                child = node._replace(order=-next(order), box=half)
-                if len(queue) < _MAX_QUEUED:
-                    heapq.heappush(queue, child)
-                else:
-                    stack.append(child)
-        bounds = [node.bound for node in (*queue, *stack)]
-        return Closest(None if best is None else best[:size], min(below, proved, *bounds))
+        distance = self.relations.extended_distance(distance)
+        search = _LazySearch(self.oracle, self._cells, outcome, distance, below)
+        for root in self._cells.roots(box):
+            search.push((root, None), 0.0)
+        found = search.run(deadline)
+        return found if found.row is None else found._replace(row=found.row[: len(box)])
 
-    def _visit(
-        self, node: _Node, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
-    ) -> _Visited:
-        relations, (bound, _, _, found) = self._relations, node
-        if _closed(bound, below):
-            return _Visited(node)
-        if (box := self._within_reach(node.box, distance, below)) is None:
-            return _Visited(node, halves=[])
-        if found is None or not self._has(box, found):
-            found, least = self._relaxed_closest(box, outcome, distance, below, deadline)[:2]
+    def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
+        """The engine's bound on the narrowed box. Its row is repaired, in its cell if possible."""
+        relations, cells = self.relations, self._cells
+        if not (roots := cells.roots(box)):
+            return Bound(-math.inf, None)
+        (root,), target = roots, relations.extended_distance(zero_distance(near))
+        relaxed = self.oracle.bound(
+            cells.project(root), weights, target.row[cells.inputs], deadline
+        )
+        if relaxed.row is None:
+            return relaxed
+        start = cells.lift(root, relaxed.row, target)
+        for part in filter(None, (relations.narrowed(root, cells.around(relaxed.row)).box, root)):
+            if (row := self._feasible(part, start, deadline).row) is not None:
+                return Bound(relaxed.upper, row[: len(box)])
+        return Bound(relaxed.upper, None)
+
+
+def respecting_groups(oracle: BoxOracle, domain: Domain) -> BoxOracle:
+    """For an oracle of any form that takes the schema's own columns."""
+    relations = Relations(domain.schema.columns, groups_of(domain))
+    if not relations.all:
+        return oracle
+    return ConstrainedOracle(oracle, Inputs(range(len(domain.box))), relations)
+
+
+class _Cells:
+    """Maps extended boxes and rows to the model's columns and back, and branches between cells.
+
+    `found` is always a row that the engine gave, over the model's columns.
+    """
+
+    def __init__(self, inputs: Inputs, relations: Relations) -> None:
+        self.relations, self.inputs = relations, list(inputs.positions)
+        self.tops = dict(zip(inputs.positions, inputs.tops, strict=False))
+        self._predict = inputs.predict
+
+    def roots(self, box: Box) -> list[Box]:
+        """The box extended and narrowed; nothing if it is infeasible."""
+        if any(values.empty for values in box):
+            return []
+        return self._propagated(self.relations.extended(box), None)
+
+    def project(self, box: Box) -> Box:
+        return tuple(box[column] for column in self.inputs)
+
+    def contains(self, box: Box, found: Floats) -> bool:
+        return all(map(ValueSet.has, self.project(box), found.tolist()))
+
+    def lift(self, box: Box, found: Floats, distance: Distance) -> Floats:
+        """As an extended row, whose other columns are as near as the box allows."""
+        row = nearest_point(box, distance) if len(found) < len(box) else np.empty(len(box))
+        row[self.inputs] = found
+        return row
+
+    def checked(self, row: Floats, outcome: Outcome) -> Floats:
+        if self._predict and not outcome.met(self._predict(row[None, self.inputs])[0]):
+            raise AssertionError("rows of the same cell have the same class")
+        return row
+
+    def around(self, found: Floats) -> Iterator[tuple[int, ValueSet]]:
+        """Its cell, by column. Columns that are in no relation need not move, and are fixed."""
+        for column, value in zip(self.inputs, found.tolist(), strict=True):
+            if column not in self._linked_tops or math.isnan(value):
+                yield column, ValueSet.point(value)
+            else:
+                tops = self._linked_tops[column]
+                at = bisect_left(tops, value)
+                yield column, ValueSet.between(above(tops[at - 1]) if at else -math.inf, tops[at])
+
+    def split_group(self, box: Box, broken: list[Relation]) -> list[Box] | None:
+        for relation in broken:
+            if isinstance(relation, Group):
+                return parts(self.relations, box, *relation.halving(box))
+        return None
+
+    def split(self, box: Box, culprit: Relation | None, broken: list[Relation]) -> list[Box] | None:
+        """Strong branching: the split that leaves the fewest cells after propagation.
+
+        It tries the culprit's columns, then those of the broken relations, then all that are
+        connected to those. None if each of them is down to one cell.
+        """
+        relations = self.relations
+        first = relations.sources(culprit.columns if culprit else ())
+        second = relations.sources(c for relation in broken for c in relation.columns)
+        cells = {c: self._count(box, c) for c in self._linked_tops}
+        for columns in (first, second, relations.component(second)):
+            splits = []
+            for column in sorted(c for c in columns if cells.get(c, 0) > 1):
+                values = self._lower_half(box, column)
+                sides = [self._propagated(box, [(column, side)]) for side in (~values, values)]
+                halves = [half for side in sides for half in side]
+                left = sum(
+                    math.prod(self._count(half, c) / n for c, n in cells.items()) for half in halves
+                )
+                splits.append((round(left, 9), -cells[column], column, halves))
+            if splits:
+                return min(splits)[-1]
+        return None
+
+    def _propagated(self, box: Box, kept: Sequence[tuple[int, ValueSet]] | None) -> list[Box]:
+        """The narrowed box, or nothing. Where propagation does not converge, the LP decides."""
+        narrowed, unfinished = self.relations.narrowed(box, kept)
+        zeros = np.zeros(len(box))
+        if narrowed is None or (unfinished and not relax(self.relations, narrowed, zeros, zeros)):
+            return []
+        return [narrowed]
+
+    def _count(self, box: Box, column: int) -> int:
+        first, last = self._first_and_last(box, column)
+        return last - first + 1 + box[column].missing
+
+    def _lower_half(self, box: Box, column: int) -> ValueSet:
+        if box[column].missing:
+            return MISSING
+        middle = sum(self._first_and_last(box, column)) // 2
+        return ValueSet.between(-math.inf, self._linked_tops[column][middle])
+
+    def _first_and_last(self, box: Box, column: int) -> tuple[int, int]:
+        tops, spans = self._linked_tops[column], box[column].spans
+        if not spans:
+            return 1, 0
+        return bisect_left(tops, spans[0][0]), bisect_left(tops, spans[-1][1])
+
+    @cached_property
+    def _linked_tops(self) -> dict[int, list[float]]:
+        return {c: self.tops[c].tolist() for c in self.relations.linked if c in self.tops}
+
+
+class _LazySearch(NearestSearch[tuple[Box, Floats | None]]):
+    """A node is a box and its parent's relaxed optimum, which is its own too if it lies inside."""
+
+    max_queued = 10_000
+
+    def __init__(
+        self, oracle: BoxOracle, cells: _Cells, outcome: Outcome, distance: Distance, below: float
+    ) -> None:
+        super().__init__(distance, below)
+        self._oracle, self._outcome = oracle, outcome
+        self._cells, self._relations = cells, cells.relations
+
+    def visit(self, node: tuple[Box, Floats | None], bound: float, deadline: Deadline) -> None:
+        relations, cells, distance = self._relations, self._cells, self.distance
+        box, found = self._within_cutoff(node[0]), node[1]
+        if box is None:
+            return
+        if found is None or not cells.contains(box, found):
+            found, least = self._relaxed_closest(box, deadline)[:2]
             bound = max(bound, least)
         if found is None:
-            return _Visited(node._replace(bound=bound))
-        row, best = self._row(box, found, distance), None
+            self.leaf(bound)
+            return
+        row = cells.lift(box, found, distance)
         relaxed, broken = distance.of(row), relations.broken(row, box)
-        halves = self._group_halves(box, broken)
-        cell, culprit = relations.narrowed(box, self._cell(found) if broken else ())
+        halves = cells.split_group(box, broken)
+        cell, culprit = relations.narrowed(box, cells.around(found) if broken else ())
         repaired = Closest(None, math.inf) if broken else Closest(row, relaxed)
-        if broken and cell is not None and self._tops:
-            repaired = solve(relations, cell, distance, below, deadline)
-        if repaired.row is not None and distance.of(repaired.row) < below:
-            best = self._confirmed(relations.completed(repaired.row), outcome)
-            below = distance.of(best)
-        if broken and halves is None and not _closed(bound, below):
-            halves = self._halves(box, [culprit] if culprit else [], broken)
-            halves = self._by_change(box, broken, distance) if halves is None else halves
-            if halves is None:  # What the repair adds, it adds to every row of the box.
+        if broken and cell is not None and cells.tops:
+            repaired = solve(relations, cell, distance, self.cutoff, deadline)
+        if repaired.row is not None and distance.of(repaired.row) < self.cutoff:
+            self.offer(cells.checked(relations.completed(repaired.row), self._outcome))
+        if broken and halves is None and not self.prunes(bound):
+            halves = cells.split(box, culprit, broken)
+            halves = self._split_on_change(box, broken) if halves is None else halves
+            if halves is None:
+                # The violated columns are down to one cell and independent of the others, so every
+                # row of the box pays the repair's extra cost on top of the relaxation's bound.
                 gap = relaxed - bound if bound < relaxed * (1 - DISTANCE_ROUNDING) else 0.0
                 bound = max(bound, repaired.lower_bound - gap)
-        return _Visited(node._replace(bound=bound, found=found), best, halves)
+        if halves is None:
+            self.leaf(bound)
+        for half in halves or ():
+            self.push((half, found), bound)
 
-    def _relaxed_closest(
-        self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
-    ) -> Closest:
-        """The columns that the model does not take are as near as the box allows."""
+    def _relaxed_closest(self, box: Box, deadline: Deadline) -> Closest:
+        """The engine's answer, plus the least cost of the columns that the model does not take."""
+        distance, below, inputs = self.distance, self.cutoff, self._cells.inputs
         point = nearest_point(box, distance)
         if distance.of(point) >= below:
             return Closest(None, below)
-        point[self._inputs] = distance.row[self._inputs]
+        point[inputs] = distance.row[inputs]
         spent, moved = distance.of(point), np.setdiff1d(distance.owner[distance.changed(point)], -1)
         owner = np.where(np.isin(distance.owner, moved), -1, distance.owner)
         size = None if distance.size is None else distance.size - len(moved)
-        rest = distance_on(replace(distance, owner=owner, size=size), self._inputs)
-        found = self.oracle.closest(self._of(box), outcome, rest, below - spent, deadline)
+        rest = distance_on(replace(distance, owner=owner, size=size), inputs)
+        projected = self._cells.project(box)
+        found = self._oracle.closest(projected, self._outcome, rest, below - spent, deadline)
         exhausted = found.lower_bound >= below - spent
         return Closest(found.row, below if exhausted else found.lower_bound + spent)
 
-    def _within_reach(self, box: Box, distance: Distance, below: float) -> Box | None:
-        """Without the numbers that lie too far, so that the relations narrow others too."""
+    def _within_cutoff(self, box: Box) -> Box | None:
+        """Bound tightening: drops the values that the cutoff rules out, and propagates that."""
+        distance = self.distance
         terms = distance.terms(nearest_point(box, distance))
-        spare, kept = below * (1 + DISTANCE_ROUNDING) - terms.sum(), []
+        spare, kept = self.cutoff * (1 + DISTANCE_ROUNDING) - terms.sum(), []
         for column in self._relations.linked if math.isfinite(spare) else ():
             own, slope = float(distance.row[column]), float(distance.slope[column])
             if slope > 0 and math.isfinite(own):
@@ -292,24 +305,12 @@ class ConstrainedOracle(ConstrainedSearch, BoxOracle):
                 kept.append((column, ValueSet.between(own - reach, own + reach, missing=True)))
         return self._relations.narrowed(box, kept).box
 
-    def _by_change(self, box: Box, broken: list[Relation], distance: Distance) -> list[Box] | None:
-        """Under a cap, a repair may need changes that the other columns have used up."""
+    def _split_on_change(self, box: Box, broken: list[Relation]) -> list[Box] | None:
+        """Branches on whether a column changes, since a cap on changes couples all the columns."""
+        distance = self.distance
         tied = self._relations.component(c for relation in broken for c in relation.columns)
         for column in sorted(tied) if distance.size is not None else ():
             own, values = float(distance.row[column]), box[column]
             if distance.owner[column] >= 0 and values.has(own) and not is_point(values):
                 return parts(self._relations, box, column, ValueSet.point(own))
         return None
-
-
-def _closed(bound: float, below: float) -> bool:
-    return bound >= below * (1 - DISTANCE_ROUNDING / 2)
-
-
-def _extended(distance: Distance, relations: Relations) -> Distance:
-    """Derived columns change for nothing."""
-    more = (0, len(relations.columns) - len(distance.row))
-    slope, fee, gap = (np.pad(each, more) for each in (distance.slope, distance.fee, distance.gap))
-    owner = np.pad(distance.owner, more, constant_values=-1)
-    row = relations.completed(np.pad(distance.row, more))
-    return Distance(row, slope, fee, gap, owner, distance.size)

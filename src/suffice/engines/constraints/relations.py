@@ -1,4 +1,8 @@
-"""What ties the columns of an extended row together: constraints, formulas and groups."""
+"""Constraint propagation over the relations between columns: constraints, formulas and groups.
+
+An *extended* row or box has the schema's own columns and then the derived ones. To *narrow* a box
+is to drop values that no feasible row has, one relation at a time, until a fixed point (AC-3).
+"""
 
 from __future__ import annotations
 
@@ -11,23 +15,26 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from suffice.engines.constraints.intervals import Bounds, EmptyBoxError, Interval, above, below
-from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.schema.column import Column
 from suffice.schema.derivation import Derived
+from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain, rows_inside
 from suffice.schema.floats import FLOAT32_MAX, same
 from suffice.schema.formulas import Junction, LinearTest, Membership, Predicate
+from suffice.schema.table import Schema
 from suffice.schema.valueset import Box, ValueSet
 
 _ROUNDS = 6
-"""Bounds that creep for longer than this are left to the linear relaxation."""
-_LISTED = 32
+"""Propagation may converge slowly. After this many rounds, the linear relaxation takes over."""
+_MOST_LISTED = 32
+"""More values of a group's column than this are covered by one range."""
 _EVERYTHING = ~ValueSet()
 
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A column is what its formula gives."""
+    """A derived column equals its formula."""
 
     position: int
     derived: Derived
@@ -41,7 +48,7 @@ class Definition:
         return np.asarray(occurs & same(values, rows[:, self.position]))
 
     def exceptions(self, bounds: Bounds) -> ValueSet:
-        """The values left that it may have for want of a finite result."""
+        """The stand-ins for an infinite or NaN result that the column may still take."""
         result, (plus, minus, nan) = bounds.of(self.derived.formula), self.derived.stand_ins
         gaps = [bounds.box[column] for column in self.columns - {self.position}]
         cases = (
@@ -54,7 +61,7 @@ class Definition:
         return ValueSet.of(v for met, v in cases if met and v is not None and own.has(v))
 
     def results(self, bounds: Bounds) -> Interval:
-        """The finite results of the formula that are stored as values left."""
+        """The finite results of the formula that round to values which the column may take."""
         spans, column = bounds.box[self.position].spans, self.derived.column
         if not spans:
             return Interval()
@@ -66,7 +73,7 @@ class Definition:
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Some columns have one of these combinations."""
+    """A table constraint: some columns take one of these combinations."""
 
     positions: tuple[int, ...]
     combinations: Floats
@@ -95,9 +102,9 @@ Relation: TypeAlias = Predicate | Definition | Group
 
 class Narrowed(NamedTuple):
     box: Box | None
-    """None if no row of it meets the relations."""
+    """None if it is infeasible."""
     culprit: Relation | None = None
-    """The relation that showed that or, beside a box, one that could narrow it still."""
+    """Without a box, the relation that failed. With one, set if no fixed point was reached."""
 
 
 class Relations:
@@ -128,10 +135,17 @@ class Relations:
         """A box of the schema's own columns, with any value for the derived ones."""
         return (*box, *[_EVERYTHING] * (len(self.columns) - len(box)))
 
-    def narrowed(self, box: Box, kept: Iterable[tuple[int, ValueSet]] | None = None) -> Narrowed:
-        """A part of the box that has all its rows that meet the relations.
+    def extended_distance(self, distance: Distance) -> Distance:
+        """The same for extended rows. A derived column's change costs nothing."""
+        d, more = distance, np.zeros(len(self.columns) - len(distance.row))
+        row, slope, fee, gap = (np.append(each, more) for each in (d.row, d.slope, d.fee, d.gap))
+        owner = np.append(d.owner, np.full(len(more), -1))
+        return Distance(self.completed(row), slope, fee, gap, owner, d.size)
 
-        With `kept`, the box is one that was narrowed, and some columns keep only some values.
+    def narrowed(self, box: Box, kept: Iterable[tuple[int, ValueSet]] | None = None) -> Narrowed:
+        """A part of the box that has all its feasible rows.
+
+        `kept` restricts some columns of a box that is narrowed already. Only that is propagated.
         """
         bounds, relation = Bounds(self.columns, box), None
         try:
@@ -151,14 +165,14 @@ class Relations:
         return Narrowed(tuple(bounds.box), relation if waiting else None)
 
     def completed(self, row: Floats) -> Floats:
-        """With its derived values worked out again."""
+        """An extended row with its derived values recomputed."""
         rows = row[None].copy()
         for position, definition in self.definitions.items():
             rows[:, position] = definition.derived(rows)[0]
         return np.asarray(rows[0])
 
     def broken(self, row: Floats, box: Box) -> list[Relation]:
-        """Those that a completed row breaks, or that put it outside the box."""
+        """The relations that a row violates, and definitions whose values are not in the box."""
         strays = [d for at, d in self.definitions.items() if not box[at].has(row[at])]
         return [r for r in self.all if any(r is stray for stray in strays) or not r(row[None])[0]]
 
@@ -171,7 +185,7 @@ class Relations:
         return found
 
     def component(self, columns: Iterable[int]) -> set[int]:
-        """These columns, and all that relations tie them to."""
+        """These columns, and all that are connected to them through relations."""
         found, waiting = set[int](), set(columns)
         while waiting:
             found |= waiting
@@ -190,8 +204,14 @@ class Relations:
 
 
 def tied_columns(domain: Domain) -> set[int]:
-    """Those that share a relation with another."""
+    """The columns that share a relation with another."""
     return {column for r in Relations.of(domain).all if len(r.columns) > 1 for column in r.columns}
+
+
+def inputs_of(schema: Schema) -> Ints:
+    """Where the model's columns are in an extended row."""
+    derivation = schema.derivation
+    return np.arange(len(schema.columns)) if derivation is None else np.array(derivation.inputs)
 
 
 def groups_of(domain: Domain) -> list[Group]:
@@ -199,7 +219,7 @@ def groups_of(domain: Domain) -> list[Group]:
 
 
 def ordered(test: LinearTest) -> list[tuple[LinearTest, bool]]:
-    """As tests that the left side is at most the right, each with whether it must be less."""
+    """The test as inequalities `left <= right`, each with whether it is strict. None for `!=`."""
     flipped = LinearTest(test.right, "<=", test.left, test.if_missing)
     sides = {"<": [test], ">": [flipped], "=": [test, flipped], "!": []}[test.relation[0]]
     return [(each, len(test.relation) == 1) for each in sides]
@@ -248,6 +268,7 @@ def _compare(test: LinearTest, bounds: Bounds) -> None:
 
 
 def _narrow_by_any(parts: Iterable[Predicate], bounds: Bounds) -> None:
+    """Constructive disjunction: narrows by each part alone, and keeps the union."""
     options = []
     for part in parts:
         option = Bounds(bounds.columns, bounds.box)
@@ -279,13 +300,7 @@ def _define(definition: Definition, bounds: Bounds) -> None:
 
 def _covering(values: Floats) -> ValueSet:
     distinct = np.unique(values)
-    if len(distinct) <= _LISTED:
+    if len(distinct) <= _MOST_LISTED:
         return ValueSet.of(distinct)
     finite = np.isfinite(distinct)
     return ValueSet.of(distinct[~finite]) | ValueSet.between(*distinct[finite][[0, -1]].tolist())
-
-
-def narrowed_box(domain: Domain, box: Box) -> Box | None:
-    """An extended box that has every row of `box` that can occur; None only if there is none."""
-    relations = Relations.of(domain)
-    return relations.narrowed(relations.extended(box)).box

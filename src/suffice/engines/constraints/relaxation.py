@@ -1,73 +1,30 @@
-"""The linear relaxation of the relations in a box. It sees the cycles that intervals miss.
+"""An LP relaxation of the relations in a box, solved in exact rational arithmetic.
 
-Each operation has a variable for its exact result and one for that result rounded, so what is
-proved here holds in floating point. Products and ratios lie within McCormick's envelopes, which are
-exact for a ratio between two thresholds.
+It refutes cycles such as `a < b <= a`, on which interval propagation converges too slowly. Each
+operation has a variable for its exact result and one for that result rounded, so what is proved
+holds in floating point. Products and ratios get McCormick envelopes.
+
+HiGHS cannot serve here: a proof must tell neighbouring floats apart in boxes that reach 1e38. The
+programs are tiny, and take a few pivots.
 """
 
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from itertools import product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from suffice.engines.constraints.intervals import TINY, Bounds, Interval
+from suffice.engines.constraints.intervals import TINY, Bounds, Interval, envelope
 from suffice.engines.constraints.relations import Definition, Relations, ordered
 from suffice.runtime.arrays import Floats
 from suffice.schema.formulas import Formula, LinearTest, Literally, ValueOf
 from suffice.schema.valueset import Box
 
-# JOINED
-# The dual simplex method in rational numbers, with Bland's rule.
-#
-# HiGHS cannot serve here: a proof must tell neighbouring floats apart in boxes that reach 1e38.
-# The programs are tiny, and take a few pivots.
-
-
-CONSTANT = -1
-Linear: TypeAlias = dict[int, Fraction]
-"""A weight for each variable, and for `CONSTANT`."""
-
-
-def add(total: Linear, other: Linear, times: Fraction | int = 1) -> Linear:
-    """Adds a multiple of `other` to `total`, in place."""
-    for variable, weight in other.items():
-        total[variable] = total.get(variable, 0) + times * weight
-    return total
-
-
-def minimise(costs: Linear, rows: Iterable[Linear], size: int) -> tuple[Fraction, Linear] | None:
-    """The least cost, and where, at which no row and none of `size` variables is negative.
-
-    No cost may be negative. None if there is no such point.
-    """
-    costs, basic = dict(costs), dict(enumerate(rows, size))
-    while short := [variable for variable, row in basic.items() if row.get(CONSTANT, 0) < 0]:
-        row = basic.pop(leaving := min(short))
-        ratios = [(costs.get(v, 0) / weight, v) for v, weight in row.items() if weight > 0]
-        if not ratios:
-            return None
-        entering = min(ratios)[1]
-        scale = 1 / row.pop(entering)
-        solved = add({leaving: scale}, row, -scale)
-        for other in (costs, *basic.values()):
-            if weight := other.pop(entering, 0):
-                add(other, solved, weight)
-        basic[entering] = solved
-    point = {v: row.get(CONSTANT, Fraction()) for v, row in basic.items() if v < size}
-    return costs.get(CONSTANT, Fraction()), point
-
-
-# JOINED
-# The linear relaxation of the relations in a box. It sees the cycles that intervals miss.
-#
-# Each operation has a variable for its exact result and one for that result rounded, so what is
-# proved here holds in floating point. Products and ratios lie within McCormick's envelopes, which are
-# exact for a ratio between two thresholds.
-
-
+_Linear: TypeAlias = dict[int, Fraction]
+"""A weight for each variable, and for `_CONSTANT`."""
+_CONSTANT = -1
+_ONE = {_CONSTANT: Fraction(1)}
 _ERRORS = {
     np.float64: (2.0**-53, TINY),
     np.float32: (2.0**-24, 2.0**-149),
@@ -79,13 +36,13 @@ _ERRORS = {
 class Relaxed(NamedTuple):
     cost: float
     starts: dict[int, float]
-    """For each column that it involves, the number nearest the row's between the box's ends."""
+    """For each column of the LP, the row's value clipped to the box."""
     values: dict[int, float]
-    """Those of the cheapest point. The cost is that of moving there from `starts`."""
+    """The optimum. `cost` is that of moving there from `starts`."""
 
 
 def relax(relations: Relations, box: Box, row: Floats, slopes: Floats) -> Relaxed | None:
-    """For a box that was narrowed. None proves that no row of it meets the relations."""
+    """Minimises the L1 distance from `row` in a narrowed box. None proves the box infeasible."""
     program = _Program(Bounds(relations.columns, box), row, slopes)
     for relation in relations.all:
         if isinstance(relation, LinearTest):
@@ -98,19 +55,19 @@ def relax(relations: Relations, box: Box, row: Floats, slopes: Floats) -> Relaxe
 class _Program:
     def __init__(self, bounds: Bounds, row: Floats, slopes: Floats) -> None:
         self._bounds, self._row, self._slopes = bounds, row, slopes
-        self._rows: list[Linear] = []
-        self._costs: Linear = {}
-        self._columns: dict[int, Linear] = {}
+        self._rows: list[_Linear] = []
+        self._costs: _Linear = {}
+        self._columns: dict[int, _Linear] = {}
         self._size = 0
 
     def solved(self) -> Relaxed | None:
-        if (solution := minimise(self._costs, self._rows, self._size)) is None:
+        if (solution := _minimise(self._costs, self._rows, self._size)) is None:
             return None
-        cost, point = solution[0], solution[1] | {CONSTANT: Fraction(1)}
+        cost, point = solution[0], solution[1] | {_CONSTANT: Fraction(1)}
         columns = self._columns.items()
         return Relaxed(
             float(cost),
-            {c: float(value[CONSTANT]) for c, value in columns},
+            {c: float(value[_CONSTANT]) for c, value in columns},
             {c: float(sum(w * point.get(v, 0) for v, w in value.items())) for c, value in columns},
         )
 
@@ -136,13 +93,13 @@ class _Program:
             errors = _ERRORS[column.storage.type] if column.is_narrow else (0.0, 0.0)
             self._round(result, stored, results, *errors)
 
-    def _value(self, formula: Formula, values: Interval | None = None) -> Linear | None:
-        """The formula, known to lie among `values`; None unless all of it is finite."""
+    def _value(self, formula: Formula, values: Interval | None = None) -> _Linear | None:
+        """A linear expression for the formula, which lies in `values`. None if it is unbounded."""
         values = self._bounds.of(formula) if values is None else values
         if values.nan or not values.widened().finite or not values.has_numbers:
             return None
         if isinstance(formula, Literally):
-            return {CONSTANT: Fraction(formula.value)}
+            return {_CONSTANT: Fraction(formula.value)}
         if isinstance(formula, ValueOf):
             return self._column(formula.column)
         left, right = self._value(formula.left), self._value(formula.right)
@@ -150,7 +107,7 @@ class _Program:
         if left is None or right is None or (formula.sign == "/" and y.has_zero):
             return None
         relative, least = _ERRORS[formula.precision]
-        unrounded = values.whole and max(-values.low, values.high) * relative < 1
+        unrounded = values.whole and values.magnitude * relative < 1
         if not (reals := values if unrounded else values.widened(formula.precision)).finite:
             return None
         exact = self._variable(reals)
@@ -168,48 +125,75 @@ class _Program:
         self._round(exact, rounded, values, relative, least)
         return rounded
 
-    def _column(self, column: int) -> Linear | None:
+    def _column(self, column: int) -> _Linear | None:
         values = self._bounds.of(ValueOf(column))
         if column not in self._columns and values.finite and not values.nan:
             own, slope = float(self._row[column]), float(self._slopes[column])
             self._columns[column] = self._variable(values, *(() if own != own else (own, slope)))
         return self._columns.get(column)
 
-    def _variable(self, values: Interval, own: float = 0.0, slope: float = 0.0) -> Linear:
-        """The value nearest `own`, plus a step up, less a step down."""
+    def _variable(self, values: Interval, own: float = 0.0, slope: float = 0.0) -> _Linear:
+        """`own` clipped to `values`, plus a move up, minus a move down; each costs `slope`."""
         start = Fraction(min(max(own, values.low), values.high))
-        value = {CONSTANT: start}
+        value = {_CONSTANT: start}
         for sign, end in ((-1, values.low), (1, values.high)):
             if room := abs(Fraction(end) - start):
                 value[self._size], self._costs[self._size] = Fraction(sign), Fraction(slope)
-                self._rows.append({CONSTANT: room, self._size: Fraction(-1)})
+                self._rows.append({_CONSTANT: room, self._size: Fraction(-1)})
                 self._size += 1
         return value
 
     def _multiply(
-        self, one: tuple[Linear, Interval], other: tuple[Linear, Interval], result: Linear
+        self, one: tuple[_Linear, Interval], other: tuple[_Linear, Interval], result: _Linear
     ) -> None:
         (x, xs), (y, ys) = one, other
-        for (s, a), (t, b) in product(*(((1, v.low), (-1, v.high)) for v in (xs, ys))):
-            # That is, s (x - a) times t (y - b) is not negative.
-            corner = s * t * Fraction(a) * Fraction(b)
-            self._require((s * t, result), (-s * t * b, x), (-s * t * a, y), (corner, _ONE))
+        for sign, a, b in envelope(xs, ys):
+            corner = sign * Fraction(a) * Fraction(b)
+            self._require((sign, result), (-sign * b, x), (-sign * a, y), (corner, _ONE))
 
     def _round(
-        self, exact: Linear, rounded: Linear, values: Interval, relative: float, least: float
+        self, exact: _Linear, rounded: _Linear, values: Interval, relative: float, least: float
     ) -> None:
-        size = [(relative * max(-values.low, values.high), _ONE)]
+        size = [(relative * values.magnitude, _ONE)]
         if values.low >= 0 or values.high <= 0:
             size = [(relative if values.low >= 0 else -relative, rounded)]
         for side in (1, -1):
             self._require((side, exact), (-side, rounded), *size, (2 * least, _ONE))
 
-    def _require(self, *terms: tuple[float | Fraction, Linear]) -> None:
-        """The sum of these multiples is not negative."""
-        row: Linear = {}
+    def _require(self, *terms: tuple[float | Fraction, _Linear]) -> None:
+        """Adds the constraint that the sum of these multiples is at least zero."""
+        row: _Linear = {}
         for times, value in terms:
-            add(row, value, Fraction(times))
+            _add(row, value, Fraction(times))
         self._rows.append(row)
 
 
-_ONE = {CONSTANT: Fraction(1)}
+def _add(total: _Linear, other: _Linear, times: Fraction | int = 1) -> _Linear:
+    """Adds a multiple of `other` to `total`, in place."""
+    for variable, weight in other.items():
+        total[variable] = total.get(variable, 0) + times * weight
+    return total
+
+
+def _minimise(
+    costs: _Linear, rows: Iterable[_Linear], size: int
+) -> tuple[Fraction, _Linear] | None:
+    """The dual simplex method with Bland's rule: the optimum and its point, or None if infeasible.
+
+    Each row and each of the `size` variables must be at least zero. No cost may be negative.
+    """
+    costs, basic = dict(costs), dict(enumerate(rows, size))
+    while short := [variable for variable, row in basic.items() if row.get(_CONSTANT, 0) < 0]:
+        row = basic.pop(leaving := min(short))
+        ratios = [(costs.get(v, 0) / weight, v) for v, weight in row.items() if weight > 0]
+        if not ratios:
+            return None
+        entering = min(ratios)[1]
+        scale = 1 / row.pop(entering)
+        solved = _add({leaving: scale}, row, -scale)
+        for other in (costs, *basic.values()):
+            if weight := other.pop(entering, 0):
+                _add(other, solved, weight)
+        basic[entering] = solved
+    point = {v: row.get(_CONSTANT, Fraction()) for v, row in basic.items() if v < size}
+    return costs.get(_CONSTANT, Fraction()), point

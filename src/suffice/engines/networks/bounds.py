@@ -1,9 +1,9 @@
-"""Upper bounds on the margin in part of a region, by linear relaxation of the ReLUs.
+"""Bound propagation: upper bounds on the margin at a node, by linear relaxation of the ReLUs.
 
-A linear function of the units is pushed back to the columns, each ReLU being replaced by a line
-above or below it (CROWN: Zhang et al., 2018). The slopes of the lines below, and multipliers for
-the units whose sign has been assumed, are then tuned (beta-CROWN: Wang et al., 2021). Any slopes
-and multipliers give a true bound, so the tuning may stop anywhere.
+A linear function of the units is propagated back to the columns, each unstable ReLU being replaced
+by a line above or below it (CROWN: Zhang et al., 2018). The slopes of the lower lines, and Lagrange
+multipliers for the units that were branched on, are then tuned (beta-CROWN: Wang et al., 2021).
+Any slopes and multipliers give a sound bound, so the tuning may stop anywhere.
 """
 
 from typing import NamedTuple
@@ -20,31 +20,31 @@ _OVERSHOOT = 1.5
 
 
 class Node(NamedTuple):
-    """A part of the region. The fields are views of one array, which is what a stack holds."""
+    """A subproblem. The fields are views of one array, so that a node is copied in one go."""
 
     start: Floats
     stop: Floats
-    """The positions left to each option; none, if `start > stop`."""
+    """The positions left to each segment; none, if `start > stop`."""
     lower: Floats
     upper: Floats
-    """Bounds on each unit, before its ReLU."""
+    """Pre-activation bounds on each unit."""
     sign: Floats
-    """1 or -1 where a unit is assumed to be on or off."""
+    """1 or -1 where branching has fixed a ReLU as active or inactive."""
     dual: Floats
-    """The slope of the line below an open unit, the multiplier of one whose sign is assumed, and
-    the share of a goal in the bound."""
+    """For an unstable unit, the slope of its lower line (alpha); for one that was branched on, its
+    multiplier (beta); for an output, its weight in the convex combination that bounds the least."""
 
 
-class Pass(NamedTuple):
-    """What a backward pass leaves behind."""
+class Scratch(NamedTuple):
+    """Working arrays, which hold the results of the last backward pass."""
 
     after: Floats
     before: Floats
     """The coefficient of each unit, after its ReLU and before it."""
     lines: Floats
-    """The coefficients as an offset and a slope for each option."""
+    """The coefficients as an offset and a slope for each segment."""
     corner: Point
-    """Where the bound is reached."""
+    """The point that maximises the linear bound."""
     values: Floats
     """The units at the point that was last evaluated."""
     gradient: Floats
@@ -60,8 +60,8 @@ def copy(source: Floats, target: Floats) -> None:
 
 
 @inlined
-def is_open(node: Node, unit: int) -> bool:
-    """Whether the unit may be on or off."""
+def is_unstable(node: Node, unit: int) -> bool:
+    """Whether its ReLU may be either active or inactive."""
     return bool(node.lower[unit] < 0 < node.upper[unit])
 
 
@@ -71,19 +71,19 @@ def column_range(problem: Problem, node: Node, column: int, least: Floats, most:
     lines = problem.lines
     for unit in range(len(least)):
         least[unit], most[unit] = np.inf, -np.inf
-    for option in range(problem.first_option[column], problem.first_option[column + 1]):
-        start, stop = node.start[option], node.stop[option]
+    for segment in range(problem.first_segment[column], problem.first_segment[column + 1]):
+        start, stop = node.start[segment], node.stop[segment]
         if start <= stop:
             for unit in range(len(least)):
-                one = lines[2 * option, unit] + lines[2 * option + 1, unit] * start
-                other = lines[2 * option, unit] + lines[2 * option + 1, unit] * stop
+                one = lines[2 * segment, unit] + lines[2 * segment + 1, unit] * start
+                other = lines[2 * segment, unit] + lines[2 * segment + 1, unit] * stop
                 least[unit] = min(least[unit], min(one, other))
                 most[unit] = max(most[unit], max(one, other))
 
 
 @borrowing
-def bound_units(problem: Problem, node: Node, work: Pass) -> bool:
-    """Tighten the bounds on the hidden units; False if they rule out a sign that was assumed."""
+def bound_units(problem: Problem, node: Node, work: Scratch) -> bool:
+    """Tighten the bounds on the hidden units; False if they contradict a branching decision."""
     bound_first_layer(problem, node, work.ranges)
     for unit in range(problem.first_unit[1]):
         if node.sign[unit] != 0 and node.lower[unit] > node.upper[unit] + problem.error[unit]:
@@ -97,7 +97,7 @@ def bound_first_layer(problem: Problem, node: Node, ranges: Floats) -> None:
     least, most, lower, upper = ranges[0], ranges[1], ranges[2], ranges[3]
     for unit in range(len(lower)):
         lower[unit] = upper[unit] = problem.bias[unit]
-    for column in range(len(problem.first_option) - 1):
+    for column in range(len(problem.first_segment) - 1):
         column_range(problem, node, column, least, most)
         for unit in range(len(lower)):
             lower[unit] += least[unit]
@@ -108,7 +108,7 @@ def bound_first_layer(problem: Problem, node: Node, ranges: Floats) -> None:
 
 
 @borrowing
-def bound_deeper_units(problem: Problem, node: Node, work: Pass, start: int, stop: int) -> None:
+def bound_deeper_units(problem: Problem, node: Node, work: Scratch, start: int, stop: int) -> None:
     """Those from `start` up to `stop`; the ones before them are bounded already."""
     for layer in range(1, len(problem.first_unit) - 2):
         first, last = problem.first_unit[layer], problem.first_unit[layer + 1]
@@ -116,7 +116,7 @@ def bound_deeper_units(problem: Problem, node: Node, work: Pass, start: int, sto
             work.before[unit] = 0.0
         for unit in range(max(first, start), min(last, stop)):
             for side in (1.0, -1.0):
-                if is_open(node, unit):
+                if is_unstable(node, unit):
                     work.before[unit] = side
                     bound = _back(problem, node, work, layer)
                     if side > 0:
@@ -127,17 +127,17 @@ def bound_deeper_units(problem: Problem, node: Node, work: Pass, start: int, sto
 
 
 @borrowing
-def _bound_margin(problem: Problem, node: Node, work: Pass) -> float:
-    for goal in range(problem.first_unit[-2], problem.first_unit[-1]):
-        work.before[goal] = node.dual[goal]
+def _bound_margin(problem: Problem, node: Node, work: Scratch) -> float:
+    for output in range(problem.first_unit[-2], problem.first_unit[-1]):
+        work.before[output] = node.dual[output]
     return _back(problem, node, work, len(problem.first_unit) - 2)
 
 
 @borrowing
-def _back(problem: Problem, node: Node, work: Pass, layer: int) -> float:
+def _back(problem: Problem, node: Node, work: Scratch, layer: int) -> float:
     """An upper bound on the units of a layer, weighted by `work.before`."""
     first_unit, before, bound = problem.first_unit, work.before, 0.0
-    tuned = layer == len(first_unit) - 2  # The duals are tuned for the goals alone.
+    tuned = layer == len(first_unit) - 2  # The duals are tuned for the outputs alone.
     for upper_layer in range(layer, -1, -1):
         weights = problem.incoming if upper_layer else problem.lines_by_unit
         first, last = first_unit[upper_layer], first_unit[upper_layer + 1]
@@ -157,8 +157,8 @@ def _back(problem: Problem, node: Node, work: Pass, layer: int) -> float:
 
 
 @inlined
-def _relax(node: Node, work: Pass, unit: int, error: float, tuned: bool) -> float:
-    """Carry a coefficient back through a ReLU, and give the constant that this leaves."""
+def _relax(node: Node, work: Scratch, unit: int, error: float, tuned: bool) -> float:
+    """Propagate a coefficient back through a ReLU, and return the constant term of its line."""
     lower, upper, after = node.lower[unit], node.upper[unit], work.after[unit]
     constant = 0.0
     if upper <= 0 or lower >= 0:
@@ -178,25 +178,25 @@ def _relax(node: Node, work: Pass, unit: int, error: float, tuned: bool) -> floa
 
 
 @inlined
-def _best_corner(problem: Problem, node: Node, work: Pass) -> float:
+def _best_corner(problem: Problem, node: Node, work: Scratch) -> float:
     total = 0.0
-    for column in range(len(problem.first_option) - 1):
+    for column in range(len(problem.first_segment) - 1):
         best = -np.inf
-        for option in range(problem.first_option[column], problem.first_option[column + 1]):
-            if node.start[option] <= node.stop[option]:
-                slope = work.lines[2 * option + 1]
-                position = node.stop[option] if slope > 0 else node.start[option]
-                value = work.lines[2 * option] + slope * position
+        for segment in range(problem.first_segment[column], problem.first_segment[column + 1]):
+            if node.start[segment] <= node.stop[segment]:
+                slope = work.lines[2 * segment + 1]
+                position = node.stop[segment] if slope > 0 else node.start[segment]
+                value = work.lines[2 * segment] + slope * position
                 if value > best:
                     best = value
-                    work.corner.option[column], work.corner.position[column] = option, position
+                    work.corner.segment[column], work.corner.position[column] = segment, position
         total += best
     return total
 
 
 @borrowing
-def tuned_bound(problem: Problem, node: Node, work: Pass, target: float) -> float:
-    """A bound on the margin, after a few steps towards `target`. `work` is left as it was there."""
+def tuned_bound(problem: Problem, node: Node, work: Scratch, target: float) -> float:
+    """The best bound on the margin in a few subgradient steps. `work` holds that bound's pass."""
     bound = best = _bound_margin(problem, node, work)
     copy(node.dual, work.best_dual)
     for _ in range(_TUNING_STEPS):
@@ -205,7 +205,7 @@ def tuned_bound(problem: Problem, node: Node, work: Pass, target: float) -> floa
         norm = _gradient(problem, node, work)
         if not norm > 0:
             break
-        # Polyak's rule: far enough to pass the target, if the bound were linear.
+        # Polyak's step size: far enough to pass the target, if the bound were linear.
         _descend(problem, node, work, _OVERSHOOT * (bound - target) / norm)
         bound = _bound_margin(problem, node, work)
         if bound < best:
@@ -218,21 +218,20 @@ def tuned_bound(problem: Problem, node: Node, work: Pass, target: float) -> floa
 
 
 @borrowing
-def _gradient(problem: Problem, node: Node, work: Pass) -> float:
-    """Put in `work.gradient` the bound's slope in each `work.before` that is free to move downhill,
-    and give its squared length."""
+def _gradient(problem: Problem, node: Node, work: Scratch) -> float:
+    """Put the bound's projected subgradient in `work.gradient`, and return its squared norm."""
     _relaxed_values(problem, node, work)
-    first_goal, last = problem.first_unit[-2], problem.first_unit[-1]
+    first_output, last = problem.first_unit[-2], problem.first_unit[-1]
     gradient, mean, norm = work.gradient, 0.0, 0.0
-    for goal in range(first_goal, last):
-        mean += node.dual[goal] * gradient[goal]
+    for output in range(first_output, last):
+        mean += node.dual[output] * gradient[output]
     for unit in range(last):
         most = np.inf
-        if unit >= first_goal:
+        if unit >= first_output:
             gradient[unit] -= mean
         elif node.sign[unit] != 0:
             gradient[unit] = node.sign[unit] * gradient[unit] + problem.error[unit]
-        elif is_open(node, unit) and work.after[unit] < 0:
+        elif is_unstable(node, unit) and work.after[unit] < 0:
             gradient[unit], most = -gradient[unit], 1.0
         else:
             gradient[unit] = 0.0
@@ -243,21 +242,21 @@ def _gradient(problem: Problem, node: Node, work: Pass) -> float:
 
 
 @borrowing
-def _descend(problem: Problem, node: Node, work: Pass, rate: float) -> None:
-    first_goal, last, shares = problem.first_unit[-2], problem.first_unit[-1], 0.0
+def _descend(problem: Problem, node: Node, work: Scratch, rate: float) -> None:
+    first_output, last, shares = problem.first_unit[-2], problem.first_unit[-1], 0.0
     for unit in range(last):
         step = rate * work.gradient[unit]
-        if step != 0 and unit < first_goal and is_open(node, unit):
+        if step != 0 and unit < first_output and is_unstable(node, unit):
             node.dual[unit] = min(1.0, max(0.0, node.dual[unit] + step / work.after[unit]))
         else:
             node.dual[unit] = max(0.0, node.dual[unit] - step)
-        shares += node.dual[unit] if unit >= first_goal else 0.0
-    for goal in range(first_goal, last):
-        node.dual[goal] = node.dual[goal] / shares if shares > 0 else 1 / (last - first_goal)
+        shares += node.dual[unit] if unit >= first_output else 0.0
+    for output in range(first_output, last):
+        node.dual[output] = node.dual[output] / shares if shares > 0 else 1 / (last - first_output)
 
 
 @inlined
-def _relaxed_values(problem: Problem, node: Node, work: Pass) -> None:
+def _relaxed_values(problem: Problem, node: Node, work: Scratch) -> None:
     """The units at the corner, with each ReLU replaced by the line that the last pass used."""
     first_unit, values = problem.first_unit, work.gradient
     place(problem, work.corner, values)

@@ -1,4 +1,4 @@
-"""The oracle for networks and linear models, and its views of one decision."""
+"""The oracle for ReLU networks and linear models, and its quicker views of one decision."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from suffice.engines.base import BoxOracle, Case, Closest, RowOracle
+from suffice.engines.base import Bound, BoxOracle, Case, Closest, RowOracle
+from suffice.engines.constraints.nearest import zero_distance
+from suffice.engines.constraints.oracle import ConstrainedOracle, Inputs
+from suffice.engines.constraints.relations import Relations, inputs_of
 from suffice.engines.networks.closest import ClosestSearch
 from suffice.engines.networks.local_search import impacts
-from suffice.engines.networks.region import InputRegion, Varying
-from suffice.engines.networks.search import MarginTerms, RegionSearch, best_corner, cheapest_cover
+from suffice.engines.networks.region import InputRegion, ReducedRegion
+from suffice.engines.networks.search import MarginTerms, RegionSearch, best_corner
 from suffice.errors import TimeLimitError
 from suffice.models.network import Network
 from suffice.models.outcome import Outcome
@@ -23,10 +26,12 @@ from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.costs import cost_of
 from suffice.search.oracle import Shrunk, UndecidedError
+from suffice.search.program import Program
 
 _SUM_ERROR = 1e-12
+_SOLVER_SLACK = 1e-7
 _LEAST_SHARE = 0.5
-"""For the closed form of a cheapest set; the rest is for a search, should that fail."""
+"""Of the time limit, for a linear model's minimum reason; the rest is for the general search."""
 _SEARCH_SHARE = 0.99
 """Of the time limit; the rest is for the last kernel call and for wording the answer."""
 
@@ -45,9 +50,12 @@ class NetworkOracle(BoxOracle):
         classes = outcome.classes(self._search.network.n_classes)
         return ClosestSearch(self._search, None, box, classes, distance, below).run(deadline)
 
+    def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
+        return self._search.bound(self._search.regions.of_box(box), weights, near, deadline)
+
     def within(self, domain: Domain) -> BoxOracle:
         """The oracle for the rows that can occur, over the schema of `domain`."""
-        return ConstrainedNetworkOracle(self._search, domain)
+        return _ConstrainedNetworkOracle(self, self._search, domain)
 
     def at(self, case: Case) -> RowOracle:
         network = self._search.network
@@ -55,19 +63,18 @@ class NetworkOracle(BoxOracle):
             return super().at(case)
         rivals, others = network.contest(case.outcome.classes(network.n_classes))
         separable = len(rivals) > 0 and len(others) == 1 and not network.layers
-        return (LinearRow if separable else NetworkRow)(self, self._search, case)
+        return (_LinearRow if separable else _NetworkRow)(self, self._search, case)
 
 
-class ConstrainedNetworkOracle(BoxOracle):
-    """Heeds constraints, derived columns and groups."""
+class _ConstrainedNetworkOracle(ConstrainedOracle):
+    """A network has no cells to branch between, so the relations go into its MILP instead."""
 
-    def __init__(self, search: RegionSearch, domain: Domain) -> None:
+    def __init__(self, oracle: BoxOracle, search: RegionSearch, domain: Domain) -> None:
+        super().__init__(oracle, Inputs(inputs_of(domain.schema).tolist()), Relations.of(domain))
         self._search, self._domain = search, domain
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
-        free = np.zeros(len(near))
-        distance = Distance(near, free, free, free, self._domain.features.of_column)
-        found = self.closest(box, outcome, distance, math.inf, deadline)
+        found = self.closest(box, outcome, zero_distance(near), math.inf, deadline)
         if found.row is None and not found.proved:
             deadline.check()
             raise UndecidedError
@@ -77,13 +84,12 @@ class ConstrainedNetworkOracle(BoxOracle):
         self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
     ) -> Closest:
         classes = outcome.classes(self._search.network.n_classes)
-        return ClosestSearch(self._search, self._domain, box, classes, distance, below).run(
-            deadline
-        )
+        search = ClosestSearch(self._search, self._domain, box, classes, distance, below)
+        return search.run(deadline)
 
 
-class NetworkRow(RowOracle):
-    """For a domain without groups, in which the units are the columns."""
+class _NetworkRow(RowOracle):
+    """For a domain without groups, in which each feature is one column."""
 
     def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
         super().__init__(oracle, case)
@@ -94,7 +100,7 @@ class NetworkRow(RowOracle):
         self._own = search.regions.of_row(case.row)
         both = InputRegion._make(map(np.concatenate, zip(self._whole, self._own, strict=True)))
         order = np.argsort(both.column, kind="stable")
-        self._options, self._is_own = both.taking(order), order >= len(self._whole.column)
+        self._segments, self._is_own = both.taking(order), order >= len(self._whole.column)
         self._order: list[int] = []
 
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
@@ -104,7 +110,7 @@ class NetworkRow(RowOracle):
         return self._ranked(Deadline())
 
     def shrink(self, kept: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
-        """First drops, by bisection, the longest run of `order` that bounds alone allow."""
+        """First drops the longest prefix of `order` that bounds alone allow, by binary search."""
         if deadline.expired:  # Even the order takes long in a large network.
             return Shrunk(kept, kept)
         order = [u for u in (self._ranked(deadline) if order is None else order) if u in kept]
@@ -122,18 +128,20 @@ class NetworkRow(RowOracle):
     def _region(self, free: Subset) -> InputRegion:
         is_free = np.zeros(len(self.units), dtype=np.bool_)
         is_free[list(free)] = True
-        return self._options.taking(is_free[self._options.column] != self._is_own)
+        return self._segments.taking(is_free[self._segments.column] != self._is_own)
 
     def _ranked(self, deadline: Deadline) -> list[int]:
-        """By how near each column alone brings the likeliest rival. Small reasons come of this,
-        and all but the last few proofs are easy. If time runs out, any order does."""
+        """Least sensitive first: by the margin that each column alone gives the likeliest rival.
+
+        This gives small reasons, and makes all but the last few proofs easy.
+        """
         if self._order or not self._rivals:
             return self._order or sorted(self.units)
         search, case = self._search, self.case
         rival = search.likeliest_first(self._rivals, case.row)[0]
-        part = Varying(search.network, self._whole)
+        part = ReducedRegion(search.network, self._whole)
         problem = search.margin_network(rival, (case.prediction,)).problem(part)
-        point = part.inward(search.regions.holding(self._whole, case.row))
+        point = part.reduce(search.regions.holding(self._whole, case.row))
         try:
             impact = impacts(problem, point, deadline)
         except TimeLimitError:
@@ -143,9 +151,11 @@ class NetworkRow(RowOracle):
         return self._order
 
 
-class LinearRow(NetworkRow):
-    """For a linear model when the rivals have one class to beat: freeing a column adds a fixed
-    amount to each rival's best margin. Only what falls within rounding needs a search.
+class _LinearRow(_NetworkRow):
+    """A linear model whose rivals have one class to beat (Marques-Silva et al., 2020).
+
+    Freeing a column adds a fixed gain to each rival's best margin, so reasons have a closed form.
+    Only a margin within the rounding error needs a search.
     """
 
     def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
@@ -196,13 +206,13 @@ class LinearRow(NetworkRow):
         return Shrunk(frozenset(members), frozenset(doubtful))
 
     def least(self, kind: str, costs: Floats, allowed: Subset, deadline: Deadline) -> Subset | None:
-        """The cheapest set that rounding might allow, if it then passes the real test."""
+        """Solves the knapsack with rounding in its favour, and then verifies that set."""
         margin, gain, deadline = self._margin, self._gain, deadline.share(_LEAST_SHARE)
         with suppress(TimeLimitError, UndecidedError):
             if kind == "sufficient":
                 needs = margin.low + gain.low.sum(axis=0)
                 needs -= _SUM_ERROR * (np.abs(margin.low) + gain.low.sum(axis=0))
-                kept = cheapest_cover(gain.low, needs, costs, allowed, deadline)
+                kept = _cheapest_cover(gain.low, needs, costs, allowed, deadline)
                 if kept is not None and self.change(self.units - kept, deadline) is None:
                     return kept
             elif (free := self._cheapest_change(costs, allowed, deadline)) is not None:
@@ -213,10 +223,32 @@ class LinearRow(NetworkRow):
         margin, gain = self._margin.high, self._gain.high
         within_reach = np.flatnonzero(margin + gain[list(allowed)].sum(axis=0) >= 0)
         covers = [
-            cheapest_cover(gain[:, [rival]], -margin[[rival]], costs, allowed, deadline)
+            _cheapest_cover(gain[:, [rival]], -margin[[rival]], costs, allowed, deadline)
             for rival in within_reach
         ]
         found = [cover for cover in covers if cover is not None]
         if len(found) < len(covers):
             return None
         return min(found, key=lambda cover: cost_of(cover, costs), default=None)
+
+
+def _cheapest_cover(
+    gains: Floats, needs: Floats, costs: Floats, allowed: Subset, deadline: Deadline
+) -> Subset | None:
+    """A covering knapsack: the cheapest allowed lines of `gains` that add up to all `needs`.
+
+    The choice may fall short by the solver's tolerance, so check it. No cheaper one is enough.
+    """
+    units, wanted = np.array(sorted(allowed), dtype=np.int64), needs > 0
+    if not wanted.any():
+        return frozenset()
+    shares = np.minimum(gains[units][:, wanted] / needs[wanted], 1.0)
+    if shares.shape[1] == 1 and len(set(costs[units].tolist())) <= 1:
+        order = np.argsort(-shares[:, 0], kind="stable")
+        count = int(np.searchsorted(np.cumsum(shares[order, 0]), 1 - _SOLVER_SLACK)) + 1
+        return frozenset(units[order[:count]].tolist()) if count <= len(units) else None
+    program = Program(costs, allowed)
+    for column in shares.T:
+        program.require(units.tolist(), np.maximum(column, _SOLVER_SLACK / 10), 1 - _SOLVER_SLACK)
+    solution = program.solve(deadline)
+    return solution.members if solution.optimal else None

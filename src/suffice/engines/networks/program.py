@@ -1,4 +1,8 @@
-"""The question as a 0/1 program on HiGHS, for when branching does not settle it."""
+"""A network as a mixed-integer linear program on HiGHS (big-M ReLUs: Tjeng et al., 2019).
+
+`MarginProgram` takes over when branch and bound stalls. `relaxation` builds the program for the
+nearest row from the same parts.
+"""
 
 from itertools import pairwise
 from typing import Any
@@ -15,9 +19,9 @@ from suffice.search.oracle import UndecidedError
 
 _TOLERANCE = 1e-8
 SOLVER_ERROR = 100 * _TOLERANCE
-"""The solver is believed only to this much, for each variable and row that a sum rests on."""
+"""The error that we allow HiGHS in each variable and each constraint."""
 _MOST_STEPS = 10_000
-"""A range of more steps is searched as real numbers, which is better conditioned."""
+"""An integer variable with a wider range is relaxed to a real, which is better conditioned."""
 
 
 class NetworkProgram:
@@ -29,11 +33,11 @@ class NetworkProgram:
 
     def __init__(self) -> None:
         self._highs = quiet_highs()
-        for option in ("mip", "primal", "dual"):
-            self._highs.setOptionValue(f"{option}_feasibility_tolerance", _TOLERANCE)
+        for kind in ("mip", "primal", "dual"):
+            self._highs.setOptionValue(f"{kind}_feasibility_tolerance", _TOLERANCE)
         self._highs.setOptionValue("small_matrix_value", 1e-12)
         self._switches: list[int] = []
-        """For each unit that may be on or off, whether it is on."""
+        """The binary variable of each unstable ReLU."""
 
     def add_variables(self, most: Any, whole: Any) -> Ints:
         """Each runs from 0 to its `most`."""
@@ -53,7 +57,7 @@ class NetworkProgram:
         self, problem: Problem, inputs: Ints, weights: Floats, lower: Floats, upper: Floats
     ) -> tuple[int, float]:
         """A variable for the margin, and how far from 0 it must be for its sign to be sure."""
-        # How far each unit moves if every variable and row before it is off by 1.
+        # Sensitivity: how far a unit moves if every earlier variable and constraint is off by 1.
         drift, starts = np.abs(weights).sum(axis=0), problem.first_unit
         for first, last, end in zip(starts, starts[1:], starts[2:], strict=False):
             units = first + np.flatnonzero(upper[first:last] > 0)
@@ -66,8 +70,8 @@ class NetworkProgram:
             drift = (drift[units - first] + np.maximum(upper, -lower)[units]) @ np.abs(outgoing)
         scale = float(np.abs(weights).max(initial=0.0)) or 1.0
         margin = int(self.add_variables([np.inf], [False])[0])
-        for goal, bias in enumerate(problem.bias[starts[-2] :]):
-            row = np.append(weights[:, goal] / scale, -1.0)
+        for output, bias in enumerate(problem.bias[starts[-2] :]):
+            row = np.append(weights[:, output] / scale, -1.0)
             self.require(np.append(inputs, margin), row, -bias / scale, np.inf)
         return margin, (problem.tolerance + SOLVER_ERROR * (scale + drift.max())) / scale
 
@@ -90,19 +94,19 @@ class NetworkProgram:
         return int(output)
 
 
-class OptionVariables:
-    """For each option, whether it is taken, and how many steps up and down from its `anchor`."""
+class SegmentVariables:
+    """For each segment, a binary for whether it is taken, and steps up and down from `anchor`."""
 
     def __init__(
         self,
         program: NetworkProgram,
-        first_option: Ints,
+        first_segment: Ints,
         ends: Floats,
         anchor: Floats,
         step: Floats,
     ) -> None:
         """`ends` has a row of the least values and one of the greatest. A `step` may be 0."""
-        self._first_option, self._ends, self._anchor = first_option, ends, anchor
+        self._first_segment, self._ends, self._anchor = first_segment, ends, anchor
         reach = np.subtract(ends, anchor, out=np.zeros(ends.shape), where=ends[0] < ends[1])
         self._counted = (step > 0) & (np.abs(reach) <= _MOST_STEPS * step)
         counts = np.round(
@@ -114,24 +118,26 @@ class OptionVariables:
         self.along = program.add_variables(self._steps.ravel(), self._counted.ravel()).reshape(
             2, -1
         )
-        for first, last in pairwise(first_option):
+        for first, last in pairwise(first_segment):
             program.require(self.taken[first:last], np.ones(last - first), 1.0, 1.0)
-        for side, option in np.argwhere(reach).tolist():
-            pair = [self.along[side, option], self.taken[option]]
-            program.require(pair, [1.0, -self._steps[side, option]], -np.inf, 0.0)
+        for side, segment in np.argwhere(reach).tolist():
+            pair = [self.along[side, segment], self.taken[segment]]
+            program.require(pair, [1.0, -self._steps[side, segment]], -np.inf, 0.0)
 
     def linear(self, at_anchor: Floats, slope: Floats) -> tuple[Ints, Floats]:
-        """The variables and weights of some functions that are a line on each option."""
+        """The variables and coefficients of some functions that are linear on each segment."""
         along = (self.step[..., None] * slope).reshape(-1, slope.shape[1])
         return np.append(self.taken, self.along), np.vstack([at_anchor, along])
 
     def point(self, solution: Floats) -> Point:
         taken, along = solution[self.taken], solution[self.along]
-        columns = pairwise(self._first_option)
-        option = np.array([first + taken[first:last].argmax() for first, last in columns], np.int64)
+        columns = pairwise(self._first_segment)
+        segment = np.array(
+            [first + taken[first:last].argmax() for first, last in columns], np.int64
+        )
         along = np.where(self._counted | (along < _TOLERANCE), np.round(along), along)
         position = np.clip(self._anchor + (along * self.step).sum(axis=0), *self._ends)
-        return Point(option, position[option])
+        return Point(segment, position[segment])
 
 
 class MarginProgram(NetworkProgram):
@@ -141,15 +147,15 @@ class MarginProgram(NetworkProgram):
         super().__init__()
         start, ends = problem.start, np.array([problem.start, problem.stop])
         step = problem.whole.astype(np.float64)
-        self._options = OptionVariables(self, problem.first_option, ends, start, step)
+        self._segments = SegmentVariables(self, problem.first_segment, ends, start, step)
         offset, slope = problem.lines[::2], problem.lines[1::2]
-        inputs, weights = self._options.linear(offset + slope * start[:, None], slope)
-        margin, doubt = self._add_margin(problem, inputs, weights, lower, upper)
+        inputs, weights = self._segments.linear(offset + slope * start[:, None], slope)
+        margin, tolerance = self._add_margin(problem, inputs, weights, lower, upper)
         self._highs.changeColCost(margin, -1.0)
-        self._highs.changeColBounds(margin, -doubt, 4 * doubt + 1e-4)
+        self._highs.changeColBounds(margin, -tolerance, 4 * tolerance + 1e-4)
 
     def solve(self, deadline: Deadline) -> Point | None:
-        """A point of clear margin, or else of the highest; None if none is near the tolerance."""
+        """A point whose margin is clearly positive, or else greatest. None if surely negative."""
         outcome, status = run_until(self._highs, deadline), highspy.HighsModelStatus
         if outcome == status.kInfeasible:
             return None
@@ -157,4 +163,4 @@ class MarginProgram(NetworkProgram):
             raise deadline.error()
         if outcome != status.kOptimal:
             raise UndecidedError
-        return self._options.point(np.array(self._highs.getSolution().col_value))
+        return self._segments.point(np.array(self._highs.getSolution().col_value))

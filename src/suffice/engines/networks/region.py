@@ -1,9 +1,13 @@
-"""A box as the network sees it: for each column, options on which its first layer is a line."""
+"""A box as the network sees it, and the verification problem over it.
+
+The preprocessing and the first layer are one piecewise linear function of each column. So a box
+becomes a *region*: for each column, the *segments* of its values on which that function is linear
+in a *position*, which is the value itself unless a monotone curve transforms it.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +26,7 @@ from suffice.search.oracle import UndecidedError
 
 
 class InputRegion(NamedTuple):
-    """Options in column order. Each is a span of values inside one piece of the first layer."""
+    """Segments in column order. Each is a span of values inside one piece of the first layer."""
 
     column: Ints
     piece: Ints
@@ -39,17 +43,17 @@ class InputRegion(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A row of a region: the option and the position in each column."""
+    """A row of a region: the segment and the position in each column."""
 
-    option: Ints
+    segment: Ints
     position: Floats
 
     def copy(self) -> Point:
-        return Point(self.option.copy(), self.position.copy())
+        return Point(self.segment.copy(), self.position.copy())
 
 
 class Regions:
-    """The way from boxes and rows to regions and points, and back."""
+    """Converts boxes and rows to regions and points, and back."""
 
     def __init__(self, network: Network, schema: Schema, sample: Floats) -> None:
         """`sample` is a row that the model accepts."""
@@ -63,9 +67,9 @@ class Regions:
         self._checked: set[tuple[int, str]] = set()
 
     def of_box(self, box: Box, merged: bool = True) -> InputRegion:
-        """Without the values that the model refuses, as it puts them in no class.
+        """Leaves out the values that the model refuses, since they have no class.
 
-        If `merged`, one option stands for all those of a column that has no effect.
+        If `merged`, one segment stands for all those of a column that has no effect.
         """
         (column, low, high), first = spans_of(box), self._first
         span, piece = _overlaps(first.first_piece, first.low, first.high, column, low, high)
@@ -83,18 +87,18 @@ class Regions:
         return self._region(np.arange(len(row)), self._first.locate(row[None])[0][0], row, row)
 
     def holding(self, region: InputRegion, row: Floats) -> Point:
-        """The row as a point, with option -1 in the columns where it lies outside the region."""
+        """The row as a point, with segment -1 in the columns where it lies outside the region."""
         values = row[region.column]
         inside = (region.low <= values) & (values <= region.high)
         inside |= np.isnan(values) & np.isnan(region.low)
-        option = np.full(len(row), -1)
-        option[region.column[inside]] = np.flatnonzero(inside)
+        segment = np.full(len(row), -1)
+        segment[region.column[inside]] = np.flatnonzero(inside)
         position = self._first.locate(row[None])[1][0]
-        return Point(option, np.clip(position, region.start[option], region.stop[option]))
+        return Point(segment, np.clip(position, region.start[segment], region.stop[segment]))
 
     def row_at(self, region: InputRegion, point: Point, near: Floats) -> Floats:
-        """Values that the columns can hold, as close to the point as they come."""
-        at = region.taking(point.option)
+        """The point as a row, rounded to values that the columns can hold."""
+        at = region.taking(point.segment)
         row = np.where(np.isnan(near) | np.isnan(at.low), at.low, np.clip(near, at.low, at.high))
         moved = (at.start < at.stop) & (self._first.locate(row[None])[1][0] != point.position)
         curved = moved & self._first.curved[at.piece]
@@ -104,23 +108,23 @@ class Regions:
         return self._types.floor(np.where(self._whole, np.round(row), row))
 
     def halves(self, region: InputRegion, point: Point, row: Floats) -> list[InputRegion]:
-        """The region cut where `row` misses the point by most; nothing if it does not miss."""
-        at = region.taking(point.option)
+        """Branches on the column in which rounding took `row` farthest from the point, if any."""
+        at = region.taking(point.segment)
         missed = np.abs(self._first.locate(row[None])[1][0] - point.position) * (at.start < at.stop)
         missed *= np.abs(self._first.slope[at.piece]).sum(axis=1)
         j = int(missed.argmax())
         if not missed[j] > 0:
             return []
-        option, column = point.option[j], self.schema.columns[j]
+        segment, column = point.segment[j], self.schema.columns[j]
         top = min(row[j], float(column.floor(np.nextafter(at.high[j], -np.inf))))
         order, below, above = np.arange(len(region.low)), region.high.copy(), region.low.copy()
-        below[option], above[option] = top, np.nextafter(top, np.inf)
+        below[segment], above[segment] = top, np.nextafter(top, np.inf)
         others = region.column != j
         return [
             self._region(region.column[kept], region.piece[kept], low[kept], high[kept])
             for kept, low, high in (
-                (others | (order <= option), region.low, below),
-                (others | (order >= option), above, region.high),
+                (others | (order <= segment), region.low, below),
+                (others | (order >= segment), above, region.high),
             )
         ]
 
@@ -150,7 +154,7 @@ class Regions:
         return float(column.floor(found)[0])
 
     def _check_refusal(self, j: int, value: float) -> None:
-        """Some runtimes name a class even when the scores are NaN."""
+        """A value in no piece must be refused, but some runtimes give a class for NaN scores."""
         if (j, str(value)) in self._checked:
             return
         row = self.sample[None].copy()
@@ -194,26 +198,23 @@ def _overlaps(
     return spans[:count], pieces[:count]
 
 
-# JOINED
-# One question in the shape that kernels and the solver take: can one class beat some others?
-
-
 class Problem(NamedTuple):
-    """Units are numbered through all layers. Those of the last are the *goals*: the rival's
-    margins over the classes that it must beat. A point's *margin* is the least of them.
+    """Maximise the *margin* over a region; in arrays, for the kernels and the MILP.
 
-    Only the columns that can vary are left; the others are part of the first layer's bias.
+    Units are numbered through all layers. Those of the last are the *outputs*, such as a rival
+    class's leads over the classes that it must beat, and the margin is the least of them. Only the
+    columns that vary are left; the others are folded into the first layer's bias.
     """
 
-    first_option: Ints
-    """Column `c` has the options from `first_option[c]` up to `first_option[c + 1]`."""
+    first_segment: Ints
+    """Column `c` has the segments from `first_segment[c]` up to `first_segment[c + 1]`."""
     start: Floats
     stop: Floats
     whole: Bools
     lines: Floats
-    """What an option adds to the first layer: its offset in row `2 * option`, then its slope."""
+    """What a segment adds to the first layer: its offset in row `2 * segment`, then its slope."""
     lines_by_unit: Floats
-    """The transpose, for the loops that run over options."""
+    """The transpose, for the loops that run over segments."""
     first_unit: Ints
     """Layer `k` has the units from `first_unit[k]` up to `first_unit[k + 1]`."""
     incoming: Floats
@@ -231,17 +232,15 @@ class Problem(NamedTuple):
 
 
 class MarginNetwork:
-    """The layers of a network, ending in the margins of `rival` over `others`."""
+    """A network with an output for each column of `objectives`, which weighs its scores."""
 
-    def __init__(self, network: Network, rival: int, others: Sequence[int]) -> None:
-        self._network, self.rival, self.others = network, rival, others
-        classes = np.eye(network.n_classes)
-        self._differences = classes[:, [rival]] - classes[:, list(others)]
+    def __init__(self, network: Network, objectives: Floats) -> None:
+        self._network, self._objectives = network, objectives
         weights = [layer.weights for layer in network.layers]
         biases = [network.first.bias, *(layer.bias for layer in network.layers)]
-        biases[-1] = biases[-1] @ self._differences
+        biases[-1] = biases[-1] @ self._objectives
         if weights:
-            weights[-1] = weights[-1] @ self._differences
+            weights[-1] = weights[-1] @ self._objectives
         widths = [len(bias) for bias in biases]
         self._bias, self._first_unit = np.concatenate(biases), run_starts(widths)
         self._incoming, self._outgoing = np.zeros((2, sum(widths), max(widths)))
@@ -252,29 +251,29 @@ class MarginNetwork:
             self._incoming[middle : middle + matrix.shape[1], : len(matrix)] = matrix.T
 
     def first_units(self, sums: Floats) -> Floats:
-        """Terms of the network's first layer as terms of ours, which may be the goals."""
-        return sums if self._network.layers else sums @ self._differences
+        """Applies the objectives to first-layer terms, if that layer is also the last."""
+        return sums if self._network.layers else sums @ self._objectives
 
-    def problem(self, part: Varying) -> Problem:
+    def problem(self, part: ReducedRegion) -> Problem:
         lines, base = self.first_units(part.lines), self.first_units(part.base)
-        options = part.options
+        segments = part.segments
         return Problem(
-            part.first_option,
-            options.start,
-            options.stop,
-            options.whole,
+            part.first_segment,
+            segments.start,
+            segments.stop,
+            segments.whole,
             lines,
             np.ascontiguousarray(lines.T),
             self._first_unit,
             self._incoming,
             self._outgoing,
             np.append(base, self._bias[len(base) :]),
-            np.concatenate([*part.errors[:-1], part.errors[-1] @ np.abs(self._differences)]),
+            np.concatenate([*part.errors[:-1], part.errors[-1] @ np.abs(self._objectives)]),
         )
 
 
-class Varying:
-    """A region, parted into the columns that vary and the sum of those that do not."""
+class ReducedRegion:
+    """A region with its fixed columns folded into the first layer's bias."""
 
     def __init__(self, network: Network, region: InputRegion) -> None:
         self.region = region
@@ -283,41 +282,41 @@ class Varying:
         self._start = region.start[self._first_of_all]
         self._varies = (counts > 1) | (self._start < region.stop[self._first_of_all])
         self.columns, varying = np.flatnonzero(self._varies), self._varies[region.column]
-        self.options = region.taking(varying)
-        self.first_option = run_starts(counts[self._varies])
-        self._shift = self._first_of_all[self._varies] - self.first_option[:-1]
+        self.segments = region.taking(varying)
+        self.first_segment = run_starts(counts[self._varies])
+        self._shift = self._first_of_all[self._varies] - self.first_segment[:-1]
 
         piece, position = region.piece[~varying], region.start[~varying]
         self.base = first.bias + first.offset[piece].sum(axis=0) + position @ first.slope[piece]
-        lines = [first.offset[self.options.piece], first.slope[self.options.piece]]
+        lines = [first.offset[self.segments.piece], first.slope[self.segments.piece]]
         self.lines = np.stack(lines, axis=1).reshape(-1, len(self.base))
         self.errors = _errors(network, region, self._first_of_all)
 
     @property
     def finite(self) -> bool:
-        """Whether the points can be told apart one by one."""
-        return bool((self.options.whole | (self.options.start == self.options.stop)).all())
+        """Whether it has finitely many points."""
+        return bool((self.segments.whole | (self.segments.start == self.segments.stop)).all())
 
-    def inward(self, point: Point) -> Point:
-        """A point of the region as one of the problem. An option of -1 stays so."""
-        option = point.option[self._varies]
-        return Point(np.where(option < 0, -1, option - self._shift), point.position[self._varies])
+    def reduce(self, point: Point) -> Point:
+        """A point without its fixed columns. A segment of -1 stays so."""
+        segment = point.segment[self._varies]
+        return Point(np.where(segment < 0, -1, segment - self._shift), point.position[self._varies])
 
-    def outward(self, point: Point) -> Point:
-        option, position = self._first_of_all.copy(), self._start.copy()
-        option[self._varies], position[self._varies] = point.option + self._shift, point.position
-        return Point(option, position)
+    def expand(self, point: Point) -> Point:
+        segment, position = self._first_of_all.copy(), self._start.copy()
+        segment[self._varies], position[self._varies] = point.segment + self._shift, point.position
+        return Point(segment, position)
 
 
-def _errors(network: Network, region: InputRegion, first_option: Ints) -> list[Floats]:
-    """By layer, the most that rounding can move each unit, from a bound on the size of each."""
+def _errors(network: Network, region: InputRegion, first_segment: Ints) -> list[Floats]:
+    """Forward error analysis: by layer, the most that rounding can move each unit."""
     first, piece = network.first, region.piece
     offset, slope = first.offset[piece], first.slope[piece]
     reach = np.maximum(np.abs(region.start), np.abs(region.stop))[:, None]
     most = offset + np.maximum(slope * region.start[:, None], slope * region.stop[:, None])
     error = first.offset_error[piece] + first.slope_error[piece] * reach
-    if len(piece) > len(first_option):
-        most, error = (np.maximum.reduceat(part, first_option) for part in (most, error))
+    if len(piece) > len(first_segment):
+        most, error = (np.maximum.reduceat(part, first_segment) for part in (most, error))
     upper, errors = first.bias + most.sum(axis=0), [first.bias_error + error.sum(axis=0)]
     for layer in network.layers:
         sizes = np.maximum(upper, 0)

@@ -1,6 +1,8 @@
-"""A box as options on which both the first layer and the distance are lines in the *value*.
+"""Bound propagation over the rows within some distance, which is far tighter than over their box.
 
-Unlike an `InputRegion`, it has every column of an extended row, whether or not the model reads it.
+The box is cut into segments on which both the first layer and the distance are linear in the
+column's value. The ReLUs are relaxed as in `bounds`. What is left is a multiple-choice knapsack
+over the segments, which we bound by Lagrangian relaxation of the limit on the distance.
 """
 
 from __future__ import annotations
@@ -9,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from suffice.engines.base import distance_on
+from suffice.engines.constraints.relations import inputs_of
 from suffice.engines.networks.region import InputRegion, MarginNetwork, Problem, Regions, spans_of
 from suffice.models.grid import run_starts
 from suffice.models.layers import NO_PIECE
@@ -22,38 +26,43 @@ from suffice.schema.valueset import Box
 from suffice.search.oracle import UndecidedError
 
 _CURVE_POINTS = 1024
+_BISECTIONS = 12
+_POINTS = 3
+"""A linear function on a segment, less its cost, is greatest at an end or at the anchor."""
 
 
-class RowOptions(NamedTuple):
+class RowSegments(NamedTuple):
+    """Unlike an `InputRegion`, it has every column of an extended row, even those not read."""
+
     region: InputRegion
     """The same box, as the network sees it."""
     column: Ints
-    first_option: Ints
+    first_segment: Ints
     ends: Floats
-    """A row of each option's least value, and one of its greatest."""
+    """A row of each segment's least value, and one of its greatest."""
     whole: Bools
     step: Floats
-    """The gap between the values of each option; 0 if it has all between its ends."""
+    """The gap between the values of each segment; 0 if it has all between its ends."""
     anchor: Floats
-    """The value of each option that is nearest to the row."""
+    """The value of each segment that is nearest to the row."""
     cost: Floats
     rate: Floats
-    """The distance of the anchor, and that of each unit of value away from it."""
+    """The distance of the anchor, and what each unit of value away from it adds."""
     nearest: Ints
-    """For each column, the option whose anchor costs least."""
+    """For each column, the segment whose anchor costs least."""
     base: Floats
     """The first layer at those anchors."""
     shift: Floats
     slope: Floats
-    """What each anchor adds to `base` in their place, and what each unit of value adds to that."""
-    bend: Floats
-    """A curve lies in a band along its chord, so on it any share of this may be added as well."""
+    """What moving to each anchor adds to `base`, and what each unit of value adds from there."""
+    band: Floats
+    """A curve is relaxed to a band parallel to its chord, which adds from 0 up to this much."""
 
     @classmethod
     def of(
         cls, regions: Regions, schema: Schema, box: Box, distance: Distance
-    ) -> RowOptions | None:
-        """`box` and `distance` are over extended rows. None if some column has no option."""
+    ) -> RowSegments | None:
+        """`box` and `distance` are over extended rows. None if some column has no segment."""
         inputs, first = inputs_of(schema), regions.network.first
         region = regions.of_box(tuple(box[j] for j in inputs), merged=False)
         unread = np.setdiff1d(np.arange(len(box)), inputs)
@@ -73,10 +82,10 @@ class RowOptions(NamedTuple):
         if ((low < high) & (np.maximum(-low, high) >= largest)).any():
             raise UndecidedError
 
-        first_option, by_option = run_starts(counts), on_columns(distance, column)
-        anchor = np.where(np.isnan(by_option.row), low, np.clip(by_option.row, low, high))
-        cost = by_option.terms(anchor)
-        nearest = np.lexsort((by_option.changed(anchor), cost, column))[first_option[:-1]]
+        first_segment, by_segment = run_starts(counts), distance_on(distance, column.tolist())
+        anchor = np.where(np.isnan(by_segment.row), low, np.clip(by_segment.row, low, high))
+        cost = by_segment.terms(anchor)
+        nearest = np.lexsort((by_segment.changed(anchor), cost, column))[first_segment[:-1]]
 
         read = (piece != NO_PIECE)[:, None]
         offset, slope = first.offset[piece] * read, first.slope[piece] * read
@@ -95,82 +104,61 @@ class RowOptions(NamedTuple):
         return cls(
             region=region,
             column=column,
-            first_option=first_option,
+            first_segment=first_segment,
             ends=np.array([low, high]),
             whole=np.array([each.whole for each in schema.extended_columns])[column],
             step=np.array(list(map(step_of, schema.extended_columns)))[column],
             anchor=anchor,
             cost=cost,
-            rate=np.where(np.isnan(by_option.row), 0.0, by_option.slope),
+            rate=np.where(np.isnan(by_segment.row), 0.0, by_segment.slope),
             nearest=nearest,
             base=first.bias + at_anchor[nearest].sum(axis=0),
             shift=at_anchor - at_anchor[nearest][column],
             slope=slope * rise,
-            bend=slope * thickness,
+            band=slope * thickness,
         )
 
     @property
     def reach(self) -> Floats:
-        """From each anchor to the two ends of its option."""
+        """From each anchor to the two ends of its segment."""
         wide = self.ends[0] < self.ends[1]
         return np.subtract(self.ends, self.anchor, out=np.zeros(self.ends.shape), where=wide)
 
     @property
     def finite(self) -> bool:
-        """Whether the rows that the network tells apart can be tried one by one."""
-        return bool(self.step[self.slope.any(axis=1) | self.bend.any(axis=1)].all())
+        """Whether the network's inputs take finitely many values."""
+        return bool(self.step[self.slope.any(axis=1) | self.band.any(axis=1)].all())
 
     def of_column(self, column: int) -> slice:
-        return slice(self.first_option[column], self.first_option[column + 1])
+        return slice(self.first_segment[column], self.first_segment[column + 1])
 
 
 def _band(moves: Floats, positions: Floats) -> Floats:
-    """For points along some monotone curves, a column for each, a band that holds all between them:
-    its lower edge at a move of 0, its slope, and its thickness."""
+    """The band that encloses each monotone curve, given a column of sample points for each.
+
+    Returns its lower edge at a move of 0, its slope and its thickness.
+    """
     rise = (positions[-1] - positions[0]) / (moves[-1] - moves[0])
     corners = np.vstack([positions[:-1] - rise * moves[1:], positions[1:] - rise * moves[:-1]])
     return np.array([corners.min(axis=0), rise, np.ptp(corners, axis=0)])
 
 
-def inputs_of(schema: Schema) -> Ints:
-    """Where the model's columns are in an extended row."""
-    derivation = schema.derivation
-    return np.arange(len(schema.columns)) if derivation is None else np.array(derivation.inputs)
-
-
-def on_columns(distance: Distance, columns: Ints) -> Distance:
-    """For rows made of these columns, which may repeat."""
-    parts = distance.row, distance.slope, distance.fee, distance.gap
-    row, slope, fee, gap = (part[columns] for part in parts)
-    return Distance(row, slope, fee, gap, distance.owner[columns])
-
-
-# JOINED
-# Bounds on the units over the rows within some distance, far tighter than over their box.
-#
-# The ReLUs are relaxed as in `bounds`. What is left is a knapsack over the columns, which any
-# multiplier for the distance bounds from above.
-
-
-_BISECTIONS = 12
-_POINTS = 3
-"""At which an option can be best: its two ends and its anchor."""
-
-
 class Ball:
-    def __init__(self, options: RowOptions, margins: MarginNetwork, radius: float) -> None:
-        reach = np.vstack([options.reach, np.zeros(len(options.anchor))]).T
-        gains = options.shift[:, None] + reach[..., None] * options.slope[:, None]
-        costs = options.rate[:, None] * np.abs(reach)
-        least = options.cost[options.nearest]
+    """The rows of some segments that lie within `radius`."""
+
+    def __init__(self, segments: RowSegments, margins: MarginNetwork, radius: float) -> None:
+        reach = np.vstack([segments.reach, np.zeros(len(segments.anchor))]).T
+        gains = segments.shift[:, None] + reach[..., None] * segments.slope[:, None]
+        costs = segments.rate[:, None] * np.abs(reach)
+        least = segments.cost[segments.nearest]
         self._gains = margins.first_units(gains.reshape(reach.size, -1))
-        self._bends = margins.first_units(options.bend)
-        self._costs = (costs + (options.cost - least[options.column])[:, None]).reshape(-1, 1)
-        self._starts = _POINTS * options.first_option[:-1]
+        self._bands = margins.first_units(segments.band)
+        self._costs = (costs + (segments.cost - least[segments.column])[:, None]).reshape(-1, 1)
+        self._starts = _POINTS * segments.first_segment[:-1]
         self._spare = max(radius - least.sum(), 0.0)
 
     def bounds(self, problem: Problem, deadline: Deadline) -> tuple[Floats, Floats]:
-        """The least and the most of every unit, the goals too. `problem.bias` is at `base`."""
+        """Pre-activation bounds on all units and outputs. `problem.bias` is at `segments.base`."""
         starts = problem.first_unit
         lower, upper = np.empty((2, starts[-1]))
         for layer in range(len(starts) - 1):
@@ -190,8 +178,8 @@ class Ball:
         return lower, upper
 
     def _most(self, weights: Floats, deadline: Deadline) -> Floats:
-        """For each column of weights on the first layer, the most that the rows add to that sum."""
-        gains = self._gains @ weights + np.maximum(self._bends @ weights, 0).repeat(_POINTS, axis=0)
+        """For each column of weights on the first layer, an upper bound on the knapsack."""
+        gains = self._gains @ weights + np.maximum(self._bands @ weights, 0).repeat(_POINTS, axis=0)
 
         def bound(price: Floats) -> Floats:
             best = np.maximum.reduceat(gains - self._costs * price, self._starts)
@@ -213,9 +201,9 @@ class Ball:
 
 
 def _through_relus(weights: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """Weights on the inputs of some ReLUs, and a constant, that bound a sum of their outputs."""
-    is_open = (lower < 0) & (upper > 0)
-    chord = upper / np.where(is_open, upper - lower, 1.0)
-    above = is_open & (weights > 0)
+    """One backward step of CROWN: weights on the ReLUs' inputs, and a constant."""
+    is_unstable = (lower < 0) & (upper > 0)
+    chord = upper / np.where(is_unstable, upper - lower, 1.0)
+    above = is_unstable & (weights > 0)
     before = weights * np.where(above, chord, upper > -lower)
     return before, -(before * lower * above).sum(axis=0)
