@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from suffice.models.form import BlackBox, Form
+from suffice.models.form import BlackBox, Form, Sums, margin_across
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.threads import blocks, map_threads
@@ -122,6 +122,13 @@ class Network(Form):
                 errors = np.where(errors < OVERFLOW, np.clip(scores + errors, 0, errors), np.nan)
                 scores, errors = layer.apply(np.maximum(scores, 0), errors)
         return scores, np.where(errors < OVERFLOW, errors, np.nan)
+
+    @property
+    def sums(self) -> Sums | None:
+        if self.layers:
+            return None
+        margin = margin_across(self.bands or range(self.n_classes), self.n_classes)
+        return Sums(lambda rows: self.scores(rows)[0], 1, self.n_classes, margin)
 
     def contest(self, classes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Two sets of classes, "rivals" and "others", whose scores need to be compared.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from suffice.models.form import BlackBox, Form
+from suffice.models.form import BlackBox, Form, Sums, margin_across
 from suffice.models.grid import MISSING, Grid, by_column
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.vote import CUT, SOFTMAX, Vote, lone_classes, tally
@@ -151,6 +151,15 @@ class Trees(Form):
         if not self.vote.doubt and not other.vote.doubt:  # Shared bounds allow for no strays.
             object.__setattr__(other, "_shared", self._shared)
         return other
+
+    @property
+    def sums(self) -> Sums:
+        vote, n_classes = self.vote, self.n_classes
+        if vote.rule == CUT:
+            sign = 1.0 if vote.above else -1.0
+            return Sums(self.scores, vote.divisor, n_classes, np.array([sign]))
+        margin = margin_across(range(n_classes), n_classes)
+        return Sums(self.scores, vote.divisor, n_classes, margin)
 
     def breakpoints(self, column: int) -> Floats:
         return self.grid.tops[column][:-1]

@@ -14,6 +14,7 @@ from suffice.readers.cutoffs import Banded, Cutoffs
 from suffice.readers.interface import is_a, library_of, package_of
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.table import lazy, reader_of
+from suffice.results.notes import note
 
 MAX_NESTING = 32
 _branches_of = lazy("pipelines.walk.branches_of")
@@ -119,17 +120,15 @@ def _first_parts(model: Any, depth: int) -> Iterator[Any]:
 
 
 def untested_notes(model: Any) -> tuple[str, ...]:
-    """A sentence for each library in the model that is newer than the newest tested."""
+    """A note for each library in the model that is newer than the newest tested."""
     parts, notes = list(_parts_of(model)), []
     used = {name for part in parts for name in (library_of(part), package_of(type(part)))}
     used |= {"onnxruntime" for part in parts if is_a(part, "ModelProto")}
     for module, (name, tested) in NEWEST_TESTED.items():
         version = str(getattr(sys.modules.get(module), "__version__", ""))
         if module in used and release_of(version) > tested:
-            notes.append(
-                f"{name} {version} is newer than {tested[0]}.{tested[1]}, the newest release "
-                "that suffice was tested with."
-            )
+            newest = f"{tested[0]}.{tested[1]}"
+            notes.append(note("newer_library", library=name, version=version, tested=newest))
     return tuple(notes)
 
 
