@@ -26,11 +26,8 @@ class PandasContainer:
     """The frame's own column labels, which need not be text, by name."""
 
     def build(self, columns: Mapping[str, Any]) -> pd.DataFrame:
-        series = {
-            self.labels[name]: pd.Series(values, dtype=values.dtype, copy=False)
-            for name, values in columns.items()
-        }
-        return pd.DataFrame(series, copy=False)
+        typed = {self.labels[name]: _keeping_dtype(values) for name, values in columns.items()}
+        return pd.DataFrame(typed, copy=False)
 
 
 @dataclass(frozen=True)
@@ -120,6 +117,14 @@ def native_type(container: Container, values: pd.Series[Any]) -> tuple[Any, list
     if isinstance(values.dtype, pd.CategoricalDtype):  # An Enum.
         return native, values.dtype.categories.tolist()
     return native, levels[str(values.name)].to_pylist() if values.name in levels else None
+
+
+def _keeping_dtype(values: Any) -> Any:
+    """A Series stops pandas from inferring another dtype, but is slow to make."""
+    dtype = values.dtype
+    if dtype.kind in "biuf" or isinstance(dtype, (pd.CategoricalDtype, pd.StringDtype)):
+        return values
+    return pd.Series(values, dtype=dtype, copy=False)
 
 
 def _open_pandas(data: Any) -> tuple[pd.DataFrame, Container]:
