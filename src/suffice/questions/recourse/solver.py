@@ -14,6 +14,7 @@ from suffice.engines.workspace import Workspace
 from suffice.errors import NoReasonError, SufficeError, UnsupportedError, option
 from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, Restriction
 from suffice.questions.recourse.search import Terms, advice, any_row, closest_row, with_margin
+from suffice.questions.recourse.spec import RecourseQuestion
 from suffice.questions.recourse.terms import (
     Recourse,
     lifted,
@@ -75,7 +76,7 @@ def list_plans(query: Query[Workspace], k: int) -> PlanSet:
             seen.add(child)
             heapq.heappush(waiting, (terms.distance.of(found.row), next(order), child, None))
     plans.sort(key=lambda plan: plan.distance)
-    return PlanSet(tuple(plans), terms.question, k, optimal=settled)
+    return PlanSet(tuple(plans), query.asked(RecourseQuestion), k, optimal=settled)
 
 
 def _terms(query: Query[Workspace]) -> Terms:
