@@ -75,7 +75,8 @@ def pickled_by_name(kind: T) -> T:
 
 
 def _reduce(held: Any) -> tuple[Any, ...]:
-    contents = getattr(held, "__getnewargs__", tuple)()  # Tuples and text are made from these.
+    # Tuples and text cannot be filled in later, so they are made from their contents.
+    contents = held.__getnewargs__() if hasattr(held, "__getnewargs__") else ()
     return restore, (type(held).__name__, *contents), held.__getstate__()
 
 
