@@ -12,6 +12,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from suffice.runtime.jit import NUMBA_IS_TESTED
+
 CALLEE = "from suffice.runtime.jit import kernel\n@kernel\ndef number():\n    return {}\n"
 CALLER = "from callee import kernel, number\n@kernel\ndef twice():\n    return 2 * number()\n"
 
@@ -56,6 +58,8 @@ def test_no_writable_folder_is_needed(tmp_path):
 @pytest.fixture
 def fresh(tmp_path, monkeypatch):
     """Imports a kernel anew, as another process would."""
+    if not NUMBA_IS_TESTED:
+        pytest.skip("This release of Numba keeps kernels in its own cache.")
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
     monkeypatch.syspath_prepend(tmp_path)
     source = CALLEE.replace("number()", "number(values)").format("values[0] + values[1]")
@@ -112,6 +116,7 @@ def test_a_full_disk_leaves_nothing_behind(tmp_path, fresh):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+@pytest.mark.slow
 def test_processes_that_write_at_once_keep_each_its_entry(tmp_path, fresh):
     dtypes = ["int64", "float64", "int32"]
     code = "import cached, numpy; cached.number(numpy.ones(2, {!r}))"
@@ -120,6 +125,7 @@ def test_processes_that_write_at_once_keep_each_its_entry(tmp_path, fresh):
     assert compilations(fresh(), *dtypes) == 0
 
 
+@pytest.mark.slow
 def test_kernels_with_bounds_checks_are_cached_apart(tmp_path):
     source = CALLEE.replace("number()", "number(values)").format("values[1]")
     (tmp_path / "callee.py").write_text(source)
