@@ -1,23 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NEWEST_PYTHON ?= $$(.ci/newest-python)
+PARALLEL := -q -n auto --maxprocesses 4 --dist loadfile
+# Without bytecode, each process that a test starts would parse the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-newest lint peers
+.PHONY: demo quick test test-slow test-newest lint peers
 
 demo: .venv/installed-core
 	$(BIN)/suffice demo
 
+# A sample of every file of tests; see tests/tiers.py.
+quick: .venv/installed-test
+	$(BIN)/pytest $(PARALLEL) -m quick
+
 test: .venv/installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
 
 test-slow: .venv/installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m slow
+	$(BIN)/pytest $(PARALLEL) -m slow
 
 # The readers look inside other libraries, whose newest releases need a newer Python than 3.11.
 test-newest: | .venv-newest/bin/python
 	.venv-newest/bin/pip install -q --upgrade --upgrade-strategy eager -e ".[test]"
-	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile tests/readers \
-		tests/files/test_models.py
+	.venv-newest/bin/pytest $(PARALLEL) tests/readers tests/files/test_models.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -69,6 +69,7 @@ def test_a_rule_holds_for_its_row_and_its_figures_are_those_of_a_recount(at, opt
     assert verdict.ok, str(verdict)
 
 
+@pytest.mark.slow
 def test_rules_hold_their_precision_at_the_stated_confidence():
     """The truth is a large fresh sample. A low confidence leaves room for errors to show."""
 

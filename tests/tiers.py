@@ -1,0 +1,61 @@
+"""Which tests `make quick`, `make test` and `make test-slow` run. CI runs them all.
+
+A test that is slow as a whole has the mark `slow`. One that is slow by its many cases is listed
+here. `pytest --durations=30` shows the candidates.
+"""
+
+from collections import Counter
+
+import pytest
+
+QUICK_STEP = 8
+"""`make quick` runs the first test of each file and every eighth after it, leaving out the slow."""
+
+STEPS = {
+    "checker/test_bands.py": {"test_just_the_bands_within_reach_are_confirmed": 3},
+    "checker/test_constraints.py": {"test_claims_on_a_row_match_brute_force": 4},
+    "checker/test_mutations.py": {"test_a_changed_reason_is_verified_only_if_it_is_true": 3},
+    "checker/test_numbers.py": {"test_costs_of_any_size_give_and_confirm_only_the_true_minimum": 4},
+    "checker/test_plans.py": {
+        "test_an_answer_holds_without_a_restriction_only_if_brute_force_agrees": 4,
+        "test_no_plan_can_be_dropped_from_a_list": 2,
+        "test_true_answers_verify": 3,
+    },
+    "checker/test_title_claims.py": {
+        "test_a_title_that_reads_as_another_passes_only_beside_the_real_name": 3
+    },
+    "context/test_dates.py": {"test_a_plan_moves_to_the_first_day_that_works": 4},
+    "distributions/test_adding.py": {"test_reasons_are_true_and_verify": 3},
+    "engines/networks/test_find.py": {"test_finite_boxes_agree_with_enumeration": 2},
+    "engines/test_bands.py": {"test_local_reasons_match_brute_force": 3},
+    "files/test_skops.py": {"test_boosters": 3},
+    "questions/test_costs.py": {"test_labels_bounds_and_lists_agree_with_exact_totals": 3},
+    "questions/test_mixed_columns.py": {"test_every_answer_prints_saves_and_verifies": 4},
+    "questions/test_steps.py": {"test_a_plan_is_the_nearest_on_the_steps": 4},
+    "released/test_released.py": {
+        "test_batch_files_resume": 2,
+        "test_saved_reasons_open_whole_and_verify": 2,
+    },
+    "search/hitting/test_families.py": {"test_lists_and_counts_match_exhaustion": 2},
+    "values/test_sampling.py": {"test_compiled_trials_equal_the_models_own_predictions": 3},
+}
+"""`make test` runs the first case of these and every so many after it. The others are slow."""
+
+
+def mark_slow(items):
+    seen = Counter()
+    for item in items:
+        file = item.nodeid.partition("::")[0].removeprefix("tests/")
+        step = STEPS.get(file, {}).get(item.originalname, 1)
+        if seen[file, item.originalname] % step:
+            item.add_marker(pytest.mark.slow)
+        seen[file, item.originalname] += 1
+
+
+def mark_quick(items):
+    seen = Counter()
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            if seen[item.path] % QUICK_STEP == 0:
+                item.add_marker(pytest.mark.quick)
+            seen[item.path] += 1
