@@ -245,7 +245,8 @@ class Alternatives:
         widths = self._context.ranges[self.columns]
         gaps = np.zeros((len(own), len(self._settings)))
         for mine, theirs, width in zip(own.T, self._settings.T, widths, strict=True):
-            moved = np.abs(mine[:, None] - theirs)
+            with np.errstate(invalid="ignore"):  # The data may hold infinities.
+                moved = np.abs(mine[:, None] - theirs)
             gaps += np.nan_to_num(moved / width if width > 0 else moved > 0, nan=1.0)
         return (self._settings[order] for order in np.argsort(gaps, axis=1, kind="stable").T)
 
