@@ -193,3 +193,13 @@ def test_a_function_whose_classes_the_data_lacks():
         assert suffice.verify(reason, model, data).ok
         forged = bare(reason, features=list(reason.features[1:]))
         assert statuses(suffice.verify(forged, model, data))["sufficient"] == "refuted"
+
+
+@pytest.mark.parametrize(("values", "status"), [((1.0, 1.0), "confirmed"), ((0.0, 2.0), "refuted")])
+def test_a_global_reason_need_not_keep_a_feature_that_has_one_value(values, status):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
+    model = LogisticRegression().fit(data, data.sum(axis=1) > 0)
+    data["c"] = 1.0
+    saved = suffice.Explainer(model, data, domain={"c": values}).sufficient().to_dict()
+    verdict = suffice.verify(saved | {"features": ["a", "b"], "undecided": []}, model, data)
+    assert statuses(verdict)["sufficient"] == status

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suffice.checker.failures import RefutedError
-from suffice.distributions.empirical import row_numbers
+from suffice.distributions.binning import row_numbers
 from suffice.errors import InputError
 from suffice.results.condition import ONE_HOT, Condition
 from suffice.results.formats.tables import save_table

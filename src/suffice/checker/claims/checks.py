@@ -18,7 +18,7 @@ from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
 from suffice.questions.checks import answer as wording
-from suffice.questions.checks.answer import CheckFields
+from suffice.questions.checks.answer import Check
 from suffice.questions.checks.terms import Trend
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
@@ -31,7 +31,7 @@ _ROUNDINGS = 32
 """A score may differ from one machine to the next by this many times its rounding error."""
 
 
-def check_verdict(answer: CheckFields, query: Query[Context], has_distribution: bool) -> Verdict:
+def check_verdict(answer: Check, query: Query[Context], has_distribution: bool) -> Verdict:
     claims = check_each(_obligations(answer, query))
     rebuilt = replace(answer, setting=untitled(query), domain=query.domain_conditions)
     question = f"Is it true that {wording.property_of(rebuilt)}?"
@@ -39,7 +39,7 @@ def check_verdict(answer: CheckFields, query: Query[Context], has_distribution: 
     return verdict_of(answer, query, has_distribution, claims, question=question, domain=domain)
 
 
-def _obligations(answer: CheckFields, query: Query[Context]) -> Iterator[Obligation]:
+def _obligations(answer: Check, query: Query[Context]) -> Iterator[Obligation]:
     decode = query.schema.decode
     if answer.domain is not None:
         yield Obligation("domain", partial(check_domain, answer, query))
@@ -50,7 +50,7 @@ def _obligations(answer: CheckFields, query: Query[Context]) -> Iterator[Obligat
     yield from on_model_notes(answer.notes, query)
 
 
-def _proof(answer: CheckFields, query: Query[Context]) -> str:
+def _proof(answer: Check, query: Query[Context]) -> str:
     if answer.holds is None:
         raise UncheckedError("The answer does not say whether it holds.")
     if answer.cause is not None:
@@ -69,7 +69,7 @@ def _proof(answer: CheckFields, query: Query[Context]) -> str:
     return "No two rows that differ only there are classified apart."
 
 
-def _counterexample(answer: CheckFields, query: Query[Context]) -> str:
+def _counterexample(answer: Check, query: Query[Context]) -> str:
     domain = query.domain
     pair = regions.coded_rows(domain, answer.counterexample)
     if save_table(answer.counterexample) != save_table(domain.schema.decode(pair)):
@@ -83,21 +83,21 @@ def _counterexample(answer: CheckFields, query: Query[Context]) -> str:
     return f"The model gives its rows {' and '.join(map(shown, answer.predictions))}."
 
 
-def _members(answer: CheckFields, query: Query[Context]) -> Members:
+def _members(answer: Check, query: Query[Context]) -> Members:
     """Features must be named exactly: a column would stand for its group, but print as itself."""
     if strange := set(answer.features) - set(query.units.names):
         raise RefutedError(f"The model has no feature {listed(sorted(strange))}.")
     return query.units.indices(answer.features)
 
 
-def _classes(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
+def _classes(answer: Check, query: Query[Context], pair: Floats) -> None:
     for row, quoted in zip(pair, answer.predictions, strict=True):
         premises.check_quoted(query.context, row, quoted, None)
     if answer.predictions[0] == answer.predictions[1] or query.context.regressor:
         raise RefutedError("Its rows are not of different classes.", pair)
 
 
-def _scores(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
+def _scores(answer: Check, query: Query[Context], pair: Floats) -> None:
     terms = _trend(answer, query)
     scores = terms.scores(pair)
     quoted = np.array(answer.predictions, dtype=np.float64)
@@ -108,7 +108,7 @@ def _scores(answer: CheckFields, query: Query[Context], pair: Floats) -> None:
         raise RefutedError("The score does not move the wrong way between them.", pair)
 
 
-def _trend(answer: CheckFields, query: Query[Context]) -> Trend[Context]:
+def _trend(answer: Check, query: Query[Context]) -> Trend[Context]:
     terms = Trend(query, answer.features[0], answer.of, answer.increasing)
     if save_value(terms.of) != save_value(answer.of):
         raise RefutedError("It does not name the score as the model has it.")

@@ -32,7 +32,8 @@ from suffice.context.query import Query
 from suffice.errors import listed
 from suffice.models.outcome import other_than
 from suffice.questions.recourse import answer as wording
-from suffice.questions.recourse.answer import AboutRow, NoRecourse, Plan, PlanSet
+from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, SearchTerms
+from suffice.questions.recourse.spec import RecourseQuestion
 from suffice.questions.recourse.terms import (
     Recourse,
     lifted,
@@ -91,7 +92,7 @@ def _verdict(
     return verdict_of(answer, query, has_distribution, claims, question=question, domain=domain)
 
 
-def _terms(answer: AboutRow, query: Query[Context]) -> Recourse[Context]:
+def _terms(answer: SearchTerms, query: Query[Context]) -> Recourse[Context]:
     return Recourse(query, by_range=answer.efforts is None)
 
 
@@ -102,14 +103,14 @@ def _terms_text(terms: Recourse[Context]) -> str:
     return " ".join([*lines, *groups_text(terms.query.context)])
 
 
-def _on_terms(answer: AboutRow, terms: Recourse[Context]) -> list[Obligation]:
+def _on_terms(answer: SearchTerms, terms: Recourse[Context]) -> list[Obligation]:
     """An answer that was saved without its terms claims none."""
     if (answer.domain, answer.efforts, answer.steps, answer.outside or None) == (None,) * 4:
         return []
     return [Obligation("terms", partial(_check_terms, answer, terms))]
 
 
-def _check_terms(answer: AboutRow, terms: Recourse[Context]) -> str:
+def _check_terms(answer: SearchTerms, terms: Recourse[Context]) -> str:
     found = terms.stated
     for what in ("efforts", "steps"):
         said, due = getattr(answer, what) or {}, getattr(found, what) or {}
@@ -193,7 +194,7 @@ class _PlanClaims:
 
     @property
     def _has_margin(self) -> bool:
-        return bool(self._query.question.margin)
+        return bool(self._query.asked(RecourseQuestion).margin)
 
     def _check_margin(self, whole: Domain, near: Domain, label: int) -> None:
         inside = whole.within(near.box)

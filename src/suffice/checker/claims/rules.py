@@ -23,8 +23,10 @@ from suffice.context.scores import WITHIN
 from suffice.errors import listed
 from suffice.questions.rules import holdout
 from suffice.questions.rules.answer import Rule, RuleSet, Tally, Trials
+from suffice.questions.rules.spec import RuleQuestion
 from suffice.results.condition import ONE_HOT, Condition
 from suffice.results.estimate import Estimate
+from suffice.results.notes import note
 from suffice.results.text import counted, few, joined, named, percent, shown
 from suffice.results.verdict import Claim, Verdict
 from suffice.results.wording.predictions import moved
@@ -34,11 +36,6 @@ from suffice.schema.column import Column
 from suffice.schema.dummies import is_one_hot
 
 _ROUNDING = 1e-9
-_REPEATS = (
-    "{} of the data's rows repeat an earlier one, and each counts as evidence of its own. If they "
-    "are copies, as after oversampling, drop them and ask again."
-)
-"""The note on a rule that has no `trials`."""
 
 
 def rule_verdict(rule: Rule, query: Query[Context], has_distribution: bool) -> Verdict:
@@ -89,7 +86,7 @@ class _Recount:
         return verdict_of(rule, query, has_distribution, claims, question=question, domain=domain)
 
     def _question_text(self) -> str:
-        question = self.query.question
+        question = self.query.asked(RuleQuestion)
         text = (
             f"Where is the prediction the same with precision {shown(question.precision)}, "
             f"at confidence {shown(question.confidence)}"
@@ -103,10 +100,11 @@ class _Recount:
         return f"{text}?"
 
     def _notes(self, rule: Rule) -> str:
-        known = {holdout.CUT_SHORT}
+        known = {note("wider_may_exist")}
         if rule.trials is None:
-            known.add(_REPEATS.format(percent(pd.DataFrame(self.rows).duplicated().mean())))
-        check_model_notes(sorted(set(rule.notes) - known), self.query)
+            share = percent(pd.DataFrame(self.rows).duplicated().mean())
+            known.add(note("repeated_rows", share=share))
+        check_model_notes(rule.notes, self.query, known)
         return "Each is one that suffice writes for this model and data."
 
 

@@ -74,7 +74,7 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
     context = query.context
     if query.question.is_exact:
         rebuilt = _rebuilt(reason, query)
-        lines, spelled_out = wording.details_exact(rebuilt), spelled_out_features(rebuilt)
+        lines, spelled_out = wording.exact_details(rebuilt), spelled_out_features(rebuilt)
     else:
         setting, spelled_out = untitled(query), set()
         lines = [wording.distribution_of(setting), *provisos(setting, held=False)]

@@ -126,6 +126,8 @@ class GlobalSufficient(ExactQuestion):
     """Any two rows that agree on the set have the same class."""
 
     def refutation(self, members: Members) -> RefutedError | None:
+        if all(self.domain.sizes[unit] == 1 for unit in self.units - members):
+            return None  # Such rows are equal, which a program could not tell from a near-tie.
         for label in self.finder.classes(self.domain)[:-1]:
             pair = [
                 WantedRow(self.domain, Outcome(label)),

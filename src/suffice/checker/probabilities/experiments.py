@@ -20,8 +20,9 @@ from suffice.checker.instance import Instance, Members, differs
 from suffice.checker.methods import methods_for
 from suffice.checker.programs.trees import cells_of
 from suffice.distributions.base import FittedDistribution
+from suffice.distributions.binning import row_numbers
 from suffice.distributions.conditional import FittedConditional
-from suffice.distributions.empirical import FittedEmpirical, row_numbers
+from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.latent_tree import ROOT
 from suffice.distributions.marginal import FittedMarginal
 from suffice.distributions.product import FittedProduct, Points, Range

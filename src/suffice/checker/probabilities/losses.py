@@ -21,7 +21,8 @@ from suffice.checker.methods import methods_for
 from suffice.checker.probabilities.experiments import Experiment, experiment_on
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.distributions.empirical import FittedEmpirical, row_numbers
+from suffice.distributions.binning import row_numbers
+from suffice.distributions.empirical import FittedEmpirical
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import MAX_ENUMERATED
 
