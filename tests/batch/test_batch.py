@@ -37,7 +37,11 @@ def saved(reasons):
 
 @pytest.mark.parametrize(
     ("n_jobs", "kind", "options"),
-    [(1, "sufficient", {"delta": 0.9}), (1, "contrastive", {}), (2, "sufficient", {})],
+    [
+        (1, "sufficient", {"delta": 0.9}),
+        (1, "contrastive", {}),
+        pytest.param(2, "sufficient", {}, marks=pytest.mark.slow),
+    ],
 )
 def test_a_batch_answers_as_single_calls_do(n_jobs, kind, options, explainer):
     rows = ROWS.astype({"age": float})

@@ -111,9 +111,7 @@ def test_new_files_have_only_the_columns_of_their_question(run, applicants, line
 
 
 @pytest.mark.parametrize("first_format", [False, True])
-def test_an_unfinished_parquet_file_resumes_in_its_format(
-    run, applicants, first_format, monkeypatch
-):
+def test_unfinished_parquet_resumes_in_its_format(run, applicants, first_format, monkeypatch):
     def interrupted(count, record):
         raise KeyboardInterrupt
 

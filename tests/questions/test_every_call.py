@@ -11,11 +11,13 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
+from suffice.questions import SPECS
+from suffice.results.answer import Answer
 from tests.clock import FakeClock
 from tests.small import cart
 
@@ -34,75 +36,111 @@ K[:3], B[:3] = [0, 1, 2], [1, 0, 1]
 GAP = np.arange(N) % 7 == 3
 
 
+def calls(ex, data, row):
+    """For each spec, the calls that put its question."""
+    names, limit = ex.features, {"time_limit": None}
+    loose = {"precision": 0.5, "confidence": 0.6, **limit}  # There are few rows to confirm it on.
+    return {
+        "sufficient": {
+            "sufficient": lambda: ex.sufficient(row, **limit),
+            "minimum": lambda: ex.sufficient(row, method="minimum", **limit),
+            "no time": lambda: ex.sufficient(row, time_limit=0),
+            "epsilon": lambda: ex.sufficient(row, epsilon=0.2, **limit),
+            "split": lambda: ex.sufficient(row, unit="split", **limit),
+            "exclude all": lambda: ex.sufficient(row, exclude=names, **limit),
+            "global": lambda: ex.sufficient(**limit),
+            "delta": lambda: ex.sufficient(row, delta=0.9, **limit),
+            "batch": lambda: ex.batch(data[:2], **limit),
+            "pickled": lambda: pickle.loads(pickle.dumps(ex)).sufficient(row, **limit),
+        },
+        "contrastive": {
+            "contrastive": lambda: ex.contrastive(row, method="grow", **limit),
+            "epsilon 0": lambda: ex.contrastive(row, epsilon=0, **limit),
+            "global contrastive": lambda: ex.contrastive(**limit),
+        },
+        "reasons": {
+            "reasons": lambda: ex.reasons(row, prefer="smallest", **limit),
+            "reasons, none allowed": lambda: ex.reasons(row, exclude=names, **limit),
+            "reasons, no time": lambda: ex.reasons(row, kind="contrastive", time_limit=0),
+            "weights": lambda: ex.weights("shap", row, **limit),
+        },
+        **{
+            name: {name: call}
+            for name, call in {
+                "direct": lambda: ex.direct(row),
+                "count": lambda: ex.count(row, **limit),
+                "relevance": lambda: ex.relevance(row, **limit),
+                "audit": lambda: ex.audit(names[-1:], row, **limit),
+                "value": lambda: ex.value(names[:1], row),
+                "curve": lambda: ex.curve(row, **limit),
+                "compare": lambda: ex.compare(data[:2], ["random10", "random100"], **limit),
+                "rule": lambda: ex.rule(row, **loose),
+                "rules": lambda: ex.rules(limit=2, **loose),
+                "recourse": lambda: ex.recourse(row, **limit),
+                "plans": lambda: ex.plans(row, 2, **limit),
+                "dependence": lambda: ex.dependence(names[:1], data[:5], **limit),
+                "ignores": lambda: ex.ignores(names[:1], **limit),
+                "monotone": lambda: ex.monotone("u" if "u" in names else "b", **limit),
+            }.items()
+        },
+    }
+
+
+def test_every_spec_has_a_call():
+    assert calls(suffice.Explainer(cart(FRAME, Y), FRAME), FRAME, None).keys() == SPECS.keys()
+
+
 def refusals(model, constant, near):
     """The calls of a sweep that have no answer. `near`: another class lies within epsilon = 0."""
-    unanswerable = ["contrastive", "global contrastive"] if constant else ["exclude all"]
+    changing = ["contrastive", "global contrastive", "recourse", "plans"]
+    unanswerable = changing if constant else ["exclude all"]
     due = dict.fromkeys(
         unanswerable + ["epsilon 0"] * (constant or not near), suffice.NoReasonError
     )
+    if constant:  # With one class there is no score.
+        due["monotone"] = suffice.InputError
     if not isinstance(model, DecisionTreeClassifier):
         due |= dict.fromkeys(["split", "direct"], suffice.UnsupportedError)
-    if isinstance(model, Pipeline):
-        due |= dict.fromkeys(["global", "global contrastive"], suffice.UnsupportedError)
     return due
 
 
-def sweep(model, data, row, tmp_path=None, *, constant=False, near=True, **opening):
+VERIFIED = {"sufficient", "epsilon", "split", "contrastive", "global", "no time"} | {
+    name for name, spec in SPECS.items() if spec.answers
+}
+
+
+def sweep(model, data, row, tmp_path=None, *, constant=False, near=True, due=None, **opening):
     """Each call is answered and verified, or refused for the very reason that is due."""
     ex = suffice.Explainer(model, data, **opening)
-    names, faults, refused, limit = ex.features, [], {}, {"time_limit": None}
-    calls = {
-        "sufficient": lambda: ex.sufficient(row, **limit),
-        "minimum": lambda: ex.sufficient(row, method="minimum", **limit),
-        "no time": lambda: ex.sufficient(row, time_limit=0),
-        "epsilon": lambda: ex.sufficient(row, epsilon=0.2, **limit),
-        "split": lambda: ex.sufficient(row, unit="split", **limit),
-        "contrastive": lambda: ex.contrastive(row, method="grow", **limit),
-        "epsilon 0": lambda: ex.contrastive(row, epsilon=0, **limit),
-        "exclude all": lambda: ex.sufficient(row, exclude=names, **limit),
-        "global": lambda: ex.sufficient(**limit),
-        "global contrastive": lambda: ex.contrastive(**limit),
-        "delta": lambda: ex.sufficient(row, delta=0.9, **limit),
-        "direct": lambda: ex.direct(row),
-        "reasons": lambda: ex.reasons(row, prefer="smallest", **limit),
-        "reasons, none allowed": lambda: ex.reasons(row, exclude=names, **limit),
-        "reasons, no time": lambda: ex.reasons(row, kind="contrastive", time_limit=0),
-        "count": lambda: ex.count(row, **limit),
-        "relevance": lambda: ex.relevance(row, **limit),
-        "audit": lambda: ex.audit(names[-1:], row, **limit),
-        "value": lambda: ex.value(names[:1], row),
-        "curve": lambda: ex.curve(row, **limit),
-        "weights": lambda: ex.weights("shap", row, **limit),
-        "batch": lambda: ex.batch(data[:2], **limit),
-        "compare": lambda: ex.compare(data[:2], ["random10", "random100"], **limit),
-        "pickled": lambda: pickle.loads(pickle.dumps(ex)).sufficient(row, **limit),
-    }
+    faults, refused, limit = [], {}, {"time_limit": None}
+    every = {name: call for each in calls(ex, data, row).values() for name, call in each.items()}
     if tmp_path is not None:
-        calls["report"] = lambda: ex.report(tmp_path / "r.html", [0], sample=2, **limit)
-    checked = ("sufficient", "epsilon", "split", "contrastive", "global", "no time")
-    for name, call in calls.items():
+        every["report"] = lambda: ex.report(tmp_path / "r.html", [0], sample=2, **limit)
+    for name, call in every.items():
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error", RuntimeWarning)
                 try:
                     answer = call()
-                except (suffice.NoReasonError, suffice.UnsupportedError) as error:
+                except suffice.SufficeError as error:
                     refused[name] = type(pickle.loads(pickle.dumps(error)))
-                    continue
+                    answer = getattr(error, "answer", None)  # A proof that there is no recourse.
+                    if answer is None:
+                        continue
                 str(answer)
                 str(pickle.loads(pickle.dumps(answer)))
                 if isinstance(answer, suffice.ReasonSet):
                     answer.to_frame(), answer.attribution(), list(answer.diverse(2))
-                if isinstance(answer, suffice.Reason):
+                if isinstance(answer, Answer):
                     saved = json.loads(json.dumps(answer.to_dict(), allow_nan=False))
-                    str(suffice.Reason.from_dict(saved)), answer._repr_html_()
-                    if name in checked:
+                    str(type(answer).from_dict(saved)), answer._repr_html_()
+                    if name in VERIFIED:
                         verdict = suffice.verify(copy.copy(answer), model, data, **limit)
                         assert verdict.ok, str(verdict)
         except Exception as error:
             faults.append(f"{name}: {type(error).__name__}: {str(error)[:400]}")
     assert not faults, "\n".join(faults)
-    assert refused == refusals(model, constant, near)
+    assert refused == refusals(model, constant, near) | (due or {})
 
 
 class Rule:
@@ -175,7 +213,9 @@ def test_sweep_trees(case, forest, tmp_path):
     model = model.fit(data, y) if forest else cart(data, y)
     report = tmp_path if case == "one class" and not forest else None
     near = not (forest and case == "group with gaps")
-    sweep(model, data, data.iloc[[0]], report, constant=case == "one class", near=near, **opening)
+    due = {"monotone": suffice.InputError} if case == "stated" else {}  # Of which of its classes?
+    constant = case == "one class"
+    sweep(model, data, data.iloc[[0]], report, constant=constant, near=near, due=due, **opening)
 
 
 def test_sweep_unseen_values():
@@ -190,8 +230,10 @@ def test_sweep_infinities():
 
 def test_sweep_linear_with_constant_and_nearly_constant_columns():
     data = FRAME.assign(c=1.0, n=np.where(B, 0.3, 0.1 + 0.2))
-    sweep(make_pipeline(StandardScaler(), LogisticRegression()).fit(data, Y), data, data.iloc[[0]])
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(data, Y)
+    sweep(model, data, data.iloc[[0]], due={"global contrastive": suffice.UnsupportedError})
 
 
 def test_sweep_one_row_of_data():
-    sweep(cart(FRAME, Y), FRAME[:1], FRAME.iloc[[5]])
+    due = dict.fromkeys(["rule", "rules"], suffice.InputError)  # No row is left to confirm them.
+    sweep(cart(FRAME, Y), FRAME[:1], FRAME.iloc[[5]], due=due)

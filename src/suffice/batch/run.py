@@ -15,7 +15,7 @@ from suffice.batch.job import Job
 from suffice.batch.layout import Layout, Record
 from suffice.batch.sinks import Contents, RecordCount, has_first_format, open_sink
 from suffice.batch.workers import stream_answers
-from suffice.context.context import Context
+from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.rows import open_rows
@@ -31,7 +31,7 @@ CONNECTING_SECONDS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    context: Context
+    context: Workspace
     spec: Spec[Any]
     options: Mapping[str, Any]
     model: Path
@@ -103,7 +103,7 @@ class Run:
         setting = self.context.setting
         parts = setting.data_fingerprint, self._question_digest(n_rules), _file_digest(self.rows)
         # A black box is fingerprinted only by its predictions on DATA, which two models can share.
-        read = [] if self.context.form.opaque else [setting.model_fingerprint]
+        read = [setting.model_fingerprint] if self.context.engine.proves else []
         models = [*read, _file_digest(self.model)]
         return ["-".join(part[:8] for part in (model, *parts)) for model in models]
 

@@ -195,7 +195,7 @@ def _emit_answer(answer: Any, to: OutputFlags) -> None:
 def _emit_table(answer: Any, csv: Csv, to: OutputFlags) -> None:
     table = csv.table(answer)
     cells = table.astype(object).where(table.notna(), None).itertuples(name=None)
-    emit("\n".join(map(csv_line, [[csv.index, *table.columns], *cells])), to.output)
+    emit("\n".join(map(csv_line, [[csv.first_column, *table.columns], *cells])), to.output)
 
 
 def _is_named(output: Path | None, suffix: str) -> bool:

@@ -190,9 +190,8 @@ def question_flags(spec: Spec[Any]) -> type:
     flags.append(("time_limit", TimeLimit, SECONDS))
     if variant := spec.command.variant:
         argument, name = variant.spec.arguments[0], variant.spec.name
-        flags.append(
-            _flag_for(replace(argument, name=name, type=argument.type | None, default=None))
-        )
+        optional = replace(argument, name=name, type=argument.type | None, default=None)
+        flags.append(_flag_for(optional))
     if spec.command.csv and spec.command.csv.has_flag:
         flags.append(("csv", Annotated[bool, flag("--csv", "Write CSV.")], False))
     return dataclasses.make_dataclass("QuestionFlags", flags, kw_only=True)
@@ -206,11 +205,9 @@ def _flag_for(declared: Option) -> tuple[Any, ...]:
     annotated = Annotated[typed, option(declared.metavar, declared.help, _QUESTION, name)]  # type: ignore[valid-type]
     if default is ...:
         return declared.name, annotated
-    return (
-        declared.name,
-        annotated,
-        str(default) if kind == Limit else None if default == () else default,
-    )
+    if kind == Limit:
+        default = str(default)
+    return declared.name, annotated, None if default == () else default
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,8 +1,8 @@
 """A question, checked and tied to its context."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
@@ -14,7 +14,6 @@ from suffice.context.rows import locate
 from suffice.context.scores import WITHIN, scorer
 from suffice.errors import InputError, Message, option
 from suffice.models.outcome import Outcome, other_than
-from suffice.questions.reasons.answer import Reason
 from suffice.results.condition import Condition
 from suffice.results.option_checks import at_least_zero, stated_values
 from suffice.results.question import TIME_LIMIT, Bounds, Question, Setting
@@ -144,17 +143,6 @@ class Query(Generic[C_co]):
         allowed = units.all if only is None else units.indices(only)
         return allowed - units.indices(excluded) if excluded else allowed
 
-    def answer(self, members: Iterable[int], **fields: Any) -> Reason:
-        """The reason made of `members`, with the `Reason` fields that the search established."""
-        return Reason(
-            features=self.units.named(members),
-            prediction=self.label,
-            question=self.question,
-            setting=self.setting,
-            notes=(*fields.pop("notes", ()), *self.context.notes),
-            **fields,
-        )
-
 
 def ask(
     context: C,
@@ -170,9 +158,9 @@ def ask(
     context = _fit_for(context, row, options)
     if context.regressor and row is None and options["loss"] == "flip":
         options["loss"] = "variance"
-    for declared in fields(declaring):
-        if declared.type is Bounds and (given := options.get(declared.name)) is not None:
-            context, options[declared.name] = _reaching(context, given, declared.name)
+    for name in declaring.options_typed(Bounds):
+        if options.get(name) is not None:
+            context, options[name] = _reaching(context, options[name], name)
     coded, schema = None, context.schema
     if row is not None:
         context, coded, schema = locate(context, row)

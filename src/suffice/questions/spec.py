@@ -75,9 +75,8 @@ class Spec(Generic[A]):
 
     def answer(self, context: Context, row: Any = None, /, **given: Any) -> A:
         """`given` holds options, arguments and `time_limit`; any may be left at its default."""
-        solve: Callable[..., A] = resolved(self.solver)
         if self.row == "several":
-            return solve(context, **self._filled(given))
+            return self._solve(context, **self._defaults | given)
         return self.solved(self.query(context, row, **given), given)
 
     def query(self, context: C, row: Any = None, /, **given: Any) -> Query[C]:
@@ -88,7 +87,7 @@ class Spec(Generic[A]):
             raise InputError(
                 "This question is about one decision. Pass a row, such as data.iloc[0]."
             )
-        given = self._filled(given)
+        given = self._defaults | given
         kind = self._arguments(given).get("kind", self.kind or self.name)
         if not self.needs_classes:
             return about_scores(context, kind, given["time_limit"])
@@ -98,14 +97,19 @@ class Spec(Generic[A]):
 
     def solved(self, query: Query[Any], given: Mapping[str, Any]) -> A:
         """The answer to a query, with the arguments among `given`."""
-        solve: Callable[..., A] = resolved(self.solver)
         arguments = self._arguments(given)
         arguments.pop("kind", None)  # It is in the query.
-        return solve(query, **arguments)
+        return self._solve(query, **arguments)
 
-    def _filled(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = {name: each.default for name, each in self.declared.items()}
-        return {**defaults, "time_limit": TIME_LIMIT, **self.defaults, **given}
+    @cached_property
+    def _solve(self) -> Callable[..., A]:
+        solve: Callable[..., A] = resolved(self.solver)
+        return solve
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        declared = {name: each.default for name, each in self.declared.items()}
+        return {**declared, "time_limit": TIME_LIMIT, **self.defaults}
 
     def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         values = ((each, given.get(each.name, each.default)) for each in self.arguments)
@@ -140,8 +144,8 @@ class Csv(NamedTuple):
     """An answer as a table, for a file named .csv."""
 
     table: Callable[[Any], Any]
-    index: str
-    """The name of the first column."""
+    first_column: str
+    """The name under which the index is written."""
     has_flag: bool = False
     """Whether --csv asks for it too."""
 

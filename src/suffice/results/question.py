@@ -9,11 +9,15 @@ no numerical library.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
-from typing import Any, ClassVar, Literal, Self, TypeAlias, cast, get_args
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, cast, get_args
 
+from suffice._moved import located
 from suffice.errors import A_ROW, InputError, Message, option
 from suffice.results import option_checks as checks
+
+if not TYPE_CHECKING:
+    __getattr__ = located  # Released pickles look for `Restriction` here.
 
 Kind: TypeAlias = Literal["sufficient", "contrastive"]
 Loss: TypeAlias = Literal["flip", "variance", "kl"]
@@ -111,28 +115,39 @@ class Question:
     @classmethod
     def options(cls) -> dict[str, Option]:
         """Those that a question of this class takes."""
-        return {
-            each.name: Option(each.name, each.type, each.default, **each.metadata)
-            for each in fields(cls)
-            if each.metadata and cls._takes(each.name)
-        }
+        return {name: each for name, each in cls._declared().items() if cls._takes(name)}
+
+    @classmethod
+    def options_typed(cls, kind: Any) -> list[str]:
+        """The names of its options of one type."""
+        return [name for name, each in cls._declared().items() if each.type is kind]
+
+    @classmethod
+    @cache
+    def _declared(cls) -> dict[str, Option]:
+        declared = (each for each in fields(cls) if each.metadata)
+        return {f.name: Option(f.name, f.type, f.default, **f.metadata) for f in declared}
 
     @classmethod
     def _takes(cls, name: str) -> bool:
-        return cls.shared is None or name in cls.shared or not hasattr(Question, name)
+        return cls.shared is None or name in cls.shared or name not in Question._declared()
 
     @classmethod
     def checked(cls, kind: str, row: Row, options: Mapping[str, Any]) -> Self:
         """The question that a user's options ask, if they are sound each alone and all together."""
-        kept = dict(options)
-        for each in fields(cls):
-            if each.metadata and options.get(each.name, each.default) is not each.default:
-                kept[each.name] = each.metadata["check"](options[each.name], each.name)
-        question = cls(kind, row, **kept)
+        every = cls._declared()
+        stated = {
+            name: each.checked(options[name])
+            for name, each in every.items()
+            if options.get(name, each.default) is not each.default
+        }
+        question = cls(kind, row, **{**options, **stated})
         _check_together(question)
-        for each in fields(cls):
-            if each.metadata and not cls._takes(each.name):
-                _check_unused(question, each.name, each.default)
+        for name, value in stated.items():
+            if not cls._takes(name) and value != every[name].default:
+                raise InputError(
+                    option(name) + f" belongs to other questions, not to {kind}. Leave it out."
+                )
         if question.size is not None:
             _check_size(question)
         if question.within is not None:
@@ -142,12 +157,13 @@ class Question:
     @classmethod
     def like(cls, other: "Question") -> Self:
         """The same question as this class. In old pickles, `Question` holds every option."""
-        return cls(**{f.name: getattr(other, f.name, f.default) for f in fields(cls)})
+        values: dict[str, Any] = {f.name: getattr(other, f.name, f.default) for f in fields(cls)}
+        return cls(**values)
 
     @property
     def given(self) -> dict[str, Any]:
         """The value of every option."""
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata}
+        return {name: getattr(self, name) for name in self._declared()}
 
     @property
     def is_exact(self) -> bool:
@@ -197,13 +213,6 @@ def _check_together(question: Question) -> None:
         )
 
 
-def _check_unused(question: Question, name: str, default: Any) -> None:
-    if getattr(question, name) != default:
-        raise InputError(
-            option(name) + f" belongs to other questions, not to {question.kind}. Leave it out."
-        )
-
-
 def _check_size(question: Question) -> None:
     for name in ("delta", "cost"):
         if getattr(question, name) is not None:
@@ -231,20 +240,6 @@ def _check_within(question: Question, within: tuple[float, float]) -> None:
             option("within") + f" is infinite {question.target}, so no prediction lies beyond "
             "it. Make that side finite, or name the other."
         )
-
-
-Restricting: TypeAlias = Literal[
-    "fixed", "increase", "decrease", "bounds", "size", "neighbours", "constraint", "domain", "range"
-]
-
-
-@dataclass(frozen=True)
-class Restriction:
-    """One of the limits on a plan."""
-
-    kind: Restricting
-    name: str | None = None
-    """Of its feature or column, or the text of a constraint."""
 
 
 @dataclass(frozen=True)

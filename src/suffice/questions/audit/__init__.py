@@ -1,1 +1,1 @@
-"""To be described."""
+"""Whether an explanation from elsewhere is a sufficient reason."""

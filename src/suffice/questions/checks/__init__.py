@@ -1,1 +1,1 @@
-"""To be described."""
+"""Properties of the whole model: that it ignores some features, or is monotone in one."""

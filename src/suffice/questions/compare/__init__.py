@@ -1,1 +1,1 @@
-"""To be described."""
+"""How much the preferred reasons depend on the weighting of features."""

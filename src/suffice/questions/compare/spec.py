@@ -27,6 +27,6 @@ COMPARE: Spec[Comparison] = Spec(
     ),
     command=Command(
         "Measure how much the preferred reasons depend on the weighting.",
-        csv=Csv(_table, index="weights", has_flag=True),
+        csv=Csv(_table, first_column="weights", has_flag=True),
     ),
 )

@@ -17,6 +17,6 @@ DEPENDENCE: Spec[Dependence] = Spec(
     arguments=(FEATURES, Option("rows", Rows, None, "FILE", "The rows to test. Default: DATA.")),
     command=Command(
         "Which decisions would change if only these features did.",
-        csv=Csv(lambda found: resolved("pandas:DataFrame")(found), index="row"),
+        csv=Csv(lambda found: resolved("pandas:DataFrame")(found), first_column="row"),
     ),
 )

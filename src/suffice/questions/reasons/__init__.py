@@ -1,1 +1,1 @@
-"""To be described."""
+"""Sufficient and contrastive reasons: one, all of them, their number and their values."""

@@ -1,1 +1,1 @@
-"""To be described."""
+"""Plans: the least change to a row that gets another decision."""
