@@ -21,7 +21,7 @@ from suffice.context.query import ask
 from suffice.context.validation import open_context
 from suffice.engines.oracles import change_oracle
 from suffice.engines.workspace import Workspace
-from suffice.search.sides import Sufficient
+from suffice.search.oracle import Sufficient
 
 COUNTS = {
     "zoo": {"minimal": (1, 4.1, 10), "minimum": (1, 2.0, 6)},

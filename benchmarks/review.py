@@ -12,7 +12,7 @@ import suffice
 from benchmarks.common import load, options, print_table, timed
 from suffice.checker.exact import finder, monotonicity
 from suffice.checker.verifying import Verifier
-from suffice.engines.trees.prover import Prover
+from suffice.engines.trees.engine import Prover
 
 PROTECTED, RISING = "sex", "hours_per_week"
 

@@ -16,7 +16,7 @@ from suffice.checker.claims.premises import TrueTitles
 from suffice.checker.verifying import Verifier
 from suffice.context.query import deadline_of
 from suffice.distributions.base import Distribution
-from suffice.engines.trees.prover import Prover
+from suffice.engines.trees.engine import Prover
 from suffice.errors import SufficeError, option, summary
 from suffice.files.paths import opening_bytes
 from suffice.results.answer import Answer

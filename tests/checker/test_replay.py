@@ -14,7 +14,7 @@ import suffice
 from suffice.checker.exact import finder
 from suffice.checker.failures import RefutedError
 from suffice.checker.proofs.replay import Replay
-from suffice.engines.trees import prover
+from suffice.engines.trees import engine
 from suffice.models.outcome import other_than
 from suffice.results import proof as proof_module
 from suffice.results.proof import BOUND, SETTLED, Certificate, Proof
@@ -116,7 +116,7 @@ def test_answers_verify_with_no_program_and_then_with_no_search(lender, tmp_path
             continue
         verdict.proof.save(tmp_path / "proof.npz")
         with monkeypatch.context() as patched:
-            patched.setattr(prover.Prover, "__call__", refuse)
+            patched.setattr(engine.Prover, "__call__", refuse)
             assert suffice.verify(answer, model, data, proof=tmp_path / "proof.npz").ok
 
 

@@ -29,7 +29,7 @@ from suffice.schema.containers import PandasContainer
 from suffice.schema.domain import Domain
 from suffice.schema.expressions import Expression
 from suffice.schema.features import Features
-from suffice.schema.formulas import Constraint, LinearTest, Literally
+from suffice.schema.formulas import Constant, Constraint, LinearTest
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
 from tests.context.test_dates import assert_confirmed
@@ -66,7 +66,7 @@ def test_formulas_are_worked_out_as_by_pandas_and_bounded_soundly(part, sign, na
             c.tightened(ValueSet.between(x * (1 - 3e-7), x * (1 + 3e-7)))
             for c, x in zip(COLUMNS, row, strict=True)
         )
-        exactly = LinearTest(formula, "==", Literally(value), if_missing=False)
+        exactly = LinearTest(formula, "==", Constant(value), if_missing=False)
         domain = Domain(SCHEMA, Features.of(SCHEMA, {}), box, {}, (Constraint("", exactly),))
         assert not Intervals(domain).is_empty
         point = Bounds(COLUMNS, map(ValueSet.point, row.tolist())).of(formula)

@@ -21,7 +21,7 @@ from suffice.engines.workspace import Workspace
 from suffice.models.outcome import other_than
 from suffice.runtime.deadline import Deadline
 from suffice.values.conditional_batch import ConditionalBatch
-from suffice.values.loss import LocalDecision
+from suffice.values.function import LocalDecision
 
 
 def constant(rows):

@@ -13,8 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from suffice.engines.networks import branching
 from suffice.models.network import Network
-from suffice.runtime.deadline import Deadline
-from suffice.runtime.pace import Pace
+from suffice.runtime.deadline import Deadline, Pace
 from tests.clock import FakeClock
 
 pytestmark = pytest.mark.filterwarnings("ignore")

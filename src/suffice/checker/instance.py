@@ -19,8 +19,7 @@ from suffice.models.dnf import OrthogonalDNF
 from suffice.models.form import Form
 from suffice.models.outcome import ANY_CLASS, Outcome
 from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.runtime.deadline import Deadline
-from suffice.runtime.pace import Pace
+from suffice.runtime.deadline import Deadline, Pace
 from suffice.schema.column import Column
 from suffice.schema.containers import PandasContainer
 from suffice.schema.distance import Distance

@@ -14,7 +14,7 @@ from suffice.context.scores import (
     at_quantiles,
     bands_around,
     calling,
-    refuse_chance,
+    refuse_random,
     scorer,
     scores_of,
 )
@@ -30,9 +30,8 @@ from suffice.readers.registry import given_up, interface_of, read_form
 from suffice.readers.selfcheck import CutCheck
 from suffice.results.question import Banding, Setting, Titles
 from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.deadline import Deadline, Pace
 from suffice.runtime.memo import Recent
-from suffice.runtime.pace import Pace
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer
 from suffice.schema.domain import MAX_ENUMERATED, Domain
@@ -325,7 +324,7 @@ class Context:
             numbers = isinstance(self.model, Banded)
             if not numbers:
                 _ = self.predictions  # Scores that cannot be labels show here.
-            refuse_chance(cast(Any, self.scores if numbers else self.predict), self.data, numbers)
+            refuse_random(cast(Any, self.scores if numbers else self.predict), self.data, numbers)
 
     def widened(self, values: Mapping[Any, Iterable[Any]]) -> Self:
         """A context whose columns also hold these values."""

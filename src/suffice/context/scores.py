@@ -88,7 +88,7 @@ def _called(score: Callable[[Any], Any], schema: Schema, rows: Floats) -> Floats
     return np.concatenate(scores)
 
 
-def refuse_chance(answer: Callable[[Floats], Floats], data: Floats, numbers: bool) -> None:
+def refuse_random(answer: Callable[[Floats], Floats], data: Floats, numbers: bool) -> None:
     """Raises `InputError` if the classes, or `numbers`, given to the same rows vary by chance."""
     rows = data[:: len(data) // _REPEATS + 1]
     first, again = answer(rows), np.arange(_REPEATS)[::-1] % len(rows)

@@ -18,8 +18,7 @@ from suffice.schema.domain import Domain
 from suffice.schema.floats import same
 from suffice.search import Subset, marco
 from suffice.search.hitting.families import HittingSets, ListedSets, SetFamily
-from suffice.search.oracle import ChangeOracle, FamilyOracle, minimal
-from suffice.search.sides import Contrastive, Side, Sufficient
+from suffice.search.oracle import ChangeOracle, Contrastive, FamilyOracle, Side, Sufficient, minimal
 
 
 def change_oracle(query: Query[Workspace], free: Subset | None = None) -> ChangeOracle:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from suffice.runtime.arrays import Floats, Ints
-from suffice.runtime.deadline import Deadline
-from suffice.runtime.pace import Pace
+from suffice.runtime.deadline import Deadline, Pace
 from suffice.runtime.progress import Progress
 from suffice.schema.features import Features
 

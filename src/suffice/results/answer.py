@@ -16,10 +16,9 @@ from suffice.errors import InputError, summary
 from suffice.results.formats.codec import Codec, entry, malformed, one_of, optional, record
 from suffice.results.formats.parts import FORMAT, SETTING, check_format, field_codecs, field_types
 from suffice.results.formats.tables import LAYOUT, TableLayout, load_table, save_table
-from suffice.results.markup import wording_html
 from suffice.results.notes import load_codes, save_codes
 from suffice.results.question import Question, Setting
-from suffice.results.wording.statement import Wording
+from suffice.results.wording.statement import Wording, wording_html
 
 Table: TypeAlias = Annotated[Any, "table"]
 """The type of a field that holds rows in the user's own container, or None."""

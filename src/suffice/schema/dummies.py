@@ -12,11 +12,11 @@ from suffice.schema.column import Column
 from suffice.schema.features import Features
 from suffice.schema.formulas import (
     Arithmetic,
+    Constant,
     Constraint,
     Formula,
     Junction,
     LinearTest,
-    Literally,
     Membership,
     Relation,
     ValueOf,
@@ -45,7 +45,7 @@ class Dummies(NamedTuple):
         if not _FLAG.has_each(own).all() or own.sum() > 1:
             return None
         relation: Relation = "==" if self.complete and own.any() else "<="
-        one_on = LinearTest(_sum(self.positions), relation, Literally(1.0), if_missing=False)
+        one_on = LinearTest(_sum(self.positions), relation, Constant(1.0), if_missing=False)
         flags = (Membership(position, _FLAG) for position in self.positions)
         return Constraint(self.name, Junction((*flags, one_on)))
 

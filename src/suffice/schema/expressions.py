@@ -13,10 +13,10 @@ from suffice.errors import InputError, unknown
 from suffice.schema.column import Column, MisfitError
 from suffice.schema.formulas import (
     Arithmetic,
+    Constant,
     Formula,
     Junction,
     LinearTest,
-    Literally,
     Membership,
     Predicate,
     Relation,
@@ -200,14 +200,14 @@ class Expression:
     def _formula(self, node: ast.expr, columns: Sequence[Column]) -> Formula:
         match node:
             case ast.Constant(value):
-                return Literally(self._number(node, value))
+                return Constant(self._number(node, value))
             case ast.Name():
                 position = self._position(node, columns)
                 if columns[position].kind == "category":
                     raise self._fault(node, "holds categories. Compare it only with its values.")
                 return ValueOf(position)
             case ast.UnaryOp(ast.UAdd() | ast.USub() as op, operand):
-                sign = Literally(1.0 if isinstance(op, ast.UAdd) else -1.0)
+                sign = Constant(1.0 if isinstance(op, ast.UAdd) else -1.0)
                 return Arithmetic(sign, "*", self._formula(operand, columns))
             case ast.BinOp(left, op, right) if type(op) in _SIGNS:
                 precision = self._precision(self._type(node, columns))
@@ -268,4 +268,4 @@ def _in(precision: type[np.floating[Any]], operand: Formula) -> Formula:
         return operand
     with np.errstate(over="ignore"):
         value = float(precision(operand(np.empty((1, 0)))[0]))
-    return Literally(value) if math.isfinite(value) else operand
+    return Constant(value) if math.isfinite(value) else operand

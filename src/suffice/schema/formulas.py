@@ -59,7 +59,7 @@ class Affine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Literally:
+class Constant:
     value: float
     columns = frozenset[int]()
 
@@ -125,7 +125,7 @@ class Arithmetic:
         return None if left.weights else right.scaled(left.constant)
 
 
-Formula: TypeAlias = Literally | ValueOf | Arithmetic
+Formula: TypeAlias = Constant | ValueOf | Arithmetic
 
 
 def operations(part: Formula | Predicate) -> Iterator[Arithmetic]:

@@ -16,9 +16,8 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.costs import Total, cost_of
-from suffice.search.oracle import Shrunk, UndecidedError
+from suffice.search.oracle import Shrunk, Side, UndecidedError
 from suffice.search.program import Program
-from suffice.search.sides import Side
 
 _DUAL_SETS_PACKED = 32
 _GROWING_SHARE = 0.5

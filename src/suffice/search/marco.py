@@ -9,8 +9,7 @@ from suffice.errors import TimeLimitError
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
-from suffice.search.oracle import ChangeOracle, UndecidedError
-from suffice.search.sides import Side, Sufficient
+from suffice.search.oracle import ChangeOracle, Side, Sufficient, UndecidedError
 
 _CONFLICTS_PER_CALL = 5_000
 

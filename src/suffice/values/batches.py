@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from suffice.distributions.base import FittedDistribution
 from suffice.models.outcome import Outcome, other_than
 from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.runtime.deadline import Deadline
-from suffice.runtime.pace import Pace
+from suffice.runtime.deadline import Deadline, Pace
 from suffice.runtime.threads import blocks
 from suffice.schema.features import Features
 from suffice.schema.floats import same

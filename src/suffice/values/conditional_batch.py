@@ -25,7 +25,7 @@ from suffice.runtime.jit import kernel
 from suffice.runtime.threads import R, T, blocks, map_threads
 from suffice.search import Subset
 from suffice.values.batches import SampleBatch, other_than_each
-from suffice.values.loss import LocalDecision, flags
+from suffice.values.function import LocalDecision, flags
 from suffice.values.tree_batch import Forest, Unsigned, descend, walks_for
 
 _WALKS_PER_CALL = 200_000

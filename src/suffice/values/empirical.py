@@ -13,7 +13,7 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import kernel
 from suffice.schema.floats import same
 from suffice.search import Subset
-from suffice.values.loss import ExpectedLoss, LocalDecision, bits_of
+from suffice.values.function import ExpectedLoss, LocalDecision, bits_of
 
 _MAX_KEY = 2**62
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -25,15 +25,14 @@ from suffice.models.prediction_table import PredictionTable
 from suffice.models.splits import LEAF
 from suffice.results.notes import note
 from suffice.runtime.arrays import Floats, Ints
-from suffice.runtime.pace import Pace
+from suffice.runtime.deadline import Pace
 from suffice.runtime.progress import Progress
 from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
 from suffice.search.valued.objective import Shape
 from suffice.values.batches import Holdout, Remembering
 from suffice.values.empirical import GlobalEmpiricalLoss, LocalEmpiricalLoss, WeightedRows
-from suffice.values.function import ValueFunction
-from suffice.values.loss import ExpectedLoss, LocalDecision
+from suffice.values.function import ExpectedLoss, LocalDecision, ValueFunction
 from suffice.values.redrawn import BATCH_HELD, MAX_BATCH, RedrawnModel
 from suffice.values.sequential import BatchLoss, SampledLoss
 from suffice.values.table import including, marginal_loss, product_loss

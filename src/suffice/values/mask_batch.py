@@ -20,7 +20,7 @@ from suffice.runtime.jit import borrowing, inlined, kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
 from suffice.values.batches import SampleBatch, other_than_each
-from suffice.values.loss import flags
+from suffice.values.function import flags
 
 _MOST_LEAVES, _MOST_COLUMNS, _MOST_MASKS = 64, 64, 2_000_000
 _MASKS_PER_CALL = 4_000_000

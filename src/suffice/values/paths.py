@@ -21,7 +21,7 @@ from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Nodes, Trees, goes_left
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import kernel
-from suffice.values.loss import bits_of
+from suffice.values.function import bits_of
 
 _RARE = 1e-8
 

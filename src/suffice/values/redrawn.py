@@ -21,14 +21,13 @@ from suffice.models.outcome import Outcome, other_than
 from suffice.models.prediction_table import PredictionTable
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
-from suffice.runtime.deadline import Deadline
-from suffice.runtime.pace import Pace
+from suffice.runtime.deadline import Deadline, Pace
 from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
 from suffice.values.batches import Holdout, RedrawnBatch, SampleBatch, SplicedBatch
 from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
 from suffice.values.empirical import WeightedRows
-from suffice.values.loss import ExpectedLoss, LocalDecision
+from suffice.values.function import ExpectedLoss, LocalDecision
 from suffice.values.mask_batch import MaskBatch, leaf_masks
 from suffice.values.paths import PathRegions
 from suffice.values.tree import GlobalTreeLoss, TreeLayout, lay_out

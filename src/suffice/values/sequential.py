@@ -25,8 +25,7 @@ from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.valued.objective import merit
 from suffice.values.batches import SampleBatch
-from suffice.values.function import Scale, ValueFunction, ValueGoal, interval
-from suffice.values.loss import ExpectedLoss, flags
+from suffice.values.function import ExpectedLoss, Scale, ValueFunction, ValueGoal, flags, interval
 
 _FRUGAL_FIRST_LOOK = 128
 _LAST_LOOK = 131_072

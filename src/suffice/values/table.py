@@ -10,7 +10,7 @@ from suffice.distributions.product import FittedProduct
 from suffice.models.prediction_table import PredictionTable
 from suffice.runtime.arrays import Floats, Ints
 from suffice.search import Subset
-from suffice.values.loss import ExpectedLoss, LocalDecision
+from suffice.values.function import ExpectedLoss, LocalDecision
 
 
 def including(table: PredictionTable, row: Floats) -> PredictionTable:

@@ -15,7 +15,7 @@ from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks, map_threads
 from suffice.search import Subset
-from suffice.values.loss import ExpectedLoss, LocalDecision, flags
+from suffice.values.function import ExpectedLoss, LocalDecision, flags
 from suffice.values.paths import PathRegions, row_sides
 
 ROOT = -1

@@ -27,8 +27,7 @@ from suffice.search import Subset
 from suffice.search.valued.objective import NOISE, Shape
 from suffice.values.batches import Holdout, SampleBatch
 from suffice.values.empirical import GlobalEmpiricalLoss, WeightedRows
-from suffice.values.function import ValueFunction
-from suffice.values.loss import ExpectedLoss, flags
+from suffice.values.function import ExpectedLoss, ValueFunction, flags
 from suffice.values.sequential import SampledLoss
 from suffice.values.tree import PAIRS_PER_CALL, ROOT, TreeLayout, overlap, pair_mass
 

@@ -103,7 +103,7 @@ def _scores(answer: Check, query: Query[Context], pair: Floats) -> None:
     quoted = np.array(answer.predictions, dtype=np.float64)
     if not np.allclose(scores, quoted, rtol=_ROUNDINGS * terms.rounding, atol=0):
         raise RefutedError(f"The scores are {' and '.join(map(shown, scores.tolist()))}.", pair)
-    violations = terms.is_breach(*np.column_stack([scores, quoted]))
+    violations = terms.is_violation(*np.column_stack([scores, quoted]))
     if not (pair[0, terms.column] < pair[1, terms.column] and violations.all()):
         raise RefutedError("The score does not move the wrong way between them.", pair)
 

@@ -37,10 +37,10 @@ from suffice.schema.domain import Domain
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.formulas import (
     Arithmetic,
+    Constant,
     Formula,
     Junction,
     LinearTest,
-    Literally,
     Membership,
     Predicate,
     ValueOf,
@@ -290,7 +290,7 @@ class Intervals:
 
     def of(self, formula: Formula, *, present: bool = False) -> ValueSet:
         """The values of a formula; with `present`, where none of its columns is missing."""
-        if isinstance(formula, Literally):
+        if isinstance(formula, Constant):
             return ValueSet.point(formula.value)
         if isinstance(formula, ValueOf):
             values = self.box[formula.column] & (_NUMBERS if present else _ANYTHING)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suffice.schema.column import Column
-from suffice.schema.formulas import Arithmetic, Formula, Literally, Sign, ValueOf
+from suffice.schema.formulas import Arithmetic, Constant, Formula, Sign, ValueOf
 from suffice.schema.steps import Stepped
 from suffice.schema.valueset import ValueSet
 
@@ -85,7 +85,7 @@ class Bounds:
     def of(self, formula: Formula) -> Interval:
         """The forward pass: an enclosure of the formula over the box."""
         match formula:
-            case Literally(value):
+            case Constant(value):
                 return Interval.point(value)
             case ValueOf(column):
                 spans, missing = self.box[column]

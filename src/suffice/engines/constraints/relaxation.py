@@ -18,7 +18,7 @@ import numpy as np
 from suffice.engines.constraints.intervals import TINY, Bounds, Interval, envelope
 from suffice.engines.constraints.relations import Definition, Relations, ordered
 from suffice.runtime.arrays import Floats
-from suffice.schema.formulas import Formula, LinearTest, Literally, ValueOf
+from suffice.schema.formulas import Constant, Formula, LinearTest, ValueOf
 from suffice.schema.valueset import Box
 
 _Linear: TypeAlias = dict[int, Fraction]
@@ -98,7 +98,7 @@ class _Program:
         values = self._bounds.of(formula) if values is None else values
         if values.nan or not values.widened().finite or not values.has_numbers:
             return None
-        if isinstance(formula, Literally):
+        if isinstance(formula, Constant):
             return {_CONSTANT: Fraction(formula.value)}
         if isinstance(formula, ValueOf):
             return self._column(formula.column)

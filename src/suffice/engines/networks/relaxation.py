@@ -27,10 +27,10 @@ from suffice.schema.distance import Distance
 from suffice.schema.floats import same
 from suffice.schema.formulas import (
     Affine,
+    Constant,
     Formula,
     Junction,
     LinearTest,
-    Literally,
     Membership,
     Predicate,
     Sign,
@@ -270,7 +270,7 @@ class _ConstraintEncoder:
 
     def _term(self, formula: Formula) -> _Term:
         match formula:
-            case Literally(value):
+            case Constant(value):
                 return _Term.of(value)
             case ValueOf(column):
                 return self._value(column)

@@ -1,6 +1,7 @@
 """The engine of trees and their ensembles."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import cast
@@ -19,15 +20,17 @@ from suffice.engines.trees.monotonicity import Differences
 from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.engines.trees.pairs import differing_pair, pinned
 from suffice.engines.trees.spreads import may_change
-from suffice.errors import UnsupportedError
+from suffice.errors import TimeLimitError, UnsupportedError
 from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.readers.impurity import impurity_decreases
 from suffice.readers.nesting import unbanded
+from suffice.results.proof import Certificate
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
+from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
 from suffice.schema.table import Schema
@@ -221,3 +224,40 @@ class _ConstrainedRow(RowOracle):
             for source in relations.sources([positions[column]]) - set(relations.definitions):
                 ranks[int(domain.features.of_column[source])] = rank
         return sorted(ranks, key=ranks.__getitem__)
+
+
+_BEYOND = 1 + 2e-5
+"""The search goes a little past the limit, so that the replay has less to rule out."""
+
+
+class Prover:
+    def __init__(self) -> None:
+        self._oracles: Recent[EnsembleOracle] = Recent(1)
+
+    def __call__(
+        self,
+        trees: Trees,
+        region: Domain,
+        outcome: Outcome,
+        within: tuple[Distance, float] | None,
+        near: Floats,
+        deadline: Deadline,
+    ) -> Certificate | Floats | None:
+        schema = region.schema
+        oracle = self._oracles.get(
+            (trees, schema.columns), lambda: EnsembleOracle(trees, schema, near[None])
+        )
+        free = np.zeros(len(near))
+        distance, limit = within or (Distance(near, free, free, free, np.arange(len(near))), 1.0)
+        with suppress(TimeLimitError):
+            if within is None:
+                row = oracle.find(region.box, outcome, near, deadline)
+            else:
+                row = oracle.closest(region.box, outcome, distance, limit, deadline).row
+            if row is not None:
+                return row
+            priced = within is not None
+            return oracle.certificate(
+                region.box, outcome, distance, limit * _BEYOND, priced, deadline
+            )
+        return None

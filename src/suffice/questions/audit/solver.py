@@ -19,8 +19,7 @@ from suffice.results.wording.scope import Scope
 from suffice.runtime.arrays import Floats
 from suffice.search import Subset
 from suffice.search.exact import ExactSearch
-from suffice.search.oracle import ChangeOracle, UndecidedError
-from suffice.search.sides import Sufficient
+from suffice.search.oracle import ChangeOracle, Sufficient, UndecidedError
 
 _BACKGROUND_ROWS = 20_000
 

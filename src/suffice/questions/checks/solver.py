@@ -79,7 +79,7 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
     if pair is None:
         return check(holds=None if cause else True, cause=cause)
     scores = terms.scores(pair)
-    if not terms.is_breach(scores[:1], scores[1:])[0]:
+    if not terms.is_violation(scores[:1], scores[1:])[0]:
         return check(holds=None, cause=_TOO_CLOSE)
     return check(
         holds=False, counterexample=context.schema.decode(pair), predictions=tuple(scores.tolist())

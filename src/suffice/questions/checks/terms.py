@@ -61,7 +61,7 @@ class Trend(Generic[C_co]):
             return scores[:, 0] if self._label else 1 - scores[:, 0]
         return scores[:, self._label]
 
-    def is_breach(self, lower: Floats, higher: Floats) -> Bools:
+    def is_violation(self, lower: Floats, higher: Floats) -> Bools:
         """For the scores at a lower and at a higher value of the column."""
         return lower > higher if self.increasing else lower < higher
 

@@ -19,12 +19,12 @@ from suffice.questions.reasons.wording import aim_of_each, distribution_of
 from suffice.results.condition import Condition
 from suffice.results.formats.parts import FORMAT, codec_of, save_score
 from suffice.results.formats.values import save_value
-from suffice.results.markup import card, chip, quiet, strong
 from suffice.results.notes import note
 from suffice.results.question import Banding, Kind, Question, Setting, Titles, reason_kind
 from suffice.results.text import counted, labelled, unit_names
 from suffice.results.wording.predictions import Prediction, moved
 from suffice.results.wording.scope import Scope, provisos, restriction, scope
+from suffice.results.wording.statement import card, chip, quiet, strong
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
 

@@ -16,8 +16,7 @@ from suffice.errors import TimeLimitError
 from suffice.runtime.deadline import Deadline
 from suffice.search import Subset, marco
 from suffice.search.costs import Total, as_written, cost_of
-from suffice.search.oracle import ChangeOracle, UndecidedError
-from suffice.search.sides import Sufficient
+from suffice.search.oracle import ChangeOracle, Sufficient, UndecidedError
 from suffice.search.valued import subsets
 from suffice.search.valued.cuts import cheapest_by_cuts, cuts_at
 from suffice.search.valued.greedy import Move, Trajectory, growing, in_time, shrinking

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from suffice.engines.trees import minimum
 from suffice.runtime.deadline import Deadline
 from suffice.search.exact import ExactSearch
-from suffice.search.sides import Contrastive, Sufficient
+from suffice.search.oracle import Contrastive, Sufficient
 from tests.engines.trees.brute import random_world
 
 SEEDS = st.integers(0, 2**32)
