@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-QUICK_STEP = 8
-"""`make quick` runs the first test of each file and every eighth after it, leaving out the slow."""
+QUICK_STEP = 10
+"""`make quick` runs every tenth test of each file, leaving out the slow ones."""
 
 STEPS = {
     "checker/test_bands.py": {"test_just_the_bands_within_reach_are_confirmed": 3},
@@ -53,8 +53,9 @@ def mark_slow(items):
 
 
 def mark_quick(items):
+    """Counts from the end of a file, since most open with their longest test."""
     seen = Counter()
-    for item in items:
+    for item in reversed(items):
         if not item.get_closest_marker("slow"):
             if seen[item.path] % QUICK_STEP == 0:
                 item.add_marker(pytest.mark.quick)
