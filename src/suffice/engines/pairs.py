@@ -37,8 +37,8 @@ _SETTINGS_SEED, _CROSSING_SEED = 105, 106
 def find_pair(context: Workspace, free: Subset, deadline: Deadline) -> Floats | None:
     """Two such rows, or None as a proof. Raises `TimeLimitError` or `UndecidedError`."""
     free -= idle_features(context)
-    if not free:
-        return None
+    if not context.engine.column_uses()[context.features.columns_of(free)].any():
+        return None  # Whatever ties them to other features, the model reads the same two rows.
     if (pair := _likely_pair(context, free, deadline.share(_TRYING_SHARE))) is not None:
         return pair
     engine = context.engine

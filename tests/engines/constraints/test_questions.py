@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
@@ -189,3 +190,13 @@ def test_the_bound_on_trees_holds_and_its_row_can_occur(setting):
         point = context.domain.fixing(rows[at], context.features.all)
         upper = oracle.bound(point, weights, rows[0], Deadline()).upper
         assert upper == pytest.approx(scores[at] @ weights, abs=1e-6)
+
+
+def test_a_tied_feature_without_weight_is_dropped_from_a_global_reason():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((200, 4)), columns=["a", "b", "c", "unread"])
+    table["unread"] *= table.a
+    model = LogisticRegression().fit(table, table.a + table.b > 2 * table.c)
+    model.coef_[0, -1] = 0.0
+    reason = suffice.Explainer(model, table, constraints=["unread <= a"]).sufficient()
+    assert (reason.features, reason.undecided) == (("a", "b", "c"), ())
