@@ -56,7 +56,7 @@ def model_fingerprint(
 ) -> str:
     labels, cut = classes.labels, [] if bands is None else [bands.cuts, bands.labels, bands.of]
     if (content := form.content) is not None:
-        return _digest([labels, content, cut], _precision(form))
+        return _digest([labels, content, cut], form.on_inputs.content_dtype)
     # A black box can be known only by what it predicts.
     return _digest([[labels[i] for i in np.unique(predictions)], predictions, cut])
 
@@ -68,12 +68,7 @@ def regressor_fingerprint(form: Form, black_box: BlackBox, scores: Floats) -> st
     # Only a cut shows what follows the sums. These are too round to vary with the machine.
     quartiles = np.quantile(np.nan_to_num(scores), (0.25, 0.5, 0.75), method="lower")
     cuts = np.unique([float(f"{cut:.3g}") for cut in quartiles])
-    return _digest([cuts, form.recut(cuts, black_box).content], _precision(form))
-
-
-def _precision(form: Form) -> str:
-    """The last bits of a network's folded weights can differ from one machine to the next."""
-    return "<f8" if form.name == "trees" else "<f4"
+    return _digest([cuts, form.recut(cuts, black_box).content], form.on_inputs.content_dtype)
 
 
 def _digest(content: Any, precision: str = "<f8") -> str:

@@ -29,6 +29,7 @@ C_co = TypeVar("C_co", bound=Context, covariant=True)
 Q = TypeVar("Q", bound=Question)
 
 _WITHIN = Message("within=", "--within")
+_TIME_LIMIT = option("time_limit")
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,4 +251,4 @@ def _takes_variance(options: Mapping[str, Any]) -> bool:
 
 def deadline_of(time_limit: float | None) -> Deadline:
     unlimited = time_limit is None or time_limit == math.inf
-    return Deadline(None if unlimited else at_least_zero(time_limit, option("time_limit")))
+    return Deadline(None if unlimited else at_least_zero(time_limit, _TIME_LIMIT))

@@ -34,7 +34,7 @@ from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.costs import cost_of, whole_costs
-from suffice.search.oracle import ChangeOracle, Least, Shrunk, UndecidedError
+from suffice.search.oracle import ChangeOracle, FamilyOracle, Least, Shrunk, UndecidedError
 from suffice.values.paths import Paths
 
 DISTANCE_ROUNDING = 1e-6
@@ -57,6 +57,8 @@ class Engine(ABC):
     """Whether the model is constant between the form's `breakpoints`."""
     has_splits = False
     """Whether the model is made of splits on the features, so that `split_gains` works."""
+    has_one_path = False
+    """Whether the model is a single tree, so that `path_oracle` and `path_units` work."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -115,6 +117,14 @@ class Engine(ABC):
     def paths(self, view: SplitView | None) -> Paths | None:
         """The paths of a single tree whose units are independent: features, or a view's tests."""
         return None
+
+    def path_oracle(self, case: Case, view: SplitView | None) -> FamilyOracle:
+        """The minimal contrastive sets of a single tree's row: of features, or a view's tests."""
+        raise NotImplementedError
+
+    def path_units(self, case: Case, view: SplitView | None) -> Subset:
+        """The features, or a view's tests, on the row's path through a single tree."""
+        raise NotImplementedError
 
     def split_gains(self) -> tuple[Ints, Floats]:
         """For each node, the column that it tests and the impurity that this removes."""
@@ -209,7 +219,7 @@ class Bound(NamedTuple):
 
 
 class BoxSearch(ABC):
-    """Answers do not depend on what was asked before."""
+    """Finds rows in boxes. No answer depends on what was asked before."""
 
     @abstractmethod
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
@@ -221,7 +231,7 @@ class BoxSearch(ABC):
 
 
 class BoxOracle(BoxSearch):
-    """Built once for a model."""
+    """The three queries about a box. It is built once for a model."""
 
     @abstractmethod
     def closest(
@@ -327,12 +337,6 @@ class RowOracle(ChangeOracle):
         case = self.case
         box = case.domain.fixing(case.row, self.units - free)
         return self.oracle.find(box, case.outcome, case.row, deadline)
-
-
-def distance_on(distance: Distance, columns: list[int]) -> Distance:
-    """The same distance for rows of only these columns."""
-    d, at = distance, columns
-    return Distance(d.row[at], d.slope[at], d.fee[at], d.gap[at], d.owner[at], d.size)
 
 
 class ColumnTypes:

@@ -1,15 +1,13 @@
 """Puts an exact question to the engine, as the oracle that the searches over sets of units need."""
 
 from collections.abc import Iterable, Sequence
-from typing import cast
 
 import numpy as np
 
 from suffice.context.query import Query
+from suffice.context.split_view import SplitView
 from suffice.engines.base import BoxOracle, Case, GlobalSearch, RowOracle
 from suffice.engines.pairs import find_pair
-from suffice.engines.trees.conflicts import Conflicts
-from suffice.engines.trees.engine import TreeEngine
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, UnsupportedError, option
 from suffice.runtime.bitsets import BitsetMatrix
@@ -84,19 +82,19 @@ def by_paths(query: Query[Workspace]) -> bool:
 
 def path_oracle(query: Query[Workspace]) -> FamilyOracle:
     """Where `by_paths` holds, the minimal contrastive sets can all be read from the tree."""
-    case, conflicts = case_of(query), _conflicts(query)
-    return FamilyOracle(conflicts.n_units, conflicts.minimal(case.row, case.outcome))
+    return query.context.engine.path_oracle(case_of(query), _split_view(query))
 
 
 def path_units(query: Query[Workspace]) -> Subset:
     """The units on the row's path, or an error if the model is not one tree."""
     engine = query.context.engine
-    if not isinstance(engine, TreeEngine) or engine.trees.n_trees > 1:
+    if not engine.has_one_path:
         raise query.context.no_single_tree("direct() is the path through")
-    row = case_of(query).row
-    return (
-        _conflicts(query).path(row) if by_paths(query) else engine.path_features(row, query.domain)
-    )
+    return engine.path_units(case_of(query), _split_view(query) if by_paths(query) else None)
+
+
+def _split_view(query: Query[Workspace]) -> SplitView | None:
+    return query.context.split_view(query.row) if query.question.unit == "split" else None
 
 
 def side_of(query: Query[Workspace], oracle: ChangeOracle) -> Side:
@@ -132,13 +130,6 @@ def whole_family(query: Query[Workspace]) -> SetFamily:
             "Ask reasons() for those that were proved."
         )
     return listed_family(query, sets)
-
-
-def _conflicts(query: Query[Workspace]) -> Conflicts:
-    engine = cast(TreeEngine, query.context.engine)
-    if query.question.unit == "split":
-        return engine.test_conflicts(query.context.split_view(query.row))
-    return engine.feature_conflicts(query.domain)
 
 
 def _global_oracle(query: Query[Workspace]) -> ChangeOracle:

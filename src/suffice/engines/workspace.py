@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from suffice.context.context import Context, shared
 from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
@@ -18,7 +16,7 @@ from suffice.models.network import Network
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats
-from suffice.values.batches import Remembering, SampleBatch, SplicedBatch
+from suffice.values.batches import SampleBatch
 from suffice.values.redrawn import RedrawnModel
 
 ENGINES: dict[type[Form], type[Engine]] = {
@@ -54,11 +52,7 @@ class Workspace(Context):
 
     def spliced(self, rows: Floats, background: Floats, outcome: Outcome | None) -> SampleBatch:
         """Trials in which each row takes the features that are not kept from a background row."""
-        if self.trees is not None:
-            cells = (self.trees.grid.cells(each, np.float64) for each in (rows, background))
-            return self.marginal_model.spliced(next(cells), next(cells), outcome)
-        predict = Remembering(self.predict) if self.form.opaque else self.predict
-        return SplicedBatch(predict, self.pace, self.features, rows, background, outcome)
+        return self.marginal_model.spliced_rows(rows, background, outcome)
 
     def _redrawn_from(self, fitted: FittedDistribution) -> RedrawnModel:
         return RedrawnModel(

@@ -61,6 +61,8 @@ class Form(ABC):
     """Whether the model gives no number for some rows, as where a Box-Cox inverse is undefined."""
     additive = False
     """Whether the score is, on some scale, the sum of its trees or of a term for each column."""
+    content_dtype = "<f8"
+    """To what precision a fingerprint digests its `content`."""
 
     @abstractmethod
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
@@ -88,6 +90,11 @@ class Form(ABC):
         Saved reasons hold the digest, so a model that could be read before must gain nothing.
         """
         return None
+
+    @property
+    def separable(self) -> bool:
+        """Whether it is `additive` in a term for each column."""
+        return False
 
     @property
     def sums(self) -> Sums | None:

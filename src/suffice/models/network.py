@@ -72,10 +72,16 @@ class Network(Form):
     known_as: Network | None = None
     """What a fingerprint digests: this network without the error allowed for stray scores."""
     tried: Mapping[int, Floats] = field(default_factory=dict)
+    content_dtype = "<f4"
+    """The last bits of folded weights can differ from one machine to the next."""
 
     @property
     def name(self) -> str:
         return "network" if self.layers else "linear"
+
+    @property
+    def separable(self) -> bool:
+        return self.additive and not self.layers
 
     @property
     def n_classes(self) -> int:

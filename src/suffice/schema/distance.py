@@ -25,6 +25,11 @@ class Distance:
     size: int | None = None
     """The most features that may change. A row that changes more is infinitely far."""
 
+    def on(self, at: list[int]) -> "Distance":
+        """The same distance for rows of only the columns at these positions."""
+        terms = self.slope[at], self.fee[at], self.gap[at]
+        return Distance(self.row[at], *terms, self.owner[at], self.size)
+
     def changed(self, rows: Floats) -> Bools:
         return ~same(rows, self.row)
 

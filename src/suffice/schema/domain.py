@@ -77,6 +77,11 @@ class Domain:
         """Whether every choice of a value for each feature is a row that can occur."""
         return not self.constraints and self.schema.derivation is None
 
+    @property
+    def is_box(self) -> bool:
+        """Whether every row of `box` can occur: it is a product, and has no groups."""
+        return self.is_product and not self.combinations
+
     def can_occur(self, rows: Floats) -> Bools:
         """Which coded rows meet the constraints, and have derived values that are defined."""
         occurs = np.ones(len(rows), dtype=np.bool_)

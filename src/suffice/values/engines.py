@@ -111,7 +111,7 @@ def _flip_probability(request: _Request, trials: int) -> ValueFunction:
     query, model, decision, most = request
     loss, delta, local = _exact(request), query.question.delta, decision is not None
     # A black box costs far more for each row than a form, and a row's redraws often repeat.
-    frugal = local and model.opaque
+    frugal = local and model.form.opaque
     predict = Remembering(model.predict) if frugal else None
     # Most features of a row can go at no loss, which a search from all of them is slow to find.
     quick = loss is None and local and model.form_trees is not None and delta is not None
@@ -228,7 +228,7 @@ def _on_sum_of_trees(request: _Request) -> ExpectedLoss | None:
 
 def _on_linear_terms(request: _Request) -> ExpectedLoss | None:
     query, model, _, _ = request
-    if not model.linear or (marginals := _marginals(model)) is None:
+    if not model.form.separable or (marginals := _marginals(model)) is None:
         return None
 
     def varied(columns: tuple[int, ...], values: Floats, block: slice) -> Floats:

@@ -24,7 +24,7 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline, Pace
 from suffice.schema.domain import MAX_ENUMERATED
 from suffice.search import Subset
-from suffice.values.batches import Holdout, RedrawnBatch, SampleBatch, SplicedBatch
+from suffice.values.batches import Holdout, RedrawnBatch, Remembering, SampleBatch, SplicedBatch
 from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
 from suffice.values.empirical import WeightedRows
 from suffice.values.function import ExpectedLoss, LocalDecision
@@ -59,15 +59,6 @@ class RedrawnModel:
     """Whether the trees are the terms of an orthogonal DNF."""
     exact_variances: dict[str, ExpectedLoss] = field(default_factory=dict, init=False)
     """By loss, the exact engines for scores, which are costly to set up."""
-
-    @property
-    def opaque(self) -> bool:
-        return self.form.opaque
-
-    @property
-    def linear(self) -> bool:
-        """Whether the score is a sum of one term for each column."""
-        return self.form.additive and self.form.name == "linear"
 
     @property
     def trees(self) -> Trees | None:
@@ -129,6 +120,15 @@ class RedrawnModel:
         seed = int(rng.integers(2**62))
         return RedrawnBatch(predict or self.predict, self.pace, self.fitted, rows, seed, outcome)
 
+    def spliced_rows(
+        self, rows: Floats, background: Floats, outcome: Outcome | None
+    ) -> SampleBatch:
+        """As `spliced`, for rows that are not yet coded."""
+        if self.trees:
+            rows, background = (self.trees.grid.cells(x, np.float64) for x in (rows, background))
+        predict = Remembering(self.predict) if self.form.opaque else None
+        return self.spliced(rows, background, outcome, predict)
+
     def spliced(
         self,
         rows: Floats,
@@ -136,6 +136,7 @@ class RedrawnModel:
         outcome: Outcome | None,
         predict: Callable[[Floats], Ints] | None = None,
     ) -> SampleBatch:
+        """Trials in which each row takes the features that are not kept from a background row."""
         features = self.fitted.features
         if self.trees:
             forest, vote = self._forest, self.trees.vote

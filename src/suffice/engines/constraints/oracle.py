@@ -16,14 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.engines.base import (
-    DISTANCE_ROUNDING,
-    Bound,
-    BoxOracle,
-    BoxSearch,
-    Closest,
-    distance_on,
-)
+from suffice.engines.base import DISTANCE_ROUNDING, Bound, BoxOracle, BoxSearch, Closest
 from suffice.engines.constraints.intervals import above
 from suffice.engines.constraints.nearest import NearestSearch, nearest_point, zero_distance
 from suffice.engines.constraints.relations import Group, Relation, Relations, groups_of
@@ -123,9 +116,9 @@ class ConstrainedOracle(ConstrainedSearch, BoxOracle):
 
 def respecting_groups(oracle: BoxOracle, domain: Domain) -> BoxOracle:
     """For an oracle of any form that takes the schema's own columns."""
-    relations = Relations(domain.schema.columns, groups_of(domain))
-    if not relations.all:
+    if not (groups := groups_of(domain)):
         return oracle
+    relations = Relations(domain.schema.columns, groups)
     return ConstrainedOracle(oracle, Inputs(range(len(domain.box))), relations)
 
 
@@ -287,7 +280,7 @@ class _LazySearch(NearestSearch[tuple[Box, Floats | None]]):
         spent, moved = distance.of(point), np.setdiff1d(distance.owner[distance.changed(point)], -1)
         owner = np.where(np.isin(distance.owner, moved), -1, distance.owner)
         size = None if distance.size is None else distance.size - len(moved)
-        rest = distance_on(replace(distance, owner=owner, size=size), inputs)
+        rest = replace(distance, owner=owner, size=size).on(inputs)
         projected = self._cells.project(box)
         found = self._oracle.closest(projected, self._outcome, rest, below - spent, deadline)
         exhausted = found.lower_bound >= below - spent

@@ -10,7 +10,7 @@ import numpy as np
 
 from suffice.context.context import Context
 from suffice.context.scores import refuse_random
-from suffice.engines.base import Bound, BoxOracle, Closest, Engine, distance_on
+from suffice.engines.base import Bound, BoxOracle, Closest, Engine
 from suffice.engines.constraints.oracle import respecting_groups
 from suffice.errors import TimeLimitError, UnsupportedError, option
 from suffice.models.outcome import Outcome
@@ -32,6 +32,8 @@ _CANNOT_OCCUR = -1
 
 
 class EnumerationOracle(BoxOracle):
+    """The table of a whole domain. It is a `GlobalSearch` too."""
+
     def __init__(
         self, predict: Callable[[Floats], Ints], pace: Pace, domain: Domain, deadline: Deadline
     ) -> None:
@@ -65,7 +67,7 @@ class EnumerationOracle(BoxOracle):
         inside, wanted = self._wanted(box, outcome)
         costs, counts = [], []
         for columns, values, options in zip(self._columns, self._values, inside, strict=True):
-            part = distance_on(distance, columns)
+            part = distance.on(columns)
             costs.append(part.terms(values[options]).sum(axis=1))
             counted = part.changed(values[options]) & (part.owner >= 0)
             counts.append(np.asarray(counted.any(axis=1), dtype=np.int64))
@@ -86,11 +88,9 @@ class EnumerationOracle(BoxOracle):
         return Bound(-math.inf, None)
 
     def changing(self, free: Subset, deadline: Deadline) -> Subset | None:
-        """These features, if they can change some prediction."""
         return free if self._varies(free).any() else None
 
     def always_changes(self, free: Subset, deadline: Deadline) -> bool:
-        """Whether these features can change the prediction of every row."""
         return bool(self._varies(free).all())
 
     def differing_pair(self, free: Subset) -> Floats | None:
@@ -227,7 +227,7 @@ class EnumerationEngine(Engine):
 
     def restricted(self, oracle: BoxOracle, domain: Domain) -> BoxOracle:
         """An enumeration heeds all but the groups by itself."""
-        return respecting_groups(oracle, domain) if domain.combinations else oracle
+        return respecting_groups(oracle, domain)
 
     def differing_pair(self, free: Subset, deadline: Deadline) -> Floats | None:
         if not self.context.domain.enumerable:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from suffice.engines.base import distance_on
 from suffice.engines.constraints.relations import inputs_of
 from suffice.engines.networks.region import InputRegion, MarginNetwork, Problem, Regions, spans_of
 from suffice.models.grid import run_starts
@@ -82,7 +81,7 @@ class RowSegments(NamedTuple):
         if ((low < high) & (np.maximum(-low, high) >= largest)).any():
             raise UndecidedError
 
-        first_segment, by_segment = run_starts(counts), distance_on(distance, column.tolist())
+        first_segment, by_segment = run_starts(counts), distance.on(column.tolist())
         anchor = np.where(np.isnan(by_segment.row), low, np.clip(by_segment.row, low, high))
         cost = by_segment.terms(anchor)
         nearest = np.lexsort((by_segment.changed(anchor), cost, column))[first_segment[:-1]]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.engines.base import Closest, distance_on
+from suffice.engines.base import Closest
 from suffice.engines.constraints.nearest import NearestSearch, nearest_value
 from suffice.engines.constraints.relations import Definition, Group, Relations, inputs_of
 from suffice.engines.networks.ball import Ball, RowSegments
@@ -288,7 +288,7 @@ def _affordable(radius: float, own: float, slope: float, fee: float, gap: float)
 def _farthest(box: Box, distance: Distance) -> float:
     """No row of the box is farther, unless it is infinitely far."""
     column, low, high = spans_of(box)
-    costs = distance_on(distance, column.tolist()).terms(np.array([low, high])).max(axis=0)
+    costs = distance.on(column.tolist()).terms(np.array([low, high])).max(axis=0)
     most = np.zeros(len(box))
     np.maximum.at(most, column, np.where(np.isinf(costs) & (low == high), 0.0, costs))
     return float(most.sum()) * _OUTWARDS

@@ -29,28 +29,72 @@ from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 
 _WANTED = 0
+"""The class of a pair whose rows have the two classes that are sought."""
+_LAST_BITS = 2.0**-50
 
 
-def differing_pair(
-    network: Network, domain: Domain, free: Subset, near: Floats, deadline: Deadline
-) -> Floats | None:
-    """Rows that differ only in the `free` features. `network` takes the model's own columns."""
-    pairs, doubtful = doubled(domain, free), False
-    long, schema, start = pairs.domain, pairs.domain.schema, pairs.twice(near)
-    inputs = tuple(schema.extended_columns[at] for at in inputs_of(schema))
-    of_model = replace(schema, columns=inputs, derivation=None)
-    for labels in combinations(network.bands or range(network.n_classes), 2):
-        twins = _twins(_Judge(network, pairs.varying, labels))
-        whole = NetworkOracle(twins, of_model, schema.model_rows(start[None]))
-        oracle = whole if long.is_product and not long.combinations else whole.within(long)
-        try:
-            if (found := oracle.find(long.box, Outcome(_WANTED), start, deadline)) is not None:
-                return pairs.parted(found)
-        except UndecidedError:
-            doubtful = True
-    if doubtful:
-        raise UndecidedError
-    return None
+class NetworkEngine(FormEngine):
+    @property
+    def network(self) -> Network:
+        """Over the model's own columns."""
+        return cast(Network, self.context.form.on_inputs)
+
+    def build(self, schema: Schema, rows: Floats) -> BoxOracle:
+        return NetworkOracle(self.network, schema, rows)
+
+    def restricted(self, oracle: BoxOracle, domain: Domain) -> BoxOracle:
+        if domain.is_product:
+            return respecting_groups(oracle, domain)
+        return cast(NetworkOracle, oracle).within(domain)
+
+    def closest_oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
+        """The program for the closest row takes groups as they are."""
+        oracle = cast(NetworkOracle, self.box_oracle(domain, deadline))
+        return oracle if domain.is_box else oracle.within(domain)
+
+    def differing_pair(self, free: Subset, deadline: Deadline) -> Floats | None:
+        network, pairs, doubtful = self.network, doubled(self.context.domain, free), False
+        long, schema, start = pairs.domain, pairs.domain.schema, pairs.twice(self.context.data[0])
+        inputs = tuple(schema.extended_columns[at] for at in inputs_of(schema))
+        of_model = replace(schema, columns=inputs, derivation=None)
+        for labels in combinations(network.bands or range(network.n_classes), 2):
+            twins = _twins(_Judge(network, pairs.varying, labels))
+            whole = NetworkOracle(twins, of_model, schema.model_rows(start[None]))
+            oracle = whole if long.is_box else whole.within(long)
+            try:
+                if (found := oracle.find(long.box, Outcome(_WANTED), start, deadline)) is not None:
+                    return pairs.parted(found)
+            except UndecidedError:
+                doubtful = True
+        if doubtful:
+            raise UndecidedError
+        return None
+
+    def falls(self, column: int, margins: Floats, deadline: Deadline) -> Iterator[Fall]:
+        """A linear model's column adds the same whatever the others, and is monotone by pieces."""
+        context, domain, first = self.context, self.context.domain, self.network.first
+        if column not in (positions := inputs_of(domain.schema).tolist()):
+            return
+        read, source = positions.index(column), domain.schema.columns[column]
+        pieces, values = slice(*first.first_piece[read : read + 2]), domain.box[column]
+        inner = [source.ceil(first.low[pieces]), source.floor(first.high[pieces])]
+        ends = np.unique(np.concatenate([*inner, np.ravel(values.spans)]))
+        ends = ends[values.has_each(ends) & ~np.isnan(ends)]
+        rows = np.tile(domain.schema.model_rows(context.data[:1]), (len(ends), 1))
+        rows[:, read] = ends
+        located = first.locate(rows)
+        piece, position = located[0][:, read], located[1][:, read]
+        if (piece == NO_PIECE).any():
+            raise UndecidedError
+        added = first.offset[piece] + first.slope[piece] * position[:, None]
+        errors = first.offset_error[piece] + first.slope_error[piece] * np.abs(position[:, None])
+        errors += _LAST_BITS * np.abs(first.bias)
+        for weights in margins:
+            least, most = (added @ weights + sign * errors @ np.abs(weights) for sign in (-1, 1))
+            if np.isnan(most).any():
+                raise UndecidedError
+            for second in np.flatnonzero(np.maximum.accumulate(least) > most).tolist():
+                yield Fall(ends[least[:second].argmax()], ends[second], [context.data[:0]])
 
 
 class _Judge(NamedTuple):
@@ -114,57 +158,3 @@ def _both_firsts(first: FirstLayer, varying: Sequence[int]) -> FirstLayer:
         bias_error=np.tile(first.bias_error, 2),
         curves={at: first.curves[old] for at, old in enumerate(sources) if old in first.curves},
     )
-
-
-_LAST_BITS = 2.0**-50
-
-
-class NetworkEngine(FormEngine):
-    @property
-    def network(self) -> Network:
-        """Over the model's own columns."""
-        return cast(Network, self.context.form.on_inputs)
-
-    def build(self, schema: Schema, rows: Floats) -> BoxOracle:
-        return NetworkOracle(self.network, schema, rows)
-
-    def restricted(self, oracle: BoxOracle, domain: Domain) -> BoxOracle:
-        if domain.is_product:
-            return respecting_groups(oracle, domain) if domain.combinations else oracle
-        return cast(NetworkOracle, oracle).within(domain)
-
-    def closest_oracle(self, domain: Domain, deadline: Deadline) -> BoxOracle:
-        """The program for the closest row takes groups as they are."""
-        if domain.combinations:
-            return cast(NetworkOracle, self.box_oracle(domain, deadline)).within(domain)
-        return self.oracle(domain, deadline)
-
-    def differing_pair(self, free: Subset, deadline: Deadline) -> Floats | None:
-        context = self.context
-        return differing_pair(self.network, context.domain, free, context.data[0], deadline)
-
-    def falls(self, column: int, margins: Floats, deadline: Deadline) -> Iterator[Fall]:
-        """A linear model's column adds the same whatever the others, and is monotone by pieces."""
-        context, domain, first = self.context, self.context.domain, self.network.first
-        if column not in (positions := inputs_of(domain.schema).tolist()):
-            return
-        read, source = positions.index(column), domain.schema.columns[column]
-        pieces, values = slice(*first.first_piece[read : read + 2]), domain.box[column]
-        inner = [source.ceil(first.low[pieces]), source.floor(first.high[pieces])]
-        ends = np.unique(np.concatenate([*inner, np.ravel(values.spans)]))
-        ends = ends[values.has_each(ends) & ~np.isnan(ends)]
-        rows = np.tile(domain.schema.model_rows(context.data[:1]), (len(ends), 1))
-        rows[:, read] = ends
-        located = first.locate(rows)
-        piece, position = located[0][:, read], located[1][:, read]
-        if (piece == NO_PIECE).any():
-            raise UndecidedError
-        added = first.offset[piece] + first.slope[piece] * position[:, None]
-        errors = first.offset_error[piece] + first.slope_error[piece] * np.abs(position[:, None])
-        errors += _LAST_BITS * np.abs(first.bias)
-        for weights in margins:
-            least, most = (added @ weights + sign * errors @ np.abs(weights) for sign in (-1, 1))
-            if np.isnan(most).any():
-                raise UndecidedError
-            for second in np.flatnonzero(np.maximum.accumulate(least) > most).tolist():
-                yield Fall(ends[least[:second].argmax()], ends[second], [context.data[:0]])

@@ -36,9 +36,12 @@ from suffice.schema.features import Features
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
+from suffice.search.oracle import FamilyOracle
 from suffice.values.paths import PathRegions, Paths
 
 _ROWS_SEEN = 512
+_BEYOND = 1 + 2e-5
+"""A proof goes a little past its limit, so that the replay has less to rule out."""
 
 
 class TreeEngine(FormEngine):
@@ -51,6 +54,7 @@ class TreeEngine(FormEngine):
         self.trees = cast(Trees, context.form.on_inputs)
         """Over the model's own columns."""
         self.has_splits = self.trees is context.form
+        self.has_one_path = self.trees.n_trees == 1
         self._conflicts: Recent[Conflicts] = Recent(4)
         self._paths: Recent[Paths] = Recent(3)
 
@@ -100,7 +104,7 @@ class TreeEngine(FormEngine):
                 yield Fall(low, high, falling(ensembles, low))
 
     def widened(self, case: Case, kept: Subset, deadline: Deadline) -> Box | None:
-        if case.domain.combinations or not case.domain.is_product:
+        if not case.domain.is_box:
             return None
         return self.box_oracle(case.domain, deadline).at(case).widened(kept, deadline)
 
@@ -139,6 +143,21 @@ class TreeEngine(FormEngine):
 
         return self._paths.get(None, by_feature)
 
+    def path_oracle(self, case: Case, view: SplitView | None) -> FamilyOracle:
+        tree = self._feature_conflicts(case.domain) if view is None else self._test_conflicts(view)
+        return FamilyOracle(tree.n_units, tree.minimal(case.row, case.outcome))
+
+    def path_units(self, case: Case, view: SplitView | None) -> Subset:
+        """A test of a derived column counts for the features that it is derived from."""
+        if view is not None:
+            return self._test_conflicts(view).path(case.row)
+        domain = case.domain
+        path = path_of(self.trees, domain.schema.model_rows(case.row[None])[0])
+        positions, owners = inputs_of(domain.schema).tolist(), domain.features.of_column
+        tested = (positions[column] for column in self.trees.splits.column[path])
+        sources = Relations.of(domain).sources(tested)
+        return frozenset(int(owners[column]) for column in sources if column < len(owners))
+
     def split_gains(self) -> tuple[Ints, Floats]:
         if not self.has_splits:
             raise UnsupportedError(
@@ -147,25 +166,16 @@ class TreeEngine(FormEngine):
             )
         return self.trees.splits.column, self._impurity_decreases
 
-    def feature_conflicts(self, domain: Domain) -> Conflicts:
-        """For a single tree."""
+    def _feature_conflicts(self, domain: Domain) -> Conflicts:
         if domain is not self.context.domain:
             return Conflicts.of_features(self.trees, domain)
         return self._conflicts.get(None, lambda: Conflicts.of_features(self.trees, domain))
 
-    def test_conflicts(self, view: SplitView) -> Conflicts:
+    def _test_conflicts(self, view: SplitView) -> Conflicts:
         return self._conflicts.get(
             view,
             lambda: Conflicts.of_tests(view.source, view.test_of_node, view.trees, len(view.tests)),
         )
-
-    def path_features(self, row: Floats, domain: Domain) -> Subset:
-        """Those that the row's path through one tree tests, or whose derived columns it tests."""
-        path = path_of(self.trees, domain.schema.model_rows(row[None])[0])
-        positions, owners = inputs_of(domain.schema).tolist(), domain.features.of_column
-        tested = (positions[column] for column in self.trees.splits.column[path])
-        sources = Relations.of(domain).sources(tested)
-        return frozenset(int(owners[column]) for column in sources if column < len(owners))
 
     def _cell_ends(self, column: int, read: int) -> Floats:
         """The values beside each threshold on the input `read`, and the ends of the domain."""
@@ -186,8 +196,7 @@ class TreeEngine(FormEngine):
 
 
 def _restricted(oracle: BoxOracle, trees: Trees, domain: Domain) -> BoxOracle:
-    is_box = domain.is_product and not domain.combinations
-    return oracle if is_box else _ConstrainedTrees(oracle, trees, domain)
+    return oracle if domain.is_box else _ConstrainedTrees(oracle, trees, domain)
 
 
 class _ConstrainedTrees(ConstrainedOracle):
@@ -226,11 +235,12 @@ class _ConstrainedRow(RowOracle):
         return sorted(ranks, key=ranks.__getitem__)
 
 
-_BEYOND = 1 + 2e-5
-"""The search goes a little past the limit, so that the replay has less to rule out."""
-
-
 class Prover:
+    """For the checker: a row of the outcome, a proof to replay that there is none, or else None.
+
+    `within` is a distance and a limit on it.
+    """
+
     def __init__(self) -> None:
         self._oracles: Recent[EnsembleOracle] = Recent(1)
 

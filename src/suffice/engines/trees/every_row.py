@@ -4,7 +4,8 @@ Random search looks for a counterexample first. Failing that, boxes are split at
 until the box oracle settles each.
 """
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -39,15 +40,78 @@ _COMPLETIONS, _CONTEXTS, _OPTIONS, _ROBUST_STEPS = 24, 12, 24, 2
 _REAL_ROWS, _SHUFFLES, _ROBUST_ROWS = 2048, 8, 8
 
 
-class GlobalTrees:
+class _BoxSplitting(ABC):
+    """Decides whether some features can change the prediction of every row."""
+
+    def __init__(self, trees: Trees, oracle: BoxOracle, domain: Domain, near: Floats) -> None:
+        self._trees, self._oracle, self._domain, self._near = trees, oracle, domain, near
+        self._splitter = Splitter(trees.splits, domain.schema.of_model.columns)
+
+    def always_changes(self, free: Subset, deadline: Deadline) -> bool:
+        """A box is settled by two settings of the features that keep two classes all over it."""
+        domain, proved = self._domain, True
+        columns, fixed = map(domain.features.columns_of, (free, domain.features.all - free))
+        for likely in self._robust_rows(free, deadline):
+            if self._other_class(pinned(domain.box, likely, fixed), likely, deadline) is None:
+                return False
+        waiting: list[tuple[Box, list[Floats]]] = [(domain.box, [])]
+        while waiting:
+            deadline.check()
+            box, inherited = waiting.pop()
+            if (row := self._oracle.find(box, ANY_CLASS, self._near, deadline)) is None:
+                continue
+            # Under constraints, the settings of a larger box may not go with this row.
+            pair = [spliced(row, setting, columns) for setting in inherited if domain.is_product]
+            if len(set(map(self._class_of, pair))) < 2:
+                if (other := self._other_class(pinned(box, row, fixed), row, deadline)) is None:
+                    return False
+                pair = [self._improved(each, free, box, deadline) for each in (row, other)]
+            for setting in pair:
+                stray = self._other_class(pinned(box, setting, columns), setting, deadline)
+                if stray is not None:
+                    halves = self._parted(box, setting, stray)
+                    waiting += [(half, pair) for half in halves]
+                    proved &= bool(halves)
+                    break
+            else:
+                proved &= all(self._suits(box, setting, columns) for setting in pair)
+        if not proved:
+            raise UndecidedError
+        return True
+
+    @abstractmethod
+    def _robust_rows(self, free: Subset, deadline: Deadline) -> Iterable[Floats]:
+        """A few rows whose class the `free` features are unlikely to change."""
+
+    def _improved(self, row: Floats, free: Subset, box: Box, deadline: Deadline) -> Floats:
+        """A row of the same class, whose `free` features may hold that over more of the box."""
+        return row
+
+    def _parted(self, box: Box, one: Floats, other: Floats) -> list[Box]:
+        return self._splitter.parted(box, one, other)
+
+    def _suits(self, box: Box, setting: Floats, columns: list[int]) -> bool:
+        """Whether it is proved that each row of the box still occurs with these values."""
+        return True
+
+    def _other_class(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
+        return self._oracle.find(box, other_than(self._class_of(row)), row, deadline)
+
+    def _class_of(self, row: Floats) -> int:
+        return int(self._predict(row[None])[0])
+
+    def _predict(self, rows: Floats) -> Ints:
+        return self._trees.predict(self._domain.schema.model_rows(rows))
+
+
+class GlobalTrees(_BoxSplitting):
     """For a domain without constraints or derived columns."""
 
     def __init__(
         self, trees: Trees, oracle: BoxOracle, domain: Domain, data: Floats, seed: int
     ) -> None:
-        self._trees, self._oracle, self._domain = trees, oracle, domain
         self._local = _LocalSearch(trees, domain, data, seed)
-        self._splitter = Splitter(trees.splits, domain.schema.columns)
+        super().__init__(trees, oracle, domain, self._local.rows[0])
 
     def changing(self, free: Subset, deadline: Deadline) -> Subset | None:
         """Here, features can change a prediction only if one of them can alone."""
@@ -73,46 +137,11 @@ class GlobalTrees:
         long = (*self._domain.box, *(self._domain.box[at] for at in columns))
         return pairs.find(long, DIFFERENT, local.rows[0], deadline) is not None
 
-    def always_changes(self, free: Subset, deadline: Deadline) -> bool:
-        """Whether these features can change the prediction of every row."""
-        columns = self._domain.features.columns_of(free)
-        fixed = sorted(set(range(self._trees.n_columns)) - set(columns))
-        for likely in self._local.robust_rows(free, deadline):
-            if self._other_class(pinned(self._domain.box, likely, fixed), likely, deadline) is None:
-                return False
-        waiting: list[tuple[Box, list[Floats]]] = [(self._domain.box, [])]
-        while waiting:
-            box, inherited = waiting.pop()
-            row = self._any_row(box, deadline)
-            if row is None:
-                continue
-            pair = [spliced(row, completion, columns) for completion in inherited]
-            if len(set(map(self._class_of, pair))) < 2:
-                other = self._other_class(pinned(box, row, fixed), row, deadline)
-                if other is None:
-                    return False
-                pair = [
-                    self._local.more_robust(start, free, box, deadline) for start in (row, other)
-                ]
-            # The box is settled if these two completions keep their classes all over it.
-            for completion in pair:
-                stray = self._other_class(pinned(box, completion, columns), completion, deadline)
-                if stray is not None:
-                    waiting += [
-                        (part, pair) for part in self._splitter.parted(box, completion, stray)
-                    ]
-                    break
-        return True
+    def _robust_rows(self, free: Subset, deadline: Deadline) -> Iterable[Floats]:
+        return self._local.robust_rows(free, deadline)
 
-    def _any_row(self, box: Box, deadline: Deadline) -> Floats | None:
-        deadline.check()
-        return self._oracle.find(box, ANY_CLASS, self._local.rows[0], deadline)
-
-    def _other_class(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
-        return self._oracle.find(box, other_than(self._class_of(row)), row, deadline)
-
-    def _class_of(self, row: Floats) -> int:
-        return int(self._trees.predict(row[None])[0])
+    def _improved(self, row: Floats, free: Subset, box: Box, deadline: Deadline) -> Floats:
+        return self._local.more_robust(row, free, box, deadline)
 
 
 class _LocalSearch:
@@ -222,13 +251,18 @@ class _LocalSearch:
         return candidates[values.has_each(candidates)]
 
 
-class ConstrainedGlobalTrees:
-    """Among the rows that can occur. The data's rows settle most questions."""
+class ConstrainedGlobalTrees(_BoxSplitting):
+    """Among the rows that can occur. The data's rows settle most questions.
+
+    Where each row needs a setting of its own to change it, `always_changes` proves nothing.
+    """
+
+    _oracle: ConstrainedOracle
 
     def __init__(
         self, trees: Trees, oracle: ConstrainedOracle, domain: Domain, data: Floats, seed: int
     ) -> None:
-        self._trees, self._oracle, self._domain, self._near = trees, oracle, domain, data[0]
+        super().__init__(trees, oracle, domain, data[0])
         self._relations, self._rng = Relations.of(domain), np.random.default_rng(seed)
         rows = self._rng.choice(data, _REAL_ROWS)
         inside = [domain.has_each(feature, rows) for feature in range(len(domain.features))]
@@ -246,39 +280,11 @@ class ConstrainedGlobalTrees:
             return None
         return frozenset(domain.features.of_column[~same(*pair)].tolist())
 
-    def always_changes(self, free: Subset, deadline: Deadline) -> bool:
-        """Whether these features can change the prediction of every row.
-
-        A box is settled by two settings of them that suit all its rows, and give two classes.
-        Where each row needs settings of its own, nothing is proved.
-        """
-        domain, proved = self._domain, True
-        columns, fixed = map(domain.features.columns_of, (free, domain.features.all - free))
+    def _robust_rows(self, free: Subset, deadline: Deadline) -> Iterable[Floats]:
         flips = np.sum([self._flips(free) for _ in range(_SHUFFLES)], axis=0)
-        for row in self._rows[np.argsort(flips, kind="stable")[:_ROBUST_ROWS]]:
-            if self._other_class(pinned(domain.box, row, fixed), row, deadline) is None:
-                return False
-        waiting = [domain.box]
-        while waiting:
-            box = waiting.pop()
-            if (one := self._oracle.find(box, ANY_CLASS, self._near, deadline)) is None:
-                continue
-            if (other := self._other_class(pinned(box, one, fixed), one, deadline)) is None:
-                return False
-            for setting in (one, other):
-                stray = self._other_class(pinned(box, setting, columns), setting, deadline)
-                if stray is not None:
-                    halves = self._parted(box, setting, stray)
-                    waiting, proved = waiting + halves, proved and bool(halves)
-                    break
-            else:
-                proved &= all(self._suits(box, row, columns) for row in (one, other))
-        if not proved:
-            raise UndecidedError
-        return True
+        return list(self._rows[np.argsort(flips, kind="stable")[:_ROBUST_ROWS]])
 
     def _suits(self, box: Box, setting: Floats, columns: list[int]) -> bool:
-        """Whether it is proved that each row of the box still occurs with these values."""
         relations = self._relations
         tied = [r for r in relations.all if not relations.sources(r.columns).isdisjoint(columns)]
         rest = [r for r in relations.all if r not in tied or isinstance(r, Definition)]
@@ -301,7 +307,7 @@ class ConstrainedGlobalTrees:
         """Nothing if they part ways at a derived column, which no box can cut."""
         schema, splits = self._domain.schema, self._trees.splits
         rows = schema.model_rows(np.array([one, other]))
-        node = Splitter(splits, schema.of_model.columns).parting(*rows)
+        node = self._splitter.parting(*rows)
         column = inputs_of(self._domain.schema).tolist()[splits.column[node]]
         if column >= len(box):
             return []
@@ -312,12 +318,6 @@ class ConstrainedGlobalTrees:
         columns, mixed = self._domain.features.columns_of(free), self._rows.copy()
         mixed[:, columns] = self._rng.permutation(self._rows[:, columns])
         return np.asarray(self._domain.can_occur(mixed) & (self._predict(mixed) != self._labels))
-
-    def _other_class(self, box: Box, row: Floats, deadline: Deadline) -> Floats | None:
-        return self._oracle.find(box, other_than(int(self._predict(row[None])[0])), row, deadline)
-
-    def _predict(self, rows: Floats) -> Ints:
-        return self._trees.predict(self._domain.schema.model_rows(rows))
 
     @cached_property
     def _labels(self) -> Ints:
