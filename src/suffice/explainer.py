@@ -564,24 +564,15 @@ class Explainer:
         sample
             How many rows of the data to explain when counting how often each feature is used.
         """
-        return gathering.write_report(
-            self._context,
-            path,
-            rows,
-            delta=delta,
-            relative=relative,
-            prefer=prefer,
-            sample=sample,
-            title=title,
-            within=within,
-            recourse=recourse,
-            protected=protected,
-            increasing=increasing,
-            decreasing=decreasing,
-            time_limit=time_limit,
-        )
+        return gathering.write_report(self._context, **_arguments(locals()))
 
-    def _answer(self, spec: Spec[A], arguments: Mapping[str, Any]) -> A:
-        """`arguments` are a method's `locals()`, so that no signature is spelled twice."""
-        given = {name: value for name, value in arguments.items() if name not in ("self", "row")}
-        return spec.answer(self._context, arguments.get("row"), **given)
+    def _answer(self, spec: Spec[A], local: dict[str, Any]) -> A:
+        given = _arguments(local)
+        return spec.answer(self._context, given.pop("row", None), **given)
+
+
+def _arguments(local: dict[str, Any]) -> dict[str, Any]:
+    """Those of a method, from its `locals()`, so that no signature is spelled twice."""
+    given = local.copy()
+    del given["self"]
+    return given

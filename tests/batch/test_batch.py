@@ -100,6 +100,13 @@ def test_a_fault_of_the_question_is_never_recorded(options, explainer):
         explainer.batch(ROWS, **{"errors": "record"} | options)
 
 
+def test_an_option_of_another_question_is_named_as_such(explainer):
+    with pytest.raises(InputError, match="precision belongs to rule questions, not to sufficient"):
+        explainer.batch(ROWS, precision=0.9)
+    with pytest.raises(InputError, match="Unknown option 'deltas'"):
+        explainer.batch(ROWS, deltas=0.9)
+
+
 def test_a_question_that_no_row_could_answer():
     with pytest.raises(UnsupportedError):
         Explainer(lambda rows: rows.age > 40, loans()).batch(ROWS, errors="record")

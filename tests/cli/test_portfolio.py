@@ -116,7 +116,7 @@ def test_unfinished_parquet_resumes_in_its_format(run, applicants, first_format,
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("suffice.batch.run.has_first_format", lambda *_: first_format)
+        patch.setattr("suffice.batch.run.is_in_format_1", lambda *_: first_format)
         run(f"{NOTICES} -o whole.parquet --resume")
         patch.setattr("suffice.batch.sinks.RecordCount.add", interrupted)
         assert run(f"{NOTICES} -o cut.parquet --resume").status == 130

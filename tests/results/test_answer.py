@@ -53,7 +53,7 @@ def test_pickles_of_answers_name_only_the_function_that_restores_them(explainer)
         *(direct, explainer.sufficient(ROW, delta=0.9), explainer.audit(["a"], ROW)),
         *(explainer.plans(ROW), failure.value.answer, explainer.rules(precision=0.7)),
         *(explainer.ignores(["a"]), explainer.dependence(["a"])),
-        suffice.verify(direct, MODEL, DATA),
+        *(explainer.reasons(ROW), suffice.verify(direct, MODEL, DATA)),
     ]
     for answer in answers:
         pickled = pickle.dumps(answer)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from suffice.batch.job import Job
-from suffice.batch.layout import FIRST_COLUMNS, Layout
+from suffice.batch.layout import FORMAT_1_COLUMNS, Layout
 from suffice.batch.workers import stream_answers
 from suffice.context.context import Context
 from suffice.context.query import Query
@@ -68,7 +68,7 @@ def notices(
     check_distinct((name for name in frame.columns if name in carry), "The table of rows")
     # The table has the columns that a notice adds to a file of format 1.
     layout = Layout(1, resolved(spec.batch).fitted(context, options, False), carry)
-    added = [name for name, *_ in layout.batching.first_columns if name not in FIRST_COLUMNS]
+    added = [name for name, *_ in layout.batching.format_1_columns if name not in FORMAT_1_COLUMNS]
     with closing(_answers(Job(context, spec, options, layout.cells), rows, n_jobs)) as stream:
         records = [answer.to_dict() if isinstance(answer, Failure) else answer for answer in stream]
     table = pd.DataFrame(records, frame.index, [*added, "message"], dtype=object)

@@ -21,9 +21,11 @@ from suffice.errors import (
     summary,
     unknown,
 )
+from suffice.questions import SPECS
 from suffice.questions.spec import Spec, resolved
 from suffice.results.failure import Failure
 from suffice.results.option_checks import whole_number
+from suffice.results.question import Question
 from suffice.runtime import internals
 
 Chunk: TypeAlias = list[tuple[int, Any]]
@@ -49,14 +51,23 @@ class Job:
             raise InputError(
                 "A Dask cluster brings its own workers. Leave out " + option("n_jobs") + "."
             )
-        taken = [*self.spec.declared, "time_limit"]
-        shared = self.spec.question(self.spec.name).given  # The question says why it refuses these.
         for name in self.options:
-            if name not in taken and name not in shared:
-                raise unknown("option", name, taken)
+            self._check_taken(name)
         query = self.query(self.context.row_at(int(self.context.occurring[0])))
         _ = query.costs, query.allowed
         resolved(self.spec.batch).check(query)
+
+    def _check_taken(self, name: str) -> None:
+        taken = [*self.spec.declared, "time_limit"]
+        if name in taken or name in Question.options():  # A question refuses those by itself.
+            return
+        owners = [each.name for each in SPECS.values() if each.batch and name in each.options]
+        if not owners:
+            raise unknown("option", name, taken)
+        raise InputError(
+            option(name) + f" belongs to {' and '.join(owners)} questions, not to "
+            f"{self.spec.name}. Leave it out."
+        )
 
     def answer(self, position: int, row: Any) -> Any:
         """The finished answer, or a `Failure`."""

@@ -21,7 +21,7 @@ from suffice.results.formats.values import save_value
 
 Record: TypeAlias = dict[str, Any]
 
-FIRST_COLUMNS: dict[str, CellType] = {
+FORMAT_1_COLUMNS: dict[str, CellType] = {
     "format": "integer",
     "row": "integer",
     "kind": "text",
@@ -62,7 +62,7 @@ class Layout:
     def types(self) -> dict[str, CellType]:
         """Every column, in order."""
         carried: dict[str, CellType] = dict.fromkeys(self.carried.values(), "text")
-        return FIRST_COLUMNS | carried | self._own if self.format == 1 else carried | self._own
+        return (FORMAT_1_COLUMNS if self.format == 1 else {}) | carried | self._own
 
     @cached_property
     def carried(self) -> dict[str, str]:
@@ -92,15 +92,16 @@ class Layout:
     @cached_property
     def _filled(self) -> tuple[Column, ...]:
         """The columns that an answer fills."""
-        batching = self.batching
-        return (*_FILLED_ALIKE, *batching.first_columns) if self.format == 1 else batching.columns
+        if self.format == 1:
+            return (*_FILLED_ALIKE, *self.batching.format_1_columns)
+        return self.batching.columns
 
     @cached_property
     def _own(self) -> dict[str, CellType]:
         """Every column but the carried ones."""
         filled = {column.name: column.type for column in self._filled}
         if self.format == 1:
-            return FIRST_COLUMNS | filled
+            return FORMAT_1_COLUMNS | filled
         return {"row": "integer", **filled, **_CLOSING_COLUMNS}
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from suffice.batch.job import Job
 from suffice.batch.layout import Layout, Record
-from suffice.batch.sinks import Contents, RecordCount, has_first_format, open_sink
+from suffice.batch.sinks import Contents, RecordCount, is_in_format_1, open_sink
 from suffice.batch.workers import stream_answers
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, summary
@@ -73,10 +73,10 @@ class Run:
     @cached_property
     def _layout(self) -> Layout:
         batching = resolved(self.spec.batch).fitted(self.context, self.options, self.evidence)
-        is_second = self._is_flat and bool(batching.columns)
-        if is_second and self.resume and self.output is not None:
-            is_second = not has_first_format(self.file_format, self.output)
-        return Layout(2 if is_second else 1, batching, tuple(dict.fromkeys(self.carry)))
+        number = 2 if self._is_flat and batching.columns else 1
+        if number == 2 and self.resume and self.output is not None:
+            number = 1 if is_in_format_1(self.file_format, self.output) else 2
+        return Layout(number, batching, tuple(dict.fromkeys(self.carry)))
 
     @property
     def _labels(self) -> Sequence[Any]:

@@ -69,7 +69,7 @@ def open_sink(
     return _file_sink(output, lines, contents, resume)
 
 
-def has_first_format(name: str, path: Path) -> bool:
+def is_in_format_1(name: str, path: Path) -> bool:
     """Whether a run began this CSV or Parquet file in format 1, whose first column is "format"."""
     if name == "parquet" and path.exists() and not _spool(path).exists():
         with open_parquet(path) as table:

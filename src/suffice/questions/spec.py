@@ -57,8 +57,8 @@ class Spec(Generic[A]):
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Where they differ from those declared."""
     kind: str | None = None
-    """The `Question.kind`, if not the name: `count` counts sufficient reasons, for one. An argument
-    named "kind" outranks it."""
+    """The `Question.kind`, if not the name: `direct` gives a sufficient reason, for one. An
+    argument named "kind" outranks it."""
     needs_classes: bool = True
     """If not, it is about the score alone, and suits a regressor as it is."""
     answers: tuple[AnswerType, ...] = ()
@@ -179,8 +179,8 @@ class Batching:
 
     columns: tuple[Column, ...] = ()
     """Of a file of format 2. With none, files are still written in format 1."""
-    first_columns: tuple[Column, ...] = ()
-    """Of a file of format 1, beyond those that are filled alike for every question."""
+    format_1_columns: tuple[Column, ...] = ()
+    """Beyond those that are filled alike for every question."""
 
     def fitted(self, context: Context, options: Mapping[str, Any], evidence: bool) -> Batching:
         """With the columns that these options call for."""

@@ -1,4 +1,4 @@
-"""A row of a batch that has no reason."""
+"""A row of a batch that has no answer."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -49,5 +49,5 @@ class Failure:
         }
 
     def __str__(self) -> str:
-        what = "plan" if getattr(self.error, "answer", None) else "reason"
+        what = getattr(getattr(self.error, "answer", None), "sought", "reason")
         return f"Row {self.row} has no {what}. {printable(self.message)}"

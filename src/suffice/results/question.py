@@ -36,6 +36,8 @@ REASONS: tuple[Kind, ...] = get_args(Kind)
 TIME_LIMIT = 60
 """The default, in seconds. It bears on no answer's truth, so it is no part of a question."""
 
+_ASK_EXACT = "Pass " + A_ROW + " and no delta or size."
+
 
 @dataclass(frozen=True)
 class Option:
@@ -192,16 +194,17 @@ def ends_of(prediction: float, within: tuple[float, float]) -> tuple[float, floa
 
 def _check_together(question: Question) -> None:
     exact, local = question.is_exact, question.row is not None
-    remedy = "Pass " + A_ROW + " and no delta or size."
     if question.relative and question.delta is None:
         delta = Message("a delta", "--delta")
         raise InputError(
             option("relative", True) + " says how to read delta. Pass " + delta + " too."
         )
     if question.epsilon is not None and not (exact and local):
-        raise InputError("epsilon confines an exact question about a row. " + remedy)
+        raise InputError("epsilon confines an exact question about a row. " + _ASK_EXACT)
     if question.unit == "split" and not (exact and local):
-        raise InputError(option("unit", "split") + " is for exact questions on a row. " + remedy)
+        raise InputError(
+            option("unit", "split") + " is for exact questions on a row. " + _ASK_EXACT
+        )
     if question.unit == "split" and question.epsilon is not None:
         unit = option("unit", "feature")
         raise InputError("epsilon ranges over columns, not tests. Use it with " + unit + ".")

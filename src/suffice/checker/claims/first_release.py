@@ -9,8 +9,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeGuard
 
-from suffice.checker.claims.reasons import examine, reason_verdict
-from suffice.checker.claims.scope import domain_text
+from suffice.checker.claims.reasons import domain_text, examine, reason_verdict
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.validation import EarlierReading

@@ -88,7 +88,8 @@ def _verdict(
     answer: Plan | NoRecourse, query: Query[Context], has_distribution: bool, claims: list[Claim]
 ) -> Verdict:
     claims = claims + check_each(on_model_notes(answer.notes, query))
-    question, domain = question_text(query), _terms_text(_terms(answer, query))
+    question = question_text(query, "Which least change moves the prediction")
+    domain = _terms_text(_terms(answer, query))
     return verdict_of(answer, query, has_distribution, claims, question=question, domain=domain)
 
 

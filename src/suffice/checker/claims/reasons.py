@@ -16,18 +16,22 @@ from suffice.checker.claims.exact import ExactClaims, check_counterfactual
 from suffice.checker.claims.notes import check_notes
 from suffice.checker.claims.premises import check_prediction
 from suffice.checker.claims.probabilistic import ProbabilisticClaims
-from suffice.checker.claims.scope import domain_text, question_text
+from suffice.checker.claims.scope import groups_text, question_text, untitled
 from suffice.checker.claims.verdict import Obligation, all_confirmed, check_each, verdict_of
 from suffice.checker.failures import RefutedError
 from suffice.checker.instance import Members, WholeCosts
 from suffice.checker.regions import narrowed
+from suffice.context.conditions import as_conditions
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import listed
-from suffice.questions.reasons.answer import Reason, evidence_of
+from suffice.questions.reasons import wording
+from suffice.questions.reasons.answer import KnownEvidence, Reason, evidence_of, with_evidence
 from suffice.results.condition import Condition
 from suffice.results.text import shown
 from suffice.results.verdict import Claim, Verdict
+from suffice.results.wording.predictions import cut_offs
+from suffice.results.wording.scope import provisos, spelled_out_features
 from suffice.runtime.arrays import Bools, Floats
 
 _OF_EXACT = ("conditions", "witnesses", "domain")
@@ -36,7 +40,8 @@ _OF_DELTA, _OF_SIZE = ("threshold", "slack", "ratio_bound"), ("optimal", "upper_
 
 
 def reason_verdict(reason: Reason, query: Query[Context], has_distribution: bool) -> Verdict:
-    verdict = partial(verdict_of, reason, query, has_distribution, question=question_text(query))
+    question = question_text(query, wording.asked(query.question))
+    verdict = partial(verdict_of, reason, query, has_distribution, question=question)
     claims = check_each(
         [
             Obligation("features", partial(_features, reason, query)),
@@ -62,6 +67,28 @@ def examine(reason: Reason, query: Query[Context]) -> list[Claim]:
     if reason.notes:
         obligations.append(Obligation("notes", partial(check_notes, reason, query)))
     return check_each(obligations)
+
+
+def domain_text(reason: Reason, query: Query[Context]) -> str:
+    """The rows that a reason speaks of, its domain or distribution, as the checker rebuilt them."""
+    context, setting, spelled_out = query.context, untitled(query), set()
+    if query.question.is_exact:
+        true = None if query.question.unit == "split" else query.domain_conditions
+        evidence = KnownEvidence(conditions=reason.conditions, domain=true)
+        rebuilt = with_evidence(replace(reason, question=query.question, setting=setting), evidence)
+        lines, spelled_out = wording.exact_details(rebuilt), spelled_out_features(rebuilt)
+    else:
+        lines = [wording.distribution_of(setting), *provisos(setting, held=False)]
+    if context.bands is not None:
+        lines.append(cut_offs(context.bands))
+    # A narrow enough domain makes any claim true, so a stated one is printed in full.
+    if context.stated_domain:
+        domain, owners = query.domain, context.features.of_column
+        features = {int(owners[context.schema.position(name)]) for name in context.stated_domain}
+        conditions = as_conditions(domain, domain, query.row, sorted(features))
+        if any(condition.feature not in spelled_out for condition in conditions):
+            lines.append(f"The stated domain holds {'; '.join(map(str, conditions))}.")
+    return " ".join([*lines, *groups_text(context)])
 
 
 def _of_exact(reason: Reason, query: Query[Context]) -> Iterator[Obligation]:

@@ -8,45 +8,23 @@ from dataclasses import replace
 
 from suffice.checker import regions
 from suffice.checker.failures import RefutedError
-from suffice.context.conditions import as_conditions
 from suffice.context.context import Context
 from suffice.context.query import Query
-from suffice.questions.reasons import wording
-from suffice.questions.reasons.answer import KnownEvidence, Reason, with_evidence
 from suffice.results.condition import Condition
 from suffice.results.question import Setting, Titles
 from suffice.results.text import joined, labelled, named, shown, unit_names
 from suffice.results.wording import rows
-from suffice.results.wording.predictions import cut_offs, moved
-from suffice.results.wording.scope import (
-    Scope,
-    Scoped,
-    provisos,
-    restriction,
-    scope,
-    spelled_out_features,
-)
+from suffice.results.wording.predictions import moved
+from suffice.results.wording.scope import Scope, Scoped, restriction, scope
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 
 _CELLS_SHOWN = 12
 
 
-def question_text(query: Query[Context]) -> str:
-    """It names every option that bears on what is true, and none that only steers a search."""
-    question = query.question
-    what = "tests" if question.unit == "split" else "features"
-    verb = "settle" if question.kind == "sufficient" else "can change"
-    parts = [f"Which {what} {verb} {'every' if question.row is None else 'the'} prediction"]
-    if question.loss != "flip":
-        parts = [wording.asked(question)]
-    if question.kind == "recourse":
-        parts = ["Which least change moves the prediction"]
-    if question.delta is not None:
-        relative = "relative " if question.relative else ""
-        parts.append(f"at {relative}delta = {shown(question.delta)}")
-    if question.size is not None and question.kind != "recourse":
-        parts.append(f"as far as {question.size:,} or fewer can")
+def question_text(query: Query[Context], opening: str) -> str:
+    """After the question's own `opening`, every shared option that bears on what is true."""
+    question, parts = query.question, [opening]
     if question.within is not None:
         far = moved(question.within, question.target)
         parts.append(f"where a change is a move from {shown(query.centre)} {far}")
@@ -67,34 +45,6 @@ def question_text(query: Query[Context]) -> str:
             cells[_CELLS_SHOWN:] = [f"{len(cells) - _CELLS_SHOWN:,} more values"]
         parts.append(f"for the row with {joined(cells)}")
     return ", ".join(parts) + "?"
-
-
-def domain_text(reason: Reason, query: Query[Context]) -> str:
-    """The rows that a reason speaks of: its domain or its distribution."""
-    context = query.context
-    if query.question.is_exact:
-        rebuilt = _rebuilt(reason, query)
-        lines, spelled_out = wording.exact_details(rebuilt), spelled_out_features(rebuilt)
-    else:
-        setting, spelled_out = untitled(query), set()
-        lines = [wording.distribution_of(setting), *provisos(setting, held=False)]
-    if context.bands is not None:
-        lines.append(cut_offs(context.bands))
-    # A narrow enough domain makes any claim true, so a stated one is printed in full.
-    if context.stated_domain:
-        domain, owners = query.domain, context.features.of_column
-        features = {int(owners[context.schema.position(name)]) for name in context.stated_domain}
-        conditions = as_conditions(domain, domain, query.row, sorted(features))
-        if any(condition.feature not in spelled_out for condition in conditions):
-            lines.append(f"The stated domain holds {'; '.join(map(str, conditions))}.")
-    return " ".join([*lines, *groups_text(context)])
-
-
-def _rebuilt(reason: Reason, query: Query[Context]) -> Reason:
-    domain = None if query.question.unit == "split" else query.domain_conditions
-    evidence = KnownEvidence(conditions=reason.conditions, domain=domain)
-    asked = replace(reason, question=query.question, setting=untitled(query))
-    return with_evidence(asked, evidence)
 
 
 def groups_text(context: Context) -> list[str]:

@@ -38,14 +38,14 @@ class _ReasonBatching(Batching):
         plain = (*_PLAIN, Column("conditions", "conditions")) if evidence else _PLAIN
         n_ranks = min(options.get("size") or 0, len(context.features))
         if not n_ranks:
-            return replace(self, columns=(), first_columns=plain)
+            return replace(self, columns=(), format_1_columns=plain)
         notice = list(DECISION)
         for rank in range(n_ranks):
             notice.append(Column(f"reason_{rank + 1}", "text", partial(_title, rank)))
             notice.append(Column(f"reason_{rank + 1}_value", "value", partial(_value, rank)))
         notice.append(_estimated("probability", "value"))
         return replace(
-            self, columns=(*notice, *self.columns, NOTES), first_columns=(*plain, *notice)
+            self, columns=(*notice, *self.columns, NOTES), format_1_columns=(*plain, *notice)
         )
 
     def check(self, query: Query[Any]) -> None:

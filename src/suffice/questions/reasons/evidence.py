@@ -287,4 +287,4 @@ def _spliced(query: Query[Workspace], count: int) -> SampleBatch:
         tests = Features(units.names, units.owners, tuple((test,) for test in range(len(units))))
         coded = view.code(rows), view.code(background)
         return SplicedBatch(view.trees.predict, context.pace, tests, *coded, outcome)
-    return context.spliced(rows, background, outcome)
+    return context.marginal_model.spliced_rows(rows, background, outcome)

@@ -42,7 +42,7 @@ def find_reason(query: Query[Workspace]) -> Reason:
     with _within_rounding(query):
         found = methods[query.question.method]()
     if found is None:
-        raise no_reason(query, oracle)
+        raise _no_reason(query, oracle)
     least = found.lower_bound >= cost_of(found.members, search.costs)
     return answer(
         query,
@@ -169,7 +169,7 @@ def answer(
     )
 
 
-def no_reason(query: Query[Workspace], oracle: ChangeOracle | None = None) -> NoReasonError:
+def _no_reason(query: Query[Workspace], oracle: ChangeOracle) -> NoReasonError:
     """The error for a question that is proved to have no answer among the allowed features."""
     question = query.question
     titles = query.context.titles

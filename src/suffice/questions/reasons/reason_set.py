@@ -30,6 +30,8 @@ from suffice.runtime.deadline import Deadline
 
 Stop: TypeAlias = Literal["limit", "time", "memory", "undecided", "selection"]
 
+pickled_by_name(BitsetMatrix)
+
 _PRINTED = 10
 PICKLED_WITH_EVIDENCE = 100
 _CAUSES = {

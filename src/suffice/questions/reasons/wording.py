@@ -101,6 +101,24 @@ def guarantee(reason: Reason) -> str:
     return text
 
 
+def asked(question: Question) -> str:
+    """What was asked, and with what aim."""
+    sufficient, whole = question.kind == "sufficient", _QUANTITIES.get(question.loss)
+    if whole is None:
+        what = "tests" if question.unit == "split" else "features"
+        verb = "settle" if sufficient else "can change"
+        text = f"Which {what} {verb} {'every' if question.row is None else 'the'} prediction"
+    elif sufficient:
+        text = f"Which features account for {whole}"
+    else:
+        text = f"Which features, if unknown, leave {whole} unexplained"
+    if question.delta is not None:
+        text += f", at {'relative ' * question.relative}delta = {shown(question.delta)}"
+    if question.size is not None:
+        text += f", as far as {question.size:,} or fewer can"
+    return text
+
+
 def _exact_claim(reason: Reason) -> Statement:
     if reason.question.row is None:
         return _global_claim(reason)
@@ -294,13 +312,6 @@ def _aim(reason: Reason) -> str:
         return f"The aim was at least {asked}."
     needed = "" if threshold is None else f", which takes {percent(threshold)}"
     return f"The aim was to close {asked} of that gap{needed}."
-
-
-def asked(question: Question) -> str:
-    whole = _QUANTITIES[question.loss]
-    if question.kind == "sufficient":
-        return f"Which features account for {whole}"
-    return f"Which features, if unknown, leave {whole} unexplained"
 
 
 def _share_claim(reason: Reason) -> Statement:

@@ -241,6 +241,8 @@ class NoRecourse(SearchTerms, Answer):
     remedies: tuple[tuple[Restriction, ...], ...]
     examples: Table = None
     kind: ClassVar[str] = "no recourse"
+    sought: ClassVar[str] = "plan"
+    """What a `Failure` that holds this says its row lacks."""
 
     @property
     def summary(self) -> str:

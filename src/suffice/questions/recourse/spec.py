@@ -95,7 +95,7 @@ RECOURSE: "Spec[Plan]" = Spec(
     ),
     batch=_PlanBatching(
         columns=(*_ADVICE, Column("features", "names"), *CHANGE, NOTES),
-        first_columns=(
+        format_1_columns=(
             *_ADVICE,
             *CHANGE,
             Column("conditions", "conditions"),

@@ -52,7 +52,7 @@ RULE: "Spec[Rule]" = Spec(
             *_REACH,
             NOTES,
         ),
-        first_columns=(*DECISION, _CONDITIONS, *_precision("value", "low", "high"), *_REACH),
+        format_1_columns=(*DECISION, _CONDITIONS, *_precision("value", "low", "high"), *_REACH),
     ),
     command=Command("Conditions that many real rows share with a row, along with its decision."),
 )

@@ -8,7 +8,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
@@ -32,14 +32,7 @@ from suffice.results.formats.codec import (
     unless,
 )
 from suffice.results.formats.values import CELL, NUMBER, VALUE
-from suffice.results.question import (
-    Banding,
-    Bounds,
-    Distances,
-    Question,
-    Setting,
-    Titles,
-)
+from suffice.results.question import Banding, Bounds, Distances, Question, Setting, Titles
 
 T = TypeVar("T")
 
@@ -86,9 +79,20 @@ def field_codecs(kind: Any) -> dict[str, Codec]:
     return codecs
 
 
+def _without_defaults(kind: Any, **unusual: Codec) -> Codec:
+    """Of a dataclass whose fields with a default are all `Added`."""
+    codecs = {}
+    for part in fields(kind):
+        codec = unusual.get(part.name) or codec_of(field_types(kind)[part.name])
+        codecs[part.name] = codec if part.default is MISSING else unless(part.default, codec)
+    return record(kind, **codecs)
+
+
 def save_score(score: float | None, bands: Banding | None) -> dict[str, Any]:
     """The keys that other answers have only on `Bands`."""
-    return {} if bands is None else {"score": CELL.save(score), "bands": _BANDS.save(bands)}
+    if bands is None:
+        return {}
+    return {"score": CELL.save(score), "bands": codec_of(Banding).save(bands)}
 
 
 def read_saved(path: str | os.PathLike[str]) -> Any:
@@ -227,41 +231,9 @@ _CONDITION_KEYS = record(
 CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
 DISTANCES = optional(Codec(_save_distances, _load_distances))
 _STATED = by_name(Codec(_save_stated, _load_stated))
-_BANDS = record(Banding, cuts=sequence(NUMBER), labels=_CELLS, of=CELL)
 _BY_LABEL = Codec(
     lambda titles: [{"class": CELL.save(key), "title": title} for key, title in titles.items()],
     _load_by_label,
-)
-_TITLES = record(
-    Titles,
-    features=by_name(TEXT),
-    classes=_BY_LABEL,
-    ambiguous=unless((), _NAMES),
-    digest=unless(None, optional(TEXT)),
-)
-SETTING = record(
-    Setting,
-    form=TEXT,
-    distribution=Codec(VALUE.save, _load_distribution),
-    domain=_STATED,
-    groups=by_name(_NAMES),
-    random_state=WHOLE,
-    dtypes=by_name(Codec(VALUE.save, _load_dtype)),
-    array=FLAG,
-    versions=by_name(TEXT),
-    model_fingerprint=TEXT,
-    data_fingerprint=TEXT,
-    one_hot=unless((), _NAMES),
-    bands=unless(None, optional(_BANDS)),
-    titles=unless(None, optional(_TITLES)),
-    constraints=unless((), _NAMES),
-    typed=unless(False, FLAG),
-    calendars=unless(None, optional(by_name(TEXT))),
-    derived=unless((), Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()))),
-    by_zero=unless(None, optional(by_name(sequence(one_of("inf", "-inf", "nan"))))),
-    tested=unless((), _NAMES),
-    partial=unless(False, FLAG),
-    dummies=unless((), _NAMES),
 )
 _BY_TYPE: dict[Any, Codec] = {
     Any: CELL,
@@ -272,7 +244,15 @@ _BY_TYPE: dict[Any, Codec] = {
     Bounds: optional(_STATED),
     Distances: DISTANCES,
     Condition: CONDITION,
-    Setting: SETTING,
 }
+_BY_TYPE[Titles] = _without_defaults(Titles, classes=_BY_LABEL)
+_BY_TYPE[Setting] = SETTING = _without_defaults(
+    Setting,
+    distribution=Codec(VALUE.save, _load_distribution),
+    domain=_STATED,
+    dtypes=by_name(Codec(VALUE.save, _load_dtype)),
+    derived=Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items())),
+    by_zero=optional(by_name(sequence(one_of("inf", "-inf", "nan")))),
+)
 for _part in (Question, Setting, Banding, Titles):
     pickled_by_name(_part)
