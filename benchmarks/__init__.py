@@ -1,1 +1,1 @@
-"""Speed goals, measured side by side."""
+"""Speed, measured side by side with peers."""

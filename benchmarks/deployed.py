@@ -72,7 +72,7 @@ def wrapped(dataset, n_rows):
         for name, case in cases.items()
     }
     return [
-        {"model": name, "median ms": 1000 * taken, "over bare (goal 2)": taken / times["bare"]}
+        {"model": name, "median ms": 1000 * taken, "over bare": taken / times["bare"]}
         for name, taken in times.items()
     ]
 
@@ -163,7 +163,7 @@ def beside_the_loop(dataset, n_rows, cap):
         "proved minimal": f"{sum(not reason.undecided for _, reason in ours)}/{n_rows}",
         "loop, ms": 1000 * their_time,
         f"loop capped at {cap:g} s": f"{sum(kept is None for _, kept in theirs)}/{n_rows}",
-        "loop / ours (goal 20)": their_time / our_time,
+        "loop / ours": their_time / our_time,
     }
 
 
@@ -173,7 +173,7 @@ def reading(dataset, name):
     training, model = timed(lambda: REGRESSORS[name]().fit(X, y))
     read, _ = timed(lambda: opened(model, X))
     times = {"training (s)": training, "reading (s)": read}
-    return {"model": name, **times, "training / reading (goal 1)": training / read}
+    return {"model": name, **times, "training / reading": training / read}
 
 
 def main():

@@ -74,16 +74,13 @@ def measure(name, make, X, y):
         "nodes": len(context.form.splits.column),
         "training (s)": training,
         "reading (s)": reading,
-        "training / reading (goal 1)": training / reading,
+        "training / reading": training / reading,
     }
     rest = []
     for threads in (1, 2):
         theirs, ours = compare_predict(model, context, threads)
         times = {"library (ms)": 1000 * theirs, "suffice (ms)": 1000 * ours}
-        goal = "none" if name == "CatBoost" else 1
-        rest.append(
-            {"model": name, "threads": threads, **times, "ratio": theirs / ours, "goal": goal}
-        )
+        rest.append({"model": name, "threads": threads, **times, "ratio": theirs / ours})
     return first, rest
 
 

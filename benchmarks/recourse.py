@@ -1,15 +1,19 @@
 """The plan of least distance for a forest and for XGBoost, beside treecf, on one thread.
 
 Both get arrays of floats, with categories as their codes, and all columns are free. The time of
-treecf counts as the cap where it takes longer.
+treecf counts as the cap where it takes longer. Both measure a change as a share of its column's
+range. Ours move in the data's steps and treecf's do not, so ours counts as farther only where that
+exceeds one step for each of treecf's changes.
 """
 
 import json
 import os
 import tracemalloc
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier
 
@@ -27,7 +31,7 @@ ROUNDING = 1e-6
 
 
 def peer_results(name, job, arguments):
-    """For each row: the seconds, the distance or None, and whether that is proved least."""
+    """For each row: the seconds, the distance or None, its proof, and the changed columns."""
     path, key = arguments.cache, f"{name}, {arguments.peer_rows} rows, {arguments.cap:g} s"
     kept = json.loads(path.read_text()) if path and path.exists() else {}
     if key not in kept:
@@ -50,29 +54,32 @@ def compare(dataset, kind, arguments):
     train, test, labels, _ = (part.to_numpy() for part in dataset.numeric().split())
     model = MODELS[kind]().fit(train, labels)
     explainer = Explainer(model, train, n_threads=1)
-    explainer.recourse(train[0])
+    ranges = np.ptp(train, axis=0)
+    efforts = {f"x{at}": 1 / (width or 1) for at, width in enumerate(ranges)}
+    recourse = partial(explainer.recourse, effort=efforts)
+    recourse(train[0])
     rows = test[: arguments.rows]
-    seconds, plans = zip(*(timed(lambda r=r: explainer.recourse(r)) for r in rows), strict=True)
+    seconds, plans = zip(*(timed(partial(recourse, row)) for row in rows), strict=True)
     slowest = rows[seconds.index(max(seconds))]
     line = {
         "data": dataset.name,
         "model": kind,
         "median, ms": 1000 * median(seconds),
         "slowest, ms": 1000 * max(seconds),
-        "its peak, MB": peak_megabytes(lambda: explainer.recourse(slowest)),
+        "its peak, MB": peak_megabytes(partial(recourse, slowest)),
         "proved": sum(plan.optimal for plan in plans),
     }
     shared = min(arguments.peer_rows, arguments.rows)
     if not shared:
         return line, None
     job = model, train, rows[:shared]
-    taken, distances, proved = zip(
+    taken, distances, proved, changes = zip(
         *peer_results(f"{dataset.name}, {kind}", job, arguments), strict=True
     )
     ours, theirs = median(seconds[:shared]), median(min(each, arguments.cap) for each in taken)
     gaps = [
-        plan.distance - distance
-        for plan, distance in zip(plans, distances, strict=False)
+        (plan.distance - distance, sum(plan.steps[f"x{at}"] * efforts[f"x{at}"] for at in changed))
+        for plan, distance, changed in zip(plans, distances, changes, strict=False)
         if distance is not None
     ]
     return line, {
@@ -83,8 +90,8 @@ def compare(dataset, kind, arguments):
         "treecf / ours": theirs / ours,
         "treecf answered": len(gaps),
         "treecf proved": sum(proved),
-        "ours nearer": sum(gap < -ROUNDING for gap in gaps),
-        "ours farther": sum(gap > ROUNDING for gap in gaps),
+        "ours nearer": sum(gap < -ROUNDING for gap, _ in gaps),
+        "ours farther": sum(gap > steps + ROUNDING for gap, steps in gaps),
     }
 
 

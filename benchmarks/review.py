@@ -10,7 +10,10 @@ from xgboost import XGBClassifier
 
 import suffice
 from benchmarks.common import load, options, print_table, timed
-from suffice.checker.exact import finder, monotonicity
+from suffice.checker.claims.premises import TrueTitles
+from suffice.checker.exact import finder
+from suffice.checker.exact.questions import GlobalSufficient
+from suffice.checker.programs import monotonicity
 from suffice.checker.verifying import Verifier
 from suffice.engines.trees.engine import Prover
 
@@ -23,7 +26,7 @@ def verifying(data, n_rows, cap):
     model = LGBMClassifier(n_estimators=300, n_jobs=1, verbose=-1).fit(train, labels)
     explainer = suffice.Explainer(model, train, n_threads=1)
     first, *saved = (explainer.sufficient(test.iloc[at]).to_dict() for at in range(n_rows + 1))
-    proving, solving = Verifier(model, train, None, Prover()), Verifier(model, train, None, None)
+    proving, solving = (Verifier(model, train, None, by, TrueTitles()) for by in (Prover(), None))
     proving.verdict(first, None), solving.verdict(first, 1)
     for at, reason in enumerate(saved):
         ours, verdict = timed(lambda reason=reason: proving.verdict(reason, None))
@@ -48,11 +51,13 @@ def verifying(data, n_rows, cap):
 
 def two_copies(model, data, check, cap):
     """The seconds for the checker's program alone to settle the question."""
-    verifier = Verifier(model, data, None, None)
+    verifier = Verifier(model, data, None, None, TrueTitles())
     verifier.verdict(check, 0.01)
     claimed = check.to_dict() | {"holds": True, "counterexample": None, "predictions": []}
     with (
         mock.patch.object(finder, "GUESSES", 0),
+        mock.patch("suffice.checker.exact.monotonicity._REAL_ROWS", 0),
+        mock.patch.object(GlobalSufficient, "_is_idle", return_value=False),
         mock.patch.object(monotonicity, "_is_rising_at_each_node", return_value=False),
     ):
         seconds, verdict = timed(lambda: verifier.verdict(claimed, cap))

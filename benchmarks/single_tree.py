@@ -50,7 +50,7 @@ def one_reason(explainer, rows, theirs):
     return {
         "PyXAI, median ms": milliseconds(theirs),
         "suffice, median ms": by_test,
-        "ratio (goal 10)": milliseconds(theirs) / by_test,
+        "ratio": milliseconds(theirs) / by_test,
         "suffice on features, median ms": by_feature,
         "ratio on features": milliseconds(theirs) / by_feature,
     }
@@ -69,9 +69,9 @@ def listing(explainer, rows, theirs):
     return {
         "PyXAI, reasons/s": rate(theirs),
         "suffice, reasons/s": rate(ours),
-        "ratio (goal 200)": rate(ours) / rate(theirs),
+        "ratio": rate(ours) / rate(theirs),
         "longest list": len(held),
-        "held, MB (goal 200)": kept / 1e6,
+        "held, MB": kept / 1e6,
         "peak, MB": peak / 1e6,
     }
 
@@ -82,7 +82,7 @@ def counting(explainer, rows, theirs):
     return {
         "PyXAI, median ms": milliseconds(theirs),
         "suffice, median ms": milliseconds(ours),
-        "ratio (goal 5)": milliseconds(theirs) / milliseconds(ours),
+        "ratio": milliseconds(theirs) / milliseconds(ours),
         "equal counts": f"{sum(a == b for a, b in both)} of {len(both)}",
         "PyXAI at its cap": len(rows) - len(both),
         "largest count": max(number for _, number in ours),
@@ -140,7 +140,7 @@ def main():
         print(f"{title}, over {ROWS} test rows\n")
         print_table(table)
     *_, large = load(arguments, ["adult"])
-    print(f"A full tree on {large.name}, with time_limit={LARGE_TIME_LIMIT} (goal: under 2 GB)\n")
+    print(f"A full tree on {large.name}, with time_limit={LARGE_TIME_LIMIT}\n")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         print_table(process.submit(limits, large).result())
 

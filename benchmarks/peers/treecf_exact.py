@@ -1,7 +1,8 @@
-"""The nearest row of the other class, by treecf's exact search, with our distance and bounds.
+"""The nearest row of the other class, by treecf's exact search, with each column's range for its unit.
 
 Reads a pickle of (model, train, rows, cap) and writes JSON: for each row the seconds, the
-distance (null if the model's own `predict` confirms no row) and whether it was proved least.
+distance (null if the model's own `predict` confirms no row), whether it was proved least, and the
+columns that it changes.
 """
 
 import json
@@ -59,9 +60,10 @@ def main(source, results_file):
             cold, again = search(peer, row, goal, seconds, warm_start=False)
             seconds = min(seconds, cold) if again.proof == "optimal" else seconds
         if isinstance(found, treecf.Counterfactual) and model.predict(found.x_cf[None])[0] != label:
-            results.append([seconds, found.distance, found.proof == "optimal"])
+            changed = np.flatnonzero(found.x_cf != row).tolist()
+            results.append([seconds, found.distance, found.proof == "optimal", changed])
         else:
-            results.append([seconds, None, False])
+            results.append([seconds, None, False, []])
     Path(results_file).write_text(json.dumps(results))
 
 

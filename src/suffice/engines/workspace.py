@@ -13,10 +13,7 @@ from suffice.engines.trees.engine import TreeEngine
 from suffice.models.dnf import OrthogonalDNF
 from suffice.models.form import Form
 from suffice.models.network import Network
-from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
-from suffice.runtime.arrays import Floats
-from suffice.values.batches import SampleBatch
 from suffice.values.redrawn import RedrawnModel
 
 ENGINES: dict[type[Form], type[Engine]] = {
@@ -49,10 +46,6 @@ class Workspace(Context):
     @shared
     def quartiles(self) -> FittedEmpirical:
         return FittedEmpirical(self.data, self.bounded_domain, bins=4)
-
-    def spliced(self, rows: Floats, background: Floats, outcome: Outcome | None) -> SampleBatch:
-        """Trials in which each row takes the features that are not kept from a background row."""
-        return self.marginal_model.spliced_rows(rows, background, outcome)
 
     def _redrawn_from(self, fitted: FittedDistribution) -> RedrawnModel:
         return RedrawnModel(

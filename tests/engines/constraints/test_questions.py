@@ -200,3 +200,4 @@ def test_a_tied_feature_without_weight_is_dropped_from_a_global_reason():
     model.coef_[0, -1] = 0.0
     reason = suffice.Explainer(model, table, constraints=["unread <= a"]).sufficient()
     assert (reason.features, reason.undecided) == (("a", "b", "c"), ())
+    assert suffice.verify(reason, model, table).ok

@@ -126,8 +126,8 @@ class GlobalSufficient(ExactQuestion):
     """Any two rows that agree on the set have the same class."""
 
     def refutation(self, members: Members) -> RefutedError | None:
-        if all(self.domain.sizes[unit] == 1 for unit in self.units - members):
-            return None  # Such rows are equal, which a program could not tell from a near-tie.
+        if all(map(self._is_idle, self.units - members)):
+            return None  # The two scores are equal, which a program could not tell from a near-tie.
         for label in self.finder.classes(self.domain)[:-1]:
             pair = [
                 WantedRow(self.domain, Outcome(label)),
@@ -141,6 +141,11 @@ class GlobalSufficient(ExactQuestion):
                     "These rows agree on the reason, but are classified apart.", found
                 )
         return None
+
+    def _is_idle(self, unit: int) -> bool:
+        """Whether it has one value, or the model is known never to read it."""
+        is_read = self.instance.form.tested[self.domain.features.of_column == unit].any()
+        return self.domain.sizes[unit] == 1 or not (is_read or self.instance.probed)
 
 
 class GlobalContrastive(ExactQuestion):
