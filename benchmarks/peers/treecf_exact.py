@@ -1,4 +1,4 @@
-"""The nearest row of the other class, by treecf's exact search, with each column's range for its unit.
+"""The nearest row of the other class, by treecf's exact search, within our bounds.
 
 Reads a pickle of (model, train, rows, cap) and writes JSON: for each row the seconds, the
 distance (null if the model's own `predict` confirms no row), whether it was proved least, and the
