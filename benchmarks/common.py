@@ -1,9 +1,11 @@
 """What the benchmarks share: data, options, timing and tables."""
 
 import argparse
+import inspect
 import json
 import os
 import pickle
+import runpy
 import statistics
 import subprocess
 import tempfile
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+import platformdirs
 from sklearn import datasets
 from sklearn.model_selection import train_test_split
 
@@ -58,8 +61,29 @@ def load(arguments, names=None):
         return
     present = sorted(path.stem for path in arguments.folder.glob("*.csv"))
     for name in arguments.sets or [name for name in names or () if name in present] or present:
+        if name not in present:  # It may be one of `production_models`.
+            continue
         table = pd.read_csv(arguments.folder / f"{name}.csv", keep_default_na=False, na_values="")
         yield Dataset(name, table.iloc[:, :-1], table.iloc[:, -1].astype("category").cat.codes)
+
+
+def production_models(arguments, names=None):
+    """(name, model, data) from production_models.py, if that file lies beside the data's folder.
+
+    Each of its functions without arguments fits a model and gives it with its data. Fitting is
+    slow, so the results are kept in the user's cache folder.
+    """
+    path = arguments.folder and arguments.folder.resolve().with_name("production_models.py")
+    if not path or not path.exists():
+        return
+    cache = platformdirs.user_cache_path("suffice-benchmarks", ensure_exists=True)
+    for name, fit in runpy.run_path(path).items():
+        offered = inspect.isfunction(fit) and not inspect.signature(fit).parameters
+        if offered and name in (arguments.sets or names or [name]):
+            kept = cache / f"{name}.pickle"
+            if not kept.exists() or kept.stat().st_mtime < path.stat().st_mtime:
+                kept.write_bytes(pickle.dumps(fit()))
+            yield name, *pickle.loads(kept.read_bytes())
 
 
 def timed(work, repeats=1):
