@@ -20,6 +20,7 @@ import numpy as np
 
 from suffice.context.context import Context
 from suffice.context.split_view import SplitView
+from suffice.engines.steps import Steps
 from suffice.errors import UnsupportedError
 from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -101,6 +102,17 @@ class Engine(ABC):
     def widened(self, case: Case, kept: Subset, deadline: Deadline) -> Box | None:
         """A maximal box around the values of a sufficient set, if there is a direct way to it."""
         return None
+
+    def sweep(self, rows: Floats, column: int, values: Floats, deadline: Deadline) -> Steps:
+        """What the model gives each row as a column takes these values: rising, and NaN last.
+
+        It heeds no constraint. Raises `TimeLimitError`.
+        """
+        first, row = np.indices((len(values), len(rows)), np.int32).reshape(2, -1)
+        steps = Steps(row, first, np.empty(len(row), np.int64), None)
+        for block, trials in steps.trials(rows, column, values):
+            steps.labels[block] = self.context.predict_within(trials, deadline)
+        return steps
 
     def may_change(self, rows: Floats, free: Bools) -> Bools:
         """False for each row whose class is proved to stand, whatever the `free` columns hold."""
