@@ -14,12 +14,14 @@ from suffice.distributions.product import FittedProduct
 from suffice.engines.base import BoxOracle, Case, Fall, FormEngine, GlobalSearch, RowOracle
 from suffice.engines.constraints.oracle import ConstrainedOracle, Inputs
 from suffice.engines.constraints.relations import Relations, inputs_of, tied_columns
+from suffice.engines.steps import Steps
 from suffice.engines.trees.conflicts import Conflicts, path_of
 from suffice.engines.trees.every_row import ConstrainedGlobalTrees, GlobalTrees
 from suffice.engines.trees.monotonicity import Differences
 from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.engines.trees.pairs import differing_pair, pinned
 from suffice.engines.trees.spreads import may_change
+from suffice.engines.trees.sweep import sweep
 from suffice.errors import TimeLimitError, UnsupportedError
 from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF
@@ -107,6 +109,12 @@ class TreeEngine(FormEngine):
         if not case.domain.is_box:
             return None
         return self.box_oracle(case.domain, deadline).at(case).widened(kept, deadline)
+
+    def sweep(self, rows: Floats, column: int, values: Floats, deadline: Deadline) -> Steps:
+        if not self.has_splits:
+            return super().sweep(rows, column, values, deadline)
+        deadline.overtime.check()
+        return sweep(self.trees, rows, column, values)
 
     def may_change(self, rows: Floats, free: Bools) -> Bools:
         if not self.has_splits:
