@@ -16,8 +16,8 @@ from suffice.models.network import Network
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.models.vote import Vote
-from suffice.readers.cutoffs import Banded, Cutoffs, is_linear, is_plain_sum
-from suffice.readers.ensemble import Ensemble, Inputs
+from suffice.readers.cutoffs import Banded, Cutoffs, is_linear, is_plain_sum, one_score
+from suffice.readers.ensemble import Ensemble, Inputs, Link
 from suffice.readers.interface import (
     Interface,
     Predict,
@@ -128,6 +128,28 @@ def read_form(
             f"{_place(error)}). That is a bug in suffice: please report it",
         )
     return form
+
+
+def read_link(
+    model: Any, black_box: BlackBox, data: Floats, column: int | None
+) -> tuple[Link, Network | None]:
+    """From the one sum of a model that was read to its number, or the probability in `column`.
+
+    A network comes with it, whose second score leads by that sum. Raises `UnreadableError`.
+    """
+    parts, schema = unwrap(model), black_box.schema
+    sample = schema.decode(data[:_SAMPLE_ROWS])
+    inputs = Inputs(identity_transforms(schema), sample, data, True, Trials({}))
+    method, reader = "predict" if column is None else "predict_proba", reader_of(parts.core)
+    # Cut-offs that leave the number as it is are carried inwards as any others are.
+    inner = parts.cutoffs(Cutoffs(method, column, np.asarray))
+    assert isinstance(inner, Cutoffs)
+    if reader.network is None or (reader.has_trees and reader.has_trees(parts.core)):
+        link = one_score(_read_trees(parts, inputs, depth=0), inner.method, inner.column)[1]
+        return lambda sums: inner.classify_response(link(sums)), None
+    network = reader.network(parts.core, _reaching_core(parts, inputs), black_box)
+    output = inner._output_of(network).function
+    return lambda margins: inner.classify(output(margins)), network
 
 
 def _stated_sets(schema: Schema, data: Floats, stated: Mapping[str, Any]) -> dict[int, ValueSet]:
