@@ -81,6 +81,8 @@ class Context:
     """Whether the user's model gives numbers, and `model` is bands that we laid over them."""
     constraints: tuple[Constraint, ...] = ()
     titles: Titles | None = None
+    others: Mapping[str, Any] = field(default_factory=dict)
+    """The data's columns that the model does not take, such as a protected one, as Series."""
     origin: "Context | None" = None
     """For the bands around one prediction of a regressor, the context that all rows share."""
 

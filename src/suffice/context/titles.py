@@ -103,7 +103,7 @@ def _of_features(context: Context, given: dict[Any, str]) -> dict[str, str]:
     known = _names(context)
     titles = {str(name): title for name, title in given.items()}
     for name, title in titles.items():
-        if name not in known:
+        if name not in known and name not in context.others:
             raise InputError(option("feature_titles") + f": {unknown('column', name, known)}")
         if title in known and title not in titles:
             raise InputError(

@@ -125,6 +125,7 @@ def open_context(
         levels_settled=settled,
         regressor=interface.regressor,
         constraints=limits,
+        others=_others(frame, schema),
     )
     context = _as_regressor_if_scores(context, frame)
     context = _kept_enumerable(context, frame, unfilled)
@@ -154,6 +155,12 @@ def warn_of_data(context: Context) -> None:
             + Message(f"groups={groups!r}", shlex.join(flags))
             + "."
         )
+
+
+def _others(frame: pd.DataFrame, schema: Schema) -> "dict[str, pd.Series[Any]]":
+    taken = frame.columns.isin([*schema.names, *schema.formulas])
+    spare = frame.loc[:, ~taken & ~frame.columns.duplicated(keep=False)]
+    return {str(name): cells for name, cells in spare.reset_index(drop=True).items()}
 
 
 def _on_calendars(
