@@ -32,8 +32,10 @@ def verifier_of(
     distribution: Distribution | None = None,
     feature_titles: Mapping[Any, str] | None = None,
     class_titles: Mapping[Any, str] | None = None,
+    challenger: Any = None,
 ) -> Verifier:
-    return Verifier(model, data, distribution, Prover(), TrueTitles(feature_titles, class_titles))
+    titles = TrueTitles(feature_titles, class_titles)
+    return Verifier(model, data, distribution, Prover(), titles, challenger)
 
 
 def verify(
@@ -44,6 +46,7 @@ def verify(
     distribution: Distribution | None = None,
     feature_titles: Mapping[Any, str] | None = None,
     class_titles: Mapping[Any, str] | None = None,
+    challenger: Any = None,
     proof: Proof | str | os.PathLike[str] | None = None,
     time_limit: float | None = 60,
 ) -> Verdict:
@@ -59,6 +62,8 @@ def verify(
         Needed only where it could not be saved: a `Sampler`, or a very large background.
     feature_titles, class_titles
         The true titles, as the `Explainer` takes them. The answer may then print no others.
+    challenger
+        For an answer of `versus`: the second model.
     proof
         The `proof` of an earlier verdict on this answer, or its file, to use in place of a search.
     time_limit
@@ -70,7 +75,7 @@ def verify(
         Its `ok` is true only if every claim was confirmed.
     """
     saved = proof if isinstance(proof, Proof | None) else Proof.load(proof)
-    verifier = verifier_of(model, data, distribution, feature_titles, class_titles)
+    verifier = verifier_of(model, data, distribution, feature_titles, class_titles, challenger)
     return verifier.verdict(reason, time_limit, saved)
 
 

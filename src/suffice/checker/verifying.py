@@ -14,7 +14,7 @@ from suffice.checker.claims.verdict import Obligation
 from suffice.checker.instance import Examined
 from suffice.checker.proofs.certificates import Proofs, Prover
 from suffice.context.context import Context
-from suffice.context.query import Query, about_scores, ask, deadline_of
+from suffice.context.query import Query, about_scores, deadline_of
 from suffice.context.titles import titles_for
 from suffice.context.validation import EarlierReading, open_context
 from suffice.distributions.base import Distribution
@@ -45,9 +45,10 @@ class Verifier:
         distribution: Distribution | None,
         prover: Prover | None,
         titles: TrueTitles,
+        challenger: Any = None,
     ) -> None:
         self._model, self._data, self._distribution = model, data, distribution
-        self._prover, self._titles = prover, titles
+        self._prover, self._titles, self._challenger = prover, titles, challenger
         self._contexts: Recent[Context] = Recent(_SETTINGS_KEPT)
 
     def verdict(self, given: Any, time_limit: float | None, proof: Proof | None = None) -> Verdict:
@@ -60,7 +61,9 @@ class Verifier:
             query = _asked(spec, answer, self._context(answer.setting, rebuilt, earlier))
             parts = query.context, query.question, query.row, query.schema
             free = not answer.setting.dummies  # As in the answers of earlier releases.
-            return Examined(*parts, deadline, query.centre, proofs, free_dummies=free)
+            return Examined(
+                *parts, deadline, query.centre, proofs, self._challenger, free_dummies=free
+            )
 
         # A black box of one release may be read exactly by the next.
         opaque = answer.setting.form == "black box"
@@ -108,7 +111,7 @@ def _asked(spec: Spec[Any], answer: Answer, context: Context) -> Query[Context]:
     if spec.row == "none" and not spec.options:  # Its checker says if the model does not suit it.
         return about_scores(context, kind, None)
     row = None if question.row is None else context.schema.spelled(question.row)
-    query = ask(context, row, kind, spec.question, **question.given)
+    query: Query[Context] = resolved(spec.ask)(context, row, kind, spec.question, **question.given)
     # The claim is about the distances from the number that it quotes.
     quoted: Any = getattr(answer, "prediction", None)
     if query.centre is not None and is_score(quoted, query.centre, query.context):

@@ -192,6 +192,22 @@ def ask(
     return query
 
 
+def ask_of_score(
+    context: C,
+    row: Any,
+    kind: str,
+    declaring: type[Question] = Question,
+    /,
+    *,
+    time_limit: float | None = TIME_LIMIT,
+    **options: Any,
+) -> Query[C]:
+    """As `ask`, for a question about a row's score. It suits a regressor as it is."""
+    context, coded, schema = locate(context, row)
+    question = declaring.checked(kind, schema.plain(coded), options)
+    return Query(context, question, coded, schema, deadline_of(time_limit))
+
+
 def about_scores(context: C, kind: str, time_limit: float | None) -> Query[C]:
     """An exact global question that needs no classes, and so suits a regressor too."""
     return Query(context, Question(kind), None, context.schema, deadline_of(time_limit))

@@ -29,6 +29,7 @@ Lazy: TypeAlias = Any
 Limit: TypeAlias = Annotated[int | None, "a count, or None for no limit"]
 Preference: TypeAlias = Annotated[Any, "a scheme, weights or tiers"]
 Rows: TypeAlias = Annotated[Any, "a table of rows"]
+Model: TypeAlias = Annotated[Any, "a second model"]
 
 FEATURES = Option("features", Names, ..., "NAMES", "Such as sex. Repeatable.")
 
@@ -61,6 +62,8 @@ class Spec(Generic[A]):
     argument named "kind" outranks it."""
     needs_classes: bool = True
     """If not, it is about the score alone, and suits a regressor as it is."""
+    ask: Lazy = "suffice.context.query:ask"
+    """Checks the row and the options, and gives the `Query`."""
     answers: tuple[AnswerType, ...] = ()
     """The kinds of saved answer that it brings."""
     batch: Lazy = None
@@ -81,7 +84,7 @@ class Spec(Generic[A]):
 
     def query(self, context: C, row: Any = None, /, **given: Any) -> Query[C]:
         """The question, checked and tied to a context."""
-        from suffice.context.query import about_scores, ask
+        from suffice.context.query import about_scores
 
         if row is None and self.row == "required":
             raise InputError(
@@ -93,13 +96,18 @@ class Spec(Generic[A]):
             return about_scores(context, kind, given["time_limit"])
         for each in self.arguments:
             del given[each.name]
-        return ask(context, row, kind, self.question, **given)
+        query: Query[C] = self._ask(context, row, kind, self.question, **given)
+        return query
 
     def solved(self, query: Query[Any], given: Mapping[str, Any]) -> A:
         """The answer to a query, with the arguments among `given`."""
         arguments = self._arguments(given)
         arguments.pop("kind", None)  # It is in the query.
         return self._solve(query, **arguments)
+
+    @cached_property
+    def _ask(self) -> Any:
+        return resolved(self.ask)
 
     @cached_property
     def _solve(self) -> Callable[..., A]:
