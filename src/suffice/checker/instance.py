@@ -86,6 +86,8 @@ class Examined(Query[Context]):
     """An answer's question as the checker puts it again, with a source of certificates."""
 
     proofs: Proofs | None = None
+    challenger: Any = None
+    """The second model, for an answer of `versus`."""
 
 
 def of_features(query: Query[Context]) -> Instance:

@@ -99,9 +99,9 @@ def _classes(answer: Check, query: Query[Context], pair: Floats) -> None:
 
 def _scores(answer: Check, query: Query[Context], pair: Floats) -> None:
     terms = _trend(answer, query)
-    scores = terms.scores(pair)
+    scores = terms.score.of_rows(pair)
     quoted = np.array(answer.predictions, dtype=np.float64)
-    if not np.allclose(scores, quoted, rtol=_ROUNDINGS * terms.rounding, atol=0):
+    if not np.allclose(scores, quoted, rtol=_ROUNDINGS * terms.score.rounding, atol=0):
         raise RefutedError(f"The scores are {' and '.join(map(shown, scores.tolist()))}.", pair)
     violations = terms.is_violation(*np.column_stack([scores, quoted]))
     if not (pair[0, terms.column] < pair[1, terms.column] and violations.all()):

@@ -76,9 +76,9 @@ def _refute(terms: Trend[Context], lines: Floats) -> None:
     scores: Floats = np.full(len(rows), np.nan)
     occurs = terms.query.domain.can_occur(rows)
     if occurs.any():
-        scores[occurs] = terms.scores(rows[occurs]) * (1 if terms.increasing else -1)
+        scores[occurs] = terms.score.of_rows(rows[occurs]) * (1 if terms.increasing else -1)
     scores = scores.reshape(lines.shape[:2])
-    violations = terms.beyond_rounding(np.fmax.accumulate(scores, axis=1), scores)
+    violations = terms.score.beyond_rounding(np.fmax.accumulate(scores, axis=1), scores)
     for line, second in np.argwhere(violations)[:1]:
         pair = lines[line, [np.nanargmax(scores[line, :second]), second]]
         raise RefutedError("The score moves the wrong way between these rows.", pair)

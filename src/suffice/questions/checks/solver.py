@@ -78,7 +78,7 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
     pair, cause = _violation(terms, query.deadline)
     if pair is None:
         return check(holds=None if cause else True, cause=cause)
-    scores = terms.scores(pair)
+    scores = terms.score.of_rows(pair)
     if not terms.is_violation(scores[:1], scores[1:])[0]:
         return check(holds=None, cause=_TOO_CLOSE)
     return check(
@@ -154,9 +154,9 @@ def _violation_among(
     if not occurs.any():
         return None
     scores = np.full(occurs.shape, np.nan)
-    scores[occurs] = terms.scores(trials[occurs]) * (1 if terms.increasing else -1)
+    scores[occurs] = terms.score.of_rows(trials[occurs]) * (1 if terms.increasing else -1)
     peaks = np.fmax.accumulate(scores, axis=1)
-    falls = np.where(terms.beyond_rounding(peaks, scores), peaks - scores, 0.0)
+    falls = np.where(terms.score.beyond_rounding(peaks, scores), peaks - scores, 0.0)
     line, second = np.unravel_index(falls.argmax(), falls.shape)
     if not falls[line, second]:
         return None
