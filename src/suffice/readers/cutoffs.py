@@ -192,7 +192,7 @@ class Cutoffs:
 
     def _output_of(self, network: Network) -> Output:
         if network.n_classes != 2:
-            raise no_single_score(self.method)
+            raise (no_single_score(self.method) if network.layers else SeveralScoresError)
         if self.method == "decision_function":
             return Output(np.asarray)
         if (own := network.output) is not None and self.column != 0:
@@ -210,6 +210,8 @@ def one_score(ensemble: Ensemble, method: str, column: int | None) -> tuple[Vote
     vote = ensemble.vote
     if method in ensemble.links:
         return vote, ensemble.links[method]
+    if not ensemble.averages and len(vote.base) > 1:
+        raise SeveralScoresError
     if not ensemble.averages or column is None or vote.values.shape[1] != len(vote.base):
         raise no_single_score(method)
     own = slice(column, column + 1)
@@ -249,6 +251,13 @@ def _score_range(ensemble: Ensemble, vote: Vote) -> tuple[float, float]:
         for extreme in (np.fmin, np.fmax)
     )
     return low, high
+
+
+class SeveralScoresError(UnreadableError):
+    """A cut-off is on a function of several scores, as a softmax is."""
+
+    def __init__(self) -> None:
+        super().__init__("its threshold is no cut in a single score")
 
 
 def no_single_score(method: str) -> UnreadableError:

@@ -1,7 +1,7 @@
 """What readers are given, what those of tree models give back, and the helpers that they share."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,6 +36,8 @@ class Inputs(NamedTuple):
     levels_settled: bool = False
     """Whether the domain is that of a saved reason, and so may lack levels that the model knows."""
     trials: Trials | None = None
+    target: int | None = None
+    """Which one is to be read, if the model predicts several."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,9 @@ class Ensemble:
     partial: bool = False
     gapless: frozenset[int] = frozenset()
     """These two are as for a `Form`."""
+    scale: float = 1.0
+    bias: float = 0.0
+    """Its link takes `scale * score + bias`. Of several scores, each is first divided."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,15 @@ def check_size(nodes: int, width: int = 1) -> None:
                 f"The model's trees hold {count:,} {what}, over the limit of {limit:,}. Explain a "
                 "smaller model, or pass its predict method to treat it as a black box."
             )
+
+
+def of_target(splits: Splits, vote: Vote, target: int) -> tuple[Splits, Vote]:
+    """The trees that add to one of several scores, with that score alone."""
+    width = vote.values.shape[1]
+    roots = splits.roots if width > 1 else splits.roots[vote.first_score == target]
+    splits, kept = replace(splits, roots=roots).reachable()
+    values, first_score = vote.values[kept, target % width, None], np.zeros(len(roots), np.int64)
+    return splits, vote._replace(values=values, first_score=first_score, base=vote.base[[target]])
 
 
 def with_complement(second: NDArray[Any]) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from suffice.models.splits import LEAF, Splits
 from suffice.models.trees import Nodes, Trees, goes_left
+from suffice.readers.interface import is_a
 from suffice.runtime.arrays import Floats, Int32s, Ints
 from suffice.runtime.jit import kernel
 from suffice.runtime.threads import blocks
@@ -34,8 +35,10 @@ def _shares(amounts: Floats) -> Floats:
 
 
 def _remembered(model: Any, splits: Splits) -> Floats | None:
-    while hasattr(model, "steps"):
+    while is_a(model, "Pipeline"):
         model = model.steps[-1][1]
+    if is_a(model, "CVBooster"):  # It seems to have every attribute.
+        return None
     is_forest = hasattr(model, "bootstrap") and hasattr(model, "feature_importances_")
     members = model.estimators_ if is_forest else [model]
     if not all(hasattr(member, "tree_") for member in members):

@@ -17,6 +17,7 @@ _LIBRARIES = (
     "onnx",
     "onnxruntime",
     "torch",
+    "statsmodels",
     "sklearn",
 )
 _DECIDING = ("predict", "predict_proba", "decision_function", *internals.DECIDING_METHODS)
@@ -52,6 +53,12 @@ class Interface:
     """Whether `score` gives one number: a regressor's, or that of a network with one output."""
     regressor: bool = False
     """Whether `call` gives those numbers too, and no labels."""
+    probability: bool = False
+    """Whether that one number is known to be the probability of the second of its two classes."""
+    offset: bool = False
+    """Whether it was fitted with an offset on a log link, which the user has not stated."""
+    targets: tuple[tuple[Any, ...], ...] = ()
+    """If it predicts several, the classes of each; none for a number. Only `Output` takes it."""
 
     def names_in(self, available: Iterable[Any]) -> tuple[str, ...] | None:
         """`names` as a table with these columns spells them. Absent ones stay as they are."""
@@ -124,5 +131,5 @@ def unfitted(model: Any) -> InputError:
 def multi_output(model: Any) -> InputError:
     return InputError(
         f"The {type(model).__name__} predicts several outputs for each row. Explain one at a "
-        "time: pass a function such as lambda X: model.predict(X)[:, 0]."
+        "time, as in suffice.Output(model, 0)."
     )

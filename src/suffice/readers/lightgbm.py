@@ -219,15 +219,16 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     divisor = float(len(trees) // n_scores) if "average_output" in header else 1.0
     vote = Vote(values, np.arange(len(trees)) % n_scores, np.zeros(n_scores), CUT)
     transforms = _as_read(inputs, booster.pandas_categorical, np.unique(splits.column).tolist())
+    scale = float(_objective(header).partition(" sigmoid:")[2] or 1) / divisor
     if _is_regressor(model, header):
-        return Ensemble(splits, vote, transforms, {"predict": _output(_objective(header), divisor)})
+        links = {"predict": _output(_objective(header), divisor)}
+        return Ensemble(splits, vote, transforms, links, scale=scale)
     if header["objective"] == f"multiclass num_class:{n_scores}":
         return Ensemble(splits, vote._replace(rule=SOFTMAX, divisor=divisor), transforms)
     link = _link(header["objective"], divisor)
     vote = cut_where(vote, lambda margins: link(margins).argmax(axis=1) == 1)
-    return Ensemble(
-        splits, vote, transforms, {"predict_proba": link, "decision_function": np.asarray}
-    )
+    links = {"predict_proba": link, "decision_function": np.asarray}
+    return Ensemble(splits, vote, transforms, links, scale=scale)
 
 
 def _booster(model: Any) -> Any:

@@ -12,12 +12,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import joblib
 import numpy as np
 
 from suffice.errors import InputError, summary
+from suffice.models.composite import Composite
 from suffice.models.form import BlackBox, Form
 from suffice.models.network import UNSURE, Network
 from suffice.models.trees import Trees
@@ -34,6 +35,7 @@ _LEAST_DATA_ROWS = 512
 _STRICT_ROUNDS = 8
 _CALLS_ON_ODD_VALUES = 32
 _BESIDE_A_CUT = 16
+_USUAL_SIZES = (1e-20, 1e20)
 
 _REACHES = (38, 6, 0)
 """How far rows go beyond the data, in powers of ten times its range. At 0 they stay within it."""
@@ -53,6 +55,8 @@ _PRODUCTS_PER_CELL = 50
 """The cost of finding a value's piece, counted in multiplications."""
 
 _F = TypeVar("_F", bound=Form)
+OwnScore: TypeAlias = Callable[[Any], Floats]
+"""From a table to the model's own number for each row."""
 _OddValue = tuple[int, float]
 """A column, and a value that the data does not have in it."""
 
@@ -60,7 +64,16 @@ _OddValue = tuple[int, float]
 class SelfCheck:
     """Run once, when a model is read."""
 
-    def __init__(self, form: Form, black_box: BlackBox, data: Floats, n_threads: int) -> None:
+    def __init__(
+        self,
+        form: Form,
+        black_box: BlackBox,
+        data: Floats,
+        n_threads: int,
+        score: OwnScore | None = None,
+    ) -> None:
+        """`score` is for a composite form, whose one score is then compared too."""
+        self._form, self._score = form, score
         self._black_box, self._data, self._n_threads = black_box, data, n_threads
         self._columns = black_box.schema.columns
         self._probes = _PROBES[type(form)](form, self._columns, data)
@@ -112,6 +125,7 @@ class SelfCheck:
 
     def _compare(self, rows: Floats, ours: Ints, which: str) -> None:
         differing = np.flatnonzero((ours != self._black_box.predict(rows)) & (ours != UNSURE))
+        self._compare_scores(rows, which)
         if not len(differing):
             return
         # A forest on several threads sums its trees in any order, so its ties fall either way.
@@ -121,6 +135,20 @@ class SelfCheck:
             raise UnreadableError(
                 f"what was read differs from its own predict on {wrong.sum():,} of "
                 f"{len(rows):,} rows {which}"
+            )
+
+    def _compare_scores(self, rows: Floats, which: str) -> None:
+        """A member that was misread may move few rows across a cut, but moves every score."""
+        if self._score is None or not isinstance(self._form, Composite) or not len(rows):
+            return
+        low, high = (end[:, 0] for end in self._form.ends(rows))
+        own = self._score(self._black_box.schema.decode_for_model(rows))
+        # Far out, a member that works in float32 overflows or gives 0.
+        is_usual = (np.abs(own) > _USUAL_SIZES[0]) & (np.abs(own) < _USUAL_SIZES[1])
+        if (wrong := is_usual & ((own < low) | (own > high))).any():
+            raise UnreadableError(
+                f"what was read differs from its own score on {wrong.sum():,} of {len(rows):,} "
+                f"rows {which}"
             )
 
     def _compare_odd_values(self, probes: _Probes[Any], bases: Floats) -> None:
@@ -182,7 +210,8 @@ class CutCheck:
         places = np.append(np.searchsorted(self._scores, cuts), [0, len(self._scores)])
         near = np.unique(places[:, None] + np.arange(-_BESIDE_A_CUT, _BESIDE_A_CUT))
         near = near[(near >= 0) & (near < len(self._scores))]
-        ours = (form.sure_classes if isinstance(form, Network) else form.predict)(self._rows[near])
+        hedges = isinstance(form, (Network, Composite))
+        ours = (cast(Network, form).sure_classes if hedges else form.predict)(self._rows[near])
         if ((ours != np.searchsorted(cuts, self._scores[near])) & (ours != UNSURE)).any():
             raise UnreadableError("what was read differs from its own predict beside a cut")
 
@@ -318,19 +347,15 @@ class _Probes(ABC, Generic[_F]):
         return np.ones(len(values), np.bool_) if accepted is None else accepted.has_each(values)
 
 
-class _TreeProbes(_Probes[Trees]):
-    @property
-    def walks_per_row(self) -> int:
-        return self._form.n_trees
-
-    def classes(self, rows: Floats, n_threads: int) -> Ints:
-        return self._form.predict(rows, n_threads)
+class _ThresholdProbes(_Probes[_F]):
+    @abstractmethod
+    def _thresholds(self, position: int) -> Floats: ...
 
     def critical(self) -> dict[str, Callable[[int], Floats]]:
         return {"placed at its thresholds": self._at_thresholds}
 
     def _n_parts(self) -> Ints:
-        return self._form.grid.sizes.astype(np.int64)
+        return np.array([len(self._thresholds(j)) + 2 for j in range(len(self._columns))])
 
     def _not_finite(self, position: int) -> list[float]:
         column = self._columns[position]
@@ -347,7 +372,7 @@ class _TreeProbes(_Probes[Trees]):
         column, (values, finite, _) = self._columns[position], self._seen[position]
         if column.kind == "category" or not len(finite):
             return values
-        tops = self._form.breakpoints(position)
+        tops = self._thresholds(position)
         sides = np.append(column.floor(tops), column.ceil(np.nextafter(tops, np.inf)))
         low, high = self._limits(position, reach)
         sides = sides[(low <= sides) & (sides <= high) & self._takes(position, sides)]
@@ -355,15 +380,41 @@ class _TreeProbes(_Probes[Trees]):
 
     def _across_boundary(self, marks: _Marks, places: Ints) -> Ints:
         """Pairs of rows of different classes, bisected until only one threshold separates them."""
-        labels = self._form.predict(marks.rows(places))
+        labels = self.classes(marks.rows(places), 1)
         partners = self._rng.permutation(len(places))
         pairs = np.flatnonzero(labels != labels[partners])[: _PROBE_ROWS // 4]
         near, far = places[pairs], places[partners[pairs]]
         for _ in range(_HALVINGS):
             middle = (near + far + self._rng.integers(2, size=near.shape)) // 2
-            same = (self._form.predict(marks.rows(middle)) == labels[pairs])[:, None]
+            same = (self.classes(marks.rows(middle), 1) == labels[pairs])[:, None]
             near, far = np.where(same, middle, near), np.where(same, far, middle)
         return np.vstack([near, far])
+
+
+class _TreeProbes(_ThresholdProbes[Trees]):
+    @property
+    def walks_per_row(self) -> int:
+        return self._form.n_trees
+
+    def classes(self, rows: Floats, n_threads: int) -> Ints:
+        return self._form.predict(rows, n_threads)
+
+    def _thresholds(self, position: int) -> Floats:
+        return self._form.breakpoints(position)
+
+
+class _CompositeProbes(_ThresholdProbes[Composite]):
+    @property
+    def walks_per_row(self) -> int:
+        """The model is asked for its score too."""
+        return 2 * sum(trees.n_trees for trees in self._form.ensembles) + 1
+
+    def classes(self, rows: Floats, n_threads: int) -> Ints:
+        return self._form.sure_classes(rows)
+
+    def _thresholds(self, position: int) -> Floats:
+        tops = self._form.tops(position)
+        return np.asarray(tops[np.abs(tops) < FLOAT32_MAX])
 
 
 class _NetworkProbes(_Probes[Network]):
@@ -411,7 +462,11 @@ class _NetworkProbes(_Probes[Network]):
         }
 
 
-_PROBES: dict[type[Form], type[_Probes[Any]]] = {Trees: _TreeProbes, Network: _NetworkProbes}
+_PROBES: dict[type[Form], type[_Probes[Any]]] = {
+    Trees: _TreeProbes,
+    Network: _NetworkProbes,
+    Composite: _CompositeProbes,
+}
 
 
 class _Marks:

@@ -82,15 +82,16 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     require_known("operator domain", [node.domain or "ai.onnx"], "ai.onnx ai.onnx.ml")
     given = attributes_of(node)
     require_known(f"{wanted} attribute", given, _OPERATORS[wanted])
-    links = "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT" if labelled else "NONE"
-    require_known("post_transform", [given.get("post_transform", b"NONE").decode()], links)
+    known = "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT" if labelled else "NONE"
+    require_known("post_transform", [given.get("post_transform", b"NONE").decode()], known)
     check_size(len(given["nodes_nodeids"]))
     numbering = _Numbering(given)
     splits, kept = _splits(given, numbering, float32).reachable()
     vote = (_vote if labelled else _sum)(given, numbering, float32)
     ensemble = Ensemble(splits, vote._replace(values=vote.values[kept]), transforms)
     if not labelled:
-        return replace(ensemble, links={"predict": _prediction(given, vote, ending)})
+        links = {"predict": _prediction(given, vote, ending)}
+        return replace(ensemble, links=links, scale=1 / _divisor(given, vote), bias=_base(given))
     found = run.probabilities
     own = found is not None and found.node is node and not found.normalised
     return _classifier(ensemble, given, found.link if found and own else None)
@@ -115,7 +116,9 @@ def _classifier(ensemble: Ensemble, given: Attributes, link: str | None) -> Ense
         return np.asarray(np.where(pair < 0, 1 - larger, larger))
 
     links = {"predict_proba": probabilities} if link else {}
-    return replace(ensemble, vote=_with_binary_cut(vote, given, base), links=links)
+    return replace(
+        ensemble, vote=_with_binary_cut(vote, given, base), links=links, bias=_base(given)
+    )
 
 
 def _behind_ending(graph: Graph, name: str) -> tuple[Any, list[Link]]:
@@ -145,12 +148,19 @@ def _monotone_step(graph: Graph, node: Any) -> Link:
     raise UnreadableError(f"the operator {kind} follows its trees")
 
 
-def _prediction(given: Attributes, vote: Vote, ending: list[Link]) -> Link:
+def _divisor(given: Attributes, vote: Vote) -> int:
     aggregate = given.get("aggregate_function", b"SUM").decode()
     require_known("aggregate function", [aggregate], "SUM AVERAGE")
+    return len(vote.first_score) if aggregate == "AVERAGE" else 1
+
+
+def _base(given: Attributes) -> float:
+    return float(_numbers(given, "base_values").sum())
+
+
+def _prediction(given: Attributes, vote: Vote, ending: list[Link]) -> Link:
     kind: Any = np.float32 if vote.float32 else np.float64
-    divisor = kind(len(vote.first_score) if aggregate == "AVERAGE" else 1)
-    base = kind(_numbers(given, "base_values").sum())
+    divisor, base = kind(_divisor(given, vote)), kind(_base(given))
 
     def predict(sums: Floats) -> NDArray[Any]:
         values = (sums.astype(kind) / divisor + base).astype(np.float32)

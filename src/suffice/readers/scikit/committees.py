@@ -1,9 +1,9 @@
 """AdaBoost, Bagging and Voting, whose members are models in their own right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,18 +11,23 @@ from suffice.errors import InputError
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.vote import ARGMAX, CUT, Vote, lone_classes
 from suffice.readers.ensemble import Ensemble, Inputs, Quotient, check_size
-from suffice.readers.interface import Interface, UnreadableError, is_a
+from suffice.readers.interface import Interface, UnreadableError, is_a, package_of
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime import internals
 from suffice.runtime.arrays import Floats, Ints
 
 ReadMember: TypeAlias = Callable[[Any, Inputs], Ensemble]
+_Read: TypeAlias = Iterable[tuple[Ensemble, Any]]
+"""Members with their trees. They are read one by one, so that the first misfit ends the reading."""
+T = TypeVar("T")
 
 _COMMITTEES = (
     "AdaBoostClassifier",
     "AdaBoostRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
+    "MultiOutputClassifier",
+    "MultiOutputRegressor",
     "OneVsOneClassifier",
     "OneVsRestClassifier",
     "StackingClassifier",
@@ -34,28 +39,42 @@ _PAIRWISE_FROM = 8
 """From this many members on, NumPy sums one row pairwise, but several rows in sequence."""
 
 
-def member_levels(
-    model: Any, interface_of: Callable[[Any], Interface]
-) -> dict[str | int, tuple[Any, ...]]:
-    """The categories that any of the model's members knows, by the position of its input."""
-    members: Sequence[Any] = ()
+def members_of(model: Any) -> Sequence[Any]:
+    """The models that it is made of, if any."""
     if is_a(model, "CalibratedClassifierCV"):
-        members = [fold.estimator for fold in model.calibrated_classifiers_]
-    elif is_a(model, *_COMMITTEES):
-        members = getattr(model, "estimators_", ())
+        return [fold.estimator for fold in model.calibrated_classifiers_]
+    if is_a(model, "CVBooster"):
+        return list(model.boosters)
+    if package_of(type(model)) == "suffice":
+        return getattr(model, "members", ())
+    return getattr(model, "estimators_", ()) if is_a(model, *_COMMITTEES) else ()
+
+
+def with_members(model: Any, own: Interface, interface_of: Callable[[Any], Interface]) -> Interface:
+    """Its interface, with the categories that any member knows, and the form that they want."""
     found: dict[str | int, dict[Any, None]] = {}
-    for number, member in enumerate(members):
+    members = []
+    for number, member in enumerate(members_of(model)):
         with suppress(InputError):  # Stacking also takes members that are no classifiers.
-            for position, levels in interface_of(member).levels.items():
+            members.append(interface_of(member))
+            for position, levels in members[-1].levels.items():
                 if is_a(model, "BaseBagging"):
                     position = int(model.estimators_features_[number][position])
                 found.setdefault(position, {}).update(dict.fromkeys(levels))
-    return {position: tuple(levels) for position, levels in found.items()}
+    if not members:
+        return own
+    return replace(
+        own,
+        levels={position: tuple(levels) for position, levels in found.items()},
+        wants_categoricals=all(member.wants_categoricals for member in members),
+        # It copies the names of its columns from a member, as that one spells them.
+        respell=next((member.respell for member in members if member.respell is not str), str),
+    )
 
 
 def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
     """Each tree adds its weight to its label's score, and takes a share from the others."""
-    n_classes, inputs = model.n_classes_, _as_array(inputs)
+    n_classes, inputs = model.n_classes_, as_array(inputs)
     if n_classes < 2:
         raise UnreadableError("it knows only one class")
     members, values = [], []
@@ -66,7 +85,7 @@ def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
         values.append(np.where(chosen, weight, -1 / (n_classes - 1) * weight))
     total = float(model.estimator_weights_.sum())
     if n_classes > 2:
-        return _joined(members, values, divisor=total)
+        return replace(_joined(members, values, divisor=total), scale=1 / (n_classes - 1))
 
     def decision(scores: Floats) -> Floats:
         return 2 * (scores / total)
@@ -76,12 +95,13 @@ def read_adaboost(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
         "predict_proba": lambda scores: internals.adaboost_probabilities(model, decision(scores)),
     }
     joined = _joined(members, [both[:, 1:] for both in values], divisor=1.0)
-    return replace(joined, vote=joined.vote._replace(rule=CUT), links=links)
+    return replace(joined, vote=joined.vote._replace(rule=CUT), links=links, scale=2 / total)
 
 
 def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
-    members, values = _bagged(model, inputs, read), []
-    for member, ensemble in zip(model.estimators_, members, strict=True):
+    members, values = [], []
+    for member, ensemble in zip(model.estimators_, bagged(model, inputs, read), strict=True):
+        members.append(ensemble)
         if hasattr(member, "predict_proba"):
             shares = np.zeros((len(ensemble.vote.values), model.n_classes_))
             shares[:, member.classes_] = _fractions(ensemble, member)
@@ -92,17 +112,17 @@ def read_bagging(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
 
 
 def read_bagged_regressors(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
-    members = _bagged(model, inputs, read)
-    return _in_jobs(model, _mean_prediction(members, model.estimators_, np.ones(len(members))))
+    members = zip(bagged(model, inputs, read), model.estimators_, strict=True)
+    return _in_jobs(model, mean_prediction(members, np.ones(len(model.estimators_))))
 
 
-def _bagged(model: Any, inputs: Inputs, read: ReadMember) -> list[Ensemble]:
-    inputs, members = _as_array(inputs), []
+def bagged(model: Any, inputs: Inputs, read: Callable[[Any, Inputs], T]) -> Iterable[T]:
+    """Each member, read on its own columns."""
+    inputs = as_array(inputs)
     for member, positions in zip(model.estimators_, model.estimators_features_, strict=True):
         transforms = [inputs.transforms[j] for j in positions]
         sample = inputs.sample[:, positions]
-        members.append(read(member, inputs._replace(transforms=transforms, sample=sample)))
-    return members
+        yield read(member, inputs._replace(transforms=transforms, sample=sample))
 
 
 def _in_jobs(model: Any, averaged: Ensemble) -> Ensemble:
@@ -116,11 +136,11 @@ def _in_jobs(model: Any, averaged: Ensemble) -> Ensemble:
 
 
 def read_voting(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
-    members = [read(member, inputs) for member in model.estimators_]
-    weights = _voting_weights(model)
-    pairs = list(zip(members, model.estimators_, strict=True))
+    members = ((read(member, inputs), member) for member in model.estimators_)
+    weights = voting_weights(model)
     if model.voting == "soft":
-        return _averaged(members, [_fractions(*pair) for pair in pairs], weights)
+        return mean_probability(members, weights)
+    pairs = list(members)
     if (weights <= 0).all() or (weights < 0).any():
         raise UnreadableError("its weights are not positive")
     ballots = np.eye(len(model.classes_))
@@ -128,7 +148,7 @@ def read_voting(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
         weight * ballots[member.classes_[_labels(ensemble, member)]]
         for (ensemble, member), weight in zip(pairs, weights, strict=True)
     ]
-    return _joined(members, values, divisor=1.0)
+    return _joined([ensemble for ensemble, _ in pairs], values, divisor=1.0)
 
 
 def read_voting_regressors(model: Any, inputs: Inputs, read: ReadMember) -> Ensemble:
@@ -136,11 +156,11 @@ def read_voting_regressors(model: Any, inputs: Inputs, read: ReadMember) -> Ense
         raise UnreadableError(
             f"it has {_PAIRWISE_FROM} members or more, whose sum depends on the size of the batch"
         )
-    members = [read(member, inputs) for member in model.estimators_]
-    return _mean_prediction(members, model.estimators_, _voting_weights(model))
+    members = ((read(member, inputs), member) for member in model.estimators_)
+    return mean_prediction(members, voting_weights(model))
 
 
-def _voting_weights(model: Any) -> Floats:
+def voting_weights(model: Any) -> Floats:
     given = internals.voting_weights(model)
     return np.ones(len(model.estimators_)) if given is None else np.array(given, dtype=np.float64)
 
@@ -149,10 +169,13 @@ def refuse_median(model: Any, inputs: Inputs) -> Ensemble:
     raise UnreadableError("it predicts the weighted median of its members, which is not a sum")
 
 
-def _mean_prediction(
-    members: Sequence[Ensemble], models: Sequence[Any], weights: Floats
-) -> Ensemble:
-    plain = [_as_mean(*pair) for pair in zip(members, models, strict=True)]
+def mean_probability(members: _Read, weights: Floats) -> Ensemble:
+    read = [(ensemble, _fractions(ensemble, model)) for ensemble, model in members]
+    return _averaged([ensemble for ensemble, _ in read], [shares for _, shares in read], weights)
+
+
+def mean_prediction(members: _Read, weights: Floats) -> Ensemble:
+    plain = [_as_mean(*pair) for pair in members]
     averaged = _averaged(plain, [member.vote.values for member in plain], weights)
     vote, link = averaged.vote._replace(rule=CUT, divisor=1.0), Quotient(averaged.vote.divisor)
     return replace(averaged, vote=vote, links={"predict": link}, averages=False)
@@ -174,7 +197,7 @@ def _as_mean(ensemble: Ensemble, member: Any) -> Ensemble:
     return replace(ensemble, splits=splits, vote=vote._replace(divisor=float(link.divisor)))
 
 
-def _as_array(inputs: Inputs) -> Inputs:
+def as_array(inputs: Inputs) -> Inputs:
     """As the members get them, once the committee has turned its table into an array."""
     from sklearn.utils import check_array
 
@@ -207,8 +230,8 @@ def _fractions(ensemble: Ensemble, member: Any) -> Floats:
 
 def _averaged(members: Sequence[Ensemble], values: Sequence[Floats], weights: Floats) -> Ensemble:
     """The weighted mean of the members' outputs, each itself a mean of leaves."""
-    if weights.sum() <= 0:
-        raise UnreadableError("its weights are not positive")
+    if not np.isfinite(weights).all() or weights.sum() <= 0:
+        raise UnreadableError("its weights are not finite and positive")
     joined = replace(_joined(members, values, float(weights.sum())), averages=True)
     ends = np.cumsum([len(member.splits.roots) for member in members])
     divisors = np.array([member.vote.divisor for member in members])

@@ -43,8 +43,10 @@ def read_forest(model: Any, inputs: Inputs) -> Ensemble:
     """The mean of the leaves' class fractions or values, summed in stored order."""
     trees = [member.tree_ for member in getattr(model, "estimators_", [model])]
     splits = _splits_of(trees, _categories_of(model))
-    values = np.concatenate([tree.value[:, 0, :] for tree in trees])
-    vote = Vote(values, np.zeros(len(trees), dtype=np.int64), np.zeros(values.shape[1]), CUT)
+    target = inputs.target or 0
+    width = trees[0].n_classes[target]
+    values = np.concatenate([tree.value[:, target, :width] for tree in trees])
+    vote = Vote(values, np.zeros(len(trees), dtype=np.int64), np.zeros(width), CUT)
     transforms = list((dict(enumerate(inputs.transforms)) | _encoded(model, inputs)).values())
     if is_a(model, "RegressorMixin"):
         return Ensemble(splits, vote, transforms, {"predict": Quotient(len(trees))})
@@ -135,7 +137,8 @@ def _boosted(
         predict = Quotient() if is_a(link, "IdentityLink") else link.inverse
         return Ensemble(splits, vote._replace(rule=CUT), transforms, {"predict": predict})
     links = {"predict_proba": internals.probability_link(model), "decision_function": np.asarray}
-    return Ensemble(splits, vote._replace(rule=CUT, cuts=np.array([cut])), transforms, links)
+    vote = vote._replace(rule=CUT, cuts=np.array([cut]))
+    return Ensemble(splits, vote, transforms, links, scale=1.0 + (model.loss == "exponential"))
 
 
 def _splits_of(trees: Sequence[Any], categories: Mapping[int, Sequence[Any]]) -> Splits:

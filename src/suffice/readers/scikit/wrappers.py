@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from suffice.errors import InputError
 from suffice.models.network import Network
 from suffice.readers.cutoffs import Cutoffs, cut_where, no_single_score, one_score
-from suffice.readers.ensemble import Ensemble, Inputs, with_complement
+from suffice.readers.ensemble import Ensemble, with_complement
 from suffice.readers.functions import is_monotone
 from suffice.readers.interface import UnreadableError, is_a, package_of, unfitted
 from suffice.readers.known import require_known, require_known_parameters
@@ -58,6 +58,12 @@ class Threshold:
 
         return Cutoffs(self.method, self.positive, classify)
 
+    @property
+    def level_of_second(self) -> float:
+        """The same threshold, on what `method` gives the second class."""
+        level = float(self.level)
+        return level if self.positive else (self.method != "decision_function") - level
+
     def on_trees(self, ensemble: Ensemble) -> Ensemble:
         if ensemble.averages and len(ensemble.vote.base) != 2:
             raise no_single_score(self.method)
@@ -66,10 +72,9 @@ class Threshold:
         return replace(ensemble, vote=vote, links={}, averages=False)
 
     def on_network(self, network: Network) -> Network:
-        level = float(self.level)
         if self.method == "decision_function":
-            return network.cut_at_margin(level if self.positive else -level)
-        moved = network.cut_at_probability(level if self.positive else 1 - level)
+            return network.cut_at_margin(self.level_of_second)
+        moved = network.cut_at_probability(self.level_of_second)
         if moved is None:
             raise no_single_score(self.method)
         return moved
@@ -111,16 +116,12 @@ def calibrated_model(wrapper: Any) -> Any:
     if not hasattr(wrapper, "calibrated_classifiers_"):
         raise unfitted(wrapper)
     first, *others = wrapper.calibrated_classifiers_
-    return None if others or len(wrapper.classes_) != 2 else first.estimator
+    is_one = not others and len(wrapper.classes_) == 2 and first.method != "temperature"
+    return first.estimator if is_one else None
 
 
-def refuse_calibration(wrapper: Any, inputs: Inputs) -> Ensemble:
-    if len(wrapper.classes_) != 2:
-        raise UnreadableError("it calibrates more than two classes, each against the others")
-    raise UnreadableError(
-        f"it averages {len(wrapper.calibrated_classifiers_)} calibrated models (fit it with "
-        "ensemble=False, or on a FrozenEstimator)"
-    )
+def refuse_calibration(wrapper: Any, inputs: Any) -> Ensemble:
+    raise UnreadableError("it averages several calibrated models")
 
 
 def before_calibration(wrapper: Any, outer: Cutoffs | None) -> Cutoffs:
@@ -156,18 +157,18 @@ def before_inverse(wrapper: Any, outer: Cutoffs | None) -> Cutoffs:
     def inverse(scores: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(wrapper.transformer_.inverse_transform(scores[:, None])).ravel()
 
-    probed = outer.probed or not _has_known_inverse(wrapper.transformer_)
+    probed = outer.probed or not has_known_inverse(wrapper.transformer_)
     return replace(outer.after(inverse, "predict"), probed=probed)
 
 
-def _has_known_inverse(transformer: Any, alone: bool = True) -> bool:
+def has_known_inverse(transformer: Any, alone: bool = True) -> bool:
     """Whether its class tells that the inverse is monotone wherever it is defined."""
     kind = type(transformer)
     if package_of(kind) != "sklearn":
         return False
     if kind.__name__ == "Pipeline":
         steps = [step for _, step in transformer.steps if not is_idle(step)]
-        return all(_has_known_inverse(step, alone=len(steps) == 1) for step in steps)
+        return all(has_known_inverse(step, alone=len(steps) == 1) for step in steps)
     if kind.__name__ == "FunctionTransformer":
         function = transformer.inverse_func
         # One that turns at zero is tried there, unless another step moves that point.
