@@ -320,3 +320,37 @@ def test_a_first_row_of_the_models_categories_is_data(named, n_rows, saved):
     if named:
         with pytest.raises(InputError, match="no header with the model's columns"):
             read_table(saved(csv(rows[["b", "a"]], header=False)), model)
+
+
+def test_a_large_table_is_read_to_the_last_bit(saved):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 3)) * 10.0 ** rng.integers(-30, 30, (300, 3)))
+    table = table.add_prefix("f")
+    for content in (csv(table), csv(table, sep=";", decimal=","), csv(table) + ",,\n"):
+        assert_frame_equal(read_table(saved(content)), table, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        ("(3);nil", [-3, None]),
+        ("1.000;2,25", [1000, 2.25]),
+        ("---;---\n7;8;;", [7, 8]),
+        ('"7";" 8"', [7, 8]),
+        ("7", "line 152: expected 2 cells"),
+        ("7;8;9", "line 152: expected 2 cells"),
+        ('"7"7;8', "line 152: a quoted cell"),
+        ("7;8\x009", "line 152, column 'b'"),
+        ("7;2.25", "line 152, column 'b'.*another decimal mark"),
+        ("TOTAL;8", "line 152: this looks like a row of totals"),
+    ],
+)
+def test_a_row_far_below_the_header_is_read_as_carefully(last, expected, saved):
+    path = saved("a;b\n" + "1;0,5\n" * 150 + last)
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            read_table(path)
+    else:
+        table = read_table(path)
+        assert table[:-1].to_numpy().tolist() == [[1, 0.5]] * 150
+        assert [None if pd.isna(value) else value for value in table.iloc[-1]] == expected

@@ -33,6 +33,7 @@ from suffice.files.spelling import (
     spells_missing,
     tidied,
 )
+from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import is_missing
 from suffice.schema import dates
 
@@ -100,8 +101,7 @@ class RawColumn:
             if not isinstance(value, float):
                 raise self._not_a_number(index)
             values[index] = value
-        whole = np.all((np.abs(values) < 2**53) & (values == np.floor(values)))
-        return pd.Series((values.astype(np.int64) if whole else values)[self._codes])
+        return numeric_series(values[self._codes])
 
     def as_booleans(self) -> pd.Series[Any]:
         return self._for_each_row([parse_cell(cell, ".") for cell in self._cells])
@@ -163,6 +163,12 @@ class RawColumn:
             f"{self._at(index)} is not a plain number. Correct the cell or leave it empty; if "
             "the column holds categories, pass " + option("categorical", self.name) + "."
         )
+
+
+def numeric_series(values: Floats) -> pd.Series[Any]:
+    """Of integers, if all the values are."""
+    whole = np.array_equal(values, np.floor(values)) and np.all(np.abs(values) < 2**53)
+    return pd.Series(values.astype(np.int64) if whole else values)
 
 
 def parse_cell(cell: Cell, mark: Mark) -> float | bool | None:
@@ -260,6 +266,14 @@ class DecimalMarks:
                 unambiguous.setdefault(fitting[0], (line, cell))
             elif fitting:
                 ambiguous.setdefault("," if "," in cell else ".", (line, cell))
+
+    def proved_by(self, cells: Iterable[tuple[int, Cell]]) -> Mark | None:
+        """The stated mark, or else the first under which alone one of the cells is a number."""
+        if self._stated is not None:
+            return "," if self._stated == "," else "."
+        marked = (cell for _, cell in cells if "." in str(cell) or "," in str(cell))
+        fitting = ([mark for mark in MARKS if number(cell, mark) is not None] for cell in marked)
+        return next((marks[0] for marks in fitting if len(marks) == 1), None)
 
     def of(self, column: str) -> Mark:
         """The mark that the column itself proves or, failing that, the other columns."""

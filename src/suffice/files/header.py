@@ -30,7 +30,8 @@ _MOST_LEVELS = 5
 UNNAMED = "Unnamed: "
 """How pandas names a column without a header, so a model may know one by such a name."""
 
-_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+TOTALS = r"(grand |sub)?(totals?|sum|summe|gesamt)\b"
+_TOTAL = re.compile(rf"\s*{TOTALS}\s*:?\s*", re.IGNORECASE)
 _DASHES = re.compile(r"[\s:+|]*+[-=_\u2013\u2014\u2500][-=_\u2013\u2014\u2500\s:+|]*+")
 
 
@@ -68,6 +69,8 @@ class TableRegion:
     """All that the model knows, folded."""
     labels: Mapping[str, Label]
     """By name, if the header has several rows."""
+    sample: Sequence[Record]
+    """The first rows of data."""
 
     def body(self, rules: list[int] | None = None) -> Iterator[Record]:
         """The rows of data. Ruled lines, of only dashes, are skipped and noted in `rules`.
@@ -164,7 +167,10 @@ def find_table(
     used = set(wanted or names)
     needed = [position for position, name in enumerate(names) if name in used]
     categories = set().union(*known.values())
-    return TableRegion(sheet, names, first_line, needed, dash_is_category, categories, labels)
+    below = [record for record in sample if record.line >= first_line]
+    return TableRegion(
+        sheet, names, first_line, needed, dash_is_category, categories, labels, below
+    )
 
 
 def matched_names(path: Path, found: Sequence[str], wanted: Sequence[str]) -> list[str]:
@@ -221,8 +227,9 @@ def _is_ruled_line(record: Record, dash_is_category: bool) -> bool:
 def _dash_is_category(sample: list[Record]) -> bool:
     """In a table of words, such as "+" and "-", a row may well have a dash in every cell."""
     rows = (record for record in sample if not _is_ruled_line(record, dash_is_category=False))
-    cells = {tidied(cell) for record in rows for cell in record.cells}
-    return any(map(_DASHES.fullmatch, cells)) and not any(map(is_number, cells))
+    cells = [cell for record in rows for cell in record.cells]
+    has_numbers = any(map(is_number, map(tidied, cells)))
+    return not has_numbers and any(map(_DASHES.fullmatch, map(tidied, cells)))
 
 
 def _likeness(sample: list[Record], wanted: Sequence[str]) -> tuple[int, int]:
@@ -453,8 +460,7 @@ def _is_multiindex(
     """
     if any(max(row.filled) == 0 for row in rows):  # A title, or the names of the index.
         return False
-    has_numbers = any(is_number(cell) for record in below for cell in record.cells)
-    if _is_like_data(rows[0], below, ()) or not has_numbers:
+    if not any(is_number(cell) for record in below for cell in record.cells):
         return False
     empty_corner = (
         0 not in rows[0].filled
@@ -464,7 +470,8 @@ def _is_multiindex(
     index_row = empty_corner and (bool(index) or below[0].line == rows[-1].line + 2)
     if first_full >= len(rows):  # No row is full, but together they may name every column.
         named = {0}.union(*(row.filled for row in rows))
-        return index_row and all(record.filled <= named for record in below)
+        names_all = index_row and all(record.filled <= named for record in below)
+        return names_all and not _is_like_data(rows[0], below, ())
     texts = [text for text in map(tidied, rows[first_full].cells) if text]
     spanning_name = len(set(texts)) < len(texts) and _names_columns(rows[first_full], below)
     if first_full and not (spanning_name or index_row):  # The rows above it are a title.
@@ -478,4 +485,4 @@ def _is_multiindex(
             return True
         return spanning_name and (bool(index) or (numeric_index and not is_number(row.cells[0])))
 
-    return all(map(is_level, rows[first_full + 1 :]))
+    return all(map(is_level, rows[first_full + 1 :])) and not _is_like_data(rows[0], below, ())

@@ -3,6 +3,7 @@
 The encoding and the separator of a text file are detected. No cell is interpreted here.
 """
 
+import codecs
 import csv
 import datetime
 import gzip
@@ -15,7 +16,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TextIO
@@ -44,7 +45,7 @@ _OTHER_BINARY_FORMATS = {
 
 # On a tie the comma loses: it also occurs in titles and in numbers.
 _SEPARATORS = "\t;,|"
-_SPACES = " "
+SPACES = " "
 _BLOCK = 1 << 20
 _LONGEST_LINE = 1 << 24
 _OTHER_TEXT_FORMATS = {
@@ -81,10 +82,14 @@ class Sheet:
     path: Path
     records: Callable[[], Generator[Record, None, None]]
     """Reads the rows that are not blank, afresh at each call."""
-    n_lines: int
+    count_lines: Callable[[], int]
     """About as many as its rows, and known without parsing them."""
     separator: str | None = None
     title: str | None = None
+    content: Callable[[], bytes] | None = None
+    """Reads a text file whole, as UTF-8."""
+    padded: bool = False
+    """Whether spaces after a separator are layout."""
 
     def place(self, line: int) -> str:
         """Where a row is, for a message."""
@@ -105,16 +110,17 @@ def open_sheets(path: Path, head: bytes, encoding: str | None) -> list[Sheet]:
 
 def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
     binary: Callable[[], Any] = partial(gzip.open if zipped else open, path, "rb")
-    size = 0
+    size = 0 if zipped else path.stat().st_size
     try:
         with binary() as stream:
-            while block := stream.read(_BLOCK):
+            while zipped and (block := stream.read(_BLOCK)):
                 size += len(block)
                 paths.check_unpacked(path, size)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"{quoted(path)} is cut short or damaged ({summary(error)}). Copy it again."
         ) from error
+    is_stated = encoding is not None
     if encoding is None:
         if size > paths.MAX_TABLE_BYTES:
             raise InputError(
@@ -129,7 +135,16 @@ def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
     def opened() -> TextIO:
         return io.TextIOWrapper(binary(), encoding, newline="")
 
-    n_lines = _count_lines(path, opened, encoding)
+    def content() -> bytes:
+        with binary() as stream:
+            stored: bytes = stream.read()
+        if codecs.lookup(encoding).name not in ("utf-8", "ascii"):
+            stored = stored.decode(encoding).encode()
+        return stored.removeprefix(codecs.BOM_UTF8)
+
+    count_lines = cache(partial(_count_lines, path, opened, encoding))
+    if is_stated:
+        count_lines()  # It refuses a file in another encoding.
     with opened() as text:
         lines = list(islice(filter(str.strip, _lines(path, text)), SAMPLED_ROWS))
     if lines and "\0" in lines[0]:
@@ -141,8 +156,9 @@ def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
             raise InputError(f"{quoted(path)} is in the {name} format. {_SAVE_AS_TABLE}")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
     separator = _separator(lines)
-    records = partial(_text_records, path, opened, separator, _is_padded(lines, separator))
-    return Sheet(path, records, n_lines, separator)
+    padded = _is_padded(lines, separator)
+    records = partial(_text_records, path, opened, separator, padded)
+    return Sheet(path, records, count_lines, separator, content=content, padded=padded)
 
 
 def _encoding(path: Path, content: bytes) -> str:
@@ -173,7 +189,8 @@ def _count_lines(path: Path, opened: Callable[[], TextIO], encoding: str) -> int
     try:
         with opened() as text:
             while block := text.read(_BLOCK):
-                feeds, returns = feeds + block.count("\n"), returns + block.count("\r")
+                feeds += block.count("\n")
+                returns += block.count("\r") if "\r" in block else 0
     except UnicodeError as error:
         raise InputError(
             f"{quoted(path)} is not text in {encoding} ({summary(error)}). Name the encoding "
@@ -193,24 +210,24 @@ def _lines(path: Path, text: TextIO) -> Iterator[str]:
 
 
 def _reader(lines: Iterable[str], separator: str, padded: bool = True, strict: bool = False) -> Any:
-    if separator == _SPACES:  # NumPy writes "# " before a header.
+    if separator == SPACES:  # NumPy writes "# " before a header.
         lines = (line.strip().removeprefix("# ").replace("\t", " ") + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
 
 
 def _separator(lines: list[str]) -> str:
     """The one that cuts the most lines into the same number of cells."""
-    cuts = {separator: _split_lines(lines, separator) for separator in [*_SEPARATORS, _SPACES]}
+    cuts = {separator: _split_lines(lines, separator) for separator in [*_SEPARATORS, SPACES]}
     best = max(_SEPARATORS, key=lambda separator: _regular_rows(cuts[separator]))
     best = best if _regular_rows(cuts[best]) else ","
-    return _SPACES if _spaces_separate(cuts[_SPACES], cuts[best]) else best
+    return SPACES if _spaces_separate(cuts[SPACES], cuts[best]) else best
 
 
 def _is_padded(lines: list[str], separator: str) -> bool:
     """Whether spaces after a separator are layout. Otherwise they belong to their cell."""
     spaced = sum(line.count(f"{separator} ") for line in lines)
     return (
-        separator == _SPACES
+        separator == SPACES
         or 2 * spaced > sum(line.count(separator) for line in lines)
         or any(re.search(f'(?:^|{re.escape(separator)}) +"', line) for line in lines)
     )
@@ -277,7 +294,7 @@ def _workbook_sheets(path: Path) -> list[Sheet]:
                 with internals.sheet_xml(sheet) as source:
                     n_rows, formulas = _survey(source, uncalculated)
                 records = partial(_workbook_records, path, sheet.title, formulas)
-                sheets.append(Sheet(path, records, n_rows, title=sheet.title))
+                sheets.append(Sheet(path, records, partial(int, n_rows), title=sheet.title))
     return sheets
 
 

@@ -16,6 +16,10 @@ _MISSING = frozenset(["", "?", "n/a", "#n/a", "<na>", "nan", "null", "\\n"])
 _PERHAPS_MISSING = frozenset(
     ["na", "n.a.", "none", "nil", "missing", "-nan", ".", "-", "--", "\u2013", "\u2014"]
 )
+_ALL_MISSING = _MISSING | _PERHAPS_MISSING
+USUAL_GAPS = ["", "?", "-", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "NULL", "null"]
+"""How a missing number is mostly spelled."""
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NUMBER = r"""
     (?: (?: \d+ | [1-9]\d{{0,2}} (?P<gap>[{gaps}]) (?:\d{{2,3}}(?P=gap))* \d{{3}} ) (?:[{mark}]\d*)?
       | [{mark}]\d+
@@ -64,15 +68,15 @@ def name_key(name: Cell) -> str:
 
 def spells_missing(cell: Cell, *, among_words: bool = False) -> bool:
     text = str(cell).strip()
-    if text == "NA" or text.lower() in _MISSING:
-        return True
-    return not among_words and text.lower() in _PERHAPS_MISSING
+    return text == "NA" or text.lower() in (_MISSING if among_words else _ALL_MISSING)
 
 
 def number(cell: Cell, mark: Mark) -> float | None:
     """The value of a cell under a decimal mark, or None if it is not a number."""
     if isinstance(cell, float):
         return cell
+    if mark == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
     sign, text = _signed(cell.strip().replace("\u2212", "-"))
     if not _UNSIGNED[mark].fullmatch(text):
         return None
@@ -80,6 +84,8 @@ def number(cell: Cell, mark: Mark) -> float | None:
 
 
 def is_number(cell: Cell) -> bool:
+    if isinstance(cell, float) or _PLAIN.fullmatch(cell):
+        return True
     return any(number(cell, mark) is not None for mark in MARKS)
 
 

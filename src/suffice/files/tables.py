@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from suffice.errors import InputError, unknown, warn
-from suffice.files import parquet, paths
-from suffice.files.columns import DecimalMarks, Levels, RawColumn
+from suffice.files import parquet
+from suffice.files.body import read_body
+from suffice.files.columns import DecimalMarks, Levels, RawColumn, numeric_series
 from suffice.files.header import UNNAMED, ReadingOptions, find_table, matched_names
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.files.spelling import name_key
@@ -125,6 +126,13 @@ class _Expectations:
     def text_columns(self, found: Collection[str]) -> set[str]:
         return {column_named(name, found) for name in self.as_text}
 
+    def inferred(self, found: Sequence[str]) -> set[str]:
+        """The columns in use whose type only their cells can tell."""
+        if self.levels and not self.names:  # Positions are known only once the margins are.
+            return set()
+        declared = {*self.levels_by_name(found), *self.text_columns(found)}
+        return set(self.names or found) - declared
+
     def categories(self, column: RawColumn, levels: Levels) -> pd.Series[Any]:
         values = column.as_levels(levels) if levels.known else column.as_words()
         if values.isna().all() and any(isinstance(level, str) for level in levels.known):
@@ -175,28 +183,21 @@ def _sheet_columns(
     path: Path, head: bytes, wanted: _Expectations, options: ReadingOptions
 ) -> _Columns:
     region = find_table(path, head, wanted.names, wanted.levels, options)
-    paths.check_extent(path, region.sheet.n_lines, len(region.names))
-    records = list(region.body())
-    for error in filter(None, map(region.fault, records)):
-        raise error
-    lines = [record.line for record in records]
-    transposed = zip(*(record.cells for record in records), strict=True)
-    raw = {
-        name: RawColumn(name, cells, lambda row: region.sheet.place(lines[row]))
-        for name, cells in zip(region.names, transposed, strict=False)
-    }
-    names = wanted.kept(_without_margins(raw, wanted))
+    marks = DecimalMarks(region.sheet, options.decimal)
+    numbers, raw, lines = read_body(region, wanted.inferred(region.names), marks)
+    names = wanted.kept(_without_margins(region.names, raw, wanted)) if lines else []
     if not names:
         return _Columns({}, {}, {})
     levels, as_text = wanted.levels_by_name(names), wanted.text_columns(names)
 
-    marks = DecimalMarks(region.sheet, options.decimal)
-    inferred = [name for name in names if name not in levels and name not in as_text]
+    inferred = [n for n in names if n in raw and n not in levels and n not in as_text]
     numeric = {name for name in inferred if raw[name].holds_numbers(strict=wanted.needs(name))}
     for name in numeric:
         marks.observe(name, ((lines[row], cell) for row, cell in raw[name].distinct()))
 
     def read(name: str) -> pd.Series[Any]:
+        if name in numbers:
+            return numeric_series(numbers[name])
         column = raw[name]
         if name in levels:
             return wanted.categories(column, levels[name])
@@ -219,9 +220,12 @@ def _sheet_columns(
     return _Columns({name: read(name) for name in names}, region.labels, dated)
 
 
-def _without_margins(raw: Mapping[str, RawColumn], wanted: _Expectations) -> list[str]:
+def _without_margins(
+    found: Sequence[str], raw: Mapping[str, RawColumn], wanted: _Expectations
+) -> list[str]:
     """Drops the columns without a header that are empty or, being first, hold an index."""
-    names = [n for n in raw if n in wanted.names or not (n.startswith(UNNAMED) and raw[n].empty)]
+    empty = {name for name in raw if name.startswith(UNNAMED) and raw[name].empty}
+    names = [name for name in found if name in wanted.names or name not in empty]
     is_index = bool(names) and names[0].startswith(UNNAMED) and names[0] not in wanted.names
     return names[is_index:]
 

@@ -1,0 +1,158 @@
+"""Reads the rows under a header into columns. pandas splits the text, and parses plain numbers.
+
+Any other column stays as it was written, for `columns` to interpret.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from suffice.files import paths
+from suffice.files.columns import DecimalMarks, RawColumn
+from suffice.files.header import TOTALS, TableRegion
+from suffice.files.sheets import SPACES, Record
+from suffice.files.spelling import USUAL_GAPS, Cell, Mark, is_date, number, spells_missing
+from suffice.readers.nesting import release_of
+from suffice.runtime.arrays import Floats
+
+# From 3.1 on, pandas always reads a number to the last bit.
+_EXACTLY = {"float_precision": "round_trip"} if release_of(pd.__version__) < (3, 1) else {}
+_PERHAPS_NO_DATA = re.compile(rb"(?i)\n[^\na-z0-9]*+(?:\n|\Z|%s)" % TOTALS.encode())
+
+
+class Body(NamedTuple):
+    numbers: dict[str, Floats]
+    raw: dict[str, RawColumn]
+    """Every other column."""
+    lines: Sequence[int]
+    """Of each row."""
+
+
+class _Csv(NamedTuple):
+    """UTF-8 in which every record is a row of data, with a cell for each column."""
+
+    content: bytes
+    start: int
+    """Where the first row begins."""
+    separator: str
+    padded: bool
+    lines: Sequence[int]
+
+
+def read_body(region: TableRegion, inferred: Collection[str], marks: DecimalMarks) -> Body:
+    """Of the `inferred` columns, those of plain numbers are parsed, and `marks` observes them."""
+    sheet, numbers = region.sheet, {}
+    content = None if sheet.content is None else sheet.content()
+    if content is None or b"\0" in content:  # pandas would end a cell at that character.
+        records = _checked(region)
+        lines: Sequence[int] = [record.line for record in records]
+        transposed = zip(*(record.cells for record in records), strict=True)
+        cells: dict[str, Sequence[Cell]] = dict(zip(region.names, transposed, strict=False))
+    elif lines := (rows := _as_written(region, content) or _rewritten(region)).lines:
+        numbers, cells = _columns(region, rows, inferred, marks)
+    else:
+        cells = {}
+    raw = {n: RawColumn(n, each, lambda row: sheet.place(lines[row])) for n, each in cells.items()}
+    return Body(numbers, raw, lines)
+
+
+def _checked(region: TableRegion) -> list[Record]:
+    paths.check_extent(region.sheet.path, region.sheet.count_lines(), len(region.names))
+    records = list(region.body())
+    for error in filter(None, map(region.fault, records)):
+        raise error
+    return records
+
+
+def _as_written(region: TableRegion, content: bytes) -> _Csv | None:
+    """The file's own lines, if each is a row. pandas would fill up one that was cut short."""
+    separator = region.sheet.separator
+    if separator is None or separator == SPACES:
+        return None
+    content = content.replace(b"\r\n", b"\n") if b"\r" in content else content
+    above = re.match(rb"(?:.*\n){%d}" % (region.first_line - 1), content)
+    if above is None or b"\r" in content:
+        return None
+    start, bare = above.end(), content
+    if b'"' in content:
+        inside = b"[^\n%s]" % re.escape(separator.encode())
+        bare = re.sub(rb'"(?<!%s")(?:[^"\n]++|"")*+"(?!%s)' % (inside, inside), b"", content)
+    # Of each line there remain its separators, and any quote that does not enclose a cell.
+    outline = bare.translate(None, bytes(set(range(256)) - set(f'{separator}\n"'.encode())))
+    rows = outline.split(b"\n")[region.first_line - 1 : -1 if content.endswith(b"\n") else None]
+    paths.check_extent(region.sheet.path, len(rows), len(region.names))
+    if set(rows) != {separator.encode() * (len(region.names) - 1)}:
+        return None
+    opens_with_data = region.sample and region.sample[0].line == region.first_line
+    end = len(content) - content.endswith(b"\n")
+    if not opens_with_data or _PERHAPS_NO_DATA.search(content, max(start - 1, 0), end):
+        return None
+    lines = range(region.first_line, region.first_line + len(rows))
+    return _Csv(content, start, separator, region.sheet.padded, lines)
+
+
+def _rewritten(region: TableRegion) -> _Csv:
+    """Without the blank and ruled lines between the rows, or the empty cells after them."""
+    records, text = _checked(region), io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(record.cells for record in records)
+    return _Csv(text.getvalue().encode(), 0, ",", False, [record.line for record in records])
+
+
+def _columns(
+    region: TableRegion, rows: _Csv, inferred: Collection[str], marks: DecimalMarks
+) -> tuple[dict[str, Floats], dict[str, Sequence[Cell]]]:
+    """Those of plain numbers, and the others. The first rows tell which to expect."""
+    first = [record for record in region.sample if len(record.cells) >= len(region.names)]
+    shown = {
+        name: [(record.line, record.cells[at]) for record in first]
+        for at, name in enumerate(region.names)
+        if name in inferred
+    }
+    proved = {name: marks.proved_by(cells) for name, cells in shown.items()}
+    mark: Mark = "," if "," in proved.values() else "."
+    expected = {name for name, cells in shown.items() if _begins_with_numbers(cells, mark)}
+    frame = _parsed(rows, region.names, expected, mark)
+    # Under the other mark, 1.234 is another number.
+    kinds = {name: "if" if proved[name] == mark else "i" for name in expected}
+    plain = {name for name in expected if frame[name].dtype.kind in kinds[name]}
+    if plain != expected:
+        frame = _parsed(rows, region.names, plain, mark)
+    for name in plain:
+        marks.observe(name, shown[name])
+    return (
+        {name: frame[name].to_numpy(np.float64) for name in plain},
+        {name: frame[name].tolist() for name in region.names if name not in plain},
+    )
+
+
+def _begins_with_numbers(cells: list[tuple[int, Cell]], mark: Mark) -> bool:
+    """A model may take 20240105 as a date."""
+    cell = next((cell for _, cell in cells if not spells_missing(cell)), "")
+    return number(cell, mark) is not None and not is_date(cell)
+
+
+def _parsed(rows: _Csv, names: list[str], numeric: Collection[str], mark: Mark) -> pd.DataFrame:
+    stream = io.BytesIO(rows.content)
+    stream.seek(rows.start)
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        frame: pd.DataFrame = pd.read_csv(  # type: ignore[call-overload]
+            stream,
+            sep=rows.separator,
+            names=names,
+            dtype={name: object for name in names if name not in numeric},
+            na_values=dict.fromkeys(numeric, USUAL_GAPS),
+            keep_default_na=False,
+            skipinitialspace=rows.padded,
+            skip_blank_lines=False,
+            decimal=mark,
+            **_EXACTLY,
+        )
+    return frame
