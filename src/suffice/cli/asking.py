@@ -1,4 +1,7 @@
-"""The work of the commands that ask a question, whichever it is, and of `verify`."""
+"""The work of the commands that ask a question, whichever it is, and of `verify`.
+
+What only batches or `verify` need is imported there, so that one question does not wait for it.
+"""
 
 import json
 from collections.abc import Mapping
@@ -9,8 +12,6 @@ from typing import Any
 import typer
 
 import suffice
-from suffice.batch.run import Run
-from suffice.checker.verifying import load_answer
 from suffice.cli import parsing
 from suffice.cli.options import (
     BatchFlags,
@@ -27,7 +28,6 @@ from suffice.questions.spec import Csv, Spec
 from suffice.results.text import counted
 from suffice.runtime.files import is_stream
 from suffice.runtime.progress import announce
-from suffice.verifying import is_batch
 
 _FORMATS = ("jsonl", "csv", "parquet")
 _SUFFIXES = {name: name for name in _FORMATS} | {
@@ -107,6 +107,8 @@ def _write_batch(
     batch: BatchFlags,
     to: OutputFlags,
 ) -> None:
+    from suffice.batch.run import Run
+
     assert batch.rows is not None
     count, earlier = Run(
         file_format=_format_name(batch, to),
@@ -157,6 +159,9 @@ def verify_file(
     time_limit: str,
     to: OutputFlags,
 ) -> None:
+    from suffice.checker.verifying import load_answer
+    from suffice.verifying import is_batch
+
     session = open_session(inputs, ExplainerFlags(feature_titles=feature_titles), to.output, saved)
     terms = {"time_limit": parsing.seconds(time_limit), **session.titles}
     check_destination(to.output, proof)

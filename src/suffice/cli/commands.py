@@ -32,8 +32,8 @@ from suffice.questions.spec import Spec
 from suffice.runtime.progress import announce
 
 
-def application() -> typer.Typer:
-    """The whole program, with a command for each spec that has one."""
+def application(wanted: str | None = None) -> typer.Typer:
+    """The program, with a command for each spec that has one; or only the one that is `wanted`."""
     app = typer.Typer(
         add_completion=False, context_settings={"help_option_names": ["--help", "-h"]}
     )
@@ -47,7 +47,8 @@ def application() -> typer.Typer:
         "verify": verify,
     }
     for name, command in commands.items():
-        app.command(name)(with_groups(command))
+        if name == wanted or wanted not in commands:
+            app.command(name)(with_groups(command))
     return app
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import skops.io
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
@@ -31,6 +30,7 @@ from suffice.files.spelling import is_date, name_key
 from suffice.files.tables import column_named
 from suffice.results.formats.values import save_value
 from suffice.results.text import counted, few, level, printable
+from suffice.runtime import internals
 from suffice.runtime.arrays import Bools
 from suffice.runtime.files import is_stream, replacing
 from suffice.schema.floats import FLOAT32_MAX
@@ -71,7 +71,7 @@ def fit_and_save(
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         pipeline.fit(rows[~held_out], labels[~held_out])
     with replacing(output) as scratch:
-        skops.io.dump(pipeline, scratch)
+        internals.skops_io().dump(pipeline, scratch)
 
     truth, commonest = labels[held_out], labels[~held_out].mode()[0]
     outcome = {

@@ -1,5 +1,7 @@
 """The entry point: turns whatever happens into an exit status and at most one line."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -16,10 +18,16 @@ from suffice.runtime.progress import announce
 
 NO_ANSWER, BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 1, 2, 70, 130, 141
 _LONGEST_MESSAGE = 1000
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+    """Run a command, and return its exit status. Without `arguments`, it is the whole process."""
+    if arguments is None:
+        # Importing makes a million objects that never become garbage. Walking them again and
+        # again, and once more at the end, would be a quarter of a short command's time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -47,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    group = typer.main.get_command(application())
+    group = typer.main.get_command(application(*arguments[:1]))
     try:
         with group.make_context("suffice", _repeated(group, arguments) or ["--help"]) as context:
             group.invoke(context)

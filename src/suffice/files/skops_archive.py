@@ -15,6 +15,7 @@ from suffice.errors import InputError, listed, option
 from suffice.files import catboost_trial, indices, releases, ubjson
 from suffice.files.paths import quoted
 from suffice.readers.table import TABULATED_STEPS
+from suffice.runtime import internals
 from suffice.runtime.extras import require
 
 # Beyond what skops trusts by itself: scikit-learn's public estimators, arrays and NumPy's ufuncs.
@@ -130,11 +131,10 @@ _LIGHTGBM_TEXT = re.compile(r'"\\"tree\\\\n(?:[^"\\]++|\\.)*+"')
 
 
 def load_skops(file: Path) -> Any:
-    import skops.io
-
+    skops_io = internals.skops_io()
     # Read once, so that the bytes that are loaded are the bytes that were inspected.
     content = file.read_bytes()
-    needed = skops.io.get_untrusted_types(data=content)
+    needed = skops_io.get_untrusted_types(data=content)
     strangers = [name for name in needed if not any(fnmatchcase(name, t) for t in _TRUSTED)]
     if tables := [name for name in strangers if name.startswith(("pandas.", "pyarrow."))]:
         raise InputError(
@@ -151,7 +151,7 @@ def load_skops(file: Path) -> Any:
     ):
         require(library, library, f"The model in {quoted(file)}")
     _check_members(file, content)
-    model = skops.io.loads(content, trusted=needed)
+    model = skops_io.loads(content, trusted=needed)
     indices.check_within(model)
     return model
 

@@ -5,6 +5,7 @@ Those of Numba are in `compiler`.
 Libraries are imported on use: most take long to import, and many are optional.
 """
 
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import IO, Any
@@ -111,6 +112,22 @@ def bagging_job_ends(bagging: Any) -> Any:
 def voting_weights(voting: Any) -> Any:
     """Those of the members that were not dropped, or None."""
     return voting._weights_not_none
+
+
+def skops_io() -> Any:
+    """`skops.io`, which as it is imported walks all of scikit-learn to list the estimators.
+
+    That would import PyTorch and Dask, for adapters that hold none, and take seconds. The walk
+    skips a package that cannot be imported, which is what None in `sys.modules` declares.
+    """
+    adapters = (f"sklearn.externals.array_api_compat.{x}" for x in ("cupy", "dask", "torch"))
+    hidden = [name for name in adapters if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("skops.io")
+    finally:
+        for name in hidden:
+            sys.modules.pop(name, None)
 
 
 # optbinning

@@ -9,6 +9,7 @@ same answers, after a longer compilation.
 """
 
 import functools
+import gc
 import hashlib
 import sys
 import time
@@ -111,10 +112,11 @@ def _stamp(module: str) -> str:
 class _CompilationWatch(event.Listener):  # type: ignore[misc]
     """Says once why a first run is slow, and stops the clock of deadlines meanwhile.
 
+    It also stops the garbage collector, which would walk every imported library many times over.
     Numba compiles under one lock, and sends no event when it loads from its cache.
     """
 
-    announced = False
+    announced = collecting = False
     depth = 0
     started = 0.0
 
@@ -124,13 +126,16 @@ class _CompilationWatch(event.Listener):  # type: ignore[misc]
             self.announced = True
             announce("suffice is compiling its kernels; later runs reuse them.")
         if self.depth == 0:
-            self.started = time.monotonic()
+            self.started, self.collecting = time.monotonic(), gc.isenabled()
+            gc.disable()
         self.depth += 1
 
     def on_end(self, compilation: Any) -> None:
         self.depth -= 1
         if self.depth == 0:
             Clock.skipped += time.monotonic() - self.started
+            if self.collecting:
+                gc.enable()
 
 
 event.register("numba:compile", _CompilationWatch())

@@ -17,6 +17,7 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
 from suffice.errors import InputError
 from suffice.runtime.files import replacing
@@ -55,7 +56,8 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         self.function, self.place = function, place
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own cache would import all that compiling needs. Loading needs only the runtime.
+        rtsys.initialize(context)
         path, key = self._entry(signature, context.codegen())
         with suppress(Exception):  # Unpickling can raise anything, if a class has moved.
             content = path.read_bytes()
