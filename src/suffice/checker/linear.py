@@ -13,7 +13,7 @@ import numpy as np
 
 from suffice.checker.grid import Support
 from suffice.checker.instance import Instance, Members, of_features
-from suffice.checker.programs.networks import pieces_of
+from suffice.checker.programs.segments import pieces_of
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.distributions.base import FittedDistribution

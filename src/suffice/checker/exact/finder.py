@@ -1,8 +1,8 @@
 """Finds rows of given classes in given regions, or proves that there are none.
 
 Small regions are enumerated with the model's own `predict`. Otherwise the form decides: by a
-certificate, by a lucky guess, or by a program. Where the form rests on probes of a user's own step,
-it proves nothing, and the model can only be probed further.
+certificate, by a lucky guess, by bounds, or by a program. Where the form rests on probes of a
+user's own step, it proves nothing, and the model can only be probed further.
 """
 
 import math
@@ -93,6 +93,12 @@ class RowFinder:
         guessed = None if budget or radius else self._guess(wanted, shared)
         if guessed is not None:
             return guessed
+        if self._methods.bisect and len(wanted) == 1 and not (budget or radius):
+            found = self._methods.bisect(self._instance, wanted[0])
+            if found is True:
+                return None
+            if found is not False and self._confirms(wanted[0], found[None]):
+                return found[None]
         search = ProgramSearch(self._instance, self._encoding, wanted, shared, budget, radius)
         try:
             return search.run(TOLERANCE)
@@ -132,6 +138,9 @@ class RowFinder:
             return found
         is_near = within is None or within[0].of(found) <= within[1]
         return found[None] if is_near and one.met(case.predict(found[None]))[0] else False
+
+    def _confirms(self, one: WantedRow, rows: Floats) -> bool:
+        return bool(one.met(labels_of(self._instance, one.region, rows))[0])
 
     def _enumerates(self, region: Domain) -> bool:
         most = MAX_ENUMERATED if self._instance.probed else self._methods.most_enumerated

@@ -1,0 +1,257 @@
+"""Rules a class out of a region of a ReLU network, by linear bounds on ever smaller boxes.
+
+Each ReLU is replaced by a line above or below it, and the lead of the class is bounded by
+substituting backwards (CROWN; Zhang et al., 2018). A box in which the class may still win is
+halved at the feature that is most to blame. Where units are many and features few, this takes
+seconds in which a program makes no headway. Hundreds of boxes are bounded at once.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from suffice.checker.instance import Instance, WantedRow
+from suffice.checker.programs.networks import FEW_UNSTABLE
+from suffice.checker.programs.segments import Segments, segments_of
+from suffice.checker.programs.solving import extended_region
+from suffice.models.network import OVERFLOW, Network
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Deadline
+
+_TIME_SHARE = 0.7
+_BOXES_PER_PAIR = 500
+"""A program takes over after this many boxes, times the square of the number of unstable units."""
+_MOST_FEATURES = 64
+"""With more that vary, halving one of them gains next to nothing."""
+_CELLS_PER_BATCH = 40_000
+_OWN_ROUNDING = 1e-11
+"""Of the magnitudes that are added up: far more than the arithmetic here can lose."""
+_LOWER_LINE_BLAME = 0.1
+
+
+def settle(instance: Instance, wanted: WantedRow) -> bool | Floats:
+    """True if it is proved that there is no such row. Else a row that may be one, or False.
+
+    Constraints are left out, so the caller must confirm a row.
+    """
+    if wanted.or_absent:
+        return False
+    extended, region = instance.extended(wanted.region.schema), extended_region(wanted.region)
+    if 0 in region.sizes:
+        return False
+    network, uncut = cast(Network, extended.form), np.empty(0)
+    features = range(len(region.features))
+    parts = [segments_of(extended, region, feature, uncut, False) for feature in features]
+    rivals, others = network.contest(wanted.outcome.classes(network.n_classes))
+    if not others or not all(np.abs(part.added).max() < OVERFLOW for part in parts):
+        return False
+    search, deadline = Bisection(network, parts), instance.deadline.share(_TIME_SHARE)
+    if search.n_unstable <= FEW_UNSTABLE:
+        return False
+    for rival in rivals:
+        found = search.run(rival, others, deadline)
+        if found is False:
+            return False
+        if found is not True:
+            row = found[np.argsort(np.concatenate(region.features.columns))]
+            return row[: len(wanted.region.box)]
+    return True
+
+
+class _Boxes(NamedTuple):
+    """(boxes, segments). The positions left along each segment; none, if `low` exceeds `high`."""
+
+    low: Floats
+    high: Floats
+
+    def taking(self, which: Bools | slice) -> "_Boxes":
+        return _Boxes(self.low[which], self.high[which])
+
+
+class _Relaxed(NamedTuple):
+    """(boxes, units). `below * z <= relu(z) <= above * z + lift`, throughout each box."""
+
+    below: Floats
+    above: Floats
+    lift: Floats
+    width: Floats
+
+    @classmethod
+    def of(cls, low: Floats, high: Floats) -> "_Relaxed":
+        on, off = np.maximum(high, 0), np.maximum(-low, 0)
+        width = np.maximum(on + off, np.finfo(np.float64).tiny)
+        above = on / width
+        return cls((on > off).astype(np.float64), above, above * off, width)
+
+
+class Bisection:
+    """Position t along segment s adds `start[s] + t * slope[s]` to the first layer."""
+
+    def __init__(self, network: Network, parts: Sequence[Segments]) -> None:
+        self._network, self._parts = network, parts
+        added, counts = np.concatenate([p.added for p in parts]), [len(p.ends) for p in parts]
+        self._first = np.cumsum([0, *counts[:-1]])
+        self._owner = np.repeat(np.arange(len(parts)), counts)
+        steps = np.concatenate([_whole_steps(part) for part in parts])
+        self._whole, moves = steps > 0, (added[:, 0] != added[:, 1]).any(axis=1)
+        self._length = np.where(self._whole, steps, 1.0)
+        self._start, self._slope = added[:, 0], np.diff(added, axis=1)[:, 0] / self._length[:, None]
+        self._root = _Boxes(np.zeros((1, len(added))), (self._length * moves)[None])
+        self._alone = np.repeat(np.equal(counts, 1), counts)
+        self._choices = [slice(*ends) for ends in pairwise([*self._first, len(added)])]
+        self._choices = [each for each in self._choices if each.stop - each.start > 1]
+        self._reach = np.array([np.ptp(part.added, axis=(0, 1)) for part in parts]).T
+
+        size = np.abs(network.first.bias) + sum(np.abs(p.added).max(axis=(0, 1)) for p in parts)
+        error = network.first.bias_error + sum(part.error for part in parts) + _OWN_ROUNDING * size
+        hidden = self._hidden(self._root)
+        for layer, units in zip(network.layers, hidden, strict=True):
+            error = layer.apply((units.above * units.width)[0], error)[1]
+            size = np.abs(layer.bias) + size @ np.abs(layer.weights)
+        self._error = error + _OWN_ROUNDING * size
+        self.n_unstable = sum(int(np.count_nonzero(units.lift)) for units in hidden)
+
+    def run(self, rival: int, others: Sequence[int], deadline: Deadline) -> bool | Floats:
+        """As `settle`, for a row in which `rival` beats the others, feature by feature."""
+        each = np.eye(self._network.n_classes)
+        leads, allowance = each[rival] - each[list(others)], self._error[[rival, *others]]
+        allowance = allowance[0] + allowance[1:]
+        if not (allowance < OVERFLOW).all():
+            return False
+        varied = np.count_nonzero(self._reach.any(axis=0))
+        left = _BOXES_PER_PAIR * self.n_unstable**2 if varied <= _MOST_FEATURES else 0
+        widths = [len(layer.weights) for layer in self._network.layers]
+        size = 1 + _CELLS_PER_BATCH // (max(*widths, len(self._owner)) * max(len(leads), 1))
+        size = 1 + size // math.isqrt(max(widths[1:], default=1))
+        waiting = [self._root]
+        while waiting:
+            if left < 0 or deadline.expired:
+                return False
+            boxes = _batch(waiting, size)
+            hidden = self._hidden(boxes)
+            bounds = self._upper(boxes, hidden, leads)[0] + allowance
+            left -= len(bounds)
+            if not (is_open := ~(bounds < 0).any(axis=1)).any():
+                continue
+            boxes = boxes.taking(is_open)
+            hidden = [_Relaxed(*(part[is_open] for part in units)) for units in hidden]
+            tightest = leads[bounds[is_open].argmin(axis=1), None]
+            _, gains, positions, blame = self._upper(boxes, hidden, tightest)
+            picked = self._first_best(gains[:, 0])
+            wins = (self._scores(picked, positions[:, 0]) @ leads.T + allowance).min(axis=1)
+            if wins.max() >= 0:
+                return self._values(picked[wins.argmax()], positions[wins.argmax(), 0])
+            waiting.append(self._halves(boxes, blame[:, 0]))
+        return True
+
+    def _hidden(self, boxes: _Boxes) -> list[_Relaxed]:
+        """The lines around the ReLUs of each layer."""
+        hidden = [_Relaxed.of(*self._first_layer(boxes))]
+        for layer in self._network.layers[:-1]:
+            each = np.eye(len(layer.bias))
+            high, minus_low = np.hsplit(self._upper(boxes, hidden, np.vstack([each, -each]))[0], 2)
+            hidden.append(_Relaxed.of(-minus_low, high))
+        return hidden
+
+    def _first_layer(self, boxes: _Boxes) -> tuple[Floats, Floats]:
+        middle, radius = (boxes.high + boxes.low) / 2, (boxes.high - boxes.low) / 2
+        alone, steepness = self._alone, np.abs(self._slope)
+        centre = self._network.first.bias + alone @ self._start + (middle * alone) @ self._slope
+        spread = (radius * alone) @ steepness
+        low, high = centre - spread, centre + spread
+        for own in self._choices:
+            centre = self._start[own] + middle[:, own, None] * self._slope[own]
+            spread = radius[:, own, None] * steepness[own]
+            spread[radius[:, own] < 0] = -np.inf
+            low += (centre - spread).min(axis=1)
+            high += (centre + spread).max(axis=1)
+        return low, high
+
+    def _upper(
+        self, boxes: _Boxes, hidden: Sequence[_Relaxed], weights: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Bounds on weighted sums of the layer after `hidden`: one for each box and sum.
+
+        With them come the most that each segment adds and the position at which it does, and for
+        one sum, how much the range of each unit of the first layer loosens its bound.
+        """
+        bound, blame = np.zeros((len(boxes.low), weights.shape[-2])), np.zeros(weights.shape)
+        layers = self._network.layers[: len(hidden)]
+        for layer, units in zip(reversed(layers), reversed(hidden), strict=True):
+            below, above, lift, width = (part[:, None] for part in units)
+            after = _times(weights, layer.weights.T)
+            rising = np.maximum(after, 0)
+            bound += weights @ layer.bias + np.einsum("...u,...u", rising, lift)
+            weights = rising * above + (after - rising) * below
+            if weights.shape[1] == 1:
+                gap = np.maximum(after, -_LOWER_LINE_BLAME * after) * lift
+                blame = _times(blame, np.abs(layer.weights.T)) * above + gap / width
+        low, high = boxes.low[:, None], boxes.high[:, None]
+        slopes = _times(weights, self._slope.T)
+        positions = np.where(slopes > 0, high, low)
+        gains = np.where(low <= high, _times(weights, self._start.T) + slopes * positions, -np.inf)
+        best = np.maximum.reduceat(gains, self._first, axis=-1).sum(axis=-1)
+        return bound + weights @ self._network.first.bias + best, gains, positions, blame
+
+    def _first_best(self, gains: Floats) -> Ints:
+        """(boxes, features). The segment that adds the most."""
+        picked = np.tile(self._first, (len(gains), 1))
+        for own in self._choices:
+            picked[:, self._owner[own.start]] += gains[:, own].argmax(axis=1)
+        return picked
+
+    def _scores(self, picked: Ints, positions: Floats) -> Floats:
+        taken = np.zeros(positions.shape)
+        np.put_along_axis(taken, picked, 1.0, axis=1)
+        scores = self._network.first.bias + taken @ self._start + (taken * positions) @ self._slope
+        for layer in self._network.layers:
+            scores = np.maximum(scores, 0) @ layer.weights + layer.bias
+        return np.asarray(scores)
+
+    def _values(self, picked: Ints, positions: Floats) -> Floats:
+        places = zip(picked - self._first, (positions / self._length)[picked], strict=True)
+        return np.concatenate([p.value(*at) for p, at in zip(self._parts, places, strict=True)])
+
+    def _halves(self, boxes: _Boxes, blame: Floats) -> _Boxes:
+        """A feature's segments are shared out; if only one is left, that is cut in two."""
+        low, high = boxes
+        live = low <= high
+        counts = np.add.reduceat(live, self._first, axis=1, dtype=np.int64)
+        lengths = np.add.reduceat(live * (high - low) / self._length, self._first, axis=1)
+        share = (lengths + counts - 1) / np.bincount(self._owner)
+        feature = (share * (blame @ self._reach + np.finfo(np.float32).tiny)).argmax(axis=1)
+        own = live & (self._owner == feature[:, None])
+        count = own.sum(axis=1, keepdims=True)
+        early = own.cumsum(axis=1) <= count // 2
+        middle = np.where(self._whole, np.floor((low + high) / 2), (low + high) / 2)
+        first_high = np.where(count > 1, np.where(early, high, low - 1), middle)
+        second_low = np.where(count > 1, np.where(early, high + 1, low), middle + self._whole)
+        return _Boxes(
+            np.vstack([low, np.where(own, second_low, low)]),
+            np.vstack([np.where(own, first_high, high), high]),
+        )
+
+
+def _whole_steps(part: Segments) -> Floats:
+    """For each segment, its length if it holds only whole numbers, and else 0."""
+    ends, is_straight = part.ends[..., 0], np.array([curve is None for curve in part.curves])
+    is_whole = (np.abs(ends) < 2**51).all(axis=1) & is_straight & part.column.whole
+    return np.asarray(np.ptp(np.where(is_whole[:, None], ends, 0.0), axis=1))
+
+
+def _batch(waiting: list[_Boxes], size: int) -> _Boxes:
+    """Takes the latest boxes, so that few are ever waiting."""
+    boxes = waiting.pop()
+    while waiting and len(boxes.low) < size:
+        boxes = _Boxes(*map(np.vstack, zip(waiting.pop(), boxes, strict=True)))
+    if len(boxes.low) > size:
+        waiting.append(boxes.taking(slice(-size)))
+    return boxes.taking(slice(-size, None))
+
+
+def _times(stack: Floats, matrix: Floats) -> Floats:
+    """`stack @ matrix` as one product, which is far quicker than one for each box."""
+    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:-1], -1)
