@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from suffice.checker import leaves, linear
+from suffice.checker import bisection, leaves, linear
 from suffice.checker.grid import Support
-from suffice.checker.instance import Instance, Members
+from suffice.checker.instance import Instance, Members, WantedRow
 from suffice.checker.leaves import Leaves
 from suffice.checker.programs import monotonicity, trees
 from suffice.checker.programs.encoding import Encoding
@@ -27,6 +27,8 @@ class FormMethods(NamedTuple):
     """Up to this many points, enumerating is quicker than a program."""
     has_certificates: bool = False
     """Whether `proofs` can replay a certificate about it."""
+    bisect: Callable[[Instance, WantedRow], bool | Floats] | None = None
+    """True if bounds prove that there is no such row. Else one that may be, or False."""
     corners: Callable[[Any, Domain], Domain | None] | None = None
     """A few rows of a region that have one class only if the whole region has."""
     violating_pair: Callable[[Query[Context], int, Floats], Floats | None] | None = None
@@ -59,7 +61,7 @@ BY_FORM = {
         violating_pair=linear.violating_pair,
         residual_variance=linear.residual_variance,
     ),
-    "network": _NETWORK,
+    "network": _NETWORK._replace(bisect=bisection.settle),
 }
 
 
