@@ -9,7 +9,7 @@ from suffice import _moved
 
 _moved.install()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from suffice._api import *  # noqa: F403

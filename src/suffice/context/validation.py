@@ -27,9 +27,10 @@ from suffice.distributions.base import Distribution
 from suffice.distributions.registry import resolve
 from suffice.errors import InputError, Message, listed, option, warn
 from suffice.models.form import BlackBox, Classes, ScoresError
-from suffice.readers.interface import Interface
-from suffice.readers.nesting import dropped_columns, refuse_text
+from suffice.readers.interface import Interface, is_a, package_of
+from suffice.readers.nesting import dropped_columns, refuse_text, unbanded, unwrap
 from suffice.readers.registry import interface_of, read_form
+from suffice.readers.scikit import estimators
 from suffice.results.option_checks import mapping, stated_values, whole_number
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
@@ -48,6 +49,11 @@ from suffice.schema.table import Schema
 
 MAX_COLUMNS = 100_000
 _DATES_TRIED = 64
+_OFFSET = (
+    "The model was fitted with an offset or an exposure, which its predict leaves out. State the "
+    'column that holds the exposure, as in suffice.Product([model, "exposure"]), or ask about one '
+    "unit of it, with suffice.Product([model, 1])."
+)
 
 
 class EarlierReading(NamedTuple):
@@ -61,6 +67,8 @@ class EarlierReading(NamedTuple):
     """For these columns, the only levels of the model that were found."""
     untyped: bool = False
     """Dates and ordered Arrow columns were plain categories, and all arithmetic float64."""
+    foreign: bool = False
+    """It was a black box of a release that knew the columns and classes of fewer libraries."""
 
 
 def open_context(
@@ -84,9 +92,13 @@ def open_context(
     threads = whole_number(option("n_threads"), n_threads, least=1)
     interface, drawing = interface_of(model), resolve(distribution)
     refuse_text(model)
+    if earlier is None and interface.offset:
+        raise InputError(_OFFSET)
+    if earlier is not None and earlier.foreign:
+        interface = _as_foreign(model, interface)
     stated, members = stated_values(domain, "domain"), _groups(groups)
 
-    opaque, codes_all, levels, untyped = earlier or EarlierReading()
+    opaque, codes_all, levels, untyped, _ = earlier or EarlierReading()
     frame, schema = _open_data(data, interface, formulas_of(derived), constraints, untyped)
     categories = {column.name for column in schema.columns if column.kind == "category"}
     known = {
@@ -140,6 +152,18 @@ def open_context(
     if stated:
         context.check_accepted(_corners(context))
     return with_titles(context, feature_titles, class_titles)
+
+
+def _as_foreign(model: Any, interface: Interface) -> Interface:
+    """As releases up to 0.2 knew these models: by scikit-learn's conventions alone."""
+    bare = unbanded(model)
+    if package_of(type(bare)) in ("flaml", "mlflow", "statsmodels"):
+        plain = estimators.interface_of(bare)
+        if bare is model:
+            return plain
+        return replace(interface, names=plain.names, width=plain.width, levels={})
+    learnt = is_a(unwrap(model).core, "ClusterMixin", "OneClassSVM", "SGDOneClassSVM")
+    return replace(interface, classes=()) if learnt else interface
 
 
 def warn_of_data(context: Context) -> None:

@@ -16,6 +16,7 @@ from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
 from suffice.models.network import Link, Network, Output
 from suffice.readers.interface import UnreadableError
+from suffice.readers.polynomials import with_one_curve_each
 from suffice.readers.transforms import ColumnTransform, accepted_values
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
@@ -49,19 +50,23 @@ def network_of(
     The last layer gives a score for each class or, for two, the second one's margin. With
     `logistic_scale`, that class has probability `expit(logistic_scale * margin)`.
     """
-    layers = [*layers[:-1], _with_every_class(layers[-1])]
-    n_classes = len(layers[-1].bias)
-    if output is None and black_box.classes.declared and n_classes != len(black_box.classes):
-        raise UnreadableError("its last layer does not give one score for each class")
     if len(layers[0].weights) != len(transforms):
         raise UnreadableError("its first layer does not take one input for each column")
     if not all(np.isfinite(x.weights).all() and np.isfinite(x.bias).all() for x in layers):
         raise UnreadableError("some of its weights are not finite")
+    accepted = accepted_values(transforms)
+    if len(layers) == len(layers[0].bias) == 1:
+        only, transforms = with_one_curve_each(layers[0], transforms)
+        layers = [only]
+    layers = [*layers[:-1], _with_every_class(layers[-1])]
+    n_classes = len(layers[-1].bias)
+    if output is None and black_box.classes.declared and n_classes != len(black_box.classes):
+        raise UnreadableError("its last layer does not give one score for each class")
     link_error = rounding(dtype, LINK_STEPS)
     layers[-1] = shifted(layers[-1], np.zeros(n_classes), link_error)
     link = Link(logistic_scale, link_error) if logistic_scale and n_classes == 2 else None
     first = _first_layer(layers[0], transforms, black_box)
-    return Network(first, tuple(layers[1:]), link, black_box, accepted_values(transforms), output)
+    return Network(first, tuple(layers[1:]), link, black_box, accepted, output)
 
 
 def _with_every_class(last: Layer) -> Layer:

@@ -91,6 +91,16 @@ _PARAMETERS = {
     "PowerTransformer": "method standardize",
     "QuantileTransformer": "n_quantiles output_distribution ignore_implicit_zeros subsample",
     "Binarizer": "threshold",
+    "SplineTransformer": (
+        "n_knots degree knots extrapolation include_bias order handle_missing sparse_output"
+    ),
+    "_PLS": "n_components scale deflation_mode mode algorithm max_iter tol",
+    "KernelRidge": "alpha kernel gamma degree coef0 kernel_params",
+    "GaussianProcessRegressor": (
+        "kernel alpha optimizer n_restarts_optimizer normalize_y copy_X_train n_targets"
+    ),
+    "_BaseDiscreteNB": "alpha force_alpha fit_prior class_prior binarize norm min_categories",
+    "NearestCentroid": "metric shrink_threshold priors",
     "FunctionTransformer": (
         "func inverse_func validate accept_sparse check_inverse feature_names_out kw_args "
         "inv_kw_args"
@@ -114,7 +124,9 @@ _PARAMETERS = {
 }
 """By class, the parameters that its reader follows, or that only steer fitting."""
 _CHOICES = {
-    "algorithm": "SAMME deprecated",
+    "algorithm": "SAMME deprecated nipals svd",
+    "extrapolation": "error constant linear continue",
+    "handle_missing": "error zeros",
     "encode": "ordinal onehot onehot-dense",
     "handle_unknown": "error ignore infrequent_if_exist warn use_encoded_value",
     "method": "yeo-johnson box-cox",

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
-from suffice.readers import catboost, ebm, lightgbm, xgboost
+from suffice.readers import catboost, deployed, ebm, lightgbm, xgboost
 from suffice.readers.cutoffs import Cutoffs
 from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.interface import Interface, package_of
 from suffice.readers.onnx import session
 from suffice.readers.onnx import trees as onnx_trees
-from suffice.readers.scikit import committees, networks, trees, wrappers
+from suffice.readers.scikit import committees, linear, networks, trees, wrappers
 from suffice.readers.transforms import ColumnTransform, FittedStep
 
 
@@ -28,6 +28,8 @@ class Reader(NamedTuple):
     """Chooses between `trees` and `network`, for a format that holds either."""
     interface: Callable[[Any], Interface] | None = None
     """Unless it follows scikit-learn's conventions."""
+    adapt: Callable[[Any, Interface], Interface] | None = None
+    """For a wrapper that does not follow them: its interface, from that of the model inside."""
     inside: Callable[[Any], Any] | None = None
     """For a wrapper, the model that it holds."""
     steps: Callable[[Any], list[tuple[str, Any]]] | None = None
@@ -47,6 +49,9 @@ def lazy(path: str) -> Callable[..., Any]:
 _XGBOOST = Reader(xgboost.read, interface=xgboost.interface_of)
 _LIGHTGBM = Reader(lightgbm.read, interface=lightgbm.interface_of)
 _REGRESSION = Reader(network=networks.read_regression)
+_STATSMODELS = Reader(network=lazy("statsmodels.read"), interface=lazy("statsmodels.interface_of"))
+_CLUSTERS = Reader(network=linear.read_clusters, interface=linear.cluster_interface)
+_HOLDER = Reader(inside=lambda wrapper: getattr(wrapper, "estimator_", None))
 _SCALER = Reader(step=lazy("pipelines.transformers.read_scaler"))
 _CURVE = Reader(step=lazy("pipelines.transformers.read_curve"))
 _PIPELINE = Reader(inside=wrappers.last_step, steps=wrappers.first_steps)
@@ -116,6 +121,31 @@ _READERS = {
     "sklearn.SVR": Reader(network=networks.read_svm),
     "sklearn.NuSVR": Reader(network=networks.read_svm),
     "sklearn.MLPRegressor": Reader(network=networks.read_mlp),
+    "sklearn._PLS": Reader(network=linear.read_projection),
+    "sklearn.KernelRidge": Reader(network=linear.read_kernel_ridge),
+    "sklearn.GaussianProcessRegressor": Reader(network=linear.read_gaussian_process),
+    "sklearn.MultinomialNB": Reader(network=linear.read_counting_bayes),
+    "sklearn.ComplementNB": Reader(network=linear.read_counting_bayes),
+    "sklearn.BernoulliNB": Reader(network=linear.read_bernoulli_bayes),
+    "sklearn.CategoricalNB": Reader(network=linear.read_categorical_bayes),
+    "sklearn.NearestCentroid": Reader(network=linear.read_centroids),
+    "sklearn.KMeans": _CLUSTERS,
+    "sklearn.MiniBatchKMeans": _CLUSTERS,
+    "sklearn.OneClassSVM": Reader(network=networks.read_svm, interface=linear.outlier_interface),
+    "sklearn.SGDOneClassSVM": Reader(
+        network=linear.read_one_class, interface=linear.outlier_interface
+    ),
+    "statsmodels.ResultsWrapper": _STATSMODELS,
+    "statsmodels.Results": _STATSMODELS,
+    "mlflow.PyFuncModel": Reader(inside=deployed.pyfunc_model, adapt=deployed.pyfunc_interface),
+    "flaml.AutoML": Reader(
+        inside=deployed.flaml_model, steps=deployed.flaml_steps, adapt=deployed.flaml_interface
+    ),
+    "suffice.FlamlInputs": _TABULATED,
+    "sklearn.RANSACRegressor": _HOLDER,
+    "sklearn.SelfTrainingClassifier": _HOLDER,
+    "sklearn.RFE": _HOLDER._replace(steps=lambda selector: [("selection", selector)]),
+    "sklearn.SplineTransformer": Reader(step=lazy("pipelines.splines.read_splines")),
     "sklearn.Pipeline": _PIPELINE,
     "imblearn.Pipeline": _PIPELINE,
     "optbinning.Scorecard": Reader(

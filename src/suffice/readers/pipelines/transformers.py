@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import sklearn
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder
 
 from suffice.readers.interface import UnreadableError
+from suffice.readers.polynomials import as_line
 from suffice.readers.preimages import Function
 from suffice.readers.transforms import (
     PRESENT,
@@ -229,7 +230,10 @@ class _MissingValues:
 def read_scaler(fitted: FittedStep) -> list[ColumnTransform]:
     outputs = _transformed(fitted)
     if not getattr(fitted.step, "clip", False):
-        return outputs
+        scale = getattr(fitted.step, "scale_", None)
+        slopes = np.ones(len(outputs)) if scale is None else scale.astype(np.float64)
+        slopes = slopes if isinstance(fitted.step, MinMaxScaler) else 1 / slopes
+        return list(map(as_line, fitted.transforms, outputs, slopes.tolist()))
     dtype = number_type(fitted.dtypes[0])
     low, high = np.array(getattr(fitted.step, "feature_range", (-1, 1)), dtype=dtype).tolist()
     return [transform.broken_at((low, math.nextafter(high, -math.inf))) for transform in outputs]

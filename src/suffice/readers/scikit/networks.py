@@ -17,8 +17,8 @@ from suffice.runtime import internals
 
 def read_linear(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     """A classifier that takes the sign, or the largest, of `X @ coef_.T + intercept_`."""
-    weights = np.atleast_2d(_dense(model.coef_))
-    dtype = _precision(weights)
+    weights = np.atleast_2d(dense(model.coef_))
+    dtype = precision(weights)
     layer = Layer.of(weights.T, model.intercept_, dtype)
     scale = _logistic_scale(model)
     return network_of([layer], inputs.transforms, black_box, dtype, logistic_scale=scale)
@@ -26,8 +26,8 @@ def read_linear(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
 
 def read_regression(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     """A regressor that predicts `X @ coef_ + intercept_`, or the exponential of that."""
-    weights = np.atleast_2d(_dense(model.coef_))
-    dtype, link = _precision(weights), "IdentityLink"
+    weights = np.atleast_2d(dense(model.coef_))
+    dtype, link = precision(weights), "IdentityLink"
     if is_a(model, "PoissonRegressor", "GammaRegressor", "TweedieRegressor"):
         link = type(internals.loss_link(model)).__name__
         require_known("link", [link], "IdentityLink LogLink")
@@ -40,17 +40,17 @@ def read_svm(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     if model.kernel != "linear":
         raise UnreadableError(f"its kernel {model.kernel!r} is not linear")
     output = Output(np.asarray) if is_a(model, "RegressorMixin") else None
-    if output is None and len(model.classes_) != 2:
+    if len(getattr(model, "classes_", ())) > 2:
         raise UnreadableError("it votes on each pair of classes")
-    kernel = Layer.of(_dense(model.support_vectors_).T, 0.0, np.float64)
-    total = Layer.of(_dense(model.dual_coef_).T, model.intercept_, np.float64)
+    kernel = Layer.of(dense(model.support_vectors_).T, 0.0, np.float64)
+    total = Layer.of(dense(model.dual_coef_).T, model.intercept_, np.float64)
     return network_of([kernel.then(total)], inputs.transforms, black_box, np.float64, output=output)
 
 
 def read_mlp(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     regressor, last = is_a(model, "RegressorMixin"), model.out_activation_
     require_known("output activation", [last], "identity exp" if regressor else "logistic softmax")
-    dtype = _precision(model.coefs_[0])
+    dtype = precision(model.coefs_[0])
     layers = [
         Layer.of(weights, bias, dtype)
         for weights, bias in zip(model.coefs_, model.intercepts_, strict=True)
@@ -69,11 +69,11 @@ def _output(exponential: bool, dtype: type[np.floating]) -> Output:
     return Output(np.exp, rounding(dtype, LINK_STEPS)) if exponential else Output(np.asarray)
 
 
-def _dense(matrix: Any) -> Any:
+def dense(matrix: Any) -> Any:
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
-def _precision(weights: Any) -> type[np.floating]:
+def precision(weights: Any) -> type[np.floating]:
     """Float32 weights meet float64 inputs in float64, so this errs on the safe side."""
     return np.float32 if weights.dtype == np.float32 else np.float64
 
