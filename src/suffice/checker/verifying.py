@@ -28,7 +28,7 @@ from suffice.results.formats.codec import entry, one_of
 from suffice.results.formats.parts import check_format, read_saved
 from suffice.results.formats.values import OpaqueValue, save_value
 from suffice.results.proof import Proof
-from suffice.results.question import Setting
+from suffice.results.question import Row, Setting
 from suffice.results.verdict import Verdict
 from suffice.runtime.memo import Recent
 
@@ -111,7 +111,9 @@ def _asked(spec: Spec[Any], answer: Answer, context: Context) -> Query[Context]:
     if spec.row == "none" and not spec.options:  # Its checker says if the model does not suit it.
         return about_scores(context, kind, None)
     row = None if question.row is None else context.schema.spelled(question.row)
-    query: Query[Context] = resolved(spec.ask)(context, row, kind, spec.question, **question.given)
+    given = question.given
+    given |= {n: context.schema.spelled(given[n] or {}) for n in spec.question.options_typed(Row)}
+    query: Query[Context] = resolved(spec.ask)(context, row, kind, spec.question, **given)
     # The claim is about the distances from the number that it quotes.
     quoted: Any = getattr(answer, "prediction", None)
     if query.centre is not None and is_score(quoted, query.centre, query.context):

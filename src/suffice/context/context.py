@@ -260,15 +260,27 @@ class Context:
         return None if row is None or self.bands is None else float(self.scores(row[None])[0])
 
     def own_score(self, row: Floats) -> float | None:
-        """What `Bands` cuts; else the probability of the second of two classes, or of the row's."""
-        if (
-            self.bands is not None
-            or interface_of(self.model).score is None
-            or not self.classes.declared
-        ):
-            return self.score_for(row)
-        scores = scorer(self.model, self.schema, "variance")(row[None])[0]
-        return float(scores[-1 if len(scores) <= 2 else self.predict(row[None])[0]])
+        score = float(self.own_scores(row[None], self.predict(row[None]))[0])
+        return None if math.isnan(score) else score
+
+    def own_scores(self, rows: Floats, classes: Ints) -> Floats:
+        """The model's one number; else the probability of the second of two classes, or of each
+        row's own. NaN if it gives only labels."""
+        if self.bands is not None or self.regressor:
+            return self.scores(rows)
+        if self._probabilities is None:
+            return np.full(len(rows), np.nan)
+        scores = self._probabilities(rows)
+        return scores[:, -1] if scores.shape[1] <= 2 else scores[np.arange(len(rows)), classes]
+
+    def decision(self, label: Any) -> str:
+        """A prediction as a table gives it: by its bare title, if it has one."""
+        return str((self.titles and self.titles.classes.get(label)) or label)
+
+    @cached_property
+    def _probabilities(self) -> Callable[[Floats], Floats] | None:
+        has_scores = self.classes.declared and interface_of(self.model).score is not None
+        return scorer(self.model, self.schema, "variance") if has_scores else None
 
     def predict_within(self, rows: Floats, deadline: Deadline) -> Ints:
         """The class of each row, or `TimeLimitError`."""

@@ -156,7 +156,7 @@ def ask(
     **options: Any,
 ) -> Query[C]:
     """`options` are those of the `declaring` class."""
-    context = _fit_for(context, row, options)
+    context = fit_for(context, row, options)
     if context.regressor and row is None and options["loss"] == "flip":
         options["loss"] = "variance"
     for name in declaring.options_typed(Bounds):
@@ -222,7 +222,7 @@ def _reaching(context: C, bounds: Any, name: str) -> tuple[C, dict[str, Any]]:
     return context.widened(lacking) if any(lacking.values()) else context, stated
 
 
-def _fit_for(context: C, row: Any, options: Mapping[str, Any]) -> C:
+def fit_for(context: C, row: Any, options: Mapping[str, Any]) -> C:
     """The context of a model's numbers if there is a distance, and of its classes if not."""
     within = options.get("within")
     if context.regressor and (row is None or within is None):

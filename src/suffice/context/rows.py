@@ -20,8 +20,9 @@ from suffice.context.context import C, Context
 from suffice.errors import InputError, listed
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.scalars import is_missing
-from suffice.schema.column import MisfitError
+from suffice.schema.column import Column, MisfitError
 from suffice.schema.containers import ArrayContainer, NarwhalsContainer, is_table
+from suffice.schema.floats import same
 from suffice.schema.table import Schema
 
 _PROBES = 256
@@ -64,14 +65,74 @@ def locate_all(context: C, rows: Any) -> tuple[C, Floats]:
 
 def single_rows(context: Context, rows: Any) -> list[dict[str, Any] | InputError]:
     """Each row of a table as `locate` takes it, or the error that says why it would be misread."""
-    frame, faults = context.schema.select(rows), {}
+    faults, each = _misread_table(context, rows), _as_dicts(context.schema.select(rows))
+    return [faults.get(position) or row for position, row in enumerate(each)]
+
+
+def plain_rows(
+    context: Context, rows: Any, as_stored: bool = True
+) -> tuple[Floats, dict[int, dict[str, Any] | InputError]]:
+    """A table, coded; and by position, as `single_rows` gives them, the rows of which `locate`
+    must see to more than that. Unless `as_stored`, the table's dtypes are not the user's own."""
+    schema, frame = context.schema, context.schema.select(rows)
+    dtypes = frame.dtypes.tolist()
+    coded, odd = _code_what_fits(schema, frame, dtypes)
+    if any(dtypes[position] != schema.columns[position].dtype for position in schema.narrow):
+        exact = _code_what_fits(schema.in_float64, frame, dtypes)[0]
+        rounded = ~same(exact, coded).all(axis=1)
+        if rounded.any() and context.form.tells_apart(exact[rounded], coded[rounded]):
+            odd |= rounded
+    if blanks := list(_table_blanks(schema, frame)):
+        odd |= np.isnan(coded[:, blanks]).any(axis=1)
+    if context.constraints or schema.derivation:
+        odd |= ~context.bounded_domain.can_occur(coded)
+    try:
+        context.check_accepted(coded[~odd])
+    except InputError:
+        odd[:] = True
+    positions = np.flatnonzero(odd).tolist()
+    others = dict(zip(positions, _as_dicts(frame[odd]), strict=True)) if positions else {}
+    return coded, {**others, **(_misread_table(context, rows) if as_stored else {})}
+
+
+def _code_what_fits(schema: Schema, frame: pd.DataFrame, dtypes: list[Any]) -> tuple[Floats, Bools]:
+    """The coded rows, and which have a value that their column cannot hold."""
+    odd, coded = np.zeros(len(frame), dtype=np.bool_), np.zeros(frame.shape)
+    is_code = np.array(list(map(_is_own_code, schema.columns, dtypes)))
+    coded[:, is_code] = (frame if is_code.all() else frame.loc[:, is_code]).to_numpy(np.float64)
+    for position in np.flatnonzero(~is_code).tolist():
+        column = schema.columns[position]
+        values = frame[column.name]
+        try:
+            coded[:, position] = column.encode(values)
+        except (MisfitError, InputError, TypeError):
+            fits = np.array([_fits(column, value) for value in values.tolist()])
+            coded[fits, position] = column.encode(values[fits])
+            odd |= ~fits
+    return coded, odd
+
+
+def _is_own_code(column: Column, dtype: Any) -> bool:
+    plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return plain and column.kind != "category" and bool(dtype == column.dtype)
+
+
+def _fits(column: Column, value: Any) -> bool:
+    with suppress(InputError):
+        return column.holds(value)
+    return False
+
+
+def _as_dicts(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    names = frame.columns.tolist()
+    return [dict(zip(names, row, strict=True)) for row in frame.itertuples(index=False, name=None)]
+
+
+def _misread_table(context: Context, rows: Any) -> dict[int, InputError]:
     if _differences(context.schema, rows):
         with suppress(InputError):  # The row at fault raises this again when it is asked about.
-            faults = _misread(*_code_table(context, rows), rows)
-    return [
-        faults.get(position) or dict(zip(context.schema.names, cells, strict=True))
-        for position, cells in enumerate(frame.itertuples(index=False, name=None))
-    ]
+            return _misread(*_code_table(context, rows), rows)
+    return {}
 
 
 def _refuse_any(faults: dict[int, InputError]) -> None:

@@ -167,9 +167,19 @@ class Variant(NamedTuple):
 
 
 CellType: TypeAlias = Literal[
-    "integer", "number", "flag", "text", "names", "label", "value", "conditions", "change"
+    "integer",
+    "number",
+    "flag",
+    "text",
+    "names",
+    "label",
+    "value",
+    "conditions",
+    "change",
+    "amounts",
 ]
-"""A "label" is a class, a "value" is one of any column, and a "change" is a changed row."""
+"""A "label" is a class, a "value" is one of any column, a "change" is a changed row, and "amounts"
+are numbers by feature."""
 
 
 class Column(NamedTuple):
@@ -189,6 +199,10 @@ class Batching:
     """Of a file of format 2. With none, files are still written in format 1."""
     format_1_columns: tuple[Column, ...] = ()
     """Beyond those that are filled alike for every question."""
+    at_once: Callable[[Query[Any], Any], dict[str, Any]] | None = None
+    """Fills `columns` for many coded rows in one call, given the query of any row."""
+    paired: str | None = None
+    """An option that is a second row. A batch takes a table of them, one for each row."""
 
     def fitted(self, context: Context, options: Mapping[str, Any], evidence: bool) -> Batching:
         """With the columns that these options call for."""
@@ -212,8 +226,7 @@ def _score(answer: Any, query: Query[Any]) -> Any:
 
 
 def _decision(answer: Any, query: Query[Any]) -> str:
-    titles = query.context.titles
-    return str((titles and titles.classes.get(query.label)) or query.label)
+    return query.context.decision(query.label)
 
 
 DECISION = (Column("score", "number", _score), Column("decision", "text", _decision))
