@@ -39,6 +39,13 @@ def calibrator_input(member: Any) -> tuple[str, Callable[[Any], Any]]:
     return method, lambda scores: calibration._ensure_logits(scores, method, member.method)[:, 0]
 
 
+def calibrates_logits() -> bool:
+    """Whether a calibrator other than an isotonic one takes the logits of probabilities."""
+    from sklearn import calibration
+
+    return hasattr(calibration, "_ensure_logits")
+
+
 def take_columns(table: Any, positions: Sequence[int]) -> Any:
     from sklearn.utils import _safe_indexing
 
