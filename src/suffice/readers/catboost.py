@@ -81,8 +81,7 @@ def interface_of(model: Any) -> Interface:
     if not model.is_fitted():
         raise interface.unfitted(model)
     regressor = _is_regressor(model)
-    if _loss(model) in _MULTI_LABEL or (regressor and _width(model) > 1):
-        raise interface.multi_output(model)
+    several = _loss(model) in _MULTI_LABEL or (regressor and _width(model) > 1)
     names = tuple(model.feature_names_)
     invented = all(name in ("", str(position)) for position, name in enumerate(names))
     if regressor:
@@ -97,6 +96,7 @@ def interface_of(model: Any) -> Interface:
         width=len(names),
         classes=() if regressor else tuple(model.classes_) or (0, 1),
         score=score,
+        targets=(() if regressor else (0, 1),) * _width(model) if several else (),
         one_output=regressor,
         regressor=regressor,
     )
@@ -136,6 +136,8 @@ def _read(model: Any, inputs: Inputs) -> Ensemble:
     require_known("field", [*saved, *saved["features_info"]], _FIELDS)
     scale, bias = model.get_scale_and_bias()
     transforms, splits, values = _trees_of(saved, inputs)
+    if inputs.target is not None:
+        values, bias = values[:, [inputs.target]], np.resize(bias, _width(model))[inputs.target]
     n_trees, base = len(splits.roots), np.zeros(values.shape[1])
     vote = Vote(values, np.zeros(n_trees, dtype=np.int64), base, ARGMAX)
     if len(base) > 1:
@@ -149,7 +151,8 @@ def _read(model: Any, inputs: Inputs) -> Ensemble:
     vote = vote._replace(rule=CUT)
     if _is_regressor(model):
         link = _link(model, inputs.sample)
-        return Ensemble(splits, vote, transforms, {"predict": lambda sums: link(margins(sums))})
+        links: dict[str, Link] = {"predict": lambda sums: link(margins(sums))}
+        return Ensemble(splits, vote, transforms, links, scale=scale, bias=bias)
     threshold = float(saved["model_info"].get("binclass_probability_threshold", 0.5))
     border = (
         -math.log(1 / threshold - 1)
@@ -158,7 +161,7 @@ def _read(model: Any, inputs: Inputs) -> Ensemble:
     )
     vote = cut_where(vote, lambda sums: margins(sums) > border)
     links = {"predict_proba": lambda sums: with_complement(expit(margins(sums)))}
-    return Ensemble(splits, vote, transforms, links)
+    return Ensemble(splits, vote, transforms, links, scale=scale, bias=bias)
 
 
 def _link(model: Any, sample: Any) -> Link:
@@ -177,7 +180,7 @@ def _refuse_at_once(model: Any) -> None:
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
         raise UnreadableError("it has text or embedding features")
     if not _is_regressor(model):
-        known = f"{' '.join(_CLASSIFYING)} PythonUserDefinedPerObject None"
+        known = f"{' '.join(_CLASSIFYING + _MULTI_LABEL)} PythonUserDefinedPerObject None"
         require_known("loss", [_loss(model)], known)
     if not model.tree_count_:
         raise UnreadableError("it has no trees")

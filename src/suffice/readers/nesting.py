@@ -7,16 +7,20 @@ it takes text, and which libraries it uses.
 import re
 import sys
 from collections.abc import Iterator
+from itertools import islice
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from suffice.errors import InputError
 from suffice.readers.cutoffs import Banded, Cutoffs
 from suffice.readers.interface import is_a, library_of, package_of
+from suffice.readers.scikit.committees import members_of
 from suffice.readers.scikit.wrappers import Threshold
 from suffice.readers.table import lazy, reader_of
 from suffice.results.notes import note
 
 MAX_NESTING = 32
+_MOST_SEARCHED = 500
 _branches_of = lazy("pipelines.walk.branches_of")
 
 NEWEST_TESTED = {
@@ -32,6 +36,8 @@ NEWEST_TESTED = {
     "category_encoders": ("category_encoders", (2, 13)),
     "feature_engine": ("feature-engine", (1, 9)),
     "optbinning": ("optbinning", (1, 0)),
+    "statsmodels": ("statsmodels", (0, 15)),
+    "flaml": ("FLAML", (2, 8)),
 }
 """By module, the library's name and its major and minor version."""
 
@@ -58,10 +64,13 @@ class Unwrapped(NamedTuple):
         return threshold or cutoffs
 
 
-def unwrap(model: Any) -> Unwrapped:
+def unwrap(model: Any, *, to_formula: bool = False) -> Unwrapped:
+    """With `to_formula`, it stops at a wrapper that changes the score by a known formula."""
     wrappers: list[Any] = []
     steps: list[tuple[str, Any]] = []
     while (inside := reader_of(model).inside) and (inner := inside(model)) is not None:
+        if to_formula and reader_of(model).scores and reader_of(model).rescale:
+            break
         if len(wrappers) == MAX_NESTING:
             raise too_deep()
         wrappers.append(model)
@@ -73,6 +82,24 @@ def unwrap(model: Any) -> Unwrapped:
 
 def unbanded(model: Any) -> Any:
     return model.model if isinstance(model, Banded) else model
+
+
+def held_model(wrapper: Any) -> tuple[str, str] | None:
+    """The path to a model inside an object of unknown class, and its class, if it has a reader."""
+    waiting = [("model", wrapper)] if hasattr(wrapper, "predict") else []
+    for path, holder in islice(waiting, _MOST_SEARCHED):  # It grows as it is read.
+        reader = reader_of(holder)
+        if holder is not wrapper and (
+            reader.trees or reader.network or reader.inside or reader.committee
+        ):
+            is_raw = hasattr(wrapper, "get_raw_model") and path.count(".") == 2
+            return "model.get_raw_model()" if is_raw else path, type(holder).__name__
+        if isinstance(holder, (list, tuple)):
+            waiting += [(f"{path}[{at}]", part) for at, part in enumerate(holder[:1])]
+        elif not isinstance(holder, (type, ModuleType)):
+            parts = getattr(holder, "__dict__", {}).items()
+            waiting += [(f"{path}.{name}", part) for name, part in parts]
+    return None
 
 
 def too_deep() -> InputError:
@@ -121,7 +148,7 @@ def _first_parts(model: Any, depth: int) -> Iterator[Any]:
 
 def untested_notes(model: Any) -> tuple[str, ...]:
     """A note for each library in the model that is newer than the newest tested."""
-    parts, notes = list(_parts_of(model)), []
+    parts, notes = list(parts_of(model)), []
     used = {name for part in parts for name in (library_of(part), package_of(type(part)))}
     used |= {"onnxruntime" for part in parts if is_a(part, "ModelProto")}
     for module, (name, tested) in NEWEST_TESTED.items():
@@ -137,11 +164,11 @@ def release_of(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
-def _parts_of(model: Any) -> Iterator[Any]:
+def parts_of(model: Any) -> Iterator[Any]:
+    """Its wrappers, steps and cores, and those of its members."""
     waiting = [unbanded(model)]
     while waiting:
         wrappers, steps, core = unwrap(waiting.pop())
         yield from (*wrappers, core)
         yield from lazy("pipelines.walk.every_step")(steps) if steps else ()
-        if is_a(core, "AdaBoostClassifier", "BaseBagging", "VotingClassifier", "VotingRegressor"):
-            waiting += core.estimators_
+        waiting += members_of(core)

@@ -1,35 +1,48 @@
 """Reads a model by the entries of the table, and falls back on the black box."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from suffice.errors import InputError, SufficeError, summary, warn
+from suffice.models.composite import Composite, Raw, Score
 from suffice.models.deriving import Deriving
 from suffice.models.dnf import OrthogonalDNF, dnf_trees
 from suffice.models.form import BlackBox, Classes, Form, ScoresError
-from suffice.models.network import Network
+from suffice.models.layers import Layer
+from suffice.models.network import Network, Output
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
 from suffice.models.vote import Vote
-from suffice.readers.cutoffs import Banded, Cutoffs, is_linear, is_plain_sum, one_score
+from suffice.readers.cutoffs import (
+    Banded,
+    Cutoffs,
+    SeveralScoresError,
+    is_linear,
+    is_plain_sum,
+    one_score,
+)
 from suffice.readers.ensemble import Ensemble, Inputs, Link
+from suffice.readers.folding import network_of
 from suffice.readers.interface import (
     Interface,
     Predict,
     UnreadableError,
     is_a,
     library_of,
+    multi_output,
     require_library_predict,
 )
 from suffice.readers.known import require_known_parameters
+from suffice.readers.members import TINY, Method, of_linear, of_trees, precision
 from suffice.readers.nesting import (
     MAX_NESTING,
     Unwrapped,
+    held_model,
     too_deep,
     unbanded,
     untested_notes,
@@ -38,10 +51,11 @@ from suffice.readers.nesting import (
 from suffice.readers.pullback import pull_back
 from suffice.readers.scikit import committees, estimators
 from suffice.readers.scikit.wrappers import Threshold
-from suffice.readers.selfcheck import SelfCheck
+from suffice.readers.selfcheck import OwnScore, SelfCheck
 from suffice.readers.table import lazy, listed_class, reader_of
-from suffice.readers.transforms import Trials, accepted_values, identity_transforms
+from suffice.readers.transforms import ColumnTransform, Trials, accepted_values, identity_transforms
 from suffice.runtime.arrays import Floats
+from suffice.schema.column import Column
 from suffice.schema.domain import stated_set
 from suffice.schema.table import Schema
 from suffice.schema.valueset import ValueSet
@@ -57,17 +71,31 @@ class _UnreadableStepError(UnreadableError):
     """A transformer is at fault, and not the estimator after it."""
 
 
+class _UnreadableMemberError(UnreadableError):
+    """The message names the member at fault."""
+
+
 def interface_of(model: Any) -> Interface:
     """How to call the model, and what it knows. Raises `InputError` if it is no model."""
+    interface = interface_of_any(model)
+    if interface.targets:
+        raise multi_output(unwrap(model).core)
+    return interface
+
+
+def interface_of_any(model: Any) -> Interface:
+    """Also of a model with several targets."""
     if isinstance(model, type):
         raise InputError(f"{model.__name__} is a class, not a model. Make one and fit it.")
     if isinstance(model, Banded):
         inner = replace(model._inner, score=None, one_output=False, regressor=False)
         return replace(inner, call=model.predict, classes=model.labels)
     wrappers, steps, core = unwrap(model)
+    if wrappers and (adapt := reader_of(model).adapt):
+        return adapt(model, interface_of_any([*wrappers, core][1]))
+    if not wrappers or reader_of(model).interface:
+        return _core_interface(model)
     inner = _core_interface(core)
-    if not wrappers:
-        return inner
     if steps:
         names, width = estimators.columns_of(steps[0][1])
         levels = lazy("pipelines.levels.known_levels")(steps, inner)
@@ -99,7 +127,7 @@ def read_form(
         return dnf_trees(model, black_box.schema)
     parts = unwrap(unbanded(model))
     if not parts.wrappers and _is_foreign(parts.core):
-        return black_box
+        return _foreign(parts.core, black_box)
     sample = data[:_SAMPLE_ROWS]
     with suppress(ScoresError):  # It is then taken for a regressor.
         black_box.predict(sample)  # One that does not take the data is at fault, not its reader.
@@ -107,9 +135,10 @@ def read_form(
         transforms, sample = identity_transforms(black_box.schema), black_box.schema.decode(sample)
         trials = Trials(_stated_sets(schema, data, stated or {}))
         inputs = Inputs(transforms, sample, data, levels_settled, trials)
-        form = _read(parts, inputs, black_box, model if isinstance(model, Banded) else None)
+        form, scores = _read_any(model, parts, inputs, black_box)
         form = replace(form, tried=trials.tried)
-        SelfCheck(form, black_box, data, n_threads).run(strict=bool(untested_notes(model)))
+        check = SelfCheck(form, black_box, data, n_threads, scores)
+        check.run(strict=bool(untested_notes(model)))
     except SufficeError:
         raise
     except RecursionError:
@@ -119,8 +148,8 @@ def read_form(
     except UnreadableError as error:
         cause = f"the {_name(parts.core)} cannot be read exactly: {error}"
         reader = reader_of(parts.core)
-        of_trees = reader.trees or reader.committee  # Then an option is at fault, not the kind.
-        return given_up(black_box, cause, "" if of_trees else _KINDS_READ)
+        known = reader.trees or reader.committee or reader.scores  # An option is then at fault.
+        return given_up(black_box, cause, "" if known else _KINDS_READ)
     except Exception as error:
         return given_up(
             black_box,
@@ -181,21 +210,27 @@ def given_up(black_box: BlackBox, cause: str, advice: str = "") -> BlackBox:
     return replace(black_box, cause=cause)
 
 
+def _foreign(model: Any, black_box: BlackBox) -> BlackBox:
+    """A function is a black box by the user's choice. A wrapper may be one unawares."""
+    if (held := held_model(model)) is None:
+        return black_box
+    path, kind = held
+    advice = f"Its {kind}, `{path}`, would be read exactly: pass that, if it predicts the same. "
+    return given_up(black_box, f"there is no reader for a {type(model).__name__}", advice)
+
+
 def _core_interface(model: Any) -> Interface:
     if own := reader_of(model).interface:
         return own(model)
     if callable(model) and not hasattr(model, "predict"):
         return Interface(model, score=model, one_output=True)
-    interface = estimators.interface_of(model)
-    return replace(
-        interface, levels=interface.levels or committees.member_levels(model, interface_of)
-    )
+    return committees.with_members(model, estimators.interface_of(model), interface_of)
 
 
 def _is_foreign(model: Any) -> bool:
     """Whether it is of no library that we know, even if it borrows scikit-learn's base classes."""
     reader = reader_of(model)
-    if reader.trees or reader.committee or reader.network:
+    if reader.trees or reader.committee or reader.network or reader.scores:
         return False
     if library_of(model) != "sklearn":
         return library_of(model) is None
@@ -216,6 +251,139 @@ def _reaching_core(parts: Unwrapped, inputs: Inputs) -> Inputs:
     except UnreadableError as error:
         raise _UnreadableStepError(str(error)) from None
     return inputs._replace(transforms=table.transforms, sample=table.sample)
+
+
+def _read_any(
+    model: Any, parts: Unwrapped, inputs: Inputs, black_box: BlackBox
+) -> tuple[Trees | Network | Composite, OwnScore | None]:
+    """As one sum or one network if it is that, for then its ties and last bits are known too."""
+    reader, banded = reader_of(parts.core), model if isinstance(model, Banded) else None
+    try:
+        if reader.committee or not reader.scores:
+            return _read(parts, inputs, black_box, banded), None
+    except UnreadableError as error:
+        if not (reader.scores or isinstance(error, SeveralScoresError)):
+            raise
+    return _read_composite(model, inputs, black_box)
+
+
+def _read_composite(
+    model: Any, inputs: Inputs, black_box: BlackBox
+) -> tuple[Composite, OwnScore | None]:
+    """With the model's own way to the form's one score, if it has one."""
+    members, inner = _Members(black_box), unbanded(model)
+    own: OwnScore | None = None
+    cuts: Sequence[float] | None = None
+    if isinstance(model, Banded):
+        scores = members.scores(inner, inputs, "predict" if model.of is None else "predict_proba")
+        scores = scores if model.of is None else [scores[model._inner.classes.index(model.of)]]
+        own, cuts = model._numbers, model.cuts
+    elif isinstance(threshold := unwrap(model, to_formula=True).cutoffs(), Threshold):
+        scores = members.scores(model, inputs, cast(Method, threshold.method))[-1:]
+        cuts = [threshold.level_of_second]
+    elif len(scores := members.scores(model, inputs, "choice")) == 2:
+        scores, cuts = scores[1:], [0.5]
+        interface = interface_of(model)
+        own = Banded(model, (), (), interface.classes[1], interface)._numbers
+    elif len(scores) == 1:
+        cuts = [0.0]
+    form = Composite(tuple(scores), black_box, members.accepted, gapless=members.gapless)
+    if cuts is None:
+        return form, own
+    # The two probabilities of a threshold or of a choice may not add up to 1 in their last bits.
+    errors = TINY if isinstance(model, Banded) else precision(scores) * max(1.0, abs(cuts[0]))
+    return replace(form, cuts=np.array(cuts, dtype=np.float64), cut_errors=errors), own
+
+
+class _Members:
+    """Reads each member by its own entry, and gathers what they ask of the user's columns."""
+
+    def __init__(self, black_box: BlackBox) -> None:
+        self._black_box, self._depth = black_box, 0
+        self.accepted: dict[int, ValueSet] = {}
+        self.gapless: frozenset[int] = frozenset()
+
+    def scores(self, model: Any, inputs: Inputs, method: Method) -> list[Score]:
+        if self._depth > MAX_NESTING:
+            raise too_deep()
+        parts = unwrap(model, to_formula=True)
+        self._depth += 1
+        try:
+            if any(reader_of(wrapper).rescale for wrapper in parts.wrappers):
+                raise UnreadableError("suffice knows no formula for what follows its score")
+            return self._of_core(parts.core, _reaching_core(parts, inputs), method)
+        except UnreadableError as error:
+            if self._depth == 1 or isinstance(error, _UnreadableMemberError):
+                raise
+            cause = f"its member {_name(parts.core)} is not read, as {error}"
+            raise _UnreadableMemberError(cause) from None
+        finally:
+            self._depth -= 1
+
+    def linear(self, model: Any, inputs: Inputs, added: Sequence[Column]) -> Network:
+        parts, trials, schema = unwrap(model), Trials(), self._black_box.schema
+        if parts.cutoffs() is None and reader_of(parts.core).network:
+            wider = replace(schema, columns=(*schema.columns, *added))
+            inputs = _reaching_core(parts, inputs._replace(trials=trials))
+            network = self._linear(parts.core, inputs, replace(self._black_box, schema=wider))
+            if not trials.tried:
+                self._accept({j: x for j, x in network.accepted.items() if j < len(schema.columns)})
+                return network
+        raise UnreadableError(f"its final model, a {_name(parts.core)}, is not linear")
+
+    def amount(self, transform: ColumnTransform, *, logarithm: bool) -> Score:
+        number = transform.numeric()
+        self._accept({number.column: number.preimage(ValueSet.between(0.0, np.inf))})
+        given = replace(number.then(_logarithm), affine=False) if logarithm else number
+        layer, output = Layer.of([[1.0]], 0.0, np.float64), Output(np.asarray)
+        network = network_of([layer], [given], self._black_box, np.float64, output=output)
+        self._accept(network.accepted)
+        return Raw(network.first, 1)
+
+    def _of_core(self, model: Any, inputs: Inputs, method: Method) -> list[Score]:
+        reader, rows = reader_of(model), inputs.data[:_SAMPLE_ROWS]
+
+        def seen(name: Method) -> Any:
+            call = _core_interface(model).score if name == "predict_proba" else getattr(model, name)
+            return cast(Any, call)(inputs.sample)
+
+        if reader.network and not (reader.has_trees and reader.has_trees(model)):
+            network = self._linear(model, inputs, self._black_box)
+            self._accept(network.accepted)
+            sums = [Raw(network.first, k) for k in range(network.n_classes)]
+            return of_linear(network, sums, method, seen, rows)
+        try:
+            if reader.committee or not reader.scores:
+                ensemble = _read_trees(Unwrapped([], [], model), inputs, depth=0)
+                trees = _as_form(ensemble, len(self._black_box.schema.columns))
+                scores = of_trees(ensemble, trees, method, seen, rows)
+                self._accept(trees.accepted)
+                self.gapless |= trees.gapless
+                return scores
+        except UnreadableError:
+            if not reader.scores:
+                raise
+        require_known_parameters(model)
+        assert reader.scores is not None
+        return reader.scores(model, inputs, method, self)
+
+    def _linear(self, model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
+        require_known_parameters(model)
+        read, classes = reader_of(model).network, Classes(_core_interface(model).classes)
+        assert read is not None
+        network = read(model, inputs, replace(black_box, classes=classes))
+        if network.layers:
+            raise UnreadableError("it has hidden layers")
+        return network
+
+    def _accept(self, accepted: Mapping[int, ValueSet]) -> None:
+        for column, values in accepted.items():
+            self.accepted[column] = values & self.accepted.get(column, values)
+
+
+def _logarithm(amounts: Floats) -> Floats:
+    """Finite at 0, yet so low there that the exponential of any sum with it is 0."""
+    return np.maximum(np.log(amounts), -1000.0)
 
 
 def _read(

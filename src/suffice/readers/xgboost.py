@@ -26,6 +26,7 @@ from suffice.readers.ensemble import (
     float32_below,
     is_arrow,
     is_categorical,
+    of_target,
     refuse_codes,
     with_complement,
 )
@@ -71,10 +72,12 @@ def interface_of(model: Any) -> Interface:
     learner = json.loads(booster.save_config())["learner"]
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
     regressor = _is_regressor(model, objective)
-    if int(shape["num_target"]) > 1 or (regressor and int(shape["num_class"]) > 1):
-        raise interface.multi_output(model)
     n_classes = max(2, int(shape["num_class"]))
+    n_targets = max(int(shape["num_target"]), regressor * int(shape["num_class"]))
+    classes = () if regressor else tuple(range(n_classes))
     call, score = _methods(model, objective, n_classes)
+    if n_targets > 1 and not regressor and model is booster:
+        call = partial(_booster_decisions, model, objective)
     categorical = "c" in (booster.feature_types or ())
     stored = _stored_categories(_gbtree(_learner(booster))) if categorical else {}
     levels: dict[str | int, tuple[Any, ...]] = {j: _levels(names) for j, names in stored.items()}
@@ -85,7 +88,8 @@ def interface_of(model: Any) -> Interface:
         regressor=regressor,
         names=tuple(booster.feature_names) if booster.feature_names else None,
         width=width,
-        classes=() if regressor else tuple(range(n_classes)),
+        classes=classes,
+        targets=(classes,) * n_targets if n_targets > 1 else (),
         levels=levels,
         wants_categoricals=True,
     )
@@ -129,6 +133,11 @@ def _booster_labels(booster: Any, objective: str, table: Any) -> NDArray[Any]:
     return (output if objective == "multi:softmax" else output > _cut(objective)).astype(np.int64)
 
 
+def _booster_decisions(booster: Any, objective: str, table: Any) -> NDArray[Any]:
+    """For several targets, each yes or no."""
+    return (_booster_output(booster, table) > _cut(objective)).astype(np.int64)
+
+
 def _cut(objective: str) -> float:
     """Of a booster's one output, which is a probability or a margin."""
     return 0.0 if objective == "binary:logitraw" else 0.5
@@ -154,7 +163,7 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     check_size(int(sizes.sum()), int(trees[0]["tree_param"]["size_leaf_vector"]))
 
     splits = _splits(trees, sizes)
-    base, link = _base_and_link(learner)
+    base, link = _base_and_link(learner, inputs.target)
     first_score = np.array(gbtree["tree_info"][: len(trees)], dtype=np.int64)
     values = _leaf_values(trees, splits)
     outer = learner["gradient_booster"]
@@ -167,6 +176,8 @@ def read(model: Any, inputs: Inputs) -> Ensemble:
     splits, kept = splits.reachable()  # Pruning leaves deleted nodes in place.
     rule = {"multi:softprob": SOFTMAX, "multi:softmax": ARGMAX}.get(objective, CUT)
     vote = Vote(values[kept].astype(np.float64), first_score, base.astype(np.float64), rule, True)
+    if inputs.target is not None:
+        splits, vote = of_target(splits, vote, inputs.target)
 
     stored, missing = _stored_categories(gbtree), getattr(model, "missing", None)
     transforms = [
@@ -268,7 +279,7 @@ def _leaf_values(trees: Sequence[Json], splits: Splits) -> NDArray[np.float32]:
     return np.concatenate(vectors).astype(np.float32)
 
 
-def _base_and_link(learner: Json) -> tuple[NDArray[np.float32], Any]:
+def _base_and_link(learner: Json, target: int | None) -> tuple[NDArray[np.float32], Any]:
     """The base margins and the link, from a booster without trees.
 
     Their last bits depend on the platform's `logf` and `expf`, so XGBoost works them out itself.
@@ -278,6 +289,9 @@ def _base_and_link(learner: Json) -> tuple[NDArray[np.float32], Any]:
     shape = learner["learner_model_param"]
     options = {"objective": learner["objective"]["name"], "nthread": 1}
     options |= {"base_score": shape["base_score"], "num_class": shape["num_class"]}
+    if target is not None:  # Only that target's base counts, so all are given it.
+        bases = np.resize(json.loads(shape["base_score"]), int(shape["num_target"]))
+        options["base_score"] = bases[target]
     if options["objective"] == "reg:quantileerror":
         options["objective"] = "reg:squarederror"  # The same link, and needs no labels.
     empty = xgboost.train(options, xgboost.DMatrix(np.zeros((1, 1)), nthread=1), num_boost_round=0)
@@ -287,7 +301,8 @@ def _base_and_link(learner: Json) -> tuple[NDArray[np.float32], Any]:
             np.zeros((len(margins), 1)), base_margin=margins.astype(np.float32)
         )
 
-    return empty.inplace_predict(np.zeros((1, 1)), predict_type="margin").ravel(), link
+    base = empty.inplace_predict(np.zeros((1, 1)), predict_type="margin").ravel()
+    return base.repeat(int(shape["num_target"])), link
 
 
 def _stored_categories(gbtree: Json) -> dict[int, list[Any]]:

@@ -1,0 +1,578 @@
+"""Models that the user puts together: a mean, a product, and one output of several."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suffice.errors import InputError, listed, unknown
+from suffice.models.composite import EXP, Curve, Score, product
+from suffice.models.form import Classes
+from suffice.readers.ensemble import Ensemble, Inputs, with_complement
+from suffice.readers.interface import (
+    Interface,
+    UnreadableError,
+    is_a,
+    package_of,
+    require_library_predict,
+)
+from suffice.readers.known import require_known_parameters
+from suffice.readers.members import Members, Method, is_exponential, mean_of, multiplied
+from suffice.readers.nesting import MAX_NESTING, too_deep, unwrap
+from suffice.readers.registry import interface_of, interface_of_any
+from suffice.readers.scikit import committees
+from suffice.readers.table import listed_class, reader_of
+from suffice.runtime import internals
+from suffice.runtime.arrays import Floats
+from suffice.runtime.scalars import plain
+from suffice.schema.containers import is_table, open_table
+
+MAX_MEMBERS = 1000
+_ONE_MODEL_EACH = ("MultiOutputClassifier", "MultiOutputRegressor", "OneVsRestClassifier")
+
+
+class Combination:
+    """Members that take one table, each with its own columns of it."""
+
+    def __init__(self, members: Sequence[Any], exposures: Iterable[str] = ()) -> None:
+        nested = [core for m in members if isinstance(core := unwrap(m).core, Combination)]
+        self._depth: int = 1 + max((each._depth for each in nested), default=0)
+        self._size: int = len(members) + sum(each._size - 1 for each in nested)
+        if self._depth > MAX_NESTING:
+            raise too_deep()
+        if self._size > MAX_MEMBERS:
+            raise InputError(
+                f"The {type(self).__name__} holds {self._size:,} models in all, over the limit "
+                f"of {MAX_MEMBERS:,}. Combine fewer."
+            )
+        inherited = (name for each in nested for name in each._exposures)
+        self._exposures: tuple[str, ...] = tuple(dict.fromkeys([*inherited, *exposures]))
+        self.members = tuple(members)
+        self.interfaces = tuple(_by_class(self._interface_of(member)) for member in members)
+        self._columns = _shared_columns(self.members, self.interfaces, self._exposures)
+
+    _interface_of = staticmethod(interface_of)
+
+    @property
+    def interface(self) -> Interface:
+        """That of a regressor."""
+        return replace(
+            self._columns, call=self.predict, score=self.predict, one_output=True, regressor=True
+        )
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def columns_of(self, member: Interface, rows: Any) -> list[int]:
+        """Where a member's columns are in a table."""
+        header = self._header(rows)
+        if (wanted := member.names_in(header)) is None:
+            if member.width in (None, len(header)):
+                return list(range(len(header)))
+            wanted = self._columns.names_in(header) or tuple(header)
+            if len(wanted) != member.width:
+                wanted = tuple(name for name in wanted if name not in self._exposures)
+        return self.positions(wanted, rows)
+
+    def positions(self, names: Iterable[str], rows: Any) -> list[int]:
+        found = {name: at for at, name in enumerate(self._header(rows))}
+        if absent := [name for name in names if name not in found]:
+            raise InputError(
+                f"The table lacks the {type(self).__name__}'s columns {listed(absent)}. It has "
+                f"{listed(found)}. Add or rename them."
+            )
+        return [found[name] for name in names]
+
+    def _header(self, rows: Any) -> list[str]:
+        """An array's columns go by position: the members' own, and then the exposures."""
+        if is_table(rows):
+            is_arrow = hasattr(type(rows), "column_names")
+            return list(map(str, rows.column_names if is_arrow else rows.columns))
+        width, names = np.shape(rows)[-1], self._columns.names
+        return list(names) if names and len(names) == width else [f"x{j}" for j in range(width)]
+
+    def table_for(self, member: Interface, rows: Any) -> Any:
+        positions = self.columns_of(member, rows)
+        is_whole = positions == list(range(np.shape(rows)[-1]))
+        return rows if is_whole else internals.take_columns(rows, positions)
+
+    def _scores(self, member: Interface, rows: Any) -> Floats:
+        """Its number for each row, or its probabilities."""
+        assert member.score is not None
+        scores = np.asarray(member.score(self.table_for(member, rows)), dtype=np.float64)
+        if member.one_output and scores.size != len(scores):
+            raise InputError(
+                f"A member of the {type(self).__name__} gives several numbers for each row. "
+                "Choose one with suffice.Output(model, 0)."
+            )
+        return scores.ravel() if member.one_output else scores
+
+
+class Mean(Combination):
+    """The mean of several models: of classifiers' probabilities, or of regressors' predictions.
+
+    Parameters
+    ----------
+    models
+        Fitted classifiers of the same classes, or fitted regressors, all on the same columns.
+    weights
+        One for each model, none negative. Only their ratios count. By default they are equal.
+    """
+
+    def __init__(self, models: Iterable[Any], weights: Iterable[float] | None = None) -> None:
+        self.models = _several("Mean", models, "[first, second]")
+        super().__init__(self.models)
+        self.weights = _weights(weights, len(self.models))
+        for model, interface in zip(self.models, self.interfaces, strict=True):
+            _require_score("Mean", model, interface)
+        self._classes = _shared_classes(self.models, self.interfaces)
+
+    @property
+    def interface(self) -> Interface:
+        if not self._classes:
+            return super().interface
+        return replace(self._columns, call=self.predict, score=self._mean, classes=self._classes)
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The classes of a mean of classifiers, in the order of its first model."""
+        if not self._classes:
+            raise AttributeError("A Mean of regressors has no classes.")
+        return Classes(self._classes).decode(np.arange(len(self._classes)))
+
+    @property
+    def predict_proba(self) -> Any:
+        """Called on rows, it gives the mean probability of each of `classes_`."""
+        if not self._classes:
+            raise AttributeError("A Mean of regressors has no probabilities.")
+        return self._mean
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        """The class of the greatest mean probability, or the mean prediction."""
+        mean = self._mean(rows)
+        return self.classes_[mean.argmax(axis=1)] if self._classes else mean
+
+    def order_of(self, member: Interface) -> list[int]:
+        """Where a member has each of the classes."""
+        return [list(map(plain, member.classes)).index(label) for label in self._classes]
+
+    def _mean(self, rows: Any) -> Floats:
+        total: Any = 0.0
+        for weight, member in zip(self.weights, self.interfaces, strict=True):
+            if weight:
+                scores = self._scores(member, rows)
+                total += weight * (scores[:, self.order_of(member)] if self._classes else scores)
+        return np.asarray(total / np.sum(self.weights))
+
+    def __repr__(self) -> str:
+        weights = f", {list(self.weights)}" if len(set(self.weights)) > 1 else ""
+        return f"Mean([{', '.join(map(_shown, self.models))}]{weights})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mean, (self.models, self.weights)
+
+
+class Product(Combination):
+    """A regressor that multiplies its factors, as in frequency times severity times exposure.
+
+    Parameters
+    ----------
+    factors
+        Each is a fitted regressor, a classifier of two classes (the probability of its second),
+        a number, or the name of a column that is never negative, such as an exposure. The models
+        take the same columns, and need not know those that are named here.
+    """
+
+    def __init__(self, factors: Iterable[Any]) -> None:
+        given = _several("Product", factors, '[frequency, severity, "exposure"]')
+        self.factors = tuple(plain(f) if isinstance(f, np.generic) else f for f in given)
+        self.exposures = tuple(f for f in self.factors if isinstance(f, str))
+        constants = [f for f in self.factors if isinstance(f, numbers.Number)]
+        self.constant = math.prod(map(float, constants)) if all(map(_is_finite, constants)) else 0.0
+        if not self.constant or not _is_finite(self.constant):
+            raise InputError(
+                f"The Product has the factors {listed(constants)}. Give finite numbers, and no 0."
+            )
+        models = [f for f in self.factors if not isinstance(f, (str, numbers.Number))]
+        if not models:
+            raise InputError("The Product has no model among its factors. Give at least one.")
+        super().__init__(models, self.exposures)
+        if len(models) < len(self.factors):  # A column or a number stands for their offset.
+            self._columns = replace(self._columns, offset=False)
+        for model, interface in zip(models, self.interfaces, strict=True):
+            _require_score("Product", model, interface)
+            if not interface.one_output and len(interface.classes) != 2:
+                raise InputError(
+                    f"The Product's {_shown(model)} has the classes {listed(interface.classes)}. "
+                    "Name the one whose probability counts, as in "
+                    f"suffice.Output(model, {plain(interface.classes[-1])!r})."
+                )
+
+    def predict(self, rows: Any) -> Floats:
+        """The product of the factors, for each row."""
+        total: Any = self.constant
+        for member in self.interfaces:
+            scores = self._scores(member, rows)
+            total = total * (scores if member.one_output else scores[:, 1])
+        for name, at in zip(self.exposures, self.positions(self.exposures, rows), strict=True):
+            total = total * _exposure(name, internals.take_columns(rows, [at]))
+        return np.asarray(total)
+
+    def __repr__(self) -> str:
+        return f"Product([{', '.join(map(_shown, self.factors))}])"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Product, (self.factors,)
+
+
+class Output(Combination):
+    """One output of a model that has several.
+
+    Parameters
+    ----------
+    model
+        A fitted model of several targets, or a function that gives a row of numbers for each row.
+        Of a classifier with one target, the outputs are the probabilities of its classes.
+    which
+        The position of the target, from 0; or the class.
+    """
+
+    _interface_of = staticmethod(interface_of_any)
+
+    def __init__(self, model: Any, which: Any) -> None:
+        super().__init__([model])
+        self.model, (self._inner,) = model, self.interfaces
+        self._classes: tuple[Any, ...] = ()
+        self.of_class = not (self._inner.targets or self._inner.one_output)
+        if self.of_class:
+            _require_score("Output", model, self._inner)
+            classes = Classes(self._inner.classes)
+            position = (
+                classes.find(which)
+                if isinstance(which, str | numbers.Number | np.generic)
+                else None
+            )
+            if position is None:
+                raise unknown("class", which, classes.labels)
+            self.which, self.position = classes.labels[position], position
+            return
+        self.which = self.position = _position(model, self._inner, which)
+        if self._inner.targets:
+            self._classes = tuple(map(plain, self._inner.targets[self.position]))
+
+    @property
+    def interface(self) -> Interface:
+        if not self._classes:
+            return super().interface
+        score = None if self._inner.score is None else self._probabilities
+        return replace(self._columns, call=self.predict, score=score, classes=self._classes)
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The classes of the target, if it has any."""
+        if not self._classes:
+            raise AttributeError("This Output is a number, and has no classes.")
+        return Classes(self._classes).decode(np.arange(len(self._classes)))
+
+    @property
+    def predict_proba(self) -> Any:
+        """Called on rows, it gives the probability of each of `classes_`."""
+        if not self._classes or self._inner.score is None:
+            raise AttributeError("This Output has no probabilities.")
+        return self._probabilities
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        """The one column of what the model predicts."""
+        method = self._inner.call if self._classes else self._inner.score
+        assert method is not None
+        return self._column(method(self.table_for(self._inner, rows)))
+
+    def _probabilities(self, rows: Any) -> NDArray[Any]:
+        assert self._inner.score is not None
+        found = self._inner.score(self.table_for(self._inner, rows))
+        # For several labels, each yes or no, there is only the probability of yes.
+        is_list = isinstance(found, list)
+        return np.asarray(found[self.position]) if is_list else with_complement(self._column(found))
+
+    def _column(self, outputs: Any) -> NDArray[Any]:
+        table = np.asarray(outputs.toarray() if hasattr(outputs, "toarray") else outputs)
+        if table.ndim != 2 or table.shape[1] <= self.position:
+            raise InputError(
+                f"The {_shown(self.model)} gives shape {table.shape}, so it has no output "
+                f"{self.which!r}. Outputs count from 0."
+            )
+        return table[:, self.position]
+
+    def __repr__(self) -> str:
+        return f"Output({_shown(self.model)}, {self.which!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Output, (self.model, self.which)
+
+
+def fold_mean(folds: Any) -> Mean:
+    """LightGBM's `CVBooster` predicts a list, and it is their mean that people use."""
+    return Mean(folds.boosters)
+
+
+def folds_interface(folds: Any) -> Interface:
+    return fold_mean(folds).interface
+
+
+def _by_class(interface: Interface) -> Interface:
+    """A classifier that gives one probability is made to give that of each class."""
+    if not interface.probability:
+        return interface
+    return replace(interface, score=partial(_both_classes, interface.score), one_output=False)
+
+
+def _both_classes(second: Any, rows: Any) -> NDArray[Any]:
+    return with_complement(np.ravel(second(rows)))
+
+
+def _shown(factor: Any) -> str:
+    is_plain = isinstance(factor, (Combination, str, numbers.Number))
+    return repr(factor) if is_plain else type(factor).__name__
+
+
+def _several(kind: str, given: Any, example: str) -> tuple[Any, ...]:
+    # A forest and a pipeline can be iterated over too.
+    is_list = isinstance(given, Iterable) and not isinstance(given, (str, Mapping))
+    if not is_list or hasattr(given, "predict") or not (found := tuple(given)):
+        raise InputError(f"{kind} takes a list that is not empty, as in {kind}({example}).")
+    return found
+
+
+def _is_finite(number: Any) -> bool:
+    return isinstance(number, numbers.Real) and bool(abs(number) <= sys.float_info.max)
+
+
+def _weights(given: Any, count: int) -> tuple[float, ...]:
+    if given is None:
+        return (1.0,) * count
+    weights = list(map(plain, given)) if isinstance(given, Iterable) else [given]
+    if not all(map(_is_finite, weights)) or not _is_finite(sum(map(float, weights))):
+        raise InputError(f"The Mean's weights are {given!r}. Give finite numbers, such as [2, 1].")
+    if len(weights) != count:
+        raise InputError(f"The Mean has {len(weights)} weights for {count} models. Give one each.")
+    if min(weights) < 0 or not max(weights):
+        raise InputError(
+            f"The Mean's weights are {given!r}. Give none that is negative, and one above 0."
+        )
+    return tuple(map(float, weights))
+
+
+def _position(model: Any, inner: Interface, which: Any) -> int:
+    if inner.regressor and not inner.targets:
+        raise InputError(f"The {_shown(model)} has only one output. Pass it without Output.")
+    count = len(inner.targets) or math.inf
+    if isinstance(which, bool) or not isinstance(which, numbers.Integral) or not 0 <= which < count:
+        choice = f"from 0 to {count - 1}" if inner.targets else "from 0"
+        raise InputError(f"The {_shown(model)} has no output {which!r}. Give a position {choice}.")
+    return int(which)
+
+
+def _require_score(kind: str, model: Any, interface: Interface) -> None:
+    if interface.score is None or not (interface.one_output or interface.classes):
+        raise InputError(
+            f"The {kind}'s {_shown(model)} gives labels, but no probability of each class. "
+            "Calibrate it with CalibratedClassifierCV, or pass a function that returns its score."
+        )
+
+
+def _shared_classes(models: Sequence[Any], interfaces: Sequence[Interface]) -> tuple[Any, ...]:
+    first, *others = (() if i.one_output else tuple(map(plain, i.classes)) for i in interfaces)
+    for number, classes in enumerate(others, 1):
+        if set(classes) != set(first):
+            one, other = (
+                f"the classes {listed(x)}" if x else "no classes" for x in (first, classes)
+            )
+            raise InputError(
+                f"The Mean's models have different classes: its first, {_shown(models[0])}, has "
+                f"{one}, and number {number + 1}, {_shown(models[number])}, has {other}. Give "
+                "classifiers that were fitted on the same labels, or only regressors."
+            )
+    return first
+
+
+def _shared_columns(
+    models: Sequence[Any], interfaces: Sequence[Interface], exposures: tuple[str, ...]
+) -> Interface:
+    """The columns and levels of all the members, and then the exposures that none of them has."""
+    respell = next((i.respell for i in interfaces if i.respell is not str), str)
+    extra = set(map(respell, exposures))
+    stated = [[respell(name) for name in i.names or ()] for i in interfaces]
+    own = [[name for name in names if name not in extra] for names in stated]
+    widths = [len(x) if i.names else i.width for i, x in zip(interfaces, own, strict=True)]
+    named, sized = ([k for k, x in enumerate(each) if x] for each in (own, widths))
+    for k in named:
+        if odd := set(own[k]) ^ set(own[named[0]]):
+            raise _different(models[named[0]], models[k], f"only one has {listed(sorted(odd))}")
+    for k in sized:
+        if widths[k] != widths[sized[0]]:
+            how = f"one takes {widths[sized[0]]}, and the other {widths[k]}"
+            raise _different(models[sized[0]], models[k], how)
+    spellings = {name: name for names in stated for name in names}
+    for name in (*(n for i in interfaces if i.respell is str for n in i.names or ()), *exposures):
+        spellings[respell(name)] = name
+    names = tuple(spellings.values()) if named else None
+    width = len(names) if names else None if exposures or not sized else widths[sized[0]]
+    # Among columns without names, it is not known where the exposures lie.
+    levels = _shared_levels(interfaces, stated, list(spellings)) if names or not exposures else {}
+    wants = any(i.wants_categoricals for i in interfaces)
+    offset = any(i.offset for i in interfaces)
+    return Interface(np.asarray, names, width, (), levels, wants, respell, offset=offset)
+
+
+def _shared_levels(
+    interfaces: Sequence[Interface], stated: Sequence[list[str]], names: list[str]
+) -> dict[str | int, tuple[Any, ...]]:
+    """By position among `names`. Each member has them in the order in which it `stated` them."""
+    found: dict[str | int, dict[Any, None]] = {}
+    categorical = set()
+    for interface, own in zip(interfaces, stated, strict=True):
+        for key, levels in interface.levels.items():
+            column = names.index(own[key]) if own and isinstance(key, int) else key
+            found.setdefault(column, {}).update(dict.fromkeys(levels))
+            categorical |= {column} if interface.wants_categoricals else set()
+    # A booster must get a category just where it had one, whatever another member's encoder knows.
+    wants = any(interface.wants_categoricals for interface in interfaces)
+    return {key: tuple(x) for key, x in found.items() if key in categorical or not wants}
+
+
+def _different(one: Any, other: Any, how: str) -> InputError:
+    return InputError(
+        f"The {_shown(one)} and the {_shown(other)} take different columns: {how}. Fit them on the "
+        "same table; a pipeline's ColumnTransformer can leave out what a model should not see."
+    )
+
+
+def _exposure(name: str, column: Any) -> Floats:
+    values = open_table(column)[0].iloc[:, 0]
+    try:
+        found: Floats = values.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The Product's factor {name!r} is not a column of numbers. Name one that is."
+        ) from None
+    if (found < 0).any():
+        raise InputError(
+            f"The Product's factor {name!r} is negative in some rows ({found[found < 0][0]:g}). "
+            "A column that is a factor must be 0 or more: correct those rows, or leave them out."
+        )
+    return found
+
+
+def read_mean(mean: Mean, inputs: Inputs, method: Method, members: Members) -> list[Score]:
+    if method == "decision_function" or (method == "predict") == hasattr(mean, "classes_"):
+        raise UnreadableError("its labels are used as numbers")
+    counted, scores = np.flatnonzero(mean.weights), []
+    for model, interface in (_member(mean, at) for at in counted):
+        given = _inputs_of(mean, interface, inputs)
+        own = members.scores(model, given, "predict" if method == "predict" else "predict_proba")
+        scores.append(own if method == "predict" else [own[at] for at in mean.order_of(interface)])
+    return mean_of(scores, np.array(mean.weights)[counted])
+
+
+def read_mean_of_trees(mean: Mean, inputs: Inputs, read: committees.ReadMember) -> Ensemble:
+    """Without links between them, the members are one ensemble, whose ties are known exactly."""
+    counted, classifies = np.flatnonzero(mean.weights), hasattr(mean, "classes_")
+    parts = [_member(mean, at) for at in counted]
+    if classifies and any(mean.order_of(i) != sorted(mean.order_of(i)) for _, i in parts):
+        raise UnreadableError("its members have their classes in different orders")
+    members = ((read(model, _inputs_of(mean, i, inputs)), model) for model, i in parts)
+    average = committees.mean_probability if classifies else committees.mean_prediction
+    return average(members, np.array(mean.weights)[counted])
+
+
+def read_folds(folds: Any, inputs: Inputs, method: Method, members: Members) -> list[Score]:
+    return members.scores(fold_mean(folds), inputs, method)
+
+
+def read_folds_of_trees(folds: Any, inputs: Inputs, read: committees.ReadMember) -> Ensemble:
+    return read(fold_mean(folds), inputs)
+
+
+def read_product(model: Product, inputs: Inputs, method: Method, members: Members) -> list[Score]:
+    factors = []
+    for member, interface in zip(model.members, model.interfaces, strict=True):
+        given = _inputs_of(model, interface, inputs)
+        called: Method = "predict" if interface.one_output else "predict_proba"
+        factors.append(members.scores(member, given, called)[-1])
+    logarithm = any(map(is_exponential, factors))
+    for at in model.positions(model.exposures, inputs.sample):
+        amount = members.amount(inputs.transforms[at], logarithm=logarithm)
+        factors.append(Curve(amount, EXP) if logarithm else amount)
+    return [multiplied(product(factors), model.constant)]
+
+
+def read_output(output: Output, inputs: Inputs, method: Method, members: Members) -> list[Score]:
+    """That of a class. Those of a target are read through `model_of_output`."""
+    if not output.of_class:
+        raise UnreadableError(f"the outputs of its {_shown(output.model)} cannot be told apart")
+    given = _inputs_of(output, output.interfaces[0], inputs)
+    return [members.scores(output.model, given, "predict_proba")[output.position]]
+
+
+def model_of_output(output: Output) -> Any:
+    """A model of that one target, behind the same steps; None if there is none."""
+    wrappers, _, core = unwrap(output.model)
+    at, kinds = output.position, {package_of(type(wrapper)) for wrapper in wrappers}
+    if not output.interfaces[0].targets or not kinds <= {"sklearn", "imblearn"}:
+        return None
+    if any(reader_of(wrapper).rescale for wrapper in wrappers):
+        return None
+    if type(core).__name__ in _ONE_MODEL_EACH and package_of(type(core)) == "sklearn":
+        return core.estimators_[at]
+    if reader_of(core).trees:
+        return Target(core, at, output.interface)
+    if not (reader_of(core).network and is_a(core, "RegressorMixin")):
+        return None
+    single = copy.copy(core)
+    if is_a(core, "MLPRegressor"):
+        single.coefs_ = [*core.coefs_[:-1], core.coefs_[-1][:, [at]]]
+        single.intercepts_ = [*core.intercepts_[:-1], core.intercepts_[-1][[at]]]
+        single.n_outputs_ = 1
+    else:
+        single.coef_ = core.coef_[at]
+        single.intercept_ = np.broadcast_to(core.intercept_, len(core.coef_))[at]
+    return single
+
+
+def steps_of_output(output: Output) -> list[tuple[str, Any]]:
+    return unwrap(output.model).steps
+
+
+class Target(NamedTuple):
+    """One target of trees that have several."""
+
+    model: Any
+    position: int
+    interface: Interface
+
+
+def read_target(target: Target, inputs: Inputs) -> Ensemble:
+    model, read = target.model, reader_of(target.model).trees
+    assert read is not None
+    require_library_predict(model, listed_class(model))
+    require_known_parameters(model)
+    return read(model, inputs._replace(target=target.position))
+
+
+def _member(model: Combination, at: int) -> tuple[Any, Interface]:
+    return model.members[at], model.interfaces[at]
+
+
+def _inputs_of(model: Combination, member: Interface, inputs: Inputs) -> Inputs:
+    positions = model.columns_of(member, inputs.sample)
+    transforms = [inputs.transforms[at] for at in positions]
+    return inputs._replace(transforms=transforms, sample=model.table_for(member, inputs.sample))
