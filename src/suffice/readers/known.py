@@ -72,6 +72,10 @@ _PARAMETERS = {
     "AdaBoostClassifier": "estimator n_estimators learning_rate algorithm",
     "BaggingClassifier": f"{_BAG} estimator max_features bootstrap_features",
     "VotingClassifier": "estimators voting weights flatten_transform",
+    "StackingClassifier": "estimators final_estimator cv stack_method passthrough",
+    "StackingRegressor": "estimators final_estimator cv passthrough",
+    "OneVsRestClassifier": "estimator",
+    "CalibratedClassifierCV": "estimator method cv ensemble",
     "FixedThresholdClassifier": "estimator response_method threshold pos_label",
     "TunedThresholdClassifierCV": (
         "estimator response_method scoring thresholds cv refit store_cv_results"
@@ -129,7 +133,7 @@ _CHOICES = {
     "handle_missing": "error zeros",
     "encode": "ordinal onehot onehot-dense",
     "handle_unknown": "error ignore infrequent_if_exist warn use_encoded_value",
-    "method": "yeo-johnson box-cox",
+    "method": "yeo-johnson box-cox sigmoid isotonic temperature",
     "output_distribution": "uniform normal",
     "response_method": "auto predict_proba decision_function",
     "voting": "hard soft",

@@ -5,15 +5,17 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from suffice.models.composite import Score
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
 from suffice.readers import catboost, deployed, ebm, lightgbm, xgboost
 from suffice.readers.cutoffs import Cutoffs
 from suffice.readers.ensemble import Ensemble, Inputs
 from suffice.readers.interface import Interface, package_of
+from suffice.readers.members import Members, Method
 from suffice.readers.onnx import session
 from suffice.readers.onnx import trees as onnx_trees
-from suffice.readers.scikit import committees, linear, networks, trees, wrappers
+from suffice.readers.scikit import committees, compositions, linear, networks, trees, wrappers
 from suffice.readers.transforms import ColumnTransform, FittedStep
 
 
@@ -24,6 +26,8 @@ class Reader(NamedTuple):
     committee: Callable[[Any, Inputs, committees.ReadMember], Ensemble] | None = None
     """As `trees`, for a model whose members are read by their own entries."""
     network: Callable[[Any, Inputs, BlackBox], Network] | None = None
+    scores: Callable[[Any, Inputs, Method, Members], list[Score]] | None = None
+    """For a model made of models, a formula in their scores. A `committee` is tried first."""
     has_trees: Callable[[Any], bool] | None = None
     """Chooses between `trees` and `network`, for a format that holds either."""
     interface: Callable[[Any], Interface] | None = None
@@ -99,8 +103,12 @@ _READERS = {
     "sklearn.GradientBoostingClassifier": Reader(trees.read_gradient_boosting),
     "sklearn.HistGradientBoostingClassifier": Reader(trees.read_histogram_boosting),
     "sklearn.AdaBoostClassifier": Reader(committee=committees.read_adaboost),
-    "sklearn.BaggingClassifier": Reader(committee=committees.read_bagging),
-    "sklearn.VotingClassifier": Reader(committee=committees.read_voting),
+    "sklearn.BaggingClassifier": Reader(
+        committee=committees.read_bagging, scores=compositions.read_bagging
+    ),
+    "sklearn.VotingClassifier": Reader(
+        committee=committees.read_voting, scores=compositions.read_voting
+    ),
     "sklearn.LinearClassifierMixin": Reader(network=networks.read_linear),
     "sklearn.BaseSVC": Reader(network=networks.read_svm),
     "sklearn.MLPClassifier": Reader(network=networks.read_mlp),
@@ -111,8 +119,15 @@ _READERS = {
     "sklearn.GradientBoostingRegressor": Reader(trees.read_gradient_boosting),
     "sklearn.HistGradientBoostingRegressor": Reader(trees.read_histogram_boosting),
     "sklearn.AdaBoostRegressor": Reader(committees.refuse_median),
-    "sklearn.BaggingRegressor": Reader(committee=committees.read_bagged_regressors),
-    "sklearn.VotingRegressor": Reader(committee=committees.read_voting_regressors),
+    "sklearn.BaggingRegressor": Reader(
+        committee=committees.read_bagged_regressors, scores=compositions.read_bagging
+    ),
+    "sklearn.VotingRegressor": Reader(
+        committee=committees.read_voting_regressors, scores=compositions.read_voting
+    ),
+    "sklearn.StackingClassifier": Reader(scores=compositions.read_stack),
+    "sklearn.StackingRegressor": Reader(scores=compositions.read_stack),
+    "sklearn.OneVsRestClassifier": Reader(scores=compositions.read_against_rest),
     "sklearn.LinearModel": _REGRESSION,
     "sklearn.BaseSGDRegressor": _REGRESSION,
     "sklearn.PoissonRegressor": _REGRESSION,
@@ -151,18 +166,40 @@ _READERS = {
     "optbinning.Scorecard": Reader(
         inside=wrappers.scorecard_estimator, steps=wrappers.scorecard_steps
     ),
+    "lightgbm.CVBooster": Reader(
+        committee=lazy("combined.read_folds_of_trees"),
+        scores=lazy("combined.read_folds"),
+        interface=lazy("combined.folds_interface"),
+    ),
+    "suffice.Mean": Reader(
+        committee=lazy("combined.read_mean_of_trees"),
+        scores=lazy("combined.read_mean"),
+        interface=attrgetter("interface"),
+    ),
+    "suffice.Product": Reader(
+        scores=lazy("combined.read_product"), interface=attrgetter("interface")
+    ),
+    "suffice.Output": Reader(
+        scores=lazy("combined.read_output"),
+        interface=attrgetter("interface"),
+        inside=lazy("combined.model_of_output"),
+        steps=lazy("combined.steps_of_output"),
+    ),
+    "suffice.Target": Reader(lazy("combined.read_target"), interface=attrgetter("interface")),
     "suffice.ScorecardBinning": _TABULATED,
     "suffice.Columnwise": Reader(step=lazy("pipelines.tabulated.read_declared")),
     "sklearn.FrozenEstimator": Reader(inside=attrgetter("estimator")),
     "sklearn.BaseSearchCV": Reader(inside=wrappers.best_estimator),
     "sklearn.BaseThresholdClassifier": Reader(inside=wrappers.thresholded),
     "sklearn.CalibratedClassifierCV": Reader(
-        wrappers.refuse_calibration,
+        scores=compositions.read_calibrated,
         inside=wrappers.calibrated_model,
         rescale=wrappers.before_calibration,
     ),
     "sklearn.TransformedTargetRegressor": Reader(
-        inside=wrappers.transformed_regressor, rescale=wrappers.before_inverse
+        scores=compositions.read_transformed,
+        inside=wrappers.transformed_regressor,
+        rescale=wrappers.before_inverse,
     ),
     "sklearn.OneHotEncoder": Reader(step=lazy("pipelines.transformers.read_one_hot")),
     "sklearn.OrdinalEncoder": Reader(step=lazy("pipelines.transformers.read_ordinal")),

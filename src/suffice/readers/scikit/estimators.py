@@ -23,11 +23,10 @@ def interface_of(model: Any) -> Interface:
     if type(model).__module__.startswith("sklearn."):
         _require_fitted(model)
     regressor = is_a(model, "RegressorMixin") and not is_a(model, "ClassifierMixin")
-    if _has_several_targets(model) if regressor else _is_multi_output(model):
-        raise interface.multi_output(model)
+    targets = ((),) * _n_numbers(model) if regressor else _classes_of_each(model)
     names, width = columns_of(model)
     isolating = is_a(model, "IsolationForest")
-    classes = (-1, 1) if isolating else getattr(model, "classes_", None)
+    classes = (-1, 1) if isolating else () if targets else getattr(model, "classes_", None)
     # As with a function, only its outputs tell whether they are labels or numbers.
     plain = not (isinstance(classes, Iterable) or hasattr(model, "predict_proba"))
     numeric = regressor or (plain and not is_a(model, *_LABELLING))
@@ -38,6 +37,7 @@ def interface_of(model: Any) -> Interface:
         regressor=regressor,
         names=names,
         width=width,
+        targets=targets,
         classes=tuple(classes) if isinstance(classes, Iterable) else (),
         levels=known_levels(model) if is_a(model, *_ENCODING) else {},
     )
@@ -73,18 +73,23 @@ def _require_fitted(model: Any) -> None:
         raise interface.unfitted(model) from None
 
 
-def _has_several_targets(regressor: Any) -> bool:
+def _n_numbers(regressor: Any) -> int:
+    """How many it predicts for each row, if it has several targets; else 0."""
     if is_a(regressor, "MultiOutputRegressor", "RegressorChain"):
-        return True
+        return len(regressor.estimators_)
     shape: tuple[int, ...] = getattr(getattr(regressor, "coef_", None), "shape", ())
-    return bool(getattr(regressor, "n_outputs_", shape[0] if len(shape) == 2 else 1) > 1)
+    count = int(getattr(regressor, "n_outputs_", shape[0] if len(shape) == 2 else 1))
+    return count if count > 1 else 0
 
 
-def _is_multi_output(model: Any) -> bool:
+def _classes_of_each(model: Any) -> tuple[tuple[Any, ...], ...]:
+    """If it has several targets."""
     classes = getattr(model, "classes_", None)
     if isinstance(classes, list) and any(isinstance(each, np.ndarray) for each in classes):
-        return True
-    return str(getattr(internals.label_binarizer(model), "y_type_", "")).startswith("multilabel")
+        return tuple(map(tuple, classes))
+    binarizer = internals.label_binarizer(model)
+    has_several = str(getattr(binarizer, "y_type_", "")).startswith("multilabel")
+    return ((0, 1),) * len(binarizer.classes_) if has_several else ()
 
 
 def _no_model(thing: Any) -> InputError:
