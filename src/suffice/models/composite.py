@@ -92,9 +92,10 @@ class Weighted(Score):
             (weight * low, weight * high) if weight > 0 else (weight * high, weight * low)
             for weight, (low, high) in zip(self.weights, parts, strict=True)
         ]
-        sizes = sum(np.maximum(-low, high) for low, high in terms) + abs(self.bias)
+        # Each end has the error of its own terms, so a sum that is positive stays so.
+        below, above = self.error * (np.abs(terms).sum(axis=0) + abs(self.bias))
         low, high = np.sum(terms, axis=0) + self.bias
-        return low - self.error * sizes, high + self.error * sizes
+        return low - below, high + above
 
     @property
     def content(self) -> list[Any]:
