@@ -56,6 +56,10 @@ class Encoding(ABC, Generic[U]):
         Returns the function that cuts off a solution which the model classifies otherwise.
         """
 
+    def refine(self, solution: Floats) -> bool:
+        """Tightens the relaxation where it alone let a solution in. Returns whether it did."""
+        return False
+
     def require_any(self, wins: Mapping[int, Sequence[Linear]]) -> None:
         """Require some class to win all of its margins, each of which lies between -2 and 2."""
         chosen = {label: self.program.variable(whole=True) for label in wins}

@@ -7,6 +7,7 @@ again exactly, and cut off if it is no violation. Constraints on the rows are re
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -37,11 +38,14 @@ class _Tree(NamedTuple):
     """A variable that can be 1 only if the lower row's leaf is worth more."""
 
 
-def violating_pair(query: Query[Context], at: int, weights: Floats) -> Floats | None:
+def violating_pair(
+    query: Query[Context], at: int, weights: Floats, member: Trees | None = None
+) -> Floats | None:
     """Two rows between which column `at` rises and a weighted sum of scores falls, if there are."""
     case, region = of_features(query).extended(query.schema), extended_region(query.domain)
+    case = replace(case, form=member or case.form)
     trees, unit = cast(Trees, case.form), int(region.features.of_column[at])
-    values, errors = _leaf_terms(trees, weights)
+    values, errors = leaf_terms(trees, weights)
     if (read := case.input_of(at)) is None or _is_rising_at_each_node(trees, read, values):
         return None
     present = region.box[at] & ValueSet.between(-math.inf, math.inf)
@@ -72,7 +76,7 @@ def violating_pair(query: Query[Context], at: int, weights: Floats) -> Floats | 
     return None
 
 
-def _leaf_terms(trees: Trees, weights: Floats) -> tuple[Floats, Floats]:
+def leaf_terms(trees: Trees, weights: Floats) -> tuple[Floats, Floats]:
     """What each leaf adds to the weighted sum, and the rounding of that."""
     splits, vote = trees.splits, trees.vote
     first = np.repeat(vote.first_score, np.diff(splits.roots, append=len(splits.column)))

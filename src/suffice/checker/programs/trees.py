@@ -9,7 +9,7 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from suffice.checker.instance import Instance, differs
-from suffice.checker.programs.encoding import Encoding
+from suffice.checker.programs.encoding import Encoding, Unknown
 from suffice.checker.programs.program import (
     ONE,
     Cells,
@@ -19,6 +19,7 @@ from suffice.checker.programs.program import (
     borders,
     combined,
     minus,
+    summed,
 )
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Trees
@@ -89,7 +90,7 @@ class TreesEncoding(Encoding[CellChoice]):
             self.program.require({self.least_margin: 1.0}, low=1.0)
         return partial(self._cut_off, forest)
 
-    def leaves(self, unknowns: Sequence[CellChoice]) -> list[Flows]:
+    def leaves(self, unknowns: Sequence[Unknown]) -> list[Flows]:
         """For each tree, the leaves that the row may reach."""
         input_of = self._instance.input_of
         of_column = {input_of(at): cells for one in unknowns for at, cells in one.cells.items()}
@@ -212,12 +213,16 @@ class TreesEncoding(Encoding[CellChoice]):
 
     def _cut_off(self, forest: list[Flows], solution: Floats) -> None:
         """A no-good cut: some tree must give another value than it does in `solution`."""
+        self.program.require(summed(*self.alike(forest, solution)), high=len(forest) - 1.0)
+
+    def alike(self, forest: list[Flows], solution: Floats) -> list[Linear]:
+        """For each tree, 1 if it gives the value that it does in `solution`."""
         values, alike = self._trees.vote.values, []
         for leaves in forest:
             reached = list(leaves)[int(np.argmax(solution[list(leaves.values())]))]
             same = (values[list(leaves)] == values[reached]).all(axis=1)
             alike.append({flow: 1.0 for flow, s in zip(leaves.values(), same, strict=True) if s})
-        self.program.require(combined((1.0, flows) for flows in alike), high=len(forest) - 1.0)
+        return alike
 
 
 def breakpoints(trees: Trees, column: int) -> Floats:

@@ -120,10 +120,6 @@ def calibrated_model(wrapper: Any) -> Any:
     return first.estimator if is_one else None
 
 
-def refuse_calibration(wrapper: Any, inputs: Any) -> Ensemble:
-    raise UnreadableError("it averages several calibrated models")
-
-
 def before_calibration(wrapper: Any, outer: Cutoffs | None) -> Cutoffs:
     (member,) = wrapper.calibrated_classifiers_
     require_known("calibration method", [member.method], "sigmoid isotonic")
