@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -78,6 +78,11 @@ class Score:
         if self.label is None:
             return False
         return not self.context.classes.declared or self._shared("rounding", self._rounding) == 0
+
+    @property
+    def measure(self) -> Literal["score", "prediction", "label"]:
+        """What an answer calls it: a regressor's is its prediction."""
+        return "label" if self.is_label else "prediction" if self.context.regressor else "score"
 
     @property
     def limits(self) -> tuple[float, float]:
