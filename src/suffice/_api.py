@@ -28,6 +28,7 @@ from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, Restric
 from suffice.questions.rules.answer import Rule, RuleSet
 from suffice.readers.bands import Bands
 from suffice.readers.columnwise import columnwise
+from suffice.readers.combined import Mean, Output, Product
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.failure import Failure
@@ -54,11 +55,14 @@ __all__ = [
     "Independent",
     "InputError",
     "Marginal",
+    "Mean",
     "NoReasonError",
     "NoRecourse",
     "OrthogonalDNF",
+    "Output",
     "Plan",
     "PlanSet",
+    "Product",
     "Proof",
     "Properties",
     "Reason",

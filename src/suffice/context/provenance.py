@@ -9,7 +9,7 @@ import pandas as pd
 
 from suffice.models.form import BlackBox, Classes, Form
 from suffice.readers.interface import package_of
-from suffice.readers.nesting import unbanded
+from suffice.readers.nesting import parts_of
 from suffice.results.question import Banding
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.threads import blocks
@@ -44,9 +44,7 @@ def _dtype_of(column: Column) -> Any:
 
 
 def versions(model: Any) -> dict[str, str]:
-    model = unbanded(model)
-    parts = [model, *(step for _, step in getattr(model, "steps", ()))]
-    libraries = ["suffice", "numpy", *(package_of(type(part)) for part in parts)]
+    libraries = ["suffice", "numpy", *(package_of(type(part)) for part in parts_of(model))]
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
     return {name: str(version) for name, version in found.items() if version}
 
