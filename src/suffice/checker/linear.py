@@ -40,12 +40,14 @@ def corners(form: Network, region: Domain) -> Domain | None:
     return found if found.enumerable else None
 
 
-def violating_pair(query: Query[Context], at: int, weights: Floats) -> Floats | None:
+def violating_pair(
+    query: Query[Context], at: int, weights: Floats, member: Network | None = None
+) -> Floats | None:
     """Two rows between which column `at` rises and a weighted sum of scores falls, if there are."""
     case = of_features(query).extended(query.schema)
     if (read := case.input_of(at)) is None:
         return None
-    form = cast(Network, case.form)
+    form = member or cast(Network, case.form)
     first = form.first
     ends = np.unique(_ends(query.schema.columns[at], query.domain.box[at], pieces_of(form, read)))
     rows = np.tile(case.reference, (len(ends), 1))

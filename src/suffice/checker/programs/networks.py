@@ -52,7 +52,7 @@ class _Outputs(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _SegmentChoice:
+class SegmentChoice:
     """A value in one of a few segments, and what it adds to the first layer."""
 
     segments: Segments
@@ -68,12 +68,12 @@ class _SegmentChoice:
         return self.segments.value(made, evaluated(self.fractions[made], solution))
 
 
-class NetworkEncoding(Encoding[_SegmentChoice]):
+class NetworkEncoding(Encoding[SegmentChoice]):
     @property
     def _network(self) -> Network:
         return cast(Network, self._instance.form)
 
-    def unknown(self, region: Domain, feature: int, cuts: Floats) -> _SegmentChoice:
+    def unknown(self, region: Domain, feature: int, cuts: Floats) -> SegmentChoice:
         segments = segments_of(self._instance, region, feature, cuts, self._count_changes)
         column, ends, curves, added, error = segments
         choice, fractions, terms = Choice(self.program, len(ends)), [], []
@@ -90,10 +90,10 @@ class NetworkEncoding(Encoding[_SegmentChoice]):
         straight = {i: each for i, each in enumerate(fractions) if each and not curves[i]}
         flat = not any(fractions)
         cells = {at: Cells(ends[..., i], choice, straight, flat) for i, at in enumerate(columns)}
-        return _SegmentChoice(segments, fractions, cells, choice, choice.among(changed), outputs)
+        return SegmentChoice(segments, fractions, cells, choice, choice.among(changed), outputs)
 
     def classify(
-        self, unknowns: Sequence[_SegmentChoice], classes: Sequence[int]
+        self, unknowns: Sequence[SegmentChoice], classes: Sequence[int]
     ) -> Callable[[Floats], None]:
         first = self._network.first
         parts = [unknown.outputs for unknown in unknowns]

@@ -94,7 +94,7 @@ class ProgramSearch:
                 rows = np.array([self._row(copy, solution) for copy in copies])
                 if (found := self._confirmed(copies, rows, solution)) is not None:
                     return found
-                if not self._cut_off(copies, rows, solution):
+                if not (encoding.refine(solution) or self._cut_off(copies, rows, solution)):
                     break
             if not sum(copy.relaxation.refine(solution) for copy in copies):
                 break
