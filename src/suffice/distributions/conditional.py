@@ -136,6 +136,17 @@ class FittedConditional(FittedDistribution):
             draw_values(self.tree, self.pool, states, is_kept, seed, trials, redrawn[part])
         return redrawn
 
+    def redraw_each(self, row: Floats, kept: Bools, seed: int, trials: Ints) -> Floats:
+        """One row, redrawn for each line of `kept`. Lines with the same trial share their luck."""
+        everything = np.ones(len(self.features), dtype=np.bool_)
+        silent = self.tree.emission.shape[1] - 1  # A bin that is never drawn, so it tells nothing.
+        own = self.bins_of(row[None], np.flatnonzero(kept.any(axis=0)).tolist())
+        bins = np.where(kept.T, own, silent).astype(np.int32, order="C")
+        states = draw_states(self.tree, bins, everything, seed, trials)
+        redrawn = np.empty((len(kept), len(row)))
+        draw_values(self.tree, self.pool, states, ~everything, seed, trials, redrawn)
+        return np.where(kept[:, self.pool.owner], row, redrawn)
+
     def bins_of(self, rows: Floats, features: Iterable[int]) -> Int32s:
         """A line for each feature, left at 0 for those not listed."""
         bins = np.zeros((len(self.features), len(rows)), dtype=np.int32)

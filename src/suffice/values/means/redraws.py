@@ -1,0 +1,135 @@
+"""The mean score of coalitions for any model, under each kind of distribution: each a `RowWorth`."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from suffice.distributions.base import FittedDistribution
+from suffice.distributions.conditional import FittedConditional
+from suffice.distributions.empirical import FittedEmpirical
+from suffice.models.network import Network
+from suffice.runtime.arrays import Bools, Floats, Ints, Words
+from suffice.runtime.bitsets import packed
+from suffice.runtime.jit import kernel
+from suffice.schema.floats import same
+from suffice.values.means.coalitions import RowWorth
+from suffice.values.means.linear import column_terms
+from suffice.values.means.terms import lowest_bit
+
+Scorer: TypeAlias = Callable[[Floats], Floats]
+"""One number for each coded row."""
+
+
+def by_splicing(score: Scorer, owner: Ints, background: Floats) -> RowWorth:
+    """A background row serves a whole round, so a feature that changes nothing gains exactly 0."""
+
+    def worth(row: Floats, kept: Bools, rounds: slice) -> Floats:
+        rows = np.where(kept[:, :, owner], row, background[rounds, None])
+        return score(rows.reshape(-1, len(row))).reshape(kept.shape[:2])
+
+    return worth
+
+
+def through_first_layer(
+    network: Network, weights: Floats, offset: float, owner: Ints, background: Floats
+) -> RowWorth:
+    """As `by_splicing`, for `scores @ weights + offset`. The first layer is a sum over columns, so
+    the splices need not be made."""
+    *hidden, last = network.layers
+    terms = column_terms(network.first, background)
+    start = (network.first.bias + terms.sum(axis=1))[:, None]
+    last_weights, bias = last.weights @ weights, last.bias @ weights + offset
+
+    def worth(row: Floats, kept: Bools, rounds: slice) -> Floats:
+        changes = column_terms(network.first, row[None]) - terms[rounds]
+        units = kept[:, :, owner].astype(np.float64, order="C") @ changes
+        units += start[rounds]
+        for layer in hidden:
+            units = np.maximum(units, 0, out=units) @ layer.weights + layer.bias
+        return np.asarray(np.maximum(units, 0, out=units) @ last_weights + bias)
+
+    return worth
+
+
+def over_all_rounds(worth: RowWorth, chances: Floats) -> RowWorth:
+    """The exact mean, where the rounds of `worth` are all that can be drawn."""
+
+    def mean(row: Floats, kept: Bools, rounds: slice) -> Floats:
+        each = np.broadcast_to(kept[0], (len(chances), *kept.shape[1:]))
+        return np.asarray((chances[:, None] * worth(row, each, slice(None))).sum(axis=0)[None])
+
+    return mean
+
+
+def by_conditioning(score: Scorer, fitted: FittedConditional, seed: int) -> RowWorth:
+    def worth(row: Floats, kept: Bools, rounds: slice) -> Floats:
+        trials = np.arange(rounds.start, rounds.stop).repeat(kept.shape[1])
+        rows = fitted.redraw_each(row, kept.reshape(len(trials), -1), seed, trials)
+        return score(rows).reshape(kept.shape[:2])
+
+    return worth
+
+
+def by_redrawing(score: Scorer, fitted: FittedDistribution, draws: int, seed: int) -> RowWorth:
+    """For any distribution. It is called once for each distinct coalition, for many rows."""
+
+    def worth(row: Floats, kept: Bools, rounds: slice) -> Floats:
+        sets, which = np.unique(kept.reshape(-1, kept.shape[2]), axis=0, return_inverse=True)
+        rows = np.empty((which.size, draws, len(row)))
+        for number, members in enumerate(sets):
+            places = np.flatnonzero(which.ravel() == number)
+            rng = np.random.default_rng([seed, rounds.start + places[0] // kept.shape[1]])
+            copies = np.tile(row, (len(places) * draws, 1))
+            redrawn = fitted.redraw(copies, np.flatnonzero(members).tolist(), rng)
+            rows[places] = redrawn.reshape(len(places), draws, -1)
+        return np.asarray(score(rows.reshape(-1, len(row))).reshape(*kept.shape[:2], -1).mean(2))
+
+    return worth
+
+
+def by_matching(score: Scorer, fitted: FittedEmpirical) -> RowWorth:
+    """Exact, in any round: the mean over the rows of the data that match the kept features."""
+    of_data = score(fitted.data)
+
+    def worth(row: Floats, kept: Bools, rounds: slice) -> Floats:
+        matching, lacking = matches(fitted, row)
+        scores = np.append(of_data, score(row[None])) if lacking else of_data
+        return mean_where_matching(matching, kept.reshape(-1, kept.shape[2]), scores).reshape(
+            kept.shape[:2]
+        )
+
+    return worth
+
+
+def matches(fitted: FittedEmpirical, row: Floats) -> tuple[Words, bool]:
+    """For each feature, the rows of the data that match; and whether the data lack the row, which
+    is then one more, after them."""
+    alike = same(fitted.binned_data, fitted.binned(row[None]))
+    lacking = not same(fitted.data[alike.all(axis=1)], row).all(axis=1).any()
+    by_feature = [np.append(alike[:, c].all(axis=1), lacking) for c in fitted.features.columns]
+    return np.array([packed(marks) for marks in by_feature]), lacking
+
+
+def mean_where_matching(matching: Words, kept: Bools, scores: Floats) -> Floats:
+    everything = packed(np.append(np.ones(len(scores), np.bool_), False))[: matching.shape[1]]
+    return _means(matching, np.require(kept, None, ["C", "W"]), everything, scores)
+
+
+@kernel
+def _means(matching: Words, kept: Bools, everything: Words, scores: Floats) -> Floats:
+    means, rows = np.empty(len(kept)), np.empty(len(everything), np.uint64)
+    for coalition in range(len(kept)):
+        for word in range(len(rows)):
+            rows[word] = everything[word]
+        for feature in range(len(matching)):
+            for word in range(len(rows) * kept[coalition, feature]):
+                rows[word] &= matching[feature, word]
+        total, count = 0.0, 0
+        for word in range(len(rows)):
+            bits = np.int64(rows[word])
+            while bits:
+                total, count = total + scores[64 * word + np.int64(lowest_bit(bits))], count + 1
+                bits &= bits - 1
+        means[coalition] = total / count
+    return means

@@ -1,0 +1,408 @@
+"""Kernels for the mean score of a sum of trees.
+
+A tree is a constant plus one *term* for each split: a number, which a row gets if it reaches the
+split's *light* child, the one with fewer leaves. The *players* of a term are the features on the
+path to that child, and a row's *pattern* has a bit for each player on which it leaves the path.
+
+What a term gives to each player depends only on the row's pattern, so the rows of a batch that have
+the same one share the work (as in Woodelf, by Nadel and Wettenstein). Of the reference, a term
+needs the chance that each player stays on the path or, for background rows, a count of their
+patterns.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suffice.models.grid import MISSING
+from suffice.models.splits import LEAF, NO_SET
+from suffice.models.trees import Nodes, goes_left
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
+
+Unsigned: TypeAlias = NDArray[np.uint32]
+"""Unsigned, so that Numba emits no check for negative indices."""
+
+MOST_PLAYERS = 62
+ROOT = -1
+_DEAD = -1
+_MIXING, _OTHER_MIXING = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
+
+TERM = np.dtype(
+    [
+        ("node", "i4"),
+        ("parent", "i4"),
+        ("earlier", "i4"),
+        ("player", "i4"),
+        ("slot", "i4"),
+        ("width", "i4"),
+        ("level", "i4"),
+        ("light_left", "?"),
+    ],
+    align=True,
+)
+"""Terms come in preorder, light child first. `parent` is the term above, and `earlier` the last one
+above with the same `player`; each is doubled, plus 1 if the path takes its light child. The player
+has bit `slot` of `width`, and `level` counts the light children on the way to the `node`."""
+
+
+@by_reference
+class Terms(NamedTuple):
+    records: NDArray[np.void]
+    first_player: Ints
+    players: Int32s
+    """Those of term `t` are from `first_player[t]` up to `first_player[t + 1]`, by slot."""
+
+
+@by_reference
+class Reference(NamedTuple):
+    """Either `chances` or `patterns` is empty."""
+
+    chances: Floats
+    """Beside `Terms.players`: the chance that each stays on the path."""
+    points: Floats
+    point_weights: Floats
+    """Line `n` is the Gauss-Legendre rule of `n` points, from 0 to 1."""
+    first_pattern: Ints
+    patterns: Ints
+    """For each term, the distinct ones of the background rows, those with fewest bits first."""
+    counts: Unsigned
+    shares: Floats
+    """What each of `a` players gets in a game that needs all of them and none of `b` others."""
+
+
+@by_reference
+class Scratch(NamedTuple):
+    failed: Ints
+    held: Ints
+    """(levels, rows). The pattern of each row, and the bits of the players that it keeps."""
+    table: Ints
+    """An open-addressed table of the distinct pairs of those."""
+    number: Unsigned
+    distinct: Ints
+    """Each row's pair, by its number; and the pairs, (2, rows)."""
+    lines: Floats
+    """(slots, pairs). What each pair gives to each player."""
+    line: Floats
+    steps: Floats
+    matches: Unsigned
+
+
+@kernel
+def lay_out(nodes: Nodes, owner: Ints, records: NDArray[np.void]) -> Int32s:
+    """Fills `records`, and gives for each node the leaf that it reaches by no light child."""
+    column, left, right = nodes.column, nodes.left, nodes.right
+    order, count = np.empty(len(column), np.int32), len(nodes.roots)
+    for tree in range(count):
+        order[tree] = nodes.roots[tree]
+    for node in order:  # Parents come before their children.
+        if column[node] != LEAF:
+            order[count], order[count + 1] = left[node], right[node]
+            count += 2
+    size, end = np.empty(len(column), np.int32), np.empty(len(column), np.int32)
+    for node in order[::-1]:
+        size[node], end[node] = 1, node
+        if column[node] != LEAF:
+            size[node] = size[left[node]] + size[right[node]]
+            end[node] = end[right[node] if size[left[node]] <= size[right[node]] else left[node]]
+
+    waiting, above, count = order, np.empty(len(column), np.int32), 0
+    for root in nodes.roots:
+        waiting[0], above[0], depth = root, ROOT, 1
+        while depth:
+            depth -= 1
+            node, parent = waiting[depth], above[depth]
+            if column[node] == LEAF:
+                continue
+            term, earlier = records[count], parent
+            term.node, term.parent, term.player = node, parent, owner[column[node]]
+            term.light_left = size[left[node]] <= size[right[node]]
+            while earlier != ROOT and records[earlier // 2].player != term.player:
+                earlier = records[earlier // 2].parent
+            width = 0 if parent == ROOT else records[parent // 2].width
+            term.earlier, term.width = earlier, width + (earlier == ROOT)
+            term.slot = width if earlier == ROOT else records[earlier // 2].slot
+            term.level = 0 if parent == ROOT else records[parent // 2].level + parent % 2
+            for light in range(2):
+                waiting[depth] = left[node] if light == term.light_left else right[node]
+                above[depth] = 2 * count + light
+                depth += 1
+            count += 1
+    return end
+
+
+@kernel
+def along_paths(records: NDArray[np.void], first: Ints, by_child: Floats) -> Floats:
+    """For each player of each term, the number of the last child on the path that tests it.
+
+    `by_child` has two for each term: its heavy child's, then its light child's.
+    """
+    found = np.empty(first[-1])
+    for t in range(len(records)):
+        parent = records[t].parent
+        if parent != ROOT:
+            for slot in range(records[parent // 2].width):
+                found[first[t] + slot] = found[first[parent // 2] + slot]
+            found[first[t] + records[parent // 2].slot] = by_child[parent]
+        found[first[t] + records[t].slot] = by_child[2 * t + 1]
+    return found
+
+
+@kernel
+def child_chances(
+    nodes: Nodes,
+    records: NDArray[np.void],
+    first_value: Ints,
+    chances: Floats,
+    offsets: Ints,
+    cells: Int32s,
+) -> Floats:
+    """For `along_paths`: the chance that a term's player stays on the path to each child.
+
+    The values of feature `f` are numbered from `first_value[f]`, and value `v` has the cell
+    `cells[offsets[c] + v]` in column `c`. Each split partitions those that get to it, in place.
+    """
+    order = np.empty(len(chances), np.uint32)
+    for value in range(len(order)):
+        order[value] = value
+    runs, found = np.empty((2 * len(records), 2), np.int64), np.empty(2 * len(records))
+    for t in range(len(records)):
+        term = records[t]
+        start, stop = first_value[term.player], first_value[term.player + 1]
+        if term.earlier != ROOT:
+            start, stop = runs[term.earlier, 0], runs[term.earlier, 1]
+        offset, middle, light, heavy = offsets[nodes.column[term.node]], start, 0.0, 0.0
+        for at in range(start, stop):
+            value = order[at]
+            is_light = goes_left(nodes, term.node, cells[offset + value]) == term.light_left
+            order[at], order[middle] = order[middle], value
+            middle += is_light
+            light += chances[value] * is_light
+            heavy += chances[value] * (not is_light)
+        runs[2 * t, 0], runs[2 * t, 1], found[2 * t] = middle, stop, heavy
+        runs[2 * t + 1, 0], runs[2 * t + 1, 1], found[2 * t + 1] = start, middle, light
+    return found
+
+
+@borrowing
+def count_patterns(
+    nodes: Nodes, terms: Terms, start: int, stop: int, cells: Int32s, s: Scratch, into: Reference
+) -> bool:
+    """Appends the patterns of background rows for some whole trees. False if they do not fit."""
+    first, patterns, counts = into.first_pattern, into.patterns, into.counts
+    number, distinct, tallies, places = s.number, s.distinct[0], s.matches, s.line
+    s.table.fill(-1)
+    for t in range(start, stop):
+        term = terms.records[t]
+        _descend(nodes, term, cells[nodes.column[term.node]], s.failed)
+        size = _number(s.failed[term.level + 1], s.held[0], t * len(number), s)
+        first[t + 1] = first[t] + size
+        if first[t + 1] > len(patterns):
+            return False
+        tallies[:size].fill(0)
+        for row in range(len(number)):
+            tallies[number[row]] += 1
+        places[: term.width + 2].fill(0)
+        for pair in range(size):
+            places[_bit_count(distinct[pair]) + 1] += 1
+        for bits in range(term.width):
+            places[bits + 1] += places[bits]
+        for pair in range(size):
+            bits = _bit_count(distinct[pair])
+            at = first[t] + int(places[bits])
+            patterns[at], counts[at] = distinct[pair], tallies[pair]
+            places[bits] += 1
+    return True
+
+
+@borrowing
+def add_values(
+    nodes: Nodes,
+    terms: Terms,
+    start: int,
+    stop: int,
+    cells: Int32s,
+    s: Scratch,
+    reference: Reference,
+    worths: Floats,
+    kept: Bools,
+    totals: Floats,
+) -> None:
+    """Adds to `totals` the gains, beside `kept`, in some whole trees; if it is empty, the Shapley
+    values. `cells`, `kept` and `totals` have a column for each row."""
+    records, first_player, players = terms.records, terms.first_player, terms.players
+    failed, held, number, distinct = s.failed, s.held, s.number, s.distinct
+    line, lines, n_rows = s.line, s.lines, cells.shape[1]
+    s.table.fill(-1)
+    for t in range(start, stop):
+        term = records[t]
+        level, width, first = term.level, term.width, first_player[t]
+        _descend(nodes, term, cells[nodes.column[term.node]], failed)
+        if len(kept):
+            _hold(term, kept[term.player], held)
+        if worths[t] == 0:
+            continue
+        size = _number(failed[level + 1], held[level + 1], t * n_rows, s)
+        if size == 1 and distinct[0, 0] == _DEAD:
+            continue
+        for pair in range(size):
+            fails, holds = distinct[0, pair], distinct[1, pair]
+            for slot in range(width):
+                line[slot] = 0
+            if fails == _DEAD:
+                pass
+            elif len(reference.patterns) and len(kept):
+                _gains_on_rows(reference, t, width, fails, holds, line)
+            elif len(reference.patterns):
+                _shapley_on_rows(reference, t, width, fails, s.matches, line)
+            elif len(kept):
+                _gains_on_chances(reference.chances[first : first + width], fails, holds, line)
+            else:
+                _shapley_on_chances(reference, first, width, fails, s.steps, line)
+            for slot in range(width):
+                lines[slot, pair] = line[slot] * worths[t]
+        for slot in range(width):
+            player = np.uint32(players[first + slot])
+            for row in range(n_rows):
+                totals[player, row] += lines[slot, number[row]]
+
+
+@inlined
+def _descend(nodes: Nodes, term: np.record, cells: Int32s, failed: Ints) -> None:
+    """The patterns at the light child go one level down; the heavy child's replace the node's."""
+    heavy, light = failed[term.level], failed[term.level + 1]
+    if term.parent == ROOT:
+        heavy.fill(0)
+    bit, table, cut = 1 << term.slot, nodes.table[term.node], nodes.cut[term.node]
+    if_left = 0 if term.light_left else bit
+    if table == NO_SET:
+        least = MISSING if nodes.missing_left[term.node] else MISSING + 1
+        for row in range(len(cells)):
+            off = if_left if (least <= cells[row]) & (cells[row] <= cut) else bit ^ if_left
+            light[row], heavy[row] = heavy[row] | off, heavy[row] | (bit ^ off)
+    else:
+        sides = nodes.sides[table:]
+        for row in range(len(cells)):
+            off = if_left if sides[np.uint32(cells[row])] else bit ^ if_left
+            light[row], heavy[row] = heavy[row] | off, heavy[row] | (bit ^ off)
+
+
+@inlined
+def _hold(term: np.record, kept: Bools, held: Ints) -> None:
+    heavy, light, bit = held[term.level], held[term.level + 1], 1 << term.slot
+    if term.parent == ROOT:
+        heavy.fill(0)
+    for row in range(len(kept)):
+        light[row] = heavy[row] = heavy[row] | (bit if kept[row] else 0)
+
+
+@inlined
+def _number(failed: Ints, held: Ints, base: int, s: Scratch) -> int:
+    """Numbers the distinct pairs. The table's entries below `base` are those of earlier terms.
+
+    A row that keeps a player on which it leaves the path gets nothing, so all such are one pair.
+    """
+    table, number, distinct, size = s.table, s.number, s.distinct, 0
+    last = np.uint64(len(table) - 1)
+    for row in range(len(number)):
+        dead = -np.int64((failed[row] & held[row]) != 0)
+        fails, holds = failed[row] | dead, held[row] | dead
+        at = np.uint64((fails * _MIXING + holds * _OTHER_MIXING) >> 36) & last
+        while True:
+            if table[at] < base:
+                table[at], distinct[0, size], distinct[1, size] = base + size, fails, holds
+                size += 1
+            pair = np.uint64(table[at] - base)
+            if (distinct[0, pair] == fails) & (distinct[1, pair] == holds):
+                break
+            at = (at + np.uint64(1)) & last
+        number[row] = pair
+    return size
+
+
+@inlined
+def _shapley_on_chances(
+    reference: Reference, first: int, width: int, fails: int, steps: Floats, line: Floats
+) -> None:
+    """The slope of the multilinear extension along its diagonal, averaged by exact quadrature."""
+    chances, rule = reference.chances[first : first + width], (width + 1) // 2
+    for slot in range(width):
+        steps[slot] = 1 - (fails >> slot & 1) - chances[slot]
+    for point in range(rule):
+        t, product = reference.points[rule, point], reference.point_weights[rule, point]
+        for slot in range(width):
+            product *= chances[slot] + t * steps[slot]
+        for slot in range(width if product else 0):
+            line[slot] += product * steps[slot] / (chances[slot] + t * steps[slot])
+
+
+@inlined
+def _gains_on_chances(chances: Floats, fails: int, holds: int, line: Floats) -> None:
+    product = 1.0
+    for slot in range(len(chances)):
+        line[slot] = product
+        product *= max(chances[slot], holds >> slot & 1)
+    product = 1.0
+    for slot in range(len(chances) - 1, -1, -1):
+        chance = max(chances[slot], holds >> slot & 1)
+        line[slot] *= product * (1 - (fails >> slot & 1) - chance)
+        product *= chance
+
+
+@inlined
+def _shapley_on_rows(
+    reference: Reference, t: int, width: int, fails: int, matches: Unsigned, line: Floats
+) -> None:
+    """A splice reaches the term if it keeps all on which the background row leaves the path, and
+    none on which the row does."""
+    start, stop = reference.first_pattern[t], reference.first_pattern[t + 1]
+    patterns, counts = reference.patterns[start:stop], reference.counts[start:stop]
+    shares, barred, found, loss = reference.shares, _bit_count(fails), np.uint64(0), 0.0
+    for at in range(len(patterns)):
+        matches[found] = at
+        found += np.uint64((patterns[at] & fails) == 0)
+    for match in range(np.int64(found)):
+        pattern, count = patterns[matches[match]], counts[matches[match]]
+        needed = _bit_count(pattern)
+        gain = count * shares[np.uint64(needed), np.uint64(barred)]
+        loss += count * shares[np.uint64(barred), np.uint64(needed)]
+        while pattern:
+            line[lowest_bit(pattern)] += gain
+            pattern &= pattern - 1
+    for slot in range(width):
+        line[slot] -= loss * (fails >> slot & 1)
+
+
+@inlined
+def _gains_on_rows(
+    reference: Reference, t: int, width: int, fails: int, holds: int, line: Floats
+) -> None:
+    start, stop = reference.first_pattern[t], reference.first_pattern[t + 1]
+    patterns, counts = reference.patterns[start:stop], reference.counts[start:stop]
+    most, reaching = _bit_count(holds) + 1, 0.0
+    for at in range(len(patterns)):
+        if _bit_count(patterns[at]) > most:
+            break
+        rest = patterns[at] & ~holds
+        if rest == 0:
+            reaching += counts[at]
+        elif rest & (rest - 1) == 0:
+            line[lowest_bit(rest)] += counts[at]
+    for slot in range(width):
+        line[slot] = -reaching if fails >> slot & 1 else line[slot]
+
+
+@kernel
+def _bit_count(bits: int) -> int:
+    """LLVM turns this form into one instruction."""
+    x, ones = np.uint64(bits), np.uint64(0x0101010101010101)
+    x -= (x >> np.uint64(1)) & np.uint64(0x5555555555555555)
+    x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
+    x = (x + (x >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return np.int64((x * ones) >> np.uint64(56))  # type: ignore[return-value]
+
+
+@inlined
+def lowest_bit(bits: int) -> np.uint64:
+    return np.uint64(_bit_count(~bits & (bits - 1)))

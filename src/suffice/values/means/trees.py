@@ -1,0 +1,231 @@
+"""The exact mean score of a sum of trees, under independent features or against background rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import pairwise
+
+
+import numpy as np
+from scipy.special import beta
+
+from suffice.distributions.product import FittedProduct
+from suffice.models.grid import run_starts
+from suffice.models.splits import LEAF
+from suffice.models.trees import Trees
+from suffice.runtime.arrays import Bools, Floats, Int32s
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.threads import blocks, map_threads
+from suffice.schema.features import Features
+from suffice.values.means.coalitions import Index
+from suffice.values.means.game import Game, Shapley
+from suffice.values.means.terms import (
+    MOST_PLAYERS,
+    ROOT,
+    TERM,
+    Reference,
+    Scratch,
+    Terms,
+    add_values,
+    along_paths,
+    child_chances,
+    count_patterns,
+    lay_out,
+)
+
+
+PATTERNS_PER_SPLIT = 256
+"""The most that the tables of background rows may hold on average, at 12 bytes each."""
+_PATTERNS_FOR_ANY_MODEL = 1_000_000
+_MOST_VISITS = 4_000_000_000  # Background rows times splits: some seconds of counting.
+_ROWS_PER_CALL, _VISITS_PER_CALL = 1024, 4_000_000
+_FOR_SHAPLEY = np.empty((0, 0), dtype=np.bool_)
+_NOTHING = Reference(
+    *(np.empty(shape) for shape in (0, (0, 0), (0, 0))),
+    *(np.empty(0, dtype) for dtype in (np.int64, np.int64, np.uint32)),
+    np.empty((0, 0)),
+)
+
+
+class TreeTerms:
+    """Some trees as `terms` lays them out, for given players."""
+
+    def __init__(self, trees: Trees, features: Features) -> None:
+        self.trees, self.features, nodes = trees, features, trees.nodes
+        self.records = records = np.empty(int((nodes.column != LEAF).sum()), TERM)
+        self._end = lay_out(nodes, features.of_column, records)
+        self.width = int(records["width"].max(initial=0))
+        self._levels = int(records["level"].max(initial=0)) + 2
+        self._tree_starts = np.flatnonzero(records["parent"] == ROOT)
+
+    @property
+    def fit(self) -> bool:
+        """Whether the features on every path fit in a pattern."""
+        return self.width <= MOST_PLAYERS
+
+    @property
+    def room(self) -> int:
+        """How many patterns the tables of this model may hold."""
+        return max(PATTERNS_PER_SPLIT * len(self.records), _PATTERNS_FOR_ANY_MODEL)
+
+    @cached_property
+    def terms(self) -> Terms:
+        first = run_starts(self.records["width"])
+        players = along_paths(self.records, first, self.records["player"].repeat(2).astype(float))
+        return Terms(self.records, first, players.astype(np.int32))
+
+    def under(self, coded: FittedProduct) -> TreeTables:
+        """Under independent features. `coded` draws cells."""
+        values, chances = zip(*map(coded.marginal, range(len(self.features))), strict=True)
+        first_value = run_starts([len(each) for each in chances])
+        by_column = {
+            column: cells
+            for columns, table in zip(self.features.columns, values, strict=True)
+            for column, cells in zip(columns, table.T.astype(np.int32), strict=True)
+        }
+        cells = [by_column[column] for column in sorted(by_column)]
+        offsets = run_starts([len(c) for c in cells])[:-1] - first_value[self.features.of_column]
+        by_child = child_chances(
+            self.trees.nodes,
+            self.records,
+            first_value,
+            np.concatenate(chances),
+            offsets,
+            np.concatenate(cells),
+        )
+        first = self.terms.first_player
+        on_paths = along_paths(self.records, first, by_child)
+        points, weights = _quadrature((self.width + 1) // 2)
+        reference = _NOTHING._replace(chances=on_paths, points=points, point_weights=weights)
+        return TreeTables(self, reference, np.multiply.reduceat(on_paths, first[:-1]), 1)
+
+    def against(self, rows: Floats, room: int, index: Index = "shap") -> TreeTables | None:
+        """Against background rows; None if that takes too long, or over `room` patterns."""
+        n_terms = len(self.records)
+        if len(rows) * n_terms > _MOST_VISITS:
+            return None
+        room = min(room, int(np.minimum(2.0 ** self.records["width"], len(rows)).sum()))
+        reference = _NOTHING._replace(
+            first_pattern=np.zeros(n_terms + 1, np.int64),
+            patterns=np.empty(room, np.int64),
+            counts=np.empty(room, np.uint32),
+            shares=_shares(index, self.width),
+        )
+        cells, scratch = self.cells(rows), self.scratch(len(rows), len(rows))
+        for run in self.runs(len(rows)):
+            if not count_patterns(self.trees.nodes, self.terms, *run, cells, scratch, reference):
+                return None
+        first, used = reference.first_pattern[:-1], reference.first_pattern[-1]
+        patterns, counts = reference.patterns[:used].copy(), reference.counts[:used].copy()
+        reaching = np.where(patterns[first] == 0, counts[first], 0).astype(np.float64)
+        reference = reference._replace(patterns=patterns, counts=counts)
+        return TreeTables(self, reference, reaching, len(rows))
+
+    def worths(self, by_leaf: Floats) -> tuple[Floats, float]:
+        """The terms and the constant of the sum of a number for each leaf, given by node."""
+        nodes, node = self.trees.nodes, self.records["node"]
+        light = np.where(self.records["light_left"], nodes.left[node], nodes.right[node])
+        ends = by_leaf[self._end]
+        return ends[light] - ends[node], float(ends[nodes.roots].sum())
+
+    def cells(self, rows: Floats) -> Int32s:
+        return np.ascontiguousarray(self.trees.grid.cells(rows).T)
+
+    def runs(self, n_rows: int) -> list[tuple[int, int]]:
+        """The terms of whole trees, so few that a kernel soon returns."""
+        starts = self._tree_starts
+        firsts = np.unique(starts * max(n_rows, 64) // _VISITS_PER_CALL, return_index=True)[1]
+        return list(pairwise([*starts[firsts].tolist(), len(self.records)]))
+
+    def scratch(self, n_rows: int, n_background: int) -> Scratch:
+        return Scratch(
+            failed=np.empty((self._levels, n_rows), np.int64),
+            held=np.zeros((self._levels, n_rows), np.int64),
+            table=np.empty(4 << n_rows.bit_length(), np.int64),
+            number=np.empty(n_rows, np.uint32),
+            distinct=np.empty((2, n_rows), np.int64),
+            lines=np.empty((self.width, n_rows)),
+            line=np.empty(self.width + 2),
+            steps=np.empty(self.width),
+            matches=np.empty(n_background + 1, np.uint32),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TreeTables:
+    """What the terms need of one reference. It serves any numbers in the leaves."""
+
+    layout: TreeTerms
+    reference: Reference
+    reaching: Floats
+    """How much of the reference reaches each term."""
+    whole: int
+    """How much there is of it: its number of rows, or 1."""
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(part.nbytes for part in (*self.layout.terms, *self.reference, self.reaching))
+
+
+class TreeSumGame(Game):
+    def __init__(self, tables: TreeTables, by_leaf: Floats, bias: float, n_threads: int) -> None:
+        """The score is `bias` plus the numbers, given by node, of the leaves that a row reaches."""
+        worths, constant = tables.layout.worths(by_leaf)
+        self._tables, self._n_threads = tables, n_threads
+        self._worths, self._size = worths / tables.whole, float(np.abs(worths).sum())
+        self._baseline = bias + constant + float((self._worths * tables.reaching).sum())
+        self.additive = tables.layout.width <= 1
+
+    def shapley(self, rows: Floats, deadline: Deadline) -> Shapley:
+        return Shapley.exact(self._values(rows, None, deadline), self._baseline, self._size)
+
+    def gains(self, rows: Floats, kept: Bools, wanted: Bools, deadline: Deadline) -> Floats:
+        return self._values(rows, kept, deadline)
+
+    def _values(self, rows: Floats, kept: Bools | None, deadline: Deadline) -> Floats:
+        tables, layout = self._tables, self._tables.layout
+        nodes, terms = layout.trees.nodes, layout.terms
+
+        def add_up(block: slice) -> Floats:
+            cells = layout.cells(rows[block])
+            n_rows = cells.shape[1]
+            held = _FOR_SHAPLEY if kept is None else np.ascontiguousarray(kept[block].T)
+            scratch = layout.scratch(n_rows, tables.whole)
+            totals = np.zeros((len(layout.features), n_rows))
+            for run in layout.runs(n_rows):
+                deadline.check()
+                add_values(
+                    nodes, terms, *run, cells, scratch, tables.reference, self._worths, held, totals
+                )
+            return totals.T
+
+        return np.vstack(map_threads(add_up, blocks(len(rows), _ROWS_PER_CALL), self._n_threads))
+
+
+def leaf_values(trees: Trees, weights: Floats) -> tuple[Floats, float]:
+    """For `weights @ scores`: what each node adds as a leaf, and the bias."""
+    vote, sizes = trees.vote, np.diff(trees.splits.roots, append=len(trees.splits.column))
+    scores = vote.first_score.repeat(sizes)[:, None] + np.arange(vote.values.shape[1])
+    values = np.where(trees.splits.column[:, None] == LEAF, vote.values, 0.0)
+    return (values * weights[scores]).sum(axis=1), float(weights @ vote.base)
+
+
+@cache
+def gauss_legendre(size: int) -> tuple[Floats, Floats]:
+    """Points from 0 to 1 and their weights, exact for polynomials of degree below `2 * size`."""
+    points, weights = np.polynomial.legendre.leggauss(size)
+    return (points + 1) / 2, weights / 2
+
+
+def _quadrature(most: int) -> Floats:
+    rules = np.zeros((2, most + 1, most))
+    for size in range(1, most + 1):
+        rules[:, size, :size] = gauss_legendre(size)
+    return rules
+
+
+def _shares(index: Index, width: int) -> Floats:
+    needed, barred = np.ogrid[1 : width + 1, : width + 1]
+    shares = beta(needed, barred + 1) if index == "shap" else 0.5 ** (needed - 1 + barred)
+    return np.vstack([np.zeros(width + 1), shares])
