@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from suffice.checker import bisection, leaves, linear
+from suffice.checker import bisection, composite, leaves, linear
 from suffice.checker.grid import Support
 from suffice.checker.instance import Instance, Members, WantedRow
 from suffice.checker.leaves import Leaves
 from suffice.checker.programs import monotonicity, trees
+from suffice.checker.programs.composite import CompositeEncoding
 from suffice.checker.programs.encoding import Encoding
 from suffice.checker.programs.networks import NetworkEncoding
 from suffice.context.context import Context
 from suffice.context.query import Query
+from suffice.models.composite import Composite
 from suffice.models.form import Form
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import MAX_ENUMERATED, Domain
@@ -46,6 +48,9 @@ class FormMethods(NamedTuple):
 
 
 _NETWORK = FormMethods(encoding=NetworkEncoding, optimality_gap=2e-3, float32_sums=True)
+_COMPOSITE = _NETWORK._replace(
+    encoding=CompositeEncoding, most_enumerated=20_000, violating_pair=composite.violating_pair
+)
 BY_FORM = {
     "trees": FormMethods(
         encoding=trees.TreesEncoding,
@@ -62,9 +67,13 @@ BY_FORM = {
         residual_variance=linear.residual_variance,
     ),
     "network": _NETWORK._replace(bisect=bisection.settle),
+    "composite": _COMPOSITE,
+    "composite of trees": _COMPOSITE._replace(breakpoints=composite.breakpoints),
 }
 
 
 def methods_for(form: Form) -> FormMethods:
     """A form over derived columns has none. A caller that allows for them passes `on_inputs`."""
+    if isinstance(form, Composite):  # It may go by the name of its members' form.
+        return BY_FORM["composite" if form.layers else "composite of trees"]
     return BY_FORM.get(form.name, FormMethods()) if form.on_inputs is form else FormMethods()
