@@ -14,6 +14,7 @@ from suffice.models.dnf import OrthogonalDNF
 from suffice.models.form import Form
 from suffice.models.network import Network
 from suffice.models.trees import Trees
+from suffice.values.means.score import MeanScore
 from suffice.values.redrawn import RedrawnModel
 
 ENGINES: dict[type[Form], type[Engine]] = {
@@ -42,6 +43,10 @@ class Workspace(Context):
     def marginal_model(self) -> RedrawnModel:
         """The model under the marginal distribution of the data."""
         return self._redrawn_from(FittedMarginal(self.features, self.data, self.data))
+
+    @shared
+    def mean_score(self) -> MeanScore:
+        return MeanScore(self, self.redrawn_model)
 
     @shared
     def quartiles(self) -> FittedEmpirical:
