@@ -23,6 +23,7 @@ from suffice.errors import InputError, UnsupportedError, listed
 from suffice.questions import SPECS
 from suffice.questions.reasons.answer import Reason, evaluated
 from suffice.questions.spec import AnswerType, Spec, resolved
+from suffice.readers.nesting import release_of
 from suffice.results.answer import Answer
 from suffice.results.formats.codec import entry, one_of
 from suffice.results.formats.parts import check_format, read_saved
@@ -67,7 +68,8 @@ class Verifier:
 
         # A black box of one release may be read exactly by the next.
         opaque = answer.setting.form == "black box"
-        earlier = EarlierReading(opaque, untyped=not answer.setting.typed)
+        foreign = opaque and release_of(answer.setting.versions.get("suffice", "")) < (0, 3)
+        earlier = EarlierReading(opaque, untyped=not answer.setting.typed, foreign=foreign)
         if first_release.wrote(answer):
             found = first_release.verdict(answer, put, earlier, rebuilt is not None)
         else:

@@ -4,6 +4,7 @@ Each format's loader raises ValueError for a fault, and `load_model` adds the fi
 """
 
 import json
+import os
 import sys
 import warnings
 import zipfile
@@ -14,7 +15,7 @@ from typing import Any
 import joblib
 
 from suffice.errors import InputError, SufficeError, option, summary
-from suffice.files import catboost_trial, indices, paths, releases, skops_archive, ubjson
+from suffice.files import catboost_trial, indices, mlflow, paths, releases, skops_archive, ubjson
 from suffice.files.paths import PathLike, opening_bytes, quoted
 from suffice.readers.interface import is_a
 from suffice.runtime import internals
@@ -44,13 +45,14 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
     Parameters
     ----------
     path
-        The file. Its name does not matter.
+        The file, whose name does not matter, or a folder that MLflow saved.
     trust_pickle
         Also load pickle, joblib and whole PyTorch modules. Such a file can run any code.
 
     Returns
     -------
-    The library's own estimator or booster, or an `onnx.ModelProto`.
+    The library's own estimator or booster, or an `onnx.ModelProto`. For an MLflow model with
+    code of its own, which is trusted as a pickle is, its pyfunc.
 
     Raises
     ------
@@ -58,12 +60,11 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
         If the file is damaged, holds no model, or comes from a version of its library that the
         installed one could misread.
     """
-    file, head = opening_bytes(path, "a model")
-    _check_size(file, file.stat().st_size)
-    name, load = _format_of(file, head)
-    if load in (_load_pickle, _load_torch) and not trust_pickle:
+    file, name, load = _identified(path)
+    if load in (_load_pickle, _load_torch, _load_pyfunc) and not trust_pickle:
+        kind = name if load is _load_pyfunc else "a pickle"
         raise InputError(
-            f"{quoted(file)} is a pickle, and loading one runs whatever code it holds. If you "
+            f"{quoted(file)} is {kind}, and loading one runs whatever code it holds. If you "
             "trust its source, pass "
             + option("trust_pickle", True)
             + f"; else save the model as {_FORMATS}."
@@ -91,6 +92,17 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
             "model itself."
         )
     return model
+
+
+def _identified(path: PathLike) -> tuple[Path, str, Callable[[Path], Any]]:
+    """What is to be loaded, the name of its format, and how."""
+    if isinstance(path, (str, os.PathLike)) and os.path.isfile(Path(path, mlflow.MANIFEST)):
+        if (held := mlflow.model_file(Path(path))) is None:
+            return Path(path), "a custom MLflow model", _load_pyfunc
+        path = held
+    file, head = opening_bytes(path, "a model")
+    _check_size(file, file.stat().st_size)
+    return file, *_format_of(file, head)
 
 
 def _format_of(file: Path, head: bytes) -> tuple[str, Callable[[Path], Any]]:
@@ -149,6 +161,11 @@ def _load_pickle(file: Path) -> Any:
         with file.open("rb") as stream:
             releases.check_embedded(file, internals.pickle_bytes(stream))
     return model
+
+
+def _load_pyfunc(folder: Path) -> Any:
+    pyfunc = require("mlflow.pyfunc", "mlflow", "Running a custom MLflow model")
+    return pyfunc.load_model(str(folder.resolve()))
 
 
 def _load_torch(file: Path) -> Any:

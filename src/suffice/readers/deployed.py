@@ -1,6 +1,6 @@
 """The wrappers in which people deploy a model: MLflow's pyfunc and FLAML's AutoML."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,16 +8,18 @@ from suffice.readers.interface import Interface, Predict, is_a, unfitted
 from suffice.readers.transforms import levels_in
 from suffice.runtime import internals
 
-PLAIN_FLAVOURS = ("sklearn", "xgboost", "lightgbm", "catboost", "statsmodels")
-"""Those whose pyfunc only hands the table on to the model's own `predict`."""
+_PLAIN_FLAVOURS = ("sklearn", "xgboost", "lightgbm", "catboost", "statsmodels")
 _FLAML_BLANK = "__NAN__"
 
 
+def is_plain(flavour: Mapping[str, Any]) -> bool:
+    """Whether a pyfunc, so described, only hands the table on to its model's own `predict`."""
+    is_known = flavour["loader_module"].removeprefix("mlflow.") in _PLAIN_FLAVOURS
+    return is_known and flavour.get("predict_fn", "predict") == "predict"
+
+
 def pyfunc_model(pyfunc: Any) -> Any:
-    flavour = pyfunc.metadata.flavors["python_function"]
-    is_plain = flavour["loader_module"].removeprefix("mlflow.") in PLAIN_FLAVOURS
-    predicts = flavour.get("predict_fn", "predict") == "predict"
-    return pyfunc.get_raw_model() if is_plain and predicts else None
+    return pyfunc.get_raw_model() if is_plain(pyfunc.metadata.flavors["python_function"]) else None
 
 
 def pyfunc_interface(pyfunc: Any, inner: Interface) -> Interface:

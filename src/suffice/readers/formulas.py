@@ -173,7 +173,7 @@ class _Reading:
             return _by_level(inner, operation)
         if (edges := _edges(operation)) is not None and "_patsy_" not in ast.unparse(operand):
             return _by_step(inner, operation, edges)
-        dtype = number_type(operation(np.ones(1, number_type(inner.dtype))).dtype)
+        dtype = number_type(np.asarray(operation(np.ones(1, number_type(inner.dtype)))).dtype)
         working = dtype if dtype.kind == "f" else np.dtype(np.float64)
         if (output := self._smooth(inner, operation, working)) is None:
             raise _unknown(node, "uses an operation that suffice does not know")
@@ -209,7 +209,9 @@ class _Reading:
 
     def _refuse_wrapping(self, node: ast.expr, output: ColumnTransform, limits: Any) -> None:
         """Past its type's limits, arithmetic on whole numbers gives nonsense and no error."""
-        safe = output.preimage(ValueSet.between(limits.min / 2, limits.max / 2, missing=True))
+        held = ValueSet.between(limits.min / 2, limits.max / 2, missing=True)
+        self.step.require(output, held)
+        safe = output.preimage(held)
         stated = self.step.trials.stated.get(output.column, safe)
         if not (stated & ~safe).empty or not safe.has_each(self.step.data[:, output.column]).all():
             raise _unknown(node, f"can overflow {limits.dtype}: make its column float")
