@@ -19,6 +19,7 @@ MAX_SETTINGS_BYTES = 1_000_000
 _SECTIONS: dict[str, Collection[str] | None] = {
     "bands": ("cuts", "labels", "of"),
     **dict.fromkeys(("derived", "domain", "groups", "feature_titles", "class_titles")),
+    "model": None,  # It is checked when it is built.
 }
 """Each with its keys, or None if the user chooses them."""
 _NAME_HEADINGS = ("feature", "column", "variable", "field", "featurename", "columnname", "name")
@@ -49,6 +50,19 @@ def read_settings(path: PathLike, questions: Mapping[str, Mapping[str, Option]])
 
     `questions` names those that have a section, each with its options.
     """
+    given = read_toml(path)
+    try:
+        return _checked(given, questions)
+    except InputError as error:
+        raise InputError(f"In {quoted(path)}: {error}") from None
+
+
+def is_settings(path: PathLike) -> bool:
+    """Whether a file that is named as a model is one of settings, which states the model."""
+    return str(path).lower().endswith(".toml")
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
     file, _ = opening_bytes(path, "settings", may_be_empty=True)
     if file.stat().st_size > MAX_SETTINGS_BYTES:
         raise InputError(
@@ -56,7 +70,7 @@ def read_settings(path: PathLike, questions: Mapping[str, Mapping[str, Option]])
             "Check that it is the right file."
         )
     try:
-        return _checked(_parsed(file.read_text(encoding="utf-8-sig")), questions)
+        return _parsed(file.read_text(encoding="utf-8-sig"))
     except InputError as error:
         raise InputError(f"In {quoted(file)}: {error}") from None
     except UnicodeDecodeError:
