@@ -324,3 +324,14 @@ def test_a_malformed_rule_is_refused(edit):
     _, data, explainer = lender()
     with pytest.raises(InputError, match="malformed"):
         Rule.from_dict(saved(explainer.rule(data.iloc[0])) | edit)
+
+
+def test_rules_for_a_target_cover_its_rows_however_rare():
+    data = pd.DataFrame(np.random.default_rng(0).integers(0, 20, (4000, 2)), columns=["a", "b"])
+    rare = (data.a > 16) & (data.b > 9)
+    explainer = Explainer(lambda rows: (rows.a > 16) & (rows.b > 9), data)
+    found = explainer.rules(target=True, precision=0.8)
+    assert {rule.prediction for rule in found} == {True}
+    assert found.holds(data)[rare].mean() > 0.9
+    with pytest.raises(InputError, match="No row of the data gets 'rare'"):
+        explainer.rules(target="rare")

@@ -46,8 +46,9 @@ def sweep(trees: Trees, rows: Floats, column: int, values: Floats) -> Steps:
     if len(rows) == 1:
         return _tallied(trees, runs)
     entering, leaving = (np.argsort(at, kind="stable") for at in (runs.first, runs.end))
-    row, first, sums = _running_sums(trees.vote, runs, entering, leaving, len(rows))
-    labels = _classes(trees.vote, sums, _doubt(trees, len(found)))
+    doubt = _doubt(trees, len(found))
+    row, first, sums = _running_sums(trees.vote, runs, entering, leaving, len(rows), not doubt)
+    labels = _classes(trees.vote, sums, doubt)
     if len(close := np.flatnonzero(labels == _DOUBTFUL)):
         trials = rows[row[close]]
         trials[:, column] = values[first[close]]
@@ -166,12 +167,16 @@ def _turn(nodes: Nodes, node: int, swept: Int32s, first: int, end: int) -> int:
 
 @kernel
 def _running_sums(
-    vote: Vote, runs: _Runs, entering: Ints, leaving: Ints, n_rows: int
+    vote: Vote, runs: _Runs, entering: Ints, leaving: Ints, n_rows: int, exact: bool
 ) -> tuple[Int32s, Int32s, Floats]:
-    """The row, `first` and sums of each step, given the runs in order of `first` and of `end`."""
+    """The row, `first` and sums of each step, given the runs in order of `first` and of `end`.
+
+    Where the sums are `exact`, a step that does not change them is left out.
+    """
     n_scores, most = len(vote.base), len(runs.members)
     row_of, first_of = np.empty(most, np.int32), np.empty(most, np.int32)
     sums, now = np.empty((most, n_scores)), np.empty((n_scores, n_rows))
+    shown = np.full((n_rows, n_scores), np.nan)
     for score in range(n_scores):
         now[score] = vote.base[score]
     latest, n_steps, n_entered, n_left = np.full(n_rows, -1), 0, 0, 0
@@ -185,11 +190,12 @@ def _running_sums(
             n_entered += 1
         for run in entering[before:n_entered]:
             for at in range(runs.start[run], runs.stop[run]):
-                row = runs.members[at]
+                row, differs = np.uint32(runs.members[at]), not exact
                 row_of[n_steps], first_of[n_steps] = row, first
                 for score in range(n_scores):
-                    sums[n_steps, score] = now[score, row]
-                n_steps += latest[row] != first  # Else the next step overwrites this one.
+                    differs |= shown[row, score] != now[score, row]
+                    sums[n_steps, score] = shown[row, score] = now[score, row]
+                n_steps += differs & (latest[row] != first)  # Else the next overwrites this one.
                 latest[row] = first
     return row_of[:n_steps], first_of[:n_steps], sums[:n_steps]
 

@@ -1,1 +1,1 @@
-"""For each row of a table, whether some features alone can change its class."""
+"""For each row of a table: whether some features alone can change it, and by how much."""

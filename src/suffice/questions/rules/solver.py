@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betainc
@@ -47,19 +47,20 @@ def find_rule(query: Query[Workspace]) -> Rule:
     return test.rule(max(test.measured(search.around_row()), key=test.merit))
 
 
-def covering_rules(query: Query[Workspace], limit: int, coverage: float) -> RuleSet:
+def covering_rules(query: Query[Workspace], limit: int, coverage: float, target: Any) -> RuleSet:
     """The confirmed rules or, if there is none, the best that were found."""
     limit, wanted = at_least_one(limit, "limit"), above_zero_to_one(coverage, option("coverage"))
     _check_enough_rows(query)
     search, n_rows = _RuleSearch(query), len(query.context.data)
-    rounds = search.covering(limit, wanted)
+    sought = _rows_of(query.context, target, search.classes)
+    rounds, n_sought = search.covering(limit, wanted, sought), int(sought[:n_rows].sum())
     test = _HoldoutTest(query, search, holdout.CANDIDATES * len(rounds))
     found = [test.measured(candidates) for candidates in rounds]
     confirmed = [each for measured in found for each in measured if each.reached]
     pool = confirmed or [max(measured, key=test.merit) for measured in found]
     precision = query.asked(RuleQuestion).precision
     odds = min(_LEAST_ODDS, precision / max(1 - precision, _NEARLY_NEVER))
-    chosen = _cover(pool, odds, min(limit, len(rounds)), wanted, n_rows)
+    chosen = _cover(pool, odds, min(limit, len(rounds)), wanted, n_sought)
     covered, right, added = np.zeros_like(test.rows), 0, []
     for each in chosen:
         new = each.inside & ~covered
@@ -71,8 +72,22 @@ def covering_rules(query: Query[Workspace], limit: int, coverage: float) -> Rule
         coverage=Estimate.exact(size_of(covered) / n_rows),
         added=tuple(added),
         agreement=right / max(size_of(covered & test.rows), 1),
-        wanted=wanted,
+        wanted=wanted if target is None else float(f"{wanted * n_sought / n_rows:.3g}"),
     )
+
+
+def _rows_of(context: Context, target: Any, classes: Ints) -> Bools:
+    """Which of the rows with these classes, of which the data's come first, are to be covered."""
+    sought = (
+        np.ones(len(classes), np.bool_)
+        if target is None
+        else classes == context.classes.find(target)
+    )
+    if not sought[: len(context.data)].any():
+        raise InputError(
+            f"No row of the data gets {target!r}. Name another class in " + option("target") + "."
+        )
+    return sought
 
 
 class _Candidate(NamedTuple):
@@ -102,14 +117,16 @@ class _RuleSearch:
         own = np.array([axis.own_bin(row) for axis in self.data.axes], dtype=np.int64)
         return self._candidates(label, [own], np.zeros(len(self._classes), dtype=np.bool_))
 
-    def covering(self, limit: int, wanted: float) -> list[list[_Candidate]]:
+    def covering(self, limit: int, wanted: float, sought: Bools) -> list[list[_Candidate]]:
         """The candidates for each rule of a set, by sequential covering."""
         rounds: list[list[_Candidate]] = []
         rng, n_real = self._query.context.rng(_STREAM), self.data.n_real
         covered = np.zeros(len(self._classes), dtype=np.bool_)
+        if not (sought := sought[self.data.seen][:n_real]).any():
+            raise InputError("Too few rows have that class to seek a rule. Pass more rows.")
         # A spare round or two make up for rules that the held-out rows will turn down.
-        while len(rounds) < limit and covered[:n_real].mean() < (1 + wanted) / 2:
-            waiting = rng.permutation(np.flatnonzero(~covered[:n_real]))
+        while len(rounds) < limit and covered[:n_real][sought].mean() < (1 + wanted) / 2:
+            waiting = rng.permutation(np.flatnonzero(~covered[:n_real] & sought))
             options = []
             for label in np.unique(self._classes[waiting]).tolist():
                 seeds = self.data.rows.by_row[waiting[self._classes[waiting] == label][:_SEEDS]]
@@ -118,7 +135,7 @@ class _RuleSearch:
                 options, key=lambda each: (_expected(each).likely, _expected(each).hits)
             )
             expected = _expected(candidates)
-            if rounds and (expected.hits < _LEAST_GAIN * n_real or self.cut_short):
+            if rounds and (expected.hits < _LEAST_GAIN * sought.sum() or self.cut_short):
                 break
             rounds.append(candidates)
             bins = zip(expected.box, self.data.rows.by_row.T, strict=True)

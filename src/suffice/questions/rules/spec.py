@@ -1,7 +1,7 @@
 """The questions about rules: one for a row, or a few for the whole model."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from suffice.questions.spec import DECISION, NOTES, AnswerType, Batching, Column, Command, Spec
 from suffice.results.option_checks import above_zero_to_one
@@ -65,6 +65,7 @@ RULES: "Spec[RuleSet]" = Spec(
     arguments=(
         Option("limit", int, 8, "N", "The most rules to give."),
         Option("coverage", float, 0.9, "P", "The share of DATA to cover."),
+        Option("target", Any, None, "CLASS", "Cover only the rows of this class."),
     ),
     defaults={"size": 4},
     kind="rule",

@@ -1,0 +1,1 @@
+"""The score and the decision of one row, over all the values of one feature."""
