@@ -26,6 +26,7 @@ from suffice.questions.reasons.distance import distance
 from suffice.questions.reasons.reason_set import ReasonSet
 from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, Restriction
 from suffice.questions.rules.answer import Rule, RuleSet
+from suffice.questions.what_if.answer import WhatIf
 from suffice.readers.bands import Bands
 from suffice.readers.columnwise import columnwise
 from suffice.readers.combined import Mean, Output, Product
@@ -77,6 +78,7 @@ __all__ = [
     "TimeLimitError",
     "UnsupportedError",
     "Verdict",
+    "WhatIf",
     "columnwise",
     "distance",
     "grow",

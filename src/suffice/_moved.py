@@ -61,6 +61,7 @@ CLASSES = {
     "Trials": ("questions.rules.answer.Trials",),
     "Uniform": ("distributions.independent.Uniform", "distributions.uniform"),
     "Verdict": ("results.verdict.Verdict",),
+    "WhatIf": ("questions.what_if.answer.WhatIf",),
     "ZDD": ("search.hitting.zdd.ZDD",),
     "_Family": ("search.hitting.families._Family", "search.hitting.space"),
     "_Remembered": ("questions.reasons.reason_set._Remembered", "results.reason_set"),

@@ -31,6 +31,8 @@ from suffice.questions.recourse.spec import PLANS, RECOURSE
 from suffice.questions.rules.answer import Rule, RuleSet
 from suffice.questions.rules.spec import RULE, RULES
 from suffice.questions.spec import A, Spec
+from suffice.questions.what_if.answer import WhatIf
+from suffice.questions.what_if.spec import WHAT_IF
 from suffice.report import gathering
 from suffice.results.estimate import Estimate
 from suffice.results.question import Kind, Loss, Method, Unit
@@ -240,6 +242,7 @@ class Explainer:
         *,
         limit: int = 8,
         coverage: float = 0.9,
+        target: Any = None,
         precision: float = 0.95,
         size: int | None = 4,
         exclude: Iterable[Any] = (),
@@ -249,7 +252,8 @@ class Explainer:
     ) -> RuleSet:
         """Up to `limit` rules that together cover this share of the data: the model in brief.
 
-        The other options are as for `rule`.
+        With `target`, they are all for that class, and cover this share of its rows. The other
+        options are as for `rule`.
         """
         return self._answer(RULES, locals())
 
@@ -318,12 +322,27 @@ class Explainer:
         """The `k` nearest plans whose features do not contain one another. See `recourse`."""
         return self._answer(PLANS, locals())
 
-    def dependence(
-        self, features: Iterable[Any], rows: Any = None, *, time_limit: float | None = 60
-    ) -> Dependence:
-        """For each row of a table, by default the data: can these features alone change its class?
+    def what_if(
+        self, row: Any, feature: Any, *, of: Any = None, time_limit: float | None = 60
+    ) -> WhatIf:
+        """The row's score and prediction for each range or level of one feature, as a table.
 
-        The answer is a table, which prints as a summary by group, with likely proxies.
+        Among more than two classes, the score is by default the probability of the row's own.
+        """
+        return self._answer(WHAT_IF, locals())
+
+    def dependence(
+        self,
+        features: Iterable[Any],
+        rows: Any = None,
+        *,
+        of: Any = None,
+        time_limit: float | None = 60,
+    ) -> Dependence:
+        """For each row of a table, by default the data: what can these features alone change?
+
+        The answer is a table, which prints as a summary by group, with likely proxies. A column
+        of the data that the model does not take may be named too. `of` is as for `what_if`.
         """
         return self._answer(DEPENDENCE, locals())
 
@@ -558,7 +577,8 @@ class Explainer:
         recourse
             The options of `recourse` for each row, such as `{"exclude": ["sex"]}`.
         protected
-            Features to test with `dependence` and `ignores`. No plan changes them.
+            Features, or other columns of the data, to test with `dependence` and `ignores`. No
+            plan changes them.
         increasing, decreasing
             Features with which the score should only rise, or only fall.
         sample

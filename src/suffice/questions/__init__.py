@@ -10,6 +10,7 @@ from suffice.questions.reasons import spec as _reasons
 from suffice.questions.recourse.spec import PLANS, RECOURSE
 from suffice.questions.rules.spec import RULE, RULES
 from suffice.questions.spec import Spec
+from suffice.questions.what_if.spec import WHAT_IF
 
 SPECS: dict[str, Spec[Any]] = {
     spec.name: spec
@@ -27,6 +28,7 @@ SPECS: dict[str, Spec[Any]] = {
         _reasons.VALUE,
         _reasons.CURVE,
         AUDIT,
+        WHAT_IF,
         DEPENDENCE,
         IGNORES,
         MONOTONE,
