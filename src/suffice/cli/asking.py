@@ -160,11 +160,13 @@ def verify_file(
     to: OutputFlags,
 ) -> None:
     from suffice.checker.verifying import load_answer
+    from suffice.files.stated_models import member_files
     from suffice.verifying import is_batch
 
     session = open_session(inputs, ExplainerFlags(feature_titles=feature_titles), to.output, saved)
     terms = {"time_limit": parsing.seconds(time_limit), **session.titles}
     check_destination(to.output, proof)
+    check_destination(save_proof, *member_files(inputs.model))
     check_destination(
         save_proof, saved, inputs.model, inputs.table.data, inputs.settings, feature_titles
     )

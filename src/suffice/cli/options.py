@@ -94,7 +94,9 @@ class BandFlags:
 
 @dataclass(frozen=True)
 class InputFlags:
-    model: Annotated[Path, file("MODEL", "A .skops, XGBoost, LightGBM, CatBoost or ONNX file.")]
+    model: Annotated[
+        Path, file("MODEL", "A .skops, XGBoost, LightGBM, CatBoost, ONNX or .toml file.")
+    ]
     table: TableFlags
     bands: BandFlags
     label: Annotated[

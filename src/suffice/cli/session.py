@@ -21,7 +21,8 @@ from suffice.errors import InputError, option, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.models import load_model
 from suffice.files.paths import opening_bytes, quoted
-from suffice.files.settings import read_settings, read_titles
+from suffice.files.settings import is_settings, read_settings, read_titles
+from suffice.files.stated_models import member_files
 from suffice.files.tables import column_named, read_table
 from suffice.questions import SPECS
 from suffice.questions.spec import Limit, Preference, Rows, Spec
@@ -57,12 +58,18 @@ class Session:
 
     @cached_property
     def settings(self) -> Mapping[str, Any]:
-        """Flags add to these, and outrank them."""
-        path = self.inputs.settings
-        if path is None:
-            return defaultdict(dict)
+        """Flags add to these, and outrank them. MODEL may be the file, if that states a model."""
         filed = [spec for spec in SPECS.values() if spec.command and spec.command.in_settings]
-        return read_settings(path, {spec.name: spec.declared for spec in filed})
+        questions = {spec.name: spec.declared for spec in filed}
+        model, path = self.inputs.model, self.inputs.settings
+        own = read_settings(model, questions) if is_settings(model) else defaultdict(dict)
+        if path is None or (given := read_settings(path, questions)) == own:
+            return own
+        if given["model"]:
+            raise InputError(f"{quoted(path)} states a model. Pass that file as MODEL.")
+        if any(section for name, section in own.items() if name != "model"):
+            raise InputError(f"Both {quoted(model)} and {quoted(path)} hold settings. Keep one.")
+        return given
 
     @cached_property
     def model(self) -> Any:
@@ -231,7 +238,8 @@ def open_session(
     inputs: InputFlags, setting: ExplainerFlags, output: Path | None, *others: Path | None
 ) -> Session:
     sources = (inputs.model, inputs.table.data, setting.background, setting.marginals, *others)
-    check_destination(output, *sources, inputs.settings, setting.feature_titles)
+    members = member_files(inputs.model)
+    check_destination(output, *sources, *members, inputs.settings, setting.feature_titles)
     return Session(inputs, setting)
 
 
