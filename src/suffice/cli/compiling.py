@@ -79,6 +79,7 @@ def _recourse_and_proofs(table: pd.DataFrame, score: Any) -> None:
     explainer = suffice.Explainer(model, table)
     suffice.verify(explainer.recourse(table.iloc[0]), model, table)
     _ask(explainer.dependence, ["a"])
+    _ask(explainer.dependence, list(table), table.head(9))  # Too many settings to sweep.
 
 
 def _one_tree(table: pd.DataFrame, score: Any) -> None:
