@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import suffice
+from suffice.questions.audit import solver
+from suffice.search.exact import ExactSearch
 from tests.checker.cases import VALUES, case, subsets
 
 
@@ -33,7 +35,23 @@ def test_an_audit_matches_brute_force(name, names, position):
     nearest = set(audit.nearest.features)
     assert nearest in reasons
     assert not any(reason < nearest for reason in reasons)
+    assert audit.least_missing == len(audit.missing)
     assert len(audit.missing) == min(len(reason - set(names)) for reason in reasons)
+
+
+def test_an_audit_that_is_cut_short_keeps_what_is_known(monkeypatch):
+    data = pd.DataFrame([[False] * 3, [True] * 3], columns=list("abc"))
+    explainer = suffice.Explainer(lambda rows: rows.all(axis=1), data)
+
+    def late(query, *_):
+        raise query.deadline.error()
+
+    monkeypatch.setattr(solver, "counterexample", late)
+    monkeypatch.setattr(ExactSearch, "minimum", lambda self: self.shrink()._replace(lower_bound=0))
+    audit = explainer.audit(["a"], [True] * 3)
+    assert (audit.sufficient, audit.missing, audit.least_missing) == (False, ("b", "c"), 1)
+    assert "was cut short, but every true reason adds at least 1." in str(audit)
+    assert audit.to_dict()["least_missing"] == 1
 
 
 def test_an_audit_in_words_and_as_json():

@@ -34,6 +34,9 @@ class Audit(Printed):
     nearest
         A true reason: these features and as few others as were found to make them suffice, less
         any that are then spare. None where no exact reason could be had.
+    least_missing
+        With `nearest`: every true reason adds at least this many features. It is less than the
+        length of `missing` only if the search was cut short.
     within
         For a regressor, the distances below and above `prediction` that count as the same.
     score, bands
@@ -52,6 +55,7 @@ class Audit(Printed):
     bands: Banding | None = None
     _setting: Setting | None = None
     _scope: Scope | None = None
+    least_missing: int | None = None
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -76,6 +80,7 @@ class Audit(Printed):
             "estimate": codec_of(Estimate).save(self.estimate),
             "counterexample": save_table(self.counterexample),
             "nearest": None if self.nearest is None else self.nearest.to_dict(),
+            **({"least_missing": self.least_missing} if self._may_be_nearer else {}),
             "notes": list(self.notes),
         }
 
@@ -99,6 +104,10 @@ class Audit(Printed):
     def _titles(self) -> Titles | None:
         return None if self._setting is None else self._setting.titles
 
+    @property
+    def _may_be_nearer(self) -> bool:
+        return self.least_missing is not None and self.least_missing < len(self.missing)
+
     def _names(self, names: tuple[str, ...]) -> str:
         return joined(named(name, self._titles) for name in names)
 
@@ -121,6 +130,11 @@ class Audit(Printed):
             for verb, names in (("adds", self.missing), ("drops", self.spare))
             if names
         ]
+        if self._may_be_nearer:
+            return [
+                f"The nearest true reason that was found {', and '.join(changes)}. The search was "
+                f"cut short, but every true reason adds at least {self.least_missing:,}."
+            ]
         if changes:
             return [f"The nearest true reason {', and '.join(changes)}."]
         return [] if self.nearest.undecided or not self.features else ["None of them is spare."]

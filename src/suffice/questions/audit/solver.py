@@ -19,18 +19,21 @@ from suffice.results.wording.scope import Scope
 from suffice.runtime.arrays import Floats
 from suffice.search import Subset
 from suffice.search.exact import ExactSearch
-from suffice.search.oracle import ChangeOracle, Sufficient, UndecidedError
+from suffice.search.oracle import ChangeOracle, Shrunk, Sufficient, UndecidedError
 
 _BACKGROUND_ROWS = 20_000
+_SAMPLING_SHARE = 0.2
+"""Of the time. Fewer samples only widen an interval, while the verdict needs a whole search."""
 
 
 def audit(query: Query[Workspace], features: Any) -> Audit:
     members = query.context.features.indices(names_of(features, "features"))
+    sampling = replace(query, deadline=query.deadline.share(_SAMPLING_SHARE))
     found = Audit(
         features=query.units.named(members),
         prediction=query.label,
         sufficient=None,
-        estimate=probable.estimate(query, members),
+        estimate=probable.estimate(sampling, members),
         within=query.question.within,
         score=query.score,
         bands=query.context.bands,
@@ -45,23 +48,27 @@ def audit(query: Query[Workspace], features: Any) -> Audit:
     except UndecidedError:
         return _by_trial(query, members, found, exact.undecided_cause(query))
     found = replace(found, sufficient=changing is None)
-    if changing is not None:
-        table, story = counterexample(query, oracle.units - changing, oracle)
-        found = replace(found, counterexample=table, notes=(f"For example, {story}.",))
-    with suppress(TimeLimitError, UndecidedError):
-        found = replace(found, nearest=_nearest(query, oracle, members, changing is None))
-    return found
+    with suppress(TimeLimitError):
+        if changing is not None:
+            table, story = counterexample(query, oracle.units - changing, oracle)
+            found = replace(found, counterexample=table, notes=(f"For example, {story}.",))
+    try:
+        nearest, least_missing = _nearest(query, oracle, members, changing is None)
+    except (TimeLimitError, UndecidedError):
+        return replace(found, notes=(*found.notes, "The nearest true reason could not be found."))
+    return replace(found, nearest=nearest, least_missing=least_missing)
 
 
 def _nearest(
     query: Query[Workspace], oracle: ChangeOracle, members: Subset, sufficient: bool
-) -> Reason:
-    """The cheapest reason when the given features cost nothing."""
+) -> tuple[Reason, int]:
+    """The cheapest reason when the given features cost nothing, and a bound on that cost."""
     costs = np.array([float(unit not in members) for unit in range(len(oracle.units))])
     search = ExactSearch(Sufficient(oracle), costs, oracle.units, query.deadline)
     found = search.shrunk(members) if sufficient else search.minimum()
     assert found is not None, "all features together always suffice"
-    return exact.answer(
+    least = 0 if isinstance(found, Shrunk) else max(1, int(found.lower_bound))
+    reason = exact.answer(
         query,
         found.members,
         minimality="unproven" if found.undecided else "subset",
@@ -69,6 +76,7 @@ def _nearest(
         undecided=found.undecided,
         oracle=oracle,
     )
+    return reason, least
 
 
 def _by_trial(query: Query[Workspace], members: Subset, found: Audit, obstacle: str) -> Audit:
