@@ -26,6 +26,11 @@ _WORDING = {
         "No sample can show a probability this near to 1, so every feature that can matter is "
         "kept. Lower delta, or leave it out to ask the exact question."
     ),
+    "class_mix": (
+        "The model gives one class to {share} of the data's rows, but to about {drawn} of the "
+        "random ones, so these shares say little about real rows. The distribution 'marginal' "
+        "draws real rows, and keeps their mix of classes."
+    ),
     "lone_row": "This row is alone in its " + _ALONE,
     "lone_rows": "{share} of rows are alone in their " + _ALONE,
     "newer_library": (
@@ -43,6 +48,7 @@ _WORDING = {
 }
 _ARGUMENTS = {
     "share": r"[\d.]+%",
+    "drawn": r"\d{1,3}\.\d%",
     "library": r"[\w-]+",
     "version": r"\d{1,9}\.\d{1,9}(?!\d)[\w.+-]{0,40}",
     "tested": r"\d{1,9}\.\d{1,9}",
