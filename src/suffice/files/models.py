@@ -17,6 +17,8 @@ import joblib
 from suffice.errors import InputError, SufficeError, option, summary
 from suffice.files import catboost_trial, indices, mlflow, paths, releases, skops_archive, ubjson
 from suffice.files.paths import PathLike, opening_bytes, quoted
+from suffice.files.settings import is_settings
+from suffice.files.stated_models import stated_model
 from suffice.readers.interface import is_a
 from suffice.runtime import internals
 from suffice.runtime.extras import require
@@ -45,7 +47,8 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
     Parameters
     ----------
     path
-        The file, whose name does not matter, or a folder that MLflow saved.
+        The file, or a folder that MLflow saved. Its name does not matter, unless it ends in .toml:
+        that is a settings file, which states a `Mean`, `Product` or `Output` of saved models.
     trust_pickle
         Also load pickle, joblib and whole PyTorch modules. Such a file can run any code.
 
@@ -60,6 +63,8 @@ def load_model(path: PathLike, trust_pickle: bool = False) -> Any:
         If the file is damaged, holds no model, or comes from a version of its library that the
         installed one could misread.
     """
+    if is_settings(path):
+        return stated_model(Path(path), lambda member: load_model(member, trust_pickle))
     file, name, load = _identified(path)
     if load in (_load_pickle, _load_torch, _load_pyfunc) and not trust_pickle:
         kind = name if load is _load_pyfunc else "a pickle"
@@ -181,6 +186,10 @@ def _load_json(file: Path) -> Any:
         return _xgboost_model(file, content, saved)
     if "features_info" in saved:
         return _load_catboost(file, "json")
+    if "boosters" in saved:
+        folds = require("lightgbm", "lightgbm", "Reading a LightGBM model").CVBooster()
+        folds.boosters = [_lightgbm_model(file, text) for text in saved["boosters"]]
+        return folds
     if "tree_info" in saved:
         raise InputError(
             f"{quoted(file)} is a dump of a LightGBM model, which LightGBM cannot load. "
@@ -214,7 +223,10 @@ def _xgboost_model(file: Path, content: bytes, saved: Any) -> Any:
 
 def _load_lightgbm(file: Path) -> Any:
     # Read as text, since the offsets in the file do not allow for Windows line ends.
-    text = file.read_text(encoding="utf-8-sig").lstrip()
+    return _lightgbm_model(file, file.read_text(encoding="utf-8-sig").lstrip())
+
+
+def _lightgbm_model(file: Path, text: str) -> Any:
     indices.check_lightgbm(text)
     last_line = text.rstrip().rpartition("\n")[2]
     if last_line != "end of parameters" and not last_line.startswith("pandas_categorical:"):
