@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -30,7 +31,11 @@ class Clock:
 
 
 class Deadline:
-    """A moment at which searches stop and return what they have established."""
+    """A moment at which searches stop and return what they have established.
+
+    It can also cap their *work*, which the searches of trees count in nodes visited. What stops at
+    such a cap is the same on every machine, and in every run.
+    """
 
     def __init__(self, seconds: float | None = None) -> None:
         self.seconds = math.inf if seconds is None else seconds
@@ -38,6 +43,25 @@ class Deadline:
         self._last = self._end + max(_OVERTIME_SHARE * self.seconds, _MOMENT)
         if (outer := _enclosing.get()) is not None:
             self._end, self._last = min(self._end, outer._end), min(self._last, outer._last)
+        self._meter, self._most = [0], math.inf  # Its shares and its overtime use the same meter.
+
+    @property
+    def work(self) -> int:
+        """What has been spent so far."""
+        return self._meter[0]
+
+    @property
+    def work_left(self) -> float:
+        return max(0.0, self._most - self._meter[0])
+
+    def spend(self, work: int) -> None:
+        self._meter[0] += work
+
+    def capped(self, work: float) -> Deadline:
+        """The same moment, or that at which so much more work is spent, if that comes first."""
+        capped = copy.copy(self)
+        capped._most = min(self._most, self.work + work)
+        return capped
 
     @property
     def remaining(self) -> float:
@@ -45,25 +69,28 @@ class Deadline:
 
     @property
     def expired(self) -> bool:
-        return Clock.now() >= self._end
+        return Clock.now() >= self._end or self._meter[0] >= self._most
 
     def check(self) -> None:
         """Raise if time is up; a search that holds a true partial answer catches this."""
-        if Clock.now() >= self._end:
+        if Clock.now() >= self._end or self._meter[0] >= self._most:
             raise self.error()
 
-    def error(self) -> TimeLimitError:
+    def error(self, known: str = "", so_far: object = None) -> TimeLimitError:
+        """`known` tells what was established, and `so_far` holds it."""
         return TimeLimitError(
-            f"No answer could be established within the time limit of {self.seconds:g} s. "
-            "Raise "
+            f"No {'full ' * bool(known)}answer could be established within the time limit of "
+            f"{self.seconds:g} s. {known and known + ' '}Raise "
             + option("time_limit")
-            + Message(", or pass None for no limit.", ", or pass 'none' for no limit.")
+            + Message(", or pass None for no limit.", ", or pass 'none' for no limit."),
+            so_far,
         )
 
     def share(self, fraction: float) -> Deadline:
         """An earlier deadline, for a step that must leave time to the steps after it."""
         earlier = Deadline(self.remaining * fraction)
         earlier.seconds, earlier._last = self.seconds, min(earlier._last, self._last)
+        earlier._meter, earlier._most = self._meter, self.work + self.work_left * fraction
         return earlier
 
     @property
@@ -71,6 +98,7 @@ class Deadline:
         """A little later: for the steps without which there would be no answer at all."""
         later = Deadline(self.seconds)
         later._end = later._last = self._last
+        later._meter = self._meter
         return later
 
     def renewed(self) -> Deadline:
