@@ -261,17 +261,18 @@ class Composite(Form):
     def members(self) -> list[Member]:
         return list(dict.fromkeys(s.member for s in steps_of(self.scores) if isinstance(s, Raw)))
 
-    @property
+    @cached_property
     def ensembles(self) -> list[Trees]:
         return [member for member in self.members if isinstance(member, Trees)]
 
-    @property
+    @cached_property
     def layers(self) -> list[FirstLayer]:
         return [member for member in self.members if isinstance(member, FirstLayer)]
 
     @property
     def n_columns(self) -> int:
-        return len(self.black_box.schema.columns)
+        first = self.members[0]
+        return first.n_columns if isinstance(first, Trees) else len(first.first_piece) - 1
 
     @property
     def n_classes(self) -> int:
@@ -346,13 +347,18 @@ class Composite(Form):
     def tops(self, column: int) -> Floats:
         """The greatest value of each stretch on which every member's term is monotone and every
         tree is constant. The last is infinite."""
-        tops = [np.array([np.inf]), *(trees.grid.tops[column] for trees in self.ensembles)]
+        tops = (trees.grid.tops[column] for trees in self.ensembles)
+        return np.unique(np.concatenate([*tops, self.ends_of_pieces(column), [np.inf]]))
+
+    def ends_of_pieces(self, column: int) -> Floats:
+        """The finite values that are the last of some term's piece, or the last before one."""
+        ends = [_NONE]
         for layer in self.layers:
             pieces = slice(*layer.first_piece[column : column + 2])
             with np.errstate(over="ignore"):
-                tops += [np.nextafter(layer.low[pieces], -np.inf), layer.high[pieces]]
-        found = np.unique(np.concatenate(tops))
-        return np.asarray(found[found > -np.inf])
+                ends += [np.nextafter(layer.low[pieces], -np.inf), layer.high[pieces]]
+        found = np.unique(np.concatenate(ends))
+        return np.asarray(found[np.isfinite(found)])
 
     def tells_apart(self, rows: Floats, rounded: Floats) -> bool:
         return bool(self.layers) or any(t.tells_apart(rows, rounded) for t in self.ensembles)

@@ -16,10 +16,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suffice.engines.base import DISTANCE_ROUNDING, Bound, BoxOracle, BoxSearch, Closest
+from suffice.engines.base import (
+    DISTANCE_ROUNDING,
+    Bound,
+    BoxOracle,
+    BoxSearch,
+    Case,
+    Closest,
+    RowOracle,
+)
 from suffice.engines.constraints.intervals import above
 from suffice.engines.constraints.nearest import NearestSearch, nearest_point, zero_distance
-from suffice.engines.constraints.relations import Group, Relation, Relations, groups_of
+from suffice.engines.constraints.relations import Group, Relation, Relations, groups_of, inputs_of
 from suffice.engines.constraints.relaxation import relax
 from suffice.engines.constraints.solving import MISSING, is_point, parts, solve
 from suffice.models.outcome import Outcome
@@ -27,6 +35,7 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
+from suffice.schema.features import Features
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search.oracle import UndecidedError
 
@@ -44,7 +53,7 @@ class Inputs(NamedTuple):
 class ConstrainedSearch(BoxSearch):
     def __init__(self, oracle: BoxSearch, inputs: Inputs, relations: Relations) -> None:
         self.oracle, self.relations = oracle, relations
-        self._cells = _Cells(inputs, relations)
+        self._cells = Cells(inputs, relations)
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         """Depth first. A node keeps its parent's relaxed row if that lies in its box."""
@@ -90,7 +99,7 @@ class ConstrainedOracle(ConstrainedSearch, BoxOracle):
         self, box: Box, outcome: Outcome, distance: Distance, below: float, deadline: Deadline
     ) -> Closest:
         distance = self.relations.extended_distance(distance)
-        search = _LazySearch(self.oracle, self._cells, outcome, distance, below)
+        search = LazySearch(self.oracle, self._cells, outcome, distance, below)
         for root in self._cells.roots(box):
             search.push((root, None), 0.0)
         found = search.run(deadline)
@@ -113,6 +122,35 @@ class ConstrainedOracle(ConstrainedSearch, BoxOracle):
                 return Bound(relaxed.upper, row[: len(box)])
         return Bound(relaxed.upper, None)
 
+    def at(self, case: Case) -> RowOracle:
+        return super().at(case) if case.domain.is_product else _ConstrainedRow(self, case)
+
+
+class _ConstrainedRow(RowOracle):
+    def __init__(self, oracle: ConstrainedOracle, case: Case) -> None:
+        super().__init__(oracle, case)
+        self._relaxed = oracle.oracle
+
+    def removal_order(self) -> Sequence[int]:
+        return self._removal_order
+
+    @cached_property
+    def _removal_order(self) -> list[int]:
+        """That of the model's own columns. A feature waits for the last of those that it feeds."""
+        case, domain = self.case, self.case.domain
+        relations, positions = Relations.of(domain), inputs_of(domain.schema).tolist()
+        whole = relations.narrowed(relations.extended(domain.box)).box
+        assert whole is not None, "the row itself can occur"
+        row, inputs = domain.schema.model_rows(case.row[None])[0], domain.schema.of_model
+        box = tuple(whole[at] | ValueSet.point(v) for at, v in zip(positions, row, strict=True))
+        product = Domain(inputs, Features.of(inputs, {}), box, {})
+        relaxed = self._relaxed.at(Case(row, case.prediction, case.outcome, product))
+        ranks = dict.fromkeys(sorted(self.units), -1)
+        for rank, column in enumerate(relaxed.removal_order()):
+            for source in relations.sources([positions[column]]) - set(relations.definitions):
+                ranks[int(domain.features.of_column[source])] = rank
+        return sorted(ranks, key=ranks.__getitem__)
+
 
 def respecting_groups(oracle: BoxOracle, domain: Domain) -> BoxOracle:
     """For an oracle of any form that takes the schema's own columns."""
@@ -122,7 +160,7 @@ def respecting_groups(oracle: BoxOracle, domain: Domain) -> BoxOracle:
     return ConstrainedOracle(oracle, Inputs(range(len(domain.box))), relations)
 
 
-class _Cells:
+class Cells:
     """Maps extended boxes and rows to the model's columns and back, and branches between cells.
 
     `found` is always a row that the engine gave, over the model's columns.
@@ -225,13 +263,13 @@ class _Cells:
         return {c: self.tops[c].tolist() for c in self.relations.linked if c in self.tops}
 
 
-class _LazySearch(NearestSearch[tuple[Box, Floats | None]]):
+class LazySearch(NearestSearch[tuple[Box, Floats | None]]):
     """A node is a box and its parent's relaxed optimum, which is its own too if it lies inside."""
 
     max_queued = 10_000
 
     def __init__(
-        self, oracle: BoxOracle, cells: _Cells, outcome: Outcome, distance: Distance, below: float
+        self, oracle: BoxOracle, cells: Cells, outcome: Outcome, distance: Distance, below: float
     ) -> None:
         super().__init__(distance, below)
         self._oracle, self._outcome = oracle, outcome
