@@ -102,11 +102,6 @@ def test_calibration_without_an_ensemble_and_under_a_threshold():
     assert_exact(FixedThresholdClassifier(FrozenEstimator(model), threshold=0.2).fit(X, Y))
 
 
-def test_several_folds_are_a_black_box_that_names_the_remedy():
-    model = CalibratedClassifierCV(LogisticRegression(), cv=2).fit(X, Y)
-    with pytest.warns(suffice.SufficeWarning, match="ensemble=False"):
-        assert suffice.Explainer(suffice.Bands(model, [0.2]), X).form == "black box"
-
 
 def test_one_class_of_a_forest_of_three():
     model = CORES["forest"]().fit(X, pd.cut(AMOUNT, 3, labels=[*"xyz"]))

@@ -80,7 +80,7 @@ def test_a_function_or_a_model_of_another_library_is_a_black_box_without_a_warni
     ("model", "part"),
     [
         (KNeighborsClassifier(), "KNeighborsClassifier"),
-        (CalibratedClassifierCV(tree(), cv=2), "CalibratedClassifierCV"),
+        (CalibratedClassifierCV(KNeighborsClassifier(), cv=2), "member KNeighborsClassifier"),
         (make_pipeline(PCA(2), tree()), "PCA"),
         (Overruled(max_depth=2), "Overruled has a predict of its own"),
     ],

@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PowerTransformer, StandardScaler
 
 from suffice import Bands, Explainer, InputError, load_model
 from tests.readers.fitting import (
@@ -298,10 +298,7 @@ def test_classifiers_with_a_custom_objective():
     ("model", "cause"),
     [
         (ensemble.AdaBoostRegressor(n_estimators=2), "weighted median"),
-        (voting(forest(), linear_model.Ridge()), "Ridge is not made of trees"),
-        (voting(forest(), histogram(loss="gamma")), "not a plain sum"),
-        (voting(forest(), xgb_regressor()), "not a plain sum"),
-        (voting(*[tree.DecisionTreeRegressor(max_depth=1)] * 8), "8 members or more"),
+        (voting(forest(), svm.SVR()), "member SVR"),
         (boosting(init=linear_model.Ridge()), "varies from row to row"),
         (svm.SVR(), "kernel 'rbf'"),
         (lgb_regressor(linear_tree=True), "linear_tree"),
@@ -392,9 +389,9 @@ def test_cuts_at_the_limits_of_the_floats(model, data, target, cuts):
 
 
 def test_a_member_with_a_transformed_target():
-    member = TransformedTargetRegressor(forest(), func=np.log, inverse_func=np.exp)
+    member = TransformedTargetRegressor(forest(), transformer=PowerTransformer())
     bands = Bands(fitted(voting(forest(), member)), 0.5)
-    assert "target is transformed" in black_box_cause(bands, X)
+    assert "target's PowerTransformer" in black_box_cause(bands, X)
 
 
 @pytest.mark.parametrize("model", [forest(), lgb_regressor(), linear_model.PoissonRegressor()])

@@ -170,7 +170,6 @@ def test_a_hard_vote_counts_the_label_of_a_moved_threshold():
     [
         (voting(tree(), forest()), "RandomForestClassifier, which is no single tree"),
         (voting(tree(), LogisticRegression()), "member LogisticRegression"),
-        (voting(tree(), BOOSTED["classic"], voting="soft"), "member GradientBoostingClassifier"),
     ],
 )
 def test_a_committee_that_is_no_sum_of_leaves_is_a_black_box(model, part):

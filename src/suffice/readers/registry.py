@@ -257,14 +257,18 @@ def _read_any(
     model: Any, parts: Unwrapped, inputs: Inputs, black_box: BlackBox
 ) -> tuple[Trees | Network | Composite, OwnScore | None]:
     """As one sum or one network if it is that, for then its ties and last bits are known too."""
-    reader, banded = reader_of(parts.core), model if isinstance(model, Banded) else None
+    banded, has_formula = model if isinstance(model, Banded) else None, _has_formula(parts.core)
     try:
-        if reader.committee or not reader.scores:
+        if reader_of(parts.core).committee or not has_formula:
             return _read(parts, inputs, black_box, banded), None
     except UnreadableError as error:
-        if not (reader.scores or isinstance(error, SeveralScoresError)):
+        if not (has_formula or isinstance(error, SeveralScoresError)):
             raise
     return _read_composite(model, inputs, black_box)
+
+
+def _has_formula(model: Any) -> bool:
+    return reader_of(model).scores is not None and not committees.counts_labels(model)
 
 
 def _read_composite(
@@ -353,7 +357,7 @@ class _Members:
             sums = [Raw(network.first, k) for k in range(network.n_classes)]
             return of_linear(network, sums, method, seen, rows)
         try:
-            if reader.committee or not reader.scores:
+            if reader.committee or not _has_formula(model):
                 ensemble = _read_trees(Unwrapped([], [], model), inputs, depth=0)
                 trees = _as_form(ensemble, len(self._black_box.schema.columns))
                 scores = of_trees(ensemble, trees, method, seen, rows)
@@ -361,7 +365,7 @@ class _Members:
                 self.gapless |= trees.gapless
                 return scores
         except UnreadableError:
-            if not reader.scores:
+            if not _has_formula(model):
                 raise
         require_known_parameters(model)
         assert reader.scores is not None

@@ -50,6 +50,13 @@ def members_of(model: Any) -> Sequence[Any]:
     return getattr(model, "estimators_", ()) if is_a(model, *_COMMITTEES) else ()
 
 
+def counts_labels(model: Any) -> bool:
+    """Whether it is a vote on its members' labels, which is a sum only if they are single trees."""
+    if is_a(model, "BaggingClassifier"):
+        return not hasattr(model.estimators_[0], "predict_proba")
+    return is_a(model, "VotingClassifier") and model.voting != "soft"
+
+
 def with_members(model: Any, own: Interface, interface_of: Callable[[Any], Interface]) -> Interface:
     """Its interface, with the categories that any member knows, and the form that they want."""
     found: dict[str | int, dict[Any, None]] = {}

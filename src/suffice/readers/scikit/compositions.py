@@ -21,7 +21,7 @@ from suffice.models.composite import (
 )
 from suffice.models.layers import FirstLayer
 from suffice.readers.ensemble import Inputs
-from suffice.readers.interface import UnreadableError, is_a
+from suffice.readers.interface import UnreadableError
 from suffice.readers.members import (
     TINY,
     Members,
@@ -45,15 +45,11 @@ _UNDER_LOGARITHM = 1e-12
 
 
 def read_voting(model: Any, inputs: Inputs, method: Method, members: Members) -> list[Score]:
-    if getattr(model, "voting", "soft") != "soft":
-        raise UnreadableError("it counts the labels of members that are not single trees")
     scores = [members.scores(member, inputs, _averaged(method)) for member in model.estimators_]
     return mean_of(scores, committees.voting_weights(model))
 
 
 def read_bagging(model: Any, inputs: Inputs, method: Method, members: Members) -> list[Score]:
-    if is_a(model, "ClassifierMixin") and not hasattr(model.estimators_[0], "predict_proba"):
-        raise UnreadableError("it counts the labels of members that are not single trees")
     if any(len(getattr(m, "classes_", ())) != getattr(model, "n_classes_", 0) for m in model):
         raise UnreadableError("some of its members never saw one of its classes")
     read = partial(members.scores, method=_averaged(method))
