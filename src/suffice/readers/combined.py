@@ -372,7 +372,8 @@ def _weights(given: Any, count: int) -> tuple[float, ...]:
 
 
 def _position(model: Any, inner: Interface, which: Any) -> int:
-    if inner.regressor and not inner.targets:
+    core = unwrap(model).core  # Other kinds may have several outputs without saying so.
+    if not inner.targets and (reader_of(core).trees or is_a(core, "LinearModel")):
         raise InputError(f"The {_shown(model)} has only one output. Pass it without Output.")
     count = len(inner.targets) or math.inf
     if isinstance(which, bool) or not isinstance(which, numbers.Integral) or not 0 <= which < count:
@@ -413,7 +414,8 @@ def _shared_columns(
     stated = [[respell(name) for name in i.names or ()] for i in interfaces]
     own = [[name for name in names if name not in extra] for names in stated]
     widths = [len(x) if i.names else i.width for i, x in zip(interfaces, own, strict=True)]
-    named, sized = ([k for k, x in enumerate(each) if x] for each in (own, widths))
+    compared = [k for k, interface in enumerate(interfaces) if not interface.by_formula]
+    named, sized = ([k for k in compared if each[k]] for each in (own, widths))
     for k in named:
         if odd := set(own[k]) ^ set(own[named[0]]):
             raise _different(models[named[0]], models[k], f"only one has {listed(sorted(odd))}")
@@ -424,13 +426,14 @@ def _shared_columns(
     spellings = {name: name for names in stated for name in names}
     for name in (*(n for i in interfaces if i.respell is str for n in i.names or ()), *exposures):
         spellings[respell(name)] = name
-    names = tuple(spellings.values()) if named else None
+    names = tuple(spellings.values()) if any(own) else None
     width = len(names) if names else None if exposures or not sized else widths[sized[0]]
     # Among columns without names, it is not known where the exposures lie.
     levels = _shared_levels(interfaces, stated, list(spellings)) if names or not exposures else {}
     wants = any(i.wants_categoricals for i in interfaces)
     offset = any(i.offset for i in interfaces)
-    return Interface(np.asarray, names, width, (), levels, wants, respell, offset=offset)
+    found = Interface(np.asarray, names, width, (), levels, wants, respell)
+    return replace(found, offset=offset, by_formula=not compared)
 
 
 def _shared_levels(
@@ -535,7 +538,7 @@ def model_of_output(output: Output) -> Any:
         return core.estimators_[at]
     if reader_of(core).trees:
         return Target(core, at, output.interface)
-    if not (reader_of(core).network and is_a(core, "RegressorMixin")):
+    if not is_a(core, "RegressorMixin") or not is_a(core, "LinearModel", "MLPRegressor"):
         return None
     single = copy.copy(core)
     if is_a(core, "MLPRegressor"):

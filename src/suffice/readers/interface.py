@@ -55,6 +55,8 @@ class Interface:
     """Whether `call` gives those numbers too, and no labels."""
     probability: bool = False
     """Whether that one number is known to be the probability of the second of its two classes."""
+    by_formula: bool = False
+    """Whether `names` are only those that its formula picks, from a table that had others too."""
     offset: bool = False
     """Whether it was fitted with an offset on a log link, which the user has not stated."""
     targets: tuple[tuple[Any, ...], ...] = ()

@@ -48,6 +48,8 @@ of which the highest wins, or one whose sign decides."""
 TINY = 1e-36
 """Below this, float32 loses its last bits."""
 _MARGINS = np.linspace(-40, 40, 321)
+_MOVES = ((2.0, 0.0), (1.0, math.log(math.log(2))), (1.0, -math.log(math.log(2))))
+"""A softmax of two classes doubles a margin. Those of cloglog and loglog start from a half."""
 
 
 class Members(Protocol):
@@ -106,7 +108,9 @@ def softmaxes(sums: Sequence[Score], error: float) -> list[Score]:
 
 def shaped(inner: Score, function: Callable[[Floats], ArrayLike], error: float) -> Score | None:
     """A function of a score in closed form, if it has one."""
-    return _fitting(_shapes(inner, error), inner, _MARGINS, function)
+    moved = (scaled(inner, factor, shift, error) for factor, shift in _MOVES)
+    shapes = (shape for each in (inner, *moved) for shape in _shapes(each, error))
+    return _fitting(shapes, inner, _MARGINS, function)
 
 
 def of_trees(
