@@ -62,7 +62,7 @@ def _likely_pair(context: Workspace, members: Subset, deadline: Deadline) -> Flo
     """From the data's rows, and then from rows near the boundary. It proves no absence."""
     alternatives = Alternatives(context, members)
     with suppress(TimeLimitError):
-        for rows in _starts(context, deadline):
+        for rows in likely_rows(context, deadline):
             if (pair := alternatives.pair(rows, deadline)) is not None:
                 return pair
     return None
@@ -105,7 +105,8 @@ def _with(pair: Floats, columns: list[int], values: Floats) -> Floats:
     return changed
 
 
-def _starts(context: Workspace, deadline: Deadline) -> Iterator[Floats]:
+def likely_rows(context: Workspace, deadline: Deadline) -> Iterator[Floats]:
+    """Tables of rows whose class a small change may tip: the data's, then some at the boundary."""
     rows, done = rows_inside(context, _BATCHES[-1]), 0
     for end in _BATCHES:
         if done < len(rows):

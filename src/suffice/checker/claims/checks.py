@@ -7,11 +7,13 @@ from functools import partial
 import numpy as np
 
 from suffice.checker import instance, regions
-from suffice.checker.claims import premises
+from suffice.checker.claims import gaps, premises
 from suffice.checker.claims.scope import check_domain, groups_text, untitled
 from suffice.checker.claims.verdict import Obligation, check_each, on_model_notes, verdict_of
+from suffice.checker.exact.gaps import Contrast, Proved, TwoRows
 from suffice.checker.exact.monotonicity import check_monotonicity
 from suffice.checker.exact.questions import GlobalSufficient
+from suffice.checker.exact.scores import check_scores
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.instance import Members, differs
 from suffice.context.context import Context
@@ -19,7 +21,8 @@ from suffice.context.query import Query
 from suffice.errors import listed
 from suffice.questions.checks import answer as wording
 from suffice.questions.checks.answer import Check
-from suffice.questions.checks.terms import Trend
+from suffice.questions.checks.terms import Trend, scores_of
+from suffice.questions.score import Score
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.text import shown
@@ -47,7 +50,18 @@ def _obligations(answer: Check, query: Query[Context]) -> Iterator[Obligation]:
         yield Obligation("counterexample", partial(_counterexample, answer, query), decode)
     else:
         yield Obligation(answer.kind, partial(_proof, answer, query), decode)
+    if answer.gap is not None:
+        yield from gaps.obligations(answer.gap, partial(_contrasts, answer, query), decode)
     yield from on_model_notes(answer.notes, query)
+
+
+def _contrasts(answer: Check, query: Query[Context]) -> list[Contrast]:
+    members = _members(answer, query)
+    if answer.kind == "ignores":
+        return [TwoRows(query, score, members) for score in scores_of(query.context)]
+    terms = _trend(answer, query)
+    kind = Proved if answer.holds else TwoRows
+    return [kind(query, terms.score, members, terms.increasing)]
 
 
 def _proof(answer: Check, query: Query[Context]) -> str:
@@ -60,7 +74,9 @@ def _proof(answer: Check, query: Query[Context]) -> str:
         check_monotonicity(_trend(answer, query))
         return "No two rows move the score the wrong way, beyond rounding."
     if query.context.regressor:
-        raise RefutedError("A regressor has no classes.")
+        if answer.gap is None or answer.gap.high:
+            raise RefutedError("It does not say that the gap is 0.")
+        return "That is what a gap of 0 says."
     question = GlobalSufficient(instance.of_features(query), query.domain)
     if refutation := question.refutation(query.units.all - members):
         raise RefutedError(
@@ -91,9 +107,15 @@ def _members(answer: Check, query: Query[Context]) -> Members:
 
 
 def _classes(answer: Check, query: Query[Context], pair: Floats) -> None:
+    if query.context.regressor:
+        score = Score(query.context)
+        scores = check_scores(score, score.of_rows(pair), answer.predictions, pair)
+        if not score.beyond_rounding(scores.max(), scores.min()):
+            raise RefutedError("Its rows get the same number.", pair)
+        return
     for row, quoted in zip(pair, answer.predictions, strict=True):
         premises.check_quoted(query.context, row, quoted, None)
-    if answer.predictions[0] == answer.predictions[1] or query.context.regressor:
+    if answer.predictions[0] == answer.predictions[1]:
         raise RefutedError("Its rows are not of different classes.", pair)
 
 

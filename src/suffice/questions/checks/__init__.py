@@ -1,1 +1,1 @@
-"""Properties of the whole model: that it ignores some features, or is monotone in one."""
+"""Properties of the whole model: that it ignores features, is monotone, or decides as another."""

@@ -11,8 +11,9 @@ from suffice.engines.pairs import options_of, pair_to_show, rows_inside
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, TimeLimitError
 from suffice.models.prediction_table import PredictionTable
-from suffice.questions.checks.answer import Check
-from suffice.questions.checks.terms import Trend
+from suffice.questions.checks.answer import Check, Gap
+from suffice.questions.checks.gaps import gap_between_rows, greatest_fall, no_gap
+from suffice.questions.checks.terms import Trend, scores_of
 from suffice.results.option_checks import flag, names_of
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
@@ -20,11 +21,13 @@ from suffice.runtime.threads import blocks
 from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 
+_DECIDING_SHARE = 0.7
+"""Of the time, for whether it holds. What that leaves goes to the gap."""
 _PROVING_SHARE = 0.9
 _VALUES_TRIED, _ROWS_SEEN, _POINTS_AT_ONCE = 48, 512, 20_000
 _ROWS_SEARCHED = (64, 1024)
 _NO_TIME = "No counterexample was found in the time allowed. Raise time_limit."
-_NO_PROOF = "No counterexample was found, but this model allows no proof that there is none."
+NO_PROOF = "No counterexample was found, but this model allows no proof that there is none."
 _TOO_CLOSE = (
     "No counterexample was found, and rounding or the constraints stand in the way of a proof."
 )
@@ -51,16 +54,38 @@ def ignores(query: Query[Workspace], features: Any) -> Check:
         notes=context.notes,
         setting=context.setting,
     )
+    gap = partial(gap_between_rows, context, scores_of(context), members)
+    if context.regressor:
+        return check(**_by_gap(query, gap(None, query.deadline)))
     try:
-        pair = pair_to_show(context, members, query.deadline)
-    except TimeLimitError:
-        return check(holds=None, cause=_NO_TIME)
-    except UndecidedError:
-        return check(holds=None, cause=_TOO_CLOSE if context.engine.proves else _NO_PROOF)
+        pair = pair_to_show(context, members, query.deadline.share(_DECIDING_SHARE))
+    except (TimeLimitError, UndecidedError) as error:
+        return check(holds=None, cause=cause_of(error, context), gap=gap(None, query.deadline))
     if pair is None:
-        return check(holds=True)
+        return check(holds=True, gap=gap(None, query.deadline))
     labels = [context.classes.labels[label] for label in context.black_box.predict(pair)]
-    return check(holds=False, counterexample=context.schema.decode(pair), predictions=tuple(labels))
+    return check(
+        holds=False,
+        counterexample=context.schema.decode(pair),
+        predictions=tuple(labels),
+        gap=gap(pair, query.deadline),
+    )
+
+
+def cause_of(error: Exception, context: Workspace) -> str:
+    """Why a search for a counterexample ended with neither one nor a proof."""
+    if isinstance(error, TimeLimitError):
+        return _NO_TIME
+    return _TOO_CLOSE if context.engine.proves else NO_PROOF
+
+
+def _by_gap(query: Query[Workspace], gap: Gap | None) -> dict[str, Any]:
+    """A regressor ignores features just if they never move its number."""
+    assert gap is not None, "a regressor has a score"
+    if gap.low > 0:
+        return {"holds": False, "counterexample": gap.rows, "predictions": gap.scores, "gap": gap}
+    cause = _NO_TIME if query.deadline.expired else NO_PROOF
+    return {"holds": None, "cause": cause, "gap": gap} if gap.high else {"holds": True, "gap": gap}
 
 
 def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) -> Check:
@@ -75,20 +100,28 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
         notes=context.notes,
         setting=context.setting,
     )
-    pair, cause = _violation(terms, query.deadline)
+    pair, cause = _violation(terms, query.deadline.share(_DECIDING_SHARE))
+    if pair is None and cause is None:
+        return check(holds=True, gap=no_gap([terms.score]))
+    gap = greatest_fall(terms, pair, query.deadline)
+    if pair is None and gap is not None and gap.low > 0:
+        return check(holds=False, counterexample=gap.rows, predictions=gap.scores, gap=gap)
     if pair is None:
-        return check(holds=None if cause else True, cause=cause)
+        return check(holds=None, cause=cause, gap=gap)
     scores = terms.score.of_rows(pair)
     if not terms.is_violation(scores[:1], scores[1:])[0]:
-        return check(holds=None, cause=_TOO_CLOSE)
+        return check(holds=None, cause=_TOO_CLOSE, gap=gap)
     return check(
-        holds=False, counterexample=context.schema.decode(pair), predictions=tuple(scores.tolist())
+        holds=False,
+        counterexample=context.schema.decode(pair),
+        predictions=tuple(scores.tolist()),
+        gap=gap,
     )
 
 
 def _violation(terms: Trend[Workspace], deadline: Deadline) -> tuple[Floats | None, str | None]:
     """A pair, or else why there is no proof either; neither if there is one."""
-    cause = _NO_PROOF
+    cause = NO_PROOF
     try:
         if terms.margins is not None:
             return _by_engine(terms, deadline.share(_PROVING_SHARE)), None

@@ -1,10 +1,10 @@
-"""The questions whether a model ignores some features, or is monotone in one."""
+"""The questions whether a model ignores some features, is monotone, or decides as another."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from suffice.questions.spec import FEATURES, AnswerType, Command, Spec
+from suffice.questions.spec import FEATURES, AnswerType, Command, Model, Spec
 from suffice.results.question import Option
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ IGNORES: Spec[Check] = Spec(
     solver=f"{_HERE}.solver:ignores",
     row="none",
     arguments=(FEATURES,),
+    needs_classes=False,
     answers=(AnswerType("ignores", *_CHECK),),
     command=Command(
         "Prove that no decision can depend on these features, or show one that does.", is_test=True
@@ -44,4 +45,15 @@ MONOTONE: Spec[Check] = Spec(
     command=Command(
         "Prove that raising a feature never lowers the score, or show where it does.", is_test=True
     ),
+)
+VERSUS: Spec[Check] = Spec(
+    name="versus",
+    solver=f"{_HERE}.versus:versus",
+    row="none",
+    arguments=(
+        Option("challenger", Model, ..., "FILE", "The second model. It is cut as MODEL is."),
+    ),
+    needs_classes=False,
+    answers=(AnswerType("versus", _CHECK[0], "suffice.checker.claims.versus:verdict"),),
+    command=Command("Prove that two models decide alike, or show where they do not.", is_test=True),
 )

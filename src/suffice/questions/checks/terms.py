@@ -1,4 +1,4 @@
-"""The terms of a question of monotonicity: a column, a score, and the way that it should go."""
+"""The terms of the checks: the scores that they measure, and the way that one should go."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Any, Generic
 import numpy as np
 from scipy.special import softmax
 
+from suffice.context.context import Context
 from suffice.context.query import C_co, Query
 from suffice.errors import InputError
 from suffice.questions.score import Score
@@ -14,6 +15,14 @@ from suffice.runtime.arrays import Bools, Floats
 
 _ROWS_COMPARED = 256
 _AGREEMENT = 1e-5
+
+
+def scores_of(context: Context) -> list[Score]:
+    """Those that a gap is about: one, each class's among more than two, or none for mere labels."""
+    labels = context.classes.labels
+    has_one = context.regressor or context.bands is not None or len(labels) == 2
+    scores = [Score(context)] if has_one else [Score(context, label) for label in labels]
+    return [score for score in scores if not score.is_label]
 
 
 @dataclass(frozen=True, eq=False)

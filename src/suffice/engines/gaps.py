@@ -1,0 +1,408 @@
+"""The greatest amount by which one score exceeds another: of two rows, or of two models.
+
+Either way it is a function of one long row. Local search finds a row for any form, and a small
+domain is tried in full. Trees are then searched for a greater gap until there is none, and a linear
+model is bounded column by column.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import permutations
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from suffice.engines.ascent import Trials
+from suffice.engines.constraints.relations import Relations
+from suffice.engines.ranges import Measure
+from suffice.engines.trees.bound_domain import AmongCells, find_in
+from suffice.engines.trees.bounds import SumSearch, climb
+from suffice.engines.trees.gap_search import NORMALS, Part, PlaneSearch
+from suffice.engines.trees.gap_trees import Summand, in_order, paired
+from suffice.engines.trees.oracle import EnsembleOracle
+from suffice.errors import TimeLimitError
+from suffice.models.form import Form
+from suffice.models.network import Network
+from suffice.models.scale import Scale
+from suffice.models.trees import Trees
+from suffice.models.vote import CUT
+from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.deadline import Deadline
+from suffice.schema.domain import MAX_ENUMERATED, Domain
+from suffice.search.oracle import UndecidedError
+
+PRECISION = 0.008
+"""The search ends once no gap can exceed the best one by this share."""
+_FEW_ROWS, _ASCENTS = 30_000, 3
+_ASCENT_SHARE = 0.2
+_FEWEST_STEPS, _MOST_STEPS, _STEPS_A_GAP = 2**12, 2**19, 2000
+_NO_DIFFERENCE = 2.0**-29
+"""For each tree, a share of the sums that is too small for a search to tell from zero."""
+_NARROW = 100
+"""Sums that differ by less than this many times their rounding are taken for nearly the same."""
+
+
+NO_MEASURE = Measure(np.asarray, None, (-math.inf, math.inf), 0.0)
+"""For a side of which only the classes count."""
+
+
+class Side(NamedTuple):
+    """One of the two scores."""
+
+    measure: Measure
+    """Its `of_rows` takes long rows."""
+    form: Form
+    """Over the model's own columns."""
+    inputs: list[int]
+    """Where those are in an extended long row."""
+
+    @property
+    def margin(self) -> Floats | None:
+        """The weights of the one sum that sets the score, if there is one."""
+        scale = self.measure.scale
+        return scale.weights[0] if scale is not None and len(scale.weights) == 1 else None
+
+
+class Widest(NamedTuple):
+    row: Floats | None
+    """The long row with the greatest gap that was found."""
+    bound: float
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """The score of `upper` less that of `lower`, over the domain of `trials`."""
+
+    trials: Trials
+    lower: Side
+    upper: Side
+    rng: np.random.Generator
+    order: tuple[int, int] | None = None
+    """Only rows count in which the first of these columns lies below the second."""
+
+    def gaps(self, rows: Floats) -> Floats:
+        gaps = self._scores(self.upper, rows) - self._scores(self.lower, rows)
+        if self.order is None:
+            return gaps
+        return np.where(rows[:, self.order[0]] < rows[:, self.order[1]], gaps, -np.inf)
+
+    def widest(self, starts: Floats, known: float, deadline: Deadline) -> Widest:
+        """`starts` are some long rows of the domain. No bound below `known` is of use."""
+        sides, best = (self.lower, self.upper), starts[:0]
+        searched = all(isinstance(s.form, Trees) and s.margin is not None for s in sides)
+        if self.trials.size <= (_FEW_ROWS if searched else MAX_ENUMERATED):
+            with suppress(TimeLimitError):
+                for rows in self.trials.every_row(deadline.share(0.8)):
+                    best = np.vstack([best, rows[self.gaps(rows).argmax()]])
+                row = self._best(best)
+                return Widest(row, 0.0 if row is None else float(self.gaps(row[None])[0]))
+        early = deadline.share(_ASCENT_SHARE)
+        starts = starts[np.argsort(-self.gaps(starts))[:_ASCENTS]] if len(starts) else starts
+        climbed = [self.trials.ascend(self.gaps, row, self.rng, early) for row in starts]
+        row = self._best(np.vstack([best, *climbed]))
+        bound = self.upper.measure.limits[1] - self.lower.measure.limits[0]
+        with suppress(UndecidedError):
+            if row is not None and searched:
+                row, proved = _TreeGap(self, row).run(known, deadline)
+                bound = min(bound, proved)
+            elif row is not None and all(_is_linear(side) for side in sides):
+                bound = min(bound, _linear_bound(self, row))
+        return Widest(row, bound)
+
+    def _best(self, rows: Floats) -> Floats | None:
+        gaps = self.gaps(rows) if len(rows) else np.array([-np.inf])
+        return rows[gaps.argmax()] if gaps.max() > -np.inf else None
+
+    def _scores(self, side: Side, rows: Floats) -> Floats:
+        """Trees with one margin give the model's own numbers, and sooner."""
+        if not isinstance(side.form, Trees) or side.margin is None:
+            return side.measure.of_rows(rows)
+        scale = cast(Scale, side.measure.scale)
+        return scale.of_sums(scale.sums(self.inputs_of(side, rows)))
+
+    def inputs_of(self, side: Side, rows: Floats) -> Floats:
+        return np.ascontiguousarray(self.trials.domain.schema.extended(rows)[:, side.inputs])
+
+
+class _Axis(NamedTuple):
+    """What is known of a score, given the exact value of its sum."""
+
+    measure: Measure
+    error: float
+    """How far the library's sum may be from that."""
+    low: float
+    high: float
+    """The range of the sum."""
+
+    def ends(self, sums: Floats, side: int) -> Floats:
+        """The least that the score can be, for `side` -1, or the greatest, for 1."""
+        measure = self.measure
+        sums = np.clip(sums, self.low, self.high)[:, None] + side * self.error
+        scores = cast(Scale, measure.scale).of_margins(sums)
+        sizes = np.maximum(np.abs(scores), math.isfinite(measure.limits[1]))
+        return np.asarray(scores + side * measure.rounding * sizes)
+
+
+class _Plane:
+    """The gap as a function of the two sums. A table of each link gives the bounds."""
+
+    def __init__(self, lower: _Axis, upper: _Axis, difference: float) -> None:
+        """The steps of the tables are small beside `difference`."""
+        self._lower, self._upper = lower, upper
+        width = max(lower.high - lower.low, upper.high - upper.low)
+        steps = int(
+            np.clip(_STEPS_A_GAP * width / (abs(difference) or 1e-300), _FEWEST_STEPS, _MOST_STEPS)
+        )
+        self.step = width / steps
+        self._us, self._vs = (
+            np.linspace(axis.low, axis.high, steps + 1) for axis in (lower, upper)
+        )
+        self._least = np.minimum.accumulate(lower.ends(self._us, -1)[::-1])[::-1]
+        self._most = np.maximum.accumulate(upper.ends(self._vs, 1))
+        if not np.isfinite(self._most - self._least).all():
+            raise UndecidedError
+
+    def gaps(self, sums: Floats) -> Floats:
+        """The most that they can be, for a line of two sums each."""
+        return self._upper.ends(sums[:, 1], 1) - self._lower.ends(sums[:, 0], -1)
+
+    def ceiling(self, difference: float) -> float:
+        """The greatest gap, if the second sum exceeds the first by at most this."""
+        return float((self._upper.ends(self._us[1:] + difference, 1) - self._least[:-1]).max())
+
+    def part(self, level: float) -> Part | None:
+        """Where the gap exceeds a level; None if it cannot."""
+        places = np.searchsorted(self._most, self._least[:-1] + level, side="right")
+        # Of the steps of the first sum that need the same of the second, the last is the corner.
+        corners = (places < len(self._vs)) & (np.diff(places, append=len(self._vs)) > 0)
+        if not corners.any():
+            return None
+        sums = np.array([self._us[1:][corners], self._vs[np.maximum(places[corners] - 1, 0)]])
+        offsets = np.array([(normal @ sums).min() for normal in NORMALS])
+        return Part(offsets, lambda rows, sums: self.gaps(sums) > level)
+
+
+class _Paired:
+    """Two sums of trees, searched over a domain of long rows."""
+
+    def __init__(
+        self,
+        domain: Domain,
+        sides: Sequence[Side],
+        margins: Sequence[Floats],
+        near: Floats,
+        order: tuple[int, int] | None = None,
+    ) -> None:
+        """The values in `near` are preferred. `order` is as for a `Contrast`."""
+        schema = domain.schema
+        self._domain, self._inputs = domain, sorted({*sides[0].inputs, *sides[1].inputs})
+        self.summands = [
+            Summand(cast(Trees, side.form), weights, np.searchsorted(self._inputs, side.inputs))
+            for side, weights in zip(sides, margins, strict=True)
+        ]
+        plain = paired(*self.summands, len(self._inputs))
+        relations = Relations.of(domain)
+        whole = relations.narrowed(relations.extended(domain.box)).box
+        derived = [at for at in self._inputs if at >= len(domain.box)]
+        # The order of two columns says nothing of those that are derived from them.
+        unordered = order is not None and order[0] in relations.sources(derived)
+        if plain is None or whole is None or unordered:
+            raise UndecidedError
+        self.plain = self.trees = plain
+        if order is not None:
+            self.trees = in_order(plain, *map(self._inputs.index, order))
+        columns = tuple(schema.extended_columns[at] for at in self._inputs)
+        inputs = replace(schema, columns=columns, derivation=None)
+        self._oracle = EnsembleOracle(self.trees, inputs, self.inputs_of(near))
+        self.search = PlaneSearch(self.trees)
+        self._cells = self._oracle.values.inside(tuple(whole[at] for at in self._inputs))[1]
+        self._start = self.trees.grid.cells(self.inputs_of(near[:1]))[0]
+
+    def inputs_of(self, rows: Floats) -> Floats:
+        return np.ascontiguousarray(self._domain.schema.extended(rows)[:, self._inputs])
+
+    def ceiling(self, weights: Sequence[float]) -> float:
+        """Of a weighted sum of the two, by the best leaf of each tree."""
+        search = SumSearch(self._oracle.model, self.trees, np.array(weights, dtype=np.float64))
+        return search.ceiling(self._cells, self._start) + search.error
+
+    def find(self, among: AmongCells, near: Floats, deadline: Deadline) -> Floats | None:
+        return find_in(self._domain, self._inputs, self._oracle, among, near, deadline)
+
+
+class _TreeGap:
+    def __init__(self, contrast: Contrast, row: Floats) -> None:
+        self._contrast, self._row, self._sides = contrast, row, (contrast.lower, contrast.upper)
+        margins = [cast(Floats, side.margin) for side in self._sides]
+        trials = contrast.trials
+        self._paired = _Paired(
+            trials.domain, self._sides, margins, trials.sample(row), contrast.order
+        )
+
+    def run(self, known: float, deadline: Deadline) -> tuple[Floats, float]:
+        """The best row, and a bound."""
+        with suppress(TimeLimitError):
+            if self._never_differs(deadline.share(0.5)):
+                return self._row, 0.0
+        ceiling = self._plane.ceiling(self._paired.ceiling([-1, 1]))
+        level = max(self._beyond(self._row), known * (1 + PRECISION))
+        bound = climb(self._exceed, level, ceiling, deadline)
+        return self._row, bound
+
+    def _never_differs(self, deadline: Deadline) -> bool:
+        """For two copies of one model, where no gap has been seen: whether their sums are equal."""
+        trees, (lower, upper) = self._paired.plain, self._sides
+        if lower.form is not upper.form or self._contrast.gaps(self._row[None])[0] > 0:
+            return False
+        above = partial(
+            self._paired.search.difference.above, _NO_DIFFERENCE * trees.n_trees * trees.score_bound
+        )
+        return self._paired.find(above, self._row, deadline) is None
+
+    @cached_property
+    def _plane(self) -> _Plane:
+        axes = []
+        for side, summand in zip(self._sides, self._paired.summands, strict=True):
+            leaves, splits = summand.leaves, summand.trees.splits
+            leaves[splits.left >= 0], base = np.nan, summand.weights @ summand.trees.vote.base
+            low, high = (
+                base + end.reduceat(leaves, splits.roots).sum() for end in (np.fmin, np.fmax)
+            )
+            error = summand.error + self._paired.trees.rounding_error
+            axes.append(_Axis(side.measure, error, low, high))
+        first, second = self._sums(self._row)[0]
+        return _Plane(axes[0], axes[1], second - first)
+
+    def _sums(self, row: Floats) -> Floats:
+        return self._paired.trees.scores(self._paired.inputs_of(row[None]))
+
+    def _beyond(self, row: Floats) -> float:
+        """The next level to try: clear of this row's gap, of its rounding and of the tables'."""
+        gap, sums = float(self._contrast.gaps(row[None])[0]), self._sums(row)
+        doubt = float(self._plane.gaps(sums + self._plane.step * np.array([-1, 1]))[0]) - gap
+        return gap + max(PRECISION * abs(gap), 2 * doubt)
+
+    def _exceed(self, level: float, deadline: Deadline) -> float | None:
+        contrast = self._contrast
+        if (part := self._plane.part(level)) is None:
+            return None
+        row = self._paired.find(partial(self._paired.search.find, part), self._row, deadline)
+        if row is None:
+            return None
+        reached = float(self._plane.gaps(self._sums(row))[0])
+        if contrast.gaps(row[None])[0] == -np.inf:  # Its two values lie in one cell.
+            return reached * (1 + PRECISION)
+        row = contrast.trials.ascend(contrast.gaps, row, contrast.rng, deadline.share(0.5))
+        self._row = max(self._row, row, key=lambda each: float(contrast.gaps(each[None])[0]))
+        return max(self._beyond(row), self._beyond(self._row), reached)
+
+
+def are_trees(forms: Iterable[Form]) -> bool:
+    """Whether their classes and sums can be compared on a domain of any size."""
+    return all(isinstance(form, Trees) for form in forms)
+
+
+def differing_row(
+    trials: Trials, sides: Sequence[Side], classes: Sequence[int], near: Floats, deadline: Deadline
+) -> Floats | None:
+    """For two models of trees: a row that they classify apart, or None as a proof.
+
+    `classes` has the second's number for each class of the first. Raises `TimeLimitError` or
+    `UndecidedError`.
+    """
+    if not are_trees(side.form for side in sides):
+        raise UndecidedError
+    first, second = (cast(Trees, side.form) for side in sides)
+    doubt, samples = False, trials.sample(near)
+    for own, other in permutations(range(len(classes)), 2):
+        (loses, most), (wins, least) = (
+            _contest(first, own, other, classes=None),
+            _contest(second, own, other, classes),
+        )
+        if most == -math.inf or least == math.inf:
+            continue
+        both = _Paired(trials.domain, sides, [loses, wins], samples)
+        errors = [each.error + both.trees.rounding_error for each in both.summands]
+        most, least = most + errors[0], least - errors[1]
+
+        def wanted(rows: Floats, sums: Floats, both: _Paired = both) -> Bools:
+            one, two = (each.trees.predict(rows[:, each.columns]) for each in both.summands)
+            return np.asarray(np.asarray(classes)[one] != two)
+
+        part, lead = Part(NORMALS @ [most, least], wanted), both.ceiling([-1, 1])
+        among: AmongCells = partial(both.search.find, part)
+        if least - lead < most < least - lead + _NARROW * sum(errors):
+            among = partial(both.search.find_within, part, least - lead - errors[0], most)
+        try:
+            if (row := both.find(among, near, deadline)) is not None:
+                return row
+        except UndecidedError:
+            doubt = True
+    if doubt:
+        raise UndecidedError
+    return None
+
+
+def _contest(
+    trees: Trees, own: int, other: int, classes: Sequence[int] | None
+) -> tuple[Floats, float]:
+    """A sum that rises from class `own` to `other`, and the most that it is in `own`.
+
+    With `classes`, which renumber them, it gives the least that the sum is in `other` instead.
+    """
+    vote, (own, other) = (
+        trees.vote,
+        (own, other) if classes is None else (classes[own], classes[other]),
+    )
+    if vote.rule != CUT:
+        each = np.eye(trees.n_classes)
+        return each[other] - each[own], 0.0
+    start, end = (band if vote.above else len(vote.cuts) - band for band in (own, other))
+    sign, band = (1 if end > start else -1), (start if classes is None else end)
+    is_top = (sign > 0) == (classes is None)
+    return np.array([float(sign)]), sign * float(vote.cuts[band if is_top else band - 1])
+
+
+def _is_linear(side: Side) -> bool:
+    return isinstance(side.form, Network) and not side.form.layers and side.margin is not None
+
+
+def _linear_bound(contrast: Contrast, row: Floats) -> float:
+    """Each column adds to the two sums by itself, and most at an end of one of its pieces."""
+    domain, sides = contrast.trials.domain, (contrast.lower, contrast.upper)
+    forms = [cast(Network, side.form) for side in sides]
+    if domain.schema.derivation or (
+        forms[0] is not forms[1] and any(f.first.curves for f in forms)
+    ):
+        raise UndecidedError
+
+    def evaluated(rows: Floats) -> Floats:
+        """For each row: the two sums, their difference, and the error of each sum."""
+        found = [form.scores(rows[:, side.inputs]) for form, side in zip(forms, sides, strict=True)]
+        margins = [cast(Floats, side.margin) for side in sides]
+        u, v = (sums @ weights for (sums, _), weights in zip(found, margins, strict=True))
+        errors = (each @ np.abs(w) for (_, each), w in zip(found, margins, strict=True))
+        return np.column_stack([u, v, v - u, *errors])
+
+    least = most = own = evaluated(row[None])[0]
+    for at, values in enumerate(domain.box):
+        column, ends = domain.schema.columns[at], [np.ravel(values.spans), [np.nan]]
+        for form, side in zip(forms, sides, strict=True):
+            for read in np.flatnonzero(np.array(side.inputs) == at):
+                pieces = slice(*form.first.first_piece[read : read + 2])
+                ends += [column.ceil(form.first.low[pieces]), column.floor(form.first.high[pieces])]
+        tried = np.unique(np.concatenate(ends))
+        rows = np.tile(row, (int(values.has_each(tried).sum()), 1))
+        rows[:, at] = tried[values.has_each(tried)]
+        moves = evaluated(rows) - own
+        least, most = least + moves.min(axis=0), most + moves.max(axis=0)
+    if not np.isfinite(most - least).all():
+        raise UndecidedError
+    errors = most[3:] * (2 + len(domain.box))  # Our own sums are rounded too.
+    lower, upper = (
+        _Axis(side.measure, errors[k], least[k], most[k]) for k, side in enumerate(sides)
+    )
+    return _Plane(lower, upper, most[2]).ceiling(most[2])

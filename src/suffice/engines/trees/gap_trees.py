@@ -1,0 +1,171 @@
+"""Two sums of trees as one ensemble with two scores, in which what they share cancels.
+
+A bound that takes each tree by itself is of no use for a difference, unless a leaf holds the values
+of both sums. So the two trees of a pair are walked in step for as long as they make the same tests.
+Where they part, the first goes on alone, and a second copy of the way there takes the other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.models.splits import LEAF, NO_SET, Splits
+from suffice.models.trees import Trees
+from suffice.models.vote import ARGMAX, Vote
+from suffice.runtime.arrays import Floats, Ints
+
+MOST_NODES = 1_000_000
+
+
+class Summand(NamedTuple):
+    """`weights @ trees.scores`, on some columns of a longer row."""
+
+    trees: Trees
+    weights: Floats
+    columns: Ints
+
+    @property
+    def leaves(self) -> Floats:
+        vote, splits = self.trees.vote, self.trees.splits
+        first = np.repeat(vote.first_score, np.diff(splits.roots, append=len(vote.values)))
+        terms = vote.values * self.weights[first[:, None] + np.arange(vote.values.shape[1])]
+        return np.where(splits.column == LEAF, terms.sum(axis=1), 0.0)
+
+    @property
+    def error(self) -> float:
+        """How far the library's rounding can take it from the sum of its leaves."""
+        return float(np.abs(self.weights).sum()) * self.trees.rounding_error
+
+
+def paired(first: Summand, second: Summand, n_columns: int) -> Trees | None:
+    """Its scores are the two sums. None if it would have over `MOST_NODES`."""
+    sources = [
+        replace(s.trees.splits, column=np.append(s.columns, LEAF)[s.trees.splits.column])
+        for s in (first, second)
+    ]
+    both = Splits.concatenate([*sources, _blank(1)])
+    zero = len(both.column) - 1
+    worth = np.concatenate([first.leaves, second.leaves, [0.0]])
+    tests = _test_numbers(both, first, second)
+
+    count = max(first.trees.n_trees, second.trees.n_trees)
+    a, b = np.full((2, count), zero)
+    a[: first.trees.n_trees], b[: second.trees.n_trees] = np.split(
+        both.roots[:-1], [first.trees.n_trees]
+    )
+    # `copy` marks the second copy until it parts, and `behind` a second tree that owes a test.
+    a, b, tree = np.tile(a, 2), np.tile(b, 2), np.arange(2 * count)
+    copy, behind, levels, size = tree >= count, np.zeros(2 * count, np.bool_), [], 0
+    while len(tree):
+        inner = (both.column[a] != LEAF) & (both.column[b] != LEAF)
+        same = inner & (tests[a] == tests[b]) & ~behind
+        apart, over = inner & ~same & ~behind, copy & ~inner & ~behind
+        a, b = np.where(apart & copy | over, zero, a), np.where(apart & ~copy | over, zero, b)
+        together, copy = same & (both.column[a] == both.column[b]), copy & ~apart
+        moves_a = (both.column[a] != LEAF) & ~behind
+        moves_b = (both.column[b] != LEAF) & (~moves_a | together)
+        forks = moves_a | moves_b
+        size += len(tree)
+        if size > MOST_NODES:
+            return None
+        left = np.where(forks, size + np.cumsum(forks) - 1, LEAF)
+        right = np.where(forks, left + forks.sum(), LEAF)
+        levels.append((tree, np.where(moves_a, a, b), left, right, worth[a], worth[b]))
+        a, b = (
+            np.concatenate(
+                [np.where(moves, side[at], at)[forks] for side in (both.left, both.right)]
+            )
+            for at, moves in ((a, moves_a), (b, moves_b))
+        )
+        tree, copy, behind = (np.tile(x[forks], 2) for x in (tree, copy, same & ~together))
+
+    tree, source, left, right, *values = map(np.concatenate, zip(*levels, strict=True))
+    order = np.argsort(tree, kind="stable")
+    numbers, source = np.append(np.argsort(order), LEAF), source[order]
+    splits = Splits(
+        roots=numbers[: 2 * count],
+        column=both.column[source],
+        left=numbers[left[order]],
+        right=numbers[right[order]],
+        threshold=both.threshold[source],
+        missing_left=both.missing_left[source],
+        stated=both.stated[source],
+        set_index=both.set_index[source],
+        sets=both.sets,
+    )
+    base = np.array([s.weights @ s.trees.vote.base for s in (first, second)])
+    return _two_scores(*contracted(splits, np.column_stack(values)[order]), base, n_columns)
+
+
+def contracted(splits: Splits, values: Floats) -> tuple[Splits, Floats]:
+    """With one leaf in place of each subtree whose leaves are all equal."""
+    column, values = splits.column.copy(), values.copy()
+    for level in reversed(splits.inner_levels()):
+        left, right = splits.left[level], splits.right[level]
+        equal = (column[left] == LEAF) & (column[right] == LEAF)
+        equal &= (values[left] == values[right]).all(axis=1)
+        column[level[equal]], values[level[equal]] = LEAF, values[left[equal]]
+    left, right = (np.where(column == LEAF, LEAF, side) for side in (splits.left, splits.right))
+    kept, nodes = replace(splits, column=column, left=left, right=right).reachable()
+    return kept, values[nodes]
+
+
+def in_order(pair: Trees, lower: int, higher: int) -> Trees:
+    """With one more tree, by which the first sum is far ahead if `lower` lies above `higher`."""
+    tops = np.union1d(pair.breakpoints(lower), pair.breakpoints(higher)).tolist()
+    penalty, nodes = 4 * pair.score_bound, list[list[float]]()
+
+    def node(column: int = LEAF, top: float = 0.0, left: int = LEAF, right: int = LEAF) -> int:
+        nodes.append([column, top, left, right, 0.0])
+        return len(nodes) - 1
+
+    def grown(tops: Sequence[float]) -> int:
+        if not tops:
+            return node()
+        middle = len(tops) // 2
+        below = node(higher, tops[middle], grown(tops[:middle]), node())
+        nodes[barred := node()][-1] = penalty
+        above = node(higher, tops[middle], barred, grown(tops[middle + 1 :]))
+        return node(lower, tops[middle], below, above)
+
+    last = grown(tops)
+    column, threshold, left, right, values = np.array(nodes[::-1]).T  # The root comes first.
+    left, right = (np.where(side < 0, LEAF, last - side).astype(np.int64) for side in (left, right))
+    tree = _blank(len(nodes))
+    tree = replace(
+        tree, column=column.astype(np.int64), left=left, right=right, threshold=threshold
+    )
+    values = np.vstack([pair.vote.values, np.column_stack([values, -values])])
+    return _two_scores(
+        Splits.concatenate([pair.splits, tree]), values, pair.vote.base, pair.n_columns
+    )
+
+
+def _two_scores(splits: Splits, values: Floats, base: Floats, n_columns: int) -> Trees:
+    return Trees(
+        splits, Vote(values, np.zeros(len(splits.roots), np.int64), base, ARGMAX), n_columns
+    )
+
+
+def _blank(size: int) -> Splits:
+    """One tree's worth of leaves."""
+    leaves, zeros = np.full(size, LEAF), np.zeros(size)
+    no_sets = np.full(size, NO_SET)
+    return Splits(np.zeros(1, np.int64), leaves, leaves, leaves, zeros, zeros > 0, zeros, no_sets)
+
+
+def _test_numbers(both: Splits, first: Summand, second: Summand) -> Ints:
+    """Equal for the nodes that make the same test. A column and its copy count as one."""
+    column = both.column
+    if first.trees is second.trees:
+        column = np.append(np.tile(first.trees.splits.column, 2), LEAF)
+    distinct = {values.spans: number for number, values in enumerate(both.sets)}
+    sets = np.array([*(distinct[values.spans] for values in both.sets), NO_SET])[both.set_index]
+    threshold = np.where(sets == NO_SET, both.threshold, 0.0)
+    numbers = np.zeros(len(column), np.int64)
+    for part in (threshold, column, sets, both.missing_left):
+        found, codes = np.unique(part, return_inverse=True)
+        numbers = np.unique(numbers * len(found) + codes, return_inverse=True)[1]
+    return numbers
