@@ -46,6 +46,7 @@ def interface_of(results: Any) -> Interface:
         )
     design, call = _design_of(model), _Call(results)
     found = Interface(call.numbers, _names_of(model), score=call.numbers, one_output=True)
+    found = replace(found, by_formula=design is not None)
     if package_of(type(design)) == "patsy":
         found = replace(found, levels=formulas.levels_of(design))
     if link in _PROBABILITIES:
