@@ -18,9 +18,10 @@ from suffice.files.models import load_model
 from suffice.files.tables import read_table
 from suffice.models.dnf import OrthogonalDNF
 from suffice.questions.audit.answer import Audit
-from suffice.questions.checks.answer import Check
+from suffice.questions.checks.answer import Check, Gap
 from suffice.questions.compare.answer import Comparison
 from suffice.questions.dependence.answer import Dependence
+from suffice.questions.ranges.answer import ScoreRange
 from suffice.questions.reasons.answer import Reason, Step
 from suffice.questions.reasons.distance import distance
 from suffice.questions.reasons.reason_set import ReasonSet
@@ -53,6 +54,7 @@ __all__ = [
     "Estimate",
     "Explainer",
     "Failure",
+    "Gap",
     "Independent",
     "InputError",
     "Marginal",
@@ -72,6 +74,7 @@ __all__ = [
     "Rule",
     "RuleSet",
     "Sampler",
+    "ScoreRange",
     "Step",
     "SufficeError",
     "SufficeWarning",

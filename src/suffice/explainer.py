@@ -18,11 +18,13 @@ from suffice.engines.workspace import Workspace
 from suffice.questions.audit.answer import Audit
 from suffice.questions.audit.spec import AUDIT
 from suffice.questions.checks.answer import Check
-from suffice.questions.checks.spec import IGNORES, MONOTONE
+from suffice.questions.checks.spec import IGNORES, MONOTONE, VERSUS
 from suffice.questions.compare.answer import Comparison
 from suffice.questions.compare.spec import COMPARE
 from suffice.questions.dependence.answer import Dependence
 from suffice.questions.dependence.spec import DEPENDENCE
+from suffice.questions.ranges.answer import ScoreRange
+from suffice.questions.ranges.spec import SCORE_RANGE
 from suffice.questions.reasons import spec as reasons
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet
@@ -322,6 +324,28 @@ class Explainer:
         """The `k` nearest plans whose features do not contain one another. See `recourse`."""
         return self._answer(PLANS, locals())
 
+    def score_range(
+        self,
+        row: Any,
+        *,
+        unknown: Iterable[Any] = (),
+        tolerance: Mapping[Any, float] | None = None,
+        of: Any = None,
+        time_limit: float | None = 60,
+    ) -> ScoreRange:
+        """The least and the greatest score of a row whose values are uncertain, and its decision.
+
+        Parameters
+        ----------
+        unknown
+            Features that may have any value of the domain that is present. The row may lack them.
+        tolerance
+            `{column: distance}`: by how much a number may be off, in the column's own units.
+        of
+            The class whose probability is the score. By default the second of two, or the row's.
+        """
+        return self._answer(SCORE_RANGE, locals())
+
     def what_if(
         self, row: Any, feature: Any, *, of: Any = None, time_limit: float | None = 60
     ) -> WhatIf:
@@ -347,7 +371,7 @@ class Explainer:
         return self._answer(DEPENDENCE, locals())
 
     def ignores(self, features: Iterable[Any], *, time_limit: float | None = 60) -> Check:
-        """Whether no prediction in the whole domain depends on these features."""
+        """Whether no prediction in the domain depends on these features; if one does, how much."""
         return self._answer(IGNORES, locals())
 
     def monotone(
@@ -364,6 +388,13 @@ class Explainer:
         which is by default the second of two.
         """
         return self._answer(MONOTONE, locals())
+
+    def versus(self, challenger: Any, *, time_limit: float | None = 60) -> Check:
+        """Whether a second model decides as this one does: if not, where, and by how much.
+
+        It must give the same classes or, for a regressor, numbers.
+        """
+        return self._answer(VERSUS, locals())
 
     def value(
         self,

@@ -3,9 +3,10 @@
 from typing import Any
 
 from suffice.questions.audit.spec import AUDIT
-from suffice.questions.checks.spec import IGNORES, MONOTONE
+from suffice.questions.checks.spec import IGNORES, MONOTONE, VERSUS
 from suffice.questions.compare.spec import COMPARE
 from suffice.questions.dependence.spec import DEPENDENCE
+from suffice.questions.ranges.spec import SCORE_RANGE
 from suffice.questions.reasons import spec as _reasons
 from suffice.questions.recourse.spec import PLANS, RECOURSE
 from suffice.questions.rules.spec import RULE, RULES
@@ -28,10 +29,12 @@ SPECS: dict[str, Spec[Any]] = {
         _reasons.VALUE,
         _reasons.CURVE,
         AUDIT,
+        SCORE_RANGE,
         WHAT_IF,
         DEPENDENCE,
         IGNORES,
         MONOTONE,
+        VERSUS,
         COMPARE,
     )
 }
