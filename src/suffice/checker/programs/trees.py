@@ -59,6 +59,12 @@ class TreesEncoding(Encoding[CellChoice]):
         self._within = cache(Cells.within)
         self._classified: list[tuple[list[Flows], Sequence[int]]] = []
 
+    def sharing(self, instance: Instance) -> "TreesEncoding":
+        """For more trees in the same program. Paths that make the same tests get the same flows."""
+        other = TreesEncoding(self.program, instance, self._count_changes)
+        other._branches = self._branches
+        return other
+
     def unknown(self, region: Domain, feature: int, cuts: Floats) -> CellChoice:
         columns = region.features.columns[feature]
         if len(columns) > 1:
