@@ -48,8 +48,8 @@ of which the highest wins, or one whose sign decides."""
 TINY = 1e-36
 """Below this, float32 loses its last bits."""
 _MARGINS = np.linspace(-40, 40, 321)
-_MOVES = ((2.0, 0.0), (1.0, math.log(math.log(2))), (1.0, -math.log(math.log(2))))
-"""A softmax of two classes doubles a margin. Those of cloglog and loglog start from a half."""
+_MOVES = ((2.0, 0.0), (0.5, 0.0), (1.0, math.log(math.log(2))), (1.0, -math.log(math.log(2))))
+"""Two opposite scores double or halve a margin. Those of cloglog and loglog start from a half."""
 
 
 class Members(Protocol):
