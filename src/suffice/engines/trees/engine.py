@@ -1,6 +1,6 @@
 """The engine of trees and their ensembles."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +11,7 @@ import numpy as np
 from suffice.context.context import Context
 from suffice.context.split_view import SplitView
 from suffice.distributions.product import FittedProduct
-from suffice.engines.base import BoxOracle, Case, Fall, FormEngine, GlobalSearch, RowOracle
+from suffice.engines.base import BoxOracle, Case, Fall, FormEngine, GlobalSearch
 from suffice.engines.constraints.oracle import ConstrainedOracle, Inputs
 from suffice.engines.constraints.relations import Relations, inputs_of, tied_columns
 from suffice.engines.steps import Steps
@@ -34,9 +34,8 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
 from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
-from suffice.schema.features import Features
 from suffice.schema.table import Schema
-from suffice.schema.valueset import Box, ValueSet
+from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.oracle import FamilyOracle
 from suffice.values.paths import PathRegions, Paths
@@ -81,29 +80,7 @@ class TreeEngine(FormEngine):
         return ConstrainedGlobalTrees(self.trees, oracle, domain, data, seed)
 
     def falls(self, column: int, margins: Floats, deadline: Deadline) -> Iterator[Fall]:
-        domain, sample = self.context.domain, self.context.data[:_ROWS_SEEN]
-        if column not in (positions := inputs_of(domain.schema).tolist()):
-            return
-        read, values = positions.index(column), domain.box[column]
-        ends = self._cell_ends(column, read)
-        ends = np.unique(ends[values.has_each(ends)])
-        # The value at hand stands for all of its cell, so no constraint may turn on it.
-        held = replace(domain, constraints=()) if column in tied_columns(domain) else domain
-
-        def falling(ensembles: Iterable[Trees], low: float) -> Iterator[Floats]:
-            box = pinned(domain.box, np.full(len(domain.box), low), [column])
-            for difference in ensembles:
-                deadline.check()
-                rows = domain.schema.model_rows(sample)
-                relaxed = EnsembleOracle(difference, domain.schema.of_model, rows)
-                oracle = _restricted(relaxed, difference, held)
-                if (row := oracle.find(box, Outcome(1), sample[0], deadline)) is None:
-                    return
-                yield row[None]
-
-        for weights in margins:
-            for low, high, ensembles in Differences(self.trees, read, weights).doubtful(ends):
-                yield Fall(low, high, falling(ensembles, low))
+        return falls_of(self.context, self.trees, column, margins, deadline)
 
     def widened(self, case: Case, kept: Subset, deadline: Deadline) -> Box | None:
         if not case.domain.is_box:
@@ -126,7 +103,7 @@ class TreeEngine(FormEngine):
         domain, seen = self.context.domain, self.context.observed[column]
         if not self.has_splits or column in tied_columns(domain):
             return None
-        unseen = np.append(self._cell_ends(column, column), np.nan)
+        unseen = np.append(_cell_ends(domain, self.trees, column, column), np.nan)
         unseen = unseen[np.argsort(np.abs(unseen - np.median(seen if len(seen) else 0)))]
         values = np.concatenate([seen, unseen])
         values = values[domain.box[column].has_each(values)]
@@ -185,12 +162,6 @@ class TreeEngine(FormEngine):
             lambda: Conflicts.of_tests(view.source, view.test_of_node, view.trees, len(view.tests)),
         )
 
-    def _cell_ends(self, column: int, read: int) -> Floats:
-        """The values beside each threshold on the input `read`, and the ends of the domain."""
-        domain, tops = self.context.domain, self.trees.breakpoints(read)
-        source, ends = domain.schema.columns[column], np.ravel(domain.box[column].spans)
-        return np.concatenate([source.floor(tops), source.ceil(np.nextafter(tops, np.inf)), ends])
-
     def _test_paths(self, view: SplitView) -> Paths:
         columns = np.asfortranarray(self.context.data)
         shares = [test.passing.has_each(columns[:, test.column]).mean() for test in view.tests]
@@ -203,6 +174,42 @@ class TreeEngine(FormEngine):
         return impurity_decreases(model, self.trees, context.data, context.predictions)
 
 
+def falls_of(
+    context: Context, trees: Trees, column: int, margins: Floats, deadline: Deadline
+) -> Iterator[Fall]:
+    """`Engine.falls` for some trees over the model's own columns."""
+    domain, sample = context.domain, context.data[:_ROWS_SEEN]
+    if column not in (positions := inputs_of(domain.schema).tolist()):
+        return
+    read, values = positions.index(column), domain.box[column]
+    ends = _cell_ends(domain, trees, column, read)
+    ends = np.unique(ends[values.has_each(ends)])
+    # The value at hand stands for all of its cell, so no constraint may turn on it.
+    held = replace(domain, constraints=()) if column in tied_columns(domain) else domain
+
+    def falling(ensembles: Iterable[Trees], low: float) -> Iterator[Floats]:
+        box = pinned(domain.box, np.full(len(domain.box), low), [column])
+        for difference in ensembles:
+            deadline.check()
+            rows = domain.schema.model_rows(sample)
+            relaxed = EnsembleOracle(difference, domain.schema.of_model, rows)
+            oracle = _restricted(relaxed, difference, held)
+            if (row := oracle.find(box, Outcome(1), sample[0], deadline)) is None:
+                return
+            yield row[None]
+
+    for weights in margins:
+        for low, high, ensembles in Differences(trees, read, weights).doubtful(ends):
+            yield Fall(low, high, falling(ensembles, low))
+
+
+def _cell_ends(domain: Domain, trees: Trees, column: int, read: int) -> Floats:
+    """The values beside each threshold on the input `read`, and the ends of the domain."""
+    tops = trees.breakpoints(read)
+    source, ends = domain.schema.columns[column], np.ravel(domain.box[column].spans)
+    return np.concatenate([source.floor(tops), source.ceil(np.nextafter(tops, np.inf)), ends])
+
+
 def _restricted(oracle: BoxOracle, trees: Trees, domain: Domain) -> BoxOracle:
     return oracle if domain.is_box else _ConstrainedTrees(oracle, trees, domain)
 
@@ -212,35 +219,6 @@ class _ConstrainedTrees(ConstrainedOracle):
         """`oracle` and `trees` take the model's own columns."""
         inputs = Inputs(inputs_of(domain.schema).tolist(), trees.predict, trees.grid.tops)
         super().__init__(oracle, inputs, Relations.of(domain))
-
-    def at(self, case: Case) -> RowOracle:
-        return super().at(case) if case.domain.is_product else _ConstrainedRow(self, case)
-
-
-class _ConstrainedRow(RowOracle):
-    def __init__(self, oracle: _ConstrainedTrees, case: Case) -> None:
-        super().__init__(oracle, case)
-        self._relaxed = oracle.oracle
-
-    def removal_order(self) -> Sequence[int]:
-        return self._removal_order
-
-    @cached_property
-    def _removal_order(self) -> list[int]:
-        """That of the model's own columns. A feature waits for the last of those that it feeds."""
-        case, domain = self.case, self.case.domain
-        relations, positions = Relations.of(domain), inputs_of(domain.schema).tolist()
-        whole = relations.narrowed(relations.extended(domain.box)).box
-        assert whole is not None, "the row itself can occur"
-        row, inputs = domain.schema.model_rows(case.row[None])[0], domain.schema.of_model
-        box = tuple(whole[at] | ValueSet.point(v) for at, v in zip(positions, row, strict=True))
-        product = Domain(inputs, Features.of(inputs, {}), box, {})
-        relaxed = self._relaxed.at(Case(row, case.prediction, case.outcome, product))
-        ranks = dict.fromkeys(sorted(self.units), -1)
-        for rank, column in enumerate(relaxed.removal_order()):
-            for source in relations.sources([positions[column]]) - set(relations.definitions):
-                ranks[int(domain.features.of_column[source])] = rank
-        return sorted(ranks, key=ranks.__getitem__)
 
 
 class Prover:
