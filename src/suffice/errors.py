@@ -51,7 +51,18 @@ class NoReasonError(SufficeError):
 
 
 class TimeLimitError(SufficeError):
-    """Time ran out before anything true could be returned."""
+    """Time ran out before the question could be answered.
+
+    Attributes
+    ----------
+    so_far
+        What was established by then, if anything. For `count`, the `ReasonSet` of those found.
+        For `relevance`, its dict, in which some features are "undecided".
+    """
+
+    def __init__(self, message: str, so_far: Any = None) -> None:
+        super().__init__(message)
+        self.so_far = so_far
 
 
 class SufficeWarning(UserWarning):

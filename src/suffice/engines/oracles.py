@@ -125,11 +125,15 @@ def whole_family(query: Query[Workspace]) -> SetFamily:
     sets, complete = marco.minimal_sets(side, query.allowed, None, query.deadline)
     if not complete:
         query.deadline.check()
-        raise UnsupportedError(
-            "Some sets are too close to call, so the reasons cannot all be known. "
-            "Ask reasons() for those that were proved."
-        )
+        raise too_close_to_call()
     return listed_family(query, sets)
+
+
+def too_close_to_call() -> UnsupportedError:
+    return UnsupportedError(
+        "Some sets are too close to call, so the reasons cannot all be known. "
+        "Ask reasons() for those that were proved."
+    )
 
 
 def _global_oracle(query: Query[Workspace]) -> ChangeOracle:

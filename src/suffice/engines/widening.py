@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,22 +23,34 @@ from suffice.search.oracle import UndecidedError
 
 _FAIR_SHARES = 3
 """One feature may take this many times its even share of the time that is left."""
+_WORK_PER_SECOND, _LEAST_SECONDS = 500_000, 60
+"""For each second of the time limit. A lower limit than the default leaves the cap as it is."""
 _LEAST_STOPS = 1_000
 _WHOLE_STOPS = 2_000_000
 
 
-def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -> Domain:
+class Widened(NamedTuple):
+    proved: Domain
     """A part of the domain, around the row, on which the prediction is proved constant."""
+    cut_short: bool
+
+
+def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -> Widened:
+    """The answer is true without it, so it may not keep the user waiting: its work is capped."""
+    deadline = deadline.capped(_WORK_PER_SECOND * max(deadline.seconds, _LEAST_SECONDS))
     if (box := context.engine.widened(case, members, deadline)) is not None:
-        return case.domain.within(box)
-    widening = _Widening(context, case, members, deadline)
+        return Widened(case.domain.within(box), deadline.expired)
+    widening, cut_short = _Widening(context, case, members, deadline), False
     for position, feature in enumerate(sorted(members)):
         if deadline.expired:
-            break
+            return Widened(widening.proved, True)
         widening.deadline = deadline.share(min(1.0, _FAIR_SHARES / (len(members) - position)))
-        with suppress(TimeLimitError, UndecidedError):
-            widening.widen(feature)
-    return widening.proved
+        try:
+            with suppress(UndecidedError):
+                widening.widen(feature)
+        except TimeLimitError:
+            cut_short = True
+    return Widened(widening.proved, cut_short)
 
 
 class _Widening:

@@ -78,7 +78,8 @@ class ExactSearch:
             self.side.kind, self.costs, self.allowed, start, self.shrunk, self.deadline
         )
         if own is not None:
-            return ExactResult(*own.best, max(own.lower_bound, best.lower_bound))
+            packed = self._found(own.best).lower_bound  # The search has met more dual sets.
+            return ExactResult(*own.best, max(own.lower_bound, best.lower_bound, packed))
         proof = _ByOracle(self, best)
         bound = proof.lower_bound(best.lower_bound)
         return ExactResult(proof.best, proof.undecided, bound)

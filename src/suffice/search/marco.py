@@ -1,7 +1,7 @@
 """All minimal sets of one kind, by mapping what is left to explore (MARCO; Liffiton et al.)."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from pysat.solvers import Solver
 
@@ -12,6 +12,7 @@ from suffice.search import Subset
 from suffice.search.oracle import ChangeOracle, Side, Sufficient, UndecidedError
 
 _CONFLICTS_PER_CALL = 5_000
+_FIRST_SHARE = 0.4
 
 
 class _Map:
@@ -78,26 +79,33 @@ def minimal_sets(
     return found, complete
 
 
-def relevant_units(oracle: ChangeOracle, candidates: Subset, deadline: Deadline) -> Subset:
-    """The units that are in some minimal set; the others of `candidates` are proved in none.
+def relevant_units(
+    oracle: ChangeOracle, candidates: Subset, deadline: Deadline
+) -> tuple[Subset, Subset]:
+    """The units proved to be in some minimal set, and those that time or rounding left undecided.
 
-    Units outside `candidates` must be known never to matter.
+    The others of `candidates` are proved in none. Units outside it must be known never to matter.
     """
-    side, relevant = Sufficient(oracle), set[int]()
+    side, relevant, undecided = Sufficient(oracle), set[int](), set(candidates)
+
+    def decide(unit: int, deadline: Deadline) -> None:
+        while unit not in relevant and (seed := unexplored.seed(deadline, [unit])) is not None:
+            # If the seed needs this unit, the dual set that shows it has the unit in it.
+            holds, part = side.test(seed - {unit}, deadline)
+            minimal = (side if holds else side.opposite).shrink(part, None, deadline)
+            # A unit that a set needs is in each minimal set inside it.
+            relevant.update(minimal.members - minimal.undecided)
+            if minimal.undecided:
+                return
+            (unexplored.block_supersets if holds else unexplored.require_meeting)(minimal.members)
+        undecided.remove(unit)
+        progress.advance()
+
     progress = Progress("Sorting features", len(candidates))
     with closing(_Map(candidates)) as unexplored, progress:
-        for unit in sorted(candidates):
-            while unit not in relevant and (seed := unexplored.seed(deadline, [unit])) is not None:
-                # If the seed needs this unit, the dual set that shows it has the unit in it.
-                holds, part = side.test(seed - {unit}, deadline)
-                minimal = (side if holds else side.opposite).shrink(part, None, deadline)
-                if minimal.undecided:
-                    deadline.check()
-                    raise UndecidedError
-                relevant |= minimal.members
-                if holds:
-                    unexplored.block_supersets(minimal.members)
-                else:
-                    unexplored.require_meeting(minimal.members)
-            progress.advance()
-    return frozenset(relevant)
+        # The first pass rations its time, so that one hard unit cannot starve the others.
+        for share in (_FIRST_SHARE, 1.0):
+            for unit in sorted(undecided):
+                with suppress(TimeLimitError, UndecidedError):
+                    decide(unit, deadline.share(share))
+    return frozenset(relevant), frozenset(undecided - relevant)

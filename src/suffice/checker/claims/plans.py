@@ -54,7 +54,14 @@ _SHARED = ("setting", "notes", "efforts", "steps")
 
 
 def plan_verdict(plan: Plan, query: Query[Context], has_distribution: bool) -> Verdict:
-    return _verdict(plan, query, has_distribution, _PlanClaims(plan, query).claims())
+    claims = _PlanClaims(plan, query).claims()
+    if (shorter := plan.shorter) is not None:
+        claims.append(Obligation("shorter", partial(_check_shorter, plan, shorter)).check())
+        if claims[-1].status == "confirmed":
+            own = replace(query, question=replace(query.question, size=shorter.question.size))
+            parts = _PlanClaims(shorter, own).claims()
+            claims += [replace(claim, name=f"shorter: {claim.name}") for claim in parts]
+    return _verdict(plan, query, has_distribution, claims)
 
 
 def plan_set_verdict(found: PlanSet, query: Query[Context], has_distribution: bool) -> Verdict:
@@ -218,6 +225,15 @@ class _PlanClaims:
         return f"No plan has a distance below {limit:.6g}."
 
 
+def _check_shorter(plan: Plan, shorter: Plan) -> str:
+    same = replace(shorter.question, size=plan.question.size) == plan.question
+    if not same or any(getattr(shorter, part) != getattr(plan, part) for part in _SHARED):
+        raise RefutedError("It answers another question.")
+    if (shorter.question.size or math.inf) >= len(plan.features):
+        raise RefutedError("It is not limited to fewer features.")
+    return "It answers the same question, for fewer features."
+
+
 def _check_alternatives(found: PlanSet) -> str:
     """That the plans form a set of alternatives, whatever each is worth."""
     asked, first = found.question, found[0]
@@ -225,7 +241,7 @@ def _check_alternatives(found: PlanSet) -> str:
         is_narrower = set(asked.exclude) <= set(plan.question.exclude)
         same = replace(plan.question, exclude=asked.exclude) == asked
         alike = all(getattr(plan, part) == getattr(first, part) for part in _SHARED)
-        if not (is_narrower and same and alike):
+        if not (is_narrower and same and alike) or plan.shorter is not None:
             raise RefutedError("They do not answer one question.")
         if found.optimal and not plan.optimal:
             raise RefutedError("They are called closest, but one of them is not.")

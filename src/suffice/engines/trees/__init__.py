@@ -11,7 +11,10 @@ problem over cells. Five algorithms answer for an ensemble, all built on the fir
    on what keeping them takes from an adversary (`interdiction`).
 4. The nearest row, by budgeted search (`closest`), whose bound also relaxes the limits on distance
    and on features changed (`budget`).
-5. The widest ranges around a reason, by cutting off counterexamples (`widening`).
+5. The widest ranges around a reason, by cutting off counterexamples (`widening`). A large model is
+   first reduced to what it is near the row (`projection`).
+
+A search that takes long is joined by a heuristic that looks for its row (`annealing`).
 
 `oracle` turns boxes into cells and back, and runs these until a deadline. The questions about all
 rows rest on it: `pairs`, `every_row` and `monotonicity`. One tree needs only its paths

@@ -134,7 +134,7 @@ def spending(layout: SplitLayout, budget: Budget, point: Int32s) -> tuple[float,
     for column in range(len(point)):
         cell = layout.first_cell[column] + point[column]
         distance += costs.distance[cell]
-        if cell != costs.own[column] and _would_count(budget, column):
+        if cell != costs.own[column] and would_count(budget, column):
             budget.changed[costs.owner[column]] = True
             spare -= 1
     return distance, spare
@@ -159,7 +159,7 @@ def close_costly_cells(layout: SplitLayout, region: Subgrid, budget: Budget) -> 
     costs, first_cell = budget.costs, layout.first_cell
     for column in range(len(costs.own)):
         first, end = signed(first_cell[column]), signed(first_cell[column + 1])
-        budget.cheapest[column] = _cheapest_cell(region, costs, column, first, end) - first
+        budget.cheapest[column] = cheapest_cell(region, costs, column, first, end) - first
     distance, spare = spending(layout, budget, budget.cheapest)
     room = budget.state.limit - distance
     if room <= 0 or spare < 0:
@@ -167,7 +167,7 @@ def close_costly_cells(layout: SplitLayout, region: Subgrid, budget: Budget) -> 
     budget.room[DISTANCE], budget.room[SIZE] = room, spare + _HAIR
     for column in range(len(costs.own)):
         cheapest = first_cell[column] + budget.cheapest[column]
-        least, fixed = costs.distance[cheapest], spare == 0 and _would_count(budget, column)
+        least, fixed = costs.distance[cheapest], spare == 0 and would_count(budget, column)
         for cell in range(first_cell[column], first_cell[column + 1]):
             if costs.distance[cell] - least >= room or (fixed and cell != cheapest):
                 close_cell(region, column, cell)
@@ -182,19 +182,19 @@ def share_room(layout: SplitLayout, region: Subgrid, intervals: Intervals, budge
         column, first = signed(intervals.column[position]), intervals.first[position]
         floor = signed(layout.first_cell[column])
         least = costs.distance[floor + budget.cheapest[column]]
-        part = costs.part[column] * _would_count(budget, column) / budget.room[SIZE]
+        part = costs.part[column] * would_count(budget, column) / budget.room[SIZE]
         for interval in range(intervals.first[position + 1] - 1, first - 1, -1):
             end = signed(intervals.top[interval]) + 1
             share[DISTANCE, interval] = share[SIZE, interval] = 0.0
             if intervals.barred[interval] == 0:
-                cell = intervals.cell[interval] = _cheapest_cell(region, costs, column, floor, end)
+                cell = intervals.cell[interval] = cheapest_cell(region, costs, column, floor, end)
                 share[DISTANCE, interval] = (costs.distance[cell] - least) / budget.room[DISTANCE]
                 share[SIZE, interval] = part * (cell != costs.own[column])
             floor = end
 
 
 @kernel
-def _cheapest_cell(region: Subgrid, costs: Costs, column: int, first: int, end: int) -> int:
+def cheapest_cell(region: Subgrid, costs: Costs, column: int, first: int, end: int) -> int:
     """Among some cells of a column, one of which is open. In a tie, the column stays unchanged."""
     cheapest, least = costs.own[column], np.inf
     if first <= cheapest < end and region.open[cheapest]:
@@ -206,7 +206,7 @@ def _cheapest_cell(region: Subgrid, costs: Costs, column: int, first: int, end: 
 
 
 @inlined
-def _would_count(budget: Budget, column: int) -> bool:
+def would_count(budget: Budget, column: int) -> bool:
     """Whether changing the column would change one more feature."""
     owner = budget.costs.owner[column]
     return bool(owner >= 0 and not budget.changed[owner])

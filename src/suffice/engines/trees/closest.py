@@ -3,15 +3,17 @@
 A budgeted search is the branch and bound of `search` with a limit on the distance. Each row that it
 finds lowers the limit, so the last is proved nearest when the search ends. Until then it gives no
 lower bound. So if it takes long, a second search takes turns with it, under rising limits: each
-limit that it refutes is a lower bound.
+limit that it refutes is a lower bound. And `annealing` looks for nearer rows, since a proof under a
+tight limit is far shorter than one under a loose limit.
 """
 
 import math
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from suffice.engines.trees.annealing import Annealer
 from suffice.engines.trees.budget import (
     DISTANCE,
     SIZE,
@@ -44,16 +46,14 @@ from suffice.engines.trees.region import (
 from suffice.engines.trees.search import (
     FOUND,
     NONE,
-    SEARCHING,
     WORK_PER_CALL,
     WORK_PER_REGION,
     Model,
     Search,
-    fix_by_reduced_cost,
-    judge,
+    conclude,
+    metered,
     new_search,
     next_region,
-    pick_split,
     restart,
 )
 from suffice.models.outcome import Outcome
@@ -65,6 +65,8 @@ _FIRST_PATIENCE, _LATER_PATIENCE = 20, 4
 """How many consecutive moves of the local search may fail to give a nearer candidate."""
 _FORKS_PASSED = 2_000_000
 """Huge models get fewer moves."""
+_MOST_FORKS = 2_000
+"""In a larger region below the root, the local search seldom repays its cost."""
 _LEAST_SHARE = 1e-6
 
 _NEARER = 1 - 1e-9
@@ -74,6 +76,9 @@ _WORK_FROM_ABOVE = 3
 """The work that goes to the upper bound, for each unit that goes to the lower."""
 _FIRST_LIMIT, _LAST_LIMIT = 2.0**-8, 0.9
 """The range of the second search's limit, as fractions of the upper bound."""
+_LOOSE, _SHARE_FROM_ABOVE = 0.25, 0.8
+"""Above this fraction, the second search waits until the first has had this share of the time."""
+_STALE = 0.8
 
 
 class NearestProblem(NamedTuple):
@@ -97,12 +102,15 @@ def nearest_point(
     distance = problem.costs.distance
     beyond_all = 2 * len(problem.cheapest) * float(distance[distance < math.inf].max()) + 1
     lower, upper = least, min(_NEARER * below, beyond_all)
+    proving = cache(partial(deadline.share, _SHARE_FROM_ABOVE))
     while lower < upper and not deadline.expired:
         search, limit = above, upper
         lagging = _WORK_FROM_ABOVE * under.work + WORK_PER_CALL < above.work
-        if lagging and lower < _LAST_LIMIT * upper:
+        if lagging and lower < (_LAST_LIMIT if proving().expired else _LOOSE) * upper:
             search, limit = under, min(max(2 * lower, _FIRST_LIMIT * upper), (lower + upper) / 2)
-        search.advance(limit)
+        search.advance(limit, deadline)
+        if search is above:
+            above.anneal(deadline)
         state = search.budget.state
         if state["found"]:
             point, upper = search.budget.nearest.copy(), float(state["limit"])
@@ -115,17 +123,34 @@ class _BudgetedSearch:
     """A search with its budget. Their buffers are allocated when it is first advanced."""
 
     def __init__(self, problem: NearestProblem) -> None:
-        self._problem = problem
+        self._problem, self._first_limit = problem, math.inf
+        self._annealer: Annealer | None = None
         self.work, self.ended = 0, True
 
-    def advance(self, limit: float) -> None:
-        """Search for a while. Only a search that has ended can raise its limit: it starts over."""
-        model, search, state = self._problem.model, self.search, self.budget.state
-        if self.ended:
+    def advance(self, limit: float, deadline: Deadline) -> None:
+        """Search for a while. Only a search that has ended can raise its limit: it starts over.
+
+        So does one whose limit has fallen far, since its first branches were chosen for another.
+        """
+        model, search, budget = self._problem.model, self.search, self.budget
+        limit = budget.state["limit"] = limit if self.ended else min(limit, budget.state["limit"])
+        if self.ended or limit < _STALE * self._first_limit:
+            turn, self._first_limit = 0 if self.ended else search.state["turn"], limit
             restart(model, search, self._problem.costs.distance < math.inf)
-        state["limit"] = limit if self.ended else min(limit, state["limit"])
-        self.ended = _advance_within(model, search, self.budget, self.work + WORK_PER_CALL)
+            search.state["turn"] = turn
+        self._annealer = self._annealer or Annealer(model, search, budget)
+        with metered(search, deadline, WORK_PER_CALL) as until:
+            self.ended = _advance_within(model, search, budget, until)
         self.work = int(search.state["work"])
+
+    def anneal(self, deadline: Deadline) -> None:
+        if self.ended or self._annealer is None or (point := self._annealer.find(deadline)) is None:
+            return
+        budget = self.budget
+        distance, spare = spending(self._problem.model.layout, budget, point)
+        if distance < budget.state["limit"] and spare >= 0:
+            budget.state["found"], budget.state["limit"] = True, _NEARER * distance
+            budget.nearest[:] = point
 
     @cached_property
     def budget(self) -> Budget:
@@ -160,7 +185,7 @@ def _visit(model: Model, search: Search, budget: Budget) -> tuple[int, int, int]
     """As `search._visit`, for the rows within the budget."""
     layout, scaled, state, point = model.layout, model.scaled, search.state, search.point
     region, restricted, intervals = search.region, search.restricted, search.intervals
-    dual, scratch, first = search.dual, search.scratch, state.depth == 0
+    dual, first = search.dual, state.depth == 0
     state.work += len(region.open) + WORK_PER_REGION
     if not close_costly_cells(layout, region, budget):
         return NONE, NO_TEST, LEFT
@@ -175,23 +200,15 @@ def _visit(model: Model, search: Search, budget: Budget) -> tuple[int, int, int]
     n_slots = restricted.size.roots + 2 * restricted.size.forks
     for slot in range(n_slots):
         dual.actual[slot] = restricted.margin[slot]
-    found, passes = _oscillate(layout, restricted, intervals, dual, budget, point, first)
-    slack, more = 0.0, 0
+    found, passes, slack, more = False, 0, 0.0, 0
+    if first or restricted.size.forks < _MOST_FORKS:
+        found, passes = _oscillate(layout, restricted, intervals, dual, budget, point, first)
     if not found:
         found, slack, more = bound_within(
             layout, restricted, intervals, dual, budget, point, scaled.ceiling, first
         )
     state.work += (passes + more) * (n_slots + len(point))
-    if found:
-        status, test = judge(model, search, rival)
-        return status, test, LEFT
-    if slack < 0 or not fix_by_reduced_cost(
-        layout, region, restricted, intervals, dual, scratch, slack
-    ):
-        return NONE, NO_TEST, LEFT
-    refresh_sides(layout, region)
-    test, side = pick_split(region, restricted, intervals, dual, scratch)
-    return SEARCHING, test, side
+    return conclude(model, search, found, slack)
 
 
 @kernel
@@ -222,7 +239,7 @@ def _oscillate(
             break
         weigh_moves(restricted, intervals, dual)
         share, outside = budget.share[SIZE if spare < 0 else DISTANCE], distance >= limit
-        position, to = _best_move(intervals, dual, share, lacking, outside or spare < 0, position)
+        position, to = best_move(intervals, dual, share, lacking, outside or spare < 0, position)
         if position < 0:
             break
         choose(intervals, position, to)
@@ -234,7 +251,7 @@ def _oscillate(
 
 
 @inlined
-def _best_move(
+def best_move(
     intervals: Intervals, dual: Dual, share: Floats, lacking: float, saving: bool, tabu: int
 ) -> tuple[int, int]:
     """The position of a column, any but `tabu`, and its new interval; -1 if there is no move."""

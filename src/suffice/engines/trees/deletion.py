@@ -28,7 +28,16 @@ WAITING, FREED, NEEDED = 0, 1, 2
 _WITNESSES_PER_CALL = 64
 _GLANCE = 8
 _STREAK_PER_COLUMN = 3
-_STATE = record(position=np.int64, block=np.int64, limit=np.int64, streak=np.int64, found=np.int64)
+_THRIFT, _LEAST_BUDGET = 4, 1_000_000
+"""After a column is put off, the next gets less work: it matters more, so it is seldom easier."""
+_STATE = record(
+    position=np.int64,
+    block=np.int64,
+    budget=np.int64,
+    limit=np.int64,
+    streak=np.int64,
+    found=np.int64,
+)
 
 _ROUNDS = 6
 _RATE = 0.6
@@ -47,19 +56,22 @@ class Deletion(NamedTuple):
     """For each column."""
     order: Ints
     """The columns to try."""
-    budget: int
-    """A column whose trial takes more work than this is left `WAITING`, for a later pass."""
     witnesses: Int32s
     """The cells of the counterexamples that the last call found."""
     state: Record
-    """The `block` of columns from `position` is on trial until the work reaches `limit`."""
+    """The `block` of columns from `position` is on trial until the work reaches `limit`.
+
+    A column whose trial takes more work than `budget` is left `WAITING`, for a later pass.
+    """
 
 
 def new_deletion(
     origin: Int32s, domain: Bools, verdict: Ints, order: Ints, budget: int
 ) -> Deletion:
     witnesses = np.empty((_WITNESSES_PER_CALL, len(origin)), dtype=np.int32)
-    return Deletion(origin, domain, verdict, order, budget, witnesses, _STATE.copy())
+    state = _STATE.copy()
+    state["budget"] = budget
+    return Deletion(origin, domain, verdict, order, witnesses, state)
 
 
 @borrowing
@@ -86,7 +98,7 @@ def _begin_trial(layout: SplitLayout, search: Search, deletion: Deletion) -> boo
     state.block = max(1, min(state.streak // _STREAK_PER_COLUMN, untried))
     # A block of columns gets little work for each rival; if that is not enough, fewer are tried.
     glance = len(search.rivals) * _GLANCE * search.restricted.size.visited
-    state.limit = search.state.work + (deletion.budget if state.block == 1 else glance + 1)
+    state.limit = search.state.work + (state.budget if state.block == 1 else glance + 1)
     search.state.turn = search.state.depth = 0
     # A counterexample must change a lone column, since there is none while it is kept.
     return _open_block(layout, search.region, deletion, state.block > 1, True)
@@ -103,6 +115,8 @@ def _end_trial(search: Search, deletion: Deletion, status: int) -> None:
         for column in range(len(search.point)):
             deletion.witnesses[state.found, column] = search.point[column]
         state.found += 1
+    elif state.block == 1:
+        state.budget = max(state.budget // _THRIFT, min(state.budget, _LEAST_BUDGET))
     if status == NONE or state.block == 1:
         state.position += state.block
     state.streak = state.streak + state.block if status == NONE else state.block
@@ -127,7 +141,25 @@ def _open_block(
 
 @borrowing
 def weigh_columns(
-    model: Model, search: Search, rival: int, origin: Int32s, free: Bools, impact: Floats
+    model: Model,
+    search: Search,
+    rival: int,
+    origin: Int32s,
+    free: Bools,
+    direct: Floats,
+    impact: Floats,
+) -> None:
+    """`rank_columns` for one rival, in the search's region and around the row at `origin`."""
+    layout, region, restricted = model.layout, search.region, search.restricted
+    refresh_sides(layout, region)
+    restrict_trees(layout, model.scaled, region, restricted, rival, search.state.opponent)
+    list_intervals(layout, region, restricted, search.intervals, origin)
+    rank_columns(layout, search, free, direct, impact)
+
+
+@kernel
+def rank_columns(
+    layout: SplitLayout, search: Search, free: Bools, direct: Floats, impact: Floats
 ) -> None:
     """Estimate how much freeing each column helps a rival, so that the weakest are freed first.
 
@@ -135,12 +167,10 @@ def weigh_columns(
     at a free column. The rival's expected margin is then smooth in those probabilities, and its
     partial derivative is a column's `impact`. A few rounds move the probabilities towards freeing
     as many columns as the margin allows, so that the derivatives are those near a small reason. An
-    impact of 1 is about the most that a freed column can have.
+    impact of 1 is about the most that a freed column can have. `direct` is what each adds to the
+    margin outside the trees.
     """
-    layout, region, restricted = model.layout, search.region, search.restricted
-    refresh_sides(layout, region)
-    restrict_trees(layout, model.scaled, region, restricted, rival, search.state.opponent)
-    list_intervals(layout, region, restricted, search.intervals, origin)
+    restricted = search.restricted
     chance, affordable = search.scratch.chance, 1.0
     for column in range(len(free)):
         chance[column] = 1.0 if free[column] else 0.5
@@ -149,6 +179,7 @@ def weigh_columns(
         for column in range(len(free)):
             impact[column] *= not free[column]
             allowance += chance[column] * impact[column]
+            impact[column] += direct[column] * (not free[column])
         affordable = _affordable(impact, allowance)
         for column in range(len(free)):
             chance[column] += _RATE * (_chance(impact[column], affordable) - chance[column])

@@ -247,12 +247,12 @@ def local_search(restricted: Restricted, intervals: Intervals, dual: Dual) -> tu
         if not gain > 0:
             break
         # Moves interact, so if the good ones fail together, the best one is tried alone.
-        moved = _move(intervals, dual, _GOOD_SHARE * gain)
+        moved = move_columns(intervals, dual, _GOOD_SHARE * gain)
         reached = chosen_margin(restricted, intervals, dual)
         passes += 1
         if reached <= margin and moved > 1:
             restore_choice(intervals, dual)
-            _move(intervals, dual, gain)
+            move_columns(intervals, dual, gain)
             reached = chosen_margin(restricted, intervals, dual)
             passes += 1
         if reached <= margin:
@@ -298,7 +298,7 @@ def weigh_moves(restricted: Restricted, intervals: Intervals, dual: Dual) -> flo
 
 
 @kernel
-def _move(intervals: Intervals, dual: Dual, least_gain: float) -> int:
+def move_columns(intervals: Intervals, dual: Dual, least_gain: float) -> int:
     moved = 0
     for column in range(intervals.size.columns):
         best = dual.move[column]

@@ -6,13 +6,15 @@ columns by reduced cost. At a leaf all columns are decided, and the search for a
 tells whether the kept ones suffice.
 
 Most of the time goes to beating the best reason so far. If that does not end in a proof, the rest
-goes to refuting rising limits, each of which is then a lower bound.
+goes to refuting rising limits, each of which is then a lower bound. The bound is weak where a
+reason needs most of its features. But then there are few reasons, so listing them gets turns too.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,6 +42,7 @@ from suffice.engines.trees.search import (
     Model,
     Search,
     advance,
+    metered,
 )
 from suffice.errors import TimeLimitError
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
@@ -48,7 +51,8 @@ from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.costs import Total, cost_of, whole_costs
-from suffice.search.oracle import Least, Shrunk
+from suffice.search.marco import minimal_sets
+from suffice.search.oracle import Least, Shrunk, Side
 
 _HARD = 3
 """A status beside those of `search`: a leaf that would take long to decide."""
@@ -64,6 +68,8 @@ _PRUNED, _LEAF, _AGAIN = -1, -2, -3
 _STATE = record(limit=np.int64, own=np.int64, length=np.int64, done=np.bool_)
 
 _SHARE_FROM_ABOVE = 0.85
+_FIRST_LISTING, _LISTING_INTERVAL, _LISTING_SHARE = 16_000_000, 4, 0.15
+"""At this much work, and each time that has grown by this factor, listing gets a share of it."""
 _MOST_STEPS, _FEWEST_STEPS = 1 << 61, 1 << 10
 
 
@@ -105,7 +111,8 @@ def minimum_reason(
     costs: Floats,
     best: Shrunk,
     shrunk: Callable[[Subset], Shrunk],
-    suffices: Callable[[Subset, Deadline], bool],
+    side: Side,
+    allowed: Subset,
     deadline: Deadline,
 ) -> Least | None:
     """Improve on the reason `best`. `shrunk` makes a reason minimal.
@@ -116,6 +123,7 @@ def minimum_reason(
         return None
     steps, step, grain = stepped
     lower: Total = 0
+    listing = _Listing(side, allowed, deadline.work)
 
     def none_below(limit: Total, until: Deadline) -> bool:
         """Whether it is proved that no set costs less than both `limit` and the best."""
@@ -124,11 +132,14 @@ def minimum_reason(
         with suppress(TimeLimitError):
             while status != NONE:
                 until.check()
+                sets, complete = listing.turn(until)
+                best = min([*map(Shrunk, sets), best], key=lambda s: cost_of(s.members, costs))
+                if complete:
+                    return True
                 least = min(limit, cost_of(best.members, costs))
                 minimum.state["limit"] = (least - grain) // step
-                status = _next_reason(
-                    model, search, minimum, int(search.state["work"]) + WORK_PER_CALL
-                )
+                with metered(search, deadline, WORK_PER_CALL) as pause:
+                    status = _next_reason(model, search, minimum, pause)
                 kept = frozenset(np.flatnonzero(minimum.fixed).tolist())
                 if status == FOUND and cost_of(kept, costs) < least:
                     best = shrunk(kept)
@@ -137,7 +148,10 @@ def minimum_reason(
                 progress.advance()
             # A cheaper reason that was found meanwhile makes most of these moot.
             for kept in sorted(parked, key=lambda members: cost_of(members, costs)):
-                if cost_of(kept, costs) < cost_of(best.members, costs) and suffices(kept, until):
+                if (
+                    cost_of(kept, costs) < cost_of(best.members, costs)
+                    and side.test(kept, until)[0]
+                ):
                     best = shrunk(kept)
             return True
         return False
@@ -151,11 +165,26 @@ def minimum_reason(
     return Least(best, min(lower, cost_of(best.members, costs)))
 
 
+class _Listing:
+    """Lists the minimal reasons afresh in each of its turns, which grow longer and rarer."""
+
+    def __init__(self, side: Side, allowed: Subset, work: int) -> None:
+        self._list = partial(minimal_sets, side, allowed, None)
+        self._began, self._due = work, _FIRST_LISTING
+
+    def turn(self, deadline: Deadline) -> tuple[list[Subset], bool]:
+        """Some reasons, and whether they are all. Nothing, unless a turn is due."""
+        if (spent := deadline.work - self._began) < self._due:
+            return [], False
+        self._due *= _LISTING_INTERVAL
+        return self._list(deadline.capped(_LISTING_SHARE * spent))
+
+
 def reasons_within(
     model: Model,
     start: _Start,
     costs: Floats,
-    suffices: Callable[[Subset, Deadline], bool],
+    side: Side,
     total: Total,
     deadline: Deadline,
 ) -> Iterator[Subset] | None:
@@ -173,7 +202,7 @@ def reasons_within(
             status = _next_reason(model, search, minimum, int(search.state["work"]) + WORK_PER_CALL)
             kept = frozenset(np.flatnonzero(minimum.fixed).tolist())
             fits = status in (FOUND, _HARD) and cost_of(kept, costs) <= total
-            if fits and (status == FOUND or suffices(kept, deadline)):
+            if fits and (status == FOUND or side.test(kept, deadline)[0]):
                 yield kept
 
     return found()

@@ -1,7 +1,7 @@
 """The oracle of a tree ensemble: it turns boxes into cells, runs a search, and returns rows.
 
 The kernels of this package see only the cells that the thresholds cut each column into. A row for
-the user needs values, which `_CellValues` picks: ones that the column's type can hold, and if
+the user needs values, which `CellValues` picks: ones that the column's type can hold, and if
 possible ones that occur in the data.
 """
 
@@ -15,6 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.engines.base import Bound, BoxOracle, Case, Closest, ColumnTypes, RowOracle
+from suffice.engines.trees.annealing import PATIENCE, Annealer
+from suffice.engines.trees.bounds import SumSearch
 from suffice.engines.trees.budget import Costs, cheapest_cells, costs_of, new_budget
 from suffice.engines.trees.certificate import certificate_of
 from suffice.engines.trees.closest import NearestProblem, nearest_point
@@ -27,7 +29,6 @@ from suffice.engines.trees.deletion import (
     new_deletion,
     weigh_columns,
 )
-from suffice.engines.trees.layout import scaled_vote, unit_scale
 from suffice.engines.trees.minimum import (
     MinimumSearch,
     minimum_reason,
@@ -36,12 +37,12 @@ from suffice.engines.trees.minimum import (
 )
 from suffice.engines.trees.search import (
     FOUND,
-    NONE,
     SEARCHING,
     WORK_PER_CALL,
     Model,
     Search,
     advance,
+    metered,
     model_of,
     new_search,
     restart,
@@ -50,7 +51,6 @@ from suffice.engines.trees.widening import BARRED, PROVED, UNTRIED, new_widening
 from suffice.models.grid import MISSING, Grid, first_at_least, run_starts
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
-from suffice.models.vote import CUT, Vote
 from suffice.results.proof import Certificate
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
@@ -61,15 +61,13 @@ from suffice.schema.distance import Distance
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box, ValueSet
 from suffice.search import Subset
-from suffice.search.oracle import Least, Lister, Shrunk
+from suffice.search.oracle import Least, Lister, Shrunk, Sufficient
 
 _ROWS_WEIGHED, _EMPTY_WEIGHT = 5000, 0.1
 
 FIRST_BUDGET, _UNLIMITED = 8_000_000, 2**60
-_BUDGET_GROWTH = 4
+_BUDGET_GROWTH = 16
 _RIVALS_WEIGHED = 3
-_TIE_UNITS = 4
-"""For each tree, how far a cut lies above the best row: enough for bounds to prune its ties."""
 
 
 class EnsembleOracle(BoxOracle):
@@ -77,9 +75,9 @@ class EnsembleOracle(BoxOracle):
         self.trees, self.model, self.grid = trees, model_of(trees), trees.grid
         # The entry holds `schema` and `data`, so that their ids cannot be reused.
         self.values, *_ = trees.shared(_recent_values).get(
-            (id(schema), id(data)), lambda: (_CellValues(trees.grid, schema, data), schema, data)
+            (id(schema), id(data)), lambda: (CellValues(trees.grid, schema, data), schema, data)
         )
-        self._last_domain: tuple[Box, _Spans, Bools] | None = None
+        self._last_domain: tuple[Box, Spans, Bools] | None = None
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         spans, cells = self.values.inside(box)
@@ -93,15 +91,12 @@ class EnsembleOracle(BoxOracle):
         return self.values.row(search.point, spans, near)
 
     def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
-        """Tight up to rounding, unless time runs out. Then it sums the best leaf of each tree."""
-        trees, (spans, cells) = self.trees, self.values.inside(box)
+        """Tight up to rounding, unless time runs out; exact for one score or its negative."""
+        spans, cells = self.values.inside(box)
         if self._is_empty(cells):
             return Bound(-math.inf, None)
-        weighted, start = _weighted(trees, weights), self.grid.cells(near[None])[0]
-        upper, point = _maximise(self.model, weighted, cells, start, deadline)
-        # The library's sums are rounded, and so are the weighted leaves and their sum.
-        error = trees.rounding_error + len(weights) * 2.0**-52 * trees.score_bound
-        upper += float(np.abs(weights).sum()) * error + weighted.rounding_error
+        search = SumSearch(self.model, self.trees, weights)
+        upper, point = search.maximum(cells, self.grid.cells(near[None])[0], deadline)
         return Bound(upper, self.values.row(point, spans, near))
 
     def closest(
@@ -144,7 +139,7 @@ class EnsembleOracle(BoxOracle):
         budget.state["limit"] = limit
         return certificate_of(self.model, search, budget, budgeted, deadline)
 
-    def _with_costs(self, box: Box, distance: Distance) -> tuple[_Spans, Bools, Floats, Costs]:
+    def _with_costs(self, box: Box, distance: Distance) -> tuple[Spans, Bools, Floats, Costs]:
         """The box as spans and as cells, each cell's nearest value, and what that costs."""
         row, starts = distance.row, self.grid.first_cell[:-1]
         spans, cells = self.values.inside(box)
@@ -172,9 +167,9 @@ class _EnsembleRow(RowOracle):
 
     recalled = 64
 
-    def __init__(self, oracle: EnsembleOracle, case: Case, spans: _Spans, domain: Bools) -> None:
+    def __init__(self, oracle: EnsembleOracle, case: Case, spans: Spans, domain: Bools) -> None:
         super().__init__(oracle, case)
-        self._model, self._values = oracle.model, oracle.values
+        self._trees, self._model, self._values = oracle.trees, oracle.model, oracle.values
         self._spans, self._domain = spans, domain
         self._origin = oracle.grid.cells(case.row[None])[0]
         self._own = np.zeros_like(domain)
@@ -215,25 +210,23 @@ class _EnsembleRow(RowOracle):
         if kind != "sufficient":
             return self._cheaper_change(costs, allowed, best, shrunk, deadline)
         start = partial(self._minimum_search, allowed)
-        return minimum_reason(self._model, start, costs, best, shrunk, self._suffices, deadline)
+        return minimum_reason(
+            self._model, start, costs, best, shrunk, Sufficient(self), allowed, deadline
+        )
 
     def within_cost(self, costs: Floats, allowed: Subset) -> Lister:
         start = partial(self._minimum_search, allowed)
-        return partial(reasons_within, self._model, start, costs, self._suffices)
+        return partial(reasons_within, self._model, start, costs, Sufficient(self))
 
     def widened(self, kept: Subset, deadline: Deadline) -> Box:
-        model, search, domain = self._model, self._search, self.case.domain
+        model, domain = self._model, self.case.domain
         marked, columns = self._marked(kept), domain.schema.columns
         settled = self._own | (self._domain & ~marked[model.layout.cell_column])
         status = np.where(settled, PROVED, np.where(self._domain, UNTRIED, BARRED)).astype(np.uint8)
         ordered = np.array([column.numeric for column in columns])
         weights = self._values.weights * (self._domain | self._own)
         widening = new_widening(self._origin, ordered, np.flatnonzero(marked), status, weights)
-        self._restart(~marked)
-        search.state["work"] = 0
-        while not deadline.expired:
-            if widen(model, search, widening, int(search.state["work"]) + WORK_PER_CALL):
-                break
+        widen(self._trees, self.case.outcome, widening, deadline)
         box, first = list(domain.box), model.layout.first_cell
         for at in kept:
             values = self._values.values_of(at, status[first[at] : first[at + 1]] == PROVED)
@@ -246,17 +239,20 @@ class _EnsembleRow(RowOracle):
         search = new_search(model, self.case.outcome, self._own, self._origin)
         return search, new_minimum_search(model, search, self._origin, self._domain, costs, useful)
 
-    def _suffices(self, kept: Subset, deadline: Deadline) -> bool:
-        return self.counterexample(self.units - kept, deadline) is None
-
     def _delete(self, deletion: Deletion, deadline: Deadline) -> None:
         search, state = self._search, deletion.state
         self._restart(deletion.verdict == FREED)
+        model, annealer = self._model, Annealer(self._model, search)
         with Progress("Dropping features", len(deletion.order)) as progress:
             while (position := int(state["position"])) < len(deletion.order):
                 if deadline.expired:
                     return
-                delete(self._model, search, deletion, int(search.state["work"]) + WORK_PER_CALL)
+                with metered(search, deadline, min(WORK_PER_CALL, PATIENCE)) as until:
+                    delete(model, search, deletion, until)
+                if state["position"] != position or state["block"] != 1:
+                    annealer = Annealer(model, search)
+                else:
+                    annealer.assist(deadline)
                 found = deletion.witnesses[: state["found"]]
                 rows = self._values.rows(found, self._spans, self.case.row)
                 self.known.update(zip(map(_members, found != self._origin), rows, strict=True))
@@ -270,9 +266,9 @@ class _EnsembleRow(RowOracle):
         """The columns, the least helpful to the strongest rivals first."""
         model, search = self._model, self._search
         restart(model, search, self._domain)
-        total, impact = np.zeros((2, len(free)))
+        total, direct, impact = np.zeros((3, len(free)))
         for rival in search.rivals[:_RIVALS_WEIGHED].tolist():
-            weigh_columns(model, search, rival, self._origin, free, impact)
+            weigh_columns(model, search, rival, self._origin, free, direct, impact)
             total += impact
         return total.argsort(kind="stable")
 
@@ -288,63 +284,27 @@ class _EnsembleRow(RowOracle):
 
 def _run(model: Model, search: Search, origin: Int32s, deadline: Deadline) -> bool:
     """Whether there is a row of a wanted class. If so, `search.point` is one close to `origin`."""
-    status = SEARCHING
+    status, annealer = SEARCHING, Annealer(model, search)
     while status == SEARCHING:
         deadline.check()
-        status = advance(model, search, int(search.state["work"]) + WORK_PER_CALL)
+        annealer.assist(deadline)
+        with metered(search, deadline, WORK_PER_CALL) as until:
+            status = advance(model, search, until)
     if status == FOUND:
         minimise(model.nodes, model.vote, search.wanted, search.point, origin)
     return status == FOUND
-
-
-def _weighted(trees: Trees, weights: Floats) -> Trees:
-    """The same splits with one score, `weights @ scores`, and one cut that no row exceeds."""
-    vote, roots = trees.vote, trees.splits.roots
-    first = np.repeat(vote.first_score, np.diff(roots, append=len(vote.values)))
-    by_node = weights[first[:, None] + np.arange(vote.values.shape[1])]
-    values = (vote.values * by_node).sum(axis=1, keepdims=True)
-    base, cuts = np.array([weights @ vote.base]), np.array([np.inf])
-    one_score = Vote(values, np.zeros_like(vote.first_score), base, CUT, cuts=cuts)
-    return Trees(trees.splits, one_score, trees.n_columns)
-
-
-def _maximise(
-    model: Model, weighted: Trees, cells: Bools, start: Int32s, deadline: Deadline
-) -> tuple[float, Int32s]:
-    """An upper bound on the one score of `weighted` among `cells`, and the best point found.
-
-    It searches for a row above the cut, and raises the cut to each row found, until there is none.
-    """
-    vote, scale = weighted.vote, unit_scale(weighted)
-    model = model._replace(vote=vote, scaled=scaled_vote(weighted), n_classes=2)
-    search = new_search(model, Outcome(1), cells, start)
-    status, relaxed = FOUND, math.inf
-    while status != NONE:
-        if status == FOUND:
-            best = search.point.copy()
-            vote.cuts[0] = search.scores[0] + _TIE_UNITS * weighted.n_trees / scale
-            model = model._replace(scaled=scaled_vote(weighted))
-            restart(model, search, cells)
-        if relaxed == math.inf:  # Visit just the root, which leaves the best leaf of each tree.
-            status = advance(model, search, 1)
-            relaxed = vote.base[0] + search.restricted.margin[: weighted.n_trees].sum() / scale
-        elif deadline.expired:
-            return float(relaxed), best
-        else:
-            status = advance(model, search, int(search.state["work"]) + WORK_PER_CALL)
-    return float(vote.cuts[0]), best
 
 
 def _members(marked: Bools) -> Subset:
     return frozenset(marked.nonzero()[0].tolist())
 
 
-def _recent_values(trees: Trees) -> Recent[tuple[_CellValues, Schema, Floats]]:
+def _recent_values(trees: Trees) -> Recent[tuple[CellValues, Schema, Floats]]:
     return Recent(1)
 
 
 @by_reference
-class _Spans(NamedTuple):
+class Spans(NamedTuple):
     """Intervals, column after column, with ends that the column can hold. Some may be empty."""
 
     first: Ints
@@ -352,7 +312,7 @@ class _Spans(NamedTuple):
     high: Floats
 
 
-class _CellValues:
+class CellValues:
     """Knows which values each cell holds, and which of them occur in the data."""
 
     def __init__(self, grid: Grid, schema: Schema, data: Floats) -> None:
@@ -362,11 +322,11 @@ class _CellValues:
         self._grid, self._data, self._tops = grid, data, grid.all_tops
         with np.errstate(over="ignore"):
             bottoms = np.nextafter(np.roll(self._tops, 1), np.inf)
-        self._cells = self._spans(
+        self.cells = self._spans(
             grid.sizes, np.where(np.isnan(bottoms), -np.inf, bottoms), self._tops
         )
         seen = [np.unique(values[np.isfinite(values)]) for values in data.T]
-        self._seen = _Spans(run_starts(list(map(len, seen))), *[np.concatenate(seen)] * 2)
+        self._seen = Spans(run_starts(list(map(len, seen))), *[np.concatenate(seen)] * 2)
 
     @cached_property
     def weights(self) -> Floats:
@@ -383,35 +343,35 @@ class _CellValues:
         lows = (-math.inf if math.isnan(top) else math.nextafter(top, math.inf) for top in below)
         return ValueSet(tuple(zip(lows, tops, strict=True)), bool(cells[MISSING]))
 
-    def inside(self, box: Box) -> tuple[_Spans, Bools]:
+    def inside(self, box: Box) -> tuple[Spans, Bools]:
         """The box as spans, and which cells hold a value of it."""
         ends = np.array([end for values in box for span in values.spans for end in span], float)
         spans = self._spans(np.array([len(values.spans) for values in box]), ends[::2], ends[1::2])
         missing = np.array([values.missing for values in box], dtype=np.bool_)
-        return spans, _open_cells(self._cells, self._tops, spans, missing)
+        return spans, _open_cells(self.cells, self._tops, spans, missing)
 
-    def rows(self, points: Int32s, spans: _Spans, near: Floats) -> Floats:
+    def rows(self, points: Int32s, spans: Spans, near: Floats) -> Floats:
         """Values of `spans` in these cells: those of `near`, else the nearest seen, else any."""
         held = self._types.floor(np.array(near, dtype=np.float64))
-        return _values_in(self._cells, self._seen, spans, points, held)
+        return _values_in(self.cells, self._seen, spans, points, held)
 
-    def row(self, point: Int32s, spans: _Spans, near: Floats) -> Floats:
+    def row(self, point: Int32s, spans: Spans, near: Floats) -> Floats:
         return self.rows(point[None], spans, near).ravel()
 
-    def nearest(self, spans: _Spans, row: Floats) -> Floats:
+    def nearest(self, spans: Spans, row: Floats) -> Floats:
         """For each cell, its value in `spans` that is nearest to the row's; NaN if it has none."""
-        return _nearest_values(self._cells, self._tops, spans, np.where(np.isnan(row), 0.0, row))
+        return _nearest_values(self.cells, self._tops, spans, np.where(np.isnan(row), 0.0, row))
 
-    def _spans(self, counts: Ints | Int32s, lows: Floats, highs: Floats) -> _Spans:
+    def _spans(self, counts: Ints | Int32s, lows: Floats, highs: Floats) -> Spans:
         owner = np.repeat(np.arange(len(counts)), counts)
         lows = np.maximum(lows, self._extents[0][owner])
         highs = np.minimum(highs, self._extents[1][owner])
         lows, highs = self._types.ceil(lows, owner), self._types.floor(highs, owner)
-        return _Spans(run_starts(counts), lows, highs)
+        return Spans(run_starts(counts), lows, highs)
 
 
 @kernel
-def _open_cells(cells: _Spans, tops: Floats, box: _Spans, missing: Bools) -> Bools:
+def _open_cells(cells: Spans, tops: Floats, box: Spans, missing: Bools) -> Bools:
     is_open = np.zeros(len(tops), dtype=np.bool_)
     for column in range(len(missing)):
         first, end = cells.first[column], cells.first[column + 1]
@@ -426,7 +386,7 @@ def _open_cells(cells: _Spans, tops: Floats, box: _Spans, missing: Bools) -> Boo
 
 
 @kernel
-def _nearest_values(cells: _Spans, tops: Floats, box: _Spans, row: Floats) -> Floats:
+def _nearest_values(cells: Spans, tops: Floats, box: Spans, row: Floats) -> Floats:
     values = np.full(len(tops), np.nan)
     for column in range(len(row)):
         first, end, own = cells.first[column], cells.first[column + 1], row[column]
@@ -443,7 +403,7 @@ def _nearest_values(cells: _Spans, tops: Floats, box: _Spans, row: Floats) -> Fl
 
 
 @kernel
-def _values_in(cells: _Spans, seen: _Spans, box: _Spans, points: Int32s, near: Floats) -> Floats:
+def _values_in(cells: Spans, seen: Spans, box: Spans, points: Int32s, near: Floats) -> Floats:
     rows = np.empty(points.shape)
     for column in range(len(near)):
         last, value = MISSING, np.nan
@@ -456,9 +416,7 @@ def _values_in(cells: _Spans, seen: _Spans, box: _Spans, points: Int32s, near: F
 
 
 @inlined
-def _value_in(
-    cells: _Spans, seen: _Spans, box: _Spans, column: int, cell: int, near: float
-) -> float:
+def _value_in(cells: Spans, seen: Spans, box: Spans, column: int, cell: int, near: float) -> float:
     cell, start, end = cells.first[column] + cell, seen.first[column], seen.first[column + 1]
     wanted = near
     if np.isnan(near):

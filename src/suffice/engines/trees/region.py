@@ -182,24 +182,9 @@ def new_restricted(layout: SplitLayout) -> Restricted:
 
 
 @kernel
-def restrict_trees(
-    layout: SplitLayout,
-    scaled: ScaledVote,
-    region: Subgrid,
-    restricted: Restricted,
-    rival: int,
-    opponent: int,
-) -> bool:
-    """Fill `restricted` for a pair of classes. False if the best leaves sum to too little."""
-    added, subtracted = scores_of(scaled, rival, opponent)
-    nodes, slots, margin = restricted.leaf_node, restricted.leaf_slot, restricted.margin
-    n_roots, width = 0, scaled.values.shape[1]
-    for root in layout.roots:
-        first = scaled.first_score[root]
-        if first <= added < first + width or first <= subtracted < first + width:
-            nodes[n_roots], slots[n_roots] = root, n_roots
-            n_roots += 1
-
+def contract(layout: SplitLayout, region: Subgrid, restricted: Restricted, n_roots: int) -> None:
+    """Fill in the forks and leaves, without margins, under the roots that head the queue."""
+    nodes, slots = restricted.leaf_node, restricted.leaf_slot
     # Branch-free, since branches here mispredict: write every case, and advance the right counters.
     head, tail, n_forks, n_leaves = unsigned(0), unsigned(n_roots), unsigned(0), unsigned(0)
     while head < tail:
@@ -218,6 +203,30 @@ def restrict_trees(
         tail = unsigned(tail + (sides != 0) + forks)
         n_forks = unsigned(n_forks + forks)
         n_leaves = unsigned(n_leaves + (sides == 0))
+    size = restricted.size
+    size.roots, size.forks, size.leaves, size.visited = n_roots, n_forks, n_leaves, tail
+
+
+@kernel
+def restrict_trees(
+    layout: SplitLayout,
+    scaled: ScaledVote,
+    region: Subgrid,
+    restricted: Restricted,
+    rival: int,
+    opponent: int,
+) -> bool:
+    """Fill `restricted` for a pair of classes. False if the best leaves sum to too little."""
+    added, subtracted = scores_of(scaled, rival, opponent)
+    nodes, slots, margin = restricted.leaf_node, restricted.leaf_slot, restricted.margin
+    n_roots, width = 0, scaled.values.shape[1]
+    for root in layout.roots:
+        first = scaled.first_score[root]
+        if first <= added < first + width or first <= subtracted < first + width:
+            nodes[n_roots], slots[n_roots] = root, n_roots
+            n_roots += 1
+    contract(layout, region, restricted, signed(n_roots))
+    n_forks, n_leaves = restricted.size.forks, restricted.size.leaves
 
     grain = 2.0**40 if n_roots else 0.0
     for position in range(n_leaves):
@@ -235,7 +244,6 @@ def restrict_trees(
         best += margin[root]
 
     size = restricted.size
-    size.roots, size.forks, size.leaves, size.visited = n_roots, n_forks, n_leaves, tail
     size.need = needed_margin(scaled, rival, opponent, grain) - (0 if n_roots else 1)
     return bool(best >= size.need)
 

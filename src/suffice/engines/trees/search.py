@@ -9,6 +9,8 @@ in the library's own arithmetic. The search can stop after any region and resume
 deadlines take effect. All the other algorithms for ensembles are built on it.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +51,7 @@ from suffice.models.outcome import Outcome
 from suffice.models.trees import Nodes, Trees, leaf_reached
 from suffice.models.vote import SOFTMAX, Vote, rounded, settle
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 
 _LEAST_FRACTIONALITY = 0.05
@@ -136,6 +139,22 @@ def restart(model: Model, search: Search, cells: Bools) -> None:
     search.state["turn"] = search.state["depth"] = 0
 
 
+def root_cells(search: Search) -> Bools:
+    """Those that were open before the search began to branch."""
+    cells, trail = search.region.open.copy(), search.region.trail
+    closed = trail[: search.region.state["trail_length"]]
+    cells[closed[closed < len(cells)]] = True
+    return cells
+
+
+@contextmanager
+def metered(search: Search, deadline: Deadline, work: int) -> Iterator[int]:
+    """Gives the `until` of a kernel call that may do so much work, and charges for what it does."""
+    before = int(search.state["work"])
+    yield before + work
+    deadline.spend(int(search.state["work"]) - before)
+
+
 @borrowing
 def advance(model: Model, search: Search, until: int) -> int:
     """Resume until there is an answer, which empties the trail, or the work reaches `until`."""
@@ -178,7 +197,7 @@ def _visit(model: Model, search: Search) -> tuple[int, int, int]:
     """
     layout, scaled, state = model.layout, model.scaled, search.state
     region, restricted, intervals = search.region, search.restricted, search.intervals
-    dual, scratch = search.dual, search.scratch
+    dual = search.dual
     refresh_sides(layout, region)
     rival = search.rivals[state.turn]
     feasible = restrict_trees(layout, scaled, region, restricted, rival, state.opponent)
@@ -191,10 +210,18 @@ def _visit(model: Model, search: Search) -> tuple[int, int, int]:
     for position in range(intervals.size.columns):
         column = intervals.column[position]
         search.point[column] = intervals.cell[dual.kept[position]] - layout.first_cell[column]
+    return conclude(model, search, margin >= restricted.size.need, slack)
+
+
+@inlined
+def conclude(model: Model, search: Search, found: bool, slack: float) -> tuple[int, int, int]:
+    """End a visit: prune the region, judge the candidate that was `found` in it, or split it."""
+    layout, region, restricted = model.layout, search.region, search.restricted
+    intervals, dual, scratch = search.intervals, search.dual, search.scratch
     if slack < 0:
         return NONE, NO_TEST, LEFT
-    if margin >= restricted.size.need:
-        status, test = judge(model, search, rival)
+    if found:
+        status, test = judge(model, search, search.rivals[search.state.turn])
         return status, test, LEFT
     if not fix_by_reduced_cost(layout, region, restricted, intervals, dual, scratch, slack):
         return NONE, NO_TEST, LEFT

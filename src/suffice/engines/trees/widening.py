@@ -4,6 +4,9 @@ In a joint trial, all kept columns start at their whole domains. Each counterexa
 the column where that loses the least of the data, until the search proves that none is left. If the
 proof takes long, the best row so far is cut off too. Then each column has a trial of its own, to
 regain what it lost needlessly, with work in proportion to what it may gain.
+
+On a large model the joint trial may never end, and until it does nothing is proved. There the same
+is done in a window around the row, which grows for as long as work is left.
 """
 
 from typing import NamedTuple
@@ -11,10 +14,26 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.engines.trees.layout import Bytes, Record, SplitLayout, record, signed
+from suffice.engines.trees.projection import Projection
 from suffice.engines.trees.region import undo
-from suffice.engines.trees.search import FOUND, NONE, SEARCHING, Model, Search, advance, classify
+from suffice.engines.trees.search import (
+    FOUND,
+    NONE,
+    SEARCHING,
+    WORK_PER_CALL,
+    Model,
+    Search,
+    advance,
+    classify,
+    metered,
+    model_of,
+    new_search,
+)
 from suffice.models.grid import MISSING
+from suffice.models.outcome import Outcome
+from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 
 BARRED, UNTRIED, TRIED, PROVED = 0, 1, 2, 3
@@ -25,6 +44,12 @@ _EFFORT = 0.1
 """The most work for one column's trial, as a share of that of the joint trial."""
 _RETREAT = 0.25
 """The share of the data that is given up for a proof that takes long."""
+_LEAST_PASSES, _SHARE_OF_WHOLE = 400, 0.6
+"""The whole domain gets this share of the work, if that is so many times the number of nodes."""
+_WINDOWS = [*2.0 ** np.arange(-9, 0), np.inf]
+"""The shares of the data by which the windows reach from the row, to each side in each column."""
+_UNORDERED = 1 / 64
+"""How far away a category or a missing value counts as being."""
 _STATE = record(position=np.int64, started=np.int64, joint=np.int64, patience=np.int64)
 
 
@@ -56,8 +81,69 @@ def new_widening(
     return Widening(origin, ordered, members, status, weight, state)
 
 
+def widen(trees: Trees, outcome: Outcome, widening: Widening, deadline: Deadline) -> None:
+    """Mark as `PROVED` as many of the `UNTRIED` cells as keep the prediction together."""
+    model, status = model_of(trees), widening.status
+    if _LEAST_PASSES * len(model.layout.test) <= deadline.work_left:
+        if _run(model, outcome, widening, deadline.share(_SHARE_OF_WHOLE), deadline):
+            return
+        status[status == TRIED] = UNTRIED
+    distance, sides = _outwards(model.layout, widening)
+    for reach in _WINDOWS:
+        if deadline.expired or not (status == UNTRIED).any():
+            return
+        if not (window := (status == UNTRIED) & (distance <= reach)).any():
+            continue
+        proved = _in_window(trees, outcome, widening, window, deadline)
+        status[window] = np.where(proved[window], PROVED, BARRED)
+        for side in sides:  # A range has no gaps.
+            status[side[np.logical_or.accumulate(window[side] & ~proved[side])]] = BARRED
+
+
+def _run(
+    model: Model, outcome: Outcome, widening: Widening, joint: Deadline, deadline: Deadline
+) -> bool:
+    """Whether the joint trial ends, by a deadline of its own."""
+    search = new_search(model, outcome, widening.status == PROVED, widening.origin)
+    while not (joint if widening.state["position"] == _ALL else deadline).expired:
+        with metered(search, deadline, WORK_PER_CALL) as until:
+            if _widen(model, search, widening, until):
+                break
+    return bool(widening.state["position"] != _ALL)
+
+
+def _in_window(
+    trees: Trees, outcome: Outcome, widening: Widening, window: Bools, deadline: Deadline
+) -> Bools:
+    """The cells that are proved when only those of the window are tried."""
+    status = np.where(window | (widening.status == PROVED), widening.status, BARRED)
+    small = Projection(trees, status != BARRED, deadline)
+    inner = new_widening(
+        small.point(widening.origin),
+        widening.ordered,
+        widening.members,
+        small.gathered(np.maximum, status).astype(np.uint8),
+        small.gathered(np.add, widening.weight),
+    )
+    _run(small.model, outcome, inner, deadline, deadline)
+    return np.asarray(inner.status[small.merged] == PROVED)
+
+
+def _outwards(layout: SplitLayout, widening: Widening) -> tuple[Floats, list[Ints]]:
+    """For each cell, the share of data between it and the row; and the runs that lead away."""
+    distance, sides = np.full(len(widening.weight), _UNORDERED), []
+    for column in widening.members.tolist():
+        cells = np.arange(*layout.first_cell[column : column + 2].tolist())
+        if widening.ordered[column] and (origin := widening.origin[column]) != MISSING:
+            for side in (cells[origin + 1 :], cells[origin - 1 : MISSING : -1]):
+                shares = widening.weight[side] / widening.weight[cells].sum()
+                distance[side] = shares.cumsum() - shares
+                sides.append(side)
+    return distance, sides
+
+
 @borrowing
-def widen(model: Model, search: Search, widening: Widening, until: int) -> bool:
+def _widen(model: Model, search: Search, widening: Widening, until: int) -> bool:
     """Resume until the work, counted from 0, reaches `until`. True once all trials are done."""
     layout, state = model.layout, widening.state
     while state.position < len(widening.members):

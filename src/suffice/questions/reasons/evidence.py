@@ -13,7 +13,7 @@ from suffice.context.query import Query
 from suffice.distributions.base import pick
 from suffice.engines.base import RowOracle
 from suffice.engines.oracles import by_paths, case_of, row_oracle
-from suffice.engines.widening import widen
+from suffice.engines.widening import Widened, widen
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError, UnsupportedError
 from suffice.questions.reasons.answer import Reason
@@ -99,9 +99,19 @@ class ExactEvidence:
             view = self.query.context.split_view(case.row)
             tests = (view.condition(test, case.row) for test in sorted(self.members))
             return tuple(with_share(test, view.schema, self.query.context.data) for test in tests)
-        widened = widen(self.query.context, case, self.members, self.query.deadline.renewed())
+        widened = self._widened.proved
         conditions = as_conditions(widened, case.domain, case.row, sorted(self.members))
         return with_shares(conditions, widened, self.query.context.data)
+
+    @cached_property
+    def may_widen(self) -> bool:
+        by_feature = self.query.question.unit == "feature"
+        return by_feature and self.conditions is not None and self._widened.cut_short
+
+    @cached_property
+    def _widened(self) -> Widened:
+        query = self.query
+        return widen(query.context, case_of(query), self.members, query.deadline.renewed())
 
     @cached_property
     def ranked(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, opti
 from suffice.questions.reasons.answer import Minimality, Reason, Step
 from suffice.questions.reasons.evidence import ExactEvidence, counterexample, examples_of, reason_of
 from suffice.results.notes import note
-from suffice.results.text import labelled
+from suffice.results.text import few, labelled, named
 from suffice.results.wording.predictions import moved
 from suffice.results.wording.scope import Scope, restriction, scope
 from suffice.runtime.progress import Progress
@@ -100,7 +100,7 @@ def least_sets(query: Query[Workspace], limit: int | None) -> tuple[Listed, bool
 
 def relevance(query: Query[Workspace]) -> dict[str, str]:
     """Whether each unit is in all the minimal sufficient reasons, in some, or in none."""
-    names, deadline = query.units.names, query.deadline
+    names, deadline, undecided = query.units.names, query.deadline, frozenset[int]()
     if by_paths(query):
         conflicts = path_oracle(query).sets
         alone = {unit for conflict in conflicts if len(conflict) == 1 for unit in conflict}
@@ -110,11 +110,23 @@ def relevance(query: Query[Workspace]) -> dict[str, str]:
         candidates = oracle.units - idle_features(query.context)
         with _within_rounding(query):
             alone = {unit for unit in candidates if oracle.change(frozenset([unit]), deadline)}
-            relevant = marco.relevant_units(oracle, candidates, deadline)
-    return {
-        name: "necessary" if unit in alone else "relevant" if unit in relevant else "irrelevant"
-        for unit, name in enumerate(names)
-    }
+            relevant, undecided = marco.relevant_units(oracle, candidates, deadline)
+            if undecided - alone and not deadline.expired:
+                raise UndecidedError
+    roles = dict.fromkeys(names, "irrelevant")
+    for role, units in (("undecided", undecided), ("relevant", relevant), ("necessary", alone)):
+        roles.update((names[unit], role) for unit in units)
+    if undecided - alone:
+        raise deadline.error(_roles_text(query, roles), roles)
+    return roles
+
+
+def _roles_text(query: Query[Workspace], roles: dict[str, str]) -> str:
+    parts = []
+    for role in ("necessary", "relevant", "irrelevant", "undecided"):
+        if names := [named(name, query.context.titles) for name in roles if roles[name] == role]:
+            parts.append(f"{len(names):,} {role} ({few(names)})")
+    return f"Of the features, so far: {'; '.join(parts)}. The error's so_far has them all."
 
 
 def direct(query: Query[Workspace]) -> Reason:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from suffice.context.query import Query
-from suffice.engines.oracles import listed_family, tree_family, whole_family
+from suffice.engines.oracles import listed_family, too_close_to_call, tree_family
 from suffice.engines.workspace import Workspace
 from suffice.questions.reasons import exact, probable
 from suffice.questions.reasons.answer import Reason
@@ -67,7 +67,15 @@ def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> Rea
 
 
 def count(query: Query[Workspace]) -> int:
-    return whole_family(query).count(query.deadline)
+    if (family := tree_family(query)) is not None:
+        return family.count(query.deadline)
+    found = list_reasons(query, None, None)
+    if found.stopped == "time":
+        known = f"There are at least {len(found):,}; the error's so_far lists them."
+        raise query.deadline.error(known if len(found) > 1 else "", found)
+    if found.total is None:
+        raise too_close_to_call()
+    return found.total
 
 
 def value(query: Query[Workspace], features: Any) -> Estimate:

@@ -77,6 +77,9 @@ class SearchTerms:
     outside: Added[tuple[str, ...]] = ()
 
 
+_WHOLE_PLAN = Codec(lambda plan: plan.to_dict(), lambda saved, _: Plan.from_dict(saved))
+
+
 @pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Plan(SearchTerms, Answer):
@@ -104,6 +107,9 @@ class Plan(SearchTerms, Answer):
         that was saved without them. Its efforts went by ranges, and only integers had steps.
     outside
         The columns in which the row itself breaks `bounds`. A plan may leave those as they are.
+    shorter
+        If this plan changes too many features to act on, the nearest that was found with a few.
+        It answers the same question with a `size`.
     """
 
     kind: ClassVar[str] = "recourse"
@@ -115,6 +121,7 @@ class Plan(SearchTerms, Answer):
     counterfactual_prediction: Any
     counterfactual_score: Added[float | None] = None
     conditions: tuple[Condition, ...]
+    shorter: Added[Annotated[Plan, _WHOLE_PLAN] | None] = None
 
     @property
     def advice(self) -> tuple[str, ...]:
@@ -123,8 +130,9 @@ class Plan(SearchTerms, Answer):
 
     def wording(self) -> Wording:
         lead = goal(prediction_of(self), self.counterfactual_prediction)
-        claim = Statement(lead + "," * (len(self.advice) == 1), self.advice, disjunctive=True)
-        return Wording("Recourse", [claim], [*_details(self), _guarantee(self)])
+        claims = [Statement(lead + "," * (len(self.advice) == 1), self.advice, disjunctive=True)]
+        claims += [] if self.shorter is None else [_instead(self.shorter)]
+        return Wording("Recourse", claims, [*_details(self), _guarantee(self)])
 
     def __repr__(self) -> str:
         proved = "closest" if self.optimal else "not proved closest"
@@ -141,10 +149,9 @@ class Plan(SearchTerms, Answer):
             raise malformed("", "lacks a counterfactual, or a distance at or above its lower bound")
         if plan.question.within is not None:
             require_number(plan.counterfactual_prediction, "counterfactual_prediction")
+        if plan.shorter is not None and (plan.shorter.shorter or not plan.shorter.question.size):
+            raise malformed("shorter", "has no size, or a shorter plan of its own")
         return plan
-
-
-_WHOLE_PLAN = Codec(Plan.to_dict, lambda saved, _: Plan.from_dict(saved))
 
 
 @pickled_by_name
@@ -380,7 +387,7 @@ def _details(plan: Plan) -> list[str]:
     reached = own.changed_to(plan.counterfactual_prediction, plan.counterfactual_score)
     return [
         *[f"At the nearest such values, it predicts {reached}."] * bool(numeric),
-        *_rounding([plan]),
+        *_rounding([plan, *filter(None, [plan.shorter])]),
         *margin(question),
         *terms(plan),
         *map(printable, plan.notes),
@@ -398,6 +405,16 @@ def _guarantee(plan: Plan) -> str:
     bound = Context(3, ROUND_FLOOR).plus(decimal(plan.lower_bound))
     least = f"; {rival} is closer than {number(bound)}" if bound else ""
     return f"Not proved closest: its distance is {distance}{least}."
+
+
+def _instead(shorter: Plan) -> Statement:
+    reached = prediction_of(shorter).changed_to(shorter.counterfactual_prediction)
+    status = proved(shorter.setting) if shorter.optimal else "not proved"
+    lead = (
+        f"Or, to get {reached} by at most {counted(shorter.question.size or 0, 'change')} "
+        f"(distance {number(shorter.distance, 3)}, {status} closest of those)"
+    )
+    return Statement(lead + "," * (len(shorter.advice) == 1), shorter.advice, disjunctive=True)
 
 
 def _set_guarantee(asked: SearchTerms, optimal: bool, fewer: bool) -> str:

@@ -43,8 +43,11 @@ _DIGITS = 3
 """Of the margin, to which a number is rounded."""
 
 
-def closest_row(terms: Terms, domain: Domain, deadline: Deadline) -> Closest:
-    """`domain` is a part of that of `terms`. An infinite bound proves that there is no row."""
+def closest_row(terms: Terms, domain: Domain, deadline: Deadline, sampling: bool = True) -> Closest:
+    """`domain` is a part of that of `terms`. An infinite bound proves that there is no row.
+
+    Without `sampling`, predictions are searched only where there is no oracle.
+    """
     found = Closest(None, 0.0)
     with suppress(TimeLimitError):
         if _has_oracle(terms, domain):
@@ -53,7 +56,8 @@ def closest_row(terms: Terms, domain: Domain, deadline: Deadline) -> Closest:
             found = oracle.closest(
                 domain.box, terms.query.outcome, terms.distance, math.inf, proving
             )
-    if found.row is None and found.lower_bound < math.inf:
+    sampling = sampling or not _has_oracle(terms, domain)
+    if found.row is None and found.lower_bound < math.inf and sampling:
         found = found._replace(row=_sampled(terms, domain, deadline.overtime))
     return found if found.row is None else found._replace(row=_without_spares(terms, found.row))
 
@@ -210,7 +214,8 @@ def advice(terms: Terms, row: Floats, deadline: Deadline) -> tuple[Condition, ..
     elif _has_oracle(terms, onwards):
         label = int(context.predict(row[None])[0])
         case = Case(row, label, other_than(label), onwards)
-        proved = _ending_on_steps(terms, widen(context, case, frozenset(changed), deadline), row)
+        widened = widen(context, case, frozenset(changed), deadline)
+        proved = _ending_on_steps(terms, widened.proved, row)
     else:
         proved = onwards.within(onwards.fixing(row, changed))
     return as_conditions(

@@ -23,13 +23,19 @@ from suffice.questions.recourse.terms import (
 )
 from suffice.results.option_checks import at_least_one
 from suffice.runtime.arrays import Floats
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.deadline import Clock, Deadline
 from suffice.search import Subset
 
 _SEARCH_SHARE = 0.9
 """Of the time limit; the rest is for the ranges that work."""
 _SHARE_OF_ONE = 0.3
 """Of the time that is left, for each search among several."""
+_FEW, _SHORT_ENOUGH, _SHARE_OF_SIZE = (4, 6, 8), 0.7, 0.7
+_SHORTER_SHARE, _SHORTER_WORK, _SHORTER_SECONDS = 0.1, 60_000_000, 5.0
+"""The search for a shorter plan gets this share of the first search's work, or this much.
+
+Where work is not counted, it gets as long as the first search took, or this long.
+"""
 _MOST_REMEDIES = 3
 _REMEDY_SECONDS = 10.0
 _REMEDY_SHARE = 0.25
@@ -37,11 +43,26 @@ _REMEDY_SHARE = 0.25
 
 
 def find_plan(query: Query[Workspace]) -> Plan:
-    terms = _terms(query)
+    terms, start = _terms(query), Clock.now()
     found = _search(terms, query.deadline.share(_SEARCH_SHARE))
     if found.row is None:
         raise _failure(terms, found)
-    return _plan(terms, found)
+    work, seconds = query.deadline.work, Clock.now() - start
+    plan = _plan(terms, found)
+    effort = Deadline(min(max(seconds, _SHORTER_SECONDS), _SEARCH_SHARE * query.deadline.remaining))
+    effort = effort.capped(max(_SHORTER_SHARE * work, _SHORTER_WORK))
+    return replace(plan, shorter=_shorter(terms, len(plan.features), effort))
+
+
+def _shorter(terms: Terms, length: int, deadline: Deadline) -> Plan | None:
+    """The nearest plan of the first size, well below `length`, for which one is found."""
+    for size in (size for size in _FEW if size <= _SHORT_ENOUGH * length):
+        if not deadline.expired:
+            limited = terms.of_size(size)
+            found = _search(limited, deadline.share(_SHARE_OF_SIZE), sampling=False)
+            if found.row is not None:
+                return _plan(limited, found)
+    return None
 
 
 def list_plans(query: Query[Workspace], k: int) -> PlanSet:
@@ -94,9 +115,9 @@ def _fixing(query: Query[Workspace], fixed: Subset) -> Query[Workspace]:
     return replace(query, question=replace(query.question, exclude=excluded))
 
 
-def _search(terms: Terms, deadline: Deadline) -> Closest:
+def _search(terms: Terms, deadline: Deadline, sampling: bool = True) -> Closest:
     margin = terms.question.margin
-    found = closest_row(terms, terms.domain, deadline.share(0.5) if margin else deadline)
+    found = closest_row(terms, terms.domain, deadline.share(0.5) if margin else deadline, sampling)
     if found.row is None:
         return found
     if margin:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import numpy as np
 
@@ -113,6 +113,13 @@ class Recourse(Generic[C_co]):
     def outer_domain(self) -> Domain:
         """Where advice may range: as `domain`, but as far as the model's exact questions do."""
         return self._narrowed(self.query.domain)
+
+    def of_size(self, size: int) -> Self:
+        """The same terms for at most so many features. The domains are not worked out again."""
+        query = replace(self.query, question=replace(self.question, size=size))
+        limited = replace(self, query=query)
+        vars(limited).update(domain=self.domain, ranges=self.ranges, outer_domain=self.outer_domain)
+        return limited
 
     def check(self) -> None:
         """Raises what would be wrong with the options whatever the row."""
