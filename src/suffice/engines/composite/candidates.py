@@ -15,12 +15,12 @@ from suffice.engines.composite.relaxation import (
     beyond_nearest,
     of_chosen,
 )
-from suffice.engines.trees.budget import DISTANCE, SIZE, _cheapest_cell, _would_count, spending
-from suffice.engines.trees.closest import _best_move
+from suffice.engines.trees.budget import DISTANCE, SIZE, cheapest_cell, spending, would_count
+from suffice.engines.trees.closest import best_move
 from suffice.engines.trees.lagrangian import (
-    _move,
     chosen_margin,
     keep_choice,
+    move_columns,
     restore_choice,
     weigh_moves,
 )
@@ -130,7 +130,7 @@ def _place(problem: Problem, joint: Relaxation, cells: Int32s) -> float:
     layout, budget, options = problem.members.layout, problem.budget, joint.intervals
     for column in range(len(cells)):
         first, end = signed(layout.first_cell[column]), signed(layout.first_cell[column + 1])
-        cells[column] = _cheapest_cell(problem.region, budget.costs, column, first, end) - first
+        cells[column] = cheapest_cell(problem.region, budget.costs, column, first, end) - first
     cells_of_chosen(problem, joint, cells)
     if problem.purpose != NEAREST:
         return 0.0
@@ -140,7 +140,7 @@ def _place(problem: Problem, joint: Relaxation, cells: Int32s) -> float:
         if joint.end[option] != NEAR:
             cell, end = signed(options.cell[option]), signed(joint.end[option])
             distance += beyond_nearest(problem, column, cell, end)
-            if _would_count(budget, column):
+            if would_count(budget, column):
                 budget.changed[budget.costs.owner[column]] = True
                 spare -= 1
     return distance if spare >= 0 else np.inf
@@ -176,10 +176,10 @@ def ascend(problem: Problem, joint: Relaxation, candidate: Candidate) -> None:
         candidate.state.passes += 2
         if not gain > 0:
             break
-        moved, reached = _move(options, dual, _GOOD_SHARE * gain), margin_of_chosen(joint)
+        moved, reached = move_columns(options, dual, _GOOD_SHARE * gain), margin_of_chosen(joint)
         if reached <= margin and moved > 1:
             restore_choice(options, dual)
-            _move(options, dual, gain)
+            move_columns(options, dual, gain)
             reached = margin_of_chosen(joint)
         if reached <= margin:
             restore_choice(options, dual)
@@ -208,7 +208,7 @@ def oscillate(problem: Problem, joint: Relaxation, candidate: Candidate, first: 
         too_many = of_chosen(options, joint.share[SIZE]) > 1
         distance = spent + of_chosen(options, joint.share[DISTANCE]) * budget.room[DISTANCE]
         share, saving = joint.share[SIZE if too_many else DISTANCE], distance >= budget.state.limit
-        position, to = _best_move(options, joint.dual, share, short, saving or too_many, position)
+        position, to = best_move(options, joint.dual, share, short, saving or too_many, position)
         if position < 0:
             return
         choose(options, position, to)

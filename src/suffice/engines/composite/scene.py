@@ -8,7 +8,7 @@ from suffice.engines.composite.goals import pool_of
 from suffice.engines.composite.members import HIGH, LOW, NEAR
 from suffice.engines.composite.relaxation import TERM_ROOM, Points
 from suffice.engines.trees.budget import Costs, costs_of
-from suffice.engines.trees.oracle import _CellValues, _Spans
+from suffice.engines.trees.oracle import CellValues, Spans
 from suffice.models.composite import Composite
 from suffice.models.grid import first_at_least
 from suffice.runtime.arrays import Floats, Int32s
@@ -28,11 +28,11 @@ class Space:
         # The entry holds `schema` and `rows`, so that their ids cannot be reused.
         self.values, *_ = form.shared(_recent_values).get(
             (id(schema), id(rows)),
-            lambda: (_CellValues(self.pool.grid, schema, rows), schema, rows),
+            lambda: (CellValues(self.pool.grid, schema, rows), schema, rows),
         )
 
 
-def _recent_values(form: Composite) -> Recent[tuple[_CellValues, Schema, Floats]]:
+def _recent_values(form: Composite) -> Recent[tuple[CellValues, Schema, Floats]]:
     return Recent(1)
 
 
@@ -52,7 +52,7 @@ class Scene:
         if space.form.layers or distance is not None:
             value[:] = space.values.nearest(self._spans, near)[:, None]
             value[own[kept]] = near[kept, None]
-            _set_ends(space.values._cells, pool.grid.all_tops, self._spans, value)
+            _set_ends(space.values.cells, pool.grid.all_tops, self._spans, value)
         slope, fee = np.zeros((2, len(near)))
         if distance is None:
             apart = np.abs(np.arange(len(self.cells)) - own[layout.cell_column]).astype(np.float64)
@@ -92,7 +92,7 @@ class Scene:
 
 
 @kernel
-def _set_ends(cells: _Spans, tops: Floats, box: _Spans, value: Floats) -> None:
+def _set_ends(cells: Spans, tops: Floats, box: Spans, value: Floats) -> None:
     """Move the two ends of each cell out from its nearest point, as far as the box allows."""
     for column in range(len(box.first) - 1):
         first, end = cells.first[column], cells.first[column + 1]

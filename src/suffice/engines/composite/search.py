@@ -45,7 +45,7 @@ from suffice.engines.composite.relaxation import (
     take_step,
     weigh,
 )
-from suffice.engines.trees.budget import DISTANCE, SIZE, _would_count, close_costly_cells
+from suffice.engines.trees.budget import DISTANCE, SIZE, close_costly_cells, would_count
 from suffice.engines.trees.deletion import _affordable, _chance, _slopes
 from suffice.engines.trees.lagrangian import (
     keep_choice,
@@ -216,7 +216,7 @@ def _enter(problem: Problem, search: Search) -> bool:
         if not close_costly_cells(layout, problem.region, budget):
             return False
         for column in range(len(problem.counted)):
-            counts = _would_count(budget, column)
+            counts = would_count(budget, column)
             problem.counted[column] = counts * budget.costs.part[column] / budget.room[SIZE]
     refresh_sides(layout, problem.region)
     for channel in range(len(joint.weights)):
