@@ -7,9 +7,11 @@ from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.marginal import FittedMarginal
 from suffice.engines.base import Engine
+from suffice.engines.composite.engine import CompositeEngine
 from suffice.engines.enumeration.engine import EnumerationEngine
 from suffice.engines.networks.engine import NetworkEngine
 from suffice.engines.trees.engine import TreeEngine
+from suffice.models.composite import Composite
 from suffice.models.dnf import OrthogonalDNF
 from suffice.models.form import Form
 from suffice.models.network import Network
@@ -20,6 +22,7 @@ from suffice.values.redrawn import RedrawnModel
 ENGINES: dict[type[Form], type[Engine]] = {
     Trees: TreeEngine,
     Network: NetworkEngine,
+    Composite: CompositeEngine,
 }
 """A form that is not listed is enumerated."""
 
