@@ -92,6 +92,8 @@ class ValueFunction(Objective):
     """The effective sample size of one trial, in Bernoulli trials."""
     first_look = 1024
     """The fewest trials on which a value is quoted."""
+    most_trials: int | None = None
+    """Where changes are so rare that a test must use the time: the trials that fit in it."""
 
     def __init__(
         self, loss: ExpectedLoss, holdout: Holdout, units: Subset, contrastive: bool, shape: Shape
