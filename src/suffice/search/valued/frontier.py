@@ -50,9 +50,11 @@ class Frontier:
         self._offer([frozenset(), units])
 
     def by_size(self, deadline: Deadline) -> list[Best]:
-        """Where time runs out, the sizes that neither greedy search reached are absent."""
+        """Where time runs out even for one order of the units, some sizes are absent."""
         self._grow(deadline.share(_GROWING_SHARE))
         self._shrink(deadline.share(_SHRINKING_SHARE))
+        with suppress(TimeLimitError):
+            self._fill(deadline)
         exchanges = deadline.share(_EXCHANGING_SHARE)
         for size in range(1, _EXCHANGED_SIZES + 1):
             self._exchange(size, exchanges)
@@ -111,6 +113,20 @@ class Frontier:
             self._offer([path.members])
             self._dropped.append(path.moves[-1].unit)
         self.cut_short |= deadline.expired
+
+    def _fill(self, deadline: Deadline) -> None:
+        """The sizes that neither greedy search reached, from one ranking of the units between."""
+        if not (absent := [size for size in range(self._most) if size not in self._best]):
+            return
+        left = self._units.difference(self._dropped)
+        between = sorted(left.difference(self.grown))
+        with suppress(TimeLimitError):
+            without = self._objective.toggled(left, between, deadline.share(_GROWING_SHARE))
+            between = [between[at] for at in np.argsort(without, kind="stable")]
+        # Round sizes first, so that what there is time for is spread over the curve.
+        for size in sorted(absent, key=lambda size: -(size & -size)):
+            deadline.check()
+            self._offer([frozenset([*self.grown, *between][:size])])
 
     def _exchange(self, size: int, deadline: Deadline) -> None:
         if size in self._best:
