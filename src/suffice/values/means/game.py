@@ -92,8 +92,8 @@ class MeanOfGames(Game):
         return Shapley.mean_of(np.array(values), np.array(baselines))
 
     def gains(self, rows: Floats, kept: Bools, wanted: Bools, deadline: Deadline) -> Floats:
-        gains = [game.gains(rows, kept, wanted, deadline) for game in self._games]
-        return np.asarray(sum(gains) / len(gains))
+        """They only guide a search, for which one sample is enough."""
+        return self._games[0].gains(rows, kept, wanted, deadline)
 
 
 def _cleaned(values: Floats, size: float | Floats) -> Floats:

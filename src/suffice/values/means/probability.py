@@ -21,10 +21,10 @@ from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks, map_threads
 from suffice.values.function import LocalDecision
-from suffice.values.means import tree_trials
 from suffice.values.means.linear import column_terms
 from suffice.values.means.redraws import matches, mean_where_matching
 from suffice.values.means.scale import ScoreScale
+from suffice.values.means.tree_trials import trial_scores
 from suffice.values.redrawn import RedrawnModel
 from suffice.values.tree import LocalTreeLoss
 
@@ -178,10 +178,10 @@ class Probability:
         form, trees = self._context.form, self._context.trees
         if not self._fitted.interventional or form.partial:
             return None
-        if trees is not None and tree_trials.fits(trees):
+        if trees is not None:
             sample = np.ascontiguousarray(trees.grid.cells(self._sample).T)
             error = np.full(1, 2 * trees.rounding_error)
-            return lambda rows, kept: (tree_trials.scores(trees, rows, kept, sample), error)
+            return lambda rows, kept: (trial_scores(trees, rows, kept, sample), error)
         if not isinstance(form, Network) or form.layers:
             return None
         layer, (start, errors) = form.first, form.scores(self._sample)
@@ -224,7 +224,7 @@ class Probability:
 def _listed(model: RedrawnModel) -> tuple[Floats, Floats] | None:
     fitted, tested = model.fitted, model.form.tested
     if isinstance(fitted, Interventional) and (rows := fitted.background) is not None:
-        for part in (rows[: 2 * _MOST_LISTED], rows):  # The first is quick to rule most out.
+        for part in (rows[: 2 * _MOST_LISTED + 1], rows):  # The first is quick to rule most out.
             values, chances = Points(np.where(tested, part, rows[0])).distinct()
             if len(values) > _MOST_LISTED:
                 return None

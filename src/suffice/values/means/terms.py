@@ -24,7 +24,7 @@ from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 Unsigned: TypeAlias = NDArray[np.uint32]
 """Unsigned, so that Numba emits no check for negative indices."""
 
-MOST_PLAYERS = 62
+PATTERN_BITS = 63
 ROOT = -1
 _DEAD = -1
 _MIXING, _OTHER_MIXING = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
@@ -38,13 +38,15 @@ TERM = np.dtype(
         ("slot", "i4"),
         ("width", "i4"),
         ("level", "i4"),
+        ("light_terms", "i4"),
         ("light_left", "?"),
     ],
     align=True,
 )
 """Terms come in preorder, light child first. `parent` is the term above, and `earlier` the last one
 above with the same `player`; each is doubled, plus 1 if the path takes its light child. The player
-has bit `slot` of `width`, and `level` counts the light children on the way to the `node`."""
+has bit `slot` of `width`, and `level` counts the light children on the way to the `node`. The next
+`light_terms` lie below its light child."""
 
 
 @by_reference
@@ -66,8 +68,8 @@ class Reference(NamedTuple):
     """Line `n` is the Gauss-Legendre rule of `n` points, from 0 to 1."""
     first_pattern: Ints
     patterns: Ints
-    """For each term, the distinct ones of the background rows, those with fewest bits first."""
-    counts: Unsigned
+    """For each term, the distinct ones of the background rows, those with fewest bits first. The
+    bits above the term's `width` count the rows that have it."""
     shares: Floats
     """What each of `a` players gets in a game that needs all of them and none of `b` others."""
 
@@ -83,9 +85,8 @@ class Scratch(NamedTuple):
     distinct: Ints
     """Each row's pair, by its number; and the pairs, (2, rows)."""
     lines: Floats
-    """(slots, pairs). What each pair gives to each player."""
-    line: Floats
-    steps: Floats
+    """(pairs, slots). What each pair gives to each player."""
+    places: Ints
     matches: Unsigned
 
 
@@ -118,6 +119,7 @@ def lay_out(nodes: Nodes, owner: Ints, records: NDArray[np.void]) -> Int32s:
             term, earlier = records[count], parent
             term.node, term.parent, term.player = node, parent, owner[column[node]]
             term.light_left = size[left[node]] <= size[right[node]]
+            term.light_terms = min(size[left[node]], size[right[node]]) - 1
             while earlier != ROOT and records[earlier // 2].player != term.player:
                 earlier = records[earlier // 2].parent
             width = 0 if parent == ROOT else records[parent // 2].width
@@ -190,8 +192,8 @@ def count_patterns(
     nodes: Nodes, terms: Terms, start: int, stop: int, cells: Int32s, s: Scratch, into: Reference
 ) -> bool:
     """Appends the patterns of background rows for some whole trees. False if they do not fit."""
-    first, patterns, counts = into.first_pattern, into.patterns, into.counts
-    number, distinct, tallies, places = s.number, s.distinct[0], s.matches, s.line
+    first, patterns = into.first_pattern, into.patterns
+    number, distinct, tallies, places = s.number, s.distinct[0], s.matches, s.places
     s.table.fill(-1)
     for t in range(start, stop):
         term = terms.records[t]
@@ -210,8 +212,9 @@ def count_patterns(
             places[bits + 1] += places[bits]
         for pair in range(size):
             bits = _bit_count(distinct[pair])
-            at = first[t] + int(places[bits])
-            patterns[at], counts[at] = distinct[pair], tallies[pair]
+            patterns[first[t] + places[bits]] = (
+                distinct[pair] | np.int64(tallies[pair]) << term.width
+            )
             places[bits] += 1
     return True
 
@@ -233,39 +236,52 @@ def add_values(
     values. `cells`, `kept` and `totals` have a column for each row."""
     records, first_player, players = terms.records, terms.first_player, terms.players
     failed, held, number, distinct = s.failed, s.held, s.number, s.distinct
-    line, lines, n_rows = s.line, s.lines, cells.shape[1]
+    lines, n_rows, following = s.lines, cells.shape[1], start
+    chances, patterns, first_pattern = (
+        reference.chances,
+        reference.patterns,
+        reference.first_pattern,
+    )
     s.table.fill(-1)
-    for t in range(start, stop):
-        term = records[t]
-        level, width, first = term.level, term.width, first_player[t]
+    while following < stop:
+        t, term = following, records[following]
+        level, width, first, following = term.level, term.width, first_player[t], t + 1
         _descend(nodes, term, cells[nodes.column[term.node]], failed)
         if len(kept):
             _hold(term, kept[term.player], held)
-        if worths[t] == 0:
-            continue
         size = _number(failed[level + 1], held[level + 1], t * n_rows, s)
         if size == 1 and distinct[0, 0] == _DEAD:
+            following += term.light_terms
+            continue
+        if worths[t] == 0:
             continue
         for pair in range(size):
-            fails, holds = distinct[0, pair], distinct[1, pair]
-            for slot in range(width):
-                line[slot] = 0
+            fails, holds, line = distinct[0, pair], distinct[1, pair], lines[pair, :width]
             if fails == _DEAD:
-                pass
-            elif len(reference.patterns) and len(kept):
-                _gains_on_rows(reference, t, width, fails, holds, line)
-            elif len(reference.patterns):
-                _shapley_on_rows(reference, t, width, fails, s.matches, line)
+                line.fill(0)
+            elif len(patterns):
+                own = patterns[first_pattern[t] : first_pattern[t + 1]]
+                if len(kept):
+                    _gains_on_rows(own, fails, holds, line)
+                else:
+                    _shapley_on_rows(own, fails, reference.shares, s.matches, line)
             elif len(kept):
-                _gains_on_chances(reference.chances[first : first + width], fails, holds, line)
+                _gains_on_chances(chances[first : first + width], fails, holds, line)
             else:
-                _shapley_on_chances(reference, first, width, fails, s.steps, line)
-            for slot in range(width):
-                lines[slot, pair] = line[slot] * worths[t]
-        for slot in range(width):
-            player = np.uint32(players[first + slot])
-            for row in range(n_rows):
-                totals[player, row] += lines[slot, number[row]]
+                _shapley_on_chances(chances[first : first + width], fails, reference, line)
+        _spread(lines, number, worths[t], players[first : first + width], totals)
+
+
+@inlined
+def _spread(lines: Floats, number: Unsigned, worth: float, players: Int32s, totals: Floats) -> None:
+    if len(number) == 1:  # Starting a loop over the rows would take longer than the sum.
+        for slot in range(len(players)):
+            totals[np.uint32(players[slot]), 0] += worth * lines[0, slot]
+    else:
+        for slot in range(len(players)):
+            sums, values = totals[players[slot]], lines[:, slot]
+            for row in range(len(number)):
+                sums[row] += worth * values[number[row]]
 
 
 @inlined
@@ -322,19 +338,17 @@ def _number(failed: Ints, held: Ints, base: int, s: Scratch) -> int:
 
 
 @inlined
-def _shapley_on_chances(
-    reference: Reference, first: int, width: int, fails: int, steps: Floats, line: Floats
-) -> None:
+def _shapley_on_chances(chances: Floats, fails: int, reference: Reference, line: Floats) -> None:
     """The slope of the multilinear extension along its diagonal, averaged by exact quadrature."""
-    chances, rule = reference.chances[first : first + width], (width + 1) // 2
-    for slot in range(width):
-        steps[slot] = 1 - (fails >> slot & 1) - chances[slot]
+    rule = (len(line) + 1) // 2
+    line.fill(0)
     for point in range(rule):
         t, product = reference.points[rule, point], reference.point_weights[rule, point]
-        for slot in range(width):
-            product *= chances[slot] + t * steps[slot]
-        for slot in range(width if product else 0):
-            line[slot] += product * steps[slot] / (chances[slot] + t * steps[slot])
+        for slot in range(len(line)):
+            product *= chances[slot] + t * (1 - (fails >> slot & 1) - chances[slot])
+        for slot in range(len(line) if product else 0):
+            step = 1 - (fails >> slot & 1) - chances[slot]
+            line[slot] += product * step / (chances[slot] + t * step)
 
 
 @inlined
@@ -352,21 +366,20 @@ def _gains_on_chances(chances: Floats, fails: int, holds: int, line: Floats) -> 
 
 @inlined
 def _shapley_on_rows(
-    reference: Reference, t: int, width: int, fails: int, matches: Unsigned, line: Floats
+    patterns: Ints, fails: int, shares: Floats, matches: Unsigned, line: Floats
 ) -> None:
     """A splice reaches the term if it keeps all on which the background row leaves the path, and
     none on which the row does."""
-    start, stop = reference.first_pattern[t], reference.first_pattern[t + 1]
-    patterns, counts = reference.patterns[start:stop], reference.counts[start:stop]
-    shares, barred, found, loss = reference.shares, _bit_count(fails), np.uint64(0), 0.0
+    width, barred, found, loss = len(line), np.uint64(_bit_count(fails)), np.uint64(0), 0.0
+    line.fill(0)
     for at in range(len(patterns)):
         matches[found] = at
         found += np.uint64((patterns[at] & fails) == 0)
     for match in range(np.int64(found)):
-        pattern, count = patterns[matches[match]], counts[matches[match]]
-        needed = _bit_count(pattern)
-        gain = count * shares[np.uint64(needed), np.uint64(barred)]
-        loss += count * shares[np.uint64(barred), np.uint64(needed)]
+        entry = patterns[matches[match]]
+        pattern, count = entry & (1 << width) - 1, entry >> width
+        needed = np.uint64(_bit_count(pattern))
+        gain, loss = count * shares[needed, barred], loss + count * shares[barred, needed]
         while pattern:
             line[lowest_bit(pattern)] += gain
             pattern &= pattern - 1
@@ -375,20 +388,18 @@ def _shapley_on_rows(
 
 
 @inlined
-def _gains_on_rows(
-    reference: Reference, t: int, width: int, fails: int, holds: int, line: Floats
-) -> None:
-    start, stop = reference.first_pattern[t], reference.first_pattern[t + 1]
-    patterns, counts = reference.patterns[start:stop], reference.counts[start:stop]
-    most, reaching = _bit_count(holds) + 1, 0.0
-    for at in range(len(patterns)):
-        if _bit_count(patterns[at]) > most:
+def _gains_on_rows(patterns: Ints, fails: int, holds: int, line: Floats) -> None:
+    width, most, reaching = len(line), _bit_count(holds) + 1, 0.0
+    line.fill(0)
+    for entry in patterns:
+        pattern, count = entry & (1 << width) - 1, entry >> width
+        if _bit_count(pattern) > most:
             break
-        rest = patterns[at] & ~holds
+        rest = pattern & ~holds
         if rest == 0:
-            reaching += counts[at]
+            reaching += count
         elif rest & (rest - 1) == 0:
-            line[lowest_bit(rest)] += counts[at]
+            line[lowest_bit(rest)] += count
     for slot in range(width):
         line[slot] = -reaching if fails >> slot & 1 else line[slot]
 

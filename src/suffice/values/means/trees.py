@@ -21,7 +21,7 @@ from suffice.schema.features import Features
 from suffice.values.means.coalitions import Index
 from suffice.values.means.game import Game, Shapley
 from suffice.values.means.terms import (
-    MOST_PLAYERS,
+    PATTERN_BITS,
     ROOT,
     TERM,
     Reference,
@@ -35,15 +35,15 @@ from suffice.values.means.terms import (
 )
 
 
-PATTERNS_PER_SPLIT = 256
-"""The most that the tables of background rows may hold on average, at 12 bytes each."""
+PATTERNS_PER_SPLIT = 512
+"""The most that the tables of background rows may hold on average, at 8 bytes each."""
 _PATTERNS_FOR_ANY_MODEL = 1_000_000
 _MOST_VISITS = 4_000_000_000  # Background rows times splits: some seconds of counting.
 _ROWS_PER_CALL, _VISITS_PER_CALL = 1024, 4_000_000
 _FOR_SHAPLEY = np.empty((0, 0), dtype=np.bool_)
 _NOTHING = Reference(
     *(np.empty(shape) for shape in (0, (0, 0), (0, 0))),
-    *(np.empty(0, dtype) for dtype in (np.int64, np.int64, np.uint32)),
+    *np.empty((2, 0), np.int64),
     np.empty((0, 0)),
 )
 
@@ -62,7 +62,7 @@ class TreeTerms:
     @property
     def fit(self) -> bool:
         """Whether the features on every path fit in a pattern."""
-        return self.width <= MOST_PLAYERS
+        return self.width <= PATTERN_BITS
 
     @property
     def room(self) -> int:
@@ -102,24 +102,22 @@ class TreeTerms:
 
     def against(self, rows: Floats, room: int, index: Index = "shap") -> TreeTables | None:
         """Against background rows; None if that takes too long, or over `room` patterns."""
-        n_terms = len(self.records)
-        if len(rows) * n_terms > _MOST_VISITS:
+        n_terms, widths = len(self.records), self.records["width"].astype(np.int64)
+        if len(rows) * n_terms > _MOST_VISITS or self.width + len(rows).bit_length() > PATTERN_BITS:
             return None
-        room = min(room, int(np.minimum(2.0 ** self.records["width"], len(rows)).sum()))
+        room = min(room, int(np.minimum(2.0**widths, len(rows)).sum()))
         reference = _NOTHING._replace(
             first_pattern=np.zeros(n_terms + 1, np.int64),
             patterns=np.empty(room, np.int64),
-            counts=np.empty(room, np.uint32),
             shares=_shares(index, self.width),
         )
         cells, scratch = self.cells(rows), self.scratch(len(rows), len(rows))
         for run in self.runs(len(rows)):
             if not count_patterns(self.trees.nodes, self.terms, *run, cells, scratch, reference):
                 return None
-        first, used = reference.first_pattern[:-1], reference.first_pattern[-1]
-        patterns, counts = reference.patterns[:used].copy(), reference.counts[:used].copy()
-        reaching = np.where(patterns[first] == 0, counts[first], 0).astype(np.float64)
-        reference = reference._replace(patterns=patterns, counts=counts)
+        reference.patterns.resize(reference.first_pattern[-1], refcheck=False)
+        counts, first = np.divmod(reference.patterns[reference.first_pattern[:-1]], 1 << widths)
+        reaching = np.where(first == 0, counts, 0.0)
         return TreeTables(self, reference, reaching, len(rows))
 
     def worths(self, by_leaf: Floats) -> tuple[Floats, float]:
@@ -145,9 +143,8 @@ class TreeTerms:
             table=np.empty(4 << n_rows.bit_length(), np.int64),
             number=np.empty(n_rows, np.uint32),
             distinct=np.empty((2, n_rows), np.int64),
-            lines=np.empty((self.width, n_rows)),
-            line=np.empty(self.width + 2),
-            steps=np.empty(self.width),
+            lines=np.empty((n_rows, self.width)),
+            places=np.empty(self.width + 2, np.int64),
             matches=np.empty(n_background + 1, np.uint32),
         )
 
