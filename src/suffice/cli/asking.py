@@ -153,6 +153,7 @@ def verify_file(
     saved: Path,
     inputs: InputFlags,
     feature_titles: Path | None,
+    challenger: Path | None,
     proof: Path | None,
     save_proof: Path | None,
     n_jobs: int,
@@ -165,8 +166,8 @@ def verify_file(
 
     session = open_session(inputs, ExplainerFlags(feature_titles=feature_titles), to.output, saved)
     terms = {"time_limit": parsing.seconds(time_limit), **session.titles}
-    check_destination(to.output, proof)
-    check_destination(save_proof, *member_files(inputs.model))
+    check_destination(to.output, proof, challenger)
+    check_destination(save_proof, challenger, *member_files(inputs.model))
     check_destination(
         save_proof, saved, inputs.model, inputs.table.data, inputs.settings, feature_titles
     )
@@ -177,6 +178,7 @@ def verify_file(
             suffice.verify_batch(saved, session.model, session.data, n_jobs=n_jobs, **terms), to
         )
         return
+    terms["challenger"] = challenger and session.banded(challenger)
     verdict = suffice.verify(load_answer(saved), session.model, session.data, proof=proof, **terms)
     if save_proof is not None and verdict.proof is not None:
         verdict.proof.save(save_proof)

@@ -160,6 +160,7 @@ def verify(
     reason: Annotated[Path, file("ANSWER", "An answer saved with --json, or a JSON Lines batch.")],
     inputs: InputFlags,
     feature_titles: FeatureTitles = None,
+    challenger: Annotated[Path | None, option("FILE", "For versus: the second model.")] = None,
     proof: Annotated[Path | None, option("FILE", "Replay this proof, with no search.")] = None,
     save_proof: Annotated[Path | None, option("FILE", "Write the proof that was replayed.")] = None,
     n_jobs: Annotated[int, option("N", "For a batch: worker processes; -1 for one a core.")] = 1,
@@ -169,4 +170,6 @@ def verify(
     """Check saved answers against the model and data, without trusting the search."""
     from suffice.cli.asking import verify_file
 
-    verify_file(reason, inputs, feature_titles, proof, save_proof, n_jobs, time_limit, to)
+    verify_file(
+        reason, inputs, feature_titles, challenger, proof, save_proof, n_jobs, time_limit, to
+    )

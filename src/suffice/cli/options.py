@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 
 from suffice.questions.reasons.spec import PREFER
-from suffice.questions.spec import Limit, Preference, Rows, Spec
+from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
 from suffice.results.question import TIME_LIMIT, Bounds, Costs, Distances, Names, Option, Question
 from suffice.runtime import stdout
 
@@ -30,6 +30,7 @@ _TYPED: dict[Any, Any] = {
     Limit: str,
     Preference: list[str] | None,
     Rows: Path | None,
+    Model: Path | None,
 }
 
 

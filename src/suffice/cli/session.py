@@ -25,7 +25,7 @@ from suffice.files.settings import is_settings, read_settings, read_titles
 from suffice.files.stated_models import member_files
 from suffice.files.tables import column_named, read_table
 from suffice.questions import SPECS
-from suffice.questions.spec import Limit, Preference, Rows, Spec
+from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
 from suffice.results.option_checks import whole_number
 from suffice.results.question import Bounds, Costs, Distances, Names, Option
 from suffice.runtime.files import is_stream, write_text
@@ -73,7 +73,11 @@ class Session:
 
     @cached_property
     def model(self) -> Any:
-        model, bands = load_model(self.inputs.model, self.inputs.trust_pickle), self.inputs.bands
+        return self.banded(self.inputs.model)
+
+    def banded(self, path: Path) -> Any:
+        """The model in a file, cut as the flags and the settings say."""
+        model, bands = load_model(path, self.inputs.trust_pickle), self.inputs.bands
         typed = {
             "cuts": None if bands.cuts is None else parsing.numbers("--cuts", bands.cuts),
             "labels": None if bands.labels is None else parsing.names([bands.labels]),
@@ -157,6 +161,7 @@ class Session:
             Limit: lambda: parsing.count_or_none(flag, given),
             Preference: lambda: self.preference(given),
             Rows: lambda: self.table(given),
+            Model: lambda: self.banded(given),
         }
         if declared.type not in readers:
             return given
