@@ -31,6 +31,7 @@ _FRUGAL_FIRST_LOOK = 128
 _LAST_LOOK = 131_072
 _RAREST_LOOK = 1 << 20
 _RARE_EVENTS = 200  # How often the last look should see the rarer outcome.
+_EVENTS_IN_TIME = 1000  # The same, where the time limit is what caps a test.
 _EARLY_TESTS = 4  # Half of the budget goes to this many tests.
 
 _FINALISTS = 2
@@ -42,20 +43,21 @@ _FRUGAL_ROUND, _FRUGAL_LEAST_TRIALS = 384, 16
 class BatchLoss(ExpectedLoss):
     """The mean loss on one batch. It is exact if the trials are all the pairs that there are."""
 
-    def __init__(self, draw: Callable[[], SampleBatch], affordable: int) -> None:
-        self._draw, self.affordable = draw, affordable
+    def __init__(self, draw: Callable[[], SampleBatch], affordable: int, weight: float = 1) -> None:
+        """`weight` is the share of all trials that those of the batch stand for."""
+        self._draw, self.affordable, self._weight = draw, affordable, weight
 
     @cached_property
     def _batch(self) -> SampleBatch:
         return self._draw()
 
     def __call__(self, kept: Subset) -> float:
-        return float(self._batch.changed(kept).mean())
+        return self._weight * float(self._batch.changed(kept).mean())
 
     def toggled(self, kept: Subset, candidates: Sequence[int], deadline: Deadline) -> Floats:
         batch = self._batch
         extra = batch.extra_changes(kept, candidates, slice(0, batch.size), deadline)
-        return np.asarray((batch.changed(kept).sum() + extra) / batch.size)
+        return np.asarray(self._weight * ((batch.changed(kept).sum() + extra) / batch.size))
 
 
 class SampledLoss(BatchLoss):
@@ -63,9 +65,11 @@ class SampledLoss(BatchLoss):
 
     sampled = True
 
-    def __init__(self, draw: Callable[[], SampleBatch], n_features: int, frugal: bool) -> None:
+    def __init__(
+        self, draw: Callable[[], SampleBatch], n_features: int, frugal: bool, weight: float = 1
+    ) -> None:
         """A `frugal` race has short rounds, and leans the more on earlier steps."""
-        super().__init__(draw, affordable=32)
+        super().__init__(draw, affordable=32, weight=weight)
         self._frugal = frugal
         self._extra, self._tried = np.zeros(n_features), np.zeros(n_features)
         self._kept = np.zeros(n_features, dtype=np.bool_)
@@ -120,7 +124,7 @@ class SampledGoal(ValueGoal):
         self._tests = 0
         self._known: dict[Subset, tuple[bool | None, Estimate]] = {}
         first = _FRUGAL_FIRST_LOOK if value.holdout.frugal else value.first_look
-        self._looks = looks = _looks(threshold.value, first)
+        self._looks = looks = _looks(threshold.value, first, value.most_trials)
         # The search aims high enough for the last look to tell its set from the threshold.
         last = math.ceil(looks[-1] * value.worth)
         typical = self._error_of(2) * self._share_of(looks[-1])
@@ -200,7 +204,8 @@ class SampledGoal(ValueGoal):
                     return
                 if done < look:
                     return
-                if done >= _LAST_LOOK // 8 and done * len(sets) > 2 * self._looks[-1]:
+                is_shared = self.value.most_trials is None and done >= _LAST_LOOK // 8
+                if is_shared and done * len(sets) > 2 * self._looks[-1]:
                     return  # Many sets at once share the effort that two would get.
 
     def _open(self, members: Subset, tally: Any, trials: int, error: float) -> bool:
@@ -231,8 +236,10 @@ class SampledGoal(ValueGoal):
         return math.sqrt(look) / sum(map(math.sqrt, self._looks))
 
 
-def _looks(threshold: float, first: int) -> list[int]:
+def _looks(threshold: float, first: int, most: int | None) -> list[int]:
     """The sample sizes at which to look. A threshold near 0 or 1 needs larger ones."""
     rarity = min(threshold, 1 - threshold)
-    last = min(max(_LAST_LOOK, _RARE_EVENTS / rarity), _RAREST_LOOK) if rarity > 0 else _LAST_LOOK
-    return [first << step for step in range(math.ceil(math.log2(last / first)) + 1)]
+    events = _RARE_EVENTS if most is None else _EVENTS_IN_TIME
+    last = min(max(_LAST_LOOK, events / rarity), _RAREST_LOOK) if rarity > 0 else _LAST_LOOK
+    looks = [first << step for step in range(math.ceil(math.log2(last / first)) + 1)]
+    return looks if most is None else [look for look in looks if look <= max(most, _LAST_LOOK)]

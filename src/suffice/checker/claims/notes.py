@@ -5,6 +5,8 @@ and the code is true of the answer.
 import re
 from collections.abc import Callable, Collection, Iterable
 
+import numpy as np
+
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.instance import of_features
 from suffice.checker.probabilities.experiments import experiment_on
@@ -17,6 +19,8 @@ from suffice.results.notes import Note, coded, note
 
 DECLARED = note("columnwise")
 """The note that earlier releases wrote in place of `Setting.tested`."""
+_MIX_DRAWS, _MIX_TOLERANCE = 16_384, 0.06
+"""Seven standard errors of this sample and the quoted one together, on the arcsine scale."""
 
 
 def check_notes(reason: Reason, query: Query[Context]) -> str:
@@ -85,6 +89,19 @@ def _is_lone_share(each: Note, reason: Reason, query: Query[Context]) -> bool:
     return share is not None and f"{share:.0%}" == each.arguments.get("share", "100%")
 
 
+def _is_class_mix(each: Note, reason: Reason, query: Query[Context]) -> bool:
+    if reason.question.is_exact or reason.question.loss != "flip":
+        return False
+    instance, quoted = of_features(query), float(each.arguments["drawn"][:-1]) / 100
+    own = instance.predict(instance.data)
+    drawn = instance.predict(query.context.fitted.draw(_MIX_DRAWS, np.random.default_rng(1)))
+    return quoted <= 1 and any(
+        f"{np.mean(own == label):.1%}" == each.arguments["share"]
+        and np.ptp(np.arcsin(np.sqrt([quoted, np.mean(drawn == label)]))) <= _MIX_TOLERANCE
+        for label in np.union1d(own, drawn)
+    )
+
+
 _IS_TRUE: dict[str, Callable[[Note, Reason, Query[Context]], bool]] = {
     "tree_path": _is_path,
     "evidence_left": lambda _, reason, query: (
@@ -97,6 +114,7 @@ _IS_TRUE: dict[str, Callable[[Note, Reason, Query[Context]], bool]] = {
     "beyond_sampling": lambda _, reason, query: bool(
         reason.question.delta is not None and reason.undecided
     ),
+    "class_mix": _is_class_mix,
     "lone_row": _is_lone_share,
     "lone_rows": _is_lone_share,
 }
