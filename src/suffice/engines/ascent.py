@@ -12,7 +12,9 @@ from suffice.models.prediction_table import PredictionTable
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
+from suffice.schema.column import Column
 from suffice.schema.domain import Domain
+from suffice.schema.valueset import ValueSet
 
 _MOST_LISTED, _MOST_SAMPLED = 300, 64
 _MOVES_AT_ONCE, _LEAST_MOVES = 1500, 4
@@ -109,6 +111,26 @@ class Trials(NamedTuple):
             idle = 0 if reached.max() > best else idle + 1
             row, best = steps[reached.argmax()], reached.max()
         return row
+
+
+def tops_inside(values: ValueSet, tops: Floats) -> Floats:
+    """The ends of cells that have some of the values on either side."""
+    if not values.spans:
+        return tops[:0]
+    return tops[(values.spans[0][0] <= tops) & (tops < values.spans[-1][1])]
+
+
+def halved(column: Column, values: ValueSet, tops: Floats | None) -> tuple[ValueSet, ...]:
+    """The lower half first, cut between cells if there are `tops`. Nothing if they are all alike."""
+    if values.missing or not values.spans:
+        return (ValueSet(values.spans), ValueSet((), True)) if values.spans else ()
+    low, high = values.spans[0][0], values.spans[-1][1]
+    cuts = np.array([low / 2 + high / 2]) if tops is None else tops_inside(values, tops)
+    if low == high or not len(cuts):
+        return ()
+    below = ValueSet.between(-math.inf, cuts[len(cuts) // 2])
+    halves = column.tightened(values & below), column.tightened(values & ~below)
+    return () if halves[0].empty or halves[1].empty else halves
 
 
 def _with(row: Floats, columns: list[int], values: Floats) -> Floats:

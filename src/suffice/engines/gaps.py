@@ -6,7 +6,8 @@ model is bounded column by column.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,13 +16,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from suffice.engines.ascent import Trials
+from suffice.engines.ascent import Trials, halved, tops_inside
 from suffice.engines.constraints.relations import Relations
 from suffice.engines.ranges import Measure
 from suffice.engines.trees.bound_domain import AmongCells, find_in
 from suffice.engines.trees.bounds import SumSearch, climb
 from suffice.engines.trees.gap_search import NORMALS, Part, PlaneSearch
-from suffice.engines.trees.gap_trees import Summand, in_order, paired
+from suffice.engines.trees.gap_trees import Summand, paired
 from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.errors import TimeLimitError
 from suffice.models.form import Form
@@ -29,9 +30,10 @@ from suffice.models.network import Network
 from suffice.models.scale import Scale
 from suffice.models.trees import Trees
 from suffice.models.vote import CUT
-from suffice.runtime.arrays import Bools, Floats
+from suffice.runtime.arrays import Bools, Floats, Int32s
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import MAX_ENUMERATED, Domain
+from suffice.schema.valueset import Box
 from suffice.search.oracle import UndecidedError
 
 PRECISION = 0.008
@@ -41,6 +43,7 @@ _ASCENT_SHARE = 0.2
 _FEWEST_STEPS, _MOST_STEPS, _STEPS_A_GAP = 2**12, 2**19, 2000
 _NO_DIFFERENCE = 2.0**-29
 """For each tree, a share of the sums that is too small for a search to tell from zero."""
+_FIRST_WORK, _MORE_WORK = 4_000_000, 4
 _NARROW = 100
 """Sums that differ by less than this many times their rounding are taken for nearly the same."""
 
@@ -182,11 +185,35 @@ class _Plane:
             return None
         sums = np.array([self._us[1:][corners], self._vs[np.maximum(places[corners] - 1, 0)]])
         offsets = np.array([(normal @ sums).min() for normal in NORMALS])
-        return Part(offsets, lambda rows, sums: self.gaps(sums) > level)
+        return Part(offsets, partial(self._exceeds, level))
+
+    def _exceeds(self, level: float, rows: Floats, sums: Floats) -> Bools:
+        """A link may be slow to call, so the tables rule out most."""
+        below = (np.searchsorted(self._us, sums[:, 0], side="right") - 1).clip(0)
+        above = np.searchsorted(self._vs, sums[:, 1]).clip(max=len(self._vs) - 1)
+        found: Bools = self._most[above] - self._least[below] > level
+        if found.any():
+            found[found] = self.gaps(sums[found]) > level
+        return found
+
+
+@dataclass(eq=False)
+class _Case:
+    """A box, in which the columns that differ between the two rows have some of their values."""
+
+    box: Box
+    work: float
+    """What a search of it may spend, before it is put off."""
+    cleared: float = math.inf
+    """The least level at which it is known to hold no wanted row."""
 
 
 class _Paired:
-    """Two sums of trees, searched over a domain of long rows."""
+    """Two sums of trees, searched over a domain of long rows.
+
+    Until the columns that differ between two rows are all but fixed, each tree picks its own values
+    for them, and no bound is close. So a case that takes long is halved in those columns first.
+    """
 
     def __init__(
         self,
@@ -203,17 +230,24 @@ class _Paired:
             Summand(cast(Trees, side.form), weights, np.searchsorted(self._inputs, side.inputs))
             for side, weights in zip(sides, margins, strict=True)
         ]
-        plain = paired(*self.summands, len(self._inputs))
+        trees = paired(*self.summands, len(self._inputs))
         relations = Relations.of(domain)
         whole = relations.narrowed(relations.extended(domain.box)).box
         derived = [at for at in self._inputs if at >= len(domain.box)]
         # The order of two columns says nothing of those that are derived from them.
         unordered = order is not None and order[0] in relations.sources(derived)
-        if plain is None or whole is None or unordered:
+        if trees is None or whole is None or unordered:
             raise UndecidedError
-        self.plain = self.trees = plain
-        if order is not None:
-            self.trees = in_order(plain, *map(self._inputs.index, order))
+        self.trees, first = trees, self.summands[0].trees
+        self._hinges = {
+            at: first.breakpoints(read)
+            for read, both in enumerate(zip(sides[0].inputs, sides[1].inputs, strict=False))
+            if sides[0].form is sides[1].form and both[0] != both[1]
+            for at in both
+            if at < len(domain.box)
+        }
+        boxes = [domain.box] if order is None else self._in_order(domain.box, *order)
+        self._cases = [_Case(box, _FIRST_WORK if self._hinges else math.inf) for box in boxes]
         columns = tuple(schema.extended_columns[at] for at in self._inputs)
         inputs = replace(schema, columns=columns, derivation=None)
         self._oracle = EnsembleOracle(self.trees, inputs, self.inputs_of(near))
@@ -229,8 +263,47 @@ class _Paired:
         search = SumSearch(self._oracle.model, self.trees, np.array(weights, dtype=np.float64))
         return search.ceiling(self._cells, self._start) + search.error
 
-    def find(self, among: AmongCells, near: Floats, deadline: Deadline) -> Floats | None:
-        return find_in(self._domain, self._inputs, self._oracle, among, near, deadline)
+    def find(
+        self, among: AmongCells, level: float, near: Floats, deadline: Deadline
+    ) -> Floats | None:
+        """The rows that are wanted at one `level` must include those that are at a higher one."""
+        waiting = deque(case for case in self._cases if case.cleared > level)
+        while waiting:
+            case = waiting.popleft()
+            domain, limit = self._domain.within(case.box), deadline.capped(case.work)
+            try:
+                row = find_in(domain, self._inputs, self._oracle, among, near, limit)
+            except TimeLimitError:
+                deadline.check()
+                self._cases.remove(case)
+                self._cases += (halves := self._halves(case))
+                waiting += halves
+                continue
+            if row is not None:
+                self._cases.sort(key=lambda each: each is not case)
+                return row
+            case.cleared = level
+        return None
+
+    def _halves(self, case: _Case) -> list[_Case]:
+        """Or else the same case, with more time."""
+        box, columns = case.box, self._domain.schema.columns
+        sizes = {at: len(tops_inside(box[at], tops)) for at, tops in self._hinges.items()}
+        for at in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if halves := halved(columns[at], box[at], self._hinges[at]):
+                return [replace(case, box=(*box[:at], half, *box[at + 1 :])) for half in halves]
+        return [replace(case, work=case.work * _MORE_WORK)]
+
+    def _in_order(self, box: Box, lower: int, higher: int) -> Iterator[Box]:
+        """Boxes that hold just the rows in which `lower` lies in a lower cell than `higher`."""
+        waiting = deque([box[lower]])
+        while waiting:
+            column = self._domain.schema.columns[lower]
+            if halves := halved(column, waiting.popleft(), self._hinges[lower]):
+                waiting += halves
+                yield tuple(
+                    {lower: halves[0], higher: halves[1]}.get(at, x) for at, x in enumerate(box)
+                )
 
 
 class _TreeGap:
@@ -254,13 +327,15 @@ class _TreeGap:
 
     def _never_differs(self, deadline: Deadline) -> bool:
         """For two copies of one model, where no gap has been seen: whether their sums are equal."""
-        trees, (lower, upper) = self._paired.plain, self._sides
+        trees, (lower, upper) = self._paired.trees, self._sides
         if lower.form is not upper.form or self._contrast.gaps(self._row[None])[0] > 0:
             return False
-        above = partial(
-            self._paired.search.difference.above, _NO_DIFFERENCE * trees.n_trees * trees.score_bound
-        )
-        return self._paired.find(above, self._row, deadline) is None
+        least = _NO_DIFFERENCE * trees.n_trees * trees.score_bound
+
+        def above(cells: Bools, near: Int32s, deadline: Deadline) -> Int32s | None:
+            return self._paired.search.difference(cells).above(least, cells, near, deadline)
+
+        return self._paired.find(above, 0.0, self._row, deadline) is None
 
     @cached_property
     def _plane(self) -> _Plane:
@@ -289,12 +364,10 @@ class _TreeGap:
         contrast = self._contrast
         if (part := self._plane.part(level)) is None:
             return None
-        row = self._paired.find(partial(self._paired.search.find, part), self._row, deadline)
+        row = self._paired.find(partial(self._paired.search.find, part), level, self._row, deadline)
         if row is None:
             return None
         reached = float(self._plane.gaps(self._sums(row))[0])
-        if contrast.gaps(row[None])[0] == -np.inf:  # Its two values lie in one cell.
-            return reached * (1 + PRECISION)
         row = contrast.trials.ascend(contrast.gaps, row, contrast.rng, deadline.share(0.5))
         self._row = max(self._row, row, key=lambda each: float(contrast.gaps(each[None])[0]))
         return max(self._beyond(row), self._beyond(self._row), reached)
@@ -337,7 +410,7 @@ def differing_row(
         if least - lead < most < least - lead + _NARROW * sum(errors):
             among = partial(both.search.find_within, part, least - lead - errors[0], most)
         try:
-            if (row := both.find(among, near, deadline)) is not None:
+            if (row := both.find(among, 0.0, near, deadline)) is not None:
                 return row
         except UndecidedError:
             doubt = True

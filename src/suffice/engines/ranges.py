@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from suffice.engines.ascent import Trials
+from suffice.engines.ascent import Trials, halved, tops_inside
 from suffice.engines.base import BoxOracle
 from suffice.engines.trees.bound_domain import bound_in
 from suffice.engines.trees.engine import TreeEngine
@@ -135,7 +135,8 @@ class _Halving:
     ) -> None:
         self._scale, self._domain, self._near, self._deadline = scale, domain, near, deadline
         self._oracle: BoxOracle = context.engine.oracle(domain, deadline)
-        free = [at for at, values in enumerate(domain.box) if _halves(domain, at, values, None)]
+        columns = domain.schema.columns
+        free = [at for at, values in enumerate(domain.box) if halved(columns[at], values, None)]
         self._tops = {at: context.form.breakpoints(at) for at in free}
         self.row: Floats | None = None
         self._score = self._enough = -math.inf
@@ -186,7 +187,7 @@ class _Halving:
         """In the column that has the greatest share of its values left."""
         best: tuple[float, int, tuple[ValueSet, ...]] = (0.0, 0, ())
         for at, tops in self._tops.items():
-            if halves := _halves(self._domain, at, box[at], tops):
+            if halves := halved(self._domain.schema.columns[at], box[at], tops):
                 best = max(
                     best, (_size(box[at], tops) / _size(self._domain.box[at], tops), at, halves)
                 )
@@ -194,25 +195,8 @@ class _Halving:
         return [(*box[:at], half, *box[at + 1 :]) for half in halves]
 
 
-def _inner(values: ValueSet, tops: Floats) -> Floats:
-    return tops[(values.spans[0][0] <= tops) & (tops < values.spans[-1][1])]
-
-
 def _size(values: ValueSet, tops: Floats | None) -> float:
     """How many cells it has beyond the first or, in a column without cells, how wide it is."""
     if tops is not None:
-        return len(_inner(values, tops)) + values.missing
+        return len(tops_inside(values, tops)) + values.missing
     return values.spans[-1][1] / 2 - values.spans[0][0] / 2 or 1.0
-
-
-def _halves(domain: Domain, at: int, values: ValueSet, tops: Floats | None) -> tuple[ValueSet, ...]:
-    """Nothing if the model tells none of the values apart."""
-    if values.missing or not values.spans:
-        return (ValueSet(values.spans), ValueSet((), True)) if values.spans else ()
-    low, high = values.spans[0][0], values.spans[-1][1]
-    cuts = np.array([low / 2 + high / 2]) if tops is None else _inner(values, tops)
-    if low == high or not len(cuts):
-        return ()
-    below, column = ValueSet.between(-math.inf, cuts[len(cuts) // 2]), domain.schema.columns[at]
-    halves = column.tightened(values & below), column.tightened(values & ~below)
-    return () if halves[0].empty or halves[1].empty else halves

@@ -5,10 +5,12 @@ are ruled out instead, which is far quicker, so that a bound is known at any lim
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
 
+from suffice.engines.trees.annealing import Annealer
 from suffice.engines.trees.layout import scaled_vote, unit_scale
 from suffice.engines.trees.search import (
     FOUND,
@@ -17,6 +19,7 @@ from suffice.engines.trees.search import (
     Model,
     Search,
     advance,
+    metered,
     new_search,
     restart,
 )
@@ -31,6 +34,7 @@ from suffice.search.oracle import UndecidedError
 
 _CLIMBING_SHARE, _TRIAL_SHARE = 0.7, 0.3
 _MOST_TRIALS = 12
+_LEAP, _LEAPING_WORK = 0.05, 20_000_000
 _SUMS_KEPT = 32
 
 
@@ -142,17 +146,27 @@ class SumSearch:
             best = point
             return self.reached
 
-        level = self.reached
-        return climb(exceed, level, self.ceiling(cells, best), deadline) + self.error, best
+        level, ceiling = self.reached, self.ceiling(cells, best)
+        # A search stops at the first row above its cut, so it pays to leap while that is easy.
+        early = deadline.capped(_LEAPING_WORK)
+        with suppress(TimeLimitError):
+            while (leap := level + _LEAP * (ceiling - level)) < ceiling and leap > level:
+                if (higher := exceed(leap, early)) is None:
+                    ceiling = leap
+                    break
+                level = higher
+        return climb(exceed, level, ceiling, deadline) + self.error, best
 
     def _find(
         self, cuts: list[float], cells: Bools, near: Int32s, deadline: Deadline
     ) -> Int32s | None:
         model, search = self._start(cuts, cells, near)
-        status = SEARCHING
+        status, annealer = SEARCHING, Annealer(model, search)
         while status == SEARCHING:
             deadline.check()
-            status = advance(model, search, int(search.state["work"]) + WORK_PER_CALL)
+            annealer.assist(deadline)
+            with metered(search, deadline, WORK_PER_CALL) as until:
+                status = advance(model, search, until)
         return search.point.copy() if status == FOUND else None
 
     def _start(self, cuts: list[float], cells: Bools, near: Int32s) -> tuple[Model, Search]:

@@ -10,17 +10,23 @@ between those rows, and the box is split between them.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from suffice.engines.trees.bounds import SumSearch
+from suffice.engines.trees.gap_trees import contracted
 from suffice.engines.trees.layout import NO_TEST
+from suffice.engines.trees.projection import _contracted
 from suffice.engines.trees.region import LEFT, RIGHT, keep_side, new_region, refresh_sides
 from suffice.engines.trees.search import any_open_test, model_of
+from suffice.models.grid import Grid
 from suffice.models.trees import Trees
+from suffice.models.vote import CUT
 from suffice.runtime.arrays import Bools, Floats, Int32s
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
 
 _TILTS = 0.01 * 1.2 ** np.arange(38)
 _SHARES = np.concatenate([[0.5, 0.0, 1.0], 1 / (1 + np.exp([_TILTS, -_TILTS]).ravel())])
@@ -38,16 +44,39 @@ class Part(NamedTuple):
     """Takes rows and their two sums."""
 
 
+@dataclass(frozen=True, eq=False)
+class _OnGrid(Trees):
+    """Trees whose cells are numbered as those of a larger ensemble."""
+
+    finer: Grid = field(kw_only=True)
+
+    @property
+    def grid(self) -> Grid:
+        return self.finer
+
+
 class PlaneSearch:
     def __init__(self, pair: Trees) -> None:
         """`pair` has the two sums as its scores."""
         self._pair, self._model, self._first = pair, model_of(pair), pair.grid.first_cell[:-1]
-        self.difference = SumSearch(self._model, pair, NORMALS[0])
+        self._differences: Recent[SumSearch] = Recent(1)
         self._tilted = SumSearch(self._model, pair, NORMALS[0])
+
+    def difference(self, cells: Bools) -> SumSearch:
+        """For half the difference of the sums among these cells, to which most nodes add nothing."""
+
+        def search() -> SumSearch:
+            part = _contracted(self._pair, cells)
+            splits, values = contracted(part.splits, part.vote.values @ NORMALS[:1].T)
+            vote = part.vote._replace(values=values, base=NORMALS[:1] @ part.vote.base, rule=CUT)
+            trees = _OnGrid(splits, vote, part.n_columns, finer=self._pair.grid)
+            return SumSearch(model_of(trees), trees, np.ones(1))
+
+        return self._differences.get(cells.tobytes(), search)
 
     def find(self, part: Part, cells: Bools, near: Int32s, deadline: Deadline) -> Int32s | None:
         """Depth first."""
-        waiting = [(cells, near[None], 0)]
+        waiting, self._root = [(cells, near[None], 0)], cells
         while waiting:
             cells, points, plane = waiting.pop()
             near, points = points[-1], points[cells[self._first + points].all(axis=1)]
@@ -91,8 +120,9 @@ class PlaneSearch:
     def _reaching(
         self, part: Part, plane: int, cells: Bools, near: Int32s, deadline: Deadline
     ) -> Int32s | None:
-        search = self._tilted if plane else self.difference
-        search.weigh(NORMALS[plane])
+        search = self._tilted if plane else self.difference(self._root)
+        if plane:
+            search.weigh(NORMALS[plane])
         error = search.error + self._pair.rounding_error
         return search.above(part.offsets[plane] - error, cells, near, deadline)
 

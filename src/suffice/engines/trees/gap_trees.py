@@ -5,7 +5,6 @@ of both sums. So the two trees of a pair are walked in step for as long as they 
 Where they part, the first goes on alone, and a second copy of the way there takes the other.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -45,7 +44,7 @@ def paired(first: Summand, second: Summand, n_columns: int) -> Trees | None:
         replace(s.trees.splits, column=np.append(s.columns, LEAF)[s.trees.splits.column])
         for s in (first, second)
     ]
-    both = Splits.concatenate([*sources, _blank(1)])
+    both = Splits.concatenate([*sources, _lone_leaf()])
     zero = len(both.column) - 1
     worth = np.concatenate([first.leaves, second.leaves, [0.0]])
     tests = _test_numbers(both, first, second)
@@ -96,7 +95,8 @@ def paired(first: Summand, second: Summand, n_columns: int) -> Trees | None:
         sets=both.sets,
     )
     base = np.array([s.weights @ s.trees.vote.base for s in (first, second)])
-    return _two_scores(*contracted(splits, np.column_stack(values)[order]), base, n_columns)
+    splits, leaves = contracted(splits, np.column_stack(values)[order])
+    return Trees(splits, Vote(leaves, np.zeros(2 * count, np.int64), base, ARGMAX), n_columns)
 
 
 def contracted(splits: Splits, values: Floats) -> tuple[Splits, Floats]:
@@ -112,48 +112,9 @@ def contracted(splits: Splits, values: Floats) -> tuple[Splits, Floats]:
     return kept, values[nodes]
 
 
-def in_order(pair: Trees, lower: int, higher: int) -> Trees:
-    """With one more tree, by which the first sum is far ahead if `lower` lies above `higher`."""
-    tops = np.union1d(pair.breakpoints(lower), pair.breakpoints(higher)).tolist()
-    penalty, nodes = 4 * pair.score_bound, list[list[float]]()
-
-    def node(column: int = LEAF, top: float = 0.0, left: int = LEAF, right: int = LEAF) -> int:
-        nodes.append([column, top, left, right, 0.0])
-        return len(nodes) - 1
-
-    def grown(tops: Sequence[float]) -> int:
-        if not tops:
-            return node()
-        middle = len(tops) // 2
-        below = node(higher, tops[middle], grown(tops[:middle]), node())
-        nodes[barred := node()][-1] = penalty
-        above = node(higher, tops[middle], barred, grown(tops[middle + 1 :]))
-        return node(lower, tops[middle], below, above)
-
-    last = grown(tops)
-    column, threshold, left, right, values = np.array(nodes[::-1]).T  # The root comes first.
-    left, right = (np.where(side < 0, LEAF, last - side).astype(np.int64) for side in (left, right))
-    tree = _blank(len(nodes))
-    tree = replace(
-        tree, column=column.astype(np.int64), left=left, right=right, threshold=threshold
-    )
-    values = np.vstack([pair.vote.values, np.column_stack([values, -values])])
-    return _two_scores(
-        Splits.concatenate([pair.splits, tree]), values, pair.vote.base, pair.n_columns
-    )
-
-
-def _two_scores(splits: Splits, values: Floats, base: Floats, n_columns: int) -> Trees:
-    return Trees(
-        splits, Vote(values, np.zeros(len(splits.roots), np.int64), base, ARGMAX), n_columns
-    )
-
-
-def _blank(size: int) -> Splits:
-    """One tree's worth of leaves."""
-    leaves, zeros = np.full(size, LEAF), np.zeros(size)
-    no_sets = np.full(size, NO_SET)
-    return Splits(np.zeros(1, np.int64), leaves, leaves, leaves, zeros, zeros > 0, zeros, no_sets)
+def _lone_leaf() -> Splits:
+    leaf, zero = np.array([LEAF]), np.zeros(1)
+    return Splits(np.array([0]), leaf, leaf, leaf, zero, zero > 0, zero, np.array([NO_SET]))
 
 
 def _test_numbers(both: Splits, first: Summand, second: Summand) -> Ints:

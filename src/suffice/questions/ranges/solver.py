@@ -142,7 +142,8 @@ def _thresholds(
     sliver = _SLIVER * context.ranges[at] if is_smooth else 0.0
     while row is not None:
         label = int(context.predict(row[None])[0])
-        widened = widen(context, Case(row, label, other_than(label), domain), members, deadline)
+        case = Case(row, label, other_than(label), domain)
+        widened = widen(context, case, members, deadline).proved
         conditions = as_conditions(widened, terms.query.domain, row, sorted(members))
         if column.tightened(widened.box[at] & ~left[at]).empty:  # Else it is a known one again.
             found.append((row[at], Threshold(conditions, context.classes.labels[label])))
