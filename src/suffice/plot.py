@@ -11,22 +11,24 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from suffice.errors import InputError
+from suffice.questions.change.answer import Change
 from suffice.questions.compare.answer import Comparison
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet
-from suffice.questions.reasons.wording import in_order
+from suffice.questions.reasons.wording import in_order, no_reasons, ranked_values
 from suffice.questions.recourse.answer import Plan
 from suffice.report import charts, row_charts
 from suffice.report.row_charts import pixels_of
 from suffice.report.strips import plan_strips, strip_of
 from suffice.report.tally import shares_of, tally
 from suffice.results.option_checks import whole_number
+from suffice.results.wording.predictions import prediction_of
 from suffice.schema.containers import open_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["attribution", "conditions", "curve", "distances", "mask", "plan"]
+__all__ = ["attribution", "conditions", "contributions", "curve", "distances", "mask", "plan"]
 
 _CURVE_COLUMNS = {"size", "features", "value", "low", "high", "bound"}
 _REASONS_EXAMINED, _SECONDS_EXAMINING = 500, 20
@@ -64,6 +66,31 @@ def conditions(reason: Reason, data: Any, *, top: int = 20, ax: Axes | None = No
     frame, drawn = open_table(data)[0], in_order(reason)[: whole_number("top", top, 1)]
     strips = [strip_of(condition, frame, reason.setting.titles) for condition in drawn]
     return row_charts.draw_conditions(reason, strips, len(reason.conditions), ax)
+
+
+def contributions(answer: Reason | Change, *, top: int = 12, ax: Axes | None = None) -> Axes:
+    """A bar for each reason of a notice, or each feature of a change: what it adds to the score.
+
+    Parameters
+    ----------
+    answer
+        What `Explainer.sufficient(row, size=4)` or `Explainer.explain_change` returns.
+    top
+        The most bars to draw for a change. The least contributions share the last.
+    """
+    top = whole_number("top", top, 1)
+    if isinstance(answer, Change):
+        (labels, amounts), title = answer.listed(top), answer.headline
+        terms = [*map(str, answer.wording().statements[1:]), *answer.wording().terms]
+    elif isinstance(answer, Reason) and answer.contributions is not None:
+        labels, amounts = ranked_values(answer), [answer.contributions[n] for n in answer.ranked]
+        title = f"Why the model predicts {prediction_of(answer)}"
+        terms = [*([] if labels else [no_reasons(answer)]), *answer.wording().terms]
+    else:
+        raise _wrong(
+            "contributions", answer, "the reason from sufficient(row, size=4), or a change"
+        )
+    return row_charts.draw_contributions(labels, amounts, title, terms, ax)
 
 
 def plan(plan: Plan, data: Any, *, ax: Axes | None = None) -> Axes:

@@ -16,7 +16,8 @@ MODEL = cart(X, (X.x1 | X.x2) & X.x3 & (X.x1 | X.x4))
 
 @cache
 def asked(**options):
-    return Explainer(MODEL, X).sufficient(X.iloc[-1], **options).to_dict()
+    method = "minimum" if "size" in options else "shrink"
+    return Explainer(MODEL, X).sufficient(X.iloc[-1], method=method, **options).to_dict()
 
 
 def refuted(saved, model=MODEL, data=X):

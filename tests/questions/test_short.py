@@ -74,7 +74,8 @@ def test_the_best_is_proved_where_sets_are_too_many_to_try_at_a_glance(kind, loc
     best = max(value(members) for members in subsets(range(12)) if len(members) <= 4)
     ask, row = getattr(Explainer(model, X), kind), X.iloc[0] if local else None
     quick, proved = ask(row, size=4), ask(row, size=4, method="minimum")
-    assert quick.estimate.value - 1e-9 <= best <= quick.upper_bound + 1e-9
+    assert quick.estimate.value - 1e-9 <= best
+    assert quick.upper_bound is None if local else best <= quick.upper_bound + 1e-9
     assert proved.optimal
     assert proved.estimate.value == pytest.approx(best)
     assert "Proved the best" in str(proved)
@@ -96,7 +97,7 @@ def test_a_sampled_value_is_honest_and_idle_features_are_left_out():
 
 def test_only_an_exact_certainty_is_said_to_settle_the_decision():
     model, X, row = weighted()
-    sampled = Explainer(model, X).sufficient(row | {"c": 9.0}, size=2)
+    sampled = Explainer(model, X).sufficient(row | {"c": 9.0}, size=1)
     assert (sampled.features, sampled.estimate.value) == (("c",), 1)
     assert "a sample is no proof" in str(sampled)
     X = cube(3)

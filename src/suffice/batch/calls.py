@@ -1,20 +1,22 @@
 """The batches that Python asks for: a list of answers, or a table of notices."""
 
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from suffice.batch.job import Job
-from suffice.batch.layout import FORMAT_1_COLUMNS, Layout
+from suffice.batch.blocks import BlockJob, Columns, Table, stream_tables
+from suffice.batch.job import Job, paired
+from suffice.batch.layout import Layout
 from suffice.batch.workers import stream_answers
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.rows import single_rows
 from suffice.errors import InputError, message_of, unknown
 from suffice.questions import SPECS
-from suffice.questions.spec import Batching, Spec, resolved
+from suffice.questions.spec import NOTES, Batching, Spec, resolved
 from suffice.results.failure import Failure
 from suffice.results.option_checks import among, at_least_one, names_of
 from suffice.runtime.progress import Progress
@@ -34,6 +36,12 @@ def explain_rows(
     among("raise", "record")(errors, "value of errors")
     spec = SPECS[among(*(name for name, spec in SPECS.items() if spec.batch))(kind, "kind")]
     batching: Batching = resolved(spec.batch)
+    if batching.paired in options and _is_several(partners := options[batching.paired]):
+        rows = paired(_singles(context, rows), batching.paired, _singles(context, partners))
+        rows, options = (
+            list(rows),
+            {**options, batching.paired: context.row_at(context.occurring[0])},
+        )
     job = Job(context, spec, options, lambda answer, _: batching.sent(answer, evidence))
 
     def ask_again(row: Mapping[str, Any]) -> Query[Any]:
@@ -66,21 +74,50 @@ def notices(
         if name not in frame:
             raise unknown("column to carry", name, frame.columns)
     check_distinct((name for name in frame.columns if name in carry), "The table of rows")
-    # The table has the columns that a notice adds to a file of format 1.
-    layout = Layout(1, resolved(spec.batch).fitted(context, options, False), carry)
-    added = [name for name, *_ in layout.batching.format_1_columns if name not in FORMAT_1_COLUMNS]
-    with closing(_answers(Job(context, spec, options, layout.cells), rows, n_jobs)) as stream:
+    layout = Layout(2, resolved(spec.batch).fitted(context, options, False), carry)
+    if (at_once := layout.batching.at_once) is None:
+        found = _row_by_row(Job(context, spec, options, layout.cells), rows, n_jobs)
+    else:
+        found = _by_blocks(BlockJob(context, spec, options, at_once), rows, len(frame), n_jobs)
+    columns = {title: frame[name] for name, title in layout.carried.items()}
+    for name, kind, _ in layout.batching.columns:
+        if name != NOTES.name:
+            dtype = float if kind == "number" else object
+            columns[name] = pd.Series(found.get(name, np.nan), frame.index, dtype, copy=False)
+    return pd.DataFrame(columns, copy=False)
+
+
+def _by_blocks(job: BlockJob, rows: Any, count: int, n_jobs: int) -> Columns:
+    job.check(n_jobs, on_cluster=False)
+    stream = stream_tables(job, job.blocks_of_table(rows), n_jobs, None)
+    parts, start = [], 0
+    with closing(stream), Progress("Explaining rows", count) as progress:
+        for table in stream:
+            parts.append((slice(start, start + table.length), table.columns))
+            start += table.length
+            progress.advance(table.length)
+    return Table.of(count, parts).columns
+
+
+def _row_by_row(job: Job, rows: Any, n_jobs: int) -> Columns:
+    with closing(_answers(job, rows, n_jobs)) as stream:
         records = [answer.to_dict() if isinstance(answer, Failure) else answer for answer in stream]
-    table = pd.DataFrame(records, frame.index, [*added, "message"], dtype=object)
-    table = table.astype({"score": float, "probability": float})
-    return pd.concat([frame[carry].rename(columns=layout.carried), table], axis=1)
+    return {str(name): x.to_numpy() for name, x in pd.DataFrame(records, dtype=object).items()}
+
+
+def _is_several(rows: Any) -> bool:
+    return not isinstance(rows, (Mapping, pd.Series))
+
+
+def _singles(context: Context, rows: Any) -> Sequence[Any]:
+    if not _is_several(rows):
+        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
+    return rows if isinstance(rows, (list, tuple)) else single_rows(context, rows)
 
 
 def _answers(job: Job, rows: Any, n_jobs: int, client: Any = None) -> Generator[Any, None, None]:
     """For a table or a list of rows, with a progress bar."""
-    if isinstance(rows, (Mapping, pd.Series)):
-        raise InputError("batch takes a table or a list of rows. Put a single row in a list.")
-    singles = rows if isinstance(rows, (list, tuple)) else single_rows(job.context, rows)
+    singles = _singles(job.context, rows)
     job.check(n_jobs, on_cluster=client is not None)
     stream = stream_answers(job, singles, n_jobs, client)
     with closing(stream), Progress("Explaining rows", len(singles)) as progress:

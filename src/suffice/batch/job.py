@@ -6,8 +6,9 @@ import pickle
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from suffice.context.context import Context
@@ -26,10 +27,37 @@ from suffice.questions.spec import Spec, resolved
 from suffice.results.failure import Failure
 from suffice.results.option_checks import whole_number
 from suffice.results.question import Question
+from suffice.results.text import counted
 from suffice.runtime import internals
 
 Chunk: TypeAlias = list[tuple[int, Any]]
 """Rows, each after its position. A row that could not be read is the error that says why."""
+
+
+class _Paired(NamedTuple):
+    """A row with options of its own, such as the earlier row that it is compared with."""
+
+    row: Any
+    options: Mapping[str, Any]
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+def paired(rows: Rows, name: str, partners: Rows) -> Iterator[Any]:
+    """Each row with the partner at its position, as the option of that name."""
+    if len(partners) != len(rows):
+        raise InputError(
+            option(name) + f" has {counted(len(partners), 'row')}, but there are {len(rows):,} to "
+            "explain. Give one for each, in the same order."
+        )
+    return (
+        next((each for each in pair if isinstance(each, SufficeError)), None)
+        or _Paired(pair[0], {name: pair[1]})
+        for pair in zip(rows, partners, strict=True)
+    )
 
 
 @dataclass(frozen=True)
@@ -37,11 +65,18 @@ class Job:
     context: Context
     spec: Spec[Any]
     options: Mapping[str, Any]
-    finish: Callable[[Any, Query[Any]], Any]
+    finish: Callable[..., Any]
     """Takes what the caller needs of an answer, so that only that is worked out and sent back."""
 
     def query(self, row: Any) -> Query[Any]:
+        if isinstance(row, _Paired):
+            return self.spec.query(self.context, row.row, **{**self.options, **row.options})
         return self.spec.query(self.context, row, **self.options)
+
+    @cached_property
+    def sample_query(self) -> Query[Any]:
+        """The question, put to a row of the data."""
+        return self.query(self.context.row_at(int(self.context.occurring[0])))
 
     def check(self, n_jobs: int, on_cluster: bool) -> None:
         """Raise once, before anything is written, what would otherwise fail for every row."""
@@ -53,7 +88,7 @@ class Job:
             )
         for name in self.options:
             self._check_taken(name)
-        query = self.query(self.context.row_at(int(self.context.occurring[0])))
+        query = self.sample_query
         _ = query.costs, query.allowed
         resolved(self.spec.batch).check(query)
 
@@ -72,16 +107,12 @@ class Job:
     def answer(self, position: int, row: Any) -> Any:
         """The finished answer, or a `Failure`."""
         if isinstance(row, SufficeError):
-            return Failure(position, row.with_traceback(None))
+            return failure_of(position, row)
         try:
             query = self.query(row)
             return self.finish(self.spec.solved(query, self.options), query)
-        except SufficeError as error:
-            return Failure(position, error.with_traceback(None))
         except Exception as error:
-            failed = SufficeError(f"The search failed ({summary(error)}). Please report this.")
-            failed.__cause__ = error
-            return Failure(position, failed)
+            return failure_of(position, error)
 
     def run(self, chunk: Chunk) -> ChunkResult:
         start = time.perf_counter()
@@ -140,6 +171,14 @@ class Pool(Protocol):
 
     def close(self) -> None:
         """Stop at once, dropping unfinished work."""
+
+
+def failure_of(position: int, error: Exception) -> Failure:
+    if isinstance(error, SufficeError):
+        return Failure(position, error.with_traceback(None))
+    failed = SufficeError(f"The search failed ({summary(error)}). Please report this.")
+    failed.__cause__ = error
+    return Failure(position, failed)
 
 
 def _version() -> str:

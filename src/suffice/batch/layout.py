@@ -102,7 +102,8 @@ class Layout:
         filled = {column.name: column.type for column in self._filled}
         if self.format == 1:
             return FORMAT_1_COLUMNS | filled
-        return {"row": "integer", **filled, **_CLOSING_COLUMNS}
+        own = {name: kind for name, kind in filled.items() if name not in _CLOSING_COLUMNS}
+        return {"row": "integer", **own, **_CLOSING_COLUMNS}
 
 
 def _feature_values(answer: Any, query: Query[Any]) -> str | None:
@@ -131,6 +132,8 @@ def _written(kind: CellType, value: Any, row: Mapping[str, Any] | None) -> Any:
     if kind in ("label", "value"):
         saved = save_value(value)
         return str(value) if isinstance(saved, dict) else saved
+    if kind == "amounts":
+        return _json(dict(value.items()))
     if kind == "conditions":
         return " and ".join(map(_conjunct, value))
     if kind == "change":

@@ -3,15 +3,16 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from suffice.batch.job import Job
+from suffice.batch.blocks import BlockJob, Table, stream_tables
+from suffice.batch.job import Job, paired
 from suffice.batch.layout import Layout, Record
 from suffice.batch.sinks import Contents, RecordCount, is_in_format_1, open_sink
 from suffice.batch.workers import stream_answers
@@ -19,6 +20,7 @@ from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, summary
 from suffice.files.header import ReadingOptions
 from suffice.files.rows import open_rows
+from suffice.files.stated_models import member_files
 from suffice.questions.spec import Spec, resolved
 from suffice.readers.cutoffs import Banded
 from suffice.results.failure import Failure
@@ -46,10 +48,12 @@ class Run:
 
     def write(self, n_jobs: int, scheduler: str | None) -> tuple[RecordCount, int]:
         """Write the records that the file lacks. Count all, and those of an earlier run."""
-        finish = self._layout.cells if self._is_flat else _saved
-        job = Job(self.context, self.spec, self.options, finish)
+        job = self._job
         job.check(n_jobs, on_cluster=scheduler is not None)
         rows = open_rows(self.rows, self.context.schema, self.reading)
+        asked: Iterable[Any] = rows
+        for name, path in self._partners.items():
+            asked = paired(rows, name, open_rows(path, self.context.schema, self.reading))
         carried = rows.copied(self._layout.carried)
         contents = Contents(self._layout, self._digests(rows.n_rules), self._labels)
         with (
@@ -58,13 +62,30 @@ class Run:
         ):
             first, count = sink.count.rows, len(rows)
             if first < count:
-                answers = stream_answers(job, rows, n_jobs, client, first)
+                answers = _answers(job, asked, n_jobs, client, first)
                 carried = islice(carried, first, None)
                 with closing(answers), Progress("Explaining rows", count - first) as progress:
                     for position, answer in enumerate(answers, start=first):
                         sink.write(self._record(position, contents.runs[0], answer, next(carried)))
                         progress.advance()
         return sink.count, first
+
+    @property
+    def _job(self) -> Job:
+        stand_ins = {
+            name: self.context.row_at(self.context.occurring[0]) for name in self._partners
+        }
+        asked, layout = (self.context, self.spec, {**self.options, **stand_ins}), self._layout
+        if layout.format == 2 and layout.batching.at_once is not None:
+            return BlockJob(*asked, layout.batching.at_once)
+        return Job(*asked, layout.cells if self._is_flat else _saved)
+
+    @property
+    def _partners(self) -> dict[str, Path]:
+        """The file of the second rows, if the question takes one for each row."""
+        name = self._layout.batching.paired
+        given = self.options.get(name or "")
+        return {name: given} if name and isinstance(given, Path) else {}
 
     @property
     def _is_flat(self) -> bool:
@@ -104,7 +125,7 @@ class Run:
         parts = setting.data_fingerprint, self._question_digest(n_rules), _file_digest(self.rows)
         # A black box is fingerprinted only by its predictions on DATA, which two models can share.
         read = [setting.model_fingerprint] if self.context.engine.proves else []
-        models = [*read, _file_digest(self.model)]
+        models = [*read, _model_digest(self.model)]
         return ["-".join(part[:8] for part in (model, *parts)) for model in models]
 
     def _question_digest(self, n_rules: int) -> str:
@@ -115,6 +136,7 @@ class Run:
             if name != "time_limit"
             and not (declared[name].added and value == declared[name].default)
         }
+        question |= {name: _file_digest(path) for name, path in self._partners.items()}
         question |= {n: setting[n] for n in ("distribution", "domain", "groups", "random_state")}
         question |= {
             "kind": self.spec.name,
@@ -138,8 +160,28 @@ class Run:
         return hashlib.sha256(json.dumps(save_value(question), sort_keys=True).encode()).hexdigest()
 
 
+def _answers(
+    job: Job, rows: Iterable[Any], n_jobs: int, client: Any, first: int
+) -> Generator[Any, None, None]:
+    """For each row from position `first` on. A block that was cut short is done again whole."""
+    if not isinstance(job, BlockJob):
+        yield from stream_answers(job, rows, n_jobs, client, first)
+        return
+    done = first % job.block_size
+    blocks = job.blocks_of_file(islice(rows, first - done, None))
+    with closing(stream_tables(job, blocks, n_jobs, client)) as tables:
+        yield from islice(chain.from_iterable(map(Table.records, tables)), done, None)
+
+
 def _saved(answer: Any, query: object) -> Any:
     return answer.to_dict()
+
+
+def _model_digest(path: Path) -> str:
+    """Of its file, or of all those in its folder or that its settings name."""
+    files = (x for each in (path, *member_files(path)) for x in (each, *sorted(each.rglob("*"))))
+    first, *others = (_file_digest(file) for file in files if file.is_file())
+    return hashlib.sha256(" ".join([first, *others]).encode()).hexdigest() if others else first
 
 
 def _file_digest(path: Path) -> str:

@@ -53,7 +53,9 @@ class ProbabilisticClaims:
         yield Obligation(self.reason.kind, self._holds)
         yield Obligation("threshold", self._threshold)
         if self.reason.estimate is not None:
-            yield Obligation("estimate", partial(self._estimate, self.reason.estimate))
+            yield Obligation(
+                "estimate", partial(self._estimate, self.reason.estimate, self.members)
+            )
         yield from self._reference_values()
         if self.reason.slack is not None:
             yield Obligation("slack", partial(self._slack, self.reason.slack))
@@ -107,11 +109,11 @@ class ProbabilisticClaims:
             raise RefutedError("The quoted value does not reach it.")
         return f"It follows from delta = {self.delta:g}."
 
-    def _estimate(self, estimate: Estimate) -> str:
+    def _estimate(self, estimate: Estimate, members: Members) -> str:
         """The quoted interval is printed, so the checker's own must narrow to lie inside it."""
-        measure, members = self.question.measure, self.members
+        measure = self.question.measure
         while True:
-            found = _compared(estimate, measure, members)
+            found = _compared(estimate, measure, members, 1 if self._is_notice else _NARROW_ENOUGH)
             fresh = measure.value(members)
             if _at_most(estimate.low, fresh.low) and _at_most(fresh.high, estimate.high):
                 return found
@@ -131,7 +133,14 @@ class ProbabilisticClaims:
         return f"Without any one feature, it is at most {most:.6g}."
 
     def _reference_value(self, estimate: Estimate, members: Members) -> str:
+        if self._is_notice:
+            return self._estimate(estimate, members)
         return _about(estimate, self.question.measure, members)
+
+    @property
+    def _is_notice(self) -> bool:
+        """Notices come by the thousand, and claim no more of a value than its wide interval."""
+        return self.reason.contributions is not None and self.query.question.method != "minimum"
 
     def _marginal(self, estimate: Estimate) -> str:
         if self.reason.question.loss != "flip":
@@ -145,7 +154,7 @@ class ProbabilisticClaims:
         """A value below 1 also claims that the features do not settle the decision."""
         reason, measure = self.reason, self.question.measure
         assert reason.estimate is not None
-        found = self._estimate(reason.estimate)
+        found = self._estimate(reason.estimate, self.members)
         if (
             reason.kind == "sufficient"
             and reason.question.loss == "flip"
@@ -180,18 +189,18 @@ class ProbabilisticClaims:
 
 def _about(estimate: Estimate, measure: Measure, members: Members) -> str:
     """For a value that is printed without its interval, and so must be close to the truth."""
-    found = _compared(estimate, measure, members)
+    found = _compared(estimate, measure, members, _NARROW_ENOUGH)
     if _distance(estimate.value, measure.value(members)) > _ABOUT:
         raise UncheckedError(f"{found} The quoted {estimate.value:.6g} is too rough to confirm.")
     return found
 
 
-def _compared(estimate: Estimate, measure: Measure, members: Members) -> str:
+def _compared(estimate: Estimate, measure: Measure, members: Members, width: float) -> str:
     """Compute the value again and say what it is. Raises if that contradicts the quoted one."""
     value, low, high = estimate.value, estimate.low, estimate.high
     if not 0 <= low <= value <= high <= 1 + ROUNDING or estimate.sampled != (low < high):
         raise RefutedError("Its value, its interval and its label do not fit together.")
-    while measure.value(members).width > _NARROW_ENOUGH:
+    while measure.value(members).width > width:
         measure.narrow(members)
     fresh = measure.value(members)
     found = f"Fresh samples give {fresh}" if fresh.width else f"Recomputed, it is {fresh}"

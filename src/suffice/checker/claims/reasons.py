@@ -12,6 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
+from suffice.checker.claims.contributions import ContributionClaims
 from suffice.checker.claims.exact import ExactClaims, check_counterfactual
 from suffice.checker.claims.notes import check_notes
 from suffice.checker.claims.premises import check_prediction
@@ -106,6 +107,8 @@ def _of_probabilistic(reason: Reason, query: Query[Context]) -> Iterator[Obligat
         example = partial(check_counterfactual, reason, query, domain)
         yield Obligation("counterfactual", example, domain.schema.decode)
     yield from claims.obligations()
+    if reason.contributions is not None:
+        yield from ContributionClaims(reason, query, claims.experiment).obligations()
     yield from _SizeClaims(reason, query, lambda: claims.question).obligations()
 
 
@@ -139,6 +142,12 @@ def _check_fields(reason: Reason) -> None:
             raise RefutedError(f"An answer to this question has no {field}.")
     if question.size is not None and reason.estimate is None:
         raise RefutedError("It does not say what its features reach.")
+    is_notice = question.kind == "sufficient" and question.row is not None and question.size
+    parts = [part for part in (reason.contributions, reason.reference) if part is not None]
+    if parts and not (is_notice and len(parts) == 2):
+        raise RefutedError("Only a notice has contributions, and then it has their reference.")
+    if reason.contributions is not None and reason.contributions.keys() != set(reason.features):
+        raise RefutedError("It does not have one contribution for each of its features.")
 
 
 def _ranked(reason: Reason) -> str:

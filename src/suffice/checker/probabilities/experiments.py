@@ -67,6 +67,10 @@ class Experiment(Generic[D]):
         """Where real rows are drawn, the share that match no other on these features."""
         return None
 
+    def pool(self) -> tuple[Floats, Bools] | None:
+        """Where real rows are drawn: those, and in which columns each is unlike the explained."""
+        return None
+
     def count_changes(self, kept: Members, trials: int, rng: np.random.Generator) -> int:
         row, changes = self._row, 0
         for block in self._blocks(trials):
@@ -109,6 +113,9 @@ class _Empirical(Experiment[FittedEmpirical]):
         if self._row is None:
             return float((np.bincount(row_numbers(self._keys(kept))) == 1).sum() / len(self._rows))
         return float(self._matching(kept).sum() == 1)
+
+    def pool(self) -> tuple[Floats, Bools]:
+        return self._rows, self._apart
 
     def _keys(self, kept: Members) -> Floats:
         return self._binned[:, self.fitted.features.columns_of(kept)]
@@ -216,6 +223,10 @@ class _Independent(_Interventional[FittedProduct]):
         return None if points is None else points.values
 
     def supports(self) -> list[Support] | None:
+        return self._supports
+
+    @cached_property
+    def _supports(self) -> list[Support] | None:
         supports = []
         for feature, columns in enumerate(self.fitted.features.columns):
             if (points := self._points(feature)) is None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, cast
 
 from suffice._moved import pickled_by_name
-from suffice.questions.reasons.wording import claim, details, guarantee
+from suffice.questions.reasons.wording import claim, details, guarantee, notice, notice_terms
 from suffice.results.answer import Answer, Table, saved_form
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
@@ -31,11 +31,37 @@ class Step:
     value: float | None = None
 
 
+@pickled_by_name
+@dataclass(frozen=True)
+class Reference:
+    """What contributions are measured from. Those of all features add up to `own - mean`.
+
+    Under `Empirical`, they add up to the mean score of the row's own bins, less `mean`.
+
+    Attributes
+    ----------
+    scale
+        What they are parts of: the "log-odds", the "probability", the model's own "score", the
+        "log score", its "raw score" before a link that has no name, or the "decision" as 1 or 0.
+    own, mean
+        The row's score on that scale, and the mean score under the distribution.
+    error
+        If sampled, how far `mean` or a contribution can be from the truth.
+    """
+
+    scale: Literal["log-odds", "probability", "score", "log score", "raw score", "decision"]
+    own: float
+    mean: float
+    error: float
+
+
 class Evidence(Protocol):
     """Provides the costly fields of a reason; an engine's provider works them out on first use."""
 
     @property
     def conditions(self) -> tuple[Condition, ...] | None: ...
+    @property
+    def may_widen(self) -> bool: ...
     @property
     def witnesses(self) -> Any: ...
     @property
@@ -65,6 +91,7 @@ class KnownEvidence:
     score: Added[float | None] = None
     counterfactual_score: Added[float | None] = None
     ranked: Added[tuple[str, ...] | None] = None
+    may_widen: Added[bool] = False
 
 
 @pickled_by_name
@@ -77,7 +104,9 @@ class Reason(Answer):
     features
         Names, in column order.
     ranked
-        The same, strongest first: each adds most to the probability that those before it give.
+        The same, strongest first.
+    contributions, reference
+        For `sufficient(row, size=)`: the Shapley value of each, and what it is measured from.
     prediction
         The class of the explained row, or a regressor's number; None when the question is global.
     minimality
@@ -122,6 +151,8 @@ class Reason(Answer):
     slack: Added[float | None] = None
     optimal: Added[bool] = False
     upper_bound: Added[float | None] = None
+    contributions: Added[Mapping[str, float] | None] = None
+    reference: Added[Reference | None] = None
     question: Question
     setting: Setting
     _evidence: Evidence = field(default=KnownEvidence(), compare=False)
@@ -135,13 +166,19 @@ class Reason(Answer):
     def ranked(self) -> tuple[str, ...]:
         """The features, strongest first; in column order if it was saved without their ranks."""
         added = [step.feature for step in self.steps] if self.question.size else []
-        place = {name: at for at, name in enumerate(self._evidence.ranked or added)}
+        order = self._evidence.ranked or self.contributions or added
+        place = {name: at for at, name in enumerate(order)}
         return tuple(sorted(self.features, key=lambda name: place.get(name, math.inf)))
 
     @property
     def conditions(self) -> tuple[Condition, ...] | None:
         """Local exact sufficient: each feature's values, widened as far as they hold together."""
         return self._evidence.conditions
+
+    @property
+    def may_widen(self) -> bool:
+        """Whether the widening of `conditions` stopped short. A higher `time_limit` goes on."""
+        return self._evidence.may_widen
 
     @property
     def witnesses(self) -> Any:
@@ -178,6 +215,8 @@ class Reason(Answer):
 
     def wording(self) -> Wording:
         title = f"{'Global' if self.question.row is None else 'Local'} {self.kind} reason"
+        if self.contributions is not None:
+            return Wording(title, [notice(self)], notice_terms(self))
         return Wording(title, [claim(self)], [*details(self), guarantee(self)])
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Reasons for many rows: their columns, those of notices, and their way back from a worker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -17,10 +17,10 @@ from suffice.questions.reasons.answer import (
     with_evidence,
 )
 from suffice.questions.reasons.evidence import ExactEvidence, ProbableEvidence
+from suffice.questions.reasons.notice import counts_rows, notice_columns, title_of, values_of
 from suffice.questions.reasons.solver import find_reason
+from suffice.questions.reasons.wording import no_reasons
 from suffice.questions.spec import CHANGE, DECISION, NOTES, Batching, Column
-from suffice.results.numbers import shortest
-from suffice.results.wording.rows import cell_texts
 
 
 class _Detached(NamedTuple):
@@ -32,20 +32,21 @@ class _Detached(NamedTuple):
 
 
 class _ReasonBatching(Batching):
-    """Its `columns` are what it adds to a notice."""
+    """Its `columns` are what a contrastive reason has in place of contributions."""
 
     def fitted(self, context: Context, options: Mapping[str, Any], evidence: bool) -> Batching:
         plain = (*_PLAIN, Column("conditions", "conditions")) if evidence else _PLAIN
         n_ranks = min(options.get("size") or 0, len(context.features))
         if not n_ranks:
             return replace(self, columns=(), format_1_columns=plain)
-        notice = list(DECISION)
-        for rank in range(n_ranks):
-            notice.append(Column(f"reason_{rank + 1}", "text", partial(_title, rank)))
-            notice.append(Column(f"reason_{rank + 1}_value", "value", partial(_value, rank)))
-        notice.append(_estimated("probability", "value"))
+        contributes = not self.columns
+        notice = [*DECISION, *_ranks(n_ranks, contributes), _PROBABILITY]
+        at_once = contributes and options.get("method") != "minimum" and not counts_rows(context)
         return replace(
-            self, columns=(*notice, *self.columns, NOTES), format_1_columns=(*plain, *notice)
+            self,
+            columns=(*notice, *(self.columns or [_MESSAGE]), NOTES),
+            format_1_columns=(*plain, *DECISION, *_ranks(n_ranks, False), _PROBABILITY),
+            at_once=notice_columns if at_once else None,
         )
 
     def check(self, query: Query[Any]) -> None:
@@ -82,27 +83,39 @@ def _estimated(name: str, part: str) -> Column:
     return Column(name, "number", lambda reason, _: getattr(reason.estimate, part, None))
 
 
-def _title(rank: int, reason: Reason, query: object) -> str | None:
-    """Titles stand bare, since they may be codes that another system reads."""
-    if rank >= len(reason.ranked):
-        return None
-    feature, titles = reason.ranked[rank], reason.setting.titles
-    return (titles and titles.features.get(feature)) or feature
+def _ranks(count: int, contributes: bool) -> Iterator[Column]:
+    for rank in range(count):
+        name = f"reason_{rank + 1}"
+        yield Column(name, "text", partial(_at_rank, rank, _title))
+        yield Column(f"{name}_value", "value", partial(_at_rank, rank, _value))
+        if contributes:
+            yield Column(f"{name}_contribution", "number", partial(_contribution, rank))
 
 
-def _value(rank: int, reason: Reason, query: object) -> Any:
-    if rank >= len(reason.ranked):
-        return None
-    feature, setting, row = reason.ranked[rank], reason.setting, reason.question.row or {}
-    if feature in setting.groups:
-        texts = cell_texts({column: row[column] for column in setting.groups[feature]}, setting)
-        return texts.get(feature) or "; ".join(f"{name} = {text}" for name, text in texts.items())
-    value = shortest(row[feature], setting.dtypes[feature])
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return "missing" if value is None else value
+def _at_rank(rank: int, cell: Callable[..., Any], reason: Reason, query: Query[Any]) -> Any:
+    names = reason.ranked[rank:]
+    return cell(query, query.units.names.index(names[0])) if names else None
 
 
+def _title(query: Query[Any], feature: int) -> str:
+    return title_of(query.context, feature)
+
+
+def _value(query: Query[Any], feature: int) -> Any:
+    assert query.row is not None
+    return values_of(query.context, feature, query.row[None])[0]
+
+
+def _contribution(rank: int, reason: Reason, query: object) -> float | None:
+    names = reason.ranked[rank:]
+    return reason.contributions[names[0]] if names and reason.contributions else None
+
+
+def _message(reason: Reason, query: object) -> str | None:
+    return None if reason.features else no_reasons(reason)
+
+
+_PROBABILITY, _MESSAGE = _estimated("probability", "value"), Column("message", "text", _message)
 _PLAIN = (
     Column("minimality", "text"),
     Column("lower_bound", "number"),

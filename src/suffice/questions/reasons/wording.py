@@ -1,7 +1,7 @@
 """A reason in plain words: its claim, the terms on which that holds, and its guarantee.
 
-There are four sorts: exact, probabilistic, a share of a score's variance or information, and the
-best few features.
+There are five sorts: exact, probabilistic, a share of a score's variance or information, the best
+few features, and a notice, which gives the contributions of those too.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from suffice.results.text import (
     unit_names,
 )
 from suffice.results.wording import rows
+from suffice.results.wording.contributions import Decimals, with_amounts
 from suffice.results.wording.predictions import cut_offs, moved, prediction_of
 from suffice.results.wording.scope import precision, provisos, restriction, scope
 from suffice.results.wording.statement import Statement, is_common, stated
@@ -41,7 +42,11 @@ _SOURCES = {
     "conditional": "Random values are drawn to go with the fixed ones, by a model of the data",
 }
 _FITTED = "The figures hold under that fitted model, which may differ from the true population."
+NOTHING_PUSHES = "No feature that may be named pushes the score towards this decision."
+_STOPPED_SHORT = "Widening these ranges stopped short; with a higher time limit it goes further."
 _IN_A_SENTENCE = 3
+_MOST_COLUMNS = 4
+"""Of a group whose values a notice prints."""
 _QUANTITIES = {
     "variance": "the variance of the model's score",
     "kl": "the information in the model's probabilities",
@@ -101,6 +106,76 @@ def guarantee(reason: Reason) -> str:
     return text
 
 
+def notice(reason: Reason) -> Statement:
+    """The ranked features, each with its value and its contribution."""
+    assert reason.contributions is not None
+    predicts = f"The model predicts {prediction_of(reason)}."
+    if not reason.features:
+        return Statement(f"{predicts} {no_reasons(reason)}")
+    amounts = [reason.contributions[name] for name in reason.ranked]
+    lead = f"{predicts} The main reasons, and what each adds to {scale_name(reason)}"
+    return with_amounts(lead, ranked_values(reason), amounts)
+
+
+def no_reasons(reason: Reason) -> str:
+    return str(_best_few_claim(reason)) if reason.question.method == "minimum" else NOTHING_PUSHES
+
+
+def ranked_values(reason: Reason) -> list[str]:
+    """Each feature with the row's value. A wide group is one code, and stands by its name."""
+    setting, lines = reason.setting, []
+    for name in reason.ranked:
+        width = len(setting.groups.get(name, ()))
+        if width > _MOST_COLUMNS and name not in setting.one_hot:
+            lines.append(f"{named(name, setting.titles)} ({counted(width, 'column')})")
+        else:
+            lines += rows.kept_values([name], reason.question.row or {}, setting)
+    return lines
+
+
+def notice_terms(reason: Reason) -> list[str]:
+    """What the contributions are measured from, and how far the features settle the decision."""
+    share = reason.estimate
+    settling = [_notice_guarantee(reason, share)] if reason.features and share else []
+    if reason.question.method == "minimum":
+        settling = [" ".join([*settling, _best_few_guarantee(reason)])]
+    limits = provisos(reason.setting, held=False)
+    return [measured_from(reason), *settling, *limits, *map(printable, reason.notes)]
+
+
+def measured_from(reason: Reason) -> str:
+    reference, amounts = reason.reference, reason.contributions
+    assert reference is not None
+    assert amounts is not None
+    decimals = Decimals.of([*amounts.values()] or [reference.own - reference.mean])
+    figures = (
+        f"{scale_name(reason)}: {decimals.plain(reference.own)} here, against a mean of "
+        f"{decimals.plain(reference.mean)} ({_distribution(reason.setting)})."
+    )
+    if not amounts:
+        return f"That is judged by Shapley values of {figures}"
+    return f"These are Shapley values{decimals.to_within(reference.error)} of {figures}"
+
+
+def scale_name(reason: Reason) -> str:
+    assert reason.reference is not None
+    scale = reason.reference.scale
+    return "the chance of this decision" if scale == "decision" else f"the {scale}"
+
+
+def _notice_guarantee(reason: Reason, share: Estimate) -> str:
+    if share.low == 1:
+        return _settling(reason)
+    own = prediction_of(reason)
+    stays = "it stands" if own.within is None else f"the prediction stays {own.band}"
+    confidence = f"{reason.question.confidence * 100:.10g}% confidence"
+    sure = f" ({interval(share)}, with {confidence})" if share.sampled else ""
+    often = f"the rest set at random, {stays} in {chance(share)} of cases{sure}."
+    if share.value == 1:
+        return f"{_settling(reason)} With {often}"
+    return f"{_settling(reason).partition(':')[0]}: with {often}"
+
+
 def asked(question: Question) -> str:
     """What was asked, and with what aim."""
     sufficient, whole = question.kind == "sufficient", _QUANTITIES.get(question.loss)
@@ -136,7 +211,8 @@ def _exact_claim(reason: Reason) -> Statement:
 
 
 def exact_details(reason: Reason) -> list[str]:
-    return [*scope(reason), *precision([*(reason.conditions or ()), *(reason.domain or ())])]
+    rounded = precision([*(reason.conditions or ()), *(reason.domain or ())])
+    return [*scope(reason), *rounded, *[_STOPPED_SHORT] * reason.may_widen]
 
 
 def in_order(reason: Reason) -> list[Condition]:
@@ -253,6 +329,13 @@ def _randomness(reason: Reason) -> list[str]:
 
 def distribution_of(setting: Setting) -> str:
     """Its name and meaning, and what the user stated of it: that can make any set pass."""
+    name = setting.distribution.get("name")
+    source = _SOURCES.get(str(name), "Random values come from a distribution of your own")
+    caveat = f" {_FITTED}" if name == "conditional" else ""
+    return f"{source} ({_distribution(setting)}).{caveat}"
+
+
+def _distribution(setting: Setting) -> str:
     described, titles = setting.distribution, setting.titles
     name, stated = str(described.get("name")), ""
     if described.get("marginals"):
@@ -262,9 +345,7 @@ def distribution_of(setting: Setting) -> str:
         stated = ", with a stated background"
     elif name == "uniform" and setting.domain:
         stated = f", with a stated domain for {joined(named(c, titles) for c in setting.domain)}"
-    source = _SOURCES.get(name, "Random values come from a distribution of your own")
-    caveat = f" {_FITTED}" if name == "conditional" else ""
-    return f"{source} (distribution: {printable(name)}{stated}).{caveat}"
+    return f"distribution: {printable(name)}{stated}"
 
 
 def _example(reason: Reason) -> str:

@@ -33,8 +33,8 @@ class Statement(NamedTuple):
     @property
     def is_list(self) -> bool:
         """Whether each item needs a line of its own."""
-        crowded = self.disjunctive or self.itemised or len(self.sentence) > _WIDTH
-        return self.tail == "." and len(self.items) > 1 and crowded
+        crowded = len(self.items) > 1 and (self.disjunctive or len(self.sentence) > _WIDTH)
+        return self.tail == "." and bool(self.items) and (self.itemised or crowded)
 
     @property
     def as_list(self) -> str:
