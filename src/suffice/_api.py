@@ -18,11 +18,12 @@ from suffice.files.models import load_model
 from suffice.files.tables import read_table
 from suffice.models.dnf import OrthogonalDNF
 from suffice.questions.audit.answer import Audit
+from suffice.questions.change.answer import Change
 from suffice.questions.checks.answer import Check, Gap
 from suffice.questions.compare.answer import Comparison
 from suffice.questions.dependence.answer import Dependence
 from suffice.questions.ranges.answer import ScoreRange
-from suffice.questions.reasons.answer import Reason, Step
+from suffice.questions.reasons.answer import Reason, Reference, Step
 from suffice.questions.reasons.distance import distance
 from suffice.questions.reasons.reason_set import ReasonSet
 from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, Restriction
@@ -44,6 +45,7 @@ __all__ = [
     "Audit",
     "Bands",
     "BatchVerdict",
+    "Change",
     "Check",
     "Claim",
     "Comparison",
@@ -70,6 +72,7 @@ __all__ = [
     "Properties",
     "Reason",
     "ReasonSet",
+    "Reference",
     "Restriction",
     "Rule",
     "RuleSet",

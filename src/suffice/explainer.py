@@ -17,6 +17,8 @@ from suffice.distributions.base import Distribution
 from suffice.engines.workspace import Workspace
 from suffice.questions.audit.answer import Audit
 from suffice.questions.audit.spec import AUDIT
+from suffice.questions.change.answer import Change
+from suffice.questions.change.spec import EXPLAIN_CHANGE
 from suffice.questions.checks.answer import Check
 from suffice.questions.checks.spec import IGNORES, MONOTONE, VERSUS
 from suffice.questions.compare.answer import Comparison
@@ -160,7 +162,8 @@ class Explainer:
         relative
             Read `delta` as the share of the gap between no feature and all of them.
         size
-            In place of `delta`: the best set of at most this many features, and its value.
+            In place of `delta`: at most this many features, and their value. For a row, they are
+            those that push its score towards the decision, each with its contribution.
         method
             "shrink" drops features while it can, "grow" adds them and then drops the spare ones,
             and "minimum" proves that no reason is smaller or, with `cost`, cheaper.
@@ -354,6 +357,27 @@ class Explainer:
         Among more than two classes, the score is by default the probability of the row's own.
         """
         return self._answer(WHAT_IF, locals())
+
+    def explain_change(
+        self,
+        before: Any,
+        after: Any,
+        *,
+        of: Any = None,
+        within: Within = None,
+        time_limit: float | None = 60,
+    ) -> Change:
+        """Why the score, or the decision, of the row `after` differs from that of `before`.
+
+        Parameters
+        ----------
+        of
+            The class whose probability is the score: by default the second of two, or the new one.
+        within
+            For a regressor: how near the fewest changes must come to the new prediction.
+        """
+        given = _arguments(locals())
+        return EXPLAIN_CHANGE.answer(self._context, given.pop("after"), **given)
 
     def dependence(
         self,
@@ -550,10 +574,10 @@ class Explainer:
         n_jobs: int = 1,
         **options: Any,
     ) -> pd.DataFrame:
-        """For each row of a table: its score, its decision and its strongest reasons, in order.
+        """For each row of a table: its score, its decision and the reasons that push towards it.
 
-        `probability` is the chance that those settle the decision. A row that fails has a
-        `message` instead.
+        Each reason has the row's value, and its contribution to the score. `probability` is the
+        chance that they settle the decision. A row without reasons has a `message` that says why.
 
         Parameters
         ----------

@@ -3,6 +3,7 @@
 from typing import Any
 
 from suffice.questions.audit.spec import AUDIT
+from suffice.questions.change.spec import EXPLAIN_CHANGE
 from suffice.questions.checks.spec import IGNORES, MONOTONE, VERSUS
 from suffice.questions.compare.spec import COMPARE
 from suffice.questions.dependence.spec import DEPENDENCE
@@ -20,6 +21,7 @@ SPECS: dict[str, Spec[Any]] = {
         _reasons.CONTRASTIVE,
         RECOURSE,
         PLANS,
+        EXPLAIN_CHANGE,
         RULE,
         RULES,
         _reasons.REASONS,
