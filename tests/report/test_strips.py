@@ -61,6 +61,19 @@ def test_a_long_tail_is_folded_and_labelled():
     assert (strip.bands, strip.marker) == (((0, 0.6),), 0.35)
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_skewed_column_gets_a_logarithmic_scale(whole):
+    cells = np.random.default_rng(0).lognormal(5, 2, 2000).round(0 if whole else 3)
+    median = float(np.median(cells))
+    condition = Condition("x", ("x",), median, ranges=((0, median),))
+    strip = strip_of(condition, pd.DataFrame({"x": cells}))
+    check(strip, cells)
+    assert 0.3 < strip.marker < 0.7
+    places = {label: at for at, label in strip.ticks}
+    assert places["100"] < strip.marker < places["1,000"]
+    assert strip_of(condition, pd.DataFrame({"x": np.linspace(0, 300)})).ticks is None
+
+
 def test_percentages_are_never_rounded_to_all_or_nothing():
     assert list(map(percent, [0, 0.001, 0.5, 0.999, 1])) == ["0%", "<1%", "50%", ">99%", "100%"]
 

@@ -18,6 +18,9 @@ from suffice.runtime.arrays import Floats
 _BINS = 40
 _LEVELS = 12
 _TAIL = 0.01
+_CROWDED, _FARTHEST = 0.1, 1e15
+_ROOM = 0.17
+"""The share of a strip that the label of a number needs."""
 _LEAST_HEIGHT = 0.04
 """So that a rare value still shows."""
 
@@ -45,6 +48,8 @@ class Strip:
     """The labels of a scale of numbers; None for categories."""
     goal: float | None = None
     """Where a plan takes the row."""
+    ticks: tuple[tuple[float, str], ...] | None = None
+    """Only on a logarithmic scale: the places of some round numbers between the ends."""
 
 
 def plan_strips(plan: Plan, data: pd.DataFrame) -> list[Strip]:
@@ -78,23 +83,33 @@ def _histogram(condition: Condition, numbers: Floats, goal: float | None) -> Str
     seen = np.append(numbers[finite], [value for value in own if math.isfinite(value)])
     low, high = _scale(seen, own)
     whole = bool((seen == np.round(seen)).all())
-    edges = _edges(low, high, whole)
     clipped = np.clip(numbers, low, high)
+    unit = None if whole and high - low < _BINS else skewed_unit(clipped[finite], low, high)
+    stretch = None if unit is None else _Stretch(unit)
+    edges = _edges(low, high, whole) if stretch is None else stretch.edges(low, high, whole)
     counts = np.histogram(clipped[finite], edges)[0]
     passing = np.histogram(clipped[finite & met], edges)[0]
-    width, slack = 1 / len(counts), 0.5 * whole
+    along, slack = stretch or float, 0.5 * whole
 
     def place(value: float) -> float:
-        return float(np.clip((value - edges[0]) / (edges[-1] - edges[0]), 0, 1))
+        first, last = along(edges[0]), along(edges[-1])
+        return float(np.clip((along(value) - first) / (last - first), 0, 1))
 
+    lefts = np.array(list(map(place, edges)))
+    widths = np.diff(lefts)
+    heights = np.divide(counts, widths, out=np.zeros(len(counts)), where=widths > 0)
+    if stretch is not None:  # One common value, such as 0, must not flatten all the others.
+        heights = heights.clip(max=2 * np.sort(heights)[-2:][0] or None)
+    heights = np.maximum(heights / heights.max(), _LEAST_HEIGHT)
     return Strip(
         condition,
         share=float(met.mean()),
         bars=[
-            Bar(at * width, width, max(count / counts.max(), _LEAST_HEIGHT), passing[at] / count)
+            Bar(float(lefts[at]), float(widths[at]), float(heights[at]), passing[at] / count)
             for at, count in enumerate(counts.tolist())
             if count
         ],
+        ticks=None if stretch is None else _ticks(low, high, place),
         marker=None if condition.value is None else place(condition.value),
         goal=None if goal is None else place(goal),
         bands=tuple((place(a - slack), place(b + slack)) for a, b in condition.ranges),
@@ -103,6 +118,42 @@ def _histogram(condition: Condition, numbers: Floats, goal: float | None) -> Str
             brief(high) + (" or more" if seen.max() > high else ""),
         ),
     )
+
+
+class _Stretch(NamedTuple):
+    """A scale that is even within `unit` of zero, and logarithmic beyond."""
+
+    unit: float
+
+    def __call__(self, value: float) -> float:
+        return math.asinh(value / self.unit)
+
+    def edges(self, low: float, high: float, whole: bool) -> Floats:
+        pad = 0.5 * whole
+        edges = self.unit * np.sinh(np.linspace(self(low - pad), self(high + pad), _BINS + 1))
+        edges[[0, -1]] = low - pad, high + pad
+        return np.unique(np.floor(edges) + 0.5) if whole else edges
+
+
+def skewed_unit(values: Floats, low: float, high: float) -> float | None:
+    """Where a scale should turn logarithmic, if an even one would crowd most values near zero."""
+    sizes = np.abs(values[values != 0])
+    is_skewed = len(sizes) and np.median(sizes) < _CROWDED * (high - low) < _FARTHEST
+    return float(np.quantile(sizes, _CROWDED)) if is_skewed else None
+
+
+def _ticks(
+    low: float, high: float, place: Callable[[float], float]
+) -> tuple[tuple[float, str], ...]:
+    """Zero and the powers of ten, where they leave room for each other and for the ends."""
+    top = math.floor(math.log10(max(-low, high)))
+    powers = [sign * 10.0**power for power in range(top, top - 9, -1) for sign in (1, -1)]
+    ticks: list[tuple[float, str]] = []
+    for value in (0.0, *powers):
+        at = place(value)
+        if _ROOM < at < 1 - 1.5 * _ROOM and all(abs(at - other) > _ROOM for other, _ in ticks):
+            ticks.append((at, brief(value)))
+    return tuple(sorted(ticks))
 
 
 def _scale(seen: Floats, own: list[float]) -> tuple[float, float]:

@@ -23,7 +23,7 @@ from suffice.errors import InputError
 from suffice.models.outcome import other_than
 from suffice.questions.dependence.answer import Dependence, column_name, furthest_apart
 from suffice.questions.dependence.summaries import summaries
-from suffice.questions.dependence.terms import Cells, Protected, measure_of, scores_of
+from suffice.questions.dependence.terms import Cells, Protected, measure_of, scores_by_row
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.text import counted, joined, named
@@ -84,7 +84,7 @@ class _Table:
                 self._context, self._rows = locate_all(context, answer.given)
             self._protected = Protected.of(self._context, answer.features)
             self._labels = self._context.black_box.predict(self._rows)
-            self._scores = scores_of(self._context, answer.of, self._labels)
+            self._scores = scores_by_row(self._context, answer.of, self._labels)
         except InputError as error:
             raise RefutedError(f"It cannot be asked. {error}") from None
         if len(self._rows) != len(answer) or self._protected.names != answer.features:

@@ -67,7 +67,8 @@ def column_name(name: str) -> str:
 
 def furthest_apart(by_group: pd.DataFrame) -> tuple[int, int] | None:
     """The groups with the highest and the lowest mean score, if two can be compared."""
-    means = by_group["mean_score"][by_group["rows"] >= _LEAST_ROWS].dropna()
+    is_known = ~by_group["group"].astype(str).str.endswith(" = missing")
+    means = by_group["mean_score"][is_known & (by_group["rows"] >= _LEAST_ROWS)].dropna()
     return (int(means.idxmax()), int(means.idxmin())) if means.nunique() > 1 else None
 
 
@@ -235,7 +236,7 @@ class Dependence(TableAnswer):
             return ""
         greatest, ratio = groups["greatest_gap"].max(), groups["greatest_ratio"].max(skipna=False)
         is_amount = self.of is None and self.measure != "own class" and np.isfinite(ratio)
-        relative = f", or {percent(ratio)} of a row's own" if is_amount else ""
+        relative = f" (in relative terms, up to {percent(ratio)})" if is_amount else ""
         return (
             f", by {number(mean, DIGITS)} on average and up to {number(greatest, DIGITS)}{relative}"
         )

@@ -12,7 +12,7 @@ from suffice.engines.workspace import Workspace
 from suffice.questions.dependence.answer import Dependence, column_name, furthest_apart
 from suffice.questions.dependence.decomposition import carried
 from suffice.questions.dependence.summaries import summaries
-from suffice.questions.dependence.terms import Cells, Groups, Protected, measure_of, scores_of
+from suffice.questions.dependence.terms import Cells, Groups, Protected, measure_of, scores_by_row
 from suffice.questions.score import Score
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -45,7 +45,7 @@ def dependence(query: Query[Workspace], features: Any, rows: Any, of: Any) -> De
     groups = protected.groups(cells)
     if of is None and protected.unread:
         of = _most_uneven(context, labels, groups)
-    scores = scores_of(context, of, labels)
+    scores = scores_by_row(context, of, labels)
     moves = _all_moves(context, protected, coded, labels, scores, query.deadline)
     table = Dependence(_columns(context, cells, labels, moves))
     if isinstance(rows, pd.DataFrame):

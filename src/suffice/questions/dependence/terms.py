@@ -143,7 +143,7 @@ class Protected:
         return found[found >= _LEAST_SHARE]
 
 
-def scores_of(context: Context, of: Any, labels: Ints) -> list[tuple[Score, Ints]]:
+def scores_by_row(context: Context, of: Any, labels: Ints) -> list[tuple[Score, Ints]]:
     """Each score with the rows for which it counts: among many classes, by default their own."""
     has_one = of is not None or context.regressor or context.bands or len(context.classes) == 2
     if has_one or not len(labels):
