@@ -16,6 +16,7 @@ from suffice.report.charts import LITERAL, open_axes, set_title, shortened
 from suffice.report.strips import Strip
 from suffice.report.style import BLUE, GREY, INK, ORANGE, PALE, QUIET, percent
 from suffice.results.text import counted, labelled
+from suffice.results.wording.contributions import Decimals
 from suffice.results.wording.predictions import prediction_of
 from suffice.results.wording.scope import precision, scope
 from suffice.runtime.arrays import Bools, Floats
@@ -54,6 +55,30 @@ def draw_plan(plan: Plan, strips: Sequence[Strip], ax: Axes | None) -> Axes:
     ax.set_xlabel(key, loc="right", fontsize=8, **LITERAL)
     lead = goal(prediction_of(plan), plan.counterfactual_prediction)
     set_title(ax, _wrapped(f"{lead}{', do all of these' * (len(strips) > 1)}:", 54))
+    return ax
+
+
+def draw_contributions(
+    labels: Sequence[str],
+    amounts: Sequence[float],
+    title: str,
+    terms: Sequence[str],
+    ax: Axes | None,
+) -> Axes:
+    """A bar for each amount: orange if it raises the score, and blue if it lowers it."""
+    ax, places = open_axes(ax, 7.6, 1.7 + 0.42 * max(len(amounts), 1)), range(len(amounts))
+    bars = ax.barh(places, amounts, 0.62, color=[ORANGE if x > 0 else BLUE for x in amounts])
+    texts = list(map(Decimals.of(amounts).signed, amounts))
+    ax.bar_label(bars, texts, padding=4, fontsize=9, color=INK)
+    ax.set_yticks(places, list(map(_wrapped, labels)), **LITERAL)
+    low, high = min([0.0, *amounts]), max([0.0, *amounts])
+    room = 0.16 * (high - low) or 1.0
+    ax.set_xlim(low - room * (low < 0), high + room * (high > 0 or not low))
+    ax.set_ylim(max(len(amounts), 1) - 0.4, -0.6)
+    ax.axvline(0, color=QUIET, lw=0.8)
+    key = "\n".join(_wrapped(line, 80) for line in terms)
+    ax.set_xlabel(key, loc="right", fontsize=8, **LITERAL)
+    set_title(ax, _wrapped(title, 54))
     return ax
 
 
