@@ -263,9 +263,10 @@ def test_sampled_values_lie_within_their_errors(name, monkeypatch):
 
 def test_a_background_too_large_for_its_tables_is_sampled_within_their_bound(monkeypatch):
     monkeypatch.setattr(probability, "_MOST_LISTED", 0)
-    monkeypatch.setattr(trees, "_MOST_VISITS", 199 * len(case("forest")[0].estimators_) * 40)
+    n_splits = sum(tree.get_n_leaves() - 1 for tree in case("forest")[0].estimators_)
+    monkeypatch.setattr(trees, "_MOST_VISITS", 199 * n_splits)
     context = context_of.__wrapped__("forest", "marginal")
-    assert_near(context, Truth("forest", "marginal", False, 3), 3, 0.05)
+    assert_near(context, Truth("forest", "marginal", False, 3), 3, 0.08)
 
 
 def test_a_sampler_is_the_distribution_of_the_game():

@@ -5,9 +5,7 @@ fits a linear surrogate around the row (Ribeiro, Singh and Guestrin, 2016). Anch
 by the precision that it adds to a greedily grown rule.
 """
 
-import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,10 +16,8 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.progress import Progress
 from suffice.runtime.threads import blocks
 from suffice.schema.floats import same
-
-Index: TypeAlias = Literal["shap", "banzhaf"]
-Worth: TypeAlias = Callable[[Bools], Floats]
-"""The value of coalitions, given as (rounds, coalitions, units); it may err alike in a round."""
+from suffice.values.means.coalitions import Index, Worth, along_orders, random_orders
+from suffice.values.means.redraws import by_splicing
 
 MOST_ENUMERATED = 10
 _CELLS_PER_CALL = 2_000_000
@@ -31,21 +27,6 @@ _RIDGE = 1e-3
 _ANCHOR_PRECISION = 0.95
 _DECIMALS = 12
 """Gains that differ only by rounding are ties, and go to the first unit."""
-
-
-def by_enumeration(index: Index, worth: Worth, size: int) -> Floats:
-    numbers = np.arange(2**size)
-    kept = (numbers[:, None] >> np.arange(size)) % 2 == 1
-    values, sizes = worth(kept[None])[0], kept.sum(axis=1)
-    shares = [
-        1 / (size * math.comb(size - 1, k)) if index == "shap" else 2.0 ** (1 - size)
-        for k in range(size)
-    ]
-    gains = np.empty(size)
-    for unit in range(size):
-        rest = numbers[~kept[:, unit]]
-        gains[unit] = np.take(shares, sizes[rest]) @ (values[rest + 2**unit] - values[rest])
-    return gains
 
 
 def by_sampling(
@@ -62,26 +43,24 @@ def by_sampling(
     return total / rounds
 
 
-def by_splicing(
+def on_fresh_rows(
     same_class: Callable[[Floats], Bools],
     fitted: Interventional,
     row: Floats,
     rng: np.random.Generator,
 ) -> Worth:
-    """A background row serves a whole round, so a unit that changes nothing gains exactly 0."""
+    """Each round splices the row with a background row of its own."""
 
     def worth(kept: Bools) -> Floats:
-        background = fitted.background_rows(len(kept), rng)[:, None]
-        rows = np.where(kept[:, :, fitted.features.of_column], row, background)
-        return same_class(rows.reshape(-1, len(row))).reshape(kept.shape[:2]).astype(np.float64)
+        background, owner = fitted.background_rows(len(kept), rng), fitted.features.of_column
+        spliced = by_splicing(lambda rows: 1.0 * same_class(rows), owner, background)
+        return spliced(row, kept, slice(None))
 
     return worth
 
 
 def _along_orders(worth: Worth, shape: tuple[int, int], rng: np.random.Generator) -> Floats:
-    places = rng.permuted(np.tile(np.arange(shape[1]), (shape[0], 1)), axis=1)
-    values = worth(places[:, None, :] < np.arange(shape[1] + 1)[:, None])
-    return np.take_along_axis(np.diff(values), places, axis=1)
+    return along_orders(worth, random_orders(shape, rng))[0]
 
 
 def _on_halves(worth: Worth, shape: tuple[int, int], rng: np.random.Generator) -> Floats:

@@ -23,9 +23,10 @@ from suffice.runtime.extras import require
 from suffice.search.hitting.families import SetFamily
 from suffice.values.engines import value_function
 from suffice.values.function import ValueFunction
+from suffice.values.means.coalitions import Index, Worth, by_enumeration
 from suffice.weights import sampled
 from suffice.weights.integers import positive_integers
-from suffice.weights.tree_game import TreeGame, against_background
+from suffice.weights.tree_game import TreeGame
 
 _STREAM = 0x7765
 """Keeps these random numbers apart from those of the searches."""
@@ -85,20 +86,22 @@ class Weigher:
         """All the minimal sufficient reasons of the row."""
         return whole_family(self._plain)
 
-    def _coalitions(self, index: sampled.Index) -> Weights:
+    def _coalitions(self, index: Index) -> Weights:
         query, context = self.query, self.query.context
         fitted, size = context.fitted, len(context.features)
         if self._game is not None:
             return Weights(self._game.shapley() if index == "shap" else self._game.banzhaf())
         if fitted.background is not None and context.is_single_tree:
-            tree, rows = context.single_tree(index), (self._row, fitted.background)
-            return Weights(against_background(index, tree, fitted.features, *rows, query.deadline))
+            keeps = 1.0 * (context.single_tree(index).leaf_classes == query.prediction)
+            exact = context.mean_score.of_leaves(keeps, index, self._row, query.deadline)
+            if exact is not None:
+                return Weights(exact)
         if size <= sampled.MOST_ENUMERATED and not self._value.sampled:
-            return Weights(sampled.by_enumeration(index, self._worth, size))
+            return Weights(by_enumeration(index, self._worth, size)[0])
         rng, rounds = self._rng(index), _LEAST_ROUNDS
-        worth: sampled.Worth = self._worth
+        worth: Worth = self._worth
         if fitted.interventional:
-            worth = sampled.by_splicing(self._same_class, fitted.interventional, self._row, rng)
+            worth = sampled.on_fresh_rows(self._same_class, fitted.interventional, self._row, rng)
             rounds = min(max(_SPLICES // size, _LEAST_ROUNDS), _MOST_ROUNDS)
         return Weights(sampled.by_sampling(index, worth, size, rounds, rng, query.deadline), True)
 

@@ -270,8 +270,8 @@ _SPLICED_ROW, _ROW = _Effort(1024, 4096, 0.2), _Effort(4096, 8192, 0.5)
 _THOROUGH = _Effort(16_384, 32_768, 0.5)
 
 
-def best_of_size(query: Query[Workspace]) -> Reason:
-    """The set of at most `size` features that has the greatest value."""
+def best_of_size(query: Query[Workspace], start: Subset = _NOTHING) -> Reason:
+    """The set of at most `size` features that has the greatest value. `start` is a good one."""
     question, deadline = query.question, query.deadline
     assert question.size is not None
     prove = question.method == "minimum"
@@ -281,7 +281,8 @@ def best_of_size(query: Query[Workspace]) -> Reason:
     )
     value = value_function(query, trials=effort.search_trials)
     frontier = Frontier(value, query.allowed & value.units, question.size)
-    best = frontier.best(deadline.share(_SEARCH_SHARE), thorough or not value.sampled, prove)
+    start &= value.units
+    best = frontier.best(deadline.share(_SEARCH_SHARE), thorough or not value.sampled, prove, start)
     members, proved = _trimmed(query, value, best, deadline.share(_TRIMMING_SHARE))
     order = frontier.grown[: len(members)]
     if set(order) != members:

@@ -65,8 +65,10 @@ class Frontier:
             for size, found in sorted(self._best.items())
         ]
 
-    def best(self, deadline: Deadline, thorough: bool, prove: bool) -> Best:
-        """Of all sizes. Unless `thorough`, it shrinks only where growing got nowhere."""
+    def best(self, deadline: Deadline, thorough: bool, prove: bool, start: Subset) -> Best:
+        """Of all sizes, and no worse than `start`. Unless `thorough`, it shrinks only where growing
+        got nowhere."""
+        self._offer([start])
         self._grow(deadline.share(_SHRINKING_SHARE), enough=1.0)
         self._exchange(self._most, deadline.share(_GROWING_SHARE))
         if self._most < len(self._units) and (thorough or self._has_stalled()):

@@ -115,7 +115,7 @@ class SampledGame(EnumeratedGame):
         gains, baselines = map(np.concatenate, zip(*found, strict=True))
         values, errors, baseline, error = Shapley.mean_of(gains[:, None], baselines[:, None])
         # A rare outcome may be missing from the sample, which then has too small a spread.
-        unseen = np.abs(gains).max(initial=0) / (self._rounds * self._draws)
-        return Shapley(
-            self._for_all(values), self._for_all(errors + unseen), baseline, error + unseen
-        )
+        sizes = np.abs(gains).max(axis=0) / (self._rounds * self._draws)
+        unseen = sizes.max(initial=0)
+        errors = errors + np.where(sizes > 0, sizes, unseen)
+        return Shapley(self._for_all(values), self._for_all(errors), baseline, error + unseen)

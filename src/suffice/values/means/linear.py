@@ -62,7 +62,7 @@ class LinearGame(Game):
 
 
 def column_terms(layer: FirstLayer, rows: Floats, mix: Floats | None = None) -> Floats:
-    """(rows, columns, outputs). What each column adds to the layer's outputs, or to `outputs @ mix`."""
+    """(rows, columns, outputs). What each column adds to the outputs, or to `outputs @ mix`."""
     offset, slope = (x if mix is None else x @ mix for x in (layer.offset, layer.slope))
     pieces, positions = layer.locate(rows)
     positions[pieces == NO_PIECE] = np.nan

@@ -1,4 +1,4 @@
-"""The mean score of coalitions for any model, under each kind of distribution: each a `RowWorth`."""
+"""The mean score of coalitions for any model: a `RowWorth` for each kind of distribution."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,6 +12,7 @@ from suffice.models.network import Network
 from suffice.runtime.arrays import Bools, Floats, Ints, Words
 from suffice.runtime.bitsets import packed
 from suffice.runtime.jit import kernel
+from suffice.runtime.threads import blocks
 from suffice.schema.floats import same
 from suffice.values.means.coalitions import RowWorth
 from suffice.values.means.linear import column_terms
@@ -19,6 +20,8 @@ from suffice.values.means.terms import lowest_bit
 
 Scorer: TypeAlias = Callable[[Floats], Floats]
 """One number for each coded row."""
+
+_UNITS_PER_CALL = 40_000  # They stay in the processor's cache.
 
 
 def by_splicing(score: Scorer, owner: Ints, background: Floats) -> RowWorth:
@@ -38,18 +41,40 @@ def through_first_layer(
     the splices need not be made."""
     *hidden, last = network.layers
     terms = column_terms(network.first, background)
-    start = (network.first.bias + terms.sum(axis=1))[:, None]
+    start = network.first.bias + terms.sum(axis=1)
     last_weights, bias = last.weights @ weights, last.bias @ weights + offset
 
     def worth(row: Floats, kept: Bools, rounds: slice) -> Floats:
-        changes = column_terms(network.first, row[None]) - terms[rounds]
-        units = kept[:, :, owner].astype(np.float64, order="C") @ changes
-        units += start[rounds]
-        for layer in hidden:
-            units = np.maximum(units, 0, out=units) @ layer.weights + layer.bias
-        return np.asarray(np.maximum(units, 0, out=units) @ last_weights + bias)
+        own, columns = column_terms(network.first, row[None])[0], kept.take(owner, axis=2)
+        found = np.empty(kept.shape[:2])
+        for part in blocks(len(kept), _UNITS_PER_CALL // (kept.shape[1] * own.shape[1]) + 1):
+            units = _first_units(start[rounds][part], terms[rounds][part], own, columns[part])
+            for layer in hidden:
+                units = np.maximum(units @ layer.weights + layer.bias, 0)
+            found[part] = (units @ last_weights + bias).reshape(-1, kept.shape[1])
+        return found
 
     return worth
+
+
+@kernel
+def _first_units(start: Floats, terms: Floats, own: Floats, kept: Bools) -> Floats:
+    """After the ReLU, a line for each coalition of each round. Each follows from the one before."""
+    n_rounds, n_sets, n_columns = kept.shape
+    units, sums = np.empty((n_rounds * n_sets, start.shape[1])), np.empty(start.shape[1])
+    for at in range(n_rounds):
+        for unit in range(len(sums)):
+            sums[unit] = start[at, unit]
+        for k in range(n_sets):
+            for column in range(n_columns):
+                sign = np.int8(kept[at, k, column]) - np.int8(k > 0 and kept[at, k - 1, column])
+                if sign:
+                    for unit in range(len(sums)):
+                        sums[unit] += sign * (own[column, unit] - terms[at, column, unit])
+            line = units[at * n_sets + k]
+            for unit in range(len(sums)):
+                line[unit] = 0.0 if sums[unit] < 0 else sums[unit]
+    return units
 
 
 def over_all_rounds(worth: RowWorth, chances: Floats) -> RowWorth:

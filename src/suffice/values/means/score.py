@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import cast
 
 import numpy as np
 
@@ -20,22 +19,29 @@ from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
+from suffice.runtime.threads import blocks
 from suffice.schema.floats import same
 from suffice.values.function import flags
 from suffice.values.means import redraws
-from suffice.values.means.coalitions import EnumeratedGame, RowWorth, SampledGame
+from suffice.values.means.coalitions import EnumeratedGame, Index, RowWorth, SampledGame
 from suffice.values.means.game import Game, MeanOfGames, Shapley, SumOfGames
 from suffice.values.means.linear import LinearGame
 from suffice.values.means.probability import Probability
 from suffice.values.means.scale import Margin, ScoreScale
-from suffice.values.means.trees import TreeSumGame, TreeTables, TreeTerms, leaf_values
+from suffice.values.means.trees import (
+    PATTERNS_PER_SPLIT,
+    TreeSumGame,
+    TreeTables,
+    TreeTerms,
+    leaf_values,
+)
 from suffice.values.redrawn import RedrawnModel
 
 _SAMPLE_SEED, _ROUND_SEED = 122, 123
 _GAMES_KEPT = 32
 _SAMPLES, _ROWS_PER_SAMPLE = 8, (512, 64)
 """If a background is too large for its tables. Patterns never outnumber rows, so the last fits."""
-_SCORES_PER_ROW, _CONDITIONED_PER_ROW = 8192, 3072
+_SCORES_PER_ROW, _CONDITIONED_PER_ROW = 10_000, 3072
 _FEWEST_ROUNDS, _LEAST_ROUNDS, _MOST_ROUNDS = 4, 64, 1024
 _SAMPLER_ROUNDS, _SAMPLER_DRAWS = 16, 32
 _MOST_ENUMERATED_SCORES, _MOST_MATCHED_PLAYERS, _MOST_CHANGES = 65_536, 11, 14
@@ -62,7 +68,7 @@ class MeanScore:
         return Probability(self.context, self._model, self.scale)
 
     def shapley(self, rows: Floats, deadline: Deadline, label: int | None = None) -> Shapley:
-        """Of all the features. If each class has a score, `label` names one; by default, a row's own."""
+        """If each class has a score, `label` names one; by default, each row's own."""
         labels = self.context.predict(rows) if label is None else np.full(len(rows), label)
         places, _, games = zip(*self.games_for(labels, deadline), strict=True)
         found = [game.shapley(rows[at], deadline) for at, game in zip(places, games, strict=True)]
@@ -70,7 +76,7 @@ class MeanScore:
         return Shapley(*(part[order] for part in Shapley.stacked(found)))
 
     def games_for(self, labels: Ints, deadline: Deadline) -> Iterator[tuple[Ints, int, Game]]:
-        """For rows of these classes: the places of those that share a score, its class and its game."""
+        """For rows of these classes: the places of those that share a score, its class and game."""
         scored = self.scale.scored_class(labels)
         for label in np.unique(scored).tolist():
             game = self._games.get((label, deadline.seconds), partial(self._game, label, deadline))
@@ -89,6 +95,27 @@ class MeanScore:
             game = SampledGame(worth, changed, rounds, math.inf, self.context.rng(_ROUND_SEED))
         found = game.shapley(after[None], deadline.overtime)
         return found.values[0], found.errors[0]
+
+    def of_leaves(
+        self, by_leaf: Floats, index: Index, row: Floats, deadline: Deadline
+    ) -> Floats | None:
+        """For trees against background rows: the exact index in the game of other numbers in the
+        leaves. None if their paths are too long."""
+        trees, background = self.context.trees, self._fitted.background
+        if trees is None or background is None or not self._references:
+            return None
+        whole = self._references[0][1][trees]
+        parts: Iterable[TreeTables | None] = [whole]
+        if len(self._references) > 1:  # They are samples, so go through the rows, keeping nothing.
+            layout, pieces = whole.layout, blocks(len(background), PATTERNS_PER_SPLIT)
+            parts = (layout.against(background[piece], layout.room) for piece in pieces)
+        total = np.zeros(len(self.context.features))
+        for tables in parts:
+            if tables is None:
+                return None
+            game = TreeSumGame(tables.for_index(index), by_leaf, 0.0, 1)
+            total += game.shapley(row[None], deadline).values[0] * tables.whole
+        return total / len(background)
 
     @property
     def table_bytes(self) -> int:
@@ -162,15 +189,16 @@ class MeanScore:
         return SampledGame(self._spliced(label, score, background), players, rounds, 1, rng)
 
     def _spliced(self, label: int, score: redraws.Scorer, background: Floats) -> RowWorth:
-        form, owner, scale = self.context.form, self.context.features.of_column, self.scale
-        deep = isinstance(form, Network) and form.layers
-        if deep and background.size * len(cast(Network, form).first.bias) <= _MOST_TERMS_HELD:
-            score(background)  # It refuses rows that have no score.
-            weights = scale.slope * scale.weights(label)
-            return redraws.through_first_layer(
-                cast(Network, form), weights, scale.offset, owner, background
-            )
-        return redraws.by_splicing(score, owner, background)
+        network, owner, scale = self.context.form, self.context.features.of_column, self.scale
+        if (
+            not isinstance(network, Network)
+            or not network.layers
+            or background.size * len(network.first.bias) > _MOST_TERMS_HELD
+        ):
+            return redraws.by_splicing(score, owner, background)
+        score(background)  # It refuses rows that have no score.
+        weights = scale.slope * scale.weights(label)
+        return redraws.through_first_layer(network, weights, scale.offset, owner, background)
 
     @cached_property
     def _players(self) -> Bools:

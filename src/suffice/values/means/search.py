@@ -20,8 +20,6 @@ from suffice.values.means.score import MeanScore
 
 NONE = -1
 _CELLS_PER_BLOCK, _LEAST_BLOCK = 500_000, 1024
-_ERRORS_TO_PUSH = 2
-"""A sampled value that is within so many standard errors of 0 is not taken for a push."""
 _SHORTLIST = 2
 """Where gains are costly, there are at most so many candidates for each place."""
 _TIE = 1e-9
@@ -123,7 +121,7 @@ def _chosen(
     deadline: Deadline,
 ) -> Bools:
     kept = _marked(pushes, 1)
-    clear = np.where(kept | (pushes > _ERRORS_TO_PUSH * errors), pushes, 0.0)
+    clear = np.where(kept | (pushes > errors), pushes, 0.0)  # The rest may be noise.
     if game.additive:
         return _marked(clear, size)
     candidates = _marked(clear, _SHORTLIST * size) if game.costly else clear > 0

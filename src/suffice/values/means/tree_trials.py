@@ -93,12 +93,12 @@ def _add_trees(
 
 @inlined
 def _mark_rights(nodes: Nodes, node: int, cells: Int32s, rights: Narrow) -> None:
-    ones = np.iinfo(rights.dtype).max
     if nodes.table[node] != NO_SET:
         sides = nodes.sides[nodes.table[node] :]
         for trial in range(len(cells)):
-            rights[trial] = 0 if sides[np.uint32(cells[trial])] else ones
+            rights[trial] = np.int32(sides[np.uint32(cells[trial])]) - 1
     else:
-        least, cut = MISSING if nodes.missing_left[node] else MISSING + 1, nodes.cut[node]
-        for trial in range(len(cells)):
-            rights[trial] = 0 if (least <= cells[trial]) & (cells[trial] <= cut) else ones
+        least = np.int32(MISSING if nodes.missing_left[node] else MISSING + 1)
+        span = np.uint32(nodes.cut[node] - least)
+        for trial in range(len(cells)):  # Unsigned, one comparison tests both ends.
+            rights[trial] = -np.int8(np.uint32(cells[trial] - least) > span)

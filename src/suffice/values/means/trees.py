@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
-
 
 import numpy as np
 from scipy.special import beta
@@ -34,10 +33,9 @@ from suffice.values.means.terms import (
     lay_out,
 )
 
-
 PATTERNS_PER_SPLIT = 512
 """The most that the tables of background rows may hold on average, at 8 bytes each."""
-_PATTERNS_FOR_ANY_MODEL = 1_000_000
+_PATTERNS_FOR_ANY_MODEL = 4_000_000
 _MOST_VISITS = 4_000_000_000  # Background rows times splits: some seconds of counting.
 _ROWS_PER_CALL, _VISITS_PER_CALL = 1024, 4_000_000
 _FOR_SHAPLEY = np.empty((0, 0), dtype=np.bool_)
@@ -100,7 +98,7 @@ class TreeTerms:
         reference = _NOTHING._replace(chances=on_paths, points=points, point_weights=weights)
         return TreeTables(self, reference, np.multiply.reduceat(on_paths, first[:-1]), 1)
 
-    def against(self, rows: Floats, room: int, index: Index = "shap") -> TreeTables | None:
+    def against(self, rows: Floats, room: int) -> TreeTables | None:
         """Against background rows; None if that takes too long, or over `room` patterns."""
         n_terms, widths = len(self.records), self.records["width"].astype(np.int64)
         if len(rows) * n_terms > _MOST_VISITS or self.width + len(rows).bit_length() > PATTERN_BITS:
@@ -109,7 +107,7 @@ class TreeTerms:
         reference = _NOTHING._replace(
             first_pattern=np.zeros(n_terms + 1, np.int64),
             patterns=np.empty(room, np.int64),
-            shares=_shares(index, self.width),
+            shares=_shares("shap", self.width),
         )
         cells, scratch = self.cells(rows), self.scratch(len(rows), len(rows))
         for run in self.runs(len(rows)):
@@ -159,6 +157,11 @@ class TreeTables:
     """How much of the reference reaches each term."""
     whole: int
     """How much there is of it: its number of rows, or 1."""
+
+    def for_index(self, index: Index) -> TreeTables:
+        """Against background rows, the same tables give Banzhaf values too."""
+        shares = _shares(index, self.layout.width)
+        return replace(self, reference=self.reference._replace(shares=shares))
 
     @property
     def n_bytes(self) -> int:
