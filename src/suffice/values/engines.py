@@ -33,6 +33,7 @@ from suffice.search.valued.objective import Shape
 from suffice.values.batches import Holdout, Remembering
 from suffice.values.empirical import GlobalEmpiricalLoss, LocalEmpiricalLoss, WeightedRows
 from suffice.values.function import ExpectedLoss, LocalDecision, ValueFunction
+from suffice.values.mix import RareClassValue, has_rare_class
 from suffice.values.redrawn import BATCH_HELD, MAX_BATCH, RedrawnModel
 from suffice.values.sequential import BatchLoss, SampledLoss
 from suffice.values.table import including, marginal_loss, product_loss
@@ -110,6 +111,10 @@ def warn_of_lone_rows(query: Query[Workspace], value: ValueFunction, members: Su
 def _flip_probability(request: _Request, trials: int) -> ValueFunction:
     query, model, decision, most = request
     loss, delta, local = _exact(request), query.question.delta, decision is not None
+    if loss is None and delta is not None and not local and has_rare_class(model, query.deadline):
+        rngs = query.context.rng(_FLIP_SEARCH_SEED), query.context.rng(_FLIP_HOLDOUT_SEED, most)
+        count = model.fitting(_steering_trials(model, trials), query.deadline)
+        return RareClassValue(model, count, rngs, query.deadline, *_kind_and_shape(request))
     # A black box costs far more for each row than a form, and a row's redraws often repeat.
     frugal = local and model.form.opaque
     predict = Remembering(model.predict) if frugal else None
@@ -132,8 +137,7 @@ def _sampled_flips(
 ) -> ExpectedLoss:
     """The loss on one sample, to steer a search. With `delta`, just enough to steer to that."""
     query, model, decision, _ = request
-    held, most = (_MAX_HELD, MAX_BATCH) if model.trees else (BATCH_HELD, _MAX_PREDICTED_BATCH)
-    count = min(max(held // model.width, _MIN_SEARCH_BATCH), most, trials)
+    count = _steering_trials(model, trials)
     if delta is not None:
         count = min(count, max(_FRUGAL_BATCH, round(_RARE_EVENTS / _rarity(delta, count))))
     rng = query.context.rng(_FLIP_SEARCH_SEED)
@@ -142,6 +146,11 @@ def _sampled_flips(
         len(model.fitted.features),
         frugal=delta is not None,
     )
+
+
+def _steering_trials(model: RedrawnModel, trials: int) -> int:
+    held, most = (_MAX_HELD, MAX_BATCH) if model.trees else (BATCH_HELD, _MAX_PREDICTED_BATCH)
+    return min(max(held // model.width, _MIN_SEARCH_BATCH), most, trials)
 
 
 def _rarity(delta: float, trials: int) -> float:

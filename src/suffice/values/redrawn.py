@@ -29,6 +29,7 @@ from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
 from suffice.values.empirical import WeightedRows
 from suffice.values.function import ExpectedLoss, LocalDecision
 from suffice.values.mask_batch import MaskBatch, leaf_masks
+from suffice.values.mix import ClassMix
 from suffice.values.paths import PathRegions
 from suffice.values.tree import GlobalTreeLoss, TreeLayout, lay_out
 from suffice.values.tree_batch import Forest, TreeBatch
@@ -172,6 +173,10 @@ class RedrawnModel:
                 return None
             listed.append(values)
         return PredictionTable(self.fitted.features, listed)
+
+    @cached_property
+    def mix(self) -> ClassMix:
+        return ClassMix.of(self)
 
     @cached_property
     def layout(self) -> TreeLayout:

@@ -1,6 +1,7 @@
 """Probabilistic reasons: the sets whose value reaches a `delta`, and the best of a `size`."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ from suffice.search.valued.greedy import Trajectory, by_strength, in_time, shrin
 from suffice.search.valued.objective import NOISE, Goal, less_noise
 from suffice.values.engines import value_function, warn_of_lone_rows
 from suffice.values.function import Scale, ValueFunction, ValueGoal
+from suffice.values.mix import class_mix
 from suffice.values.sequential import SampledGoal
 
 PRECISE_TRIALS, _ROUGH_TRIALS = 65_536, 8192
@@ -53,10 +55,24 @@ def estimate(query: Query[Workspace], members: Subset) -> Estimate:
 def find_reason(query: Query[Workspace]) -> Reason:
     goal = _goal(query)
     try:
-        found = find(goal, query.question.method, query.deadline)
+        found = find(goal, query.question.method, query.deadline, _rankings(query, goal))
     except NotFoundError as failure:
         raise _error(query, goal, failure) from None
     return _reason(query, goal, found, query.deadline, _steps(query, goal, found.path))
+
+
+def _rankings(query: Query[Workspace], goal: ValueGoal) -> list[list[int]]:
+    """The features by the importances that a user would compare a sampled global reason with."""
+    context, owner = query.context, query.context.features.of_column
+    if query.row is not None or not goal.value.sampled or query.question.method == "grow":
+        return []
+    weights = []
+    with suppress(Exception):  # A property of the user's model.
+        weights.append(np.bincount(owner, context.model.feature_importances_))
+    with suppress(UnsupportedError):
+        column, gains = context.engine.split_gains()
+        weights.append(np.bincount(owner[column], gains, len(query.units)))
+    return [np.argsort(-each, kind="stable").tolist() for each in weights]
 
 
 def minimal_sets(query: Query[Workspace], limit: int | None) -> Listed:
@@ -152,7 +168,11 @@ def _reason(
         steps=steps,
         ratio_bound=found.ratio_bound,
         undecided=query.context.features.named(found.undecided),
-        notes=(*_notes(goal, found), *warn_of_lone_rows(query, goal.value, members)),
+        notes=(
+            *_notes(goal, found),
+            *warn_of_lone_rows(query, goal.value, members),
+            *_on_class_mix(query),
+        ),
         _evidence=ProbableEvidence(query, members, found.undecided, {}),
     )
 
@@ -207,6 +227,18 @@ def _notes(goal: ValueGoal, found: ValuedResult) -> list[str]:
     if found.cut_short:
         notes.append(note("smaller_may_exist"))
     return notes
+
+
+def _on_class_mix(query: Query[Workspace]) -> list[str]:
+    """It takes thousands of predictions, which one row of a black box is not worth."""
+    if query.question.loss != "flip" or query.centre is not None:
+        return []
+    if query.row is not None and query.context.form.opaque:
+        return []
+    mix = class_mix(query.context.redrawn_model, query.deadline)
+    if mix is None or (label := mix.distorted) is None:
+        return []
+    return [note("class_mix", share=f"{mix.data[label]:.1%}", drawn=f"{mix.drawn[label]:.1%}")]
 
 
 def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> SufficeError:

@@ -6,8 +6,10 @@ test can be inconclusive, which leaves a unit *undecided*.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ from suffice.search.valued.subsets import cheapest, highest
 
 _SAMPLED_RETESTS = 100  # Each retest samples afresh for every unit, to drop only one of them.
 _EXHAUSTIBLE = 64  # Without bounds, all subsets are tried only up to this many times `affordable`.
+_GREEDY_SHARE = 0.7  # The rest of the time is for confirming the first units of a ranking.
 _SEARCHING_SHARE, _PROVING_SHARE, _HINT_SHARE = 0.7, 0.9, 0.4
 
 
@@ -45,12 +48,17 @@ class NotFoundError(Exception):
         self.best_value, self.proved = best_value, proved
 
 
-def find(goal: Goal, method: str, deadline: Deadline) -> ValuedResult:
+def find(
+    goal: Goal, method: str, deadline: Deadline, rankings: Sequence[Sequence[int]] = ()
+) -> ValuedResult:
+    """The reason costs no more than the first units of any of `rankings`, if those are one too."""
     nothing = Trajectory(frozenset())
     if goal.holds(nothing.members, deadline):
         return ValuedResult(nothing, "minimum", 0.0)
-    searching = _searching(goal, deadline)
-    path, grown = first_reason(goal, method == "grow", deadline)
+    greedy = deadline.share(_GREEDY_SHARE) if rankings else deadline
+    searching = _searching(goal, greedy)
+    path, grown = first_reason(goal, method == "grow", greedy)
+    path = _or_first_ranked(goal, path, rankings, deadline)
     found = refined(goal, path, method, deadline, cut_short=searching.expired)
     if goal.objective.quick_start and found.undecided and method == "shrink":
         found = _decided(goal, found, deadline)
@@ -69,6 +77,24 @@ def minimal_sets(goal: Goal, limit: int | None, deadline: Deadline) -> tuple[lis
     if not verdict:
         raise NotFoundError(goal.objective(goal.allowed), proved=verdict is False)
     return marco.minimal_sets(Sufficient(_Shortfall(goal)), goal.allowed, limit, deadline)
+
+
+def _or_first_ranked(
+    goal: Goal, path: Trajectory, rankings: Sequence[Sequence[int]], deadline: Deadline
+) -> Trajectory:
+    """`path`, unless a run of the first units of some ranking is a cheaper reason."""
+    cost, promising = partial(cost_of, costs=goal.costs), set[Subset]()
+    for ranking in rankings if not deadline.expired else ():
+        units = [unit for unit in ranking if unit in goal.allowed]
+        runs = [frozenset(units[:size]) for size in range(len(units))]
+        runs = [run for run in runs if cost(run) < cost(path.members)]
+        if runs and goal.objective(runs[-1]) >= goal.aim:
+            first = bisect_left(runs, True, key=lambda run: goal.objective(run) >= goal.aim)
+            promising |= {runs[first], runs[-1]}
+    for run in sorted(promising, key=lambda run: (cost(run), -goal.objective(run))):
+        if not deadline.expired and goal.holds(run, deadline):
+            return _shrunk(goal, _straight_to(goal, run, goal.objective(run)), deadline)
+    return path
 
 
 def _decided(goal: Goal, found: ValuedResult, deadline: Deadline) -> ValuedResult:
@@ -117,17 +143,19 @@ def first_reason(
 
 
 def _cut_down(goal: Goal, among: Subset, deadline: Deadline) -> Trajectory:
-    """A path from all the units straight to a grown reason. The values on the way are NaN."""
+    """A path from all the units straight to a grown reason."""
     paths = growing(goal.objective, among, goal.costs, _searching(goal, deadline), goal.aim)
     grown = _first_holding(goal, in_time(paths), deadline, [])
     if grown is None or grown.members == goal.allowed:
         return Trajectory(goal.allowed)
-    *others, last = sorted(goal.allowed - grown.members)
-    moves = [
-        *(Move(unit, False, math.nan) for unit in others),
-        Move(last, False, grown.moves[-1].value),
-    ]
-    return Trajectory(grown.members, tuple(moves))
+    return _straight_to(goal, grown.members, grown.moves[-1].value)
+
+
+def _straight_to(goal: Goal, members: Subset, value: float) -> Trajectory:
+    """A path from all the units to some of them. The values on the way are NaN."""
+    *others, last = sorted(goal.allowed - members)
+    moves = [*(Move(unit, False, math.nan) for unit in others), Move(last, False, value)]
+    return Trajectory(members, tuple(moves))
 
 
 def _searching(goal: Goal, deadline: Deadline) -> Deadline:
