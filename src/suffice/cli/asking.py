@@ -25,6 +25,7 @@ from suffice.cli.session import Session, check_destination, emit, open_session, 
 from suffice.errors import InputError, NoReasonError, option, unknown
 from suffice.files.csv_lines import csv_line
 from suffice.questions.spec import Csv, Spec
+from suffice.results.question import Row
 from suffice.results.text import counted
 from suffice.runtime.files import is_stream
 from suffice.runtime.progress import announce
@@ -60,9 +61,13 @@ def ask(
             session = replace(session, inputs=replace(inputs, bands=replace(inputs.bands, of=None)))
     options = session.options(spec, flags)
 
+    second_rows = spec.question.options_typed(Row)
+    partners = {name: options[name] for name in second_rows if isinstance(options[name], Path)}
+    check_destination(to.output, *partners.values())
     if isinstance(rows, BatchFlags) and file is not None:
         _write_batch(session, spec, options, rows, to)
         return
+    options |= {name: session.table(path) for name, path in partners.items()}
     if isinstance(rows, SampleFlags):
         options["rows"] = session.studied(rows.row, file, rows.sample)
     if command.variant and (given := flags[command.variant.spec.name]) is not None:

@@ -42,7 +42,7 @@ def application(wanted: str | None = None) -> typer.Typer:
         "demo": demo,
         "compile": compile_kernels,
         "fit": fit,
-        **{name: _asking(spec) for name, spec in SPECS.items() if spec.command},
+        **{name.replace("_", "-"): _asking(spec) for name, spec in SPECS.items() if spec.command},
         "report": report,
         "verify": verify,
     }

@@ -12,7 +12,16 @@ import typer
 
 from suffice.questions.reasons.spec import PREFER
 from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
-from suffice.results.question import TIME_LIMIT, Bounds, Costs, Distances, Names, Option, Question
+from suffice.results.question import (
+    TIME_LIMIT,
+    Bounds,
+    Costs,
+    Distances,
+    Names,
+    Option,
+    Question,
+    Row,
+)
 from suffice.runtime import stdout
 
 _READING, _SETTING, _QUESTION, _BATCH = "Reading files", "The explainer", "The question", "Batches"
@@ -29,6 +38,7 @@ _TYPED: dict[Any, Any] = {
     Distances: str | None,
     Limit: str,
     Preference: list[str] | None,
+    Row: str | None,
     Rows: Path | None,
     Model: Path | None,
 }

@@ -27,7 +27,7 @@ from suffice.files.tables import column_named, read_table
 from suffice.questions import SPECS
 from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
 from suffice.results.option_checks import whole_number
-from suffice.results.question import Bounds, Costs, Distances, Names, Option
+from suffice.results.question import Bounds, Costs, Distances, Names, Option, Row
 from suffice.runtime.files import is_stream, write_text
 from suffice.runtime.stdout import results
 from suffice.weights.schemes import SCHEMES
@@ -160,6 +160,7 @@ class Session:
             Bounds: lambda: parsing.domain(given, self.by_name, flag),
             Limit: lambda: parsing.count_or_none(flag, given),
             Preference: lambda: self.preference(given),
+            Row: lambda: self._other_row(given),
             Rows: lambda: self.table(given),
             Model: lambda: self.banded(given),
         }
@@ -196,6 +197,10 @@ class Session:
         seed = whole_number(option("random_state"), self.setting.random_state, least=0)
         order = np.random.default_rng(seed).permutation(len(self.data))
         return self.rows(sorted(order[: whole_number("--sample", sample, least=1)].tolist()))
+
+    def _other_row(self, given: str) -> Path | dict[Any, Any]:
+        """A row of DATA by its number, or a file, which a batch reads along with its rows."""
+        return self.rows([int(given)]).to_dict("records")[0] if given.isdecimal() else Path(given)
 
     def _distribution(self) -> Any:
         setting = self.setting
