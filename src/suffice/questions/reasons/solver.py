@@ -11,7 +11,7 @@ import pandas as pd
 from suffice.context.query import Query
 from suffice.engines.oracles import listed_family, too_close_to_call, tree_family
 from suffice.engines.workspace import Workspace
-from suffice.questions.reasons import exact, probable
+from suffice.questions.reasons import exact, notice, probable
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet, Stop
 from suffice.results.estimate import Estimate
@@ -28,6 +28,8 @@ _CURVE_SEARCH_SHARE = 0.8  # Of the time limit; the rest is for the estimates.
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
+    if notice.is_notice(query.question):
+        return notice.find_notice(query)
     if query.question.size is not None:
         return probable.best_of_size(query)
     return exact.find_reason(query) if query.question.is_exact else probable.find_reason(query)
