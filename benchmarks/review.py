@@ -9,7 +9,7 @@ from lightgbm import LGBMClassifier
 from xgboost import XGBClassifier
 
 import suffice
-from benchmarks.common import load, options, print_table, timed
+from benchmarks.common import load, options, print_table, production_models, timed
 from suffice.checker.claims.premises import TrueTitles
 from suffice.checker.exact import finder
 from suffice.checker.exact.questions import GlobalSufficient
@@ -109,11 +109,45 @@ def dependence(data):
             }
 
 
+def sweeps(name, model, X, n_rows):
+    """On the number that the model tests most, with a warm explainer."""
+    explainer = suffice.Explainer(model, X, n_threads=1)
+    uses = dict(zip(explainer.features, explainer._context.engine.column_uses(), strict=True))
+    feature = max(X.select_dtypes("number"), key=uses.__getitem__)
+    rows = [X.iloc[[at]] for at in range(n_rows)]
+    explainer.what_if(rows[0], feature), explainer.dependence([feature], X[:9])
+    one = median(
+        timed(lambda row=row: explainer.what_if(row, feature), 5)[0]
+        / timed(lambda row=row: model.predict(row), 5)[0]
+        for row in rows
+    )
+    every, _ = timed(lambda: str(explainer.dependence([feature])))
+    predicting, _ = timed(lambda: model.predict(X), 3)
+    return {
+        "model": name,
+        "feature": feature,
+        "what_if / predict, one row": one,
+        "rows": len(X),
+        "dependence, s": every,
+        "dependence / predict": every / predicting,
+    }
+
+
+def swept_models(arguments):
+    for data in load(arguments, ["adult", "bank", "default_credit", "magic", "spambase"]):
+        _, X, y = data.numeric()
+        yield f"XGBoost, {data.name}", XGBClassifier(n_jobs=1).fit(X, y), X
+    for name, model, X in production_models(arguments):
+        if name != "default_network":
+            yield name, model, X
+
+
 def main():
     parser = options(__doc__)
     parser.add_argument("--rows", type=int, default=10, help="reasons to verify")
     parser.add_argument("--cap", type=float, default=10.0, help="seconds for a program")
     arguments = parser.parse_args()
+    print_table([sweeps(*case, arguments.rows) for case in swept_models(arguments)])
     for data in load(arguments, ["default_credit", "adult"]):
         if {PROTECTED, RISING} <= set(data.X):
             print_table(list(checks(data, arguments.cap)))

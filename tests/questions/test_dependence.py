@@ -187,7 +187,9 @@ def test_a_false_dependence_is_refuted(path, value):
 
 def test_a_hidden_change_or_gap_is_refuted_though_all_else_fits():
     model, rows, explainer, *_ = fitted("xgboost")
-    narrow = Explainer(model, rows, domain={"a": (0, 3), "b": (0.5, 4)}).dependence(["a"], rows[:20])
+    narrow = Explainer(model, rows, domain={"a": (0, 3), "b": (0.5, 4)}).dependence(
+        ["a"], rows[:20]
+    )
     whole = saved(explainer.dependence(["a"], rows[:20]))
     verdict = verify(
         saved(narrow) | {key: whole[key] for key in ("domain", "setting")}, model, rows
@@ -197,7 +199,7 @@ def test_a_hidden_change_or_gap_is_refuted_though_all_else_fits():
 
 @cache
 def tariff(dropped):
-    """Men drive stronger cars. The price is 10 for each unit of power, and the model has no sex."""
+    """Men drive stronger cars. A unit of power costs 10, and the model does not take sex."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"bonus": rng.integers(50, 150, 600), "sex": rng.choice(["F", "M"], 600)})
     data["power"] = rng.integers(4, 9, 600) + 4 * (data.sex == "M")
@@ -229,6 +231,17 @@ def test_a_column_that_the_model_lacks_has_groups_proxies_and_carriers(dropped):
     some = Explainer(model, data).dependence(["sex", "bonus"], data[5:9])
     assert list(some.sex) == list(data.sex[5:9])
     assert (verdict := verify(saved(some), model, data)).ok, str(verdict)
+
+
+@pytest.mark.parametrize("cuts", [None, [200]])
+def test_a_column_that_the_model_lacks_is_proved_ignored(cuts):
+    model, data = tariff(False)
+    explainer = Explainer(model := Bands(model, cuts) if cuts else model, data)
+    check = explainer.ignores(["sex"])
+    assert (check.holds, check.gap.high) == (True, 0)
+    assert (verdict := verify(saved(check), model, data)).ok, str(verdict)
+    assert verify(saved(check) | {"features": ["sex", "power"]}, model, data).refuted
+    assert explainer.ignores(["sex", "power"]).holds is False
 
 
 def test_a_sampled_gap_is_not_called_the_most():

@@ -3,9 +3,16 @@ import subprocess
 import sys
 from collections import Counter
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import suffice
+from suffice.questions.checks.answer import headline
+from suffice.report.terms import without_advice
+from suffice.results.wording.amounts import at_least
 from tests.report import cases
 from tests.report.cases import GOOD, HOUSING, INCOME, OWN
 from tests.report.pages import Page, chromium, measured
@@ -93,11 +100,11 @@ def test_it_opens_with_a_summary_of_the_checks_that_were_asked_for(tmp_path):
     explainer.report(
         path, [0], sample=1, protected=[HOUSING], increasing=[INCOME], decreasing=[INCOME]
     )
-    summary, rest = text_of(path).split("How the model decides", 1)
+    summary, rest = text_of(path).split("Who are they?", 1)
     assert "ColumnTransformer (OneHotEncoder), then DecisionTreeClassifier" in summary
     assert explainer.dependence([HOUSING]).headline in summary
     for check in (explainer.ignores([HOUSING]), explainer.monotone(INCOME, increasing=False)):
-        assert str(check).partition(". ")[0] in summary
+        assert headline(check) in summary
         assert str(check).splitlines()[0] in rest
     assert explainer.recourse(cases.first_row(), exclude=[HOUSING]).advice[0] in rest
     assert "Plans may not change" in rest
@@ -168,3 +175,82 @@ def test_it_needs_no_matplotlib_and_plots_name_the_extra(tmp_path):
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert b"pip install matplotlib" in done.stderr
     assert "Row 0" in text_of(tmp_path / "report.html")
+
+
+def tariff():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"bonus": rng.integers(50, 150, 1500), "male": rng.random(1500) < 0.5})
+    data["region"] = np.where(rng.random(1500) < 0.2 + data.bonus / 250, "town", "country")
+    inputs, price = data[["bonus", "male"]], 5 * data.bonus + 100 * data.male
+    model, rival = (DecisionTreeRegressor(max_depth=depth).fit(inputs, price) for depth in (4, 2))
+    return suffice.Explainer(model, data), rival
+
+
+@pytest.fixture(scope="module")
+def review(tmp_path_factory):
+    explainer, rival = tariff()
+    path = tmp_path_factory.mktemp("tariff") / "report.html"
+    return explainer.report(path, [0], protected=["male", "region"], challenger=rival, sample=5)
+
+
+def test_a_regressor_is_reviewed_in_amounts(review):
+    (explainer, rival), text = tariff(), text_of(review)
+    summary = text.split("Who gets a high prediction, and why")[0]
+    assert "The main reason is bonus for 100%" in summary
+    assert explainer.dependence(["male"]).headline in summary
+    assert "the model never reads region" in summary
+    assert explainer.dependence(["region"]).amounts in summary
+    assert "of that comes through bonus" in summary
+    assert f"is at least {at_least(explainer.versus(rival).gap.low)}" in summary
+    assert "No answer" not in text
+
+
+def test_it_opens_with_who_gets_the_rarer_decision(tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).integers(0, 20, (3000, 2)), columns=["a", "b"])
+    rare = (data.a > 16) & (data.b > 9)
+    model = DecisionTreeClassifier().fit(data, np.where(rare, "ill", "well"))
+    text = text_of(suffice.Explainer(model, data).report(tmp_path / "report.html", sample=5))
+    opening = text.split("Summary")[2].split("No check of fairness")[0]
+    assert opening.startswith(
+        f" {rare.sum()} rows ({rare.mean():.1%}) get ill, the rarer decision."
+    )
+    assert "100% of them have a >= 17; and b >= 10" in opening
+    assert "The main reason is a for 100%" in opening
+
+
+@pytest.mark.parametrize("page", ["report", "review"])
+def test_it_gives_no_advice_about_python_and_a_guarantee_stands_alone(page, request):
+    source = request.getfixturevalue(page).read_text(encoding="utf-8")
+    assert not re.search(r"time_limit|\w=(True|False)|Bands\(|\b(Pass|Raise) ", Page(source).text)
+    boxes = re.findall(r'<div class="guarantee">(.*?)</div>', source, re.DOTALL)
+    assert boxes
+    for box in boxes:
+        assert not re.search(
+            "row has|For example|For comparison|proxies|Distance adds|aim was", box
+        )
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        (
+            "None was found in the time allowed. Raise time_limit.",
+            "None was found in the time allowed.",
+        ),
+        ("Raise delta, or pass relative=True to ask for a share of what is left.", ""),
+        ("Time ran out (raise time_limit).", "Time ran out."),
+        ("That row has Pass = 1 and Use = 2.", "That row has Pass = 1 and Use = 2."),
+    ],
+)
+def test_only_advice_is_taken_out(text, plain):
+    assert without_advice(text) == plain
+
+
+@pytest.mark.slow
+def test_a_distribution_that_loses_a_class_is_replaced(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(600, 1)) + 0.1 * rng.normal(size=(600, 8))).add_prefix("x")
+    model = LogisticRegression().fit(data, data.x0 > 0.9)
+    path = suffice.Explainer(model, data).report(tmp_path / "report.html", sample=1)
+    assert "for the model as a whole, marginal" in text_of(path)
+    assert "taken together from one background row" in text_of(path)

@@ -1,9 +1,11 @@
 """Gathers the answers that a report shows, within one time limit."""
 
 import datetime
+import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,18 +17,23 @@ from scipy.sparse import issparse
 
 from suffice.context.query import Query, deadline_of
 from suffice.context.rows import locate_all, single_rows
+from suffice.distributions.independent import Independent
+from suffice.distributions.marginal import Marginal
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError, unknown
 from suffice.questions.checks.answer import Check
-from suffice.questions.checks.spec import IGNORES, MONOTONE
+from suffice.questions.checks.spec import IGNORES, MONOTONE, VERSUS
 from suffice.questions.checks.terms import Trend
+from suffice.questions.dependence.answer import Dependence
 from suffice.questions.dependence.spec import DEPENDENCE
+from suffice.questions.dependence.terms import Protected
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet
 from suffice.questions.reasons.spec import CONTRASTIVE, CURVE, REASONS, SUFFICIENT
 from suffice.questions.recourse.answer import NoRecourse, Plan
 from suffice.questions.recourse.spec import RECOURSE
 from suffice.questions.recourse.terms import Recourse
+from suffice.questions.rules.answer import RuleSet
 from suffice.questions.rules.spec import RULES
 from suffice.questions.spec import Spec
 from suffice.readers.nesting import unbanded
@@ -35,28 +42,39 @@ from suffice.report.page import (
     Fairness,
     Findings,
     Overview,
+    Rarer,
     RowFindings,
     Unanswered,
     Usage,
     render,
 )
+from suffice.report.terms import without_advice
 from suffice.results.option_checks import mapping, names_of, whole_number
 from suffice.results.text import level
 from suffice.results.wording.predictions import Prediction
+from suffice.runtime.arrays import Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.files import replacing
 from suffice.runtime.progress import Progress
 from suffice.schema.containers import is_table, open_table
+from suffice.values.mix import class_mix
 
 T = TypeVar("T")
 
 _ALTERNATIVES = 1000
 _SAMPLING = 0x5EED
-_GLOBAL_QUESTIONS, _QUESTIONS_A_ROW = 5, 4
+_SHARES_OF_WHY = 4
+"""The reason codes of the rarer decision open the report, and count for this many questions."""
+_GLOBAL_QUESTIONS, _QUESTIONS_A_ROW = 6 + _SHARES_OF_WHY, 4
 _NOTICE_SIZE, _RULES = 4, 5
+_PRECISIONS = (0.7, 0.5)
+"""Of the rules for the rarer decision. Few rows get it, so a sample confirms less than usual."""
+_DECILES = (0.1, 0.5, 0.9)
+_ASKING_SHARE = 0.75
+"""Of the time limit. The rest is for the overtime of the last question, and for the page."""
 _SEARCH_SHARE = 0.5
 """Of the time for a row's reason, since widening it takes a time limit of its own."""
-_SHARE_A_SAMPLED_ROW = 0.1
+_FIRST_SHARE, _SHARE_A_SAMPLED_ROW = 0.5, 0.1
 """Of the sample's time, so that a few hard rows cannot take it all."""
 
 
@@ -76,13 +94,18 @@ def write_report(
     increasing: Iterable[Any],
     decreasing: Iterable[Any],
     time_limit: float | None,
+    challenger: Any = None,
 ) -> Path:
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
+    deadline = Deadline(deadline_of(time_limit).seconds * _ASKING_SHARE)
     probable: dict[str, Any] = {"delta": delta, "relative": relative}
+    within = _usual_distance(context) if within is None and context.regressor else within
     SUFFICIENT.query(context, context.row_at(0), delta=delta, within=within)
     context = context if within is None or context.regressor else context.as_regressor or context
-    sensitive = context.features.named(context.features.indices(names_of(protected, "protected")))
-    restrictions = _restrictions(context, recourse, within, sensitive)
+    protected = names_of(protected, "protected")
+    sensitive = Protected.of(context, protected).names if protected else ()
+    fixed = [name for name in sensitive if name in context.features.names]
+    restrictions = _restrictions(context, recourse, within, fixed)
     trends = [
         (name, rises)
         for rises, names in (
@@ -94,13 +117,11 @@ def write_report(
     for name, rises in trends:
         terms = Trend(MONOTONE.query(context, feature=name, time_limit=None), name, None, rises)
         _ = terms.column, terms.of
-    deadline = deadline_of(time_limit)
     chosen, sample = _chosen_rows(context, rows), whole_number("sample", sample, 1)
     # A black box can be asked exact questions only by trying every point of the domain.
     exact = context.engine.covers(context.domain)
-    n_questions = (
-        _GLOBAL_QUESTIONS + 2 * len(sensitive) + len(trends) + _QUESTIONS_A_ROW * len(chosen)
-    )
+    n_checks = 2 * len(sensitive) + len(trends) + (challenger is not None)
+    n_questions = _GLOBAL_QUESTIONS + n_checks + _QUESTIONS_A_ROW * len(chosen)
     with (
         replacing(path) as scratch,
         Progress("Report", n_questions) as progress,
@@ -109,17 +130,31 @@ def write_report(
         scratch.touch()  # A path that cannot be written fails before the work, not after it.
         local = {"within": within} | ({} if exact else probable)
         asker = _Asker(context, local, deadline, n_questions, progress)
+        # The quick questions come first, so that the time which they leave goes to the others.
+        overview, rarer = _overview_of(context), asker.rarer(sample)
+        rules = None if context.regressor else asker.rules(context, limit=_RULES)
+        of = rarer.label if rarer and overview.scored is not None else None
+        dependence = [asker.answer(DEPENDENCE, None, features=[name], of=of) for name in sensitive]
+        decisions = [asker.decision(name, row, prefer, restrictions) for name, row in chosen]
+        drawing = _keeping_mix(context, deadline.share(_FIRST_SHARE))
         findings = Findings(
             title=str(title),
             date=datetime.date.today(),
-            overview=_overview_of(context),
-            decisions=[asker.decision(name, row, prefer, restrictions) for name, row in chosen],
-            fairness=[asker.fairness(name) for name in sensitive],
+            overview=overview,
+            rarer=rarer,
+            rules=rules,
+            decisions=decisions,
+            versus=None
+            if challenger is None
+            else asker.answer(VERSUS, None, challenger=challenger),
+            fairness=list(map(asker.fairness, sensitive, dependence)),
             monotone=[asker.monotone(name, rises) for name, rises in trends],
-            rules=asker.of_classes(RULES, size=_NOTICE_SIZE, limit=_RULES, coverage=0.9),
-            sufficient=asker.answer(SUFFICIENT, None, **probable),
-            contrastive=asker.answer(CONTRASTIVE, None, **probable),
-            curve=asker.answer(CURVE, None),
+            curve=asker.answer(CURVE, None, on=drawing),
+            sufficient=asker.answer(SUFFICIENT, None, _worded(SUFFICIENT), on=drawing, **probable),
+            contrastive=asker.answer(
+                CONTRASTIVE, None, _worded(CONTRASTIVE), on=drawing, **probable
+            ),
+            drawn=drawing.setting,
             usage=asker.usage(sample),
         )
         scratch.write_text(render(findings), encoding="utf-8")
@@ -138,25 +173,60 @@ class _Asker:
     progress: Progress
 
     def answer(
-        self, spec: Spec[Any], row: Any, find: Callable[[Any], Any] | None = None, **given: Any
+        self,
+        spec: Spec[Any],
+        row: Any,
+        find: Callable[[Any], Any] | None = None,
+        *,
+        on: Workspace | None = None,
+        **given: Any,
     ) -> Any:
         """`find` takes the query, and stands in for the question's own solver."""
-        query = spec.query(self.context, row, time_limit=self._share(), **given)
+        query = spec.query(on or self.context, row, time_limit=self._share(), **given)
         with query.deadline.enclosing():
             return _attempt(find or partial(spec.solved, given=given), query)
 
-    def of_classes(self, spec: Spec[T], **given: Any) -> Attempt[T]:
-        """A global question that may not suit the model or so little data."""
-        seconds = self._share()
-        try:
-            query = spec.query(self.context, time_limit=seconds, **given)
-            return _attempt(partial(spec.solved, given=given), query)
-        except InputError as error:
-            return Unanswered(str(error))
+    def rules(
+        self, context: Workspace, precisions: Sequence[float] = (0.95,), **given: Any
+    ) -> Attempt[RuleSet]:
+        """At the first of the precisions that the data confirms."""
+        found: Attempt[RuleSet] = Unanswered("The data has too few such rows to test a rule.")
+        deadline, given = Deadline(self._share()), given | {"coverage": 0.9}
+        for precision in precisions:
+            with deadline.enclosing(), suppress(InputError):
+                query = RULES.query(context, precision=precision, time_limit=deadline.remaining)
+                found = _attempt(partial(RULES.solved, given=given), query)
+            if deadline.expired or (isinstance(found, RuleSet) and found.reached):
+                break
+        return found
 
-    def fairness(self, name: str) -> Fairness:
-        dependence = self.of_classes(DEPENDENCE, features=[name])
-        return Fairness(name, dependence, self.of_classes(IGNORES, features=[name]))
+    def rarer(self, sample: int) -> Rarer | None:
+        context, above = self.context, None
+        if context.regressor:
+            above = float(np.quantile(context.data_scores, _DECILES[-1], method="lower"))
+            context = replace(context.around(above, (math.inf, 0.0)), regressor=False, origin=None)
+        counts = np.bincount(context.predictions)
+        if np.count_nonzero(counts) < 2:
+            self.n_left -= 1 + _SHARES_OF_WHY
+            return None
+        index = int(np.where(counts, counts, np.inf).argmin()) if above is None else 1
+        label, members = context.classes.labels[index], np.flatnonzero(context.predictions == index)
+        rules, reached = self.rules(context, _PRECISIONS, limit=_RULES, target=label), []
+        if isinstance(rules, RuleSet):
+            table = context.schema.decode(context.data[members])
+            reached = [float(each.holds(table).mean()) for each in (*rules, rules)]
+        deadline, ranked = (
+            Deadline(self._share(_SHARES_OF_WHY)),
+            partial(SUFFICIENT.solved, given={}),
+        )
+        reasons = self._sampled(context, members, sample, deadline, ranked, size=_NOTICE_SIZE)
+        return Rarer(label, above, len(members), rules, reached, reasons)
+
+    def fairness(self, name: str, dependence: Attempt[Dependence]) -> Fairness:
+        if isinstance(dependence, Dependence) and dependence.unread:
+            self.n_left -= 1
+            return Fairness(name, dependence, None)
+        return Fairness(name, dependence, self.answer(IGNORES, None, features=[name]))
 
     def monotone(self, name: str, increasing: bool) -> Check:
         seconds = self._share()
@@ -164,10 +234,10 @@ class _Asker:
             self.context, feature=name, increasing=increasing, time_limit=seconds
         )
 
-    def _share(self) -> float:
-        self.n_left -= 1
-        self.progress.advance()
-        return self.deadline.remaining / (self.n_left + 1)
+    def _share(self, count: int = 1) -> float:
+        self.n_left -= count
+        self.progress.advance(count)
+        return self.deadline.remaining * count / (self.n_left + count)
 
     def decision(
         self, name: str, row: Any, prefer: Any, restrictions: Mapping[str, Any]
@@ -183,25 +253,38 @@ class _Asker:
             values=query.schema.plain(query.row),
             prediction=Prediction(query.label, query.question.within, score, bands, setting.titles),
             score=context.own_score(query.row) if _scored_class(context) is not None else None,
-            short=self.answer(
-                SUFFICIENT, row, _ranked, size=_NOTICE_SIZE, within=query.question.within
-            ),
+            short=self.answer(SUFFICIENT, row, size=_NOTICE_SIZE, within=query.question.within),
             sufficient=self.answer(SUFFICIENT, row, _with_evidence, **self.local),
             recourse=self.answer(RECOURSE, row, _recourse, **restrictions),
             alternatives=self.answer(REASONS, row, preferred, **self.local),
         )
 
     def usage(self, sample: int) -> Attempt[Usage]:
-        context, seconds = self.context, self.deadline.remaining * _SHARE_A_SAMPLED_ROW
-        drawn = context.rng(_SAMPLING).permutation(len(context.data))[:sample]
+        context, every = self.context, np.arange(len(self.context.data))
+        return self._sampled(context, every, sample, self.deadline, _with_evidence, **self.local)
+
+    def _sampled(
+        self,
+        context: Workspace,
+        positions: Ints,
+        sample: int,
+        deadline: Deadline,
+        find: Callable[[Query[Workspace]], Reason],
+        **options: Any,
+    ) -> Attempt[Usage]:
+        """A reason for each of some of these rows of the data, while there is time."""
+        drawn, seconds = context.rng(_SAMPLING).permutation(positions)[:sample], deadline.remaining
         outcomes: list[Attempt[Reason]] = []
         for position in drawn.tolist():
-            if outcomes and self.deadline.expired:
+            if outcomes and deadline.expired:
                 break
-            row, limit = context.row_at(position), min(seconds, self.deadline.remaining)
-            query = SUFFICIENT.query(context, row, time_limit=limit, **self.local)
-            outcomes.append(_attempt(_with_evidence, query))
-            self.progress.advance(1 / len(drawn))
+            # The first reason may have to build what the others share.
+            is_first = not any(isinstance(outcome, Reason) for outcome in outcomes)
+            limit = min(
+                seconds * (_FIRST_SHARE if is_first else _SHARE_A_SAMPLED_ROW), deadline.remaining
+            )
+            query = SUFFICIENT.query(context, context.row_at(position), time_limit=limit, **options)
+            outcomes.append(_attempt(find, query))
         reasons = [outcome for outcome in outcomes if isinstance(outcome, Reason)]
         failure = outcomes[0]
         if not reasons and isinstance(failure, Unanswered):
@@ -214,9 +297,9 @@ def _attempt(find: Callable[[Query[Workspace]], T], query: Query[Workspace]) -> 
         query.deadline.overtime.check()
         return find(query)
     except TimeLimitError:
-        return Unanswered("Its share of the report's time ran out. Raise time_limit.")
+        return Unanswered("Its share of the report's time ran out.")
     except (NoReasonError, UnsupportedError) as error:
-        return Unanswered(str(error))
+        return Unanswered(without_advice(str(error)))
 
 
 def _with_evidence(query: Query[Workspace]) -> Reason:
@@ -226,10 +309,31 @@ def _with_evidence(query: Query[Workspace]) -> Reason:
     return reason
 
 
-def _ranked(query: Query[Workspace]) -> Reason:
-    reason = SUFFICIENT.solved(query, {})
-    _ = reason.ranked
-    return reason
+def _worded(spec: Spec[Reason]) -> Callable[[Query[Workspace]], Reason]:
+    """Ranking a reason's features takes time too, which must come out of its own share."""
+
+    def find(query: Query[Workspace]) -> Reason:
+        reason = spec.solved(query, {})
+        _ = reason.ranked
+        return reason
+
+    return find
+
+
+def _usual_distance(context: Workspace) -> float:
+    """How far a regressor's prediction may move and count as the same: a tenth of its spread."""
+    low, _, high = np.quantile(context.data_scores, _DECILES)
+    spread = (high - low) or np.ptp(context.data_scores) or 1.0
+    return float(f"{spread / 10:.0e}")
+
+
+def _keeping_mix(context: Workspace, deadline: Deadline) -> Workspace:
+    """Where independent values all but lose a class, real rows take their place."""
+    is_default = context.distribution.describe() == Independent().describe()
+    mix = (
+        class_mix(context.redrawn_model, deadline) if is_default and not context.regressor else None
+    )
+    return context if mix is None or mix.kept else replace(context, distribution=Marginal())
 
 
 def _restrictions(
@@ -298,6 +402,7 @@ def _overview_of(context: Workspace) -> Overview:
         predicted={} if context.regressor else counts,
         setting=context.setting,
         scored=_scored_class(context),
+        spread=tuple(np.quantile(context.data_scores, _DECILES)) if context.regressor else (),
     )
 
 

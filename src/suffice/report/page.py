@@ -15,12 +15,19 @@ from suffice.questions.checks.answer import Check, headline
 from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet, first_names
-from suffice.questions.reasons.wording import aim_of_each, distribution_of, in_order
+from suffice.questions.reasons.wording import (
+    aim_of_each,
+    distribution_of,
+    in_order,
+    ranked_values,
+    scale_name,
+)
 from suffice.questions.recourse.answer import NoRecourse, Plan
 from suffice.questions.rules.answer import RuleSet
 from suffice.report import style, tally
 from suffice.report.curve_layout import curve_layout
 from suffice.report.strips import plan_strips, strip_of
+from suffice.report.terms import effects, size_of, terms_of, without_advice
 from suffice.results import text
 from suffice.results.condition import Condition, value_text
 from suffice.results.numbers import number
@@ -32,6 +39,7 @@ from suffice.schema.domain import is_range
 T = TypeVar("T")
 
 _LEVELS_NAMED = 6
+_FEW_FEATURES, _NEARLY = 4, 0.95
 
 
 @dataclass(frozen=True)
@@ -54,11 +62,13 @@ class Overview:
     setting: Setting
     scored: Any
     """Of two classes, the second."""
+    spread: tuple[float, ...]
+    """Of a regressor's predictions: the first decile, the median and the last decile."""
 
 
 @dataclass(frozen=True)
 class Usage:
-    """A sufficient reason for each of some rows of the data."""
+    """A reason for each of some rows of the data."""
 
     reasons: list[Reason]
     wanted: int
@@ -79,10 +89,26 @@ class RowFindings:
 
 
 @dataclass(frozen=True, eq=False)
+class Rarer:
+    """The rows of the data that get the rarest decision, or a regressor's highest predictions."""
+
+    label: Any
+    above: float | None
+    """For a regressor, the prediction that they exceed."""
+    count: int
+    rules: Attempt[RuleSet]
+    reached: list[float]
+    """For each rule, the share of these rows that meets it; and last, that meets any."""
+    reasons: Attempt[Usage]
+    """Their reason codes."""
+
+
+@dataclass(frozen=True, eq=False)
 class Fairness:
     feature: str
     dependence: Attempt[Dependence]
-    ignores: Attempt[Check]
+    ignores: Attempt[Check] | None
+    """None if the model never reads the feature."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +116,19 @@ class Findings:
     title: str
     date: datetime.date
     overview: Overview
+    rarer: Rarer | None
+    """None if all rows get the same."""
+    versus: Attempt[Check] | None
     sufficient: Attempt[Reason]
     contrastive: Attempt[Reason]
     curve: Attempt[pd.DataFrame]
-    rules: Attempt[RuleSet]
+    rules: Attempt[RuleSet] | None
     fairness: list[Fairness]
     monotone: list[Check]
     usage: Attempt[Usage]
     decisions: list[RowFindings]
+    drawn: Setting
+    """That of the questions about the whole model, whose distribution keeps the mix of classes."""
 
 
 class _ColumnSummary(NamedTuple):
@@ -127,13 +158,17 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         aim=aim_of_each,
+        amount=lambda value: number(value, 4),
         cell_texts=rows.cell_texts,
         check_headline=headline,
         counted=text.counted,
         curve_layout=curve_layout,
+        elbow=_elbow,
+        codes=tally.codes,
         cut_offs=predictions.cut_offs,
         domain=_stated_domain,
         distribution=distribution_of,
+        effects=effects,
         first_names=first_names,
         in_order=in_order,
         labelled=text.labelled,
@@ -143,13 +178,20 @@ def _environment() -> jinja2.Environment:
         own_value=lambda c, titles: value_text(c.value, c.columns, c.dtype, titles),
         prediction=predictions.prediction_of,
         percent=style.percent,
+        plain=without_advice,
         plan_strips=plan_strips,
         provisos=scope.provisos,
         scope=scope.scope,
         score=lambda value: number(value, 3),
-        kept=lambda reason: rows.kept_values(reason.ranked, reason.question.row, reason.setting),
+        ranked_values=ranked_values,
+        lower_first=lambda text: text[:1].lower() + text[1:],
+        rounding=lambda rules: scope.precision(c for rule in rules for c in rule.conditions),
+        scale_name=scale_name,
+        shares=_shares,
+        size=size_of,
         strip=strip_of,
         summary=_summary,
+        terms=terms_of,
         text=Condition.text,
         unproven=_unproven,
         uses=lambda reasons: tally.tally(tally.shares_of(reasons), reasons).uses,
@@ -160,6 +202,19 @@ def _environment() -> jinja2.Environment:
 def _without_controls(value: Any) -> Any:
     """Control characters could reorder or hide the text around a user's own."""
     return text.printable(value) if type(value) is str else value
+
+
+def _elbow(curve: pd.DataFrame) -> dict[Any, Any]:
+    """The point of the fewest features that do nearly as well as the best few."""
+    few = curve[curve["size"] <= _FEW_FEATURES]
+    gains = few["value"] - few["value"].iloc[0]
+    return few[gains >= _NEARLY * gains.max()].to_dict("records")[0]
+
+
+def _shares(found: Dependence, label: Any) -> dict[str, float]:
+    """By group, the share of its rows that gets a label."""
+    lines = found.decisions[found.decisions["prediction"] == label]
+    return dict(zip(lines["group"], lines["share"], strict=True))
 
 
 def _unproven(reasons: list[Reason]) -> list[Reason]:

@@ -18,7 +18,7 @@ from suffice.runtime.arrays import Floats
 _BINS = 40
 _LEVELS = 12
 _TAIL = 0.01
-_CROWDED, _FARTHEST = 0.1, 1e15
+_CROWDED, _FARTHEST = 0.1, 1e12
 _ROOM = 0.17
 """The share of a strip that the label of a number needs."""
 _LEAST_HEIGHT = 0.04
@@ -95,12 +95,12 @@ def _histogram(condition: Condition, numbers: Floats, goal: float | None) -> Str
         first, last = along(edges[0]), along(edges[-1])
         return float(np.clip((along(value) - first) / (last - first), 0, 1))
 
-    lefts = np.array(list(map(place, edges)))
+    lefts = np.array(list(map(place, edges))) if stretch else np.linspace(0, 1, len(edges))
     widths = np.diff(lefts)
     heights = np.divide(counts, widths, out=np.zeros(len(counts)), where=widths > 0)
     if stretch is not None:  # One common value, such as 0, must not flatten all the others.
         heights = heights.clip(max=2 * np.sort(heights)[-2:][0] or None)
-    heights = np.maximum(heights / heights.max(), _LEAST_HEIGHT)
+    heights = np.maximum(heights / (heights.max() or 1), _LEAST_HEIGHT)
     return Strip(
         condition,
         share=float(met.mean()),
@@ -139,7 +139,7 @@ def skewed_unit(values: Floats, low: float, high: float) -> float | None:
     """Where a scale should turn logarithmic, if an even one would crowd most values near zero."""
     sizes = np.abs(values[values != 0])
     is_skewed = len(sizes) and np.median(sizes) < _CROWDED * (high - low) < _FARTHEST
-    return float(np.quantile(sizes, _CROWDED)) if is_skewed else None
+    return max(float(np.quantile(sizes, _CROWDED)), (high - low) / _FARTHEST) if is_skewed else None
 
 
 def _ticks(

@@ -23,7 +23,7 @@ class Use(NamedTuple):
     name: str
     telling: float
     common: float
-    """Where nearly all rows meet its condition."""
+    """Where nearly all rows meet its condition or, among reason codes, where it is not first."""
 
     @property
     def share(self) -> float:
@@ -40,6 +40,15 @@ class Tally(NamedTuple):
 def shares_of(reasons: Sequence[Reason]) -> dict[str, float]:
     counts = Counter(name for reason in reasons for name in reason.features)
     return {name: count / len(reasons) for name, count in counts.items()}
+
+
+def codes(reasons: Sequence[Reason]) -> list[Use]:
+    """How often each feature is the first of the ranked reasons, and how often a later one."""
+    first = Counter(name for reason in reasons for name in reason.ranked[:1])
+    later = Counter(name for reason in reasons for name in reason.ranked[1:])
+    names = sorted(first + later, key=lambda name: (-first[name], -later[name]))
+    count = len(reasons)
+    return [Use(_label(name, reasons), first[name] / count, later[name] / count) for name in names]
 
 
 def tally(

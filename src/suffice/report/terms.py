@@ -1,0 +1,84 @@
+"""An answer's terms for a committee: what is guaranteed, apart from what only explains."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from suffice.questions.checks.answer import Check
+from suffice.questions.dependence.answer import Dependence
+from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.wording import exact_details
+from suffice.questions.recourse.answer import NoRecourse, Plan, searched
+from suffice.results.wording.amounts import at_least, at_most
+from suffice.results.wording.contributions import Decimals
+from suffice.results.wording.predictions import cut_offs
+from suffice.results.wording.scope import proved, provisos, scope
+
+# Answers and errors end on a remedy for the programmer, in the imperative.
+_ADVICE = re.compile(
+    r"(?<=[.:]) (?:Ask|Give|Leave|Lower|Name|Pass|Raise|Use|Widen|ask for|pass more) .*|^Raise .*"
+    r"| \(raise [^()]*\)"
+)
+_SURENESS = re.compile(r"% confidence|computed exactly|^That confidence|^(These|This) .* settles? ")
+
+
+class Terms(NamedTuple):
+    remarks: list[str]
+    guarantee: list[str]
+
+
+def terms_of(answer: Any) -> Terms:
+    """The cut-off is left out, since the report states it once."""
+    lines, setting = answer.wording().terms, answer.setting
+    cut = setting.bands and cut_offs(setting.bands, setting.titles)
+    held = {*_guarantee(answer), *provisos(setting, held=False), *filter(_SURENESS.search, lines)}
+    remarks = (line for line in lines if line not in held and line != cut)
+    return Terms(_plain(remarks), _plain(line for line in lines if line in held))
+
+
+def size_of(check: Check) -> str:
+    """By how much a check fails in the score, in a sentence; nothing if no gap was found."""
+    if (gap := check.gap) is None or not gap.low:
+        return ""
+    name = f"the {gap.measure if gap.of is None else 'probability'}"
+    is_bounded = gap.high < (math.inf if gap.of is None else 1)
+    bound = f", and {proved(check.setting)} never to exceed {at_most(gap.high)}" * is_bounded
+    return (
+        f"Among all possible rows, the worst gap in {name} is at least {at_least(gap.low)}{bound}."
+    )
+
+
+def effects(reason: Reason) -> list[str]:
+    """A notice's contributions in words. Those to a logarithm are changes in percent."""
+    assert reason.contributions is not None
+    assert reason.reference is not None
+    amounts = [reason.contributions[name] for name in reason.ranked]
+    if reason.reference.scale == "log score":
+        return [f"{math.expm1(amount):+.1%}" for amount in amounts]
+    return list(map(Decimals.of(amounts).signed, amounts))
+
+
+def without_advice(text: str) -> str:
+    return re.sub(":$", ".", _ADVICE.sub("", text))
+
+
+def _plain(lines: Iterable[str]) -> list[str]:
+    return list(filter(None, map(without_advice, lines)))
+
+
+def _guarantee(answer: Any) -> list[str]:
+    """The lines that say what was established, and over which rows."""
+    last = answer.wording().terms[-1:]
+    match answer:
+        case Reason() if answer.contributions is None:
+            return [*last, *(exact_details(answer) if answer.question.is_exact else ())]
+        case Plan():
+            return [*last, *searched(answer)]
+        case NoRecourse():
+            return searched(answer)
+        case Check():
+            return [*scope(answer), *filter(None, [answer.cause])]
+        case Dependence():
+            return answer.guarantee
+    return []
