@@ -615,6 +615,7 @@ class Explainer:
         protected: Iterable[Any] = (),
         increasing: Iterable[Any] = (),
         decreasing: Iterable[Any] = (),
+        challenger: Any = None,
         sample: int = 200,
         title: str = "Why the model decides as it does",
         time_limit: float | None = 60,
@@ -636,6 +637,8 @@ class Explainer:
             plan changes them.
         increasing, decreasing
             Features with which the score should only rise, or only fall.
+        challenger
+            Another model, to compare with `versus`.
         sample
             How many rows of the data to explain when counting how often each feature is used.
         """
