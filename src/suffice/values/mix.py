@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 
 DRAWS = 4096
 """The rows on which a distribution's mix is measured."""
-_NOTABLE, _FAR = 0.05, 3
+_NOTABLE, _FAR = 0.02, 3
 """A class with this share on one side is far off if the other has under a third of that."""
+_FEWEST_ROWS = 10
+"""A share that is worth fewer rows of the data tells nothing."""
 _RARE = 0.05
 _SEEDS, _SWEEPS, _MOVED_SHARE = 256, 6, 0.3
 _QUOTED_ROWS = 2000
@@ -41,18 +43,22 @@ class ClassMix(NamedTuple):
 
     data: Floats
     drawn: Floats
+    n_rows: int
+    """Of the data."""
 
     @classmethod
     def of(cls, model: RedrawnModel) -> ClassMix:
         drawn = model.predict(model.coded.draw(DRAWS, np.random.default_rng(0)))
         size = 1 + max(drawn.max(), model.predictions.max())
-        return cls(*(np.bincount(x, minlength=size) / len(x) for x in (model.predictions, drawn)))
+        own, other = (np.bincount(x, minlength=size) / len(x) for x in (model.predictions, drawn))
+        return cls(own, other, len(model.predictions))
 
     @property
     def distorted(self) -> int | None:
         """The class whose share among drawn rows is furthest from the data's, if that is far."""
         least, most = np.sort([self.data, self.drawn], axis=0)
-        gaps = np.where((most >= _NOTABLE) & (most > _FAR * least), most - least, 0.0)
+        is_notable = most >= max(_NOTABLE, _FEWEST_ROWS / self.n_rows)
+        gaps = np.where(is_notable & (most > _FAR * least), most - least, 0.0)
         return int(gaps.argmax()) if gaps.any() else None
 
     @property
