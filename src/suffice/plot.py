@@ -17,10 +17,12 @@ from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet
 from suffice.questions.reasons.wording import in_order, no_reasons, ranked_values
 from suffice.questions.recourse.answer import Plan
+from suffice.questions.what_if.answer import WhatIf
 from suffice.report import charts, row_charts
 from suffice.report.row_charts import pixels_of
 from suffice.report.strips import plan_strips, strip_of
 from suffice.report.tally import shares_of, tally
+from suffice.report.what_if_chart import draw_what_if
 from suffice.results.option_checks import whole_number
 from suffice.results.wording.predictions import prediction_of
 from suffice.schema.containers import open_table
@@ -28,7 +30,16 @@ from suffice.schema.containers import open_table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["attribution", "conditions", "contributions", "curve", "distances", "mask", "plan"]
+__all__ = [
+    "attribution",
+    "conditions",
+    "contributions",
+    "curve",
+    "distances",
+    "mask",
+    "plan",
+    "what_if",
+]
 
 _CURVE_COLUMNS = {"size", "features", "value", "low", "high", "bound"}
 _REASONS_EXAMINED, _SECONDS_EXAMINING = 500, 20
@@ -106,6 +117,13 @@ def plan(plan: Plan, data: Any, *, ax: Axes | None = None) -> Axes:
     if not isinstance(plan, Plan):
         raise _wrong("plan", plan, "what Explainer.recourse returns, or one of Explainer.plans")
     return row_charts.draw_plan(plan, plan_strips(plan, open_table(data)[0]), ax)
+
+
+def what_if(table: WhatIf, *, ax: Axes | None = None) -> Axes:
+    """A row's score over the values of one feature, from `Explainer.what_if`."""
+    if not isinstance(table, WhatIf):
+        raise _wrong("what_if", table, "what Explainer.what_if returns")
+    return draw_what_if(table, ax)
 
 
 def attribution(

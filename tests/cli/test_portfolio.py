@@ -43,7 +43,8 @@ def test_a_batch_with_a_size_writes_notices(run, applicants, name):
     assert run(f"{NOTICES} -o {name}").status == 1
     as_text = partial(pd.read_csv, dtype=str, keep_default_na=False)
     found = (as_text if name == "out.csv" else pd.read_parquet)(name)
-    added = ["score", "decision", "reason_1", "reason_1_value", "reason_2", "reason_2_value"]
+    ranks = [f"reason_{rank}{part}" for rank in (1, 2) for part in ("", "_value", "_contribution")]
+    added = ["score", "decision", *ranks]
     assert list(found) == ["id", "input_score", "row", *added, "probability", *CLOSING]
     assert set(found.format.astype(int)) == {2}
     assert list(found.id) == list(applicants.id)
@@ -60,6 +61,7 @@ def test_a_batch_with_a_size_writes_notices(run, applicants, name):
         for rank, feature in enumerate(reason.ranked, start=1):
             inert = "'" * (feature == "age" and name == "out.csv")
             assert line[f"reason_{rank}"] == inert + TITLES.get(feature, feature)
+            assert float(line[f"reason_{rank}_contribution"]) == reason.contributions[feature]
             assert line[f"reason_{rank}_value"] == str(
                 row.astype(object).fillna("missing")[feature].item()
             )
@@ -124,6 +126,25 @@ def test_unfinished_parquet_resumes_in_its_format(run, applicants, first_format,
     resumed = pd.read_parquet("cut.parquet")
     assert resumed.equals(pd.read_parquet("whole.parquet"))
     assert set(resumed.format) == {1 if first_format else 2}
+
+
+def test_a_change_has_a_command_and_a_batch_form(run, explainer):
+    rows = loans().head(8)
+    rows[:4].to_csv("old.csv", index=False)
+    rows[4:].to_csv("new.csv", index=False)
+    changes = [explainer.explain_change(rows.iloc[at], rows.iloc[at + 4]) for at in range(4)]
+    assert run("explain-change FILES --before 0 --row 4").out == f"{changes[0]}\n"
+    line = "explain-change FILES --before old.csv --rows new.csv"
+    assert run(f"{line} -o out.csv").status == run(f"{line} -o out.jsonl").status == 0
+    found = pd.read_csv("out.csv")
+    assert list(found.contributions.map(json.loads)) == [dict(c.contributions) for c in changes]
+    assert list(found.features.map(json.loads)) == [list(c.features) for c in changes]
+    assert run("verify out.jsonl FILES").status == 0
+    rows[1:5].to_csv("old.csv", index=False)
+    assert "different question" in run(f"{line} -o out.csv --resume").err
+    rows[:3].to_csv("old.csv", index=False)
+    assert "--before has 3 rows, but there are 4" in run(line).err
+    assert "would overwrite" in run(f"{line} -o old.csv").err
 
 
 def test_rules_have_commands_and_a_batch_form(run, explainer):

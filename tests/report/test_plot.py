@@ -54,6 +54,20 @@ def test_a_plan_is_drawn_from_the_row_to_the_values_that_work(ax, feature):
     assert inside == [False, True]
 
 
+def test_contributions_of_a_notice_and_of_a_change(ax):
+    explainer, table = cases.explainer(), cases.fitted()[1]
+    reason = explainer.sufficient(cases.first_row(), size=2)
+    assert plot.contributions(reason, ax=ax) is ax
+    assert [bar.get_width() for bar in ax.patches] == list(reason.contributions.values()) != []
+    ax.clear()
+    change = explainer.explain_change(table.iloc[1], table.iloc[0])
+    plot.contributions(change, top=2, ax=ax)
+    assert sum(bar.get_width() for bar in ax.patches) == pytest.approx(change.difference)
+    assert names(ax)[1].endswith("other changes")
+    with pytest.raises(suffice.InputError, match="size=4"):
+        plot.contributions(explainer.sufficient(cases.first_row()))
+
+
 def test_attribution_of_a_set_and_of_a_batch(ax):
     explainer, row = cases.explainer(), cases.first_row()
     assert plot.attribution(explainer.reasons(row, kind="contrastive"), ax=ax) is ax

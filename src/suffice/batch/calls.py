@@ -16,7 +16,7 @@ from suffice.context.query import Query
 from suffice.context.rows import single_rows
 from suffice.errors import InputError, message_of, unknown
 from suffice.questions import SPECS
-from suffice.questions.spec import NOTES, Batching, Spec, resolved
+from suffice.questions.spec import NOTES, Batching, Column, Spec, resolved
 from suffice.results.failure import Failure
 from suffice.results.option_checks import among, at_least_one, names_of
 from suffice.runtime.progress import Progress
@@ -67,24 +67,39 @@ def notices(
     n_jobs: int,
     options: Mapping[str, Any],
 ) -> pd.DataFrame:
-    frame, _ = open_table(rows, "table of rows", repeats=True)
     at_least_one(options["size"], "size")
     carry = list(dict.fromkeys(names_of(carry, "carry")))
+    is_open = isinstance(rows, pd.DataFrame) and not carry  # Naming many columns takes a while.
+    frame = rows if is_open else open_table(rows, "table of rows", repeats=True)[0]
     for name in carry:
         if name not in frame:
             raise unknown("column to carry", name, frame.columns)
-    check_distinct((name for name in frame.columns if name in carry), "The table of rows")
+    check_distinct((name for name in frame.columns.tolist() if name in carry), "The table of rows")
     layout = Layout(2, resolved(spec.batch).fitted(context, options, False), carry)
     if (at_once := layout.batching.at_once) is None:
         found = _row_by_row(Job(context, spec, options, layout.cells), rows, n_jobs)
     else:
         found = _by_blocks(BlockJob(context, spec, options, at_once), rows, len(frame), n_jobs)
-    columns = {title: frame[name] for name, title in layout.carried.items()}
-    for name, kind, _ in layout.batching.columns:
-        if name != NOTES.name:
-            dtype = float if kind == "number" else object
-            columns[name] = pd.Series(found.get(name, np.nan), frame.index, dtype, copy=False)
-    return pd.DataFrame(columns, copy=False)
+    own = [column for column in layout.batching.columns if column is not NOTES]
+    table = _as_frame(own, found, frame.index)
+    return (
+        pd.concat([frame[carry].rename(columns=layout.carried), table], axis=1) if carry else table
+    )
+
+
+def _as_frame(columns: Sequence[Column], found: Columns, index: pd.Index) -> pd.DataFrame:
+    """In two blocks, since pandas takes as long over each Series as a small model over a row."""
+    parts, order = [], []
+    for dtype in (float, object):
+        places = [at for at, c in enumerate(columns) if (c.type == "number") == (dtype is float)]
+        cells = np.empty((len(places), len(index)), dtype)
+        for line, at in zip(cells, places, strict=True):
+            line[:] = found.get(columns[at].name, np.nan)
+        parts.append(pd.DataFrame(cells.T, dtype=dtype, copy=False))
+        order += places
+    table = pd.concat(parts, axis=1, ignore_index=True).take(np.argsort(order), axis=1)
+    table.index, table.columns = index, pd.Index([column.name for column in columns])
+    return table
 
 
 def _by_blocks(job: BlockJob, rows: Any, count: int, n_jobs: int) -> Columns:

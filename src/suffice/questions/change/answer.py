@@ -32,6 +32,13 @@ def as_contributions(amounts: Mapping[str, float]) -> "pd.Series[float]":
     return pd.Series(amounts, dtype=float, name="contribution")
 
 
+def _shortened(before: Any, after: Any) -> list[Any]:
+    """Fractions to six digits, unless that would hide their change."""
+    pair = [before, after]
+    short = [float(f"{x:.6g}") if isinstance(x, float) and abs(x) < 1e5 else x for x in pair]
+    return pair if short[0] == short[1] else short
+
+
 _AMOUNTS = by_name(NUMBER)
 _SERIES = Codec(_AMOUNTS.save, lambda *saved: as_contributions(_AMOUNTS.load(*saved)))
 
@@ -124,6 +131,8 @@ class Change(Answer):
         setting, columns = self.setting, self.setting.groups.get(feature, (feature,))
         pair = (self.question.before or {}, self.question.row or {})
         before, after = ({column: row[column] for column in columns} for row in pair)
+        for column in columns:
+            before[column], after[column] = _shortened(before[column], after[column])
         changes = list(rows.changes(before, after, setting))
         if not 0 < len(changes) <= _MOST_COLUMNS:
             return f"{named(feature, setting.titles)} ({counted(len(changes), 'column')} changed)"

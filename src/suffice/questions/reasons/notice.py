@@ -21,7 +21,6 @@ from suffice.questions.reasons.wording import NOTHING_PUSHES
 from suffice.questions.score import Score
 from suffice.results.estimate import Estimate
 from suffice.results.formats.values import save_value
-from suffice.results.numbers import shortest
 from suffice.results.question import Question
 from suffice.results.wording.contributions import STANDARD_ERRORS
 from suffice.results.wording.rows import cell_texts
@@ -29,7 +28,7 @@ from suffice.runtime.arrays import Floats, Ints
 from suffice.schema.column import Column
 from suffice.values.engines import value_function, warn_of_lone_rows
 from suffice.values.function import interval
-from suffice.values.means.search import Codes, reason_codes
+from suffice.values.means.search import NONE, Codes, reason_codes
 
 _PORTFOLIO = 10_000
 """Notices are verified by the file, so the intervals of this many must hold together."""
@@ -49,7 +48,7 @@ def find_notice(query: Query[Workspace]) -> Reason:
     if query.question.method == "minimum":
         return _best_notice(query, query.row)
     codes = _codes(query, query.row[None])
-    order = [unit for unit in codes.features[0].tolist() if unit >= 0]
+    order = [unit for unit in codes.features[0].tolist() if unit != NONE]
     members, names = frozenset(order), [query.units.names[unit] for unit in order]
     estimate = _estimate(codes.probability[0], codes.trials, query.question)
     ceiling, notes = Estimate.exact(1), []
@@ -105,12 +104,14 @@ def title_of(context: Context, feature: int) -> str:
 
 
 def values_of(context: Context, feature: int, rows: Floats) -> NDArray[Any]:
-    """A feature's value in each coded row, as plain JSON. Each distinct one is spelled once."""
+    """A feature's value in each coded row, as plain JSON."""
     name, positions = context.features.names[feature], list(context.features.columns[feature])
     columns = [context.schema.columns[position] for position in positions]
+    if name not in context.groups and columns[0].kind in ("number", "integer"):
+        return _numbers(columns[0], rows[:, positions[0]])
     if name not in context.groups:
         codes, places = np.unique(rows[:, positions[0]], return_inverse=True)
-        return _objects(_cell(columns[0], code) for code in codes.tolist())[places]
+        return _objects(_level(columns[0].value(code)) for code in codes.tolist())[places]
     combinations, places = np.unique(rows[:, positions], return_inverse=True, axis=0)
     texts = []
     for codes in combinations.tolist():
@@ -128,13 +129,22 @@ def _scores(context: Context, rows: Floats, classes: Ints) -> Floats:
     return context.own_scores(rows, classes)
 
 
-def _cell(column: Column, code: float) -> Any:
-    value = column.value(code)
+def _numbers(column: Column, numbers: Floats) -> NDArray[Any]:
+    """Whole ones as integers, and a float32 with the fewest digits that give it."""
     if column.is_narrow:
-        value = shortest(value, column.storage)
-    if isinstance(value, float) and np.isfinite(value):
-        return int(value) if value.is_integer() else value
-    saved = save_value(value)
+        numbers = numbers.astype(column.storage).astype(str).astype(np.float64)
+    cells, whole = (
+        numbers.astype(object),
+        (np.abs(numbers) < 2**63) & (numbers == np.floor(numbers)),
+    )
+    cells[whole] = numbers[whole].astype(np.int64)
+    for at in np.flatnonzero(~np.isfinite(numbers)).tolist():
+        cells[at] = "missing" if np.isnan(numbers[at]) else str(numbers[at])
+    return cells
+
+
+def _level(value: Any) -> Any:
+    saved = int(value) if isinstance(value, float) and value.is_integer() else save_value(value)
     return "missing" if value is None else str(value) if isinstance(saved, dict) else saved
 
 
@@ -154,7 +164,7 @@ def _best_notice(query: Query[Workspace], row: Floats) -> Reason:
     """The best set is chosen by its probability alone, so its features may push either way."""
     codes = _codes(query, row[None])
     shapley = query.context.mean_score.shapley(row[None], query.deadline.overtime)
-    reason = probable.best_of_size(query)
+    reason = probable.best_of_size(query, frozenset(codes.features[0].tolist()) - {NONE})
     order = list(map(query.units.names.index, reason.ranked))
     return replace(
         reason,

@@ -166,14 +166,14 @@ def scale_name(reason: Reason) -> str:
 def _notice_guarantee(reason: Reason, share: Estimate) -> str:
     if share.low == 1:
         return _settling(reason)
-    own = prediction_of(reason)
+    own, sure = prediction_of(reason), f"with {reason.question.confidence * 100:.10g}% confidence"
     stays = "it stands" if own.within is None else f"the prediction stays {own.band}"
-    confidence = f"{reason.question.confidence * 100:.10g}% confidence"
-    sure = f" ({interval(share)}, with {confidence})" if share.sampled else ""
-    often = f"the rest set at random, {stays} in {chance(share)} of cases{sure}."
     if share.value == 1:
-        return f"{_settling(reason)} With {often}"
-    return f"{_settling(reason).partition(':')[0]}: with {often}"
+        least = percent(math.floor(share.low * 1000) / 1000)
+        return f"{_settling(reason)} In at least {least} of cases {stays}, {sure}."
+    sampled = f" ({interval(share)}, {sure})" if share.sampled else ""
+    often = f"with the rest set at random, {stays} in {chance(share)} of cases{sampled}."
+    return f"{_settling(reason).partition(':')[0]}: {often}"
 
 
 def asked(question: Question) -> str:
