@@ -101,9 +101,10 @@ def _counterexample(answer: Check, query: Query[Context]) -> str:
 
 def _members(answer: Check, query: Query[Context]) -> Members:
     """Features must be named exactly: a column would stand for its group, but print as itself."""
-    if strange := set(answer.features) - set(query.units.names):
+    others = query.context.others if answer.kind == "ignores" else {}
+    if strange := set(answer.features) - set(query.units.names) - set(others):
         raise RefutedError(f"The model has no feature {listed(sorted(strange))}.")
-    return query.units.indices(answer.features)
+    return query.units.indices(set(answer.features) & set(query.units.names))
 
 
 def _classes(answer: Check, query: Query[Context], pair: Floats) -> None:

@@ -9,16 +9,16 @@ import numpy as np
 from suffice.context.query import Query
 from suffice.engines.pairs import options_of, pair_to_show, rows_inside
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, TimeLimitError
+from suffice.errors import TimeLimitError
 from suffice.models.prediction_table import PredictionTable
 from suffice.questions.checks.answer import Check, Gap
 from suffice.questions.checks.gaps import gap_between_rows, greatest_fall, no_gap
 from suffice.questions.checks.terms import Trend, scores_of
-from suffice.results.option_checks import flag, names_of
+from suffice.questions.dependence.terms import Protected
+from suffice.results.option_checks import flag
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
-from suffice.search import Subset
 from suffice.search.oracle import UndecidedError
 
 _DECIDING_SHARE = 0.7
@@ -37,19 +37,13 @@ _UNCONFIRMED = (
 )
 
 
-def members_of(query: Query[Workspace], features: Any) -> Subset:
-    members = query.context.features.indices(names_of(features, "features"))
-    if not members:
-        raise InputError("No feature is named. Name at least one, such as ['sex'].")
-    return members
-
-
 def ignores(query: Query[Workspace], features: Any) -> Check:
-    context, members = query.context, members_of(query, features)
+    context, protected = query.context, Protected.of(query.context, features)
+    members = protected.members  # The model is never handed the data's other columns.
     check = partial(
         Check,
         kind="ignores",
-        features=context.features.named(members),
+        features=protected.names,
         domain=query.domain_conditions,
         notes=context.notes,
         setting=context.setting,
