@@ -21,7 +21,7 @@ from suffice.errors import InputError, listed
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.scalars import is_missing
 from suffice.schema.column import Column, MisfitError
-from suffice.schema.containers import ArrayContainer, NarwhalsContainer, is_table
+from suffice.schema.containers import ArrayContainer, NarwhalsContainer, PandasContainer, is_table
 from suffice.schema.floats import same
 from suffice.schema.table import Schema
 
@@ -76,13 +76,14 @@ def plain_rows(
     must see to more than that. Unless `as_stored`, the table's dtypes are not the user's own."""
     schema, frame = context.schema, context.schema.select(rows)
     dtypes = frame.dtypes.tolist()
-    coded, odd = _code_what_fits(schema, frame, dtypes)
-    if any(dtypes[position] != schema.columns[position].dtype for position in schema.narrow):
-        exact = _code_what_fits(schema.in_float64, frame, dtypes)[0]
+    alike = list(map(_is_same, dtypes, [column.dtype for column in schema.columns]))
+    coded, odd = _code_what_fits(schema, frame, alike)
+    if not all(alike[position] for position in schema.narrow):
+        exact = _code_what_fits(schema.in_float64, frame, [False] * len(alike))[0]
         rounded = ~same(exact, coded).all(axis=1)
         if rounded.any() and context.form.tells_apart(exact[rounded], coded[rounded]):
             odd |= rounded
-    if blanks := list(_table_blanks(schema, frame)):
+    if blanks := list(_table_blanks(schema, frame)) if np.dtype(object) in dtypes else []:
         odd |= np.isnan(coded[:, blanks]).any(axis=1)
     if context.constraints or schema.derivation:
         odd |= ~context.bounded_domain.can_occur(coded)
@@ -92,13 +93,17 @@ def plain_rows(
         odd[:] = True
     positions = np.flatnonzero(odd).tolist()
     others = dict(zip(positions, _as_dicts(frame[odd]), strict=True)) if positions else {}
-    return coded, {**others, **(_misread_table(context, rows) if as_stored else {})}
+    as_the_data = isinstance(rows, pd.DataFrame) and isinstance(schema.container, PandasContainer)
+    if not as_stored or (as_the_data and all(alike) and not blanks):
+        return coded, {**others}
+    return coded, {**others, **_misread_table(context, rows)}
 
 
-def _code_what_fits(schema: Schema, frame: pd.DataFrame, dtypes: list[Any]) -> tuple[Floats, Bools]:
-    """The coded rows, and which have a value that their column cannot hold."""
+def _code_what_fits(schema: Schema, frame: pd.DataFrame, alike: list[bool]) -> tuple[Floats, Bools]:
+    """The coded rows, and which have a value that their column cannot hold. Numbers whose dtype
+    is `alike` are their own codes."""
     odd, coded = np.zeros(len(frame), dtype=np.bool_), np.zeros(frame.shape)
-    is_code = np.array(list(map(_is_own_code, schema.columns, dtypes)))
+    is_code = np.array(list(map(_is_own_code, schema.columns))) & alike
     coded[:, is_code] = (frame if is_code.all() else frame.loc[:, is_code]).to_numpy(np.float64)
     for position in np.flatnonzero(~is_code).tolist():
         column = schema.columns[position]
@@ -112,9 +117,9 @@ def _code_what_fits(schema: Schema, frame: pd.DataFrame, dtypes: list[Any]) -> t
     return coded, odd
 
 
-def _is_own_code(column: Column, dtype: Any) -> bool:
-    plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-    return plain and column.kind != "category" and bool(dtype == column.dtype)
+def _is_own_code(column: Column) -> bool:
+    dtype = column.dtype
+    return column.kind != "category" and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _fits(column: Column, value: Any) -> bool:
@@ -252,6 +257,8 @@ def _differences(schema: Schema, rows: Any) -> list[str]:
 
 def _is_same(dtype: Any, other: Any) -> bool:
     """To pandas, categories in another order make the same dtype; to a booster they may not."""
+    if dtype is other:
+        return True
     if isinstance(dtype, pd.CategoricalDtype) and isinstance(other, pd.CategoricalDtype):
         return dtype.ordered == other.ordered and dtype.categories.equals(other.categories)
     return bool(dtype == other)
