@@ -254,7 +254,6 @@ class Composite(Form):
     gapless: frozenset[int] = frozenset()
     tried: Mapping[int, Floats] = field(default_factory=dict)
     _shared: dict[object, Any] = field(default_factory=dict, repr=False)
-    name = "composite"
     content_dtype = "<f4"
 
     @cached_property
@@ -280,7 +279,11 @@ class Composite(Form):
 
     @property
     def unbounded(self) -> bool:  # type: ignore[override]
-        return not self.sloped.any()
+        return not self.layers
+
+    @property
+    def name(self) -> str:
+        return "composite" if self.layers else "trees"
 
     @property
     def separable(self) -> bool:
@@ -302,7 +305,7 @@ class Composite(Form):
         terms = self._columns_where(lambda layer: layer.offset.any(1) | layer.slope.any(1))
         return np.asarray(np.any([terms, *(trees.tested for trees in self.ensembles)], axis=0))
 
-    def _columns_where(self, marked: Callable[[FirstLayer], Bools]) -> Bools:
+    def _columns_where(self, marked: Callable[[FirstLayer], Any]) -> Bools:
         columns = np.zeros(self.n_columns, dtype=np.bool_)
         for layer in self.layers:
             columns |= np.diff(np.append(0, marked(layer).cumsum())[layer.first_piece]) > 0

@@ -88,7 +88,9 @@ MODELS = {
     "exposure": lambda: on_scores(Product([frequency(), severity(), "years"]), 0.5),
     "any sign": lambda: on_scores(Product([frequency("l2"), severity("l2", shift=4)]), 0.2, 0.7),
     "splines": lambda: on_scores(
-        Mean([frequency(), *(linear(PoissonRegressor, spline(n)).fit(DATA, AMOUNT) for n in (2, 3))]),
+        Mean(
+            [frequency(), *(linear(PoissonRegressor, spline(n)).fit(DATA, AMOUNT) for n in (2, 3))]
+        ),
         0.5,
     ),
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 from suffice.context.context import Context
 from suffice.engines.base import BoxOracle, Case, Closest, Fall, FormEngine
-from suffice.engines.composite.goals import greatest, pool_of
+from suffice.engines.composite.members import Pool
 from suffice.engines.composite.monotonicity import falling_terms, rising_sums
 from suffice.engines.composite.one_sum import OneSumOracle, is_one_sum
 from suffice.engines.composite.oracle import CompositeOracle, with_proof
@@ -19,6 +19,7 @@ from suffice.engines.constraints.pairs import doubled
 from suffice.engines.constraints.relations import Relations, inputs_of
 from suffice.engines.constraints.slopes import SlopedOracle
 from suffice.engines.trees.engine import falls_of
+from suffice.errors import UnsupportedError
 from suffice.models.composite import Composite
 from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF
@@ -40,7 +41,8 @@ class CompositeEngine(FormEngine):
         self.stepwise = not self.form.sloped.any()
 
     def build(self, schema: Schema, rows: Floats) -> BoxOracle:
-        return (OneSumOracle if is_one_sum(self.form) else CompositeOracle)(self.form, schema, rows)
+        space = Space(self.form, Pool.of(self.form, self.context.model_data), schema, rows)
+        return (OneSumOracle if is_one_sum(space) else CompositeOracle)(space)
 
     def restricted(self, oracle: BoxOracle, domain: Domain) -> BoxOracle:
         return _restricted(oracle, self.form, domain)
@@ -50,8 +52,9 @@ class CompositeEngine(FormEngine):
         long, schema, start = pairs.domain, pairs.domain.schema, pairs.twice(self.context.data[0])
         inputs = tuple(schema.extended_columns[at] for at in inputs_of(schema))
         of_model = replace(schema, columns=inputs, derivation=None)
+        rows = schema.model_rows(start[None])
         for both in twins(self.form, pairs.varying):
-            whole = CompositeOracle(both, of_model, schema.model_rows(start[None]))
+            whole = CompositeOracle(Space(both, Pool(both, rows), of_model, rows))
             try:
                 found = _restricted(whole, both, long).find(long.box, DIFFERENT, start, deadline)
             except UndecidedError:
@@ -64,25 +67,32 @@ class CompositeEngine(FormEngine):
 
     def falls(self, column: int, margins: Floats, deadline: Deadline) -> Iterator[Fall]:
         """Those of its sums, which the score need not follow."""
-        context, pool = self.context, pool_of(self.form)
+        context, space = self.context, cast(CompositeOracle, self._unstepped).space
         if column not in (positions := inputs_of(context.schema).tolist()):
             return
         relations, rows = Relations.of(context.domain), context.model_data
         box = relations.narrowed(relations.extended(context.domain.box)).box
         if box is None:
             return
-        space = Space(self.form, context.schema.of_model, rows)
         scene = Scene(space, tuple(box[at] for at in positions), rows[0], None)
         for weights in margins:
-            for mix in rising_sums(greatest(self.form, weights), scene):
+            for mix in rising_sums(space.goals.greatest(weights), scene):
                 for low, high in falling_terms(scene, positions.index(column), mix):
                     yield Fall(low, high, [context.data[:0]])
-                yield from falls_of(context, pool.weighted(mix), column, np.ones((1, 1)), deadline)
+                yield from falls_of(
+                    context, space.pool.weighted(mix), column, np.ones((1, 1)), deadline
+                )
 
     def widened(self, case: Case, kept: Subset, deadline: Deadline) -> Box | None:
-        if not case.domain.is_box or not is_one_sum(self.form):
+        if not case.domain.is_box or not isinstance(self._unstepped, OneSumOracle):
             return None
         return self.box_oracle(case.domain, deadline).at(case).widened(kept, deadline)
+
+    def split_gains(self) -> tuple[Ints, Floats]:
+        raise UnsupportedError(
+            "The weights 'importance' are those of one ensemble, but this model is made of "
+            "several. Use 'shap', 'banzhaf' or 'lime'."
+        )
 
     def column_uses(self) -> Ints:
         if self.form is not self.context.form:

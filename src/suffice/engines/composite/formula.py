@@ -19,7 +19,7 @@ SUM, WEIGHTED, TIMES = TABLE + 1, TABLE + 2, TABLE + 3
 """The kinds of step, besides the shapes of curves."""
 MISSED, DOUBTFUL, MET = 0, 1, 2
 
-_HALVINGS = 56
+_HALVINGS, _ROUGH_HALVINGS = 56, 8
 _CHORDS = 8
 _INSET = 0.02
 """A line touches its curve at least this share of the interval from its ends."""
@@ -291,9 +291,9 @@ def lacking(formula: Formula, ranges: Ranges) -> float:
 
 @kernel
 def level_of_sum(formula: Formula, ranges: Ranges, sizes: Floats) -> tuple[float, float]:
-    """For a chain of steps on one sum: a sign, and what a wanted row's mixed channels reach with it.
+    """For a chain of steps on one sum: a sign, and what a wanted row's sum reaches with it.
 
-    That is infinite if no channels within these sizes are wanted.
+    That leaves out its constant, and is infinite if no channels of these sizes are wanted.
     """
     span_sums(formula, ranges, -2 * sizes, 2 * sizes, ranges.low, ranges.high)
     reached = propagate(formula, ranges)
@@ -327,13 +327,13 @@ def directions(formula: Formula, ranges: Ranges, least: Floats, most: Floats) ->
 
 
 @kernel
-def line_to_boundary(formula: Formula, ranges: Ranges) -> float:
-    """How much the line rises from the row last judged to where the goal is about met.
+def move_to_boundary(formula: Formula, ranges: Ranges) -> float:
+    """Move the sums of the row last judged until it about meets the goal. Gives the line's rise.
 
-    On the way, the sums move together to the ends of their intervals that the line favours.
+    They move together, towards the ends of their intervals that the last line favours.
     """
     short, long, done, rise = 0.0, 1.0, 0.0, 0.0
-    for _ in range(_CHORDS):
+    for _ in range(_ROUGH_HALVINGS):
         share = (short + long) / 2
         for step in range(len(formula.mix)):
             end = ranges.high[step] if ranges.factor[step] > 0 else ranges.low[step]

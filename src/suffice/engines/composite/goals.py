@@ -22,73 +22,63 @@ _FORMULAS_KEPT = 256
 _NO_KNOTS = np.empty(0)
 
 
-class Compiled(NamedTuple):
+class Goal(NamedTuple):
     formula: Formula
     rounding: Floats
     """For each sum: its error for a unit of each channel's size, and then a constant error."""
-
-
-class Goal(NamedTuple):
-    compiled: Compiled
     needed: Floats
     enough: Floats
     """As `Ranges` has them."""
 
     def ranges(self, sizes: Floats, errors: Floats) -> Ranges:
         """For channels of at most these sizes and errors."""
-        formula, rounding = self.compiled
-        total = np.abs(formula.mix) @ errors + rounding @ np.append(sizes + errors, 1.0)
-        return new_ranges(formula, self.needed, self.enough, total)
+        total = np.abs(self.formula.mix) @ errors + self.rounding @ np.append(sizes + errors, 1.0)
+        return new_ranges(self.formula, self.needed, self.enough, total)
 
 
-def pool_of(form: Composite) -> Pool:
-    return form.shared(Pool)
+class Goals:
+    """Those of one composite."""
+
+    def __init__(self, form: Composite, pool: Pool) -> None:
+        self._form, self._pool = form, pool
+
+    def of(self, outcome: Outcome) -> list[Goal]:
+        """A row that has the outcome meets one of them, and one that surely meets one has it."""
+        form, wanted = self._form, outcome.met(np.arange(self._form.n_classes))
+        if wanted.all():
+            return [self.greatest(np.ones(len(form.scores)))]
+        if form.cuts is not None:
+            return list(self._within_bands((wanted if form.rising else wanted[::-1]).tolist()))
+        each = np.eye(form.n_classes)
+        leads = [each[rival] - each[~wanted] for rival in np.flatnonzero(wanted)]
+        return [Goal(*self._compiled(lead), *np.zeros((2, len(lead)))) for lead in leads]
+
+    def greatest(self, weights: Floats) -> Goal:
+        """Any row meets it, until a search raises the level of `weights @ scores`."""
+        return Goal(*self._compiled(weights[None]), *np.full((2, 1), -math.inf))
+
+    def past_cuts(self, sides: Sequence[tuple[int, int]]) -> Goal:
+        """The score is above (1) or below (-1) each of the cuts with these numbers."""
+        cuts, (numbers, signs) = self._form.cuts, np.array(sides).T
+        assert cuts is not None
+        levels, errors = signs * cuts[numbers], (self._form.cut_errors + 0 * cuts)[numbers]
+        return Goal(*self._compiled(signs[:, None] * 1.0), levels - errors, levels + errors)
+
+    def _within_bands(self, wanted: list[bool]) -> Iterator[Goal]:
+        for is_wanted, run in groupby(range(len(wanted)), wanted.__getitem__):
+            if is_wanted:
+                bands = list(run)
+                sides = [(bands[0] - 1, 1), (bands[-1], -1)]
+                yield self.past_cuts([side for side in sides if 0 <= side[0] < len(wanted) - 1])
+
+    def _compiled(self, lines: Floats) -> tuple[Formula, Floats]:
+        """Each top is a line of weights on the form's scores."""
+        tops = [Weighted(self._form.scores, tuple(line)) for line in lines.tolist()]
+        recent = self._form.shared(_recent_formulas)
+        return recent.get(lines.tobytes(), lambda: _Compiler(self._pool).compiled(tops))
 
 
-def goals_of(form: Composite, outcome: Outcome) -> list[Goal]:
-    """A row that has the outcome meets one of them, and one that surely meets one has it."""
-    wanted = outcome.met(np.arange(form.n_classes))
-    if wanted.all():
-        return [greatest(form, np.ones(len(form.scores)))]
-    if form.cuts is not None:
-        return list(_within_bands(form, (wanted if form.rising else wanted[::-1]).tolist()))
-    each, rivals = np.eye(form.n_classes), np.flatnonzero(wanted)
-    leads = [each[rival] - each[~wanted] for rival in rivals]
-    return [Goal(_compiled(form, lead), *np.zeros((2, len(lead)))) for lead in leads]
-
-
-def greatest(form: Composite, weights: Floats) -> Goal:
-    """Any row meets it, until a search raises the level of `weights @ scores`."""
-    return Goal(_compiled(form, weights[None]), *np.full((2, 1), -math.inf))
-
-
-def past_cuts(form: Composite, sides: Sequence[tuple[int, int]]) -> Goal:
-    """The score is above (1) or below (-1) each of some cuts, which are given by their numbers."""
-    assert form.cuts is not None
-    numbers, signs = np.array(sides).T
-    levels, errors = signs * form.cuts[numbers], (form.cut_errors + 0 * form.cuts)[numbers]
-    return Goal(_compiled(form, signs[:, None].astype(float)), levels - errors, levels + errors)
-
-
-def _within_bands(form: Composite, wanted: list[bool]) -> Iterator[Goal]:
-    for is_wanted, run in groupby(range(len(wanted)), wanted.__getitem__):
-        if is_wanted:
-            bands = list(run)
-            sides = [(bands[0] - 1, 1), (bands[-1], -1)]
-            yield past_cuts(form, [side for side in sides if 0 <= side[0] < len(wanted) - 1])
-
-
-def _compiled(form: Composite, lines: Floats) -> Compiled:
-    """Each top is a line of weights on the form's scores."""
-
-    def make() -> Compiled:
-        tops = [Weighted(form.scores, tuple(line)) for line in lines.tolist()]
-        return _Compiler(pool_of(form)).compiled(tops)
-
-    return form.shared(_recent_formulas).get(lines.tobytes(), make)
-
-
-def _recent_formulas(form: Composite) -> Recent[Compiled]:
+def _recent_formulas(form: Composite) -> Recent[tuple[Formula, Floats]]:
     return Recent(_FORMULAS_KEPT)
 
 
@@ -113,7 +103,7 @@ class _Compiler:
         self._steps: list[_Step] = []
         self._line, self._step = cache(self._as_line), cache(self._as_step)
 
-    def compiled(self, tops: Sequence[Score]) -> Compiled:
+    def compiled(self, tops: Sequence[Score]) -> tuple[Formula, Floats]:
         found = list(map(self._step, tops))
         lines = np.array([line for _, line in self._sums.values()])
         mix, rounding = np.ascontiguousarray(lines[:, 0, :-1]), lines[:, 1]
@@ -138,7 +128,7 @@ class _Compiler:
             mix=mix,
             tops=np.array(numbered(found), np.int64),
         )
-        return Compiled(formula, rounding)
+        return formula, rounding
 
     def _as_line(self, score: Score) -> Floats | None:
         """If it is linear: its weights on the channels and on 1, and below them their errors."""

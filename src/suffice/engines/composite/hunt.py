@@ -51,7 +51,7 @@ class Hunt:
         self._outcome, self._gap = outcome, gap
         self.problem = Problem(
             members=members,
-            formula=goal.compiled.formula,
+            formula=goal.formula,
             ranges=goal.ranges(scene.sizes, scene.errors),
             points=scene.points,
             region=new_region(members.layout, scene.cells),
@@ -91,15 +91,18 @@ class Hunt:
         """None proves that there is none. Raises `TimeLimitError` or `UndecidedError`."""
         while not self.ended:
             deadline.check()
-            if (row := self.advance()) is not None:
+            if (row := self.advance(deadline)) is not None:
                 return row
         if self.undecided:
             raise UndecidedError
         return None
 
-    def advance(self) -> Floats | None:
+    def advance(self, deadline: Deadline) -> Floats | None:
         """Search for a short while, or until there is a row."""
-        status = advance(self.problem, self.search, int(self.search.state["work"]) + WORK_PER_CALL)
+        before = int(self.search.state["work"])
+        until = before + max(1, int(min(WORK_PER_CALL, deadline.work_left)))
+        status = advance(self.problem, self.search, until)
+        deadline.spend(int(self.search.state["work"]) - before)
         if status == FOUND:
             return self._row()
         if status == STUCK:
@@ -171,7 +174,7 @@ class Hunt:
     def _show(self, scene: Scene) -> None:
         if scene is not self._scene:
             self._scene, problem = scene, self.problem
-            points = problem.points._replace(value=scene.points.value, terms=scene.points.terms)
+            points = scene.points._replace(moves=problem.points.moves, sizes=problem.points.sizes)
             budget = problem.budget._replace(costs=scene.costs)
             self.problem = problem._replace(points=points, budget=budget)
 

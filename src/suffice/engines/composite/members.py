@@ -7,6 +7,8 @@ two ends, and its value that is nearest to a given row.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,9 +22,13 @@ from suffice.models.trees import Trees
 from suffice.models.vote import CUT, Vote
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import by_reference
+from suffice.runtime.memo import Recent
 
 LOW, NEAR, HIGH = 0, 1, 2
 CURVED = -1
+_CURVE_SAMPLES, _CURVES_KEPT = 4096, 64
+_CURVE_CELLS = 32
+"""The errors of cells add up over the columns, where those of splits would multiply the search."""
 
 
 @by_reference
@@ -48,7 +54,12 @@ class Members(NamedTuple):
 class Pool:
     """The members of a composite. It does not depend on the cuts."""
 
-    def __init__(self, form: Composite) -> None:
+    @classmethod
+    def of(cls, form: Composite, data: Floats) -> Pool:
+        """Made once for a model. Its curves are cut into cells over the range of `data`."""
+        return form.shared(_kept).get(None, lambda: cls(form, data))
+
+    def __init__(self, form: Composite, data: Floats) -> None:
         raws = [step for step in steps_of(form.scores) if isinstance(step, Raw)]
         self.channels: dict[tuple[Member, int], int] = {}
         used = {m: sorted({raw.index for raw in raws if raw.member is m}) for m in form.members}
@@ -57,7 +68,7 @@ class Pool:
         self._layers = [(layer, used[layer]) for layer in form.layers]
         for layer, indices in self._layers:
             self._enter(layer, indices)
-        stumps = _stumps(form)
+        stumps = _stumps(form, data)
         splits = Splits.concatenate([*(trees.splits for trees in form.ensembles), stumps])
         values = np.zeros((len(splits.column), max([1, *(v.values.shape[1] for v in votes)])))
         first, width = np.zeros((2, len(splits.roots)), np.int32)
@@ -75,6 +86,7 @@ class Pool:
         self.defined = np.all([np.ones(len(self.grid.all_tops)), *map(_some, self._pieces)], axis=0)
         """For each cell, whether every member has an answer there."""
         self._offset, self._slope = self._by_cell("offset"), self._by_cell("slope")
+        self._traced: Recent[tuple[Floats, Floats]] = Recent(_CURVES_KEPT)
         self._errors = self._by_cell("offset_error"), self._by_cell("slope_error")
         self.bases, *fixed = np.array([_constants(*channel) for channel in self.channels]).T
         """What each channel starts from."""
@@ -90,22 +102,31 @@ class Pool:
             layout, values, np.repeat(first, nodes), width, first_term, has_terms, self._stretches()
         )
 
-    def terms(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """What each channel of terms gains at each point of each cell.
+    def terms(self, values: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """What each channel of terms gains at each point of each cell, and its `Points.bulge`.
 
         Then, for each channel: its greatest size between those points, and its greatest error.
         """
         sizes, errors = self.fixed.copy()
-        terms, first_term = np.empty((*values.shape, 0)), self.members.first_term
+        terms, bulges, first_term = (
+            np.empty((*values.shape, 0)),
+            self._slope,
+            self.members.first_term,
+        )
         if self._layers:
-            positions = self._positions(values)
+            positions, bulges = self._positions(values)
             terms = self._offset[:, None] + self._slope[:, None] * positions
             far = np.maximum(np.abs(positions[:, LOW]), np.abs(positions[:, HIGH]))
             pairs = (np.abs(self._offset), np.abs(self._slope)), self._errors
             for total, (offset, slope) in zip((sizes, errors), pairs, strict=True):
                 by_column = np.maximum.reduceat(offset + slope * far, self.grid.first_cell[:-1])
                 total[first_term:] += by_column.sum(axis=0)
-        return terms, sizes, errors + self._drift * (sizes - self.fixed[0])
+        return (
+            terms,
+            np.abs(self._slope) * bulges,
+            sizes,
+            errors + self._drift * (sizes - self.fixed[0]),
+        )
 
     def spans(self, terms: Floats, cells: Bools) -> tuple[Floats, Floats]:
         """Bounds on what the trees, and the terms of these cells, add to each channel."""
@@ -119,7 +140,7 @@ class Pool:
             )
             by_column = extreme.reduceat(extreme.reduce(terms, axis=1), self.grid.first_cell[:-1])
             total[members.first_term :] += by_column.sum(axis=0)
-            ends.append(total)
+            ends.append(total.astype(np.float64))
         return ends[0], ends[1]
 
     def weighted(self, mix: Floats) -> Trees:
@@ -135,19 +156,23 @@ class Pool:
         channels = self.members.channel[:, None] + np.arange(self.members.values.shape[1])
         return np.asarray(np.minimum(channels, len(self.bases) - 1))
 
-    def _positions(self, values: Floats) -> Floats:
-        """As `FirstLayer.locate` has them, for each channel of terms."""
+    def _positions(self, values: Floats) -> tuple[Floats, Floats]:
+        """As `FirstLayer.locate` has them, for each channel of terms; and their bulges."""
         present, first_cell = np.isfinite(values), self.grid.first_cell
         positions = np.repeat(np.where(present, values, 0.0)[..., None], self._slope.shape[1], 2)
+        bulges = np.zeros_like(self._slope)
         for (layer, indices), pieces in zip(self._layers, self._pieces, strict=True):
-            first = self.channels[layer, indices[0]] - self.members.first_term
+            own = np.arange(len(indices)) + self.channels[layer, indices[0]]
+            own -= self.members.first_term
             for column, curve in layer.curves.items():
-                cells = slice(*first_cell[column : column + 2])
-                curved = layer.curved[pieces[cells]] & _some(pieces[cells])
-                if (bent := curved[:, None] & present[cells]).any():
-                    own = positions[cells, :, first : first + len(indices)]
-                    own[bent] = curve(values[cells][bent])[:, None]
-        return positions
+                cells = np.arange(*first_cell[column : column + 2])
+                cells = cells[(layer.curved[pieces] & _some(pieces) & present[:, NEAR])[cells]]
+                if len(cells):
+                    key, points = (layer, column, values[cells].tobytes()), values[cells]
+                    found, bulge = self._traced.get(key, partial(_trace, curve, points))
+                    positions[cells[:, None], :, own] = found[:, None]
+                    bulges[cells[:, None], own] = bulge[:, None]
+        return positions, bulges
 
     def _enter(self, member: Member, indices: list[int]) -> int:
         first = len(self.channels)
@@ -177,7 +202,7 @@ class Pool:
         return found
 
     def _by_cell(self, field: str) -> Floats:
-        """A field of the layers' pieces, with a line for each cell and a column for each channel."""
+        """A field of the layers' pieces: a line for each cell, and a column for each channel."""
         columns = [
             np.where(_some(pieces)[:, None], getattr(layer, field)[:, indices][pieces], 0.0)
             for (layer, indices), pieces in zip(self._layers, self._pieces, strict=True)
@@ -193,6 +218,20 @@ class Pool:
         return np.where(curved & self._slope.any(axis=1), CURVED, turns.cumsum())
 
 
+def _trace(curve: Callable[[Floats], Floats], points: Floats) -> tuple[Floats, Floats]:
+    """A monotone curve at the points of some cells, and how far it may stray from their chords.
+
+    Between two samples it stays between their values, so that is known to within one step.
+    """
+    shares = np.linspace(0, 1, max(_CURVE_SAMPLES // len(points), 4))
+    low, high = points[:, [LOW]], points[:, [HIGH]]
+    tried = np.c_[points, np.clip(low + shares * (high - low), low, high)]
+    found, along = np.split(curve(tried.ravel()).reshape(tried.shape), [3], axis=1)
+    chord = found[:, [LOW]] + shares * (found[:, [HIGH]] - found[:, [LOW]])
+    strays = np.c_[along[:, 1:] - chord[:, :-1], along[:, :-1] - chord[:, 1:]]
+    return found, np.ptp(np.c_[strays, np.zeros(len(points))], axis=1)
+
+
 def _some(pieces: Ints) -> Bools:
     return np.asarray(pieces != NO_PIECE)
 
@@ -204,20 +243,27 @@ def _constants(member: Member, index: int) -> tuple[float, float, float]:
     return member.bias[index], abs(member.bias[index]), member.bias_error[index]
 
 
-def _stumps(form: Composite) -> Splits:
-    """Trees that add nothing, but cut the columns where the terms' pieces end. There is one at least,
-    since a layout needs a test."""
+def _kept(form: Composite) -> Recent[Pool]:
+    return Recent(1)
+
+
+def _stumps(form: Composite, data: Floats) -> Splits:
+    """Trees that add nothing, but cut the columns where pieces end, and all along curves."""
     ends = [form.ends_of_pieces(column) for column in range(form.n_columns)]
-    ends[0] = np.append(ends[0], np.inf)
-    column, threshold = np.repeat(np.arange(len(ends)), list(map(len, ends))), np.concatenate(ends)
-    roots = 3 * np.arange(len(column))
+    for column in {column for layer in form.layers for column in layer.curves}:
+        if len(seen := np.unique(data[np.isfinite(data[:, column]), column])):
+            even = np.linspace(seen[0], seen[-1], _CURVE_CELLS)
+            ends[column] = np.r_[ends[column], seen[:: len(seen) // _CURVE_CELLS + 1], even]
+    ends[0] = np.append(ends[0], np.inf)  # A layout needs one test at least.
+    columns, threshold = np.repeat(np.arange(len(ends)), list(map(len, ends))), np.concatenate(ends)
+    roots = 3 * np.arange(len(columns))
 
     def at_roots(values: Ints | Floats, other: float) -> np.ndarray:
         return np.column_stack([values, np.full((len(roots), 2), other, values.dtype)]).ravel()
 
     return Splits(
         roots=roots,
-        column=at_roots(column, LEAF),
+        column=at_roots(columns, LEAF),
         left=at_roots(roots + 1, LEAF),
         right=at_roots(roots + 2, LEAF),
         threshold=at_roots(threshold, 0.0),

@@ -23,7 +23,7 @@ _PARTS = 16
 
 def rising_sums(goal: Goal, scene: Scene) -> Iterator[Floats]:
     """Weights on the channels. If none of these sums falls, the goal's top does not."""
-    formula, pool = goal.compiled.formula, scene.space.pool
+    formula, pool = goal.formula, scene.space.pool
     least, most = pool.spans(scene.points.terms, scene.cells)
     exact = formula._replace(error=np.zeros_like(formula.error))
     signs = directions(exact, goal.ranges(0 * least, 0 * least), least, most)

@@ -18,8 +18,8 @@ import numpy as np
 
 from suffice.engines.base import Case, Closest, RowOracle
 from suffice.engines.composite.formula import level_of_sum
-from suffice.engines.composite.goals import greatest, past_cuts, pool_of
 from suffice.engines.composite.oracle import CompositeOracle
+from suffice.engines.composite.scene import Space
 from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.errors import TimeLimitError
 from suffice.models.composite import Composite
@@ -27,26 +27,30 @@ from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.memo import Recent
 from suffice.schema.distance import Distance
-from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.oracle import Least, Shrunk, UndecidedError
 
 
-def is_one_sum(form: Composite) -> bool:
-    if form.layers or form.cuts is None:
+def is_one_sum(space: Space) -> bool:
+    if space.form.layers or space.form.cuts is None:
         return False
-    formula = greatest(form, np.ones(1)).compiled.formula
+    formula = space.goals.greatest(np.ones(1)).formula
     return len(formula.mix) == 1 and bool((np.diff(formula.first_part) <= 1).all())
 
 
-def _summed(form: Composite) -> Trees:
+def _summed(space: Space) -> Trees:
     """The sum as an ensemble, with the sign that makes the score rise with it, and no base."""
-    pool, goal = pool_of(form), greatest(form, np.ones(1))
-    side, _ = level_of_sum(goal.compiled.formula, goal.ranges(*pool.fixed), pool.fixed[0])
-    trees = pool.weighted(side * goal.compiled.formula.mix[0])
+    goal, (sizes, errors) = space.goals.greatest(np.ones(1)), space.pool.fixed
+    side, _ = level_of_sum(goal.formula, goal.ranges(sizes, errors), sizes)
+    trees = space.pool.weighted(side * goal.formula.mix[0])
     return replace(trees, vote_at=lambda cuts: trees.vote._replace(cuts=cuts))
+
+
+def _kept(form: Composite) -> Recent[Trees]:
+    return Recent(1)
 
 
 class _Cut(NamedTuple):
@@ -64,9 +68,8 @@ class _Cut(NamedTuple):
 
 
 class OneSumOracle(CompositeOracle):
-    def __init__(self, form: Composite, schema: Schema, rows: Floats) -> None:
-        super().__init__(form, schema, rows)
-        self._schema, self._rows = schema, rows
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
         self._cuts: dict[tuple[Outcome, bool], _Cut | None] = {}
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
@@ -101,18 +104,19 @@ class OneSumOracle(CompositeOracle):
         return self._cuts[outcome, strict]
 
     def _placed(self, outcome: Outcome, strict: bool) -> _Cut | None:
-        form, (sizes, errors) = self.form, pool_of(self.form).fixed
+        form, space, (sizes, errors) = self.form, self.space, self.space.pool.fixed
         wanted = outcome.met(np.arange(form.n_classes))[:: 1 if form.rising else -1]
         cuts = []
         for number in np.flatnonzero(np.diff(wanted)).tolist():
             side = 1 if wanted[number + 1] != strict else -1
-            goal = past_cuts(form, [(number, side)])
-            level = level_of_sum(goal.compiled.formula, goal.ranges(sizes, errors), sizes)[1]
+            goal = space.goals.past_cuts([(number, side)])
+            level = level_of_sum(goal.formula, goal.ranges(sizes, errors), sizes)[1]
             cuts.append(np.nextafter(level, -np.inf) if side > 0 else -level)
         if not cuts or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
             return None
-        trees = cast(Trees, form.shared(_summed).recut(np.array(cuts), form.black_box))
-        return _Cut(EnsembleOracle(trees, self._schema, self._rows), Outcome(1, bool(wanted[0])))
+        summed = form.shared(_kept).get(None, lambda: _summed(space))
+        trees = cast(Trees, summed.recut(np.array(cuts), form.black_box))
+        return _Cut(EnsembleOracle(trees, space.schema, space.rows), Outcome(1, bool(wanted[0])))
 
 
 class _OneSumRow(RowOracle):

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
 from suffice.engines.base import Bound, BoxOracle, Case, Closest, RowOracle
-from suffice.engines.composite.goals import goals_of, greatest
 from suffice.engines.composite.hunt import Hunt, around
 from suffice.engines.composite.relaxation import FINDING, GREATEST, NEAREST
 from suffice.engines.composite.scene import Scene, Space
 from suffice.engines.composite.search import weigh_columns
 from suffice.engines.networks.closest import PROVED_GAP
 from suffice.engines.trees.budget import cheapest_cells
-from suffice.models.composite import Composite
+from suffice.errors import TimeLimitError
 from suffice.models.outcome import ANY_CLASS, Outcome
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
-from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
 from suffice.search import Subset
 from suffice.search.oracle import Shrunk, UndecidedError, delete_in_turn
@@ -34,18 +33,19 @@ _IMPROVING_SHARE = 0.85
 """Of the time for the nearest row. The rest is for a lower bound, if that was not enough."""
 _LOWER_LIMITS = (1 / 16, 1 / 4, 1 / 2, 0.7, 0.85)
 _GOALS_WEIGHED = 4
+_FEW_COLUMNS, _GLANCE = 6, 1_000_000
 
 
 class CompositeOracle(BoxOracle):
-    def __init__(self, form: Composite, schema: Schema, rows: Floats) -> None:
-        self.form, self.space = form, Space(form, schema, rows)
+    def __init__(self, space: Space) -> None:
+        self.form, self.space = space.form, space
 
     def find(self, box: Box, outcome: Outcome, near: Floats, deadline: Deadline) -> Floats | None:
         scene = Scene(self.space, box, near, None)
         return None if scene.is_empty else _first_row(self.hunts(scene, outcome), deadline)
 
     def hunts(self, scene: Scene, outcome: Outcome) -> list[Hunt]:
-        return [Hunt(scene, goal, outcome, FINDING) for goal in goals_of(self.form, outcome)]
+        return [Hunt(scene, goal, outcome, FINDING) for goal in self.space.goals.of(outcome)]
 
     def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
         """Tight up to rounding, unless time runs out. Then it is the bound of the first region."""
@@ -53,9 +53,9 @@ class CompositeOracle(BoxOracle):
         if scene.is_empty:
             return Bound(-math.inf, None)
         gap = _SLOPED_SCORE_GAP if self.form.sloped.any() else _GAP
-        hunt = Hunt(scene, greatest(self.form, weights), ANY_CLASS, GREATEST, gap)
+        hunt = Hunt(scene, self.space.goals.greatest(weights), ANY_CLASS, GREATEST, gap)
         while not hunt.ended and (best is None or not deadline.expired):
-            if (row := hunt.advance()) is not None:
+            if (row := hunt.advance(deadline)) is not None:
                 best = row
         reached = float(hunt.problem.ranges.needed[0])
         return Bound(reached if hunt.ended else max(reached, hunt.search.state["upper"]), best)
@@ -88,13 +88,13 @@ class CompositeOracle(BoxOracle):
     def _nearest(
         self, scene: Scene, outcome: Outcome, limit: float, deadline: Deadline
     ) -> tuple[Floats | None, float, bool]:
-        """The nearest row found within a limit, the limit that it leaves, and whether none is left."""
+        """The nearest row found within a limit, the new limit, and whether no row is left."""
         gap, best = _SLOPED_DISTANCE_GAP if self.form.sloped.any() else _GAP, None
-        hunts = [Hunt(scene, goal, outcome, NEAREST, gap) for goal in goals_of(self.form, outcome)]
+        hunts = [Hunt(scene, goal, outcome, NEAREST, gap) for goal in self.space.goals.of(outcome)]
         while (hunts := [hunt for hunt in hunts if not hunt.ended]) and not deadline.expired:
             for hunt in hunts:
                 hunt.limit = limit
-                if (row := hunt.advance()) is not None:
+                if (row := hunt.advance(deadline)) is not None:
                     best = row
                 limit = hunt.limit
         return best, limit, not hunts
@@ -104,7 +104,10 @@ class CompositeOracle(BoxOracle):
         return with_proof(found, distance) if self.form.sloped.any() else found
 
     def _on_either_side(self, box: Box, row: Floats) -> list[Box] | None:
-        """A stretch's cost must turn at one of its points. So it may not pass the row's value by."""
+        """Halves of a box that has values on both sides of the row's own, but not that one.
+
+        Distance turns there, and the search lets it turn only at a point of the box.
+        """
         for column in np.flatnonzero(self.form.sloped).tolist():
             values, own = box[column], float(row[column])
             if (
@@ -169,14 +172,26 @@ class _CompositeRow(RowOracle):
             cells = self._cells(free)
             # A counterexample must change this column, since there is none while it is kept.
             cells[self._scene.costs.own[unit]] = self._form.sloped[unit]
-            if tested[unit] and cells[first_cell[unit] : first_cell[unit + 1]].any():
-                if (row := self._row_among(cells, free, deadline)) is not None:
-                    self.known[self.case.changed(row)] = row
-                    return None
-            return members - {unit}
+            varies = tested[unit] and cells[first_cell[unit] : first_cell[unit + 1]].any()
+            if not varies or (row := self._row_among(cells, free, deadline)) is None:
+                return members - {unit}
+            self.known[self.case.changed(row)] = row
+            return None
 
         order = [unit for unit in self._removal_order if unit in kept] if order is None else order
-        return delete_in_turn(kept, order, without, deadline)
+        freed = self._freed_at_once(kept, order, deadline)
+        return delete_in_turn(kept.difference(order[:freed]), order[freed:], without, deadline)
+
+    def _freed_at_once(self, kept: Subset, order: Sequence[int], deadline: Deadline) -> int:
+        """Bisects for how many of the first columns a glance shows to be free together."""
+        freed, most = 0, len(order)
+        while most - freed > _FEW_COLUMNS:
+            tried, is_free = (freed + most) // 2, False
+            with suppress(TimeLimitError, UndecidedError):
+                free = self.units - kept.difference(order[:tried])
+                is_free = self.change(free, deadline.capped(_GLANCE)) is None
+            freed, most = (tried, most) if is_free else (freed, tried)
+        return freed
 
     @cached_property
     def _removal_order(self) -> list[int]:
@@ -185,7 +200,7 @@ class _CompositeRow(RowOracle):
             impact, direct = np.zeros((2, len(total)))
             hunt.restart(self._scene.cells, self._form.sloped)
             hunt.problem.start[:] = self._scene.origin
-            weigh_columns(hunt.problem, hunt.search, impact, direct)
+            weigh_columns(hunt.problem, hunt.search, self._marked(()), direct, impact)
             total += impact
         return list(total.argsort(kind="stable").tolist())
 

@@ -27,19 +27,18 @@ from suffice.engines.trees.layout import (
     NO_TEST,
     Indices,
     Record,
-    SplitLayout,
     indices,
     record,
     signed,
     unsigned,
 )
 from suffice.engines.trees.region import (
-    BOTH,
     DEAD,
     Intervals,
     Restricted,
     Scratch,
     Subgrid,
+    contract,
     list_intervals,
     new_intervals,
     new_restricted,
@@ -61,7 +60,15 @@ _MOMENTUM = 0.4
 _OVERSHOOT = 0.3
 _PRICE_WEIGHT = 5.0
 """A resource's price affects all trees, so its subgradient is scaled up by this."""
-_STATE = record(with_terms=np.bool_, scale=np.float64, rights=np.float64)
+_STATE = record(
+    with_terms=np.bool_,
+    is_line=np.bool_,
+    scale=np.float64,
+    rights=np.float64,
+    bound=np.float64,
+    lowest=np.float64,
+    best=np.float64,
+)
 
 
 @by_reference
@@ -70,8 +77,10 @@ class Points(NamedTuple):
 
     value: Floats
     terms: Floats
+    bulge: Floats
+    """For each cell, how far each term may stray from the straight line between two points."""
     moves: Bools
-    """For each column, as are the next two: whether more than the nearest point of a cell counts."""
+    """For each column, as are the next two: whether the ends of its cells count too."""
     slope: Floats
     fee: Floats
     """As a `Distance` has them, for the way from the nearest point to an end."""
@@ -120,7 +129,8 @@ class Relaxation(NamedTuple):
     """For each resource, as is the next: its multiplier, for the whole room."""
     direction: Floats
     state: Record
-    """`scale` is the units in a margin of 1."""
+    """`scale` is the units in a margin of 1. `bound` is the last, `lowest` the best bound, and
+    `best` the greatest margin of a row within the budget."""
 
 
 def new_relaxation(members: Members, n_channels: int, n_limited: int) -> Relaxation:
@@ -151,30 +161,6 @@ def new_relaxation(members: Members, n_channels: int, n_limited: int) -> Relaxat
         direction=np.zeros(n_limited),
         state=_STATE.copy(),
     )
-
-
-@kernel
-def contract(layout: SplitLayout, region: Subgrid, restricted: Restricted, n_roots: int) -> None:
-    nodes, slots = restricted.leaf_node, restricted.leaf_slot
-    head, tail, n_forks, n_leaves = unsigned(0), unsigned(n_roots), unsigned(0), unsigned(0)
-    while head < tail:
-        node, slot = nodes[head], slots[head]
-        head = unsigned(head + 1)
-        test = layout.test[node]
-        sides = region.sides[test] * (not region.dead[node])
-        forks = sides == BOTH
-        restricted.slot[n_forks], restricted.node[n_forks] = slot, node
-        restricted.test[n_forks] = test
-        nodes[n_leaves], slots[n_leaves] = node, slot
-        child_slot = n_roots + 2 * n_forks
-        nodes[tail] = layout.children[2 * node + (sides == 2)]
-        slots[tail] = child_slot if forks else slot
-        nodes[tail + 1], slots[tail + 1] = layout.children[2 * node + 1], child_slot + 1
-        tail = unsigned(tail + (sides != 0) + forks)
-        n_forks = unsigned(n_forks + forks)
-        n_leaves = unsigned(n_leaves + (sides == 0))
-    size = restricted.size
-    size.roots, size.forks, size.leaves, size.visited = n_roots, n_forks, n_leaves, tail
 
 
 @kernel
@@ -384,18 +370,17 @@ def weigh(problem: Problem, relaxation: Relaxation, level: float) -> None:
 def _weigh_option(problem: Problem, relaxation: Relaxation, option: int, moves: bool) -> None:
     cell, terms = relaxation.intervals.cell[option], problem.points.terms
     curved = moves and problem.members.stretch[cell] == CURVED
-    gain = at_low = at_high = utmost = 0.0
+    gain = at_low = at_high = utmost = bulge = 0.0
     for k in range(terms.shape[2]):
         weight = relaxation.weights[problem.members.first_term + k] * relaxation.state.scale
         gain += weight * relaxation.terms[option, k]
         if curved:
             low, high = weight * terms[cell, LOW, k], weight * terms[cell, HIGH, k]
             at_low, at_high, utmost = at_low + low, at_high + high, utmost + max(low, high)
-    relaxation.gain[option] = np.ceil(gain)
-    if curved and problem.purpose != NEAREST:
-        relaxation.slop[option] = np.ceil(utmost - max(at_low, at_high))
-    elif curved and relaxation.end[option] == NEAR:
-        relaxation.slop[option] = np.ceil(utmost - gain)
+            bulge += abs(weight) * problem.points.bulge[cell, k]
+    if problem.purpose != NEAREST:  # Terms that all move one way are greatest at an end.
+        bulge = min(bulge, utmost - max(at_low, at_high))
+    relaxation.gain[option], relaxation.slop[option] = np.ceil(gain), np.ceil(bulge)
 
 
 @kernel

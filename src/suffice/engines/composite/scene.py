@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from suffice.engines.composite.goals import pool_of
-from suffice.engines.composite.members import HIGH, LOW, NEAR
+from suffice.engines.composite.goals import Goals
+from suffice.engines.composite.members import HIGH, LOW, NEAR, Pool
 from suffice.engines.composite.relaxation import TERM_ROOM, Points
 from suffice.engines.trees.budget import Costs, costs_of
 from suffice.engines.trees.oracle import CellValues, Spans
@@ -23,8 +23,9 @@ from suffice.schema.valueset import Box, ValueSet
 class Space:
     """A composite over some columns. It prefers the values that `rows` have."""
 
-    def __init__(self, form: Composite, schema: Schema, rows: Floats) -> None:
-        self.form, self.schema, self.pool = form, schema, pool_of(form)
+    def __init__(self, form: Composite, pool: Pool, schema: Schema, rows: Floats) -> None:
+        self.form, self.pool, self.goals = form, pool, Goals(form, pool)
+        self.schema, self.rows = schema, rows
         # The entry holds `schema` and `rows`, so that their ids cannot be reused.
         self.values, *_ = form.shared(_recent_values).get(
             (id(schema), id(rows)),
@@ -61,9 +62,9 @@ class Scene:
             own = np.where(kept, own, -1)
             self.costs = costs_of(distance, layout, self.cells, value[:, NEAR], own)
             slope, fee = np.where(np.isnan(near), 0.0, [distance.slope, distance.fee])
-        terms, self.sizes, self.errors = pool.terms(value)
+        terms, bulge, self.sizes, self.errors = pool.terms(value)
         room = np.where(np.arange(len(self.sizes)) < pool.members.first_term, 1, TERM_ROOM)
-        self.points = Points(value, terms, pool.sloped.copy(), slope, fee, self.sizes / room)
+        self.points = Points(value, terms, bulge, pool.sloped.copy(), slope, fee, self.sizes / room)
 
     @property
     def is_empty(self) -> bool:

@@ -24,8 +24,8 @@ from suffice.engines.composite.formula import (
     DOUBTFUL,
     MET,
     MISSED,
-    line_to_boundary,
     linearise,
+    move_to_boundary,
     propagate,
     span_sums,
 )
@@ -46,7 +46,7 @@ from suffice.engines.composite.relaxation import (
     weigh,
 )
 from suffice.engines.trees.budget import DISTANCE, SIZE, close_costly_cells, would_count
-from suffice.engines.trees.deletion import _affordable, _chance, _slopes
+from suffice.engines.trees.deletion import rank_columns
 from suffice.engines.trees.lagrangian import (
     keep_choice,
     load_multipliers,
@@ -77,10 +77,10 @@ STUCK = 3
 """No test helps in the present region. Its `column`, if it has one, must be split by value."""
 NO_COLUMN = -1
 
-_JOINT, _PART = 0, 1
-_ROUNDS = np.array([[[10, 6], [8, 3]], [[30, 15], [15, 5]]])
-"""Subgradient steps: by whether distance counts, for the whole or a part, at the root or below."""
-_TUNE = np.array([2.0, 0.7, 0.85, 1.0, 0.0, 0.0, 0.0, 0.0])
+_LINE_ROUNDS, _SUM_ROUNDS = (10, 30), (7, 15)
+"""Subgradient steps, without and with a limit on distance. With one, later regions get half."""
+_LINE_RATE, _SUM_RATE = 1.6, 0.8
+_SLOWING = 0.7, 0.85
 _PRICE_HALVINGS = 40
 _FIRM = 1e6
 """The weight of a choice at the best price, beside those on the way to it."""
@@ -116,8 +116,6 @@ class Search(NamedTuple):
     state: Record
     """It backtracks no further than `floor`, and at once if the present region is `done`.
     `value` is the most promising of `column`, and `upper` what the root showed of the first top."""
-    rounds: Ints
-    tune: Floats
 
 
 def new_search(problem: Problem, gap: float) -> Search:
@@ -133,8 +131,6 @@ def new_search(problem: Problem, gap: float) -> Search:
         most=most,
         pending=np.empty((len(members.layout.test_column), 3), dtype=np.int64),
         state=_STATE.copy(),
-        rounds=_ROUNDS,
-        tune=_TUNE,
     )
 
 
@@ -179,37 +175,36 @@ def advance(problem: Problem, search: Search, until: int) -> int:
 @inlined
 def _visit(problem: Problem, search: Search) -> tuple[int, int, int]:
     """Bound the present region. Gives its status and, if it stays open, a branch to try first."""
-    joint, candidate, first = search.joint, search.candidate, search.state.depth == 0
+    joint, candidate, slack = search.joint, search.candidate, 0.0
     if not _enter(problem, search):
         return NONE, NO_TEST, LEFT
-    several, slack = len(problem.formula.mix) > 1, 0.0
     if not consider(problem, joint, candidate) or problem.purpose != FINDING:
         _draw_line(problem, joint)
         if problem.purpose == NEAREST:
-            oscillate(problem, joint, candidate, first)
-        elif first:
+            oscillate(problem, joint, candidate, search.state.depth == 0)
+        else:
             ascend(problem, joint, candidate)
     if candidate.state.verdict != MET:
         cells_of_chosen(problem, joint, problem.start)
-        if several and not _bound_sums(problem, search, first):
-            return NONE, NO_TEST, LEFT
-        if several:
+        if len(problem.formula.mix) > 1:
+            if not _bound_sums(problem, search):
+                return NONE, NO_TEST, LEFT
+            # A line parts the region from the goal best if it touches the goal's boundary.
+            move_to_boundary(problem.formula, problem.ranges)
             _draw_line(problem, joint)
-        slack = _lower(problem, search, joint, len(problem.formula.mix), first)[1]
-    if candidate.state.verdict == MET:
-        if problem.purpose == FINDING:
-            undo_spare_changes(problem, joint, candidate)
-        for column in range(len(problem.start)):
-            problem.start[column] = candidate.cells[column]
-        return FOUND, NO_TEST, LEFT
-    if slack < 0:
-        return NONE, NO_TEST, LEFT
-    return _branch(problem, search, slack)
+        slack = _lower(problem, search, joint, len(problem.formula.mix))
+    if candidate.state.verdict != MET:
+        return (NONE, NO_TEST, LEFT) if slack < 0 else _branch(problem, search, slack)
+    if problem.purpose == FINDING:
+        undo_spare_changes(problem, joint, candidate)
+    for column in range(len(problem.start)):
+        problem.start[column] = candidate.cells[column]
+    return FOUND, NO_TEST, LEFT
 
 
 @kernel
 def _enter(problem: Problem, search: Search) -> bool:
-    """Restrict all the trees to the region, and give each step an interval. False if it is empty."""
+    """Restrict the trees to the region, and give each step an interval. False if it is empty."""
     layout, formula, ranges = problem.members.layout, problem.formula, problem.ranges
     joint, budget = search.joint, problem.budget
     if problem.purpose == NEAREST:
@@ -250,7 +245,7 @@ def _draw_line(problem: Problem, joint: Relaxation) -> None:
 
 
 @kernel
-def _bound_sums(problem: Problem, search: Search, first: bool) -> bool:
+def _bound_sums(problem: Problem, search: Search) -> bool:
     """Bound each sum alone, on the side that the line favours. False if the region is empty."""
     formula, ranges, part = problem.formula, problem.ranges, search.part
     for step in range(len(formula.mix)):
@@ -262,8 +257,8 @@ def _bound_sums(problem: Problem, search: Search, first: bool) -> bool:
         restrict(problem, part)
         shift = side * formula.constant[step] + error
         weigh(problem, part, side * (ranges.low[step] if side > 0 else ranges.high[step]) - shift)
-        lowest, slack = _lower(problem, search, part, step, first)
-        end = side * ((lowest + 1) / part.state.scale + shift)
+        slack = _lower(problem, search, part, step)
+        end = side * ((part.state.lowest + 1) / part.state.scale + shift)
         if side > 0:
             ranges.high[step] = min(ranges.high[step], end)
         else:
@@ -274,57 +269,69 @@ def _bound_sums(problem: Problem, search: Search, first: bool) -> bool:
 
 
 @kernel
-def _lower(
-    problem: Problem, search: Search, relaxation: Relaxation, step: int, first: bool
-) -> tuple[float, float]:
+def _lower(problem: Problem, search: Search, relaxation: Relaxation, step: int) -> float:
     """Lower the bound on a sum or, if `step` is past the sums, on the line.
 
-    Gives the lowest bound, and by how much the last exceeds the margin needed.
+    Gives the slack: by how much the last bound exceeds the margin needed.
     """
-    restricted, options, dual = relaxation.restricted, relaxation.intervals, relaxation.dual
-    candidate, room, is_line = (
-        search.candidate,
-        problem.budget.room,
-        step == len(problem.formula.mix),
-    )
-    budgeted, need = problem.purpose == NEAREST, restricted.size.need
-    relaxation.state.rights = load_multipliers(restricted, options, dual)
+    restricted, options, state = relaxation.restricted, relaxation.intervals, relaxation.state
+    room, budgeted = problem.budget.room, int(problem.purpose == NEAREST)
+    state.is_line, state.lowest = step == len(problem.formula.mix), np.inf
+    state.rights = load_multipliers(restricted, options, relaxation.dual)
     for resource in range(len(relaxation.price)):
         price = search.prices[step, resource] * room[resource]
         relaxation.price[resource], relaxation.direction[resource] = min(price, HIGHEST_PRICE), 0.0
-    keep_choice(options, dual)
-    best = margin_of_chosen(relaxation) if is_affordable(relaxation) else -np.inf
-    rounds = search.rounds[int(budgeted), _JOINT if is_line else _PART, int(not first)]
-    halvings = _PRICE_HALVINGS + 2 if budgeted and restricted.size.forks == 0 else 0
-    rate, lowest, bound = search.tune[0 if is_line else 3], np.inf, np.inf
-    cheap, dear = 0.0, HIGHEST_PRICE
-    for turn in range(1, rounds + halvings + 1):
-        left = rounds + halvings - turn
-        if turn > rounds:  # With no tree left to relax, bisection finds the best price of distance.
-            relaxation.price[DISTANCE] = (cheap + dear) / 2 if left > 1 else dear if left else cheap
-        bound, margin = solve(relaxation, _FIRM if halvings and left < 2 else float(turn))
-        candidate.state.passes += 2 * is_line + 1
-        if bound >= lowest:
-            rate *= search.tune[2 if budgeted else 1]
-        lowest = min(lowest, bound)
-        if is_affordable(relaxation):
-            if margin > best:
-                best = margin
-                keep_choice(options, dual)
-            if is_line and margin >= need and consider(problem, search.joint, candidate):
-                break
-        if bound < need or not left or (bound <= best and not halvings):
+    keep_choice(options, relaxation.dual)
+    state.best = margin_of_chosen(relaxation) if is_affordable(relaxation) else -np.inf
+    rounds = (_LINE_ROUNDS if state.is_line else _SUM_ROUNDS)[budgeted]
+    rounds //= 2 if budgeted and search.state.depth else 1
+    rate = _LINE_RATE if state.is_line else _SUM_RATE
+    for turn in range(1, rounds + 1):
+        lowest = state.lowest
+        is_open = _round(problem, search, relaxation, float(turn))
+        if not is_open or turn == rounds:
             break
-        if turn < rounds:
-            take_step(problem, relaxation, rate * (bound - max(need, best)))
-        elif turn > rounds:
-            price = relaxation.price[DISTANCE]
-            overspent = of_chosen(options, relaxation.share[DISTANCE]) > 1
-            cheap, dear = (price, dear) if overspent else (cheap, price)
-    save_multipliers(restricted, dual)
+        rate *= _SLOWING[budgeted] if state.bound >= lowest else 1.0
+        take_step(problem, relaxation, rate * (state.bound - max(restricted.size.need, state.best)))
+    if is_open and budgeted and restricted.size.forks == 0:
+        _bisect_price(problem, search, relaxation)
+    save_multipliers(restricted, relaxation.dual)
     for resource in range(len(relaxation.price)):
         search.prices[step, resource] = relaxation.price[resource] / room[resource]
-    return lowest, bound - need
+    return float(state.bound - restricted.size.need)
+
+
+@kernel
+def _round(problem: Problem, search: Search, relaxation: Relaxation, weight: float) -> bool:
+    """Solve the relaxation at the present multipliers. False if there is no point in going on."""
+    state, need = relaxation.state, relaxation.restricted.size.need
+    state.bound, margin = solve(relaxation, weight)
+    state.lowest = min(state.lowest, state.bound)
+    search.candidate.state.passes += 3 if state.is_line else 1
+    if is_affordable(relaxation):
+        if margin > state.best:
+            state.best = margin
+            keep_choice(relaxation.intervals, relaxation.dual)
+        if state.is_line and margin >= need and consider(problem, relaxation, search.candidate):
+            return False
+    return bool(state.bound >= need and state.bound > state.best)
+
+
+@kernel
+def _bisect_price(problem: Problem, search: Search, relaxation: Relaxation) -> None:
+    """With no tree left to relax, the best price of distance can be had as closely as reals need.
+
+    It ends on the choices to either side of that price, which differ in the column to split.
+    """
+    cheap, dear = 0.0, HIGHEST_PRICE
+    for left in range(_PRICE_HALVINGS + 1, -1, -1):
+        price = relaxation.price[DISTANCE] = (cheap + dear) / 2 if left > 1 else (cheap, dear)[left]
+        if not _round(problem, search, relaxation, 0.0 if left > 1 else _FIRM):
+            return
+        if left > 1 and of_chosen(relaxation.intervals, relaxation.share[DISTANCE]) > 1:
+            cheap = price
+        elif left > 1:
+            dear = price
 
 
 @kernel
@@ -337,14 +344,7 @@ def _branch(problem: Problem, search: Search, slack: float) -> tuple[int, int, i
             return STUCK, NO_TEST, LEFT
     if restricted.size.forks == 0:
         return (STUCK if search.candidate.state.verdict == DOUBTFUL else NONE), NO_TEST, LEFT
-    # An interval stands while any of its options does.
-    count = signed(options.first[options.size.columns])
-    for option in range(1, count):
-        if options.top[option] == options.top[option - 1] and options.test[option] == NO_TEST:
-            dual.credit[option] = max(dual.credit[option], dual.credit[option - 1])
-    for option in range(count - 1, 0, -1):
-        if options.top[option] == options.top[option - 1] and options.test[option] == NO_TEST:
-            dual.credit[option - 1] = dual.credit[option]
+    _share_credits(joint)
     if not fix_by_reduced_cost(layout, region, restricted, options, dual, joint.scratch, slack):
         return NONE, NO_TEST, LEFT
     restore_choice(options, dual)
@@ -353,6 +353,19 @@ def _branch(problem: Problem, search: Search, slack: float) -> tuple[int, int, i
     joint.scratch.stake[NO_TEST] = joint.scratch.leftward[NO_TEST] = 0.0
     test, side = pick_split(region, restricted, options, dual, joint.scratch)
     return SEARCHING, test, side
+
+
+@inlined
+def _share_credits(joint: Relaxation) -> None:
+    """Give each option the best credit of its interval, which stands while any of them does."""
+    options, credit = joint.intervals, joint.dual.credit
+    count = signed(options.first[options.size.columns])
+    for option in range(1, count):
+        if options.test[option] == NO_TEST and options.top[option] == options.top[option - 1]:
+            credit[option] = max(credit[option], credit[option - 1])
+    for option in range(count - 1, 0, -1):
+        if options.test[option] == NO_TEST and options.top[option] == options.top[option - 1]:
+            credit[option - 1] = credit[option]
 
 
 @kernel
@@ -387,33 +400,22 @@ def _pick_column(problem: Problem, search: Search) -> None:
 
 
 @borrowing
-def weigh_columns(problem: Problem, search: Search, impact: Floats, direct: Floats) -> None:
+def weigh_columns(
+    problem: Problem, search: Search, free: Bools, direct: Floats, impact: Floats
+) -> None:
     """How much freeing each column helps the goal, from the row of the preferred cells.
 
-    As `trees.deletion.weigh_columns` estimates it, on the goal's line.
+    `rank_columns` estimates it on the goal's line. `direct` starts as zeros.
     """
-    joint, candidate = search.joint, search.candidate
-    options, chance = joint.intervals, joint.scratch.chance
+    joint, candidate, options = search.joint, search.candidate, search.joint.intervals
     if not _enter(problem, search):
         return
     judge_chosen(problem, joint, candidate)
     _draw_line(problem, joint)
-    need = line_to_boundary(problem.formula, problem.ranges) * joint.state.scale
-    need += margin_of_chosen(joint) - of_chosen(options, joint.gain)
+    rise = move_to_boundary(problem.formula, problem.ranges) * joint.state.scale
+    joint.restricted.size.need = margin_of_chosen(joint) - of_chosen(options, joint.gain) + rise
     for position in range(options.size.columns):
         for option in range(options.first[position], options.first[position + 1]):
             gain = options.barred[option] - joint.gain[options.chosen[position]]
             direct[options.column[position]] = max(direct[options.column[position]], gain)
-    affordable = 1.0
-    for column in range(len(impact)):
-        chance[column] = 0.5
-    for _ in range(6):
-        allowance = need - _slopes(problem.members.layout, joint, chance, impact)
-        for column in range(len(impact)):
-            allowance += chance[column] * impact[column]
-            impact[column] += direct[column]
-        affordable = _affordable(impact, allowance)
-        for column in range(len(impact)):
-            chance[column] += 0.6 * (_chance(impact[column], affordable) - chance[column])
-    for column in range(len(impact)):
-        impact[column] /= affordable
+    rank_columns(problem.members.layout, joint, free, direct, impact)  # type: ignore[arg-type]
