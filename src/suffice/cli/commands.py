@@ -131,6 +131,7 @@ def report(
     decreasing: Annotated[
         list[str] | None, option("FEATURES", "It should fall with these.")
     ] = None,
+    challenger: Annotated[Path | None, option("FILE", "A second model, cut as MODEL is.")] = None,
     title: Annotated[str | None, option("TEXT", "The heading of the report.")] = None,
     within: Within = None,
     time_limit: TimeLimit = SECONDS,
@@ -139,7 +140,7 @@ def report(
     from suffice.cli import parsing
     from suffice.cli.session import open_session
 
-    session = open_session(inputs, setting, output)
+    session = open_session(inputs, setting, output, challenger)
     session.rows(row or [])  # Refuses a row that DATA lacks, in the words of the command line.
     options: dict[str, Any] = {"delta": delta, "relative": relative, "sample": sample}
     options["prefer"] = session.preference(prefer) or "smallest"
@@ -148,6 +149,7 @@ def report(
     options["recourse"] = session.settings["recourse"]
     named = {"protected": protected, "increasing": increasing, "decreasing": decreasing}
     options |= {key: parsing.names(given, session.names) for key, given in named.items()}
+    options["challenger"] = challenger and session.banded(challenger)
     if title is not None:
         options["title"] = title
     explainer = suffice.Explainer(session.model, session.data, **session.explainer_options)
