@@ -21,6 +21,7 @@ from tests.engines.trees.test_rows import SEEDS, check_minimal, decision
 def annealing_at_every_region():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(annealing, "PATIENCE", 1)
+        patch.setattr(annealing, "_BUDGETED_PATIENCE", 1)
         patch.setattr(annealing, "_SHARE", 1000)
         patch.setattr(annealing, "_BUDGETED_SWEEPS", 5)
         patch.setattr(oracle, "WORK_PER_CALL", 1)

@@ -31,14 +31,17 @@ from suffice.runtime.arrays import Bools, Floats, Int32s
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import borrowing, by_reference, inlined
 
-PATIENCE = 500_000
-"""The work that a search does alone."""
+PATIENCE, _BUDGETED_PATIENCE = 500_000, 8_000_000
+"""The work that a search does alone: about that of one cooling on a large model."""
 _SHARE, _EVEN_AT = 0.3, 10_000_000
 """Annealing gets this share of a search's work, but no more than its geometric mean with this."""
 _SWEEPS, _BUDGETED_SWEEPS = 20, 100
-_HOT, _COLD = 0.3, 0.02
+_HOT, _BUDGETED_HOT, _COLD = 0.3, 0.7, 0.02
 """Temperatures, as shares of the mean difference in margin between the two sides of a fork."""
-_FIRST_PRICE = 100.0
+_FIRST_PRICE, _DRIFT = 100.0, 0.5
+"""The price of a whole resource, in the same unit, and by what share it can change in a sweep."""
+_DISCOUNT = 0.3
+"""On margin beyond what is needed. Were it worthless, no large move could replace small ones."""
 
 _NONE = 2**31
 _NOISE = np.random.default_rng(0).gumbel(size=2**14)
@@ -66,7 +69,8 @@ class Annealer:
         model, search = self._model, self._search
         searched = int(search.state["work"]) - self._start
         due = min(_SHARE * searched, math.sqrt(_EVEN_AT * searched))
-        if searched < PATIENCE or self._spent > due or (chain := self._chain()) is None:
+        patience = PATIENCE if self._budget is None else _BUDGETED_PATIENCE
+        if searched < patience or self._spent > due or (chain := self._chain()) is None:
             return None
         self._cool(chain, deadline)
         if not chain.state["found"]:
@@ -97,8 +101,8 @@ class Annealer:
         sides = restricted.margin[restricted.size["roots"] : len(chain.live)]
         unit = max(float(np.abs(sides[::2] - sides[1::2]).mean()), 1.0)
         chain.price[:] = _FIRST_PRICE * unit
-        sweeps = _SWEEPS if self._budget is None else _BUDGETED_SWEEPS
-        for temperature in (unit * np.geomspace(_HOT, _COLD, sweeps)).tolist():
+        hot, sweeps = (_HOT, _SWEEPS) if self._budget is None else (_BUDGETED_HOT, _BUDGETED_SWEEPS)
+        for temperature in (unit * np.geomspace(hot, _COLD, sweeps)).tolist():
             sweep(restricted, intervals, chain, temperature)
             self._spent += int(chain.state["work"])
             deadline.spend(int(chain.state["work"]))
@@ -195,7 +199,7 @@ def new_chain(restricted: Restricted, intervals: Intervals, share: Floats, seed:
 def sweep(restricted: Restricted, intervals: Intervals, chain: Chain, temperature: float) -> None:
     """Redraw each column once."""
     state, spent, price, need = chain.state, chain.spent, chain.price, restricted.size.need
-    state.margin, state.work, drift = 0.0, 0, 1 + 1 / (intervals.size.columns + 1)
+    state.margin, state.work, drift = 0.0, 0, 1 + _DRIFT / (intervals.size.columns + 1)
     for root in range(restricted.size.roots):
         state.margin += restricted.margin[_follow(intervals, chain, unsigned(root))]
     for position in range(intervals.size.columns):
@@ -276,13 +280,14 @@ def _walk(
 def _draw(
     intervals: Intervals, chain: Chain, position: int, need: float, temperature: float
 ) -> int:
-    """Margin beyond what is needed is worth nothing, and nor is room for features left unused."""
+    """An interval is worth its margin, less the prices of its distance and of features too many."""
     state, share, drawn = chain.state, chain.share, intervals.chosen[position]
     state.seed = unsigned(1664525 * state.seed + 1013904223)
     enough = need - state.margin + chain.gain[drawn]
     room, highest = 1 - chain.spent[SIZE] + share[SIZE, drawn], -np.inf
     for interval in range(intervals.first[position], intervals.first[position + 1]):
-        score = min(chain.gain[interval], enough) + intervals.barred[interval]
+        score = chain.gain[interval] + intervals.barred[interval]
+        score -= _DISCOUNT * max(chain.gain[interval] - enough, 0.0)
         score -= chain.price[DISTANCE] * share[DISTANCE, interval]
         score -= chain.price[SIZE] * max(share[SIZE, interval] - room, 0.0)
         score += temperature * chain.noise[((state.seed >> 16) + interval) & (len(chain.noise) - 1)]

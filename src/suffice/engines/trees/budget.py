@@ -32,11 +32,11 @@ _HAIR = 1e-6
 """Added to the room for features, whose limit is inclusive, to make it strict."""
 _STATE = record(limit=np.float64, found=np.bool_)
 
-_FIRST_ROUNDS, _LATER_ROUNDS = 30, 20
+_FIRST_ROUNDS, _LATER_ROUNDS = 30, 14
 _MOMENTUM = 0.4
-_FIRST_RATE, _SLOWING = 2.0, 0.85
+_FIRST_RATE, _SLOWING = 2.0, 0.8
 _OVERSHOOT = 0.3
-_WEIGHT = 5.0
+_WEIGHT = 15.0
 """A resource's multiplier affects all trees, so its subgradient is scaled up by this."""
 _HIGHEST = 2.0**36
 """Above any margin, and low enough for exact sums of charges."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from suffice.engines.trees.budget import Budget, bound_within, close_costly_cells, share_room
+from suffice.engines.trees.closest import central_split
 from suffice.engines.trees.lagrangian import bound_node
 from suffice.engines.trees.layout import NO_TEST, Record, needed_margin, record
 from suffice.engines.trees.region import LEFT, list_intervals, refresh_sides, restrict_trees
@@ -89,6 +90,8 @@ def _prove(model: Model, search: Search, budget: Budget, log: _Log) -> int:
             test, _ = pick_split(
                 search.region, restricted, search.intervals, search.dual, search.scratch
             )
+            if log.state.budgeted and test != NO_TEST:
+                test, _ = central_split(search, model.layout.test_column[test])
             for fork in range(restricted.size.forks):
                 if restricted.test[fork] == test:
                     log.nodes[step] = restricted.node[fork]

@@ -35,7 +35,9 @@ from suffice.engines.trees.lagrangian import (
 )
 from suffice.engines.trees.layout import NO_TEST, SplitLayout, signed
 from suffice.engines.trees.region import (
+    BOTH,
     LEFT,
+    RIGHT,
     Intervals,
     Restricted,
     choose,
@@ -55,6 +57,7 @@ from suffice.engines.trees.search import (
     new_search,
     next_region,
     restart,
+    split_score,
 )
 from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Floats, Int32s
@@ -208,7 +211,35 @@ def _visit(model: Model, search: Search, budget: Budget) -> tuple[int, int, int]
             layout, restricted, intervals, dual, budget, point, scaled.ceiling, first
         )
     state.work += (passes + more) * (n_slots + len(point))
-    return conclude(model, search, found, slack)
+    status, test, side = conclude(model, search, found, slack)
+    if not found and test != NO_TEST:
+        test, side = central_split(search, layout.test_column[test])
+    return status, test, side
+
+
+@kernel
+def central_split(search: Search, column: int) -> tuple[int, int]:
+    """After `pick_split`, a test of its column that also divides the column's score evenly.
+
+    Under a budget, the test of the highest score lies close to the row, and cuts off little.
+    """
+    intervals, scratch, position = search.intervals, search.scratch, 0
+    while intervals.column[position] != column:
+        position += 1
+    first, end = intervals.first[position], intervals.first[position + 1]
+    visits = total = passed = most = 0.0
+    for interval in range(first, end):
+        visits += search.dual.visits[interval]
+    for interval in range(first + 1, end):
+        total += split_score(scratch, intervals.test[interval], visits)
+    best = NO_TEST
+    for interval in range(first + 1, end):
+        test = signed(intervals.test[interval])
+        score = split_score(scratch, test, visits)
+        above, passed = (passed + score / 2) / total, passed + score
+        if score * above * (1 - above) > most and search.region.sides[test] == BOTH:
+            best, most = test, score * above * (1 - above)
+    return best, LEFT if 2 * scratch.leftward[best] > visits else RIGHT
 
 
 @kernel

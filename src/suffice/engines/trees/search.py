@@ -307,8 +307,7 @@ def pick_split(
         total, best, best_score = 0.0, NO_TEST, 0.0
         for interval in range(first + 1, end):
             test = signed(intervals.test[interval])
-            share = leftward[test] / visits
-            score = stake[test] * (share * (1 - share) + _LEAST_FRACTIONALITY)
+            score = split_score(scratch, test, visits)
             total += score
             if score > best_score and region.sides[test] == BOTH:
                 best, best_score = test, score
@@ -316,6 +315,12 @@ def pick_split(
             split, most = best, total
             side = LEFT if 2 * leftward[best] > visits else RIGHT
     return split, side
+
+
+@inlined
+def split_score(scratch: Scratch, test: int, visits: float) -> float:
+    share = scratch.leftward[test] / visits
+    return float(scratch.stake[test] * (share * (1 - share) + _LEAST_FRACTIONALITY))
 
 
 @inlined
