@@ -1,8 +1,10 @@
 """The checker's programs for models made of models, against brute force."""
 
 import itertools
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,8 +25,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from suffice import Bands, Mean, Product
-from suffice.checker import composite
+from suffice import Bands, Explainer, Mean, Product, verify
+from suffice.checker import branching, composite
 from suffice.checker.exact.finder import RowFinder
 from suffice.checker.instance import Budget, WantedRow, of_features
 from suffice.context.context import Context
@@ -32,8 +34,9 @@ from suffice.context.query import about_scores
 from suffice.context.scores import calling
 from suffice.context.validation import open_context
 from suffice.models.outcome import Outcome
-from tests.checker.cases import subsets
-from tests.checker.test_exact import programs_only
+from tests.checker import cases
+from tests.checker.cases import statuses, subsets
+from tests.checker.test_exact import KINDS, claiming, programs_only
 
 VALUES = {"age": range(6), "kids": range(3), "debt": np.linspace(0.5, 4, 141), "years": [0, 1, 2]}
 POINTS = pd.DataFrame(itertools.product(*VALUES.values()), columns=list(VALUES))
@@ -83,6 +86,7 @@ MODELS = {
         ]
     ),
 }
+QUICK = ("folds", "vote", "tariff")
 
 
 @cache
@@ -112,18 +116,27 @@ def around(query, position, free):
     return region, (POINTS[kept] == row[kept]).all(axis=1).to_numpy()
 
 
-def found(query, model, wanted, **limits):
-    """By a program alone, for the same model with other cuts."""
+@contextmanager
+def route(branches):
+    """Branch and bound however small the trees are, or else one program for the whole region."""
+    with programs_only(), mock.patch.object(branching, "FEW_TESTS", 0 if branches else np.inf):
+        yield
+
+
+def found(query, model, wanted, branches=True, **limits):
+    """For the same model with other cuts."""
     context = query.context
     if model is not context.model:
         box = calling(context.black_box, model)
         form = context.form.recut(np.array(model.cuts), box)
         context = replace(context, model=model, black_box=box, form=form)
-    with programs_only():
+    with route(branches):
         return RowFinder(of_features(replace(query, context=context))).find([wanted], **limits)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in MODELS]
+)
 @settings(max_examples=4)
 @given(free=st.sampled_from(subsets(VALUES)[1:]), position=st.integers(0, 99), top=st.booleans())
 def test_a_cut_just_inside_the_scores_is_passed_and_one_just_outside_is_not(
@@ -137,8 +150,9 @@ def test_a_cut_just_inside_the_scores_is_passed_and_one_just_outside_is_not(
     beyond = 0.03 if "debt" in free and query.context.form.layers else 1e-4
     for shift, is_passed in ((-1e-4, True), (beyond, False)):
         model = banded(name, extreme + side * shift * max(1, abs(extreme)))
-        rows = found(query, model, WantedRow(region, Outcome(int(top))))
-        assert (rows is not None) == is_passed
+        for branches in (False, True):
+            rows = found(query, model, WantedRow(region, Outcome(int(top))), branches)
+            assert (rows is not None) == is_passed
 
 
 @pytest.mark.parametrize("name", ["folds", "isotonic", "softmax"])
@@ -150,12 +164,13 @@ def test_a_score_on_the_cut_is_in_the_lower_band(name):
         assert (rows is not None) == is_passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["against the rest", "vote of three"])
 def test_the_classes_within_reach_are_found(name):
     query, labels = asked(fitted(name)), fitted(name).predict(POINTS)
     for position, free, label in itertools.product((2, 3), (["age"], ["debt", "kids"]), range(3)):
         region, near = around(query, position, free)
-        rows = found(query, fitted(name), WantedRow(region, Outcome(label)))
+        rows = found(query, fitted(name), WantedRow(region, Outcome(label)), position == 2)
         assert (rows is not None) == (label in labels[near])
 
 
@@ -184,3 +199,54 @@ def test_monotonicity_follows_the_signs_through_the_formula():
         for sign, is_monotone in zip((1.0, -1.0), expected, strict=True):
             assert (sign * steps >= 0).all() == is_monotone
             assert (composite.violating_pair(query, 0, np.array([sign])) is None) == is_monotone
+
+
+@cache
+def blend(second, **options):
+    """On categories and missing values, behind pipelines."""
+    one, other = cases.case("boosted"), cases.case(second)
+    model = Mean([one.model, other.model], [2, 1])
+    known = one._replace(model=model, labels=model.predict(one.points))
+    return known, Explainer(model, known.data, domain=cases.VALUES, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+@settings(max_examples=24)
+@given(
+    second=st.sampled_from(["forest", "linear"]),
+    kind=st.sampled_from(KINDS),
+    names=st.sampled_from(subsets(cases.VALUES)),
+    position=st.integers(0, 89),
+    constrained=st.booleans(),
+    branches=st.booleans(),
+)
+def test_claims_match_brute_force(second, kind, names, position, constrained, branches):
+    known, explainer = blend(second, constraints=("kids <= age + 1",) * constrained)
+    occurs = (known.points.kids <= known.points.age + 1).to_numpy() | (not constrained)
+    rows = known.data[(known.data.kids <= known.data.age + 1) | (not constrained)]
+    row = rows.iloc[position % len(rows)]
+    with route(branches):
+        verdict = verify(claiming(explainer, kind, names, row), known.model, known.data)
+    holds = known.holds(kind, names, row, within=occurs)
+    assert statuses(verdict)[kind] == ("confirmed" if holds else "refuted")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["folds", "vote", "tariff"])
+@pytest.mark.parametrize("options", [{}, {"groups": {"family": ["age", "kids"]}}])
+def test_true_answers_are_confirmed_and_a_plan_that_is_not_closest_is_refuted(name, options):
+    model, row = banded(name, np.median(cut(name)[1])), DATA.iloc[5]
+    explainer = Explainer(model, DATA, **options)
+    plan = explainer.recourse(row)
+    changed = plan.features[0]
+    further = explainer.recourse(row, exclude=[changed]).to_dict()
+    further["question"]["exclude"] = []
+    with route(branches=True):
+        for answer in (
+            explainer.sufficient(row),
+            plan,
+            explainer.score_range(row, unknown=["debt"]),
+        ):
+            assert set(statuses(verify(answer, model, DATA)).values()) == {"confirmed"}
+        assert statuses(verify(further, model, DATA))["lower_bound"] == "refuted"

@@ -179,6 +179,7 @@ def test_two_classes(kind):
     assert_read(model, X, lambda table: model.predict_proba(table)[:, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SEVERAL_CLASSES)
 def test_several_classes(kind):
     model = SEVERAL_CLASSES[kind]().fit(X, THREE)
@@ -323,6 +324,7 @@ SEVERAL_TARGETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SEVERAL_TARGETS)
 def test_one_output_of_several(kind):
     make, targets = SEVERAL_TARGETS[kind]
@@ -339,6 +341,7 @@ def test_one_output_of_several(kind):
         assert_read(bands, X, bands.scores)
 
 
+@pytest.mark.slow
 def test_they_are_saved_with_pickle_and_skops(tariff, tmp_path):
     import skops.io
 

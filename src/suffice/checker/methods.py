@@ -1,11 +1,11 @@
 """The one table of how each form of model is checked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from suffice.checker import bisection, composite, leaves, linear
+from suffice.checker import bisection, branching, composite, leaves, linear
 from suffice.checker.grid import Support
-from suffice.checker.instance import Instance, Members, WantedRow
+from suffice.checker.instance import Budget, Instance, Members, Radius, WantedRow
 from suffice.checker.leaves import Leaves
 from suffice.checker.programs import monotonicity, trees
 from suffice.checker.programs.composite import CompositeEncoding
@@ -31,6 +31,10 @@ class FormMethods(NamedTuple):
     """Whether `proofs` can replay a certificate about it."""
     bisect: Callable[[Instance, WantedRow], bool | Floats] | None = None
     """True if bounds prove that there is no such row. Else one that may be, or False."""
+    open_parts: (
+        Callable[[Instance, WantedRow, Budget | None, Radius | None], Iterable[Domain]] | None
+    ) = None
+    """Parts of a region, each with a small program, outside which bounds rule the row out."""
     corners: Callable[[Any, Domain], Domain | None] | None = None
     """A few rows of a region that have one class only if the whole region has."""
     violating_pair: Callable[[Query[Context], int, Floats], Floats | None] | None = None
@@ -49,7 +53,10 @@ class FormMethods(NamedTuple):
 
 _NETWORK = FormMethods(encoding=NetworkEncoding, optimality_gap=2e-3, float32_sums=True)
 _COMPOSITE = _NETWORK._replace(
-    encoding=CompositeEncoding, most_enumerated=20_000, violating_pair=composite.violating_pair
+    encoding=CompositeEncoding,
+    open_parts=branching.open_parts,
+    most_enumerated=20_000,
+    violating_pair=composite.violating_pair,
 )
 BY_FORM = {
     "trees": FormMethods(

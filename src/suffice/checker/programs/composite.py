@@ -23,7 +23,7 @@ from suffice.checker.programs.program import (
     summed,
 )
 from suffice.checker.programs.scores import Formula
-from suffice.checker.programs.segments import pieces_of
+from suffice.checker.programs.segments import Segments, pieces_of
 from suffice.checker.programs.trees import CellChoice, Flows, TreesEncoding, breakpoints
 from suffice.models.composite import Composite, Member, Raw
 from suffice.models.layers import FirstLayer
@@ -59,25 +59,17 @@ class CompositeEncoding(Encoding[Any]):
             trees: TreesEncoding(program, replace(instance, form=trees), count_changes)
             for trees in form.ensembles
         }
-        self._networks = {layer: alone(form, layer) for layer in form.layers}
         self._layers = {
-            layer: NetworkEncoding(program, replace(instance, form=network), count_changes)
-            for layer, network in self._networks.items()
+            layer: NetworkEncoding(
+                program, replace(instance, form=alone(form, layer)), count_changes
+            )
+            for layer in form.layers
         }
         self._rows: list[_Row] = []
         self._ties: list[Graph] = []
 
     def unknown(self, region: Domain, feature: int, cuts: Floats) -> _Shared:
-        at, *others = region.features.columns[feature]
-        if not others and (read := self._instance.input_of(at)) is not None:
-            values, found = region.box[at], [breakpoints(trees, read) for trees in self._trees]
-            for network in self._networks.values():
-                pieces = list(pieces_of(network, read))
-                values &= ValueSet.joining([s for piece in pieces for s in piece.spans], True)
-                values = values._replace(missing=values.missing and any(p.missing for p in pieces))
-                found += map(borders, pieces)
-            cuts = np.unique(np.concatenate([cuts, *found]))
-            region = replace(region, box=(*region.box[:at], values, *region.box[at + 1 :]))
+        region, cuts = common_cells(self._instance, region, feature, cuts)
         if not self._layers:
             cell: CellChoice = next(iter(self._trees.values())).unknown(region, feature, cuts)
             return _Shared(cell.cells, cell.changed, cell.value, {})
@@ -116,10 +108,7 @@ class CompositeEncoding(Encoding[Any]):
             amounts = list(map(formula.amount, form.scores))
             rest = (other for at, other in enumerate(amounts) if at != label)
             return [formula.margin(Amount.total([(1, amounts[label]), (-1, x)])) for x in rest]
-        band = label if form.rising else len(form.cuts) - label
-        low = np.append(-np.inf, form.cuts - form.cut_errors)[band]
-        high = np.append(form.cuts + form.cut_errors, np.inf)[band]
-        return formula.margins_within(form.scores[0], low, high)
+        return formula.margins_within(form.scores[0], *band_of(form, label))
 
     def _raw(
         self, unknowns: Sequence[_Shared], forests: dict[Member, list[Flows]], raw: Raw
@@ -140,11 +129,7 @@ class CompositeEncoding(Encoding[Any]):
     def _tied(self, parts: dict[FirstLayer, SegmentChoice]) -> _Shared:
         """Each layer has chosen a segment and a place on it. They must all mean one value."""
         first, *others = choices = list(parts.values())
-        ends = first.segments.ends
-        if any(not np.array_equal(ends, each.segments.ends, equal_nan=True) for each in others):
-            raise UncheckedError(
-                f"The members take different values of {first.segments.column.name!r}."
-            )
+        ends = same_ends([each.segments for each in choices])
         straight, places = dict[int, Linear](), dict[int, Callable[[Floats], Floats]]()
         for segment in range(len(ends)):
             for other in others:
@@ -206,6 +191,44 @@ def alone(form: Composite, layer: FirstLayer) -> Network:
     return Network(layer, (), None, form.black_box, {})
 
 
+def common_cells(
+    instance: Instance, region: Domain, feature: int, cuts: Floats
+) -> tuple[Domain, Floats]:
+    """The region less the feature's values that some member refuses, and all members' cuts."""
+    form, (at, *others) = cast(Composite, instance.form), region.features.columns[feature]
+    if others or (read := instance.input_of(at)) is None:
+        return region, cuts
+    values, found = region.box[at], [cuts, *(breakpoints(trees, read) for trees in form.ensembles)]
+    for layer in form.layers:
+        pieces = list(pieces_of(alone(form, layer), read))
+        spans = (span for piece in pieces for span in piece.spans)
+        values &= ValueSet.joining(spans, any(piece.missing for piece in pieces))
+        found += (np.array(borders(piece)) for piece in pieces)
+    box = (*region.box[:at], values, *region.box[at + 1 :])
+    return replace(region, box=box), np.unique(np.concatenate(found))
+
+
+def same_ends(parts: Sequence[Segments]) -> Floats:
+    first, *others = parts
+    if any(not np.array_equal(first.ends, each.ends, equal_nan=True) for each in others):
+        raise UncheckedError(f"The members take different values of {first.column.name!r}.")
+    return first.ends
+
+
+def band_of(form: Composite, label: int) -> tuple[float, float]:
+    """The least and the greatest score that may have a class."""
+    assert form.cuts is not None
+    band = label if form.rising else len(form.cuts) - label
+    low = np.append(-np.inf, form.cuts - form.cut_errors)[band]
+    return low, np.append(form.cuts + form.cut_errors, np.inf)[band]
+
+
+def rounding_of(trees: Trees, count: int, size: float) -> float:
+    """How far the library's sum of so many of the trees can be off, if it stays within a size."""
+    last_place = float(np.finfo(np.float32 if trees.vote.float32 else np.float64).eps)
+    return (count + 8 * (1 + len(trees.vote.stages.ends))) * last_place * size
+
+
 def _of_trees(trees: Trees, forest: Sequence[Flows], index: int) -> tuple[Amount, float]:
     """One of their sums, and how far the library's rounding can move it."""
     vote, base = trees.vote, float(trees.vote.base[index])
@@ -220,9 +243,8 @@ def _of_trees(trees: Trees, forest: Sequence[Flows], index: int) -> tuple[Amount
                 {ONE: common},
             ]
             low, high, size = low + values.min(), high + values.max(), size + np.abs(values).max()
-    last_place = np.finfo(np.float32 if vote.float32 else np.float64).eps
-    steps = len(parts) // 2 + 8 * (1 + len(vote.stages.ends))
-    return Amount(summed(*parts), float(low), float(high)), float(steps * last_place * size)
+    error = rounding_of(trees, len(parts) // 2, float(size))
+    return Amount(summed(*parts), float(low), float(high)), error
 
 
 def _share_of_curve(
