@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy.special import logit
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
@@ -93,6 +93,13 @@ def case(name):
     if name == "poisson":
         model = PoissonRegressor(alpha=0.1).fit(X, np.exp(number / 2))
         return model, X, "log score", lambda rows, label: np.log(model.predict(rows))
+    if name == "product":
+        counts = LGBMRegressor(objective="poisson", n_estimators=5, min_child_samples=5, verbose=-1)
+        model = suffice.Product([counts.fit(X, np.exp(X.a * X.c)), case("poisson")[0], 2.0])
+        return model, X, "log score", lambda rows, label: np.log(model.predict(rows))
+    if name == "mean":
+        model = suffice.Mean([case("forest")[0], LogisticRegression().fit(X, two)])
+        return model, X, *chance(model)
     model = GradientBoostingRegressor(n_estimators=8) if name == "boosted" else LinearRegression()
     model.fit(X, 3 * number)
     return model, X, "score", lambda rows, label: model.predict(rows)
@@ -101,6 +108,7 @@ def case(name):
 MODELS = [
     *("xgboost", "lightgbm", "grades", "forest", "three in a forest", "cut forest", "tree"),
     *("opaque", "labels", "logistic", "softmax", "network", "poisson", "boosted", "linear"),
+    *("product", "mean"),
 ]
 
 
@@ -339,6 +347,28 @@ def test_one_tree_has_an_exact_probability():
     codes = codes_of(explainer._context, explainer._context.data[:1], 2)
     exact = explainer.value(X.columns[codes.features[0]], X.iloc[0])
     assert (codes.trials, codes.probability[0]) == (0, pytest.approx(exact.value))
+
+
+@pytest.mark.parametrize("distribution", ["independent", "marginal", "conditional", "empirical"])
+@pytest.mark.parametrize("opaque", [False, True])
+def test_nothing_pushes_in_a_constant_model(distribution, opaque):
+    X, y = (part[:60] for part in wide())
+    model = DecisionTreeClassifier(min_samples_split=100).fit(X, y)
+    explainer = Explainer(Opaque(model) if opaque else model, X, distribution=distribution)
+    codes = codes_of(explainer._context, explainer._context.data[:2], 2)
+    assert (codes.features == -1).all()
+    assert (codes.probability == 1).all()
+
+
+def test_weights_of_one_tree_stay_exact_where_its_tables_are_sampled(monkeypatch):
+    X, y = wide()
+    model = DecisionTreeClassifier(max_depth=7, random_state=0).fit(X, y)
+    ask = lambda: Explainer(model, X, distribution="marginal").weights("shap", X.iloc[0])  # noqa: E731
+    whole = ask()
+    monkeypatch.setattr(trees, "_MOST_VISITS", 600 * model.get_n_leaves())
+    in_pieces = ask()
+    assert not in_pieces.attrs["sampled"]
+    assert in_pieces.tolist() == pytest.approx(whole.tolist())
 
 
 def test_a_derived_column_moves_with_its_sources():

@@ -9,6 +9,7 @@ decision flips, or the share of the score's variance that is left unexplained.
 - Sampled losses: `batches` of trials, with fast ones for trees in `tree_batch`, `mask_batch` and
   `conditional_batch`; `sequential` races candidates on one sample, and tests them on another.
   `mix` tells which classes a distribution draws, and samples a rare one more heavily.
+- `means` is the mean score in place of the value, and the reason codes that it guides.
 - `redrawn` holds what the questions to one model share, and `paths` the probabilities of a tree's
   paths.
 """

@@ -32,7 +32,7 @@ class Shapley(NamedTuple):
     @classmethod
     def mean_of(cls, values: Floats, baselines: Floats) -> Self:
         """From independent estimates, which lie along the first axis."""
-        size = np.abs(values).max(axis=(0, 2)) + np.abs(baselines).max(axis=0)
+        size = np.abs(values).max(axis=(0, 2), initial=0) + np.abs(baselines).max(axis=0)
         mean, errors = (_cleaned(part, size[:, None]) for part in _mean_and_error(values))
         return cls(mean, errors, *_mean_and_error(baselines))
 

@@ -20,9 +20,9 @@ from suffice.results.question import ends_of
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks, map_threads
-from suffice.values.function import LocalDecision
+from suffice.values.empirical import LocalEmpiricalLoss
+from suffice.values.function import ExpectedLoss, LocalDecision
 from suffice.values.means.linear import column_terms
-from suffice.values.means.redraws import matches, mean_where_matching
 from suffice.values.means.scale import ScoreScale
 from suffice.values.means.tree_trials import trial_scores
 from suffice.values.redrawn import RedrawnModel
@@ -44,7 +44,7 @@ class Decisions(NamedTuple):
     def of(self, rows: slice | Ints) -> Decisions:
         return Decisions(self.low[rows], self.high[rows])
 
-    def met(self, predictions: Floats) -> Bools:
+    def met(self, predictions: Floats | Ints) -> Bools:
         """`predictions` has a line for each row, or one for all."""
         return (self.low[:, None] <= predictions) & (predictions <= self.high[:, None])
 
@@ -75,12 +75,14 @@ class Probability:
     ) -> tuple[Floats, Floats]:
         """With the features marked in `kept`, and with none."""
         if self._by_paths or isinstance(self._fitted, FittedEmpirical):
-            exact = self._on_paths if self._by_paths else self._on_matching_rows
             found = np.empty((2, len(rows)))
             for at, row in enumerate(rows):
                 deadline.check()
-                found[:, at] = exact(row, kept[at], decisions.of(slice(at, at + 1)))
-            return found[0], found[1]
+                loss = self._exact_loss(row, decisions.of(slice(at, at + 1)))
+                found[:, at] = loss(frozenset(np.flatnonzero(kept[at]).tolist())), loss(frozenset())
+            return _certain_if(found[0] == 0, 1 - found[0]), _certain_if(
+                found[1] == 0, 1 - found[1]
+            )
 
         def shares(part: slice) -> Floats:
             deadline.check()
@@ -88,36 +90,29 @@ class Probability:
             stays = self._stays(rows[part], kept[part], own), own.met(self._sample_predictions)
             return np.array([self._share(each) for each in stays])
 
-        n_threads = self._context.n_threads if self._quick_scores else 1
+        context = self._context  # The user's own model is never called from several threads.
+        n_threads = context.n_threads if self._model.trees and not context.regressor else 1
         found = np.hstack(map_threads(shares, blocks(len(rows), self._rows_per_call), n_threads))
         return found[0], found[1]
 
     def _share(self, stays: Bools) -> Floats:
         if self.listed is None:
             return np.asarray(np.count_nonzero(stays, axis=1) / TRIALS)
-        share = np.where(stays, self.listed[1], 0.0).sum(axis=1)
-        return np.where(stays.all(axis=1), 1.0, np.minimum(share, np.nextafter(1.0, 0.0)))
+        return _certain_if(stays.all(axis=1), np.where(stays, self.listed[1], 0.0).sum(axis=1))
 
     def _predict(self, rows: Floats) -> Floats:
         context = self._context
         return context.scores(rows) if context.regressor else context.predict(rows).astype(float)
 
-    def _on_paths(self, row: Floats, kept: Bools, decision: Decisions) -> list[float]:
-        label, model = int(decision.low[0]), self._model
-        assert model.trees is not None
-        loss = LocalTreeLoss(
-            model.trees, model.layout, LocalDecision(row, label, other_than(label))
-        )
-        losses = loss(frozenset(np.flatnonzero(kept).tolist())), loss(frozenset())
-        return [min(max(1 - x, 0.0), np.nextafter(1.0, 0.0)) if x else 1.0 for x in losses]
-
-    def _on_matching_rows(self, row: Floats, kept: Bools, decision: Decisions) -> Floats:
-        context = self._context
-        assert isinstance(self._fitted, FittedEmpirical)
-        matching, lacking = matches(self._fitted, row)
-        of_data = context.data_scores if context.regressor else context.predictions
-        stays = np.append(decision.met(of_data), [1.0] * lacking).astype(np.float64)
-        return mean_where_matching(matching, np.array([kept, np.zeros_like(kept)]), stays)
+    def _exact_loss(self, row: Floats, decision: Decisions) -> ExpectedLoss:
+        context, model = self._context, self._model
+        if isinstance(self._fitted, FittedEmpirical):
+            stays = decision.met(context.data_scores if context.regressor else context.predictions)
+            return LocalEmpiricalLoss(
+                self._fitted, 1 * stays[0], LocalDecision(row, 1, other_than(1))
+            )
+        label, tree = int(decision.low[0]), context.single_tree("Paths need")
+        return LocalTreeLoss(tree, model.layout, LocalDecision(row, label, other_than(label)))
 
     def _stays(self, rows: Floats, kept: Bools, decisions: Decisions) -> Bools:
         """(rows, trials)"""
@@ -219,6 +214,11 @@ class Probability:
     def _redrawn(self, row: Floats, kept: Bools) -> Floats:
         members, rng = np.flatnonzero(kept).tolist(), self._context.rng(_SEED)
         return self._fitted.redraw(np.tile(row, (TRIALS, 1)), members, rng)
+
+
+def _certain_if(certain: Bools, chances: Floats) -> Floats:
+    """Rounding neither makes a certainty nor spoils one."""
+    return np.where(certain, 1.0, np.clip(chances, 0.0, np.nextafter(1.0, 0.0)))
 
 
 def _listed(model: RedrawnModel) -> tuple[Floats, Floats] | None:

@@ -118,27 +118,17 @@ def by_matching(score: Scorer, fitted: FittedEmpirical) -> RowWorth:
     of_data = score(fitted.data)
 
     def worth(row: Floats, kept: Bools, rounds: slice) -> Floats:
-        matching, lacking = matches(fitted, row)
-        scores = np.append(of_data, score(row[None])) if lacking else of_data
-        return mean_where_matching(matching, kept.reshape(-1, kept.shape[2]), scores).reshape(
-            kept.shape[:2]
+        alike = same(fitted.binned_data, fitted.binned(row[None]))
+        # A row that the data lack is one more row, which matches itself on every feature.
+        lacking = not same(fitted.data[alike.all(axis=1)], row).all(axis=1).any()
+        marks = [np.append(alike[:, c].all(axis=1), lacking) for c in fitted.features.columns]
+        everything = packed(np.append(np.ones(len(alike), np.bool_), lacking))
+        sets, scores = kept.reshape(-1, len(marks)).copy(), np.append(of_data, score(row[None]))
+        return _means(np.array(list(map(packed, marks))), sets, everything, scores).reshape(
+            len(kept), -1
         )
 
     return worth
-
-
-def matches(fitted: FittedEmpirical, row: Floats) -> tuple[Words, bool]:
-    """For each feature, the rows of the data that match; and whether the data lack the row, which
-    is then one more, after them."""
-    alike = same(fitted.binned_data, fitted.binned(row[None]))
-    lacking = not same(fitted.data[alike.all(axis=1)], row).all(axis=1).any()
-    by_feature = [np.append(alike[:, c].all(axis=1), lacking) for c in fitted.features.columns]
-    return np.array([packed(marks) for marks in by_feature]), lacking
-
-
-def mean_where_matching(matching: Words, kept: Bools, scores: Floats) -> Floats:
-    everything = packed(np.append(np.ones(len(scores), np.bool_), False))[: matching.shape[1]]
-    return _means(matching, np.require(kept, None, ["C", "W"]), everything, scores)
 
 
 @kernel

@@ -38,7 +38,7 @@ from suffice.values.means.trees import (
 from suffice.values.redrawn import RedrawnModel
 
 _SAMPLE_SEED, _ROUND_SEED = 122, 123
-_GAMES_KEPT = 32
+_GAMES_KEPT = 8
 _SAMPLES, _ROWS_PER_SAMPLE = 8, (512, 64)
 """If a background is too large for its tables. Patterns never outnumber rows, so the last fits."""
 _SCORES_PER_ROW, _CONDITIONED_PER_ROW = 10_000, 3072
