@@ -49,7 +49,7 @@ class _Csv(NamedTuple):
 
 def read_body(region: TableRegion, inferred: Collection[str], marks: DecimalMarks) -> Body:
     """Of the `inferred` columns, those of plain numbers are parsed, and `marks` observes them."""
-    sheet, numbers = region.sheet, {}
+    sheet, numbers = region.sheet, dict[str, Floats]()
     content = None if sheet.content is None else sheet.content()
     if content is None or b"\0" in content:  # pandas would end a cell at that character.
         records = _checked(region)
