@@ -293,4 +293,4 @@ def _draw(
         score += temperature * chain.noise[((state.seed >> 16) + interval) & (len(chain.noise) - 1)]
         if score > highest:
             highest, drawn = score, unsigned(interval)
-    return drawn
+    return unsigned(drawn)

@@ -38,7 +38,7 @@ class Projection:
 
     def point(self, point: Int32s) -> Int32s:
         """A cell within each column, from the whole model's numbering to this one."""
-        return (self.merged[self._first + point] - self._small_first).astype(np.int32)
+        return np.asarray(self.merged[self._first + point] - self._small_first, dtype=np.int32)
 
     def gathered(self, how: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
         """For each cell here, the values of the cells that it holds, combined."""

@@ -72,9 +72,6 @@ _ADVICE = (
     Column("distance", "number"),
     Column("optimal", "flag"),
 )
-_SHORTER = Column(
-    "shorter_advice", "text", lambda plan, _: plan.shorter and "; ".join(plan.shorter.advice)
-)
 
 PLANS: "Spec[PlanSet]" = Spec(
     name="plans",
@@ -97,7 +94,7 @@ RECOURSE: "Spec[Plan]" = Spec(
         AnswerType("no recourse", f"{_HERE}.answer:NoRecourse", f"{_CHECKER}:no_recourse_verdict"),
     ),
     batch=_PlanBatching(
-        columns=(*_ADVICE, Column("features", "names"), *CHANGE, _SHORTER, NOTES),
+        columns=(*_ADVICE, Column("features", "names"), *CHANGE, NOTES),
         format_1_columns=(
             *_ADVICE,
             *CHANGE,
