@@ -6,7 +6,8 @@ proof takes long, the best row so far is cut off too. Then each column has a tri
 regain what it lost needlessly, with work in proportion to what it may gain.
 
 On a large model the joint trial may never end, and until it does nothing is proved. There the same
-is done in a window around the row, which grows for as long as work is left.
+is done in a window around the row, which grows. What a small window gains may block wider ranges in
+other columns, so while work is left, that is done again from a larger one.
 """
 
 from typing import NamedTuple
@@ -48,6 +49,7 @@ _LEAST_PASSES, _SHARE_OF_WHOLE = 400, 0.6
 """The whole domain gets this share of the work, if that is so many times the number of nodes."""
 _WINDOWS = [*2.0 ** np.arange(-9, 0), np.inf]
 """The shares of the data by which the windows reach from the row, to each side in each column."""
+_WINDOWS_SKIPPED = 3
 _UNORDERED = 1 / 64
 """How far away a category or a missing value counts as being."""
 _STATE = record(position=np.int64, started=np.int64, joint=np.int64, patience=np.int64)
@@ -88,8 +90,21 @@ def widen(trees: Trees, outcome: Outcome, widening: Widening, deadline: Deadline
         if _run(model, outcome, widening, deadline.share(_SHARE_OF_WHOLE), deadline):
             return
         status[status == TRIED] = UNTRIED
-    distance, sides = _outwards(model.layout, widening)
-    for reach in _WINDOWS:
+    start = status.copy()
+    for first in range(0, len(_WINDOWS), _WINDOWS_SKIPPED):
+        trial = widening._replace(status=start.copy())
+        _grow(trees, outcome, trial, _WINDOWS[first:], deadline)
+        if _coverage(model.layout, trial) >= _coverage(model.layout, widening):
+            status[:] = trial.status
+        if deadline.expired:
+            return
+
+
+def _grow(
+    trees: Trees, outcome: Outcome, widening: Widening, windows: list[float], deadline: Deadline
+) -> None:
+    status, (distance, sides) = widening.status, _outwards(model_of(trees).layout, widening)
+    for reach in windows:
         if deadline.expired or not (status == UNTRIED).any():
             return
         if not (window := (status == UNTRIED) & (distance <= reach)).any():
@@ -127,6 +142,12 @@ def _in_window(
     )
     _run(small.model, outcome, inner, deadline, deadline)
     return np.asarray(inner.status[small.merged] == PROVED)
+
+
+def _coverage(layout: SplitLayout, widening: Widening) -> float:
+    """The logarithm of the data in the proved box, up to a constant, were columns independent."""
+    held = np.add.reduceat(widening.weight * (widening.status == PROVED), layout.first_cell[:-1])
+    return float(np.log(held[widening.members]).sum())
 
 
 def _outwards(layout: SplitLayout, widening: Widening) -> tuple[Floats, list[Ints]]:
