@@ -40,7 +40,7 @@ class Trials(NamedTuple):
             listed = bool(others) or domain.sizes[feature] <= _MOST_LISTED
             tops = None if others or domain.sizes[feature] == 1 else breakpoints(at)
             if tops is not None and at not in tied:
-                values.append(_one_per_cell(context, domain, at, tops)[:, None])
+                values.append(one_per_cell(context, domain, at, tops)[:, None])
             elif listed:
                 values.append(domain.values(feature))
             else:
@@ -121,7 +121,7 @@ def tops_inside(values: ValueSet, tops: Floats) -> Floats:
 
 
 def halved(column: Column, values: ValueSet, tops: Floats | None) -> tuple[ValueSet, ...]:
-    """The lower half first, cut between cells if there are `tops`. Nothing if they are all alike."""
+    """The lower half first, cut between cells if there are `tops`. Nothing if all are alike."""
     if values.missing or not values.spans:
         return (ValueSet(values.spans), ValueSet((), True)) if values.spans else ()
     low, high = values.spans[0][0], values.spans[-1][1]
@@ -139,7 +139,7 @@ def _with(row: Floats, columns: list[int], values: Floats) -> Floats:
     return rows
 
 
-def _one_per_cell(context: Context, domain: Domain, at: int, tops: Floats) -> Floats:
+def one_per_cell(context: Context, domain: Domain, at: int, tops: Floats) -> Floats:
     """A value of the data for each cell, or else its end that is nearest to the data."""
     seen = context.observed[at]
     unseen = _cell_ends(domain, at, tops)

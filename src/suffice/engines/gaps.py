@@ -152,13 +152,15 @@ class _Axis(NamedTuple):
 class _Plane:
     """The gap as a function of the two sums. A table of each link gives the bounds."""
 
-    def __init__(self, lower: _Axis, upper: _Axis, difference: float) -> None:
-        """The steps of the tables are small beside `difference`."""
+    def __init__(self, lower: _Axis, upper: _Axis, sums: Floats) -> None:
+        """The steps of the tables are small beside the gap at these two `sums`, on both scales."""
         self._lower, self._upper = lower, upper
         width = max(lower.high - lower.low, upper.high - upper.low)
-        steps = int(
-            np.clip(_STEPS_A_GAP * width / (abs(difference) or 1e-300), _FEWEST_STEPS, _MOST_STEPS)
-        )
+        span = np.ptp(upper.ends(np.array([upper.low, upper.high]), 0))
+        with np.errstate(all="ignore"):
+            ratios = np.array([width, span]) / np.abs([sums[1] - sums[0], self.gaps(sums[None])[0]])
+        wanted = _STEPS_A_GAP * np.nan_to_num(ratios, posinf=_MOST_STEPS).max()
+        steps = int(np.clip(wanted, _FEWEST_STEPS, _MOST_STEPS))
         self.step = width / steps
         self._us, self._vs = (
             np.linspace(axis.low, axis.high, steps + 1) for axis in (lower, upper)
@@ -230,13 +232,16 @@ class _Paired:
             Summand(cast(Trees, side.form), weights, np.searchsorted(self._inputs, side.inputs))
             for side, weights in zip(sides, margins, strict=True)
         ]
-        trees = paired(*self.summands, len(self._inputs))
         relations = Relations.of(domain)
         whole = relations.narrowed(relations.extended(domain.box)).box
         derived = [at for at in self._inputs if at >= len(domain.box)]
         # The order of two columns says nothing of those that are derived from them.
-        unordered = order is not None and order[0] in relations.sources(derived)
-        if trees is None or whole is None or unordered:
+        if whole is None or (order is not None and order[0] in relations.sources(derived)):
+            raise UndecidedError
+        columns = tuple(schema.extended_columns[at] for at in self._inputs)
+        box = tuple(whole[at] for at in self._inputs)
+        inputs = replace(schema, columns=columns, derivation=None)
+        if (trees := paired(self.summands[0], self.summands[1], inputs, box)) is None:
             raise UndecidedError
         self.trees, first = trees, self.summands[0].trees
         self._hinges = {
@@ -248,11 +253,9 @@ class _Paired:
         }
         boxes = [domain.box] if order is None else self._in_order(domain.box, *order)
         self._cases = [_Case(box, _FIRST_WORK if self._hinges else math.inf) for box in boxes]
-        columns = tuple(schema.extended_columns[at] for at in self._inputs)
-        inputs = replace(schema, columns=columns, derivation=None)
         self._oracle = EnsembleOracle(self.trees, inputs, self.inputs_of(near))
         self.search = PlaneSearch(self.trees)
-        self._cells = self._oracle.values.inside(tuple(whole[at] for at in self._inputs))[1]
+        self._cells = self._oracle.values.inside(box)[1]
         self._start = self.trees.grid.cells(self.inputs_of(near[:1]))[0]
 
     def inputs_of(self, rows: Floats) -> Floats:
@@ -348,8 +351,7 @@ class _TreeGap:
             )
             error = summand.error + self._paired.trees.rounding_error
             axes.append(_Axis(side.measure, error, low, high))
-        first, second = self._sums(self._row)[0]
-        return _Plane(axes[0], axes[1], second - first)
+        return _Plane(axes[0], axes[1], self._sums(self._row)[0])
 
     def _sums(self, row: Floats) -> Floats:
         return self._paired.trees.scores(self._paired.inputs_of(row[None]))
@@ -478,4 +480,4 @@ def _linear_bound(contrast: Contrast, row: Floats) -> float:
     lower, upper = (
         _Axis(side.measure, errors[k], least[k], most[k]) for k, side in enumerate(sides)
     )
-    return _Plane(lower, upper, most[2]).ceiling(most[2])
+    return _Plane(lower, upper, own[:2]).ceiling(most[2])

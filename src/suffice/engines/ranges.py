@@ -8,6 +8,7 @@ import heapq
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple, cast
 
@@ -20,7 +21,9 @@ from suffice.engines.trees.engine import TreeEngine
 from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
+from suffice.models.composite import Composite, Raw, scaled, softmax
 from suffice.models.scale import Scale
+from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import MAX_ENUMERATED, Domain
@@ -73,9 +76,26 @@ def score_range(
             with suppress(TimeLimitError):
                 return _by_enumeration(measure, trials, deadline.share(0.8))
         search = _by_halving if scale else _by_sampling
+        if scale and isinstance(context.form, Trees):
+            context, measure = _as_composite(context, context.form, measure)
     least = search(context, measure.negated(), domain, near, deadline.share(0.5))
     greatest = search(context, measure, domain, near, deadline)
     return least._replace(bound=0.0 - least.bound, score=0.0 - least.score), greatest
+
+
+def _as_composite(context: Workspace, trees: Trees, measure: Measure) -> tuple[Workspace, Measure]:
+    """Under a softmax, that engine bounds all the leads of a class together."""
+    label = int(cast(Scale, measure.scale).weights[0].argmax())
+
+    def made() -> Workspace:
+        sums = [scaled(Raw(trees, k), 1 / trees.vote.divisor) for k in range(trees.n_classes)]
+        score = softmax(sums, label, measure.rounding)
+        form = Composite((score,), context.black_box, cuts=np.array([0.5]))
+        return replace(context, form=form, origin=context.origin or context)
+
+    other = context._variants.get(("softmax", label), made)
+    values = cast(Composite, other.form).values
+    return other, measure._replace(scale=Scale(values, np.ones((1, 1)), lambda x: x[:, 0]))
 
 
 def _by_trees(
@@ -88,6 +108,7 @@ def _by_trees(
     sums = scale.sums(domain.schema.model_rows(row[None]))
     reached = float(sums[0] @ scale.weights[0])
     score, bound = scale.of_margins(np.array([[reached], [upper]])).tolist()
+    bound = min(bound, measure.limits[1])
     rounding = 4 * cast(TreeEngine, context.engine).trees.rounding_error
     return Extreme(max(bound, score), row, score, bound <= score or upper <= reached + rounding)
 

@@ -13,6 +13,7 @@ import numpy as np
 from suffice.checker.failures import UncheckedError
 from suffice.checker.instance import Instance, Members
 from suffice.checker.programs.constraints import Partition, Relaxation
+from suffice.checker.programs.monotonicity import leaf_terms
 from suffice.checker.programs.program import (
     ONE,
     Cells,
@@ -110,7 +111,7 @@ class TwoSums:
         sums, ranges = [], []
         for case, scale, forest in zip(self._cases, scales, forests, strict=True):
             trees = cast(Trees, case.form)
-            worth, base = _leaf_values(trees, scale.weights[0]), scale.weights[0] @ trees.vote.base
+            worth, base = leaf_terms(trees, scale.weights[0])[0], scale.weights[0] @ trees.vote.base
             parts = [{flow: worth[leaf] for leaf, flow in leaves.items()} for leaves in forest]
             sums.append(summed({ONE: base}, *parts))
             ranges.append([base + sum(end(part.values()) for part in parts) for end in (min, max)])
@@ -205,9 +206,3 @@ def staircase(scales: Sequence[Scale], ranges: Floats, high: float, doubt: float
     places = np.searchsorted(second, first + high, side="right")
     kept = (places <= STEPS) & (np.diff(places, append=STEPS + 1) > 0)
     return np.column_stack([us[kept], vs[places[kept]] + doubt])
-
-
-def _leaf_values(trees: Trees, weights: Floats) -> list[float]:
-    vote, sizes = trees.vote, np.diff(trees.splits.roots, append=len(trees.vote.values))
-    scores = np.repeat(vote.first_score, sizes)[:, None] + np.arange(vote.values.shape[1])
-    return list((vote.values * weights[scores]).sum(axis=1).tolist())

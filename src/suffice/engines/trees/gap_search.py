@@ -63,7 +63,7 @@ class PlaneSearch:
         self._tilted = SumSearch(self._model, pair, NORMALS[0])
 
     def difference(self, cells: Bools) -> SumSearch:
-        """For half the difference of the sums among these cells, to which most nodes add nothing."""
+        """For half the difference of the sums among these cells. Most nodes add nothing to it."""
 
         def search() -> SumSearch:
             part = _contracted(self._pair, cells)

@@ -10,10 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from suffice.engines.base import ColumnTypes
+from suffice.engines.trees.bounds import weighted_sum
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.trees import Trees
 from suffice.models.vote import ARGMAX, Vote
 from suffice.runtime.arrays import Floats, Ints
+from suffice.schema.table import Schema
+from suffice.schema.valueset import Box
 
 MOST_NODES = 1_000_000
 
@@ -27,10 +31,8 @@ class Summand(NamedTuple):
 
     @property
     def leaves(self) -> Floats:
-        vote, splits = self.trees.vote, self.trees.splits
-        first = np.repeat(vote.first_score, np.diff(splits.roots, append=len(vote.values)))
-        terms = vote.values * self.weights[first[:, None] + np.arange(vote.values.shape[1])]
-        return np.where(splits.column == LEAF, terms.sum(axis=1), 0.0)
+        values = weighted_sum(self.trees, self.weights)[0].vote.values[:, 0]
+        return np.where(self.trees.splits.column == LEAF, values, 0.0)
 
     @property
     def error(self) -> float:
@@ -38,8 +40,8 @@ class Summand(NamedTuple):
         return float(np.abs(self.weights).sum()) * self.trees.rounding_error
 
 
-def paired(first: Summand, second: Summand, n_columns: int) -> Trees | None:
-    """Its scores are the two sums. None if it would have over `MOST_NODES`."""
+def paired(first: Summand, second: Summand, schema: Schema, box: Box) -> Trees | None:
+    """In the box, its scores are the two sums. None if it would have over `MOST_NODES`."""
     sources = [
         replace(s.trees.splits, column=np.append(s.columns, LEAF)[s.trees.splits.column])
         for s in (first, second)
@@ -47,7 +49,7 @@ def paired(first: Summand, second: Summand, n_columns: int) -> Trees | None:
     both = Splits.concatenate([*sources, _lone_leaf()])
     zero = len(both.column) - 1
     worth = np.concatenate([first.leaves, second.leaves, [0.0]])
-    tests = _test_numbers(both, first, second)
+    tests = _test_numbers(both, first.trees is second.trees, schema, box)
 
     count = max(first.trees.n_trees, second.trees.n_trees)
     a, b = np.full((2, count), zero)
@@ -96,7 +98,7 @@ def paired(first: Summand, second: Summand, n_columns: int) -> Trees | None:
     )
     base = np.array([s.weights @ s.trees.vote.base for s in (first, second)])
     splits, leaves = contracted(splits, np.column_stack(values)[order])
-    return Trees(splits, Vote(leaves, np.zeros(2 * count, np.int64), base, ARGMAX), n_columns)
+    return Trees(splits, Vote(leaves, np.zeros(2 * count, np.int64), base, ARGMAX), len(box))
 
 
 def contracted(splits: Splits, values: Floats) -> tuple[Splits, Floats]:
@@ -117,16 +119,17 @@ def _lone_leaf() -> Splits:
     return Splits(np.array([0]), leaf, leaf, leaf, zero, zero > 0, zero, np.array([NO_SET]))
 
 
-def _test_numbers(both: Splits, first: Summand, second: Summand) -> Ints:
-    """Equal for the nodes that make the same test. A column and its copy count as one."""
+def _test_numbers(both: Splits, is_copy: bool, schema: Schema, box: Box) -> Ints:
+    """Equal for the nodes whose tests part the box alike. A column and its copy count as one."""
     column = both.column
-    if first.trees is second.trees:
-        column = np.append(np.tile(first.trees.splits.column, 2), LEAF)
+    if is_copy:
+        column = np.append(np.tile(column[: len(column) // 2], 2), LEAF)
     distinct = {values.spans: number for number, values in enumerate(both.sets)}
     sets = np.array([*(distinct[values.spans] for values in both.sets), NO_SET])[both.set_index]
-    threshold = np.where(sets == NO_SET, both.threshold, 0.0)
+    threshold = np.where(sets == NO_SET, ColumnTypes(schema).floor(both.threshold, column), 0.0)
+    missing_left = both.missing_left & np.array([values.missing for values in box])[column]
     numbers = np.zeros(len(column), np.int64)
-    for part in (threshold, column, sets, both.missing_left):
+    for part in (threshold, column, sets, missing_left):
         found, codes = np.unique(part, return_inverse=True)
         numbers = np.unique(numbers * len(found) + codes, return_inverse=True)[1]
     return numbers

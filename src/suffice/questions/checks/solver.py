@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from suffice.context.query import Query
-from suffice.engines.pairs import options_of, pair_to_show, rows_inside
+from suffice.engines.alternatives import options_of
+from suffice.engines.pairs import pair_to_show, rows_inside
 from suffice.engines.workspace import Workspace
 from suffice.errors import TimeLimitError
 from suffice.models.prediction_table import PredictionTable

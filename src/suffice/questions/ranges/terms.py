@@ -1,6 +1,7 @@
 """The terms of a question about uncertain values: the row, and the rows that it may stand for."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic
@@ -41,15 +42,12 @@ def ask(context: C, row: Any, kind: str, declaring: Any, /, **given: Any) -> Que
         cells = dict(zip(context.schema.names, context.schema.cells(row), strict=True))
         gaps = [name for name in names if is_missing(cells[name])]
         for usual in _usual_rows(context) if gaps else ():
-            try:
+            with suppress(InputError):
                 filled = cells | {name: usual[name] for name in gaps}
                 query = ask_of_score(context, filled, kind, declaring, **given)
-            except InputError as error:
-                refusal = error
-            else:
                 asked = {**(query.question.row or {}), **dict.fromkeys(gaps)}
                 return replace(query, question=replace(query.question, row=asked))
-        raise refusal from None
+        raise
 
 
 def _usual_rows(context: Context) -> Iterator[dict[str, Any]]:
