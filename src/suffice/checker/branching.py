@@ -112,7 +112,7 @@ def _hope(form: Composite, raws: Sequence[Raw], ends: Floats, classes: Sequence[
             else:
                 least, most = band_of(form, label)
                 hopes.append(np.minimum(high[0] - least, most - low[0]))
-    return np.nan_to_num(np.max(hopes, axis=0), nan=np.inf)
+    return np.asarray(np.nan_to_num(np.max(hopes, axis=0), nan=np.inf))
 
 
 def _cells_and_terms(
@@ -260,8 +260,8 @@ def _part(region: Domain, cells: Sequence[Floats], box: Ints) -> Domain:
             combinations[feature] = ends[:, 0]
         else:
             present = ends[~np.isnan(ends)]
-            span = present.min(initial=np.inf), present.max(initial=-np.inf)
-            values[at] &= ValueSet.between(*map(float, span), missing=present.size < ends.size)
+            low, high = float(present.min(initial=np.inf)), float(present.max(initial=-np.inf))
+            values[at] &= ValueSet.between(low, high, missing=present.size < ends.size)
     return replace(region, combinations=combinations).within(tuple(values))
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -196,7 +196,7 @@ class Product(Combination):
         given = _several("Product", factors, '[frequency, severity, "exposure"]')
         self.factors = tuple(plain(f) if isinstance(f, np.generic) else f for f in given)
         self.exposures = tuple(f for f in self.factors if isinstance(f, str))
-        constants = [f for f in self.factors if isinstance(f, numbers.Number)]
+        constants: list[Any] = [f for f in self.factors if isinstance(f, numbers.Number)]
         self.constant = math.prod(map(float, constants)) if all(map(_is_finite, constants)) else 0.0
         if not self.constant or not _is_finite(self.constant):
             raise InputError(
@@ -353,7 +353,7 @@ def _several(kind: str, given: Any, example: str) -> tuple[Any, ...]:
 
 
 def _is_finite(number: Any) -> bool:
-    return isinstance(number, numbers.Real) and bool(abs(number) <= sys.float_info.max)
+    return isinstance(plain(number), int | float) and bool(abs(number) <= sys.float_info.max)
 
 
 def _weights(given: Any, count: int) -> tuple[float, ...]:
@@ -376,7 +376,7 @@ def _position(model: Any, inner: Interface, which: Any) -> int:
     if not inner.targets and (reader_of(core).trees or is_a(core, "LinearModel")):
         raise InputError(f"The {_shown(model)} has only one output. Pass it without Output.")
     count = len(inner.targets) or math.inf
-    if isinstance(which, bool) or not isinstance(which, numbers.Integral) or not 0 <= which < count:
+    if type(plain(which)) is not int or not 0 <= which < count:
         choice = f"from 0 to {count - 1}" if inner.targets else "from 0"
         raise InputError(f"The {_shown(model)} has no output {which!r}. Give a position {choice}.")
     return int(which)
@@ -571,7 +571,7 @@ def read_target(target: Target, inputs: Inputs) -> Ensemble:
     return read(model, inputs._replace(target=target.position))
 
 
-def _member(model: Combination, at: int) -> tuple[Any, Interface]:
+def _member(model: Combination, at: SupportsIndex) -> tuple[Any, Interface]:
     return model.members[at], model.interfaces[at]
 
 

@@ -118,8 +118,8 @@ def of_trees(
 ) -> list[Score]:
     """`seen` gives what a method of the model returns for the coded `rows`."""
     vote = ensemble.vote
-    sums, error = [Raw(trees, k) for k in range(len(vote.base))], error_in(_dtype(vote.float32))
-    if ensemble.averages and method != "decision_function" and method != "predict":
+    sums, error = [Raw(trees, k) for k in range(len(vote.base))], SINGLE if vote.float32 else DOUBLE
+    if ensemble.averages and method in ("choice", "predict_proba"):
         return [scaled(each, 1 / vote.divisor, error=error) for each in sums]
     if len(sums) > 1:
         decisions = [scaled(each, 1 / vote.divisor, error=error) for each in sums]
@@ -131,7 +131,7 @@ def of_trees(
     if isinstance(link, Quotient):
         return [scaled(sums[0], 1 / link.divisor, error=error)]
     # Sums that float32 holds exactly, as those of a library that adds in it are.
-    tried = np.float32((_MARGINS - ensemble.bias) / ensemble.scale).astype(np.float64)
+    tried = ((_MARGINS - ensemble.bias) / ensemble.scale).astype(np.float32).astype(np.float64)
     given = np.asarray(link(tried))
     error = max(error, error_in(given.dtype))
     margin = scaled(sums[0], ensemble.scale, ensemble.bias, error)
@@ -150,7 +150,7 @@ def of_linear(
     rows: Floats,
 ) -> list[Score]:
     """`sums` stand for the outputs of its layer. The rest is as for `of_trees`."""
-    error = max(precision(sums), error_in(_dtype(network.is_single)))
+    error = SINGLE if network.is_single else precision(sums)
     if len(sums) > 2:
         against_rest = [Curve(each, EXPIT, error, TINY) for each in sums]
         candidates = [softmaxes(sums, error), normalised(against_rest)]
@@ -234,7 +234,3 @@ def _ends_at(score: Score, inner: Score, values: Floats) -> Ends:
 def _hold(ends: Ends, values: NDArray[Any]) -> bool:
     low, high = ends
     return low.shape == values.shape and bool(((low <= values) & (values <= high)).all())
-
-
-def _dtype(single: bool) -> type[np.floating]:
-    return np.float32 if single else np.float64

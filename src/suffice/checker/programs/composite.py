@@ -119,7 +119,7 @@ class CompositeEncoding(Encoding[Any]):
             layer, k = raw.member, raw.index
             parts = [unknown.by_layer[layer].outputs for unknown in unknowns]
             terms = (part.of(np.eye(len(layer.bias))[k]) for part in parts)
-            low, high = (layer.bias[k] + sum(part[end][k] for part in parts) for end in (1, 2))
+            low, high = layer.bias[k] + np.sum([(x.low[k], x.high[k]) for x in parts], axis=0)
             found = Amount(summed({ONE: layer.bias[k]}, *terms), low, high)
             error = layer.bias_error[k] + sum(part.error[k] for part in parts)
         # The solver's tolerance moves the terms, but not the ends of the model's own sum.

@@ -13,7 +13,7 @@ import numpy as np
 from suffice.checker.programs.curves import Amount, Enclosure, Graph
 from suffice.checker.programs.program import ONE, Linear, MixedProgram, combined
 from suffice.models.composite import EXP, Curve, Ends, Raw, Score, Times, Weighted, steps_of
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.floats import last_true
 
 _WIDE = 100.0
@@ -38,7 +38,7 @@ class Formula:
         inner, function = self._as_function(score)
         ends = np.array([inner.low]), np.array([inner.high])
 
-        def misses(lows: Floats, highs: Floats) -> Floats:
+        def misses(lows: Floats, highs: Floats) -> Bools:
             with np.errstate(all="ignore"):
                 least, most = function(lows, highs)
             return np.asarray((most < low) | (least > high))
@@ -81,7 +81,8 @@ class Formula:
         assert isinstance(score, Times)
         if self._has_logarithm(score):
             return self.graph(_exponential, self._logarithm(score))
-        return self._product(*map(self.amount, score.parts), score.error)
+        first, second = map(self.amount, score.parts)
+        return self._product(first, second, score.error)
 
     def _product(self, first: Amount, second: Amount, error: float) -> Amount:
         """`4xy = (x + y)**2 - (x - y)**2`, once both are of one size."""
