@@ -208,7 +208,7 @@ def _elbow(curve: pd.DataFrame) -> dict[Any, Any]:
     """The point of the fewest features that do nearly as well as the best few."""
     few = curve[curve["size"] <= _FEW_FEATURES]
     gains = few["value"] - few["value"].iloc[0]
-    return few[gains >= _NEARLY * gains.max()].to_dict("records")[0]
+    return dict(few[gains >= _NEARLY * gains.max()].iloc[0])
 
 
 def _shares(found: Dependence, label: Any) -> dict[str, float]:

@@ -110,8 +110,8 @@ def _draw_strip(ax: Axes, strip: Strip, floor: float) -> None:
         ax.hlines(floor, 0, 1, color=GREY, lw=0.8)
         for at, side, text in zip((0, 1), ("left", "right"), strip.ends, strict=True):
             ax.text(at, floor - 0.05, text, ha=side, va="top", fontsize=7.5, color=QUIET)
-    for at, text in strip.ticks or ():
-        ax.text(at, floor - 0.05, text, ha="center", va="top", fontsize=7.5, color=QUIET)
+    for tick, text in strip.ticks or ():
+        ax.text(tick, floor - 0.05, text, ha="center", va="top", fontsize=7.5, color=QUIET)
     top = floor + _STRIP_HEIGHT
     for place, color in ((strip.marker, ORANGE), (strip.goal, INK)):
         if place is not None:

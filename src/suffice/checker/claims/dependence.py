@@ -15,6 +15,7 @@ from suffice.checker.exact.finder import RowFinder
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.grid import ProductGrid
 from suffice.checker.instance import WantedRow
+from suffice.checker.shapley.games import along_orders
 from suffice.checker.sweeping import refute_any, telling_values, tolerance
 from suffice.context.context import Context
 from suffice.context.query import Query
@@ -34,8 +35,8 @@ from suffice.runtime.threads import blocks
 from suffice.schema.column import MisfitError
 
 _CELLS_PER_CALL = 2_000_000
-_PAIRS, _ERRORS = 1000, 6.0
-"""An amount is refuted if it lies this many standard errors from the checker's own estimate."""
+_ERRORS = 4.0
+"""How many of its own standard errors an amount may be off by."""
 
 
 def dependence_verdict(
@@ -156,25 +157,25 @@ class _Table:
         assert answer.carried is not None
         if (apart := furthest_apart(answer.by_group)) is None or self._scores[1:]:
             raise RefutedError("It has no two groups to compare.")
-        rng, of_row = np.random.default_rng(0), self._protected.groups(self._cells).of_row
-        goals, rows = (rng.choice(self._rows[of_row == group], _PAIRS) for group in apart)
-        turns = rng.random((_PAIRS, len(features))).argsort(axis=1)
-        scores = np.empty((_PAIRS, len(features) + 1))
-        for done in range(len(features) + 1):
-            self._deadline.check()
-            mixed = np.where(turns[:, features.of_column] < done, goals, rows)
-            scores[:, done] = self._scores[0][0].of_rows(mixed)
-        moves = np.take_along_axis(np.diff(scores), turns, axis=1)
-        said = answer.carried.set_index("feature")["amount"].astype(float)
-        gap = np.subtract(*answer.by_group["mean_score"].iloc[list(apart)])
+        said = answer.carried.set_index("feature").astype(float)
         if not said.index.is_unique or not set(said.index) <= set(features.names):
             raise RefutedError("It does not name each feature once.")
-        # Both estimates err, and either may have missed a rare move.
-        error = moves.std(axis=0) * np.sqrt(2 / _PAIRS) + np.ptp(scores) / _PAIRS
-        misses = abs(said.reindex(features.names, fill_value=0.0).to_numpy() - moves.mean(axis=0))
-        if not (misses <= _ERRORS * error).all() or abs(said.sum() - gap) > 2 * self._tolerance:
+        of_row, said = self._protected.groups(self._cells).of_row, said.reindex(features.names)
+        groups = [self._rows[of_row == group] for group in apart]
+
+        def chains(sets: Bools, rng: np.random.Generator) -> Floats:
+            high, low = (rng.choice(rows, len(sets))[:, None] for rows in groups)
+            mixed = np.where(sets[..., features.of_column], high, low)
+            scores = self._scores[0][0].of_rows(mixed.reshape(-1, mixed.shape[-1]))
+            return scores.reshape(len(sets), -1)
+
+        amounts, errors = said.fillna(0.0)[["amount", "error"]].to_numpy().T * [[1], [_ERRORS]]
+        found = along_orders(chains, len(features), 3 * errors.max(), self._deadline)
+        gap = np.subtract(*answer.by_group["mean_score"].iloc[list(apart)])
+        is_near = abs(amounts - found.shapley) <= found.error + errors + self._tolerance
+        if not is_near.all() or abs(amounts.sum() - gap) > 2 * self._tolerance:
             raise RefutedError("Other pairs of rows share out the gap otherwise.")
-        return f"They add up to the gap, and agree with {_PAIRS:,} other pairs of rows."
+        return "They add up to the gap, and agree with other pairs of rows."
 
     @cached_property
     def _cells(self) -> list[Cells]:

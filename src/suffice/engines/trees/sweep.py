@@ -5,7 +5,7 @@ leaves that a row reaches then share out the values between them, in *runs*. Pas
 values, a row's sums change only where a run ends and the next begins.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _walk(nodes: Nodes, cells: Int32s, free: int, swept: Int32s) -> tuple[Ints, 
     order, members = np.arange(n_rows).astype(np.int32), np.empty(0, np.int32)
     found, n_found, n_members = np.empty(0, np.int64), 0, 0
     for tree, root in enumerate(nodes.roots):
-        waiting = [(np.int64(root), 0, len(swept), 0, n_rows)]
+        waiting: list[tuple[Any, ...]] = [(np.int64(root), 0, len(swept), 0, n_rows)]
         while waiting:
             node, first, end, start, stop = waiting.pop()
             while nodes.column[node] != LEAF:

@@ -69,7 +69,8 @@ def furthest_apart(by_group: pd.DataFrame) -> tuple[int, int] | None:
     """The groups with the highest and the lowest mean score, if two can be compared."""
     is_known = ~by_group["group"].astype(str).str.endswith(" = missing")
     means = by_group["mean_score"][is_known & (by_group["rows"] >= _LEAST_ROWS)].dropna()
-    return (int(means.idxmax()), int(means.idxmin())) if means.nunique() > 1 else None
+    order = means.sort_values(kind="stable").index.tolist()
+    return (order[-1], order[0]) if means.nunique() > 1 else None
 
 
 @pickled_by_name
@@ -180,7 +181,7 @@ class Dependence(TableAnswer):
         """Which way the scores on a line of `by_group` move, if there is one other group."""
         if len(self.by_group) != 2 or not abs(line["mean_shift"]) > line["mean_gap"] / 2:
             return None
-        is_mixed = abs(line["mean_shift"]) < line["mean_gap"] * (1 - 1e-9)
+        is_mixed = bool(abs(line["mean_shift"]) < line["mean_gap"] * (1 - 1e-9))
         return "mostly " * is_mixed + ("up" if line["mean_shift"] > 0 else "down")
 
     def wording(self) -> Wording:
@@ -211,9 +212,11 @@ class Dependence(TableAnswer):
     @property
     def guarantee(self) -> list[str]:
         if self.unread:
+            setting = self.setting
             return [
                 f"Proved for every row: {self._names} has no effect of its own. The figures for "
-                "the groups describe these rows, and name no cause."
+                "the groups describe these rows, and name no cause.",
+                *(scope(self) if {*self.features} & {*setting.dtypes, *setting.groups} else ()),
             ]
         unknown, lines = int(self["depends"].isna().sum()), []
         if unknown:
@@ -252,7 +255,7 @@ class Dependence(TableAnswer):
     def _gaps(self) -> Iterator[str]:
         for at, line in enumerate(self.by_group.to_dict("records") * (len(self.by_group) > 1)):
             if line["affected"]:
-                way = f"would go {way}" if (way := self.direction(line)) else "can move"
+                way = f"would move {way}" if (way := self.direction(line)) else "can move"
                 share = percent(line["affected"] / line["rows"])
                 size = self._size(line["mean_gap"], self.by_group[at : at + 1])
                 yield f"{printable(line['group'])}: for {share} of these it {way}{size}"
@@ -330,9 +333,7 @@ class Dependence(TableAnswer):
 def _listing(lead: str, lines: list[str]) -> Statement:
     if len(lines) > _LINES_SHOWN + 1:
         lines[_LINES_SHOWN:] = [f"and {len(lines) - _LINES_SHOWN:,} more lines"]
-    if len(lines) < 2:
-        return Statement(f"{lead}:", lines) if lines else Statement(f"{lead}.")
-    return Statement(lead, lines, itemised=True)
+    return Statement(lead, lines, itemised=True) if lines else Statement(f"{lead}.")
 
 
 def _position(columns: Any) -> str:

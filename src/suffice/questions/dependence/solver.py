@@ -68,7 +68,7 @@ def _most_uneven(context: Workspace, labels: Ints, groups: Groups) -> Any:
     if context.regressor or context.bands or len(context.classes) <= 2 or not len(labels):
         return None
     shares = pd.crosstab(groups.of_row, labels, normalize="index")
-    return context.classes.labels[int((shares.max() - shares.min()).idxmax())]
+    return context.classes.labels[int(shares.columns[np.ptp(shares.to_numpy(), axis=0).argmax()])]
 
 
 def _all_moves(

@@ -84,20 +84,15 @@ class WhatIf(TableAnswer):
 
     @property
     def outline(self) -> list[str]:
-        """Every line if they are few; else runs of them, by the decision if there is one."""
+        """Neighbouring lines that print alike are joined; if many remain, so are longer runs."""
         lines = self.lines
-        if len(lines) <= _LINES_SHOWN:
-            return [self._outcome([line]) for line in lines]
-        size = -(-len(lines) // _LINES_SHOWN)
-        numbered = [
-            (at // size if self.measure == "prediction" else line.prediction, line)
-            for at, line in enumerate(lines)
-        ]
-        if not any(line.condition.ranges or line.condition.runs for line in lines):
-            order = list(dict.fromkeys(key for key, _ in numbered))
-            numbered.sort(key=lambda pair: order.index(pair[0]))  # Levels have no order to keep.
-        runs = groupby(numbered, lambda pair: (pair[0], pair[1].condition.missing))
-        return [self._outcome([line for _, line in run]) for _, run in runs]
+        runs = _runs(lines, [self._outcome([line]) for line in lines])
+        if len(runs) > _LINES_SHOWN:
+            keys, size = [line.prediction for line in lines], -(-len(lines) // _LINES_SHOWN)
+            if self.measure == "prediction" or len(set(keys)) == 1:
+                keys = [at // size for at in range(len(lines))]
+            runs = _runs(lines, keys)
+        return [f"{self._outcome(run)} {self._where([x.condition for x in run])}" for run in runs]
 
     def wording(self) -> Wording:
         own, setting, outline = self.lines[self.own], self.setting, self.outline
@@ -107,7 +102,7 @@ class WhatIf(TableAnswer):
         name, held = named(self.feature, setting.titles), own.condition
         value = value_text(held.value, held.columns, held.dtype, setting.titles)
         now = Statement(f"With {name} = {value}, the model predicts {self._prediction(own)}.")
-        lead = f"With all else the same, it predicts{':' * (len(outline) < 2)}"
+        lead = "With all else the same, it predicts"
         return Wording("What if", [now, Statement(lead, outline, itemised=True)], self._terms())
 
     def _prediction(self, line: Line) -> str:
@@ -124,7 +119,7 @@ class WhatIf(TableAnswer):
         amount = " to ".join(dict.fromkeys(number(x, digits) for x in (min(scores), max(scores))))
         label = labelled(run[0].prediction, titles)
         outcomes = {"prediction": amount, "label": label, "score": f"{label} (score {amount})"}
-        return f"{outcomes[self.measure]} {self._where([line.condition for line in run])}"
+        return outcomes[self.measure]
 
     def _where(self, conditions: list[Condition]) -> str:
         first, last, titles = conditions[0], conditions[-1], self.setting.titles
@@ -175,3 +170,12 @@ class WhatIf(TableAnswer):
         for name in cls._metadata:
             setattr(table, name, getattr(held, name))
         return table
+
+
+def _runs(lines: list[Line], keys: list[Any]) -> list[list[Line]]:
+    """The lines that follow each other with one key. Levels need not follow each other."""
+    pairs = [((key, line.condition.missing), line) for key, line in zip(keys, lines, strict=True)]
+    if not any(line.condition.ranges or line.condition.runs for line in lines):
+        places = {key: at for at, key in enumerate(dict.fromkeys(key for key, _ in pairs))}
+        pairs.sort(key=lambda pair: places[pair[0]])
+    return [[line for _, line in run] for _, run in groupby(pairs, lambda pair: pair[0])]
