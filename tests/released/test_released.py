@@ -120,9 +120,10 @@ def test_batch_files_resume(archives, release, name, tmp_path, monkeypatch, caps
         Path(name).suffix, lambda path: pd.read_json(path, lines=True)
     )
     resumed, first = read(name), read(folder / name)
-    pd.testing.assert_frame_equal(resumed[first.columns][:kept], first[:kept])
-    # Plans and rules are now sought on other terms.
-    same = ["row", "run", "prediction", *["features"] * (not name.startswith(("plans", "rules")))]
+    earlier = resumed[first.columns][:kept].astype(first.dtypes)  # New rows may lack a key.
+    pd.testing.assert_frame_equal(earlier, first[:kept])
+    # Plans, rules and notices are now sought on other terms.
+    same = ["row", "run", "prediction", *["features"] * name.startswith("batch")]
     pd.testing.assert_frame_equal(resumed[same], first[same])
 
 

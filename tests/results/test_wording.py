@@ -215,7 +215,7 @@ def test_a_group_prints_under_its_name():
     groups = {"arrears": ["late", "missed"]}
     explainer, row = explainer_of(data, data.late + data.missed > 1, groups=groups), [1, 1, 20]
     assert "when arrears (late, missed) = (1, 1) (met" in str(explainer.sufficient(row))
-    assert "With arrears (late, missed) = (1, 1) fixed" in str(explainer.sufficient(row, size=1))
+    assert "+0.750  arrears (late, missed) = (1, 1)" in str(explainer.sufficient(row, size=1))
     assert re.search(r"with arrears \(\w+\) = 0 \(now 1\)", str(explainer.contrastive(row)))
     assert "with arrears (" in str(explainer.ignores(["arrears"]))
 

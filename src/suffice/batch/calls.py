@@ -36,12 +36,9 @@ def explain_rows(
     among("raise", "record")(errors, "value of errors")
     spec = SPECS[among(*(name for name, spec in SPECS.items() if spec.batch))(kind, "kind")]
     batching: Batching = resolved(spec.batch)
-    if batching.paired in options and _is_several(partners := options[batching.paired]):
-        rows = paired(_singles(context, rows), batching.paired, _singles(context, partners))
-        rows, options = (
-            list(rows),
-            {**options, batching.paired: context.row_at(context.occurring[0])},
-        )
+    if (name := batching.paired) and name in options and _is_several(options[name]):
+        rows = list(paired(_singles(context, rows), name, _singles(context, options[name])))
+        options = {**options, name: context.row_at(context.occurring[0])}
     job = Job(context, spec, options, lambda answer, _: batching.sent(answer, evidence))
 
     def ask_again(row: Mapping[str, Any]) -> Query[Any]:

@@ -130,7 +130,8 @@ class _Mixtures:
         for sets in map(partial(combinations, range(count)), range(bound)):
             while block := list(islice(sets, _SETS_PER_CALL)):
                 self.query.deadline.check()
-                made = np.eye(count, dtype=np.bool_)[np.array(block, dtype=np.int64)].any(axis=1)
+                made = np.zeros((len(block), count), dtype=np.bool_)
+                made[np.arange(len(block))[:, None], np.array(block, dtype=np.int64)] = True
                 for marks in made[self._brings(made)][:1]:
                     names = listed(self.context.features.named(self.moving[marks].tolist()))
                     raise RefutedError(f"{names or 'No change at all'} would do too.")

@@ -35,7 +35,8 @@ class ContributionClaims:
         reference, found, names = self._reference, self._found, self._query.units.names
         if not abs(reference.own - self._score.own) <= self._rounding:
             raise RefutedError(f"The row's {reference.scale} is {self._score.own:.6g}.")
-        if not abs(reference.mean - found.origin) <= self._tolerance:
+        errors = reference.mean_error + found.origin_error
+        if not abs(reference.mean - found.origin) <= errors + self._rounding:
             raise RefutedError(f"The mean {reference.scale} is {found.origin:.6g}.")
         for name, amount in self._amounts.items():
             if not abs(amount - (true := found.shapley[names.index(name)])) <= self._tolerance:
@@ -52,8 +53,10 @@ class ContributionClaims:
                 raise RefutedError(f"{name!r} does not push towards the decision.")
         if pushes != sorted(pushes, reverse=True):
             raise RefutedError("They are not in the order of their contributions.")
+        # No error is quoted for the other features, so that of the mean stands in for theirs.
+        limit = max(pushes, default=0) + self._tolerance + self._reference.mean_error
         for unit in sorted(self._query.allowed):
-            if sign * self._found.shapley[unit] > max(pushes, default=0) + self._tolerance:
+            if sign * self._found.shapley[unit] > limit:
                 than = "further than the first" if pushes else "too"
                 raise RefutedError(f"{names[unit]!r} pushes towards the decision {than}.")
         if not pushes:
@@ -71,9 +74,10 @@ class ContributionClaims:
 
     @cached_property
     def _found(self) -> Values:
-        if not 0 <= self._reference.error < math.inf:
+        errors = self._reference.error, self._reference.mean_error
+        if not all(0 <= error < math.inf for error in errors):
             raise RefutedError("Their error is no distance.")
-        return self._score.values(self._reference.error)
+        return self._score.values(errors[0] or errors[1])
 
     @property
     def _rounding(self) -> float:

@@ -29,7 +29,8 @@ class Values(NamedTuple):
     origin: float
     """The value of the empty set."""
     error: float = 0.0
-    """How far any of them can be off through sampling."""
+    origin_error: float = 0.0
+    """How far any Shapley value can be off through sampling, and how far `origin` can."""
 
 
 def over_all_sets(worth: Worth, count: int, deadline: Deadline, cost: int = 1) -> Values:
@@ -45,8 +46,8 @@ def over_all_sets(worth: Worth, count: int, deadline: Deadline, cost: int = 1) -
     return Values(values @ np.where(sets, shares[sizes - 1], -shares[sizes]), float(values[0]))
 
 
-def along_orders(chains: Chains, count: int, wanted: float, deadline: Deadline) -> Values:
-    """Doubles the random orders until the error is within what is `wanted`, or is small."""
+def along_orders(chains: Chains, count: int, claimed: float, deadline: Deadline) -> Values:
+    """Doubles the random orders until the error is half that which is `claimed`, or is small."""
     rng, gains = np.random.default_rng(_SEED), np.empty((0, count + 1))
     while len(gains) * (count + 1) < _MOST_SETS:
         for block in blocks(len(gains) or _FIRST_ORDERS, 4 * _SETS_PER_CALL // (count + 1) + 1):
@@ -57,8 +58,9 @@ def along_orders(chains: Chains, count: int, wanted: float, deadline: Deadline) 
             gains = np.vstack([gains, np.column_stack([more, values[:, 0]])])
         means, orders = gains.mean(axis=0), len(gains)
         # The second term allows for gains that are too rare to have been drawn.
-        spread = gains.std(axis=0).max() / math.sqrt(orders) + np.ptp(gains, axis=0).max() / orders
-        found = Values(means[:-1], float(means[-1]), _STANDARD_ERRORS * float(spread))
-        if found.error <= max(wanted, _ROUGHNESS * np.abs(found.shapley).max()):
+        spreads = gains.std(axis=0) / math.sqrt(orders) + np.ptp(gains, axis=0) / orders
+        *errors, origin_error = (_STANDARD_ERRORS * spreads).tolist()
+        found = Values(means[:-1], float(means[-1]), max(errors), origin_error)
+        if found.error <= max(claimed / 2, _ROUGHNESS * np.abs(found.shapley).max()):
             return found
     raise UncheckedError("The contributions are too small beside their noise to be sampled.")

@@ -58,16 +58,16 @@ class MeanScore:
         """Of a typical score, for telling rounding from a difference."""
         return float(max(abs(self.own), np.abs(self._scores(self._probes)).mean()))
 
-    def values(self, wanted: float) -> Values:
-        """Exact if that is affordable, and else sampled, with an error of about `wanted`."""
+    def values(self, claimed: float) -> Values:
+        """Exact if that is affordable; else sampled, more finely than the `claimed` error."""
         features, deadline = self._context.features, self._query.deadline
         fitted, form = self._experiment.fitted, self._experiment.instance.form
         rows = fitted.background if type(fitted) is FittedMarginal else None
         supports = self._experiment.supports()
         if (pool := self._experiment.pool()) is not None:
-            return self._among_matches(*pool, wanted)
+            return self._among_matches(*pool, claimed)
         if rows is None and supports is None:
-            return along_orders(self._chains, len(features), wanted, deadline)
+            return along_orders(self._chains, len(features), claimed, deadline)
         if self._sum is not None and isinstance(form, Trees):
             terms = form, self._sum.weights, features
             if supports is not None:
@@ -80,7 +80,7 @@ class MeanScore:
         count = len(rows) if rows is not None else math.prod(len(s.values) for s in supports or ())
         if count << len(features) <= _MOST_ROWS:
             return self._enumerated(*self._points(rows, supports))
-        return along_orders(self._chains, len(features), wanted, deadline)
+        return along_orders(self._chains, len(features), claimed, deadline)
 
     def _of_terms(self, form: Network, weights: Floats, supports: Sequence[Support]) -> Values:
         """In a linear model, a feature's value is its term less the mean of that term."""
@@ -94,7 +94,7 @@ class MeanScore:
         values = np.bincount(features.of_column, ((terms[0] - terms[1:]) * masses).sum(axis=0))
         return Values(values.astype(np.float64), self.own - float(values.sum()))
 
-    def _among_matches(self, rows: Floats, apart: Bools, wanted: float) -> Values:
+    def _among_matches(self, rows: Floats, apart: Bools, claimed: float) -> Values:
         """The value of a set is the mean score of the rows that match on it."""
         features, deadline = self._context.features, self._query.deadline
         scores, unlike = self._scores(rows), apart.T.astype(np.float32)
@@ -108,7 +108,7 @@ class MeanScore:
 
         if len(features) <= _MOST_MATCHED:
             return over_all_sets(worth, len(features), deadline, len(rows) // 1000 + 1)
-        return along_orders(worth, len(features), wanted, deadline)
+        return along_orders(worth, len(features), claimed, deadline)
 
     def _as_supports(self, rows: Any) -> list[Support]:
         shares = np.full(len(rows), 1 / len(rows))

@@ -5,6 +5,7 @@ partitions in place. So it needs no tables, and tests of sets, gaps and groups a
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import beta
@@ -91,7 +92,7 @@ def _spliced(
     either kept or redrawn. A leaf is reached if k such features are kept and r are not, so it gives
     each of the k the share B(k, r + 1) of its value, and takes B(k + 1, r) from each of the r."""
     role, path, length = np.zeros(len(totals), np.int64), np.zeros(len(shares), np.int64), 0
-    waiting = [(root, 0, len(order), 0, 0, _FREE)]
+    waiting: list[Any] = [(root, 0, len(order), 0, 0, _FREE)]
     while waiting:
         node, start, stop, before, feature, given = waiting.pop()
         for at in range(before, length):
@@ -148,7 +149,7 @@ def _independent(
     # their mass, and the earlier step on the same feature.
     features, starts, stops, meets, earlier = np.zeros((5, depth + 1), np.int64)
     mass, latest, level = np.zeros(depth + 1), np.zeros(len(sizes), np.int64), 0
-    waiting = [(root, 0, 0, 0, 0, 0)]
+    waiting: list[Any] = [(root, 0, 0, 0, 0, 0)]
     while waiting:
         node, at, feature, start, stop, met = waiting.pop()
         for undone in range(level, max(at - 1, 0), -1):

@@ -45,14 +45,15 @@ class Reference:
         "log score", its "raw score" before a link that has no name, or the "decision" as 1 or 0.
     own, mean
         The row's score on that scale, and the mean score under the distribution.
-    error
-        If sampled, how far `mean` or a contribution can be from the truth.
+    error, mean_error
+        If sampled, how far a contribution can be from the truth, and how far `mean` can.
     """
 
     scale: Literal["log-odds", "probability", "score", "log score", "raw score", "decision"]
     own: float
     mean: float
     error: float
+    mean_error: float
 
 
 class Evidence(Protocol):

@@ -5,7 +5,7 @@ columns of a table of notices, for which no object is made per row.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,7 +87,7 @@ def notice_columns(query: Query[Workspace], rows: Floats) -> dict[str, NDArray[A
         places = np.nonzero(codes.features == feature)
         titles[places] = title_of(context, feature)
         values[places] = values_of(context, feature, rows[places[0]])
-    for rank in range(titles.shape[1]):
+    for rank in range(codes.features.shape[1]):
         name = f"reason_{rank + 1}"
         columns[name], columns[f"{name}_value"] = titles[:, rank], values[:, rank]
         columns[f"{name}_contribution"] = codes.contributions[:, rank]
@@ -174,8 +174,13 @@ def _best_notice(query: Query[Workspace], row: Floats) -> Reason:
 
 
 def _reference(codes: Codes, errors: Floats) -> Reference:
-    error = STANDARD_ERRORS * errors.max(initial=codes.baseline_error[0])
-    return Reference(codes.scale, float(codes.total[0]), float(codes.baseline[0]), float(error))
+    return Reference(
+        cast(Any, codes.scale),
+        own=float(codes.total[0]),
+        mean=float(codes.baseline[0]),
+        error=STANDARD_ERRORS * float(errors.max(initial=0)),
+        mean_error=STANDARD_ERRORS * float(codes.baseline_error[0]),
+    )
 
 
 def _estimate(share: float, trials: int, question: Question) -> Estimate:

@@ -150,7 +150,8 @@ def measured_from(reason: Reason) -> str:
     decimals = Decimals.of([*amounts.values()] or [reference.own - reference.mean])
     figures = (
         f"{scale_name(reason)}: {decimals.plain(reference.own)} here, against a mean of "
-        f"{decimals.plain(reference.mean)} ({_distribution(reason.setting)})."
+        f"{'about ' * bool(reference.mean_error)}{decimals.plain(reference.mean)} "
+        f"({_distribution(reason.setting)})."
     )
     if not amounts:
         return f"That is judged by Shapley values of {figures}"
