@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from suffice.engines.ascent import one_per_cell
 from suffice.engines.constraints.relations import tied_columns
 from suffice.engines.steps import Steps
 from suffice.engines.workspace import Workspace
@@ -37,8 +38,9 @@ def options_of(context: Workspace, feature: int) -> Options:
     """Values of a feature, from the data where possible, and in rising order if it is a number."""
     domain = context.domain
     at, *others = domain.features.columns[feature]
-    if not others and (cells := context.engine.cell_values(at)) is not None:
-        return Options(cells[:, None], True)
+    tops = None if others or at in tied_columns(domain) else context.form.breakpoints(at)
+    if tops is not None:
+        return Options(one_per_cell(context, domain, at, tops)[:, None], True)
     if others or domain.sizes[feature] <= _MOST_LISTED:
         return Options(domain.values(feature), True)
     values, seen = domain.box[at], context.observed[at]
