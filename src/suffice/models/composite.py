@@ -12,7 +12,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -88,14 +88,13 @@ class Weighted(Score):
     error: float = DOUBLE
 
     def ends(self, parts: Sequence[Ends]) -> Ends:
-        terms = [
-            (weight * low, weight * high) if weight > 0 else (weight * high, weight * low)
-            for weight, (low, high) in zip(self.weights, parts, strict=True)
-        ]
         # Each end has the error of its own terms, so a sum that is positive stays so.
-        below, above = self.error * (np.abs(terms).sum(axis=0) + abs(self.bias))
-        low, high = np.sum(terms, axis=0) + self.bias
-        return low - below, high + above
+        low, high = _widened(*np.full((2, 1), self.bias), self.error, 0.0)
+        for weight, ends in zip(self.weights, parts, strict=True):
+            below, above = ends if weight > 0 else ends[::-1]
+            below, above = _widened(weight * below, weight * above, self.error, 0.0)
+            low, high = low + below, high + above
+        return low, high
 
     @property
     def content(self) -> list[Any]:
@@ -159,10 +158,10 @@ class Times(Score):
 
 
 def _widened(low: Floats, high: Floats, error: float, least: float) -> Ends:
-    return (
-        low - error * np.maximum(np.abs(low), least),
-        high + error * np.maximum(np.abs(high), least),
-    )
+    below, above = np.abs(low), np.abs(high)
+    if least:
+        below, above = np.maximum(below, least), np.maximum(above, least)
+    return low - error * below, high + error * above
 
 
 def scaled(score: Score, factor: float, bias: float = 0.0, error: float = DOUBLE) -> Score:
@@ -215,11 +214,15 @@ def steps_of(scores: Sequence[Score]) -> list[Score]:
 
 def ends_of(scores: Sequence[Score], rows: Floats) -> Ends:
     """For coded rows, with a column for each score. NaN where a member has no finite answer."""
+    return _ends_from(scores, partial(_member_ends, rows=rows))
+
+
+def _ends_from(scores: Sequence[Score], of_member: Callable[[Member], Ends]) -> Ends:
     known: dict[Score | Member, Ends] = {}
     with np.errstate(all="ignore"):
         for step in steps_of(scores):
             if isinstance(step, Raw) and step.member not in known:
-                known[step.member] = _member_ends(step.member, rows)
+                known[step.member] = of_member(step.member)
             parts = (step.member,) if isinstance(step, Raw) else step.parts
             known[step] = step.ends([known[part] for part in parts])
     low, high = (np.column_stack([known[score][end] for score in scores]) for end in (0, 1))
@@ -227,6 +230,7 @@ def ends_of(scores: Sequence[Score], rows: Floats) -> Ends:
 
 
 def _member_ends(member: Member, rows: Floats) -> Ends:
+    """With a column for each of its sums."""
     if isinstance(member, Trees):
         sums, errors = member.scores(rows), np.array(member.rounding_error)
     else:
@@ -377,7 +381,11 @@ class Composite(Form):
 
     def sure_classes(self, rows: Floats) -> Ints:
         """The class of each coded row, or `UNSURE` where rounding could change it."""
-        low, high = self.ends(rows)
+        return self.classes_from(partial(_member_ends, rows=rows))
+
+    def classes_from(self, of_member: Callable[[Member], Ends]) -> Ints:
+        """As `sure_classes`, for a caller that has a quicker way to the ends of a member's sums."""
+        low, high = _ends_from(self.scores, of_member)
         if self.cuts is None:
             beaten = (high < low.max(axis=1, keepdims=True)).sum(axis=1)
             return np.where(beaten == self.n_classes - 1, low.argmax(axis=1), UNSURE)

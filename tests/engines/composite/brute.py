@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -96,6 +97,13 @@ MODELS = {
 }
 
 
+def named(*names):
+    """Test cases for these models. All but three of them are slow."""
+    quick = ("folds", "log links", "splines")
+    cases = [pytest.param(x, marks=[] if x in quick else pytest.mark.slow) for x in names]
+    return pytest.mark.parametrize("name", cases)
+
+
 class World(NamedTuple):
     explainer: Explainer
     rows: np.ndarray
@@ -119,8 +127,8 @@ def model_of(name):
 
 
 @cache
-def world_of(name, **options):
-    explainer = Explainer(model_of(name), DATA, domain=VALUES, n_threads=1, **options)
+def world_of(name):
+    explainer = Explainer(model_of(name), DATA, domain=VALUES, n_threads=1)
     context = explainer._context
     assert isinstance(context.form, Composite)
     rows = GRID.to_numpy(np.float64)

@@ -8,10 +8,10 @@ import pytest
 from suffice.models.outcome import Outcome
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
-from tests.engines.composite.brute import MODELS, random_box, world_of
+from tests.engines.composite.brute import MODELS, named, random_box, world_of
 
-pytestmark = pytest.mark.parametrize("name", MODELS)
-N_BOXES = 12
+pytestmark = named(*MODELS)
+N_BOXES = 20
 
 
 def cases(world):
