@@ -13,6 +13,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 
 from suffice import Bands, Explainer, verify
@@ -84,6 +85,8 @@ def model_of(name):
     if name.startswith("isotonic"):
         inner = FrozenEstimator(model_of(name.split()[1]))
         return Bands(CalibratedClassifierCV(inner, method="isotonic").fit(X, Y > 1), [0.3])
+    if name == "against the rest":
+        return OneVsRestClassifier(boosted).fit(X, np.digitize(Y, [-1, 1]))
     if name == "labels":
         return lambda rows: model_of("linear").predict(rows)
     if name == "poisson":
@@ -108,6 +111,7 @@ def model_of(name):
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 ("network", "independent"),
+                ("against the rest", "independent"),
                 ("labels", "marginal"),
                 ("linear", "uniform"),
                 ("boosted", "conditional"),

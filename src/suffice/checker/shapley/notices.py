@@ -17,6 +17,8 @@ from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.scores import scorer
 from suffice.distributions.marginal import FittedMarginal
+from suffice.models.composite import Composite
+from suffice.models.form import Sums
 from suffice.models.network import Network
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats
@@ -194,7 +196,7 @@ class MeanScore:
         return (
             form.scores(inputs)[0]
             if isinstance(form, Network)
-            else cast(Trees, form).scores(inputs)
+            else cast(Sums, form.sums).of(inputs)
         )
 
     @cached_property
@@ -224,13 +226,13 @@ class MeanScore:
     def _raw_score(self) -> _Sum:
         """The last class's sum less the first's; among more, its own less the mean of the rest."""
         form = self._form
-        if isinstance(form, Trees):
-            across, divisor = cast(Floats, form.sums.margin), form.vote.divisor
+        if isinstance(form, Trees) or (isinstance(form, Composite) and form.cuts is None):
+            across, divisor = cast(Floats, form.sums.margin), form.sums.divisor
         elif isinstance(form, Network):
             classes, each = form.bands or range(form.n_classes), np.eye(form.n_classes)
             across, divisor = each[classes[-1]] - each[classes[0]], 1.0
         else:
-            raise UncheckedError("Only trees and networks have a raw score that can be checked.")
+            raise UncheckedError("The raw score of this form of model cannot be computed again.")
         if self.by_class:
             own = np.eye(len(across))[self._label]
             across = own - (1 - own) / (len(own) - 1)
