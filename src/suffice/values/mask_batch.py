@@ -5,11 +5,14 @@ column rules some of them out, and a row reaches the one leaf that none of its c
 Once a column is toggled, it reaches a leaf that no other column rules out.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from suffice.models.composite import Composite, Ends
+from suffice.models.network import UNSURE
 from suffice.models.outcome import Outcome
 from suffice.models.splits import LEAF
 from suffice.models.trees import Nodes, Trees, goes_left
@@ -63,31 +66,29 @@ def _on_one_score(vote: Vote) -> Vote:
     return Vote(np.diff(vote.values), vote.first_score, np.diff(vote.base), CUT)
 
 
-class MaskBatch(SampleBatch):
+class _ToggledBatch(SampleBatch):
+    """Each column is a feature. `predict` decides the trials that rounding leaves in doubt."""
+
     round_size = 12_288
 
     def __init__(
         self,
-        masks: LeafMasks,
-        vote: Vote,
-        margin: float,
         predict: Callable[[Floats], Ints],
         rows: Floats,
         background: Floats,
         outcome: Outcome | None,
         n_threads: int,
     ) -> None:
-        """`rows` and `background` hold cells, and each column is a feature.
-
-        A score within `margin` of a cut may owe its side to rounding, so `predict` decides it.
-        """
-        self.size, self._masks, self._margin = len(rows), masks, margin
-        self._vote, self._predict, self._n_threads = _on_one_score(vote), predict, n_threads
+        self.size, self._predict, self._n_threads = len(rows), predict, n_threads
         self._rows, self._background = map(np.ascontiguousarray, (rows, background))
         self._outcome = outcome
         self._last: dict[Subset, Bools] = {}
         if outcome is None:
             self._own = self._labels(frozenset(range(rows.shape[1])), (), slice(0, self.size))[0]
+
+    @abstractmethod
+    def _sure_labels(self, kept: Bools, toggles: Ints, part: slice) -> Ints:
+        """As `_labels`, with `UNSURE` for those in doubt."""
 
     def changed(self, kept: Subset) -> Bools:
         if kept not in self._last:
@@ -110,24 +111,72 @@ class MaskBatch(SampleBatch):
 
     def _labels(self, kept: Subset, candidates: Sequence[int], part: slice) -> Ints:
         """A line for the kept set, then one for each candidate once it is toggled."""
-        rows, background, table = self._rows[part], self._background[part], self._masks
-        marked, toggles = flags(kept, rows.shape[1]), np.array(candidates, dtype=np.int64)
-
-        def score(block: slice) -> Floats:
-            return _scores(table, rows[block], background[block], marked, toggles)
-
-        parts = blocks(len(rows), 1 + _MASKS_PER_CALL // (len(marked) * len(table.values)))
-        scores = np.hstack(map_threads(score, parts, self._n_threads)) + self._vote.base[0]
-        passed, close = np.zeros(scores.shape, np.int64), np.zeros(scores.shape, np.bool_)
-        for cut in self._vote.cuts:
-            passed += scores > cut
-            close |= np.abs(scores - cut) <= self._margin
-        labels = passed if self._vote.above else len(self._vote.cuts) - passed
-        if close.any():
+        marked, toggles = flags(kept, self._rows.shape[1]), np.array(candidates, dtype=np.int64)
+        labels = self._sure_labels(marked, toggles, part)
+        if (close := labels == UNSURE).any():
             line, trial = np.nonzero(close)
             from_row = marked ^ (np.append(-1, toggles)[line, None] == np.arange(len(marked)))
-            labels[close] = self._predict(np.where(from_row, rows[trial], background[trial]))
+            rows, background = self._rows[part][trial], self._background[part][trial]
+            labels[close] = self._predict(np.where(from_row, rows, background))
         return labels
+
+    def _sums(
+        self, table: LeafMasks, rows: Floats, background: Floats, kept: Bools, toggles: Ints
+    ) -> Floats:
+        """Of the leaves, for trials in the cells of these masks."""
+
+        def score(block: slice) -> Floats:
+            return _scores(table, rows[block], background[block], kept, toggles)
+
+        parts = blocks(len(rows), 1 + _MASKS_PER_CALL // (len(kept) * len(table.values)))
+        return np.hstack(map_threads(score, parts, self._n_threads))
+
+
+class MaskBatch(_ToggledBatch):
+    def __init__(self, masks: LeafMasks, vote: Vote, margin: float, *trials: Any) -> None:
+        """The trials hold cells. A score within `margin` of a cut may owe its side to rounding."""
+        self._masks, self._vote, self._margin = masks, _on_one_score(vote), margin
+        super().__init__(*trials)
+
+    def _sure_labels(self, kept: Bools, toggles: Ints, part: slice) -> Ints:
+        rows, background, vote = self._rows[part], self._background[part], self._vote
+        scores = self._sums(self._masks, rows, background, kept, toggles) + vote.base[0]
+        passed, close = np.zeros(scores.shape, np.int64), np.zeros(scores.shape, np.bool_)
+        for cut in vote.cuts:
+            passed += scores > cut
+            close |= np.abs(scores - cut) <= self._margin
+        return np.where(close, UNSURE, passed if vote.above else len(vote.cuts) - passed)
+
+
+class MembersBatch(_ToggledBatch):
+    """For a model made of ensembles, each of which has masks of its own."""
+
+    def __init__(self, form: Composite, rows: Floats, background: Floats, *rest: Any) -> None:
+        self._form, self._cells = (
+            form,
+            {
+                trees: [trees.grid.cells(x, np.float64) for x in (rows, background)]
+                for trees in form.ensembles
+            },
+        )
+        super().__init__(form.predict, rows, background, *rest)
+
+    @staticmethod
+    def suits(form: Composite) -> bool:
+        masked = (
+            len(trees.vote.base) == 1 and trees.shared(leaf_masks) for trees in form.ensembles
+        )
+        return not form.layers and all(masked)
+
+    def _sure_labels(self, kept: Bools, toggles: Ints, part: slice) -> Ints:
+        def ends(member: Any) -> Ends:
+            table, (rows, background) = member.shared(leaf_masks), self._cells[member]
+            sums = self._sums(table, rows[part], background[part], kept, toggles).reshape(-1, 1)
+            # A toggle takes each leaf away and adds another, which rounds twice more.
+            error = 4 * member.rounding_error
+            return sums + (member.vote.base[0] - error), sums + (member.vote.base[0] + error)
+
+        return self._form.classes_from(ends).reshape(1 + len(toggles), -1)
 
 
 @inlined

@@ -16,6 +16,7 @@ from suffice.distributions.binning import row_numbers
 from suffice.distributions.conditional import FittedConditional
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.product import FittedProduct
+from suffice.models.composite import Composite
 from suffice.models.form import Form
 from suffice.models.outcome import Outcome, other_than
 from suffice.models.prediction_table import PredictionTable
@@ -28,7 +29,7 @@ from suffice.values.batches import Holdout, RedrawnBatch, Remembering, SampleBat
 from suffice.values.conditional_batch import ConditionalBatch, ConditionalTrees
 from suffice.values.empirical import WeightedRows
 from suffice.values.function import ExpectedLoss, LocalDecision
-from suffice.values.mask_batch import MaskBatch, leaf_masks
+from suffice.values.mask_batch import MaskBatch, MembersBatch, leaf_masks
 from suffice.values.mix import ClassMix
 from suffice.values.paths import PathRegions
 from suffice.values.tree import GlobalTreeLoss, TreeLayout, lay_out
@@ -146,6 +147,9 @@ class RedrawnModel:
             if ungrouped and (masks := self.trees.shared(leaf_masks)):
                 return MaskBatch(masks, vote, forest.margin, self.predict, *trials)
             return TreeBatch(forest, vote, *trials)
+        form, ungrouped = self.form, len(features) == rows.shape[1]
+        if isinstance(form, Composite) and ungrouped and MembersBatch.suits(form):
+            return MembersBatch(form, rows, background, outcome, self.n_threads)
         return SplicedBatch(predict or self.predict, self.pace, features, rows, background, outcome)
 
     def holdout(
