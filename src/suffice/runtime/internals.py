@@ -116,6 +116,14 @@ def bagging_job_ends(bagging: Any) -> Any:
     return _partition_estimators(bagging.n_estimators, bagging.n_jobs)[2][1:]
 
 
+def projection_mean(pls: Any) -> Any:
+    return pls._x_mean
+
+
+def process_target_scale(gaussian_process: Any) -> tuple[Any, Any]:
+    return gaussian_process._y_train_std, gaussian_process._y_train_mean
+
+
 def voting_weights(voting: Any) -> Any:
     """Those of the members that were not dropped, or None."""
     return voting._weights_not_none
@@ -143,6 +151,30 @@ def skops_io() -> Any:
 def scorecard_inputs(scorecard: Any, table: Any) -> Any:
     """What its `predict` hands to its estimator."""
     return scorecard._transform(table, None, scorecard._metric_special, scorecard._metric_missing)
+
+
+# patsy and FLAML
+
+
+def patsy_knots(spline: Any) -> tuple[Any, int]:
+    """The distinct knots of `bs` or `cr`, and the degree between them."""
+    import numpy as np
+
+    return np.unique(spline._all_knots), getattr(spline, "_degree", 3)
+
+
+def flaml_columns(transformer: Any) -> tuple[list[Any], dict[Any, Any]]:
+    """The columns that it keeps, and the levels of those that are categories."""
+    dates, encoder = transformer._datetime_columns, getattr(transformer, "_ordinal_encoder", None)
+    kept = [*transformer._cat_columns, *transformer._num_columns]
+    own = [name for name in kept if not any(str(name).endswith(f"_{date}") for date in dates)]
+    levels = () if encoder is None else encoder.categories_
+    return own, dict(zip(transformer._cat_columns, levels, strict=False))
+
+
+def flaml_preprocessor(estimator: Any) -> Any:
+    """What it does to a table before its model, without holding on to that model."""
+    return object.__new__(type(estimator))._preprocess
 
 
 # PyTorch
