@@ -99,6 +99,21 @@ class RowFinder:
                 return None
             if found is not False and self._confirms(wanted[0], found[None]):
                 return found[None]
+        if self._methods.open_parts is None or len(wanted) > 1:
+            return self._by_program(wanted, shared, budget, radius)
+        for part in self._methods.open_parts(self._instance, wanted[0], budget, radius):
+            rows = self._by_program([wanted[0]._replace(region=part)], shared, budget, radius)
+            if rows is not None:
+                return rows
+        return None
+
+    def _by_program(
+        self,
+        wanted: Sequence[WantedRow],
+        shared: Members,
+        budget: Budget | None,
+        radius: Radius | None,
+    ) -> Floats | None:
         search = ProgramSearch(self._instance, self._encoding, wanted, shared, budget, radius)
         try:
             return search.run(TOLERANCE)
