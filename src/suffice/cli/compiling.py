@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.ensemble import (
     GradientBoostingRegressor,
     HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
     RandomForestClassifier,
 )
 from sklearn.linear_model import LogisticRegression
@@ -131,4 +132,14 @@ def _networks(table: pd.DataFrame, score: Any) -> None:
         _ask(explainer.sufficient, delta=0.5, relative=True)
 
 
-EXERCISES = (_exact_ensemble, _sampled, _networks, _one_tree, _recourse_and_proofs)
+def _composites(table: pd.DataFrame, score: Any) -> None:
+    blend = suffice.Mean([_forest(table, score), LogisticRegression().fit(table, score > 0)])
+    counts = HistGradientBoostingRegressor("poisson", max_iter=5).fit(table, np.exp(score / 4))
+    for model in (blend, suffice.Bands(suffice.Product([counts, counts]), 1)):
+        explainer = suffice.Explainer(model, table)
+        _ask(explainer.sufficient, table.iloc[0])
+        _ask(explainer.recourse, table.iloc[0])
+        _ask(explainer.monotone, "a")
+
+
+EXERCISES = (_exact_ensemble, _sampled, _composites, _networks, _one_tree, _recourse_and_proofs)
