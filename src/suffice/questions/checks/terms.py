@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Generic
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from suffice.context.context import Context
 from suffice.context.query import C_co, Query
@@ -95,6 +95,10 @@ class Trend(Generic[C_co]):
             return each[[label]]
         if np.allclose(own, softmax(sums, axis=1)[:, label], atol=_AGREEMENT):
             return np.asarray(each[label] - np.delete(each, label, axis=0))
+        # One against the rest: its own probability must not fall, nor another's rise.
+        for shares in (expit(sums), sums.clip(1e-300)):
+            if np.allclose(own, shares[:, label] / shares.sum(axis=1), atol=_AGREEMENT):
+                return np.diag(2 * each[label] - 1)
         return None
 
 
