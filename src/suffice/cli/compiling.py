@@ -17,7 +17,7 @@ from sklearn.ensemble import (
 )
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import suffice
 from suffice.errors import InputError, SufficeError
@@ -104,6 +104,7 @@ def _sampled(table: pd.DataFrame, score: Any) -> None:
     for depth, distribution in (
         (4, "independent"),
         (None, "independent"),
+        (4, "marginal"),
         (4, "conditional"),
         (4, "empirical"),
     ):
@@ -118,6 +119,8 @@ def _sampled(table: pd.DataFrame, score: Any) -> None:
     gaps = table.mask(table > 2)
     boosted = HistGradientBoostingClassifier(max_iter=10).fit(gaps, score > 0)
     _ask(suffice.Explainer(boosted, gaps).sufficient, gaps.iloc[0], size=2)
+    leafy = DecisionTreeRegressor(random_state=0).fit(table, score)  # Its leaves need two bytes.
+    _ask(suffice.Explainer(leafy, table).sufficient, table.iloc[0], size=2, within=1)
     model = GradientBoostingRegressor(n_estimators=5).fit(table, score)
     suffice.verify(suffice.Explainer(model, table).sufficient(delta=0.5), model, table)
 
@@ -127,6 +130,7 @@ def _networks(table: pd.DataFrame, score: Any) -> None:
         explainer = suffice.Explainer(model.fit(table, score > 0), table)
         for epsilon in (None, 0.1):
             _ask(explainer.sufficient, table.iloc[0], epsilon=epsilon)
+        _ask(explainer.sufficient, table.iloc[0], size=2)
         _ask(explainer.contrastive, table.iloc[0])
         _ask(explainer.recourse, table.iloc[0])
         _ask(explainer.sufficient, delta=0.5, relative=True)
