@@ -81,6 +81,7 @@ def calls(ex, data, row):
                 "recourse": lambda: ex.recourse(row, **limit),
                 "plans": lambda: ex.plans(row, 2, **limit),
                 "explain_change": lambda: ex.explain_change(data[1:2], row, **limit),
+                "what_if": lambda: ex.what_if(row, names[0], **limit),
                 "dependence": lambda: ex.dependence(names[:1], data[:5], **limit),
                 "ignores": lambda: ex.ignores(names[:1], **limit),
                 "monotone": lambda: ex.monotone("u" if "u" in names else "b", **limit),
