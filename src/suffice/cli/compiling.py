@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import (
+    ExtraTreesClassifier,
     GradientBoostingRegressor,
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
@@ -83,6 +84,12 @@ def _recourse_and_proofs(table: pd.DataFrame, score: Any) -> None:
     _ask(explainer.dependence, list(table), table.head(9))  # Too many settings to sweep.
 
 
+def _long_searches(table: pd.DataFrame, score: Any) -> None:
+    """Annealing is compiled only once a search has run for long."""
+    model = ExtraTreesClassifier(random_state=0).fit(table, score > 0)
+    _ask(suffice.Explainer(model, table).recourse, table.iloc[score.abs().argmax()])
+
+
 def _one_tree(table: pd.DataFrame, score: Any) -> None:
     model = DecisionTreeClassifier(random_state=0).fit(table, score > 0)
     explainer, row = suffice.Explainer(model, table), table.iloc[0]
@@ -146,4 +153,12 @@ def _composites(table: pd.DataFrame, score: Any) -> None:
         _ask(explainer.monotone, "a")
 
 
-EXERCISES = (_exact_ensemble, _sampled, _composites, _networks, _one_tree, _recourse_and_proofs)
+EXERCISES = (
+    _exact_ensemble,
+    _sampled,
+    _composites,
+    _networks,
+    _one_tree,
+    _recourse_and_proofs,
+    _long_searches,
+)
