@@ -18,6 +18,7 @@ from suffice.models.outcome import Outcome
 from suffice.runtime.deadline import Deadline
 from suffice.schema.distance import Distance
 from suffice.schema.floats import same
+from suffice.values.mask_batch import MembersBatch
 from tests.engines.composite.brute import (
     AMOUNT,
     DATA,
@@ -28,6 +29,7 @@ from tests.engines.composite.brute import (
     frequency,
     linear,
     model_of,
+    named,
     severity,
     world_of,
 )
@@ -47,7 +49,7 @@ def sufficient(rows, labels, at, kept):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("name", SOME)
+@named(*SOME)
 def test_reasons_hold_and_are_least(name, setting):
     world, data = world_of(name), DATA.query("age + rate <= 7 and (home != 2 or years >= 2)")
     explainer = world.explainer
@@ -72,7 +74,7 @@ def test_reasons_hold_and_are_least(name, setting):
         assert not least or not any(holds(at, x) for x in combinations(units.all, len(least) - 1))
 
 
-@pytest.mark.parametrize("name", SOME)
+@named(*SOME)
 def test_widened_conditions_keep_the_class(name):
     world = world_of(name)
     for at in (5, 700):
@@ -82,7 +84,7 @@ def test_widened_conditions_keep_the_class(name):
         assert (world.labels[covered] == world.labels[at]).all()
 
 
-@pytest.mark.parametrize("name", ["folds", "exposure", "splines"])
+@named("folds", "exposure", "splines")
 def test_the_closest_row_under_constraints_is_the_nearest_that_can_occur(name):
     world, rule = world_of(name), "age + rate + years <= 9"
     context = Explainer(
@@ -100,7 +102,7 @@ def test_the_closest_row_under_constraints_is_the_nearest_that_can_occur(name):
         assert least * (1 - 1e-3) <= found.lower_bound <= least
 
 
-@pytest.mark.parametrize("name", ["isotonic folds", "vote of three", "exposure"])
+@named("folds", "vote of three", "exposure")
 @pytest.mark.parametrize("limits", [{}, {"age": [0], "debt": [0.0], "rate": [3, 4]}])
 def test_a_pair_is_found_exactly_if_there_is_one(name, limits):
     world = world_of(name)
@@ -118,9 +120,10 @@ def test_a_pair_is_found_exactly_if_there_is_one(name, limits):
 
 def test_a_product_of_log_links_is_one_ensemble():
     assert isinstance(world_of("log links").oracle, OneSumOracle)
-    assert not isinstance(world_of("any sign").oracle, OneSumOracle)
+    assert not isinstance(world_of("folds").oracle, OneSumOracle)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("within", [0, 0.5])
 def test_a_regressor_stays_within_its_range(within):
     model = Product([frequency(), severity()])
@@ -134,6 +137,7 @@ def test_a_regressor_stays_within_its_range(within):
         assert not any(sufficient(rows, labels, at, sorted({*kept} - {x})) for x in kept)
 
 
+@pytest.mark.slow
 def test_monotone_members_prove_the_whole_monotone_on_a_domain_of_any_size():
     data = DATA.astype(float)
     rising = booster(monotone_constraints=[0, 0, 1, 0, 0])
@@ -185,3 +189,19 @@ def test_the_closest_row_over_real_numbers_is_that_of_a_fine_grid():
     assert found.proved
     assert context.black_box.predict(found.row[None])[0] == 1
     assert least - 0.03 <= found.lower_bound <= distance.of(found.row) <= least * 1.001
+
+
+@named("folds", "log links")
+def test_sampled_trials_have_the_models_own_classes(name):
+    world, rng = world_of(name), np.random.default_rng(0)
+    (rows, background), kept = rng.choice(world.rows, (2, 1500)), frozenset([0, 3])
+    batch = world.context.redrawn_model.spliced(rows, background, Outcome(1))
+    assert isinstance(batch, MembersBatch)
+
+    def changed(members):
+        spliced = np.where(np.isin(range(len(NAMES)), list(members)), rows, background)
+        return world.context.black_box.predict(spliced) == 1
+
+    assert (batch.changed(kept) == changed(kept)).all()
+    extra = [changed(kept ^ {unit}).sum() - changed(kept).sum() for unit in range(len(NAMES))]
+    assert batch.extra_changes(kept, range(len(NAMES)), slice(None), Deadline()).tolist() == extra

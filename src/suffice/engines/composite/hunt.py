@@ -116,29 +116,42 @@ class Hunt:
         return self._scene.row(candidate.cells, candidate.ends)
 
     def _resolve(self) -> Floats | None:
-        state, found, space = self.search.state, self.search.candidate.state, self._scene.space
-        column = int(state["column"])
-        if found["verdict"] == DOUBTFUL:
-            endless = column != NO_COLUMN and not space.schema.columns[column].whole
-            self._doubts += bool(endless and space.pool.sloped[column])
-            row, hopeless = self._row(), column != NO_COLUMN and self._doubts > _MOST_DOUBTS
-            if hopeless or self._outcome.met(space.form.predict(row[None])[0]):
-                # What is given up in a search for the nearest is any row that is further.
-                self.limit, self.undecided = (
-                    found["distance"] * (1 - self._gap),
-                    self.undecided | hopeless,
-                )
-                state["done"] = hopeless and self.problem.purpose != NEAREST
-                return None if hopeless else row
-        if column == NO_COLUMN:
-            state["done"] = True
-            return None
-        trail_length = int(self.problem.region.state["trail_length"])
+        """Gives the region's doubtful row if the model accepts it. Else it splits or leaves it."""
+        space, column = self._scene.space, int(self.search.state["column"])
+        if self.search.candidate.state["verdict"] != DOUBTFUL:
+            self._split(column)
+        elif self._outcome.met(space.form.predict((row := self._row())[None])[0]):
+            self._pass_candidate()
+            return row
+        elif column == NO_COLUMN:
+            # The region's other rows have the same sums, but a third class may tip a tie.
+            if space.form.cuts is None and not self.problem.formula.mix.any(axis=0).all():
+                self._give_up()
+            self.search.state["done"] = True
+        else:
+            self._doubts += bool(
+                space.pool.sloped[column] and not space.schema.columns[column].whole
+            )
+            if self._doubts > _MOST_DOUBTS:
+                self._give_up()
+            else:
+                self._split(column)
+        return None
+
+    def _pass_candidate(self) -> None:
+        self.limit = self.search.candidate.state["distance"] * (1 - self._gap)
+
+    def _give_up(self) -> None:
+        """Leave the region or, in a search for the nearest, the rows that are as far as its own."""
+        self._pass_candidate()
+        self.undecided, self.search.state["done"] = True, self.problem.purpose != NEAREST
+
+    def _split(self, column: int) -> None:
+        state, trail_length = self.search.state, int(self.problem.region.state["trail_length"])
         parts = sorted(self._parts(column), key=lambda part: part.has(float(state["value"])))
         self._splits.append(_Split(self._scene, int(state["floor"]), trail_length, column, parts))
         state["floor"] = state["depth"]
         self._take_next_part()
-        return None
 
     def _parts(self, column: int) -> list[ValueSet]:
         """Of the column's values in the region: the missing one, the row's own, or a half."""

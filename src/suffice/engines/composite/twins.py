@@ -53,7 +53,7 @@ def twins(form: Composite, varying: list[int]) -> Iterator[Composite]:
     copied = own.copy()
     copied[varying] = np.arange(form.n_columns, width)
     first, second = (_moved(form.scores, places, width) for places in (own, copied))
-    zero, judge = scaled(Raw(_moved_member(form.members[0], own, width)), 0), _Judge(form, varying)
+    zero, judge = scaled(first[0], 0), _Judge(form, varying)
     for misses in _misses(form, first, second):
         yield Composite((zero, *misses), cast(BlackBox, judge))
 
