@@ -69,7 +69,9 @@ class Trials(NamedTuple):
         rows = rows.copy()
         for feature, columns in enumerate(self.domain.features.columns):
             moved = ~self.domain.has_each(feature, rows) | (feature in redrawn)
-            rows[np.ix_(moved, columns)] = rng.choice(self.values[feature], moved.sum())
+            rows[np.ix_(np.flatnonzero(moved), columns)] = rng.choice(
+                self.values[feature], moved.sum()
+            )
         return np.asarray(rows[self.domain.can_occur(rows)])
 
     def sample(self, row: Floats) -> Floats:

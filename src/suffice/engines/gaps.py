@@ -464,7 +464,7 @@ def _linear_bound(contrast: Contrast, row: Floats) -> float:
 
     least = most = own = evaluated(row[None])[0]
     for at, values in enumerate(domain.box):
-        column, ends = domain.schema.columns[at], [np.ravel(values.spans), [np.nan]]
+        column, ends = domain.schema.columns[at], [np.append(np.ravel(values.spans), np.nan)]
         for form, side in zip(forms, sides, strict=True):
             for read in np.flatnonzero(np.array(side.inputs) == at):
                 pieces = slice(*form.first.first_piece[read : read + 2])

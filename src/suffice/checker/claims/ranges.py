@@ -161,8 +161,8 @@ class _Claims:
             return "Each can change the decision, and no part of it can."
         for members in _maximal_without(sets, self._terms.features):
             if self._can_change(members):
-                names = listed(self._context.features.named(members))
-                raise RefutedError(f"They are not all: some of {names} can change it too.")
+                others = listed(self._context.features.named(members))
+                raise RefutedError(f"They are not all: some of {others} can change it too.")
         return "They are all the minimal sets that can change the decision."
 
     def _can_change(self, members: Members) -> bool:

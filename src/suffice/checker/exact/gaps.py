@@ -1,12 +1,13 @@
 """Checks a bound on a gap in the score: between two rows, or between two models.
 
-A small domain is tried in full. Otherwise trees go into a program, and a linear model is bounded
-column by column.
+A small domain is tried in full. Otherwise trees have certificates or go into a program, and a
+linear model is bounded column by column.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import cast
 
 import numpy as np
@@ -17,10 +18,13 @@ from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.grid import ProductGrid
 from suffice.checker.instance import Members, differs, of_features
 from suffice.checker.programs.gaps import Rival, TwoSums, staircase
+from suffice.checker.programs.monotonicity import leaf_terms
 from suffice.checker.programs.segments import pieces_of
+from suffice.checker.proofs.differences import gain_beyond
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.models.network import Network
+from suffice.models.outcome import Outcome
 from suffice.models.scale import Scale
 from suffice.models.trees import Trees
 from suffice.questions.checks.rivals import Rivals
@@ -30,7 +34,7 @@ from suffice.runtime.threads import blocks
 from suffice.schema.domain import MAX_ENUMERATED, Domain
 from suffice.schema.valueset import ValueSet
 
-_POINTS_AT_ONCE = 20_000
+_POINTS_AT_ONCE, _FEW_VALUES = 20_000, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +120,7 @@ class Contrast(ABC):
         own = sums(row[None])[0]
         ranges, leads = np.column_stack([own, own]), np.diff(own) * [1, -1]
         for at, (column, values) in enumerate(zip(domain.schema.columns, domain.box, strict=True)):
-            ends = [np.ravel(values.spans), [np.nan] * values.missing]
+            ends = [np.ravel(values.spans), np.full(int(values.missing), np.nan)]
             for context, form in zip(contexts, forms, strict=True):
                 if column.name in (names := context.schema.names):
                     pieces = pieces_of(form, names.index(column.name))
@@ -175,13 +179,11 @@ class TwoRows(Contrast):
         for block in blocks(len(lines), _POINTS_AT_ONCE // lines.shape[1] + 1):
             self.query.deadline.check()
             rows = grid.rows(lines[block].ravel())
-            scores, occurs = np.full(len(rows), np.nan), domain.can_occur(rows)
-            if not occurs.any():
+            if not (occurs := domain.can_occur(rows)).any():
                 continue
-            scores[occurs] = self.score.of_rows(rows[occurs]) * (
-                -1 if self.increasing is False else 1
-            )
-            scores = scores.reshape(-1, lines.shape[1])
+            scores: Floats = np.full(len(rows), np.nan)
+            scores[occurs] = self.score.of_rows(rows[occurs])
+            scores = (-scores if self.increasing is False else scores).reshape(-1, lines.shape[1])
             peaks = np.fmax.accumulate(scores, axis=1)
             falls = (peaks[:, -1:] if self.increasing is None else peaks) - scores
             line, second = np.unravel_index(np.nanargmax(falls), falls.shape)
@@ -190,10 +192,12 @@ class TwoRows(Contrast):
                 self._refute(grid.rows(lines[block][line, [first, second]]), high)
 
     def _solve(self, scales: Sequence[Scale], high: float) -> None:
+        if self._is_certified(scales, high + self._slack(high)):
+            return
         program = TwoSums(of_features(self.query), self.domain, self.free)
         step = -1 if self.increasing else 1
         if self.increasing is not None:
-            program.require_order(*self.free, second_higher=not self.increasing)
+            program.require_order(min(self.free), second_higher=not self.increasing)
 
         def exceeds(rows: Floats) -> bool:
             at = self._columns[0]
@@ -202,6 +206,30 @@ class TwoRows(Contrast):
 
         rows = program.beyond(scales, high + self._slack(high), exceeds)
         self._refute(None if rows is None else rows[::step], high)
+
+    def _is_certified(self, scales: Sequence[Scale], high: float) -> bool:
+        """Whether, for each two of a few values, the sum is proved to gain too little for that."""
+        case, domain, columns = of_features(self.query), self.domain, self._columns
+        one_row = domain.within(domain.fixing(case.reference, domain.features.all - self.free))
+        if case.proofs is None or not domain.is_product or 0 in one_row.sizes:
+            return False
+        if (grid := small_grid(one_row, steps_of([self.query.context]), _FEW_VALUES)) is None:
+            return False
+        trees, weights = cast(Trees, case.form), scales[0].weights[0]
+        worth, rows = leaf_terms(trees, weights)[0], grid.rows(grid.numbers.ravel())
+        reach = np.abs(weights).sum() * trees.score_bound
+        corners = staircase(scales, np.array([[-reach, reach]] * 2), high, 2 * trees.rounding_error)
+        cut = float(np.diff(corners).min(initial=2 * reach))
+        for first, second in permutations(range(len(rows)), 2):
+            if self.increasing is not None and (first > second) != self.increasing:
+                continue
+            move = {at: rows[[first, second], at] for at in columns}
+            if (gain := gain_beyond(trees, worth, move, cut)) is not None:
+                region = domain.within(domain.fixing(rows[first], self.free))
+                name, terms = f"{self.score.label} {second}", (None, rows[first], case.deadline)
+                if case.proofs.settle(gain, region, Outcome(1), *terms, name) is not True:
+                    return False
+        return True
 
     def _leads(self, at: int, sums: Floats) -> Floats:
         return np.full(2, np.ptp(sums[:, 0]) * (at in self._columns))
@@ -231,7 +259,7 @@ class TwoModels(Contrast):
         return self.score, self.other
 
     def scores(self, rows: Floats) -> Floats:
-        return self._scores(rows[:1])[0]
+        return self._scores(rows[:1]).ravel()
 
     def _scores(self, rows: Floats) -> Floats:
         return np.column_stack(

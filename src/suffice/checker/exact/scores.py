@@ -131,8 +131,8 @@ def check_bounds(
         )
     finder = RowFinder(of_features(cut))
     for outcome in beyond:
-        if (rows := finder.find([WantedRow(region, outcome)])) is not None:
-            _refute(score, rows, low - slack, high + slack)
+        if (found := finder.find([WantedRow(region, outcome)])) is not None:
+            _refute(score, found, low - slack, high + slack)
             raise UncheckedError("A row comes within rounding of a bound, on either side of it.")
     return slack
 

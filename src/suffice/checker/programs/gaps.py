@@ -196,7 +196,7 @@ def staircase(scales: Sequence[Scale], ranges: Floats, high: float, doubt: float
     """
     # The tables reach a little beyond the ranges, whose very ends may be attained.
     margins = 2 * (np.ptp(ranges, axis=1) / STEPS + doubt)[:, None] * [-1, 1]
-    us, vs = (np.linspace(*ends, STEPS + 1) for ends in ranges + margins)
+    us, vs = (np.linspace(start, end, STEPS + 1) for start, end in ranges + margins)
     first, second = (
         np.maximum.accumulate(scale.of_margins(sums[:, None]))
         for scale, sums in zip(scales, (us, vs), strict=True)

@@ -1,8 +1,8 @@
 """Takes certificates from a search or a file, and accepts one only if it replays."""
 
-import hashlib
 import math
 from functools import lru_cache
+from hashlib import sha256
 from typing import Protocol
 
 import numpy as np
@@ -54,13 +54,15 @@ class Proofs:
         within: tuple[Distance, float] | None,
         near: Floats,
         deadline: Deadline,
+        name: str = "",
     ) -> bool | Floats:
         """Whether the region has a row with the outcome, `within` a distance.
 
         Returns True if it is proved that it has none, and False if nothing is known. Otherwise it
         returns a row of the region, whose class and distance the caller must still confirm.
+        Trees other than the model's own need a `name`, which tells their proofs apart.
         """
-        key = _digest(region, outcome, within)
+        key = _digest(region, outcome, within) + (name and sha256(name.encode()).hexdigest()[:8])
         if key in self._certificates:
             return True
         found: Certificate | Floats | None = None
@@ -108,4 +110,4 @@ def _digest(region: Domain, outcome: Outcome, within: tuple[Distance, float] | N
     if within is not None:
         d, limit = within
         parts += [d.row, d.slope, d.fee, d.gap, np.array([d.size or 0, limit])]
-    return hashlib.sha256(np.nan_to_num(np.concatenate(parts), nan=0.5).tobytes()).hexdigest()[:32]
+    return sha256(np.nan_to_num(np.concatenate(parts), nan=0.5).tobytes()).hexdigest()[:32]

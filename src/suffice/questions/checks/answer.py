@@ -231,7 +231,8 @@ def _is_worst(check: Check) -> bool:
 def _story(check: Check, table: Any, texts: Sequence[str]) -> str:
     if check.kind == "versus":
         return f"{texts[0]}, and the challenger {texts[1]}"
-    changes = list(rows.changes(*cells_by_row(table), check.setting))
+    first, second = cells_by_row(table)
+    changes = list(rows.changes(first, second, check.setting))
     before = joined(f"{c.name} = {c.before}" for c in changes)
     after = joined(f"{c.name} = {c.after}" for c in changes)
     return f"{texts[0]} with {before}, but {texts[1]} with {after}"

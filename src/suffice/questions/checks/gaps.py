@@ -27,8 +27,8 @@ STARTS, SEED = 1024, 109
 def no_gap(scores: Sequence[Score]) -> Gap | None:
     if not scores or scores[0].is_label:
         return None
-    measure = "prediction" if scores[0].context.regressor else "score"
-    return Gap(0.0, 0.0, of=scores[0].of, measure=measure)
+    score = scores[0]
+    return Gap(0.0, 0.0, of=score.of, measure="prediction" if score.context.regressor else "score")
 
 
 def greatest_gap(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -117,9 +118,9 @@ class _Search:
             self._rng.choice(self._rivals.context.data, STARTS), self._rng
         )
         contrasts = (
-            (score, Contrast(self._trials, *self._sides(score)[::step], self._rng))
+            (score, Contrast(self._trials, lower, upper, self._rng))
             for score in self._scores
-            for step in (1, -1)
+            for lower, upper in permutations(self._sides(score))
         )
         starts = starts if row is None else np.vstack([starts, row])
         return greatest_gap(contrasts, starts, self._shown, deadline)

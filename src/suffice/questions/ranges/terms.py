@@ -20,7 +20,6 @@ from suffice.runtime.scalars import is_missing
 from suffice.schema.column import Column
 from suffice.schema.domain import Domain
 from suffice.schema.valueset import ValueSet
-from suffice.search import Subset
 
 _STAND_INS = 20
 
@@ -81,7 +80,7 @@ class Uncertainty(Generic[C_co]):
         return Score.of_row(self.query.context, self.question.of, self.query.prediction)
 
     @cached_property
-    def features(self) -> Subset:
+    def features(self) -> frozenset[int]:
         """Those that may differ from the row's."""
         return frozenset(self.query.context.features.of_column[list(self._values)].tolist())
 
@@ -100,7 +99,7 @@ class Uncertainty(Generic[C_co]):
                 )
         return region
 
-    def freeing(self, features: Subset) -> Domain:
+    def freeing(self, features: frozenset[int]) -> Domain:
         """The rows in which these features are as in `region`, and the others as in the row."""
         assert self.query.row is not None
         fixed = self.region.fixing(self.query.row, self.features - features)
