@@ -4,61 +4,92 @@ Each ReLU is replaced by a line above or below it, and the lead of the class is 
 substituting backwards (CROWN; Zhang et al., 2018). A box in which the class may still win is
 halved at the feature that is most to blame. Where units are many and features few, this takes
 seconds in which a program makes no headway. Hundreds of boxes are bounded at once.
+A limit on distance enters each bound by a Lagrange multiplier, its *price*.
 """
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, product
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from suffice.checker.instance import Instance, WantedRow
-from suffice.checker.programs.networks import FEW_UNSTABLE
+from suffice.checker.instance import Instance, Radius, WantedRow
 from suffice.checker.programs.segments import Segments, segments_of
 from suffice.checker.programs.solving import extended_region
 from suffice.models.network import OVERFLOW, Network
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
+from suffice.schema.domain import Domain
+from suffice.schema.features import Features
+from suffice.schema.formulas import Constraint
 
 _TIME_SHARE = 0.7
+_FEW_UNSTABLE = 12
+"""With no more ReLUs that can be either on or off, a program is quick."""
 _BOXES_PER_PAIR = 500
 """A program takes over after this many boxes, times the square of the number of unstable units."""
 _MOST_FEATURES = 64
 """With more that vary, halving one of them gains next to nothing."""
+_MOST_COMBINATIONS = 4096
 _CELLS_PER_BATCH = 40_000
 _OWN_ROUNDING = 1e-11
 """Of the magnitudes that are added up: far more than the arithmetic here can lose."""
 _LOWER_LINE_BLAME = 0.1
+_PRICE_STEPS = 12
+_FREE = 1e-9
+"""Of a radius: a cost that is not counted, which also allows for rounding."""
 
 
-def settle(instance: Instance, wanted: WantedRow) -> bool | Floats:
+def settle(instance: Instance, wanted: WantedRow, radius: Radius | None = None) -> bool | Floats:
     """True if it is proved that there is no such row. Else a row that may be one, or False.
 
-    Constraints are left out, so the caller must confirm a row.
+    Most constraints are left out, so the caller must confirm a row.
     """
     if wanted.or_absent:
         return False
     extended, region = instance.extended(wanted.region.schema), extended_region(wanted.region)
+    region = _with_groups(region, wanted.region.constraints, extended.reference)
     if 0 in region.sizes:
         return False
     network, uncut = cast(Network, extended.form), np.empty(0)
     features = range(len(region.features))
-    parts = [segments_of(extended, region, feature, uncut, False) for feature in features]
+    parts = [segments_of(extended, region, f, uncut, radius is not None) for f in features]
     rivals, others = network.contest(wanted.outcome.classes(network.n_classes))
     if not others or not all(np.abs(part.added).max() < OVERFLOW for part in parts):
         return False
-    search, deadline = Bisection(network, parts), instance.deadline.share(_TIME_SHARE)
-    if search.n_unstable <= FEW_UNSTABLE:
+    columns = region.features.columns
+    costs = radius and np.concatenate([*map(partial(_costs, radius), parts, columns)])
+    search, deadline = Bisection(network, parts, costs), instance.deadline.share(_TIME_SHARE)
+    if search.n_unstable <= _FEW_UNSTABLE:
         return False
     for rival in rivals:
         found = search.run(rival, others, deadline)
         if found is False:
             return False
         if found is not True:
-            row = found[np.argsort(np.concatenate(region.features.columns))]
+            row = found[np.argsort(np.concatenate(columns))]
             return row[: len(wanted.region.box)]
     return True
+
+
+def _with_groups(region: Domain, constraints: Sequence[Constraint], row: Floats) -> Domain:
+    """Columns of few values that a constraint ties, as dummies are tied, become one feature."""
+    values = {region.features.columns[f]: rows for f, rows in region.combinations.items()}
+    alone = {at: f for f, (at, *others) in enumerate(region.features.columns) if not others}
+    for constraint in constraints:
+        tied = tuple(sorted(constraint.predicate.columns))
+        sizes = [region.sizes[alone[at]] if at in alone else math.inf for at in tied]
+        if len(tied) > 1 and 0 < math.prod(map(float, sizes)) <= _MOST_COMBINATIONS:
+            points = [*product(*(region.values(alone.pop(at))[:, 0] for at in tied))]
+            rows = np.tile(row, (len(points), 1))
+            rows[:, tied] = points
+            values[tied] = rows[constraint.predicate(rows)][:, tied]
+    columns = (*values, *((at,) for at in alone))
+    names = tuple(map(str, columns))
+    combinations = dict(enumerate(values.values()))
+    return Domain(region.schema, Features(names, names, columns), region.box, combinations)
 
 
 class _Boxes(NamedTuple):
@@ -90,8 +121,9 @@ class _Relaxed(NamedTuple):
 class Bisection:
     """Position t along segment s adds `start[s] + t * slope[s]` to the first layer."""
 
-    def __init__(self, network: Network, parts: Sequence[Segments]) -> None:
-        self._network, self._parts = network, parts
+    def __init__(self, network: Network, parts: Sequence[Segments], costs: Floats | None) -> None:
+        """`costs` are those of each segment's ends, if a row's must add up to at most 1."""
+        self._network, self._parts, self._costs = network, parts, costs
         added, counts = np.concatenate([p.added for p in parts]), [len(p.ends) for p in parts]
         self._first = np.cumsum([0, *counts[:-1]])
         self._owner = np.repeat(np.arange(len(parts)), counts)
@@ -126,11 +158,13 @@ class Bisection:
         widths = [len(layer.weights) for layer in self._network.layers]
         size = 1 + _CELLS_PER_BATCH // (max(*widths, len(self._owner)) * max(len(leads), 1))
         size = 1 + size // math.isqrt(max(widths[1:], default=1))
+        size = size if self._costs is None else 1 + size // 8
         waiting = [self._root]
         while waiting:
             if left < 0 or deadline.expired:
                 return False
-            boxes = _batch(waiting, size)
+            if not len((boxes := self._affordable(_batch(waiting, size))).low):
+                continue
             hidden = self._hidden(boxes)
             bounds = self._upper(boxes, hidden, leads)[0] + allowance
             left -= len(bounds)
@@ -142,6 +176,10 @@ class Bisection:
             _, gains, positions, blame = self._upper(boxes, hidden, tightest)
             picked = self._first_best(gains[:, 0])
             wins = (self._scores(picked, positions[:, 0]) @ leads.T + allowance).min(axis=1)
+            if self._costs is not None:
+                along = np.take_along_axis(positions[:, 0] / self._length, picked, axis=1)
+                start, stop = self._costs.T[:, picked]
+                wins[(start + (stop - start) * along).sum(axis=1) > 1] = -np.inf
             if wins.max() >= 0:
                 return self._values(picked[wins.argmax()], positions[wins.argmax(), 0])
             waiting.append(self._halves(boxes, blame[:, 0]))
@@ -149,8 +187,9 @@ class Bisection:
 
     def _hidden(self, boxes: _Boxes) -> list[_Relaxed]:
         """The lines around the ReLUs of each layer."""
-        hidden = [_Relaxed.of(*self._first_layer(boxes))]
-        for layer in self._network.layers[:-1]:
+        hidden = [_Relaxed.of(*self._first_layer(boxes))] if self._costs is None else []
+        layers = self._network.first, *self._network.layers
+        for layer in layers[len(hidden) : -1]:
             each = np.eye(len(layer.bias))
             high, minus_low = np.hsplit(self._upper(boxes, hidden, np.vstack([each, -each]))[0], 2)
             hidden.append(_Relaxed.of(-minus_low, high))
@@ -189,12 +228,58 @@ class Bisection:
             if weights.shape[1] == 1:
                 gap = np.maximum(after, -_LOWER_LINE_BLAME * after) * lift
                 blame = _times(blame, np.abs(layer.weights.T)) * above + gap / width
-        low, high = boxes.low[:, None], boxes.high[:, None]
-        slopes = _times(weights, self._slope.T)
-        positions = np.where(slopes > 0, high, low)
-        gains = np.where(low <= high, _times(weights, self._start.T) + slopes * positions, -np.inf)
-        best = np.maximum.reduceat(gains, self._first, axis=-1).sum(axis=-1)
+        best, gains, positions = self._best(boxes, weights)
         return bound + weights @ self._network.first.bias + best, gains, positions, blame
+
+    def _best(self, boxes: _Boxes, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """As `_upper`, for sums of what the features add. Any price on their cost gives a bound."""
+        ends = np.array(boxes)[:, :, None]
+        slopes, starts = _times(weights, self._slope.T), _times(weights, self._start.T)
+        values = np.where(ends[0] <= ends[1], starts + slopes * ends, -np.inf)
+
+        def by_feature(gains: Floats) -> Floats:
+            return np.maximum.reduceat(gains, self._first, axis=-1)
+
+        gains = np.maximum(*values)
+        bound = by_feature(gains).sum(axis=-1, keepdims=True)
+        if self._costs is not None:
+            extra, room = self._spending(boxes)
+            extra, room = extra[:, :, None], room[:, None]
+            free = by_feature(np.maximum(*np.where(extra > 0, -np.inf, values)))[..., self._owner]
+            # At the highest price, nothing that costs more is worth it.
+            price = ((values - free) / np.where(extra > 0, extra, 1.0)).max(axis=(0, 3))[..., None]
+            step = price / 2
+            for _ in range(_PRICE_STEPS if weights.shape[-2] < len(self._reach) else 0):
+                net = values - (price - step) * extra
+                taken = net == by_feature(np.maximum(*net))[..., self._owner]
+                spent = by_feature(np.maximum(*(taken * extra))).sum(axis=-1, keepdims=True)
+                price, step = price - step * (spent <= room), step / 2
+            values = values - price * extra
+            gains = np.maximum(*values)
+            bound = np.minimum(bound, by_feature(gains).sum(axis=-1, keepdims=True) + price * room)
+        return bound[..., 0], gains, np.where(values[1] > values[0], ends[1], ends[0])
+
+    def _spending(self, boxes: _Boxes) -> tuple[Floats, Floats]:
+        """What each end costs beyond the cheapest of its feature, and what those leave to spend."""
+        assert self._costs is not None
+        live, (start, stop) = boxes.low <= boxes.high, self._costs.T
+        costs = start + (stop - start) * np.array(boxes) / self._length
+        least = np.minimum.reduceat(np.where(live, costs.min(axis=0), np.inf), self._first, axis=1)
+        extra = costs - least[:, self._owner]
+        return np.where(live & (extra > _FREE), extra, 0.0), 1 + _FREE - least.sum(1, keepdims=True)
+
+    def _affordable(self, boxes: _Boxes) -> _Boxes:
+        """Without the positions, and the boxes, that cost too much."""
+        if self._costs is None:
+            return boxes
+        extra, room = self._spending(boxes)
+        (low, high), over = boxes, np.maximum(extra - np.maximum(room, 0), 0)
+        rate = np.abs(np.diff(self._costs)[:, 0]) / self._length
+        cut = np.maximum(over / np.maximum(rate, 1e-100) - _FREE * self._length, 0)
+        cut = np.where(self._whole, np.ceil(cut), cut)
+        gone = over.min(axis=0) > 0
+        narrowed = _Boxes(np.where(gone, 1.0, low + cut[0]), np.where(gone, 0.0, high - cut[1]))
+        return narrowed.taking(room[:, 0] >= 0)
 
     def _first_best(self, gains: Floats) -> Ints:
         """(boxes, features). The segment that adds the most."""
@@ -233,6 +318,17 @@ class Bisection:
             np.vstack([low, np.where(own, second_low, low)]),
             np.vstack([np.where(own, first_high, high), high]),
         )
+
+
+def _costs(radius: Radius, part: Segments, columns: Sequence[int]) -> Floats:
+    """For the ends of each segment, the share of the radius. Derived columns cost nothing."""
+    distance = radius.distance
+    if columns[0] >= len(distance.row):
+        return np.zeros((len(part.ends), 2))
+    costs = np.minimum(distance.on(list(columns)).terms(part.ends).sum(axis=2) / radius.limit, 1e6)
+    is_linear = np.array([curve is None for curve in part.curves]) & (costs < 1e6).all(axis=1)
+    is_linear &= (part.added[:, 0] != part.added[:, 1]).any(axis=1)
+    return np.where(is_linear[:, None], costs, costs.min(axis=1, keepdims=True))
 
 
 def _whole_steps(part: Segments) -> Floats:

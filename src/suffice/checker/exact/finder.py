@@ -93,11 +93,11 @@ class RowFinder:
         guessed = None if budget or radius else self._guess(wanted, shared)
         if guessed is not None:
             return guessed
-        if self._methods.bisect and len(wanted) == 1 and not (budget or radius):
-            found = self._methods.bisect(self._instance, wanted[0])
+        if self._methods.bisect and len(wanted) == 1 and budget is None:
+            found = self._methods.bisect(self._instance, wanted[0], radius)
             if found is True:
                 return None
-            if found is not False and self._confirms(wanted[0], found[None]):
+            if found is not False and self._confirms(wanted[0], found[None], radius):
                 return found[None]
         if self._methods.open_parts is None or len(wanted) > 1:
             return self._by_program(wanted, shared, budget, radius)
@@ -154,7 +154,9 @@ class RowFinder:
         is_near = within is None or within[0].of(found) <= within[1]
         return found[None] if is_near and one.met(case.predict(found[None]))[0] else False
 
-    def _confirms(self, one: WantedRow, rows: Floats) -> bool:
+    def _confirms(self, one: WantedRow, rows: Floats, radius: Radius | None) -> bool:
+        if radius is not None and radius.distance.terms(rows).sum() > radius.limit:
+            return False
         return bool(one.met(labels_of(self._instance, one.region, rows))[0])
 
     def _enumerates(self, region: Domain) -> bool:

@@ -32,8 +32,6 @@ from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 from suffice.schema.steps import step_of
 
-FEW_UNSTABLE = 12
-"""With no more ReLUs that can be either on or off, a program is quick however loose its bounds."""
 _MOST_STEPS = 100_000
 """In place of `MOST_INTEGERS` at the fine tolerance. With more, a step is too small to matter."""
 
@@ -137,15 +135,9 @@ class NetworkEncoding(Encoding[SegmentChoice]):
 
     def _through(self, layer: Layer, outputs: _Outputs) -> _Outputs:
         _size(outputs)
-        units = [outputs.of(unit) for unit in np.eye(len(outputs.low))]
-        bounds = np.column_stack([outputs.low, outputs.high])
-        unstable = np.flatnonzero((outputs.low < 0) & (outputs.high > 0))
-        if self._count_changes and len(unstable) > FEW_UNSTABLE:
-            # Few changes, or short ones, reach only a small part of the box.
-            wanted = [units[unit] for unit in unstable]
-            bounds[unstable] = self.program.tightened(wanted, bounds[unstable])
-        relus = [self._relu(unit, *ends) for unit, ends in zip(units, bounds.tolist(), strict=True)]
-        low, high = np.maximum(bounds, 0).T
+        low, high = np.maximum(outputs.low, 0), np.maximum(outputs.high, 0)
+        units = zip(np.eye(len(low)), outputs.low.tolist(), outputs.high.tolist(), strict=True)
+        relus = [self._relu(outputs.of(unit), least, most) for unit, least, most in units]
         rising, falling = np.maximum(layer.weights, 0), np.minimum(layer.weights, 0)
         return _Outputs(
             [({ONE: 1.0}, layer.bias), *zip(relus, layer.weights, strict=True)],

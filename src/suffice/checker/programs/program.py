@@ -32,8 +32,6 @@ TOLERANCE = 1e-7
 """How far HiGHS may stray from a constraint whose terms are about 1."""
 MOST_INTEGERS = 1_000
 """A variable with more integer values than this is relaxed to a real one."""
-_BOUND_SLACK = 1e-4
-"""Of an expression's range: far more than the solver's tolerances can move its optimum."""
 
 _Status = highspy.HighsModelStatus
 
@@ -101,23 +99,6 @@ class MixedProgram:
         if status == _Status.kTimeLimit:
             raise self._deadline.error()
         raise UncheckedError(f"HiGHS stopped with {solver.modelStatusToString(status)!r}.")
-
-    def tightened(self, expressions: Sequence[Linear], bounds: Floats) -> Floats:
-        """The (low, high) `bounds` of each expression, narrowed by the linear relaxation."""
-        solver, model, found = quiet_highs(), self._model({}), bounds.copy()
-        model.integrality_ = []
-        solver.passModel(model)
-        every = np.arange(len(self._bounds), dtype=np.int32)
-        for expression, (low, high), ends in zip(expressions, bounds, found, strict=True):
-            costs = np.zeros(len(every))
-            costs[list(expression)] = np.array(list(expression.values())) / (high - low)
-            for end, side in enumerate((1, -1)):
-                self._deadline.check()
-                solver.changeColsCost(len(every), every, side * costs)
-                if run_until(solver, self._deadline) == _Status.kOptimal:
-                    least = solver.getObjectiveValue() - _BOUND_SLACK
-                    ends[end] = np.clip(side * least * (high - low), low, high)
-        return found
 
     def _model(self, objective: Linear) -> highspy.HighsLp:
         model = highspy.HighsLp()

@@ -104,28 +104,23 @@ class ProgramSearch:
 
     def _write(self, program: MixedProgram) -> tuple[Encoding[Any], list[_Copy]]:
         counts = self._budget is not None or self._radius is not None
-        encoding, rows = self._encoding(program, self._extended, count_changes=counts), []
+        encoding, copies = self._encoding(program, self._extended, count_changes=counts), []
         common = {f: self._unknown(encoding, self._regions[0], f) for f in self._shared}
         for one, region in zip(self._wanted, self._regions, strict=True):
             self._instance.deadline.check()
             features = range(len(region.features))
             unknowns = [common.get(f) or self._unknown(encoding, region, f) for f in features]
+            cut_off = encoding.classify(unknowns, one.outcome.classes(encoding.n_classes))
             cells = {at: each for unknown in unknowns for at, each in unknown.cells.items()}
             relaxation = Relaxation(program, one.region, self._partition, cells, self._quantities)
-            rows.append((unknowns, relaxation))
-        unknowns, relaxation = rows[0]
-        if self._budget is not None:
-            own = unknowns[: len(self._budget.costs)]
-            program.require_cheaper([unknown.changed for unknown in own], *self._budget)
-        if self._radius is not None:
-            self._require_near(program, relaxation, self._radius)
-        copies = []
-        # The model comes last, so that its bounds can rest on all that limits the rows.
-        for one, (unknowns, relaxation) in zip(self._wanted, rows, strict=True):
-            cut_off = encoding.classify(unknowns, one.outcome.classes(encoding.n_classes))
             copies.append(_Copy(unknowns, relaxation, cut_off))
         for index, impossible in self._impossible:
             copies[index].relaxation.forbid(impossible)
+        if self._budget is not None:
+            own = copies[0].unknowns[: len(self._budget.costs)]
+            program.require_cheaper([unknown.changed for unknown in own], *self._budget)
+        if self._radius is not None:
+            self._require_near(program, copies[0].relaxation, self._radius)
         return encoding, copies
 
     def _unknown(self, encoding: Encoding[Any], region: Domain, feature: int) -> Any:
