@@ -9,6 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     GradientBoostingRegressor,
@@ -151,6 +152,9 @@ def _composites(table: pd.DataFrame, score: Any) -> None:
         _ask(explainer.sufficient, table.iloc[0])
         _ask(explainer.recourse, table.iloc[0])
         _ask(explainer.monotone, "a")
+    folds = CalibratedClassifierCV(HistGradientBoostingClassifier(max_iter=20), cv=2)
+    reason = suffice.Explainer(folds.fit(table, score > 0), table).sufficient(table.iloc[0])
+    suffice.verify(reason, folds, table, time_limit=_SECONDS)
 
 
 EXERCISES = (
