@@ -82,6 +82,8 @@ def _recourse_and_proofs(table: pd.DataFrame, score: Any) -> None:
     explainer = suffice.Explainer(model, table)
     suffice.verify(explainer.recourse(table.iloc[0]), model, table)
     _ask(explainer.dependence, ["a"])
+    _ask(explainer.score_range, table.iloc[0], unknown=["a", "b"])
+    _ask(explainer.versus, _forest(table, score, 3))
     _ask(explainer.dependence, list(table), table.head(9))  # Too many settings to sweep.
 
 
