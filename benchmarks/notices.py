@@ -4,9 +4,12 @@ Rows are of the rarest class. Our time is that of the whole `notices` call, tabl
 reasons is valued on fresh draws, by the model's own `predict`.
 """
 
+import itertools
 import os
 import statistics
+import subprocess
 import sys
+import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
@@ -156,13 +159,37 @@ def against_release(name, model, data, rows, distribution, arguments):
     return line
 
 
+def through_the_command(data, labels, count):
+    """For a small model, so that the rows are what takes memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        xgboost.XGBClassifier(n_estimators=5).fit(data, labels).save_model(f"{folder}/model.json")
+        data.to_csv(f"{folder}/data.csv", index=False)
+        header, *lines = data.to_csv(index=False).splitlines(keepends=True)
+        with Path(folder, "rows.csv").open("w") as rows:
+            rows.writelines(
+                itertools.chain([header], itertools.islice(itertools.cycle(lines), count))
+            )
+        asked = "sufficient model.json data.csv --rows rows.csv --size 4 -o out.csv --n-threads 1"
+        child = subprocess.Popen([sys.executable, "-m", "suffice", *asked.split()], cwd=folder)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+    if child.returncode:
+        raise SystemExit("The command failed.")
+    return {"rows": count, "seconds": usage.ru_utime, "peak memory, MB": usage.ru_maxrss // 1024}
+
+
 def main():
     parser = common.options(__doc__)
     parser.add_argument("--rows", type=int, default=1000, help="the most to explain of each model")
-    parser.add_argument("--valued", type=int, default=40, help="rows of each model to value")
+    parser.add_argument("--valued", type=int, default=80, help="rows of each model to value")
     parser.add_argument("--release", type=Path, help="the src folder of an earlier release")
     parser.add_argument("--woodelf", action="store_true", help="time Woodelf too")
+    parser.add_argument("--stream", type=int, help="instead, run the command on so many rows")
     arguments = parser.parse_args()
+    if arguments.stream:
+        _, data, labels = next(common.load(arguments, SETS)).numeric()
+        counts = arguments.stream // 10, arguments.stream
+        common.print_table([through_the_command(data, labels, count) for count in counts])
+        return
     warnings.simplefilter("ignore", suffice.SufficeWarning)
     exact, sampled = [], []
     for name, model, data in models(arguments):
@@ -171,7 +198,7 @@ def main():
         rows = data[labels == label].sample(frac=1, random_state=0)
         rows = rows.head(max(2, round(arguments.rows * ROW_SHARES.get(name, 1))))
         if "network" in name:
-            few = rows.head(arguments.valued)
+            few = rows.head(arguments.valued // 2)
             sampled.append(against_release(name, model, data, few, "independent", arguments))
             continue
         exact += against_shap(name, model, data, rows, label, arguments)

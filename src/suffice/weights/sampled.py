@@ -53,7 +53,7 @@ def on_fresh_rows(
 
     def worth(kept: Bools) -> Floats:
         background, owner = fitted.background_rows(len(kept), rng), fitted.features.of_column
-        spliced = by_splicing(lambda rows: 1.0 * same_class(rows), owner, background)
+        spliced = by_splicing(lambda rows: same_class(rows).astype(np.float64), owner, background)
         return spliced(row, kept, slice(None))
 
     return worth

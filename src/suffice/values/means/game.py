@@ -70,7 +70,7 @@ class SumOfGames(Game):
             *(g.shapley(rows, deadline) for g in self._games), strict=True
         )
         baseline = self._bias + sum(each[0] for each in baselines)
-        return Shapley.exact(sum(values), baseline, sum(map(np.abs, values)))
+        return Shapley.exact(np.asarray(sum(values)), baseline, sum(map(np.abs, values)))
 
     def gains(self, rows: Floats, kept: Bools, wanted: Bools, deadline: Deadline) -> Floats:
         return np.asarray(sum(game.gains(rows, kept, wanted, deadline) for game in self._games))

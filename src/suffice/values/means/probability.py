@@ -98,7 +98,9 @@ class Probability:
     def _share(self, stays: Bools) -> Floats:
         if self.listed is None:
             return np.asarray(np.count_nonzero(stays, axis=1) / TRIALS)
-        return _certain_if(stays.all(axis=1), np.where(stays, self.listed[1], 0.0).sum(axis=1))
+        return _certain_if(
+            np.asarray(stays.all(axis=1)), np.where(stays, self.listed[1], 0.0).sum(axis=1)
+        )
 
     def _predict(self, rows: Floats) -> Floats:
         context = self._context

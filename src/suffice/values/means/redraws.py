@@ -1,7 +1,7 @@
 """The mean score of coalitions for any model: a `RowWorth` for each kind of distribution."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -142,7 +142,7 @@ def _means(matching: Words, kept: Bools, everything: Words, scores: Floats) -> F
                 rows[word] &= matching[feature, word]
         total, count = 0.0, 0
         for word in range(len(rows)):
-            bits = np.int64(rows[word])
+            bits: Any = np.int64(rows[word])
             while bits:
                 total, count = total + scores[64 * word + np.int64(lowest_bit(bits))], count + 1
                 bits &= bits - 1

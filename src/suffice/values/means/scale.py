@@ -69,9 +69,9 @@ class ScoreScale:
     def of(self, rows: Floats, label: int) -> Floats:
         """The score of coded rows."""
         if self.name == "decision":
-            return (self._context.predict(rows) == label).astype(np.float64)
+            return np.asarray(self._context.predict(rows) == label, dtype=np.float64)
         if self._form.opaque:
-            return self._own(rows)[:, label if self._several else -1]
+            return self._context.own_scores(rows, np.full(len(rows), label))
         return self.slope * self._raw(rows, label) + self.offset
 
     def margin(self, label: int) -> Margin | None:
@@ -114,10 +114,6 @@ class ScoreScale:
             return plain.of(inputs)
         return np.asarray((_raw_scores(self._form)(inputs) * self.weights(label)).sum(axis=1))
 
-    @cached_property
-    def _own(self) -> Callable[[Floats], Floats]:
-        return scorer(self._context.model, self._context.schema, "variance")
-
     def _named(self) -> tuple[str, float, float]:
         """Its name, and the slope and offset that take the form's raw score to it."""
         context, opaque = self._context, self._form.opaque
@@ -135,7 +131,8 @@ class ScoreScale:
     def _matching(self, plain: str) -> tuple[str, float, float] | None:
         """The first scale on which the model's own score is the raw one or, failing that, a
         rising line of it."""
-        own, raw = self._own(self._rows), self._raw(self._rows, 1)
+        own = scorer(self._context.model, self._context.schema, "variance")(self._rows)
+        raw = self._raw(self._rows, 1)
         score = own[:, 1 if self._several else -1]
         if self._several:
             logs = np.log(np.where(own > np.finfo(np.float32).tiny, own, np.nan))

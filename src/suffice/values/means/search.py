@@ -68,13 +68,19 @@ def reason_codes(
     games, probability = list(mean.games_for(labels, deadline)), mean.probability
     deadline = deadline.renewed().overtime
     codes = Codes(
-        labels,
-        np.full((count, size), NONE),
-        *np.full((2, count, size), np.nan),
-        *np.empty((6, count)),
-        probability.trials,
-        any(game.sampled for *_, game in games),
-        mean.scale.name,
+        labels=labels,
+        features=np.full((count, size), NONE),
+        contributions=np.full((count, size), np.nan),
+        errors=np.full((count, size), np.nan),
+        direction=np.empty(count),
+        baseline=np.empty(count),
+        baseline_error=np.empty(count),
+        total=np.empty(count),
+        probability=np.empty(count),
+        unaided=np.empty(count),
+        trials=probability.trials,
+        sampled=any(game.sampled for *_, game in games),
+        scale=mean.scale.name,
     )
     for places, label, game in games:
         for block in blocks(len(places), max(_CELLS_PER_BLOCK // n_features, _LEAST_BLOCK)):

@@ -39,11 +39,8 @@ _PATTERNS_FOR_ANY_MODEL = 4_000_000
 _MOST_VISITS = 4_000_000_000  # Background rows times splits: some seconds of counting.
 _ROWS_PER_CALL, _VISITS_PER_CALL = 1024, 4_000_000
 _FOR_SHAPLEY = np.empty((0, 0), dtype=np.bool_)
-_NOTHING = Reference(
-    *(np.empty(shape) for shape in (0, (0, 0), (0, 0))),
-    *np.empty((2, 0), np.int64),
-    np.empty((0, 0)),
-)
+_NO_TABLE, _NO_INTS = np.empty((0, 0)), np.empty(0, np.int64)
+_NOTHING = Reference(np.empty(0), _NO_TABLE, _NO_TABLE, _NO_INTS, _NO_INTS, _NO_TABLE)
 
 
 class TreeTerms:
