@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 from statistics import median
-from unittest import mock
 
 from lightgbm import LGBMClassifier
 from xgboost import XGBClassifier
@@ -11,13 +10,10 @@ from xgboost import XGBClassifier
 import suffice
 from benchmarks.common import load, options, print_table, production_models, timed
 from suffice.checker.claims.premises import TrueTitles
-from suffice.checker.exact import finder
-from suffice.checker.exact.questions import GlobalSufficient
-from suffice.checker.programs import monotonicity
 from suffice.checker.verifying import Verifier
 from suffice.engines.trees.engine import Prover
 
-PROTECTED, RISING = "sex", "hours_per_week"
+PROTECTED = "sex"
 
 
 def verifying(data, n_rows, cap):
@@ -47,48 +43,6 @@ def verifying(data, n_rows, cap):
             "steps": sum(len(each.nodes) for each in verdict.proof.certificates.values()),
             "kB": size / 1000,
         }
-
-
-def two_copies(model, data, check, cap):
-    """The seconds for the checker's program alone to settle the question."""
-    verifier = Verifier(model, data, None, None, TrueTitles())
-    verifier.verdict(check, 0.01)
-    claimed = check.to_dict() | {"holds": True, "counterexample": None, "predictions": []}
-    with (
-        mock.patch.object(finder, "GUESSES", 0),
-        mock.patch("suffice.checker.exact.monotonicity._REAL_ROWS", 0),
-        mock.patch.object(GlobalSufficient, "_is_idle", return_value=False),
-        mock.patch.object(monotonicity, "_is_rising_at_each_node", return_value=False),
-    ):
-        seconds, verdict = timed(lambda: verifier.verdict(claimed, cap))
-    assert verdict.unchecked or verdict.ok == check.holds
-    return min(seconds, cap)
-
-
-def checks(data, cap):
-    """The model of which both hold saw one sex only, and was trained to rise."""
-    X, y = data.numeric().X, data.y
-    for n_trees in (100, 500):
-        settings = {"n_estimators": n_trees, "n_jobs": 1, "random_state": 0}
-        for model in (
-            XGBClassifier(**settings).fit(X, y),
-            XGBClassifier(**settings, monotone_constraints={RISING: 1}).fit(
-                X.assign(**{PROTECTED: 0.0}), y
-            ),
-        ):
-            for ask in (lambda e: e.ignores([PROTECTED]), lambda e: e.monotone(RISING)):
-                ask(suffice.Explainer(model, X.head(2000), n_threads=1))
-                explainer = suffice.Explainer(model, X, n_threads=1)
-                ours, check = timed(lambda ask=ask, explainer=explainer: ask(explainer))
-                theirs = two_copies(model, X, check, cap)
-                yield {
-                    "trees": n_trees,
-                    "question": check.kind,
-                    "holds": check.holds,
-                    "ours, ms": 1000 * ours,
-                    "program, ms": 1000 * theirs,
-                    "ratio": theirs / ours,
-                }
 
 
 def dependence(data):
@@ -149,8 +103,7 @@ def main():
     arguments = parser.parse_args()
     print_table([sweeps(*case, arguments.rows) for case in swept_models(arguments)])
     for data in load(arguments, ["default_credit", "adult"]):
-        if {PROTECTED, RISING} <= set(data.X):
-            print_table(list(checks(data, arguments.cap)))
+        if PROTECTED in data.X:
             print_table(list(dependence(data)))
         elif data.y.nunique() == 2:
             lines = list(verifying(data, arguments.rows, arguments.cap))
