@@ -156,6 +156,9 @@ class Alternatives:
             _Sweep(setting, setting[:1] if swept is None else each[swept].values[:, 0])
             for setting in settings
         ]
+        # Rows are finished a block at a time, so a slow model must get small blocks.
+        width = 1 if context.engine.has_splits else len(self._sweeps[0].values)
+        self._rows_at_once = max(_ROWS_AT_ONCE // width, 1)
 
     def applied(self, rows: Floats, settings: Floats) -> Floats:
         changed = rows.copy()
@@ -164,7 +167,7 @@ class Alternatives:
 
     def pair(self, rows: Floats, deadline: Deadline) -> Floats | None:
         """One of the rows, and the same with a setting that changes its class. None is no proof."""
-        for block in blocks(len(rows), _ROWS_AT_ONCE):
+        for block in blocks(len(rows), self._rows_at_once):
             part = rows[block] if self._complete else rows[block][self._may_change(rows[block])]
             labels, changes = self._context.predict_within(part, deadline), self._unchanged(part)
             for at, steps, trials, values in self._swept(part, np.arange(len(part)), deadline):
@@ -186,7 +189,7 @@ class Alternatives:
         """`own` are the rows' scores. A regressor has no `labels`. It stops at the deadline."""
         changes, column = self._unchanged(rows), self.columns[self._place]
         with suppress(TimeLimitError):
-            for block in blocks(len(rows), _ROWS_AT_ONCE):
+            for block in blocks(len(rows), self._rows_at_once):
                 chosen = np.arange(len(rows))[block]
                 for at, steps, trials, values in self._swept(rows, chosen, deadline):
                     if labels is not None:

@@ -93,8 +93,8 @@ def write_report(
     protected: Iterable[Any],
     increasing: Iterable[Any],
     decreasing: Iterable[Any],
+    challenger: Any,
     time_limit: float | None,
-    challenger: Any = None,
 ) -> Path:
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
     deadline = Deadline(deadline_of(time_limit).seconds * _ASKING_SHARE)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -31,6 +31,13 @@ class TableAnswer(Answer, pd.DataFrame):  # type: ignore[misc]
     def __repr__(self) -> str:
         return str(self)
 
+    def __copy__(self, memo: Any = None) -> Self:
+        """pandas would give a plain table."""
+        copied = type(self)(self.copy())
+        vars(copied).update({name: getattr(self, name) for name in self._metadata})
+        return copied
+
+    __deepcopy__ = __copy__
     __setstate__ = pd.DataFrame.__setstate__  # type: ignore[attr-defined]
 
 

@@ -240,9 +240,8 @@ class Dependence(TableAnswer):
         greatest, ratio = groups["greatest_gap"].max(), groups["greatest_ratio"].max(skipna=False)
         is_amount = self.of is None and self.measure != "own class" and np.isfinite(ratio)
         relative = f" (in relative terms, up to {percent(ratio)})" if is_amount else ""
-        return (
-            f", by {number(mean, DIGITS)} on average and up to {number(greatest, DIGITS)}{relative}"
-        )
+        size = f"by {number(mean, DIGITS)} on average and up to {number(greatest, DIGITS)}"
+        return f", {size}{relative}{'' if self.exhaustive else ', among the values tried'}"
 
     def _changes(self) -> Iterator[str]:
         for line in self.summary.to_dict("records"):
