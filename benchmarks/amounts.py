@@ -20,6 +20,7 @@ from suffice.checker.instance import of_features
 from suffice.checker.programs import program as programs
 from suffice.checker.programs.trees import TreesEncoding
 from suffice.context.query import about_scores
+from suffice.engines.ranges import Measure, score_range
 from suffice.errors import TimeLimitError
 from suffice.questions.ranges.spec import SCORE_RANGE
 from suffice.questions.ranges.terms import Uncertainty
@@ -42,6 +43,12 @@ def in_highs(work):
     with mock.patch.object(programs, "run_until", timing), suppress(TimeLimitError):
         work()
     return sum(seconds)
+
+
+def two_ends(context, row, unknown, cap):
+    query = SCORE_RANGE.query(context, row, unknown=unknown, time_limit=cap)
+    terms = Uncertainty(query)
+    return score_range(context, Measure.of(terms.score), terms.region, query.row, query.deadline)
 
 
 def range_by_program(context, row, unknown, found, cap):
@@ -72,6 +79,9 @@ def ranges(name, model, data, n_rows, cap):
         for r, u in asked
     ]
     line = {"model": name, "ours, ms": 1000 * median(seconds for seconds, _ in ours[1:])}
+    context = explainer._context
+    ends = [timed(lambda each=each: two_ends(context, *each, cap))[0] for each in asked[1:]]
+    line["the two ends alone, ms"] = 1000 * median(ends)
     line["tight"] = mean(found.tight for _, found in ours)
     line |= dict.fromkeys(["HiGHS, ms", "HiGHS / ours", "Veritas, ms", "Veritas / ours"], "")
     if len(model.classes_) > 2:
@@ -84,7 +94,6 @@ def ranges(name, model, data, n_rows, cap):
         )
 
     cases = list(zip(asked, ours, strict=True))[: 1 + max(3, n_rows // 4)]
-    context = explainer._context
     beside(
         "HiGHS",
         [in_highs(lambda a=a, f=f: range_by_program(context, *a, f, cap)) for a, (_, f) in cases],

@@ -36,7 +36,7 @@ K[:3], B[:3] = [0, 1, 2], [1, 0, 1]
 GAP = np.arange(N) % 7 == 3
 
 
-def calls(ex, data, row):
+def calls(ex, model, data, row):
     """For each spec, the calls that put its question."""
     names, limit = ex.features, {"time_limit": None}
     loose = {"precision": 0.5, "confidence": 0.6, **limit}  # There are few rows to confirm it on.
@@ -83,6 +83,8 @@ def calls(ex, data, row):
                 "explain_change": lambda: ex.explain_change(data[1:2], row, **limit),
                 "what_if": lambda: ex.what_if(row, names[0], **limit),
                 "dependence": lambda: ex.dependence(names[:1], data[:5], **limit),
+                "score_range": lambda: ex.score_range(row, unknown=names[:2], **limit),
+                "versus": lambda: ex.versus(model, **limit),
                 "ignores": lambda: ex.ignores(names[:1], **limit),
                 "monotone": lambda: ex.monotone("u" if "u" in names else "b", **limit),
             }.items()
@@ -91,7 +93,7 @@ def calls(ex, data, row):
 
 
 def test_every_spec_has_a_call():
-    assert calls(suffice.Explainer(cart(FRAME, Y), FRAME), FRAME, None).keys() == SPECS.keys()
+    assert calls(suffice.Explainer(cart(FRAME, Y), FRAME), None, FRAME, None).keys() == SPECS.keys()
 
 
 def refusals(model, constant, near):
@@ -117,7 +119,9 @@ def sweep(model, data, row, tmp_path=None, *, constant=False, near=True, due=Non
     """Each call is answered and verified, or refused for the very reason that is due."""
     ex = suffice.Explainer(model, data, **opening)
     faults, refused, limit = [], {}, {"time_limit": None}
-    every = {name: call for each in calls(ex, data, row).values() for name, call in each.items()}
+    every = {
+        name: call for each in calls(ex, model, data, row).values() for name, call in each.items()
+    }
     if tmp_path is not None:
         every["report"] = lambda: ex.report(tmp_path / "r.html", [0], sample=2, **limit)
     for name, call in every.items():
@@ -139,7 +143,9 @@ def sweep(model, data, row, tmp_path=None, *, constant=False, near=True, due=Non
                     saved = json.loads(json.dumps(answer.to_dict(), allow_nan=False))
                     str(type(answer).from_dict(saved)), answer._repr_html_()
                     if name in VERIFIED:
-                        verdict = suffice.verify(copy.copy(answer), model, data, **limit)
+                        verdict = suffice.verify(
+                            copy.copy(answer), model, data, challenger=model, **limit
+                        )
                         assert verdict.ok, str(verdict)
         except Exception as error:
             faults.append(f"{name}: {type(error).__name__}: {str(error)[:400]}")
@@ -187,7 +193,8 @@ def test_sweep_black_box_dtypes(kind):
     constant = kind == "all None"
     rule = Rule(0 if constant else data["k"].iloc[0])
     numbers = kind in ("Int8", "sparse int", "arrow int", "datetime", "tz")
-    sweep(rule, data, data.iloc[[0]], constant=constant, near=not numbers)
+    due = {"score_range": suffice.InputError} if constant else {}  # No value of k is known.
+    sweep(rule, data, data.iloc[[0]], constant=constant, near=not numbers, due=due)
 
 
 def test_sweep_polars():

@@ -123,6 +123,7 @@ def policies():
     return data, np.exp(data.age * data.power / 4 + data.male / 5 + rng.normal(size=500) / 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ["bands", "classes"])
 def test_a_row_is_found_just_where_two_models_of_trees_part(seed, kind):
@@ -189,6 +190,7 @@ def test_a_black_box_bounds_no_gap(policies):
     assert explainer.versus(lambda rows: rows.age + rows.male / 2).holds is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [GradientBoostingClassifier, GradientBoostingRegressor])
 def test_a_conversion_to_onnx_is_proved_alike(policies, kind):
     skl2onnx = pytest.importorskip("skl2onnx")
