@@ -118,10 +118,6 @@ class Engine(ABC):
         """False for each row whose class is proved to stand, whatever the `free` columns hold."""
         return np.ones(len(rows), dtype=np.bool_)
 
-    def cell_values(self, column: int) -> Floats | None:
-        """Rising values that stand for all that the model tells apart in a column, if few do."""
-        return None
-
     def column_uses(self) -> Ints:
         """How often the model reads each column; 0 only if it never does."""
         return self.context.form.tested.astype(np.int64)
