@@ -113,6 +113,8 @@ class Context:
         found = f"form {self.form.name!r}" if trees is None else f"{trees.n_trees:,} trees"
         if trees is None and isinstance(self.form.on_inputs, Trees):
             found = "derived columns, whose tests are not free of each other"
+        elif trees is None and self.form.name == "trees":
+            found = "the trees of several models"
         return UnsupportedError(
             need + f" a single decision tree, but this model has {found}. "
             "Ask sufficient(row) with " + option("unit", "feature") + " instead."
