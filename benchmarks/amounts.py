@@ -109,6 +109,12 @@ def ranges(name, model, data, n_rows, cap):
     return line
 
 
+def whole(check):
+    """A check seeks its gap on first use."""
+    str(check)
+    return check
+
+
 def gap_line(name, question, seconds, check):
     gap = check.gap
     return {
@@ -135,9 +141,13 @@ def gaps(name, model, data, limit, cap):
     for at, increasing in ((category, None), (number, True)):
         feature = data.columns[at]
         if increasing:
-            seconds, check = timed(lambda f=feature: explainer.monotone(f, of=of, time_limit=limit))
+            seconds, check = timed(
+                lambda f=feature: whole(explainer.monotone(f, of=of, time_limit=limit))
+            )
         else:
-            seconds, check = timed(lambda f=feature: explainer.ignores([f], time_limit=limit))
+            seconds, check = timed(
+                lambda f=feature: whole(explainer.ignores([f], time_limit=limit))
+            )
         line = gap_line(name, f"{check.kind} {feature}", seconds, check)
         line["program, s"] = line["program / ours"] = ""
         if cap and check.gap.high < 1:
@@ -158,7 +168,7 @@ def challengers(name, model, data, labels, limit):
         ("the first 90 trees", clone(model).set_params(n_estimators=90).fit(data, labels)),
         ("refitted to half the rows", clone(model).fit(data[::2], labels[::2])),
     ):
-        seconds, check = timed(lambda c=challenger: explainer.versus(c, time_limit=limit))
+        seconds, check = timed(lambda c=challenger: whole(explainer.versus(c, time_limit=limit)))
         yield gap_line(name, kind, seconds, check) | {"share": check.share}
 
 
@@ -177,7 +187,7 @@ def main():
     )
     for name, model, data, labels in fitted:
         if not any(tables.values()):
-            suffice.Explainer(model, data, n_threads=1).ignores(data.columns[:1], time_limit=0.1)
+            whole(suffice.Explainer(model, data).ignores(data.columns[:1], time_limit=0.1))
         if "ranges" in tables:
             tables["ranges"].append(ranges(name, model, data, arguments.rows, arguments.cap))
         if "gaps" in tables:

@@ -3,6 +3,7 @@
 import copy
 import pickle
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from suffice import Bands, Check, Explainer, InputError, verify
 from suffice.cli.main import main
+from suffice.engines.gaps import Contrast
 from tests.engines.constraints.brute import world_of
 from tests.questions.scored import (
     OTHERS,
@@ -109,6 +111,7 @@ def test_three_classes_and_derived_columns(form, setting):
     lines = own.groupby([world.codes[c] for c in world.codes if c != "a"])
     with nothing_enumerated():
         ignoring, comparing = world.explainer.ignores(["a"]), world.explainer.versus(other)
+        str(ignoring), str(comparing)
     assert_bounds(ignoring.gap, (lines.max() - lines.min()).max(axis=None))
     assert_bounds(comparing.gap, (own - other.predict_proba(world.rows)).abs().max(axis=None))
     for check in (ignoring, comparing):
@@ -178,6 +181,16 @@ def test_the_bounds_hold_without_time(policies):
         full, hurried = (explainer.ignores(["age"], time_limit=t).gap for t in (None, 0))
     assert hurried.low <= full.high
     assert full.low <= hurried.high < np.inf
+
+
+def test_the_verdict_does_not_wait_for_the_gap(policies):
+    data, claims = policies
+    explainer = Explainer(cart(data, claims > 1, max_depth=5), data)
+    with mock.patch.object(Contrast, "widest", side_effect=AssertionError):
+        checks = explainer.ignores(["age"]), explainer.monotone("age")
+        assert [check.holds for check in checks] == [False, False]
+    for check in checks:
+        assert pickle.loads(pickle.dumps(check)).gap.low == check.gap.low > 0
 
 
 def test_a_black_box_bounds_no_gap(policies):

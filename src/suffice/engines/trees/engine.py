@@ -98,18 +98,6 @@ class TreeEngine(FormEngine):
             return super().may_change(rows, free)
         return may_change(self.trees, rows, free)
 
-    def cell_values(self, column: int) -> Floats | None:
-        """A value of the data for each cell, or else its end that is nearest to the data."""
-        domain, seen = self.context.domain, self.context.observed[column]
-        if not self.has_splits or column in tied_columns(domain):
-            return None
-        unseen = np.append(_cell_ends(domain, self.trees, column, column), np.nan)
-        unseen = unseen[np.argsort(np.abs(unseen - np.median(seen if len(seen) else 0)))]
-        values = np.concatenate([seen, unseen])
-        values = values[domain.box[column].has_each(values)]
-        first = np.unique(self.trees.grid.column_cells(column, values), return_index=True)[1]
-        return np.sort(values[first])
-
     def column_uses(self) -> Ints:
         if not self.has_splits:
             return super().column_uses()

@@ -74,6 +74,22 @@ class Disagreement:
     differing: int
 
 
+class _OnFirstUse:
+    """The field `gap`, which may be given as a function that searches for it."""
+
+    def __get__(self, check: Check | None, owner: type) -> Any:
+        held = {} if check is None else vars(check)
+        if callable(held.get("gap")):
+            held["gap"] = held["gap"]()
+        return held.get("gap")
+
+    def __set__(self, check: Check, gap: Any) -> None:
+        vars(check)["gap"] = gap
+
+
+_ON_FIRST_USE: Any = _OnFirstUse()
+
+
 @pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Check(Answer):
@@ -91,7 +107,8 @@ class Check(Answer):
         What the model gives them: their classes, or their scores for "monotone" and for a
         regressor. For "versus", what the model and the challenger give the row.
     gap
-        By how much it can fail, in the score. None for a model that gives only labels.
+        By how much it can fail, in the score. None for a model that gives only labels. It is
+        sought on first use, as by printing or saving, within a `time_limit` of its own.
     increasing, of
         For "monotone": which way the score should go, and the class whose probability it is.
     share, rules
@@ -111,7 +128,7 @@ class Check(Answer):
     holds: bool | None
     counterexample: Table = None
     predictions: tuple[Any, ...] = ()
-    gap: Added[Gap | None] = None
+    gap: Added[Gap | None] = _ON_FIRST_USE
     increasing: bool = True
     of: Any = None
     share: Added[float | None] = None
@@ -142,6 +159,9 @@ class Check(Answer):
     def to_dict(self) -> dict[str, Any]:
         tables = self.counterexample, self.gap and self.gap.rows
         return super().to_dict() | {"layout": LAYOUT.save(TableLayout.of(tables, self.setting))}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"gap": self.gap}
 
     def __bool__(self) -> bool:
         return self.holds is True

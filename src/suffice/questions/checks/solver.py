@@ -1,5 +1,6 @@
 """Whether a model ignores some features, or is monotone in one."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -22,8 +23,6 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
 from suffice.search.oracle import UndecidedError
 
-_DECIDING_SHARE = 0.7
-"""Of the time, for whether it holds. What that leaves goes to the gap."""
 _PROVING_SHARE = 0.9
 _VALUES_TRIED, _ROWS_SEEN, _POINTS_AT_ONCE = 48, 512, 20_000
 _ROWS_SEARCHED = (64, 1024)
@@ -53,18 +52,23 @@ def ignores(query: Query[Workspace], features: Any) -> Check:
     if context.regressor:
         return check(**_by_gap(query, gap(None, query.deadline)))
     try:
-        pair = pair_to_show(context, members, query.deadline.share(_DECIDING_SHARE))
+        pair = pair_to_show(context, members, query.deadline)
     except (TimeLimitError, UndecidedError) as error:
-        return check(holds=None, cause=cause_of(error, context), gap=gap(None, query.deadline))
+        return check(holds=None, cause=cause_of(error, context), gap=later(query, gap, None))
     if pair is None:
-        return check(holds=True, gap=gap(None, query.deadline))
+        return check(holds=True, gap=later(query, gap, None))
     labels = [context.classes.labels[label] for label in context.black_box.predict(pair)]
     return check(
         holds=False,
         counterexample=context.schema.decode(pair),
         predictions=tuple(labels),
-        gap=gap(pair, query.deadline),
+        gap=later(query, gap, pair),
     )
+
+
+def later(query: Query[Workspace], search: Callable[..., Gap | None], *given: Any) -> Any:
+    """For `Check.gap`, where the verdict does not wait for it. `search` takes a deadline last."""
+    return lambda: search(*given, query.deadline.renewed())
 
 
 def cause_of(error: Exception, context: Workspace) -> str:
@@ -95,14 +99,15 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
         notes=context.notes,
         setting=context.setting,
     )
-    pair, cause = _violation(terms, query.deadline.share(_DECIDING_SHARE))
+    pair, cause = _violation(terms, query.deadline)
     if pair is None and cause is None:
         return check(holds=True, gap=no_gap([terms.score]))
-    gap = greatest_fall(terms, pair, query.deadline)
-    if pair is None and gap is not None and gap.low > 0:
-        return check(holds=False, counterexample=gap.rows, predictions=gap.scores, gap=gap)
     if pair is None:
-        return check(holds=None, cause=cause, gap=gap)
+        gap = greatest_fall(terms, None, query.deadline)
+        if gap is None or not gap.low:
+            return check(holds=None, cause=cause, gap=gap)
+        return check(holds=False, counterexample=gap.rows, predictions=gap.scores, gap=gap)
+    gap = later(query, greatest_fall, terms, pair)
     scores = terms.score.of_rows(pair)
     if not terms.is_violation(scores[:1], scores[1:])[0]:
         return check(holds=None, cause=_TOO_CLOSE, gap=gap)

@@ -22,7 +22,7 @@ from suffice.models.form import BlackBox, Classes
 from suffice.questions.checks.answer import Check, Disagreement, Gap
 from suffice.questions.checks.gaps import SEED, STARTS, greatest_gap
 from suffice.questions.checks.rivals import Rivals, rivals_of
-from suffice.questions.checks.solver import NO_PROOF, cause_of
+from suffice.questions.checks.solver import NO_PROOF, cause_of, later
 from suffice.questions.rules.spec import RULES
 from suffice.questions.score import Score
 from suffice.runtime.arrays import Bools, Floats
@@ -34,7 +34,7 @@ _FEW_ROWS = 30_000
 _RULES = {"limit": 3, "size": 3, "precision": 0.6, "target": True}
 _FEWEST_ROWS, _TELLING = 5, 2.0
 """A rule is shown if it adds so many differing rows, and they are so much commoner inside it."""
-_RULES_SHARE, _DECIDING_SHARE = 0.2, 0.5
+_RULES_SHARE = 0.2
 
 
 def versus(query: Query[Workspace], challenger: Any) -> Check:
@@ -45,11 +45,12 @@ def versus(query: Query[Workspace], challenger: Any) -> Check:
     row, cause = search.first_inside(context.data[differing]), None
     if row is None and not context.regressor:
         try:
-            row = search.differing_row(deadline.share(_DECIDING_SHARE))
+            row = search.differing_row(deadline)
         except (TimeLimitError, UndecidedError) as error:
             cause = cause_of(error, context) if search.are_trees else NO_PROOF
-    gap = search.gap(row, deadline)
+    gap = later(query, search.gap, row)
     if row is None and rivals.tolerance is not None:
+        gap = search.gap(None, deadline)
         assert gap is not None, "regressors have a score"
         row = search.worst if gap.low > rivals.tolerance else None
         timely = cause_of(deadline.error(), context) if deadline.expired else NO_PROOF
