@@ -135,6 +135,7 @@ def load_answer(source: Mapping[str, Any] | str | os.PathLike[str]) -> Answer:
 
 def _opened(given: Any) -> Answer:
     if isinstance(given, Answer):
+        getattr(given, "gap", None)  # A check seeks it on first use.
         return evaluated(given) if isinstance(given, Reason) else given  # Before the clock starts.
     loaded = load_answer(given)
     opaque = [name for name, v in (loaded.question.row or {}).items() if isinstance(v, OpaqueValue)]
