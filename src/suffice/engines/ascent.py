@@ -69,7 +69,7 @@ class Trials(NamedTuple):
         rows = rows.copy()
         for feature, columns in enumerate(self.domain.features.columns):
             moved = ~self.domain.has_each(feature, rows) | (feature in redrawn)
-            rows[np.ix_(np.flatnonzero(moved), columns)] = rng.choice(
+            rows[np.flatnonzero(moved)[:, None], list(columns)] = rng.choice(
                 self.values[feature], moved.sum()
             )
         return np.asarray(rows[self.domain.can_occur(rows)])

@@ -35,7 +35,7 @@ from suffice.questions.recourse.spec import RECOURSE
 from suffice.questions.recourse.terms import Recourse
 from suffice.questions.rules.answer import RuleSet
 from suffice.questions.rules.spec import RULES
-from suffice.questions.spec import Spec
+from suffice.questions.spec import A, Spec
 from suffice.readers.nesting import unbanded
 from suffice.report.page import (
     Attempt,
@@ -146,7 +146,7 @@ def write_report(
             decisions=decisions,
             versus=None
             if challenger is None
-            else asker.answer(VERSUS, None, challenger=challenger),
+            else asker.answer(VERSUS, None, _worded(VERSUS, challenger=challenger)),
             fairness=list(map(asker.fairness, sensitive, dependence)),
             monotone=[asker.monotone(name, rises) for name, rises in trends],
             curve=asker.answer(CURVE, None, on=drawing),
@@ -226,13 +226,14 @@ class _Asker:
         if isinstance(dependence, Dependence) and dependence.unread:
             self.n_left -= 1
             return Fairness(name, dependence, None)
-        return Fairness(name, dependence, self.answer(IGNORES, None, features=[name]))
+        return Fairness(
+            name, dependence, self.answer(IGNORES, None, _worded(IGNORES, features=[name]))
+        )
 
     def monotone(self, name: str, increasing: bool) -> Check:
-        seconds = self._share()
-        return MONOTONE.answer(
-            self.context, feature=name, increasing=increasing, time_limit=seconds
-        )
+        query = MONOTONE.query(self.context, time_limit=self._share())
+        with query.deadline.enclosing():
+            return _worded(MONOTONE, feature=name, increasing=increasing)(query)
 
     def _share(self, count: int = 1) -> float:
         self.n_left -= count
@@ -309,13 +310,13 @@ def _with_evidence(query: Query[Workspace]) -> Reason:
     return reason
 
 
-def _worded(spec: Spec[Reason]) -> Callable[[Query[Workspace]], Reason]:
-    """Ranking a reason's features takes time too, which must come out of its own share."""
+def _worded(spec: Spec[A], **given: Any) -> Callable[[Query[Workspace]], A]:
+    """A reason's ranking and a check's gap take time too, which must come out of its own share."""
 
-    def find(query: Query[Workspace]) -> Reason:
-        reason = spec.solved(query, {})
-        _ = reason.ranked
-        return reason
+    def find(query: Query[Workspace]) -> A:
+        answer = spec.solved(query, given)
+        getattr(answer, "gap" if isinstance(answer, Check) else "ranked")
+        return answer
 
     return find
 
