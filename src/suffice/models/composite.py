@@ -293,6 +293,10 @@ class Composite(Form):
     def separable(self) -> bool:
         return self.additive and not self.ensembles
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What engines have built is not pickled: a copy builds it again."""
+        return vars(self) | {"_shared": {}}
+
     def shared(self, make: Callable[[Composite], T]) -> T:
         """What `make` gives, made once for all forms with these scores. It must ignore the cuts."""
         if (key := (make, self.scores)) not in self._shared:

@@ -1,5 +1,7 @@
 """Whole questions on models made of models, against every row of a grid, and over real numbers."""
 
+import pickle
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -205,3 +207,24 @@ def test_sampled_trials_have_the_models_own_classes(name):
     assert (batch.changed(kept) == changed(kept)).all()
     extra = [changed(kept ^ {unit}).sum() - changed(kept).sum() for unit in range(len(NAMES))]
     assert batch.extra_changes(kept, range(len(NAMES)), slice(None), Deadline()).tolist() == extra
+
+
+@named("folds", "splines")
+def test_a_derived_column_follows_its_sources(name):
+    world, rule = world_of(name), "rate == home + years - 1"
+    derived = {"rate": "home + years - 1"}
+    limits = {column: values for column, values in VALUES.items() if column != "rate"}
+    explainer = Explainer(model_of(name), DATA.query(rule), domain=limits, derived=derived)
+    occurs = GRID.eval(rule).to_numpy()
+    for at in range(0, occurs.sum(), 60):
+        kept = [NAMES.index(x) for x in explainer.sufficient(GRID[occurs].iloc[[at]]).features]
+        holds = partial(sufficient, world.rows[occurs], world.labels[occurs], at)
+        assert holds(kept)
+        assert not any(holds(sorted({*kept} - {column})) for column in kept)
+
+
+@named("folds", "log links")
+def test_an_explainer_that_has_answered_can_be_pickled(name):
+    explainer, row = world_of(name).explainer, GRID.iloc[[700]]
+    reason = explainer.sufficient(row)
+    assert pickle.loads(pickle.dumps(explainer)).sufficient(row).features == reason.features
