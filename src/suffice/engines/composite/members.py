@@ -102,10 +102,10 @@ class Pool:
             layout, values, np.repeat(first, nodes), width, first_term, has_terms, self._stretches()
         )
 
-    def terms(self, values: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    def terms(self, values: Floats, cells: Bools) -> tuple[Floats, Floats, Floats, Floats]:
         """What each channel of terms gains at each point of each cell, and its `Points.bulge`.
 
-        Then, for each channel: its greatest size between those points, and its greatest error.
+        Then, for each channel: its greatest size in the open `cells`, and its greatest error.
         """
         sizes, errors = self.fixed.copy()
         terms, bulges, first_term = (
@@ -119,7 +119,8 @@ class Pool:
             far = np.maximum(np.abs(positions[:, LOW]), np.abs(positions[:, HIGH]))
             pairs = (np.abs(self._offset), np.abs(self._slope)), self._errors
             for total, (offset, slope) in zip((sizes, errors), pairs, strict=True):
-                by_column = np.maximum.reduceat(offset + slope * far, self.grid.first_cell[:-1])
+                by_cell = np.where(cells[:, None], offset + slope * far, 0.0)
+                by_column = np.maximum.reduceat(by_cell, self.grid.first_cell[:-1])
                 total[first_term:] += by_column.sum(axis=0)
         return (
             terms,

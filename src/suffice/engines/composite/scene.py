@@ -62,7 +62,7 @@ class Scene:
             own = np.where(kept, own, -1)
             self.costs = costs_of(distance, layout, self.cells, value[:, NEAR], own)
             slope, fee = np.where(np.isnan(near), 0.0, [distance.slope, distance.fee])
-        terms, bulge, self.sizes, self.errors = pool.terms(value)
+        terms, bulge, self.sizes, self.errors = pool.terms(value, self.cells)
         room = np.where(np.arange(len(self.sizes)) < pool.members.first_term, 1, TERM_ROOM)
         self.points = Points(value, terms, bulge, pool.sloped.copy(), slope, fee, self.sizes / room)
 
