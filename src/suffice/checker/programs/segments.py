@@ -98,12 +98,12 @@ def _spans(
     parts = [values & own, values & ~own] if own_apart else [values]
     if (read := instance.input_of(position)) is not None:
         parts = [part & piece for piece in pieces_of(network, read) for part in parts]
-    spans = [
+    spans = sorted(
         span
         for part in parts
         for ends in cut_spans(part, cuts)
         for span in column.tightened(ValueSet.between(*ends)).spans
-    ]
+    )
     if column.whole and read in network.first.curves and len(network.bands or ()) > 2:
         # Along a curve whole numbers are relaxed, and a middle band may lie between two.
         spans = [piece for span in spans for piece in _one_by_one(*span)]
