@@ -70,7 +70,9 @@ MEASURED = (
 
 
 def environment(source, **more):
-    single = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+    # LightGBM overrides OMP_NUM_THREADS, and a fork hangs once OpenMP has started threads.
+    limits = "OMP_THREAD_LIMIT", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+    single = dict.fromkeys(limits, "1")
     return os.environ | single | {"PYTHONPATH": os.pathsep.join(map(str, [source, ROOT]))} | more
 
 

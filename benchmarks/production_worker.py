@@ -23,6 +23,7 @@ from numba.core import event
 import suffice
 
 ROW = 0
+PATIENCE = 300.0
 EXACTLY = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 
@@ -151,7 +152,9 @@ def main(source, target):
             child = forking.Process(target=lambda job=job, sent=sent: sent.send(bench.timing(*job)))
             child.start()
             sent.close()
-            timings.append(results.recv())
+            lost = PATIENCE, 0.0, 0.0, False, "FAULT: no reply"
+            timings.append(results.recv() if results.poll(PATIENCE) else lost)
+            child.kill()
             child.join()
     Path(target).write_bytes(pickle.dumps(timings))
 
