@@ -80,7 +80,7 @@ def calls(ex, model, data, row):
                 "rules": lambda: ex.rules(limit=2, **loose),
                 "recourse": lambda: ex.recourse(row, **limit),
                 "plans": lambda: ex.plans(row, 2, **limit),
-                "explain_change": lambda: ex.explain_change(data[1:2], row, **limit),
+                "explain_change": lambda: ex.explain_change(data[-1:], row, **limit),
                 "what_if": lambda: ex.what_if(row, names[0], **limit),
                 "dependence": lambda: ex.dependence(names[:1], data[:5], **limit),
                 "score_range": lambda: ex.score_range(row, unknown=names[:2], **limit),

@@ -20,7 +20,13 @@ RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"a": RNG.integers(0, 9, 300), "b": RNG.random(300).astype("float32")})
 MODEL = DecisionTreeClassifier(max_depth=3, random_state=0).fit(DATA, DATA.a + 4 * DATA.b > 6)
 ROW = DATA.iloc[[0]]
-ARGUMENTS = {"share": "40%", "library": "XGBoost", "version": "9.1.0", "tested": "3.4"}
+ARGUMENTS = {
+    "share": "40%",
+    "drawn": "1.5%",
+    "library": "XGBoost",
+    "version": "9.1.0",
+    "tested": "3.4",
+}
 
 
 class Grade(enum.Enum):

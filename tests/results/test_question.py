@@ -14,7 +14,10 @@ from suffice.results.formats.parts import codec_of
 from suffice.results.question import TIME_LIMIT, Question
 
 KEYWORDS = {"time_limit", *(name for spec in SPECS.values() for name in spec.options)}
-TAKING_MORE = {"cost", "exclude", "only", "within", "effort", "increase", "decrease", "bounds"}
+TAKING_MORE = {
+    *("cost", "exclude", "only", "within", "effort", "increase", "decrease", "bounds"),
+    *("before", "unknown", "tolerance"),
+}
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -29,6 +32,8 @@ def test_methods_take_what_the_spec_declares(name):
     }
     wanted = {each.name: each.default for each in spec.declared.values()}
     wanted |= {"self": ..., "time_limit": TIME_LIMIT, **rows[spec.row], **spec.defaults}
+    if name == "explain_change":
+        wanted |= {"before": ..., "after": wanted.pop("row")}
     if name in ("value", "direct"):
         del wanted["time_limit"]
     assert {n: ... if x is inspect.Parameter.empty else x for n, x in given.items()} == wanted
@@ -39,9 +44,11 @@ def test_methods_take_what_the_spec_declares(name):
 
 @pytest.mark.parametrize("name", [name for name, spec in SPECS.items() if spec.command])
 def test_commands_take_every_option(name):
-    flags = {p.name for p in typer.main.get_command(application()).commands[name].params}
-    assert flags >= SPECS[name].declared.keys()
-    assert flags & KEYWORDS == {*SPECS[name].options, "time_limit"}
+    command = typer.main.get_command(application()).commands[name.replace("_", "-")]
+    flags, declared = {p.name for p in command.params}, SPECS[name].declared.keys()
+    assert flags >= declared
+    # With --cuts, every command takes --of.
+    assert flags & KEYWORDS == {*declared & KEYWORDS, "time_limit", "of"}
 
 
 def test_reasons_take_every_shared_option_that_applies():

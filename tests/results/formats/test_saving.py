@@ -154,6 +154,8 @@ def test_every_field_is_saved():
         slack=0.1,
         optimal=True,
         upper_bound=0.9,
+        contributions={"a": 0.5},
+        reference=suffice.Reference("log-odds", 1.0, 0.0, 0.0, 0.0),
         setting=dataclasses.replace(
             reason.setting,
             one_hot=("group",),
@@ -176,7 +178,7 @@ def test_every_field_is_saved():
             loss="kl",
         ),
         _evidence=KnownEvidence(
-            conditions=(rare,), score=0.1, counterfactual_score=0.9, ranked=("a",)
+            conditions=(rare,), score=0.1, counterfactual_score=0.9, ranked=("a",), may_widen=True
         ),
     )
     saved, shared = reason.to_dict(), vars(reason.question)
