@@ -60,7 +60,7 @@ GOALS = {
 }
 """What was worst at the earlier release."""
 GROWN = ("Explainer", "sufficient", "of size 4", "recourse", "rule", "dependence")
-SMALL = {"rows": 2000, "columns": 20, "trees": 30}
+SMALL = {"rows": 10_000, "columns": 20, "trees": 100}
 # A child's peak of memory starts from its parent's, so a small process stands between.
 MEASURED = (
     "import resource, subprocess, sys;"

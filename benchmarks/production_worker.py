@@ -85,7 +85,8 @@ def judged(answer):
 class Bench:
     def __init__(self, model, data, folder):
         self.model, self.data, self.folder = model, data, folder
-        self.opening, self.explainer = clocked(lambda: suffice.Explainer(model, data, n_threads=1))
+        opening = partial(suffice.Explainer, model, data, n_threads=1)  # This imports it.
+        self.opening, self.explainer = clocked(opening)
 
     def timing(self, method, options):
         work = getattr(self, f"_{method}", None)
