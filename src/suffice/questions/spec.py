@@ -203,6 +203,9 @@ class Batching:
     """Fills `columns` for many coded rows in one call, given the query of any row."""
     paired: str | None = None
     """An option that is a second row. A batch takes a table of them, one for each row."""
+    earlier: tuple[str, Lazy] | None = None
+    """A key that the answers of an earlier solver lack, and that solver. It finishes the files
+    that it began, so that no file holds answers of two sorts."""
 
     def fitted(self, context: Context, options: Mapping[str, Any], evidence: bool) -> Batching:
         """With the columns that these options call for."""
