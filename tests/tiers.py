@@ -24,19 +24,34 @@ STEPS = {
     "checker/test_title_claims.py": {
         "test_a_title_that_reads_as_another_passes_only_beside_the_real_name": 3
     },
+    "cli/test_inputs.py": {
+        "test_absurd_numbers_are_no_fault": 3,
+        "test_absurd_settings_are_refused_at_once": 2,
+    },
     "context/test_dates.py": {"test_a_plan_moves_to_the_first_day_that_works": 4},
     "distributions/test_adding.py": {"test_reasons_are_true_and_verify": 3},
+    "engines/constraints/test_questions.py": {
+        "test_global_questions_of_trees_need_no_enumeration": 2,
+        "test_reasons_are_those_of_brute_force": 2,
+        "test_recourse_is_that_of_brute_force": 2,
+    },
     "engines/networks/test_find.py": {"test_finite_boxes_agree_with_enumeration": 2},
     "engines/test_bands.py": {"test_local_reasons_match_brute_force": 3},
     "files/test_skops.py": {"test_boosters": 3},
     "questions/test_costs.py": {"test_labels_bounds_and_lists_agree_with_exact_totals": 3},
     "questions/test_mixed_columns.py": {"test_every_answer_prints_saves_and_verifies": 4},
     "questions/test_steps.py": {"test_a_plan_is_the_nearest_on_the_steps": 4},
+    "questions/test_within.py": {"test_exact_answers_are_those_of_brute_force": 2},
+    "readers/pipelines/test_pullback.py": {"test_a_fitted_tree_is_lowered_exactly": 2},
+    "readers/pipelines/test_transforms.py": {
+        "test_feeds_equal_the_transform_on_accepted_values": 2
+    },
     "released/test_released.py": {
         "test_batch_files_resume": 2,
         "test_saved_reasons_open_whole_and_verify": 2,
     },
     "search/hitting/test_families.py": {"test_lists_and_counts_match_exhaustion": 2},
+    "values/test_means.py": {"test_values_codes_and_probability_are_as_defined": 2},
     "values/test_sampling.py": {"test_compiled_trials_equal_the_models_own_predictions": 3},
 }
 """`make test` runs the first case of these and every so many after it. The others are slow."""
