@@ -76,6 +76,8 @@ class Message(str):
     """
 
     for_shell: str
+    for_page: str | None = None
+    """What is left of it for a reader who runs nothing, if that has been worded."""
 
     def __new__(cls, text: str, for_shell: str | None = None) -> Message:
         message = super().__new__(cls, text)
@@ -87,6 +89,13 @@ class Message(str):
 
     def __radd__(self, other: str) -> Message:
         return Message(other) + self
+
+
+def advised(finding: str, advice: str, for_page: str | None = None) -> Message:
+    """A finding and its remedy. A report shows only the finding, or else `for_page`."""
+    message = message_of(finding) + (" " if finding else "") + advice
+    message.for_page = str(finding if for_page is None else for_page)
+    return message
 
 
 def option(name: str, value: object = ...) -> Message:

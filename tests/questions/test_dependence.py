@@ -266,3 +266,17 @@ def test_bad_questions_are_refused(ask, cause):
     model, data = tariff(False)
     with pytest.raises(InputError, match=cause):
         ask(Explainer(model, data), data)
+
+
+def test_dates_and_many_levels_still_make_groups():
+    at = np.arange(400)
+    data = pd.DataFrame({"x": at / 400, "town": np.where(at < 300, at // 100, at).astype(str)})
+    data["born"] = pd.Timestamp("2000-01-01") + pd.to_timedelta(at, "D")
+    model = LinearRegression().fit(data[["x"]], data.x)
+    towns, ages = (Explainer(model, data).dependence([name]) for name in ("town", "born"))
+    assert towns.by_group["rows"].tolist() == ages.by_group["rows"].tolist() == [100] * 4
+    assert towns.by_group["group"].iloc[-1] == "all other rows"
+    assert ages.by_group["group"].iloc[0] == "2000-01-01 <= born <= 2000-04-09"
+    assert towns.carried["amount"].tolist() == pytest.approx([0.75])
+    assert verify(saved(towns), model, data).ok
+    assert verify(saved(ages), model, data).ok

@@ -11,7 +11,6 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import suffice
 from suffice.questions.checks.answer import headline
-from suffice.report.terms import without_advice
 from suffice.results.wording.amounts import at_least
 from tests.report import cases
 from tests.report.cases import GOOD, HOUSING, INCOME, OWN
@@ -230,20 +229,21 @@ def test_it_gives_no_advice_about_python_and_a_guarantee_stands_alone(page, requ
         )
 
 
-@pytest.mark.parametrize(
-    ("text", "plain"),
-    [
-        (
-            "None was found in the time allowed. Raise time_limit.",
-            "None was found in the time allowed.",
-        ),
-        ("Raise delta, or pass relative=True to ask for a share of what is left.", ""),
-        ("Time ran out (raise time_limit).", "Time ran out."),
-        ("That row has Pass = 1 and Use = 2.", "That row has Pass = 1 and Use = 2."),
-    ],
-)
-def test_only_advice_is_taken_out(text, plain):
-    assert without_advice(text) == plain
+def test_a_question_without_an_answer_gives_no_advice_either(tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+    explainer = suffice.Explainer(lambda rows: rows.a + rows.b > 1, data)
+    options = {"sample": 1, "delta": 1.0, "relative": False, "recourse": {"only": []}}
+    text = text_of(explainer.report(tmp_path / "report.html", rows=[0], **options))
+    assert "No answer. No set of features reaches the share asked for: the best" in text
+    assert not re.search(r"delta=|relative|time_limit|\b(Allow|Pass|Raise|Lower) ", text)
+
+
+def test_the_highest_prediction_may_be_that_of_many_rows(tmp_path):
+    data = pd.DataFrame({"zone": np.arange(400) % 4})
+    model = DecisionTreeRegressor().fit(data, 100 * data.zone)
+    text = text_of(suffice.Explainer(model, data).report(tmp_path / "report.html", sample=1))
+    assert "are those above 200" in text
+    assert "100 rows (25.0%)" in text
 
 
 @pytest.mark.slow

@@ -150,6 +150,11 @@ class _Widening:
         numbers = _round_numbers(
             domain.schema.columns[column], seen[[0, -1]] if len(seen) else seen, _LEAST_STOPS
         )
+        value = self.case.row[column]
+        if len(seen) and np.isfinite(value) and not seen[0] <= value <= seen[-1]:
+            around = value + np.ptp(seen) * np.array([-1, 1])
+            beyond = _round_numbers(domain.schema.columns[column], around, _LEAST_STOPS)
+            numbers = np.union1d(numbers, beyond)
         form = context.form.on_inputs
         own = form.breakpoints(inputs.index(column)) if column in inputs else None
         return numbers if own is None else np.union1d(numbers, own)

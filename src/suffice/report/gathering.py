@@ -20,7 +20,14 @@ from suffice.context.rows import locate_all, single_rows
 from suffice.distributions.independent import Independent
 from suffice.distributions.marginal import Marginal
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, NoReasonError, TimeLimitError, UnsupportedError, unknown
+from suffice.errors import (
+    InputError,
+    NoReasonError,
+    TimeLimitError,
+    UnsupportedError,
+    message_of,
+    unknown,
+)
 from suffice.questions.checks.answer import Check
 from suffice.questions.checks.spec import IGNORES, MONOTONE, VERSUS
 from suffice.questions.checks.terms import Trend
@@ -48,7 +55,6 @@ from suffice.report.page import (
     Usage,
     render,
 )
-from suffice.report.terms import without_advice
 from suffice.results.option_checks import mapping, names_of, whole_number
 from suffice.results.text import level
 from suffice.results.wording.predictions import Prediction
@@ -203,7 +209,10 @@ class _Asker:
     def rarer(self, sample: int) -> Rarer | None:
         context, above = self.context, None
         if context.regressor:
-            above = float(np.quantile(context.data_scores, _DECILES[-1], method="lower"))
+            scores = context.data_scores
+            # More than a tenth of the rows may share the highest prediction, as in a small table.
+            second = np.unique(scores)[-2:][0]
+            above = float(min(np.quantile(scores, _DECILES[-1]), second))
             context = replace(context.around(above, (math.inf, 0.0)), regressor=False, origin=None)
         counts = np.bincount(context.predictions)
         if np.count_nonzero(counts) < 2:
@@ -300,7 +309,7 @@ def _attempt(find: Callable[[Query[Workspace]], T], query: Query[Workspace]) -> 
     except TimeLimitError:
         return Unanswered("Its share of the report's time ran out.")
     except (NoReasonError, UnsupportedError) as error:
-        return Unanswered(without_advice(str(error)))
+        return Unanswered(message_of(error).for_page or "It cannot be worked out for this model.")
 
 
 def _with_evidence(query: Query[Workspace]) -> Reason:

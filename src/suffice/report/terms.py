@@ -1,26 +1,19 @@
 """An answer's terms for a committee: what is guaranteed, apart from what only explains."""
 
 import math
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from suffice.errors import message_of
 from suffice.questions.checks.answer import Check
 from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason
-from suffice.questions.reasons.wording import exact_details
+from suffice.questions.reasons.wording import established
 from suffice.questions.recourse.answer import NoRecourse, Plan, searched
 from suffice.results.wording.amounts import at_least, at_most
 from suffice.results.wording.contributions import Decimals
 from suffice.results.wording.predictions import cut_offs
 from suffice.results.wording.scope import proved, provisos, scope
-
-# Answers and errors end on a remedy for the programmer, in the imperative.
-_ADVICE = re.compile(
-    r"(?<=[.:]) (?:Ask|Give|Leave|Lower|Name|Pass|Raise|Use|Widen|ask for|pass more) .*|^Raise .*"
-    r"| \(raise [^()]*\)"
-)
-_SURENESS = re.compile(r"% confidence|computed exactly|^That confidence|^(These|This) .* settles? ")
 
 
 class Terms(NamedTuple):
@@ -32,7 +25,7 @@ def terms_of(answer: Any) -> Terms:
     """The cut-off is left out, since the report states it once."""
     lines, setting = answer.wording().terms, answer.setting
     cut = setting.bands and cut_offs(setting.bands, setting.titles)
-    held = {*_guarantee(answer), *provisos(setting, held=False), *filter(_SURENESS.search, lines)}
+    held = {*_guarantee(answer), *provisos(setting, held=False)}
     remarks = (line for line in lines if line not in held and line != cut)
     return Terms(_plain(remarks), _plain(line for line in lines if line in held))
 
@@ -60,7 +53,8 @@ def effects(reason: Reason) -> list[str]:
 
 
 def without_advice(text: str) -> str:
-    return re.sub(":$", ".", _ADVICE.sub("", text))
+    plain = message_of(text).for_page
+    return str(text) if plain is None else plain
 
 
 def _plain(lines: Iterable[str]) -> list[str]:
@@ -69,12 +63,11 @@ def _plain(lines: Iterable[str]) -> list[str]:
 
 def _guarantee(answer: Any) -> list[str]:
     """The lines that say what was established, and over which rows."""
-    last = answer.wording().terms[-1:]
     match answer:
-        case Reason() if answer.contributions is None:
-            return [*last, *(exact_details(answer) if answer.question.is_exact else ())]
+        case Reason():
+            return established(answer)
         case Plan():
-            return [*last, *searched(answer)]
+            return [answer.wording().terms[-1], *searched(answer)]
         case NoRecourse():
             return searched(answer)
         case Check():

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from suffice.errors import Message
 from suffice.results.numbers import number
 from suffice.results.question import Titles
 
@@ -25,6 +26,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udf
 
 def printable(value: object) -> str:
     """Text that cannot steer a terminal: control characters are spelled out."""
+    if isinstance(value, Message) and not _CONTROL.search(value):
+        return value
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 

@@ -12,7 +12,7 @@ from suffice.context.context import Context
 from suffice.context.scores import refuse_random
 from suffice.engines.base import Bound, BoxOracle, Closest, Engine
 from suffice.engines.constraints.oracle import respecting_groups
-from suffice.errors import TimeLimitError, UnsupportedError, option
+from suffice.errors import TimeLimitError, UnsupportedError, advised, option
 from suffice.models.outcome import Outcome
 from suffice.models.prediction_table import PredictionTable
 from suffice.runtime.arrays import Bools, Floats, Ints
@@ -267,10 +267,10 @@ class EnumerationEngine(Engine):
             cause = f" ({cause})" if cause else ""
             what = f"This model is a black box{cause}, so exact questions are"
         widest = domain.features.names[int(np.argmax(domain.sizes))]
-        raise UnsupportedError(
+        finding = (
             f"{what} answered by enumeration, but the features that are free have more than "
-            f"{MAX_ENUMERATED:,} points (most values: {widest!r}). Pass "
-            + option("delta")
-            + " for a probabilistic answer, list fewer values in domain, or ask about a row with "
-            "only a few features free to change."
+            f"{MAX_ENUMERATED:,} points (most values: {widest!r})."
         )
+        advice = "Pass " + option("delta") + " for a probabilistic answer, list fewer values in "
+        advice += "domain, or ask about a row with only a few features free to change."
+        raise UnsupportedError(advised(finding, advice))

@@ -38,7 +38,7 @@ Measure: TypeAlias = Literal["score", "prediction", "own class", "label"]
 _LINES_SHOWN, _CARRIERS_SHOWN = 12, 5
 _SURE = 3.0
 """An amount is named only if it is this many standard errors from zero."""
-_LEAST_ROWS = 30
+LEAST_ROWS = 30
 """The mean of a smaller group is too much a matter of chance to be compared."""
 _OWN_COLUMNS = ("prediction", "depends", "score", "gap")
 _AMOUNTS = ["mean_score", "affected", "mean_gap", "mean_shift", "greatest_gap", "greatest_ratio"]
@@ -67,8 +67,8 @@ def column_name(name: str) -> str:
 
 def furthest_apart(by_group: pd.DataFrame) -> tuple[int, int] | None:
     """The groups with the highest and the lowest mean score, if two can be compared."""
-    is_known = ~by_group["group"].astype(str).str.endswith(" = missing")
-    means = by_group["mean_score"][is_known & (by_group["rows"] >= _LEAST_ROWS)].dropna()
+    is_known = ~by_group["group"].astype(str).str.contains(" = missing(?: and |$)")
+    means = by_group["mean_score"][is_known & (by_group["rows"] >= LEAST_ROWS)].dropna()
     order = means.sort_values(kind="stable").index.tolist()
     return (order[-1], order[0]) if means.nunique() > 1 else None
 
@@ -202,7 +202,7 @@ class Dependence(TableAnswer):
         shares = [f"{named(name, titles)} ({percent(x)})" for name, x in self.proxies.items()]
         meaning = f"That is, changing only {self._names} can change the prediction."
         return [
-            *([] if self.unread else [meaning]),
+            *([meaning] if self["depends"].any() else []),
             f"Likely proxies, with how much each tells of {self._names}: {few(shares)}. "
             "A prediction can depend on those instead."
             if shares
@@ -219,11 +219,13 @@ class Dependence(TableAnswer):
                 *(scope(self) if {*self.features} & {*setting.dtypes, *setting.groups} else ()),
             ]
         unknown, lines = int(self["depends"].isna().sum()), []
+        is_decided = not unknown or not self["depends"].all()
+        is_exact = self.exhaustive or (is_decided and self.measure != "prediction")
         if unknown:
             lines.append(f"For {counted(unknown, 'row')}, no change was found, but one may exist.")
         if not self.exhaustive and self.measure not in (None, "label"):
-            lines.append("Not every value was tried, so the amounts may be greater.")
-        is_exact = unknown < len(self) and (self.exhaustive or self.measure != "prediction")
+            rest = " What follows is about the predictions." * is_exact
+            lines.append(f"Not every value was tried, so the amounts may be greater.{rest}")
         return lines + (scope(self) if is_exact else [])
 
     @property

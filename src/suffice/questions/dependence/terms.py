@@ -10,7 +10,7 @@ import pandas as pd
 from suffice.context.context import Context
 from suffice.distributions.binning import bin_of, row_numbers
 from suffice.errors import InputError, listed, unknown
-from suffice.questions.dependence.answer import Measure
+from suffice.questions.dependence.answer import LEAST_ROWS, Measure
 from suffice.questions.score import Score
 from suffice.results.condition import Condition
 from suffice.results.option_checks import names_of
@@ -94,23 +94,27 @@ class Protected:
         yield from (Cells.of(name, table[name]) for name in self.others)
 
     def groups(self, cells: list[Cells]) -> Groups:
-        """Rows that agree on them, with a number cut at its quartiles. Too many groups make one."""
+        """Rows that agree on them, with numbers and dates cut at their quartiles."""
         features = self.context.features
         alone = [len(features.columns[features.of_column[at]]) == 1 for at in self.columns]
         alone += [True] * len(self.others)
         edges = {
             each.column.name: _quantiles(each.codes, _QUARTILES)
             for each, is_alone in zip(cells, alone, strict=True)
-            if is_alone and each.column.kind in ("number", "integer")
+            if is_alone and (each.column.numeric or each.column.dtype.kind == "M")
             if len(pd.unique(each.codes)) > _MOST_NUMBERS
         }
         keys = [bin_of(x, edges[c.name]) if c.name in edges else x for c, x in cells]
         of_row = row_numbers(np.column_stack(keys).astype(np.float64), sort=True)
-        if of_row.max(initial=0) >= _MOST_GROUPS:
-            return Groups(np.zeros_like(of_row), ["all rows"])
-        members = (of_row == group for group in range(of_row.max(initial=-1) + 1))
-        parts = ([Cells(column, codes[inside]) for column, codes in cells] for inside in members)
-        return Groups(of_row, [self._group_name(part, edges) for part in parts])
+        sizes = np.bincount(of_row)
+        kept = np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]
+        kept = np.sort(kept if len(sizes) <= _MOST_GROUPS else kept[sizes[kept] >= LEAST_ROWS])
+        parts = ([Cells(c, codes[of_row == group]) for c, codes in cells] for group in kept)
+        names = [self._group_name(part, edges) for part in parts]
+        if len(kept) < len(sizes):  # Of too many groups, the small ones make one.
+            of_row = np.where(np.isin(of_row, kept), np.searchsorted(kept, of_row), len(kept))
+            names.append("all other rows" if names else "all rows")
+        return Groups(of_row, names)
 
     def _group_name(self, cells: list[Cells], ranged: Iterable[str]) -> str:
         setting, row = self.context.setting, {c.name: c.value(codes[0]) for c, codes in cells}
@@ -118,7 +122,11 @@ class Protected:
         for column, codes in cells:
             if column.name in ranged and row[column.name] is not None:
                 span, name = (float(codes.min()), float(codes.max())), column.name
-                condition = Condition(name, (name,), None, (span,), dtype=column.storage.name)
+                if column.kind == "category":
+                    first, last = map(column.value, span)
+                    condition = Condition(name, (name,), None, runs=((first, last),))
+                else:
+                    condition = Condition(name, (name,), None, (span,), dtype=column.storage.name)
                 owner = (f for f in self.names if name in setting.groups.get(f, (f,)))
                 texts[next(owner)] = condition.text(setting.titles)
         return " and ".join(texts.values())

@@ -10,7 +10,7 @@ from suffice.context.query import Query
 from suffice.engines.oracles import by_paths, change_oracle, path_oracle, path_units, side_of
 from suffice.engines.pairs import idle_features, pair_to_show
 from suffice.engines.workspace import Workspace
-from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, option
+from suffice.errors import NoReasonError, TimeLimitError, UnsupportedError, advised, option
 from suffice.questions.reasons.answer import Minimality, Reason, Step
 from suffice.questions.reasons.evidence import ExactEvidence, counterexample, examples_of, reason_of
 from suffice.results.notes import note
@@ -242,8 +242,6 @@ def _within_rounding(query: Query[Workspace]) -> Iterator[None]:
         cause = "The answer turns on a margin smaller than the model's rounding error"
         if not query.domain.is_product:
             cause = _INTRICATE
-        raise UnsupportedError(
-            f"{cause}, so it cannot be proved either way. Pass "
-            + option("delta")
-            + " for a probabilistic answer, or narrow the domain."
-        ) from None
+        finding = f"{cause}, so it cannot be proved either way."
+        advice = "Pass " + option("delta") + " for a probabilistic answer, or narrow the domain."
+        raise UnsupportedError(advised(finding, advice)) from None

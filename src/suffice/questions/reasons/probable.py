@@ -15,6 +15,7 @@ from suffice.errors import (
     SufficeError,
     TimeLimitError,
     UnsupportedError,
+    advised,
     option,
 )
 from suffice.questions.reasons.answer import Reason, Step
@@ -108,10 +109,10 @@ def _scale(query: Query[Workspace], value: ValueFunction) -> Scale:
     if not relative:
         return Scale(low, high, Estimate.exact(delta))
     if value.contrastive and not high.value and high.sampled:
-        raise UnsupportedError(
-            "Setting every feature at random changed the decision in none of the samples, so "
-            "there is no scale for a relative delta. Leave delta out to ask the exact question."
-        )
+        finding = "Setting every feature at random changed the decision in none of the samples"
+        cause = f"{finding}, so there is no scale for a relative delta."
+        advice = "Leave delta out to ask the exact question."
+        raise UnsupportedError(advised(cause, advice, f"{finding}."))
     if value.contrastive and not high.value:
         return Scale(low, high, Estimate.exact(NOISE))  # A reason must change something.
     ends = (low.value, high.value), (low.low, high.low), (low.high, high.high)
@@ -255,21 +256,17 @@ def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> 
     remedy += ", or exclude fewer features." if question.is_restricted else "."
     if not best and not question.is_restricted:
         remedy = "Ask without delta, which looks beyond what the distribution draws."
+
+    def said(lead: str, rest: str, advice: str) -> Message:
+        return advised(lead + wanted + rest, advice, f"{lead}the share asked for{rest}")
+
     if failure.proved:
-        about = "about " if goal.value.sampled else ""
-        return NoReasonError(
-            f"No set {scope} reaches "
-            + wanted
-            + f": the best within reach is {about}{best:.6g}. "
-            + remedy,
-            best_value=best,
-        )
+        rest = f": the best within reach is {'about ' * goal.value.sampled}{best:.6g}."
+        return NoReasonError(said(f"No set {scope} reaches ", rest, remedy), best_value=best)
     if goal.value.sampled and (not goal.provable or math.isclose(best, 1)):
-        return UnsupportedError(
-            "Shares are estimated from samples here, and no sample can show that a set reaches "
-            + wanted
-            + ". Lower delta, or leave it out to ask the exact question."
-        )
+        lead = "Shares are estimated from samples here, and no sample can show that a set reaches "
+        advice = "Lower delta, or leave it out to ask the exact question."
+        return UnsupportedError(said(lead, ".", advice))
     if query.deadline.expired:
         return TimeLimitError(
             f"No set {scope} was shown to reach "
@@ -281,12 +278,8 @@ def _error(query: Query[Workspace], goal: ValueGoal, failure: NotFoundError) -> 
     cause = "others could not all be ruled out"
     if goal.value.monotone:
         cause = "sampling cannot tell the two apart"
-    return UnsupportedError(
-        f"No set {scope} was shown to reach "
-        + wanted
-        + f": the best found has {best:.6g}, and {cause}. "
-        + remedy
-    )
+    rest = f": the best found has {best:.6g}, and {cause}."
+    return UnsupportedError(said(f"No set {scope} was shown to reach ", rest, remedy))
 
 
 class _Effort(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from suffice._moved import pickled_by_name
-from suffice.errors import InputError, TimeLimitError, option, warn
+from suffice.errors import InputError, TimeLimitError, advised, option, warn
 from suffice.questions.reasons.answer import KnownEvidence, Reason, evaluated
 from suffice.questions.reasons.wording import aim_of_each, distribution_of
 from suffice.results.condition import Condition
@@ -35,10 +35,10 @@ pickled_by_name(BitsetMatrix)
 _PRINTED = 10
 PICKLED_WITH_EVIDENCE = 100
 _CAUSES = {
-    "limit": "the limit was reached (raise it, or pass limit=None)",
-    "time": "time ran out (raise time_limit)",
-    "undecided": "some sets are too close to call, by rounding or sampling",
-    "memory": "more would take too much memory (narrow them with prefer or exclude)",
+    "limit": ("the limit was reached", "(raise it, or pass limit=None)."),
+    "time": ("time ran out", "(raise time_limit)."),
+    "undecided": ("some sets are too close to call, by rounding or sampling", ""),
+    "memory": ("more would take too much memory", "(narrow them with prefer or exclude)."),
 }
 
 
@@ -135,7 +135,9 @@ class ReasonSet(Sequence[Reason]):
         if self.stopped == "selection":
             notes.append("They were picked to differ from one another.")
         elif self.stopped is not None:
-            notes.append(f"The list is cut short: {_CAUSES[self.stopped]}.")
+            cause, advice = _CAUSES[self.stopped]
+            cut = f"The list is cut short: {cause}"
+            notes.append(advised(cut, advice, f"{cut}.") if advice else f"{cut}.")
         if not self.proved:
             notes.append("They are the best of those found, and are not proved preferred.")
         if self._setting is not None and self.question.is_exact:

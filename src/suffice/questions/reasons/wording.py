@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from suffice.errors import advised
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.formats.tables import first_row
@@ -44,6 +45,10 @@ _SOURCES = {
 _FITTED = "The figures hold under that fitted model, which may differ from the true population."
 NOTHING_PUSHES = "No feature that may be named pushes the score towards this decision."
 _STOPPED_SHORT = "Widening these ranges stopped short; with a higher time limit it goes further."
+_APPROXIMATE = (
+    "That confidence is approximate: it rests on the sample being large, and very rare, very "
+    "large scores can escape it."
+)
 _IN_A_SENTENCE = 3
 _MOST_COLUMNS = 4
 """Of a group whose values a notice prints."""
@@ -135,12 +140,22 @@ def ranked_values(reason: Reason) -> list[str]:
 
 def notice_terms(reason: Reason) -> list[str]:
     """What the contributions are measured from, and how far the features settle the decision."""
-    share = reason.estimate
-    settling = [_notice_guarantee(reason, share)] if reason.features and share else []
-    if reason.question.method == "minimum":
-        settling = [" ".join([*settling, _best_few_guarantee(reason)])]
     limits = provisos(reason.setting, held=False)
-    return [measured_from(reason), *settling, *limits, *map(printable, reason.notes)]
+    return [measured_from(reason), *established(reason), *limits, *map(printable, reason.notes)]
+
+
+def established(reason: Reason) -> list[str]:
+    """Those of its terms that say what is guaranteed, and over which rows."""
+    share = reason.estimate
+    if reason.contributions is not None:
+        settling = [_notice_guarantee(reason, share)] if reason.features and share else []
+        if reason.question.method == "minimum":
+            return [" ".join([*settling, _best_few_guarantee(reason)])]
+        return settling
+    if reason.question.is_exact:
+        return [*exact_details(reason), guarantee(reason)]
+    rough = [_APPROXIMATE] * (_APPROXIMATE in details(reason))
+    return [_certainty(share, reason.question.confidence), *rough, guarantee(reason)]
 
 
 def measured_from(reason: Reason) -> str:
@@ -296,7 +311,8 @@ def _probable_details(reason: Reason) -> list[str]:
     if reason.counterfactual is not None:
         lines.insert(0, _example(reason))
     if not reason.features and not question.relative:
-        lines.append("Raise delta, or pass relative=True to ask for a share of what is left.")
+        advice = "Raise delta, or pass relative=True to ask for a share of what is left."
+        lines.append(advised("", advice))
     elif not reason.features:
         lines.append("Keeping every feature does no better, so there is nothing to explain.")
     lines += _randomness(reason)
@@ -413,10 +429,7 @@ def _share_details(reason: Reason) -> list[str]:
     if reason.setting.distribution.get("name") == "marginal":
         lines.append("The variance is here half the mean squared change of the score.")
     if reason.estimate is not None and reason.estimate.sampled:
-        lines.append(
-            "That confidence is approximate: it rests on the sample being large, and very rare, "
-            "very large scores can escape it."
-        )
+        lines.append(_APPROXIMATE)
     return lines
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from suffice.context.query import Query
 from suffice.engines.base import DISTANCE_ROUNDING, Closest
 from suffice.engines.workspace import Workspace
-from suffice.errors import NoReasonError, SufficeError, UnsupportedError, option
+from suffice.errors import NoReasonError, SufficeError, UnsupportedError, advised, option
 from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, Restriction
 from suffice.questions.recourse.search import Terms, advice, any_row, closest_row, with_margin
 from suffice.questions.recourse.spec import RecourseQuestion
@@ -168,16 +168,16 @@ def _failure(terms: Terms, found: Closest) -> SufficeError:
     if query.deadline.remaining <= (1 - _SEARCH_SHARE) * query.deadline.seconds < math.inf:
         return query.deadline.error()
     if terms.question.margin:
-        return UnsupportedError(
-            "No plan was found that keeps this margin, though that is no proof that there is "
-            "none. Lower " + option("margin") + ", or allow more changes."
+        finding = (
+            "No plan was found that keeps this margin, though that is no proof that there is none."
         )
+        advice = "Lower " + option("margin") + ", or allow more changes."
+        return UnsupportedError(advised(finding, advice))
     why = (
         "rounding hides the proof" if query.context.engine.proves else "a black box gives no proof"
     )
-    return UnsupportedError(
-        f"No plan was found, but {why} that there is none. Allow more changes, or wider bounds."
-    )
+    finding = f"No plan was found, but {why} that there is none."
+    return UnsupportedError(advised(finding, "Allow more changes, or wider bounds."))
 
 
 def _no_recourse(terms: Terms) -> NoReasonError:
