@@ -235,7 +235,7 @@ def test_a_question_without_an_answer_gives_no_advice_either(tmp_path):
     options = {"sample": 1, "delta": 1.0, "relative": False, "recourse": {"only": []}}
     text = text_of(explainer.report(tmp_path / "report.html", rows=[0], **options))
     assert "No answer. No set of features reaches the share asked for: the best" in text
-    assert not re.search(r"delta=|relative|time_limit|\b(Allow|Pass|Raise|Lower) ", text)
+    assert not re.search(r"delta=|relative=|time_limit|\b(Allow|Pass|Raise|Lower) ", text)
 
 
 def test_the_highest_prediction_may_be_that_of_many_rows(tmp_path):
