@@ -10,12 +10,20 @@ from itertools import zip_longest
 from typing import Any
 
 from suffice._moved import pickled_by_name
+from suffice.errors import Message, advised
 from suffice.results.formats.codec import TEXT, by_name, entry, expect, malformed, optional
 
 _ALONE = (
     "group: no other row has the same fixed values, so nothing can disagree, whatever the model "
-    "does. Use fewer bins, more rows or another distribution."
+    "does."
 )
+_ADVICE = {
+    "beyond_sampling": "Lower delta, or leave it out to ask the exact question.",
+    "class_mix": "The distribution 'marginal' draws real rows, and keeps their mix of classes.",
+    "lone_row": "Use fewer bins, more rows or another distribution.",
+    "lone_rows": "Use fewer bins, more rows or another distribution.",
+}
+"""How some of the wordings end."""
 _WORDING = {
     "tree_path": "This is the row's path through the tree.",
     "evidence_left": "Its evidence was left behind when the set was pickled; audit() finds it.",
@@ -23,13 +31,11 @@ _WORDING = {
     "better_may_exist": "The time limit cut the search short; a better set of this size may exist.",
     "wider_may_exist": "The time limit cut the search short; a wider rule may exist.",
     "beyond_sampling": (
-        "No sample can show a probability this near to 1, so every feature that can matter is "
-        "kept. Lower delta, or leave it out to ask the exact question."
+        "No sample can show a probability this near to 1, so every feature that can matter is kept."
     ),
     "class_mix": (
         "The model gives one class to {share} of the data's rows, but to about {drawn} of the "
-        "random ones, so these shares say little about real rows. The distribution 'marginal' "
-        "draws real rows, and keeps their mix of classes."
+        "random ones, so these shares say little about real rows."
     ),
     "lone_row": "This row is alone in its " + _ALONE,
     "lone_rows": "{share} of rows are alone in their " + _ALONE,
@@ -57,7 +63,7 @@ _ARGUMENTS = {
 
 
 @pickled_by_name
-class Note(str):
+class Note(Message):
     """A sentence, with the code and arguments that it is said to word. Free text has no code."""
 
     code: str | None
@@ -74,7 +80,9 @@ class Note(str):
 
 
 def note(code: str, **arguments: str) -> Note:
-    return _note(_WORDING[code].format(**arguments), code, arguments)
+    made = _note(_wording(code).format(**arguments), code, arguments)
+    made.for_page = _WORDING[code].format(**arguments)
+    return made
 
 
 def coded(sentence: str) -> Note:
@@ -101,6 +109,10 @@ def load_codes(sentences: Sequence[str], saved: Any, place: str) -> tuple[Note, 
     )
 
 
+def _wording(code: str) -> str:
+    return advised(_WORDING[code], _ADVICE[code]) if code in _ADVICE else _WORDING[code]
+
+
 def _load_note(sentence: str, saved: Any, place: str) -> Note:
     code = optional(TEXT).load(entry(saved, place, "code"), f"{place}.code")
     arguments = by_name(TEXT).load(entry(saved, place, "arguments"), f"{place}.arguments")
@@ -115,7 +127,7 @@ def _note(sentence: str, code: str | None, arguments: Mapping[str, str]) -> Note
 
 def _arguments_in(sentence: str, code: str) -> dict[str, str] | None:
     """Those that give the sentence when put in the wording of the code, if any do."""
-    pattern = re.escape(_WORDING[code])
+    pattern = re.escape(_wording(code))
     for name, allowed in _ARGUMENTS.items():
         pattern = pattern.replace(re.escape(f"{{{name}}}"), f"(?P<{name}>{allowed})")
     match = re.fullmatch(pattern, sentence)
