@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScal
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import all_estimators
 
-from suffice import Bands, Explainer, InputError, Product, verify
+from suffice import Bands, Explainer, InputError, Product, SufficeWarning, verify
 from tests.readers.fitting import assert_read_exactly, black_box_cause, numbers, opened
 
 RNG = np.random.default_rng(0)
@@ -294,3 +294,41 @@ def test_clusters_and_one_class_machines():
 
     for model in KMeans(3, random_state=0), SGDOneClassSVM(), OneClassSVM(kernel="linear"):
         assert_linear(model.fit(COUNTS), COUNTS)
+
+
+@pytest.mark.parametrize("named", ["claims ~ density + bonus + age", "claims ~ bonus", "ridge"])
+def test_a_member_without_names_gets_the_same_columns_in_an_explainer(named):
+    table = POLICIES[["age", "bonus", "density"]]
+    unnamed = Ridge().fit(table.to_numpy(), RISK)
+    first = Ridge().fit(table, CLAIMS) if named == "ridge" else poisson(named)
+    expected = np.asarray(first.predict(table)) * unnamed.predict(table.to_numpy())
+    data = table[["density", "age", "bonus"]] if named == "ridge" else table
+    model = Bands(Product([first, unnamed]), [1.0])
+    np.testing.assert_array_equal(model.predict(data), expected > 1)
+    np.testing.assert_array_equal(Explainer(model, data).predict(data), expected > 1)
+
+
+def test_a_function_among_the_members_may_read_any_column():
+    model = Bands(Product([poisson("claims ~ bonus"), lambda rows: rows["age"] / 50]), [2.0])
+    with pytest.warns(SufficeWarning, match="function"):
+        explainer = Explainer(model, POLICIES)
+    np.testing.assert_array_equal(explainer.predict(POLICIES), model.predict(POLICIES))
+
+
+@pytest.mark.slow
+def test_a_tariff_of_two_curved_models_is_proved_and_verified():
+    """Both bend in age, with different pieces; a square's rounding is vast far beyond the data."""
+    frequency = poisson(TARIFF, exposure=EXPOSURE)
+    severity = poisson("claims ~ age + I(age**2) + cr(bonus, df=3, constraints='center')")
+    data, premium = (
+        POLICIES.assign(years=EXPOSURE.round(1)),
+        Product([frequency, severity, "years"]),
+    )
+    model = Bands(premium, [5.0])
+    explainer, row = Explainer(model, data), data.iloc[premium.predict(data).argmax()]
+    ages = premium.predict(pd.DataFrame([row] * 63).assign(age=range(18, 81)))
+    found = explainer.score_range(row, unknown=["age"], time_limit=20)
+    np.testing.assert_allclose([found.low, found.high], [ages.min(), ages.max()], rtol=1e-5)
+    plan = explainer.recourse(row, exclude=["years"], time_limit=20)
+    assert "Proved closest" in str(plan)
+    assert verify(plan, model, data).ok

@@ -20,12 +20,18 @@ def stated_model(file: Path, load: Callable[[Path], Any]) -> Any:
     """A member is the name of a section such as [model.frequency], or else of a file."""
     top, parts = _sections(file)
     open_parts: list[str] = []
+    named = set(_members_named(top, *parts.values()))
 
     @cache
     def member(name: str) -> Any:
         if name not in parts:
             if is_settings(path := file.parent / name):
                 raise InputError(f"{name!r} is another settings file. State it as a [model.NAME].")
+            if not path.exists():
+                raise InputError(
+                    f"{name!r} is neither a section [model.NAME] nor a file. Write a number "
+                    'without quotes, and a column on a line of its own, as in exposure = "years".'
+                )
             return load(path)
         if name in open_parts:
             raise InputError(f"[model.{name}] is a member of itself. Name a saved model instead.")
@@ -37,7 +43,12 @@ def stated_model(file: Path, load: Callable[[Path], Any]) -> Any:
         return built
 
     try:
-        return _built("model", top, member)
+        built = _built("model", top, member)
+        for name in parts.keys() - named:
+            raise InputError(
+                f"[model.{name}] is not used. List {name!r} as a member, or remove it."
+            )
+        return built
     except InputError as error:
         raise InputError(f"In {quoted(file)}: " + message_of(error)) from None
 
@@ -46,9 +57,13 @@ def member_files(file: Path) -> Iterator[Path]:
     """Those that a command reads along with this model's file."""
     if is_settings(file):
         top, parts = _sections(file)
-        for section in (top, *parts.values()):
-            names = [name for kind in _KINDS for name in _as_list(section.get(kind, []))]
-            yield from (file.parent / x for x in names if isinstance(x, str) and x not in parts)
+        names = _members_named(top, *parts.values())
+        yield from (file.parent / name for name in names if name not in parts)
+
+
+def _members_named(*sections: Mapping[str, Any]) -> Iterator[str]:
+    given = (_as_list(section.get(kind, [])) for section in sections for kind in _KINDS)
+    return (name for members in given for name in members if isinstance(name, str))
 
 
 def _sections(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:

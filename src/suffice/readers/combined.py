@@ -57,7 +57,8 @@ class Combination:
         inherited = (name for each in nested for name in each._exposures)
         self._exposures: tuple[str, ...] = tuple(dict.fromkeys([*inherited, *exposures]))
         self.members = tuple(members)
-        self.interfaces = tuple(_by_class(self._interface_of(member)) for member in members)
+        own = [_by_class(self._interface_of(member)) for member in members]
+        self.interfaces = tuple(_named_as(own, each, self._exposures) for each in own)
         self._columns = _shared_columns(self.members, self.interfaces, self._exposures)
 
     _interface_of = staticmethod(interface_of)
@@ -78,9 +79,7 @@ class Combination:
         if (wanted := member.names_in(header)) is None:
             if member.width in (None, len(header)):
                 return list(range(len(header)))
-            wanted = self._columns.names_in(header) or tuple(header)
-            if len(wanted) != member.width:
-                wanted = tuple(name for name in wanted if name not in self._exposures)
+            wanted = tuple(name for name in header if name not in self._exposures)
         return self.positions(wanted, rows)
 
     def positions(self, names: Iterable[str], rows: Any) -> list[int]:
@@ -335,6 +334,18 @@ def _by_class(interface: Interface) -> Interface:
     return replace(interface, score=partial(_both_classes, interface.score), one_output=False)
 
 
+def _named_as(
+    members: Sequence[Interface], member: Interface, exposures: Sequence[str]
+) -> Interface:
+    """One that was fitted on an array has the columns of the first that names as many."""
+    for other in members if member.names is None else ():
+        every, extra = other.names or (), set(map(other.respell, exposures))
+        for names in (every, tuple(name for name in every if name not in extra)):
+            if len(names) == member.width and not other.by_formula:
+                return replace(member, names=names, respell=other.respell)
+    return member
+
+
 def _both_classes(second: Any, rows: Any) -> NDArray[Any]:
     return with_complement(np.ravel(second(rows)))
 
@@ -426,10 +437,13 @@ def _shared_columns(
     spellings = {name: name for names in stated for name in names}
     for name in (*(n for i in interfaces if i.respell is str for n in i.names or ()), *exposures):
         spellings[respell(name)] = name
-    names = tuple(spellings.values()) if any(own) else None
+    # A member that goes by position must get the user's table as it is, in its own order.
+    is_named = any(own) and all(i.names is not None for i in interfaces)
+    names = tuple(spellings.values()) if is_named else None
     width = len(names) if names else None if exposures or not sized else widths[sized[0]]
-    # Among columns without names, it is not known where the exposures lie.
-    levels = _shared_levels(interfaces, stated, list(spellings)) if names or not exposures else {}
+    levels = _shared_levels(interfaces, stated, list(spellings) if is_named else None)
+    if exposures and not is_named:  # It is not known where they lie, so positions mean nothing.
+        levels = {key: x for key, x in levels.items() if isinstance(key, str)}
     wants = any(i.wants_categoricals for i in interfaces)
     offset = any(i.offset for i in interfaces)
     found = Interface(np.asarray, names, width, (), levels, wants, respell)
@@ -437,14 +451,16 @@ def _shared_columns(
 
 
 def _shared_levels(
-    interfaces: Sequence[Interface], stated: Sequence[list[str]], names: list[str]
+    interfaces: Sequence[Interface], stated: Sequence[list[str]], names: list[str] | None
 ) -> dict[str | int, tuple[Any, ...]]:
-    """By position among `names`. Each member has them in the order in which it `stated` them."""
+    """By position among `names`, or else by name. A member has its own in its `stated` order."""
     found: dict[str | int, dict[Any, None]] = {}
     categorical = set()
     for interface, own in zip(interfaces, stated, strict=True):
         for key, levels in interface.levels.items():
-            column = names.index(own[key]) if own and isinstance(key, int) else key
+            column = key
+            if own and isinstance(key, int):
+                column = names.index(own[key]) if names else own[key]
             found.setdefault(column, {}).update(dict.fromkeys(levels))
             categorical |= {column} if interface.wants_categoricals else set()
     # A booster must get a category just where it had one, whatever another member's encoder knows.

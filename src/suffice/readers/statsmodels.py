@@ -38,11 +38,12 @@ _PROBABILITIES: dict[str, tuple[Callable[[Floats], Floats], float]] = {
 
 def interface_of(results: Any) -> Interface:
     model, link = results.model, _link_of(results.model)
-    offset = any(np.any(getattr(model, name, None)) for name in ("offset", "exposure"))
-    if offset and link != "Log":
+    offsets = [name for name in ("offset", "exposure") if np.any(getattr(model, name, None))]
+    if offsets and link != "Log":
+        passed = ", ".join(f"{name}=X[{name!r}]" for name in offsets)
         raise InputError(
-            f"The {type(model).__name__} was fitted with an offset, which its predict leaves out. "
-            "Pass a function that gives it, as lambda X: model.predict(X, offset=X['offset'])."
+            f"The {type(model).__name__} was fitted with an {offsets[0]}, which its predict leaves "
+            f"out. Pass a function that gives it, as lambda X: model.predict(X, {passed})."
         )
     design, call = _design_of(model), _Call(results)
     found = Interface(call.numbers, _names_of(model), score=call.numbers, one_output=True)
@@ -51,7 +52,7 @@ def interface_of(results: Any) -> Interface:
         found = replace(found, levels=formulas.levels_of(design))
     if link in _PROBABILITIES:
         return replace(found, call=call.labels, classes=(0, 1), probability=True)
-    return replace(found, regressor=link is not None, offset=offset)
+    return replace(found, regressor=link is not None, offset=bool(offsets))
 
 
 def read(results: Any, inputs: Inputs, black_box: BlackBox) -> Network:
@@ -98,7 +99,10 @@ def _output_of(model: Any) -> tuple[Output, float]:
         return (Output(np.exp, error) if link == "Log" else Output(np.asarray)), 0.0
     if link is None:
         raise UnreadableError(f"there is no reader for its {type(model).__name__}")
-    raise UnreadableError(f"its link, {link}, is not known to be monotone for all sums")
+    raise UnreadableError(
+        f"its link, {link}, is not known to be monotone for all sums (fit it with "
+        "link=sm.families.links.Log(), if that suits)"
+    )
 
 
 def _moved(inverse: Callable[[Floats], Floats], by: float, sums: Floats) -> Floats:
