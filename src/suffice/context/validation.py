@@ -51,8 +51,12 @@ MAX_COLUMNS = 100_000
 _DATES_TRIED = 64
 _OFFSET = (
     "The model was fitted with an offset or an exposure, which its predict leaves out. State the "
-    'column that holds the exposure, as in suffice.Product([model, "exposure"]), or ask about one '
-    "unit of it, with suffice.Product([model, 1])."
+    "column that holds the exposure, "
+) + Message(
+    'as in suffice.Product([model, "exposure"]), or ask about one unit of it, with '
+    "suffice.Product([model, 1]).",
+    'in a settings file: under [model], product = ["model.pkl"] and exposure = "years". For one '
+    'unit of it, write product = ["model.pkl", 1].',
 )
 
 
