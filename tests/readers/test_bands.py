@@ -102,7 +102,6 @@ def test_calibration_without_an_ensemble_and_under_a_threshold():
     assert_exact(FixedThresholdClassifier(FrozenEstimator(model), threshold=0.2).fit(X, Y))
 
 
-
 def test_one_class_of_a_forest_of_three():
     model = CORES["forest"]().fit(X, pd.cut(AMOUNT, 3, labels=[*"xyz"]))
     assert_exact(suffice.Bands(model, cuts_around(model.predict_proba(X)[:, 1]), of="y"))

@@ -18,6 +18,7 @@ import numpy as np
 from suffice.checker.instance import Instance, Radius, WantedRow
 from suffice.checker.programs.segments import Segments, segments_of
 from suffice.checker.programs.solving import extended_region
+from suffice.models.layers import FirstLayer, Layer
 from suffice.models.network import OVERFLOW, Network
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -188,7 +189,7 @@ class Bisection:
     def _hidden(self, boxes: _Boxes) -> list[_Relaxed]:
         """The lines around the ReLUs of each layer."""
         hidden = [_Relaxed.of(*self._first_layer(boxes))] if self._costs is None else []
-        layers = self._network.first, *self._network.layers
+        layers: list[FirstLayer | Layer] = [self._network.first, *self._network.layers]
         for layer in layers[len(hidden) : -1]:
             each = np.eye(len(layer.bias))
             high, minus_low = np.hsplit(self._upper(boxes, hidden, np.vstack([each, -each]))[0], 2)
@@ -328,7 +329,7 @@ def _costs(radius: Radius, part: Segments, columns: Sequence[int]) -> Floats:
     costs = np.minimum(distance.on(list(columns)).terms(part.ends).sum(axis=2) / radius.limit, 1e6)
     is_linear = np.array([curve is None for curve in part.curves]) & (costs < 1e6).all(axis=1)
     is_linear &= (part.added[:, 0] != part.added[:, 1]).any(axis=1)
-    return np.where(is_linear[:, None], costs, costs.min(axis=1, keepdims=True))
+    return np.asarray(np.where(is_linear[:, None], costs, costs.min(axis=1, keepdims=True)))
 
 
 def _whole_steps(part: Segments) -> Floats:

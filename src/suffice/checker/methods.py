@@ -29,7 +29,7 @@ class FormMethods(NamedTuple):
     """Up to this many points, enumerating is quicker than a program."""
     has_certificates: bool = False
     """Whether `proofs` can replay a certificate about it."""
-    bisect: Callable[[Instance, WantedRow], bool | Floats] | None = None
+    bisect: Callable[[Instance, WantedRow, Radius | None], bool | Floats] | None = None
     """True if bounds prove that there is no such row. Else one that may be, or False."""
     open_parts: (
         Callable[[Instance, WantedRow, Budget | None, Radius | None], Iterable[Domain]] | None

@@ -89,7 +89,7 @@ class Weighted(Score):
 
     def ends(self, parts: Sequence[Ends]) -> Ends:
         # Each end has the error of its own terms, so a sum that is positive stays so.
-        low, high = _widened(*np.full((2, 1), self.bias), self.error, 0.0)
+        low, high = _widened(np.full(1, self.bias), np.full(1, self.bias), self.error, 0.0)
         for weight, ends in zip(self.weights, parts, strict=True):
             below, above = ends if weight > 0 else ends[::-1]
             below, above = _widened(weight * below, weight * above, self.error, 0.0)

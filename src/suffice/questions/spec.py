@@ -229,7 +229,7 @@ def _score(answer: Any, query: Query[Any]) -> Any:
 
 
 def _decision(answer: Any, query: Query[Any]) -> str:
-    return query.context.decision(query.label)
+    return str(query.context.decision(query.label))
 
 
 DECISION = (Column("score", "number", _score), Column("decision", "text", _decision))

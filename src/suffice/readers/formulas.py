@@ -82,7 +82,7 @@ def levels_of(design: Any) -> dict[str | int, tuple[Any, ...]]:
 
 def read_design(design: Any, inputs: Inputs) -> dict[int, ColumnTransform]:
     """By position, each column of the design matrix but the intercept."""
-    reading, found = _Reading(inputs), {}
+    reading, found = _Reading(inputs), dict[int, ColumnTransform]()
     for term, subterms in design.term_codings.items():
         if len(term.factors) > 1:
             raise UnreadableError(f"its term {term.name()} is an interaction")
@@ -99,7 +99,7 @@ def read_design(design: Any, inputs: Inputs) -> dict[int, ColumnTransform]:
 
 
 def _syntax(factor: Any) -> ast.expr:
-    return ast.parse(factor.name().strip(), mode="eval").body
+    return ast.parse(str(factor.name()).strip(), mode="eval").body
 
 
 def _column_name(node: ast.AST) -> str | None:
@@ -153,7 +153,7 @@ class _Reading:
             self.step.require(base, ValueSet.between(*ends))
         splines = fit_splines(lambda x: np.asarray(operation(np.clip(x, *ends))), knots, degree)
         # patsy's objects cannot be pickled, so the fitted pieces stand in for them.
-        return [as_spline(base, each, each) for each in splines]
+        return [as_spline(base, each.at, each) for each in splines]
 
     def _value(self, node: ast.expr) -> ColumnTransform:
         # Each factor numbers its stateful transforms anew, but equal code has equal state.
@@ -218,6 +218,7 @@ class _Reading:
 
     def _parts(self, node: ast.expr) -> tuple[ast.expr, _Operation]:
         """The one operand that reads a column, and what is done to it."""
+        function: Any
         keywords: list[ast.keyword] = []
         match node:
             case ast.BinOp(left, kind, right) | ast.Compare(left, [kind], [right]):
@@ -277,9 +278,8 @@ def _in_type(operation: _Operation, dtype: np.dtype[Any], values: Floats) -> Flo
 
 def _is_marker(function: Any) -> bool:
     """`I` and `C` tell patsy how to take a value, and leave it as it is."""
-    return (
-        isfunction(function) and package_of(function) == "patsy" and function.__name__ in _MARKERS
-    )
+    is_patsys = isfunction(function) and function.__module__.startswith("patsy.")
+    return is_patsys and function.__name__ in _MARKERS
 
 
 def _state_kind(function: Any) -> str | None:
@@ -291,7 +291,7 @@ def _state_kind(function: Any) -> str | None:
 def _edges(operation: _Operation) -> list[float] | None:
     """If it is a step function, the values at which it may change."""
     if operation.function is pd.cut:
-        bins = [*operation.others, operation.named.get("bins")][0]
+        bins: Any = [*operation.others, operation.named.get("bins")][0]
         return list(map(float, bins)) if np.ndim(bins) == 1 else None
     if operation.function not in _TESTS:
         return None

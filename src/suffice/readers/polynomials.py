@@ -36,7 +36,7 @@ class Piecewise(NamedTuple):
     knots: Floats
     parts: Sequence[Polynomial]
 
-    def __call__(self, values: Floats) -> Floats:
+    def at(self, values: Floats) -> Floats:
         found, piece = np.empty(len(values)), np.searchsorted(self.knots, values, side="right")
         for each in np.unique(piece):
             found[piece == each] = self.parts[each](values[piece == each])
@@ -147,7 +147,7 @@ def _turns(derivatives: Sequence[Derivative]) -> list[float]:
     for low, high in pairwise([-np.inf, *knots, np.inf]):
         parts = [each.polynomial.above(low) for each in derivatives]
         domain = min((part.domain for part in parts), key=np.ptp)
-        total = sum((part.convert(domain=domain) for part in parts), Polynomial(0.0, domain))
+        total = sum((part.convert(domain=domain) for part in parts), Polynomial([0.0], domain))
         if reciprocal:
             total = total * Polynomial.identity(domain=domain) + reciprocal
         # Rounding can make a pair of close roots complex, and a needless break does no harm.

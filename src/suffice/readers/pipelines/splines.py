@@ -24,7 +24,7 @@ def read_splines(fitted: FittedStep) -> list[ColumnTransform]:
             raise UnreadableError(f"its knots for column {transform.source.name!r} are all alike")
         if not basis.takes_gaps:
             fitted.require(transform, PRESENT)
-        fitted.require(transform, ValueSet.between(*basis.ends, missing=True))
+        fitted.require(transform, ValueSet.between(basis.ends[0], basis.ends[1], missing=True))
         splines = fit_splines(basis.in_type, basis.knots, max(step.degree, 1))
         outputs += [
             as_spline(transform, partial(basis.column, index), spline)

@@ -44,7 +44,9 @@ def read_kernel_ridge(model: Any, inputs: Inputs, black_box: BlackBox) -> Networ
 def read_gaussian_process(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     """With a dot product for its kernel. White noise adds nothing to a prediction."""
     kernel = getattr(model, "kernel_", None)
-    parts = [kernel.k1, kernel.k2] if kernel is not None and is_a(kernel, "Sum") else [kernel]
+    parts: list[Any] = (
+        [kernel.k1, kernel.k2] if kernel is not None and is_a(kernel, "Sum") else [kernel]
+    )
     signal = [part for part in parts if not is_a(part, "WhiteKernel")]
     if [type(part).__name__ for part in signal] != ["DotProduct"]:
         raise UnreadableError(f"its kernel {kernel} is not linear")
