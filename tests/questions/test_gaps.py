@@ -15,7 +15,7 @@ from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegress
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.tree import DecisionTreeRegressor
 
-from suffice import Bands, Check, Explainer, InputError, verify
+from suffice import Bands, Check, Explainer, InputError, Product, verify
 from suffice.cli.main import main
 from suffice.engines.gaps import Contrast
 from tests.engines.constraints.brute import world_of
@@ -271,3 +271,26 @@ def test_versus_has_a_command(tmp_path, monkeypatch):
     )
     assert main(["verify", "found.json", "old.skops", "data.csv", "--challenger", "new.skops"]) == 0
     assert main(["verify", "found.json", "old.skops", "data.csv", "--challenger", "old.skops"]) == 1
+
+
+def test_two_regressors_are_told_apart_by_their_mean_gap():
+    data = pd.DataFrame({"x": np.arange(40)})
+    model, rival = (DecisionTreeRegressor().fit(data, 1900.0 + k * data.x) for k in (1, 3))
+    check = Explainer(model, data).versus(rival)
+    assert check.mean_gap == 39
+    assert "of the data, and by 39 on average" in str(check)
+    assert "the model gives 1,939, and the challenger 2,017" in str(check)
+    assert verify(saved(check), model, data, challenger=rival).ok
+    assert not verify(saved(check) | {"mean_gap": 30.0}, model, data, challenger=rival).ok
+
+
+def test_a_trend_holds_if_its_gap_is_proved_to_be_0():
+    data = pd.DataFrame({"x": np.arange(40.0), "y": np.arange(40.0) % 3})
+    # The second factor falls only where the first is 0.
+    factors = 3 * (data.x > 20), 1 + (data.x < 10)
+    model = Product([DecisionTreeRegressor().fit(data, y) for y in factors])
+    check = Explainer(model, data).monotone("x")
+    assert (check.holds, check.gap.high) == (True, 0)
+    assert verify(saved(check), model, data).ok
+    falling = saved(check) | {"increasing": False}
+    assert not verify(falling, model, data).ok

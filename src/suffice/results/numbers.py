@@ -13,7 +13,7 @@ _DIGITS = 6
 _POSITIONAL = range(-9, 18)
 """The powers of ten that are written without an exponent."""
 _YEARS = range(1900, 2100)
-"""These get no comma."""
+"""These get no comma, unless they are a rounded amount."""
 _NEAR_ZERO, _MOST_PLACES = 1e-6, 30
 _NARROW_FLOATS: dict[str, Any] = {"float32": np.float32, "float16": np.float16}
 _LIMITS = {
@@ -38,7 +38,8 @@ def number(value: float | Decimal, digits: int | None = None) -> str:
     exact = EXACT.plus(exact).normalize(EXACT)
     if exact.adjusted() not in _POSITIONAL:
         return f"{exact:e}"
-    return f"{exact:f}" if exact == int(exact) and int(exact) in _YEARS else f"{exact:,f}"
+    is_year = digits is None and exact == int(exact) and int(exact) in _YEARS
+    return f"{exact:f}" if is_year else f"{exact:,f}"
 
 
 def decimal(value: float | Decimal) -> Decimal:

@@ -10,7 +10,7 @@ from suffice.checker import instance, regions
 from suffice.checker.claims import gaps, premises
 from suffice.checker.claims.scope import check_domain, groups_text, untitled
 from suffice.checker.claims.verdict import Obligation, check_each, on_model_notes, verdict_of
-from suffice.checker.exact.gaps import Contrast, Proved, TwoRows
+from suffice.checker.exact.gaps import Contrast, TwoRows
 from suffice.checker.exact.monotonicity import check_monotonicity
 from suffice.checker.exact.questions import GlobalSufficient
 from suffice.checker.exact.scores import check_scores
@@ -51,7 +51,9 @@ def _obligations(answer: Check, query: Query[Context]) -> Iterator[Obligation]:
     else:
         yield Obligation(answer.kind, partial(_proof, answer, query), decode)
     if answer.gap is not None:
-        yield from gaps.obligations(answer.gap, partial(_contrasts, answer, query), decode)
+        attained, bounded = gaps.obligations(answer.gap, partial(_contrasts, answer, query), decode)
+        # That a trend holds is the same claim as that its gap is 0.
+        yield from [attained] if answer.holds and answer.kind == "monotone" else [attained, bounded]
     yield from on_model_notes(answer.notes, query)
 
 
@@ -60,8 +62,7 @@ def _contrasts(answer: Check, query: Query[Context]) -> list[Contrast]:
     if answer.kind == "ignores":
         return [TwoRows(query, score, members) for score in scores_of(query.context)]
     terms = _trend(answer, query)
-    kind = Proved if answer.holds else TwoRows
-    return [kind(query, terms.score, members, terms.increasing)]
+    return [TwoRows(query, terms.score, members, terms.increasing)]
 
 
 def _proof(answer: Check, query: Query[Context]) -> str:
@@ -71,7 +72,12 @@ def _proof(answer: Check, query: Query[Context]) -> str:
         raise RefutedError("It gives a cause for having no proof, and claims one.")
     members = _members(answer, query)
     if answer.kind == "monotone":
-        check_monotonicity(_trend(answer, query))
+        try:
+            check_monotonicity(_trend(answer, query))
+        except UncheckedError:
+            if answer.gap is None:
+                raise
+            _contrasts(answer, query)[0].check_bound(0.0)
         return "No two rows move the score the wrong way, beyond rounding."
     if query.context.regressor:
         if answer.gap is None or answer.gap.high:

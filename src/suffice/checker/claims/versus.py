@@ -85,6 +85,9 @@ def _counts(answer: Check, rivals: Rivals[Context]) -> str:
     differing = rivals.differ(context.data)
     if answer.share != differing.mean():
         raise RefutedError(f"They differ on {percent(differing.mean())} of the data.")
+    said, due = answer.mean_gap, rivals.mean_gap
+    if said != due and (said is None or due is None or not np.isclose(said, due, 1e-4, 0)):
+        raise RefutedError(f"The mean gap on the data is {shown(due)}.")
     whole = context.bounded_domain
     for row in context.data[~_inside(whole, context)]:
         whole = whole.including(row, ())

@@ -238,13 +238,6 @@ class TwoRows(Contrast):
         return rows, rows
 
 
-class Proved(TwoRows):
-    """For a trend that is claimed to hold. That claim is checked, and is the same as a gap of 0."""
-
-    def check_bound(self, high: float) -> None:
-        return None
-
-
 @dataclass(frozen=True, eq=False)
 class TwoModels(Contrast):
     other: Score

@@ -113,8 +113,9 @@ class Check(Answer):
         For "monotone": which way the score should go, and the class whose probability it is.
     share, rules
         For "versus": the share of the data on which the two differ, and where that mostly is.
-    tolerance
-        For "versus" of regressors: how far apart their numbers may be, and still count as alike.
+    tolerance, mean_gap
+        For "versus" of regressors: how far apart their numbers may be, and still count as alike;
+        and how far apart they are on the data, on average.
     challenger
         For "versus": the fingerprint of the second model.
     cause
@@ -134,6 +135,7 @@ class Check(Answer):
     share: Added[float | None] = None
     rules: Added[tuple[Disagreement, ...]] = ()
     tolerance: Added[float | None] = None
+    mean_gap: Added[float | None] = None
     challenger: Added[str | None] = None
     cause: str | None = None
     domain: tuple[Condition, ...] | None = None
@@ -205,7 +207,7 @@ def property_of(check: Check) -> str:
     if check.kind == "ignores":
         return f"no prediction depends on {_names(check)}"
     way = "lowers" if check.increasing else "raises"
-    return f"raising {_names(check)} never {way} {score_name(check.of, check.setting)}"
+    return f"raising {_names(check)} never {way} {_score(check)}"
 
 
 def _violation(check: Check) -> str:
@@ -213,13 +215,13 @@ def _violation(check: Check) -> str:
         within = "" if check.tolerance is None else f" by more than {number(check.tolerance)}"
         if not check.share:
             return f"the challenger can differ from the model{within}, though on no row of the data"
-        return (
-            f"the challenger differs from the model{within} on {percent(check.share)} of the data"
-        )
+        mean = f", and by {number(check.mean_gap, DIGITS)} on average" if check.mean_gap else ""
+        share = percent(check.share)
+        return f"the challenger differs from the model{within} on {share} of the data{mean}"
     if check.kind == "ignores":
         return f"a prediction can depend on {_names(check)}"
     way = "lower" if check.increasing else "raise"
-    return f"raising {_names(check)} can {way} {score_name(check.of, check.setting)}"
+    return f"raising {_names(check)} can {way} {_score(check)}"
 
 
 def headline(check: Check) -> str:
@@ -236,7 +238,7 @@ def _claim(check: Check) -> Statement:
         return Statement(headline(check))
     gives = "the model predicts"
     if check.kind == "monotone":
-        gives = f"{score_name(check.of, check.setting)} is"
+        gives = f"{_score(check)} is"
     texts = [labelled(label, check.setting.titles) for label in check.predictions]
     texts = _apart(check.predictions) if _by_number(check) else texts
     story = _story(check, check.counterexample, texts)
@@ -321,6 +323,12 @@ def _shared_cells(subject: str, table: Any, setting: Setting) -> list[str]:
     texts = rows.cell_texts(same, setting).items()
     cells = [f"{named(name, setting.titles)} = {text}" for name, text in texts]
     return [f"{subject} has {few(cells, _CELLS_SHOWN)}."] if cells else []
+
+
+def _score(check: Check) -> str:
+    """For "monotone", what is to rise or fall."""
+    is_number = check.of is None and check.setting.bands is None
+    return "the prediction" if is_number else score_name(check.of, check.setting)
 
 
 def _names(check: Check) -> str:

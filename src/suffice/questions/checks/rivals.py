@@ -54,6 +54,13 @@ class Rivals(Generic[C_co]):
             return np.asarray(np.abs(own - other) > self.tolerance)
         return np.asarray(own.astype(object) != other.astype(object))
 
+    @property
+    def mean_gap(self) -> float | None:
+        """For regressors: how far apart they are on the data, on average."""
+        if not self.context.regressor:
+            return None
+        return float(np.abs(np.subtract(*self.predictions(self.context.data))).mean())
+
     @cached_property
     def tolerance(self) -> float | None:
         """For regressors."""

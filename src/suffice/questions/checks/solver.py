@@ -11,7 +11,7 @@ from suffice.context.query import Query
 from suffice.engines.alternatives import options_of
 from suffice.engines.pairs import pair_to_show, rows_inside
 from suffice.engines.workspace import Workspace
-from suffice.errors import TimeLimitError
+from suffice.errors import TimeLimitError, advised
 from suffice.models.prediction_table import PredictionTable
 from suffice.questions.checks.answer import Check, Gap
 from suffice.questions.checks.gaps import gap_between_rows, greatest_fall, no_gap
@@ -26,7 +26,7 @@ from suffice.search.oracle import UndecidedError
 _PROVING_SHARE = 0.9
 _VALUES_TRIED, _ROWS_SEEN, _POINTS_AT_ONCE = 48, 512, 20_000
 _ROWS_SEARCHED = (64, 1024)
-_NO_TIME = "No counterexample was found in the time allowed. Raise time_limit."
+_NO_TIME = advised("No counterexample was found in the time allowed.", "Raise time_limit.")
 NO_PROOF = "No counterexample was found, but this model allows no proof that there is none."
 _TOO_CLOSE = (
     "No counterexample was found, and rounding or the constraints stand in the way of a proof."
@@ -50,7 +50,8 @@ def ignores(query: Query[Workspace], features: Any) -> Check:
     )
     gap = partial(gap_between_rows, context, scores_of(context), members)
     if context.regressor:
-        return check(**_by_gap(query, gap(None, query.deadline)))
+        found = gap(None, query.deadline)
+        return check(**_by_gap(found, _NO_TIME if query.deadline.expired else NO_PROOF))
     try:
         pair = pair_to_show(context, members, query.deadline)
     except (TimeLimitError, UndecidedError) as error:
@@ -78,13 +79,12 @@ def cause_of(error: Exception, context: Workspace) -> str:
     return _TOO_CLOSE if context.engine.proves else NO_PROOF
 
 
-def _by_gap(query: Query[Workspace], gap: Gap | None) -> dict[str, Any]:
-    """A regressor ignores features just if they never move its number."""
-    assert gap is not None, "a regressor has a score"
-    if gap.low > 0:
+def _by_gap(gap: Gap | None, cause: str | None) -> dict[str, Any]:
+    """The fields of a check that holds just if its gap is 0. `cause` is for one that stays open."""
+    if gap is not None and gap.low > 0:
         return {"holds": False, "counterexample": gap.rows, "predictions": gap.scores, "gap": gap}
-    cause = _NO_TIME if query.deadline.expired else NO_PROOF
-    return {"holds": None, "cause": cause, "gap": gap} if gap.high else {"holds": True, "gap": gap}
+    is_open = gap is None or gap.high > 0
+    return {"holds": None, "cause": cause, "gap": gap} if is_open else {"holds": True, "gap": gap}
 
 
 def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) -> Check:
@@ -104,9 +104,7 @@ def monotone(query: Query[Workspace], feature: Any, of: Any, increasing: Any) ->
         return check(holds=True, gap=no_gap([terms.score]))
     if pair is None:
         gap = greatest_fall(terms, None, query.deadline)
-        if gap is None or not gap.low:
-            return check(holds=None, cause=cause, gap=gap)
-        return check(holds=False, counterexample=gap.rows, predictions=gap.scores, gap=gap)
+        return check(**_by_gap(gap, cause))
     gap = later(query, greatest_fall, terms, pair)
     scores = terms.score.of_rows(pair)
     if not terms.is_violation(scores[:1], scores[1:])[0]:

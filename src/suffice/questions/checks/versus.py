@@ -66,6 +66,7 @@ def versus(query: Query[Workspace], challenger: Any) -> Check:
         share=float(differing.mean()),
         rules=rules,
         tolerance=rivals.tolerance,
+        mean_gap=rivals.mean_gap,
         challenger=rivals.challenger.setting.model_fingerprint,
         cause=cause,
         domain=as_conditions(domain, domain, None, range(len(domain.features))),
