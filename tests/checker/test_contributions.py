@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 
-from suffice import Bands, Explainer, verify
+from suffice import Bands, Explainer, Output, Product, verify
 from suffice.checker.probabilities.losses import experiment_for
 from suffice.checker.shapley.notices import MeanScore
 from suffice.questions.reasons.spec import SUFFICIENT
@@ -85,6 +85,8 @@ def model_of(name):
     if name.startswith("isotonic"):
         inner = FrozenEstimator(model_of(name.split()[1]))
         return Bands(CalibratedClassifierCV(inner, method="isotonic").fit(X, Y > 1), [0.3])
+    if name.endswith("loss"):
+        return Bands(Product([Output(model_of("boosted"), name == "loss"), -1000]), [-300])
     if name == "against the rest":
         return OneVsRestClassifier(boosted).fit(X, np.digitize(Y, [-1, 1]))
     if name == "labels":
@@ -105,6 +107,8 @@ def model_of(name):
         ("middle grade", "uniform"),
         ("isotonic boosted", "independent"),
         ("isotonic linear", "marginal"),
+        ("loss", "independent"),
+        ("no loss", "marginal"),
         ("poisson", "independent"),
         ("forest", "independent"),
         *(
@@ -147,6 +151,7 @@ def notice(**options):
         ("reference", lambda x: x | {"mean": x["mean"] + 0.01}, "contributions"),
         ("reference", lambda x: x | {"own": x["own"] + 0.01}, "contributions"),
         ("reference", lambda x: x | {"scale": "log score"}, "contributions"),
+        ("reference", lambda x: x | {"of": False}, "contributions"),
         ("reference", lambda x: x | {"error": -1}, "contributions"),
         ("ranked", lambda x: x[::-1], "pushes"),
         ("estimate", lambda x: x | {"value": 0.2, "low": 0.1, "high": 0.3}, "sufficient"),
@@ -167,9 +172,17 @@ def test_a_notice_that_hides_the_greatest_push_is_refuted(only):
     assert refuted(forged, model_of("boosted")) == {"pushes"}
 
 
+def test_a_notice_that_stops_short_is_refuted():
+    saved = notice(only=("a",))
+    forged = saved | {"question": saved["question"] | {"only": None}}
+    assert refuted(forged, model_of("boosted")) == {"pushes"}
+
+
 def test_a_favourable_feature_is_refuted():
     saved = notice(only=("d",))
     query = SUFFICIENT.query(Explainer(model_of("boosted"), X)._context, ROW, size=1)
     amount = MeanScore(query, experiment_for(query), "log-odds").values(0).shapley[3]
     forged = saved | {"features": ["d"], "ranked": ["d"], "contributions": {"d": amount}}
     assert refuted(forged, model_of("boosted")) & {"pushes", "contributions"} == {"pushes"}
+    rough = {"contributions": {"d": 0.1}, "reference": saved["reference"] | {"error": 9.0}}
+    assert "pushes" in refuted(forged | rough, model_of("boosted"))

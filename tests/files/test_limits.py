@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from suffice import InputError, read_table
-from suffice.files import paths
+from suffice.files import paths, sheets
 
 TABLE = pd.DataFrame({"a": range(100), "b": range(100)})
 
@@ -84,3 +84,10 @@ def test_large_text_needs_its_encoding_named(monkeypatch, tmp_path):
     refused(TABLE.to_csv(index=False).encode(), "over the limit of 100 .*encoding=", tmp_path)
     assert read_table(tmp_path / "table", encoding="utf-8").equals(TABLE)
     refused(TABLE.to_parquet(), "unpacks to over 100 bytes", tmp_path)
+
+
+def test_the_encoding_of_utf_8_is_found_without_holding_the_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(sheets, "_BLOCK", 3)  # Blocks end in the middle of letters.
+    monkeypatch.delattr(sheets, "charset_normalizer")
+    (tmp_path / "table").write_text("city,age\nKöln,1\n東京,2\n", "utf-8")
+    assert read_table(tmp_path / "table").city.tolist() == ["Köln", "東京"]

@@ -56,6 +56,7 @@ def test_the_values_are_shapleys_and_the_features_the_fewest(seed, form, missing
     true = shapley(dict(zip(sets, scores * 1.0, strict=True)))
     assert dict(change.contributions) == pytest.approx(true, abs=1e-9)
     assert change.contributions.sum() == pytest.approx(change.difference, abs=1e-9)
+    assert ("probability" in change.headline) == (form != "black box")
     enough = [each for each, label in zip(sets, labels, strict=True) if label == labels[-1]]
     assert frozenset(change.features) in enough
     assert len(change.features) == change.lower_bound == min(map(len, enough))
@@ -157,7 +158,7 @@ AMOUNTS = {"claims": 300, "value": -50, "age": -20, "garage": 0}
         ({"error": -1}, "contributions"),
         ({"score_before": 541.0}, "scores"),
         ({"prediction_before": "high"}, "scores"),
-        ({"regressor": True}, "scores"),
+        ({"measure": "prediction"}, "scores"),
         ({"features": ["age"]}, "change"),
         ({"features": ["claims", "age"], "lower_bound": 2}, "fewest"),
         ({"lower_bound": 2}, "lower_bound"),

@@ -122,9 +122,10 @@ def test_batch_files_resume(archives, release, name, tmp_path, monkeypatch, caps
     resumed, first = read(name), read(folder / name)
     earlier = resumed[first.columns][:kept].astype(first.dtypes)  # New rows may lack a key.
     pd.testing.assert_frame_equal(earlier, first[:kept])
-    # Plans, rules and notices are now sought on other terms.
-    same = ["row", "run", "prediction", *["features"] * name.startswith("batch")]
+    # Plans and rules are now sought on other terms.
+    same = ["row", "run", "prediction", *["features"] * (not name.startswith(("plans", "rules")))]
     pd.testing.assert_frame_equal(resumed[same], first[same])
+    assert "contributions" not in resumed or resumed.contributions.isna().all()
 
 
 def test_names_arguments_defaults_and_flags_are_kept(folder):

@@ -44,7 +44,7 @@ def log_odds(model):
             return logit(p[:, 1])
         return np.log(p[:, label]) - np.log(np.delete(p, label, axis=1)).mean(axis=1)
 
-    return "log-odds", of
+    return "pairwise " * (len(model.classes_) > 2) + "log-odds", of
 
 
 def chance(model):
@@ -205,7 +205,7 @@ def test_values_codes_and_probability_are_as_defined(name, distribution, groups,
         towards = 1 if truth.prediction else -1
     towards = 1 if name in ("xgboost", "three in a forest", "softmax", "labels") else towards
     pushes = expected * towards
-    assert (codes.direction[0], codes.total[0]) == pytest.approx((towards, truth.total), abs=1e-5)
+    assert codes.total[0] == pytest.approx(truth.total, abs=1e-5)
     assert min(size, (pushes > 1e-5).sum()) <= len(chosen) <= size
     assert codes.contributions[0, : len(chosen)] == pytest.approx(expected[chosen], abs=1e-5)
     assert (pushes[chosen] > 0).all()
@@ -244,14 +244,14 @@ def test_a_row_has_the_same_codes_in_any_batch(name, distribution):
     together = codes_of(context, rows, 2)
     for position in (0, 3, 5):
         alone = codes_of(context, rows[[position]], 2)
-        for ours, theirs in zip(alone[:-3], together[:-3], strict=True):
+        for ours, theirs in zip(alone[:-2], together[:-2], strict=True):
             np.testing.assert_array_equal(ours[0], theirs[position])
 
 
 def assert_near(context, truth, position, widest):
     rows = context.data[[position]]
     found, codes = context.mean_score.shapley(rows, FOREVER), codes_of(context, rows, 2)
-    assert codes.sampled
+    assert codes.errors[0, 0] > 0
     assert (np.abs(found.values[0] - truth.shapley()) <= 4 * found.errors[0]).all()
     assert abs(found.baseline[0] - truth.mean(())) <= 4 * found.baseline_error[0]
     assert found.errors.max() < widest * np.ptp(truth.scores)
@@ -267,6 +267,17 @@ def test_sampled_values_lie_within_their_errors(name, monkeypatch):
     assert_near(
         context_of.__wrapped__(name, "independent"), Truth(name, "independent", 0, 3), 3, 0.02
     )
+
+
+def test_sampled_reasons_all_push_and_the_largest_is_first():
+    """The first rounds have an error of 0.06, which blurs the lead and the favourable values."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(5000, 30))).add_prefix("x")
+    model = Bands(lambda rows: rows.sum(axis=1).to_numpy(), [-10])
+    pushes = np.array([rng.permutation([0.62, 0.5, 0.3, *[-0.03] * 27]) for _ in range(20)])
+    table = Explainer(model, X).notices(pd.DataFrame(pushes, columns=X.columns) + X.mean())
+    named = [list(line.dropna()) for _, line in table.filter(regex=r"^reason_\d$").iterrows()]
+    assert named == [list(X.columns[np.argsort(-line)[:3]]) for line in pushes]
 
 
 def test_a_background_too_large_for_its_tables_is_sampled_within_their_bound(monkeypatch):

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -14,11 +14,12 @@ from typing import Any
 from suffice.batch.blocks import BlockJob, Table, stream_tables
 from suffice.batch.job import Job, paired
 from suffice.batch.layout import Layout, Record
-from suffice.batch.sinks import Contents, RecordCount, is_in_format_1, open_sink
+from suffice.batch.sinks import Contents, RecordCount, is_in_format_1, lacks_key, open_sink
 from suffice.batch.workers import stream_answers
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, summary
+from suffice.errors import InputError, summary, warn
 from suffice.files.header import ReadingOptions
+from suffice.files.paths import quoted
 from suffice.files.rows import open_rows
 from suffice.files.stated_models import member_files
 from suffice.questions.spec import Spec, resolved
@@ -75,10 +76,25 @@ class Run:
         stand_ins = {
             name: self.context.row_at(self.context.occurring[0]) for name in self._partners
         }
-        asked, layout = (self.context, self.spec, {**self.options, **stand_ins}), self._layout
+        asked, layout = (self.context, self._spec, {**self.options, **stand_ins}), self._layout
         if layout.format == 2 and layout.batching.at_once is not None:
             return BlockJob(*asked, layout.batching.at_once)
         return Job(*asked, layout.cells if self._is_flat else _saved)
+
+    @cached_property
+    def _spec(self) -> Spec[Any]:
+        """With the solver that began the file."""
+        layout = self._layout
+        if layout.batching.earlier is None or not self.resume or self.output is None:
+            return self.spec
+        key, solver = layout.batching.earlier
+        if not (layout.format == 1 if self._is_flat else lacks_key(self.output, key)):
+            return self.spec
+        warn(
+            f"An earlier release began {quoted(self.output)}, so all its rows are answered in that "
+            f"release's way, without {key}. For today's answers, leave out --resume."
+        )
+        return replace(self.spec, solver=solver)
 
     @property
     def _partners(self) -> dict[str, Path]:

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -79,6 +79,17 @@ def is_in_format_1(name: str, path: Path) -> bool:
         return False
     with begun.open("rb") as file:
         return file.read(len(opening)) == opening
+
+
+def lacks_key(path: Path, key: str) -> bool:
+    """Whether a JSON Lines file holds answers, and the first of them has no such key."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file, suppress(ValueError):  # Resuming names the damage.
+        for record in map(_from_json, map(bytes.decode, file)):
+            if not record.get("error"):
+                return key not in record
+    return False
 
 
 def _spool(path: Path) -> Path:

@@ -12,9 +12,9 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
@@ -130,7 +130,7 @@ def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
                 + ", or whichever it is."
             )
         with binary() as stream:
-            encoding = _encoding(path, stream.read())
+            encoding = _encoding(path, stream)
 
     def opened() -> TextIO:
         return io.TextIOWrapper(binary(), encoding, newline="")
@@ -161,10 +161,14 @@ def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
     return Sheet(path, records, count_lines, separator, content=content, padded=padded)
 
 
-def _encoding(path: Path, content: bytes) -> str:
+def _encoding(path: Path, stream: IO[bytes]) -> str:
+    with suppress(UnicodeError):  # The usual encoding is confirmed without holding the file.
+        deque(codecs.iterdecode(iter(partial(stream.read, _BLOCK), b""), "utf_8"), maxlen=0)
+        return "utf_8"
+    stream.seek(0)
     # A table is not prose: judged by a sample of its letters, short UTF-8 passes for Windows-1252.
     match = charset_normalizer.from_bytes(
-        content,
+        stream.read(),
         cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
         steps=1,
         chunk_size=0,

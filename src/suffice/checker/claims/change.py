@@ -79,7 +79,7 @@ class _Mixtures:
 
     def scores(self) -> str:
         change, context, asked = self.change, self.context, self.change.question.of
-        fits = change.regressor == context.regressor and change.of == self.score.of
+        fits = change.measure == self.score.measure and change.of == self.score.of
         if not fits or (asked is not None and str(asked) != str(change.of)):
             raise RefutedError("It is about another score than the one that was asked for.")
         for row, prediction, quoted in (

@@ -13,6 +13,7 @@ from suffice.checker.shapley.notices import MeanScore
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.questions.reasons.answer import Reason
+from suffice.questions.score import Score
 
 _ROUNDING = 1e-4
 """Of a typical score. The scale is measured from the model's own outputs, which may be float32."""
@@ -33,6 +34,9 @@ class ContributionClaims:
 
     def _contributions(self) -> str:
         reference, found, names = self._reference, self._found, self._query.units.names
+        score = Score.of_row(self._query.context, None, self._query.prediction)
+        if reference.of != (None if reference.scale == "decision" else score.of):
+            raise RefutedError("They are said to be parts of another class's score.")
         if not abs(reference.own - self._score.own) <= self._rounding:
             raise RefutedError(f"The row's {reference.scale} is {self._score.own:.6g}.")
         errors = reference.mean_error + found.origin_error
@@ -45,23 +49,27 @@ class ContributionClaims:
         return f"{how}: they are Shapley values of the {reference.scale}."
 
     def _pushes(self) -> str:
-        """The amounts themselves are checked apart, so their signs and order can be read off."""
-        sign, names = self._direction(), self._query.units.names
+        """By the checker's own values: a wide quoted error excuses no favourable reason."""
+        sign, names, reference = self._direction(), self._query.units.names, self._reference
+        true = dict(zip(names, (sign * self._found.shapley).tolist(), strict=True))
         pushes = [sign * amount for amount in self._amounts.values()]
         for name, push in zip(self._amounts, pushes, strict=True):
-            if not push > 0:
+            if not push > 0 or true[name] < -self._found.error - self._rounding:
                 raise RefutedError(f"{name!r} does not push towards the decision.")
         if pushes != sorted(pushes, reverse=True):
             raise RefutedError("They are not in the order of their contributions.")
-        # No error is quoted for the other features, so that of the mean stands in for theirs.
-        limit = max(pushes, default=0) + self._tolerance + self._reference.mean_error
-        for unit in sorted(self._query.allowed):
-            if sign * self._found.shapley[unit] > limit:
-                than = "further than the first" if pushes else "too"
-                raise RefutedError(f"{names[unit]!r} pushes towards the decision {than}.")
+        doubt = self._tolerance + (0 if pushes else reference.mean_error)  # It quotes no other.
+        # A feature whose push was lost in the noise may be left out, though not all may.
+        has_room = len(pushes) < (1 if reference.error else self._query.question.size or 0)
+        for name in self._query.units.named(self._query.allowed):
+            if has_room and name not in self._amounts and true[name] > doubt:
+                raise RefutedError(f"{name!r} pushes towards the decision too.")
+            if pushes and true[name] > pushes[0] + doubt:
+                raise RefutedError(f"{name!r} pushes towards the decision further than the first.")
+        sampled = f", as far as samples tell (to within {doubt:.2g})" * (doubt > self._rounding)
         if not pushes:
-            return "No feature that may be named pushes towards the decision."
-        return "Each pushes towards the decision, and no feature further than the first."
+            return f"No feature that may be named pushes towards the decision{sampled}."
+        return f"Each pushes towards the decision, and no feature further than the first{sampled}."
 
     def _direction(self) -> float:
         """Between two other bands, a row is pushed away from the mean."""

@@ -17,7 +17,7 @@ from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.scores import scorer
 from suffice.distributions.marginal import FittedMarginal
-from suffice.models.composite import Composite
+from suffice.models.composite import Composite, Curve, Raw, Score, Weighted, ends_of, steps_of
 from suffice.models.form import Sums
 from suffice.models.network import Network
 from suffice.models.trees import Trees
@@ -161,6 +161,10 @@ class MeanScore:
 
     def _scores(self, rows: Floats) -> Floats:
         """By the form's sums where they are the score, since those do not saturate."""
+        if self._beneath_links is not None:
+            score, sign = self._beneath_links
+            low, high = ends_of([score], self._context.schema.model_rows(rows))
+            return sign * (low + high)[:, 0] / 2
         if self._sum is not None:
             return self._raw(rows) @ self._sum.weights + self._sum.shift
         scores = self._by_the_model(rows)[0]
@@ -177,7 +181,7 @@ class MeanScore:
         outputs = self._outputs(rows)
         own = outputs[:, self._label if self.by_class else -1]
         with np.errstate(divide="ignore", invalid="ignore"):
-            if scale == "log-odds" and self.by_class:
+            if scale == "pairwise log-odds":
                 logs = np.log(outputs)
                 own = logs[:, self._label] - np.delete(logs, self._label, axis=1).mean(axis=1)
                 return own, outputs.min(axis=1) > np.finfo(np.float32).tiny
@@ -210,7 +214,7 @@ class MeanScore:
     @cached_property
     def _sum(self) -> _Sum | None:
         """Found by least squares, so that it rests on no reading of the model's link."""
-        if self._scale == "raw score":
+        if self._scale == "raw score" and self._beneath_links is None:
             return self._raw_score()
         if not isinstance(self._form, Trees | Network) or self._scale == "decision":
             return None
@@ -223,10 +227,29 @@ class MeanScore:
         misfit = np.abs(raw @ weights + shift - scores).max()
         return _Sum(weights, shift) if misfit <= _MISFIT * np.abs(scores).max() else None
 
+    @cached_property
+    def _beneath_links(self) -> tuple[Score, float] | None:
+        """The raw score of a composite that is cut: a sum of its members, and whether that rises
+        with the class. None if the score is no monotone function of one such sum."""
+        form = self._form
+        if self._scale != "raw score" or not isinstance(form, Composite) or form.cuts is None:
+            return None
+        score, sign = form.scores[0], 1.0 if form.rising else -1.0
+        while not all(isinstance(step, Raw | Weighted) for step in steps_of([score])):
+            if len(score.parts) > 1:
+                return None
+            falls = (
+                score.weights[0] < 0
+                if isinstance(score, Weighted)
+                else not cast(Curve, score).rises
+            )
+            score, sign = score.parts[0], -sign if falls else sign
+        return score, sign
+
     def _raw_score(self) -> _Sum:
         """The last class's sum less the first's; among more, its own less the mean of the rest."""
         form = self._form
-        if isinstance(form, Trees) or (isinstance(form, Composite) and form.cuts is None):
+        if isinstance(form, Trees | Composite):
             across, divisor = cast(Floats, form.sums.margin), form.sums.divisor
         elif isinstance(form, Network):
             classes, each = form.bands or range(form.n_classes), np.eye(form.n_classes)

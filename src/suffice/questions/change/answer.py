@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import pandas as pd
 
@@ -64,6 +64,9 @@ class Change(Answer):
         The class of each row, or a regressor's number.
     score, score_before, of
         The score of each row, and the class whose probability that is, if it is one.
+    measure
+        "prediction" for a regressor, and "label" for a model that gives only labels: its score is
+        1 for the class `of`, and else 0.
     """
 
     kind: ClassVar[str] = "change"
@@ -76,7 +79,7 @@ class Change(Answer):
     score: float
     score_before: float
     of: Any
-    regressor: bool
+    measure: Literal["score", "prediction", "label"]
     notes: tuple[str, ...] = ()
     question: ChangeQuestion
     setting: Setting
@@ -93,7 +96,11 @@ class Change(Answer):
     @property
     def headline(self) -> str:
         """How the score moved."""
-        what = "the prediction" if self.regressor else score_name(self.of, self.setting)
+        what = (
+            "the prediction" if self.measure == "prediction" else score_name(self.of, self.setting)
+        )
+        if self.measure == "label":
+            what = f"the score (1 for {labelled(self.of, self.setting.titles)}, and else 0)"
         what, decimals = what[0].upper() + what[1:], self._decimals
         if not self.difference:
             return f"{what} stays at {decimals.plain(self.score)}"
@@ -140,7 +147,7 @@ class Change(Answer):
 
     def _outcome(self) -> str:
         titles, within = self.setting.titles, self.question.within
-        if not self.regressor:
+        if self.measure != "prediction":
             old, new = (labelled(x, titles) for x in (self.prediction_before, self.prediction))
             if not self.features:
                 return f"The decision stays {new}."

@@ -53,7 +53,7 @@ def explain_change(query: Query[Workspace]) -> Change:
         score=scores[1],
         score_before=scores[0],
         of=score.of,
-        regressor=context.regressor,
+        measure=score.measure,
         notes=context.notes,
         question=question,
         setting=query.setting,

@@ -41,15 +41,27 @@ class Reference:
     Attributes
     ----------
     scale
-        What they are parts of: the "log-odds", the "probability", the model's own "score", the
-        "log score", its "raw score" before a link that has no name, or the "decision" as 1 or 0.
+        What they are parts of: the "log-odds", their mean against each of several other classes
+        ("pairwise log-odds"), the "probability", the model's own "score", the "log score", its
+        "raw score" before a link that has no name, or the "decision" as 1 or 0.
+    of
+        The class whose score that is, if it is one's.
     own, mean
         The row's score on that scale, and the mean score under the distribution.
     error, mean_error
         If sampled, how far a contribution can be from the truth, and how far `mean` can.
     """
 
-    scale: Literal["log-odds", "probability", "score", "log score", "raw score", "decision"]
+    scale: Literal[
+        "log-odds",
+        "pairwise log-odds",
+        "probability",
+        "score",
+        "log score",
+        "raw score",
+        "decision",
+    ]
+    of: Any
     own: float
     mean: float
     error: float

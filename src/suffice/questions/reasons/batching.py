@@ -18,6 +18,7 @@ from suffice.questions.reasons.answer import (
 )
 from suffice.questions.reasons.evidence import ExactEvidence, ProbableEvidence
 from suffice.questions.reasons.notice import counts_rows, notice_columns, title_of, values_of
+from suffice.questions.reasons.probable import best_of_size
 from suffice.questions.reasons.solver import find_reason
 from suffice.questions.reasons.wording import no_reasons
 from suffice.questions.spec import CHANGE, DECISION, NOTES, Batching, Column
@@ -41,12 +42,14 @@ class _ReasonBatching(Batching):
             return replace(self, columns=(), format_1_columns=plain)
         contributes = not self.columns
         notice = [*DECISION, *_ranks(n_ranks, contributes), _PROBABILITY]
-        at_once = contributes and options.get("method") != "minimum" and not counts_rows(context)
+        is_notice = contributes and options.get("method") != "minimum"
+        at_once = is_notice and not counts_rows(context)
         return replace(
             self,
             columns=(*notice, *(self.columns or [_MESSAGE]), NOTES),
             format_1_columns=(*plain, *DECISION, *_ranks(n_ranks, False), _PROBABILITY),
             at_once=notice_columns if at_once else None,
+            earlier=("contributions", best_of_size) if is_notice else None,
         )
 
     def check(self, query: Query[Any]) -> None:

@@ -67,7 +67,7 @@ def find_notice(query: Query[Workspace]) -> Reason:
         ceiling=ceiling,
         steps=tuple(Step("add", n, estimate.value if n == names[-1] else None) for n in names),
         contributions=dict(zip(names, codes.contributions[0].tolist(), strict=False)),
-        reference=_reference(codes, codes.errors[0, : len(order)]),
+        reference=_reference(query, codes, codes.errors[0, : len(order)]),
         _evidence=ProbableEvidence(query, members, frozenset(), {}),
     )
 
@@ -169,13 +169,15 @@ def _best_notice(query: Query[Workspace], row: Floats) -> Reason:
     return replace(
         reason,
         contributions=dict(zip(reason.ranked, shapley.values[0, order].tolist(), strict=True)),
-        reference=_reference(codes, shapley.errors[0, order]),
+        reference=_reference(query, codes, shapley.errors[0, order]),
     )
 
 
-def _reference(codes: Codes, errors: Floats) -> Reference:
+def _reference(query: Query[Workspace], codes: Codes, errors: Floats) -> Reference:
+    score = Score.of_row(query.context, None, query.prediction)
     return Reference(
         cast(Any, codes.scale),
+        of=None if codes.scale == "decision" else score.of,
         own=float(codes.total[0]),
         mean=float(codes.baseline[0]),
         error=STANDARD_ERRORS * float(errors.max(initial=0)),

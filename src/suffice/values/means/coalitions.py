@@ -9,7 +9,7 @@ import numpy as np
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
-from suffice.values.means.game import Game, Shapley
+from suffice.values.means.game import Doubt, Game, Shapley
 
 Index: TypeAlias = Literal["shap", "banzhaf"]
 Worth: TypeAlias = Callable[[Bools], Floats]
@@ -100,22 +100,56 @@ class SampledGame(EnumeratedGame):
     sampled = True
 
     def __init__(
-        self, worth: RowWorth, players: Bools, rounds: int, draws: float, rng: np.random.Generator
+        self,
+        worth: RowWorth,
+        players: Bools,
+        rounds: int,
+        draws: float,
+        rng: np.random.Generator,
+        spare: int = 0,
     ) -> None:
-        """`draws` is the number of rows that a round redraws."""
+        """`draws` is the number of rows that a round redraws. `worth` has `spare` rounds more."""
         super().__init__(worth, players)
         self._rounds, self._draws = rounds, draws
-        self._places = random_orders((rounds, self._size), rng)
+        self._places = random_orders((rounds + spare, self._size), rng)
+
+    def sharpen(self, rows: Floats, found: Shapley, in_doubt: Doubt, deadline: Deadline) -> None:
+        """Doubles the rounds each time. A value that misses one step keeps its estimate."""
+        start, wanted = self._rounds, in_doubt() & self._players
+        while 2 * start <= len(self._places) and wanted.any():
+            for at in np.flatnonzero(wanted.any(axis=1)):
+                asked = wanted[at]
+                gains = self._gains_of(rows[at], asked[self._players], start, deadline)
+                values, errors, *_ = self._estimated(gains, gains[:, 0])
+                found.values[at, asked] = (found.values[at, asked] + values[0]) / 2
+                found.errors[at, asked] = np.hypot(found.errors[at, asked], errors[0]) / 2
+            start, wanted = 2 * start, wanted & in_doubt()
+
+    def _gains_of(self, row: Floats, players: Bools, start: int, deadline: Deadline) -> Floats:
+        """Of some players, in as many rounds as come before `start`."""
+        found = []
+        for part in blocks(start, _CELLS_PER_CALL // (2 * int(players.sum()) * len(row)) + 1):
+            deadline.check()
+            rounds = slice(start + part.start, start + part.stop)
+            places = self._places[rounds]
+            ends = (places[:, players, None] + np.arange(2)).reshape(len(places), -1, 1)
+            values = self._among_players(row, rounds)(places[:, None] < ends)
+            found.append(values[:, 1::2] - values[:, ::2])
+        return np.concatenate(found)
 
     def _of_row(self, row: Floats, deadline: Deadline) -> Shapley:
         found = [
             along_orders(self._among_players(row, part), self._places[part])
             for part in self._parts(self._size + 1, len(row), deadline)
         ]
-        gains, baselines = map(np.concatenate, zip(*found, strict=True))
+        values, errors, *baseline = self._estimated(*map(np.concatenate, zip(*found, strict=True)))
+        return Shapley(self._for_all(values), self._for_all(errors), *baseline)
+
+    def _estimated(self, gains: Floats, baselines: Floats) -> Shapley:
         values, errors, baseline, error = Shapley.mean_of(gains[:, None], baselines[:, None])
         # A rare outcome may be missing from the sample, which then has too small a spread.
-        sizes = np.abs(gains).max(axis=0) / (self._rounds * self._draws)
+        sizes = np.abs(gains).max(axis=0) / (len(gains) * self._draws)
         unseen = sizes.max(initial=0)
-        errors = errors + np.where(sizes > 0, sizes, unseen)
-        return Shapley(self._for_all(values), self._for_all(errors), baseline, error + unseen)
+        return Shapley(
+            values, errors + np.where(sizes > 0, sizes, unseen), baseline, error + unseen
+        )

@@ -1,14 +1,17 @@
 """What the search for reason codes needs of the mean score, however it is computed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
+
+Doubt: TypeAlias = Callable[[], Bools]
+"""Marks the Shapley values that are, as they now stand, too rough for their purpose."""
 
 _ROUNDING = 1e-13
 _FAR_TAIL = 5e-7
@@ -56,6 +59,10 @@ class Game(ABC):
     @abstractmethod
     def gains(self, rows: Floats, kept: Bools, wanted: Bools, deadline: Deadline) -> Floats:
         """How much the mean score rises if a feature is kept too. Only the `wanted` are valid."""
+
+    def sharpen(self, rows: Floats, found: Shapley, in_doubt: Doubt, deadline: Deadline) -> None:
+        """If more samples can be had, improves `found` in place while any value is in doubt."""
+        return
 
 
 class SumOfGames(Game):

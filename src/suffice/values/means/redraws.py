@@ -82,7 +82,9 @@ def over_all_rounds(worth: RowWorth, chances: Floats) -> RowWorth:
 
     def mean(row: Floats, kept: Bools, rounds: slice) -> Floats:
         each = np.broadcast_to(kept[0], (len(chances), *kept.shape[1:]))
-        return np.asarray((chances[:, None] * worth(row, each, slice(None))).sum(axis=0)[None])
+        return np.asarray(
+            (chances[:, None] * worth(row, each, slice(0, len(each)))).sum(axis=0)[None]
+        )
 
     return mean
 

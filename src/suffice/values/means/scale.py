@@ -139,7 +139,8 @@ class ScoreScale:
             odds = logs[:, 1] - np.delete(logs, 1, axis=1).mean(axis=1)
         else:
             odds = logit(np.where(np.minimum(score, 1 - score) > _SATURATED, score, np.nan))
-        scales = {plain: score, "log-odds": odds, "log score": np.log(score)}
+        of_odds = "pairwise log-odds" if self._several else "log-odds"
+        scales = {plain: score, of_odds: odds, "log score": np.log(score)}
         for fitted in (False, True):
             for name, scaled in scales.items():
                 x, y = raw[np.isfinite(scaled)], scaled[np.isfinite(scaled)]

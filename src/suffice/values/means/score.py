@@ -43,6 +43,8 @@ _SAMPLES, _ROWS_PER_SAMPLE = 8, (512, 64)
 """If a background is too large for its tables. Patterns never outnumber rows, so the last fits."""
 _SCORES_PER_ROW, _CONDITIONED_PER_ROW = 10_000, 3072
 _FEWEST_ROUNDS, _LEAST_ROUNDS, _MOST_ROUNDS = 4, 64, 1024
+_SHARPENING, _SETS_IN_DOUBT = 8, 8
+"""A value that is in doubt gets up to so many times the rounds, if there is time for these sets."""
 _SAMPLER_ROUNDS, _SAMPLER_DRAWS = 16, 32
 _MOST_ENUMERATED_SCORES, _MOST_MATCHED_PLAYERS, _MOST_CHANGES = 65_536, 11, 14
 _MOST_TERMS_HELD = 4_000_000
@@ -171,34 +173,41 @@ class MeanScore:
             worth = redraws.by_matching(score, fitted)
             if size <= _MOST_MATCHED_PLAYERS:
                 return EnumeratedGame(worth, players)
-            return SampledGame(worth, players, 2 * _LEAST_ROUNDS, len(fitted.data), rng)
-        if isinstance(fitted, FittedConditional):
+            rounds, draws = 2 * _LEAST_ROUNDS, len(fitted.data)
+        elif isinstance(fitted, FittedConditional):
             worth = redraws.by_conditioning(score, fitted, seed_from(rng))
-            rounds = self._rounds(players, _CONDITIONED_PER_ROW, deadline)
-            return SampledGame(worth, players, rounds, 1, rng)
-        if fitted.interventional is None:
+            rounds, draws = self._rounds(players, _CONDITIONED_PER_ROW, deadline), 1
+        elif fitted.interventional is None:
             worth = redraws.by_redrawing(score, fitted, _SAMPLER_DRAWS, seed_from(rng))
-            return SampledGame(worth, players, _SAMPLER_ROUNDS, _SAMPLER_DRAWS, rng)
-        if listed := self.probability.listed:
-            count = 2**size * len(listed[0])
-            if count <= _MOST_ENUMERATED_SCORES and self._affords(count, deadline):
-                worth = redraws.over_all_rounds(self._spliced(label, score, listed[0]), listed[1])
-                return EnumeratedGame(worth, players)
-        rounds = self._rounds(players, _SCORES_PER_ROW, deadline)
-        background = fitted.interventional.background_rows(rounds, rng)
-        return SampledGame(self._spliced(label, score, background), players, rounds, 1, rng)
+            rounds, draws = _SAMPLER_ROUNDS, _SAMPLER_DRAWS
+        else:
+            if listed := self.probability.listed:
+                count = 2**size * len(listed[0])
+                if count <= _MOST_ENUMERATED_SCORES and self._affords(count, deadline):
+                    worth = self._spliced(label, score, listed[0])
+                    return EnumeratedGame(redraws.over_all_rounds(worth, listed[1]), players)
+            rounds, draws = self._rounds(players, _SCORES_PER_ROW, deadline), 1
+            background = fitted.interventional.background_rows(_SHARPENING * rounds, rng)
+            worth = self._spliced(label, score, background)
+        sharpens = self._affords(rounds * (size + _SHARPENING * _SETS_IN_DOUBT), deadline)
+        return SampledGame(
+            worth, players, rounds, draws, rng, (_SHARPENING - 1) * rounds * sharpens
+        )
 
     def _spliced(self, label: int, score: redraws.Scorer, background: Floats) -> RowWorth:
         network, owner, scale = self.context.form, self.context.features.of_column, self.scale
-        if (
-            not isinstance(network, Network)
-            or not network.layers
-            or background.size * len(network.first.bias) > _MOST_TERMS_HELD
-        ):
-            return redraws.by_splicing(score, owner, background)
+        plain = redraws.by_splicing(score, owner, background)
+        if not isinstance(network, Network) or not network.layers:
+            return plain
         score(background)  # It refuses rows that have no score.
+        held = _MOST_TERMS_HELD // (len(owner) * len(network.first.bias))
         weights = scale.slope * scale.weights(label)
-        return redraws.through_first_layer(network, weights, scale.offset, owner, background)
+        quick = redraws.through_first_layer(
+            network, weights, scale.offset, owner, background[:held]
+        )
+        return lambda row, kept, rounds: (quick if rounds.stop <= held else plain)(
+            row, kept, rounds
+        )
 
     @cached_property
     def _players(self) -> Bools:

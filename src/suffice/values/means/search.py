@@ -15,13 +15,15 @@ from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks
 from suffice.search import Subset
 from suffice.values.function import flags
-from suffice.values.means.game import Game
+from suffice.values.means.game import Game, Shapley
 from suffice.values.means.score import MeanScore
 
 NONE = -1
 _CELLS_PER_BLOCK, _LEAST_BLOCK = 500_000, 1024
 _SHORTLIST = 2
 """Where gains are costly, there are at most so many candidates for each place."""
+_CLEAR, _AHEAD = 3, 2
+"""In standard errors: a push that is no noise, and a lead that is none."""
 _TIE = 1e-9
 
 
@@ -34,8 +36,6 @@ class Codes(NamedTuple):
     contributions: Floats
     """Their Shapley values, which are positive if they raise the score; then NaN."""
     errors: Floats
-    direction: Floats
-    """1 if a higher score is towards the decision, and else -1."""
     baseline: Floats
     baseline_error: Floats
     total: Floats
@@ -45,8 +45,6 @@ class Codes(NamedTuple):
     """How often the decision stays if the reasons are kept, and if nothing is."""
     trials: int
     """The size of the sample that those two come from; 0 if they are exact."""
-    sampled: bool
-    """Whether the contributions are."""
     scale: str
 
 
@@ -72,29 +70,25 @@ def reason_codes(
         features=np.full((count, size), NONE),
         contributions=np.full((count, size), np.nan),
         errors=np.full((count, size), np.nan),
-        direction=np.empty(count),
         baseline=np.empty(count),
         baseline_error=np.empty(count),
         total=np.empty(count),
         probability=np.empty(count),
         unaided=np.empty(count),
         trials=probability.trials,
-        sampled=any(game.sampled for *_, game in games),
         scale=mean.scale.name,
     )
     for places, label, game in games:
         for block in blocks(len(places), max(_CELLS_PER_BLOCK // n_features, _LEAST_BLOCK)):
             at = places[block]
             some = rows[at]
-            values, errors, baseline, codes.baseline_error[at] = game.shapley(some, deadline)
+            found = game.shapley(some, deadline)
+            values, errors, baseline, codes.baseline_error[at] = found
             codes.baseline[at], codes.total[at] = baseline, mean.scale.of(some, label)
-            codes.direction[at] = direction = _direction(
-                mean, labels[at], codes.total[at], baseline
-            )
-            pushes = np.where(permitted, values * direction[:, None], 0.0)
-            kept = _chosen(game, some, pushes, errors, direction, size, deadline)
+            direction = _direction(mean, labels[at], codes.total[at], baseline)
+            kept = _chosen(game, some, found, permitted * direction[:, None], size, deadline)
 
-            ranked = _largest(np.where(kept, pushes, 0.0), size)
+            ranked = _largest(np.where(kept, np.abs(values), 0.0), size)
             named, ranks = np.take_along_axis(kept, ranked, axis=1), slice(ranked.shape[1])
             codes.features[at, ranks] = np.where(named, ranked, NONE)
             for column, table in (codes.contributions, values), (codes.errors, errors):
@@ -107,7 +101,8 @@ def reason_codes(
 
 
 def _direction(mean: MeanScore, labels: Ints, scores: Floats, baseline: Floats) -> Floats:
-    """A middle grade, like a regressor's number, lies the way that it does from the reference."""
+    """1 if a higher score is towards the decision, and else -1. A middle grade, like a regressor's
+    number, lies the way that it does from the reference."""
     context = mean.context
     if mean.scale.by_class:
         return np.ones(len(labels))
@@ -118,11 +113,41 @@ def _direction(mean: MeanScore, labels: Ints, scores: Floats, baseline: Floats) 
 
 
 def _chosen(
+    game: Game, rows: Floats, found: Shapley, signs: Floats, size: int, deadline: Deadline
+) -> Bools:
+    """`signs` turn values into pushes, and are 0 for a feature that may not be named.
+
+    Where values are sampled, the reasons are sampled further until each is seen to push, and the
+    first to push most. A later one that stays in doubt gives way to the next largest.
+    """
+    kept = _greedy(game, rows, found.values * signs, found.errors, signs, size, deadline)
+    if not game.sampled:
+        return kept
+
+    def clear() -> Bools:
+        return np.asarray(found.values * signs > _CLEAR * found.errors)
+
+    def in_doubt() -> Bools:
+        pushes, errors = found.values * signs, found.errors
+        first = _marked(pushes, 1)
+        best, error = ((x * first).sum(axis=1, keepdims=True) for x in (pushes, errors))
+        rivals = (signs != 0) & (best - pushes < _AHEAD * np.hypot(errors, error))
+        rivals &= _marked(pushes, _SHORTLIST * size)
+        rivals &= rivals.sum(axis=1, keepdims=True) > 1
+        return np.asarray(rivals | (kept & ~clear()))
+
+    game.sharpen(rows, found, in_doubt, deadline)
+    pushes = found.values * signs
+    merit = np.where(clear(), pushes + kept * pushes.max(axis=1, keepdims=True), 0.0)
+    return _marked(np.where(_marked(pushes, 1), np.inf, merit), size)
+
+
+def _greedy(
     game: Game,
     rows: Floats,
     pushes: Floats,
     errors: Floats,
-    direction: Floats,
+    signs: Floats,
     size: int,
     deadline: Deadline,
 ) -> Bools:
@@ -134,7 +159,7 @@ def _chosen(
     contested = np.flatnonzero(candidates.sum(axis=1) > size)
     held, left, own = kept[contested], (candidates & ~kept)[contested], pushes[contested]
     for _ in range(size - 1 if len(contested) else 0):
-        gains = game.gains(rows[contested], held, left, deadline) * direction[contested, None]
+        gains = game.gains(rows[contested], held, left, deadline) * signs[contested]
         best = np.arange(len(held)), np.where(left, gains + _TIE * own, -np.inf).argmax(axis=1)
         held[best], left[best] = True, False
     candidates[contested] = held
