@@ -15,7 +15,7 @@ for exercise in compiling.EXERCISES:
 kernels = [k for k in gc.get_objects() if type(k) is not type and issubclass(type(k), Dispatcher)]
 ours = [k for k in kernels if k.__module__.startswith("suffice.") and k.signatures]
 print(len(ours) > 50, [k.__name__ for k in ours if k.stats.cache_misses])
-print([k.__name__ for k in ours if len(k.signatures) > 1])
+print(sorted(k.__name__ for k in ours if len(k.signatures) > 1))
 """
 
 
@@ -26,5 +26,7 @@ def python(*arguments):
 @pytest.mark.slow
 def test_a_second_run_compiles_nothing_and_a_kernel_has_one_signature():
     assert "The kernels are in" in python("-m", "suffice", "compile", "--n-jobs", "1").stderr
-    # The walker alone has a quicker variant, for rows that need no tables.
-    assert python("-c", SECOND_RUN).stdout.splitlines() == ["True []", "['_reach']"]
+    # These have a variant on purpose: for trees of many leaves, for rows that need no tables, and
+    # for cells in place of values.
+    several = "['_add_trees', '_reach', 'draw_values']"
+    assert python("-c", SECOND_RUN).stdout.splitlines() == ["True []", several]
