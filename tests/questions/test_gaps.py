@@ -284,6 +284,19 @@ def test_two_regressors_are_told_apart_by_their_mean_gap():
     assert not verify(saved(check) | {"mean_gap": 30.0}, model, data, challenger=rival).ok
 
 
+def test_rules_say_where_a_refitted_regressor_differs_most():
+    data = pd.DataFrame({"x": np.arange(2000) % 50, "y": np.arange(2000) % 3})
+    model, rival = (
+        DecisionTreeRegressor().fit(data, y) for y in (data.y, data.y + 1 + data.x // 46)
+    )
+    check = Explainer(model, data).versus(rival)
+    assert "by more than 1 on 160 of the 160 rows where x >= 46" in str(check)
+    assert verify(saved(check), model, data, challenger=rival).ok
+    edited = saved(check)
+    edited["rules"][0]["beyond"] = 2.0
+    assert not verify(edited, model, data, challenger=rival).ok
+
+
 def test_a_trend_holds_if_its_gap_is_proved_to_be_0():
     data = pd.DataFrame({"x": np.arange(40.0), "y": np.arange(40.0) % 3})
     # The second factor falls only where the first is 0.

@@ -93,7 +93,10 @@ def _counts(answer: Check, rivals: Rivals[Context]) -> str:
         whole = whole.including(row, ())
     for rule in answer.rules:
         inside = _inside(regions.narrowed(whole, rule.conditions), context)
-        counts = int(inside.sum()), int(differing[inside].sum())
+        if rule.beyond is not None and not context.regressor:
+            raise RefutedError("Classes do not differ by an amount.")
+        hits = rivals.data_gaps > rule.beyond if rule.beyond else differing
+        counts = int(inside.sum()), int(hits[inside].sum())
         if counts != (rule.rows, rule.differing):
             where = joined(map(str, rule.conditions or ["anything"]))
             raise RefutedError(f"They differ on {counts[1]} of the {counts[0]} rows where {where}.")

@@ -67,11 +67,15 @@ class Gap:
 @pickled_by_name
 @dataclass(frozen=True)
 class Disagreement:
-    """Of the `rows` of the data that meet all the `conditions`, two models part on `differing`."""
+    """Of the `rows` of the data that meet all the `conditions`, two models part on `differing`.
+
+    Where regressors differ on most rows, only those count on which they do by more than `beyond`.
+    """
 
     conditions: tuple[Condition, ...]
     rows: int
     differing: int
+    beyond: Added[float | None] = None
 
 
 class _OnFirstUse:
@@ -263,7 +267,8 @@ def _story(check: Check, table: Any, texts: Sequence[str]) -> str:
 def _where(check: Check) -> list[Statement]:
     return [
         stated(
-            f"They differ on {rule.differing:,} of the {counted(rule.rows, 'row')} where",
+            f"They differ{f' by more than {number(rule.beyond)}' if rule.beyond else ''} on "
+            f"{rule.differing:,} of the {counted(rule.rows, 'row')} where",
             rule.conditions,
             check.setting.titles,
         )

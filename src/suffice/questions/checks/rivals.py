@@ -48,18 +48,21 @@ class Rivals(Generic[C_co]):
         )
         return own, other
 
-    def differ(self, rows: Floats) -> Bools:
+    def differ(self, rows: Floats, beyond: float | None = None) -> Bools:
+        """Regressors differ if they are further apart than `beyond`, or else the `tolerance`."""
         own, other = self.predictions(rows)
         if self.tolerance is not None:
-            return np.asarray(np.abs(own - other) > self.tolerance)
+            return np.asarray(np.abs(own - other) > (beyond or self.tolerance))
         return np.asarray(own.astype(object) != other.astype(object))
+
+    @cached_property
+    def data_gaps(self) -> Floats:
+        """For regressors: how far apart they are on each row of the data."""
+        return np.asarray(np.abs(np.subtract(*self.predictions(self.context.data))))
 
     @property
     def mean_gap(self) -> float | None:
-        """For regressors: how far apart they are on the data, on average."""
-        if not self.context.regressor:
-            return None
-        return float(np.abs(np.subtract(*self.predictions(self.context.data))).mean())
+        return float(self.data_gaps.mean()) if self.context.regressor else None
 
     @cached_property
     def tolerance(self) -> float | None:

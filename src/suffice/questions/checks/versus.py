@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -32,6 +33,7 @@ from suffice.search.oracle import UndecidedError
 
 _FEW_ROWS = 30_000
 _RULES = {"limit": 3, "size": 3, "precision": 0.6, "target": True}
+_MOST_ROWS, _WORST_ROWS = 0.5, 0.1
 _FEWEST_ROWS, _TELLING = 5, 2.0
 """A rule is shown if it adds so many differing rows, and they are so much commoner inside it."""
 _RULES_SHARE = 0.2
@@ -171,13 +173,14 @@ def _rules(
     rivals: Rivals[Workspace], differing: Bools, deadline: Deadline
 ) -> Iterator[Disagreement]:
     """Whether the two differ is itself a model, whose rules are sought. Then they are counted."""
-    context = rivals.context
+    context, beyond = rivals.context, None
+    if context.regressor and differing.mean() > _MOST_ROWS:  # As after a refit. Where is it worst?
+        beyond = float(f"{np.quantile(rivals.data_gaps, 1 - _WORST_ROWS):.2g}")
+        differing = rivals.data_gaps > beyond
     if differing.all() or not differing.any():
         return
-    schema, both = (
-        context.schema,
-        _Comparison(rivals.differ, context.schema, Classes([False, True])),
-    )
+    schema = context.schema
+    both = _Comparison(partial(rivals.differ, beyond=beyond), schema, Classes([False, True]))
     compared = replace(context, model=both.call, black_box=both, form=both, regressor=False)
     covered = np.zeros_like(differing)
     with suppress(InputError, TimeLimitError):  # There may be too few rows for a rule.
@@ -189,5 +192,5 @@ def _rules(
             if (
                 hits & ~covered
             ).sum() >= _FEWEST_ROWS and hits.sum() >= _TELLING * outside * inside.sum():
-                yield Disagreement(rule.conditions, int(inside.sum()), int(hits.sum()))
+                yield Disagreement(rule.conditions, int(inside.sum()), int(hits.sum()), beyond)
                 covered |= hits
