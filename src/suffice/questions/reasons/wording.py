@@ -163,8 +163,11 @@ def measured_from(reason: Reason) -> str:
     assert reference is not None
     assert amounts is not None
     decimals = Decimals.of([*amounts.values()] or [reference.own - reference.mean])
+    of = (
+        "" if reference.of is None else f" of class {labelled(reference.of, reason.setting.titles)}"
+    )
     figures = (
-        f"{scale_name(reason)}: {decimals.plain(reference.own)} here, against a mean of "
+        f"{scale_name(reason)}{of}: {decimals.plain(reference.own)} here, against a mean of "
         f"{'about ' * bool(reference.mean_error)}{decimals.plain(reference.mean)} "
         f"({_distribution(reason.setting)})."
     )
