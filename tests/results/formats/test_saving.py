@@ -155,7 +155,7 @@ def test_every_field_is_saved():
         optimal=True,
         upper_bound=0.9,
         contributions={"a": 0.5},
-        reference=suffice.Reference("log-odds", 1.0, 0.0, 0.0, 0.0),
+        reference=suffice.Reference("log-odds", 1, 1.0, 0.0, 0.0, 0.0),
         setting=dataclasses.replace(
             reason.setting,
             one_hot=("group",),
