@@ -8,13 +8,14 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier
 
 import suffice
 from suffice.checker.exact import finder
 from suffice.checker.failures import RefutedError
 from suffice.checker.proofs.replay import Replay
-from suffice.engines.trees import engine
+from suffice.engines.trees import engine, search
 from suffice.models.outcome import other_than
 from suffice.results import proof as proof_module
 from suffice.results.proof import BOUND, SETTLED, Certificate, Proof
@@ -118,6 +119,34 @@ def test_answers_verify_with_no_program_and_then_with_no_search(lender, tmp_path
         with monkeypatch.context() as patched:
             patched.setattr(engine.Prover, "__call__", refuse)
             assert suffice.verify(answer, model, data, proof=tmp_path / "proof.npz").ok
+
+
+def test_a_forest_whose_votes_often_tie_needs_no_program(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(300, 5)), columns=list("abcde"))
+    labels = data.a + data.b * data.c + rng.normal(size=300) > 0
+    model = RandomForestClassifier(10, random_state=0).fit(data, labels)
+    explainer, row = suffice.Explainer(model, data), data[~model.predict(data)].iloc[0]
+    monkeypatch.setattr(finder, "ProgramSearch", refuse)
+    for answer in (explainer.sufficient(row), explainer.recourse(row)):
+        proof = (verdict := suffice.verify(answer, model, data)).proof
+        assert verdict.ok, str(verdict)
+        assert not any(SETTLED in each.nodes for each in proof.certificates.values())
+
+
+def test_a_certificate_does_not_depend_on_what_its_buffers_held(lender, monkeypatch):
+    model, data, explainer = lender
+    plan, new_dual, steps = explainer.recourse(data.iloc[1]), search.new_dual, []
+    for litter in (-1e15, 1e15):
+
+        def littered(*arguments, litter=litter):
+            (dual := new_dual(*arguments)).actual[:] = litter
+            return dual
+
+        monkeypatch.setattr(search, "new_dual", littered)
+        proof = suffice.verify(plan, model, data).proof
+        steps.append([each.nodes.tolist() for each in proof.certificates.values()])
+    assert steps[0] == steps[1]
 
 
 def test_a_forged_proof_is_rejected(lender):

@@ -16,7 +16,7 @@ import numpy as np
 from suffice.checker.failures import RefutedError
 from suffice.models.splits import LEAF, NO_SET, Splits
 from suffice.models.trees import Trees
-from suffice.models.vote import CUT
+from suffice.models.vote import ARGMAX, CUT
 from suffice.results.proof import BOUND, SETTLED, Certificate
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -85,6 +85,7 @@ class Replay:
         self._model = _Model(*(np.ascontiguousarray(part, dtype=np.int64) for part in parts))
         self._scale = math.ldexp(1.0, _BITS - math.ceil(math.log2(trees.score_bound)))
         self._margins: dict[tuple[int, int], Ints] = {}
+        self._grains = _grains_of(trees, self._scale)
 
     def check(
         self,
@@ -118,16 +119,17 @@ class Replay:
                 rival, opponent = proof.classes[step].tolist()
                 used = slice(ends[step] - proof.counts[step], ends[step])
                 charges, worth = _charges(values, is_open, proof.prices[step], room)
-                bound = worth + _bound(
+                bound, grain = _bound(
                     self._model,
                     self._leaf_margins(rival, opponent),
+                    self._grains,
                     values,
                     is_open,
                     charges,
                     proof.branches[used],
                     proof.multipliers[used],
                 )
-                if bound >= self._needed(rival, opponent):
+                if worth + bound >= self._needed(rival, opponent, grain):
                     raise RefutedError(f"Step {step:,} of its proof does not hold.")
                 ruled_out &= self._beaten(rival, opponent, len(wanted))
             if not waiting:
@@ -209,10 +211,12 @@ class Replay:
             )
         return self._margins[rival, opponent]
 
-    def _needed(self, rival: int, opponent: int) -> float:
-        """Below this sum of leaves the rival loses, however the library rounds."""
+    def _needed(self, rival: int, opponent: int, grain: int) -> float:
+        """Below this sum of leaves of such a grain the rival loses, however the library rounds."""
         vote, weights, scale = self._trees.vote, self._weights(rival, opponent), self._scale
         start = np.ceil(weights * vote.base * scale).sum()
+        if grain and rival > opponent:  # Nothing is rounded, and the first class takes a tie.
+            return float(grain - start)
         start += math.ceil(self._trees.rounding_error * scale)
         if vote.rule != CUT:
             return float(-start - _SOFTMAX_TIE)
@@ -226,6 +230,21 @@ class Replay:
         if self._trees.vote.rule != CUT:
             return np.asarray(classes == rival)
         return np.asarray(classes >= rival if rival > opponent else classes <= rival)
+
+
+def _grains_of(trees: Trees, scale: float) -> Ints:
+    """For each leaf of a forest, a power of two that divides its scaled votes and the base, or 0.
+
+    Votes often tie, and those of leaves that have a grain are added without rounding.
+    """
+    vote = trees.vote
+    if vote.rule != ARGMAX or vote.float32 or len(vote.stages.ends):
+        return np.zeros(len(vote.values), dtype=np.int64)
+    votes = np.where((trees.splits.column == LEAF)[:, None], vote.values, 0.0) * scale
+    base = vote.base * scale
+    bits = np.bitwise_or.reduce(votes.astype(np.int64), axis=1, initial=2**_BITS)
+    bits |= np.bitwise_or.reduce(base.astype(np.int64))
+    return np.where((votes % 1).any(axis=1) | (base % 1).any(), 0, bits & -bits)
 
 
 def _spans_of(splits: Splits, asking: Ints) -> tuple[_Spans, Ints]:
@@ -309,13 +328,17 @@ def _charges(
 def _bound(
     model: _Model,
     margins: Ints,
+    grains: Ints,
     values: _Values,
     is_open: Bools,
     charges: Ints,
     branches: Ints,
     multipliers: Ints,
-) -> int:
-    """The Lagrangian upper bound on the margin. Branch `2 * node` leads left, the next right."""
+) -> tuple[int, int]:
+    """The Lagrangian upper bound on the margin, and the least grain of a leaf that can be reached.
+
+    Branch `2 * node` leads left, the next right.
+    """
     toll, rises = np.zeros(2 * len(margins), np.int64), np.zeros(len(charges) + 1, np.int64)
     for branch, multiplier in zip(branches, multipliers):  # noqa: B905 (Numba has no `strict`)
         toll[branch] += multiplier
@@ -330,7 +353,7 @@ def _bound(
     for at in range(len(charges)):
         credit[at] -= charges[at]
         before[at + 1] = before[at] + is_open[at]
-    total = 0
+    total, grain = 0, 2**_BITS
     for column in range(len(values.first) - 1):
         most = -(2**62)
         for at in range(values.first[column], values.first[column + 1]):
@@ -343,7 +366,7 @@ def _bound(
             depth -= 1
             node, so_far = waiting[depth], paid[depth]
             if model.column[node] == LEAF:
-                most = max(most, margins[node] - so_far)
+                most, grain = max(most, margins[node] - so_far), min(grain, grains[node])
                 continue
             left, right = _sides(model, values, before, node)
             if left:
@@ -353,7 +376,7 @@ def _bound(
                 waiting[depth], paid[depth] = model.right[node], so_far + toll[2 * node + 1]
                 depth += 1
         total += most
-    return total
+    return total, grain
 
 
 @kernel

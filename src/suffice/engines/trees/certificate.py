@@ -2,7 +2,8 @@
 
 It does without reduced-cost fixing, and leaves room for any rounding, so that the replay has only
 splits and Lagrangian bounds to check. A region that comes within rounding of a tie is split until
-every tree has one leaf left, where the replay can add them as the library does.
+every tree has one leaf left, where the replay can add them as the library does. But where a forest's
+votes add up exactly, the replay knows that the later class loses a tie.
 """
 
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from suffice.engines.trees.search import (
     next_region,
     pick_split,
 )
+from suffice.models.vote import ARGMAX
 from suffice.results.proof import BOUND, MAX_BYTES, SETTLED, Certificate
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -110,8 +112,11 @@ def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
     refresh_sides(layout, region)
     rival, best = search.rivals[state.turn], 0.0
     restrict_trees(layout, scaled, region, restricted, rival, state.opponent)
-    restricted.size.need = needed_margin(scaled, rival, state.opponent, 0.0) - _ROOM
-    restricted.size.need -= _SOFTMAX_ROOM * (scaled.above < 0)
+    vote, despite_rounding = model.vote, needed_margin(scaled, rival, state.opponent, 0.0)
+    counts_votes = vote.rule == ARGMAX and not vote.float32 and len(vote.stages.ends) == 0
+    if not (counts_votes and rival > state.opponent and restricted.size.need > despite_rounding):
+        restricted.size.need = despite_rounding - _SOFTMAX_ROOM * (scaled.above < 0)
+    restricted.size.need -= _ROOM
     for root in range(restricted.size.roots):
         best += restricted.margin[root]
     if best < restricted.size.need:
@@ -124,6 +129,8 @@ def _visit(model: Model, search: Search, budget: Budget, log: _Log) -> int:
     list_intervals(layout, region, restricted, intervals, search.point)
     if log.state.budgeted:
         share_room(layout, region, intervals, budget)
+        for slot in range(restricted.size.roots + 2 * restricted.size.forks):
+            dual.actual[slot] = restricted.margin[slot]
     slack = before = np.inf
     for _ in range(_MOST_TRIES):
         if log.state.budgeted:
