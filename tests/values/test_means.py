@@ -270,11 +270,11 @@ def test_sampled_values_lie_within_their_errors(name, monkeypatch):
 
 
 def test_sampled_reasons_all_push_and_the_largest_is_first():
-    """The first rounds have an error of 0.06, which blurs the lead and the favourable values."""
+    """The first rounds have an error of 0.06, which blurs the lead and the third push."""
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(5000, 30))).add_prefix("x")
     model = Bands(lambda rows: rows.sum(axis=1).to_numpy(), [-10])
-    pushes = np.array([rng.permutation([0.62, 0.5, 0.3, *[-0.03] * 27]) for _ in range(20)])
+    pushes = np.array([rng.permutation([0.6, 0.5, 0.2, *[-0.03] * 27]) for _ in range(20)])
     table = Explainer(model, X).notices(pd.DataFrame(pushes, columns=X.columns) + X.mean())
     named = [list(line.dropna()) for _, line in table.filter(regex=r"^reason_\d$").iterrows()]
     assert named == [list(X.columns[np.argsort(-line)[:3]]) for line in pushes]
