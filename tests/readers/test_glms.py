@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScal
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import all_estimators
 
-from suffice import Bands, Explainer, InputError, Product, SufficeWarning, verify
+from suffice import Bands, Explainer, InputError, Product, SufficeError, SufficeWarning, verify
 from tests.readers.fitting import assert_read_exactly, black_box_cause, numbers, opened
 
 RNG = np.random.default_rng(0)
@@ -332,3 +332,17 @@ def test_a_tariff_of_two_curved_models_is_proved_and_verified():
     plan = explainer.recourse(row, exclude=["years"], time_limit=20)
     assert "Proved closest" in str(plan)
     assert verify(plan, model, data).ok
+
+
+def test_the_term_that_refuses_a_row_is_named():
+    young = poisson("claims ~ bs(age, df=4) + bonus", FITTED_ON[FITTED_ON.age < 60])
+    with pytest.raises(InputError, match=r"bs\(age, df=4\) refuses.*outermost knots"):
+        Explainer(Bands(young, [1.0]), POLICIES)
+
+
+def test_a_margin_does_not_ask_a_spline_beyond_its_knots():
+    results = smf.ols("I(bonus + age) ~ bs(bonus, df=3) + age", POLICIES).fit()
+    explainer, row = Explainer(Bands(results, [90.5]), POLICIES), {"bonus": 100, "age": 40}
+    assert explainer.recourse(row, exclude=["age"]).distance > 0  # To 50, its first knot.
+    with pytest.raises(SufficeError, match="margin"):
+        explainer.recourse(row, exclude=["age"], margin=0.1)

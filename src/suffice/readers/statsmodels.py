@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from suffice.errors import InputError
+from suffice.errors import InputError, summary
 from suffice.models.form import BlackBox
 from suffice.models.layers import Layer, rounding
 from suffice.models.network import Network, Output
@@ -144,7 +144,18 @@ class _Call:
     results: Any
 
     def numbers(self, table: Any) -> Floats:
-        return np.asarray(self.results.predict(self._exog(table)), dtype=np.float64)
+        try:
+            return np.asarray(self.results.predict(self._exog(table)), dtype=np.float64)
+        except Exception as error:
+            # statsmodels blames the type of the table, whatever patsy found wrong.
+            origin = getattr(cause := error.__context__, "origin", None)
+            if cause is None or origin is None:
+                raise
+            raise InputError(
+                f"The term {origin.relevant_code()} refuses some rows ({summary(cause)}). "
+                "Leave out those rows, or fit it with bounds or levels that cover them, as in "
+                "bs(x, df=4, lower_bound=0, upper_bound=99)."
+            ) from error
 
     def labels(self, table: Any) -> Ints:
         if np.isnan(probabilities := self.numbers(table)).any():

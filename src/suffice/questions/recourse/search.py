@@ -179,9 +179,11 @@ def _falls(terms: Terms, at: int, value: float) -> bool:
 
 def _fault(terms: Terms, row: Floats, deadline: Deadline) -> Floats | None:
     """A row within the margin that has another class; `row` itself if that cannot be decided."""
+    if not terms.allows(row):  # The model may refuse it, as a spline does beyond its knots.
+        return row
     context, near = terms.query.context, terms.near(row)
     label = int(context.predict(row[None])[0])
-    if not terms.allows(row) or not terms.query.outcome.met(label):
+    if not terms.query.outcome.met(label):
         return row
     try:
         return context.engine.closest_oracle(near, deadline).find(
