@@ -23,6 +23,8 @@ from suffice.search.oracle import UndecidedError
 
 _FAIR_SHARES = 3
 """One feature may take this many times its even share of the time that is left."""
+_SHARE_OF_TRIAL = 1 / 3
+"""Of the work that is left for its feature."""
 _WORK_PER_SECOND, _LEAST_SECONDS = 500_000, 60
 """For each second of the time limit. A lower limit than the default leaves the cap as it is."""
 _LEAST_STOPS = 1_000
@@ -40,7 +42,7 @@ def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -
     deadline = deadline.capped(_WORK_PER_SECOND * max(deadline.seconds, _LEAST_SECONDS))
     if (box := context.engine.widened(case, members, deadline)) is not None:
         return Widened(case.domain.within(box), deadline.expired)
-    widening, cut_short = _Widening(context, case, members, deadline), False
+    widening = _Widening(context, case, members, deadline)
     for position, feature in enumerate(sorted(members)):
         if deadline.expired:
             return Widened(widening.proved, True)
@@ -49,14 +51,15 @@ def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -
             with suppress(UndecidedError):
                 widening.widen(feature)
         except TimeLimitError:
-            cut_short = True
-    return Widened(widening.proved, cut_short)
+            widening.cut_short = True
+    return Widened(widening.proved, widening.cut_short)
 
 
 class _Widening:
     def __init__(self, context: Workspace, case: Case, members: Subset, deadline: Deadline) -> None:
         self.context, self.case, self.deadline = context, case, deadline
         self.proved = case.domain.within(case.domain.fixing(case.row, members))
+        self.cut_short = False
 
     def widen(self, feature: int) -> None:
         column, *others = self.case.domain.features.columns[feature]
@@ -100,6 +103,10 @@ class _Widening:
                 found = self._add(column, values)
             except UndecidedError:
                 blocked = tried
+            except TimeLimitError:  # A shorter step may be far easier to prove.
+                if self.deadline.expired:
+                    raise
+                blocked, self.cut_short = tried, True
             else:
                 if found is None:
                     reached, start = tried, float(stops[tried])
@@ -123,8 +130,9 @@ class _Widening:
         self.deadline.check()
         engine = self.context.engine
         oracle = engine.box_oracle(self.case.domain, self.deadline)
+        effort = self.deadline.capped(_SHARE_OF_TRIAL * self.deadline.work_left)
         return engine.restricted(oracle, trial).find(
-            trial.box, self.case.outcome, self.case.row, self.deadline
+            trial.box, self.case.outcome, self.case.row, effort
         )
 
     def _stops(self, column: int) -> tuple[Floats, Floats]:

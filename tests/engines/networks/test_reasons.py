@@ -1,5 +1,7 @@
 """Exact questions on linear models and networks, through the public interface."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import suffice
-from suffice.engines.networks import local_search
+from suffice.engines import widening
+from suffice.engines.networks import branching, local_search
 from tests.clock import FakeClock
 from tests.engines.networks.brute import changes, finite_case, fit, minimal, minimal_sufficient
 
@@ -157,3 +160,19 @@ def test_a_value_beyond_all_bounds_is_not_passed_over():
     explainer = suffice.Explainer(fit(LogisticRegression(), X, [0, 1]), X)
     with pytest.raises(suffice.UnsupportedError, match="'x0' is 1e"):
         explainer.sufficient([1e39, 0.0])
+
+
+def test_widening_on_a_network_stops_at_a_cap_on_work(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(300, 6)).round(2), columns=list("abcdef"))
+    model = MLPClassifier((24,), solver="lbfgs", max_iter=30, random_state=0)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(data, data.a * data.b + data.c > 0)
+    explainer, row = suffice.Explainer(model, data), data.iloc[0]
+    monkeypatch.setattr(branching, "PRODUCTS_PER_CALL", 1)
+    monkeypatch.setattr(widening, "_WORK_PER_SECOND", 10_000)
+    reason, again = explainer.sufficient(row), explainer.sufficient(row)
+    assert reason.may_widen
+    assert reason.conditions == again.conditions
+    assert suffice.verify(reason, model, data).ok
+    assert not explainer.sufficient(row, time_limit=None).may_widen

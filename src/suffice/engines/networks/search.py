@@ -36,6 +36,8 @@ from suffice.search.oracle import UndecidedError
 BRANCHING_BUDGET = 500
 """Branch and bound gives way to the MILP after this many nodes, times the square of the number of
 unstable units. The MILP is far slower unless they are few."""
+_WORK_PER_ADVANCE = 30_000
+"""Far less than as long a search of trees counts, since a network's proofs take far longer."""
 _BATCH_ROWS = 9
 _MOST_TIES = 1_000
 """How many points within the tolerance the model itself is asked about."""
@@ -214,6 +216,7 @@ class _MarginQuery:
             spoilt = ties > (_MOST_TIES if part.finite else 0)
             cutoff = tolerance if spoilt else -tolerance
             status = search.advance(cutoff, target=tolerance if ties else -tolerance)
+            deadline.spend(_WORK_PER_ADVANCE * (status == Status.PAUSED))
             if status == Status.EXHAUSTED:
                 if spoilt:
                     raise UndecidedError

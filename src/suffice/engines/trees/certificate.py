@@ -2,8 +2,8 @@
 
 It does without reduced-cost fixing, and leaves room for any rounding, so that the replay has only
 splits and Lagrangian bounds to check. A region that comes within rounding of a tie is split until
-every tree has one leaf left, where the replay can add them as the library does. But where a forest's
-votes add up exactly, the replay knows that the later class loses a tie.
+every tree has one leaf left, where the replay can add them as the library does. But where a
+forest's votes add up exactly, the replay knows that the later class loses a tie.
 """
 
 from typing import NamedTuple
