@@ -5,6 +5,7 @@ The baselines are 0/1 programs in HiGHS, written by the checker, and Veritas.
 
 import subprocess
 from contextlib import suppress
+from functools import partial
 from statistics import mean, median
 from unittest import mock
 
@@ -20,7 +21,6 @@ from suffice.checker.instance import of_features
 from suffice.checker.programs import program as programs
 from suffice.checker.programs.trees import TreesEncoding
 from suffice.context.query import about_scores
-from suffice.engines.ranges import Measure, score_range
 from suffice.errors import TimeLimitError
 from suffice.questions.ranges.spec import SCORE_RANGE
 from suffice.questions.ranges.terms import Uncertainty
@@ -45,12 +45,6 @@ def in_highs(work):
     return sum(seconds)
 
 
-def two_ends(context, row, unknown, cap):
-    query = SCORE_RANGE.query(context, row, unknown=unknown, time_limit=cap)
-    terms = Uncertainty(query)
-    return score_range(context, Measure.of(terms.score), terms.region, query.row, query.deadline)
-
-
 def range_by_program(context, row, unknown, found, cap):
     """For a model with one sum. It must agree with the range that was `found`."""
     query = SCORE_RANGE.query(context, row, unknown=unknown, time_limit=cap)
@@ -67,7 +61,7 @@ def range_by_program(context, row, unknown, found, cap):
 
 
 def ranges(name, model, data, n_rows, cap):
-    """Ours is the whole call, with the deciders and their thresholds; theirs the two ends alone."""
+    """The call gives the two ends and whether the decision is settled; printing adds thresholds."""
     explainer, rng = suffice.Explainer(model, data, n_threads=1), np.random.default_rng(0)
     rows = data.iloc[rng.choice(len(data), n_rows + 1, replace=False)]
     free = [rng.choice(data.shape[1], UNKNOWN, replace=False).tolist() for _ in range(len(rows))]
@@ -80,8 +74,8 @@ def ranges(name, model, data, n_rows, cap):
     ]
     line = {"model": name, "ours, ms": 1000 * median(seconds for seconds, _ in ours[1:])}
     context = explainer._context
-    ends = [timed(lambda each=each: two_ends(context, *each, cap))[0] for each in asked[1:]]
-    line["the two ends alone, ms"] = 1000 * median(ends)
+    printed = [seconds + timed(partial(str, found))[0] for seconds, found in ours]
+    line["printed, ms"] = 1000 * median(printed[1:])
     line["tight"] = mean(found.tight for _, found in ours)
     line |= dict.fromkeys(["HiGHS, ms", "HiGHS / ours", "Veritas, ms", "Veritas / ours"], "")
     if len(model.classes_) > 2:
@@ -175,9 +169,9 @@ def challengers(name, model, data, labels, limit):
 def main():
     parser = options(__doc__)
     parser.add_argument("--rows", type=int, default=12, help="for score_range")
-    parser.add_argument("--limit", type=float, default=60.0, help="seconds for a gap of XGBoost")
+    parser.add_argument("--limit", type=float, default=15.0, help="seconds for a gap of XGBoost")
     parser.add_argument("--short", type=float, default=2.0, help="seconds for any other gap")
-    parser.add_argument("--cap", type=float, default=8.0, help="seconds for a baseline")
+    parser.add_argument("--cap", type=float, default=4.0, help="seconds for a baseline")
     parser.add_argument("--parts", nargs="+", default=["ranges", "gaps", "versus"])
     arguments = parser.parse_args()
     tables = {part: [] for part in arguments.parts}

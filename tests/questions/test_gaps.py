@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.tree import DecisionTreeRegressor
+from xgboost import XGBClassifier, XGBRegressor
 
-from suffice import Bands, Check, Explainer, InputError, Product, verify
+from suffice import Bands, Check, Explainer, InputError, Mean, Product, verify
 from suffice.cli.main import main
 from suffice.engines.gaps import Contrast
 from tests.engines.constraints.brute import world_of
@@ -307,3 +308,44 @@ def test_a_trend_holds_if_its_gap_is_proved_to_be_0():
     assert verify(saved(check), model, data).ok
     falling = saved(check) | {"increasing": False}
     assert not verify(falling, model, data).ok
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["tariff", "glms", "mixed"]
+    + [pytest.param(kind, marks=pytest.mark.slow) for kind in ("mean", "chance", "softmax")],
+)
+def test_a_gap_is_bounded_from_those_of_its_sums(kind):
+    """So large a domain is not tried in full."""
+    rows, rng = grid(a=range(5), b=range(4), years=[1, 2, 3]), np.random.default_rng(0)
+    y, x = np.exp(rows.a * (rows.b - 1) / 9 + rng.normal(size=len(rows)) / 4), rows[["a", "b"]]
+    small = {"n_estimators": 3, "max_depth": 2, "learning_rate": 0.6, "n_jobs": 1}
+    counts = [XGBRegressor(objective="count:poisson", **small).fit(x, t) for t in (y, 1 / y + x.a)]
+    glms = [PoissonRegressor().fit(x, t) for t in (y, 9 - x.a + x.b)]
+    chances = [XGBClassifier(**small).fit(rows, y > cut) for cut in (1, 1.3)]
+    model = {
+        "tariff": Product([*counts, 1.25, "years"]),
+        "glms": Product([*glms, "years"]),
+        "mixed": Product([counts[0], glms[1], "years"]),
+        "mean": Mean(chances),
+        "chance": Product([XGBClassifier(**small).fit(x, y > 1), counts[1], "years"]),
+        "softmax": XGBClassifier(**small).fit(rows, pd.qcut(y, 3, labels=False)),
+    }[kind]
+    scores = pd.DataFrame(getattr(model, "predict_proba", model.predict)(rows))
+    lines, last = scores.groupby([rows.b, rows.years]), scores.columns[-1]
+    explainer, of = Explainer(model, rows), {"of": last} if last else {}
+    with (
+        nothing_enumerated(),
+        mock.patch("suffice.engines.gaps.MAX_ENUMERATED", 0),
+        mock.patch("suffice.checker.exact.gaps.MAX_ENUMERATED", 0),
+    ):
+        for check, greatest in (
+            (explainer.ignores(["a"]), (lines.max() - lines.min()).max(axis=None)),
+            (explainer.monotone("a", **of), (lines.cummax() - scores)[last].max()),
+        ):
+            slack = 1.01 if kind in ("tariff", "glms") else 6
+            assert check.gap.low - 1e-5 <= greatest <= check.gap.high <= slack * greatest + 1e-4
+            verdict = verify(saved(check), model, rows)
+            assert verdict.ok, str(verdict)
+            if check.gap.low:
+                assert verify(understated(check), model, rows).refuted

@@ -2,7 +2,7 @@
 
 Either way it is a function of one long row. Local search finds a row for any form, and a small
 domain is tried in full. Trees are then searched for a greater gap until there is none, and a linear
-model is bounded column by column.
+model is bounded column by column. A composite or a softmax is bounded from the gaps of its sums.
 """
 
 import math
@@ -17,6 +17,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from suffice.engines.ascent import Trials, halved, tops_inside
+from suffice.engines.composite.gaps import FormulaGap, Input, Sum, ends_of_pieces
 from suffice.engines.constraints.relations import Relations
 from suffice.engines.ranges import Measure
 from suffice.engines.trees.bound_domain import AmongCells, find_in
@@ -25,6 +26,7 @@ from suffice.engines.trees.gap_search import NORMALS, Part, PlaneSearch
 from suffice.engines.trees.gap_trees import Summand, paired
 from suffice.engines.trees.oracle import EnsembleOracle
 from suffice.errors import TimeLimitError
+from suffice.models.composite import Composite, Curve
 from suffice.models.form import Form
 from suffice.models.network import Network
 from suffice.models.scale import Scale
@@ -44,6 +46,8 @@ _FEWEST_STEPS, _MOST_STEPS, _STEPS_A_GAP = 2**12, 2**19, 2000
 _NO_DIFFERENCE = 2.0**-29
 """For each tree, a share of the sums that is too small for a search to tell from zero."""
 _FIRST_WORK, _MORE_WORK = 4_000_000, 4
+_RANGE_WORK, _PART_WORK = 5_000_000, 400_000_000
+"""What a sum may cost if it is one of several, whose bounds need not be attained together."""
 _NARROW = 100
 """Sums that differ by less than this many times their rounding are taken for nearly the same."""
 
@@ -113,6 +117,9 @@ class Contrast:
                 bound = min(bound, proved)
             elif row is not None and all(_is_linear(side) for side in sides):
                 bound = min(bound, _linear_bound(self, row))
+            elif row is not None and self.lower.form is self.upper.form:
+                row, proved = _PartsGap(self, row, deadline).run()
+                bound = min(bound, proved)
         return Widest(row, bound)
 
     def _best(self, rows: Floats) -> Floats | None:
@@ -266,6 +273,11 @@ class _Paired:
         search = SumSearch(self._oracle.model, self.trees, np.array(weights, dtype=np.float64))
         return search.ceiling(self._cells, self._start) + search.error
 
+    def greatest(self, weights: Sequence[float], deadline: Deadline) -> float:
+        """As `ceiling`, by a search of the box."""
+        search = SumSearch(self._oracle.model, self.trees, np.array(weights, dtype=np.float64))
+        return search.maximum(self._cells, self._start, deadline)[0]
+
     def find(
         self, among: AmongCells, level: float, near: Floats, deadline: Deadline
     ) -> Floats | None:
@@ -375,6 +387,73 @@ class _TreeGap:
         return max(self._beyond(row), self._beyond(self._row), reached)
 
 
+class _PartsGap(FormulaGap):
+    """For two rows of one model whose score has several sums."""
+
+    def __init__(self, contrast: Contrast, row: Floats, deadline: Deadline) -> None:
+        self._contrast, self._rows, self._deadline = contrast, [row], deadline
+        lower, upper, domain = contrast.lower, contrast.upper, contrast.trials.domain
+        has_terms = isinstance(lower.form, Composite) and lower.form.layers
+        if lower.measure.scale is None or (has_terms and domain.schema.derivation):
+            raise UndecidedError
+        inputs = []
+        for first, second in zip(lower.inputs, upper.inputs, strict=True) if has_terms else ():
+            ways = [way for way in (1, -1) if contrast.order in (None, (first, second)[::way])]
+            ways *= first != second
+            inputs.append(Input(domain.schema.columns[first], domain.box[first], ways))
+        super().__init__(inputs, contrast.inputs_of(lower, row[None])[0])
+        self._searches = self._left = 1
+
+    def run(self) -> tuple[Floats, float]:
+        """The best row, and a bound."""
+        contrast, (measure, form, _) = self._contrast, self._contrast.lower
+        margins = cast(Scale, measure.scale).weights
+        if isinstance(form, Composite):
+            score = form.scores[np.abs(margins[0]).argmax()]
+            self._searches = self._left = self.count_searches(score)
+            bound = self.rise(score, margins.sum())
+        elif isinstance(form, Trees):
+            # Under a softmax, a class's log-odds rise by no more than one of its leads does.
+            self._searches = self._left = len(margins)
+            lead = max(self.rise_of_trees(Sum({form: w}).trees(), None, 1) for w in margins)
+            bound = lead and math.tanh(lead / form.vote.divisor / 4) + 4 * measure.rounding
+        else:
+            raise UndecidedError
+        rows = np.array(self._rows)
+        row, late = rows[contrast.gaps(rows).argmax()], self._deadline.overtime.share(0.3)
+        row = contrast.trials.ascend(contrast.gaps, row, contrast.rng, late)
+        # A solver cannot confirm a bound that a pair attains, so it is left some room.
+        return row, bound * (1 + PRECISION / 8)
+
+    def range_of_trees(self, trees: Trees) -> tuple[float, float]:
+        trials, side = self._contrast.trials, self._contrast.lower._replace(form=trees)
+        both = _Paired(trials.domain, [side] * 2, [np.ones(1)] * 2, trials.sample(self._rows[0]))
+        least, most = (
+            both.greatest([way, 0], self._deadline.share(0.1).capped(_RANGE_WORK))
+            for way in (-1, 1)
+        )
+        error = trees.rounding_error + both.trees.rounding_error
+        return -least - error, most + error
+
+    def rise_of_trees(self, trees: Trees, curve: Curve | None, sign: float) -> float:
+        whole, link = self._contrast, curve or np.asarray
+        scale = Scale(trees.scores, np.ones((1, 1)), lambda sums: link(sums[:, 0]))
+        limits = (0.0, 1.0) if curve and curve.least else NO_MEASURE.limits
+        measure = NO_MEASURE._replace(
+            scale=scale, limits=limits, rounding=curve.error if curve else 0.0
+        )
+        lower, upper = (Side(measure, trees, side.inputs) for side in (whole.lower, whole.upper))
+        lower, upper = (lower, upper) if sign > 0 else (upper, lower)
+        part = replace(whole, lower=lower, upper=upper)
+        deadline, self._left = self._deadline.share(1 / max(self._left, 1)), self._left - 1
+        if self._searches > 1:
+            deadline = deadline.capped(_PART_WORK / self._searches)
+        start = part.trials.ascend(part.gaps, self._rows[0], part.rng, deadline.share(0.2))
+        row, bound = _TreeGap(part, start).run(0.0, deadline)
+        self._rows.append(row)
+        return max(bound, 0.0)
+
+
 def are_trees(forms: Iterable[Form]) -> bool:
     """Whether their classes and sums can be compared on a domain of any size."""
     return all(isinstance(form, Trees) for form in forms)
@@ -464,14 +543,14 @@ def _linear_bound(contrast: Contrast, row: Floats) -> float:
 
     least = most = own = evaluated(row[None])[0]
     for at, values in enumerate(domain.box):
-        column, ends = domain.schema.columns[at], [np.append(np.ravel(values.spans), np.nan)]
-        for form, side in zip(forms, sides, strict=True):
-            for read in np.flatnonzero(np.array(side.inputs) == at):
-                pieces = slice(*form.first.first_piece[read : read + 2])
-                ends += [column.ceil(form.first.low[pieces]), column.floor(form.first.high[pieces])]
-        tried = np.unique(np.concatenate(ends))
-        rows = np.tile(row, (int(values.has_each(tried).sum()), 1))
-        rows[:, at] = tried[values.has_each(tried)]
+        reads = [
+            (form.first, side.inputs.index(at))
+            for form, side in zip(forms, sides, strict=True)
+            if at in side.inputs
+        ]
+        tried = ends_of_pieces(domain.schema.columns[at], values, reads)
+        rows = np.tile(row, (len(tried), 1))
+        rows[:, at] = tried
         moves = evaluated(rows) - own
         least, most = least + moves.min(axis=0), most + moves.max(axis=0)
     if not np.isfinite(most - least).all():

@@ -6,7 +6,8 @@ linear model is bounded column by column.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import cast
 
@@ -17,12 +18,14 @@ from suffice.checker.exact.scores import FEW_ROWS, allowance, rows_of, small_gri
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.grid import ProductGrid
 from suffice.checker.instance import Members, differs, of_features
+from suffice.checker.programs.composite_gaps import pairs_beyond
 from suffice.checker.programs.gaps import Rival, TwoSums, staircase
 from suffice.checker.programs.monotonicity import leaf_terms
 from suffice.checker.programs.segments import pieces_of
 from suffice.checker.proofs.differences import gain_beyond
 from suffice.context.context import Context
 from suffice.context.query import Query
+from suffice.models.composite import Composite, Raw, scaled, softmax
 from suffice.models.network import Network
 from suffice.models.outcome import Outcome
 from suffice.models.scale import Scale
@@ -74,7 +77,10 @@ class Contrast(ABC):
         elif is_summed and all(isinstance(form, Network) and not form.layers for form in forms):
             self._add_up(cast(Sequence[Scale], scales), high)
         else:
-            raise UncheckedError("The domain is too large to try, and this model allows no proof.")
+            self._compose(high)
+
+    def _compose(self, high: float) -> None:
+        raise UncheckedError("The domain is too large to try, and this model allows no proof.")
 
     @abstractmethod
     def _enumerate(self, grid: ProductGrid, high: float) -> None: ...
@@ -206,6 +212,26 @@ class TwoRows(Contrast):
 
         rows = program.beyond(scales, high + self._slack(high), exceeds)
         self._refute(None if rows is None else rows[::step], high)
+
+    def _compose(self, high: float) -> None:
+        case, domain, scale = of_features(self.query), self.domain, self.score.scale
+        form, way = case.form, None if self.increasing is None else 1 - 2 * self.increasing
+        if scale is None or domain.schema.derivation or not isinstance(form, Composite | Trees):
+            return super()._compose(high)
+        at, weights = int(np.abs(scale.weights.sum(axis=0)).argmax()), scale.weights[0]
+        if isinstance(form, Trees):
+            sums = [scaled(Raw(form, k), 1 / form.vote.divisor) for k in range(form.n_classes)]
+            score = softmax(sums, int(weights.argmax()), self.score.rounding)
+            case = replace(case, form=Composite((score,), self.query.context.black_box))
+        else:
+            score = scaled(form.scores[at], weights[at])
+        for rows in pairs_beyond(case, domain, self.free, score, high + self._slack(high), way):
+            with suppress(RefutedError):  # It may be no such pair.
+                if domain.can_occur(rows).all() and self._exceeds(rows, high):
+                    break
+        else:
+            return None
+        return self._refute(rows, high)
 
     def _is_certified(self, scales: Sequence[Scale], high: float) -> bool:
         """Whether, for each two of a few values, the sum is proved to gain too little for that."""

@@ -13,5 +13,6 @@ The trees of all members are laid out as one ensemble, and their terms on the sa
 
 `oracle` answers the queries about a box with this, and `one_sum` hands them to the tree engine
 where a single sum of trees is all that there is. `twins` states the questions about two rows as
-composites too. `engine` offers all of these through the common interface.
+composites too. `engine` offers all of these through the common interface. `gaps` bounds how far the
+score moves between two rows.
 """

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from suffice._moved import pickled_by_name
 from suffice.results.answer import Answer, Table
 from suffice.results.condition import Condition
+from suffice.results.first_use import on_first_use
 from suffice.results.formats.codec import Codec, malformed, optional
 from suffice.results.formats.parts import Added
 from suffice.results.formats.tables import LAYOUT, TableLayout, cells_by_row, load_table, save_table
@@ -78,22 +79,6 @@ class Disagreement:
     beyond: Added[float | None] = None
 
 
-class _OnFirstUse:
-    """The field `gap`, which may be given as a function that searches for it."""
-
-    def __get__(self, check: Check | None, owner: type) -> Any:
-        held = {} if check is None else vars(check)
-        if callable(held.get("gap")):
-            held["gap"] = held["gap"]()
-        return held.get("gap")
-
-    def __set__(self, check: Check, gap: Any) -> None:
-        vars(check)["gap"] = gap
-
-
-_ON_FIRST_USE: Any = _OnFirstUse()
-
-
 @pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Check(Answer):
@@ -133,7 +118,7 @@ class Check(Answer):
     holds: bool | None
     counterexample: Table = None
     predictions: tuple[Any, ...] = ()
-    gap: Added[Gap | None] = _ON_FIRST_USE
+    gap: Added[Gap | None] = on_first_use(None)  # noqa: RUF009
     increasing: bool = True
     of: Any = None
     share: Added[float | None] = None

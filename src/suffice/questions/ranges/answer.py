@@ -11,6 +11,7 @@ from suffice._moved import pickled_by_name
 from suffice.questions.ranges.spec import RangeQuestion
 from suffice.results.answer import Answer, Table
 from suffice.results.condition import Condition, is_disjunction
+from suffice.results.first_use import on_first_use
 from suffice.results.formats.codec import malformed
 from suffice.results.numbers import number
 from suffice.results.question import Setting
@@ -62,7 +63,7 @@ class ScoreRange(Answer):
     complete
         Whether those are all.
     thresholds
-        For each of them, values at which it does.
+        For each of them, values at which it does. These three are sought on first use.
     prediction, score
         Those of the row as it is.
     assumed
@@ -80,13 +81,13 @@ class ScoreRange(Answer):
     low: float
     high: float
     tight: bool
-    examples: Table = None
+    examples: Table = on_first_use(None)  # noqa: RUF009
     scores: tuple[float, ...]
     settled: bool | None
     decision: Any = None
-    deciders: tuple[tuple[str, ...], ...] = ()
-    complete: bool = True
-    thresholds: tuple[Threshold, ...] = ()
+    deciders: tuple[tuple[str, ...], ...] = on_first_use(())
+    complete: bool = on_first_use(True)
+    thresholds: tuple[Threshold, ...] = on_first_use(())
     prediction: Any
     score: float
     assumed: Mapping[str, Any] = field(default_factory=dict)
@@ -121,6 +122,9 @@ class ScoreRange(Answer):
 
     def __hash__(self) -> int:
         return hash((self.low, self.high, self.deciders))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in list(vars(self))}
 
     def __repr__(self) -> str:
         return f"<ScoreRange: {self.low:.4g} to {self.high:.4g}, settled={self.settled}>"

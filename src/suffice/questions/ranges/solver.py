@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,12 @@ def score_range(query: Query[Workspace]) -> ScoreRange:
     own = score.quick if context.engine.has_splits else score.of_rows
     own_score = float(own(row[None])[0])
     whole = replace(query.domain, schema=query.schema)
-    found = ScoreRange(
+    found = partial(
+        ScoreRange,
         low=least.bound,
         high=most.bound,
         tight=least.tight and most.tight,
-        examples=query.schema.decode(examples),
+        examples=lambda: query.schema.decode(examples),
         scores=(least.score, most.score),
         settled=None,
         prediction=own_score if context.regressor else query.label,
@@ -66,10 +68,10 @@ def score_range(query: Query[Workspace]) -> ScoreRange:
         question=terms.question,
         setting=context.setting,
     )
-    return found if context.regressor else replace(found, **_decision(terms, found, examples))
+    return found() if context.regressor else found(**_decision(terms, examples, least.score))
 
 
-def _decision(terms: Uncertainty[Workspace], found: ScoreRange, examples: Floats) -> dict[str, Any]:
+def _decision(terms: Uncertainty[Workspace], examples: Floats, least: float) -> dict[str, Any]:
     """The fields on whether the decision is settled, and else on what can change it."""
     context, region, deadline = terms.query.context, terms.region, terms.query.deadline
     first, second = context.predict(examples).tolist()
@@ -80,31 +82,32 @@ def _decision(terms: Uncertainty[Workspace], found: ScoreRange, examples: Floats
         except (TimeLimitError, UndecidedError):
             return {"complete": False}
         if other is None:
-            same = {"low": found.scores[0], "high": found.scores[0], "tight": True}
+            same = {"low": least, "high": least, "tight": True}
             settled = {"settled": True, "decision": context.classes.labels[first]}
-            return settled | (same if found.measure == "label" else {})
+            return settled | (same if terms.score.is_label else {})
+    changes = cache(lambda: _changes(terms, deadline.renewed()))
+    names = "deciders", "complete", "thresholds"
+    return {"settled": False} | {name: lambda name=name: changes()[name] for name in names}
+
+
+def _changes(terms: Uncertainty[Workspace], deadline: Deadline) -> dict[str, Any]:
     deciders, complete, thresholds = list[Subset](), False, list[Threshold]()
     with suppress(TimeLimitError):
-        view = _view(terms)
+        view = _view(terms, deadline)
         deciders, complete = _deciders(terms, view, deadline.share(0.7))
         for members in deciders:
             with suppress(UndecidedError):
                 thresholds.extend(_thresholds(terms, view, members, deadline))
-    named = tuple(map(context.features.named, deciders))
-    return {
-        "settled": False,
-        "deciders": named,
-        "complete": complete,
-        "thresholds": tuple(thresholds),
-    }
+    named = tuple(map(terms.query.context.features.named, deciders))
+    return {"deciders": named, "complete": complete, "thresholds": tuple(thresholds)}
 
 
-def _view(terms: Uncertainty[Workspace]) -> RowOracle:
+def _view(terms: Uncertainty[Workspace], deadline: Deadline) -> RowOracle:
     query, domain = terms.query, terms.either
     assert query.row is not None
     assert query.prediction is not None
     case = Case(query.row, query.prediction, other_than(query.prediction), domain)
-    return query.context.engine.oracle(domain, query.deadline).at(case)
+    return query.context.engine.oracle(domain, deadline).at(case)
 
 
 def _deciders(
