@@ -63,10 +63,8 @@ def timed_shap(model, rows):
     return seconds, one_row(shap, rows), values
 
 
-def by_peer(package, model, *tables):
-    """Plain names of columns spare the peers pyarrow."""
-    plain = (x if x is None else x.set_axis(x.columns.astype(object), axis=1) for x in tables)
-    return common.run_peer("shap_trees.py", package, model, *plain)
+def by_peer(package, model, background, rows):
+    return common.run_peer("shap_trees.py", package, model, background, rows)
 
 
 def one_row(call, rows):
