@@ -30,6 +30,7 @@ STEPS = {
     },
     "context/test_dates.py": {"test_a_plan_moves_to_the_first_day_that_works": 4},
     "distributions/test_adding.py": {"test_reasons_are_true_and_verify": 3},
+    "engines/composite/test_questions.py": {"test_reasons_hold_and_are_least": 2},
     "engines/constraints/test_questions.py": {
         "test_global_questions_of_trees_need_no_enumeration": 2,
         "test_reasons_are_those_of_brute_force": 2,
@@ -38,7 +39,9 @@ STEPS = {
     "engines/networks/test_find.py": {"test_finite_boxes_agree_with_enumeration": 2},
     "engines/test_bands.py": {"test_local_reasons_match_brute_force": 3},
     "files/test_skops.py": {"test_boosters": 3},
+    "files/test_stacked.py": {"test_every_row_and_column_comes_back": 2},
     "questions/test_costs.py": {"test_labels_bounds_and_lists_agree_with_exact_totals": 3},
+    "questions/test_dependence.py": {"test_gaps_of_trees_are_those_of_brute_force": 2},
     "questions/test_mixed_columns.py": {"test_every_answer_prints_saves_and_verifies": 4},
     "questions/test_steps.py": {"test_a_plan_is_the_nearest_on_the_steps": 4},
     "questions/test_within.py": {"test_exact_answers_are_those_of_brute_force": 2},
@@ -46,6 +49,7 @@ STEPS = {
     "readers/pipelines/test_transforms.py": {
         "test_feeds_equal_the_transform_on_accepted_values": 2
     },
+    "readers/test_scikit_trees.py": {"test_trees_forests_and_committees": 2},
     "released/test_released.py": {
         "test_batch_files_resume": 2,
         "test_saved_reasons_open_whole_and_verify": 2,
