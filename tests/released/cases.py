@@ -67,3 +67,13 @@ def model_of(name, folder):
     layers = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2))
     layers.load_state_dict(torch.load(folder / "torch.pt"))
     return layers.eval()
+
+
+def clusters():
+    """A model whose labels ef0cfed learnt as they came, and its data. It saved clusters.json."""
+    from sklearn.cluster import KMeans
+
+    data = pd.DataFrame({"a": range(6, -1, -1), "b": [0, 3, 1, 4, 2, 0, 3]})
+    model = KMeans(3, random_state=0).fit(data)
+    model.cluster_centers_[:] = [[0.9, 0.7], [2.8, 3.1], [5.3, 1.2]]
+    return model, data

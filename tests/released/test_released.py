@@ -11,7 +11,7 @@ import pytest
 
 import suffice
 from suffice.cli.main import main
-from tests.released.cases import BATCHES, NAMES, data_of, model_of
+from tests.released.cases import BATCHES, NAMES, clusters, data_of, model_of
 from tests.released.interface import interface, shown
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model is treated as a black box")
@@ -142,3 +142,8 @@ def test_names_arguments_defaults_and_flags_are_kept(folder):
         assert within(command, now), name
         added = now["flags"].keys() - command["flags"].keys()
         assert [flag for flag in added if now["flags"][flag][0] == "required"] == []
+
+
+def test_a_reason_verifies_whose_black_box_did_not_declare_its_classes():
+    saved = json.loads(Path(__file__).with_name("clusters.json").read_text())
+    assert suffice.verify(saved, *clusters()).ok

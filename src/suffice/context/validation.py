@@ -161,7 +161,7 @@ def open_context(
 def _as_foreign(model: Any, interface: Interface) -> Interface:
     """As releases up to 0.2 knew these models: by scikit-learn's conventions alone."""
     bare = unbanded(model)
-    if package_of(type(bare)) in ("flaml", "mlflow", "statsmodels"):
+    if package_of(type(bare)) in ("flaml", "mlflow"):
         plain = estimators.interface_of(bare)
         if bare is model:
             return plain
