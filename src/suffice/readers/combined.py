@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import numbers
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from suffice.errors import InputError, listed, unknown
-from suffice.models.composite import EXP, Curve, Score, product
 from suffice.models.form import Classes
-from suffice.readers.ensemble import Ensemble, Inputs, with_complement
+from suffice.readers.ensemble import with_complement
 from suffice.readers.interface import (
     Interface,
-    UnreadableError,
     is_a,
-    package_of,
-    require_library_predict,
 )
-from suffice.readers.known import require_known_parameters
-from suffice.readers.members import Members, Method, is_exponential, mean_of, multiplied
 from suffice.readers.nesting import MAX_NESTING, too_deep, unwrap
 from suffice.readers.registry import interface_of, interface_of_any
-from suffice.readers.scikit import committees
-from suffice.readers.table import listed_class, reader_of
+from suffice.readers.table import reader_of
 from suffice.runtime import internals
 from suffice.runtime.arrays import Floats
 from suffice.runtime.scalars import plain
 from suffice.schema.containers import is_table, open_table
 
 MAX_MEMBERS = 1000
-_ONE_MODEL_EACH = ("MultiOutputClassifier", "MultiOutputRegressor", "OneVsRestClassifier")
 
 
 class Combination:
@@ -174,7 +165,7 @@ class Mean(Combination):
 
     def __repr__(self) -> str:
         weights = f", {list(self.weights)}" if len(set(self.weights)) > 1 else ""
-        return f"Mean([{', '.join(map(_shown, self.models))}]{weights})"
+        return f"Mean([{', '.join(map(shown, self.models))}]{weights})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mean, (self.models, self.weights)
@@ -211,7 +202,7 @@ class Product(Combination):
             _require_score("Product", model, interface)
             if not interface.one_output and len(interface.classes) != 2:
                 raise InputError(
-                    f"The Product's {_shown(model)} has the classes {listed(interface.classes)}. "
+                    f"The Product's {shown(model)} has the classes {listed(interface.classes)}. "
                     "Name the one whose probability counts, as in "
                     f"suffice.Output(model, {plain(interface.classes[-1])!r})."
                 )
@@ -227,7 +218,7 @@ class Product(Combination):
         return np.asarray(total)
 
     def __repr__(self) -> str:
-        return f"Product([{', '.join(map(_shown, self.factors))}])"
+        return f"Product([{', '.join(map(shown, self.factors))}])"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Product, (self.factors,)
@@ -306,13 +297,13 @@ class Output(Combination):
         table = np.asarray(outputs.toarray() if hasattr(outputs, "toarray") else outputs)
         if table.ndim != 2 or table.shape[1] <= self.position:
             raise InputError(
-                f"The {_shown(self.model)} gives shape {table.shape}, so it has no output "
+                f"The {shown(self.model)} gives shape {table.shape}, so it has no output "
                 f"{self.which!r}. Outputs count from 0."
             )
         return table[:, self.position]
 
     def __repr__(self) -> str:
-        return f"Output({_shown(self.model)}, {self.which!r})"
+        return f"Output({shown(self.model)}, {self.which!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Output, (self.model, self.which)
@@ -350,7 +341,7 @@ def _both_classes(second: Any, rows: Any) -> NDArray[Any]:
     return with_complement(np.ravel(second(rows)))
 
 
-def _shown(factor: Any) -> str:
+def shown(factor: Any) -> str:
     is_plain = isinstance(factor, (Combination, str, numbers.Number))
     return repr(factor) if is_plain else type(factor).__name__
 
@@ -385,18 +376,18 @@ def _weights(given: Any, count: int) -> tuple[float, ...]:
 def _position(model: Any, inner: Interface, which: Any) -> int:
     core = unwrap(model).core  # Other kinds may have several outputs without saying so.
     if not inner.targets and (reader_of(core).trees or is_a(core, "LinearModel")):
-        raise InputError(f"The {_shown(model)} has only one output. Pass it without Output.")
+        raise InputError(f"The {shown(model)} has only one output. Pass it without Output.")
     count = len(inner.targets) or math.inf
     if type(plain(which)) is not int or not 0 <= which < count:
         choice = f"from 0 to {count - 1}" if inner.targets else "from 0"
-        raise InputError(f"The {_shown(model)} has no output {which!r}. Give a position {choice}.")
+        raise InputError(f"The {shown(model)} has no output {which!r}. Give a position {choice}.")
     return int(which)
 
 
 def _require_score(kind: str, model: Any, interface: Interface) -> None:
     if interface.score is None or not (interface.one_output or interface.classes):
         raise InputError(
-            f"The {kind}'s {_shown(model)} gives labels, but no probability of each class. "
+            f"The {kind}'s {shown(model)} gives labels, but no probability of each class. "
             "Calibrate it with CalibratedClassifierCV, or pass a function that returns its score."
         )
 
@@ -409,8 +400,8 @@ def _shared_classes(models: Sequence[Any], interfaces: Sequence[Interface]) -> t
                 f"the classes {listed(x)}" if x else "no classes" for x in (first, classes)
             )
             raise InputError(
-                f"The Mean's models have different classes: its first, {_shown(models[0])}, has "
-                f"{one}, and number {number + 1}, {_shown(models[number])}, has {other}. Give "
+                f"The Mean's models have different classes: its first, {shown(models[0])}, has "
+                f"{one}, and number {number + 1}, {shown(models[number])}, has {other}. Give "
                 "classifiers that were fitted on the same labels, or only regressors."
             )
     return first
@@ -470,7 +461,7 @@ def _shared_levels(
 
 def _different(one: Any, other: Any, how: str) -> InputError:
     return InputError(
-        f"The {_shown(one)} and the {_shown(other)} take different columns: {how}. Fit them on the "
+        f"The {shown(one)} and the {shown(other)} take different columns: {how}. Fit them on the "
         "same table; a pipeline's ColumnTransformer can leave out what a model should not see."
     )
 
@@ -489,109 +480,3 @@ def _exposure(name: str, column: Any) -> Floats:
             "A column that is a factor must be 0 or more: correct those rows, or leave them out."
         )
     return found
-
-
-def read_mean(mean: Mean, inputs: Inputs, method: Method, members: Members) -> list[Score]:
-    if method == "decision_function" or (method == "predict") == hasattr(mean, "classes_"):
-        raise UnreadableError("its labels are used as numbers")
-    counted, scores = np.flatnonzero(mean.weights), []
-    for model, interface in (_member(mean, at) for at in counted):
-        given = _inputs_of(mean, interface, inputs)
-        own = members.scores(model, given, "predict" if method == "predict" else "predict_proba")
-        scores.append(own if method == "predict" else [own[at] for at in mean.order_of(interface)])
-    return mean_of(scores, np.array(mean.weights)[counted])
-
-
-def read_mean_of_trees(mean: Mean, inputs: Inputs, read: committees.ReadMember) -> Ensemble:
-    """Without links between them, the members are one ensemble, whose ties are known exactly."""
-    counted, classifies = np.flatnonzero(mean.weights), hasattr(mean, "classes_")
-    parts = [_member(mean, at) for at in counted]
-    if classifies and any(mean.order_of(i) != sorted(mean.order_of(i)) for _, i in parts):
-        raise UnreadableError("its members have their classes in different orders")
-    members = ((read(model, _inputs_of(mean, i, inputs)), model) for model, i in parts)
-    average = committees.mean_probability if classifies else committees.mean_prediction
-    return average(members, np.array(mean.weights)[counted])
-
-
-def read_folds(folds: Any, inputs: Inputs, method: Method, members: Members) -> list[Score]:
-    return members.scores(fold_mean(folds), inputs, method)
-
-
-def read_folds_of_trees(folds: Any, inputs: Inputs, read: committees.ReadMember) -> Ensemble:
-    return read(fold_mean(folds), inputs)
-
-
-def read_product(model: Product, inputs: Inputs, method: Method, members: Members) -> list[Score]:
-    factors = []
-    for member, interface in zip(model.members, model.interfaces, strict=True):
-        given = _inputs_of(model, interface, inputs)
-        called: Method = "predict" if interface.one_output else "predict_proba"
-        factors.append(members.scores(member, given, called)[-1])
-    logarithm = any(map(is_exponential, factors))
-    for at in model.positions(model.exposures, inputs.sample):
-        amount = members.amount(inputs.transforms[at], logarithm=logarithm)
-        factors.append(Curve(amount, EXP) if logarithm else amount)
-    return [multiplied(product(factors), model.constant)]
-
-
-def read_output(output: Output, inputs: Inputs, method: Method, members: Members) -> list[Score]:
-    """That of a class. Those of a target are read through `model_of_output`."""
-    if not output.of_class:
-        raise UnreadableError(f"the outputs of its {_shown(output.model)} cannot be told apart")
-    given = _inputs_of(output, output.interfaces[0], inputs)
-    return [members.scores(output.model, given, "predict_proba")[output.position]]
-
-
-def model_of_output(output: Output) -> Any:
-    """A model of that one target, behind the same steps; None if there is none."""
-    wrappers, _, core = unwrap(output.model)
-    at, kinds = output.position, {package_of(type(wrapper)) for wrapper in wrappers}
-    if not output.interfaces[0].targets or not kinds <= {"sklearn", "imblearn"}:
-        return None
-    if any(reader_of(wrapper).rescale for wrapper in wrappers):
-        return None
-    if type(core).__name__ in _ONE_MODEL_EACH and package_of(type(core)) == "sklearn":
-        return core.estimators_[at]
-    if reader_of(core).trees:
-        return Target(core, at, output.interface)
-    if not is_a(core, "RegressorMixin") or not is_a(core, "LinearModel", "MLPRegressor"):
-        return None
-    single = copy.copy(core)
-    if is_a(core, "MLPRegressor"):
-        single.coefs_ = [*core.coefs_[:-1], core.coefs_[-1][:, [at]]]
-        single.intercepts_ = [*core.intercepts_[:-1], core.intercepts_[-1][[at]]]
-        single.n_outputs_ = 1
-    else:
-        single.coef_ = core.coef_[at]
-        single.intercept_ = np.broadcast_to(core.intercept_, len(core.coef_))[at]
-    return single
-
-
-def steps_of_output(output: Output) -> list[tuple[str, Any]]:
-    return unwrap(output.model).steps
-
-
-class Target(NamedTuple):
-    """One target of trees that have several."""
-
-    model: Any
-    position: int
-    interface: Interface
-
-
-def read_target(target: Target, inputs: Inputs) -> Ensemble:
-    model, read = target.model, reader_of(target.model).trees
-    assert read is not None
-    require_library_predict(model, listed_class(model))
-    require_known_parameters(model)
-    return read(model, inputs._replace(target=target.position))
-
-
-def _member(model: Combination, at: SupportsIndex) -> tuple[Any, Interface]:
-    return model.members[at], model.interfaces[at]
-
-
-def _inputs_of(model: Combination, member: Interface, inputs: Inputs) -> Inputs:
-    positions = model.columns_of(member, inputs.sample)
-    transforms = [inputs.transforms[at] for at in positions]
-    return inputs._replace(transforms=transforms, sample=model.table_for(member, inputs.sample))

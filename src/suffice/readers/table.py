@@ -167,25 +167,25 @@ _READERS = {
         inside=wrappers.scorecard_estimator, steps=wrappers.scorecard_steps
     ),
     "lightgbm.CVBooster": Reader(
-        committee=lazy("combined.read_folds_of_trees"),
-        scores=lazy("combined.read_folds"),
+        committee=lazy("combinations.read_folds_of_trees"),
+        scores=lazy("combinations.read_folds"),
         interface=lazy("combined.folds_interface"),
     ),
     "suffice.Mean": Reader(
-        committee=lazy("combined.read_mean_of_trees"),
-        scores=lazy("combined.read_mean"),
+        committee=lazy("combinations.read_mean_of_trees"),
+        scores=lazy("combinations.read_mean"),
         interface=attrgetter("interface"),
     ),
     "suffice.Product": Reader(
-        scores=lazy("combined.read_product"), interface=attrgetter("interface")
+        scores=lazy("combinations.read_product"), interface=attrgetter("interface")
     ),
     "suffice.Output": Reader(
-        scores=lazy("combined.read_output"),
+        scores=lazy("combinations.read_output"),
         interface=attrgetter("interface"),
-        inside=lazy("combined.model_of_output"),
-        steps=lazy("combined.steps_of_output"),
+        inside=lazy("combinations.model_of_output"),
+        steps=lazy("combinations.steps_of_output"),
     ),
-    "suffice.Target": Reader(lazy("combined.read_target"), interface=attrgetter("interface")),
+    "suffice.Target": Reader(lazy("combinations.read_target"), interface=attrgetter("interface")),
     "suffice.ScorecardBinning": _TABULATED,
     "suffice.Columnwise": Reader(step=lazy("pipelines.tabulated.read_declared")),
     "sklearn.FrozenEstimator": Reader(inside=attrgetter("estimator")),
