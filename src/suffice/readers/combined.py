@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,7 +32,7 @@ from suffice.schema.containers import is_table, open_table
 MAX_MEMBERS = 1000
 
 
-class Combination:
+class Combination(ABC):
     """Members that take one table, each with its own columns of it."""
 
     def __init__(self, members: Sequence[Any], exposures: Iterable[str] = ()) -> None:
@@ -61,8 +62,9 @@ class Combination:
             self._columns, call=self.predict, score=self.predict, one_output=True, regressor=True
         )
 
+    @abstractmethod
     def predict(self, rows: Any) -> NDArray[Any]:
-        raise NotImplementedError
+        """Computed by the members' own methods."""
 
     def columns_of(self, member: Interface, rows: Any) -> list[int]:
         """Where a member's columns are in a table."""
