@@ -39,6 +39,7 @@ CLASSES = {
     "Gap": ("questions.checks.answer.Gap",),
     "Header": ("questions.rules.answer.Header", "results.rule_fields"),
     "HittingSets": ("search.hitting.families.HittingSets", "search.hitting.space"),
+    "Images": ("schema.images.Images",),
     "KnownEvidence": ("questions.reasons.answer.KnownEvidence", "results.reason", "results.fields"),
     "LineVerdict": ("results.verdict.LineVerdict", "results.batch_verdict"),
     "ListedSets": ("search.hitting.families.ListedSets",),

@@ -61,6 +61,7 @@ class Explainer:
     data
         A pandas, polars or Arrow table, or a dense or sparse matrix, of rows like the model's.
         Columns are matched by name when the model knows its names; the others are ignored.
+        Or an array or tensor of images, with any channels first or last: a row is then an image.
     distribution
         How a probabilistic question redraws features: "independent", "uniform", "empirical",
         "marginal", "conditional", or an `Independent`, `Empirical`, `Marginal`, `Conditional` or
@@ -68,6 +69,9 @@ class Explainer:
     domain
         What "whatever the rest" ranges over, as `{column: (low, high) or [values]}`. By default,
         a category's known levels; all numbers under a tree model, and the data's range otherwise.
+        For images, one `(low, high)` for every pixel; by default their common range.
+    patch
+        For images: a feature is a square of this many pixels a side, over all channels.
     groups
         `{name: [columns]}` that count as one feature and range over the data's combinations.
     constraints
@@ -90,7 +94,8 @@ class Explainer:
         data: Any,
         *,
         distribution: str | Distribution = "independent",
-        domain: Mapping[Any, Any] | None = None,
+        domain: Mapping[Any, Any] | tuple[float, float] | None = None,
+        patch: int = 1,
         groups: Mapping[str, Sequence[Any]] | None = None,
         constraints: Iterable[str] | None = None,
         derived: Mapping[Any, str] | None = None,
@@ -108,6 +113,7 @@ class Explainer:
             groups,
             random_state,
             n_threads,
+            patch=patch,
             constraints=constraints,
             derived=derived,
             feature_titles=feature_titles,

@@ -138,8 +138,8 @@ def coded_row(domain: Domain, table: Any, beside: Iterable[str]) -> Floats:
     rows = coded_rows(domain, table)
     if len(rows) != 1:
         raise RefutedError(f"It has {len(rows)} rows, not one.")
-    (cells,) = save_table(table) or [{}]
-    if domain.schema.derivation is None and list(cells) != list(beside):
+    by_name = domain.schema.derivation is None and domain.schema.images is None
+    if by_name and list(save_table(table)[0]) != list(beside):
         raise RefutedError("Its columns are not those of the row, in their order.")
     return np.asarray(rows[0])
 

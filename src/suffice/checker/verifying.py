@@ -85,9 +85,13 @@ class Verifier:
     def _context(
         self, setting: Setting, drawn: Distribution | None, earlier: EarlierReading
     ) -> Context:
-        terms = setting.domain, setting.groups, setting.random_state
+        images = setting.images
+        domain, patch = ((images.low, images.high), images.patch) if images else (setting.domain, 1)
+        terms = domain, setting.groups, setting.random_state
         return self._contexts.get(
-            repr((setting.distribution, terms, setting.constraints, setting.derived, earlier)),
+            repr(
+                (setting.distribution, terms, patch, setting.constraints, setting.derived, earlier)
+            ),
             lambda: open_context(
                 Context,
                 self._model,
@@ -96,6 +100,7 @@ class Verifier:
                 *terms,
                 None,
                 earlier,
+                patch=patch,
                 constraints=setting.constraints,
                 derived=dict(setting.derived),
             ),

@@ -207,6 +207,7 @@ class Context:
             by_zero=provenance.divisions_by_zero(schema),
             tested=self.tested,
             partial=self.form.on_inputs.partial,
+            images=schema.images,
         )
 
     @shared

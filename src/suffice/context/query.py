@@ -121,7 +121,10 @@ class Query(Generic[C_co]):
         return domain.around(row, np.where(np.isnan(ranges), np.inf, epsilon * ranges))
 
     @property
-    def domain_conditions(self) -> tuple[Condition, ...]:
+    def domain_conditions(self) -> tuple[Condition, ...] | None:
+        """None where the question and the setting say it all: for a tree's tests, and images."""
+        if self.question.unit == "split" or self.schema.images:
+            return None
         domain = replace(self.domain, schema=self.schema)
         return as_conditions(domain, domain, self.row, range(len(domain.features)))
 

@@ -43,10 +43,11 @@ def locate(context: C, row: Any) -> tuple[C, Floats, Schema]:
     )
     if context.constraints or context.schema.derivation:
         check_occurs(context.constraints, context.schema, coded[0])
+    has_dtypes = isinstance(row, np.ndarray) or is_table(row) or issparse(row)
     if context.schema.derivation is not None:
         _check_derived(context, coded, row)
         _refuse_any(_misread_cells(context, coded, exact, cells))
-    elif isinstance(row, np.ndarray) or is_table(row) or issparse(row):
+    elif has_dtypes and context.schema.images is None:
         table = row.reshape(1, -1) if isinstance(row, np.ndarray) or issparse(row) else row
         _refuse_any(_misread(context, coded, table))
     else:
@@ -233,7 +234,7 @@ def _misread(context: Context, coded: Floats, rows: Any) -> dict[int, InputError
 def _differences(schema: Schema, rows: Any) -> list[str]:
     """How a table is stored otherwise than the data."""
     container = schema.container
-    if isinstance(rows, (list, tuple)):
+    if isinstance(rows, (list, tuple)) or schema.images:
         return []
     if issparse(rows) != (isinstance(container, ArrayContainer) and container.sparse):
         kinds = ("sparse", "dense") if issparse(rows) else ("dense", "sparse")

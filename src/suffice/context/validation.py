@@ -20,6 +20,7 @@ from suffice.context.constraints import (
     warn_of_violations,
 )
 from suffice.context.context import C, Context
+from suffice.context.images import are_images, open_images
 from suffice.context.rows import locate_all
 from suffice.context.scores import at_quantiles, calling
 from suffice.context.titles import with_titles
@@ -45,9 +46,8 @@ from suffice.schema.containers import (
 from suffice.schema.dummies import dummy_groups
 from suffice.schema.expressions import Expression
 from suffice.schema.features import Features
-from suffice.schema.table import Schema
+from suffice.schema.table import MAX_COLUMNS, Schema
 
-MAX_COLUMNS = 100_000
 _DATES_TRIED = 64
 _OFFSET = (
     "The model was fitted with an offset or an exposure, which its predict leaves out. State the "
@@ -80,12 +80,13 @@ def open_context(
     model: Any,
     data: Any,
     distribution: str | Distribution,
-    domain: Mapping[Any, Any] | None,
+    domain: Mapping[Any, Any] | tuple[float, float] | None,
     groups: Mapping[Any, Any] | None,
     random_state: int,
     n_threads: int | None,
     earlier: EarlierReading | None = None,
     *,
+    patch: int = 1,
     constraints: Iterable[str] | None = None,
     derived: Mapping[Any, str] | None = None,
     feature_titles: Mapping[Any, str] | None = None,
@@ -100,10 +101,19 @@ def open_context(
         raise InputError(_OFFSET)
     if earlier is not None and earlier.foreign:
         interface = _as_foreign(model, interface)
-    stated, members = stated_values(domain, "domain"), _groups(groups)
-
     opaque, codes_all, levels, untyped, _ = earlier or EarlierReading()
-    frame, schema = _open_data(data, interface, formulas_of(derived), constraints, untyped)
+    if are_images(data):
+        for_tables = {"groups": groups, "constraints": constraints, "derived": derived}
+        frame, schema = open_images(data, interface, patch, domain, for_tables)
+        domain = None  # The schema holds it.
+    elif patch != 1:
+        raise InputError(
+            option("patch") + " is for images, and the data is a table. Pass an array of the "
+            "shape (images, height, width), with any channels before or after those two."
+        )
+    else:
+        frame, schema = _open_data(data, interface, formulas_of(derived), constraints, untyped)
+    stated, members = stated_values(domain, "domain"), _groups(groups)
     categories = {column.name for column in schema.columns if column.kind == "category"}
     known = {
         n: v for n, v in _known_levels(interface, schema.of_model.names).items() if n in categories
@@ -116,7 +126,8 @@ def open_context(
     for values in (schema.lacking(stated), drawing.mentioned(schema)):
         schema = schema.widened({schema.names[schema.position(n)]: v for n, v in values.items()})
     coded = schema.encode(frame)
-    features = Features.of(schema, members)
+    images = schema.images
+    features = Features.having(images.patches) if images else Features.of(schema, members)
     limits = constraints_of(constraints, schema)
     limits = limits if earlier else against_overflow(limits, schema, coded)  # Answers list them.
     black_box = BlackBox(interface.call, schema, Classes(interface.classes))
@@ -260,6 +271,8 @@ def _check_missing_spellings(frame: pd.DataFrame, black_box: BlackBox, coded: Fl
     """None and NaN are one missing value here, which is sound unless the model tells them apart."""
     schema = black_box.schema
     for position, column in enumerate(schema.columns):
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            continue
         cells = frame[column.name]
         blanks = {type(c): c for c in cells[cells.isna()]} if cells.dtype == object else {}
         if len(blanks) < 2:

@@ -107,7 +107,7 @@ def _uniform_factor(feature: int, data: Floats, domain: Domain) -> Factor:
     size, position = domain.sizes[feature], domain.features.columns[feature][0]
     values = domain.box[position]
     ranges = [(low, high) for low, high in values.spans if low < high]
-    if feature in domain.combinations or size <= MAX_ENUMERATED or len(ranges) != 1:
+    if domain.features.columns[feature][1:] or size <= MAX_ENUMERATED or len(ranges) != 1:
         return Points(domain.values(feature))
     missing = np.isnan(data[:, position]).mean() if math.isinf(size) else values.missing / size
     return Range(domain.schema.columns[position], *ranges[0], float(missing))

@@ -39,6 +39,8 @@ class Interface:
     names: tuple[str, ...] | None = None
     """The columns that the model was fitted on, in order, if it knows them."""
     width: int | None = None
+    shape: tuple[int, ...] = field(default=(), kw_only=True)
+    """Into which it folds each row, if it states that."""
     classes: tuple[Any, ...] = ()
     """Its labels, in the order in which its form numbers them; empty if it declares none."""
     levels: Mapping[str | int, tuple[Any, ...]] = field(default_factory=dict)

@@ -132,7 +132,7 @@ def read_form(
     with suppress(ScoresError):  # It is then taken for a regressor.
         black_box.predict(sample)  # One that does not take the data is at fault, not its reader.
     try:
-        transforms, sample = identity_transforms(black_box.schema), black_box.schema.decode(sample)
+        transforms, sample = identity_transforms(black_box.schema), schema.decode_for_model(sample)
         trials = Trials(_stated_sets(schema, data, stated or {}))
         inputs = Inputs(transforms, sample, data, levels_settled, trials)
         form, scores = _read_any(model, parts, inputs, black_box)
@@ -167,7 +167,7 @@ def read_link(
     A network comes with it, whose second score leads by that sum. Raises `UnreadableError`.
     """
     parts, schema = unwrap(model), black_box.schema
-    sample = schema.decode(data[:_SAMPLE_ROWS])
+    sample = schema.decode_for_model(data[:_SAMPLE_ROWS])
     inputs = Inputs(identity_transforms(schema), sample, data, True, Trials({}))
     method, reader = "predict" if column is None else "predict_proba", reader_of(parts.core)
     # Cut-offs that leave the number as it is are carried inwards as any others are.

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, cast,
 from suffice._moved import located
 from suffice.errors import A_ROW, InputError, Message, option
 from suffice.results import option_checks as checks
+from suffice.schema.images import Images
 
 if not TYPE_CHECKING:
     __getattr__ = located  # Released pickles look for `Restriction` here.
@@ -308,3 +309,5 @@ class Setting:
     """Whether the model gives no number for some rows, as beyond the pole of a Box-Cox target."""
     dummies: Names = ()
     """The categories, found among ungrouped columns, whose dummies a change had to keep valid."""
+    images: Images | None = None
+    """If each row is an image."""

@@ -201,6 +201,19 @@ def _as_array(data: Any, what: str) -> np.ndarray[Any, Any]:
     return np.array(data, dtype=object) if mixed else array
 
 
+def as_pixels(images: Any) -> np.ndarray[Any, Any]:
+    """An array, a tensor or a list of them, as an array of numbers."""
+    try:
+        array = np.asarray(images.detach().cpu() if hasattr(images, "detach") else images)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"These are not images of one shape ({summary(error)}). Pass an array of numbers."
+        ) from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"An image holds numbers, not {array.dtype}. Pass an array of numbers.")
+    return array
+
+
 def check_distinct(names: Iterable[str], table: str) -> None:
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:

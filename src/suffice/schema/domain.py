@@ -6,12 +6,13 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from suffice.errors import InputError
+from suffice.errors import InputError, UnsupportedError, option
 from suffice.runtime.arrays import Bools, Floats
 from suffice.schema.column import Column
 from suffice.schema.features import Features
@@ -30,7 +31,8 @@ class Domain:
     box: Box
     """The values of each column, tightened to what its type can hold."""
     combinations: Mapping[int, Floats]
-    """For each feature of several columns, the rows of values that it ranges over."""
+    """For each group, the rows of values that it ranges over. A patch of an image has none: each
+    of its columns varies by itself."""
     constraints: tuple[Constraint, ...] = ()
     """They narrow the product of the features' values, as do the schema's derived columns."""
 
@@ -50,6 +52,13 @@ class Domain:
 
         Only the values that the model's pipeline has `accepted`, or the data has, come by default.
         """
+        if (images := schema.images) is not None:
+            common = stated_set(schema.columns[0], (images.low, images.high), data[:0])
+            box = tuple(
+                _accepted_part(column, common, accepted.get(j), data[:, j])
+                for j, column in enumerate(schema.columns)
+            )
+            return cls(schema, features, box, {})
         box = tuple(
             stated_set(column, stated[column.name], values)
             if column.name in stated
@@ -81,6 +90,16 @@ class Domain:
     def is_box(self) -> bool:
         """Whether every row of `box` can occur: it is a product, and has no groups."""
         return self.is_product and not self.combinations
+
+    @property
+    def has_patches(self) -> bool:
+        """Whether some feature has several columns that vary each by itself."""
+        return self.schema.images is not None and len(self.features) < len(self.box)
+
+    @property
+    def by_column(self) -> Domain:
+        """The same rows, with a feature for each column of a patch."""
+        return replace(self, features=Features.of(self.schema, {})) if self.has_patches else self
 
     def can_occur(self, rows: Floats) -> Bools:
         """Which coded rows meet the constraints, and have derived values that are defined."""
@@ -121,12 +140,20 @@ class Domain:
 
     def around(self, row: Floats, radii: Floats) -> Domain:
         """The part within `radii` of the row. A column whose radius is infinite stays whole."""
-        box = []
-        for column, values, value, radius in zip(
-            self.schema.columns, self.box, row.tolist(), radii.tolist(), strict=True
-        ):
+        box, columns, (lows, highs) = list(self.box), self.schema.columns, self._first_spans
+        left = ~np.isinf(radii)
+        simple = left & self._one_span & (lows <= row) & (row <= highs)
+        for alike in self.schema.plain_numbers:  # Most columns are done here, all at once.
+            at, column = alike[simple[alike]], columns[alike[0]]
+            low = column.ceil(np.maximum(lows[at], row[at] - radii[at]))
+            high = column.floor(np.minimum(highs[at], row[at] + radii[at]))
+            for j, start, end in zip(at.tolist(), low.tolist(), high.tolist(), strict=True):
+                box[j] = ValueSet.between(start, end)
+            left[at] = False
+        for j in np.flatnonzero(left).tolist():
+            value, radius = float(row[j]), float(radii[j])
             near = ValueSet.between(value - radius, value + radius) | ValueSet.point(value)
-            box.append(values if math.isinf(radius) else column.tightened(values & near))
+            box[j] = columns[j].tightened(box[j] & near)
         return self.within(tuple(box))
 
     def fixing(self, row: Floats, features: Collection[int]) -> Box:
@@ -140,7 +167,7 @@ class Domain:
         """In which rows the feature has one of its values."""
         columns = list(self.features.columns[feature])
         if feature not in self.combinations:
-            return self.box[columns[0]].has_each(rows[:, columns[0]])
+            return np.asarray(np.all([self.box[j].has_each(rows[:, j]) for j in columns], axis=0))
         return np.isin(_keys(rows[:, columns]), _keys(self.combinations[feature]))
 
     @cached_property
@@ -148,12 +175,17 @@ class Domain:
         return np.array([(*values.spans, (1.0, 0.0))[0] for values in self.box]).T.copy()
 
     @cached_property
+    def _one_span(self) -> Bools:
+        return np.array([len(values.spans) == 1 for values in self.box])
+
+    @cached_property
     def sizes(self) -> tuple[float, ...]:
         """How many values each feature has; infinite for a range of real numbers."""
+        counts = list(map(_count, self.schema.columns, self.box))
         return tuple(
             len(self.combinations[feature])
             if feature in self.combinations
-            else _count(self.schema.columns[columns[0]], self.box[columns[0]])
+            else math.prod(counts[j] for j in columns)
             for feature, columns in enumerate(self.features.columns)
         )
 
@@ -169,9 +201,20 @@ class Domain:
         """Every value of a feature of finite size: a row for each, a column for each column."""
         if feature in self.combinations:
             return self.combinations[feature]
-        values = self.box[self.features.columns[feature][0]]
-        runs = [np.arange(low, high + 1) if low < high else [low] for low, high in values.spans]
-        return np.concatenate([*runs, [np.nan] * values.missing])[:, None]
+        first, *others = (self.box[j] for j in self.features.columns[feature])
+        if not others:
+            return _listed(first)[:, None]
+        if self.sizes[feature] > MAX_ENUMERATED:
+            raise UnsupportedError(
+                "This needs every value of a patch, and there are too many. Ask sufficient(image) "
+                "or contrastive(image), of a network or with " + option("delta") + "."
+            )
+        return np.array(list(product(*map(_listed, (first, *others))))).reshape(-1, 1 + len(others))
+
+
+def _listed(values: ValueSet) -> Floats:
+    runs = [np.arange(low, high + 1) if low < high else [low] for low, high in values.spans]
+    return np.concatenate([*runs, [np.nan] * values.missing])
 
 
 def distinct_rows(rows: Floats) -> Floats:

@@ -79,12 +79,15 @@ def one_hot_groups(schema: Schema, features: Features, data: Floats) -> tuple[st
     return tuple(
         name
         for name, positions in zip(features.names, features.columns, strict=True)
-        if positions[1:] and is_one_hot([schema.columns[j] for j in positions], data[:, positions])
+        if positions[1:] and schema.images is None
+        if is_one_hot([schema.columns[j] for j in positions], data[:, positions])
     )
 
 
 def dummy_groups(schema: Schema, data: Floats, taken: Collection[str]) -> dict[str, list[str]]:
     """The groups to suggest, among the columns that are not `taken`."""
+    if schema.images is not None:
+        return {}
     groups: dict[str, list[str]] = {}
     flags = ((data == 0) | (data == 1)).all(axis=0)
     candidates = [

@@ -66,7 +66,8 @@ class Units:
 
 @dataclass(frozen=True)
 class Features(Units):
-    """Each feature is a column, or a group of columns that are fixed and redrawn together."""
+    """Each feature is a column, or columns that are fixed and redrawn together: a group of a
+    table, or a patch of an image."""
 
     columns: tuple[tuple[int, ...], ...]
 
@@ -76,6 +77,11 @@ class Features(Units):
         members: dict[str, list[int]] = {}
         for position, name in enumerate(schema.names):
             members.setdefault(group_of.get(position, name), []).append(position)
+        return cls.having(members)
+
+    @classmethod
+    def having(cls, members: Mapping[str, Sequence[int]]) -> Features:
+        """From the positions of each feature's columns."""
         return cls(tuple(members), tuple(members), tuple(map(tuple, members.values())))
 
     @cached_property

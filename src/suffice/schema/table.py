@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
 from suffice.errors import InputError, listed, unknown
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.scalars import is_missing
 from suffice.schema import dates
 from suffice.schema.column import Column
@@ -22,11 +23,15 @@ from suffice.schema.containers import (
     ArrayContainer,
     Container,
     NarwhalsContainer,
+    as_pixels,
     check_distinct,
     is_table,
     open_table,
 )
 from suffice.schema.derivation import Derivation
+from suffice.schema.images import Images
+
+MAX_COLUMNS = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,10 @@ class Schema:
     """The inputs of the model that are not among `columns`, since they follow from those."""
     typed: bool = False
     """Whether the columns' types bear on their codes (`Column.typed`) or on arithmetic."""
+    images: Images | None = None
+    """If each row is an image, whose values are the columns."""
+    model_takes: Literal["rows", "arrays", "tensors"] = "rows"
+    """Whether the model is handed such images flat, or in their own shape."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -52,9 +61,9 @@ class Schema:
                 f"Column {name!r} is derived, as {self.formulas[str(name)]}. Name its sources "
                 "instead, or limit it with a constraint."
             )
-        if str(name) not in self.names:
+        if str(name) not in self._positions:
             raise unknown("column", name, self.names)
-        return self.names.index(str(name))
+        return self._positions[str(name)]
 
     def cells(self, row: Any) -> list[Any]:
         """The values of a Series, dict, one-row table or sequence, in column order."""
@@ -64,6 +73,10 @@ class Schema:
             row = row._asdict()
         if isinstance(row, Mapping):
             return self._by_name(list(row), list(row.values()))
+        if self.images is not None and not is_table(row):
+            pixels = self._flat(self.images, row)
+            if len(pixels) == 1:
+                return list(pixels[0].tolist())
         nested = isinstance(row, (list, tuple)) and row and pd.api.types.is_list_like(row[0])
         if isinstance(row, (list, tuple)) and not nested:
             return self._by_position(row)
@@ -91,6 +104,8 @@ class Schema:
             return rows.copy(deep=False)
         if isinstance(rows, list) and rows and isinstance(rows[0], (Mapping, pd.Series)):
             rows = pd.DataFrame(rows)
+        if self.images is not None and not is_table(rows):
+            return pd.DataFrame(self._flat(self.images, rows), columns=self.names)
         frame, container = open_table(rows, "table of rows", repeats=True)
         labels = list(frame.columns)
         unlabelled = isinstance(container, ArrayContainer)
@@ -98,12 +113,19 @@ class Schema:
         return frame[taken].set_axis(list(self.names), axis=1)
 
     def encode_cells(self, cells: Sequence[Any]) -> Floats:
-        if self._all_float64 and set(map(type, cells)) == {float}:
-            return np.array(cells)
+        if (column := self._uniform) and set(map(type, cells)) == {int if column.whole else float}:
+            if not column.whole:
+                with np.errstate(over="ignore"):
+                    return np.array(cells, column.storage).astype(np.float64, copy=False)
+            if column.holds(min(cells)) and column.holds(max(cells)):
+                return np.array(cells, np.float64)
         return np.array([c.code(cell) for c, cell in zip(self.columns, cells, strict=True)])
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         """A table from `select`, coded."""
+        alike = self._uniform and set(frame.dtypes) == {self._uniform.dtype}
+        if alike and tuple(frame.columns.tolist()) == self.names:
+            return np.array(frame, np.float64, order="C")
         coded = np.empty((len(frame), len(self.columns)))
         for position, column in enumerate(self.columns):
             coded[:, position] = column.encode(frame[column.name])
@@ -113,14 +135,15 @@ class Schema:
         """Coded rows in the container and dtypes of the user's data, derived columns and all."""
         if self.derivation is not None:
             return self.whole.decode(self.extended(rows)[:, self._whole_positions])
-        container = self.container
-        if isinstance(container, ArrayContainer) and container.dtype.kind == "f":
-            return container.stored(rows.astype(container.dtype))
-        return container.build({c.name: c.decode(rows[:, j]) for j, c in enumerate(self.columns)})
+        table = self._table(rows)
+        return table if self.images is None else table.reshape(len(rows), *self.images.shape)
 
     def decode_for_model(self, rows: Floats) -> Any:
         """As `decode`, without the sources that the model does not take."""
-        return self.of_model.decode(self.model_rows(rows))
+        if self.model_takes == "rows":
+            return self.of_model._table(self.model_rows(rows))
+        images = self.decode(rows)
+        return images if self.model_takes == "arrays" else sys.modules["torch"].from_numpy(images)
 
     def extended(self, rows: Floats) -> Floats:
         """Coded rows, followed by their derived values."""
@@ -156,8 +179,9 @@ class Schema:
     def plain(self, row: Floats) -> dict[str, Any]:
         """A coded row as plain Python values by column name."""
         codes = row.tolist()
-        if self._all_float64 and not math.isnan(sum(codes)):
-            return dict(zip(self.names, codes, strict=True))
+        if self._uniform and not math.isnan(sum(codes)):
+            values = map(int, codes) if self._uniform.whole else codes
+            return dict(zip(self.names, values, strict=True))
         return {c.name: c.value(code) for c, code in zip(self.columns, codes, strict=True)}
 
     def spelled(self, plain: Mapping[str, Any]) -> dict[str, Any]:
@@ -220,9 +244,50 @@ class Schema:
         return replace(self, columns=columns, derivation=None)
 
     @cached_property
-    def _all_float64(self) -> bool:
-        """Then each value is its own code, which is a fast path for coding one row."""
-        return all(c.kind == "number" and c.storage == np.float64 for c in self.columns)
+    def plain_numbers(self) -> list[Ints]:
+        """The positions of the columns that hold NumPy's floats or integers, by their dtype."""
+        positions: dict[Any, list[int]] = {}
+        for position, column in enumerate(self.columns):
+            is_plain = type(column) is Column and isinstance(column.dtype, np.dtype)
+            if is_plain and column.dtype.kind in "iuf" and column.kind != "category":
+                positions.setdefault(column.dtype, []).append(position)
+        return list(map(np.array, positions.values()))
+
+    @cached_property
+    def _uniform(self) -> Column | None:
+        """Any column, if all hold numbers of one dtype: whole rows are then coded at once."""
+        alike = [len(each) for each in self.plain_numbers] == [len(self.columns)]
+        return self.columns[0] if alike else None
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def _table(self, rows: Floats) -> Any:
+        container = self.container
+        if isinstance(container, ArrayContainer) and container.dtype.kind == "f":
+            return container.stored(rows.astype(container.dtype))
+        if isinstance(container, ArrayContainer) and self._uniform and container.dtype.kind in "iu":
+            return container.stored(rows.astype(self._uniform.dtype))
+        return container.build({c.name: c.decode(rows[:, j]) for j, c in enumerate(self.columns)})
+
+    def _flat(self, images: Images, given: Any) -> np.ndarray[Any, Any]:
+        """One image or several, as rows. An axis of length 1 may be added or left out."""
+        pixels = as_pixels(given)
+        own, shape = ([n for n in each if n != 1] for each in (images.shape, pixels.shape))
+        if own not in (shape, shape[1:]):
+            raise InputError(
+                f"Got the shape {pixels.shape}, but each of the explainer's images has the shape "
+                f"{images.shape}. Pass the like, such as images[0]."
+            )
+        if not np.isfinite(pixels).all():
+            raise InputError("The image has missing or infinite values. Fill them in.")
+        if self.columns[0].whole and (pixels != pixels.astype(self.columns[0].dtype)).any():
+            raise InputError(
+                f"The explainer's images are {self.columns[0].dtype}, which cannot hold the values "
+                "of this one. Scale them all alike."
+            )
+        return pixels.reshape(-1, images.size)
 
     def _by_label(self, labels: list[Any], values: list[Any]) -> list[Any]:
         """By name or, if the data is an array and the labels name no columns, by position."""

@@ -20,6 +20,7 @@ from suffice.questions.rules.spec import RuleQuestion
 from suffice.results.formats.parts import codec_of, read_saved
 from suffice.results.formats.values import VALUE
 from suffice.results.question import Banding, Titles
+from suffice.schema.images import Images
 
 FIXTURE = Path(__file__).with_name("format_1.json")
 """Never save this file anew: it stands for the files that users have."""
@@ -169,6 +170,7 @@ def test_every_field_is_saved():
             tested=("a",),
             partial=True,
             dummies=("home",),
+            images=Images((1, 1), 1, 0.0, 1.0, 1),
         ),
         question=dataclasses.replace(
             reason.question,

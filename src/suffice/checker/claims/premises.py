@@ -60,6 +60,8 @@ def check_model(saved: Setting, query: Query[Context]) -> str:
 def check_data(saved: Setting, query: Query[Context]) -> str:
     if saved.data_fingerprint != query.context.setting.data_fingerprint:
         raise RefutedError("This is not the explainer's data: its fingerprint differs.")
+    if saved.images != query.context.setting.images:
+        raise RefutedError("The images do not have the shape, or the number, that it gives.")
     return "It has the fingerprint of the explainer's data."
 
 

@@ -74,8 +74,7 @@ def domain_text(reason: Reason, query: Query[Context]) -> str:
     """The rows that a reason speaks of, its domain or distribution, as the checker rebuilt them."""
     context, setting, spelled_out = query.context, untitled(query), set()
     if query.question.is_exact:
-        true = None if query.question.unit == "split" else query.domain_conditions
-        evidence = KnownEvidence(conditions=reason.conditions, domain=true)
+        evidence = KnownEvidence(conditions=reason.conditions, domain=query.domain_conditions)
         rebuilt = with_evidence(replace(reason, question=query.question, setting=setting), evidence)
         lines, spelled_out = wording.exact_details(rebuilt), spelled_out_features(rebuilt)
     else:

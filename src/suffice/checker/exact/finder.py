@@ -63,6 +63,10 @@ class RowFinder:
 
         The regions must agree on `shared`. Raises `UncheckedError` if nothing can be decided.
         """
+        if wanted[0].region.has_patches and not all(self._enumerates(w.region) for w in wanted):
+            if shared or budget:
+                raise UncheckedError("Patches of pixels are too large to count their changes.")
+            wanted = [one._replace(region=one.region.by_column) for one in wanted]
         if radius is not None:
             wanted = [one._replace(region=radius.narrowing(one.region)) for one in wanted]
         if any(0 in one.region.sizes for one in wanted):

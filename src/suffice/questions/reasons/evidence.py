@@ -92,8 +92,8 @@ class ExactEvidence:
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...] | None:
-        if not self._is_local("sufficient"):
-            return None
+        if not self._is_local("sufficient") or self.query.schema.images:
+            return None  # A picture shows pixels, and has no use for their ranges.
         case = case_of(self.query)
         if self.query.question.unit == "split":
             view = self.query.context.split_view(case.row)
@@ -155,7 +155,7 @@ class ExactEvidence:
 
     @cached_property
     def domain(self) -> tuple[Condition, ...] | None:
-        return None if self.query.question.unit == "split" else self.query.domain_conditions
+        return self.query.domain_conditions
 
     @cached_property
     def changed_row(self) -> Floats | None:

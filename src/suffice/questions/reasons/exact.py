@@ -212,8 +212,7 @@ def _no_reason(query: Query[Workspace], oracle: ChangeOracle) -> NoReasonError:
         if question.unit == "feature":
             row, story = counterexample(query, query.allowed, oracle)
             return NoReasonError(f"{cause}: {story}. {remedy}.", counterexample=row)
-    domain = None if question.unit == "split" else query.domain_conditions
-    covered = " ".join(scope(Scope(domain, question, query.setting)))
+    covered = " ".join(scope(Scope(query.domain_conditions, question, query.setting)))
     return NoReasonError(f"{cause}. {remedy}. {covered}")
 
 

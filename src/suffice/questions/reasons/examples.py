@@ -117,5 +117,7 @@ def _differs(values: Floats, own: float) -> Bools:
 
 
 def _lone_columns(case: Case) -> list[int]:
-    """A group's values come from the data already."""
+    """A group's values come from the data already, and nobody reads those of an image."""
+    if case.domain.schema.images:
+        return []
     return [columns[0] for columns in case.domain.features.columns if len(columns) == 1]

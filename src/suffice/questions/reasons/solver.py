@@ -59,7 +59,7 @@ def list_reasons(query: Query[Workspace], prefer: Any, limit: int | None) -> Rea
         preference=None if preference is None else preference.phrase,
         proved=proved,
         _setting=query.setting,
-        _domain=None if len(sets) or query.question.unit == "split" else query.domain_conditions,
+        _domain=None if len(sets) else query.domain_conditions,
         _names=query.units.names,
         _sets=sets,
         _reason=reason,

@@ -44,6 +44,7 @@ def interface_of(model: Any) -> Interface:
         call=run,
         names=tuple(each.name for each in inputs) if by_name else None,
         width=width,
+        shape=tuple(inputs[0].shape[1:]) if widths == [width] and width else (),
         classes=() if run.graph is None else _classes_of(run.graph, run.output),
         levels=known_levels(run.graph, run.shapes(width)) if run.graph and width else {},
         respell=_identifier,

@@ -33,6 +33,7 @@ from suffice.results.formats.codec import (
 )
 from suffice.results.formats.values import CELL, NUMBER, VALUE
 from suffice.results.question import Banding, Bounds, Distances, Question, Setting, Titles
+from suffice.schema.images import Images
 
 T = TypeVar("T")
 
@@ -203,6 +204,15 @@ def _load_distribution(saved: Any, place: str) -> Any:
     return by_name(VALUE).load(saved, place)
 
 
+def _load_setting(saved: Any, place: str) -> Setting:
+    setting: Setting = _SETTING_KEYS.load(saved, place)
+    if (images := setting.images) is not None:
+        whole = len(images.shape) in (2, 3) and min(*images.shape, images.patch) > 0
+        if not (whole and images.size == len(setting.dtypes)):
+            raise malformed(f"{place}.images", "does not have a value for each column")
+    return setting
+
+
 def _load_by_label(saved: Any, place: str) -> dict[Any, str]:
     titles = sequence(Codec(dict, _load_title)).load(saved, place)
     return dict(titles)
@@ -246,7 +256,7 @@ _BY_TYPE: dict[Any, Codec] = {
     Condition: CONDITION,
 }
 _BY_TYPE[Titles] = _without_defaults(Titles, classes=_BY_LABEL)
-_BY_TYPE[Setting] = SETTING = _without_defaults(
+_SETTING_KEYS = _without_defaults(
     Setting,
     distribution=Codec(VALUE.save, _load_distribution),
     domain=_STATED,
@@ -254,5 +264,6 @@ _BY_TYPE[Setting] = SETTING = _without_defaults(
     derived=Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items())),
     by_zero=optional(by_name(sequence(one_of("inf", "-inf", "nan")))),
 )
-for _part in (Question, Setting, Banding, Titles):
+_BY_TYPE[Setting] = SETTING = Codec(_SETTING_KEYS.save, _load_setting)
+for _part in (Question, Setting, Banding, Titles, Images):
     pickled_by_name(_part)

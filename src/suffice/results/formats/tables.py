@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import math
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +14,22 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from suffice.results.formats.codec import FLAG, by_name, malformed, one_of, record, sequence, unless
+from suffice.results.formats.codec import (
+    FLAG,
+    TEXT,
+    WHOLE,
+    by_name,
+    entry,
+    malformed,
+    one_of,
+    record,
+    sequence,
+    unless,
+)
 from suffice.results.formats.values import CELL, save_value
 from suffice.results.question import Setting
 from suffice.results.text import named, shown
+from suffice.schema.images import Images
 
 _BLANKS = {"None": None, "NA": pd.NA, "NaT": pd.NaT}
 
@@ -31,6 +46,8 @@ class TableLayout:
 
     @classmethod
     def of(cls, tables: Collection[Any], setting: Setting) -> TableLayout:
+        if setting.images is not None:
+            return cls({}, {})
         columns = [
             item for table in tables if table is not None for item in _columns(table).items()
         ]
@@ -52,10 +69,17 @@ LAYOUT = record(
 )
 
 
-def save_table(table: Any) -> list[dict[str, Any]] | None:
-    """A table of any library as strict JSON: an object for each row, by column name."""
+def save_table(table: Any) -> Any:
+    """A table of any library as strict JSON: an object for each row, by column name.
+
+    Images are many values that differ little, so their bytes are compressed instead.
+    """
     if table is None:
         return None
+    if _are_images(table):
+        stored = table.astype(table.dtype.newbyteorder("<"))
+        packed = base64.b64encode(zlib.compress(stored.tobytes())).decode()
+        return {"count": len(table), "dtype": table.dtype.name, "zlib": packed}
     columns = {str(label): save_value(cells) for label, cells in _columns(table).items()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -74,6 +98,8 @@ def row_lines(table: Any) -> list[str]:
     """Each row of a table, if there is one, as a line of `column = value`."""
     if table is None:
         return []
+    if _are_images(table):
+        return []
     names = [named(label) for label in _columns(table)]
     return [
         ", ".join(f"{name} = {shown(cell)}" for name, cell in zip(names, row, strict=True))
@@ -85,6 +111,8 @@ def load_table(saved: Any, place: str, setting: Setting, layout: TableLayout) ->
     """A frame or an array in the dtypes of the data."""
     if saved is None:
         return None
+    if setting.images is not None:
+        return _load_images(saved, place, setting.images)
     records = sequence(by_name(CELL)).load(saved, place)
     if not setting.dtypes or any(row.keys() != setting.dtypes.keys() for row in records):
         raise malformed(place, "does not have the columns of setting.dtypes")
@@ -104,6 +132,24 @@ def load_table(saved: Any, place: str, setting: Setting, layout: TableLayout) ->
         sparse = layout.sparse and array.dtype.kind in "biuf"
         return scipy.sparse.csr_matrix(array) if sparse else array
     return pd.DataFrame(columns)
+
+
+def _are_images(table: Any) -> bool:
+    return isinstance(table, np.ndarray) and table.ndim > 2
+
+
+def _load_images(saved: Any, place: str, images: Images) -> Any:
+    count = WHOLE.load(entry(saved, place, "count"), f"{place}.count")
+    name, packed = (TEXT.load(entry(saved, place, key), place) for key in ("dtype", "zlib"))
+    try:
+        dtype, shape = np.dtype(name), (count, *images.shape)
+        if dtype.kind not in "biuf" or not 0 <= count <= len(images.patches) + 1:
+            raise ValueError
+        most = math.prod(shape) * dtype.itemsize + 1
+        raw = zlib.decompressobj().decompress(base64.b64decode(packed), most)
+        return np.frombuffer(raw, dtype.newbyteorder("<")).astype(dtype).reshape(shape)
+    except (SyntaxError, TypeError, ValueError, zlib.error):
+        raise malformed(place, "does not hold images of the setting's shape") from None
 
 
 def _rows(table: Any) -> list[list[Any]]:
