@@ -240,13 +240,6 @@ def own_relu():
     return graph
 
 
-def old_clip():
-    nodes = [SCORE, node("Clip", ["score"], ["z"], max=-1.0), node("Sigmoid", ["z"], ["label"])]
-    graph = graph_of(nodes, TensorProto.FLOAT, **CONSTANTS)
-    graph.opset_import[0].version = 10
-    return graph
-
-
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -254,7 +247,6 @@ def old_clip():
         (half_scores, "other than float or double"),
         (truncated_score, "labels come from the operator MatMul"),
         (own_relu, "domain 'own'"),
-        (old_clip, "attribute 'max'"),
     ],
 )
 def test_nodes_that_only_look_like_known_ones_are_refused(make, cause):

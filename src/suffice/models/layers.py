@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from suffice.models.grid import first_at_least
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import inlined, kernel
 
 NO_PIECE = -1
+
+Matrix: TypeAlias = Any
+"""An array or, in a convolutional network, a `scipy.sparse.csr_array`."""
 
 
 def rounding(dtype: Any, steps: int) -> float:
@@ -28,38 +31,58 @@ class Layer:
     """`inputs @ weights + bias`, which the library computes to within
     `abs(inputs) @ weight_error + bias_error`, in whatever order it adds."""
 
-    weights: Floats
+    weights: Matrix
     bias: Floats
-    weight_error: Floats
+    weight_error: Matrix
     bias_error: Floats
+    bypass: Bools | None = None
+    """Which of its inputs skip the ReLU that comes before it, if any do."""
 
     @classmethod
-    def of(cls, weights: ArrayLike, bias: ArrayLike, dtype: Any) -> Layer:
+    def of(cls, weights: Matrix, bias: ArrayLike, dtype: Any, extra_steps: int = 0) -> Layer:
         """A layer that is computed in `dtype`. `weights` has a row for each input."""
-        matrix = np.array(weights, dtype=np.float64, order="C")
+        matrix = weights if sparse.issparse(weights) else np.array(weights, np.float64, order="C")
         shift = np.zeros(matrix.shape[1]) + np.asarray(bias, dtype=np.float64).ravel()
-        share = rounding(dtype, int(np.count_nonzero(matrix, axis=0).max(initial=0)) + 4)
-        underflow = len(matrix) * float(np.finfo(dtype).tiny)
-        return cls(matrix, shift, share * np.abs(matrix), share * np.abs(shift) + underflow)
+        share = rounding(dtype, int((matrix != 0).sum(axis=0).max(initial=0)) + 4 + extra_steps)
+        underflow = matrix.shape[0] * float(np.finfo(dtype).tiny)
+        return cls(matrix, shift, share * abs(matrix), share * np.abs(shift) + underflow)
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return self.weights, self.bias, self.weight_error, self.bias_error
+
+    def activated(self, values: Floats) -> Floats:
+        """Its inputs, from the outputs of the layer before."""
+        return np.maximum(values, 0 if self.bypass is None else np.where(self.bypass, -np.inf, 0))
 
     def apply(self, inputs: Floats, errors: Floats) -> tuple[Floats, Floats]:
         """The outputs and their errors, for inputs that are themselves off by `errors`."""
         rounded = (np.abs(inputs) + errors) @ self.weight_error + self.bias_error
-        return inputs @ self.weights + self.bias, errors @ np.abs(self.weights) + rounded
+        return inputs @ self.weights + self.bias, errors @ abs(self.weights) + rounded
 
     def then(self, other: Layer) -> Layer:
         """This layer and the next as one, where no ReLU stands between them."""
-        # einsum, unlike BLAS, adds in one order everywhere, which keeps fingerprints the same.
-        times = partial(np.einsum, "...i,ij->...j")
-        carried = np.abs(other.weights) + other.weight_error
+        carried = abs(other.weights) + other.weight_error
         return Layer(
-            times(self.weights, other.weights),
-            times(self.bias, other.weights) + other.bias,
-            times(self.weight_error, carried) + times(np.abs(self.weights), other.weight_error),
-            times(self.bias_error, carried)
-            + times(np.abs(self.bias), other.weight_error)
+            _times(self.weights, other.weights),
+            _times(self.bias, other.weights) + other.bias,
+            _times(self.weight_error, carried) + _times(abs(self.weights), other.weight_error),
+            _times(self.bias_error, carried)
+            + _times(np.abs(self.bias), other.weight_error)
             + other.bias_error,
+            self.bypass,
         )
+
+
+def _times(left: Matrix, right: Matrix) -> Matrix:
+    """Unlike BLAS, both ways add in one order everywhere, which keeps fingerprints the same."""
+    if sparse.issparse(left) or sparse.issparse(right):
+        return left @ right
+    return np.einsum("...i,ij->...j", left, right)
+
+
+def dense(matrix: Matrix) -> Floats:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +104,11 @@ class FirstLayer:
     high: Floats
     """The ends of each piece, both included, in rising order; NaN for the missing value, last."""
     curved: Bools
-    offset: Floats
-    slope: Floats
+    offset: Matrix
+    slope: Matrix
     bias: Floats
-    offset_error: Floats
-    slope_error: Floats
+    offset_error: Matrix
+    slope_error: Matrix
     bias_error: Floats
     curve_marks: Floats
     """The positions of a few values, by which a fingerprint tells one curve from another."""
@@ -120,9 +143,10 @@ class FirstLayer:
     def apply(self, rows: Floats) -> tuple[Floats, Floats]:
         """The outputs for coded rows, and their errors; NaN for a row that is in no piece."""
         pieces, positions = self.locate(rows)
+        sums = _sparse_sums if sparse.issparse(self.slope) else _sums
         return (
-            _sums(self.bias, self.offset, self.slope, pieces, positions),
-            _sums(self.bias_error, self.offset_error, self.slope_error, pieces, np.abs(positions)),
+            sums(self.bias, self.offset, self.slope, pieces, positions),
+            sums(self.bias_error, self.offset_error, self.slope_error, pieces, np.abs(positions)),
         )
 
 
@@ -133,6 +157,16 @@ def shifted(layer: AnyLayer, by: Floats, error: float) -> AnyLayer:
     """A layer of either kind with `by` added to its outputs, and `error` to their errors."""
     added = error + rounding(np.float64, 2) * np.abs(by)
     return replace(layer, bias=layer.bias + by, bias_error=layer.bias_error + added)
+
+
+def _sparse_sums(
+    bias: Floats, offset: Matrix, slope: Matrix, pieces: Ints, positions: Floats
+) -> Floats:
+    chosen, placed = np.zeros((2, slope.shape[0], len(pieces)))
+    cells = pieces, np.arange(len(pieces))[:, None]
+    chosen[cells], placed[cells] = 1.0, positions
+    sums = (offset.T @ chosen + slope.T @ placed).T + bias
+    return np.where((pieces == NO_PIECE).any(axis=1)[:, None], np.nan, sums)
 
 
 @kernel

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from suffice.models.form import BlackBox, Form, Sums, margin_across
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
@@ -48,7 +49,8 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Network(Form):
-    """`scores = first(row)`; then, for each of `layers`, `scores = layer(relu(scores))`.
+    """`scores = first(row)`; then, for each of `layers`, `scores = layer(relu(scores))`,
+    but for the units that the layer lets bypass the ReLU.
 
     There is a score for each class, two classes included, and the highest wins. Every layer bounds
     its own rounding. Where those bounds leave the winner in doubt, the model itself is asked, so
@@ -93,9 +95,9 @@ class Network(Form):
             return self.known_as.content
         f, link = self.first, self.link
         return [
-            [f.first_piece, f.low, f.high, f.curved, f.offset, f.slope, f.bias],
-            [f.offset_error, f.slope_error, f.bias_error, f.curve_marks],
-            [[x.weights, x.bias, x.weight_error, x.bias_error] for x in self.layers],
+            _arrays(f.first_piece, f.low, f.high, f.curved, f.offset, f.slope, f.bias),
+            _arrays(f.offset_error, f.slope_error, f.bias_error, f.curve_marks),
+            [_arrays(*x.parts, x.bypass) for x in self.layers],
             link and [link.scale, link.error],
         ]
 
@@ -103,7 +105,7 @@ class Network(Form):
     def tested(self) -> Bools:
         """Which columns have some weight."""
         first = self.first
-        weighted = np.append(0, (first.offset.any(axis=1) | first.slope.any(axis=1)).cumsum())
+        weighted = np.append(0, ((abs(first.offset) + abs(first.slope)).sum(axis=1) > 0).cumsum())
         return np.diff(weighted[first.first_piece]) > 0
 
     @property
@@ -116,8 +118,8 @@ class Network(Form):
     @property
     def is_single(self) -> bool:
         """Whether it may work in float32, whatever it is given."""
-        slack = self.first.slope_error - np.abs(self.first.slope) * np.finfo(np.float32).eps
-        return not (slack < 0).any()
+        slack = self.first.slope_error - abs(self.first.slope) * np.finfo(np.float32).eps
+        return not (slack < 0).sum()
 
     def scores(self, rows: Floats) -> tuple[Floats, Floats]:
         """The scores of coded rows, and how far the library's own can be from each."""
@@ -125,8 +127,10 @@ class Network(Form):
             scores, errors = self.first.apply(rows)
             for layer in self.layers:
                 # A unit that is off whatever the rounding passes on no error.
-                errors = np.where(errors < OVERFLOW, np.clip(scores + errors, 0, errors), np.nan)
-                scores, errors = layer.apply(np.maximum(scores, 0), errors)
+                passed = np.clip(scores + errors, 0, errors)
+                passed = passed if layer.bypass is None else np.where(layer.bypass, errors, passed)
+                errors = np.where(errors < OVERFLOW, passed, np.nan)
+                scores, errors = layer.apply(layer.activated(scores), errors)
         return scores, np.where(errors < OVERFLOW, errors, np.nan)
 
     @property
@@ -215,6 +219,17 @@ class Network(Form):
         scale, error = self.link
         below, above = (math.log(p / (1 - p)) / scale for p in (cut - error, cut + error))
         return self.cut_at_margin((below + above) / 2, above - below)
+
+
+def _arrays(*parts: Any) -> list[Any]:
+    """For a fingerprint, with a sparse matrix as its shape and its entries in order."""
+    return [
+        [list(x.shape), np.array(sparse.find(x)[:2], np.int64), sparse.find(x)[2]]
+        if sparse.issparse(x)
+        else x
+        for x in parts
+        if x is not None
+    ]
 
 
 def _band_lines(cuts: Floats, errors: Floats) -> Floats:

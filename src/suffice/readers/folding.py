@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from suffice.models.form import BlackBox
 from suffice.models.layers import FirstLayer, Layer, rounding, shifted
@@ -50,9 +51,9 @@ def network_of(
     The last layer gives a score for each class or, for two, the second one's margin. With
     `logistic_scale`, that class has probability `expit(logistic_scale * margin)`.
     """
-    if len(layers[0].weights) != len(transforms):
+    if layers[0].weights.shape[0] != len(transforms):
         raise UnreadableError("its first layer does not take one input for each column")
-    if not all(np.isfinite(x.weights).all() and np.isfinite(x.bias).all() for x in layers):
+    if not all(np.isfinite(abs(x.weights).sum()) and np.isfinite(x.bias).all() for x in layers):
         raise UnreadableError("some of its weights are not finite")
     accepted = accepted_values(transforms)
     if len(layers) == len(layers[0].bias) == 1:
@@ -73,8 +74,8 @@ def _with_every_class(last: Layer) -> Layer:
     """A lone score is the second class's, and the first class scores zero."""
     if len(last.bias) != 1:
         return last
-    parts = last.weights, last.bias, last.weight_error, last.bias_error
-    return Layer(*(np.concatenate([np.zeros_like(part), part], axis=-1) for part in parts))
+    weights, bias, weight_error, bias_error = (np.insert(x, 0, 0.0, axis=-1) for x in last.parts)
+    return Layer(weights, bias, weight_error, bias_error, last.bypass)
 
 
 def _first_layer(
@@ -88,33 +89,30 @@ def _first_layer(
         _fit_piecewise_affine(column, [transforms[position].numeric() for position in positions])
         for column, positions in zip(columns, inputs, strict=True)
     ]
-    terms = [_terms(layer, *pair) for pair in zip(inputs, fits, strict=True)]
-    offset, slope, offset_error, slope_error = map(np.concatenate, zip(*terms, strict=True))
+    order = [position for positions in inputs for position in positions]
+    rows = Layer(layer.weights[order], layer.bias, layer.weight_error[order], layer.bias_error)
+    offset = _blocks([x.offset for x in fits], [x.offset_error for x in fits]).then(rows)
+    slope = _blocks([x.slope for x in fits], [x.slope_error for x in fits]).then(rows)
     return FirstLayer(
         first_piece=np.cumsum([0] + [len(fit.low) for fit in fits]),
         low=np.concatenate([fit.low for fit in fits]),
         high=np.concatenate([fit.high for fit in fits]),
         curved=np.concatenate([fit.curved for fit in fits]),
-        offset=offset,
-        slope=slope,
+        offset=offset.weights,
+        slope=slope.weights,
         bias=layer.bias,
-        offset_error=offset_error,
-        slope_error=slope_error,
+        offset_error=offset.weight_error,
+        slope_error=slope.weight_error,
         bias_error=layer.bias_error,
         curve_marks=np.concatenate([_marks(fit) for fit in fits]),
         curves={j: fit.curve for j, fit in enumerate(fits) if fit.curve is not None},
     )
 
 
-def _terms(layer: Layer, inputs: list[int], fit: _PiecewiseAffine) -> tuple[Floats, ...]:
-    """What the pieces of one column add to the outputs: offsets, slopes, and their errors."""
-    rows = Layer(
-        layer.weights[inputs], 0 * layer.bias, layer.weight_error[inputs], 0 * layer.bias_error
-    )
-    none = np.zeros(len(inputs))
-    offset = Layer(fit.offset, none, fit.offset_error, none).then(rows)
-    slope = Layer(fit.slope, none, fit.slope_error, none).then(rows)
-    return offset.weights, slope.weights, offset.weight_error, slope.weight_error
+def _blocks(values: list[Floats], errors: list[Floats]) -> Layer:
+    """From the pieces of all columns to their inputs, given a block for each column."""
+    weights, error = (sparse.csr_array(sparse.block_diag(x)) for x in (values, errors))
+    return Layer(weights, np.zeros(weights.shape[1]), error, np.zeros(weights.shape[1]))
 
 
 def _marks(fit: _PiecewiseAffine) -> Floats:

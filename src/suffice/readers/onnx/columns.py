@@ -29,7 +29,8 @@ PREPARING = (
     *("Concat", "Gather", "ArrayFeatureExtractor"),
     *("OneHotEncoder", "LabelEncoder", "Imputer", "Where"),
 )
-"""The operators that are read here, and are no part of a network's layers."""
+"""The operators that are read here, where they come before a network's layers."""
+TRACED = (*PREPARING, *RESHAPING, *ARITHMETIC, "Cast", "Scaler")
 _UNKNOWN = -1.0
 _BLANKS = ("nan", "None", "<NA>")
 """What onnxruntime makes of a missing value where it expects text."""
@@ -121,7 +122,7 @@ class _ColumnTracer:
 
     def _output(self, node: Any) -> Traced:
         kind, given = node.op_type, attributes_of(node)
-        if kind not in (*PREPARING, *RESHAPING, *ARITHMETIC, "Cast", "Scaler"):
+        if kind not in TRACED:
             raise UnreadableError(f"it prepares its columns with the operator {kind}")
         require_known_node(node)
         if kind == "Concat":
@@ -132,7 +133,7 @@ class _ColumnTracer:
         name = self._graph.varying_input(node)
         traced = self.trace(name)
         if kind in RESHAPING:
-            return traced._replace(cells=self._graph.reshaped(node, traced.cells))
+            return traced._replace(cells=np.atleast_1d(self._graph.reshaped(node, traced.cells)))
         if kind in ARITHMETIC:
             return _combined(kind, traced, *map(self._graph.stored, node.input))
         if kind in ("Gather", "ArrayFeatureExtractor"):

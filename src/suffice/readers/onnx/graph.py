@@ -16,10 +16,25 @@ DTYPES: dict[int, Any] = {1: np.float32, 6: np.int32, 7: np.int64, 8: str, 11: n
 FLOATS = (np.float32, np.float64)
 RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+_WINDOW = "auto_pad dilations kernel_shape pads strides"
 _ATTRIBUTES = {
     "ai.onnx": {
         **dict.fromkeys(("Identity", *ARITHMETIC, "MatMul", "Where"), ""),
-        **dict.fromkeys(("Relu", "PRelu", "Sigmoid", "Exp", "Clip"), ""),
+        **dict.fromkeys(("Relu", "PRelu", "Sigmoid", "Exp", "Neg", "Sum"), ""),
+        **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "Slice"), ""),
+        **dict.fromkeys(
+            ("ReduceMean", "ReduceSum", "ReduceMax"), "axes keepdims noop_with_empty_axes"
+        ),
+        "AveragePool": f"{_WINDOW} ceil_mode count_include_pad",
+        "Clip": "min max",
+        "ConstantOfShape": "value",
+        "Conv": f"{_WINDOW} group",
+        "Dropout": "ratio seed",
+        "MaxPool": f"{_WINDOW} ceil_mode storage_order",
+        "Pad": "mode pads value",
+        "Shape": "start end",
+        "Split": "axis split num_outputs",
+        "Transpose": "perm",
         **dict.fromkeys(("Flatten", "Concat", "Gather", "Softmax", "LogSoftmax"), "axis"),
         **dict.fromkeys(("Squeeze", "Unsqueeze"), "axes"),
         "ArgMax": "axis keepdims select_last_index",
@@ -79,7 +94,9 @@ class Graph:
 
         node, tensor = self.makers.get(name), self._stored.get(name)
         if node is not None and node.op_type == "Constant":
-            tensor = attributes_of(node).get("value")
+            ((kind, tensor),) = attributes_of(node).items()
+            if kind != "value":
+                return np.array(tensor) if kind.startswith(("value_int", "value_float")) else None
         elif node is not None and node.op_type == "Identity":
             tensor = self._stored.get(node.input[0])
         return None if tensor is None else onnx.numpy_helper.to_array(tensor)
@@ -97,10 +114,14 @@ class Graph:
             raise UnreadableError(f"its {node.op_type} is not part of a plain chain of layers")
         return str(varying[0])
 
-    def reshaped(self, node: Any, row: NDArray[Any]) -> NDArray[Any]:
-        """What one of `RESHAPING` makes of a batch of one row. Its values keep their order."""
+    def reshaped(self, node: Any, row: NDArray[Any], second: Any = None) -> NDArray[Any]:
+        """What one of `RESHAPING` makes of a batch of one row. Its values keep their order.
+
+        `second` is its second input, if that was worked out.
+        """
         given, kind = attributes_of(node), node.op_type
-        second = self.stored(node.input[1]) if len(node.input) > 1 else given.get("axes")
+        if second is None:
+            second = self.stored(node.input[1]) if len(node.input) > 1 else given.get("axes")
         if kind == "Flatten":
             result = row.reshape(math.prod(row.shape[: given.get("axis", 1)]), -1)
         elif kind == "Identity":
@@ -115,7 +136,7 @@ class Graph:
             axes = (
                 [k for k in range(1, row.ndim) if row.shape[k] == 1] if second is None else second
             )
-            result = np.atleast_1d(row.squeeze(tuple(axes)))
+            result = row.squeeze(tuple(axes))
         else:  # A shape that is worked out from the number of rows.
             result = row.reshape(1, -1)
         return result

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from suffice.errors import InputError, summary
-from suffice.readers.chain import uncertain_labels
+from suffice.readers.circuit import uncertain_labels
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.onnx.columns import Shapes, known_levels
 from suffice.readers.onnx.graph import RESHAPING, Graph, attributes_of
