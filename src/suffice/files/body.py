@@ -10,6 +10,8 @@ import io
 import re
 import warnings
 from collections.abc import Collection, Sequence
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +27,8 @@ from suffice.runtime.arrays import Floats
 
 # From 3.1 on, pandas always reads a number to the last bit.
 _EXACTLY = {"float_precision": "round_trip"} if release_of(pd.__version__) < (3, 1) else {}
-_PERHAPS_NO_DATA = re.compile(rb"(?i)\n[^\na-z0-9]*+(?:\n|\Z|%s)" % TOTALS.encode())
+_LONE_RETURN = re.compile(rb"\r(?!\n)").search
+_PERHAPS_NO_DATA = re.compile(rb"(?i)[^a-z0-9]*+(?:\Z|%s)" % TOTALS.encode()).match
 
 
 class Body(NamedTuple):
@@ -39,12 +42,12 @@ class Body(NamedTuple):
 class _Csv(NamedTuple):
     """UTF-8 in which every record is a row of data, with a cell for each column."""
 
-    content: bytes
-    start: int
-    """Where the first row begins."""
+    source: Path | bytes
+    """From 3.1 on, pandas reads a path on several cores."""
     separator: str
     padded: bool
     lines: Sequence[int]
+    skipped: int = 0
 
 
 def read_body(region: TableRegion, inferred: Collection[str], marks: DecimalMarks) -> Body:
@@ -74,36 +77,33 @@ def _checked(region: TableRegion) -> list[Record]:
 
 def _as_written(region: TableRegion, content: bytes) -> _Csv | None:
     """The file's own lines, if each is a row. pandas would fill up one that was cut short."""
-    separator = region.sheet.separator
-    if separator is None or separator == SPACES:
+    sheet, above, bare = region.sheet, region.first_line - 1, content
+    separator = sheet.separator
+    if separator is None or separator == SPACES or (b"\r" in content and _LONE_RETURN(content)):
         return None
-    content = content.replace(b"\r\n", b"\n") if b"\r" in content else content
-    above = re.match(rb"(?:.*\n){%d}" % (region.first_line - 1), content)
-    if above is None or b"\r" in content:
+    if b'"' in content:  # A quoted cell may hold separators, so each that is on one line is masked.
+        inside = b"[^\r\n%s]" % re.escape(separator.encode())
+        bare = re.sub(rb'"(?<!%s")(?:[^"\n]++|"")*+"(?!%s)' % (inside, inside), b"_", content)
+    octets, expected = np.frombuffer(bare, np.uint8), len(region.names) - 1
+    starts = np.append(0, np.flatnonzero(octets[:-1] == ord("\n")) + 1)[above:]
+    paths.check_extent(sheet.path, len(starts), len(region.names))
+    rows = islice(io.BytesIO(content), above, None)
+    if not len(starts) or b'"' in bare or any(map(_PERHAPS_NO_DATA, rows)):
         return None
-    start, bare = above.end(), content
-    if b'"' in content:
-        inside = b"[^\n%s]" % re.escape(separator.encode())
-        bare = re.sub(rb'"(?<!%s")(?:[^"\n]++|"")*+"(?!%s)' % (inside, inside), b"", content)
-    # Of each line there remain its separators, and any quote that does not enclose a cell.
-    outline = bare.translate(None, bytes(set(range(256)) - set(f'{separator}\n"'.encode())))
-    rows = outline.split(b"\n")[region.first_line - 1 : -1 if content.endswith(b"\n") else None]
-    paths.check_extent(region.sheet.path, len(rows), len(region.names))
-    if set(rows) != {separator.encode() * (len(region.names) - 1)}:
+    # Narrow sums are several times as fast. If one wraps round, the total shows it.
+    cuts = (octets == ord(separator)).view(np.uint8)
+    counts = np.add.reduceat(cuts, starts, dtype=np.min_scalar_type(expected))
+    if np.any(counts != expected) or np.count_nonzero(cuts[starts[0] :]) != counts.sum():
         return None
-    opens_with_data = region.sample and region.sample[0].line == region.first_line
-    end = len(content) - content.endswith(b"\n")
-    if not opens_with_data or _PERHAPS_NO_DATA.search(content, max(start - 1, 0), end):
-        return None
-    lines = range(region.first_line, region.first_line + len(rows))
-    return _Csv(content, start, separator, region.sheet.padded, lines)
+    source = sheet.path.absolute() if sheet.is_utf8 else content
+    return _Csv(source, separator, sheet.padded, range(above + 1, above + 1 + len(starts)), above)
 
 
 def _rewritten(region: TableRegion) -> _Csv:
     """Without the blank and ruled lines between the rows, or the empty cells after them."""
     records, text = _checked(region), io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(record.cells for record in records)
-    return _Csv(text.getvalue().encode(), 0, ",", False, [record.line for record in records])
+    return _Csv(text.getvalue().encode(), ",", False, [record.line for record in records])
 
 
 def _columns(
@@ -140,11 +140,11 @@ def _begins_with_numbers(cells: list[tuple[int, Cell]], mark: Mark) -> bool:
 
 
 def _parsed(rows: _Csv, names: list[str], numeric: Collection[str], mark: Mark) -> pd.DataFrame:
-    stream = io.BytesIO(rows.content)
-    stream.seek(rows.start)
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         frame: pd.DataFrame = pd.read_csv(  # type: ignore[call-overload]
-            stream,
+            rows.source if isinstance(rows.source, Path) else io.BytesIO(rows.source),
+            compression=None,
+            skiprows=rows.skipped,
             sep=rows.separator,
             names=names,
             dtype={name: object for name in names if name not in numeric},

@@ -168,7 +168,7 @@ class RawColumn:
 def numeric_series(values: Floats) -> pd.Series[Any]:
     """Of integers, if all the values are."""
     whole = np.array_equal(values, np.floor(values)) and np.all(np.abs(values) < 2**53)
-    return pd.Series(values.astype(np.int64) if whole else values)
+    return pd.Series(values.astype(np.int64) if whole else values, copy=False)
 
 
 def parse_cell(cell: Cell, mark: Mark) -> float | bool | None:

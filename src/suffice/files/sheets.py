@@ -90,6 +90,8 @@ class Sheet:
     """Reads a text file whole, as UTF-8."""
     padded: bool = False
     """Whether spaces after a separator are layout."""
+    is_utf8: bool = False
+    """Whether the file holds its `content` as it is."""
 
     def place(self, line: int) -> str:
         """Where a row is, for a message."""
@@ -132,15 +134,15 @@ def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
         with binary() as stream:
             encoding = _encoding(path, stream)
 
+    utf8 = codecs.lookup(encoding).name in ("utf-8", "ascii")
+
     def opened() -> TextIO:
         return io.TextIOWrapper(binary(), encoding, newline="")
 
     def content() -> bytes:
         with binary() as stream:
             stored: bytes = stream.read()
-        if codecs.lookup(encoding).name not in ("utf-8", "ascii"):
-            stored = stored.decode(encoding).encode()
-        return stored.removeprefix(codecs.BOM_UTF8)
+        return (stored if utf8 else stored.decode(encoding).encode()).removeprefix(codecs.BOM_UTF8)
 
     count_lines = cache(partial(_count_lines, path, opened, encoding))
     if is_stated:
@@ -158,7 +160,7 @@ def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
     separator = _separator(lines)
     padded = _is_padded(lines, separator)
     records = partial(_text_records, path, opened, separator, padded)
-    return Sheet(path, records, count_lines, separator, content=content, padded=padded)
+    return Sheet(path, records, count_lines, separator, None, content, padded, utf8 and not zipped)
 
 
 def _encoding(path: Path, stream: IO[bytes]) -> str:
