@@ -1,9 +1,7 @@
 """Rules a class out of a region of a ReLU network, by linear bounds on ever smaller boxes.
 
-Each ReLU is replaced by a line above or below it, and the lead of the class is bounded by
-substituting backwards (CROWN; Zhang et al., 2018). A box in which the class may still win is
-halved at the feature that is most to blame. Where units are many and features few, this takes
-seconds in which a program makes no headway. Hundreds of boxes are bounded at once.
+A box in which `crown` leaves the class a chance is halved at the feature that is most to blame.
+Where units are many and features few, this takes seconds in which a program makes no headway.
 A limit on distance enters each bound by a Lagrange multiplier, its *price*.
 """
 
@@ -15,16 +13,15 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from suffice.checker.crown import Crown, Inputs, Relaxed, times
 from suffice.checker.instance import Instance, Radius, WantedRow
 from suffice.checker.programs.segments import Segments, segments_of
 from suffice.checker.programs.solving import extended_region
-from suffice.models.layers import FirstLayer, Layer
 from suffice.models.network import OVERFLOW, Network
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import Domain
 from suffice.schema.features import Features
-from suffice.schema.formulas import Constraint
 
 _TIME_SHARE = 0.7
 _FEW_UNSTABLE = 12
@@ -34,9 +31,7 @@ _BOXES_PER_PAIR = 500
 _MOST_FEATURES = 64
 """With more that vary, halving one of them gains next to nothing."""
 _MOST_COMBINATIONS = 4096
-_CELLS_PER_BATCH = 40_000
-_OWN_ROUNDING = 1e-11
-"""Of the magnitudes that are added up: far more than the arithmetic here can lose."""
+_MOST_CELLS, _CELLS_PER_BATCH = 2_000_000, 40_000
 _LOWER_LINE_BLAME = 0.1
 _PRICE_STEPS = 12
 _FREE = 1e-9
@@ -51,19 +46,22 @@ def settle(instance: Instance, wanted: WantedRow, radius: Radius | None = None) 
     if wanted.or_absent:
         return False
     extended, region = instance.extended(wanted.region.schema), extended_region(wanted.region)
-    region = _with_groups(region, wanted.region.constraints, extended.reference)
+    region = _with_groups(region, wanted.region, extended.reference)
     if 0 in region.sizes:
         return False
     network, uncut = cast(Network, extended.form), np.empty(0)
     features = range(len(region.features))
+    if len(features) > _MOST_FEATURES and len(features) * len(network.first.bias) > _MOST_CELLS:
+        return False
     parts = [segments_of(extended, region, f, uncut, radius is not None) for f in features]
     rivals, others = network.contest(wanted.outcome.classes(network.n_classes))
     if not others or not all(np.abs(part.added).max() < OVERFLOW for part in parts):
         return False
     columns = region.features.columns
     costs = radius and np.concatenate([*map(partial(_costs, radius), parts, columns)])
-    search, deadline = Bisection(network, parts, costs), instance.deadline.share(_TIME_SHARE)
-    if search.n_unstable <= _FEW_UNSTABLE:
+    search = Bisection(network, parts, costs, instance.deadline)
+    deadline = instance.deadline.share(_TIME_SHARE)
+    if search.n_unstable <= _FEW_UNSTABLE or search.crown.overflows:
         return False
     for rival in rivals:
         found = search.run(rival, others, deadline)
@@ -75,11 +73,14 @@ def settle(instance: Instance, wanted: WantedRow, radius: Radius | None = None) 
     return True
 
 
-def _with_groups(region: Domain, constraints: Sequence[Constraint], row: Floats) -> Domain:
-    """Columns of few values that a constraint ties, as dummies are tied, become one feature."""
+def _with_groups(region: Domain, asked: Domain, row: Floats) -> Domain:
+    """Columns of few values that a constraint ties, as dummies are tied, become one feature.
+
+    So do those of one value, which in an image may be nearly all.
+    """
     values = {region.features.columns[f]: rows for f, rows in region.combinations.items()}
     alone = {at: f for f, (at, *others) in enumerate(region.features.columns) if not others}
-    for constraint in constraints:
+    for constraint in asked.constraints:
         tied = tuple(sorted(constraint.predicate.columns))
         sizes = [region.sizes[alone[at]] if at in alone else math.inf for at in tied]
         if len(tied) > 1 and 0 < math.prod(map(float, sizes)) <= _MOST_COMBINATIONS:
@@ -87,6 +88,9 @@ def _with_groups(region: Domain, constraints: Sequence[Constraint], row: Floats)
             rows = np.tile(row, (len(points), 1))
             rows[:, tied] = points
             values[tied] = rows[constraint.predicate(rows)][:, tied]
+    fixed = tuple(at for at, f in alone.items() if region.sizes[f] == 1 and at < len(asked.box))
+    if len(fixed) > 1:
+        values[fixed] = np.hstack([region.values(alone.pop(at)) for at in fixed])
     columns = (*values, *((at,) for at in alone))
     names = tuple(map(str, columns))
     combinations = dict(enumerate(values.values()))
@@ -103,26 +107,12 @@ class _Boxes(NamedTuple):
         return _Boxes(self.low[which], self.high[which])
 
 
-class _Relaxed(NamedTuple):
-    """(boxes, units). `below * z <= relu(z) <= above * z + lift`, throughout each box."""
-
-    below: Floats
-    above: Floats
-    lift: Floats
-    width: Floats
-
-    @classmethod
-    def of(cls, low: Floats, high: Floats) -> "_Relaxed":
-        on, off = np.maximum(high, 0), np.maximum(-low, 0)
-        width = np.maximum(on + off, np.finfo(np.float64).tiny)
-        above = on / width
-        return cls((on > off).astype(np.float64), above, above * off, width)
-
-
 class Bisection:
     """Position t along segment s adds `start[s] + t * slope[s]` to the first layer."""
 
-    def __init__(self, network: Network, parts: Sequence[Segments], costs: Floats | None) -> None:
+    def __init__(
+        self, network: Network, parts: Sequence[Segments], costs: Floats | None, deadline: Deadline
+    ) -> None:
         """`costs` are those of each segment's ends, if a row's must add up to at most 1."""
         self._network, self._parts, self._costs = network, parts, costs
         added, counts = np.concatenate([p.added for p in parts]), [len(p.ends) for p in parts]
@@ -138,25 +128,18 @@ class Bisection:
         self._choices = [each for each in self._choices if each.stop - each.start > 1]
         self._reach = np.array([np.ptp(part.added, axis=(0, 1)) for part in parts]).T
 
-        size = np.abs(network.first.bias) + sum(np.abs(p.added).max(axis=(0, 1)) for p in parts)
-        error = network.first.bias_error + sum(part.error for part in parts) + _OWN_ROUNDING * size
-        hidden = self._hidden(self._root)
-        for layer, units in zip(network.layers, hidden, strict=True):
-            error = layer.apply((units.above * units.width)[0], error)[1]
-            size = np.abs(layer.bias) + size @ np.abs(layer.weights)
-        self._error = error + _OWN_ROUNDING * size
-        self.n_unstable = sum(int(np.count_nonzero(units.lift)) for units in hidden)
+        size = np.sum([np.abs(part.added).max(axis=(0, 1)) for part in parts], axis=0)
+        error = np.sum([part.error for part in parts], axis=0)
+        self.crown = Crown(network, self._inputs(self._root), size, error, deadline)
+        self.n_unstable = sum(int(np.count_nonzero(units.lift)) for units in self.crown.root)
 
     def run(self, rival: int, others: Sequence[int], deadline: Deadline) -> bool | Floats:
         """As `settle`, for a row in which `rival` beats the others, feature by feature."""
         each = np.eye(self._network.n_classes)
-        leads, allowance = each[rival] - each[list(others)], self._error[[rival, *others]]
-        allowance = allowance[0] + allowance[1:]
-        if not (allowance < OVERFLOW).all():
-            return False
+        leads = each[rival] - each[list(others)]
         varied = np.count_nonzero(self._reach.any(axis=0))
         left = _BOXES_PER_PAIR * self.n_unstable**2 if varied <= _MOST_FEATURES else 0
-        widths = [len(layer.weights) for layer in self._network.layers]
+        widths = [layer.weights.shape[0] for layer in self._network.layers]
         size = 1 + _CELLS_PER_BATCH // (max(*widths, len(self._owner)) * max(len(leads), 1))
         size = 1 + size // math.isqrt(max(widths[1:], default=1))
         size = size if self._costs is None else 1 + size // 8
@@ -166,40 +149,41 @@ class Bisection:
                 return False
             if not len((boxes := self._affordable(_batch(waiting, size))).low):
                 continue
-            hidden = self._hidden(boxes)
-            bounds = self._upper(boxes, hidden, leads)[0] + allowance
+            hidden = self.crown.hidden(self._inputs(boxes))
+            constant, noise, weights, _ = self.crown.substituted(hidden, leads)
+            bounds = constant + noise + self._best(boxes, weights)[0]
             left -= len(bounds)
             if not (is_open := ~(bounds < 0).any(axis=1)).any():
                 continue
-            boxes = boxes.taking(is_open)
-            hidden = [_Relaxed(*(part[is_open] for part in units)) for units in hidden]
+            boxes, hidden = boxes.taking(is_open), [units.taking(is_open) for units in hidden]
             tightest = leads[bounds[is_open].argmin(axis=1), None]
-            _, gains, positions, blame = self._upper(boxes, hidden, tightest)
+            *_, weights, outputs = self.crown.substituted(hidden, tightest)
+            _, gains, positions = self._best(boxes, weights)
             picked = self._first_best(gains[:, 0])
-            wins = (self._scores(picked, positions[:, 0]) @ leads.T + allowance).min(axis=1)
+            wins = (self._scores(picked, positions[:, 0]) @ leads.T + noise[is_open]).min(axis=1)
             if self._costs is not None:
                 along = np.take_along_axis(positions[:, 0] / self._length, picked, axis=1)
                 start, stop = self._costs.T[:, picked]
                 wins[(start + (stop - start) * along).sum(axis=1) > 1] = -np.inf
             if wins.max() >= 0:
                 return self._values(picked[wins.argmax()], positions[wins.argmax(), 0])
-            waiting.append(self._halves(boxes, blame[:, 0]))
+            waiting.append(self._halves(boxes, self._blame(hidden, outputs)))
         return True
 
-    def _hidden(self, boxes: _Boxes) -> list[_Relaxed]:
-        """The lines around the ReLUs of each layer."""
-        hidden = [_Relaxed.of(*self._first_layer(boxes))] if self._costs is None else []
-        layers: list[FirstLayer | Layer] = [self._network.first, *self._network.layers]
-        for layer in layers[len(hidden) : -1]:
-            each = np.eye(len(layer.bias))
-            high, minus_low = np.hsplit(self._upper(boxes, hidden, np.vstack([each, -each]))[0], 2)
-            hidden.append(_Relaxed.of(-minus_low, high))
-        return hidden
+    def _inputs(self, boxes: _Boxes) -> Inputs:
+        def most(weights: Floats) -> Floats:
+            return self._best(boxes, weights)[0]
+
+        if self._costs is None:
+            return Inputs(*self._first_layer(boxes), most)
+        each = np.eye(len(self._reach))
+        high, minus_low = np.hsplit(most(np.vstack([each, -each])), 2)
+        return Inputs(-minus_low, high, most)
 
     def _first_layer(self, boxes: _Boxes) -> tuple[Floats, Floats]:
         middle, radius = (boxes.high + boxes.low) / 2, (boxes.high - boxes.low) / 2
         alone, steepness = self._alone, np.abs(self._slope)
-        centre = self._network.first.bias + alone @ self._start + (middle * alone) @ self._slope
+        centre = alone @ self._start + (middle * alone) @ self._slope
         spread = (radius * alone) @ steepness
         low, high = centre - spread, centre + spread
         for own in self._choices:
@@ -210,32 +194,24 @@ class Bisection:
             high += (centre + spread).max(axis=1)
         return low, high
 
-    def _upper(
-        self, boxes: _Boxes, hidden: Sequence[_Relaxed], weights: Floats
-    ) -> tuple[Floats, Floats, Floats, Floats]:
-        """Bounds on weighted sums of the layer after `hidden`: one for each box and sum.
-
-        With them come the most that each segment adds and the position at which it does, and for
-        one sum, how much the range of each unit of the first layer loosens its bound.
-        """
-        bound, blame = np.zeros((len(boxes.low), weights.shape[-2])), np.zeros(weights.shape)
-        layers = self._network.layers[: len(hidden)]
-        for layer, units in zip(reversed(layers), reversed(hidden), strict=True):
-            below, above, lift, width = (part[:, None] for part in units)
-            after = _times(weights, layer.weights.T)
-            rising = np.maximum(after, 0)
-            bound += weights @ layer.bias + np.einsum("...u,...u", rising, lift)
-            weights = rising * above + (after - rising) * below
-            if weights.shape[1] == 1:
-                gap = np.maximum(after, -_LOWER_LINE_BLAME * after) * lift
-                blame = _times(blame, np.abs(layer.weights.T)) * above + gap / width
-        best, gains, positions = self._best(boxes, weights)
-        return bound + weights @ self._network.first.bias + best, gains, positions, blame
+    def _blame(self, hidden: Sequence[Relaxed], outputs: Sequence[Floats]) -> Floats:
+        """How much the range of each unit of the first layer loosens the bound on one sum."""
+        blame = np.zeros((len(hidden[0].low), self._network.n_classes))
+        for layer, units, after in zip(
+            self._network.layers[::-1], hidden[::-1], outputs, strict=True
+        ):
+            gap = np.maximum(after, -_LOWER_LINE_BLAME * after)[:, 0] * units.lift
+            width = np.maximum(units.high - units.low, np.finfo(np.float64).tiny)
+            blame = times(blame, abs(layer.weights.T)) * units.above + gap / width
+        return blame
 
     def _best(self, boxes: _Boxes, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """As `_upper`, for sums of what the features add. Any price on their cost gives a bound."""
+        """The most that the features add to weighted sums; what each segment adds, and where.
+
+        Any price on their cost gives a bound.
+        """
         ends = np.array(boxes)[:, :, None]
-        slopes, starts = _times(weights, self._slope.T), _times(weights, self._start.T)
+        slopes, starts = times(weights, self._slope.T), times(weights, self._start.T)
         values = np.where(ends[0] <= ends[1], starts + slopes * ends, -np.inf)
 
         def by_feature(gains: Floats) -> Floats:
@@ -294,7 +270,7 @@ class Bisection:
         np.put_along_axis(taken, picked, 1.0, axis=1)
         scores = self._network.first.bias + taken @ self._start + (taken * positions) @ self._slope
         for layer in self._network.layers:
-            scores = np.maximum(scores, 0) @ layer.weights + layer.bias
+            scores = layer.activated(scores) @ layer.weights + layer.bias
         return np.asarray(scores)
 
     def _values(self, picked: Ints, positions: Floats) -> Floats:
@@ -347,8 +323,3 @@ def _batch(waiting: list[_Boxes], size: int) -> _Boxes:
     if len(boxes.low) > size:
         waiting.append(boxes.taking(slice(-size)))
     return boxes.taking(slice(-size, None))
-
-
-def _times(stack: Floats, matrix: Floats) -> Floats:
-    """`stack @ matrix` as one product, which is far quicker than one for each box."""
-    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:-1], -1)

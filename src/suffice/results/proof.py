@@ -25,7 +25,12 @@ MAX_BYTES = 256_000_000
 
 @pickled_by_name
 class Certificate(NamedTuple):
-    """The steps of a branch and bound, depth first, with each left half before its right one."""
+    """The steps of a branch and bound, depth first, with each left half before its right one.
+
+    A network's has one search for each rival, and no prices. It splits at the sign of a hidden
+    unit: the node is twice the unit's number, plus 1 if its active half comes first. Its `branches`
+    are units, and then classes: the weight of the rival's lead over each is a multiplier too.
+    """
 
     nodes: Ints
     """For each step, as are the next three: the node at whose test it splits, if it does."""
@@ -42,7 +47,7 @@ class Certificate(NamedTuple):
 @pickled_by_name
 @dataclass(frozen=True, eq=False, repr=False)
 class Proof:
-    """What `verify` needs, to check an answer about trees again without any search.
+    """What `verify` needs, to check an answer about trees or a network again without any search.
 
     Each part answers one question about a box, and is filed under a digest of that question.
     """

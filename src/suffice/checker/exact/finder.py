@@ -31,6 +31,7 @@ from suffice.checker.methods import methods_for
 from suffice.checker.programs.encoding import Encoding
 from suffice.checker.programs.program import TOLERANCE, MixedProgram
 from suffice.checker.programs.solving import ProgramSearch
+from suffice.models.network import Network
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.threads import blocks
@@ -39,6 +40,8 @@ from suffice.schema.domain import MAX_ENUMERATED, Domain
 
 _FINE_TOLERANCE = 1e-9
 _GRIDS_KEPT = 16
+_WIDE = 256
+"""A table with so many columns is treated as an image is."""
 _FEW_POINTS = 20_000
 _MOST_VALUES = 200_000
 _ROWS_AT_ONCE = 20_000
@@ -92,17 +95,13 @@ class RowFinder:
         budget: Budget | None,
         radius: Radius | None,
     ) -> Floats | None:
-        if len(wanted) == 1 and (found := self._by_proof(wanted[0], budget, radius)) is not False:
-            return None if found is True else np.asarray(found)
-        guessed = None if budget or radius else self._guess(wanted, shared)
-        if guessed is not None:
-            return guessed
-        if self._methods.bisect and len(wanted) == 1 and budget is None:
-            found = self._methods.bisect(self._instance, wanted[0], radius)
-            if found is True:
-                return None
-            if found is not False and self._confirms(wanted[0], found[None], radius):
-                return found[None]
+        guess, prove, bisect = self._guess, self._by_proof, self._by_bisection
+        # In a table, halving columns is far quicker than a certificate's splits of units.
+        is_table = wanted[0].region.schema.images is None and len(wanted[0].region.box) < _WIDE
+        is_late = is_table and self._methods.bisect is not None
+        for method in (guess, bisect, prove) if is_late else (prove, guess, bisect):
+            if (found := method(wanted, shared, budget, radius)) is not False:
+                return None if found is True else found
         if self._methods.open_parts is None or len(wanted) > 1:
             return self._by_program(wanted, shared, budget, radius)
         for part in self._methods.open_parts(self._instance, wanted[0], budget, radius):
@@ -135,11 +134,13 @@ class RowFinder:
         return list(range(self._encoding(MixedProgram(self._deadline), instance, False).n_classes))
 
     def _by_proof(
-        self, one: WantedRow, budget: Budget | None, radius: Radius | None
+        self, wanted: Sequence[WantedRow], _: Members, budget: Budget | None, radius: Radius | None
     ) -> bool | Floats:
         """True if a certificate proves that there is no row; else a table of one, or False."""
-        case, region, within = self._instance, one.region, None
-        if case.proofs is None or not methods_for(case.form).has_certificates or one.or_absent:
+        case, one, region, within = self._instance, wanted[0], wanted[0].region, None
+        if case.proofs is None or not methods_for(case.form).has_certificates:
+            return False
+        if len(wanted) > 1 or one.or_absent:
             return False
         if budget is not None and (region.combinations or (budget.costs != 1).any()):
             return False
@@ -151,17 +152,30 @@ class RowFinder:
             )
             within = replace(distance, size=budget and budget.limit - 1), limit
         found = case.proofs.settle(
-            cast(Trees, case.form), region, one.outcome, within, case.reference, self._deadline
+            cast(Trees | Network, case.form),
+            region,
+            one.outcome,
+            within,
+            case.reference,
+            self._deadline,
         )
         if isinstance(found, bool):
             return found
         is_near = within is None or within[0].of(found) <= within[1]
         return found[None] if is_near and one.met(case.predict(found[None]))[0] else False
 
-    def _confirms(self, one: WantedRow, rows: Floats, radius: Radius | None) -> bool:
-        if radius is not None and radius.distance.terms(rows).sum() > radius.limit:
+    def _by_bisection(
+        self, wanted: Sequence[WantedRow], _: Members, budget: Budget | None, radius: Radius | None
+    ) -> bool | Floats:
+        if self._methods.bisect is None or len(wanted) > 1 or budget is not None:
             return False
-        return bool(one.met(labels_of(self._instance, one.region, rows))[0])
+        if isinstance(found := self._methods.bisect(self._instance, wanted[0], radius), bool):
+            return found
+        one, rows = wanted[0], found[None]
+        is_near = radius is None or radius.distance.terms(rows).sum() <= radius.limit
+        return (
+            rows if is_near and one.met(labels_of(self._instance, one.region, rows))[0] else False
+        )
 
     def _enumerates(self, region: Domain) -> bool:
         most = MAX_ENUMERATED if self._instance.probed else self._methods.most_enumerated
@@ -216,8 +230,16 @@ class RowFinder:
             budget.costs[[feature]] * differs(rows, self._instance.reference).any(axis=1)
         )
 
-    def _guess(self, wanted: Sequence[WantedRow], shared: Members) -> Floats | None:
+    def _guess(
+        self,
+        wanted: Sequence[WantedRow],
+        shared: Members,
+        budget: Budget | None,
+        radius: Radius | None,
+    ) -> bool | Floats:
         """A quick try with rows of the data, each moved to the nearest point of its region."""
+        if budget or radius:
+            return False
         self._deadline.check()
         rng, columns = np.random.default_rng(0), wanted[0].region.features.columns_of(shared)
         tables = [self._moved_into(one.region, rng) for one in wanted]
@@ -227,10 +249,10 @@ class RowFinder:
             hits &= one.region.can_occur(rows)
             hits[hits] = one.outcome.met(self._instance.form.predict(rows[hits]))
             if not hits.any():
-                return None
+                return False
         found = np.array([rows[hits.argmax()] for rows in tables])
         labels = zip(wanted, self._instance.predict(found), strict=True)
-        return found if all(one.outcome.met(label) for one, label in labels) else None
+        return found if all(one.outcome.met(label) for one, label in labels) else False
 
     def _moved_into(self, region: Domain, rng: np.random.Generator) -> Floats:
         rows = self._instance.data[rng.integers(len(self._instance.data), size=GUESSES)]

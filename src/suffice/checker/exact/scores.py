@@ -18,6 +18,7 @@ from suffice.context.query import Query
 from suffice.context.scores import calling
 from suffice.models.form import Form
 from suffice.models.outcome import Outcome, other_than
+from suffice.models.trees import Trees
 from suffice.questions.score import Score
 from suffice.readers.bands import Bands
 from suffice.readers.interface import UnreadableError
@@ -118,7 +119,7 @@ def check_bounds(
         beyond = [other_than(score.label)] * (low > 0) + [Outcome(score.label)] * (high < 1)
         cut = query
     else:
-        if not methods_for(context.form.on_inputs).has_certificates:
+        if not isinstance(context.form.on_inputs, Trees):
             slack += _SOLVER_SLACK * max(abs(x) for x in (low, high, 1e-30) if np.isfinite(x))
         cuts = [np.nextafter(low - slack, -np.inf)] * bool(low - slack > least)
         cuts += [high + slack] * bool(high + slack < most)

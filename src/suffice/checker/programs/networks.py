@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 import numpy as np
+from scipy.sparse import issparse
 
 from suffice.checker.failures import UncheckedError
 from suffice.checker.instance import differs
@@ -26,12 +27,14 @@ from suffice.checker.programs.program import (
     minus,
 )
 from suffice.checker.programs.segments import Segments, segments_of
-from suffice.models.layers import Layer
+from suffice.models.layers import Layer, dense
 from suffice.models.network import Network
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
 from suffice.schema.steps import step_of
 
+_MOST_UNITS = 1_000
+"""In a layer of a convolutional network."""
 _MOST_STEPS = 100_000
 """In place of `MOST_INTEGERS` at the fine tolerance. With more, a step is too small to matter."""
 
@@ -72,6 +75,9 @@ class NetworkEncoding(Encoding[SegmentChoice]):
         return cast(Network, self._instance.form)
 
     def unknown(self, region: Domain, feature: int, cuts: Floats) -> SegmentChoice:
+        layers = self._network.layers
+        if any(issparse(x.weights) and max(x.weights.shape) > _MOST_UNITS for x in layers):
+            raise UncheckedError("No proof was found, and the network is too large for a program.")
         segments = segments_of(self._instance, region, feature, cuts, self._count_changes)
         column, ends, curves, added, error = segments
         choice, fractions, terms = Choice(self.program, len(ends)), [], []
@@ -135,15 +141,19 @@ class NetworkEncoding(Encoding[SegmentChoice]):
 
     def _through(self, layer: Layer, outputs: _Outputs) -> _Outputs:
         _size(outputs)
-        low, high = np.maximum(outputs.low, 0), np.maximum(outputs.high, 0)
-        units = zip(np.eye(len(low)), outputs.low.tolist(), outputs.high.tolist(), strict=True)
-        relus = [self._relu(outputs.of(unit), least, most) for unit, least, most in units]
-        rising, falling = np.maximum(layer.weights, 0), np.minimum(layer.weights, 0)
+        low, high = layer.activated(outputs.low), layer.activated(outputs.high)
+        relus, weights = [], dense(layer.weights)
+        for unit, mix in enumerate(np.eye(len(low))):
+            self._instance.deadline.check()
+            given, ends = outputs.of(mix), (float(outputs.low[unit]), float(outputs.high[unit]))
+            is_bypassed = layer.bypass is not None and layer.bypass[unit]
+            relus.append(given if is_bypassed else self._relu(given, *ends))
+        rising, falling = np.maximum(weights, 0), np.minimum(weights, 0)
         return _Outputs(
-            [({ONE: 1.0}, layer.bias), *zip(relus, layer.weights, strict=True)],
+            [({ONE: 1.0}, layer.bias), *zip(relus, weights, strict=True)],
             layer.bias + low @ rising + high @ falling,
             layer.bias + high @ rising + low @ falling,
-            layer.apply(high, outputs.error)[1],
+            layer.apply(np.maximum(-low, high), outputs.error)[1],
         )
 
     def _relu(self, preactivation: Linear, low: float, high: float) -> Linear:

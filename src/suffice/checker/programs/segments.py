@@ -9,9 +9,10 @@ import numpy as np
 from suffice.checker.failures import UncheckedError
 from suffice.checker.instance import Instance
 from suffice.checker.programs.program import cut_spans
-from suffice.models.layers import NO_PIECE
+from suffice.models.layers import NO_PIECE, Matrix, dense
 from suffice.models.network import Network
 from suffice.runtime.arrays import Floats
+from suffice.runtime.threads import blocks
 from suffice.schema.column import Column
 from suffice.schema.domain import Domain
 from suffice.schema.floats import last_true
@@ -19,6 +20,7 @@ from suffice.schema.steps import snapped
 from suffice.schema.valueset import ValueSet
 
 _MOST_POINTS = 100
+_COLUMNS_AT_ONCE = 64
 
 
 class Segments(NamedTuple):
@@ -66,9 +68,12 @@ def segments_of(
     if not answered.any():
         raise UncheckedError(f"The model takes none of the values of {column.name!r}.")
 
-    def summed(offset: Floats, slope: Floats, at: Floats) -> Floats:
-        moved = slope[pieces] * np.where(slope[pieces] == 0, 0.0, at[..., None])
-        sums = (offset[pieces] + moved).sum(axis=1)
+    def summed(offset: Matrix, slope: Matrix, at: Floats) -> Floats:
+        sums = np.zeros((len(pieces), len(first.bias)))
+        for block in blocks(len(read), _COLUMNS_AT_ONCE):
+            own, shape = pieces[:, block].ravel(), (len(pieces), -1, len(first.bias))
+            offsets, slopes = (dense(each[own]).reshape(shape) for each in (offset, slope))
+            sums += (offsets + slopes * np.where(slopes == 0, 0.0, at[:, block, None])).sum(axis=1)
         return np.asarray(sums.reshape(len(ends), 2, -1)[answered])
 
     added = summed(first.offset, first.slope, positions)

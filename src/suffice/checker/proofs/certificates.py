@@ -8,8 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from suffice.checker.failures import RefutedError, UncheckedError
+from suffice.checker.proofs.networks import NetworkReplay
 from suffice.checker.proofs.replay import Replay
 from suffice.checker.regions import contains
+from suffice.models.network import Network
 from suffice.models.outcome import Outcome
 from suffice.models.trees import Trees
 from suffice.results.proof import Certificate, Proof
@@ -24,7 +26,7 @@ _PROVING_SHARE = 0.5
 class Prover(Protocol):
     def __call__(
         self,
-        trees: Trees,
+        form: Trees | Network,
         region: Domain,
         outcome: Outcome,
         within: tuple[Distance, float] | None,
@@ -48,7 +50,7 @@ class Proofs:
 
     def settle(
         self,
-        trees: Trees,
+        form: Trees | Network,
         region: Domain,
         outcome: Outcome,
         within: tuple[Distance, float] | None,
@@ -70,7 +72,7 @@ class Proofs:
             found = self._saved.certificates.get(key, self._saved.rows.get(key))
         elif self._prover is not None:
             found = self._prover(
-                trees, region, outcome, within, near, deadline.share(_PROVING_SHARE)
+                form, region, outcome, within, near, deadline.share(_PROVING_SHARE)
             )
         if found is None:
             return False
@@ -78,8 +80,8 @@ class Proofs:
             self._rows[key] = found
             return found if _is_row_of(region, found) else False
         try:
-            wanted = outcome.met(np.arange(trees.n_classes))
-            self._replay_of(trees).check(found, region, wanted, within, deadline)
+            wanted = outcome.met(np.arange(form.n_classes))
+            self._replay_of(form).check(found, region, wanted, within, deadline)
         except RefutedError as error:
             if self._saved is not None:
                 raise UncheckedError(f"The saved proof is rejected. {error}") from None
@@ -89,8 +91,8 @@ class Proofs:
 
     @staticmethod
     @lru_cache(maxsize=2)
-    def _replay_of(trees: Trees) -> Replay:
-        return Replay(trees)
+    def _replay_of(form: Trees | Network) -> Replay | NetworkReplay:
+        return Replay(form) if isinstance(form, Trees) else NetworkReplay(form)
 
 
 def _is_row_of(region: Domain, row: Floats) -> bool:
