@@ -38,6 +38,7 @@ from suffice.results.failure import Failure
 from suffice.results.proof import Proof
 from suffice.results.verdict import BatchVerdict, Claim, Verdict
 from suffice.search.bare import Properties, grow, properties, shrink
+from suffice.service import app
 from suffice.verifying import verify, verify_batch
 from suffice.weights.integers import integer_weights
 
@@ -85,6 +86,7 @@ __all__ = [
     "UnsupportedError",
     "Verdict",
     "WhatIf",
+    "app",
     "columnwise",
     "distance",
     "grow",

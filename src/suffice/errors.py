@@ -141,6 +141,11 @@ def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     return InputError(f"Unknown {what} {name!r}. {hint}Choose from {listed(choices, 12)}.")
 
 
+def abridged(message: str) -> str:
+    """Without its middle, if it quotes a very long value between cause and remedy."""
+    return message if len(message) <= 1000 else f"{message[:250]} ... {message[-250:]}"
+
+
 def summary(error: BaseException) -> str:
     """Another library's error in one line."""
     lines = str(error).strip().splitlines()

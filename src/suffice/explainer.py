@@ -592,9 +592,7 @@ class Explainer:
         options
             As for `sufficient`.
         """
-        return notices(
-            self._context, reasons.SUFFICIENT, rows, carry, n_jobs, {"size": size, **options}
-        )
+        return notices(self._context, rows, carry, n_jobs, {"size": size, **options})
 
     def compare(
         self,

@@ -80,7 +80,11 @@ class BlockJob(Job):
     """Its `finish` is a `Batching.at_once`."""
 
     def blocks_of_table(self, rows: Any) -> Iterator[Block]:
-        return Block(*plain_rows(self._context, rows)).cut(self.block_size)
+        if is_records(rows):  # To make a table of a few rows takes longer than to locate each.
+            block = Block(np.empty((len(rows), 0)), dict(enumerate(rows)))
+        else:
+            block = Block(*plain_rows(self._context, rows))
+        return block.cut(self.block_size)
 
     def blocks_of_file(self, rows: Iterable[dict[str, Any] | InputError]) -> Iterator[Block]:
         schema, waiting = self._context.schema, iter(rows)
@@ -137,6 +141,11 @@ class BlockJob(Job):
     @cached_property
     def _first_row(self) -> dict[str, Any]:
         return self._context.row_at(0)
+
+
+def is_records(rows: Any) -> bool:
+    """Whether a table is given as a list of dicts."""
+    return isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows)
 
 
 def stream_tables(

@@ -1,23 +1,25 @@
 """The batches that Python asks for: a list of answers, or a table of notices."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from suffice.batch.blocks import BlockJob, Columns, Table, stream_tables
+from suffice.batch.blocks import BlockJob, Columns, Table, is_records, stream_tables
 from suffice.batch.job import Job, paired
-from suffice.batch.layout import Layout
+from suffice.batch.layout import Layout, Record
 from suffice.batch.workers import stream_answers
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.rows import single_rows
 from suffice.errors import InputError, message_of, unknown
 from suffice.questions import SPECS
-from suffice.questions.spec import NOTES, Batching, Column, Spec, resolved
+from suffice.questions.reasons.spec import SUFFICIENT
+from suffice.questions.spec import NOTES, Batching, Column, resolved
 from suffice.results.failure import Failure
+from suffice.results.formats.values import save_value
 from suffice.results.option_checks import among, at_least_one, names_of
 from suffice.runtime.progress import Progress
 from suffice.schema.containers import check_distinct, open_table
@@ -58,30 +60,65 @@ def explain_rows(
 
 def notices(
     context: Context,
-    spec: Spec[Any],
     rows: Any,
     carry: Iterable[Any],
     n_jobs: int,
     options: Mapping[str, Any],
 ) -> pd.DataFrame:
-    at_least_one(options["size"], "size")
     carry = list(dict.fromkeys(names_of(carry, "carry")))
     is_open = isinstance(rows, pd.DataFrame) and not carry  # Naming many columns takes a while.
-    frame = rows if is_open else open_table(rows, "table of rows", repeats=True)[0]
-    for name in carry:
-        if name not in frame:
-            raise unknown("column to carry", name, frame.columns)
+    table = pd.DataFrame(rows) if is_records(rows) else rows
+    frame = rows if is_open else open_table(table, "table of rows", repeats=True)[0]
     check_distinct((name for name in frame.columns.tolist() if name in carry), "The table of rows")
-    layout = Layout(2, resolved(spec.batch).fitted(context, options, False), carry)
-    if (at_once := layout.batching.at_once) is None:
-        found = _row_by_row(Job(context, spec, options, layout.cells), rows, n_jobs)
-    else:
-        found = _by_blocks(BlockJob(context, spec, options, at_once), rows, len(frame), n_jobs)
-    own = [column for column in layout.batching.columns if column is not NOTES]
-    table = _as_frame(own, found, frame.index)
+    layout = _layout(context, options, carry, frame.columns)
+    table = _as_frame(*_found(context, options, layout, rows, len(frame), n_jobs), frame.index)
     return (
         pd.concat([frame[carry].rename(columns=layout.carried), table], axis=1) if carry else table
     )
+
+
+def notice_records(
+    context: Context,
+    rows: list[dict[str, Any]],
+    carry: Sequence[str],
+    options: Mapping[str, Any],
+) -> list[Record]:
+    """As `notices`, in plain JSON, for which no frame need be made."""
+    layout = _layout(context, options, carry, {name for row in rows for name in row})
+    own, found = _found(context, options, layout, rows, len(rows), 1)
+    columns = {new: [row.get(name) for row in rows] for name, new in layout.carried.items()}
+    columns |= {column.name: found.get(column.name, [None] * len(rows)) for column in own}
+    lines = zip(*map(save_value, columns.values()), strict=True)
+    return [dict(zip(columns, cells, strict=True)) for cells in lines]
+
+
+def _layout(
+    context: Context,
+    options: Mapping[str, Any],
+    carry: Sequence[str],
+    held: Collection[Any],
+) -> Layout:
+    at_least_one(options["size"], "size")
+    for name in carry:
+        if name not in held:
+            raise unknown("column to carry", name, held)
+    return Layout(2, resolved(SUFFICIENT.batch).fitted(context, options, False), carry)
+
+
+def _found(
+    context: Context,
+    options: Mapping[str, Any],
+    layout: Layout,
+    rows: Any,
+    count: int,
+    n_jobs: int,
+) -> tuple[list[Column], Columns]:
+    """The columns of a table of notices, and the cells of those that are not empty."""
+    if (at_once := layout.batching.at_once) is None:
+        found = _row_by_row(Job(context, SUFFICIENT, options, layout.cells), rows, n_jobs)
+    else:
+        found = _by_blocks(BlockJob(context, SUFFICIENT, options, at_once), rows, count, n_jobs)
+    return [column for column in layout.batching.columns if column is not NOTES], found
 
 
 def _as_frame(columns: Sequence[Column], found: Columns, index: pd.Index) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from suffice.checker.claims import first_release
 from suffice.checker.claims.premises import TrueTitles, check_titles, is_score
@@ -26,7 +26,7 @@ from suffice.questions.spec import AnswerType, Spec, resolved
 from suffice.readers.nesting import release_of
 from suffice.results.answer import Answer
 from suffice.results.formats.codec import entry, one_of
-from suffice.results.formats.parts import check_format, read_saved
+from suffice.results.formats.parts import SETTING, check_format, read_saved
 from suffice.results.formats.values import OpaqueValue, save_value
 from suffice.results.proof import Proof
 from suffice.results.question import Row, Setting
@@ -51,6 +51,12 @@ class Verifier:
         self._model, self._data, self._distribution = model, data, distribution
         self._prover, self._titles, self._challenger = prover, titles, challenger
         self._contexts: Recent[Context] = Recent(_SETTINGS_KEPT)
+        self._only: Context | None = None
+
+    def confined_to(self, context: Context) -> Self:
+        """It reads nothing again, and so refuses the answers of any other setting."""
+        self._only = context
+        return self
 
     def verdict(self, given: Any, time_limit: float | None, proof: Proof | None = None) -> Verdict:
         answer, deadline = _opened(given), deadline_of(time_limit)
@@ -85,13 +91,18 @@ class Verifier:
     def _context(
         self, setting: Setting, drawn: Distribution | None, earlier: EarlierReading
     ) -> Context:
+        if self._only is not None:
+            if _terms(setting) != _terms(self._only.setting):
+                raise InputError(
+                    "The answer was given under other settings than these. Check it with "
+                    "`suffice verify`, which takes the settings from the answer."
+                )
+            return self._only
         images = setting.images
         domain, patch = ((images.low, images.high), images.patch) if images else (setting.domain, 1)
         terms = domain, setting.groups, setting.random_state
         return self._contexts.get(
-            repr(
-                (setting.distribution, terms, patch, setting.constraints, setting.derived, earlier)
-            ),
+            repr((_terms(setting), earlier)),
             lambda: open_context(
                 Context,
                 self._model,
@@ -105,6 +116,13 @@ class Verifier:
                 derived=dict(setting.derived),
             ),
         )
+
+
+def _terms(setting: Setting) -> list[Any]:
+    """All of a setting that bears on how the model and the data are read."""
+    saved = SETTING.save(setting)
+    read = "form", "distribution", "domain", "groups", "random_state", "constraints", "derived"
+    return [saved.get(name) for name in (*read, "typed", "images")]
 
 
 def _kinds() -> dict[str, tuple[Spec[Any], AnswerType]]:

@@ -29,6 +29,7 @@ from suffice.cli.options import (
 from suffice.files.paths import quoted
 from suffice.questions import SPECS
 from suffice.questions.spec import Spec
+from suffice.results.question import TIME_LIMIT
 from suffice.runtime.progress import announce
 
 
@@ -45,6 +46,7 @@ def application(wanted: str | None = None) -> typer.Typer:
         **{name.replace("_", "-"): _asking(spec) for name, spec in SPECS.items() if spec.command},
         "report": report,
         "verify": verify,
+        "serve": serve,
     }
     for name, command in commands.items():
         if name == wanted or wanted not in commands:
@@ -155,6 +157,27 @@ def report(
     explainer = suffice.Explainer(session.model, session.data, **session.explainer_options)
     explainer.report(output, row or [], **options)
     announce(f"Wrote {quoted(output)}.")
+
+
+def serve(
+    inputs: InputFlags,
+    setting: ExplainerFlags,
+    demo: Annotated[bool, flag("--demo", "Serve a made-up lender's model, with no files.")] = False,
+    port: Annotated[int, option("N", "0 takes any that is free.", None, "--port")] = 8000,
+    host: Annotated[str, option("ADDRESS", "Any but loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None,
+        typer.Option(metavar="SECRET", envvar="SUFFICE_TOKEN", help="What clients must send."),
+    ] = None,
+    challenger: Annotated[Path | None, option("FILE", "For versus: the second model.")] = None,
+    time_limit: Annotated[float, option("SECONDS", "The most for one question.")] = TIME_LIMIT,
+    n_workers: Annotated[int, option("N", "Questions that are answered at once.")] = 4,
+) -> None:
+    """Answer questions over HTTP, and from a page in the browser."""
+    from suffice.cli.serving import run_server
+
+    options = {"token": token, "time_limit": time_limit, "n_workers": n_workers}
+    run_server(inputs, setting, demo, challenger, (host, port), options)
 
 
 def verify(

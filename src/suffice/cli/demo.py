@@ -1,10 +1,12 @@
-"""A short tour, on the Wisconsin breast cancer data that ships with scikit-learn."""
+"""What can be tried with no files: a tour on scikit-learn's breast cancer data, and a lender."""
 
 import textwrap
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sklearn.datasets import load_breast_cancer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier
 
@@ -43,6 +45,30 @@ def run_demo() -> None:
     emit("Now try a table of your own:")
     emit("    suffice fit data.csv --label COLUMN -o model.skops")
     emit("    suffice sufficient model.skops data.csv --row 0")
+
+
+def lender(count: int = 5000) -> suffice.Explainer:
+    """A booster that declines a loan if the chance of default is above 0.2, on made-up rows."""
+    rng = np.random.RandomState(0)
+    data = pd.DataFrame(
+        {
+            "id": [f"A{number}" for number in range(1001, 1001 + count)],
+            "income": rng.randint(15, 90, count) * 1000,
+            "debt": rng.randint(0, 40, count) * 1000,
+            "loan": rng.randint(2, 60, count) * 500,
+            "late_payments": rng.poisson(0.7, count),
+            "years_employed": rng.geometric(0.15, count) - 1,
+            "housing": pd.Categorical(rng.choice(["own", "rent", "with family"], count)),
+            "age": rng.randint(18, 70, count),
+        }
+    )
+    means = data.income - data.debt - data.loan / 2 - 12_000 * data.late_payments
+    means += 1500 * data.years_employed.clip(upper=8) + 8000 * (data.housing == "own")
+    defaults = (means < rng.logistic(5000, 5000, count)).astype(int)
+    booster = HistGradientBoostingClassifier(max_depth=3).fit(data.drop(columns="id"), defaults)
+    titles = {"late_payments": "late payments", "years_employed": "years employed"}
+    model = suffice.Bands(booster, [0.2], labels=["accept", "decline"])
+    return suffice.Explainer(model, data, feature_titles=titles)
 
 
 def _say(text: str) -> None:

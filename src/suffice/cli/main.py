@@ -12,12 +12,18 @@ from typing import Any
 import typer
 
 from suffice.cli.commands import application
-from suffice.errors import NoReasonError, SufficeError, TimeLimitError, message_of, summary
+from suffice.errors import (
+    NoReasonError,
+    SufficeError,
+    TimeLimitError,
+    abridged,
+    message_of,
+    summary,
+)
 from suffice.runtime import internals
 from suffice.runtime.progress import announce
 
 NO_ANSWER, BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 1, 2, 70, 130, 141
-_LONGEST_MESSAGE = 1000
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -105,9 +111,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    if len(message) > _LONGEST_MESSAGE:  # It quotes a long value, between cause and remedy.
-        message = f"{message[: _LONGEST_MESSAGE // 4]} ... {message[-_LONGEST_MESSAGE // 4 :]}"
-    announce(f"suffice: {_one_line(message)}")
+    announce(f"suffice: {_one_line(abridged(message))}")
     return status
 
 

@@ -235,6 +235,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             _call(command, values | {"output": stdout.redirected(values.get("output"))})
 
     parameters = _flattened(command)
+    if "demo" in inspect.signature(command).parameters:  # That flag stands for the files.
+        parameters = [p.replace(default=None) if p.default is p.empty else p for p in parameters]
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return flat

@@ -144,7 +144,7 @@ class Session:
         for name, declared in spec.declared.items():
             typed = self.read(declared, flags[name])
             if name in filed:
-                options[name] = _merged(declared, filed[name], typed)
+                options[name] = declared.merged(filed[name], typed)
             elif typed is not None or name not in spec.defaults:
                 options[name] = typed
         return options
@@ -233,15 +233,6 @@ class Session:
             values = [parsing.value_of(column, str(text), "--marginals") for text in odds]
             marginals[name] = dict(zip(values, odds.values(), strict=True))
         return marginals
-
-
-def _merged(declared: Option, filed: Any, typed: Any) -> Any:
-    """Typed names and entries add to those of the settings; any other value replaces theirs."""
-    if typed == declared.default:
-        return filed
-    if declared.type == Names:
-        return tuple(dict.fromkeys([*filed, *typed]))
-    return filed | typed if isinstance(filed, dict) else typed
 
 
 def open_session(

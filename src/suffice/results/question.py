@@ -60,6 +60,14 @@ class Option:
     def checked(self, value: Any) -> Any:
         return value if self.check is None else self.check(value, self.name)
 
+    def merged(self, standing: Any, given: Any) -> Any:
+        """Given names and entries add to those of the settings; any other value replaces theirs."""
+        if given == self.default:
+            return standing
+        if self.type == Names:
+            return tuple(dict.fromkeys([*standing, *given]))
+        return standing | given if isinstance(standing, dict) else given
+
 
 def declared(default: Any, check: Check, metavar: str, text: str, added: bool = True) -> Any:
     """A field of a question that is an `Option`."""

@@ -6,8 +6,9 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _OVERTIME_SHARE = 0.25
 _MOMENT = 0.2
 """The seconds that an answer may take to be put together, however small the limit."""
 _enclosing: ContextVar[Deadline | None] = ContextVar("enclosing", default=None)
+_watch: ContextVar[Callable[[float], None] | None] = ContextVar("watch", default=None)
 
 
 class Clock:
@@ -27,7 +29,24 @@ class Clock:
 
     @classmethod
     def now(cls) -> float:
-        return time.monotonic() - cls.skipped
+        now = time.monotonic() - cls.skipped
+        if (watch := _watch.get()) is not None:
+            watch(now)
+        return now
+
+    @staticmethod
+    def watched(watch: Callable[[float], None]) -> AbstractContextManager[None]:
+        """Searches read the clock often, so `watch` can stop one in any thread, by raising."""
+        return _set(_watch, watch)
+
+
+@contextmanager
+def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 class Deadline:
@@ -105,14 +124,9 @@ class Deadline:
         """The same limit from now on, for what is worked out on first use."""
         return Deadline(max(self.seconds, _MOMENT))
 
-    @contextmanager
-    def enclosing(self) -> Iterator[None]:
+    def enclosing(self) -> AbstractContextManager[None]:
         """No deadline that is set meanwhile ends later, so many answers can share one limit."""
-        token = _enclosing.set(self)
-        try:
-            yield
-        finally:
-            _enclosing.reset(token)
+        return _set(_enclosing, self)
 
 
 _FIRST_ROWS = 4

@@ -1,11 +1,11 @@
 """Runs the HiGHS solver quietly, within a deadline, and so that Ctrl-C stops it."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import highspy
 
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.deadline import Clock, Deadline
+from suffice.runtime.threads import run_aside
 
 
 def quiet_highs() -> Any:
@@ -15,15 +15,10 @@ def quiet_highs() -> Any:
 
 
 def run_until(highs: Any, deadline: Deadline) -> Any:
-    """Solve, and give the model's status. The solver runs aside, as it ignores signals."""
+    """Solve, and give the model's status. It keeps its own time limit."""
     highs.setOptionValue("time_limit", deadline.remaining)
     highs.HandleUserInterrupt = True
-    with ThreadPoolExecutor(1) as aside:
-        try:
-            aside.submit(_run, highs).result()
-        except BaseException:
-            highs.cancelSolve()
-            raise
+    run_aside(lambda: _run(highs), highs.cancelSolve, Clock.now)
     highs.HandleUserInterrupt = False
     return highs.getModelStatus()
 

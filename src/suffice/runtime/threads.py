@@ -1,11 +1,13 @@
 """Runs kernels side by side; they release the GIL, so plain threads are enough."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_POLL_SECONDS = 0.05
 
 
 def map_threads(work: Callable[[T], R], pieces: Sequence[T], n_threads: int) -> list[R]:
@@ -17,6 +19,21 @@ def map_threads(work: Callable[[T], R], pieces: Sequence[T], n_threads: int) -> 
         return list(pool.map(work, pieces))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def run_aside(solve: Callable[[], R], interrupt: Callable[[], Any], check: Callable[[], Any]) -> R:
+    """Runs a solver that ignores signals in another thread, until `check` or Ctrl-C raises."""
+    with ThreadPoolExecutor(1) as aside:
+        work = aside.submit(solve)
+        try:
+            while not wait([work], _POLL_SECONDS).done:
+                check()
+        finally:
+            # An interrupt that falls between two calls of a SAT solver is lost, so insist.
+            while not work.done():
+                interrupt()
+                wait([work], _POLL_SECONDS)
+    return work.result()
 
 
 def blocks(count: int, size: int) -> list[slice]:

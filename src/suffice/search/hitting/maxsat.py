@@ -7,10 +7,11 @@ Explanations for Decision Trees": the chosen units hit every set, and each is th
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from suffice.runtime.deadline import Deadline
+from suffice.runtime.threads import run_aside
 from suffice.search import Subset
 
 if TYPE_CHECKING:
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 Variables: TypeAlias = Mapping[int, int]
 """The variable that says whether each unit is chosen."""
-
-_POLL_SECONDS = 0.05
 
 
 class WeightedFormula:
@@ -72,9 +71,9 @@ class WeightedFormula:
                 formula.append([variable if gain > 0 else -variable], weight=abs(gain))
         engine = RC2Stratified if len(set(formula.wght)) > 1 else RC2
         solver = engine(formula, solver="g4", adapt=True, minz=True)
-        with solver, ThreadPoolExecutor(1) as worker:
+        with solver:
             least_loss = None
-            while (model := _solved(solver, worker, deadline)) is not None:
+            while (model := _solved(solver, deadline)) is not None:
                 least_loss = solver.cost if least_loss is None else least_loss
                 if solver.cost > least_loss:
                     return
@@ -83,17 +82,8 @@ class WeightedFormula:
                 solver.add_clause([-variable for variable in sorted(true)])
 
 
-def _solved(solver: RC2, worker: ThreadPoolExecutor, deadline: Deadline) -> list[int] | None:
-    """The solver works in another thread, so that this one can see the deadline and Ctrl-C."""
+def _solved(solver: RC2, deadline: Deadline) -> list[int] | None:
     deadline.check()
-    work = worker.submit(solver.compute, expect_interrupt=True)
-    try:
-        while not wait([work], _POLL_SECONDS).done:
-            deadline.check()
-    finally:
-        # An interrupt that falls between two calls of the SAT solver is lost, so insist.
-        while not work.done():
-            solver.interrupt()
-            wait([work], _POLL_SECONDS)
-    model: list[int] | None = work.result()
-    return model
+    return run_aside(
+        partial(solver.compute, expect_interrupt=True), solver.interrupt, deadline.check
+    )

@@ -1,0 +1,179 @@
+"""The FastAPI application: from a request to a route's work, and back to a response."""
+
+import asyncio
+import logging
+import re
+import traceback
+import warnings
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ValidationError
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+import suffice
+from suffice.engines.workspace import Workspace
+from suffice.errors import InputError, SufficeError, abridged, unknown
+from suffice.results.failure import Failure
+from suffice.service.guard import admit, check_token
+from suffice.service.routes import Body, Policy, Route, routes
+from suffice.service.workers import Workers
+
+MOST_BYTES = 8 * 2**20
+_READING_SECONDS = 30
+_WARMING_SECONDS = 0.1
+_COMMONEST = ("sufficient", "notices")
+_LEFT = 499
+"""The usual status for a client that did not wait. Nobody receives it."""
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_TYPE_NAME = re.compile(r"float|str|(dict|list|tuple|function-\w+)\[.*")
+"""How pydantic names an alternative of a union, among the keys that lead to a fault."""
+_SCHEMAS = "#/components/schemas/{model}"
+
+
+class Problem(BaseModel):
+    """Why there is no answer."""
+
+    error: str
+    message: str
+    counterexample: list[dict[str, Any]] | None = None
+
+
+def application(context: Workspace, policy: Policy, token: str | None, n_workers: int) -> FastAPI:
+    check_token(token)
+    every, workspaces = list(routes(policy)), [replace(context) for _ in range(n_workers)]
+    _warm(every, workspaces)
+    workers = Workers(workspaces)
+
+    async def private(request: Request) -> None:
+        admit(request.scope, token, public=False)
+
+    async def public(request: Request) -> None:
+        admit(request.scope, token, public=True)
+
+    # FastAPI's own pages of documentation would fetch scripts from elsewhere.
+    app = FastAPI(title="suffice", version=suffice.__version__, openapi_url=None)
+    app.add_exception_handler(HTTPException, _refusal)
+    guards = [Depends(private), *([Depends(HTTPBearer(auto_error=False))] if token else [])]
+    for route in every:
+        reference = {"$ref": _SCHEMAS.format(model=route.body.__name__)}
+        body = {"required": True, "content": {"application/json": {"schema": reference}}}
+        app.post(
+            route.path,
+            summary=route.body.__name__,
+            description=route.description,
+            operation_id=route.body.__name__,
+            dependencies=guards,
+            responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
+            openapi_extra={"requestBody": body},
+        )(_endpoint(route, workers))
+
+    @app.get("/health", dependencies=[Depends(public)], summary="It answers once it is ready.")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/openapi.json", dependencies=[Depends(public)], include_in_schema=False)
+    async def openapi() -> Response:
+        return JSONResponse(document)
+
+    # The workers read the bodies, so FastAPI does not know their schemas.
+    bodies = [(route.body, "validation") for route in every]
+    document, schemas = app.openapi(), models_json_schema(bodies, ref_template=_SCHEMAS)[1]
+    document["components"]["schemas"] |= schemas["$defs"]
+    return app
+
+
+def _endpoint(route: Route, workers: Workers) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        with workers.queue, suppress(ClientDisconnect):
+            raw = await _read(request)
+            answer = asyncio.create_task(workers.run(lambda context: _answer(route, context, raw)))
+            leaving = asyncio.ensure_future(request.receive())
+            try:
+                await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                leaving.cancel()
+                unanswered = answer.cancel()
+            if not unanswered:
+                return answer.result()
+        return Response(status_code=_LEFT)
+
+    return endpoint
+
+
+async def _read(request: Request) -> bytes:
+    raw = bytearray()
+    _check_size(int(request.headers.get("content-length", 0)))
+    try:
+        async with asyncio.timeout(_READING_SECONDS):
+            async for chunk in request.stream():
+                raw += chunk
+                _check_size(len(raw))
+    except TimeoutError:
+        raise HTTPException(408, f"The body took over {_READING_SECONDS} s to arrive.") from None
+    return bytes(raw)
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise HTTPException(413, f"The body is over {MOST_BYTES >> 20} MiB. Send fewer rows.")
+
+
+def _answer(route: Route, context: Workspace, raw: bytes) -> Response:
+    """Reading and writing JSON take time too, so they are the worker's."""
+    try:
+        return JSONResponse(route.work(context, _given(route.body, raw)), headers=_HEADERS)
+    except SufficeError as error:
+        failure = Failure(0, error).to_dict()
+        failure["message"] = abridged(failure["message"])
+        problem = {key: failure[key] for key in Problem.model_fields if key in failure}
+        return JSONResponse(problem, 422, _HEADERS)
+    except Exception as error:
+        # Its message could quote the row, so only its type and place are logged.
+        place = "".join(traceback.format_tb(error.__traceback__))
+        logging.getLogger("suffice").error("%s in %s\n%s", type(error).__name__, route.path, place)
+        raise HTTPException(500, "Unexpected fault. Please report the server's log.") from None
+
+
+def _given(body: type[Body], raw: bytes) -> dict[str, Any]:
+    try:
+        parsed = body.model_validate_json(raw or b"{}")
+    except ValidationError as error:
+        # Of the faults in each alternative of a union, the deepest tells most.
+        fault = max(error.errors(include_url=False), key=lambda fault: len(fault["loc"]))
+        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+            raise unknown("option", fault["loc"][0], body.model_fields) from None
+        parts = [str(part) for part in fault["loc"] if not _TYPE_NAME.fullmatch(str(part))]
+        place = ".".join(parts) or "The body"
+        raise InputError(f"{place}: {fault['msg']}. See /openapi.json.") from None
+    return {name: getattr(parsed, name) for name in parsed.model_fields_set}
+
+
+async def _refusal(request: Request, error: Any) -> Response:
+    problem = {"error": HTTPStatus(error.status_code).phrase, "message": error.detail}
+    return JSONResponse(problem, error.status_code, _HEADERS | (error.headers or {}))
+
+
+def _warm(every: Sequence[Route], workspaces: Sequence[Workspace]) -> None:
+    """Asks each question once, to compile its kernels, and the commonest of every workspace."""
+    context = workspaces[0]
+    row, feature = context.row_at(int(context.occurring[0])), context.features.names[0]
+    sample = {"row": row, "before": row, "rows": [row], "time_limit": _WARMING_SECONDS}
+    sample |= {"answer": {}, "feature": feature, "features": [feature], "unknown": [feature]}
+    sample |= {"within": float(context.data_scores.std())} if context.regressor else {}
+    for route in every:
+        fields = route.body.model_fields
+        given = {name: value for name, value in sample.items() if name in fields}
+        for workspace in workspaces if route.body.__name__ in _COMMONEST else [context]:
+            with suppress(SufficeError), warnings.catch_warnings(action="ignore"):
+                answer = route.work(workspace, given)
+                if route.body.__name__ == "sufficient":
+                    sample["answer"] = answer

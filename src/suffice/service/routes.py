@@ -1,0 +1,196 @@
+"""What can be asked, and in what JSON: a route for each spec, and for notices and verifying."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import pandas as pd
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, create_model
+from pydantic_core import PydanticCustomError
+
+from suffice.batch.calls import notice_records
+from suffice.engines.workspace import Workspace
+from suffice.errors import InputError, NoReasonError
+from suffice.explainer import Explainer
+from suffice.questions import SPECS
+from suffice.questions.reasons.spec import SUFFICIENT
+from suffice.questions.recourse.spec import RECOURSE
+from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
+from suffice.results.estimate import Estimate
+from suffice.results.formats.tables import save_table
+from suffice.results.formats.values import CELL
+from suffice.results.question import Bounds, Distances, Names, Row
+from suffice.runtime.deadline import Deadline
+from suffice.verifying import verifier_of
+
+MOST_ROWS = 10_000
+"""In a request, and in a list of reasons."""
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Route(NamedTuple):
+    path: str
+    description: str
+    body: type[Body]
+    work: Callable[[Workspace, dict[str, Any]], Any]
+    """Takes the fields that the request gave, and gives plain JSON."""
+
+
+class Tagged(Body):
+    """A value that JSON lacks, as a saved answer spells it."""
+
+    type: str = Field(alias="$type")
+    value: str | list[Any]
+
+
+def _cell(given: Any) -> Any:
+    if isinstance(given, list | dict):
+        with suppress(InputError):
+            return CELL.load(given, "")
+    elif not isinstance(given, float) or math.isfinite(given):
+        return given
+    raise PydanticCustomError("cell", "Give a finite number, a text, true, false or null")
+
+
+_Scalar: TypeAlias = float | str | bool | Tagged | None
+Cell: TypeAlias = Annotated[Any, PlainValidator(_cell, json_schema_input_type=_Scalar)]
+Cells: TypeAlias = dict[str, Cell] | list[Cell] | list[list[float]] | list[list[list[float]]]
+"""A row, by name or by position. An image is a list of lists."""
+
+
+class Range(Body):
+    low: Cell = None
+    high: Cell = None
+
+
+class Sides(Body):
+    """How far a prediction may fall and rise. A side that is left out has no limit."""
+
+    below: float | None = None
+    above: float | None = None
+
+
+def _sides(given: Sides) -> tuple[float, ...]:
+    return tuple(math.inf if far is None else far for far in (given.below, given.above))
+
+
+_Table: TypeAlias = Annotated[list[Cells], Field(min_length=1, max_length=MOST_ROWS)]
+_Range: TypeAlias = Annotated[Range, AfterValidator(lambda given: (given.low, given.high))]
+_JSON_TYPES: dict[Any, Any] = {
+    Any: Cell,
+    Row: Cells | None,
+    Rows: _Table | None,
+    Bounds: dict[str, _Range | list[Cell]] | None,
+    Distances: float | tuple[float, float] | Annotated[Sides, AfterValidator(_sides)] | None,
+    Limit: Annotated[int, Field(le=MOST_ROWS)],
+    Preference: str | dict[str, float] | list[list[str] | str] | None,
+}
+"""For the types of option that JSON spells in its own way."""
+_ROW = {"optional": (Cells | None, None), "required": (Cells, ...)}
+
+
+class Policy(NamedTuple):
+    """What the server's owner has settled for every request."""
+
+    recourse: Mapping[str, Any]
+    challenger: Any
+    time_limit: float
+
+    def ask(self, spec: Spec[Any], context: Workspace, given: Mapping[str, Any]) -> Any:
+        """The answer. A proof that there is none is an answer too."""
+        options = {"time_limit": self.time_limit, **given}
+        standing = self.recourse if spec.question is RECOURSE.question else {}
+        for name, declared in spec.declared.items():
+            if name in standing:
+                options[name] = declared.merged(standing[name], given.get(name, declared.default))
+            elif declared.type == Model:
+                options[name] = self._challenger()
+        if options.get("rows") is not None:
+            options["rows"] = pd.DataFrame([by_name(context, row) for row in options["rows"]])
+        for name in ("row", *spec.question.options_typed(Row)):
+            if options.get(name) is not None:
+                options[name] = by_name(context, options[name])
+        try:
+            return spec.answer(context, options.pop("row", None), **options)
+        except NoReasonError as error:
+            if error.answer is None:
+                raise
+            return error.answer
+
+    def _challenger(self) -> Any:
+        if self.challenger is None:
+            raise InputError("This server has no second model. Start it with a challenger.")
+        return self.challenger
+
+
+def routes(policy: Policy) -> Iterator[Route]:
+    seconds = Field(policy.time_limit, ge=0, le=policy.time_limit, description="In seconds.")
+
+    def body(name: str, /, **fields: Any) -> type[Body]:
+        return create_model(name, __base__=Body, **fields, time_limit=(float, seconds))
+
+    for name, spec in SPECS.items():
+        rows: dict[str, Any] = {"rows": (_Table, ...)} if spec.row == "several" else {}
+        rows |= {"row": _ROW[spec.row]} if spec.row in _ROW else {}
+        described = inspect.getdoc(getattr(Explainer, name, None)) or name
+        work = partial(_question, policy, spec)
+        yield Route(f"/api/{name}", described, body(name, **rows, **_fields(spec)), work)
+    own = {"rows": (_Table, ...), "carry": (Names, ()), "size": (int, 4)}
+    yield Route(
+        "/api/notices",
+        "For each row: its score, its decision and the reasons that push towards it.",
+        body("notices", **_fields(SUFFICIENT) | own),
+        partial(_notices, policy),
+    )
+    yield Route(
+        "/api/verify",
+        "Check each claim of one of this server's answers, trusting none of the search.",
+        body("verify", answer=(dict[str, Any], ...)),
+        partial(_verdict, policy),
+    )
+
+
+def _fields(spec: Spec[Any]) -> dict[str, Any]:
+    return {
+        name: (_JSON_TYPES.get(each.type, each.type), spec.defaults.get(name, each.default))
+        for name, each in spec.declared.items()
+        if each.type != Model
+    }
+
+
+def by_name(context: Workspace, row: Cells) -> dict[str, Any]:
+    """A request's row, with its missing values spelled as in the data."""
+    schema = context.schema
+    if isinstance(row, list):
+        row = dict(zip(schema.names, schema.cells(row), strict=True))
+    return schema.spelled(row)
+
+
+def _question(policy: Policy, spec: Spec[Any], context: Workspace, given: dict[str, Any]) -> Any:
+    answer = policy.ask(spec, context, given)
+    if isinstance(answer, Estimate):
+        return asdict(answer)
+    if type(answer) is pd.DataFrame:
+        return save_table(answer.map(lambda cell: list(cell) if type(cell) is tuple else cell))
+    return answer if isinstance(answer, int | dict) else answer.to_dict()
+
+
+def _notices(policy: Policy, context: Workspace, given: dict[str, Any]) -> Any:
+    options = {"size": 4, "time_limit": policy.time_limit, **given}
+    rows, carry = [by_name(context, row) for row in options.pop("rows")], options.pop("carry", ())
+    with Deadline(options["time_limit"]).enclosing():  # In Python, the limit is for each row.
+        return notice_records(context, rows, carry, options)
+
+
+def _verdict(policy: Policy, context: Workspace, given: dict[str, Any]) -> Any:
+    titles = (context.titles.features, context.titles.classes) if context.titles else ({}, {})
+    terms = context.distribution, *titles, policy.challenger
+    verifier = verifier_of(context.model, None, *terms).confined_to(context)
+    return verifier.verdict(given["answer"], given.get("time_limit", policy.time_limit)).to_dict()
