@@ -43,8 +43,10 @@ _DIGITS = 3
 """Of the margin, to which a number is rounded."""
 
 
-def closest_row(terms: Terms, domain: Domain, deadline: Deadline, sampling: bool = True) -> Closest:
-    """`domain` is a part of that of `terms`. An infinite bound proves that there is no row.
+def closest_row(
+    terms: Terms, domain: Domain, deadline: Deadline, below: float = math.inf, sampling: bool = True
+) -> Closest:
+    """`domain` is a part of that of `terms`. A bound of `below` proves that no row is nearer.
 
     Without `sampling`, predictions are searched only where there is no oracle.
     """
@@ -53,11 +55,9 @@ def closest_row(terms: Terms, domain: Domain, deadline: Deadline, sampling: bool
         if _has_oracle(terms, domain):
             proving = deadline.share(_PROVING_SHARE)
             oracle = terms.query.context.engine.closest_oracle(domain, proving)
-            found = oracle.closest(
-                domain.box, terms.query.outcome, terms.distance, math.inf, proving
-            )
+            found = oracle.closest(domain.box, terms.query.outcome, terms.distance, below, proving)
     sampling = sampling or not _has_oracle(terms, domain)
-    if found.row is None and found.lower_bound < math.inf and sampling:
+    if found.row is None and found.lower_bound < below and sampling:
         found = found._replace(row=_sampled(terms, domain, deadline.overtime))
     return found if found.row is None else found._replace(row=_without_spares(terms, found.row))
 
@@ -97,7 +97,7 @@ def _without_spares(terms: Terms, row: Floats) -> Floats:
         spare = terms.domain.can_occur(trials) & terms.query.outcome.met(context.predict(trials))
         if not spare.any():
             return row
-        row = min(trials[spare], key=terms.distance.of)
+        row = trials[spare][terms.distance.terms(trials[spare]).sum(axis=1).argmin()]
 
 
 def with_margin(terms: Terms, edge: Floats, deadline: Deadline) -> Floats | None:

@@ -66,24 +66,32 @@ def _shorter(terms: Terms, length: int, deadline: Deadline) -> Plan | None:
 
 
 def list_plans(query: Query[Workspace], k: int) -> PlanSet:
-    """Lawler's method: any other plan leaves one of a plan's features alone."""
+    """Lawler's method: any other plan leaves one of a plan's features alone.
+
+    A part is searched only for rows nearer than the last that could still be listed. If it has
+    none, that distance bounds it and its own parts, which wait until the list gets so far.
+    """
     k, order = at_least_one(k, "k"), itertools.count()
     searching = query.deadline.share(_SEARCH_SHARE)
     waiting: list[tuple[float, int, Subset, Closest | None]] = [
         (0.0, next(order), frozenset(), None)
     ]
-    seen, chosen, plans = {frozenset[int]()}, list[Subset](), list[Plan]()
-    settled = True
+    chosen, plans, bounds, settled = list[Subset](), list[Plan](), dict[Subset, float](), True
     while waiting and len(plans) < k:
-        _, _, fixed, found = heapq.heappop(waiting)
+        least, _, fixed, found = heapq.heappop(waiting)
         terms = _terms(_fixing(query, fixed))
         if found is None:
-            if fixed and searching.expired:
-                settled = False
-                continue
-            found = _search(terms, searching.share(_SHARE_OF_ONE if k > 1 else 1.0))
+            in_hand = sorted({distance for distance, *_, solved in waiting if solved})
+            below = min(in_hand[k - len(plans) - 1 :], default=math.inf)
+            found = Closest(None, max([least, *(x for s, x in bounds.items() if s <= fixed)]))
+            if found.lower_bound < below and not (fixed and searching.expired):
+                found = _search(terms, searching.share(_SHARE_OF_ONE if k > 1 else 1.0), below)
+            bounds[fixed] = min(found.lower_bound, below)
             if found.row is not None:
                 heapq.heappush(waiting, (terms.distance.of(found.row), next(order), fixed, found))
+            elif below < math.inf and found.lower_bound >= below * (1 - DISTANCE_ROUNDING):
+                heapq.heappush(waiting, (below, next(order), fixed, None))
+                continue
             elif not fixed:
                 raise _failure(terms, found)
             settled &= _is_proved(terms, found)
@@ -93,9 +101,12 @@ def list_plans(query: Query[Workspace], k: int) -> PlanSet:
         if not any(members <= other or other <= members for other in chosen):
             chosen.append(members)
             plans.append(_plan(terms, found))
-        for child in sorted({fixed | {member} for member in members} - seen, key=sorted):
-            seen.add(child)
-            heapq.heappush(waiting, (terms.distance.of(found.row), next(order), child, None))
+        # Doing without a slight change gives the nearest alternative, and so the tightest limit.
+        efforts = np.bincount(terms.distance.owner, terms.distance.terms(found.row))
+        for child in (fixed | {member} for member in sorted(sorted(members), key=efforts.item)):
+            if child not in bounds:
+                bounds[child] = 0.0
+                heapq.heappush(waiting, (least, next(order), child, None))
     plans.sort(key=lambda plan: plan.distance)
     return PlanSet(tuple(plans), query.asked(RecourseQuestion), k, optimal=settled)
 
@@ -115,9 +126,12 @@ def _fixing(query: Query[Workspace], fixed: Subset) -> Query[Workspace]:
     return replace(query, question=replace(query.question, exclude=excluded))
 
 
-def _search(terms: Terms, deadline: Deadline, sampling: bool = True) -> Closest:
+def _search(
+    terms: Terms, deadline: Deadline, below: float = math.inf, sampling: bool = True
+) -> Closest:
     margin = terms.question.margin
-    found = closest_row(terms, terms.domain, deadline.share(0.5) if margin else deadline, sampling)
+    first = deadline.share(0.5) if margin else deadline
+    found = closest_row(terms, terms.domain, first, below, sampling)
     if found.row is None:
         return found
     if margin:
