@@ -29,6 +29,7 @@ from suffice.errors import (
     unknown,
 )
 from suffice.questions.checks.answer import Check
+from suffice.questions.checks.rivals import rivals_of
 from suffice.questions.checks.spec import IGNORES, MONOTONE, VERSUS
 from suffice.questions.checks.terms import Trend
 from suffice.questions.dependence.answer import Dependence
@@ -124,6 +125,7 @@ def write_report(
         terms = Trend(MONOTONE.query(context, feature=name, time_limit=None), name, None, rises)
         _ = terms.column, terms.of
     chosen, sample = _chosen_rows(context, rows), whole_number("sample", sample, 1)
+    rivals = None if challenger is None else rivals_of(context, challenger)
     # A black box can be asked exact questions only by trying every point of the domain.
     exact = context.engine.covers(context.domain)
     n_checks = 2 * len(sensitive) + len(trends) + (challenger is not None)
@@ -150,9 +152,7 @@ def write_report(
             rarer=rarer,
             rules=rules,
             decisions=decisions,
-            versus=None
-            if challenger is None
-            else asker.answer(VERSUS, None, _worded(VERSUS, challenger=challenger)),
+            versus=rivals and asker.answer(VERSUS, None, _worded(VERSUS, challenger=rivals)),
             fairness=list(map(asker.fairness, sensitive, dependence)),
             monotone=[asker.monotone(name, rises) for name, rises in trends],
             curve=asker.answer(CURVE, None, on=drawing),

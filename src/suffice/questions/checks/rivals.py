@@ -40,17 +40,18 @@ class Rivals(Generic[C_co]):
         taken[:, list(self.challenger.unread)] = 0
         return np.ascontiguousarray(taken)
 
-    def predictions(self, rows: Floats) -> tuple[Any, Any]:
-        """Those of the two models themselves: labels, or numbers."""
-        own, other = (
-            each.scores(x) if each.regressor else each.classes.decode(each.black_box.predict(x))
-            for each, x in ((self.context, rows), (self.challenger, self.rows(rows)))
-        )
-        return own, other
+    def predictions(self, rows: Floats, as_read: bool = False) -> tuple[Any, Any]:
+        """Labels, or numbers: those of the models themselves, or of their faster forms."""
 
-    def differ(self, rows: Floats, beyond: float | None = None) -> Bools:
+        def of(each: Context, rows: Floats) -> Any:
+            predict = each.predict if as_read and not each.tested else each.black_box.predict
+            return each.scores(rows) if each.regressor else each.classes.decode(predict(rows))
+
+        return of(self.context, rows), of(self.challenger, self.rows(rows))
+
+    def differ(self, rows: Floats, beyond: float | None = None, as_read: bool = False) -> Bools:
         """Regressors differ if they are further apart than `beyond`, or else the `tolerance`."""
-        own, other = self.predictions(rows)
+        own, other = self.predictions(rows, as_read)
         if self.tolerance is not None:
             return np.asarray(np.abs(own - other) > (beyond or self.tolerance))
         return np.asarray(own.astype(object) != other.astype(object))
@@ -115,6 +116,8 @@ class Rivals(Generic[C_co]):
 
 
 def rivals_of(context: C_co, challenger: Any) -> Rivals[C_co]:  # type: ignore[misc]
+    if isinstance(challenger, Rivals):  # A report reads it before it shares out its time.
+        return challenger
     schema, data = context.whole_data()
     table, interface = schema.decode(data), interface_of(challenger)
     if isinstance(table, pd.DataFrame) and interface.names is not None:

@@ -42,7 +42,7 @@ _RULES_SHARE = 0.2
 def versus(query: Query[Workspace], challenger: Any) -> Check:
     rivals, deadline = rivals_of(query.context, challenger), query.deadline
     context, domain, search = rivals.context, rivals.domain, _Search(rivals)
-    differing = rivals.differ(context.data)
+    differing = rivals.differ(context.data, as_read=True)
     rules = tuple(_rules(rivals, differing, deadline.share(_RULES_SHARE)))
     row, cause = search.first_inside(context.data[differing]), None
     if row is None and not context.regressor:
@@ -179,8 +179,8 @@ def _rules(
         differing = rivals.data_gaps > beyond
     if differing.all() or not differing.any():
         return
-    schema = context.schema
-    both = _Comparison(partial(rivals.differ, beyond=beyond), schema, Classes([False, True]))
+    schema, differ = context.schema, partial(rivals.differ, beyond=beyond, as_read=True)
+    both = _Comparison(differ, schema, Classes([False, True]))
     compared = replace(context, model=both.call, black_box=both, form=both, regressor=False)
     covered = np.zeros_like(differing)
     with suppress(InputError, TimeLimitError):  # There may be too few rows for a rule.
