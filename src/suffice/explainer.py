@@ -592,6 +592,8 @@ class Explainer:
         options
             As for `sufficient`.
         """
+        schema = self._context.schema
+        rows = schema.select(rows) if schema.images else rows
         return notices(self._context, rows, carry, n_jobs, {"size": size, **options})
 
     def compare(
@@ -646,6 +648,7 @@ class Explainer:
         sample
             How many rows of the data to explain when counting how often each feature is used.
         """
+        self._context.require_table("report")
         return gathering.write_report(self._context, **_arguments(locals()))
 
     def _answer(self, spec: Spec[A], local: dict[str, Any]) -> A:

@@ -5,9 +5,11 @@ Each function draws on `ax`, or on a new figure, and returns the axes.
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from suffice.errors import InputError
@@ -24,6 +26,8 @@ from suffice.report.strips import plan_strips, strip_of
 from suffice.report.tally import shares_of, tally
 from suffice.report.what_if_chart import draw_what_if
 from suffice.results.option_checks import whole_number
+from suffice.results.wording.contributions import Decimals
+from suffice.results.wording.picture import Picture
 from suffice.results.wording.predictions import prediction_of
 from suffice.schema.containers import open_table
 
@@ -36,6 +40,7 @@ __all__ = [
     "contributions",
     "curve",
     "distances",
+    "image",
     "mask",
     "plan",
     "what_if",
@@ -162,6 +167,29 @@ def distances(comparison: Comparison | pd.DataFrame, *, ax: Axes | None = None) 
     return charts.draw_distances(matrix, ax)
 
 
+def image(reason: Reason, *, ax: Axes | None = None) -> Axes:
+    """A reason over its image. Reason codes are numbered from the strongest."""
+    if not isinstance(reason, Reason) or reason.setting.images is None:
+        raise _wrong("image", reason, "a reason from an explainer of images; for a table, see mask")
+    (claim,), terms, picture = reason.wording()[1:]
+    amounts, ranks = reason.contributions or {}, reason.ranked if reason.contributions else ()
+    if amounts:
+        signed = Decimals.of(amounts.values()).signed
+        parts = [f"{signed(amounts[name])} at {rank}" for rank, name in enumerate(ranks, 1)]
+        claim = claim._replace(lead=f"{claim.lead}:", items=parts)
+    key = "\n".join(textwrap.fill(line, 72) for line in (claim.sentence, *terms))
+    assert picture is not None
+    ax = row_charts.draw_mask(reason, *picture, charts.open_axes(ax, 5, 5 + key.count("\n") / 7))
+    ax.set_xlabel(key, loc="left", fontsize=8, **charts.LITERAL)
+    for rank, name in enumerate(ranks, 1):
+        y, x = np.argwhere(Picture.of(reason.setting.images, None, [name]).marked).mean(axis=0)
+        box = {"boxstyle": "circle,pad=0.15", "color": "white"}
+        ax.text(x, y, str(rank), ha="center", va="center", fontsize=9, bbox=box)
+    if reason.question.size is not None:
+        charts.set_title(ax, "The parts that count most")
+    return ax
+
+
 def mask(
     reason: Reason, shape: Sequence[int] | None = None, *, image: Any = None, ax: Axes | None = None
 ) -> Axes:
@@ -175,8 +203,8 @@ def mask(
         The values to draw, one for each column. By default the explained row; a global reason
         has none, so pass the mean of the data, say.
     """
-    if not isinstance(reason, Reason) or reason.question.unit != "feature":
-        raise _wrong("mask", reason, "a reason made of features")
+    if not isinstance(reason, Reason) or reason.question.unit != "feature" or reason.setting.images:
+        raise _wrong("mask", reason, "a reason made of a table's features; for images, see image")
     return row_charts.draw_mask(reason, *pixels_of(reason, shape, image), ax)
 
 

@@ -75,7 +75,9 @@ class OutputFlags:
 
 @dataclass(frozen=True)
 class TableFlags:
-    data: Annotated[Path, file("DATA", "Rows like those the model sees: CSV, Parquet or xlsx.")]
+    data: Annotated[
+        Path, file("DATA", "Rows like the model's: CSV, Parquet, xlsx, or .npy images.")
+    ]
     decimal: Annotated[
         str | None, option("MARK", "The decimal mark, if the file does not show it.", _READING)
     ] = None
@@ -138,6 +140,9 @@ class ExplainerFlags:
     domain: Annotated[
         list[str] | None,
         option("COLUMN=VALUES", "Such as age=18:90 or housing=own,rent. Repeatable.", _SETTING),
+    ] = None
+    patch: Annotated[
+        int | None, option("N", "For images: a feature is N by N pixels.", _SETTING)
     ] = None
     groups: Annotated[
         list[str] | None,

@@ -23,7 +23,7 @@ from suffice.files.models import load_model
 from suffice.files.paths import opening_bytes, quoted
 from suffice.files.settings import is_settings, read_settings, read_titles
 from suffice.files.stated_models import member_files
-from suffice.files.tables import column_named, read_table
+from suffice.files.tables import column_named, read_images, read_table
 from suffice.questions import SPECS
 from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
 from suffice.results.option_checks import whole_number
@@ -42,8 +42,10 @@ def read_data(table: TableFlags, model: Any = None, path: Path | None = None) ->
     return read_table(path or table.data, model, categorical=table.categorical or (), **stated)
 
 
-def by_name(data: pd.DataFrame) -> pd.DataFrame:
-    """A label of several levels becomes text, as in an explainer."""
+def by_name(data: Any) -> pd.DataFrame:
+    """A label of several levels becomes text, as in an explainer. Images have no labels."""
+    if not isinstance(data, pd.DataFrame):
+        return pd.DataFrame()
     return data.set_axis(list(map(str, data.columns)), axis=1)
 
 
@@ -91,8 +93,9 @@ class Session:
         return model
 
     @cached_property
-    def data(self) -> pd.DataFrame:
-        data = read_data(self.inputs.table, self.model)
+    def data(self) -> Any:
+        """A frame, or an array of images."""
+        data = self.table(self.inputs.table.data)
         if self.inputs.label is None:
             return data
         names = by_name(data).columns
@@ -112,9 +115,14 @@ class Session:
     @cached_property
     def explainer_options(self) -> dict[str, Any]:
         flags, filed = self.setting, self.settings
+        if flags.domain and self.by_name.empty:  # Images have one range for every pixel.
+            domain: Any = parsing.numbers("--domain", ",".join(flags.domain).replace(":", ","))
+        else:
+            domain = filed["domain"] | parsing.domain(flags.domain, self.by_name)
         return {
             "distribution": self._distribution(),
-            "domain": filed["domain"] | parsing.domain(flags.domain, self.by_name),
+            "domain": domain or None,
+            "patch": next(n for n in (flags.patch, filed.get("patch"), 1) if n is not None),
             "groups": filed["groups"] | parsing.groups(flags.groups, list(self.by_name.columns)),
             "constraints": [*filed["constraints"], *(flags.constraints or ())],
             "derived": filed["derived"] | parsing.derived(flags.derived),
@@ -171,22 +179,23 @@ class Session:
     def preference(self, given: list[str] | None) -> Any:
         return parsing.preference(given, self.names, ["smallest", *SCHEMES])
 
-    def rows(self, positions: list[int]) -> pd.DataFrame:
+    def rows(self, positions: list[int]) -> Any:
         for position in positions:
             if not 0 <= position < len(self.data):
                 raise InputError(
                     f"--row is {position}, but {quoted(self.inputs.table.data)} has rows 0 to "
                     f"{len(self.data) - 1}. Rows count from 0, below the header."
                 )
-        return self.data.iloc[positions]
+        return self.data.take(positions, axis=0)
 
-    def row(self, position: int | None) -> pd.DataFrame | None:
+    def row(self, position: int | None) -> Any:
         return None if position is None else self.rows([position])
 
-    def table(self, path: Path) -> pd.DataFrame:
-        return read_data(self.inputs.table, self.model, path)
+    def table(self, path: Path) -> Any:
+        images = read_images(path)
+        return read_data(self.inputs.table, self.model, path) if images is None else images
 
-    def studied(self, positions: list[int] | None, file: Path | None, sample: int) -> pd.DataFrame:
+    def studied(self, positions: list[int] | None, file: Path | None, sample: int) -> Any:
         """The rows at these positions, or those of the file, or else a sample of DATA."""
         if positions and file is not None:
             raise InputError("--row names rows of DATA, and --rows a file of rows. Pass only one.")
@@ -200,6 +209,7 @@ class Session:
 
     def _other_row(self, given: str) -> Path | dict[Any, Any]:
         """A row of DATA by its number, or a file, which a batch reads along with its rows."""
+        self.context.require_table("A second row")
         return self.rows([int(given)]).to_dict("records")[0] if given.isdecimal() else Path(given)
 
     def _distribution(self) -> Any:

@@ -120,6 +120,19 @@ class Context:
             "Ask sufficient(row) with " + option("unit", "feature") + " instead."
         )
 
+    def require_table(self, question: str) -> None:
+        if self.schema.images is not None:
+            raise UnsupportedError(
+                f"{question} is for tables. Of an image, ask sufficient, contrastive or "
+                "score_range; or pass the pixels as a table, with a row for each image."
+            )
+
+    @cached_property
+    def by_column(self) -> Self:
+        """The context in which each column of a patch is a feature."""
+        features = self.domain.by_column.features
+        return self if features is self.features else replace(self, features=features)
+
     @cached_property
     def predictions(self) -> Ints:
         """The class of each row of the data."""

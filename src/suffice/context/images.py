@@ -13,11 +13,9 @@ from suffice.readers.interface import Interface, package_of
 from suffice.results.option_checks import whole_number
 from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer, as_pixels
-from suffice.schema.images import Images
+from suffice.schema.images import MAX_IMAGES, Images
 from suffice.schema.table import MAX_COLUMNS, Schema
 
-MAX_IMAGES = 2_000
-"""Of more, a sample is kept. They serve only to check the reading, and as random values."""
 _SCATTER = 2_654_435_761
 """Knuth's multiplicative hash. Unlike a stride, it cannot fall in step with the classes."""
 

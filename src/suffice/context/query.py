@@ -171,6 +171,8 @@ def ask(
     question = declaring.checked(kind, None if coded is None else schema.plain(coded), options)
     if question.target is not None and not context.regressor:
         context = context.with_class(question.target)
+    if row is None and question.is_exact and "delta" in options:
+        context.require_table("An exact question about all rows, with no delta or size,")
     query = Query(context, question, coded, schema, deadline_of(time_limit))
     if question.loss != "flip":
         _ = query.scorer

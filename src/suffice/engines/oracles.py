@@ -76,7 +76,7 @@ def by_paths(query: Query[Workspace]) -> bool:
     return (
         query.row is not None
         and context.is_single_tree
-        and not (context.constraints or query.dummies)
+        and not (context.constraints or query.dummies or context.domain.has_patches)
     )
 
 

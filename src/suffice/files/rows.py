@@ -13,7 +13,7 @@ from suffice.files.columns import DecimalMarks, Levels, parse_cell
 from suffice.files.header import ReadingOptions, find_table, matched_names
 from suffice.files.paths import PathLike, opening_bytes
 from suffice.files.spelling import Cell, Mark, spells_missing, tidied
-from suffice.files.tables import column_named
+from suffice.files.tables import column_named, read_images
 from suffice.runtime.scalars import is_missing
 from suffice.schema.containers import check_distinct
 from suffice.schema.table import Schema
@@ -77,7 +77,26 @@ def open_rows(path: PathLike, schema: Schema, options: ReadingOptions | None = N
     file, head = opening_bytes(path, "a table")
     if head.startswith(parquet.MAGIC):
         return _ParquetRows(file, schema)
+    if schema.images is not None and (images := read_images(file)) is not None:
+        return _ImageRows(images, schema)
     return _SheetRows(file, head, schema, options or ReadingOptions())
+
+
+class _ImageRows(RowFile):
+    _found = ()
+
+    def __init__(self, images: Any, schema: Schema) -> None:
+        self._images, self._schema, self._count = images, schema, len(images)
+
+    def __iter__(self) -> Iterator[Row]:
+        for image in self._images:
+            try:
+                yield dict(zip(self._schema.names, self._schema.cells(image), strict=True))
+            except InputError as error:
+                yield error
+
+    def _cells(self, names: list[str]) -> Iterator[list[str | None]]:
+        return itertools.repeat([])
 
 
 class _SheetRows(RowFile):

@@ -123,7 +123,7 @@ def _checked(
     given: dict[str, Any], questions: Mapping[str, Mapping[str, Option]]
 ) -> dict[str, Any]:
     sections = {**_SECTIONS, **questions}
-    settings: dict[str, Any] = {"constraints": []} | {name: {} for name in sections}
+    settings: dict[str, Any] = {"constraints": [], "patch": None} | {name: {} for name in sections}
     for name, section in given.items():
         if name not in settings:
             raise unknown("setting", name, settings)

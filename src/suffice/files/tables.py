@@ -8,11 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from suffice.errors import InputError, unknown, warn
+from suffice.errors import InputError, summary, unknown, warn
 from suffice.files import parquet
 from suffice.files.body import read_body
 from suffice.files.columns import DecimalMarks, Levels, RawColumn, numeric_series
@@ -79,6 +81,21 @@ def read_table(
     if wanted.names or not labels.keys() >= columns.keys():
         return table
     return table.set_axis(pd.MultiIndex.from_tuples([labels[name] for name in columns]), axis=1)
+
+
+def read_images(path: PathLike) -> np.ndarray[Any, Any] | None:
+    """The images in a .npy file; None for a file of another format. No pickle is ever loaded."""
+    file, head = opening_bytes(path, "a table")
+    if not head.startswith(np.lib.format.MAGIC_PREFIX):
+        return None
+    remedy = "Save one array of numbers with np.save: (images, height, width), with any channels."
+    try:
+        images = np.asarray(np.load(file, mmap_mode="r", allow_pickle=False))
+    except (OSError, OverflowError, SyntaxError, TokenError, TypeError, ValueError) as error:
+        raise InputError(f"{quoted(file)} holds no images ({summary(error)}). {remedy}") from None
+    if images.ndim not in (3, 4):
+        raise InputError(f"{quoted(file)} has the shape {images.shape}. {remedy}")
+    return images
 
 
 class _Columns(NamedTuple):

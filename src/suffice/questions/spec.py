@@ -62,6 +62,8 @@ class Spec(Generic[A]):
     argument named "kind" outranks it."""
     needs_classes: bool = True
     """If not, it is about the score alone, and suits a regressor as it is."""
+    takes_images: bool = False
+    """Whether it can be asked of images, and not only of a table."""
     ask: Lazy = "suffice.context.query:ask"
     """Checks the row and the options, and gives the `Query`."""
     answers: tuple[AnswerType, ...] = ()
@@ -79,6 +81,7 @@ class Spec(Generic[A]):
     def answer(self, context: Context, row: Any = None, /, **given: Any) -> A:
         """`given` holds options, arguments and `time_limit`; any may be left at its default."""
         if self.row == "several":
+            context.require_table(self.name)
             return self._solve(context, **self._defaults | given)
         return self.solved(self.query(context, row, **given), given)
 
@@ -90,6 +93,8 @@ class Spec(Generic[A]):
             raise InputError(
                 "This question is about one decision. Pass a row, such as data.iloc[0]."
             )
+        if not self.takes_images:
+            context.require_table(self.name)
         given = self._defaults | given
         kind = self._arguments(given).get("kind", self.kind or self.name)
         if not self.needs_classes:

@@ -32,8 +32,8 @@ class Printed:
         raise NotImplementedError
 
     def __str__(self) -> str:
-        _, statements, terms = self.wording()
-        return "\n".join([*map(str, statements), *terms])
+        _, statements, terms, picture = self.wording()
+        return "\n".join(map(str, [*statements, *filter(None, [picture]), *terms]))
 
     def _repr_html_(self) -> str:
         return wording_html(self.wording())

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
+MAX_IMAGES = 2_000
+"""Of more, a sample is kept. They serve only to check the reading, and as random values."""
+
 
 @dataclass(frozen=True)
 class Images:

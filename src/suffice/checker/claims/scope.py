@@ -38,7 +38,9 @@ def question_text(query: Query[Context], opening: str) -> str:
         names = unit_names(question.cost, question.unit)
         costs = map("{} costs {}".format, names, map(shown, question.cost.values()))
         parts.append(f"where {joined(costs)}")
-    if question.row is not None:
+    if question.row is not None and query.schema.images is not None:
+        parts.append("for the image that it holds")
+    elif question.row is not None:
         texts = rows.cell_texts(question.row, untitled(query))
         cells = [f"{named(name)} = {text}" for name, text in texts.items()]
         if len(cells) > _CELLS_SHOWN + 1:

@@ -12,10 +12,10 @@ from suffice.results.formats.parts import DISTANCES, codec_of, save_score
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
 from suffice.results.question import Banding, Distances, Setting, Titles
-from suffice.results.text import joined, named
+from suffice.results.text import few, named
 from suffice.results.wording.predictions import Prediction
 from suffice.results.wording.scope import Scope, provisos, scope
-from suffice.results.wording.statement import Statement, Wording
+from suffice.results.wording.statement import FEW, Statement, Wording
 
 
 @pickled_by_name
@@ -109,7 +109,7 @@ class Audit(Printed):
         return self.least_missing is not None and self.least_missing < len(self.missing)
 
     def _names(self, names: tuple[str, ...]) -> str:
-        return joined(named(name, self._titles) for name in names)
+        return few([named(name, self._titles) for name in names], 2 * FEW)
 
     def _terms(self) -> list[str]:
         if self._setting is None:

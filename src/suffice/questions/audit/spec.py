@@ -16,4 +16,5 @@ AUDIT: Spec[Audit] = Spec(
     options=("within", "epsilon", "confidence"),
     arguments=(FEATURES,),
     kind="sufficient",
+    takes_images=True,
 )

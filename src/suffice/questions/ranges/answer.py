@@ -132,7 +132,7 @@ class ScoreRange(Answer):
     @classmethod
     def _load(cls, saved: Mapping[str, Any]) -> Self:
         found = super()._load(saved)
-        if not len(saved.get("examples") or ()) == len(found.scores) == 2:
+        if found.examples is None or not found.examples.shape[0] == len(found.scores) == 2:
             raise malformed("examples", "does not have two rows, each with a score")
         if found.question.row is None or found.question.kind != cls.kind:
             raise malformed("question", "is not that of a row's score range")

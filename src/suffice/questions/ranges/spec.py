@@ -38,6 +38,7 @@ SCORE_RANGE: "Spec[ScoreRange]" = Spec(
     name="score_range",
     solver=f"{_HERE}.solver:score_range",
     row="required",
+    takes_images=True,
     question=RangeQuestion,
     options=tuple(RangeQuestion.options()),
     ask=f"{_HERE}.terms:ask",

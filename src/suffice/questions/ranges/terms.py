@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Generic
 
 import numpy as np
@@ -29,6 +30,12 @@ def ask(context: C, row: Any, kind: str, declaring: Any, /, **given: Any) -> Que
 
     The question keeps the row with its gaps.
     """
+    if (images := context.schema.images) is not None:  # Each value has a range of its own.
+        asked = names_of(given.get("unknown", ()), "unknown")
+        cells = (
+            [images.columns[at] for at in images.patches.get(name, ())] or [name] for name in asked
+        )
+        context, given["unknown"] = context.by_column, tuple(chain.from_iterable(cells))
     unknown = context.features.indices(names_of(given.get("unknown", ()), "unknown"))
     names = [context.schema.names[at] for at in context.features.columns_of(unknown)]
     if isinstance(row, Mapping):

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, cast
 
 from suffice._moved import pickled_by_name
-from suffice.questions.reasons.wording import claim, details, guarantee, notice, notice_terms
+from suffice.questions.reasons.wording import (
+    claim,
+    details,
+    guarantee,
+    notice,
+    notice_terms,
+    picture,
+)
 from suffice.results.answer import Answer, Table, saved_form
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
@@ -229,8 +236,8 @@ class Reason(Answer):
     def wording(self) -> Wording:
         title = f"{'Global' if self.question.row is None else 'Local'} {self.kind} reason"
         if self.contributions is not None:
-            return Wording(title, [notice(self)], notice_terms(self))
-        return Wording(title, [claim(self)], [*details(self), guarantee(self)])
+            return Wording(title, [notice(self)], notice_terms(self), picture(self))
+        return Wording(title, [claim(self)], [*details(self), guarantee(self)], picture(self))
 
     def to_dict(self) -> dict[str, Any]:
         """The reason as strict JSON, with its evidence worked out."""

@@ -19,9 +19,10 @@ from suffice.errors import TimeLimitError, UnsupportedError
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.examples import nearest, tidy
 from suffice.results.condition import Condition
-from suffice.results.text import joined
+from suffice.results.text import few
 from suffice.results.wording.predictions import Prediction
 from suffice.results.wording.rows import changes
+from suffice.results.wording.statement import FEW
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
 from suffice.schema.domain import distinct_rows
@@ -78,7 +79,7 @@ def counterexample(
     changed = [f"{c.name} = {c.after}" for c in changes(before, after, context.setting)]
     own = Prediction(query.label, query.question.within, bands=context.bands, titles=context.titles)
     other = own.changed_to(context.prediction_for(row), context.score_for(row))
-    story = f"with {joined(changed)} and all else the same, the model predicts {other}"
+    story = f"with {few(changed, 2 * FEW)} and all else the same, the model predicts {other}"
     return schema.decode(row[None]), story
 
 

@@ -104,9 +104,11 @@ def title_of(context: Context, feature: int) -> str:
 
 
 def values_of(context: Context, feature: int, rows: Floats) -> NDArray[Any]:
-    """A feature's value in each coded row, as plain JSON."""
+    """A feature's value in each coded row, as plain JSON. That of a patch is its mean."""
     name, positions = context.features.names[feature], list(context.features.columns[feature])
     columns = [context.schema.columns[position] for position in positions]
+    if context.schema.images is not None and positions[1:]:
+        return _objects(rows[:, positions].mean(axis=1).round(6).tolist())
     if name not in context.groups and columns[0].kind in ("number", "integer"):
         return _numbers(columns[0], rows[:, positions[0]])
     if name not in context.groups:

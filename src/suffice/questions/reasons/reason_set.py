@@ -24,7 +24,7 @@ from suffice.results.question import Banding, Kind, Question, Setting, Titles, r
 from suffice.results.text import counted, labelled, unit_names
 from suffice.results.wording.predictions import Prediction, moved
 from suffice.results.wording.scope import Scope, provisos, restriction, scope
-from suffice.results.wording.statement import card, chip, quiet, strong
+from suffice.results.wording.statement import card, chip, quiet, shortened, strong
 from suffice.runtime.bitsets import BitsetMatrix
 from suffice.runtime.deadline import Deadline
 
@@ -294,7 +294,8 @@ class ReasonSet(Sequence[Reason]):
 def first_names(reasons: ReasonSet, count: int = _PRINTED) -> list[list[str]]:
     """The features of the first reasons as they are printed, strongest first."""
     unit, titles = reasons.question.unit, reasons._titles
-    return [unit_names(reason.ranked, unit, titles) for reason in reasons[:count]]
+    parts = (shortened(reason.ranked) for reason in reasons[:count])
+    return [[*unit_names(strongest, unit, titles), *rest] for strongest, rest in parts]
 
 
 def contents(reasons: ReasonSet) -> tuple[tuple[str, ...], BitsetMatrix, Whole | None]:

@@ -27,9 +27,11 @@ from suffice.results.text import (
 )
 from suffice.results.wording import rows
 from suffice.results.wording.contributions import Decimals, with_amounts
+from suffice.results.wording.picture import Picture, marked
 from suffice.results.wording.predictions import cut_offs, moved, prediction_of
 from suffice.results.wording.scope import precision, provisos, restriction, scope
-from suffice.results.wording.statement import Statement, is_common, stated
+from suffice.results.wording.statement import Statement, is_common, shortened, stated
+from suffice.schema.images import MAX_IMAGES
 
 if TYPE_CHECKING:
     from suffice.questions.reasons.answer import Reason
@@ -50,6 +52,12 @@ _APPROXIMATE = (
     "large scores can escape it."
 )
 _IN_A_SENTENCE = 3
+_MOST_WIDENED = 64
+"""A longer reason prints the row's own values, since widening them all would keep its reader."""
+_MOST_OF_THE_IMAGE = (
+    "That is most of the image. For a smaller reason, let the other pixels move only a little, "
+    "with an epsilon such as 0.05, or ask for the few parts that count most, with a size such as 4."
+)
 _MOST_COLUMNS = 4
 """Of a group whose values a notice prints."""
 _QUANTITIES = {
@@ -80,6 +88,11 @@ def details(reason: Reason) -> list[str]:
     if bands is not None and (bands.of is not None or reason.score is None):
         terms = [cut_offs(bands, reason.setting.titles), *terms]
     return [*terms, *notes]
+
+
+def picture(reason: Reason) -> Picture | None:
+    images = reason.setting.images
+    return images and Picture.of(images, reason.question.row, reason.features)
 
 
 def guarantee(reason: Reason) -> str:
@@ -129,6 +142,8 @@ def no_reasons(reason: Reason) -> str:
 def ranked_values(reason: Reason) -> list[str]:
     """Each feature with the row's value. A wide group is one code, and stands by its name."""
     setting, lines = reason.setting, []
+    if setting.images is not None:
+        return unit_names(reason.ranked, "feature", setting.titles)
     for name in reason.ranked:
         width = len(setting.groups.get(name, ()))
         if width > _MOST_COLUMNS and name not in setting.one_hot:
@@ -222,16 +237,29 @@ def _exact_claim(reason: Reason) -> Statement:
     if not reason.features:
         return Statement(f"{predicts} all over the domain, so no feature is needed.")
     lead = f"{predicts}, whatever the rest, when"
-    if reason.conditions:
-        return stated(lead, in_order(reason), reason.setting.titles)
+    if reason.setting.images is not None:
+        stay = "stay" if reason.features[1:] else "stays"
+        return Statement(lead, _names(reason), f" {stay} as in this image.")
+    if _printed_conditions(reason):
+        strongest, rest = shortened(in_order(reason), "condition")
+        statement = stated(lead, strongest, reason.setting.titles)
+        return statement._replace(items=[*statement.items, *rest])
     if reason.question.unit == "split":
         return Statement(f"{lead} these tests come out as for this row:", _names(reason))
-    return Statement(lead, rows.kept_values(reason.ranked, reason.question.row, reason.setting))
+    return Statement(lead, _values(reason))
+
+
+def _printed_conditions(reason: Reason) -> tuple[Condition, ...]:
+    return (reason.conditions or ()) if len(reason.features) <= _MOST_WIDENED else ()
 
 
 def exact_details(reason: Reason) -> list[str]:
-    rounded = precision([*(reason.conditions or ()), *(reason.domain or ())])
-    return [*scope(reason), *rounded, *[_STOPPED_SHORT] * reason.may_widen]
+    conditions, images = _printed_conditions(reason), reason.setting.images
+    lines = [*scope(reason), *precision([*conditions, *(reason.domain or ())])]
+    unconfined = reason.kind == "sufficient" and reason.question.epsilon is None
+    if images and unconfined and 2 * len(reason.features) > len(images.patches):
+        lines.append(advised("", _MOST_OF_THE_IMAGE))
+    return [*lines, *[_STOPPED_SHORT] * bool(conditions and reason.may_widen)]
 
 
 def in_order(reason: Reason) -> list[Condition]:
@@ -242,17 +270,35 @@ def in_order(reason: Reason) -> list[Condition]:
     )
 
 
-def _changes(reason: Reason) -> list[rows.Change]:
+def _changes(reason: Reason) -> list[str]:
     """What the counterfactual changes, strongest first."""
+    if reason.setting.images is not None:
+        return [f"other values in {_names(reason)[0]}"]
     before, groups = reason.question.row or {}, reason.setting.groups
     cells = dict(zip(reason.setting.dtypes, first_row(reason.counterfactual), strict=True))
     after = {name: cells[name] for name in before}  # A row has no derived columns.
     ranked = [c for name in reason.ranked for c in groups.get(name, (name,)) if c in after]
-    return list(rows.changes(before, dict.fromkeys(ranked) | after, reason.setting))
+    changes = rows.changes(before, dict.fromkeys(ranked) | after, reason.setting)
+    strongest, rest = shortened(list(changes), "change")
+    return [*(f"{name} = {new} (now {old})" for name, old, new in strongest), *rest]
 
 
 def _names(reason: Reason) -> list[str]:
-    return unit_names(reason.ranked, reason.question.unit, reason.setting.titles)
+    if reason.features and reason.setting.images is not None:
+        return [marked(reason.features, reason.setting.images)]
+    strongest, rest = shortened(
+        reason.ranked, "test" if reason.question.unit == "split" else "feature"
+    )
+    return [*unit_names(strongest, reason.question.unit, reason.setting.titles), *rest]
+
+
+def _values(reason: Reason) -> list[str]:
+    """The features, with the row's values."""
+    if reason.setting.images is not None:
+        return _names(reason)
+    strongest, rest = shortened(reason.ranked, "value")
+    kept = rows.kept_values(strongest, reason.question.row or {}, reason.setting)
+    return [*kept, *(f"{count} of this row" for count in rest)]
 
 
 def _global_claim(reason: Reason) -> Statement:
@@ -277,15 +323,12 @@ def _contrastive_claim(reason: Reason) -> Statement:
         lead = f"{predicts}, but {would_not} with other values of"
         return Statement(lead, _names(reason))
     other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
-    return Statement(
-        f"{predicts}, but would predict {other} with",
-        [f"{name} = {after} (now {before})" for name, before, after in _changes(reason)],
-    )
+    return Statement(f"{predicts}, but would predict {other} with", _changes(reason))
 
 
 def _probable_claim(reason: Reason) -> Statement:
     question, often, titles = reason.question, chance(reason.estimate), reason.setting.titles
-    own, names = prediction_of(reason), unit_names(reason.ranked, "feature", titles)
+    own, names = prediction_of(reason), _names(reason)
     stays = f"{own.still} in {often} of cases."
     if not names:
         stays = stays if question.row else f"a prediction stays the same in {often} of cases."
@@ -296,7 +339,7 @@ def _probable_claim(reason: Reason) -> Statement:
     if question.row is None:
         return Statement("Setting", names, f" at random changes {often} of predictions.")
     if reason.kind == "sufficient":
-        values = rows.kept_values(reason.ranked, question.row, reason.setting)
+        values = _values(reason)
         if len(values) > _IN_A_SENTENCE:
             lead = f"With these fixed and the rest set at random, {stays.removesuffix('.')}"
             return Statement(lead, values, itemised=True)
@@ -365,14 +408,15 @@ def _distribution(setting: Setting) -> str:
         stated = ", with a stated background"
     elif name == "uniform" and setting.domain:
         stated = f", with a stated domain for {joined(named(c, titles) for c in setting.domain)}"
+    if setting.images is not None and setting.images.count > MAX_IMAGES:
+        stated += f", from {MAX_IMAGES:,} of the {setting.images.count:,} images"
     return f"distribution: {printable(name)}{stated}"
 
 
 def _example(reason: Reason) -> str:
     own = prediction_of(reason)
     other = own.changed_to(reason.counterfactual_prediction, reason.counterfactual_score)
-    changed = [f"{name} = {after} (now {before})" for name, before, after in _changes(reason)]
-    return f"For example, it would predict {other} with {joined(changed)}."
+    return f"For example, it would predict {other} with {joined(_changes(reason))}."
 
 
 def _certainty(share: Estimate | None, confidence: float) -> str:
@@ -416,13 +460,13 @@ def _aim(reason: Reason) -> str:
 
 
 def _share_claim(reason: Reason) -> Statement:
-    names = unit_names(reason.ranked, "feature", reason.setting.titles)
+    names = _names(reason)
     share = f"{chance(reason.estimate)} of {_QUANTITIES[reason.question.loss]}"
     if not names:
         return Statement(f"No feature is named: that makes {share}.")
     if reason.kind == "contrastive":
         return Statement("Without", names, f", {share} can no longer be accounted for.")
-    if len(names) == 1:
+    if len(reason.features) == 1:
         return Statement("On its own,", names, f" accounts for {share}.")
     return Statement("Together,", names, f" account for {share}.")
 

@@ -207,7 +207,7 @@ class PlanSet(Answer, Sequence[Plan]):
         return Wording("Recourse", [Statement(lead, [*self._options()], disjunctive=True)], lines)
 
     def __str__(self) -> str:
-        _, (claim,), lines = self.wording()
+        _, (claim,), lines, _ = self.wording()
         return "\n".join([claim.as_list, *lines])
 
     def __repr__(self) -> str:

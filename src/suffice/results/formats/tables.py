@@ -96,9 +96,7 @@ def cells_by_row(table: Any) -> list[dict[str, Any]]:
 
 def row_lines(table: Any) -> list[str]:
     """Each row of a table, if there is one, as a line of `column = value`."""
-    if table is None:
-        return []
-    if _are_images(table):
+    if table is None or _are_images(table):
         return []
     names = [named(label) for label in _columns(table)]
     return [

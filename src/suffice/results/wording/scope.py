@@ -8,9 +8,10 @@ from typing import NamedTuple, Protocol
 
 from suffice._moved import pickled_by_name
 from suffice.results.condition import Condition, printed_ranges
-from suffice.results.numbers import dtype_limits, number
+from suffice.results.numbers import dtype_limits, number, shortest
 from suffice.results.question import Question, Setting, Titles
 from suffice.results.text import few, joined, named, printable, unit_names
+from suffice.schema.images import Images
 
 UNSAVED = "a domain that was not saved with it; verify prints that"
 _SPELLED_OUT = 3
@@ -50,6 +51,9 @@ def scope(answer: Scoped) -> list[str]:
     if question.unit == "split":
         lines = [f"{opening}, with each of the tree's tests free to come out either way."]
         return [*lines, *provisos(setting, held=False)]
+    if setting.images is not None:
+        pixels = _pixels(question, setting.images, setting.dtypes[setting.images.columns[0]])
+        return [f"{opening}, {pixels}.", *valid_rows(setting)]
     if answer.domain is None:
         return [f"{opening}, over {UNSAVED}.", *valid_rows(setting)]
     return [
@@ -145,6 +149,21 @@ def _numbers(answer: Scoped) -> str:
     if not limits and _narrow_dtypes(dtypes):
         limits.append("that the data's columns can hold")
     return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
+
+
+def _pixels(question: Question, images: Images, dtype: str) -> str:
+    values = (question.row or {}).values()
+    beyond = (
+        min(values, default=images.low) < images.low
+        or max(values, default=images.low) > images.high
+    )
+    low, high = (number(shortest(end, dtype)) for end in (images.low, images.high))
+    whole = "a whole number " * ("float" not in dtype)
+    span = f"from {low} to {high}" + " (widened to this image)" * beyond
+    if question.epsilon is None:
+        return f"with each free pixel {whole or 'anywhere '}{span}"
+    far = number(question.epsilon * (images.high - images.low), 6)
+    return f"with each free pixel within {far} of its value in this image, and {whole}{span}"
 
 
 def beyond_data(answer: Scoped) -> str:

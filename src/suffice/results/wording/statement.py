@@ -2,17 +2,20 @@
 
 import html
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from suffice.results.condition import Condition, is_disjunction
 from suffice.results.question import Titles
-from suffice.results.text import joined, percent, printable
+from suffice.results.text import counted, joined, percent, printable
+from suffice.results.wording.picture import Picture
 
 FEW = 12
 _WIDTH = 100
 NEARLY_ALL = 0.95
 """A condition that this share of the data meets says little about one row, needed as it is."""
 EACH_COMMON = f"each met by {percent(NEARLY_ALL)} of rows or more"
+
+T = TypeVar("T")
 
 
 class Statement(NamedTuple):
@@ -58,6 +61,8 @@ class Wording(NamedTuple):
     """What the answer claims."""
     terms: Sequence[str]
     """On what terms that holds, and what was proved: a sentence for each."""
+    picture: Picture | None = None
+    """Of the features that the statements call marked."""
 
 
 def is_common(condition: Condition) -> bool:
@@ -74,6 +79,13 @@ def stated(lead: str, conditions: Sequence[Condition], titles: Titles | None) ->
         return Statement(lead, [*lines, last], itemised=True)
     several = any(map(is_disjunction, conditions))
     return Statement(lead, _with_shares(conditions, titles), disjunctive=several)
+
+
+def shortened(items: Sequence[T], noun: str = "feature") -> tuple[Sequence[T], list[str]]:
+    """A list that starts with its strongest items: those to print, and a count of any others."""
+    if len(items) <= 2 * FEW:
+        return items, []
+    return items[:FEW], [counted(len(items) - FEW, f"more {noun}")]
 
 
 def _with_shares(conditions: Iterable[Condition], titles: Titles | None) -> list[str]:
@@ -99,6 +111,7 @@ def wording_html(wording: Wording) -> str:
     for opening, parts in map(Statement.for_page, wording.statements):
         chips = ("<br>" if len(parts) <= FEW else " ").join(map(chip, parts))
         body += [strong(opening), f"<div>{chips}</div>"]
+    body += [wording.picture.html()] if wording.picture else []
     return card(quiet(wording.title), *body, *map(quiet, wording.terms))
 
 
