@@ -172,6 +172,8 @@ class Context:
     @shared
     def ranges(self) -> Floats:
         """The width of each column's bounded domain; NaN for categories and booleans."""
+        if (images := self.schema.images) is not None:
+            return np.full(images.size, images.high - images.low)
         ranges = np.full(len(self.schema.columns), np.nan)
         for j, values in enumerate(self.bounded_domain.box):
             if self.schema.columns[j].numeric:

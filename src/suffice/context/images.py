@@ -15,6 +15,7 @@ from suffice.schema.column import Column
 from suffice.schema.containers import ArrayContainer, as_pixels
 from suffice.schema.images import MAX_IMAGES, Images
 from suffice.schema.table import MAX_COLUMNS, Schema
+from suffice.schema.valueset import ValueSet
 
 _SCATTER = 2_654_435_761
 """Knuth's multiplicative hash. Unlike a stride, it cannot fall in step with the classes."""
@@ -37,7 +38,9 @@ def open_images(
             f"The images have the shape {pixels.shape}. Pass at least one, with from 1 to "
             f"{MAX_COLUMNS:,} values each."
         )
-    images = Images(shape, whole_number(option("patch"), patch, 1), *_range(pixels, domain), count)
+    pixel = Column.of("", pd.Series(pixels.flat[:1]))
+    ((low, high),) = pixel.tightened(ValueSet.between(*_range(pixels, domain))).spans
+    images = Images(shape, whole_number(option("patch"), patch, 1), low, high, count)
     if images.patch > min(images.sides):
         raise InputError(
             option("patch")
@@ -48,7 +51,6 @@ def open_images(
     _check_shape(images, interface)
     kept = np.sort(np.argsort(np.arange(count) * _SCATTER % 2**32)[:MAX_IMAGES])
     frame = pd.DataFrame(pixels[kept].reshape(len(kept), -1), columns=images.columns, copy=False)
-    pixel = Column.of("", frame.iloc[:, 0])
     columns = tuple(replace(pixel, name=name) for name in images.columns)
     schema = Schema(columns, ArrayContainer(pixels.dtype), images.columns, images=images)
     if interface.width is not None:

@@ -211,7 +211,7 @@ def as_pixels(images: Any) -> np.ndarray[Any, Any]:
         ) from error
     if array.dtype.kind not in "biuf":
         raise InputError(f"An image holds numbers, not {array.dtype}. Pass an array of numbers.")
-    return array
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def check_distinct(names: Iterable[str], table: str) -> None:

@@ -74,9 +74,8 @@ class Schema:
         if isinstance(row, Mapping):
             return self._by_name(list(row), list(row.values()))
         if self.images is not None and not is_table(row):
-            pixels = self._flat(self.images, row)
-            if len(pixels) == 1:
-                return list(pixels[0].tolist())
+            row = self._flat(self.images, row)
+            row = row[0] if len(row) == 1 else row
         nested = isinstance(row, (list, tuple)) and row and pd.api.types.is_list_like(row[0])
         if isinstance(row, (list, tuple)) and not nested:
             return self._by_position(row)
@@ -275,7 +274,7 @@ class Schema:
         """One image or several, as rows. An axis of length 1 may be added or left out."""
         pixels = as_pixels(given)
         own, shape = ([n for n in each if n != 1] for each in (images.shape, pixels.shape))
-        if own not in (shape, shape[1:]):
+        if own not in (shape, shape[1:]) and pixels.shape[1:] != (images.size,):
             raise InputError(
                 f"Got the shape {pixels.shape}, but each of the explainer's images has the shape "
                 f"{images.shape}. Pass the like, such as images[0]."

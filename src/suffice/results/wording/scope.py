@@ -11,6 +11,7 @@ from suffice.results.condition import Condition, printed_ranges
 from suffice.results.numbers import dtype_limits, number, shortest
 from suffice.results.question import Question, Setting, Titles
 from suffice.results.text import few, joined, named, printable, unit_names
+from suffice.results.wording.amounts import at_least
 from suffice.schema.images import Images
 
 UNSAVED = "a domain that was not saved with it; verify prints that"
@@ -152,17 +153,13 @@ def _numbers(answer: Scoped) -> str:
 
 
 def _pixels(question: Question, images: Images, dtype: str) -> str:
-    values = (question.row or {}).values()
-    beyond = (
-        min(values, default=images.low) < images.low
-        or max(values, default=images.low) > images.high
-    )
+    beyond = not all(images.low <= value <= images.high for value in (question.row or {}).values())
     low, high = (number(shortest(end, dtype)) for end in (images.low, images.high))
     whole = "a whole number " * ("float" not in dtype)
     span = f"from {low} to {high}" + " (widened to this image)" * beyond
     if question.epsilon is None:
         return f"with each free pixel {whole or 'anywhere '}{span}"
-    far = number(question.epsilon * (images.high - images.low), 6)
+    far = at_least(round(question.epsilon * (images.high - images.low), 12), 6)
     return f"with each free pixel within {far} of its value in this image, and {whole}{span}"
 
 
