@@ -11,7 +11,8 @@ from suffice.results.condition import Condition, printed_ranges
 from suffice.results.numbers import dtype_limits, number, shortest
 from suffice.results.question import Question, Setting, Titles
 from suffice.results.text import few, joined, named, printable, unit_names
-from suffice.results.wording.amounts import at_least
+from suffice.results.wording.amounts import at_least, at_most
+from suffice.results.wording.statement import FEW
 from suffice.schema.images import Images
 
 UNSAVED = "a domain that was not saved with it; verify prints that"
@@ -153,8 +154,9 @@ def _numbers(answer: Scoped) -> str:
 
 
 def _pixels(question: Question, images: Images, dtype: str) -> str:
+    """Numbers are rounded inwards."""
     beyond = not all(images.low <= value <= images.high for value in (question.row or {}).values())
-    low, high = (number(shortest(end, dtype)) for end in (images.low, images.high))
+    low, high = at_most(shortest(images.low, dtype), 6), at_least(shortest(images.high, dtype), 6)
     whole = "a whole number " * ("float" not in dtype)
     span = f"from {low} to {high}" + " (widened to this image)" * beyond
     if question.epsilon is None:
@@ -208,7 +210,7 @@ def stated_limits(answer: Scoped, columns: Sequence[str], applies: str) -> list[
     stated, titles = _stated(answer, columns), answer.setting.titles
     if not stated:
         return []
-    names = joined(named(column, titles) for column in columns)
+    names = few([named(column, titles) for column in columns], 2 * FEW)
     return [f"The stated {applies} to {names}. It holds {_spelled_out(stated, titles)}."]
 
 
