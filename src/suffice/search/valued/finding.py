@@ -84,12 +84,16 @@ def _or_first_ranked(
 ) -> Trajectory:
     """`path`, unless a run of the first units of some ranking is a cheaper reason."""
     cost, promising = partial(cost_of, costs=goal.costs), set[Subset]()
-    for ranking in rankings if not deadline.expired else ():
+
+    def reaches(run: Subset) -> bool:
+        return not deadline.expired and goal.objective(run) >= goal.aim
+
+    for ranking in rankings:
         units = [unit for unit in ranking if unit in goal.allowed]
         runs = [frozenset(units[:size]) for size in range(len(units))]
         runs = [run for run in runs if cost(run) < cost(path.members)]
-        if runs and goal.objective(runs[-1]) >= goal.aim:
-            first = bisect_left(runs, True, key=lambda run: goal.objective(run) >= goal.aim)
+        if runs and reaches(runs[-1]):
+            first = bisect_left(runs, True, hi=len(runs) - 1, key=reaches)
             promising |= {runs[first], runs[-1]}
     for run in sorted(promising, key=lambda run: (cost(run), -goal.objective(run))):
         if not deadline.expired and goal.holds(run, deadline):
