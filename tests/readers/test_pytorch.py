@@ -96,6 +96,8 @@ def deep():
         (lambda: Scorer(1, nn.functional.leaky_relu), 0.0, "network"),
         (lambda: Scorer(3, slopes()), None, "network"),
         (lambda: Scorer(2, lambda x: x.clamp(-0.2, 0.5)), None, "network"),
+        (lambda: Scorer(2, lambda x: x + x.relu()), None, "network"),
+        (lambda: Scorer(1, end=lambda s: (s + 2 * s).mean(1) / 3), 0.0, "network"),
         (Normalising, None, "network"),
         (lambda: Normalising().double(), None, "network"),
     ],
@@ -156,11 +158,10 @@ def subclassed():
     [
         (lambda: Scorer(1, torch.tanh, torch.sigmoid), 0.5, "'tanh'"),
         (lambda: Scorer(2, nn.ELU()), None, "'elu'"),
-        (lambda: Scorer(2, lambda x: x * x), None, "plain chain"),
+        (lambda: Scorer(2, lambda x: x * x), None, "two values that vary"),
         (lambda: Scorer(2, lambda x: 1 / x), None, "value that varies"),
         (lambda: Scorer(2, lambda x: x / x.size(1)), None, "size of a tensor"),
         (lambda: Scorer(2, lambda x: x.div(0.1, rounding_mode="floor")), None, "has options"),
-        (lambda: Scorer(2, lambda x: x + x.relu()), None, "plain chain"),
         (lambda: Scorer(2, lambda x: x.relu() if x.sum() < 1e9 else x), None, "cannot be traced"),
         (lambda: Scorer(2, end=torch.sigmoid), None, "sigmoid to several"),
         (hooked, None, "hooks"),
@@ -171,7 +172,6 @@ def subclassed():
         (lambda: Scorer(2, end=lambda s: s.softmax(1, torch.float16)), None, "dtype"),
         (lambda: Scorer(2, lambda x: nn.functional.alpha_dropout(x, 0.0, True)), None, "at random"),
         (lambda: Scorer(1, end=torch.tanh), 0.0, "'tanh'"),
-        (lambda: Scorer(1, end=lambda s: (s + 2 * s).mean(1) / 3), 0.0, "plain chain"),
     ],
 )
 def test_other_modules_are_black_boxes_that_name_the_cause(build, cut, cause):
@@ -252,7 +252,7 @@ def test_an_uncertain_output_is_a_regressors_and_can_be_cut(end, level, form):
 def test_an_uncertain_output_that_shows_only_on_the_data_is_refused_with_advice():
     class Slicing(Scorer):
         def forward(self, rows):
-            return super().forward(rows[:, 1:]).exp()
+            return super().forward(rows[:, 1:]).exp() if len(rows) else rows
 
     module, X = Slicing(1), np.random.default_rng(0).normal(size=(9, 5))
     with pytest.raises(suffice.InputError, match=r"suffice.Bands\(model, \[0.5\]\).*within"):

@@ -30,13 +30,14 @@ Tensor: TypeAlias = NDArray[np.void]
 MOST_CONNECTIONS = 10_000_000
 """In a convolutional network, where a weight counts once for each place that it is applied at."""
 
-_PLACE = np.dtype([("level", np.int32), ("column", np.int32), ("is_unit", np.bool_)])
+PLACE = np.dtype([("level", np.int16), ("is_unit", np.int16), ("column", np.int32)])
+"""The elements of a tensor. They are as wide as an int64, so that PyTorch can hold them too."""
 _MOSTLY_FULL = 0.25
 
 
 def varies(operand: Any) -> bool:
     """Whether it is a tensor that depends on the row, and not a constant."""
-    return isinstance(operand, np.ndarray) and operand.dtype == _PLACE
+    return isinstance(operand, np.ndarray) and operand.dtype == PLACE
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Circuit:
 
     def end_in(self, link: str, x: Tensor) -> Tensor:
         self._refuse_after_link()
-        self._link, self._last = link, x.ravel()
+        self._link, self._last = link, x.flatten()
         return x
 
     def caps(self, x: Tensor, low: float, high: float) -> bool:
@@ -173,7 +174,7 @@ class Circuit:
 
     def _kept(self, level: int, layer: Layer, is_unit: bool) -> Tensor:
         values = self._levels[level].values
-        x = np.empty(len(layer.bias), _PLACE)
+        x = np.empty(len(layer.bias), PLACE)
         x["level"], x["is_unit"] = level, is_unit
         x["column"] = sum(len(each.bias) for each in values) + np.arange(len(x))
         values.append(layer)

@@ -161,13 +161,12 @@ def max_pool(c: Circuit, x: Tensor, window: Window) -> Tensor:
     return largest(c, x.reshape(1, x.shape[1], -1)[:, :, places], [-1])
 
 
-def adaptive_pool(c: Circuit, x: Tensor, sizes: Sequence[int | None], by_mean: bool) -> Tensor:
-    """To `sizes` along the last axes, each cut into stretches that may overlap."""
+def adaptive_pool(c: Circuit, x: Tensor, sizes: Sequence[int | None], rule: Any) -> Tensor:
+    """To `sizes` along the last axes, each cut into stretches for `mean` or `largest`."""
     for axis, size in enumerate(sizes, x.ndim - len(sizes)):
         n = x.shape[axis]
         if size not in (None, n):
             ends = [(k * n // size, -(-(k + 1) * n // size)) for k in range(size)]
-            rule = mean if by_mean else largest
             x = np.concatenate([rule(c, x.take(range(*y), axis), [axis], True) for y in ends], axis)
     return x
 

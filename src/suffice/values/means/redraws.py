@@ -1,6 +1,7 @@
 """The mean score of coalitions for any model: a `RowWorth` for each kind of distribution."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,7 +40,7 @@ def through_first_layer(
 ) -> RowWorth:
     """As `by_splicing`, for `scores @ weights + offset`. The first layer is a sum over columns, so
     the splices need not be made."""
-    *hidden, last = network.layers
+    last = network.layers[-1]
     terms = column_terms(network.first, background)
     start = network.first.bias + terms.sum(axis=1)
     last_weights, bias = last.weights @ weights, last.bias @ weights + offset
@@ -49,8 +50,8 @@ def through_first_layer(
         found = np.empty(kept.shape[:2])
         for part in blocks(len(kept), _UNITS_PER_CALL // (kept.shape[1] * own.shape[1]) + 1):
             units = _first_units(start[rounds][part], terms[rounds][part], own, columns[part])
-            for layer in hidden:
-                units = np.maximum(units @ layer.weights + layer.bias, 0)
+            for layer, following in pairwise(network.layers):
+                units = following.activated(units @ layer.weights + layer.bias)
             found[part] = (units @ last_weights + bias).reshape(-1, kept.shape[1])
         return found
 
