@@ -80,7 +80,7 @@ def open_context(
     model: Any,
     data: Any,
     distribution: str | Distribution,
-    domain: Mapping[Any, Any] | tuple[float, float] | None,
+    domain: Any,
     groups: Mapping[Any, Any] | None,
     random_state: int,
     n_threads: int | None,

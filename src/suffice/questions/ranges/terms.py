@@ -31,11 +31,9 @@ def ask(context: C, row: Any, kind: str, declaring: Any, /, **given: Any) -> Que
     The question keeps the row with its gaps.
     """
     if (images := context.schema.images) is not None:  # Each value has a range of its own.
-        asked = names_of(given.get("unknown", ()), "unknown")
-        cells = (
-            [images.columns[at] for at in images.patches.get(name, ())] or [name] for name in asked
-        )
-        context, given["unknown"] = context.by_column, tuple(chain.from_iterable(cells))
+        named = names_of(given.get("unknown", ()), "unknown")
+        each = ([images.columns[j] for j in images.patches.get(n, ())] or [n] for n in named)
+        context, given["unknown"] = context.by_column, tuple(chain.from_iterable(each))
     unknown = context.features.indices(names_of(given.get("unknown", ()), "unknown"))
     names = [context.schema.names[at] for at in context.features.columns_of(unknown)]
     if isinstance(row, Mapping):

@@ -248,6 +248,8 @@ class Reason(Answer):
         reason = replace(super()._load(saved), _evidence=saved_form(KnownEvidence).load(saved, ""))
         if saved["kind"] != reason.kind:
             raise malformed("kind", "differs from question.kind")
+        if reason.setting.images and (reason.conditions or reason.domain):
+            raise malformed("conditions", "or domain is given for an image, which has neither")
         if reason.question.within is not None:  # Its wording computes with them.
             if not math.isfinite(require_number(reason.prediction, "prediction")):
                 raise malformed("prediction", "is not finite")

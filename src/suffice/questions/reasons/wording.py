@@ -53,7 +53,7 @@ _APPROXIMATE = (
 )
 _IN_A_SENTENCE = 3
 _MOST_WIDENED = 64
-"""A longer reason prints the row's own values, since widening them all would keep its reader."""
+"""A longer reason prints the row's own values, since widening them all would take too long."""
 _MOST_OF_THE_IMAGE = (
     "That is most of the image. For a smaller reason, let the other pixels move only a little, "
     "with an epsilon such as 0.05, or ask for the few parts that count most, with a size such as 4."
@@ -92,7 +92,7 @@ def details(reason: Reason) -> list[str]:
 
 def picture(reason: Reason) -> Picture | None:
     images = reason.setting.images
-    return images and Picture.of(images, reason.question.row, reason.features)
+    return Picture.of(images, reason.question.row, reason.features) if images else None
 
 
 def guarantee(reason: Reason) -> str:

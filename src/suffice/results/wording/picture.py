@@ -35,7 +35,8 @@ class Picture(NamedTuple):
         )
         if images.channel_axis == 0:
             pixels, marked = pixels.transpose(1, 2, 0), marked.transpose(1, 2, 0)
-        return cls(pixels if pixels.shape[2] == 3 else pixels.mean(axis=2), marked.any(axis=2))
+        pixels = pixels if pixels.shape[2] == 3 else pixels.mean(axis=2)
+        return cls(pixels, np.asarray(marked.any(axis=2)))
 
     def __str__(self) -> str:
         """The image, and beside it the marks. A letter is twice as tall as it is wide."""
