@@ -16,6 +16,7 @@ from suffice.models.form import Classes
 from suffice.models.network import Network
 from suffice.models.scale import Scale
 from suffice.models.trees import Trees
+from suffice.models.vote import SOFTMAX
 from suffice.readers.interface import UnreadableError
 from suffice.readers.nesting import unbanded
 from suffice.readers.registry import interface_of, read_link
@@ -162,7 +163,8 @@ class Score:
 
     def _candidates(self, row: Floats) -> Iterator[Scale]:
         form, label = self.context.form.on_inputs, self.label
-        if isinstance(form, Trees | Network):
+        # A softmax has no link from one sum, and finding that out would read the model again.
+        if isinstance(form, Network) or (isinstance(form, Trees) and form.vote.rule != SOFTMAX):
             with suppress(UnreadableError):
                 yield self._read(form, row)
         if isinstance(form, Network):
