@@ -1,16 +1,14 @@
 """A context with the engines that its questions share, each built when it is first needed."""
 
 from functools import cached_property
+from pkgutil import resolve_name
 
 from suffice.context.context import Context, shared
 from suffice.distributions.base import FittedDistribution
 from suffice.distributions.empirical import FittedEmpirical
 from suffice.distributions.marginal import FittedMarginal
 from suffice.engines.base import Engine
-from suffice.engines.composite.engine import CompositeEngine
 from suffice.engines.enumeration.engine import EnumerationEngine
-from suffice.engines.networks.engine import NetworkEngine
-from suffice.engines.trees.engine import TreeEngine
 from suffice.models.composite import Composite
 from suffice.models.dnf import OrthogonalDNF
 from suffice.models.form import Form
@@ -19,19 +17,19 @@ from suffice.models.trees import Trees
 from suffice.values.means.score import MeanScore
 from suffice.values.redrawn import RedrawnModel
 
-ENGINES: dict[type[Form], type[Engine]] = {
-    Trees: TreeEngine,
-    Network: NetworkEngine,
-    Composite: CompositeEngine,
+ENGINES: dict[type[Form], str] = {
+    Trees: "suffice.engines.trees.engine:TreeEngine",
+    Network: "suffice.engines.networks.engine:NetworkEngine",
+    Composite: "suffice.engines.composite.engine:CompositeEngine",
 }
-"""A form that is not listed is enumerated."""
+"""By name, so that only the one in use is imported. A form that is not listed is enumerated."""
 
 
 class Workspace(Context):
     @cached_property
     def engine(self) -> Engine:
         engine = ENGINES.get(type(self.form.on_inputs))
-        return self.enumeration if engine is None else engine(self)
+        return self.enumeration if engine is None else resolve_name(engine)(self)
 
     @cached_property
     def enumeration(self) -> EnumerationEngine:
