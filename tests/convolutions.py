@@ -45,7 +45,7 @@ class Builder:
         result = helper.make_tensor_value_info(output, TensorProto.FLOAT, None)
         graph = helper.make_graph(self.nodes, "network", [image], [result], self.stored)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
-        model.ir_version = 9
+        model.ir_version = 10
         return onnx.shape_inference.infer_shapes(model)
 
     def classifier(self, x, shape, n_classes=3):

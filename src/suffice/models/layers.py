@@ -140,10 +140,16 @@ class FirstLayer:
                 positions[bent, column] = curve(rows[bent, column])
         return pieces, positions
 
+    @property
+    def _sums(self) -> Callable[..., Floats]:
+        return _sparse_sums if sparse.issparse(self.slope) else _sums
+
+    def outputs(self, rows: Floats) -> Floats:
+        return self._sums(self.bias, self.offset, self.slope, *self.locate(rows))
+
     def apply(self, rows: Floats) -> tuple[Floats, Floats]:
         """The outputs for coded rows, and their errors; NaN for a row that is in no piece."""
-        pieces, positions = self.locate(rows)
-        sums = _sparse_sums if sparse.issparse(self.slope) else _sums
+        (pieces, positions), sums = self.locate(rows), self._sums
         return (
             sums(self.bias, self.offset, self.slope, pieces, positions),
             sums(self.bias_error, self.offset_error, self.slope_error, pieces, np.abs(positions)),

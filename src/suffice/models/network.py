@@ -26,6 +26,7 @@ _BELOW_ZERO = float(np.finfo(np.float32).tiny)
 """An empty band scores minus this. One other band always scores zero, so it never wins."""
 _PRODUCTS_PER_CALL = 20_000_000
 _ROWS_PER_CALL = 4096
+_UNITS_PER_CALL = 1_000_000
 
 
 class Link(NamedTuple):
@@ -133,12 +134,32 @@ class Network(Form):
                 scores, errors = layer.apply(layer.activated(scores), errors)
         return scores, np.where(errors < OVERFLOW, errors, np.nan)
 
+    def plain_scores(self, rows: Floats) -> Floats:
+        """As `scores`, without their errors, for any number of rows."""
+        found = np.empty((len(rows), self.n_classes))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in blocks(len(rows), self._rows_per_call):
+                scores = self.first.outputs(rows[block])
+                for layer in self.layers:
+                    scores = layer.activated(scores) @ layer.weights + layer.bias
+                found[block] = scores
+        return found
+
+    @cached_property
+    def _rows_per_call(self) -> int:
+        widths = [len(self.first.low), *(len(x.bias) for x in (self.first, *self.layers))]
+        return _UNITS_PER_CALL // max(widths) + 1
+
+    @property
+    def is_convolutional(self) -> bool:
+        return any(map(sparse.issparse, (self.first.slope, *(x.weights for x in self.layers))))
+
     @property
     def sums(self) -> Sums | None:
         if self.layers:
             return None
         margin = margin_across(self.bands or range(self.n_classes), self.n_classes)
-        return Sums(lambda rows: self.scores(rows)[0], 1, self.n_classes, margin)
+        return Sums(self.plain_scores, 1, self.n_classes, margin)
 
     def contest(self, classes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Two sets of classes, "rivals" and "others", whose scores need to be compared.
@@ -157,6 +178,9 @@ class Network(Form):
 
     def sure_classes(self, rows: Floats) -> Ints:
         """The class of each coded row, or `UNSURE` where rounding could change it."""
+        if len(rows) > self._rows_per_call:
+            parts = blocks(len(rows), self._rows_per_call)
+            return np.concatenate([self.sure_classes(rows[part]) for part in parts])
         scores, errors = self.scores(rows)
         best, each = scores.argmax(axis=1), np.arange(len(rows))
         least = scores[each, best] - errors[each, best]
@@ -165,6 +189,10 @@ class Network(Form):
 
     def predict(self, rows: Floats, n_threads: int = 1) -> Ints:
         labels = np.empty(len(rows), dtype=np.int64)
+        if self.is_convolutional:  # Its library is quicker, and in a deep one few rows are sure.
+            for block in blocks(len(rows), 8 * self._rows_per_call):
+                labels[block] = self.black_box.predict(rows[block])
+            return labels
 
         def fill(block: slice) -> None:
             labels[block] = self.sure_classes(rows[block])

@@ -168,7 +168,7 @@ class Score:
             with suppress(UnreadableError):
                 yield self._read(form, row)
         if isinstance(form, Network):
-            sums, divisor = _sums_of(form), 1.0
+            sums, divisor = form.plain_scores, 1.0
         elif form.sums is not None:
             sums, divisor = form.sums[:2]
         else:
@@ -196,12 +196,8 @@ class Score:
             return _rising(scale, form.score_bound)
         assert uncut is not None
         weights, factor, shift = _margin_within(form, uncut, row)
-        scale = Scale(_sums_of(form), weights[None], lambda x: link((x[:, 0] - shift) / factor))
+        scale = Scale(form.plain_scores, weights[None], lambda x: link((x[:, 0] - shift) / factor))
         return _rising(scale, 1.0, shift)
-
-
-def _sums_of(network: Network) -> Callable[[Floats], Floats]:
-    return lambda rows: network.scores(rows)[0]
 
 
 def _margin_within(form: Network, uncut: Network, row: Floats) -> tuple[Floats, float, float]:

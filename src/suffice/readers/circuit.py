@@ -21,23 +21,34 @@ from suffice.errors import InputError, option
 from suffice.models.form import BlackBox
 from suffice.models.layers import Layer, Matrix, rounding
 from suffice.models.network import Network, Output
+from suffice.readers.ensemble import Inputs
 from suffice.readers.folding import LINK_STEPS, network_of
 from suffice.readers.interface import UnreadableError
 from suffice.readers.transforms import ColumnTransform
 from suffice.runtime.arrays import Floats
 
 Tensor: TypeAlias = NDArray[np.void]
-MOST_CONNECTIONS = 10_000_000
+MOST_UNITS, MOST_CONNECTIONS = 100_000, 5_000_000
 """In a convolutional network, where a weight counts once for each place that it is applied at."""
 
 PLACE = np.dtype([("level", np.int16), ("is_unit", np.int16), ("column", np.int32)])
 """The elements of a tensor. They are as wide as an int64, so that PyTorch can hold them too."""
-_MOSTLY_FULL = 0.25
+_MOSTLY_FULL, _TINY = 0.25, 1e-30
+_SAMPLED = 61
+"""The size of a product of matrices is estimated from one in so many of its columns."""
+_GROSS = 0.01
+"""No rounding moves the scores of a convolutional network by this share of the largest."""
 
 
 def varies(operand: Any) -> bool:
     """Whether it is a tensor that depends on the row, and not a constant."""
     return isinstance(operand, np.ndarray) and operand.dtype == PLACE
+
+
+def row_shape(inputs: Inputs) -> tuple[int, ...]:
+    """The shape in which the model is handed each row."""
+    is_image = isinstance(inputs.sample, np.ndarray) and inputs.sample.ndim > 2
+    return inputs.sample.shape[1:] if is_image else (len(inputs.transforms),)
 
 
 @dataclass
@@ -129,6 +140,27 @@ class Circuit:
         output = self._output(x.size, logistic_scale)
         return network_of(layers, self._transforms, black_box, self.dtype, output=output)
 
+    def check(self, network: Network, rows: Floats, own: Floats) -> None:
+        """Compares the network with the model's `own` outputs. A misread step may change few
+        classes, but it changes every score."""
+        scores, errors = network.scores(rows)
+        if self._connections:  # The bound grows with depth until it would let anything pass.
+            errors = np.fmin(errors, _GROSS * np.abs(scores).max() + rounding(self.dtype, 64))
+        with np.errstate(all="ignore"):
+            if own.shape[1] == 1 and (output := network.output):
+                low, high = (output.function(scores[:, 1:] + k * errors[:, 1:]) for k in (-1, 1))
+                slack = output.error * np.maximum(np.abs(own), output.least) + _TINY
+                wrong = (own < low - slack) | (own > high + slack)
+            else:
+                if self._link and (own > 0).any():  # A softmax, and not its logarithm.
+                    own = np.log(np.where(own > _TINY, own, np.nan))
+                # A softmax shifts all scores of a row alike, so some shift must fit them all.
+                errors = errors + rounding(self.dtype, LINK_STEPS + own.shape[1]) * (1 + abs(own))
+                ends = own - scores - errors, own - scores + errors
+                wrong = np.fmax.reduce(ends[0], axis=1) > np.fmin.reduce(ends[1], axis=1)
+        if wrong.any():
+            raise UnreadableError("what was read differs from its own scores on the data")
+
     def _mapped(self, x: Tensor, layer: Layer) -> Tensor:
         self._refuse_after_link()
         if layer.weights.shape[0] != x.size:
@@ -136,9 +168,8 @@ class Circuit:
         level = int(x["level"].max())
         before = self._layer_of(x, level)
         if self._connections:
-            # No value depends on more units than all its terms do, or than there are.
-            terms = (before.weights != 0).sum(axis=0) @ (layer.weights != 0)
-            _require_size(int(np.minimum(terms, before.weights.shape[0]).sum()) // 4)
+            count, some = len(layer.bias), layer.weights[:, ::_SAMPLED]
+            _require_size((before.weights @ some).nnz * count // some.shape[1], count)
         return self._kept(level, before.then(layer), is_unit=False)
 
     def _layer_of(self, x: Tensor, level: int) -> Layer:
@@ -161,7 +192,8 @@ class Circuit:
             self._levels.append(_Level())
         self._levels[level + 1].makers.append(maker)
         if self._connections:
-            _require_size(sum(y.weights.nnz for each in self._levels for y in each.makers))
+            makers = [y.weights for each in self._levels for y in each.makers]
+            _require_size(sum(y.nnz for y in makers), sum(y.shape[1] for y in makers))
         units = self._units(level + 1, x.size, bypass)
         units["is_unit"] = not bypass
         return units
@@ -222,12 +254,12 @@ def _side_by_side(layers: list[Layer], n_units: int) -> Layer:
     return Layer(*(sparse.hstack(x, "csr") if x[0].ndim == 2 else np.hstack(x) for x in parts))
 
 
-def _require_size(connections: int) -> None:
-    if connections > MOST_CONNECTIONS:
+def _require_size(connections: int, units: int = 0) -> None:
+    if connections > MOST_CONNECTIONS or units > MOST_UNITS:
         raise InputError(
-            f"The network has more than {MOST_CONNECTIONS:,} connections between its units, which "
-            "is the most that suffice reads. Explain a smaller network, or pass a function that "
-            "calls this one, and ask with " + option("delta") + "."
+            f"The network has more than {MOST_UNITS:,} units or {MOST_CONNECTIONS:,} connections "
+            "between them, which is the most that suffice reads. Explain a smaller one, or pass a "
+            "function that calls this one and ask with " + option("delta") + "."
         )
 
 

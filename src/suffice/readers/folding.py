@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,10 +86,15 @@ def _first_layer(
     inputs: list[list[int]] = [[] for _ in columns]
     for position, transform in enumerate(transforms):
         inputs[transform.column].append(position)
-    fits = [
-        _fit_piecewise_affine(column, [transforms[position].numeric() for position in positions])
-        for column, positions in zip(columns, inputs, strict=True)
-    ]
+    fits, known = [], dict[Column, _PiecewiseAffine]()
+    for column, positions in zip(columns, inputs, strict=True):
+        own = [transforms[position].numeric() for position in positions]
+        if len(own) != 1 or not own[0].is_direct or own[0].breaks:
+            fits.append(_fit_piecewise_affine(column, own))
+        elif (alike := replace(column, name="")) in known:  # As the pixels of an image are.
+            fits.append(known[alike])
+        else:
+            fits.append(known.setdefault(alike, _fit_piecewise_affine(column, own)))
     order = [position for positions in inputs for position in positions]
     rows = Layer(layer.weights[order], layer.bias, layer.weight_error[order], layer.bias_error)
     offset = _blocks([x.offset for x in fits], [x.offset_error for x in fits]).then(rows)
@@ -111,7 +117,14 @@ def _first_layer(
 
 def _blocks(values: list[Floats], errors: list[Floats]) -> Layer:
     """From the pieces of all columns to their inputs, given a block for each column."""
-    weights, error = (sparse.csr_array(sparse.block_diag(x)) for x in (values, errors))
+    heights, widths = np.array([block.shape for block in values]).T
+    lengths, stops = np.repeat(widths, heights), np.repeat(widths.cumsum(), heights)
+    ends = lengths.cumsum()
+    index = np.arange(lengths.sum()) + np.repeat(stops - ends, lengths), np.append(0, ends)
+    weights, error = (
+        sparse.csr_array((np.concatenate(x, axis=None), *index), (len(ends), widths.sum()))
+        for x in (values, errors)
+    )
     return Layer(weights, np.zeros(weights.shape[1]), error, np.zeros(weights.shape[1]))
 
 

@@ -9,7 +9,6 @@ also holds for a runtime that folds a normalisation into the weights before it.
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -58,7 +57,7 @@ def multiply(c: Circuit, a: Any, b: Any) -> Any:
 def divide(c: Circuit, a: Any, b: Any) -> Any:
     if varies(b) or not np.all(b):
         raise UnreadableError("it divides by zero or by a value that varies")
-    return rescale(c, a, 1 / np.asarray(b, np.float64)) if varies(a) else operator.truediv(a, b)
+    return rescale(c, a, 1 / np.asarray(b, np.float64)) if varies(a) else a / b
 
 
 def linear(c: Circuit, x: Tensor, weights: Floats, bias: Any = None) -> Tensor:
@@ -183,6 +182,7 @@ def mean(c: Circuit, x: Tensor, axes: Any, keep: bool = False) -> Tensor:
 
 def largest(c: Circuit, x: Tensor, axes: Any, keep: bool = False) -> Tensor:
     """A knockout tournament, with `max(a, b) = a + relu(b - a)`."""
+    c.connect(x.size)
     x, shape = _gathered(x, axes, keep)
     while half := x.shape[1] // 2:
         a, b, same = x[:, :half], x[:, half : 2 * half], sparse.eye_array(len(x) * half)

@@ -24,7 +24,7 @@ from suffice.errors import InputError
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
 from suffice.readers import torch_graph
-from suffice.readers.circuit import Circuit, uncertain_labels
+from suffice.readers.circuit import Circuit, row_shape, uncertain_labels
 from suffice.readers.ensemble import Inputs
 from suffice.readers.interface import Interface, UnreadableError
 from suffice.readers.scikit import estimators
@@ -92,14 +92,16 @@ def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
         raise UnreadableError("PyTorch has forward hooks on every module")
     if any(map(internals.has_forward_hooks, call.evaluated.modules())):
         raise UnreadableError("it has forward hooks")
-    circuit, images = Circuit(_DTYPES[example.dtype]), np.ndim(inputs.sample) > 2
-    rows = np.zeros((2, *(inputs.sample.shape[1:] if images else [len(inputs.transforms)])))
+    circuit, rows = Circuit(_DTYPES[example.dtype]), np.zeros((2, *row_shape(inputs)))
     x = circuit.inputs(inputs.transforms).reshape(1, *call.tensor(rows).shape[1:])
     with torch.no_grad():
         single_on = example.device.type if circuit.dtype is np.float32 else None
         x = torch_graph.follow(torch_graph.traced(call.evaluated, single_on), circuit, x)
     logistic = np.size(x) == 2 and call.from_autograd(_kind_of_scores, rows) is not None
-    return circuit.network(x, black_box, 1.0 if logistic else None)
+    network = circuit.network(x, black_box, 1.0 if logistic else None)
+    own = call.outputs(inputs.sample)
+    circuit.check(network, inputs.data[: len(own)], own)
+    return network
 
 
 @dataclass(eq=False)

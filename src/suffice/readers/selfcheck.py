@@ -11,7 +11,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import joblib
@@ -42,13 +42,13 @@ _REACHES = (38, 6, 0)
 _MOST_CELLS = 1_000_000
 _ROWS_PER_VALUE = 8
 
-_PROBE_ROWS = 512
+_PROBE_ROWS, _IMAGES = 512, 64
 _SMALL_COLUMN = 256
 """The most levels or whole numbers in a column that has every one of them tried."""
 _MARGIN = 8
 """Whole numbers tried on each side of the data's, since the model may know more codes."""
 _HALVINGS = 24
-_SECTIONS, _REFINEMENTS = 8, 11
+_SECTIONS = 8
 """A path is cut in several parts at once, since a call to a pipeline's curve is costly."""
 _PATH_PRODUCTS = 500_000
 _PRODUCTS_PER_CELL = 50
@@ -76,7 +76,7 @@ class SelfCheck:
         self._form, self._score = form, score
         self._black_box, self._data, self._n_threads = black_box, data, n_threads
         self._columns = black_box.schema.columns
-        self._probes = _PROBES[type(form)](form, self._columns, data)
+        self._probes = _probes(form, black_box.schema, data)
 
     def run(self, *, strict: bool = False) -> None:
         """Raise `UnreadableError` if the two differ, `InputError` if the model refuses the data.
@@ -85,7 +85,10 @@ class SelfCheck:
         """
         rounds = _STRICT_ROUNDS if strict else 1
         count = rounds * max(_LEAST_DATA_ROWS, _DATA_WALKS // self._probes.walks_per_row)
-        rows = _representatives(self._data, count)
+        if isinstance(self._probes, _ImageProbes):  # Nearly every image has some extreme pixel.
+            rows = self._data[: rounds * _IMAGES]
+        else:
+            rows = _representatives(self._data, count)
         self._compare(rows, self._classes(rows), "of the data")
         # The rows from here on are ours, so what the library thinks of them is not for the user.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -193,7 +196,7 @@ class CutCheck:
     """
 
     def __init__(self, form: Form, model: Banded, schema: Schema, data: Floats) -> None:
-        probes = _PROBES[type(form)](form, schema.columns, data)
+        probes = _probes(form, schema, data)
         drawn = [_representatives(data, _LEAST_DATA_ROWS), *map(probes.anywhere, _REACHES)]
         rows, scores = [data[:0]], [np.empty(0)]
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -247,9 +250,12 @@ class _Probes(ABC, Generic[_F]):
 
     def __init__(self, form: _F, columns: Sequence[Column], data: Floats) -> None:
         self._form, self._columns, self._data = form, columns, data
-        self._seen = [_Seen.of(observed) for observed in data.T]
         self._count = max(8, min(_PROBE_ROWS, _MOST_CELLS // len(columns)))
         self._rng = np.random.default_rng(0)
+
+    @cached_property
+    def _seen(self) -> list[_Seen]:
+        return [_Seen.of(observed) for observed in self._data.T]
 
     @property
     def walks_per_row(self) -> int:
@@ -418,6 +424,8 @@ class _CompositeProbes(_ThresholdProbes[Composite]):
 
 
 class _NetworkProbes(_Probes[Network]):
+    _refinements = 11
+
     def classes(self, rows: Floats, n_threads: int) -> Ints:
         return self._form.sure_classes(rows)
 
@@ -445,7 +453,7 @@ class _NetworkProbes(_Probes[Network]):
         starts, stops = np.append(pairs, partners[pairs]), np.append(partners[pairs], pairs)
         paths = _Interpolation(ends[starts], ends[stops], self._ranges(), self._rng)
         share = np.zeros(len(starts))
-        for step in float(_SECTIONS) ** -np.arange(1, _REFINEMENTS + 1):
+        for step in float(_SECTIONS) ** -np.arange(1, self._refinements + 1):
             rows = paths.at(share + step * np.arange(1, _SECTIONS)[:, None])
             classes = network.sure_classes(rows.reshape(-1, len(self._columns)))
             same = classes.reshape(rows.shape[:2]) == labels[starts]
@@ -460,6 +468,31 @@ class _NetworkProbes(_Probes[Network]):
             for j, column in enumerate(self._columns)
             if column.kind in ("number", "integer") and j not in gapped
         }
+
+
+class _ImageProbes(_NetworkProbes):
+    """All pixels have one range, and none is missing, so they are drawn together."""
+
+    _refinements = 3
+
+    def critical(self) -> dict[str, Callable[[int], Floats]]:
+        return {"at its decision boundary": self._at_boundary}
+
+    def anywhere(self, reach: int) -> Floats:
+        rows = self.some(self._data, _IMAGES)
+        noise = self._columns[0].floor(self._rng.uniform(rows.min(), rows.max(), rows.shape))
+        return np.where(self._rng.random(rows.shape) < self._rng.random((_IMAGES, 1)), noise, rows)
+
+    def at_every_value(self, bases: Floats, reach: int) -> Floats:
+        return bases[:0]
+
+    def odd_values(self) -> list[_OddValue]:
+        return []
+
+
+def _probes(form: Form, schema: Schema, data: Floats) -> _Probes[Any]:
+    kind = _ImageProbes if schema.images and isinstance(form, Network) else _PROBES[type(form)]
+    return kind(cast(Any, form), schema.columns, data)
 
 
 _PROBES: dict[type[Form], type[_Probes[Any]]] = {

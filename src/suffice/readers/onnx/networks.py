@@ -10,7 +10,7 @@ import numpy as np
 from suffice.models.form import BlackBox
 from suffice.models.network import Network
 from suffice.readers import operations as ops
-from suffice.readers.circuit import Circuit, Tensor, varies
+from suffice.readers.circuit import Circuit, Tensor, row_shape, varies
 from suffice.readers.ensemble import Inputs
 from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
@@ -37,7 +37,7 @@ def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
         require_known_node(node)
     scores = _scores_behind(graph, run.output.name) if labelled else run.output.name
     steps, sources = _steps_to(graph, scores)
-    shapes = run.shapes(len(inputs.transforms))
+    shapes = run.shapes(*row_shape(inputs))
     traced = {name: trace(graph, shapes, inputs.transforms, name) for name in sources}
     circuit = Circuit(_precision(graph, steps, {x.dtype for x in traced.values()}))
     values = {
@@ -51,6 +51,9 @@ def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
         values.update(zip(node.output, map(np.asarray, results), strict=False))
     scale = _logistic_scale(graph, run.probabilities, scores, circuit, values[scores])
     network = circuit.network(values[scores], black_box, scale)
+    if not labelled:
+        own = run.numbers(inputs.sample).astype(np.float64)
+        circuit.check(network, inputs.data[: len(own)], own.reshape(len(own), -1))
     return replace(network, output=None) if labelled and scale is None else network
 
 
@@ -161,7 +164,9 @@ def _follow(circuit: Circuit, graph: Graph, node: Any, inputs: list[Any]) -> Any
         raise UnreadableError(f"it works out a constant with the operator {kind}")
     if kind == "Split":
         given.setdefault("num_outputs", len(node.output))
-    return _RULES[kind](circuit, given, *inputs)
+    result = _RULES[kind](circuit, given, *inputs)
+    is_number = kind in ARITHMETIC and result.dtype.kind == "f"
+    return np.float64(circuit.dtype(result)) if is_number else result
 
 
 def _gemm(c: Circuit, given: _Attributes, x: Any, weights: Any, bias: Any = None) -> Tensor:
@@ -254,9 +259,10 @@ def _split(c: Circuit, given: _Attributes, x: Any, sizes: Any = None) -> list[An
 
 def _cast(c: Circuit, given: _Attributes, x: Any) -> Any:
     """Sizes stay whole numbers, so that the number of rows cannot get into a score."""
-    if not varies(x) and (x.dtype.kind == "f") != (DTYPES.get(given["to"]) in FLOATS):
-        raise UnreadableError("it computes with the size of a tensor")
-    return x if varies(x) else x.astype(DTYPES[given["to"]]).astype(x.dtype)
+    kinds = FLOATS if x.dtype.kind == "f" else (np.int32, np.int64)
+    if not varies(x) and DTYPES.get(given["to"]) not in kinds:
+        raise UnreadableError("it casts a constant or a size to another kind of number")
+    return x
 
 
 def _divide(c: Circuit, given: _Attributes, a: Any, b: Any) -> Any:

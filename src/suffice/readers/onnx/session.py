@@ -28,7 +28,7 @@ _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 _LABELS = ("tensor(int64)", "tensor(int32)", "tensor(string)", "tensor(bool)")
 _CLASSIFIERS = ("TreeEnsembleClassifier", "LinearClassifier", "SVMClassifier")
-_LAYERS = ("MatMul", "Gemm", "BatchNormalization")
+_LAYERS = ("MatMul", "Gemm", "Conv", "BatchNormalization")
 
 
 def interface_of(model: Any) -> Interface:
@@ -111,10 +111,11 @@ class Inference:
     def probabilities(self) -> Probabilities | None:
         return _probabilities_of(self.graph, self.session.get_outputs()) if self.graph else None
 
-    def shapes(self, n_columns: int) -> Shapes:
-        """Each input takes as many of the columns as it holds values for a row, in turn."""
+    def shapes(self, *row: int) -> Shapes:
+        """Each input takes as many of the columns as it holds values for a row, in turn. One that
+        does not state its sizes takes the whole `row`."""
         inputs = self.session.get_inputs()
-        return [tuple(x.shape[1:]) if _size(x) else (n_columns,) for x in inputs]
+        return [tuple(x.shape[1:]) if _size(x) else row for x in inputs]
 
     def __call__(self, table: Any) -> NDArray[Any]:
         result = self._run(self.output.name, table)
@@ -141,19 +142,20 @@ class Inference:
 
     def _run(self, output: str, table: Any) -> NDArray[Any]:
         """An export may fix the number of rows in a call; the last call is then filled up."""
-        frame = open_table(table)[0]
+        row = table.shape[1:] if isinstance(table, np.ndarray) and table.ndim > 2 else ()
+        frame = open_table(table.reshape(len(table), -1) if row else table)[0]
         stated = next(iter(self.session.get_inputs()[0].shape), None)
         size = stated if isinstance(stated, int) and stated > 0 else len(frame)
-        tensors, outputs = self._tensors(frame), []
+        tensors, outputs = self._tensors(frame, self.shapes(*row or frame.shape[1:])), []
         for start in range(0, len(frame), size):
             rows = np.arange(start, start + size) % len(frame)
             batch = {name: tensor[rows] for name, tensor in tensors.items()}
             outputs.append(np.reshape(self.session.run([output], batch)[0], (size, -1)))
         return np.concatenate(outputs)[: len(frame)]
 
-    def _tensors(self, frame: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def _tensors(self, frame: pd.DataFrame, shapes: Shapes) -> dict[str, NDArray[Any]]:
         tensors, start = {}, 0
-        for each, shape in zip(self.session.get_inputs(), self.shapes(frame.shape[1]), strict=True):
+        for each, shape in zip(self.session.get_inputs(), shapes, strict=True):
             kind = each.type[len("tensor(") : -1]
             columns = frame.iloc[:, start : start + math.prod(shape)]
             if kind in ("float", "double"):

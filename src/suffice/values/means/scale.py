@@ -161,7 +161,7 @@ def _line(x: Floats, y: Floats) -> tuple[float, float]:
 
 def _raw_scores(form: Form) -> Callable[[Floats], Floats]:
     if isinstance(form, Network):
-        return lambda rows: form.scores(rows)[0]
+        return form.plain_scores
     assert form.sums is not None
     return form.sums.of
 

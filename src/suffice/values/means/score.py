@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.sparse import issparse
 
 from suffice.context.context import Context
 from suffice.distributions.base import Interventional
@@ -201,7 +200,7 @@ class MeanScore:
         if not isinstance(network, Network) or not network.layers:
             return plain
         score(background)  # It refuses rows that have no score.
-        if issparse(network.first.slope) or network.layers[0].bypass is not None:
+        if network.is_convolutional or network.layers[0].bypass is not None:
             return plain
         held = _MOST_TERMS_HELD // (len(owner) * len(network.first.bias))
         weights = scale.slope * scale.weights(label)
