@@ -138,11 +138,11 @@ class _ColumnSummary(NamedTuple):
 
 def render(findings: Findings) -> str:
     shared = {"titles": findings.overview.setting.titles, "style": style}
-    return _environment().get_template("report.html").render(vars(findings), **shared)
+    return environment().get_template("report.html").render(vars(findings), **shared)
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("suffice.report"),
         autoescape=True,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +53,23 @@ class Strip:
     """Only on a logarithmic scale: the places of some round numbers between the ends."""
 
 
-def plan_strips(plan: Plan, data: pd.DataFrame) -> list[Strip]:
+class Columns:
+    """A table, of which what strips need is worked out once."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table = table
+        self.numbers, self.shares = cache(self._numbers), cache(self._shares)
+
+    def _numbers(self, name: str) -> Floats:
+        numbers = pd.to_numeric(self.table[name], errors="coerce")
+        return np.sort(numbers.to_numpy(np.float64, na_value=np.nan))
+
+    def _shares(self, names: tuple[str, ...]) -> list[tuple[Any, float]]:
+        shares = self.table[list(names)].astype(object).value_counts(normalize=True, dropna=False)
+        return list(zip(shares.index.tolist(), shares.tolist(), strict=True))
+
+
+def plan_strips(plan: Plan, data: pd.DataFrame | Columns) -> list[Strip]:
     return [
         strip_of(replace(c, value=before(c, plan.question)), data, plan.setting.titles, c.value)
         for c in plan.conditions
@@ -60,18 +77,21 @@ def plan_strips(plan: Plan, data: pd.DataFrame) -> list[Strip]:
 
 
 def strip_of(
-    condition: Condition, data: pd.DataFrame, titles: Titles | None = None, goal: Any = None
+    condition: Condition,
+    data: pd.DataFrame | Columns,
+    titles: Titles | None = None,
+    goal: Any = None,
 ) -> Strip:
-    absent = [name for name in condition.columns if name not in data]
-    if absent or data.empty:
+    columns = data if isinstance(data, Columns) else Columns(data)
+    absent = [name for name in condition.columns if name not in columns.table]
+    if absent or columns.table.empty:
         lack = f"lacks the columns {listed(absent)}" if absent else "is empty"
         raise InputError(f"The data {lack}. Pass the table that the explainer was given.")
-    values = data[condition.columns[0]]
     if len(condition.columns) == 1 and not condition.values and not condition.runs:
-        numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        numbers = columns.numbers(condition.columns[0])
         if np.isfinite(numbers).any():
             return _histogram(condition, numbers, goal)
-    return _levels(condition, data[list(condition.columns)], titles, goal)
+    return _levels(condition, columns.shares(condition.columns), titles, goal)
 
 
 def _histogram(condition: Condition, numbers: Floats, goal: float | None) -> Strip:
@@ -176,14 +196,12 @@ def _edges(low: float, high: float, whole: bool) -> Floats:
     return np.linspace(low, high, _BINS + 1)
 
 
-def _levels(condition: Condition, columns: pd.DataFrame, titles: Titles | None, goal: Any) -> Strip:
-    shares = columns.astype(object).value_counts(normalize=True, dropna=False)
+def _levels(
+    condition: Condition, shares: list[tuple[Any, float]], titles: Titles | None, goal: Any
+) -> Strip:
     single = len(condition.columns) == 1
     holds: Callable[[Any], bool] = (lambda v: condition.holds(v[0])) if single else condition.holds
-    levels = [
-        (_label(condition, cells, titles), share, holds(cells))
-        for cells, share in zip(shares.index.tolist(), shares.tolist(), strict=True)
-    ]
+    levels = [(_label(condition, cells, titles), share, holds(cells)) for cells, share in shares]
     own = _label(condition, [condition.value] if single else condition.value, titles)
     new = None if goal is None else _label(condition, [goal] if single else goal, titles)
     bars, left, rest = [], 0.0, []

@@ -9,7 +9,7 @@ from suffice.questions.checks.answer import Check
 from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.wording import established
-from suffice.questions.recourse.answer import NoRecourse, Plan, searched
+from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, searched
 from suffice.results.wording.amounts import at_least, at_most
 from suffice.results.wording.contributions import Decimals
 from suffice.results.wording.predictions import cut_offs
@@ -53,8 +53,11 @@ def effects(reason: Reason) -> list[str]:
 
 
 def without_advice(text: str) -> str:
-    plain = message_of(text).for_page
-    return str(text) if plain is None else plain
+    """For a reader who sets no options. What names one, and has no other wording, is left out."""
+    message = message_of(text)
+    if message.for_page is not None:
+        return message.for_page
+    return str(text) if message.for_shell == text else ""
 
 
 def _plain(lines: Iterable[str]) -> list[str]:
@@ -68,6 +71,8 @@ def _guarantee(answer: Any) -> list[str]:
             return established(answer)
         case Plan():
             return [answer.wording().terms[-1], *searched(answer)]
+        case PlanSet():
+            return [answer.wording().terms[-1], *searched(answer[0])]
         case NoRecourse():
             return searched(answer)
         case Check():

@@ -23,6 +23,7 @@ import suffice
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, SufficeError, abridged, unknown
 from suffice.results.failure import Failure
+from suffice.service.explorer.panels import OPENING, POLICY, Panels, assets
 from suffice.service.guard import admit, check_token
 from suffice.service.routes import Body, Policy, Route, routes
 from suffice.service.workers import Workers
@@ -30,7 +31,7 @@ from suffice.service.workers import Workers
 MOST_BYTES = 8 * 2**20
 _READING_SECONDS = 30
 _WARMING_SECONDS = 0.1
-_COMMONEST = ("sufficient", "notices")
+_COMMONEST = ("/api/sufficient", "/api/notices", *OPENING)
 _LEFT = 499
 """The usual status for a client that did not wait. Nobody receives it."""
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -50,7 +51,8 @@ class Problem(BaseModel):
 def application(context: Workspace, policy: Policy, token: str | None, n_workers: int) -> FastAPI:
     check_token(token)
     every, workspaces = list(routes(policy)), [replace(context) for _ in range(n_workers)]
-    _warm(every, workspaces)
+    panels = list(Panels(workspaces[0], policy).routes())
+    _warm([*every, *panels], workspaces)
     workers = Workers(workspaces)
 
     async def private(request: Request) -> None:
@@ -75,6 +77,13 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
             responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
             openapi_extra={"requestBody": body},
         )(_endpoint(route, workers))
+
+    for route in panels:
+        app.post(route.path, dependencies=guards, include_in_schema=False)(
+            _endpoint(route, workers)
+        )
+    for path, (text, kind) in assets().items():
+        app.get(path, dependencies=[Depends(public)], include_in_schema=False)(_file(text, kind))
 
     @app.get("/health", dependencies=[Depends(public)], summary="It answers once it is ready.")
     async def health() -> dict[str, str]:
@@ -105,6 +114,13 @@ def _endpoint(route: Route, workers: Workers) -> Callable[[Request], Awaitable[R
             if not unanswered:
                 return answer.result()
         return Response(status_code=_LEFT)
+
+    return endpoint
+
+
+def _file(text: str, kind: str) -> Callable[[], Awaitable[Response]]:
+    async def endpoint() -> Response:
+        return Response(text, 200, _HEADERS | {"Content-Security-Policy": POLICY}, kind)
 
     return endpoint
 
@@ -172,7 +188,7 @@ def _warm(every: Sequence[Route], workspaces: Sequence[Workspace]) -> None:
     for route in every:
         fields = route.body.model_fields
         given = {name: value for name, value in sample.items() if name in fields}
-        for workspace in workspaces if route.body.__name__ in _COMMONEST else [context]:
+        for workspace in workspaces if route.path in _COMMONEST else [context]:
             with suppress(SufficeError), warnings.catch_warnings(action="ignore"):
                 answer = route.work(workspace, given)
                 if route.body.__name__ == "sufficient":

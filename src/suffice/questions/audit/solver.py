@@ -9,7 +9,7 @@ import numpy as np
 from suffice.context.query import Query
 from suffice.engines.oracles import change_oracle
 from suffice.engines.workspace import Workspace
-from suffice.errors import TimeLimitError, UnsupportedError
+from suffice.errors import TimeLimitError, UnsupportedError, message_of
 from suffice.questions.audit.answer import Audit
 from suffice.questions.reasons import exact, probable
 from suffice.questions.reasons.answer import Reason
@@ -44,7 +44,7 @@ def audit(query: Query[Workspace], features: Any) -> Audit:
         oracle = change_oracle(query, query.units.all - members)
         changing = oracle.change(oracle.units - members, query.deadline)
     except (TimeLimitError, UnsupportedError) as error:
-        return _by_trial(query, members, found, str(error))
+        return _by_trial(query, members, found, message_of(error))
     except UndecidedError:
         return _by_trial(query, members, found, exact.undecided_cause(query))
     found = replace(found, sufficient=changing is None)

@@ -92,7 +92,7 @@ class WhatIf(TableAnswer):
             if self.measure == "prediction" or len(set(keys)) == 1:
                 keys = [at // size for at in range(len(lines))]
             runs = _runs(lines, keys)
-        return [f"{self._outcome(run)} {self._where([x.condition for x in run])}" for run in runs]
+        return list(map(self._described, runs))
 
     def wording(self) -> Wording:
         own, setting, outline = self.lines[self.own], self.setting, self.outline
@@ -112,6 +112,9 @@ class WhatIf(TableAnswer):
         if bands is not None or self.measure == "label":
             return str(Prediction(line.prediction, None, line.score, bands, titles))
         return f"{labelled(line.prediction, titles)} (score {number(line.score, DIGITS)})"
+
+    def _described(self, run: Sequence[Line]) -> str:
+        return f"{self._outcome(run)} {self._where([line.condition for line in run])}"
 
     def _outcome(self, run: Sequence[Line]) -> str:
         digits, titles = DIGITS + (self.measure == "prediction"), self.setting.titles
@@ -170,6 +173,13 @@ class WhatIf(TableAnswer):
         for name in cls._metadata:
             setattr(table, name, getattr(held, name))
         return table
+
+
+def turns(found: WhatIf) -> list[tuple[Any, str]]:
+    """Each stretch of values with one decision: that, and the stretch in words."""
+    lines = [line for line in found.lines if not line.condition.missing]
+    keys = [found.measure == "prediction" or line.prediction for line in lines]
+    return [(run[0].prediction, found._described(run)) for run in _runs(lines, keys)]
 
 
 def _runs(lines: list[Line], keys: list[Any]) -> list[list[Line]]:
