@@ -136,6 +136,10 @@ def test_dashes_may_be_values(read):
     assert read("a\n1\n-\n3\n").a.isna().tolist() == [False, True, False]
 
 
+def test_a_quoted_name_may_end_in_the_separator(read):
+    assert read(',"a,",b\n0,1,2\n1,3,4\n').to_dict("list") == {"a,": [1, 3], "b": [2, 4]}
+
+
 def test_a_long_cell(read):
     assert len(read(f"a,b\n1,{'word ' * 40_000}.\n2,y\n").b[0]) == 200_001
 

@@ -43,11 +43,10 @@ class _Csv(NamedTuple):
     """UTF-8 in which every record is a row of data, with a cell for each column."""
 
     source: Path | bytes
-    """From 3.1 on, pandas reads a path on several cores."""
+    """The rows alone, or the whole file, which pandas 3.1 reads on several cores."""
     separator: str
     padded: bool
     lines: Sequence[int]
-    skipped: int = 0
 
 
 def read_body(region: TableRegion, inferred: Collection[str], marks: DecimalMarks) -> Body:
@@ -95,8 +94,9 @@ def _as_written(region: TableRegion, content: bytes) -> _Csv | None:
     counts = np.add.reduceat(cuts, starts, dtype=np.min_scalar_type(expected))
     if np.any(counts != expected) or np.count_nonzero(cuts[starts[0] :]) != counts.sum():
         return None
-    source = sheet.path.absolute() if sheet.is_utf8 else content
-    return _Csv(source, separator, sheet.padded, range(above + 1, above + 1 + len(starts)), above)
+    as_is = sheet.is_utf8 and bare is content  # pandas can miscount quoted lines that it skips.
+    source = sheet.path.absolute() if as_is else content.split(b"\n", above)[-1]
+    return _Csv(source, separator, sheet.padded, range(above + 1, above + 1 + len(starts)))
 
 
 def _rewritten(region: TableRegion) -> _Csv:
@@ -142,9 +142,9 @@ def _begins_with_numbers(cells: list[tuple[int, Cell]], mark: Mark) -> bool:
 def _parsed(rows: _Csv, names: list[str], numeric: Collection[str], mark: Mark) -> pd.DataFrame:
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         frame: pd.DataFrame = pd.read_csv(  # type: ignore[call-overload]
-            rows.source if isinstance(rows.source, Path) else io.BytesIO(rows.source),
+            io.BytesIO(rows.source) if isinstance(rows.source, bytes) else rows.source,
+            skiprows=0 if isinstance(rows.source, bytes) else rows.lines[0] - 1,
             compression=None,
-            skiprows=rows.skipped,
             sep=rows.separator,
             names=names,
             dtype={name: object for name in names if name not in numeric},
