@@ -120,6 +120,8 @@ def test_notices_are_the_records_of_pythons_table(client, options):
     assert table.equals(EXPLAINER.notices(rows, **options).astype(object))
     expected = table.where(table.notna(), None).to_dict("records")
     assert client.post("/api/notices", json={"rows": rows, **options}).json() == expected
+    with_nan = json.dumps({"rows": [GAP | {"income": np.nan}], **options})
+    assert client.post("/api/notices", content=with_nan).json() == expected[1:2]
     assert [record["decision"] is None for record in expected] == [False, False, True, False]
 
 
@@ -155,8 +157,8 @@ def test_ranges_distances_and_rows_by_position():
     [
         ("sufficient", "{", 422, "Invalid JSON"),
         ("sufficient", '{"row": ' + "[" * 9999, 422, "recursion limit"),
-        ("sufficient", '{"row": {"age": NaN}}', 422, "row.age: Give a finite number"),
-        ("sufficient", {"row": ROW | {"age": [1]}}, 422, "row.age: Give a finite number"),
+        ("sufficient", '{"delta": NaN}', 422, "delta: Input should be a finite number"),
+        ("sufficient", {"row": ROW | {"age": [1]}}, 422, "row.age: Give a number"),
         ("sufficient", {"row": ROW | {"age": "old" * 999}}, 422, "age"),
         ("sufficient", {"row": {"age": 1}}, 422, "lacks the columns"),
         ("sufficient", {"rwo": ROW}, 422, "Did you mean 'row'?"),

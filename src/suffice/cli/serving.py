@@ -27,8 +27,9 @@ def run_server(
     """`options` are those of `suffice.app`."""
     if [inputs.model, inputs.table.data].count(None) != (2 if demo else 0):
         raise InputError("Pass either MODEL and DATA, or --demo.")
-    uvicorn, _ = (require(name, "serve", "The service") for name in ("uvicorn", "fastapi"))
-    with _listener(address, options["token"]) as listener:
+    for library in ("fastapi", "uvicorn"):
+        require(library, "serve", "The service")
+    with listening(address, options["token"]) as listener:
         announce("Reading the model and warming up...")
         if demo:
             from suffice.cli.demo import lender
@@ -42,12 +43,18 @@ def run_server(
             app = suffice.app(explainer, recourse=standing, challenger=second, **options)
         host, port = listener.getsockname()[:2]
         announce(f"Open http://{f'[{host}]' if ':' in host else host}:{port}/ (Ctrl-C stops).")
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1, ws="none")
-        uvicorn.Server(config).run([listener])
+        serve_on(listener, app)
 
 
-def _listener(address: tuple[str, int], token: str | None) -> socket.socket:
+def serve_on(listener: socket.socket, app: Any) -> None:
+    import uvicorn
+
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1, ws="none")
+    uvicorn.Server(config).run([listener])
+
+
+def listening(address: tuple[str, int], token: str | None) -> socket.socket:
     """It is opened first, so that a refusal comes before the wait."""
     from suffice.service.guard import check_token, is_loopback
 

@@ -51,12 +51,12 @@ class Tagged(Body):
 
 
 def _cell(given: Any) -> Any:
-    if isinstance(given, list | dict):
-        with suppress(InputError):
-            return CELL.load(given, "")
-    elif not isinstance(given, float) or math.isfinite(given):
-        return given
-    raise PydanticCustomError("cell", "Give a finite number, a text, true, false or null")
+    """Python's json writes a missing number as NaN."""
+    if not isinstance(given, list | dict):
+        return given if given == given else None
+    with suppress(InputError):
+        return CELL.load(given, "")
+    raise PydanticCustomError("cell", "Give a number, a text, true, false or null")
 
 
 _Scalar: TypeAlias = float | str | bool | Tagged | None

@@ -84,6 +84,5 @@ class WeightedFormula:
 
 def _solved(solver: RC2, deadline: Deadline) -> list[int] | None:
     deadline.check()
-    return run_aside(
-        partial(solver.compute, expect_interrupt=True), solver.interrupt, deadline.check
-    )
+    solve = partial(solver.compute, expect_interrupt=True)
+    return run_aside(solve, solver.interrupt, deadline.check)
