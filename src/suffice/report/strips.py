@@ -14,10 +14,11 @@ from suffice.questions.recourse.answer import Plan, before
 from suffice.report.style import brief
 from suffice.results.condition import ONE_HOT, Condition, value_text
 from suffice.results.question import Titles
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Floats, Ints
 
 _BINS = 40
 _LEVELS = 12
+_SAMPLE = 2000
 _TAIL = 0.01
 _CROWDED, _FARTHEST = 0.1, 1e12
 _ROOM = 0.17
@@ -53,6 +54,13 @@ class Strip:
     """Only on a logarithmic scale: the places of some round numbers between the ends."""
 
 
+class _Numbers(NamedTuple):
+    distinct: Floats
+    counts: Ints
+    sample: Floats
+    """Quantiles of the finite ones, from the least to the greatest: enough to choose a scale."""
+
+
 class Columns:
     """A table, of which what strips need is worked out once."""
 
@@ -60,9 +68,11 @@ class Columns:
         self.table = table
         self.numbers, self.shares = cache(self._numbers), cache(self._shares)
 
-    def _numbers(self, name: str) -> Floats:
-        numbers = pd.to_numeric(self.table[name], errors="coerce")
-        return np.sort(numbers.to_numpy(np.float64, na_value=np.nan))
+    def _numbers(self, name: str) -> _Numbers:
+        numbers = pd.to_numeric(self.table[name], errors="coerce").to_numpy(float, na_value=np.nan)
+        finite = np.sort(numbers[np.isfinite(numbers)])
+        places = np.linspace(0, len(finite) - 1, min(len(finite), _SAMPLE)).round().astype(int)
+        return _Numbers(*np.unique(numbers, return_counts=True), finite[places])
 
     def _shares(self, names: tuple[str, ...]) -> list[tuple[Any, float]]:
         shares = self.table[list(names)].astype(object).value_counts(normalize=True, dropna=False)
@@ -89,26 +99,30 @@ def strip_of(
         raise InputError(f"The data {lack}. Pass the table that the explainer was given.")
     if len(condition.columns) == 1 and not condition.values and not condition.runs:
         numbers = columns.numbers(condition.columns[0])
-        if np.isfinite(numbers).any():
+        if len(numbers.sample):
             return _histogram(condition, numbers, goal)
     return _levels(condition, columns.shares(condition.columns), titles, goal)
 
 
-def _histogram(condition: Condition, numbers: Floats, goal: float | None) -> Strip:
+def _histogram(condition: Condition, column: _Numbers, goal: float | None) -> Strip:
+    numbers, weights, sample = column
     met = np.isnan(numbers) & condition.missing
     for low, high in condition.ranges:
         met |= (low <= numbers) & (numbers <= high)
     finite = np.isfinite(numbers)
     own = [value for value in (condition.value, goal) if value is not None]
-    seen = np.append(numbers[finite], [value for value in own if math.isfinite(value)])
+    seen = np.append(sample, [value for value in own if math.isfinite(value)])
     low, high = _scale(seen, own)
     whole = bool((seen == np.round(seen)).all())
     clipped = np.clip(numbers, low, high)
-    unit = None if whole and high - low < _BINS else skewed_unit(clipped[finite], low, high)
+    unit = None if whole and high - low < _BINS else skewed_unit(sample.clip(low, high), low, high)
     stretch = None if unit is None else _Stretch(unit)
-    edges = _edges(low, high, whole) if stretch is None else stretch.edges(low, high, whole)
-    counts = np.histogram(clipped[finite], edges)[0]
-    passing = np.histogram(clipped[finite & met], edges)[0]
+    grain = math.gcd(*map(int, np.diff(np.unique(sample)))) if whole else 0
+    edges = (
+        _edges(low, high, whole, grain or 1) if stretch is None else stretch.edges(low, high, whole)
+    )
+    counts = np.histogram(clipped[finite], edges, weights=weights[finite])[0]
+    passing = np.histogram(clipped[finite], edges, weights=(weights * met)[finite])[0]
     along, slack = stretch or float, 0.5 * whole
 
     def place(value: float) -> float:
@@ -123,7 +137,7 @@ def _histogram(condition: Condition, numbers: Floats, goal: float | None) -> Str
     heights = np.maximum(heights / (heights.max() or 1), _LEAST_HEIGHT)
     return Strip(
         condition,
-        share=float(met.mean()),
+        share=float(weights[met].sum() / weights.sum()),
         bars=[
             Bar(float(lefts[at]), float(widths[at]), float(heights[at]), passing[at] / count)
             for at, count in enumerate(counts.tolist())
@@ -186,10 +200,10 @@ def _scale(seen: Floats, own: list[float]) -> tuple[float, float]:
     return min(ends), max(ends)
 
 
-def _edges(low: float, high: float, whole: bool) -> Floats:
+def _edges(low: float, high: float, whole: bool, grain: int) -> Floats:
     if whole or low == high:
-        # Each bin holds as many whole numbers as the next, or the bars would form a comb.
-        step = math.ceil((high - low + 1) / _BINS)
+        # Each bin holds as many multiples of the grain as the next, or the bars would form a comb.
+        step = grain * math.ceil((high - low + 1) / _BINS / grain)
         pad = max(0.5, math.ulp(high))
         count = math.ceil((high - low + 1) / step)
         return np.linspace(low - pad, low + count * step - 1 + pad, count + 1)

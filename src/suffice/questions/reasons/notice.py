@@ -75,7 +75,7 @@ def find_notice(query: Query[Workspace]) -> Reason:
 def notice_columns(query: Query[Workspace], rows: Floats) -> dict[str, NDArray[Any]]:
     """The notices of coded rows, by column. An empty cell is NaN."""
     context, codes = query.context, _codes(query, rows)
-    scores = _scores(context, rows, codes.labels)
+    scores = quick_scores(context, rows, codes.labels)
     columns = {"score": scores, "probability": codes.probability}
     if context.regressor:
         columns["decision"] = scores.astype(str).astype(object)
@@ -123,7 +123,7 @@ def values_of(context: Context, feature: int, rows: Floats) -> NDArray[Any]:
     return _objects(texts)[places.ravel()]
 
 
-def _scores(context: Context, rows: Floats, classes: Ints) -> Floats:
+def quick_scores(context: Context, rows: Floats, classes: Ints) -> Floats:
     """Trees are summed in the library's own arithmetic, which spares the cost of calling it."""
     has_one = context.regressor or context.bands is not None or len(context.classes) == 2
     if has_one and context.trees is not None and (score := Score(context)).scale is not None:

@@ -92,7 +92,7 @@ class WhatIf(TableAnswer):
             if self.measure == "prediction" or len(set(keys)) == 1:
                 keys = [at // size for at in range(len(lines))]
             runs = _runs(lines, keys)
-        return list(map(self._described, runs))
+        return [f"{self._outcome(run)} {self._where([x.condition for x in run])}" for run in runs]
 
     def wording(self) -> Wording:
         own, setting, outline = self.lines[self.own], self.setting, self.outline
@@ -112,9 +112,6 @@ class WhatIf(TableAnswer):
         if bands is not None or self.measure == "label":
             return str(Prediction(line.prediction, None, line.score, bands, titles))
         return f"{labelled(line.prediction, titles)} (score {number(line.score, DIGITS)})"
-
-    def _described(self, run: Sequence[Line]) -> str:
-        return f"{self._outcome(run)} {self._where([line.condition for line in run])}"
 
     def _outcome(self, run: Sequence[Line]) -> str:
         digits, titles = DIGITS + (self.measure == "prediction"), self.setting.titles
@@ -176,10 +173,10 @@ class WhatIf(TableAnswer):
 
 
 def turns(found: WhatIf) -> list[tuple[Any, str]]:
-    """Each stretch of values with one decision: that, and the stretch in words."""
+    """Each stretch of values with one decision: that decision, and the stretch in words."""
     lines = [line for line in found.lines if not line.condition.missing]
-    keys = [found.measure == "prediction" or line.prediction for line in lines]
-    return [(run[0].prediction, found._described(run)) for run in _runs(lines, keys)]
+    runs = _runs(lines, [line.prediction for line in lines])
+    return [(run[0].prediction, found._where([x.condition for x in run])) for run in runs]
 
 
 def _runs(lines: list[Line], keys: list[Any]) -> list[list[Line]]:

@@ -90,7 +90,13 @@ async function ask(name, question, then, seconds = SECONDS) {
     ask(name, question, then, limit);
   };
   try {
-    const answer = await post(`explorer/${name}`, JSON.stringify({ ...question, time_limit: seconds }), signal);
+    const answered = (draft) => post(`explorer/${name}`, JSON.stringify({ ...question, draft, time_limit: seconds }), signal);
+    let answer = await answered(seconds === SECONDS);
+    if (answer.draft && !signal.aborted) {
+      Object.assign(panel, { innerHTML: answer.html, ariaBusy: false });
+      panel.append(element("p", { className: "quiet draft" }, "Widening the ranges…"));
+      answer = await answered(false);
+    }
     if (signal.aborted) return;
     const focused = all("button", panel).indexOf(document.activeElement);
     panel.innerHTML = answer.html ?? ""; // The server's templates escape all text.
@@ -155,7 +161,7 @@ function refresh() {
   ask("unknown", features.length > 0 && inTab("unknown", { features }), announce);
   ask("audit", features.length > 0 && inTab("audit", { within, features }), announce);
   ask("preferred", inTab("preferred", { within, weights }), announce);
-  ask("order", { at, within: model.within }, reorder);
+  ask("order", { at }, reorder);
   showDrawer(fields.find((field) => field.name === feature));
   ask("scale", feature !== "" && { ...row, feature }, showStops);
 
@@ -372,6 +378,7 @@ async function start() {
   $("next").onclick = () => pickRow((position() ?? -1) + 1);
   $("new").onclick = () => pickRow("new");
   $("undo").onclick = () => change(() => forget("set."));
+  $("to-values").onclick = () => $("values").scrollIntoView();
   addEventListener("click", clicked);
   onpopstate = () => {
     state = new URLSearchParams(location.hash.slice(1));

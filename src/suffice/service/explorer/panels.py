@@ -1,6 +1,7 @@
 """A route for each panel of the page. It takes what the user has chosen, and gives a fragment."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
@@ -14,6 +15,7 @@ from suffice.context.rows import locate
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, SufficeError, TimeLimitError, abridged, message_of
 from suffice.questions import SPECS
+from suffice.questions.reasons.notice import quick_scores
 from suffice.questions.recourse.answer import NoRecourse
 from suffice.questions.what_if.answer import turns
 from suffice.report import style
@@ -22,7 +24,7 @@ from suffice.report.page import Unanswered, environment
 from suffice.report.strips import Columns
 from suffice.results.condition import value_text
 from suffice.results.numbers import number
-from suffice.results.text import labelled
+from suffice.results.text import labelled, percent
 from suffice.results.wording.predictions import Prediction
 from suffice.runtime.deadline import Deadline
 from suffice.service.explorer.rows import Rows
@@ -37,7 +39,8 @@ POLICY = (
 _OPENING = ("decision", "order", "strongest", "conditions", "scale")
 OPENING = tuple(f"/explorer/{name}" for name in _OPENING)
 """The panels that the page opens with, for which every workspace must be warm."""
-_NOTICE_SIZE, _MOST_ORDERED, _REASONS_SHOWN = 4, 20, 5
+_NOTICE_SIZE, _REASONS_SHOWN = 4, 5
+_DRAFT_SECONDS, _REPEATED_SECONDS = 0.035, 0.25
 
 
 class Asked(Body):
@@ -49,6 +52,7 @@ class Asked(Body):
     features: list[str] = Field(default_factory=list)
     weights: dict[str, float] = Field(default_factory=dict)
     goal: int | None = None
+    draft: bool = False
     search: str = Field("", max_length=200)
     time_limit: float = Field(2, ge=0)
 
@@ -115,7 +119,7 @@ class Panels:
 
     def _outcome(self, context: Workspace, label: Any) -> dict[str, Any]:
         if context.regressor:
-            return {"label": style.brief(label), "hue": 0}
+            return {"label": number(label, 5), "hue": 0}
         return {"label": labelled(label, self._titles), "hue": self._hues.get(label, -1)}
 
     def model(self, context: Workspace, asked: Asked) -> Any:
@@ -138,15 +142,19 @@ class Panels:
     def decision(self, context: Workspace, asked: Asked) -> Any:
         def outcome(row: dict[str, Any]) -> dict[str, Any]:
             wider, coded, _ = locate(context, context.schema.spelled(row))
-            label, labels = wider.prediction_for(coded), context.classes.labels
-            score, shown = wider.own_score(coded), self._outcome(context, label)
-            if score is None or context.regressor:
-                return shown | {"score": ""}
+            (own,) = classes = wider.predict(coded[None])
+            score, labels = (
+                float(quick_scores(wider, coded[None], classes)[0]),
+                wider.classes.labels,
+            )
+            shown, text = self._outcome(context, score if context.regressor else labels[own]), ""
             if context.bands is not None:
-                own = Prediction(label, None, score, context.bands, self._titles)
-                return shown | {"score": str(own).removeprefix(shown["label"])}
-            of = labelled(labels[1] if len(labels) == 2 else label, self._titles)
-            return shown | {"score": f"(the probability of {of} is {number(score, 3)})"}
+                whole = Prediction(labels[own], None, score, context.bands, self._titles)
+                text = str(whole).removeprefix(shown["label"])
+            elif not (context.regressor or math.isnan(score)):
+                of = labelled(labels[1 if len(labels) == 2 else own], self._titles)
+                text = f"(the probability of {of} is {percent(score)})"
+            return shown | {"score": text}
 
         first = self._rows.row(asked.at, {})
         shown = {"name": self._rows.name(asked.at), "values": list(self._rows.texts(first).items())}
@@ -158,15 +166,26 @@ class Panels:
         return shown | {"html": self._html.decision(now, before)}
 
     def order(self, context: Workspace, asked: Asked) -> Any:
-        size = min(_MOST_ORDERED, len(context.features))
-        return {"order": self._ask("sufficient", context, asked, size=size).ranked}
+        """The features, by how far they push the score either way."""
+        wider, coded, _ = locate(context, self._rows.row(asked.at, {}))
+        pushes = wider.mean_score.shapley(coded[None], Deadline(asked.time_limit / 2)).values[0]
+        return {
+            "order": [context.features.names[j] for j in np.argsort(-np.abs(pushes), stable=True)]
+        }
 
     def strongest(self, context: Workspace, asked: Asked) -> Any:
         found = self._ask("sufficient", context, asked, size=_NOTICE_SIZE)
-        return _panel(self._html.strongest(found), found)
+        return _panel(self._html.strongest(found, self._outcome(context, found.prediction)), found)
 
     def conditions(self, context: Workspace, asked: Asked) -> Any:
+        """Widening takes longest. A draft is true too, with the ranges that a moment allows."""
+        moment, worth_repeating = Deadline(_DRAFT_SECONDS), Deadline(_REPEATED_SECONDS)
         found = self._ask("sufficient", context, asked, **self._loosely)
+        if asked.draft and not worth_repeating.expired:
+            with moment.enclosing():
+                is_draft = found.may_widen and moment.expired
+            if is_draft:
+                return {"html": self._html.conditions(found), "draft": True}
         return _panel(self._html.conditions(found), found)
 
     def scale(self, context: Workspace, asked: Asked) -> Any:
@@ -182,7 +201,7 @@ class Panels:
 
         sliding, listed = ([stop(*x) for x in part] for part in stops_of(found, context))
         stops = [{key: each[key] for key in ("typed", "label")} for each in sliding]
-        stretches = [(self._outcome(context, label)["hue"], text) for label, text in turns(found)]
+        stretches = [(self._outcome(context, label), text) for label, text in turns(found)]
         return _panel(self._html.scale(found, sliding, stretches, listed), found) | {"stops": stops}
 
     def plans(self, context: Workspace, asked: Asked) -> Any:
@@ -200,9 +219,8 @@ class Panels:
         found = self._ask("audit", context, asked, features=asked.features)
         other = found.counterexample
         changes = None if other is None else self._changes(context, asked, other)
-        return _panel(
-            self._html.audit(found, changes), found, [found.nearest] * bool(found.nearest)
-        )
+        nearest = [] if found.nearest is None else [found.nearest]
+        return _panel(self._html.audit(found, changes), found, nearest)
 
     def preferred(self, context: Workspace, asked: Asked) -> Any:
         options = {"prefer": asked.weights or "smallest", "limit": _REASONS_SHOWN, **self._loosely}

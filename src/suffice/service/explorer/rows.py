@@ -28,6 +28,7 @@ class Rows:
         self.table = open_table(schema.decode(data))[0].assign(**context.others)
         self._context = context
         self._columns = {c.name: c for c in context.schema.columns if not c.unread}
+        self._levels = {name: _levels(column) for name, column in self._columns.items()}
         unread = (self.table[n] for n in self.table if n not in {*self._columns, *schema.formulas})
         self._ids = next((x for x in unread if x.dtype.kind != "f" and x.is_unique), None)
 
@@ -49,7 +50,7 @@ class Rows:
             raise InputError(f"The data has no row {at}. Search for another.")
         for name in typed.keys() - self._columns.keys():
             raise unknown("column", name, self._columns)
-        return row | {name: _read(self._columns[name], text) for name, text in typed.items()}
+        return row | {name: self._read(self._columns[name], text) for name, text in typed.items()}
 
     def texts(self, row: Mapping[str, Any]) -> dict[str, str]:
         return {n: _written(self._columns[n], x) for n, x in row.items() if n in self._columns}
@@ -86,6 +87,20 @@ class Rows:
             outlines.append((int(at), " · ".join(cells)))
         return int((found | exact).sum()), outlines
 
+    def _read(self, column: Column, text: str) -> Any:
+        if not text:
+            return None
+        if text in (levels := self._levels[column.name]):
+            return levels[text]
+        if column.dated:
+            return column.level(text)
+        if column.kind == "category":
+            raise unknown(f"value of {named(column.name)}:", text, levels)
+        if math.isnan(number := _number(text)):
+            raise InputError(f"{named(column.name)} is a number, but got {text!r}. Type one.")
+        # Stored as the data is, so that a float32 which was written out reads back as itself.
+        return column.value(column.code(number)) if column.holds(number) else number
+
     def _typical(self) -> int:
         """A real row, since a mix of typical values might break a constraint."""
         some = self._context.occurring[:_MOST_COMPARED]
@@ -96,7 +111,7 @@ class Rows:
         return printable(titled(name, "feature", self._context.titles))
 
     def _input(self, column: Column) -> dict[str, Any]:
-        levels = list(_levels(column))[: _MOST_SUGGESTED * (not column.numeric)]
+        levels = list(self._levels[column.name])[:_MOST_SUGGESTED]
         kind = "date" if column.dated and column.step == "day" else column.kind
         return {
             "name": column.name,
@@ -107,27 +122,13 @@ class Rows:
 
 
 def _levels(column: Column) -> dict[str, Any]:
-    return {level(x): x for x in ((False, True) if column.kind == "boolean" else column.levels)}
+    levels = (False, True) if column.kind == "boolean" else () if column.dated else column.levels
+    return {level(x): x for x in levels}
 
 
 def _written(column: Column, value: Any) -> str:
     value = plain(value)
     return "" if value is None else level(shortest(value, column.dtype))
-
-
-def _read(column: Column, text: str) -> Any:
-    if not text:
-        return None
-    if text in (levels := _levels(column)):
-        return levels[text]
-    if column.dated:
-        return column.level(text)
-    if column.kind == "category":
-        raise unknown(f"value of {named(column.name)}:", text, levels)
-    if math.isnan(number := _number(text)):
-        raise InputError(f"{named(column.name)} is a number, but got {text!r}. Type one.")
-    # Stored as the data is, so that a float32 which was written out reads back as itself.
-    return column.value(column.code(number)) if column.holds(number) else number
 
 
 def _number(text: str) -> float:
