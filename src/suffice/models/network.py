@@ -251,13 +251,8 @@ class Network(Form):
 
 def _arrays(*parts: Any) -> list[Any]:
     """For a fingerprint, with a sparse matrix as its shape and its entries in order."""
-    return [
-        [list(x.shape), np.array(sparse.find(x)[:2], np.int64), sparse.find(x)[2]]
-        if sparse.issparse(x)
-        else x
-        for x in parts
-        if x is not None
-    ]
+    present = [x for x in parts if x is not None]
+    return [[*x.shape, *sparse.find(x)] if sparse.issparse(x) else x for x in present]
 
 
 def _band_lines(cuts: Floats, errors: Floats) -> Floats:

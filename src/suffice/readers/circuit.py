@@ -8,6 +8,7 @@ of different levels meet, as in a residual sum, the earlier ones bypass the ReLU
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -61,6 +62,8 @@ class _Level:
     """Its values in terms of its units, side by side."""
     carried: dict[int, Any] = field(default_factory=dict)
     """By their columns, the places of the values that were carried to the next level."""
+    signs: Any = None
+    """Of the zeros in the last layer that was made from its values."""
 
 
 class Circuit:
@@ -87,8 +90,15 @@ class Circuit:
         self._connections += count
         _require_size(self._connections)
 
-    def affine(self, x: Tensor, weights: Matrix, bias: Any = 0.0, extra_steps: int = 0) -> Tensor:
-        """`x.ravel() @ weights + bias`, as the library computes it."""
+    def affine(
+        self, x: Tensor, weights: Matrix, bias: Any = 0.0, extra_steps: int = 0, signs: Any = 1.0
+    ) -> Tensor:
+        """`x.ravel() @ weights + bias`, as the library computes it.
+
+        Fingerprints tell 0.0 from -0.0, which a sparse matrix does not. The zeros of a layer that
+        merges with no other get `signs`, each row of which stands for an equal share of the rows.
+        """
+        self._levels[x["level"].max()].signs = np.atleast_2d(signs)
         weights = sparse.csr_array(weights)
         self.longest_sum = max(self.longest_sum, int(np.bincount(weights.indices).max(initial=0)))
         return self._mapped(x, Layer.of(weights, bias, self.dtype, extra_steps))
@@ -219,7 +229,12 @@ class Circuit:
         weights, errors = layer.weights, layer.weight_error
         is_full = weights.nnz > _MOSTLY_FULL * math.prod(weights.shape)
         if not self._connections or is_full or is_last:
-            layer = replace(layer, weights=weights.toarray(), weight_error=errors.toarray())
+            weights, signs = weights.toarray(), self._levels[level].signs
+            if level and len(self._levels[level].values) == 2 and signs is not None:
+                with suppress(ValueError):  # Only some of its units or values are used.
+                    signs = np.repeat(signs, len(weights) // len(signs), axis=0)
+                    weights = np.where(weights == 0, np.copysign(0.0, signs), weights)
+            layer = replace(layer, weights=weights, weight_error=errors.toarray())
         return replace(layer, bypass=bypass if level and bypass.any() else None)
 
     def _output(self, width: int, scale: float | None) -> Output | None:

@@ -28,7 +28,7 @@ def rescale(c: Circuit, x: Tensor, scale: Any, shift: Any = 0.0) -> Tensor:
     if math.prod(shape) != x.size:
         raise UnreadableError("it combines a layer with a constant of another shape")
     scale, shift = (np.broadcast_to(y, shape).astype(np.float64).ravel() for y in (scale, shift))
-    return c.affine(x, sparse.diags_array(scale), shift).reshape(shape)
+    return c.affine(x, sparse.diags_array(scale), shift, signs=scale).reshape(shape)
 
 
 def add(c: Circuit, a: Any, b: Any, sign: float = 1.0) -> Any:
@@ -73,7 +73,8 @@ def linear(c: Circuit, x: Tensor, weights: Floats, bias: Any = None) -> Tensor:
     if repeats > 1:
         c.connect(repeats * matrix.nnz)
         matrix = sparse.kron(sparse.eye_array(repeats), matrix, "csr")
-    return c.affine(x, matrix, np.broadcast_to(0.0 if bias is None else bias, shape)).reshape(shape)
+    shift = np.broadcast_to(0.0 if bias is None else bias, shape)
+    return c.affine(x, matrix, shift, signs=weights.reshape(len(weights), -1)).reshape(shape)
 
 
 def normalise(
@@ -204,7 +205,7 @@ def leaky_relu(c: Circuit, x: Tensor, slopes: Any) -> Tensor:
     same, slopes = sparse.eye_array(x.size), np.broadcast_to(slopes, x.shape).astype(np.float64)
     both = c.relu(c.exact(x, sparse.hstack([same, -same])))
     weights = sparse.vstack([same, sparse.diags_array(-slopes.ravel())])
-    return c.affine(both, weights).reshape(x.shape)
+    return c.affine(both, weights, signs=[np.ones(x.size), -slopes.ravel()]).reshape(x.shape)
 
 
 def clamp(c: Circuit, x: Tensor, low: Any = None, high: Any = None) -> Tensor:

@@ -80,8 +80,7 @@ def _steps_to(graph: Graph, name: str) -> tuple[list[Any], list[str]]:
         given = node.input[:1] if node.op_type in RESHAPING else node.input
         varying = [x for x in given if graph.stored(x) is None] if node.op_type in TRACED else []
         joins = node.op_type in ARITHMETIC and len(varying) > 1
-        encodes = node.op_type in PREPARING and node.op_type not in _RULES
-        if encodes or (varying and not joins and prepared.issuperset(varying)):
+        if (varying or node.op_type == "LabelEncoder") and not joins and prepared >= {*varying}:
             prepared.update(node.output)
     made = [x for x, node in graph.makers.items() if x in prepared and node.op_type in PREPARING]
     sources = [*graph.inputs, *made]
@@ -91,11 +90,12 @@ def _steps_to(graph: Graph, name: str) -> tuple[list[Any], list[str]]:
         for output in sorted(needed.intersection(node.output).difference(sources))[:1]:
             if node.op_type == "LinearClassifier":
                 _require_raw_scores(node, output, last=not steps)
-            if node.op_type not in (*_RULES, *RESHAPING, "Constant"):
-                raise UnreadableError(f"its operator {node.op_type} is neither linear nor ReLU")
             if graph.stored(output) is None:
                 steps.append(node)
                 needed.update(node.input)
+    for node in reversed(steps):
+        if node.op_type not in (*_RULES, *RESHAPING):
+            raise UnreadableError(f"its operator {node.op_type} is neither linear nor ReLU")
     return steps[::-1], [x for x in sources if x in needed]
 
 
