@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import suffice
-from suffice.engines.networks import branching
+from suffice.engines.networks import search
 from suffice.models.network import Network
 from suffice.runtime.deadline import Deadline, Pace
 from tests.clock import FakeClock
@@ -192,13 +192,14 @@ def test_each_field_of_a_slow_model_comes_in_time(cells, clock):
 
 def test_bounding_a_large_network_heeds_the_deadline(clock, monkeypatch):
     model = MLPClassifier((400, 400, 400), max_iter=1, random_state=0).fit(REALS, rule(REALS))
-    ex, bound = suffice.Explainer(model, REALS), branching.bound_deeper_units
+    ex, bound = suffice.Explainer(model, REALS), search.bound_unstable
 
-    def metered(problem, node, work, start, stop):
+    def metered(problem, node, work, layer, start, until):
+        stop = bound(problem, node, work, layer, start, until)
         clock.seconds += 0.03 * (stop - start)
-        bound(problem, node, work, start, stop)
+        return stop
 
-    monkeypatch.setattr(branching, "bound_deeper_units", metered)
+    monkeypatch.setattr(search, "bound_unstable", metered)
     assert in_time(clock, lambda: ex.sufficient(REALS[0], time_limit=LIMIT)).undecided
 
 

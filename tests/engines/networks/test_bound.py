@@ -31,12 +31,12 @@ def assert_bounds(context, oracle, box, rng):
     """The data are all the rows that can occur. Returns the bound, and the scores of its row."""
     network, rows = context.form.on_inputs, context.data[inside(box, context.data)]
     weights = rng.normal(size=network.n_classes)
-    scores, errors = network.scores(context.schema.model_rows(rows))
+    scores = network.scores(context.schema.model_rows(rows))[0]
     upper, row = oracle.bound(box, weights, rng.choice(context.data), Deadline())
     assert (row is None) == (len(rows) == 0)
     if row is None:
         return upper, -np.inf
-    assert (scores @ weights + errors @ np.abs(weights) / 2 <= upper).all()
+    assert (scores @ weights < upper).all()
     (at,) = np.flatnonzero(np.isclose(rows, row, 0, 0, equal_nan=True).all(axis=1))
     return upper, scores[at] @ weights
 

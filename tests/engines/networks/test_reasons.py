@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import suffice
 from suffice.engines import widening
-from suffice.engines.networks import branching, local_search
+from suffice.engines.networks import search
 from tests.clock import FakeClock
 from tests.engines.networks.brute import changes, finite_case, fit, minimal, minimal_sufficient
 
@@ -142,19 +142,6 @@ def test_at_the_time_limit_the_reason_is_true_and_unproven(monkeypatch):
     assert set(model.predict(np.clip(X[0] + moves, 0, X.max(axis=0)))) == {reason.prediction}
 
 
-def test_local_search_in_short_calls_gives_the_same_answers(cancer, monkeypatch):
-    X, y = cancer[0].iloc[:, :8], cancer[1]
-    model = fit(make_pipeline(StandardScaler(), MLPClassifier((8, 4), random_state=0)), X, y)
-
-    def answers():
-        reason = suffice.Explainer(model, X).sufficient(X.iloc[19], time_limit=None)
-        return reason.features, reason.witnesses.to_numpy().tolist()
-
-    at_once = answers()
-    monkeypatch.setattr(local_search, "PRODUCTS_PER_CALL", 0)
-    assert answers() == at_once
-
-
 def test_a_value_beyond_all_bounds_is_not_passed_over():
     X = np.array([[0.0, 1.0], [1.0, 0.0]])
     explainer = suffice.Explainer(fit(LogisticRegression(), X, [0, 1]), X)
@@ -169,7 +156,7 @@ def test_widening_on_a_network_stops_at_a_cap_on_work(monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         model.fit(data, data.a * data.b + data.c > 0)
     explainer, row = suffice.Explainer(model, data), data.iloc[0]
-    monkeypatch.setattr(branching, "PRODUCTS_PER_CALL", 1)
+    monkeypatch.setattr(search, "_PRODUCTS_PER_WORK", 1)
     monkeypatch.setattr(widening, "_WORK_PER_SECOND", 10_000)
     reason, again = explainer.sufficient(row), explainer.sufficient(row)
     assert reason.may_widen

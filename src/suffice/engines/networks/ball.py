@@ -7,14 +7,17 @@ over the segments, which we bound by Lagrangian relaxation of the limit on the d
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from suffice.engines.constraints.relations import inputs_of
-from suffice.engines.networks.region import InputRegion, MarginNetwork, Problem, Regions, spans_of
+from suffice.engines.networks.bounds import Node, Scratch, backward
+from suffice.engines.networks.problem import Problem
+from suffice.engines.networks.region import InputRegion, Regions, spans_of
 from suffice.models.grid import run_starts
-from suffice.models.layers import NO_PIECE
+from suffice.models.layers import NO_PIECE, FirstLayer
 from suffice.models.network import OVERFLOW
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.deadline import Deadline
@@ -59,10 +62,13 @@ class RowSegments(NamedTuple):
 
     @classmethod
     def of(
-        cls, regions: Regions, schema: Schema, box: Box, distance: Distance
+        cls, regions: Regions, first: FirstLayer, schema: Schema, box: Box, distance: Distance
     ) -> RowSegments | None:
-        """`box` and `distance` are over extended rows. None if some column has no segment."""
-        inputs, first = inputs_of(schema), regions.network.first
+        """None if some column has no segment.
+
+        `first` has dense matrices, and `box` and `distance` are over extended rows.
+        """
+        inputs = inputs_of(schema)
         region = regions.of_box(tuple(box[j] for j in inputs), merged=False)
         unread = np.setdiff1d(np.arange(len(box)), inputs)
         at, low, high = spans_of(tuple(box[j] for j in unread))
@@ -145,36 +151,41 @@ def _band(moves: Floats, positions: Floats) -> Floats:
 class Ball:
     """The rows of some segments that lie within `radius`."""
 
-    def __init__(self, segments: RowSegments, margins: MarginNetwork, radius: float) -> None:
+    def __init__(self, segments: RowSegments, radius: float) -> None:
         reach = np.vstack([segments.reach, np.zeros(len(segments.anchor))]).T
         gains = segments.shift[:, None] + reach[..., None] * segments.slope[:, None]
         costs = segments.rate[:, None] * np.abs(reach)
         least = segments.cost[segments.nearest]
-        self._gains = margins.first_units(gains.reshape(reach.size, -1))
-        self._bands = margins.first_units(segments.band)
+        self._base, self._bands = segments.base, segments.band
+        self._gains = gains.reshape(reach.size, -1)
         self._costs = (costs + (segments.cost - least[segments.column])[:, None]).reshape(-1, 1)
         self._starts = _POINTS * segments.first_segment[:-1]
         self._spare = max(radius - least.sum(), 0.0)
 
-    def bounds(self, problem: Problem, deadline: Deadline) -> tuple[Floats, Floats]:
-        """Pre-activation bounds on all units and outputs. `problem.bias` is at `segments.base`."""
-        starts = problem.first_unit
-        lower, upper = np.empty((2, starts[-1]))
-        for layer in range(len(starts) - 1):
-            units = slice(starts[layer], starts[layer + 1])
-            sides = np.eye(units.stop - units.start)
-            weights, constant = np.hstack([sides, -sides]), np.zeros(2 * len(sides))
-            for back in range(layer, 0, -1):
+    def tighten(self, problem: Problem, node: Node, work: Scratch, deadline: Deadline) -> float:
+        """Narrows the node's bounds from the box to the ball, and returns one on the margin."""
+        starts, width = problem.first_unit, len(self._base)
+        problem = problem._replace(bias=np.append(self._base, problem.bias[width:]))
+
+        def most(layer: int, objectives: Floats) -> Floats:
+            constants, weights = np.empty(len(objectives)), np.empty((width, len(objectives)))
+            for at, objective in enumerate(objectives):
                 deadline.check()
-                before, after = slice(*starts[back - 1 : back + 1]), slice(*starts[back : back + 2])
-                constant += problem.bias[after] @ weights
-                weights = problem.outgoing[before, : len(weights)] @ weights
-                weights, left = _through_relus(weights, lower[before, None], upper[before, None])
-                constant += left
-            constant += problem.bias[: starts[1]] @ weights + self._most(weights, deadline)
-            most, negated = constant.reshape(2, -1)
-            lower[units], upper[units] = -negated, most
-        return lower, upper
+                work.before[starts[layer] : starts[layer + 1]] = objective
+                constants[at] = backward(problem, node, work, layer, False)
+                weights[:, at] = work.before[:width]
+            return constants + self._most(weights, deadline)
+
+        for layer, (first, last) in enumerate(pairwise(starts[:-1])):
+            lower, upper = node.lower[first:last], node.upper[first:last]
+            units = np.flatnonzero((lower < 0) & (upper > 0))
+            sides = np.eye(last - first)[units]
+            above, below = most(layer, np.vstack([sides, -sides])).reshape(2, -1)
+            lower[units], upper[units] = (
+                np.maximum(lower[units], -below),
+                np.minimum(upper[units], above),
+            )
+        return float(most(len(starts) - 2, problem.leads).min())
 
     def _most(self, weights: Floats, deadline: Deadline) -> Floats:
         """For each column of weights on the first layer, an upper bound on the knapsack."""
@@ -197,12 +208,3 @@ class Ball:
             low, high = np.where(falling, middle, low), np.where(falling, high, middle)
             most = np.minimum(most, there)
         return most
-
-
-def _through_relus(weights: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """One backward step of CROWN: weights on the ReLUs' inputs, and a constant."""
-    is_unstable = (lower < 0) & (upper > 0)
-    chord = upper / np.where(is_unstable, upper - lower, 1.0)
-    above = is_unstable & (weights > 0)
-    before = weights * np.where(above, chord, upper > -lower)
-    return before, -(before * lower * above).sum(axis=0)

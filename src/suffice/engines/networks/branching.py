@@ -4,7 +4,6 @@ A node is bounded by `bounds`. It is split at a ReLU or at a column's values, wh
 for more of the relaxation's gap.
 """
 
-from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,127 +12,77 @@ import numpy as np
 from suffice.engines.networks.bounds import (
     Node,
     Scratch,
-    bound_deeper_units,
-    bound_first_layer,
-    bound_units,
-    column_range,
+    best_end,
+    bound_by_intervals,
+    bound_unstable,
     copy,
+    fill,
+    forward,
     is_unstable,
     tuned_bound,
 )
-from suffice.engines.networks.local_search import PRODUCTS_PER_CALL, ascend, margin_at
-from suffice.engines.networks.region import Point, Problem
-from suffice.errors import TimeLimitError
-from suffice.runtime.arrays import Floats
-from suffice.runtime.deadline import Clock, Deadline
-from suffice.runtime.jit import borrowing, inlined
+from suffice.engines.networks.problem import Problem, add_column, add_row
+from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.jit import borrowing, by_reference, inlined
 
-_NONE = -1
+LEAF, COLUMN = -1, -2
 _LOWER_LINE_WEIGHT = 0.1
 """The lower line of a ReLU can be tuned to touch it, so its gap counts for less in branching."""
-_DEPTH = 200
+_WIDE = 256
+"""Among more columns than this none matters enough to be split, while any ReLU can be."""
+_STEPS, _WIDE_STEPS, _LINEAR_STEPS = 3, 10, 100
+"""Of tuning, at a node. With no ReLU left to split, they have a linear program to solve."""
+_FIRST_DEPTH, _DEPTH = 8, 256
+_NEVER = 2**62
 
 
 class Status(IntEnum):
     EXHAUSTED = 0
     """No point has a margin of `cutoff` or more, but for those already reported."""
-    FOUND = 1
-    PAUSED = 2
-    TOO_DEEP = 3
-    PROMISING = 4
-    """A corner beats all before it, and is worth a local search."""
+    PROMISING = 1
+    """The last node's corner is worth a local search."""
+    POINT = 2
+    """The last node is a single point, which its bound does not rule out."""
+    PAUSED = 3
+    TOO_DEEP = 4
 
 
+@by_reference
 class _Frontier(NamedTuple):
     stack: Floats
-    flat: Floats
-    """The array that the current node's fields are views of."""
     slack: Floats
     record: Floats
-    """The best margin at a corner so far."""
-    found: Point
+    """One number: the best margin at a corner so far."""
+    split: Ints
+    """One number: the unit at which the last node was split, or `COLUMN`, or `LEAF`."""
 
 
 class Branching:
     """A search that can be paused and resumed."""
 
-    def __init__(self, problem: Problem, deadline: Deadline) -> None:
-        segments, units = len(problem.start), len(problem.bias)
-        columns, first_output = len(problem.first_segment) - 1, problem.first_unit[-2]
-        flat = np.empty(2 * segments + 4 * units)
-        node = Node(*flat[: 2 * segments].reshape(2, -1), *flat[2 * segments :].reshape(4, -1))
-        node.start[:], node.stop[:] = problem.start, problem.stop
-        node.lower[:], node.upper[:], node.sign[:] = -np.inf, np.inf, 0.0
-        node.dual[:first_output], node.dual[first_output:] = 0.5, 1 / (units - first_output)
-        work = Scratch(
-            after=np.zeros(units),
-            before=np.zeros(units),
-            lines=np.empty(2 * segments),
-            corner=Point(np.zeros(columns, dtype=np.int64), np.zeros(columns)),
-            values=np.empty(units),
-            gradient=np.empty(units),
-            best_dual=np.empty(units),
-            ranges=np.empty((4, problem.first_unit[1])),
-        )
-        self.node_seconds = _bound_root(problem, node, work, deadline)
-        """About how long a node takes, which cannot be interrupted; 0 in a small network."""
-        self.lower, self.upper = node.lower[:first_output].copy(), node.upper[:first_output].copy()
-        """Bounds on the hidden units over the whole region."""
-        self.point = work.corner.copy()
-        """What was last found."""
-        self.nodes = 0
-        self._problem, self._node, self._work, self._deadline = problem, node, work, deadline
-        stack, record = np.empty((_DEPTH, len(flat))), np.array([-np.inf])
-        self._state = _Frontier(stack, flat, np.empty(units), record, self.point)
-        stack[0], self._depth = flat, 1
-        passes = 10 + 2 * max(0, int(first_output - problem.first_unit[1]))
-        products = passes * (problem.lines.size + problem.incoming.size + 1000)
-        self._budget = 1 + PRODUCTS_PER_CALL // products
+    def __init__(self, problem: Problem, root: Node, work: Scratch) -> None:
+        self.node, self.nodes = Node.root(problem), 0
+        """The last node visited, or the first of its halves; and how many were visited."""
+        self._problem, self._work, self._depth = problem, work, 1
+        stack, slack = np.empty((_FIRST_DEPTH, len(root.flat))), np.zeros(len(problem.bias))
+        stack[0] = root.flat
+        self._state = _Frontier(stack, slack, np.array([-np.inf]), np.array([LEAF]))
 
-    def pruned_at_root(self) -> bool:
-        """Whether the root's bound shows that the margin is negative. Call it before `advance`."""
-        target = -self._problem.tolerance
-        return tuned_bound(self._problem, self._node, self._work, target) < target
+    @property
+    def split(self) -> int:
+        return int(self._state.split[0])
 
-    def root_bound(self) -> float:
-        """A bound on the exact margin, with a local maximum in `point`. Not after `advance`."""
-        problem, node, work, point = self._problem, self._node, self._work, self.point
-        tuned_bound(problem, node, work, np.inf)
-        point.segment[:], point.position[:] = work.corner
-        with suppress(TimeLimitError):
-            ascend(problem, point, work.values, np.inf, self._deadline)
-        return float(tuned_bound(problem, node, work, margin_at(problem, point, work.values)))
-
-    def advance(self, cutoff: float, target: float) -> Status:
-        """Look for a margin above `target`, pruning the nodes bounded below `cutoff`.
-
-        A node that is a single point and is not pruned counts as found too.
-        """
-        parts = self._problem, self._node, self._work, self._state
-        until = self.nodes + self._budget
-        while True:
-            budget = until - self.nodes
-            status, self._depth, nodes = _advance(*parts, self._depth, budget, cutoff, target)
-            self.nodes += nodes
-            if status != Status.PROMISING:
-                return Status(status)
-            if ascend(self._problem, self.point, self._work.values, target, self._deadline):
-                return Status.FOUND
-
-
-def _bound_root(problem: Problem, node: Node, work: Scratch, deadline: Deadline) -> float:
-    """`bound_units` in calls that a deadline can part. Returns the time of all but the first."""
-    bound_first_layer(problem, node, work.ranges)
-    size = 1 + PRODUCTS_PER_CALL // (problem.lines.size + problem.incoming.size)
-    first, last = int(problem.first_unit[1]), int(problem.first_unit[-2])
-    bound_deeper_units(problem, node, work, first, first + size)
-    seconds = 0.0
-    for start in range(first + size, last, size):
-        deadline.check()
-        begun = Clock.now()
-        bound_deeper_units(problem, node, work, start, start + size)
-        seconds += Clock.now() - begun
-    return seconds
+    def advance(self, cutoff: float, products: int) -> Status:
+        """Visit at least one node, and prune those that are bounded below `cutoff`."""
+        stack = self._state.stack
+        if self._depth == len(stack):
+            if self._depth == _DEPTH:
+                return Status.TOO_DEEP
+            self._state = self._state._replace(stack=np.concatenate([stack, stack]))
+        parts = self._problem, self.node, self._work, self._state
+        status, self._depth, nodes = _advance(*parts, self._depth, products, cutoff)
+        self.nodes += nodes
+        return Status(status)
 
 
 @borrowing
@@ -143,68 +92,67 @@ def _advance(
     work: Scratch,
     state: _Frontier,
     depth: int,
-    budget: int,
+    products: int,
     cutoff: float,
-    target: float,
 ) -> tuple[Status, int, int]:
     """With the status come the depth of the stack and the number of nodes visited."""
-    point = state.found
-    for visited in range(budget):
-        if depth == 0:
-            return Status.EXHAUSTED, depth, visited
-        if depth == len(state.stack):
-            return Status.TOO_DEEP, depth, visited
-        depth -= 1
-        copy(state.stack[depth], state.flat)
-        if not bound_units(problem, node, work):
+    visited, until, wide = 0, work.products[0] + products, len(problem.columns) > _WIDE
+    while 0 < depth < len(state.stack) and work.products[0] <= until:
+        depth, visited, state.split[0] = depth - 1, visited + 1, LEAF
+        copy(state.stack[depth], node.flat)
+        work.products[0] += len(node.flat)
+        if not _refresh(problem, node, work):
+            fill(work.before, 0.0)
             continue
-        if tuned_bound(problem, node, work, cutoff) < cutoff:
+        if tuned_bound(problem, node, work, cutoff, _WIDE_STEPS if wide else _STEPS) < cutoff:
             continue
-        for column in range(len(point.segment)):
-            point.segment[column] = work.corner.segment[column]
-            point.position[column] = work.corner.position[column]
-        reached = margin_at(problem, point, work.values)
-        if _push_halves(problem, node, work, state, depth):
-            depth += 2
-        elif reached >= cutoff:
-            return Status.FOUND, depth, visited + 1
-        if reached > state.record[0]:
-            state.record[0] = reached
-            return Status.PROMISING, depth, visited + 1
-        if reached > target:
-            return Status.FOUND, depth, visited + 1
-    return Status.PAUSED, depth, budget
+        unit = _loosest_unit(problem, node, work, state.slack)
+        if linear := wide and unit == LEAF:
+            if tuned_bound(problem, node, work, cutoff, _LINEAR_STEPS) < cutoff:
+                continue
+        reached = forward(problem, node, work, work.corner, False)
+        active = unit != LEAF and work.values[unit] > 0
+        column = LEAF
+        if linear or not wide:
+            slack = 0.0 if unit == LEAF else state.slack[unit]
+            column, score = _loosest_column(problem, node, work, state.slack)
+            if column == LEAF:
+                return Status.POINT, depth, visited
+            unit = unit if slack > score else COLUMN
+        # The half that holds the corner goes on top.
+        copy(node.flat, state.stack[depth + 1])
+        for on_top in range(2):
+            copy(state.stack[depth + 1], node.flat)
+            if unit == COLUMN:
+                _keep_half(problem, node, work, column, on_top == 1)
+            else:
+                _keep_sign(problem, node, unit, active == (on_top == 1))
+            copy(node.flat, state.stack[depth + on_top])
+        depth, state.split[0] = depth + 2, unit
+        if linear or reached > min(state.record[0], cutoff):
+            state.record[0] = max(state.record[0], reached)
+            return Status.PROMISING, depth, visited
+    return Status.PAUSED if depth else Status.EXHAUSTED, depth, visited
 
 
-@borrowing
-def _push_halves(problem: Problem, node: Node, work: Scratch, state: _Frontier, depth: int) -> bool:
-    """Stack the two halves of the node, the corner's on top. False if it is a single point.
-
-    `work.values` holds the units at the corner.
-    """
-    unit = _loosest_unit(problem, node, work, state.slack)
-    slack = 0.0 if unit == _NONE else state.slack[unit]
-    column, score = _loosest_column(problem, node, work, state.slack)
-    if column == _NONE:
-        return False
-    copy(state.flat, state.stack[depth + 1])
-    for on_top in range(2):
-        copy(state.stack[depth + 1], state.flat)
-        if slack > score:
-            _keep_sign(node, unit, (work.values[unit] > 0) == (on_top == 1))
-        else:
-            _keep_half(problem, node, work, column, on_top == 1)
-        copy(state.flat, state.stack[depth + on_top])
+@inlined
+def _refresh(problem: Problem, node: Node, work: Scratch) -> bool:
+    """Bound the layers after the last split again. False if the node turns out to be empty."""
+    for layer in range(int(node.stale[0]), len(problem.first_unit) - 2):
+        if not bound_by_intervals(problem, node, work, layer):
+            return False
+        if layer:
+            bound_unstable(problem, node, work, layer, problem.first_unit[layer], _NEVER)
     return True
 
 
 @borrowing
 def _loosest_unit(problem: Problem, node: Node, work: Scratch, slack: Floats) -> int:
     """Fill `slack` with the gap that each ReLU's relaxation adds, and return the widest's unit."""
-    worst, most = _NONE, 0.0
+    worst, most = LEAF, 0.0
     for unit in range(problem.first_unit[-2]):
         slack[unit] = 0.0
-        if is_unstable(node, unit):
+        if is_unstable(problem, node, unit):
             lower, upper, after = node.lower[unit], node.upper[unit], work.after[unit]
             slack[unit] = max(after, -_LOWER_LINE_WEIGHT * after) * upper * -lower / (upper - lower)
             if slack[unit] > most:
@@ -217,73 +165,69 @@ def _loosest_column(
     problem: Problem, node: Node, work: Scratch, slack: Floats
 ) -> tuple[int, float]:
     """The column that accounts for most of the slack, and its score. It overwrites `slack`."""
-    _propagate_slack(problem, node, slack)
-    least, most = work.ranges[0], work.ranges[1]
-    worst, worst_score, worst_spread = _NONE, -1.0, 0.0
-    for column in range(len(problem.first_segment) - 1):
-        if not _can_split(problem, node, column):
+    share_slack(problem, node, work, slack)
+    radius, worst, worst_score, worst_spread = work.ranges[1], LEAF, -1.0, 0.0
+    for column in problem.columns:
+        choices = 0
+        for segment in range(problem.first_segment[column], problem.first_segment[column + 1]):
+            start, stop = node.start[segment], node.stop[segment]
+            choices += 2 if start < stop else 1 if start == stop else 0
+        if choices < 2:
             continue
-        column_range(problem, node, column, least, most)
+        fill(radius, 0.0)
+        add_column(problem, problem.outgoing, column, node.start, node.stop, work.ranges)
         score = spread = 0.0
-        for unit in range(len(least)):
-            spread += most[unit] - least[unit]
-            if slack[unit] > 0:
-                width = max(node.upper[unit] - node.lower[unit], most[unit] - least[unit])
-                score += slack[unit] * (most[unit] - least[unit]) / width if width > 0 else 0.0
+        for unit in range(len(radius)):
+            score, spread = score + 2 * radius[unit] * slack[unit], spread + radius[unit]
         if score > worst_score or (score == worst_score and spread > worst_spread):
             worst, worst_score, worst_spread = column, score, spread
     return worst, worst_score
 
 
-@inlined
-def _propagate_slack(problem: Problem, node: Node, slack: Floats) -> None:
-    """Share each deeper unit's slack among its inputs, by how far each can move it."""
-    first_unit = problem.first_unit
-    for layer in range(len(first_unit) - 3, 0, -1):
-        first, last = first_unit[layer - 1], first_unit[layer]
-        for unit in range(last, first_unit[layer + 1]):
-            if slack[unit] == 0:
-                continue
-            total = 0.0
-            for source in range(first, last):
-                total += abs(problem.incoming[unit, source - first]) * _output_range(node, source)
-            for source in range(first, last if total > 0 else first):
-                moved = abs(problem.incoming[unit, source - first]) * _output_range(node, source)
-                slack[source] += slack[unit] * moved / total
+@borrowing
+def share_slack(problem: Problem, node: Node, work: Scratch, slack: Floats) -> None:
+    """Pass each unit's slack back to its inputs, by how far each can move it.
+
+    That leaves, for each unit of the first layer, the slack that is due to a unit of its width.
+    """
+    first_unit, totals, shares = problem.first_unit, work.gradient, work.direction
+    fill(totals, 0.0)
+    fill(shares, 0.0)
+    for unit in range(first_unit[max(0, len(first_unit) - 3)]):
+        add_row(problem.outgoing, unit, _output_range(problem, node, unit), totals, True)
+    for unit in range(max(first_unit[-2], first_unit[1]) - 1, -1, -1):
+        own = slack[unit] + shares[unit] * _output_range(problem, node, unit)
+        if unit < first_unit[1]:
+            width = node.upper[unit] - node.lower[unit]
+            slack[unit] = own / width if own > 0 else 0.0
+        elif totals[unit] > 0:
+            add_row(problem.incoming, unit, own / totals[unit], shares, True)
 
 
 @inlined
-def _output_range(node: Node, unit: int) -> float:
-    return float(max(node.upper[unit], 0.0) - max(node.lower[unit], 0.0))
+def _output_range(problem: Problem, node: Node, unit: int) -> float:
+    floor = problem.floor[unit]
+    return float(max(node.upper[unit], floor) - max(node.lower[unit], floor))
 
 
 @inlined
-def _can_split(problem: Problem, node: Node, column: int) -> bool:
-    choices = 0
-    for segment in range(problem.first_segment[column], problem.first_segment[column + 1]):
-        start, stop = node.start[segment], node.stop[segment]
-        choices += 2 if start < stop else 1 if start == stop else 0
-    return choices > 1
-
-
-@inlined
-def _keep_sign(node: Node, unit: int, on: bool) -> None:
-    node.sign[unit], node.dual[unit] = 1.0 if on else -1.0, 0.0
-    if on:
-        node.lower[unit] = 0.0
-    else:
-        node.upper[unit] = 0.0
+def _keep_sign(problem: Problem, node: Node, unit: int, active: bool) -> None:
+    node.sign[unit], node.dual[unit] = 1.0 if active else -1.0, 0.0
+    (node.lower if active else node.upper)[unit] = 0.0
+    node.stale[0] = 1
+    while problem.first_unit[int(node.stale[0])] <= unit:
+        node.stale[0] += 1
 
 
 @borrowing
 def _keep_half(problem: Problem, node: Node, work: Scratch, column: int, better: bool) -> None:
     """Keep the half of a column that holds the corner, or else the other half."""
     first, last = problem.first_segment[column], problem.first_segment[column + 1]
-    chosen = work.corner.segment[column]
+    chosen, node.stale[0] = work.corner.segment[column], 0
     least, left = np.inf, 0
     for segment in range(first, last):
         if node.start[segment] <= node.stop[segment]:
-            least, left = min(least, _best_term(node, work, segment)), left + 1
+            least, left = min(least, best_end(problem, node, work, segment)[1]), left + 1
     if left == 1:
         middle = node.start[chosen] / 2 + node.stop[chosen] / 2
         below = np.floor(middle) if problem.whole[chosen] else middle
@@ -293,15 +237,7 @@ def _keep_half(problem: Problem, node: Node, work: Scratch, column: int, better:
         else:
             node.start[chosen] = below + 1 if problem.whole[chosen] else np.nextafter(below, np.inf)
         return
-    middle = max(least, (least + _best_term(node, work, chosen)) / 2)
+    middle = max(least, (least + best_end(problem, node, work, chosen)[1]) / 2)
     for segment in range(first, last):
-        if better != (segment == chosen or _best_term(node, work, segment) > middle):
+        if better != (segment == chosen or best_end(problem, node, work, segment)[1] > middle):
             node.start[segment], node.stop[segment] = 1.0, 0.0
-
-
-@inlined
-def _best_term(node: Node, work: Scratch, segment: int) -> float:
-    slope = work.lines[2 * segment + 1]
-    return float(
-        work.lines[2 * segment] + max(slope * node.start[segment], slope * node.stop[segment])
-    )

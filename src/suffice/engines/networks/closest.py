@@ -17,10 +17,10 @@ from suffice.engines.base import Closest
 from suffice.engines.constraints.nearest import NearestSearch, nearest_value
 from suffice.engines.constraints.relations import Definition, Group, Relations, inputs_of
 from suffice.engines.networks.ball import Ball, RowSegments
-from suffice.engines.networks.region import Point, ReducedRegion, spans_of
+from suffice.engines.networks.region import Point, spans_of
 from suffice.engines.networks.relaxation import RowProgram
 from suffice.engines.networks.repair import Repair, leaves
-from suffice.engines.networks.search import RegionSearch
+from suffice.engines.networks.search import RegionQuery, RegionSearch
 from suffice.errors import TimeLimitError
 from suffice.models.layers import NO_PIECE, FirstLayer
 from suffice.runtime.arrays import Floats
@@ -163,22 +163,16 @@ class ClosestSearch(NearestSearch[_Node]):
         self, box: Box, rival: int, radius: float, deadline: Deadline
     ) -> tuple[RowSegments, RowProgram] | None:
         """None if bounds alone show that the rival cannot win within the radius."""
-        search, network = self._search, self._search.network
-        segments = RowSegments.of(
-            search.regions, self._schema, self._breakpoints.applied(box), self._extended
-        )
+        search, network, box = self._search, self._search.unrolled, self._breakpoints.applied(box)
+        segments = RowSegments.of(search.regions, network.first, self._schema, box, self._extended)
         if segments is None or segments.cost[segments.nearest].sum() > radius * _OUTWARDS:
             return None
-        # If every class is wanted, the rival need only equal itself.
-        margins = search.margin_network(rival, network.contest(self._classes)[1] or (rival,))
-        problem = margins.problem(ReducedRegion(network, segments.region))
-        base = margins.first_units(segments.base)
-        problem = problem._replace(bias=np.append(base, problem.bias[len(base) :]))
-        lower, upper = Ball(segments, margins, radius).bounds(problem, deadline)
-        lower, upper = lower - problem.error, upper + problem.error
-        if upper[problem.first_unit[-2] :].min() < 0:
+        near = self._extended.row[inputs_of(self._schema)]
+        query = RegionQuery(search, segments.region, self._classes, near, deadline)
+        problem, node = query.problem(rival), query.root
+        if Ball(segments, radius).tighten(problem, node, query.work, deadline) < 0:
             return None
-        program = RowProgram(segments, margins, problem, (lower, upper), radius)
+        program = RowProgram(segments, network, problem, node, radius)
         program.restrict(self._schema, self._predicates, self.distance)
         return segments, program
 
@@ -226,7 +220,7 @@ class ClosestSearch(NearestSearch[_Node]):
         elif not self._repair.occurring(row[None])[0]:
             self._require(_other_than_row(row, range(len(row))))
         elif segments.finite and not self._repair.is_feasible(row):
-            first = self._search.network.first
+            first = self._search.unrolled.first
             self._require(_other_than_inputs(first, self._schema, extended[0]))
         else:
             return False

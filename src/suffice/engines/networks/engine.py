@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import NamedTuple, cast
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from suffice.engines.base import BoxOracle, Fall, FormEngine
@@ -18,7 +19,7 @@ from suffice.engines.constraints.relations import inputs_of
 from suffice.engines.networks.oracle import NetworkOracle
 from suffice.models.form import BlackBox
 from suffice.models.grid import run_starts
-from suffice.models.layers import NO_PIECE, FirstLayer, Layer
+from suffice.models.layers import NO_PIECE, FirstLayer, Layer, Matrix
 from suffice.models.network import Network
 from suffice.models.outcome import Outcome
 from suffice.runtime.arrays import Floats, Ints
@@ -128,8 +129,12 @@ def _twins(judge: _Judge) -> Network:
 
 
 def _both(layer: Layer) -> Layer:
-    weights, errors = (block_diag(x, x) for x in (layer.weights, layer.weight_error))
-    return Layer(weights, np.tile(layer.bias, 2), errors, np.tile(layer.bias_error, 2))
+    weights, errors = (
+        sparse.block_diag([x, x], "csr") if sparse.issparse(x) else block_diag(x, x)
+        for x in (layer.weights, layer.weight_error)
+    )
+    bypass = None if layer.bypass is None else np.tile(layer.bypass, 2)
+    return Layer(weights, np.tile(layer.bias, 2), errors, np.tile(layer.bias_error, 2), bypass)
 
 
 def _both_firsts(first: FirstLayer, varying: Sequence[int]) -> FirstLayer:
@@ -141,7 +146,9 @@ def _both_firsts(first: FirstLayer, varying: Sequence[int]) -> FirstLayer:
     column = np.repeat(np.arange(len(sources)), counts)[:, None]
     feeds = column < width, ~np.isin(column, varying)
 
-    def fed(terms: Floats) -> Floats:
+    def fed(terms: Matrix) -> Matrix:
+        if sparse.issparse(terms):
+            return sparse.hstack([terms[pieces] * is_fed for is_fed in feeds], "csr")
         return np.hstack([np.where(is_fed, terms[pieces], 0.0) for is_fed in feeds])
 
     return replace(

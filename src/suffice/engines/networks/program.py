@@ -4,14 +4,21 @@
 nearest row from the same parts.
 """
 
+import math
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import highspy
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from suffice.engines.networks.region import Point, Problem
+from suffice.engines.networks.bounds import Node
+from suffice.engines.networks.problem import Problem
+from suffice.engines.networks.region import InputRegion, Point
+from suffice.models.layers import dense
+from suffice.models.network import Network
 from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import quiet_highs, run_until
@@ -22,6 +29,19 @@ SOLVER_ERROR = 100 * _TOLERANCE
 """The error that we allow HiGHS in each variable and each constraint."""
 _MOST_STEPS = 10_000
 """An integer variable with a wider range is relaxed to a real, which is better conditioned."""
+_MOST_CELLS = 2_000_000
+
+
+def unrolled(network: Network) -> Network:
+    """The network with dense matrices, as the programs need it. Undecided if it is too large."""
+    matrices = [network.first.slope, *(layer.weights for layer in network.layers)]
+    if sum(math.prod(x.shape) for x in matrices if sparse.issparse(x)) > _MOST_CELLS:
+        raise UndecidedError
+
+    def filled(layer: Any) -> Any:
+        return replace(layer, **{k: dense(x) for k, x in vars(layer).items() if sparse.issparse(x)})
+
+    return replace(network, first=filled(network.first), layers=tuple(map(filled, network.layers)))
 
 
 class NetworkProgram:
@@ -54,26 +74,44 @@ class NetworkProgram:
             raise UndecidedError
 
     def _add_margin(
-        self, problem: Problem, inputs: Ints, weights: Floats, lower: Floats, upper: Floats
+        self,
+        network: Network,
+        problem: Problem,
+        inputs: Ints,
+        weights: Floats,
+        bias: Floats,
+        node: Node,
     ) -> tuple[int, float]:
-        """A variable for the margin, and how far from 0 it must be for its sign to be sure."""
-        # Sensitivity: how far a unit moves if every earlier variable and constraint is off by 1.
-        drift, starts = np.abs(weights).sum(axis=0), problem.first_unit
-        for first, last, end in zip(starts, starts[1:], starts[2:], strict=False):
-            units = first + np.flatnonzero(upper[first:last] > 0)
+        """A variable for the margin, and how far from 0 it must be for its sign to be sure.
+
+        The first layer is `inputs @ weights + bias`.
+        """
+        # How far a unit moves by rounding, and if every earlier variable and constraint is off.
+        starts = problem.first_unit
+        error = problem.noise[: starts[1]] + SOLVER_ERROR * np.abs(weights).sum(axis=0)
+        for first, last, end, layer in zip(
+            starts, starts[1:], starts[2:], network.layers, strict=False
+        ):
+            # Less its least value, a unit that bypasses the ReLU is an active one.
+            shift = np.where(problem.floor[first:last] < 0, node.lower[first:last], 0.0)
+            lower, upper = node.lower[first:last] - shift, node.upper[first:last] - shift
+            units = np.flatnonzero(upper > 0)
             outputs = [
-                self._add_unit(inputs, weights[:, u - first], problem.bias[u], lower[u], upper[u])
+                self._add_unit(inputs, weights[:, u], bias[u] - shift[u], lower[u], upper[u])
                 for u in units
             ]
-            inputs, outgoing = np.array(outputs, np.int64), problem.outgoing[units, : end - last]
-            weights = upper[units, None] * outgoing
-            drift = (drift[units - first] + np.maximum(upper, -lower)[units]) @ np.abs(outgoing)
+            inputs, outgoing = np.array(outputs, np.int64), layer.weights[units]
+            weights, bias = upper[units, None] * outgoing, layer.bias + shift @ layer.weights
+            error += SOLVER_ERROR * np.maximum(upper, -lower)
+            error = error[units] @ np.abs(outgoing) + problem.noise[last:end]
+        weights, leads = weights @ problem.leads.T, problem.leads
         scale = float(np.abs(weights).max(initial=0.0)) or 1.0
         margin = int(self.add_variables([np.inf], [False])[0])
-        for output, bias in enumerate(problem.bias[starts[-2] :]):
-            row = np.append(weights[:, output] / scale, -1.0)
-            self.require(np.append(inputs, margin), row, -bias / scale, np.inf)
-        return margin, (problem.tolerance + SOLVER_ERROR * (scale + drift.max())) / scale
+        for row, constant in zip(weights.T, leads @ bias, strict=True):
+            self.require(
+                np.append(inputs, margin), np.append(row / scale, -1.0), -constant / scale, np.inf
+            )
+        return margin, (np.abs(leads) @ error).max() / scale + SOLVER_ERROR
 
     def _add_unit(
         self, inputs: Ints, weights: Floats, bias: float, lower: float, upper: float
@@ -143,14 +181,14 @@ class SegmentVariables:
 class MarginProgram(NetworkProgram):
     """Maximises the margin."""
 
-    def __init__(self, problem: Problem, lower: Floats, upper: Floats) -> None:
+    def __init__(self, network: Network, region: InputRegion, problem: Problem, root: Node) -> None:
         super().__init__()
-        start, ends = problem.start, np.array([problem.start, problem.stop])
-        step = problem.whole.astype(np.float64)
+        start, ends, first = region.start, np.array([region.start, region.stop]), network.first
+        step = region.whole.astype(np.float64)
         self._segments = SegmentVariables(self, problem.first_segment, ends, start, step)
-        offset, slope = problem.lines[::2], problem.lines[1::2]
+        offset, slope = first.offset[region.piece], first.slope[region.piece]
         inputs, weights = self._segments.linear(offset + slope * start[:, None], slope)
-        margin, tolerance = self._add_margin(problem, inputs, weights, lower, upper)
+        margin, tolerance = self._add_margin(network, problem, inputs, weights, first.bias, root)
         self._highs.changeColCost(margin, -1.0)
         self._highs.changeColBounds(margin, -tolerance, 4 * tolerance + 1e-4)
 

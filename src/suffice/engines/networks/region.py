@@ -1,4 +1,4 @@
-"""A box as the network sees it, and the verification problem over it.
+"""A box as the network sees it.
 
 The preprocessing and the first layer are one piecewise linear function of each column. So a box
 becomes a *region*: for each column, the *segments* of its values on which that function is linear
@@ -15,14 +15,13 @@ import numpy as np
 from suffice.engines.base import ColumnTypes
 from suffice.errors import InputError, UnsupportedError
 from suffice.models.grid import run_starts
-from suffice.models.layers import NO_PIECE
-from suffice.models.network import OVERFLOW, Network
+from suffice.models.layers import NO_PIECE, Matrix
+from suffice.models.network import Network
 from suffice.runtime.arrays import Bools, Floats, Ints
 from suffice.runtime.jit import kernel
 from suffice.schema.floats import last_true
 from suffice.schema.table import Schema
 from suffice.schema.valueset import Box
-from suffice.search.oracle import UndecidedError
 
 
 class InputRegion(NamedTuple):
@@ -40,6 +39,11 @@ class InputRegion(NamedTuple):
 
     def taking(self, chosen: Bools | Ints) -> InputRegion:
         return InputRegion._make(part[chosen] for part in self)
+
+    @property
+    def finite(self) -> bool:
+        """Whether it has finitely many points."""
+        return bool((self.whole | (self.start == self.stop)).all())
 
 
 class Point(NamedTuple):
@@ -61,8 +65,9 @@ class Regions:
         self._first = first = network.first
         self._types = ColumnTypes(schema)
         self._whole = np.array([column.whole for column in schema.columns])
-        self._sloped = np.asarray(first.slope.any(axis=1) | first.slope_error.any(axis=1))
-        effects = self._sloped | first.offset.any(axis=1) | first.offset_error.any(axis=1)
+        self._sloped = has_weights(first.slope, first.slope_error)
+        self._steepness = abs(first.slope).sum(axis=1)
+        effects = self._sloped | has_weights(first.offset, first.offset_error)
         self._idle = np.diff(run_starts(effects)[first.first_piece]) == 0
         self._checked: set[tuple[int, str]] = set()
 
@@ -111,7 +116,7 @@ class Regions:
         """Branches on the column in which rounding took `row` farthest from the point, if any."""
         at = region.taking(point.segment)
         missed = np.abs(self._first.locate(row[None])[1][0] - point.position) * (at.start < at.stop)
-        missed *= np.abs(self._first.slope[at.piece]).sum(axis=1)
+        missed *= self._steepness[at.piece]
         j = int(missed.argmax())
         if not missed[j] > 0:
             return []
@@ -174,6 +179,11 @@ class Regions:
         return True
 
 
+def has_weights(weights: Matrix, errors: Matrix) -> Bools:
+    """Which rows are not all 0."""
+    return np.asarray(abs(weights).sum(axis=1) + errors.sum(axis=1) != 0)
+
+
 def spans_of(box: Box) -> tuple[Ints, Floats, Floats]:
     """The column and the two ends of each span, in column order; NaN for the missing value."""
     spans = [(j, *span) for j, values in enumerate(box) for span in values.spans]
@@ -198,130 +208,11 @@ def _overlaps(
     return spans[:count], pieces[:count]
 
 
-class Problem(NamedTuple):
-    """Maximise the *margin* over a region; in arrays, for the kernels and the MILP.
-
-    Units are numbered through all layers. Those of the last are the *outputs*, such as a rival
-    class's leads over the classes that it must beat, and the margin is the least of them. Only the
-    columns that vary are left; the others are folded into the first layer's bias.
-    """
-
-    first_segment: Ints
-    """Column `c` has the segments from `first_segment[c]` up to `first_segment[c + 1]`."""
-    start: Floats
-    stop: Floats
-    whole: Bools
-    lines: Floats
-    """What a segment adds to the first layer: its offset in row `2 * segment`, then its slope."""
-    lines_by_unit: Floats
-    """The transpose, for the loops that run over segments."""
-    first_unit: Ints
-    """Layer `k` has the units from `first_unit[k]` up to `first_unit[k + 1]`."""
-    incoming: Floats
-    """For a unit past the first layer, its weights on the layer before."""
-    outgoing: Floats
-    """For a unit before the last layer, the weights on it of the layer after."""
-    bias: Floats
-    error: Floats
-    """How far rounding can move each unit, anywhere in the region."""
-
-    @property
-    def tolerance(self) -> float:
-        """How far rounding can move the margin."""
-        return float(self.error[self.first_unit[-2] :].max())
-
-
-class MarginNetwork:
-    """A network with an output for each column of `objectives`, which weighs its scores."""
-
-    def __init__(self, network: Network, objectives: Floats) -> None:
-        self._network, self._objectives = network, objectives
-        weights = [layer.weights for layer in network.layers]
-        biases = [network.first.bias, *(layer.bias for layer in network.layers)]
-        biases[-1] = biases[-1] @ self._objectives
-        if weights:
-            weights[-1] = weights[-1] @ self._objectives
-        widths = [len(bias) for bias in biases]
-        self._bias, self._first_unit = np.concatenate(biases), run_starts(widths)
-        self._incoming, self._outgoing = np.zeros((2, sum(widths), max(widths)))
-        for first, middle, matrix in zip(
-            self._first_unit, self._first_unit[1:], weights, strict=False
-        ):
-            self._outgoing[first:middle, : matrix.shape[1]] = matrix
-            self._incoming[middle : middle + matrix.shape[1], : len(matrix)] = matrix.T
-
-    def first_units(self, sums: Floats) -> Floats:
-        """Applies the objectives to first-layer terms, if that layer is also the last."""
-        return sums if self._network.layers else sums @ self._objectives
-
-    def problem(self, part: ReducedRegion) -> Problem:
-        lines, base = self.first_units(part.lines), self.first_units(part.base)
-        segments = part.segments
-        return Problem(
-            part.first_segment,
-            segments.start,
-            segments.stop,
-            segments.whole,
-            lines,
-            np.ascontiguousarray(lines.T),
-            self._first_unit,
-            self._incoming,
-            self._outgoing,
-            np.append(base, self._bias[len(base) :]),
-            np.concatenate([*part.errors[:-1], part.errors[-1] @ np.abs(self._objectives)]),
-        )
-
-
 class ReducedRegion:
-    """A region with its fixed columns folded into the first layer's bias."""
+    """For `oracle` alone, until it uses `RegionQuery`."""
 
     def __init__(self, network: Network, region: InputRegion) -> None:
-        self.region = region
-        first, counts = network.first, np.bincount(region.column)
-        self._first_of_all = run_starts(counts)[:-1]
-        self._start = region.start[self._first_of_all]
-        self._varies = (counts > 1) | (self._start < region.stop[self._first_of_all])
-        self.columns, varying = np.flatnonzero(self._varies), self._varies[region.column]
-        self.segments = region.taking(varying)
-        self.first_segment = run_starts(counts[self._varies])
-        self._shift = self._first_of_all[self._varies] - self.first_segment[:-1]
-
-        piece, position = region.piece[~varying], region.start[~varying]
-        self.base = first.bias + first.offset[piece].sum(axis=0) + position @ first.slope[piece]
-        lines = [first.offset[self.segments.piece], first.slope[self.segments.piece]]
-        self.lines = np.stack(lines, axis=1).reshape(-1, len(self.base))
-        self.errors = _errors(network, region, self._first_of_all)
-
-    @property
-    def finite(self) -> bool:
-        """Whether it has finitely many points."""
-        return bool((self.segments.whole | (self.segments.start == self.segments.stop)).all())
+        self.network, self.region, self.columns = network, region, np.unique(region.column)
 
     def reduce(self, point: Point) -> Point:
-        """A point without its fixed columns. A segment of -1 stays so."""
-        segment = point.segment[self._varies]
-        return Point(np.where(segment < 0, -1, segment - self._shift), point.position[self._varies])
-
-    def expand(self, point: Point) -> Point:
-        segment, position = self._first_of_all.copy(), self._start.copy()
-        segment[self._varies], position[self._varies] = point.segment + self._shift, point.position
-        return Point(segment, position)
-
-
-def _errors(network: Network, region: InputRegion, first_segment: Ints) -> list[Floats]:
-    """Forward error analysis: by layer, the most that rounding can move each unit."""
-    first, piece = network.first, region.piece
-    offset, slope = first.offset[piece], first.slope[piece]
-    reach = np.maximum(np.abs(region.start), np.abs(region.stop))[:, None]
-    most = offset + np.maximum(slope * region.start[:, None], slope * region.stop[:, None])
-    error = first.offset_error[piece] + first.slope_error[piece] * reach
-    if len(piece) > len(first_segment):
-        most, error = (np.maximum.reduceat(part, first_segment) for part in (most, error))
-    upper, errors = first.bias + most.sum(axis=0), [first.bias_error + error.sum(axis=0)]
-    for layer in network.layers:
-        sizes = np.maximum(upper, 0)
-        errors.append(layer.apply(sizes, np.clip(upper + errors[-1], 0, errors[-1]))[1])
-        upper = sizes @ np.maximum(layer.weights, 0) + layer.bias
-    if not all(each.max() < OVERFLOW for each in errors):
-        raise UndecidedError
-    return errors
+        return point

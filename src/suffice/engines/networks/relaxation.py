@@ -17,9 +17,12 @@ import numpy as np
 
 from suffice.engines.constraints.intervals import Interval, combined, envelope, rounded
 from suffice.engines.networks.ball import RowSegments
+from suffice.engines.networks.bounds import Node
+from suffice.engines.networks.problem import Problem
 from suffice.engines.networks.program import SOLVER_ERROR, NetworkProgram, SegmentVariables
-from suffice.engines.networks.region import MarginNetwork, Point, Problem
-from suffice.runtime.arrays import Floats, Ints
+from suffice.engines.networks.region import Point
+from suffice.models.network import Network
+from suffice.runtime.arrays import Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.highs import run_until
 from suffice.schema.derivation import Derived
@@ -69,12 +72,7 @@ class RowProgram(NetworkProgram):
     """Minimises the distance. If the radius is 0, it seeks a high margin instead."""
 
     def __init__(
-        self,
-        segments: RowSegments,
-        margins: MarginNetwork,
-        problem: Problem,
-        bounds: tuple[Floats, Floats],
-        radius: float,
+        self, segments: RowSegments, network: Network, problem: Problem, node: Node, radius: float
     ) -> None:
         super().__init__()
         for name, value in _PLAIN_BRANCHING.items():
@@ -93,7 +91,7 @@ class RowProgram(NetworkProgram):
             self.require(pair, [1.0, -1.0], -np.inf, 0.0)
         inputs, weights = np.append(inputs, shares), np.vstack([weights, s.band[curved]])
         self._margin, self._tolerance = self._add_margin(
-            problem, inputs, margins.first_units(weights), *bounds
+            network, problem, inputs, weights, s.base, node
         )
         self._highs.changeColBounds(self._margin, -self._tolerance, _MOST_MARGIN)
         self.encoder = _ConstraintEncoder(self, segments, variables)

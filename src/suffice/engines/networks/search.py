@@ -7,28 +7,33 @@ error of the model's own arithmetic proves nothing, so there the model itself is
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 from suffice.engines.base import Bound
-from suffice.engines.networks.branching import Branching, Status
-from suffice.engines.networks.local_search import margin_at, undo_moves
-from suffice.engines.networks.program import MarginProgram
-from suffice.engines.networks.region import (
-    InputRegion,
-    MarginNetwork,
-    Point,
-    ReducedRegion,
-    Regions,
+from suffice.engines.networks.bounds import (
+    Node,
+    Scratch,
+    bound_by_intervals,
+    bound_unstable,
+    tuned_bound,
 )
+from suffice.engines.networks.branching import COLUMN, LEAF, Branching, Status, share_slack
+from suffice.engines.networks.local_search import ascend, undo_moves
+from suffice.engines.networks.problem import PRODUCTS_PER_CALL, FlatNetwork, Problem
+from suffice.engines.networks.program import MarginProgram, unrolled
+from suffice.engines.networks.region import InputRegion, Point, Regions
 from suffice.errors import TimeLimitError
 from suffice.models.layers import FirstLayer
-from suffice.models.network import UNSURE, Network
+from suffice.models.network import OVERFLOW, UNSURE, Network
 from suffice.runtime.arrays import Floats
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.deadline import Clock, Deadline
 from suffice.runtime.memo import Recent
 from suffice.schema.table import Schema
 from suffice.search.oracle import UndecidedError
@@ -36,12 +41,13 @@ from suffice.search.oracle import UndecidedError
 BRANCHING_BUDGET = 500
 """Branch and bound gives way to the MILP after this many nodes, times the square of the number of
 unstable units. The MILP is far slower unless they are few."""
-_WORK_PER_ADVANCE = 30_000
-"""Far less than as long a search of trees counts, since a network's proofs take far longer."""
+_PRODUCTS_PER_WORK = 1_500
+"""A search of trees counts far more work in as long, since a network's proofs take far longer."""
+_STEPS = 20
+"""Of a local search, and of the tuning of a score's bound."""
 _BATCH_ROWS = 9
 _MOST_TIES = 1_000
 """How many points within the tolerance the model itself is asked about."""
-_NETWORKS_KEPT = 64
 _CURVE_CALLS_KEPT = 8
 _MOST_REGIONS = 1_000
 
@@ -49,9 +55,13 @@ _MOST_REGIONS = 1_000
 class RegionSearch:
     def __init__(self, network: Network, schema: Schema, data: Floats) -> None:
         curves = {j: _CachedCurve(curve) for j, curve in network.first.curves.items()}
-        self.network = network = replace(network, first=replace(network.first, curves=curves))
+        network = replace(network, first=replace(network.first, curves=curves))
+        self.network, self.flat = network, FlatNetwork(network)
         self.regions = Regions(network, schema, data[0])
-        self._networks: dict[tuple[int, tuple[int, ...]], MarginNetwork] = {}
+
+    @cached_property
+    def unrolled(self) -> Network:
+        return unrolled(self.network)
 
     def find(
         self, region: InputRegion, classes: Sequence[int], near: Floats, deadline: Deadline
@@ -62,15 +72,18 @@ class RegionSearch:
         if not others:
             first = np.searchsorted(region.column, np.arange(len(near)))
             return np.asarray(region.low[first])
-        request, waiting, doubtful = _Request(classes, near, deadline), [region], False
+        rivals, waiting, doubtful = self.likeliest_first(rivals, near), [region], False
         for _ in range(_MOST_REGIONS):
-            try:
-                if (row := self._find_in(waiting.pop(), rivals, others, request)) is not None:
-                    return row
-            except _BetweenValuesError as between:
-                waiting += between.halves
-            except UndecidedError:
-                doubtful = True
+            query = RegionQuery(self, part := waiting.pop(), classes, near, deadline)
+            for rival in self._within_reach(part, rivals, others):
+                try:
+                    if (row := query.decide(rival, nearer=True)) is not None:
+                        return row
+                except _BetweenValuesError as between:
+                    waiting += between.halves
+                    break
+                except UndecidedError:
+                    doubtful = True
             if not waiting:
                 break
         if doubtful or waiting:
@@ -84,39 +97,25 @@ class RegionSearch:
         if _is_empty(region, len(near)):
             return Bound(-np.inf, None)
         try:
-            part = ReducedRegion(self.network, region)
-            problem = MarginNetwork(self.network, weights[:, None]).problem(part)
-            search = Branching(problem, deadline)
+            return RegionQuery(self, region, (), near, deadline).bound(weights)
         except (TimeLimitError, UndecidedError):
             return Bound(np.inf, None)
-        upper, point = search.root_bound() + problem.tolerance, search.point
-        reached = margin_at(problem, point, np.empty(len(problem.bias)))
-        origin = part.reduce(self.regions.holding(region, near))
-        undo_moves(problem, point, origin, reached - problem.tolerance)
-        return Bound(upper, self.regions.row_at(region, part.expand(point), near))
 
     def bounds_rule_out(
         self, region: InputRegion, classes: Sequence[int], deadline: Deadline
     ) -> bool:
-        """Whether bounds alone, with no branching, show that no row is in one of `classes`."""
-        rivals, others = self.network.contest(classes)
-        networks = (self.margin_network(rival, others) for rival in rivals)
+        """For `oracle` alone, until it uses `RegionQuery`."""
+        query = RegionQuery(self, region, classes, self.regions.sample, deadline)
         try:
-            part = ReducedRegion(self.network, region)
-            return all(Branching(n.problem(part), deadline).pruned_at_root() for n in networks)
+            return all(query.linear_bound(rival, 3).upper < 0 for rival in query.rivals)
         except (TimeLimitError, UndecidedError):
             return False
 
-    def margin_network(self, rival: int, others: tuple[int, ...]) -> MarginNetwork:
-        """Its outputs are the rival's leads over each of the others."""
-        margins = self._networks.get((rival, others))
-        if margins is None:
-            if len(self._networks) >= _NETWORKS_KEPT:
-                self._networks.clear()
-            classes = np.eye(self.network.n_classes)
-            leads = classes[:, [rival]] - classes[:, list(others)]
-            margins = self._networks[rival, others] = MarginNetwork(self.network, leads)
-        return margins
+    def margin_network(self, rival: int, others: tuple[int, ...]) -> SimpleNamespace:
+        """For `oracle` alone, until it uses `RegionQuery`."""
+        classes = np.eye(self.network.n_classes)
+        leads = classes[rival] - classes[list(others)]
+        return SimpleNamespace(problem=lambda part: self.flat.problem(part.region, leads))
 
     def likeliest_first(self, classes: Sequence[int], near: Floats) -> Sequence[int]:
         if len(classes) < 2:
@@ -124,30 +123,12 @@ class RegionSearch:
         scores = np.nan_to_num(self.network.scores(near[None])[0][0])
         return sorted(classes, key=lambda rival: -scores[rival])
 
-    def _find_in(
-        self, region: InputRegion, rivals: Sequence[int], others: tuple[int, ...], request: _Request
-    ) -> Floats | None:
-        rivals = self.likeliest_first(rivals, request.near)
-        if rivals and not self.network.layers:
-            rivals = self._within_reach(region, rivals, others)
-        if not rivals:
-            return None
-        part, doubtful = ReducedRegion(self.network, region), False
-        for rival in rivals:
-            query = _MarginQuery(self, part, rival, others, request)
-            try:
-                if (row := query.answer()) is not None:
-                    return row
-            except UndecidedError:
-                doubtful = True
-        if doubtful:
-            raise UndecidedError
-        return None
-
     def _within_reach(
         self, region: InputRegion, rivals: Sequence[int], others: Sequence[int]
-    ) -> list[int]:
+    ) -> Sequence[int]:
         """The rivals that the closed form of a linear model does not rule out."""
+        if self.network.layers or not rivals:
+            return rivals
         terms = [MarginTerms.of(self.network.first, region, rivals, other).high for other in others]
         best = np.sum(terms, axis=1).min(axis=0)
         return [rival for rival, margin in zip(rivals, best, strict=True) if not margin < 0]
@@ -168,87 +149,240 @@ class _CachedCurve:
         return self._recent.get(distinct.tobytes(), lambda: self._curve(distinct))[where]
 
 
-class _Request(NamedTuple):
-    """The arguments of `BoxOracle.find`, but for the box, and with the outcome as classes."""
+class LinearBound(NamedTuple):
+    """A linear function of the columns that bounds a rival's margin on a region."""
 
-    classes: Sequence[int]
-    near: Floats
-    deadline: Deadline
+    upper: float
+    """Its maximum there."""
+    offset: Floats
+    slope: Floats
+    """Up to a constant for each column, a value adds `offset[piece] + slope[piece] * position`."""
+    gap: Floats
+    """For each unit of the first layer, the relaxation's gap that is due to a unit of its width."""
 
 
-class _BetweenValuesError(Exception):
+class Step(NamedTuple):
+    """A node of a proof's tree, in preorder: a split on the sign of a unit, or else a `LEAF`."""
+
+    unit: int
+    active: bool
+    """The side that comes first."""
+    dual: Floats
+    """At a leaf, each hidden unit's coefficient before its ReLU, then the weights of the leads."""
+
+
+class _BetweenValuesError(UndecidedError):
     """The point found lies between two values that a column can hold, so we branch there."""
 
     def __init__(self, halves: list[InputRegion]) -> None:
         self.halves = halves
 
 
-class _MarginQuery:
-    """Whether one rival can beat the others in a region."""
+class RegionQuery:
+    """Whether some rival can win in one region. All share the bounds on the hidden units."""
 
     def __init__(
         self,
         search: RegionSearch,
-        part: ReducedRegion,
-        rival: int,
-        others: tuple[int, ...],
-        request: _Request,
+        region: InputRegion,
+        classes: Sequence[int],
+        near: Floats,
+        deadline: Deadline,
+        within: RegionQuery | None = None,
     ) -> None:
-        self._regions, self._network = search.regions, search.network
-        self._part, self._rival, self._others, self._request = part, rival, others, request
-        self._problem = search.margin_network(rival, others).problem(part)
+        """Its bounds start from those of `within`, whose region encloses this one."""
+        self._search, self.region, self._classes, self._near = search, region, classes, near
+        self._deadline, self._outer = deadline, within and within.root
+        self.rivals, self._others = search.network.contest(classes)
+        count = max(1, len(self._others)) if classes else 1
+        self._problem = search.flat.problem(region, np.zeros((count, search.network.n_classes)))
+        self.work, self._node = Scratch.of(self._problem), Node.root(self._problem)
+        self._node_seconds = 0.0
+        """About how long a node takes, which cannot be interrupted; 0 in a small network."""
+        self._most_steps = 1 + 2 * PRODUCTS_PER_CALL // (1 + len(self._problem.incoming.weight))
 
-    def answer(self) -> Floats | None:
-        """A row of a wanted class, or None if the rival cannot win in the region."""
-        part, first = self._part, self._network.first
-        if not self._network.layers and len(self._others) == 1:
-            corner = best_corner(first, part.region, self._rival, self._others[0])
-            if (row := self._row_at(part.reduce(corner))) is not None:
+    def problem(self, rival: int) -> Problem:
+        """Its leads are over each of the others. If there are none, it need only equal itself."""
+        leads = np.zeros(self._problem.leads.shape)
+        leads[:, rival] = 1.0
+        leads[np.arange(len(leads)), self._others or rival] -= 1.0
+        return self._problem._replace(leads=leads)
+
+    @cached_property
+    def root(self) -> Node:
+        """The whole region, with bounds on the hidden units. It fills in the problem's noise.
+
+        Once time is up, intervals alone give the bounds.
+        """
+        problem, work, starts = self._problem, self.work, self._problem.first_unit
+        node = Node.root(problem)
+        if self._outer is not None:
+            node.lower[:], node.upper[:] = self._outer.lower, self._outer.upper
+        for k, layer in enumerate((*self._search.network.layers, None)):
+            units, place = slice(starts[k], starts[k + 1]), int(starts[k])
+            if not problem.noise[units].max() < OVERFLOW:
+                raise UndecidedError
+            if layer is None:
+                break
+            bound_by_intervals(problem, node, work, k)
+            while k and place < units.stop and not self._deadline.expired:
+                begun, until = Clock.now(), int(work.products[0]) + PRODUCTS_PER_CALL
+                place = bound_unstable(problem, node, work, k, place, until)
+                if work.products[0] > PRODUCTS_PER_CALL:
+                    self._node_seconds += Clock.now() - begun
+            sizes = np.abs(layer.activated(np.array([node.lower[units], node.upper[units]])))
+            noise = sizes.max(axis=0) @ layer.weight_error + layer.bias_error
+            problem.noise[units.stop : starts[k + 2]] = noise
+        return node
+
+    def linear_bound(self, rival: int, steps: int = 0) -> LinearBound:
+        """With so many steps of tuning, unless fewer take it below 0."""
+        problem, node, work = self.problem(rival), self.root, self.work
+        upper, hidden = self._tuned(problem, 0.0, steps), slice(problem.first_unit[-2])
+        above = np.maximum(node.upper[hidden], 0.0) * (problem.floor[hidden] == 0)
+        below, slack = np.maximum(-node.lower[hidden], 0.0), np.zeros(len(problem.bias))
+        np.divide(above * below, above + below, out=slack[hidden], where=above > 0)
+        slack *= np.maximum(work.after[: len(slack)], 0.0)
+        share_slack(problem, node, work, slack)
+        return LinearBound(upper, *self._by_piece(), slack[: problem.first_unit[1]])
+
+    def tangent(self, rival: int, point: Point) -> LinearBound:
+        """The margin at a point, as `upper`, and the linear function that it equals there."""
+        margin = self._ascend(self.problem(rival), point, 0, np.inf)[0]
+        return LinearBound(margin, *self._by_piece(), np.zeros(self._problem.first_unit[1]))
+
+    def attack(
+        self, rival: int, start: Point, steps: int = _STEPS, enough: float = 0.0
+    ) -> tuple[float, Point]:
+        """The best margin that gradient steps reach, and where. They stop above `enough`."""
+        margin, _, point = self._ascend(self.problem(rival), start, steps, enough)
+        return margin, point
+
+    def bound(self, weights: Floats) -> Bound:
+        """On a weighted sum of the scores, for a query without classes."""
+        problem = self._problem._replace(leads=np.array([weights], dtype=np.float64))
+        self._tuned(problem, np.inf, 0)
+        reached, tolerance, point = self._ascend(problem, self.work.corner, _STEPS, np.inf)
+        point = self._nearer(problem, point, reached - tolerance)
+        row = self._search.regions.row_at(self.region, point, self._near)
+        return Bound(self._tuned(problem, reached, _STEPS), row)
+
+    def decide(
+        self, rival: int, deadline: Deadline | None = None, nearer: bool = False
+    ) -> Floats | None:
+        """A row of a wanted class, or None if the rival cannot win. It spends the deadline's work.
+
+        If `nearer`, the row differs from `near` in few columns.
+        """
+        problem, root, deadline = self.problem(rival), self.root, deadline or self._deadline
+        network, region, work = self._search.network, self.region, self.work
+        if not network.layers and len(self._others) == 1:
+            corner = best_corner(network.first, region, rival, self._others[0])
+            if (row := self._row_near(problem, corner, 0, nearer)[0]) is not None:
                 return row
-        deadline = self._request.deadline
-        search, tolerance, ties = Branching(self._problem, deadline), self._problem.tolerance, 0
-        unstable = np.count_nonzero((search.lower < 0) & (search.upper > 0))
-        status = Status.PAUSED
+        search, status, ties, cutoff = Branching(problem, root, work), Status.PAUSED, 0, 0.0
+        unstable = np.count_nonzero((root.lower < problem.floor) & (root.upper > problem.floor))
         while status != Status.TOO_DEEP and search.nodes < BRANCHING_BUDGET * (1 + unstable) ** 2:
-            if deadline.expired or search.node_seconds > deadline.overtime.remaining:
+            if deadline.expired or self._node_seconds > deadline.overtime.remaining:
                 raise deadline.error()
-            # A point within the tolerance spoils any proof, unless all such points can be tried.
-            spoilt = ties > (_MOST_TIES if part.finite else 0)
-            cutoff = tolerance if spoilt else -tolerance
-            status = search.advance(cutoff, target=tolerance if ties else -tolerance)
-            deadline.spend(_WORK_PER_ADVANCE * (status == Status.PAUSED))
+            spent = int(work.products[0])
+            allowed = min(PRODUCTS_PER_CALL, deadline.work_left * _PRODUCTS_PER_WORK)
+            status = search.advance(cutoff, int(allowed))
+            if status in (Status.PROMISING, Status.POINT):
+                at_node, steps = work.tolerance[0], _STEPS * (status == Status.PROMISING)
+                row, tolerance = self._row_near(problem, work.corner, steps, nearer)
+                if row is not None:
+                    return row
+                # A tie spoils any proof, unless all such points can be tried.
+                if tolerance is not None and (ties := ties + 1) > _MOST_TIES * region.finite:
+                    cutoff = max(cutoff, 2 * max(tolerance, at_node), math.ulp(0.0))
+            deadline.spend(1 + (int(work.products[0]) - spent) // _PRODUCTS_PER_WORK)
             if status == Status.EXHAUSTED:
-                if spoilt:
+                if cutoff:
                     raise UndecidedError
                 return None
-            if status == Status.FOUND:
-                if (row := self._row_at(search.point)) is not None:
-                    return row
-                ties += 1
-        return self._solve(MarginProgram(self._problem, search.lower, search.upper))
-
-    def _solve(self, program: MarginProgram) -> Floats | None:
-        point = program.solve(self._request.deadline)
-        if point is None:
-            return None
-        if (row := self._row_at(point)) is None:
+        point = MarginProgram(self._search.unrolled, region, problem, root).solve(deadline)
+        row = None if point is None else self._row_near(problem, point, 0, nearer)[0]
+        if point is not None and row is None:
             raise UndecidedError
         return row
 
-    def _row_at(self, point: Point) -> Floats | None:
-        """The row at a point, or one nearer to `near`, if it is of a wanted class."""
-        regions, part, (classes, near, _) = self._regions, self._part, self._request
-        nearer, origin = point.copy(), part.reduce(regions.holding(part.region, near))
-        undo_moves(self._problem, nearer, origin, self._problem.tolerance)
-        for candidate in map(part.expand, (nearer, point)):
-            row = regions.row_at(part.region, candidate, near)
-            label = self._network.sure_classes(row[None])[0]
-            if label in classes:
-                return row
-        if halves := regions.halves(part.region, candidate, row):
+    def proof(self, rival: int) -> list[Step] | None:
+        """That the rival cannot win. None if splits on signs alone do not show it."""
+        problem, steps, status = self.problem(rival), [], Status.PAUSED
+        search, hidden = Branching(problem, self.root, self.work), problem.first_unit[-2]
+        while status != Status.EXHAUSTED:
+            self._deadline.check()
+            status, unit, node = search.advance(0.0, 0), search.split, search.node
+            if status in (Status.POINT, Status.TOO_DEEP) or unit == COLUMN:
+                return None
+            dual = np.append(self.work.before[:hidden], node.dual[len(problem.bias) :])
+            steps.append(
+                Step(unit, bool(node.sign[unit] > 0), dual if unit == LEAF else np.empty(0))
+            )
+        return steps
+
+    def witness(self, point: Point) -> Floats | None:
+        """The row at a point, if it is of a wanted class."""
+        network = self._search.network
+        row = self._search.regions.row_at(self.region, point, self._near)
+        label = network.sure_classes(row[None])[0]
+        wanted = (
+            wins_tie(network, row, self._classes) if label == UNSURE else label in self._classes
+        )
+        return row if wanted else None
+
+    def _row_near(
+        self, problem: Problem, start: Point, steps: int, nearer: bool
+    ) -> tuple[Floats | None, float | None]:
+        """A wanted row within some gradient steps. If the model is asked, the tolerance too."""
+        margin, tolerance, point = self._ascend(problem, start, steps, 0.0)
+        if steps and margin < -tolerance:
+            return None, None
+        wins, regions = margin > tolerance, self._search.regions
+        for each in (
+            [self._nearer(problem, point, tolerance), point] if nearer and wins else [point]
+        ):
+            if (row := self.witness(each)) is not None:
+                return row, tolerance
+        rounded = regions.row_at(self.region, point, self._near)
+        if wins and (halves := regions.halves(self.region, point, rounded)):
             raise _BetweenValuesError(halves)
-        tied = label == UNSURE and part.finite
-        return row if tied and wins_tie(self._network, row, classes) else None
+        return None, tolerance
+
+    def _tuned(self, problem: Problem, target: float, steps: int) -> float:
+        self._node.flat[:] = self.root.flat
+        return tuned_bound(problem, self._node, self.work, target, min(steps, self._most_steps))
+
+    def _ascend(
+        self, problem: Problem, start: Point, steps: int, enough: float
+    ) -> tuple[float, float, Point]:
+        """The margin reached, its tolerance, and the point. `start` may lie outside the region."""
+        segment = np.where(start.segment < 0, problem.first_segment[:-1], start.segment)
+        position = np.minimum(
+            np.maximum(start.position, problem.start[segment]), problem.stop[segment]
+        )
+        point, steps = Point(segment, position), min(steps, self._most_steps)
+        best = point.copy()
+        return *ascend(problem, self._node, self.work, point, best, steps, enough), best
+
+    def _nearer(self, problem: Problem, point: Point, least: float) -> Point:
+        """With moves from `near` undone, cheapest first, while the margin is `least`."""
+        origin, after = self._search.regions.holding(self.region, self._near), self.work.after
+        point = self._ascend(problem, point, 0, np.inf)[2]
+        here, there = (
+            after[problem.taken_input[at]] + after[problem.position_input[at]] * position
+            for at, position in (point, origin)
+        )
+        moved = (origin.segment != point.segment) | (origin.position != point.position)
+        columns = np.flatnonzero(moved & (origin.segment >= 0))
+        order = columns[np.argsort((here - there)[columns], kind="stable")]
+        undo_moves(problem, self._node, self.work, point, origin, order, least)
+        return point
+
+    def _by_piece(self) -> tuple[Floats, Floats]:
+        flat, after = self._search.flat, self.work.after
+        return after[flat.taken_input], after[flat.position_input]
 
 
 def wins_tie(network: Network, row: Floats, classes: Sequence[int]) -> bool:
