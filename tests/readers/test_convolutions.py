@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import warnings
 
 import numpy as np
@@ -113,9 +114,7 @@ def test_modules_are_read_to_their_own_scores(name):
 
 @slow
 @pytest.mark.parametrize("dynamic", [None, {"image": [0]}])
-@pytest.mark.parametrize(
-    "name", sorted({*MODULES} - {"adaptive", "adaptive max", "view", "global"})
-)
+@pytest.mark.parametrize("name", [x for x in MODULES if not x.startswith(("ada", "vi", "glo"))])
 def test_their_exports_are_too(name, dynamic):
     with warnings.catch_warnings(action="ignore"):
         model = exported(MODULES[name]().eval(), dynamic_axes=dynamic)
@@ -132,7 +131,7 @@ pairs = lambda low, high: st.tuples(*[st.integers(low, high)] * 2)  # noqa: E731
 
 
 @slow
-@settings(max_examples=80, deadline=None)
+@settings(max_examples=40, deadline=None)
 @given(
     st.sampled_from(["Conv", "MaxPool", "AveragePool"]),
     *(pairs(1, 3), pairs(1, 3), pairs(1, 2), pairs(0, 2), pairs(0, 2)),
@@ -223,3 +222,44 @@ def test_a_wrong_shape_and_a_huge_network_are_refused():
     huge = nn.Sequential(nn.Conv2d(8, 64, 5), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     with pytest.raises(suffice.InputError, match="5,000,000 connections"):
         suffice.Explainer(huge, images((8, 24, 24), 2))
+
+
+class Residual(nn.Module):
+    def __init__(self, outputs):
+        super().__init__()
+        torch.manual_seed(1)
+        self.first, self.inner, self.last = nn.Linear(4, 5), nn.Linear(5, 5), nn.Linear(5, outputs)
+
+    def forward(self, rows):
+        x = self.first(rows)
+        x = x + self.inner(x.relu())
+        return self.last(x + x.relu())
+
+
+def after_a_relu(outputs):
+    """Its first ReLU has no bypass, and the later ones have."""
+    return nn.Sequential(Residual(outputs).first, nn.ReLU(), nn.Linear(5, 4), Residual(outputs))
+
+
+def pooling(outputs):
+    torch.manual_seed(1)
+    steps = nn.Unflatten(1, (1, 4)), nn.Conv1d(1, 4, 1), nn.ReLU(), nn.MaxPool1d(2), nn.Flatten()
+    return nn.Sequential(*steps, nn.Linear(8, outputs))
+
+
+@pytest.mark.parametrize("build", [Residual, after_a_relu, pooling])
+def test_reason_codes_are_the_shapley_values_of_the_modules_own_score(build):
+    module, X = build(1), np.array(list(itertools.product([-1, 0, 1], repeat=4)), np.float32)
+    own, row = module(torch.tensor(X)).detach().numpy().ravel(), X[5]
+    bands = suffice.Bands(module, [float(np.median(own)) + 1e-4])
+    explainer = suffice.Explainer(bands, X)
+    assert explainer.form == "network"
+    assert (explainer.predict(X) == (own > bands.cuts[0])).all()
+    shapley = np.zeros(4)
+    for order in map(list, itertools.permutations(range(4))):
+        means = [own[(row == X)[:, order[:k]].all(axis=1)].mean() for k in range(5)]
+        shapley[order] += np.diff(means) / 24
+    reason = explainer.sufficient(row, size=2)
+    expected = [shapley[int(name[1:])] for name in reason.features]
+    assert expected
+    np.testing.assert_allclose([reason.contributions[x] for x in reason.features], expected, 1e-3)

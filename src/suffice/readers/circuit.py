@@ -192,8 +192,12 @@ class Circuit:
                 raised = self._raised(new, below, bypass=True)
                 carried.update(zip(new["column"].tolist(), raised.tolist(), strict=True))
             x[here] = [carried[column] for column in x["column"][here].tolist()]
-        whole = _side_by_side(self._levels[level].values, len(self._levels[level].bypass))
-        return Layer(*(part[..., x["column"]] for part in whole.parts))
+        values = self._levels[level].values
+        owners = np.repeat(np.arange(len(values)), [len(each.bias) for each in values])
+        used = np.unique(owners[x["column"]])
+        whole = _side_by_side([values[k] for k in used], len(self._levels[level].bypass))
+        columns = np.isin(owners, used).cumsum()[x["column"]] - 1
+        return Layer(*(part[..., columns] for part in whole.parts))
 
     def _raised(self, x: Tensor, level: int, bypass: bool) -> Tensor:
         """Units of the next level."""

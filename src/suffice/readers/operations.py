@@ -150,7 +150,9 @@ def _slid(c: Circuit, x: Tensor, places: Ints, weights: Floats, bias: Any, group
     values, *index = (
         np.broadcast_to(y, rows.shape)[inside] for y in (weights, rows, out * len(taps) + window)
     )
-    matrix = sparse.csr_array((values, index), (x.size, n_out * len(taps)), np.float64)
+    matrix = sparse.csr_array(
+        (values, tuple(np.array(index, np.int32))), (x.size, n_out * len(taps)), np.float64
+    )
     shift = 0.0 if bias is None else np.repeat(bias, len(taps))
     return c.affine(x, matrix, shift).reshape(1, n_out, *places.shape[:-1])
 
