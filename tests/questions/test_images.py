@@ -239,6 +239,7 @@ def test_of_many_images_a_sample_is_kept_but_the_range_is_that_of_all():
             lambda: Explainer(tiny_network("plain", shape=(3, 4, 4)), COLOUR.transpose(0, 2, 3, 1)),
             "moveaxis",
         ),
+        (lambda: Explainer(lambda x: x[:, 5], GREY), r"accepts the shape \(\d+, 5, 6\)"),
         (lambda: Explainer(top_is_brighter, GREY[:0]), "at least one"),
         (lambda: Explainer(top_is_brighter, GREY * np.nan), "missing or infinite"),
         (lambda: Explainer(top_is_brighter, GREY.astype(str)), "holds numbers"),

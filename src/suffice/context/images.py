@@ -42,12 +42,8 @@ def open_images(
     ((low, high),) = pixel.tightened(ValueSet.between(*_range(pixels, domain))).spans
     images = Images(shape, whole_number(option("patch"), patch, 1), low, high, count)
     if images.patch > min(images.sides):
-        raise InputError(
-            option("patch")
-            + " is {}, but the images are only {} by {} pixels. Give a smaller one.".format(
-                patch, *images.sides
-            )
-        )
+        fault = " is {}, but the images are only {} by {} pixels.".format(patch, *images.sides)
+        raise InputError(option("patch") + fault + " Give a smaller one.")
     _check_shape(images, interface)
     kept = np.sort(np.argsort(np.arange(count) * _SCATTER % 2**32)[:MAX_IMAGES])
     frame = pd.DataFrame(pixels[kept].reshape(len(kept), -1), columns=images.columns, copy=False)

@@ -199,9 +199,11 @@ class BlackBox(Form):
         except SufficeError:
             raise
         except Exception as error:
+            taken = "the data, with its columns and dtypes, and any mix of the values in them"
+            if self.schema.images is not None:
+                taken = f"the shape {tuple(table.shape)}; PyTorch takes the channels first"
             raise InputError(
-                f"The model's predict failed ({summary(error)}). Check that it accepts the data, "
-                "with its columns and dtypes, and any mix of the values in them."
+                f"The model's predict failed ({summary(error)}). Check that it accepts {taken}."
             ) from error
         if labels.shape not in ((len(rows),), (len(rows), 1)):
             raise InputError(
