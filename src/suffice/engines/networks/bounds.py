@@ -79,13 +79,18 @@ class Scratch(NamedTuple):
     ranges: Floats
     """For `add_column`."""
     lanes: Floats
+    live: Bools
     touched: Bools
     batch: Ints
-    """For `_bound_batch`: the coefficients, which of them may not be 0, and the units bounded."""
+    """For `_bound_batch`: the coefficients, which of them matter and which may not be 0, and the
+    units bounded."""
 
     @classmethod
     def of(cls, problem: Problem) -> Scratch:
         size, first = len(problem.outgoing.start) - 1, problem.first_segment[:-1]
+        live, varies = np.zeros(size, dtype=np.bool_), problem.start < problem.stop
+        varies |= np.repeat(counts := np.diff(problem.first_segment), counts) > 1
+        live[problem.position_input[varies]] = live[problem.taken_input[varies]] = True
         return cls(
             np.zeros(size),
             *np.zeros((5, len(problem.bias) + len(problem.leads))),
@@ -94,6 +99,7 @@ class Scratch(NamedTuple):
             corner=Point(first.copy(), problem.start[first]),
             ranges=np.empty((6, problem.first_unit[1])),
             lanes=np.zeros((size + 2, 2 * _BATCH)),
+            live=live,
             touched=np.zeros(size, dtype=np.bool_),
             batch=np.empty(_BATCH, dtype=np.int64),
         )
@@ -150,6 +156,8 @@ def bound_unstable(
     Returns the place at which `work.products` passed `until`, or else the end of the layer.
     """
     count, end = 0, problem.first_unit[layer + 1]
+    for unit in range(problem.first_unit[layer]):
+        work.live[unit] = node.upper[unit] > problem.floor[unit]
     for place in range(start, end):
         work.batch[count] = problem.by_locality[place]
         count += is_unstable(problem, node, work.batch[count])
@@ -178,18 +186,18 @@ def _bound_batch(problem: Problem, node: Node, work: Scratch, layer: int, count:
             for lane in range(width):
                 bounds[lane] -= max(own[lane], 0.0) * chord * lower
                 own[lane] *= chord if own[lane] > 0 else below
-        if upper > problem.floor[unit]:
-            bias, noise = problem.bias[unit], problem.noise[unit]
-            for lane in range(width):
-                bounds[lane] += own[lane] * bias + abs(own[lane]) * noise
-            first, last = rows.start[unit], rows.start[unit + 1]
-            sources, weights = rows.target[first:last], rows.weight[first:last]
-            for at in range(len(sources)):
-                source, weight = sources[at], weights[at]
+        bias, noise = problem.bias[unit], problem.noise[unit]
+        for lane in range(width):
+            bounds[lane] += own[lane] * bias + abs(own[lane]) * noise
+        first, last = rows.start[unit], rows.start[unit + 1]
+        sources, weights = rows.target[first:last], rows.weight[first:last]
+        for at in range(len(sources)):
+            source, weight = sources[at], weights[at]
+            if work.live[source]:
                 touched[source] = True
                 for lane in range(width):
                     lanes[source, lane] += weight * own[lane]
-            work.products[0] += width * (last - first)
+        work.products[0] += width * (last - first)
         touched[unit] = False
         fill(own, 0.0)
     _add_corners(problem, node, work)

@@ -288,9 +288,10 @@ class RegionQuery:
             spent = int(work.products[0])
             allowed = min(PRODUCTS_PER_CALL, deadline.work_left * _PRODUCTS_PER_WORK)
             status = search.advance(cutoff, int(allowed))
-            if status in (Status.PROMISING, Status.POINT):
-                at_node, steps = work.tolerance[0], _STEPS * (status == Status.PROMISING)
-                row, tolerance = self._row_near(problem, work.corner, steps, nearer)
+            if status in (Status.PROMISING, Status.POINT, Status.PAUSED):
+                at_node, steps = work.tolerance[0], _STEPS * (status != Status.POINT)
+                start = _anywhere(problem, search.nodes) if status == Status.PAUSED else work.corner
+                row, tolerance = self._row_near(problem, start, steps, nearer)
                 if row is not None:
                     return row
                 # A tie spoils any proof, unless all such points can be tried.
@@ -383,6 +384,16 @@ class RegionQuery:
     def _by_piece(self) -> tuple[Floats, Floats]:
         flat, after = self._search.flat, self.work.after
         return after[flat.taken_input], after[flat.position_input]
+
+
+def _anywhere(problem: Problem, seed: int) -> Point:
+    """A random corner. Depth-first search stays long in one place, so attacks start afresh."""
+    rng, first = np.random.default_rng(seed), problem.first_segment
+    segment = rng.integers(first[:-1], first[1:])
+    return Point(
+        segment,
+        np.where(rng.random(len(segment)) < 0.5, problem.start[segment], problem.stop[segment]),
+    )
 
 
 def wins_tie(network: Network, row: Floats, classes: Sequence[int]) -> bool:
