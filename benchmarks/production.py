@@ -72,7 +72,8 @@ MEASURED = (
 def environment(source, **more):
     # LightGBM overrides OMP_NUM_THREADS, and a fork hangs once OpenMP has started threads.
     limits = "OMP_THREAD_LIMIT", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
-    single = dict.fromkeys(limits, "1")
+    # An installed copy has its bytecode, so no command may be timed while it compiles that.
+    single = dict.fromkeys(limits, "1") | {"PYTHONDONTWRITEBYTECODE": ""}
     return os.environ | single | {"PYTHONPATH": os.pathsep.join(map(str, [source, ROOT]))} | more
 
 

@@ -233,6 +233,27 @@ def test_gains_add_up_to_the_mean_score_of_every_set(name, distribution):
     assert np.where(kept, 0, gains) == pytest.approx(np.array(expected), abs=1e-5)
 
 
+def test_a_row_may_take_branches_that_no_redraw_takes():
+    model, X, _, score_of = case("forest")
+    data, row = X[(X.a == 0) & (X.b < 2)], np.array([2.0, 2, 1, 2, 0])
+    shares = [data[c].value_counts(normalize=True) for c in X]
+    grid = np.array(list(itertools.product(*(each.index for each in shares))))
+    weights = np.prod(list(itertools.product(*shares)), axis=1)
+
+    @cache
+    def mean(kept):
+        spliced = np.where(np.isin(range(5), list(kept)), row, grid)
+        return weights @ score_of(pd.DataFrame(spliced, columns=X.columns), 1)
+
+    context = Explainer(model, data, distribution="independent")._context
+    ((*_, game),) = context.mean_score.games_for(np.ones(1, int), FOREVER)
+    assert game.shapley(row[None], FOREVER).values[0] == pytest.approx(shapley_of(mean, 5))
+    for members in subsets(range(5)):
+        kept = np.isin([range(5)], list(members))
+        gains = np.where(kept, 0, game.gains(row[None], kept, ~kept, FOREVER))[0]
+        assert gains == pytest.approx([mean(members | {f}) - mean(members) for f in range(5)])
+
+
 @pytest.mark.parametrize(
     ("name", "distribution"),
     [("xgboost", "marginal"), ("lightgbm", "independent"), ("boosted", "uniform"),

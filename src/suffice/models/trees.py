@@ -270,7 +270,7 @@ class Walker:
     overlap them.
     """
 
-    roots: Int32s
+    roots: Unsigned
     nodes: NDArray[Any]
     rights: Bools
     """The tables, end to end."""
@@ -292,15 +292,22 @@ class Walker:
         nodes["table"] = np.where(is_set, len(shared) + table, splits.missing_left)
         for side, children in enumerate((splits.left, splits.right)):
             nodes["children"][:, side] = np.where(leaf, np.arange(len(leaf)), children)
-        roots = splits.roots.astype(np.int32)
+        roots = splits.roots.astype(np.uint32)
         return cls(roots, nodes, np.append(shared, ~sides), grid, set_columns)
 
     def leaves(self, rows: Floats) -> Unsigned:
         """For each tree, the leaf of each row."""
+        n_trees = len(self.roots)
+        if len(rows) == 1:  # Its copies go down different trees.
+            roots = np.resize(self.roots, (-(-n_trees // _LANES), _LANES))
+            return self._from(roots, rows.repeat(_LANES, axis=0)).reshape(-1, 1)[:n_trees]
         if 0 < len(rows) < _LANES:
             return self.leaves(rows[np.arange(_LANES) % len(rows)])[:, : len(rows)].copy()
+        return self._from(self.roots.repeat(_LANES).reshape(-1, _LANES), rows)
+
+    def _from(self, roots: Unsigned, rows: Floats) -> Unsigned:
         rows = np.require(rows, np.float64, ["C", "W"])
-        return _reach(self.roots, self.nodes, self.rights, rows, self._cells(rows))
+        return _reach(roots, self.nodes, self.rights, rows, self._cells(rows))
 
     def _cells(self, rows: Floats) -> Unsigned | None:
         """None where thresholds alone decide; the kernel is then compiled without tables."""
@@ -315,19 +322,19 @@ class Walker:
 
 @kernel
 def _reach(
-    roots: Int32s, nodes: NDArray[Any], rights: Bools, rows: Floats, cells: Unsigned | None
+    roots: Unsigned, nodes: NDArray[Any], rights: Bools, rows: Floats, cells: Unsigned | None
 ) -> Unsigned:
-    """For each tree, the leaf of each row; there are at least `_LANES` rows.
+    """For each line of `roots`, which has one for each lane, the leaves of at least `_LANES` rows.
 
     The lanes are tuples, which stay in registers, and unsigned indices spare Numba's test for
     negative ones. Each doubles the speed.
     """
     reached = np.empty((len(roots), len(rows)), dtype=np.uint32)
     for tree in range(len(roots)):
-        root = np.uint32(roots[tree])
+        at = roots[tree]
         for start in range(0, len(rows), _LANES):
             first = min(start, len(rows) - _LANES)
-            low = high = (root, root, root, root)
+            low, high = (at[0], at[1], at[2], at[3]), (at[4], at[5], at[6], at[7])
             while _any_inner(nodes, low) | _any_inner(nodes, high):
                 low = _step_four(nodes, rights, rows, cells, first, low)
                 high = _step_four(nodes, rights, rows, cells, first + 4, high)

@@ -176,7 +176,8 @@ class Probability:
         if not self._fitted.interventional or form.partial:
             return None
         if trees is not None:
-            sample = np.ascontiguousarray(trees.grid.cells(self._sample).T)
+            narrow = np.promote_types(np.min_scalar_type(trees.grid.sizes.max()), np.uint16)
+            sample = np.ascontiguousarray(trees.grid.cells(self._sample, narrow).T)
             error = np.full(1, 2 * trees.rounding_error)
             return lambda rows, kept: (trial_scores(trees, rows, kept, sample), error)
         if not isinstance(form, Network) or form.layers:

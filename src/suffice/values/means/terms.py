@@ -1,13 +1,12 @@
-"""Kernels for the mean score of a sum of trees.
+"""Kernels for the mean score of a sum of trees against background rows.
 
 A tree is a constant plus one *term* for each split: a number, which a row gets if it reaches the
 split's *light* child, the one with fewer leaves. The *players* of a term are the features on the
 path to that child, and a row's *pattern* has a bit for each player on which it leaves the path.
 
 What a term gives to each player depends only on the row's pattern, so the rows of a batch that have
-the same one share the work (as in Woodelf, by Nadel and Wettenstein). Of the reference, a term
-needs the chance that each player stays on the path or, for background rows, a count of their
-patterns.
+the same one share the work (as in Woodelf, by Nadel and Wettenstein). Of the background rows, a
+term needs only a count of their patterns.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 
 from suffice.models.grid import MISSING
 from suffice.models.splits import LEAF, NO_SET
-from suffice.models.trees import Nodes, goes_left
+from suffice.models.trees import Nodes
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 
@@ -59,13 +58,6 @@ class Terms(NamedTuple):
 
 @by_reference
 class Reference(NamedTuple):
-    """Either `chances` or `patterns` is empty."""
-
-    chances: Floats
-    """Beside `Terms.players`: the chance that each stays on the path."""
-    points: Floats
-    point_weights: Floats
-    """Line `n` is the Gauss-Legendre rule of `n` points, from 0 to 1."""
     first_pattern: Ints
     patterns: Ints
     """For each term, the distinct ones of the background rows, those with fewest bits first. The
@@ -135,56 +127,13 @@ def lay_out(nodes: Nodes, owner: Ints, records: NDArray[np.void]) -> Int32s:
 
 
 @kernel
-def along_paths(records: NDArray[np.void], first: Ints, by_child: Floats) -> Floats:
-    """For each player of each term, the number of the last child on the path that tests it.
-
-    `by_child` has two for each term: its heavy child's, then its light child's.
-    """
-    found = np.empty(first[-1])
+def list_players(terms: Terms) -> None:
+    records, first, players = terms.records, terms.first_player, terms.players
     for t in range(len(records)):
-        parent = records[t].parent
-        if parent != ROOT:
-            for slot in range(records[parent // 2].width):
-                found[first[t] + slot] = found[first[parent // 2] + slot]
-            found[first[t] + records[parent // 2].slot] = by_child[parent]
-        found[first[t] + records[t].slot] = by_child[2 * t + 1]
-    return found
-
-
-@kernel
-def child_chances(
-    nodes: Nodes,
-    records: NDArray[np.void],
-    first_value: Ints,
-    chances: Floats,
-    offsets: Ints,
-    cells: Int32s,
-) -> Floats:
-    """For `along_paths`: the chance that a term's player stays on the path to each child.
-
-    The values of feature `f` are numbered from `first_value[f]`, and value `v` has the cell
-    `cells[offsets[c] + v]` in column `c`. Each split partitions those that get to it, in place.
-    """
-    order = np.empty(len(chances), np.uint32)
-    for value in range(len(order)):
-        order[value] = value
-    runs, found = np.empty((2 * len(records), 2), np.int64), np.empty(2 * len(records))
-    for t in range(len(records)):
-        term = records[t]
-        start, stop = first_value[term.player], first_value[term.player + 1]
-        if term.earlier != ROOT:
-            start, stop = runs[term.earlier, 0], runs[term.earlier, 1]
-        offset, middle, light, heavy = offsets[nodes.column[term.node]], start, 0.0, 0.0
-        for at in range(start, stop):
-            value = order[at]
-            is_light = goes_left(nodes, term.node, cells[offset + value]) == term.light_left
-            order[at], order[middle] = order[middle], value
-            middle += is_light
-            light += chances[value] * is_light
-            heavy += chances[value] * (not is_light)
-        runs[2 * t, 0], runs[2 * t, 1], found[2 * t] = middle, stop, heavy
-        runs[2 * t + 1, 0], runs[2 * t + 1, 1], found[2 * t + 1] = start, middle, light
-    return found
+        above = records[t].parent // 2
+        for slot in range(0 if above == ROOT else records[above].width):
+            players[first[t] + slot] = players[first[above] + slot]
+        players[first[t] + records[t].slot] = records[t].player
 
 
 @borrowing
@@ -237,11 +186,7 @@ def add_values(
     records, first_player, players = terms.records, terms.first_player, terms.players
     failed, held, number, distinct = s.failed, s.held, s.number, s.distinct
     lines, n_rows, following = s.lines, cells.shape[1], start
-    chances, patterns, first_pattern = (
-        reference.chances,
-        reference.patterns,
-        reference.first_pattern,
-    )
+    patterns, first_pattern = reference.patterns, reference.first_pattern
     s.table.fill(-1)
     while following < stop:
         t, term = following, records[following]
@@ -255,20 +200,15 @@ def add_values(
             continue
         if worths[t] == 0:
             continue
+        own = patterns[first_pattern[t] : first_pattern[t + 1]]
         for pair in range(size):
             fails, holds, line = distinct[0, pair], distinct[1, pair], lines[pair, :width]
             if fails == _DEAD:
                 line.fill(0)
-            elif len(patterns):
-                own = patterns[first_pattern[t] : first_pattern[t + 1]]
-                if len(kept):
-                    _gains_on_rows(own, fails, holds, line)
-                else:
-                    _shapley_on_rows(own, fails, reference.shares, s.matches, line)
             elif len(kept):
-                _gains_on_chances(chances[first : first + width], fails, holds, line)
+                _gains_on_rows(own, fails, holds, line)
             else:
-                _shapley_on_chances(chances[first : first + width], fails, reference, line)
+                _shapley_on_rows(own, fails, reference.shares, s.matches, line)
         _spread(lines, number, worths[t], players[first : first + width], totals)
 
 
@@ -335,33 +275,6 @@ def _number(failed: Ints, held: Ints, base: int, s: Scratch) -> int:
             at = (at + np.uint64(1)) & last
         number[row] = pair
     return size
-
-
-@inlined
-def _shapley_on_chances(chances: Floats, fails: int, reference: Reference, line: Floats) -> None:
-    """The slope of the multilinear extension along its diagonal, averaged by exact quadrature."""
-    rule = (len(line) + 1) // 2
-    line.fill(0)
-    for point in range(rule):
-        t, product = reference.points[rule, point], reference.point_weights[rule, point]
-        for slot in range(len(line)):
-            product *= chances[slot] + t * (1 - (fails >> slot & 1) - chances[slot])
-        for slot in range(len(line) if product else 0):
-            step = 1 - (fails >> slot & 1) - chances[slot]
-            line[slot] += product * step / (chances[slot] + t * step)
-
-
-@inlined
-def _gains_on_chances(chances: Floats, fails: int, holds: int, line: Floats) -> None:
-    product = 1.0
-    for slot in range(len(chances)):
-        line[slot] = product
-        product *= max(chances[slot], holds >> slot & 1)
-    product = 1.0
-    for slot in range(len(chances) - 1, -1, -1):
-        chance = max(chances[slot], holds >> slot & 1)
-        line[slot] *= product * (1 - (fails >> slot & 1) - chance)
-        product *= chance
 
 
 @inlined

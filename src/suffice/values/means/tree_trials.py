@@ -20,7 +20,7 @@ from suffice.runtime.jit import borrowing, inlined
 Narrow: TypeAlias = NDArray[np.unsignedinteger[Any]]
 
 
-def trial_scores(trees: Trees, rows: Floats, kept: Bools, sample: Int32s) -> Floats:
+def trial_scores(trees: Trees, rows: Floats, kept: Bools, sample: Narrow) -> Floats:
     """(rows, scores, trials), up to rounding. `kept` marks each row's columns, and `sample` has
     the cells of the background, a line for each column."""
     n_nodes, n_trials = trees.shared(_largest_tree), sample.shape[1]
@@ -48,7 +48,7 @@ def _add_trees(
     vote: Vote,
     rows: Int32s,
     kept: Bools,
-    sample: Int32s,
+    sample: Narrow,
     scores: Floats,
     groups: Narrow,
     rights: Narrow,
@@ -92,13 +92,14 @@ def _add_trees(
 
 
 @inlined
-def _mark_rights(nodes: Nodes, node: int, cells: Int32s, rights: Narrow) -> None:
+def _mark_rights(nodes: Nodes, node: int, cells: Narrow, rights: Narrow) -> None:
     if nodes.table[node] != NO_SET:
         sides = nodes.sides[nodes.table[node] :]
         for trial in range(len(cells)):
             rights[trial] = np.int32(sides[np.uint32(cells[trial])]) - 1
     else:
-        least = np.int32(MISSING if nodes.missing_left[node] else MISSING + 1)
-        span = np.uint32(nodes.cut[node] - least)
+        narrow = cells.dtype.type
+        least = narrow(MISSING if nodes.missing_left[node] else MISSING + 1)
+        span = narrow(nodes.cut[node] - least)
         for trial in range(len(cells)):  # Unsigned, one comparison tests both ends.
-            rights[trial] = -np.int8(np.uint32(cells[trial] - least) > span)
+            rights[trial] = -np.int8(narrow(cells[trial] - least) > span)

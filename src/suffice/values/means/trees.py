@@ -19,6 +19,7 @@ from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.features import Features
 from suffice.values.means.coalitions import Index
 from suffice.values.means.game import Game, Shapley
+from suffice.values.means.multilinear import LANES, NEVER, add_gradients, branch_chances, new_table
 from suffice.values.means.terms import (
     PATTERN_BITS,
     ROOT,
@@ -27,10 +28,9 @@ from suffice.values.means.terms import (
     Scratch,
     Terms,
     add_values,
-    along_paths,
-    child_chances,
     count_patterns,
     lay_out,
+    list_players,
 )
 
 PATTERNS_PER_SPLIT = 512
@@ -39,8 +39,6 @@ _PATTERNS_FOR_ANY_MODEL = 4_000_000
 _MOST_VISITS = 4_000_000_000  # Background rows times splits: some seconds of counting.
 _ROWS_PER_CALL, _VISITS_PER_CALL = 1024, 4_000_000
 _FOR_SHAPLEY = np.empty((0, 0), dtype=np.bool_)
-_NO_TABLE, _NO_INTS = np.empty((0, 0)), np.empty(0, np.int64)
-_NOTHING = Reference(np.empty(0), _NO_TABLE, _NO_TABLE, _NO_INTS, _NO_INTS, _NO_TABLE)
 
 
 class TreeTerms:
@@ -52,7 +50,8 @@ class TreeTerms:
         self._end = lay_out(nodes, features.of_column, records)
         self.width = int(records["width"].max(initial=0))
         self._levels = int(records["level"].max(initial=0)) + 2
-        self._tree_starts = np.flatnonzero(records["parent"] == ROOT)
+        self.tree_ends = np.append(np.flatnonzero(records["parent"] == ROOT), len(records))
+        """The first term of each tree, and where the last tree ends."""
 
     @property
     def fit(self) -> bool:
@@ -67,8 +66,9 @@ class TreeTerms:
     @cached_property
     def terms(self) -> Terms:
         first = run_starts(self.records["width"])
-        players = along_paths(self.records, first, self.records["player"].repeat(2).astype(float))
-        return Terms(self.records, first, players.astype(np.int32))
+        terms = Terms(self.records, first, np.empty(first[-1], np.int32))
+        list_players(terms)
+        return terms
 
     def under(self, coded: FittedProduct) -> TreeTables:
         """Under independent features. `coded` draws cells."""
@@ -81,7 +81,7 @@ class TreeTerms:
         }
         cells = [by_column[column] for column in sorted(by_column)]
         offsets = run_starts([len(c) for c in cells])[:-1] - first_value[self.features.of_column]
-        by_child = child_chances(
+        by_branch, reach = branch_chances(
             self.trees.nodes,
             self.records,
             first_value,
@@ -89,11 +89,7 @@ class TreeTerms:
             offsets,
             np.concatenate(cells),
         )
-        first = self.terms.first_player
-        on_paths = along_paths(self.records, first, by_child)
-        points, weights = _quadrature((self.width + 1) // 2)
-        reference = _NOTHING._replace(chances=on_paths, points=points, point_weights=weights)
-        return TreeTables(self, reference, np.multiply.reduceat(on_paths, first[:-1]), 1)
+        return TreeTables(self, by_branch, reach[1::2].copy(), 1)
 
     def against(self, rows: Floats, room: int) -> TreeTables | None:
         """Against background rows; None if that takes too long, or over `room` patterns."""
@@ -101,7 +97,7 @@ class TreeTerms:
         if len(rows) * n_terms > _MOST_VISITS or self.width + len(rows).bit_length() > PATTERN_BITS:
             return None
         room = min(room, int(np.minimum(2.0**widths, len(rows)).sum()))
-        reference = _NOTHING._replace(
+        reference = Reference(
             first_pattern=np.zeros(n_terms + 1, np.int64),
             patterns=np.empty(room, np.int64),
             shares=_shares("shap", self.width),
@@ -127,7 +123,7 @@ class TreeTerms:
 
     def runs(self, n_rows: int) -> list[tuple[int, int]]:
         """The terms of whole trees, so few that a kernel soon returns."""
-        starts = self._tree_starts
+        starts = self.tree_ends[:-1]
         firsts = np.unique(starts * max(n_rows, 64) // _VISITS_PER_CALL, return_index=True)[1]
         return list(pairwise([*starts[firsts].tolist(), len(self.records)]))
 
@@ -149,7 +145,8 @@ class TreeTables:
     """What the terms need of one reference. It serves any numbers in the leaves."""
 
     layout: TreeTerms
-    reference: Reference
+    reference: Reference | Floats
+    """The patterns of background rows or, for independent features, the chances of the branches."""
     reaching: Floats
     """How much of the reference reaches each term."""
     whole: int
@@ -157,12 +154,15 @@ class TreeTables:
 
     def for_index(self, index: Index) -> TreeTables:
         """Against background rows, the same tables give Banzhaf values too."""
+        assert isinstance(self.reference, Reference)
         shares = _shares(index, self.layout.width)
         return replace(self, reference=self.reference._replace(shares=shares))
 
     @property
     def n_bytes(self) -> int:
-        return sum(part.nbytes for part in (*self.layout.terms, *self.reference, self.reaching))
+        if isinstance(self.reference, Reference):
+            return sum(x.nbytes for x in (*self.layout.terms, *self.reference, self.reaching))
+        return self.layout.records.nbytes + self.reference.nbytes + self.reaching.nbytes
 
 
 class TreeSumGame(Game):
@@ -181,23 +181,47 @@ class TreeSumGame(Game):
         return self._values(rows, kept, deadline)
 
     def _values(self, rows: Floats, kept: Bools | None, deadline: Deadline) -> Floats:
-        tables, layout = self._tables, self._tables.layout
-        nodes, terms = layout.trees.nodes, layout.terms
+        layout, reference = self._tables.layout, self._tables.reference
 
         def add_up(block: slice) -> Floats:
-            cells = layout.cells(rows[block])
-            n_rows = cells.shape[1]
-            held = _FOR_SHAPLEY if kept is None else np.ascontiguousarray(kept[block].T)
-            scratch = layout.scratch(n_rows, tables.whole)
-            totals = np.zeros((len(layout.features), n_rows))
-            for run in layout.runs(n_rows):
-                deadline.check()
-                add_values(
-                    nodes, terms, *run, cells, scratch, tables.reference, self._worths, held, totals
-                )
-            return totals.T
+            cells, held = layout.cells(rows[block]), None if kept is None else kept[block].T.copy()
+            if isinstance(reference, Reference):
+                return self._against_rows(reference, cells, held, deadline).T
+            return self._by_gradients(reference, cells, held, deadline).T
 
         return np.vstack(map_threads(add_up, blocks(len(rows), _ROWS_PER_CALL), self._n_threads))
+
+    def _against_rows(
+        self, reference: Reference, cells: Int32s, kept: Bools | None, deadline: Deadline
+    ) -> Floats:
+        layout, n_rows = self._tables.layout, cells.shape[1]
+        nodes, terms = layout.trees.nodes, layout.terms
+        held = _FOR_SHAPLEY if kept is None else kept
+        scratch = layout.scratch(n_rows, self._tables.whole)
+        totals = np.zeros((len(layout.features), n_rows))
+        for run in layout.runs(n_rows):
+            deadline.check()
+            add_values(nodes, terms, *run, cells, scratch, reference, self._worths, held, totals)
+        return totals
+
+    def _by_gradients(
+        self, chances: Floats, cells: Int32s, kept: Bools | None, deadline: Deadline
+    ) -> Floats:
+        layout, n_players = self._tables.layout, len(self._tables.layout.features)
+        n_points = 1 << (layout.width // 2).bit_length()  # Enough to be exact, in whole vectors.
+        points, weights = gauss_legendre(n_points if kept is None else 1)
+        model = layout.trees.nodes, layout.records, layout.tree_ends, chances, self._worths
+        table, cells, found = new_table(layout.tree_ends), np.vstack([cells, cells[0]]), []
+        for part in blocks(cells.shape[1], LANES // len(points)):
+            deadline.check()
+            lanes = cells[:, part].repeat(len(points), axis=1)
+            held, totals = np.zeros((2, n_players, lanes.shape[1]))
+            held[:] = np.resize(points, len(held.T)) if kept is None else kept[:, part] + NEVER
+            add_gradients(*model, lanes, held, table, table, totals)
+            weighed = totals.reshape(n_players, -1, len(points)) * weights
+            # Unlike `sum`, `cumsum` adds in one order, so a row's result is that in any batch.
+            found.append(weighed.cumsum(axis=2)[:, :, -1].copy())
+        return np.hstack(found)
 
 
 def leaf_values(trees: Trees, weights: Floats) -> tuple[Floats, float]:
@@ -213,13 +237,6 @@ def gauss_legendre(size: int) -> tuple[Floats, Floats]:
     """Points from 0 to 1 and their weights, exact for polynomials of degree below `2 * size`."""
     points, weights = np.polynomial.legendre.leggauss(size)
     return (points + 1) / 2, weights / 2
-
-
-def _quadrature(most: int) -> Floats:
-    rules = np.zeros((2, most + 1, most))
-    for size in range(1, most + 1):
-        rules[:, size, :size] = gauss_legendre(size)
-    return rules
 
 
 def _shares(index: Index, width: int) -> Floats:
