@@ -16,13 +16,17 @@ from suffice.checker.claims.premises import TrueTitles
 from suffice.checker.verifying import Verifier
 from suffice.context.query import deadline_of
 from suffice.distributions.base import Distribution
+from suffice.engines.networks.certificate import NetworkProver
 from suffice.engines.trees.engine import Prover
 from suffice.errors import SufficeError, option, summary
 from suffice.files.paths import opening_bytes
+from suffice.models.network import Network
+from suffice.models.trees import Trees
 from suffice.results.answer import Answer
 from suffice.results.option_checks import whole_number
-from suffice.results.proof import Proof
+from suffice.results.proof import Certificate, Proof
 from suffice.results.verdict import BatchVerdict, LineVerdict, Verdict
+from suffice.runtime.arrays import Floats
 from suffice.runtime.progress import Progress
 
 
@@ -35,7 +39,14 @@ def verifier_of(
     challenger: Any = None,
 ) -> Verifier:
     titles = TrueTitles(feature_titles, class_titles)
-    return Verifier(model, data, distribution, Prover(), titles, challenger)
+    of_trees, of_networks = Prover(), NetworkProver()
+
+    def prover(form: Trees | Network, *question: Any) -> Certificate | Floats | None:
+        return (
+            of_trees(form, *question) if isinstance(form, Trees) else of_networks(form, *question)
+        )
+
+    return Verifier(model, data, distribution, prover, titles, challenger)
 
 
 def verify(

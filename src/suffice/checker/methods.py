@@ -73,7 +73,7 @@ BY_FORM = {
         violating_pair=linear.violating_pair,
         residual_variance=linear.residual_variance,
     ),
-    "network": _NETWORK._replace(bisect=bisection.settle),
+    "network": _NETWORK._replace(has_certificates=True, bisect=bisection.settle),
     "composite": _COMPOSITE,
     "composite of trees": _COMPOSITE._replace(breakpoints=composite.breakpoints),
 }

@@ -1,1 +1,1 @@
-"""Certificates about trees, which an untrusted search writes and the checker replays."""
+"""Certificates, which an untrusted search writes and the checker replays."""

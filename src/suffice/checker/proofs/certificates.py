@@ -32,6 +32,7 @@ class Prover(Protocol):
         within: tuple[Distance, float] | None,
         near: Floats,
         deadline: Deadline,
+        /,
     ) -> Certificate | Floats | None:
         """A certificate that the region's box has no such row, or a row, or neither."""
 

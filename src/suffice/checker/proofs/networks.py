@@ -126,10 +126,8 @@ def _inputs(first: FirstLayer, box: Box) -> tuple[Inputs, Floats, Floats]:
         return offset[piece] + diags_array(positions) @ slope[piece]
 
     middle, radius, far = ends.mean(axis=0), np.ptp(ends, axis=0) / 2, np.abs(ends).max(axis=0)
-    centre, swing = (
-        line(first.offset, first.slope, middle),
-        diags_array(radius) @ first.slope[piece],
-    )
+    centre = line(first.offset, first.slope, middle)
+    swing = diags_array(radius) @ first.slope[piece]
     base, centres = alone.astype(np.float64) @ centre, centre[np.flatnonzero(~alone)].T
     moving, swings = swing[np.flatnonzero(alone & (radius != 0))].T, swing[np.flatnonzero(~alone)].T
 
@@ -147,14 +145,11 @@ def _inputs(first: FirstLayer, box: Box) -> tuple[Inputs, Floats, Floats]:
 def _segments(first: FirstLayer, box: Box) -> tuple[Ints, Ints, Floats]:
     """Each range of a column that lies in one piece: the column, the piece, and two positions."""
     gap = ((math.nan, math.nan),)
-    spans = np.array(
-        [(j, *s) for j, each in enumerate(box) for s in each.spans + gap * each.missing]
-    )
+    spans = np.array([(j, *s) for j, x in enumerate(box) for s in x.spans + gap * x.missing])
     column = spans[:, 0].astype(np.int64)
     counts = np.diff(first.first_piece)[column]
-    piece = np.arange(counts.sum()) + np.repeat(
-        first.first_piece[column + 1] - counts.cumsum(), counts
-    )
+    shift = first.first_piece[column + 1] - counts.cumsum()
+    piece = np.arange(counts.sum()) + shift.repeat(counts)  # All the column's, for each span.
     column, (low, high) = column.repeat(counts), spans[:, 1:].repeat(counts, axis=0).T
     ends = np.array([np.maximum(low, first.low[piece]), np.minimum(high, first.high[piece])])
     kept = (ends[0] <= ends[1]) | (np.isnan(low) & np.isnan(first.low[piece]))
