@@ -147,7 +147,7 @@ class Network(Form):
 
     @cached_property
     def _rows_per_call(self) -> int:
-        widths = [len(self.first.low), *(len(x.bias) for x in (self.first, *self.layers))]
+        widths = [len(self.first.low), len(self.first.bias), *(len(x.bias) for x in self.layers)]
         return _UNITS_PER_CALL // max(widths) + 1
 
     @property

@@ -13,6 +13,7 @@ from suffice.context.context import Context
 from suffice.context.scores import scorer
 from suffice.errors import InputError, listed, option
 from suffice.models.form import Classes
+from suffice.models.layers import dense
 from suffice.models.network import Network
 from suffice.models.scale import Scale
 from suffice.models.trees import Trees
@@ -167,6 +168,7 @@ class Score:
         if isinstance(form, Network) or (isinstance(form, Trees) and form.vote.rule != SOFTMAX):
             with suppress(UnreadableError):
                 yield self._read(form, row)
+        sums: Callable[[Floats], Floats]
         if isinstance(form, Network):
             sums, divisor = form.plain_scores, 1.0
         elif form.sums is not None:
@@ -205,7 +207,11 @@ def _margin_within(form: Network, uncut: Network, row: Floats) -> tuple[Floats, 
 
     def last_layer(network: Network) -> Floats:
         first = network.first
-        return network.layers[-1].weights if network.layers else np.r_[first.offset, first.slope]
+        return (
+            dense(network.layers[-1].weights)
+            if network.layers
+            else np.r_[first.offset, first.slope]
+        )
 
     classes, each = form.bands or range(form.n_classes), np.eye(form.n_classes)
     weights, lead = each[classes[-1]] - each[classes[0]], np.array([-1.0, 1.0])

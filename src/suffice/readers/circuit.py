@@ -32,8 +32,9 @@ Tensor: TypeAlias = NDArray[np.void]
 MOST_UNITS, MOST_CONNECTIONS = 100_000, 5_000_000
 """In a convolutional network, where a weight counts once for each place that it is applied at."""
 
-PLACE = np.dtype([("level", np.int16), ("is_unit", np.int16), ("column", np.int32)])
-"""The elements of a tensor. They are as wide as an int64, so that PyTorch can hold them too."""
+PLACE = np.dtype([("level", "i2"), ("is_unit", "?"), ("ends", "i1"), ("column", "i4")])
+"""An element of a tensor; `ends` counts the links and clamps applied to it. It is as wide as an
+int64, so that PyTorch can hold it too."""
 _MOSTLY_FULL, _TINY = 0.25, 1e-30
 _SAMPLED = 61
 """The size of a product of matrices is estimated from one in so many of its columns."""
@@ -79,7 +80,7 @@ class Circuit:
         self._link: str | None = None
         self._clamps: list[tuple[float, float]] = []
         self._last: Tensor | None = None
-        """What the link and the clamps apply to."""
+        """What the link and the clamps give, which must be the output."""
 
     def inputs(self, transforms: Sequence[ColumnTransform]) -> Tensor:
         self._transforms += transforms
@@ -118,16 +119,16 @@ class Circuit:
 
     def end_in(self, link: str, x: Tensor) -> Tensor:
         self._refuse_after_link()
-        self._link, self._last = link, x.flatten()
-        return x
+        self._link = link
+        return self._ended(x)
 
-    def caps(self, x: Tensor, low: float, high: float) -> bool:
+    def capped(self, x: Tensor, low: float, high: float) -> Tensor | None:
         """Takes on a clamp that only caps a single output, after its link or around zero."""
         if x.size != 1 or not (self._last is not None or low < 0 < high):
-            return False
+            return None
+        self._refuse_after_link(unless=x)
         self._clamps.append((low, high))
-        self._last = x.ravel() if self._last is None else self._last
-        return True
+        return self._ended(x)
 
     def mirrored(self, x: Tensor) -> bool:
         """Whether it is two scores, of which one is minus the other."""
@@ -139,8 +140,7 @@ class Circuit:
         second one's is `expit(logistic_scale * margin)`."""
         if not varies(x):
             raise UnreadableError("its output is not one tensor that depends on the row")
-        if self._last is not None and x.ravel().tolist() != self._last.tolist():
-            self._refuse_after_link()
+        self._refuse_after_link(unless=x)
         depth = int(x["level"].max())
         last = self._layer_of(x, depth)
         if x["is_unit"].all():
@@ -220,7 +220,7 @@ class Circuit:
 
     def _kept(self, level: int, layer: Layer, is_unit: bool) -> Tensor:
         values = self._levels[level].values
-        x = np.empty(len(layer.bias), PLACE)
+        x = np.zeros(len(layer.bias), PLACE)
         x["level"], x["is_unit"] = level, is_unit
         x["column"] = sum(len(each.bias) for each in values) + np.arange(len(x))
         values.append(layer)
@@ -254,8 +254,13 @@ class Circuit:
             raise UnreadableError("it clamps its output far from where its score is zero")
         return link._replace(function=clamped)
 
-    def _refuse_after_link(self) -> None:
-        if self._last is not None:
+    def _ended(self, x: Tensor) -> Tensor:
+        self._last = x.copy()
+        self._last["ends"] += 1
+        return self._last
+
+    def _refuse_after_link(self, unless: Tensor | None = None) -> None:
+        if self._last is not None and (unless is None or unless.tobytes() != self._last.tobytes()):
             raise UnreadableError(f"it has a {self._link or 'clamp'} before its last step")
 
 

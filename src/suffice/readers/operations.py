@@ -31,7 +31,7 @@ def rescale(c: Circuit, x: Tensor, scale: Any, shift: Any = 0.0) -> Tensor:
     return c.affine(x, sparse.diags_array(scale), shift, signs=scale).reshape(shape)
 
 
-def add(c: Circuit, a: Any, b: Any, sign: float = 1.0) -> Any:
+def add(c: Circuit, a: Any, b: Any, *, sign: float = 1.0) -> Any:
     if not varies(a):
         return rescale(c, b, sign, a) if varies(b) else (a + b if sign > 0 else a - b)
     if not varies(b):
@@ -45,7 +45,7 @@ def add(c: Circuit, a: Any, b: Any, sign: float = 1.0) -> Any:
 
 
 def subtract(c: Circuit, a: Any, b: Any) -> Any:
-    return add(c, a, b, -1.0)
+    return add(c, a, b, sign=-1.0)
 
 
 def multiply(c: Circuit, a: Any, b: Any) -> Any:
@@ -69,7 +69,7 @@ def linear(c: Circuit, x: Tensor, weights: Floats, bias: Any = None) -> Tensor:
     matrix = sparse.csr_array(np.reshape(weights, (len(weights), -1)).astype(np.float64))
     shape, repeats = x.shape[:-1] + weights.shape[1:], math.prod(x.shape[:-1])
     if varies(bias):
-        return add(c, linear(c, x, weights), bias)
+        return np.asarray(add(c, linear(c, x, weights), bias))
     if repeats > 1:
         c.connect(repeats * matrix.nnz)
         matrix = sparse.kron(sparse.eye_array(repeats), matrix, "csr")
@@ -94,11 +94,11 @@ def per_channel(constant: Any, x: Tensor) -> Floats:
 class Window(NamedTuple):
     """How a convolution or a pool slides over an image. Each field has an entry for each axis."""
 
-    sizes: Sequence[int]
-    strides: Sequence[int]
-    dilations: Sequence[int]
-    before: Sequence[int]
-    after: Sequence[int]
+    sizes: Ints
+    strides: Ints
+    dilations: Ints
+    before: Ints
+    after: Ints
     """The padding on either side."""
     ceil: bool = False
     """Whether a last window may reach beyond the padding."""
@@ -107,12 +107,12 @@ class Window(NamedTuple):
         """Along the last axis, the positions in one channel that each window covers."""
         if x.ndim != len(self.sizes) + 2 or len(x) != 1:
             raise UnreadableError("it slides a window over a tensor that is not a batch of images")
-        lengths, strides = np.array(x.shape[2:]), np.array(self.strides)
-        spans = (np.array(self.sizes) - 1) * self.dilations + 1
+        lengths, strides = np.array(x.shape[2:]), self.strides
+        spans = (self.sizes - 1) * self.dilations + 1
         room = lengths + self.before + self.after - spans
         counts = room // strides + 1
         counts += self.ceil & (room % strides > 0) & (counts * strides < lengths + self.before)
-        c.connect(int(counts.prod()) * math.prod(self.sizes) * uses)
+        c.connect(int(counts.prod() * self.sizes.prod()) * uses)
         grid = np.arange(lengths.prod()).reshape(lengths)
         grid = np.pad(grid, np.c_[self.before, self.after], constant_values=_PADDING)
         grid = np.pad(grid, np.c_[0 * strides, strides], constant_values=_BEYOND)
@@ -150,9 +150,8 @@ def _slid(c: Circuit, x: Tensor, places: Ints, weights: Floats, bias: Any, group
     values, *index = (
         np.broadcast_to(y, rows.shape)[inside] for y in (weights, rows, out * len(taps) + window)
     )
-    matrix = sparse.csr_array(
-        (values, tuple(np.array(index, np.int32))), (x.size, n_out * len(taps)), np.float64
-    )
+    shape = x.size, n_out * len(taps)
+    matrix = sparse.csr_array((values, tuple(np.array(index, np.int32))), shape, np.float64)
     shift = 0.0 if bias is None else np.repeat(bias, len(taps))
     return c.affine(x, matrix, shift).reshape(1, n_out, *places.shape[:-1])
 
@@ -215,10 +214,11 @@ def clamp(c: Circuit, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
         raise UnreadableError("an end of its clamp is not a plain number")
     low = -math.inf if low is None else c.dtype(low).item()
     high = math.inf if high is None else c.dtype(high).item()
-    if not c.caps(x, low, high):
-        for sign, end in ((1.0, low), (-1.0, high)):
-            if sign * end != -math.inf:
-                x = rescale(c, c.relu(rescale(c, x, sign, -sign * end)), sign, end)
+    if (capped := c.capped(x, low, high)) is not None:
+        return capped
+    for sign, end in ((1.0, low), (-1.0, high)):
+        if sign * end != -math.inf:
+            x = rescale(c, c.relu(rescale(c, x, sign, -sign * end)), sign, end)
     return x
 
 
@@ -248,13 +248,13 @@ def pad(c: Circuit, x: Tensor, widths: Ints, mode: str, value: Any = None) -> Te
     x = x[*(slice(max(-a, 0), n + min(b, 0)) for (a, b), n in zip(widths, x.shape, strict=True))]
     grid, widths = np.arange(1, x.size + 1).reshape(x.shape), np.maximum(widths, 0)
     fill = rescale(c, x.ravel()[:1], 0.0, 0.0 if value is None else value)
-    return np.append(fill, x)[np.pad(grid, widths, mode)]  # type: ignore[call-overload,no-any-return]
+    return np.append(fill, x)[np.pad(grid, widths, mode)]  # type: ignore[call-overload]
 
 
 def concatenate(c: Circuit, parts: Sequence[Any], axis: int) -> Any:
     if len({varies(part) for part in parts}) > 1:
         raise UnreadableError("it joins a layer with a constant")
-    return np.concatenate(parts, *within_rows(parts[0], axis))
+    return np.concatenate(parts, within_rows(parts[0], axis)[0])
 
 
 def transpose(c: Circuit, x: Any, order: Sequence[int]) -> Any:

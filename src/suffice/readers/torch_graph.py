@@ -82,8 +82,8 @@ class _Tracer(fx.Tracer):  # type: ignore[misc]
         if m.training:
             raise UnreadableError(f"its forward puts a {type(m).__name__} in training mode")
         if type(m) in _BATCH_NORMS and "forward" not in vars(m):  # Its checks cannot be traced.
-            learnt = m.running_mean, m.running_var, m.weight, m.bias
-            return functional.batch_norm(*args, *learnt, eps=m.eps)
+            (x,), statistics = args, (m.running_mean, m.running_var)
+            return functional.batch_norm(x, *statistics, m.weight, m.bias, eps=m.eps)
         try:  # Not the given `forward`, which runs the compiled code after `Module.compile`.
             return m.forward(*args, **kwargs)
         except UnreadableError:
@@ -138,7 +138,7 @@ def starts_with_image(module: Any) -> bool:
 def follow(graph: Any, circuit: Circuit, x: Tensor) -> Any:
     """What a traced module makes of `x`."""
     first, *steps, last = graph.graph.nodes
-    values, varying, sizes = {first: _doubled(x)}, {first}, set()
+    values, varying, sizes = {first: _doubled(x)}, {first}, set[Any]()
     for node in steps:
         if node.op == "get_attr":
             values[node] = operator.attrgetter(node.target)(graph)
@@ -167,7 +167,7 @@ def follow(graph: Any, circuit: Circuit, x: Tensor) -> Any:
             result = _doubled(_applied(node, partial(_RULES[operation], circuit), inputs))
             if in_place and node.args[0] not in varying:
                 raise UnreadableError(f"its step {name!r} changes a stored tensor")
-            aliases = in_place or operation == "dropout"
+            aliases = in_place or operation in ("dropout", "float")
             values[node] = arguments[0].copy_(result) if aliases else result
     (output,) = last.args
     return _single(values[output]) if isinstance(output, fx.Node) and output in varying else None
@@ -305,6 +305,12 @@ def _dropout(c: Circuit, x: Tensor, p: float, training: bool) -> Tensor:
     return x
 
 
+def _float(c: Circuit, x: Tensor) -> Tensor:
+    if c.dtype is not np.float32:
+        raise UnreadableError("its step 'float' changes the dtype")
+    return x
+
+
 def _pad(c: Circuit, x: Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Tensor:
     widths = np.reshape([*pad, *[0] * (2 * x.ndim - len(pad))], (-1, 2))[::-1]
     return ops.pad(c, x, widths, {"replicate": "edge", "circular": "wrap"}.get(mode, mode), value)
@@ -315,7 +321,7 @@ def _reduction(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 _RULES: dict[str, Callable[..., Tensor]] = {
-    "add": lambda c, a, b: ops.add(c, a, b),
+    "add": ops.add,
     "amax": _reduction(ops.largest),
     "batch_norm": _batch_norm,
     "clamp": lambda c, x, min=None, max=None: ops.clamp(c, x, min, max),
@@ -323,6 +329,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
     "double": lambda c, x: x,
     "dropout": _dropout,
     "exp": ops.exp,
+    "float": _float,
     "hardtanh": lambda c, x, min_val=-1.0, max_val=1.0: ops.clamp(c, x, min_val, max_val),
     "leaky_relu": lambda c, x, negative_slope=0.01: ops.leaky_relu(c, x, negative_slope),
     "linear": lambda c, x, weight, bias=None: ops.linear(c, x, weight.T, bias),

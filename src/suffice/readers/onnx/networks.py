@@ -27,6 +27,7 @@ from suffice.readers.onnx.graph import (
 from suffice.readers.onnx.session import Inference, Probabilities, gives_labels, second_of_a_pair
 
 _Attributes = dict[str, Any]
+_ABSENT: list[Any] = [None] * 3
 
 
 def read(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
@@ -87,12 +88,12 @@ def _steps_to(graph: Graph, name: str) -> tuple[list[Any], list[str]]:
     steps: list[Any] = []
     needed = {name}
     for node in reversed(graph.model.graph.node):
-        for output in sorted(needed.intersection(node.output).difference(sources))[:1]:
+        wanted = [x for x in node.output if x and x in needed and x not in sources]
+        if wanted and graph.stored(wanted[0]) is None:
             if node.op_type == "LinearClassifier":
-                _require_raw_scores(node, output, last=not steps)
-            if graph.stored(output) is None:
-                steps.append(node)
-                needed.update(node.input)
+                _require_raw_scores(node, wanted[0], last=not steps)
+            steps.append(node)
+            needed.update(node.input)
     for node in reversed(steps):
         if node.op_type not in (*_RULES, *RESHAPING):
             raise UnreadableError(f"its operator {node.op_type} is neither linear nor ReLU")
@@ -165,6 +166,7 @@ def _follow(circuit: Circuit, graph: Graph, node: Any, inputs: list[Any]) -> Any
     if kind == "Split":
         given.setdefault("num_outputs", len(node.output))
     result = _RULES[kind](circuit, given, *inputs)
+    # The runtime rounds the constants that it works out.
     is_number = kind in ARITHMETIC and result.dtype.kind == "f"
     return np.float64(circuit.dtype(result)) if is_number else result
 
@@ -231,14 +233,14 @@ def _reduction(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _pad(c: Circuit, given: _Attributes, x: Tensor, *more: Any) -> Tensor:
-    pads, value, axes = [*more, None, None, None][:3]
+    pads, value, axes = [*more, *_ABSENT][:3]
     widths, mode = np.zeros((x.ndim, 2), np.int64), given.get("mode", b"constant").decode()
     widths[slice(None) if axes is None else axes] = np.reshape(given.get("pads", pads), (2, -1)).T
     return ops.pad(c, x, widths, mode, given.get("value", value))
 
 
 def _slice(c: Circuit, given: _Attributes, x: Any, *more: Any) -> Any:
-    starts, ends, axes, steps = [*more, None, None][:4]
+    starts, ends, axes, steps = [*more, *_ABSENT][:4]
     axes = ops.within_rows(x, range(len(starts)) if axes is None else axes)
     for k, axis in enumerate(axes):
         x = x[*[slice(None)] * axis, starts[k] : ends[k] : 1 if steps is None else steps[k]]

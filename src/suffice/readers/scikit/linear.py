@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from suffice.models.form import BlackBox
-from suffice.models.layers import Layer, rounding
+from suffice.models.layers import Layer, dense, rounding
 from suffice.models.network import Network, Output
 from suffice.readers.ensemble import Inputs
 from suffice.readers.folding import network_of
 from suffice.readers.interface import Interface, UnreadableError, is_a
 from suffice.readers.polynomials import bound_of
 from suffice.readers.scikit import estimators
-from suffice.readers.scikit.networks import dense, precision
+from suffice.readers.scikit.networks import precision
 from suffice.readers.transforms import ColumnTransform, FittedStep, accepted_values
 from suffice.runtime import internals
 from suffice.runtime.arrays import Floats

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from suffice.models.form import BlackBox
-from suffice.models.layers import Layer, rounding
+from suffice.models.layers import Layer, dense, rounding
 from suffice.models.network import Network, Output
 from suffice.readers.ensemble import Inputs
 from suffice.readers.folding import LINK_STEPS, network_of
@@ -67,10 +67,6 @@ def read_mlp(model: Any, inputs: Inputs, black_box: BlackBox) -> Network:
 
 def _output(exponential: bool, dtype: type[np.floating]) -> Output:
     return Output(np.exp, rounding(dtype, LINK_STEPS)) if exponential else Output(np.asarray)
-
-
-def dense(matrix: Any) -> Any:
-    return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
 def precision(weights: Any) -> type[np.floating]:
