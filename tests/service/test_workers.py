@@ -55,8 +55,6 @@ def slow():
 @pytest.fixture
 def address(slow, monkeypatch):
     """A new spec gets its route with no more said."""
-    for name in SPECS.keys() - {"sufficient"}:
-        monkeypatch.delitem(SPECS, name)
     monkeypatch.setitem(SPECS, "slow", Spec(name="slow", solver=slow, row="none"))
     monkeypatch.setattr(workers, "MOST_QUEUED", 10)
     monkeypatch.setattr(workers, "_QUICK_SECONDS", 0.02)
