@@ -64,10 +64,10 @@ def lender(count: int = 5000) -> suffice.Explainer:
     )
     means = data.income - data.debt - data.loan / 2 - 12_000 * data.late_payments
     means += 1500 * data.years_employed.clip(upper=8) + 8000 * (data.housing == "own")
-    defaults = (means < rng.logistic(5000, 5000, count)).astype(int)
-    booster = HistGradientBoostingClassifier(max_depth=3).fit(data.drop(columns="id"), defaults)
+    ends = np.where(means < rng.logistic(5000, 5000, count), "default", "repayment")
+    booster = HistGradientBoostingClassifier(max_depth=3).fit(data.drop(columns="id"), ends)
     titles = {"late_payments": "late payments", "years_employed": "years employed"}
-    model = suffice.Bands(booster, [0.2], labels=["accept", "decline"])
+    model = suffice.Bands(booster, [0.2], labels=["accept", "decline"], of="default")
     return suffice.Explainer(model, data, feature_titles=titles)
 
 

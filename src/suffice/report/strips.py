@@ -172,7 +172,8 @@ class _Stretch(NamedTuple):
 def skewed_unit(values: Floats, low: float, high: float) -> float | None:
     """Where a scale should turn logarithmic, if an even one would crowd most values near zero."""
     sizes = np.abs(values[values != 0])
-    is_skewed = len(sizes) and np.median(sizes) < _CROWDED * (high - low) < _FARTHEST
+    reach = min(high - low, max(-low, high))  # Values on both sides of zero have twice the room.
+    is_skewed = len(sizes) and np.median(sizes) < _CROWDED * reach < _FARTHEST
     return max(float(np.quantile(sizes, _CROWDED)), (high - low) / _FARTHEST) if is_skewed else None
 
 

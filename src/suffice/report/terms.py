@@ -1,6 +1,7 @@
 """An answer's terms for a committee: what is guaranteed, apart from what only explains."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -53,11 +54,12 @@ def effects(reason: Reason) -> list[str]:
 
 
 def without_advice(text: str) -> str:
-    """For a reader who sets no options. What names one, and has no other wording, is left out."""
+    """For a reader who sets no options: by default, without the sentences that name one."""
     message = message_of(text)
     if message.for_page is not None:
         return message.for_page
-    return str(text) if message.for_shell == text else ""
+    sentences = re.split(r"(?<=\.) ", text)
+    return " ".join(each for each in sentences if each in message.for_shell) or str(text)
 
 
 def _plain(lines: Iterable[str]) -> list[str]:

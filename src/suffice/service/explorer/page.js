@@ -12,7 +12,7 @@ const PICKERS = new Map(Object.entries({
   preferred: { legend: "Give a weight above 0 to what a reason should name, and below 0 to what it should not." },
 }));
 
-let state, model, original = new Map(), stops = [], fields = [];
+let state, model, original = new Map(), stops = [], fields = [], scrolled;
 const requests = new Map(); // By panel: the last question, and the means to abort it.
 
 /** An element. Its children are nodes or plain text, never markup. */
@@ -63,7 +63,7 @@ async function post(path, body, signal) {
   const token = sessionStorage.getItem("token");
   const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
   const response = await fetch(path, { method: "POST", headers, body, signal }).catch(() => {
-    throw new Error("The server does not answer. Is it still running?");
+    throw new Error("The server does not answer.");
   });
   if (response.status === 401) {
     $("gate").hidden = false;
@@ -205,6 +205,8 @@ function showStops(answer) {
   stops = answer.stops ?? [];
   $("slider").hidden = !stops.length;
   $("slider").max = stops.length - 1;
+  const own = $("scale").querySelector("[aria-pressed=true]");
+  if (own) own.parentNode.scrollTop = scrolled ?? own.offsetTop - 3 * own.offsetHeight;
   showValues();
 }
 
@@ -215,6 +217,7 @@ function showDrawer(open) {
   open.node.append($("drawer"));
   $("slider").ariaLabel = `Scale of ${open.title}`;
   $("scale").replaceChildren();
+  scrolled = null;
   showStops({});
 }
 
@@ -379,6 +382,7 @@ async function start() {
   $("new").onclick = () => pickRow("new");
   $("undo").onclick = () => change(() => forget("set."));
   $("to-values").onclick = () => $("values").scrollIntoView();
+  $("scale").addEventListener("scroll", ({ target }) => (scrolled = target.scrollTop), true);
   addEventListener("click", clicked);
   onpopstate = () => {
     state = new URLSearchParams(location.hash.slice(1));

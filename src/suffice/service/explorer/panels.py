@@ -22,6 +22,7 @@ from suffice.report import style
 from suffice.report.gathering import usual_distance
 from suffice.report.page import Unanswered, environment
 from suffice.report.strips import Columns
+from suffice.report.terms import without_advice
 from suffice.results.condition import value_text
 from suffice.results.numbers import number
 from suffice.results.text import labelled, percent
@@ -225,6 +226,8 @@ class Panels:
     def preferred(self, context: Workspace, asked: Asked) -> Any:
         options = {"prefer": asked.weights or "smallest", "limit": _REASONS_SHOWN, **self._loosely}
         found = self._ask("reasons", context, asked, **options)
+        if found.stopped == "time" and not found:
+            raise TimeLimitError("No reason was found.")
         return _panel(self._html.preferred(found), found, list(found))
 
 
@@ -238,10 +241,5 @@ def _panel(html: str, answer: Any, parts: list[Any] | None = None) -> dict[str, 
 
 
 def _cause(error: SufficeError) -> str:
-    """In words for one who sets no options."""
-    message = message_of(error)
-    if isinstance(error, TimeLimitError):
-        return "Time ran out."
-    if message.for_page is None and message.for_shell != message:
-        return "It cannot be worked out for this model."
-    return abridged(message.for_page or message)
+    is_late = isinstance(error, TimeLimitError)
+    return "Time ran out." if is_late else abridged(without_advice(message_of(error)))
