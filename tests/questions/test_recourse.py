@@ -45,9 +45,12 @@ def test_the_plan_is_the_nearest_and_all_its_advice_works(name, at, options):
     assert set(labels[advised]) == {plan.counterfactual_prediction} != {labels[at]}
 
 
+@pytest.mark.parametrize(
+    "name", ["forest", *(pytest.param(n, marks=pytest.mark.slow) for n in NAMES[2:])]
+)
 @given(ROWS)
-def test_alternatives_are_the_nearest_that_differ_in_their_features(at):
-    (_, labels, explainer), row = fitted("forest"), GRID.iloc[at]
+def test_alternatives_are_the_nearest_that_differ_in_their_features(name, at):
+    (_, labels, explainer), row = fitted(name), GRID.iloc[at]
     effort = {"a": 0.2113, "b": 0.2571, "c": 0.4937}  # No two plans tie.
     far = distances(row, effort)[labels != labels[at]].sort_values()
     seen, wanted = [], []

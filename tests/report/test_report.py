@@ -204,6 +204,13 @@ def test_a_regressor_is_reviewed_in_amounts(review):
     assert "No answer" not in text
 
 
+def test_a_challenger_that_does_not_suit_is_refused_however_short_the_limit(tmp_path):
+    explainer, _ = tariff()
+    rival = DecisionTreeClassifier().fit(pd.DataFrame({"bonus": [50, 150]}), ["low", "high"])
+    with pytest.raises(suffice.InputError, match="gives numbers, and the challenger classes"):
+        explainer.report(tmp_path / "report.html", challenger=rival, time_limit=1e-3)
+
+
 def test_it_opens_with_who_gets_the_rarer_decision(tmp_path):
     data = pd.DataFrame(np.random.default_rng(0).integers(0, 20, (3000, 2)), columns=["a", "b"])
     rare = (data.a > 16) & (data.b > 9)

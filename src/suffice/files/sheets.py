@@ -133,18 +133,17 @@ def _text_sheet(path: Path, zipped: bool, encoding: str | None) -> Sheet:
             )
         with binary() as stream:
             encoding = _encoding(path, stream)
-
     utf8 = codecs.lookup(encoding).name in ("utf-8", "ascii")
 
-    def opened() -> TextIO:
-        return io.TextIOWrapper(binary(), encoding, newline="")
+    def opened(newline: str | None = "") -> TextIO:
+        return io.TextIOWrapper(binary(), encoding, newline=newline)
 
     def content() -> bytes:
         with binary() as stream:
             stored: bytes = stream.read()
         return (stored if utf8 else stored.decode(encoding).encode()).removeprefix(codecs.BOM_UTF8)
 
-    count_lines = cache(partial(_count_lines, path, opened, encoding))
+    count_lines = cache(partial(_count_lines, path, partial(opened, None), encoding))
     if is_stated:
         count_lines()  # It refuses a file in another encoding.
     with opened() as text:
@@ -191,18 +190,14 @@ def _not_text(path: Path) -> InputError:
 
 
 def _count_lines(path: Path, opened: Callable[[], TextIO], encoding: str) -> int:
-    feeds = returns = 0
     try:
         with opened() as text:
-            while block := text.read(_BLOCK):
-                feeds += block.count("\n")
-                returns += block.count("\r") if "\r" in block else 0
+            return sum(block.count("\n") for block in iter(partial(text.read, _BLOCK), ""))
     except UnicodeError as error:
         raise InputError(
             f"{quoted(path)} is not text in {encoding} ({summary(error)}). Name the encoding "
             "that it was saved in."
         ) from error
-    return max(feeds, returns)
 
 
 def _lines(path: Path, text: TextIO) -> Iterator[str]:

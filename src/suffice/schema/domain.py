@@ -170,6 +170,10 @@ class Domain:
             return np.asarray(np.all([self.box[j].has_each(rows[:, j]) for j in columns], axis=0))
         return np.isin(_keys(rows[:, columns]), _keys(self.combinations[feature]))
 
+    def has_all(self, rows: Floats) -> Bools:
+        """In which rows every feature has one of its values. They may still break a constraint."""
+        return np.asarray(np.all([self.has_each(f, rows) for f in self.features.all], axis=0))
+
     @cached_property
     def _first_spans(self) -> Floats:
         return np.array([(*values.spans, (1.0, 0.0))[0] for values in self.box]).T.copy()

@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 import suffice
 from suffice.runtime.deadline import Deadline
 from suffice.search.valued.cuts import cheapest_by_cuts
-from suffice.search.valued.finding import ValuedResult, _decided
+from suffice.search.valued.finding import ValuedResult, _decided, _or_first_ranked
 from suffice.search.valued.greedy import Trajectory
 from suffice.search.valued.objective import Goal, Objective
 from tests.values.brute import DISTRIBUTIONS, KINDS, MODELS, Truth, fitted, subsets
@@ -216,3 +216,16 @@ def test_a_retry_does_not_take_all_the_units_for_a_reason():
     goal = Goal(OneReason(), 0.5, np.array([1.0, 1.0, 0.0, 0.0]), frozenset(range(4)))
     found = ValuedResult(Trajectory(reason), "unproven", 0.0, frozenset({1}))
     assert _decided(goal, found, Deadline(None)).path.members == reason
+
+
+def test_the_search_of_a_ranking_stops_at_the_deadline():
+    deadline, everything = Deadline(None).capped(2), Trajectory(frozenset(range(64)))
+
+    class Costly(Objective):
+        def __call__(self, members):
+            deadline.spend(1)
+            return len(members) / 64
+
+    goal = Goal(Costly(), 0.1, np.ones(64), everything.members)
+    assert _or_first_ranked(goal, everything, [range(64)], deadline) is everything
+    assert deadline.work == 2

@@ -25,8 +25,7 @@ from suffice.questions.checks.rivals import Rivals, rivals_of
 from suffice.results.text import joined, percent, shown
 from suffice.results.verdict import Verdict
 from suffice.results.wording.scope import scope
-from suffice.runtime.arrays import Bools
-from suffice.schema.domain import MAX_ENUMERATED, Domain
+from suffice.schema.domain import MAX_ENUMERATED
 
 
 def verdict(answer: Check, query: Query[Context], has_distribution: bool) -> Verdict:
@@ -89,10 +88,10 @@ def _counts(answer: Check, rivals: Rivals[Context]) -> str:
     if said != due and (said is None or due is None or not np.isclose(said, due, 1e-4, 0)):
         raise RefutedError(f"The mean gap on the data is {shown(due)}.")
     whole = context.bounded_domain
-    for row in context.data[~_inside(whole, context)]:
+    for row in context.data[~whole.has_all(context.data)]:
         whole = whole.including(row, ())
     for rule in answer.rules:
-        inside = _inside(regions.narrowed(whole, rule.conditions), context)
+        inside = regions.narrowed(whole, rule.conditions).has_all(context.data)
         if rule.beyond is not None and not context.regressor:
             raise RefutedError("Classes do not differ by an amount.")
         hits = rivals.data_gaps > rule.beyond if rule.beyond else differing
@@ -101,11 +100,6 @@ def _counts(answer: Check, rivals: Rivals[Context]) -> str:
             where = joined(map(str, rule.conditions or ["anything"]))
             raise RefutedError(f"They differ on {counts[1]} of the {counts[0]} rows where {where}.")
     return f"They differ on {percent(differing.mean())} of the data, and where it says."
-
-
-def _inside(domain: Domain, context: Context) -> Bools:
-    met = [domain.has_each(feature, context.data) for feature in range(len(domain.features))]
-    return np.asarray(np.all(met, axis=0))
 
 
 def _counterexample(answer: Check, rivals: Rivals[Context]) -> str:

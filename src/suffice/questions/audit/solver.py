@@ -99,5 +99,4 @@ def _spliced_counterexample(query: Query[Workspace], members: Subset) -> Floats 
     rows = rows[domain.can_occur(rows)]
     rows = rows[: context.pace.fitting(len(rows), query.deadline.overtime)]
     rows = rows[query.outcome.met(context.predict(rows))]
-    inside = [domain.has_each(feature, rows) for feature in range(len(domain.features))]
-    return next(iter(rows[np.all(inside, axis=0)]), None)
+    return next(iter(rows[domain.has_all(rows)]), None)

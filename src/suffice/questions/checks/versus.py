@@ -44,7 +44,8 @@ def versus(query: Query[Workspace], challenger: Any) -> Check:
     context, domain, search = rivals.context, rivals.domain, _Search(rivals)
     differing = rivals.differ(context.data, as_read=True)
     rules = tuple(_rules(rivals, differing, deadline.share(_RULES_SHARE)))
-    row, cause = search.first_inside(context.data[differing]), None
+    rows = context.data[differing]
+    row, cause = next(iter(rows[domain.has_all(rows) & domain.can_occur(rows)]), None), None
     if row is None and not context.regressor:
         try:
             row = search.differing_row(deadline)
@@ -90,11 +91,6 @@ class _Search:
         self._trials = Trials.of(context, rivals.domain, self._breakpoints)
         self._scores = dict(rivals.scores)
         self.worst: Floats | None = None
-
-    def first_inside(self, rows: Floats) -> Floats | None:
-        domain = self._rivals.domain
-        inside = [domain.has_each(feature, rows) for feature in range(len(domain.features))]
-        return next(iter(rows[np.all(inside, axis=0) & domain.can_occur(rows)]), None)
 
     def differing_row(self, deadline: Deadline) -> Floats | None:
         """None is a proof. Raises `TimeLimitError` or `UndecidedError`."""
@@ -147,14 +143,9 @@ class _Search:
         return Side(measures[0], own, inputs), Side(measures[1], other, rivals.inputs)
 
     def _breakpoints(self, at: int) -> Floats | None:
-        context, inputs, derivation = (
-            self._rivals.context,
-            self._rivals.inputs,
-            self._rivals.context.schema.derivation,
-        )
-        if derivation is not None and any(
-            at in each.formula.columns for each in derivation.derived
-        ):
+        context, inputs = self._rivals.context, self._rivals.inputs
+        derivation = context.schema.derivation
+        if derivation and any(at in each.formula.columns for each in derivation.derived):
             return None
         both = zip(self._forms, (inputs_of(context.schema).tolist(), inputs), strict=True)
         found = [form.breakpoints(read.index(at)) for form, read in both if at in read]

@@ -1,9 +1,9 @@
 """How much the choice of weights changes the preferred reasons of some rows."""
 
-import importlib.util
 import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +94,8 @@ def _summary(measured: list[_Measured], names: list[str], unit: Unit, rows: int)
 def _weightings(context: Workspace, weights: Any) -> dict[str, Any]:
     """By the name to show: a scheme's name, or a dict of feature to weight."""
     if weights is None:
-        return {name: name for name in SCHEMES if _is_available(context, name)}
+        usable = {"wordfreq": find_spec("wordfreq"), "importance": context.engine.has_splits}
+        return {name: name for name in SCHEMES if usable.get(name, True)}
     if isinstance(weights, Mapping) and all(map(_is_weighting, weights.values())):
         named = [(str(name), given) for name, given in weights.items()]
     else:
@@ -115,9 +116,3 @@ def _weightings(context: Workspace, weights: Any) -> dict[str, Any]:
 
 def _is_weighting(given: object) -> bool:
     return isinstance(given, (str, Mapping, pd.Series))
-
-
-def _is_available(context: Workspace, scheme: str) -> bool:
-    if scheme == "wordfreq":
-        return importlib.util.find_spec("wordfreq") is not None
-    return scheme != "importance" or context.engine.has_splits

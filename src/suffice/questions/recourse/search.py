@@ -50,14 +50,13 @@ def closest_row(
 
     Without `sampling`, predictions are searched only where there is no oracle.
     """
-    found = Closest(None, 0.0)
+    found, exact = Closest(None, 0.0), _has_oracle(terms, domain)
     with suppress(TimeLimitError):
-        if _has_oracle(terms, domain):
+        if exact:
             proving = deadline.share(_PROVING_SHARE)
             oracle = terms.query.context.engine.closest_oracle(domain, proving)
             found = oracle.closest(domain.box, terms.query.outcome, terms.distance, below, proving)
-    sampling = sampling or not _has_oracle(terms, domain)
-    if found.row is None and found.lower_bound < below and sampling:
+    if found.row is None and found.lower_bound < below and (sampling or not exact):
         found = found._replace(row=_sampled(terms, domain, deadline.overtime))
     return found if found.row is None else found._replace(row=_without_spares(terms, found.row))
 

@@ -73,15 +73,19 @@ def list_plans(query: Query[Workspace], k: int) -> PlanSet:
     """
     k, order = at_least_one(k, "k"), itertools.count()
     searching = query.deadline.share(_SEARCH_SHARE)
-    waiting: list[tuple[float, int, Subset, Closest | None]] = [
-        (0.0, next(order), frozenset(), None)
-    ]
+    waiting: list[tuple[float, int, Subset, Closest | None]] = [(0.0, -1, frozenset(), None)]
     chosen, plans, bounds, settled = list[Subset](), list[Plan](), dict[Subset, float](), True
+
+    def is_new(found: Closest | None) -> bool:
+        members = None if found is None or found.row is None else _changed(terms, found.row)
+        return members is not None and not any(members <= x or x <= members for x in chosen)
+
     while waiting and len(plans) < k:
         least, _, fixed, found = heapq.heappop(waiting)
-        terms = _terms(_fixing(query, fixed))
+        excluded = (*query.question.exclude, *query.units.named(fixed))
+        terms = _terms(replace(query, question=replace(query.question, exclude=excluded)))
         if found is None:
-            in_hand = sorted({distance for distance, *_, solved in waiting if solved})
+            in_hand = sorted({distance for distance, *_, solved in waiting if is_new(solved)})
             below = min(in_hand[k - len(plans) - 1 :], default=math.inf)
             found = Closest(None, max([least, *(x for s, x in bounds.items() if s <= fixed)]))
             if found.lower_bound < below and not (fixed and searching.expired):
@@ -98,7 +102,7 @@ def list_plans(query: Query[Workspace], k: int) -> PlanSet:
             continue
         assert found.row is not None
         members = _changed(terms, found.row)
-        if not any(members <= other or other <= members for other in chosen):
+        if is_new(found):
             chosen.append(members)
             plans.append(_plan(terms, found))
         # Doing without a slight change gives the nearest alternative, and so the tightest limit.
@@ -121,16 +125,10 @@ def _terms(query: Query[Workspace]) -> Terms:
     return terms
 
 
-def _fixing(query: Query[Workspace], fixed: Subset) -> Query[Workspace]:
-    excluded = (*query.question.exclude, *query.units.named(fixed))
-    return replace(query, question=replace(query.question, exclude=excluded))
-
-
 def _search(
     terms: Terms, deadline: Deadline, below: float = math.inf, sampling: bool = True
 ) -> Closest:
-    margin = terms.question.margin
-    first = deadline.share(0.5) if margin else deadline
+    first = deadline.share(0.5) if (margin := terms.question.margin) else deadline
     found = closest_row(terms, terms.domain, first, below, sampling)
     if found.row is None:
         return found
@@ -146,10 +144,8 @@ def _changed(terms: Terms, row: Floats) -> Subset:
 def _is_proved(terms: Terms, found: Closest) -> bool:
     if found.row is None:
         return found.lower_bound == math.inf
-    least = found.proved or found.lower_bound >= terms.distance.of(found.row) * (
-        1 - DISTANCE_ROUNDING
-    )
-    return least and terms.query.context.engine.proves
+    least = terms.distance.of(found.row) * (1 - DISTANCE_ROUNDING)
+    return (found.proved or found.lower_bound >= least) and terms.query.context.engine.proves
 
 
 def _plan(terms: Terms, found: Closest) -> Plan:

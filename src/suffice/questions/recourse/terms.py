@@ -127,7 +127,7 @@ class Recourse(Generic[C_co]):
 
     def allows(self, row: Floats) -> bool:
         domain, rows = self.domain, row[None]
-        inside = all(domain.has_each(feature, rows)[0] for feature in range(len(domain.features)))
+        inside = bool(domain.has_all(rows)[0])
         inside &= np.array_equal(on_steps(domain.schema, row), row, equal_nan=True)
         return inside and bool(domain.can_occur(rows)[0]) and self.distance.of(row) < math.inf
 

@@ -94,7 +94,7 @@ def _or_first_ranked(
         runs = [run for run in runs if cost(run) < cost(path.members)]
         if runs and reaches(runs[-1]):
             first = bisect_left(runs, True, hi=len(runs) - 1, key=reaches)
-            promising |= {runs[first], runs[-1]}
+            promising |= set() if deadline.expired else {runs[first], runs[-1]}
     for run in sorted(promising, key=lambda run: (cost(run), -goal.objective(run))):
         if not deadline.expired and goal.holds(run, deadline):
             return _shrunk(goal, _straight_to(goal, run, goal.objective(run)), deadline)
