@@ -35,7 +35,8 @@ lint: .venv/installed-test
 peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q pyxai==2.0.1 dtai-veritas==0.3.1 anchor-exp==0.0.2.0 \
-		treecf==0.3.2 shap==0.51.0 woodelf-explainer==0.4.8 xgboost lightgbm catboost pyarrow scikit-learn
+		treecf==0.3.2 shap==0.51.0 woodelf-explainer==0.4.8 maraboupy==2.0.0 \
+		xgboost lightgbm catboost pyarrow scikit-learn
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -11,8 +11,7 @@ from suffice.engines.constraints.nearest import zero_distance
 from suffice.engines.constraints.oracle import ConstrainedOracle, Inputs
 from suffice.engines.constraints.relations import Relations, inputs_of
 from suffice.engines.networks.closest import ClosestSearch
-from suffice.engines.networks.local_search import impacts
-from suffice.engines.networks.region import InputRegion, ReducedRegion
+from suffice.engines.networks.deletion import NetworkRow
 from suffice.engines.networks.search import MarginTerms, RegionSearch, best_corner
 from suffice.errors import TimeLimitError
 from suffice.models.network import Network
@@ -32,8 +31,6 @@ _SUM_ERROR = 1e-12
 _SOLVER_SLACK = 1e-7
 _LEAST_SHARE = 0.5
 """Of the time limit, for a linear model's minimum reason; the rest is for the general search."""
-_SEARCH_SHARE = 0.99
-"""Of the time limit; the rest is for the last kernel call and for wording the answer."""
 
 
 class NetworkOracle(BoxOracle):
@@ -59,11 +56,11 @@ class NetworkOracle(BoxOracle):
 
     def at(self, case: Case) -> RowOracle:
         network = self._search.network
-        if len(case.domain.features) < len(case.row):
+        if case.domain.combinations:
             return super().at(case)
         rivals, others = network.contest(case.outcome.classes(network.n_classes))
         separable = len(rivals) > 0 and len(others) == 1 and not network.layers
-        return (_LinearRow if separable else _NetworkRow)(self, self._search, case)
+        return (_LinearRow if separable else NetworkRow)(self, self._search, case)
 
 
 class _ConstrainedNetworkOracle(ConstrainedOracle):
@@ -88,70 +85,7 @@ class _ConstrainedNetworkOracle(ConstrainedOracle):
         return search.run(deadline)
 
 
-class _NetworkRow(RowOracle):
-    """For a domain without groups, in which each feature is one column."""
-
-    def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
-        super().__init__(oracle, case)
-        self._search = search
-        self._wanted = case.outcome.classes(search.network.n_classes)
-        self._rivals, self._others = search.network.contest(self._wanted)
-        self._whole = search.regions.of_box(case.domain.box)
-        self._own = search.regions.of_row(case.row)
-        both = InputRegion._make(map(np.concatenate, zip(self._whole, self._own, strict=True)))
-        order = np.argsort(both.column, kind="stable")
-        self._segments, self._is_own = both.taking(order), order >= len(self._whole.column)
-        self._order: list[int] = []
-
-    def search(self, free: Subset, deadline: Deadline) -> Floats | None:
-        return self._search.find(self._region(free), self._wanted, self.case.row, deadline)
-
-    def removal_order(self) -> Sequence[int]:
-        return self._ranked(Deadline())
-
-    def shrink(self, kept: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
-        """First drops the longest prefix of `order` that bounds alone allow, by binary search."""
-        if deadline.expired:  # Even the order takes long in a large network.
-            return Shrunk(kept, kept)
-        order = [u for u in (self._ranked(deadline) if order is None else order) if u in kept]
-        free, dropped, blocked = self.units - kept, 0, len(order) + 1
-        while blocked - dropped > 1 and not deadline.expired:
-            middle = (dropped + blocked) // 2
-            region = self._region(free.union(order[:middle]))
-            if self._search.bounds_rule_out(region, self._wanted, deadline):
-                dropped = middle
-            else:
-                blocked = middle
-        rest = order[dropped:]
-        return super().shrink(kept.difference(order[:dropped]), rest, deadline.share(_SEARCH_SHARE))
-
-    def _region(self, free: Subset) -> InputRegion:
-        is_free = np.zeros(len(self.units), dtype=np.bool_)
-        is_free[list(free)] = True
-        return self._segments.taking(is_free[self._segments.column] != self._is_own)
-
-    def _ranked(self, deadline: Deadline) -> list[int]:
-        """Least sensitive first: by the margin that each column alone gives the likeliest rival.
-
-        This gives small reasons, and makes all but the last few proofs easy.
-        """
-        if self._order or not self._rivals:
-            return self._order or sorted(self.units)
-        search, case = self._search, self.case
-        rival = search.likeliest_first(self._rivals, case.row)[0]
-        part = ReducedRegion(search.network, self._whole)
-        problem = search.margin_network(rival, (case.prediction,)).problem(part)
-        point = part.reduce(search.regions.holding(self._whole, case.row))
-        try:
-            impact = impacts(problem, point, deadline)
-        except TimeLimitError:
-            return sorted(self.units)
-        order: list[int] = part.columns[np.argsort(impact, kind="stable")].tolist()
-        self._order = sorted(self.units.difference(order)) + order
-        return self._order
-
-
-class _LinearRow(_NetworkRow):
+class _LinearRow(NetworkRow):
     """A linear model whose rivals have one class to beat (Marques-Silva et al., 2020).
 
     Freeing a column adds a fixed gain to each rival's best margin, so reasons have a closed form.
@@ -164,21 +98,22 @@ class _LinearRow(_NetworkRow):
         freed = MarginTerms.of(first, self._whole, self._rivals, other)
         own = MarginTerms.of(first, self._own, self._rivals, other)
         self._margin = MarginTerms(own.low.sum(axis=0), own.high.sum(axis=0))
-        self._gain = MarginTerms((freed.low - own.low)[:-1], (freed.high - own.high)[:-1])
+        self._gain = MarginTerms(*np.zeros((2, len(self.units), len(self._rivals))))
+        for gain, most, now in zip(self._gain, freed, own, strict=True):
+            np.add.at(gain, self._feature, (most - now)[:-1])
         self._corners: dict[int, Floats] = {}
 
     def proved_example(self, free: Subset) -> Floats | None:
         """The free columns at the corner that is best for a rival, if that beats all rounding."""
-        case, columns = self.case, list(free)
-        margins = self._margin.low + self._gain.low[columns].sum(axis=0)
+        case = self.case
+        margins = self._margin.low + self._gain.low[list(free)].sum(axis=0)
         if not margins.max() > 0:
             return None
         rival = self._rivals[int(margins.argmax())]
         if rival not in self._corners:
             corner = best_corner(self._search.network.first, self._whole, rival, self._others[0])
             self._corners[rival] = self._search.regions.row_at(self._whole, corner, case.row)
-        row = case.row.copy()
-        row[columns] = self._corners[rival][columns]
+        row = np.where(self._mask(free), self._corners[rival], case.row)
         sure = self._search.network.sure_classes(row[None])[0] in self._wanted
         return row if sure else None
 

@@ -1,0 +1,284 @@
+"""Small sufficient reasons for a network, by an anytime search that frees many features at once.
+
+If a rival's lead were linear, freeing a feature would add a fixed *price* to it, and the smallest
+reason would solve a knapsack with a constraint for each rival. The search takes such lines first
+from the linear bounds, which soon give a true reason (FAME, arXiv 2603.10661), and then from the
+network's tangents at the worst points that an attack finds, which give a far smaller one for
+branch and bound to prove. Prices only choose what to try: every set is proved on its own box.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from suffice.engines.base import BoxOracle, Case, RowOracle
+from suffice.engines.networks.region import InputRegion, Point
+from suffice.engines.networks.search import LinearBound, RegionQuery, RegionSearch, wins_tie
+from suffice.errors import TimeLimitError
+from suffice.models.network import UNSURE
+from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Deadline
+from suffice.runtime.threads import blocks
+from suffice.search import Subset
+from suffice.search.oracle import Shrunk, UndecidedError, delete_in_turn
+
+_ROUNDS = 4
+"""How often the prices are taken again, on the box that the last ones chose."""
+_PACKINGS = 12
+_PLANS = 4
+_ATTACK_STEPS = 100
+_GAP_DEGREE = 2
+"""A relaxation's gap grows about as the square of the box's width, so its slope counts twice."""
+_PROOF_WORK = 1_500_000
+"""The most that the proof of one batch may take, before a smaller batch is tried."""
+_ROWS_AT_ONCE = 32
+_SEARCH_SHARE = 0.99
+"""Of the time limit; the rest is for the last kernel call and for wording the answer."""
+
+
+class _Prices(NamedTuple):
+    leads: Floats
+    """Of each rival, with some features free."""
+    of_features: Floats
+    """A line for each rival: what freeing each feature adds to its lead."""
+
+
+class NetworkRow(RowOracle):
+    """For a domain that is a box. A feature may have several columns, which vary freely."""
+
+    def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
+        super().__init__(oracle, case)
+        self._search, self._feature = search, case.domain.features.of_column
+        self._wanted = case.outcome.classes(search.network.n_classes)
+        self._rivals, self._others = search.network.contest(self._wanted)
+        self._whole = search.regions.of_box(case.domain.box)
+        self._own = search.regions.of_row(case.row)
+        self._starts = np.flatnonzero(np.diff(self._whole.column, prepend=-1))
+        both = InputRegion._make(map(np.concatenate, zip(self._whole, self._own, strict=True)))
+        order = np.argsort(both.column, kind="stable")
+        self._segments, self._is_own = both.taking(order), order >= len(self._whole.column)
+
+    def search(self, free: Subset, deadline: Deadline) -> Floats | None:
+        return self._search.find(self._region(free), self._wanted, self.case.row, deadline)
+
+    def removal_order(self) -> Sequence[int]:
+        return self._by_sensitivity
+
+    def shrink(self, kept: Subset, order: Sequence[int] | None, deadline: Deadline) -> Shrunk:
+        if not self._rivals:
+            return Shrunk(frozenset())
+        return _Deletion(self, kept, order, deadline.share(_SEARCH_SHARE)).run()
+
+    def bounds(self, free: Subset, deadline: Deadline) -> _Prices:
+        """By the linear bounds. A feature also pays for the gap that it opens under the ReLUs."""
+        query, whole = self._query(free, deadline), self._whole
+        lines = [query.linear_bound(rival) for rival in self._rivals]
+        gaps = abs(self._search.network.first.slope) @ np.transpose([line.gap for line in lines])
+        widening = _GAP_DEGREE * gaps[whole.piece].T * (whole.stop - whole.start)
+        return self._priced(lines, widening)
+
+    def bounded(self, free: Subset, deadline: Deadline) -> bool:
+        """Whether the linear bounds alone prove that these features can be free."""
+        query = self._query(free, deadline)
+        return all(query.linear_bound(rival).upper < 0 for rival in self._rivals)
+
+    def tangents(self, examples: Sequence[Floats], free: Subset, deadline: Deadline) -> _Prices:
+        """By the gradients where attacks end: for each rival from the row, then from examples."""
+        query = self._query(free, deadline)
+        start = self._search.regions.holding(query.region, self.case.row)
+        lines = [_worst(query, rival, start)[1] for rival in self._rivals]
+        return self._priced(lines + [self._worst_near(query, each)[1] for each in examples])
+
+    def witnessed(self, free: Subset, example: Floats, units: Subset, deadline: Deadline) -> Subset:
+        """Those of `units` that a counterexample for another one shows to be needed too.
+
+        This is model rotation (Belov and Marques-Silva, 2011): from the worst point near the
+        example, one more feature is moved as far as the gradient says.
+        """
+        search, row, query = self._search, self.case.row, self._query(free, deadline)
+        point, line = self._worst_near(query, example)
+        worst = search.regions.row_at(query.region, point, row)
+        corner = search.regions.row_at(self._whole, self._corner(line), row)
+        enough = line.upper + self._priced([line]).of_features[0] > 0
+        hopeful, needed = np.array([unit for unit in sorted(units) if enough[unit]]), set()
+        for block in blocks(len(hopeful), _ROWS_AT_ONCE):
+            rows = np.where(self._feature == hopeful[block, None], corner, worst)
+            labels = search.network.sure_classes(rows)
+            won = np.isin(labels, self._wanted)
+            for tie in np.flatnonzero(labels == UNSURE):
+                with suppress(UndecidedError):
+                    won[tie] = wins_tie(search.network, rows[tie], self._wanted)
+            self.known.update((self.case.changed(each), each) for each in rows[won])
+            needed.update(hopeful[block][won].tolist())
+            if deadline.expired:
+                break
+        return frozenset(needed)
+
+    @cached_property
+    def _by_sensitivity(self) -> list[int]:
+        with suppress(UndecidedError):
+            if self._rivals:
+                leads, prices = self.tangents((), frozenset(), Deadline())
+                return list(_pack(prices, -leads, np.arange(len(self.units)))[0].tolist())
+        return sorted(self.units)
+
+    def _mask(self, free: Subset) -> Bools:
+        """Which columns these features have."""
+        is_free = np.zeros(len(self.units), dtype=np.bool_)
+        is_free[list(free)] = True
+        return is_free[self._feature]
+
+    def _region(self, free: Subset) -> InputRegion:
+        return self._segments.taking(self._mask(free)[self._segments.column] != self._is_own)
+
+    def _query(self, free: Subset, deadline: Deadline) -> RegionQuery:
+        deadline.check()
+        return RegionQuery(self._search, self._region(free), self._wanted, self.case.row, deadline)
+
+    def _worst_near(self, query: RegionQuery, example: Floats) -> tuple[Point, LinearBound]:
+        rival = self._search.likeliest_first(self._rivals, example)[0]
+        return _worst(query, rival, self._search.regions.holding(query.region, example))
+
+    def _priced(self, lines: Sequence[LinearBound], extra: Floats | float = 0.0) -> _Prices:
+        """`extra` is added for each line and segment."""
+        gains = np.array([_highest(line, self._whole) for line in lines]) + extra
+        gains = np.maximum.reduceat(gains, self._starts, axis=1)
+        gains -= [_highest(line, self._own) for line in lines]
+        prices = np.array([np.bincount(self._feature, each) for each in gains])
+        return _Prices(np.array([line.upper for line in lines]), prices)
+
+    def _corner(self, line: LinearBound) -> Point:
+        """The point of the whole domain at which a line is highest."""
+        whole = self._whole
+        segment = np.lexsort((-_highest(line, whole), whole.column))[self._starts]
+        ends = np.where(line.slope[whole.piece] > 0, whole.stop, whole.start)
+        return Point(segment, ends[segment])
+
+
+def _worst(query: RegionQuery, rival: int, start: Point) -> tuple[Point, LinearBound]:
+    """The point that an attack reaches, and the tangent there."""
+    point = query.attack(rival, start, _ATTACK_STEPS, np.inf)[1]
+    return point, query.tangent(rival, point)
+
+
+def _highest(line: LinearBound, region: InputRegion) -> Floats:
+    """The most that each segment adds to a line."""
+    slope = line.slope[region.piece]
+    return line.offset[region.piece] + np.maximum(slope * region.start, slope * region.stop)
+
+
+class _Deletion:
+    """One search. `free` is proved at all times, and is a prefix of `order` until the last stage.
+
+    With an order that is given, the result is that of deleting the features in turn.
+    """
+
+    def __init__(
+        self, row: NetworkRow, kept: Subset, order: Sequence[int] | None, deadline: Deadline
+    ) -> None:
+        self._row, self._deadline, self._is_ordered = row, deadline, order is not None
+        self._given = sorted(row.units - kept)
+        self._candidates = np.array([u for u in order or sorted(kept) if u in kept], np.int64)
+        self.free, self.order = row.units - kept, self._given + self._candidates.tolist()
+        self._needed: Subset = frozenset()
+
+    def run(self) -> Shrunk:
+        row = self._row
+        with suppress(TimeLimitError, UndecidedError):
+            self._extend(*self._plan(row.bounds, row.units, proves=True), row.bounded)
+        with suppress(TimeLimitError, UndecidedError):
+            if not self._is_ordered and self.free != row.units:
+                self._extend(*self._refined_plan(), self._proved)
+            # In a large network, the tangents' choice may be too hard to prove.
+            self._extend(self.order, len(self.free) + 1, self._proved)
+        rest = [unit for unit in self.order if unit not in self.free]
+        members, undecided = delete_in_turn(frozenset(rest), rest, self._without, self._deadline)
+        return Shrunk(members, undecided - self._needed)
+
+    def _refined_plan(self) -> tuple[list[int], int]:
+        """A plan by tangents. A counterexample to one plan adds a constraint to the next."""
+        examples: list[Floats] = []
+        trial = self.free
+        for _ in range(_PLANS):
+            order, count = self._plan(partial(self._row.tangents, examples), trial, proves=False)
+            trial = frozenset(order[:count])
+            if count <= len(self.free):
+                break
+            try:
+                example = self._row.counterexample(trial, self._deadline.capped(_PROOF_WORK))
+            except (TimeLimitError, UndecidedError):
+                return order, count - 1
+            if example is None:
+                self.free, self.order = trial, order
+                break
+            examples.append(example)
+        return order, count
+
+    def _plan(
+        self, priced: Callable[[Subset, Deadline], _Prices], trial: Subset, proves: bool
+    ) -> tuple[list[int], int]:
+        """An order of all the features, and how many of its first ones are likely to be spare."""
+        order, prices = self.order, None
+        for _ in range(_ROUNDS):
+            leads, latest = priced(trial, self._deadline)
+            if proves and leads.max() < 0 and len(trial) > len(self.free):
+                self.free, self.order = trial, order
+            # Prices swing as the box changes, which their running mean damps.
+            prices = latest if prices is None else (prices + latest) / 2
+            room = prices[:, list(trial.difference(self._given))].sum(axis=1) - leads
+            chosen, count = _pack(prices, room, self._candidates, self._is_ordered)
+            order, count = self._given + chosen.tolist(), len(self._given) + count
+            if trial == (trial := frozenset(order[:count])):
+                break
+        return order, count
+
+    def _extend(
+        self, order: list[int], guess: int, holds: Callable[[Subset, Deadline], bool]
+    ) -> None:
+        """Frees the longest prefix that `holds` proves, by galloping from a guess at its length."""
+        low, high, step = len(self.free), len(order) + 1, 1
+        while high - low > 1:
+            count = min(max(guess, low + 1), high - 1)
+            if holds(trial := frozenset(order[:count]), self._deadline):
+                self.free, self.order, low, guess = trial, order, count, count + step
+            else:
+                high, guess = count, count - step
+            guess, step = guess if low < guess < high else (low + high) // 2, 2 * step
+
+    def _proved(self, free: Subset, deadline: Deadline) -> bool:
+        deadline.check()
+        with suppress(TimeLimitError, UndecidedError):
+            return self._row.counterexample(free, deadline.capped(_PROOF_WORK)) is None
+        return False
+
+    def _without(self, members: Subset, unit: int, deadline: Deadline) -> Subset | None:
+        if unit in self._needed:
+            return None
+        row, free = self._row, self._row.units - members
+        if (example := row.counterexample(free | {unit}, deadline)) is None:
+            return members - {unit}
+        self._needed |= {unit}
+        with suppress(TimeLimitError, UndecidedError):
+            if rest := members - self._needed:
+                self._needed |= row.witnessed(free, example, rest, self._deadline)
+        return None
+
+
+def _pack(prices: Floats, room: Floats, units: Ints, in_order: bool = False) -> tuple[Ints, int]:
+    """A knapsack: an order of `units` with a long prefix that fits every room, and its length.
+
+    Units are sorted by a weighted sum of their prices. The weight moves to whichever constraint
+    ends the prefix, and so approaches the Lagrange multipliers.
+    """
+    with np.errstate(all="ignore"):
+        shares = prices[:, units] / np.maximum(room, np.finfo(np.float32).tiny)[:, None]
+        weighted, best = shares[shares.sum(axis=1).argmax()], (units, -1)
+        for turn in range(1 if in_order or len(room) == 1 else _PACKINGS):
+            order = np.arange(len(units)) if in_order else np.argsort(weighted, kind="stable")
+            fitting = (shares[:, order].cumsum(axis=1) < 1).sum(axis=1)
+            best = max(best, (units[order], int(fitting.min())), key=lambda each: each[1])
+            weighted = weighted + (shares[fitting.argmin()] - weighted) / (turn + 2)
+    return best
