@@ -106,7 +106,9 @@ def exported(module, **options):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[slow] * (k > 4)) for k, x in enumerate(MODULES)]
+)
 def test_modules_are_read_to_their_own_scores(name):
     module, X = MODULES[name]().eval(), images()
     assert_same_scores(module, X, module(torch.tensor(X)).detach().numpy())
@@ -121,6 +123,7 @@ def test_their_exports_are_too(name, dynamic):
     assert_same_scores(model, images(), outputs(model, images()))
 
 
+@slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_tiny_networks_are_read_to_their_own_scores(kind):
     model, X = tiny_network(kind), images((1, 4, 4))
@@ -181,6 +184,7 @@ def test_grey_images_need_no_axis_for_their_channel():
     assert_same_scores(module, X, module(torch.tensor(X[:, None])).detach().numpy())
 
 
+@slow
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
