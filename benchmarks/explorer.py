@@ -20,9 +20,7 @@ PARTS = {
     "the whole page": "body:not(:has([aria-busy=true]))",
     "and with the widest conditions": "body:not(:has([aria-busy=true], .draft))",
 }
-IDLE = (
-    "document.querySelector('#decision p') && !document.querySelector('[aria-busy=true], .draft')"
-)
+IDLE = "body:has(#decision p):not(:has([aria-busy=true], .draft))"
 TIMED = """async ([input, text, selectors]) => {
   const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   const start = performance.now();
@@ -48,7 +46,7 @@ def changes(page, address, X, count):
         name = rng.choice(X.columns[X.nunique() > 1])
         value = rng.choice(X[name][X[name].notna() & (X[name] != X[name].iloc[at])])
         page.goto(f"{address}#row={at}&vary={name}", timeout=120_000)
-        page.wait_for_function(f"() => {IDLE}")
+        page.wait_for_selector(IDLE)
         field = page.locator("#fields").get_by_label(name, exact=True)
         # A level may be shown in quotes.
         options = [text for text in field.locator("option").all_inner_texts() if text]

@@ -79,5 +79,7 @@ def retyped(at, typed):
         value = {"": None, "True": True, "False": False}.get(text, text)
         if name == HOME and text:
             value = next(x for x in DATA[HOME] if text in (x, f"'{x}'", repr(x)))
-        row[name] = pd.Series([value], row.index).astype(DATA[name].dtype)
+        row[name] = pd.Series([value], row.index).astype(
+            float if name == "bill" else DATA[name].dtype
+        )
     return row.assign(usage=row.bill / row.limit)

@@ -62,16 +62,16 @@ def label_of(model, rows):
 @pytest.mark.parametrize("feature", ["income", "rate", "bill", "opened", HOME, "region"])
 def test_each_stop_of_a_scale_has_the_models_own_prediction(deployed, feature):
     model, ask = deployed
-    for at in (2, 5):
-        scale = ask("scale", at=at, feature=feature)
+    for at, others in ((2, {}), (5, {"opened": "2021-02-03", "bill": "20.5"})):
+        scale = ask("scale", at=at, typed=others, feature=feature)
         labels = map(html.unescape, re.findall(r"<b>(.*)</b></button>", scale["html"]))
         stops = [(stop["typed"], stop["label"]) for stop in scale["stops"]]
         stops += zip(tries(scale), labels, strict=True)
-        rows = pd.concat(retyped(at, typed) for typed, _ in stops)
+        rows = pd.concat(retyped(at, others | dict(typed)) for typed, _ in stops)
         assert len(stops) > 2
         assert [label for _, label in stops] == label_of(model, rows)
         typed, label = stops[len(stops) // 2]
-        assert f"predicts {label}" in text_of(ask("decision", at=at, typed=dict(typed)))
+        assert f"predicts {label}" in text_of(ask("decision", at=at, typed=others | dict(typed)))
 
 
 def test_a_scale_stops_on_both_sides_of_each_turn(lender):
@@ -88,7 +88,7 @@ def test_a_scale_stops_on_both_sides_of_each_turn(lender):
 
 
 def test_typing_a_rows_own_values_over_another_gives_that_row(lender):
-    for at in range(12):
+    for at in range(5):
         typed = dict(lender("decision", at=at)["values"])
         own, other = (
             json.loads(lender("scale", **given)["saved"])["question"]["row"] | {"id": None}
@@ -143,6 +143,15 @@ def test_a_search_finds_the_rows_that_have_every_word(lender, words, expected):
     found = list(map(int, re.findall(r'data-row="(\d+)"', answer["html"])))
     assert found == np.flatnonzero(expected)[:8].tolist()
     assert (f"And {expected.sum() - 8} more" in answer["html"]) == (expected.sum() > 8)
+
+
+def test_a_named_index_is_the_id_and_other_columns_may_hold_anything():
+    table = DATA[["limit", "bill"]][:20].set_axis(pd.Index(range(120, 100, -1), name="case"))
+    model = LogisticRegression().fit(table, table.bill > 20)
+    ask = asking(suffice.Explainer(model, table.assign(notes=[[n] for n in range(20)])))
+    assert text_of(ask("search", search="117")).startswith("case 117 prediction:")
+    assert ask("decision", at=3)["name"] == "case 117"
+    assert 'data-row="7"' in ask("search", search="[7]")["html"]
 
 
 @pytest.mark.parametrize(

@@ -199,7 +199,8 @@ def warn_of_data(context: Context) -> None:
 def _others(frame: pd.DataFrame, schema: Schema) -> "dict[str, pd.Series[Any]]":
     taken = frame.columns.isin([*schema.names, *schema.formulas])
     spare = frame.loc[:, ~taken & ~frame.columns.duplicated(keep=False)]
-    return {str(name): cells for name, cells in spare.reset_index(drop=True).items()}
+    is_id = frame.index.name is not None and str(frame.index.name) not in frame.columns
+    return {str(name): cells for name, cells in spare.reset_index(drop=not is_id).items()}
 
 
 def _on_calendars(

@@ -27,6 +27,7 @@ from suffice.results.condition import value_text
 from suffice.results.numbers import number
 from suffice.results.text import labelled, percent
 from suffice.results.wording.predictions import Prediction
+from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
 from suffice.service.explorer.rows import Rows
 from suffice.service.explorer.scale import stops_of
@@ -112,6 +113,10 @@ class Panels:
         given = {"row": row, "time_limit": asked.time_limit / 2, **options}
         return self._policy.ask(spec, context, given)
 
+    def _located(self, context: Workspace, at: int | None, typed: Any) -> tuple[Workspace, Floats]:
+        """The coded row, with a context whose columns can hold it."""
+        return locate(context, context.schema.spelled(self._rows.row(at, typed)))[:2]
+
     def _changes(self, context: Workspace, asked: Asked, table: Any) -> list[tuple[str, str]]:
         """What to type over the row to get another."""
         own = self._rows.texts(self._rows.row(asked.at, asked.typed))
@@ -141,8 +146,8 @@ class Panels:
         return {"html": self._html.found(*self._rows.search(asked.search))}
 
     def decision(self, context: Workspace, asked: Asked) -> Any:
-        def outcome(row: dict[str, Any]) -> dict[str, Any]:
-            wider, coded, _ = locate(context, context.schema.spelled(row))
+        def outcome(typed: dict[str, str]) -> dict[str, Any]:
+            wider, coded = self._located(context, asked.at, typed)
             (own,) = classes = wider.predict(coded[None])
             score, labels = (
                 float(quick_scores(wider, coded[None], classes)[0]),
@@ -160,15 +165,15 @@ class Panels:
         first = self._rows.row(asked.at, {})
         shown = {"name": self._rows.name(asked.at), "values": list(self._rows.texts(first).items())}
         try:
-            now = outcome(self._rows.row(asked.at, asked.typed))
-            before = outcome(first) if asked.typed and asked.at is not None else None
+            now = outcome(asked.typed)
+            before = outcome({}) if asked.typed and asked.at is not None else None
         except InputError as error:  # The form must still be filled, so that the value is mended.
             return shown | {"html": self._html.unanswered(Unanswered(_cause(error)))}
         return shown | {"html": self._html.decision(now, before)}
 
     def order(self, context: Workspace, asked: Asked) -> Any:
         """The features, by how far they push the score either way."""
-        wider, coded, _ = locate(context, self._rows.row(asked.at, {}))
+        wider, coded = self._located(context, asked.at, {})
         pushes = wider.mean_score.shapley(coded[None], Deadline(asked.time_limit / 2)).values[0]
         return {
             "order": [context.features.names[j] for j in np.argsort(-np.abs(pushes), stable=True)]
@@ -200,7 +205,8 @@ class Panels:
             shown = {"typed": typed, "text": text, "line": line, "is_own": value == own}
             return self._outcome(context, line.prediction) | shown
 
-        sliding, listed = ([stop(*x) for x in part] for part in stops_of(found, context))
+        wider = self._located(context, asked.at, asked.typed)[0]
+        sliding, listed = ([stop(*x) for x in part] for part in stops_of(found, wider))
         stops = [{key: each[key] for key in ("typed", "label")} for each in sliding]
         stretches = [(self._outcome(context, label), text) for label, text in turns(found)]
         return _panel(self._html.scale(found, sliding, stretches, listed), found) | {"stops": stops}

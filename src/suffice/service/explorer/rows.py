@@ -1,8 +1,10 @@
 """The rows as the page has them: each value is a text, and the empty one is missing."""
 
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from suffice.runtime.scalars import plain
 from suffice.schema.column import Column
 from suffice.schema.containers import open_table
 
-_MOST_FOUND, _MOST_SUGGESTED, _MOST_COMPARED = 8, 2000, 2000
+_MOST_WORDS, _MOST_FOUND, _MOST_SUGGESTED, _MOST_COMPARED = 6, 8, 2000, 2000
 
 
 class Rows:
@@ -25,7 +27,9 @@ class Rows:
 
     def __init__(self, context: Context) -> None:
         schema, data = context.whole_data()
-        self.table = open_table(schema.decode(data))[0].assign(**context.others)
+        # Nothing vouches for the other columns, whose cells may even be lists.
+        others = {n: x if x.dtype.kind in "iuf" else x.map(str) for n, x in context.others.items()}
+        self.table = open_table(schema.decode(data))[0].join(pd.DataFrame(others))
         self._context = context
         self._columns = {c.name: c for c in context.schema.columns if not c.unread}
         self._levels = {name: _levels(column) for name, column in self._columns.items()}
@@ -39,15 +43,9 @@ class Rows:
 
     def row(self, at: int | None, typed: Mapping[str, str]) -> dict[str, Any]:
         """A row of the data or else a typical one, with what was typed over it."""
-        context = self._context
-        if at is None:
-            row = context.row_at(self._typical()) | {
-                c.name: None for c, _ in context.unread.values()
-            }
-        elif 0 <= at < len(self.table):
-            row = context.row_at(at)
-        else:
+        if at is not None and not 0 <= at < len(self.table):
             raise InputError(f"The data has no row {at}. Search for another.")
+        row = self._typical if at is None else self._context.row_at(at)
         for name in typed.keys() - self._columns.keys():
             raise unknown("column", name, self._columns)
         return row | {name: self._read(self._columns[name], text) for name, text in typed.items()}
@@ -67,25 +65,29 @@ class Rows:
 
     def search(self, text: str) -> tuple[int, list[tuple[int, str]]]:
         """How many rows have every word, and the first few in outline. An exact ID leads."""
-        context, words = self._context, text.casefold().split()
-        table = self.table.copy(deep=False)
-        if not context.regressor:
-            decisions = np.array(list(map(context.decision, context.classes.labels)), dtype=object)
-            table.insert(0, "decision", decisions[context.predictions], allow_duplicates=True)
-        hits = [np.column_stack([_has(x, word) for _, x in table.items()]) for word in words]
-        found = np.ones(len(table), bool) & np.all([hit.any(axis=1) for hit in hits], axis=0)
-        ids = table.index.to_series() if self._ids is None else self._ids
-        exact = _has(ids, text.casefold().strip(), whole=True)
-        outlines = []
+        columns, words = self._searched, text.casefold().split(maxsplit=_MOST_WORDS - 1)
+        hits = [np.column_stack([column.has(word) for column in columns]) for word in words]
+        found = np.ones(len(self.table), bool) & np.all([x.any(axis=1) for x in hits], axis=0)
+        exact, outlines = columns[0].has(text.casefold().strip(), operator.eq), []
         for at in np.r_[np.flatnonzero(exact), np.flatnonzero(found & ~exact)][:_MOST_FOUND]:
-            matching = [j for hit in hits for j in np.flatnonzero(hit[at])[:1].tolist()]
-            places = dict.fromkeys([0, *matching, *range(table.shape[1])])
-            shown = [j for j in places if table.columns[j] != ids.name][:4]
-            cells = (
-                f"{self._title(table.columns[j])}: {level(plain(table.iat[at, j]))}" for j in shown
-            )
+            matching = [int(hit[at].argmax()) for hit in hits]
+            shown = [
+                columns[j].values for j in dict.fromkeys([0, 1, *matching, *range(len(columns))])
+            ]
+            cells = (f"{self._title(x.name)}: {level(plain(x.iloc[at]))}" for x in shown[1:5])
             outlines.append((int(at), " · ".join(cells)))
         return int((found | exact).sum()), outlines
+
+    @cached_property
+    def _searched(self) -> list["_Searched"]:
+        """The ID or else the position, the decision, and then the other columns."""
+        context, ids = (
+            self._context,
+            self.table.index.to_series() if self._ids is None else self._ids,
+        )
+        decisions = pd.Series(map(context.decision, context.classes.labels), name="prediction")
+        leading = [ids] if context.regressor else [ids, decisions.iloc[context.predictions]]
+        return list(map(_Searched, leading + [x for n, x in self.table.items() if n != ids.name]))
 
     def _read(self, column: Column, text: str) -> Any:
         if not text:
@@ -101,24 +103,21 @@ class Rows:
         # Stored as the data is, so that a float32 which was written out reads back as itself.
         return column.value(column.code(number)) if column.holds(number) else number
 
-    def _typical(self) -> int:
-        """A real row, since a mix of typical values might break a constraint."""
-        some = self._context.occurring[:_MOST_COMPARED]
-        ranks = pd.DataFrame(self._context.data[some]).rank(pct=True).fillna(0).to_numpy()
-        return int(some[np.abs(ranks - 0.5).sum(axis=1).argmin()])
+    @cached_property
+    def _typical(self) -> dict[str, Any]:
+        """A real row without its ID, since a mix of typical values might break a constraint."""
+        context, some = self._context, self._context.occurring[:_MOST_COMPARED]
+        ranks = pd.DataFrame(context.data[some]).rank(pct=True).fillna(0).to_numpy()
+        row = context.row_at(int(some[np.abs(ranks - 0.5).sum(axis=1).argmin()]))
+        return {name: value if name in self._columns else None for name, value in row.items()}
 
-    def _title(self, name: str) -> str:
+    def _title(self, name: Any) -> str:
         return printable(titled(name, "feature", self._context.titles))
 
     def _input(self, column: Column) -> dict[str, Any]:
-        levels = list(self._levels[column.name])[:_MOST_SUGGESTED]
+        name, levels = column.name, list(self._levels[column.name])[:_MOST_SUGGESTED]
         kind = "date" if column.dated and column.step == "day" else column.kind
-        return {
-            "name": column.name,
-            "title": self._title(column.name),
-            "kind": kind,
-            "levels": levels,
-        }
+        return {"name": name, "title": self._title(name), "kind": kind, "levels": levels}
 
 
 def _levels(column: Column) -> dict[str, Any]:
@@ -137,10 +136,16 @@ def _number(text: str) -> float:
     return math.nan
 
 
-def _has(values: "pd.Series[Any]", word: str, whole: bool = False) -> Bools:
-    """A number must equal the word, and any other value contain it."""
-    if values.dtype.kind in "iuf":
-        return np.asarray((values == _number(word.replace(",", ""))).fillna(False), dtype=bool)
-    codes, levels = pd.factorize(values)
-    texts = (str(each).casefold() for each in levels.tolist())
-    return np.array([*(word == x if whole else word in x for x in texts), False])[codes]
+class _Searched:
+    """A number must equal a word that is sought, and any other value contain it."""
+
+    def __init__(self, values: "pd.Series[Any]") -> None:
+        self.values, self._is_number = values, values.dtype.kind in "iuf"
+        if not self._is_number:
+            self._codes, levels = pd.factorize(values, use_na_sentinel=False)
+            self._texts = [str(each).casefold() for each in levels.tolist()]
+
+    def has(self, word: str, test: Callable[[str, str], bool] = operator.contains) -> Bools:
+        if self._is_number:
+            return (self.values == _number(word.replace(",", ""))).to_numpy(bool, na_value=False)
+        return np.array([test(text, word) for text in self._texts])[self._codes]
