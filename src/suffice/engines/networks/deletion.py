@@ -29,7 +29,8 @@ _ROUNDS = 4
 """How often the prices are taken again, on the box that the last ones chose."""
 _PACKINGS = 12
 _PLANS = 4
-_ATTACK_STEPS = 100
+_FEW = 40
+"""Up to this many features are quicker to try one by one than to plan for."""
 _GAP_DEGREE = 2
 """A relaxation's gap grows about as the square of the box's width, so its slope counts twice."""
 _PROOF_WORK = 1_500_000
@@ -160,7 +161,7 @@ class NetworkRow(RowOracle):
 
 def _worst(query: RegionQuery, rival: int, start: Point) -> tuple[Point, LinearBound]:
     """The point that an attack reaches, and the tangent there."""
-    point = query.attack(rival, start, _ATTACK_STEPS, np.inf)[1]
+    point = query.attack(rival, start, enough=np.inf)[1]
     return point, query.tangent(rival, point)
 
 
@@ -184,52 +185,60 @@ class _Deletion:
         self._candidates = np.array([u for u in order or sorted(kept) if u in kept], np.int64)
         self.free, self.order = row.units - kept, self._given + self._candidates.tolist()
         self._needed: Subset = frozenset()
+        self._tried: set[Subset] = set()
 
     def run(self) -> Shrunk:
         row = self._row
         with suppress(TimeLimitError, UndecidedError):
             self._extend(*self._plan(row.bounds, row.units, proves=True), row.bounded)
         with suppress(TimeLimitError, UndecidedError):
-            if not self._is_ordered and self.free != row.units:
-                self._extend(*self._refined_plan(), self._proved)
-            # In a large network, the tangents' choice may be too hard to prove.
-            self._extend(self.order, len(self.free) + 1, self._proved)
+            if not self._is_ordered and len(row.units - self.free) > _FEW:
+                self._follow_tangents()
+            self._extend(self.order, 0, self._proved)
         rest = [unit for unit in self.order if unit not in self.free]
         members, undecided = delete_in_turn(frozenset(rest), rest, self._without, self._deadline)
         return Shrunk(members, undecided - self._needed)
 
-    def _refined_plan(self) -> tuple[list[int], int]:
-        """A plan by tangents. A counterexample to one plan adds a constraint to the next."""
+    def _follow_tangents(self) -> None:
+        """A counterexample to one plan adds a constraint to the next."""
         examples: list[Floats] = []
         trial = self.free
         for _ in range(_PLANS):
             order, count = self._plan(partial(self._row.tangents, examples), trial, proves=False)
-            trial = frozenset(order[:count])
             if count <= len(self.free):
                 break
+            trial = frozenset(order[:count])
             try:
                 example = self._row.counterexample(trial, self._deadline.capped(_PROOF_WORK))
-            except (TimeLimitError, UndecidedError):
-                return order, count - 1
+            except UndecidedError:
+                break
+            except TimeLimitError:  # The network is too large: creep up from what is proved.
+                self._extend(self.order, count := 0, self._proved)
+                break
             if example is None:
                 self.free, self.order = trial, order
                 break
             examples.append(example)
-        return order, count
+        self._extend(order, count, self._proved)
 
     def _plan(
         self, priced: Callable[[Subset, Deadline], _Prices], trial: Subset, proves: bool
     ) -> tuple[list[int], int]:
         """An order of all the features, and how many of its first ones are likely to be spare."""
         order, prices = self.order, None
-        for _ in range(_ROUNDS):
+        for left in reversed(range(_ROUNDS)):
             leads, latest = priced(trial, self._deadline)
             if proves and leads.max() < 0 and len(trial) > len(self.free):
                 self.free, self.order = trial, order
             # Prices swing as the box changes, which their running mean damps.
             prices = latest if prices is None else (prices + latest) / 2
-            room = prices[:, list(trial.difference(self._given))].sum(axis=1) - leads
+            own = list(trial.difference(self._given))
+            room = prices[:, own].sum(axis=1) - leads
             chosen, count = _pack(prices, room, self._candidates, self._is_ordered)
+            if not left and not self._is_ordered:
+                # Prices hold only near the last trial, so the last plan swaps nothing with it.
+                chosen = chosen[np.argsort(~np.isin(chosen, list(trial)), kind="stable")]
+                count = _pack(latest, latest[:, own].sum(axis=1) - leads, chosen, True)[1]
             order, count = self._given + chosen.tolist(), len(self._given) + count
             if trial == (trial := frozenset(order[:count])):
                 break
@@ -251,7 +260,9 @@ class _Deletion:
     def _proved(self, free: Subset, deadline: Deadline) -> bool:
         deadline.check()
         with suppress(TimeLimitError, UndecidedError):
-            return self._row.counterexample(free, deadline.capped(_PROOF_WORK)) is None
+            if free not in self._tried:
+                self._tried.add(free)
+                return self._row.counterexample(free, deadline.capped(_PROOF_WORK)) is None
         return False
 
     def _without(self, members: Subset, unit: int, deadline: Deadline) -> Subset | None:
