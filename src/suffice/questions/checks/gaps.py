@@ -57,6 +57,8 @@ def greatest_gap(
             else:
                 bound = 0.0 if bound <= np.ptp(scores) else bound
         gap = replace(gap, high=max(gap.high, gap.low, float(bound)))
+        # Without a start, the others get the limits of the score, and no search is set up.
+        starts = starts[:0] if deadline.overtime.expired else starts
     return gap
 
 
