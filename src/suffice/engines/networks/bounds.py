@@ -54,7 +54,7 @@ class Node(NamedTuple):
         node = cls(flat, *ends, *rest[: 3 * units].reshape(3, -1), rest[3 * units : -1], rest[-1:])
         node.start[:], node.stop[:] = problem.start, problem.stop
         node.lower[:], node.upper[:], node.stale[0] = -np.inf, np.inf, len(problem.first_unit)
-        node.dual[:units], node.dual[units:] = 0.5, 1 / leads
+        node.dual[units:] = 1 / leads
         return node
 
 

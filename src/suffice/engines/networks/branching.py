@@ -22,29 +22,35 @@ from suffice.engines.networks.bounds import (
     tuned_bound,
 )
 from suffice.engines.networks.problem import Problem, add_column, add_row
+from suffice.engines.networks.program import solve_leaf
 from suffice.runtime.arrays import Floats, Ints
+from suffice.runtime.deadline import Deadline
 from suffice.runtime.jit import borrowing, by_reference, inlined
 
-LEAF, COLUMN = -1, -2
+LEAF, COLUMN, AGAIN = -1, -2, -3
 _LOWER_LINE_WEIGHT = 0.1
 """The lower line of a ReLU can be tuned to touch it, so its gap counts for less in branching."""
 _WIDE = 256
 """Among more columns than this none matters enough to be split, while any ReLU can be."""
-_STEPS, _WIDE_STEPS, _LINEAR_STEPS = 3, 10, 100
-"""Of tuning, at a node. With no ReLU left to split, they have a linear program to solve."""
+_STEPS, _WIDE_STEPS, _LINEAR_STEPS = 3, 10, 50
+"""Of tuning at a node; and at one with no ReLU left to split, before the solver is called."""
 _FIRST_DEPTH, _DEPTH = 8, 256
 _NEVER = 2**62
+_SOLVED = 2**30
+"""As `Node.stale`: its bounds are fresh, and its linear program has been solved."""
 
 
 class Status(IntEnum):
     EXHAUSTED = 0
     """No point has a margin of `cutoff` or more, but for those already reported."""
     PROMISING = 1
-    """The last node's corner is worth a local search."""
+    """`point` is worth a local search."""
     POINT = 2
-    """The last node is a single point, which its bound does not rule out."""
+    """`point` is the best of a node whose bound is as tight as can be, yet does not rule it out."""
     PAUSED = 3
     TOO_DEEP = 4
+    LINEAR = 5
+    """A wide node has no ReLU left to split. It stays on the stack."""
 
 
 @by_reference
@@ -54,16 +60,17 @@ class _Frontier(NamedTuple):
     record: Floats
     """One number: the best margin at a corner so far."""
     split: Ints
-    """One number: the unit at which the last node was split, or `COLUMN`, or `LEAF`."""
+    """One number: the unit at which the last node was split, or one of the constants above."""
 
 
 class Branching:
     """A search that can be paused and resumed."""
 
-    def __init__(self, problem: Problem, root: Node, work: Scratch) -> None:
+    def __init__(self, problem: Problem, root: Node, work: Scratch, deadline: Deadline) -> None:
         self.node, self.nodes = Node.root(problem), 0
         """The last node visited, or the first of its halves; and how many were visited."""
-        self._problem, self._work, self._depth = problem, work, 1
+        self.point = work.corner
+        self._problem, self._work, self._deadline, self._depth = problem, work, deadline, 1
         stack, slack = np.empty((_FIRST_DEPTH, len(root.flat))), np.zeros(len(problem.bias))
         stack[0] = root.flat
         self._state = _Frontier(stack, slack, np.array([-np.inf]), np.array([LEAF]))
@@ -81,8 +88,22 @@ class Branching:
             self._state = self._state._replace(stack=np.concatenate([stack, stack]))
         parts = self._problem, self.node, self._work, self._state
         status, self._depth, nodes = _advance(*parts, self._depth, products, cutoff)
-        self.nodes += nodes
-        return Status(status)
+        self.nodes, self.point = self.nodes + nodes, self._work.corner
+        return self._settle(cutoff) if status == Status.LINEAR else Status(status)
+
+    def _settle(self, cutoff: float) -> Status:
+        """Finds the best duals of the last node, and stacks it again."""
+        parts, status = (self._problem, self.node, self._work), Status.LINEAR
+        if not tuned_bound(*parts, cutoff, _LINEAR_STEPS) < cutoff:
+            self.point = solve_leaf(*parts, self._deadline)
+            reached = forward(*parts, self.point, False)
+            if not (bound := tuned_bound(*parts, cutoff, _STEPS)) < cutoff:
+                tight = bound - reached <= 2 * self._work.tolerance[0]
+                status = Status.POINT if tight else Status.PROMISING
+        self.node.stale[0], self._state.split[0] = _SOLVED, AGAIN
+        self._state.stack[self._depth] = self.node.flat
+        self._depth += 1
+        return status
 
 
 @borrowing
@@ -107,13 +128,12 @@ def _advance(
         if tuned_bound(problem, node, work, cutoff, _WIDE_STEPS if wide else _STEPS) < cutoff:
             continue
         unit = _loosest_unit(problem, node, work, state.slack)
-        if linear := wide and unit == LEAF:
-            if tuned_bound(problem, node, work, cutoff, _LINEAR_STEPS) < cutoff:
-                continue
+        if wide and unit == LEAF and node.stale[0] != _SOLVED:
+            return Status.LINEAR, depth, visited
         reached = forward(problem, node, work, work.corner, False)
         active = unit != LEAF and work.values[unit] > 0
         column = LEAF
-        if linear or not wide:
+        if unit == LEAF or not wide:
             slack = 0.0 if unit == LEAF else state.slack[unit]
             column, score = _loosest_column(problem, node, work, state.slack)
             if column == LEAF:
@@ -129,7 +149,7 @@ def _advance(
                 _keep_sign(problem, node, unit, active == (on_top == 1))
             copy(node.flat, state.stack[depth + on_top])
         depth, state.split[0] = depth + 2, unit
-        if linear or reached > min(state.record[0], cutoff):
+        if reached > min(state.record[0], cutoff):
             state.record[0] = max(state.record[0], reached)
             return Status.PROMISING, depth, visited
     return Status.PAUSED if depth else Status.EXHAUSTED, depth, visited

@@ -5,8 +5,7 @@ import numpy as np
 from suffice.engines.networks.bounds import Node, Scratch, bound_margin, copy, forward
 from suffice.engines.networks.problem import Problem
 from suffice.engines.networks.region import Point
-from suffice.runtime.arrays import Floats, Ints
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.arrays import Ints
 from suffice.runtime.jit import borrowing, inlined
 
 _IRRATIONALS = 0.7548776662, 0.5698402910
@@ -98,14 +97,3 @@ def _swap(point: Point, other: Point, columns: Ints) -> None:
         segment, position = point.segment[column], point.position[column]
         _set(point, column, other.segment[column], other.position[column])
         _set(other, column, segment, position)
-
-
-def impacts(problem: Problem, point: Point, deadline: Deadline) -> Floats:
-    """For `oracle` alone, until it uses `RegionQuery`: what each column adds, by the gradient."""
-    deadline.check()
-    work = Scratch.of(problem)
-    ascend(problem, Node.root(problem), work, point, point.copy(), 0, np.inf)
-    offset, slope = work.after[problem.taken_input], work.after[problem.position_input]
-    highest = offset + np.maximum(slope * problem.start, slope * problem.stop)
-    own = offset[point.segment] + slope[point.segment] * point.position
-    return np.asarray(np.maximum.reduceat(highest, problem.first_segment[:-1]) - own)

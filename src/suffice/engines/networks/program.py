@@ -1,6 +1,7 @@
 """A network as a mixed-integer linear program on HiGHS (big-M ReLUs: Tjeng et al., 2019).
 
-`MarginProgram` takes over when branch and bound stalls. `relaxation` builds the program for the
+`MarginProgram` takes over when branch and bound stalls, and `solve_leaf` settles its linear nodes.
+ `relaxation` builds the program for the
 nearest row from the same parts.
 """
 
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from suffice.engines.networks.bounds import Node
+from suffice.engines.networks.bounds import Node, Scratch, backward
 from suffice.engines.networks.problem import Problem
 from suffice.engines.networks.region import InputRegion, Point
 from suffice.models.layers import dense
@@ -30,6 +31,8 @@ SOLVER_ERROR = 100 * _TOLERANCE
 _MOST_STEPS = 10_000
 """An integer variable with a wider range is relaxed to a real, which is better conditioned."""
 _MOST_CELLS = 2_000_000
+_PENALTY = 1e3
+"""For breaking the signs of a leaf, which may have no point. It caps the multipliers."""
 
 
 def unrolled(network: Network) -> Network:
@@ -202,3 +205,40 @@ class MarginProgram(NetworkProgram):
         if outcome != status.kOptimal:
             raise UndecidedError
         return self._segments.point(np.array(self._highs.getSolution().col_value))
+
+
+def solve_leaf(problem: Problem, node: Node, work: Scratch, deadline: Deadline) -> Point:
+    """The best point of a node whose ReLUs are all fixed, within the segments of `work.corner`.
+
+    That is a linear program. Its multipliers become the node's duals, so a bound confirms them.
+    """
+    point, starts, signed = work.corner.copy(), problem.first_unit, np.flatnonzero(node.sign)
+    segments, node.dual[signed] = point.segment[problem.columns], 0.0
+    layers = np.searchsorted(starts, signed, "right") - 1
+    sums = [
+        (k, node.sign[unit] * (np.arange(starts[k], starts[k + 1]) == unit))
+        for k, unit in zip(layers.tolist(), signed, strict=True)
+    ]
+    highs, width = quiet_highs(), len(segments)
+    highs.setOptionValue("presolve", "off")
+    # After the positions come the margin, and how far the signs are broken.
+    lower, upper = (
+        np.append(node.start[segments], [-np.inf, 0]),
+        np.append(node.stop[segments], [np.inf] * 2),
+    )
+    highs.addVars(width + 2, lower, upper)
+    highs.changeColsCost(2, np.array([width, width + 1], np.int32), np.array([-1.0, _PENALTY]))
+    for at, (k, objective) in enumerate(sums + [(len(starts) - 2, x) for x in problem.leads]):
+        work.before[starts[k] : starts[k + 1]] = objective
+        constant = backward(problem, node, work, k, False) - work.tolerance[0]
+        constant += work.after[problem.taken_input[segments]].sum()
+        row = np.append(
+            work.after[problem.position_input[segments]], [0, 1] if at < len(sums) else [-1, 0]
+        )
+        highs.addRow(-constant, np.inf, len(row), np.arange(len(row), dtype=np.int32), row)
+    if run_until(highs, deadline) == highspy.HighsModelStatus.kOptimal:
+        solution = highs.getSolution()
+        point.position[problem.columns] = solution.col_value[:width]
+        signs, shares = np.split(np.abs(solution.row_dual), [len(signed)])
+        node.dual[signed], node.dual[len(problem.bias) :] = signs, shares / shares.sum()
+    return point

@@ -206,13 +206,3 @@ def _overlaps(
                 spans[count], pieces[count] = span, piece
                 count += 1
     return spans[:count], pieces[:count]
-
-
-class ReducedRegion:
-    """For `oracle` alone, until it uses `RegionQuery`."""
-
-    def __init__(self, network: Network, region: InputRegion) -> None:
-        self.network, self.region, self.columns = network, region, np.unique(region.column)
-
-    def reduce(self, point: Point) -> Point:
-        return point

@@ -8,10 +8,10 @@ error of the model's own arithmetic proves nothing, so there the model itself is
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from suffice.engines.networks.bounds import (
     bound_unstable,
     tuned_bound,
 )
-from suffice.engines.networks.branching import COLUMN, LEAF, Branching, Status, share_slack
+from suffice.engines.networks.branching import AGAIN, COLUMN, LEAF, Branching, Status, share_slack
 from suffice.engines.networks.local_search import ascend, undo_moves
 from suffice.engines.networks.problem import PRODUCTS_PER_CALL, FlatNetwork, Problem
 from suffice.engines.networks.program import MarginProgram, unrolled
@@ -75,15 +75,13 @@ class RegionSearch:
         rivals, waiting, doubtful = self.likeliest_first(rivals, near), [region], False
         for _ in range(_MOST_REGIONS):
             query = RegionQuery(self, part := waiting.pop(), classes, near, deadline)
-            for rival in self._within_reach(part, rivals, others):
-                try:
-                    if (row := query.decide(rival, nearer=True)) is not None:
-                        return row
-                except _BetweenValuesError as between:
-                    waiting += between.halves
-                    break
-                except UndecidedError:
-                    doubtful = True
+            try:
+                if (row := query.find(self._within_reach(part, rivals, others))) is not None:
+                    return row
+            except _BetweenValuesError as between:
+                waiting += between.halves
+            except UndecidedError:
+                doubtful = True
             if not waiting:
                 break
         if doubtful or waiting:
@@ -100,22 +98,6 @@ class RegionSearch:
             return RegionQuery(self, region, (), near, deadline).bound(weights)
         except (TimeLimitError, UndecidedError):
             return Bound(np.inf, None)
-
-    def bounds_rule_out(
-        self, region: InputRegion, classes: Sequence[int], deadline: Deadline
-    ) -> bool:
-        """For `oracle` alone, until it uses `RegionQuery`."""
-        query = RegionQuery(self, region, classes, self.regions.sample, deadline)
-        try:
-            return all(query.linear_bound(rival, 3).upper < 0 for rival in query.rivals)
-        except (TimeLimitError, UndecidedError):
-            return False
-
-    def margin_network(self, rival: int, others: tuple[int, ...]) -> SimpleNamespace:
-        """For `oracle` alone, until it uses `RegionQuery`."""
-        classes = np.eye(self.network.n_classes)
-        leads = classes[rival] - classes[list(others)]
-        return SimpleNamespace(problem=lambda part: self.flat.problem(part.region, leads))
 
     def likeliest_first(self, classes: Sequence[int], near: Floats) -> Sequence[int]:
         if len(classes) < 2:
@@ -171,7 +153,7 @@ class Step(NamedTuple):
     """At a leaf, each hidden unit's coefficient before its ReLU, then the weights of the leads."""
 
 
-class _BetweenValuesError(UndecidedError):
+class _BetweenValuesError(Exception):
     """The point found lies between two values that a column can hold, so we branch there."""
 
     def __init__(self, halves: list[InputRegion]) -> None:
@@ -233,6 +215,7 @@ class RegionQuery:
             sizes = np.abs(layer.activated(np.array([node.lower[units], node.upper[units]])))
             noise = sizes.max(axis=0) @ layer.weight_error + layer.bias_error
             problem.noise[units.stop : starts[k + 2]] = noise
+        node.dual[: starts[-1]] = node.upper > -node.lower
         return node
 
     def linear_bound(self, rival: int, steps: int = 0) -> LinearBound:
@@ -267,20 +250,44 @@ class RegionQuery:
         row = self._search.regions.row_at(self.region, point, self._near)
         return Bound(self._tuned(problem, reached, _STEPS), row)
 
-    def decide(
-        self, rival: int, deadline: Deadline | None = None, nearer: bool = False
-    ) -> Floats | None:
-        """A row of a wanted class, or None if the rival cannot win. It spends the deadline's work.
+    def find(self, rivals: Sequence[int]) -> Floats | None:
+        """A row of a wanted class that differs little from `near`, or None if no rival can win.
 
-        If `nearer`, the row differs from `near` in few columns.
+        The rivals take turns, so that an easy counterexample does not wait for a hard proof.
         """
-        problem, root, deadline = self.problem(rival), self.root, deadline or self._deadline
+        turns, doubtful = deque(map(self._decide, rivals)), False
+        while turns:
+            try:
+                next(turns[0])
+                turns.rotate(-1)
+            except StopIteration as end:
+                if end.value is not None:
+                    return np.asarray(end.value)
+                turns.popleft()
+            except UndecidedError:
+                turns.popleft()
+                doubtful = True
+        if doubtful:
+            raise UndecidedError
+        return None
+
+    def decide(self, rival: int) -> Floats | None:
+        return self.find([rival])
+
+    def _decide(self, rival: int) -> Generator[None, None, Floats | None]:
+        """`find` for one rival. It pauses after each short stretch of work."""
+        problem, root, deadline = self.problem(rival), self.root, self._deadline
         network, region, work = self._search.network, self.region, self.work
         if not network.layers and len(self._others) == 1:
             corner = best_corner(network.first, region, rival, self._others[0])
-            if (row := self._row_near(problem, corner, 0, nearer)[0]) is not None:
+            if (row := self._row_near(problem, corner, 0)[0]) is not None:
                 return row
-        search, status, ties, cutoff = Branching(problem, root, work), Status.PAUSED, 0, 0.0
+        search, status, ties, cutoff = (
+            Branching(problem, root, work, deadline),
+            Status.PAUSED,
+            0,
+            0.0,
+        )
         unstable = np.count_nonzero((root.lower < problem.floor) & (root.upper > problem.floor))
         while status != Status.TOO_DEEP and search.nodes < BRANCHING_BUDGET * (1 + unstable) ** 2:
             if deadline.expired or self._node_seconds > deadline.overtime.remaining:
@@ -290,8 +297,10 @@ class RegionQuery:
             status = search.advance(cutoff, int(allowed))
             if status in (Status.PROMISING, Status.POINT, Status.PAUSED):
                 at_node, steps = work.tolerance[0], _STEPS * (status != Status.POINT)
-                start = _anywhere(problem, search.nodes) if status == Status.PAUSED else work.corner
-                row, tolerance = self._row_near(problem, start, steps, nearer)
+                start = (
+                    _anywhere(problem, search.nodes) if status == Status.PAUSED else search.point
+                )
+                row, tolerance = self._row_near(problem, start, steps)
                 if row is not None:
                     return row
                 # A tie spoils any proof, unless all such points can be tried.
@@ -302,8 +311,9 @@ class RegionQuery:
                 if cutoff:
                     raise UndecidedError
                 return None
+            yield
         point = MarginProgram(self._search.unrolled, region, problem, root).solve(deadline)
-        row = None if point is None else self._row_near(problem, point, 0, nearer)[0]
+        row = None if point is None else self._row_near(problem, point, 0)[0]
         if point is not None and row is None:
             raise UndecidedError
         return row
@@ -311,12 +321,17 @@ class RegionQuery:
     def proof(self, rival: int) -> list[Step] | None:
         """That the rival cannot win. None if splits on signs alone do not show it."""
         problem, steps, status = self.problem(rival), [], Status.PAUSED
-        search, hidden = Branching(problem, self.root, self.work), problem.first_unit[-2]
+        search, hidden = (
+            Branching(problem, self.root, self.work, self._deadline),
+            problem.first_unit[-2],
+        )
         while status != Status.EXHAUSTED:
             self._deadline.check()
             status, unit, node = search.advance(0.0, 0), search.split, search.node
             if status in (Status.POINT, Status.TOO_DEEP) or unit == COLUMN:
                 return None
+            if unit == AGAIN:
+                continue
             dual = np.append(self.work.before[:hidden], node.dual[len(problem.bias) :])
             steps.append(
                 Step(unit, bool(node.sign[unit] > 0), dual if unit == LEAF else np.empty(0))
@@ -334,16 +349,14 @@ class RegionQuery:
         return row if wanted else None
 
     def _row_near(
-        self, problem: Problem, start: Point, steps: int, nearer: bool
+        self, problem: Problem, start: Point, steps: int
     ) -> tuple[Floats | None, float | None]:
         """A wanted row within some gradient steps. If the model is asked, the tolerance too."""
         margin, tolerance, point = self._ascend(problem, start, steps, 0.0)
         if steps and margin < -tolerance:
             return None, None
         wins, regions = margin > tolerance, self._search.regions
-        for each in (
-            [self._nearer(problem, point, tolerance), point] if nearer and wins else [point]
-        ):
+        for each in [self._nearer(problem, point, tolerance), point] if wins else [point]:
             if (row := self.witness(each)) is not None:
                 return row, tolerance
         rounded = regions.row_at(self.region, point, self._near)
