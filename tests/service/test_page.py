@@ -171,6 +171,7 @@ def test_a_slow_panel_shows_that_it_works_holds_up_no_other_and_is_aborted(page)
     page.keyboard.press("Enter")
     expect(page.locator("#strongest")).to_contain_text("towards accept")
     expect(page.locator("#conditions")).to_have_attribute("aria-busy", "true")
+    expect(page.locator("#conditions")).to_have_class("slow")
     with page.expect_event("requestfailed", lambda request: request.url.endswith("conditions")):
         page.get_by_role("button", name="Undo changes").click()
     assert len(held) == 1

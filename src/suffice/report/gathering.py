@@ -152,7 +152,9 @@ def write_report(
             rarer=rarer,
             rules=rules,
             decisions=decisions,
-            versus=rivals and asker.answer(VERSUS, None, _worded(VERSUS, challenger=rivals)),
+            versus=asker.answer(VERSUS, None, _worded(VERSUS, challenger=rivals))
+            if rivals
+            else None,
             fairness=list(map(asker.fairness, sensitive, dependence)),
             monotone=[asker.monotone(name, rises) for name, rises in trends],
             curve=asker.answer(CURVE, None, on=drawing),

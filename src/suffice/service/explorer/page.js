@@ -4,13 +4,17 @@
 const $ = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
-const SECONDS = 2, LONGER_SECONDS = 40, SLIDING_MS = 120, FEW = 20;
+const SECONDS = 2, LONGER_SECONDS = 40, SLOW_MS = 200, SLIDING_MS = 120, FEW = 20;
 const PICKERS = new Map(Object.entries({
   plans: { key: "lock", legend: "Lock what cannot change." },
   unknown: { key: "unknown", legend: "Tick the values that you do not know, or do not trust." },
   audit: { key: "tick", legend: "Tick some values. Do they settle the prediction, whatever the rest?" },
   preferred: { legend: "Give a weight above 0 to what a reason should name, and below 0 to what it should not." },
 }));
+const VERIFIED_IN_PART = {
+  audit: ["Verify the nearest true reason", "This checks that reason alone."],
+  preferred: ["Verify each reason", "This checks that each is a reason, and not that it is the one preferred."],
+};
 
 let state, model, original = new Map(), stops = [], fields = [], scrolled;
 const requests = new Map(); // By panel: the last question, and the means to abort it.
@@ -32,10 +36,11 @@ const valueOf = (column) => state.get(`set.${column}`) ?? original.get(column) ?
 // Changing the state.
 
 function change(edit, history = "pushState") {
-  const before = String(state);
+  const before = String(state), focused = document.activeElement;
   edit();
   if (String(state) !== before) window.history[history](null, "", `#${state}`);
   refresh();
+  if (!focused.checkVisibility()) $("name").focus({ preventScroll: true });
 }
 
 const put = (key, text) => (text === "" ? state.delete(key) : state.set(key, text));
@@ -76,6 +81,15 @@ async function post(path, body, signal) {
   return answer;
 }
 
+/** A quick answer replaces the last without a flicker. A slow one shows that it is on its way. */
+function setBusy(place, busy) {
+  if (busy && place.ariaBusy === "true") return;
+  place.ariaBusy = busy;
+  place.classList.remove("slow");
+  clearTimeout(place.timer);
+  if (busy) place.timer = setTimeout(() => place.classList.add("slow"), SLOW_MS);
+}
+
 /** Puts a panel's question, unless it is the same as before. No question empties the panel. */
 async function ask(name, question, then, seconds = SECONDS) {
   const key = JSON.stringify(question), panel = $(name) ?? element("div");
@@ -83,17 +97,19 @@ async function ask(name, question, then, seconds = SECONDS) {
   requests.get(name)?.controller.abort();
   const controller = new AbortController(), { signal } = controller;
   requests.set(name, { key, controller });
-  panel.ariaBusy = Boolean(question);
+  setBusy(panel, Boolean(question));
   if (!question) return panel.replaceChildren();
   const again = (limit) => () => {
     requests.get(name).key = "";
     ask(name, question, then, limit);
   };
   try {
-    const answered = (draft) => post(`explorer/${name}`, JSON.stringify({ ...question, draft, time_limit: seconds }), signal);
+    const answered = (draft) =>
+      post(`explorer/${name}`, JSON.stringify({ ...question, draft, time_limit: seconds }), signal);
     let answer = await answered(seconds === SECONDS);
     if (answer.draft && !signal.aborted) {
-      Object.assign(panel, { innerHTML: answer.html, ariaBusy: false });
+      setBusy(panel, false);
+      panel.innerHTML = answer.html;
       panel.append(element("p", { className: "quiet draft" }, "Widening the ranges…"));
       answer = await answered(false);
     }
@@ -105,37 +121,41 @@ async function ask(name, question, then, seconds = SECONDS) {
     then?.(answer);
   } catch (error) {
     if (signal.aborted) return;
-    panel.replaceChildren(element("p", { className: "unanswered" }, error.message, " ", button("Try again", again(seconds))));
+    const retry = button("Try again", again(seconds));
+    panel.replaceChildren(element("p", { className: "unanswered" }, error.message, " ", retry));
     then?.({});
   }
-  panel.ariaBusy = false;
+  setBusy(panel, false);
 }
 
 function actions(name, { saved, parts }, longer, signal) {
   const verdict = element("div", { role: "status" }), checked = parts ?? (saved ? [saved] : []), buttons = [];
-  const words = { audit: "Verify the nearest true reason", preferred: "Verify each reason" }[name] ?? "Verify";
-  if (checked.length) buttons.push(button(words, () => verify(checked, verdict, signal)));
+  const [words, scope] = VERIFIED_IN_PART[name] ?? ["Verify", ""];
+  if (checked.length) buttons.push(button(words, () => verify(checked, scope, verdict, signal)));
   if (saved) buttons.push(button("Download", () => download(name, saved)));
   if (longer && !["decision", "search"].includes(name)) buttons.push(button("Search longer", longer));
   return buttons.length ? element("div", { className: "actions" }, ...buttons, verdict) : "";
 }
 
-async function verify(answers, place, signal) {
+async function verify(answers, scope, place, signal) {
   if (place.ariaBusy === "true") return;
-  place.ariaBusy = true;
+  setBusy(place, true);
   try {
     const claims = [];
     for (const answer of answers) claims.push(...(await post("api/verify", `{"answer": ${answer}}`, signal)).claims);
     const count = (status) => claims.filter((claim) => claim.status === status).length;
-    const headline = count("refuted") ? `Rejected: an independent check refuted ${count("refuted")} of ${claims.length} claims.`
-      : count("not checked") ? `Not verified: nothing was refuted, but ${count("not checked")} of ${claims.length} claims could not be checked.`
-      : `Verified: an independent check confirmed all ${claims.length} claims.`;
-    const lines = claims.map(({ status, name, detail }) => element("li", {}, element("b", {}, status), ` ${name}: ${detail}`));
-    place.replaceChildren(element("details", {}, element("summary", {}, headline), element("ul", {}, ...lines)));
+    const [refuted, open, total] = [count("refuted"), count("not checked"), `${claims.length} claims`];
+    const headline = refuted ? `Rejected: an independent check refuted ${refuted} of ${total}.`
+      : open ? `Not verified: nothing was refuted, but ${open} of ${total} could not be checked.`
+      : `Verified: an independent check confirmed all ${total}.`;
+    const lines = claims.map(({ status, name, detail }) =>
+      element("li", {}, element("b", {}, status), ` ${name}: ${detail.replace("Raise time_limit.", "")}`));
+    const details = element("details", {}, element("summary", {}, headline), element("ul", {}, ...lines));
+    place.replaceChildren(details, scope);
   } catch (error) {
     place.replaceChildren(`Not verified. ${error.message}`);
   }
-  place.ariaBusy = false;
+  setBusy(place, false);
 }
 
 function download(name, saved) {
@@ -155,8 +175,8 @@ function refresh() {
   const inTab = (name, options) => now === name && { ...row, ...options };
 
   ask("decision", row, showRow);
-  ask("strongest", inTab("why", { within }));
   ask("conditions", inTab("why", { within }));
+  ask("strongest", inTab("why", { within }));
   ask("plans", inTab("plans", { within, features, goal }), announce);
   ask("unknown", features.length > 0 && inTab("unknown", { features }), announce);
   ask("audit", features.length > 0 && inTab("audit", { within, features }), announce);
@@ -251,15 +271,17 @@ function control({ name, title, kind, levels }, list) {
   const input = levels.length && levels.length <= 3 * FEW
     ? element("select", {}, ...options, element("option", { value: "" }, "missing"))
     : element("input", { placeholder: "missing", autocomplete: "off" });
-  if (kind === "number" || kind === "integer") Object.assign(input, { type: "number", step: kind === "number" ? "any" : 1 });
-  if (kind === "date") input.type = "date";
+  if (kind === "number") Object.assign(input, { type: "number", step: "any" });
+  if (kind === "integer") input.type = "number";
+  if (kind === "date") Object.assign(input, { type: "date", min: "1000-01-01" }); // Waits for the whole year.
   if (levels.length > 3 * FEW) {
     document.body.append(element("datalist", { id: list }, ...options));
     input.setAttribute("list", list);
   }
   let shown;
   input.ariaLabel = title;
-  input.onchange = () => input.reportValidity() && change(() => type([[name, input.value]]));
+  const isValid = () => (kind === "date" ? input.checkValidity() : input.reportValidity());
+  input.onchange = () => isValid() && change(() => type([[name, input.value]]));
   input.show = () => {
     input.classList.toggle("changed", state.has(`set.${name}`));
     if (shown !== valueOf(name) || input !== document.activeElement) input.value = shown = valueOf(name);
@@ -269,7 +291,8 @@ function control({ name, title, kind, levels }, list) {
 
 /** One choice for a group of dummies. */
 function oneHot({ title, inputs }) {
-  const select = element("select", { ariaLabel: title }, ...[...inputs, { title: "none" }].map((x) => element("option", {}, x.title)));
+  const options = [...inputs, { title: "none" }].map((x) => element("option", {}, x.title));
+  const select = element("select", { ariaLabel: title }, ...options);
   const spelled = ({ kind }, on) => (kind === "boolean" ? ["False", "True"] : ["0", "1"])[Number(on)];
   select.onchange = () => change(() => type(inputs.map((x, at) => [x.name, spelled(x, at === select.selectedIndex)])));
   select.show = () => {
@@ -323,7 +346,7 @@ function sliding(slider) {
 }
 
 function searching(query, results) {
-  query.oninput = query.onfocus = () => {
+  query.oninput = query.onfocus = query.onclick = () => {
     results.hidden = false;
     ask("search", { search: query.value });
   };
@@ -376,7 +399,9 @@ async function start() {
   $("opaque").hidden = model.exact;
   $("within").closest("p").hidden = model.within === null;
   $("goal").append(...model.goals.map((goal, value) => element("option", { value }, goal)));
-  for (const id of ["within", "goal"]) $(id).onchange = () => $(id).reportValidity() && change(() => put(id, $(id).value));
+  for (const input of [$("within"), $("goal")]) {
+    input.onchange = () => input.reportValidity() && change(() => put(input.id, input.value));
+  }
   $("previous").onclick = () => pickRow(position() - 1);
   $("next").onclick = () => pickRow((position() ?? -1) + 1);
   $("new").onclick = () => pickRow("new");
