@@ -28,7 +28,8 @@ from suffice.search.oracle import Shrunk, UndecidedError, delete_in_turn
 _ROUNDS = 4
 """How often the prices are taken again, on the box that the last ones chose."""
 _PACKINGS = 12
-_PLANS = 4
+_PLANS = 8
+_SWAPS = 4
 _FEW = 40
 """Up to this many features are quicker to try one by one than to plan for."""
 _GAP_DEGREE = 2
@@ -181,11 +182,11 @@ class _Deletion:
         self, row: NetworkRow, kept: Subset, order: Sequence[int] | None, deadline: Deadline
     ) -> None:
         self._row, self._deadline, self._is_ordered = row, deadline, order is not None
-        self._given = sorted(row.units - kept)
+        self._given = row.units - kept
         self._candidates = np.array([u for u in order or sorted(kept) if u in kept], np.int64)
-        self.free, self.order = row.units - kept, self._given + self._candidates.tolist()
+        self.free, self.order = self._given, [*self._given, *self._candidates.tolist()]
         self._needed: Subset = frozenset()
-        self._tried: set[Subset] = set()
+        self._hard: set[Subset] = set()
 
     def run(self) -> Shrunk:
         row = self._row
@@ -195,9 +196,27 @@ class _Deletion:
             if not self._is_ordered and len(row.units - self.free) > _FEW:
                 self._follow_tangents()
             self._extend(self.order, 0, self._proved)
-        rest = [unit for unit in self.order if unit not in self.free]
+        first = self._delete_rest()
+        needed = [unit for unit in self.order if unit in self._needed]
+        if first.undecided and not self._is_ordered:
+            with suppress(TimeLimitError):
+                for unit in needed[:: len(needed) // _SWAPS + 1][::-1]:
+                    other = self._swapped(first.members, unit)
+                    if not other.undecided and len(other.members) <= len(first.members) + _SWAPS:
+                        return other
+        return first
+
+    def _delete_rest(self) -> Shrunk:
+        rest, self._needed = [unit for unit in self.order if unit not in self.free], frozenset()
         members, undecided = delete_in_turn(frozenset(rest), rest, self._without, self._deadline)
         return Shrunk(members, undecided - self._needed)
+
+    def _swapped(self, kept: Subset, unit: int) -> Shrunk:
+        """A reason without `unit`, and so with another margin, which may be clear of rounding."""
+        order = sorted(self.order, key=lambda u: (u not in self._given, u != unit, u in kept))
+        self.free = self._given
+        self._extend(order, len(order) - len(kept), self._proved)
+        return self._delete_rest()
 
     def _follow_tangents(self) -> None:
         """A counterexample to one plan adds a constraint to the next."""
@@ -205,6 +224,7 @@ class _Deletion:
         trial = self.free
         for _ in range(_PLANS):
             order, count = self._plan(partial(self._row.tangents, examples), trial, proves=False)
+            count -= len(examples)  # Attacks fall a little short, so each plan is more careful.
             if count <= len(self.free):
                 break
             trial = frozenset(order[:count])
@@ -232,14 +252,14 @@ class _Deletion:
                 self.free, self.order = trial, order
             # Prices swing as the box changes, which their running mean damps.
             prices = latest if prices is None else (prices + latest) / 2
-            own = list(trial.difference(self._given))
+            own = list(trial - self._given)
             room = prices[:, own].sum(axis=1) - leads
             chosen, count = _pack(prices, room, self._candidates, self._is_ordered)
             if not left and not self._is_ordered:
                 # Prices hold only near the last trial, so the last plan swaps nothing with it.
                 chosen = chosen[np.argsort(~np.isin(chosen, list(trial)), kind="stable")]
                 count = _pack(latest, latest[:, own].sum(axis=1) - leads, chosen, True)[1]
-            order, count = self._given + chosen.tolist(), len(self._given) + count
+            order, count = [*self._given, *chosen.tolist()], len(self._given) + count
             if trial == (trial := frozenset(order[:count])):
                 break
         return order, count
@@ -259,11 +279,12 @@ class _Deletion:
 
     def _proved(self, free: Subset, deadline: Deadline) -> bool:
         deadline.check()
-        with suppress(TimeLimitError, UndecidedError):
-            if free not in self._tried:
-                self._tried.add(free)
-                return self._row.counterexample(free, deadline.capped(_PROOF_WORK)) is None
-        return False
+        try:
+            capped = deadline.capped(_PROOF_WORK)
+            return free not in self._hard and self._row.counterexample(free, capped) is None
+        except (TimeLimitError, UndecidedError):
+            self._hard.add(free)
+            return False
 
     def _without(self, members: Subset, unit: int, deadline: Deadline) -> Subset | None:
         if unit in self._needed:
