@@ -196,13 +196,13 @@ class Panels:
 
     def scale(self, context: Workspace, asked: Asked) -> Any:
         found = self._ask("what_if", context, asked, feature=asked.feature)
-        columns, own = found.lines[0].condition.columns, found.lines[0].condition.value
+        columns = found.lines[0].condition.columns
 
         def stop(value: Any, line: Any) -> dict[str, Any]:
             cells = dict(zip(columns, value if columns[1:] else [value], strict=True))
             typed = list(self._rows.texts(cells).items())
             text = value_text(value, columns, line.condition.dtype, self._titles)
-            shown = {"typed": typed, "text": text, "line": line, "is_own": value == own}
+            shown = {"typed": typed, "text": text, "line": line, "value": value}
             return self._outcome(context, line.prediction) | shown
 
         wider = self._located(context, asked.at, asked.typed)[0]
