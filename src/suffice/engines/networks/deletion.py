@@ -28,7 +28,7 @@ from suffice.search.oracle import Shrunk, UndecidedError, delete_in_turn
 _ROUNDS = 4
 """How often the prices are taken again, on the box that the last ones chose."""
 _PACKINGS = 12
-_PLANS = 8
+_PLANS = 4
 _SWAPS = 4
 _FEW = 40
 """Up to this many features are quicker to try one by one than to plan for."""
@@ -193,8 +193,8 @@ class _Deletion:
         with suppress(TimeLimitError, UndecidedError):
             self._extend(*self._plan(row.bounds, row.units, proves=True), row.bounded)
         with suppress(TimeLimitError, UndecidedError):
-            if not self._is_ordered and len(row.units - self.free) > _FEW:
-                self._follow_tangents()
+            if not self._is_ordered and (left := len(row.units - self.free)):
+                (self._follow_tangents if left > _FEW else self._rank_rest)()
             self._extend(self.order, 0, self._proved)
         first = self._delete_rest()
         needed = [unit for unit in self.order if unit in self._needed]
@@ -218,13 +218,21 @@ class _Deletion:
         self._extend(order, len(order) - len(kept), self._proved)
         return self._delete_rest()
 
+    def _rank_rest(self) -> None:
+        """A few features can move far, so their prices on the whole domain count too."""
+        near, far = (
+            self._row.tangents((), f, self._deadline) for f in (self.free, self._row.units)
+        )
+        rest = np.array(sorted(self._row.units - self.free))
+        ranked = _pack(near.of_features + far.of_features, -near.leads, rest)[0]
+        self.order = [*self.free, *ranked.tolist()]
+
     def _follow_tangents(self) -> None:
         """A counterexample to one plan adds a constraint to the next."""
         examples: list[Floats] = []
         trial = self.free
         for _ in range(_PLANS):
             order, count = self._plan(partial(self._row.tangents, examples), trial, proves=False)
-            count -= len(examples)  # Attacks fall a little short, so each plan is more careful.
             if count <= len(self.free):
                 break
             trial = frozenset(order[:count])
