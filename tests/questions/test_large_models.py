@@ -80,13 +80,12 @@ def test_a_reason_says_when_its_widening_stopped_short(booster, monkeypatch):
     assert not explainer.sufficient(row, time_limit=None).may_widen
 
 
-def test_listing_proves_a_minimum_that_bounding_does_not(forest, monkeypatch):
+def test_hitting_sets_prove_a_minimum_that_bounding_does_not(forest, monkeypatch):
     explainer, flags = forest
-    monkeypatch.setattr(minimum, "_FIRST_LISTING", 1)
-    monkeypatch.setattr(minimum, "_LISTING_SHARE", 10**6)
+    monkeypatch.setattr(minimum, "_FIRST_TURN", 1)
 
     def stuck(model, search, state, until):
-        search.state["work"] += 1
+        search.state["work"] += 10**6
         return minimum.SEARCHING
 
     monkeypatch.setattr(minimum, "_next_reason", stuck)

@@ -25,8 +25,10 @@ _FAIR_SHARES = 3
 """One feature may take this many times its even share of the time that is left."""
 _SHARE_OF_TRIAL = 1 / 3
 """Of the work that is left for its feature."""
-_WORK_PER_SECOND, _LEAST_SECONDS = 500_000, 60
+_WORK_PER_SECOND, _LEAST_SECONDS = 5_000_000, 60
 """For each second of the time limit. A lower limit than the default leaves the cap as it is."""
+_SHARE_OF_STEPS = 0.1
+"""Of that work, where each step is a search of its own and so costs much that is not counted."""
 _LEAST_STOPS = 1_000
 _WHOLE_STOPS = 2_000_000
 
@@ -42,6 +44,7 @@ def widen(context: Workspace, case: Case, members: Subset, deadline: Deadline) -
     deadline = deadline.capped(_WORK_PER_SECOND * max(deadline.seconds, _LEAST_SECONDS))
     if (box := context.engine.widened(case, members, deadline)) is not None:
         return Widened(case.domain.within(box), deadline.expired)
+    deadline = deadline.capped(_SHARE_OF_STEPS * deadline.work_left)
     widening = _Widening(context, case, members, deadline)
     for position, feature in enumerate(sorted(members)):
         if deadline.expired:

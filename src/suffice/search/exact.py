@@ -80,7 +80,7 @@ class ExactSearch:
         if own is not None:
             packed = self._found(own.best).lower_bound  # The search has met more dual sets.
             return ExactResult(*own.best, max(own.lower_bound, best.lower_bound, packed))
-        proof = _ByOracle(self, best)
+        proof = ByOracle(self, start)
         bound = proof.lower_bound(best.lower_bound)
         return ExactResult(proof.best, proof.undecided, bound)
 
@@ -158,12 +158,12 @@ class ImplicitHittingSets(ABC):
         return cost_of(members, self._costs)
 
 
-class _ByOracle(ImplicitHittingSets):
+class ByOracle(ImplicitHittingSets):
     """The dual sets are the minimal sets of the opposite kind."""
 
     spare_tests = 8
 
-    def __init__(self, search: ExactSearch, best: ExactResult) -> None:
+    def __init__(self, search: ExactSearch, best: Shrunk) -> None:
         super().__init__(search.costs, search.allowed, best.members, search.deadline)
         self._search, self.undecided = search, best.undecided
         for dual_set in search.side.known_dual_sets():

@@ -157,7 +157,7 @@ def test_widening_on_a_network_stops_at_a_cap_on_work(monkeypatch):
         model.fit(data, data.a * data.b + data.c > 0)
     explainer, row = suffice.Explainer(model, data), data.iloc[0]
     monkeypatch.setattr(search, "_PRODUCTS_PER_WORK", 1)
-    monkeypatch.setattr(widening, "_WORK_PER_SECOND", 10_000)
+    monkeypatch.setattr(widening, "_WORK_PER_SECOND", 100_000)
     reason, again = explainer.sufficient(row), explainer.sufficient(row)
     assert reason.may_widen
     assert reason.conditions == again.conditions

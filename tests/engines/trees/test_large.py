@@ -84,12 +84,14 @@ def test_a_projection_classifies_the_rows_of_its_box_as_the_model_does(seed):
 
 @settings(max_examples=40)
 @given(SEEDS, st.sampled_from([1, 2_000, 10_000, 30_000, 10**9]), st.sampled_from([0, 10**10]))
-def test_widening_is_true_and_repeatable_wherever_its_work_ends(seed, work, least_passes):
+def test_widening_is_true_and_repeatable_wherever_its_work_ends(seed, work, per_node):
     world, case, _ = decision(seed, n_trees=20)
     view = world.oracle.at(case)
     members = view.shrink(view.units, None, Deadline()).members
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(widening, "_LEAST_PASSES", least_passes)
+        patch.setattr(widening, "_WORK_PER_NODE", per_node)
+        patch.setattr(widening, "_WORK_PER_CELL", 0)
+        patch.setattr(widening, "_SHARE_OF_WINDOWS", 1)
         patch.setattr(widening, "WORK_PER_CALL", 1)
         box, again = (view.widened(members, Deadline().capped(work)) for _ in range(2))
     assert box == again

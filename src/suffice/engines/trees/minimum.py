@@ -7,14 +7,13 @@ tells whether the kept ones suffice.
 
 Most of the time goes to beating the best reason so far. If that does not end in a proof, the rest
 goes to refuting rising limits, each of which is then a lower bound. The bound is weak where a
-reason needs most of its features. But then there are few reasons, so listing them gets turns too.
+reason needs much of a large model's few features. Hitting sets are strong there, so they get turns.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fractions import Fraction
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,7 +50,7 @@ from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.costs import Total, cost_of, whole_costs
-from suffice.search.marco import minimal_sets
+from suffice.search.exact import ByOracle, ExactSearch
 from suffice.search.oracle import Least, Shrunk, Side
 
 _HARD = 3
@@ -68,8 +67,8 @@ _PRUNED, _LEAF, _AGAIN = -1, -2, -3
 _STATE = record(limit=np.int64, own=np.int64, length=np.int64, done=np.bool_)
 
 _SHARE_FROM_ABOVE = 0.85
-_FIRST_LISTING, _LISTING_INTERVAL, _LISTING_SHARE = 16_000_000, 4, 0.15
-"""At this much work, and each time that has grown by this factor, listing gets a share of it."""
+_FIRST_TURN, _LEAST_SHARE, _GROWTH = 16_000_000, 0.1, 5
+_SECONDS_PER_WORK = 8e-9
 _MOST_STEPS, _FEWEST_STEPS = 1 << 61, 1 << 10
 
 
@@ -123,20 +122,18 @@ def minimum_reason(
         return None
     steps, step, grain = stepped
     lower: Total = 0
-    listing = _Listing(side, allowed, deadline.work)
+    hitting_sets = _HittingSets(ExactSearch(side, costs, allowed, deadline))
 
     def none_below(limit: Total, until: Deadline) -> bool:
         """Whether it is proved that no set costs less than both `limit` and the best."""
-        nonlocal best
+        nonlocal best, lower
         (search, minimum), status, parked = start(steps), SEARCHING, list[Subset]()
         with suppress(TimeLimitError):
             while status != NONE:
                 until.check()
-                sets, complete = listing.turn(until)
-                best = min([*map(Shrunk, sets), best], key=lambda s: cost_of(s.members, costs))
-                if complete:
+                best, lower = hitting_sets.turn(best, lower, until)
+                if lower >= (least := min(limit, cost_of(best.members, costs))):
                     return True
-                least = min(limit, cost_of(best.members, costs))
                 minimum.state["limit"] = (least - grain) // step
                 with metered(search, deadline, WORK_PER_CALL) as pause:
                     status = _next_reason(model, search, minimum, pause)
@@ -161,23 +158,35 @@ def minimum_reason(
             lower = math.inf
         while lower < (upper := cost_of(best.members, costs)) and not deadline.expired:
             limit = lower + math.ceil((upper - lower) / grain / 3) * grain
-            lower = limit if none_below(limit, deadline) else lower
+            lower = max(limit if none_below(limit, deadline) else 0, lower)
     return Least(best, min(lower, cost_of(best.members, costs)))
 
 
-class _Listing:
-    """Lists the minimal reasons afresh in each of its turns, which grow longer and rarer."""
+class _HittingSets:
+    """Implicit hitting sets, in turns that grow up to half of all the work.
 
-    def __init__(self, side: Side, allowed: Subset, work: int) -> None:
-        self._list = partial(minimal_sets, side, allowed, None)
-        self._began, self._due = work, _FIRST_LISTING
+    Where a turn's time goes to solving for hitting sets and not to testing them, they seldom end in
+    a proof. So a turn grows from the work that the last one spent on tests.
+    """
 
-    def turn(self, deadline: Deadline) -> tuple[list[Subset], bool]:
-        """Some reasons, and whether they are all. Nothing, unless a turn is due."""
+    def __init__(self, search: ExactSearch) -> None:
+        self._search = search
+        self._proof: ByOracle | None = None
+        self._began, self._due, self._tested = search.deadline.work, float(_FIRST_TURN), 0
+
+    def turn(self, best: Shrunk, lower: Total, deadline: Deadline) -> tuple[Shrunk, Total]:
+        """Improves on a reason and on a lower bound, if a turn is due."""
         if (spent := deadline.work - self._began) < self._due:
-            return [], False
-        self._due *= _LISTING_INTERVAL
-        return self._list(deadline.capped(_LISTING_SHARE * spent))
+            return best, lower
+        work = min(max(_GROWTH * self._tested, _LEAST_SHARE * spent), spent)
+        self._due = 2 * spent + work
+        proof = self._proof = self._proof or ByOracle(self._search, best)
+        proof.best, proof.undecided = best
+        proof.deadline = Deadline(min(work * _SECONDS_PER_WORK, deadline.remaining)).capped(work)
+        lower = proof.lower_bound(lower)
+        self._tested = proof.deadline.work
+        deadline.spend(self._tested)
+        return Shrunk(proof.best, proof.undecided), lower
 
 
 def reasons_within(

@@ -45,11 +45,13 @@ _EFFORT = 0.1
 """The most work for one column's trial, as a share of that of the joint trial."""
 _RETREAT = 0.25
 """The share of the data that is given up for a proof that takes long."""
-_LEAST_PASSES, _SHARE_OF_WHOLE = 400, 0.6
-"""The whole domain gets this share of the work, if that is so many times the number of nodes."""
-_WINDOWS = [*2.0 ** np.arange(-9, 0), np.inf]
+_WORK_PER_NODE, _WORK_PER_CELL = 75, 300
+"""About what the joint trial takes on the whole domain, for each column to widen."""
+_SHARE_OF_WHOLE, _SHARE_OF_WINDOWS = 0.9, 0.04
+"""Of the work. Windows gain most of what they can early, so a large model gets little."""
+_WINDOWS = [*2.0 ** np.arange(-8, 0, 2), np.inf]
 """The shares of the data by which the windows reach from the row, to each side in each column."""
-_WINDOWS_SKIPPED = 3
+_WINDOWS_SKIPPED = 2
 _UNORDERED = 1 / 64
 """How far away a category or a missing value counts as being."""
 _STATE = record(position=np.int64, started=np.int64, joint=np.int64, patience=np.int64)
@@ -86,10 +88,13 @@ def new_widening(
 def widen(trees: Trees, outcome: Outcome, widening: Widening, deadline: Deadline) -> None:
     """Mark as `PROVED` as many of the `UNTRIED` cells as keep the prediction together."""
     model, status = model_of(trees), widening.status
-    if _LEAST_PASSES * len(model.layout.test) <= deadline.work_left:
+    size = _WORK_PER_NODE * len(model.layout.test) + _WORK_PER_CELL * len(status)
+    if size * len(widening.members) <= deadline.work_left:
         if _run(model, outcome, widening, deadline.share(_SHARE_OF_WHOLE), deadline):
             return
         status[status == TRIED] = UNTRIED
+    elif deadline.work_left < np.inf:
+        deadline.spend(int((1 - _SHARE_OF_WINDOWS) * deadline.work_left))
     start = status.copy()
     for first in range(0, len(_WINDOWS), _WINDOWS_SKIPPED):
         trial = widening._replace(status=start.copy())
@@ -246,12 +251,14 @@ def _cut_off(model: Model, search: Search, widening: Widening, is_real: bool) ->
         ):
             point[column] = widening.origin[column]
             point[column] = point[column] if _is_wanted(model, search) else cell
-    lost, going = 0.0, True
+    lost, going, victim, losses = 0.0, True, -1, search.scratch.chance
     while going:
-        victim, least, n_outside = -1, np.inf, 0
+        moved, victim, least, n_outside = victim, -1, np.inf, 0
         for column in widening.members:
             if status[layout.first_cell[column] + point[column]] == TRIED:
-                loss, n_outside = _loss(layout, widening, column, point[column]), n_outside + 1
+                if moved in (-1, column):
+                    losses[column] = _loss(layout, widening, column, point[column])
+                loss, n_outside = losses[column], n_outside + 1
                 victim, least = (column, loss) if loss < least else (victim, least)
         if victim < 0:
             return
