@@ -23,7 +23,6 @@ from suffice.runtime.jit import borrowing, by_reference, inlined
 _BATCH = 8
 """So many units are bounded in one backward pass, which has a SIMD lane for each side of each."""
 _OVERSHOOT = 1.5
-_DEFLECTION = 1.5
 _PASS_OVERHEAD = 1000
 
 
@@ -373,7 +372,7 @@ def _turn(problem: Problem, node: Node, work: Scratch) -> float:
         along, last_norm = along + slope * direction[unit], last_norm + direction[unit] ** 2
     kept = -along / last_norm if along < 0 else 0.0
     for unit in range(len(node.dual)):
-        direction[unit] = work.gradient[unit] + _DEFLECTION * kept * direction[unit]
+        direction[unit] = work.gradient[unit] + kept * direction[unit]
         norm += direction[unit] ** 2
     return norm
 

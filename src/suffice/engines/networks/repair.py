@@ -27,6 +27,8 @@ from suffice.search.oracle import UndecidedError
 
 _STEPS = 4.0 ** -np.arange(-1, 20)
 _SHARES = np.linspace(0, 1, 33)
+_MOST_COLUMNS = 128
+"""Moved alone in one batch, which bounds its time and memory on a wide table."""
 _MOST_ZOOMS = 40
 _PRECISION = 1e-9
 
@@ -96,7 +98,7 @@ class Repair:
     def _nudged(self, row: Floats) -> Floats | None:
         """The nearest feasible row among steps of many sizes in the columns that have moved."""
         move = self._move(row)
-        alone = np.diag(move)[np.flatnonzero(move)]
+        alone = move * (np.flatnonzero(move)[:_MOST_COLUMNS, None] == np.arange(len(row)))
         directions = np.vstack([move, alone, -alone])
         steps = (_STEPS[:, None, None] * directions).reshape(-1, len(row))
         rows = np.where(steps > 0, self._types.ceil(row + steps), self._types.floor(row + steps))
@@ -110,7 +112,7 @@ class Repair:
         changed = np.flatnonzero(distance.changed(row))
         changed = changed[np.argsort(-distance.terms(row)[changed], kind="stable")]
         while len(changed) and not deadline.expired:
-            undone = changed[:, None] == np.arange(len(row))
+            undone = changed[:_MOST_COLUMNS, None] == np.arange(len(row))
             undone = undone[self._surely_feasible(np.where(undone, distance.row, row))]
             if not len(undone):
                 break
