@@ -14,8 +14,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
-from suffice.models.layers import Matrix
+from suffice.models.layers import Matrix, dense
 from suffice.models.network import OVERFLOW, Network
 from suffice.runtime.arrays import Bools, Floats
 from suffice.runtime.deadline import Deadline
@@ -76,6 +77,9 @@ class Crown:
         first, self._network, self._deadline = network.first, network, deadline
         self._noise = [first.bias_error + error + _OWN_ROUNDING * (np.abs(first.bias) + size)]
         self._signed = [(abs(x.weights) + x.weights) / 2 for x in network.layers]
+        self._transposed = [
+            x.weights.T.tocsr() if issparse(x.weights) else x.weights.T for x in network.layers
+        ]
         self.root = self.hidden(whole)
         self.overflows = not all((noise < OVERFLOW).all() for noise in self._noise)
 
@@ -106,7 +110,7 @@ class Crown:
         return hidden
 
     def substituted(
-        self, hidden: Sequence[Relaxed], weights: Floats, multipliers: Sequence[Floats] = ()
+        self, hidden: Sequence[Relaxed], weights: Matrix, multipliers: Sequence[Floats] = ()
     ) -> Substituted:
         """For weighted sums of the layer after `hidden`. `multipliers` are by layer."""
         constant = noise = np.zeros((1, 1))
@@ -115,8 +119,8 @@ class Crown:
             layer = self._network.layers[depth]
             low, high, below, above, lift = (part[:, None] for part in hidden[depth])
             constant = constant + weights @ layer.bias
-            noise = noise + np.abs(weights) @ self._noise[depth + 1]
-            outputs.append(after := times(weights, layer.weights.T))
+            noise = noise + abs(weights) @ self._noise[depth + 1]
+            outputs.append(after := times(weights, self._transposed[depth]))
             if multipliers:
                 weights, corners = multipliers[depth], np.array([low, np.clip(0, low, high), high])
                 gaps = after * layer.activated(corners) - weights * corners
@@ -138,13 +142,16 @@ class Crown:
         for block in blocks(len(units), size):
             self._deadline.check()
             each = np.equal.outer(some := units[block], np.arange(low.shape[1])).astype(np.float64)
-            constant, noise, weights, _ = self.substituted(hidden, np.vstack([each, -each]))
+            sides = np.vstack([each, -each])
+            if issparse(self._network.layers[len(hidden) - 1].weights):
+                sides = csr_array(sides)
+            constant, noise, weights, _ = self.substituted(hidden, sides)
             most, minus_least = np.hsplit(constant + noise + inputs.most(weights), 2)
             low[:, some] = np.maximum(low[:, some], -minus_least)
             high[:, some] = np.minimum(high[:, some], most)
 
 
-def times(stack: Floats, matrix: Matrix) -> Floats:
+def times(stack: Matrix, matrix: Matrix) -> Floats:
     """`stack @ matrix` as one product, which is far quicker than one for each box."""
-    product = stack.reshape(-1, stack.shape[-1]) @ matrix
+    product = dense(stack.reshape(-1, stack.shape[-1]) @ matrix)
     return np.asarray(product.reshape(*stack.shape[:-1], matrix.shape[1]))

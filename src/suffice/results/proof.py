@@ -27,9 +27,10 @@ MAX_BYTES = 256_000_000
 class Certificate(NamedTuple):
     """The steps of a branch and bound, depth first, with each left half before its right one.
 
-    A network's has one search for each rival, and no prices. It splits at the sign of a hidden
-    unit: the node is twice the unit's number, plus 1 if its active half comes first. Its `branches`
-    are units, and then classes: the weight of the rival's lead over each is a multiplier too.
+    A network's has one search for each rival. It splits a hidden unit or a column, which are
+    numbered in that order, at its first price. The node is twice that number, plus 1 if the upper
+    half comes first. Its `branches` are units, and then classes: the weight of the rival's lead
+    over each is a multiplier too.
     """
 
     nodes: Ints

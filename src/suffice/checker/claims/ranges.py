@@ -16,6 +16,7 @@ from suffice.checker.instance import Members, WantedRow, of_features
 from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.errors import InputError, listed
+from suffice.models.network import Network
 from suffice.models.outcome import Outcome, other_than
 from suffice.questions.ranges.answer import ScoreRange, Threshold, uncertainty
 from suffice.questions.ranges.terms import Uncertainty
@@ -97,6 +98,12 @@ class _Claims:
         if not answer.low <= least <= most <= answer.high:
             raise RefutedError("Their scores do not lie between the bounds, in order.", rows)
         near = _SUM_ROUNDINGS * allowance(score, least, most) + _ATTAINED * max(-least, most)
+        if isinstance(form := self._context.form, Network) and (scale := score.scale) is not None:
+            sums, errors = form.scores(rows)  # Many inputs make for much rounding.
+            margins, blur = sums @ scale.weights.T, errors @ np.abs(scale.weights.T)
+            near += np.max(
+                scale.of_margins(margins + 2 * blur) - scale.of_margins(margins - 2 * blur)
+            )
         if answer.tight and max(least - answer.low, answer.high - most) > near:
             raise RefutedError("They do not attain the bounds, which are called tight.", rows)
         return f"The model gives them {shown(least)} and {shown(most)}."

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from suffice.checker import softmax
 from suffice.checker.exact.finder import RowFinder
 from suffice.checker.failures import RefutedError, UncheckedError
 from suffice.checker.grid import ProductGrid
@@ -17,7 +18,9 @@ from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.context.scores import calling
 from suffice.models.form import Form
+from suffice.models.network import Network
 from suffice.models.outcome import Outcome, other_than
+from suffice.models.scale import Scale
 from suffice.models.trees import Trees
 from suffice.questions.score import Score
 from suffice.readers.bands import Bands
@@ -36,6 +39,8 @@ _ROUNDINGS = 32
 """A score may differ from one machine to the next by this many times its rounding error."""
 _SOLVER_SLACK = 1e-6
 """A program cannot tell a row that attains a bound from one that exceeds it by a smaller share."""
+_MOST_REFINEMENTS = 8
+_NEAR_A_BOUND = "A row comes within rounding of a bound, on either side of it."
 _cut_forms: WeakKeyDictionary[Context, dict[object, Form]] = WeakKeyDictionary()
 
 
@@ -119,13 +124,21 @@ def check_bounds(
         beyond = [other_than(score.label)] * (low > 0) + [Outcome(score.label)] * (high < 1)
         cut = query
     else:
-        if not isinstance(context.form.on_inputs, Trees):
+        if not isinstance((form := context.form).on_inputs, Trees):
             slack += _SOLVER_SLACK * max(abs(x) for x in (low, high, 1e-30) if np.isfinite(x))
         cuts = [np.nextafter(low - slack, -np.inf)] * bool(low - slack > least)
         cuts += [high + slack] * bool(high + slack < most)
         beyond = [Outcome(0)] * bool(low - slack > least)
         beyond += [Outcome(len(cuts))] * bool(high + slack < most)
         if not cuts:
+            return slack
+        if (
+            isinstance(form, Network)
+            and form.layers
+            and score.scale
+            and score.scale.weights[1:].any()
+        ):
+            _check_softmax(query, score, region, low - slack, high + slack)
             return slack
         cut = replace(
             query, context=_cut_at(score, cuts), question=replace(query.question, target=None)
@@ -134,8 +147,28 @@ def check_bounds(
     for outcome in beyond:
         if (found := finder.find([WantedRow(region, outcome)])) is not None:
             _refute(score, found, low - slack, high + slack)
-            raise UncheckedError("A row comes within rounding of a bound, on either side of it.")
+            raise UncheckedError(_NEAR_A_BOUND)
     return slack
+
+
+def _check_softmax(
+    query: Query[Context], score: Score, region: Domain, low: float, high: float
+) -> None:
+    """By relaxations of the probability, each exact near the rows that the ones before let pass."""
+    if not (low < 1 and high > 0):
+        raise RefutedError("A probability lies between 0 and 1.")
+    case, leads = of_features(query), -cast(Scale, score.scale).weights
+    for above, cut in [(False, low)] * (low > 0) + [(True, high)] * (high < 1):
+        rows = case.reference[None]
+        for _ in range(_MOST_REFINEMENTS):
+            form = softmax.beyond(cast(Network, case.form), leads, cut, above, rows)
+            finder = RowFinder(replace(case, form=form, predict=form.predict))
+            if (found := finder.find([WantedRow(region, Outcome(int(above)))])) is None:
+                break
+            _refute(score, found, low, high)
+            rows = np.vstack([rows, found])
+        else:
+            raise UncheckedError(_NEAR_A_BOUND)
 
 
 def _refute(score: Score, rows: Floats, low: float, high: float) -> None:

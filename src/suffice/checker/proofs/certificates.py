@@ -44,6 +44,7 @@ class Proofs:
         self._prover, self._saved = prover, saved
         self._certificates: dict[str, Certificate] = {}
         self._rows: dict[str, Floats] = {}
+        self._forms: dict[str, Trees | Network] = {}
 
     @property
     def used(self) -> Proof | None:
@@ -63,10 +64,13 @@ class Proofs:
 
         Returns True if it is proved that it has none, and False if nothing is known. Otherwise it
         returns a row of the region, whose class and distance the caller must still confirm.
-        Trees other than the model's own need a `name`, which tells their proofs apart.
+        Trees other than the model's own need a `name`, which tells their proofs apart. A network
+        goes by the shape of its last layer.
         """
+        if isinstance(form, Network):
+            name = str(form.layers[-1].weights.shape)
         key = _digest(region, outcome, within) + (name and sha256(name.encode()).hexdigest()[:8])
-        if key in self._certificates:
+        if self._forms.get(key) is form:
             return True
         found: Certificate | Floats | None = None
         if self._saved is not None:
@@ -87,7 +91,7 @@ class Proofs:
             if self._saved is not None:
                 raise UncheckedError(f"The saved proof is rejected. {error}") from None
             return False
-        self._certificates[key] = found
+        self._certificates[key], self._forms[key] = found, form
         return True
 
     @staticmethod
@@ -108,7 +112,8 @@ def _is_row_of(region: Domain, row: Floats) -> bool:
 
 def _digest(region: Domain, outcome: Outcome, within: tuple[Distance, float] | None) -> str:
     """The key of a question in a saved proof."""
-    parts = [np.append(np.ravel(values.spans), [values.missing, math.nan]) for values in region.box]
+    pairs = [pair for values in region.box for pair in (*values.spans, (values.missing, math.nan))]
+    parts = [np.array(pairs, dtype=np.float64).ravel()]
     parts.append(np.array([outcome.label, outcome.negated], dtype=np.float64))
     if within is not None:
         d, limit = within

@@ -1,14 +1,14 @@
 """Replays a certificate that a ReLU network gives no row of a box a wanted class.
 
-For each rival class, the certificate splits the box at the signs of hidden units. In each final
-part it weighs the rival's leads over the other classes, and gives multipliers under which `crown`
-bounds their sum below zero. The bounds of the hidden units are the checker's own.
+For each rival class, the certificate splits the box at the signs of hidden units, or at values
+of columns. In each final part it weighs the rival's leads over the other classes, and gives
+multipliers under which `crown` bounds their sum below zero. The bounds of the hidden units are the
+checker's own.
 """
 
 import math
 
 import numpy as np
-from scipy.sparse import diags_array
 
 from suffice.checker.crown import Crown, Inputs, times
 from suffice.checker.failures import RefutedError
@@ -38,48 +38,53 @@ class NetworkReplay:
     ) -> None:
         """Raises unless no row of the region's box has a wanted class, at any distance."""
         rivals, others = self._network.contest(np.flatnonzero(wanted).tolist())
-        self._check_well_formed(proof)
+        self._check_well_formed(proof, len(region.box))
         roots, second = _shape(proof.nodes)
         if sorted(proof.classes[roots, 0].tolist()) != list(rivals) or not others:
             raise RefutedError("Its proof does not have one search for each rival class.")
-        inputs, size, error = _inputs(self._network.first, region.box)
-        if (crown := Crown(self._network, inputs, size, error, deadline)).overflows:
+        columns, units = _Columns(self._network.first, region), self._ends[-1]
+        inputs = columns.inputs(columns.ends)
+        if (crown := Crown(self._network, inputs, columns.size, columns.error, deadline)).overflows:
             raise RefutedError("The model's scores have no bound on this domain.")
-        whole = np.concatenate([units[:2] for units in crown.root], axis=2)
-        at_once = 1 + _CELLS_AT_ONCE // (whole.shape[2] + len(region.box))
-        waiting = [(roots, proof.classes[roots, 0], whole.repeat(len(roots), 1), len(self._ends))]
+        # The low and the high ends, for each step, of all units and then of all columns.
+        ends = np.dstack([*(each[:2] for each in crown.root), columns.ends]).repeat(len(roots), 1)
+        whole = np.append(np.zeros(units, dtype=np.bool_), columns.whole)
+        waiting = [(roots, proof.classes[roots, 0], ends, len(self._ends))]
         while waiting:
             deadline.check()
-            steps, rival, bounds, settled = waiting.pop()
-            hidden = crown.hidden(inputs, np.split(bounds, self._ends[:-1], axis=2), settled)
-            bounds = np.concatenate([units[:2] for units in hidden], axis=2)
-            is_open, is_leaf = ~(bounds[0] > bounds[1]).any(axis=1), proof.nodes[steps] == BOUND
+            steps, rival, ends, settled = waiting.pop()
+            *known, box = np.split(ends, self._ends, axis=2)
+            hidden = crown.hidden(columns.inputs(box), known, settled)
+            ends = np.dstack([*(each[:2] for each in hidden), box])
+            is_open, is_leaf = ~(ends[0] > ends[1]).any(axis=1), proof.nodes[steps] == BOUND
             if (leaves := is_open & is_leaf).any():
                 *given, leads = self._multipliers(proof, steps[leaves], rival[leaves], others)
                 total = crown.substituted([each.taking(leaves) for each in hidden], leads, given)
-                holds = (total.constant + total.noise + inputs.most(total.weights) < 0)[:, 0]
-                if not holds.all():
+                added = columns.inputs(box[:, leaves]).most(total.weights)
+                if not (holds := (total.constant + total.noise + added < 0)[:, 0]).all():
                     raise RefutedError(f"Step {steps[leaves][~holds][0]:,} of it does not hold.")
             inner = np.flatnonzero(is_open & ~is_leaf)
-            for block in blocks(len(inner), at_once):
-                parents, both = steps[inner[block]], np.tile(inner[block], 2)
-                unit, active = np.divmod(proof.nodes[parents], 2)
-                # The half in which the unit is active has a low end of 0, and the other a high one.
-                halves, end = bounds[:, both], np.append(1 - active, active)
-                at = end, np.arange(len(both)), np.tile(unit, 2)
-                halves[at] = np.where(end, np.minimum(halves[at], 0), np.maximum(halves[at], 0))
-                layer = int(np.searchsorted(self._ends, unit.min(), side="right"))
-                waiting.append(
-                    (np.append(parents + 1, second[parents]), rival[both], halves, layer + 1)
-                )
+            for block in blocks(len(inner), 1 + _CELLS_AT_ONCE // len(whole)):
+                at, each = steps[inner[block]], np.arange(block.stop - block.start)
+                (split, upper_first), cut = np.divmod(proof.nodes[at], 2), proof.prices[at, 0]
+                lower, upper = ends[:, inner[block]], ends[:, inner[block]]
+                cut = np.where(whole[split], np.floor(cut), cut)
+                lower[1, each, split] = np.minimum(lower[1, each, split], cut)
+                upper[0, each, split] = np.maximum(upper[0, each, split], cut + whole[split])
+                halves = np.where(upper_first, [second[at], at + 1], [at + 1, second[at]]).ravel()
+                layer = np.searchsorted(self._ends, split, side="right")
+                settled = int(np.where(split < units, layer + 1, 0).min())
+                rivals_of = np.tile(rival[inner[block]], 2)
+                waiting.append((halves, rivals_of, np.hstack([lower, upper]), settled))
 
-    def _check_well_formed(self, proof: Certificate) -> None:
+    def _check_well_formed(self, proof: Certificate, n_columns: int) -> None:
         units, named = self._ends[-1], proof.branches
         if not (
-            ((proof.nodes >= BOUND) & (proof.nodes < 2 * units)).all()
+            ((proof.nodes >= BOUND) & (proof.nodes < 2 * (units + n_columns))).all()
             and ((named >= 0) & (named < units + self._network.n_classes)).all()
+            and np.isfinite(proof.prices).all()
         ):
-            raise RefutedError("Its proof names a unit that cannot be.")
+            raise RefutedError("Its proof names a unit, column or cut that cannot be.")
 
     def _multipliers(
         self, proof: Certificate, steps: Ints, rival: Ints, others: tuple[int, ...]
@@ -111,35 +116,57 @@ def _shape(nodes: Ints) -> tuple[Ints, Ints]:
     return np.array(roots, dtype=np.int64), second
 
 
-def _inputs(first: FirstLayer, box: Box) -> tuple[Inputs, Floats, Floats]:
-    """What the columns add to the first layer, with its greatest size and its rounding error."""
-    column, piece, ends = _segments(first, box)
-    alone = np.bincount(column)[column] == 1
-    starts = np.flatnonzero(np.diff(column[~alone], prepend=-1))
+class _Columns:
+    """What the columns of a box add to the first layer. Those of one segment can be narrowed."""
 
-    def greatest(by_segment: Matrix) -> Floats:
-        """For each unit, the sum of each column's greatest entry."""
-        chosen = np.maximum.reduceat(dense(by_segment[np.flatnonzero(~alone)]), starts)
-        return np.asarray(alone.astype(np.float64) @ by_segment + chosen.sum(axis=0))
+    def __init__(self, first: FirstLayer, region: Domain) -> None:
+        column, piece, ends = _segments(first, region.box)
+        alone = np.bincount(column)[column] == 1
+        moves, several = alone & (ends[0] != ends[1]), np.flatnonzero(~alone)
+        self._starts = np.flatnonzero(np.diff(column[several], prepend=-1))
+        self._moving, self._slope = column[moves], first.slope[piece[moves]]
+        self.ends = np.zeros((2, 1, len(region.box)))
+        self.ends[:, 0, self._moving] = np.sort(ends[:, moves], axis=0)
+        self.whole = np.zeros(len(region.box), dtype=np.bool_)
+        self.whole[column[moves & ~first.curved[piece]]] = True
+        self.whole &= [each.whole for each in region.schema.columns]
 
-    def line(offset: Matrix, slope: Matrix, positions: Floats) -> Matrix:
-        return offset[piece] + diags_array(positions) @ slope[piece]
+        def total(offset: Matrix, slope: Matrix, positions: Floats) -> Floats:
+            """Over the columns of one segment."""
+            own = piece[alone]
+            return np.asarray(offset[own].sum(axis=0) + positions[alone] @ slope[own])
 
-    middle, radius, far = ends.mean(axis=0), np.ptp(ends, axis=0) / 2, np.abs(ends).max(axis=0)
-    centre = line(first.offset, first.slope, middle)
-    swing = diags_array(radius) @ first.slope[piece]
-    base, centres = alone.astype(np.float64) @ centre, centre[np.flatnonzero(~alone)].T
-    moving, swings = swing[np.flatnonzero(alone & (radius != 0))].T, swing[np.flatnonzero(~alone)].T
+        def options(offset: Matrix, slope: Matrix, positions: Floats) -> Floats:
+            """(ends, units, segments). For the other columns."""
+            offsets, slopes = (dense(each[piece[several]]).T for each in (offset, slope))
+            return np.asarray(offsets + positions[:, None, several] * slopes)
 
-    def most(weights: Floats) -> Floats:
-        gains = times(weights, centres) + np.abs(times(weights, swings))
-        chosen = np.maximum.reduceat(gains, starts, axis=-1).sum(axis=-1)
-        return np.asarray(weights @ base + np.abs(times(weights, moving)).sum(axis=-1) + chosen)
+        self._base = total(first.offset, first.slope, np.where(moves, 0.0, ends[0]))
+        self._options = options(first.offset, first.slope, ends)
+        sizes = abs(first.offset), abs(first.slope)
+        self.size, self.error = (
+            total(*lines, np.abs(ends).max(axis=0)) + self._greatest(options(*lines, np.abs(ends)))
+            for lines in (sizes, (first.offset_error, first.slope_error))
+        )
 
-    low, high = -greatest(abs(swing) - centre), greatest(abs(swing) + centre)
-    size = greatest(line(abs(first.offset), abs(first.slope), far))
-    error = greatest(line(first.offset_error, first.slope_error, far))
-    return Inputs(low[None], high[None], most), size, error
+    def inputs(self, ends: Floats) -> Inputs:
+        """For boxes in which each column's position lies between these ends."""
+        low, high = ends[..., self._moving]
+        centre, radius = self._base + (high + low) / 2 @ self._slope, (high - low) / 2
+        spread, options = radius @ abs(self._slope), self._options
+
+        def most(weights: Floats) -> Floats:
+            swing = np.abs(times(weights, self._slope.T)) @ radius[..., None]
+            chosen = self._greatest(np.array([times(weights, end) for end in options]))
+            return np.asarray((weights @ centre[..., None] + swing)[..., 0] + chosen)
+
+        least = centre - spread - self._greatest(-options)
+        return Inputs(least, centre + spread + self._greatest(options), most)
+
+    def _greatest(self, options: Floats) -> Floats:
+        """(ends, ..., segments). The sum of the greatest that each column has."""
+        best = np.maximum.reduceat(options.max(axis=0), self._starts, axis=-1)
+        return np.asarray(best.sum(axis=-1))
 
 
 def _segments(first: FirstLayer, box: Box) -> tuple[Ints, Ints, Floats]:

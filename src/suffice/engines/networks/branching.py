@@ -79,6 +79,11 @@ class Branching:
     def split(self) -> int:
         return int(self._state.split[0])
 
+    @property
+    def other_half(self) -> Floats:
+        """After a split, the `flat` of the half that comes second."""
+        return np.asarray(self._state.stack[self._depth - 2])
+
     def advance(self, cutoff: float, products: int) -> Status:
         """Visit at least one node, and prune those that are bounded below `cutoff`."""
         stack = self._state.stack

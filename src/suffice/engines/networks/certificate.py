@@ -2,15 +2,17 @@
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
-from suffice.engines.networks.search import RegionQuery, RegionSearch, Step
+from suffice.engines.networks.branching import AGAIN, COLUMN, LEAF, Branching, Status
+from suffice.engines.networks.search import RegionQuery, RegionSearch
 from suffice.errors import TimeLimitError
 from suffice.models.network import Network
 from suffice.models.outcome import Outcome
 from suffice.results.proof import BOUND, Certificate
-from suffice.runtime.arrays import Floats
+from suffice.runtime.arrays import Floats, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.memo import Recent
 from suffice.schema.distance import Distance
@@ -45,30 +47,53 @@ class NetworkProver:
         )
         with suppress(TimeLimitError, UndecidedError):
             query = RegionQuery(search, search.regions.of_box(region.box), classes, near, deadline)
-            steps = []
+            steps: list[_Step] = []
             for rival in rivals:
-                if (tree := query.proof(rival)) is None:
-                    return query.decide(rival)
-                steps += [(rival, step) for step in tree]
-            return _certificate(steps, others)
+                if (tree := _tree(query, rival, others, deadline)) is None:
+                    return query.find([rival])
+                steps += tree
+            nodes, of_rivals, cuts, branches, multipliers = zip(*steps, strict=True)
+            return Certificate(
+                np.array(nodes, dtype=np.int64),
+                np.column_stack([of_rivals, of_rivals]),
+                np.column_stack([cuts, np.zeros(len(cuts))]),
+                np.array(list(map(len, branches))),
+                *map(np.concatenate, (branches, multipliers)),
+            )
         return None
 
 
-def _certificate(steps: list[tuple[int, Step]], others: tuple[int, ...]) -> Certificate:
-    nodes, branches, multipliers = [], [], []
-    for _, (unit, active, dual) in steps:
-        nodes.append(BOUND if unit < 0 else 2 * unit + active)
-        dual = dual if unit < 0 else np.zeros(len(others))
-        whole = np.ldexp(dual, _BITS - math.frexp(np.abs(dual).max())[1]).astype(np.int64)
-        units = len(dual) - len(others)
-        branches.append(np.append(np.arange(units), np.add(units, others))[whole != 0])
-        multipliers.append(whole[whole != 0])
-    classes = np.array([(rival, rival) for rival, _ in steps], dtype=np.int64)
-    counts = np.array(list(map(len, branches)))
-    return Certificate(
-        np.array(nodes),
-        classes,
-        np.zeros(classes.shape),
-        counts,
-        *map(np.concatenate, (branches, multipliers)),
-    )
+class _Step(NamedTuple):
+    node: int
+    rival: int
+    cut: float = 0.0
+    branches: Ints = np.empty(0, dtype=np.int64)
+    multipliers: Ints = branches
+
+
+def _tree(
+    query: RegionQuery, rival: int, others: tuple[int, ...], deadline: Deadline
+) -> list[_Step] | None:
+    """None if the rival can win or tie, or if the search shares out a column's segments."""
+    problem, work, steps = query.problem(rival), query.work, []
+    search, units = Branching(problem, query.root, work, deadline), int(problem.first_unit[-2])
+    named, node, status = np.append(range(units), np.add(units, others)), search.node, Status.PAUSED
+    while status != Status.EXHAUSTED:
+        deadline.check()
+        if (status := search.advance(0.0, 0)) in (Status.POINT, Status.TOO_DEEP):
+            return None
+        if search.split == LEAF:
+            dual = np.append(work.before[:units], node.dual[len(problem.bias) :])
+            whole = np.ldexp(dual, _BITS - math.frexp(np.abs(dual).max())[1]).astype(np.int64)
+            steps.append(_Step(BOUND, rival, 0.0, named[whole != 0], whole[whole != 0]))
+        elif search.split == COLUMN:
+            starts = np.array([node.start, search.other_half[: len(node.start)]])
+            segment = np.ptp(starts, axis=0).argmax()
+            column, (own, other) = query.region.column[segment], starts[:, segment]
+            if np.count_nonzero(query.region.column == column) > 1:
+                return None
+            cut = math.nextafter(max(own, other), -math.inf)
+            steps.append(_Step(2 * (units + column) + (own > other), rival, cut))
+        elif search.split != AGAIN:
+            steps.append(_Step(2 * search.split + (node.sign[search.split] > 0), rival))
+    return steps

@@ -24,7 +24,7 @@ from suffice.engines.networks.bounds import (
     bound_unstable,
     tuned_bound,
 )
-from suffice.engines.networks.branching import AGAIN, COLUMN, LEAF, Branching, Status, share_slack
+from suffice.engines.networks.branching import Branching, Status, share_slack
 from suffice.engines.networks.local_search import ascend, undo_moves
 from suffice.engines.networks.problem import PRODUCTS_PER_CALL, FlatNetwork, Problem
 from suffice.engines.networks.program import MarginProgram, unrolled
@@ -141,16 +141,6 @@ class LinearBound(NamedTuple):
     """Up to a constant for each column, a value adds `offset[piece] + slope[piece] * position`."""
     gap: Floats
     """For each unit of the first layer, the relaxation's gap that is due to a unit of its width."""
-
-
-class Step(NamedTuple):
-    """A node of a proof's tree, in preorder: a split on the sign of a unit, or else a `LEAF`."""
-
-    unit: int
-    active: bool
-    """The side that comes first."""
-    dual: Floats
-    """At a leaf, each hidden unit's coefficient before its ReLU, then the weights of the leads."""
 
 
 class _BetweenValuesError(Exception):
@@ -317,26 +307,6 @@ class RegionQuery:
         if point is not None and row is None:
             raise UndecidedError
         return row
-
-    def proof(self, rival: int) -> list[Step] | None:
-        """That the rival cannot win. None if splits on signs alone do not show it."""
-        problem, steps, status = self.problem(rival), [], Status.PAUSED
-        search, hidden = (
-            Branching(problem, self.root, self.work, self._deadline),
-            problem.first_unit[-2],
-        )
-        while status != Status.EXHAUSTED:
-            self._deadline.check()
-            status, unit, node = search.advance(0.0, 0), search.split, search.node
-            if status in (Status.POINT, Status.TOO_DEEP) or unit == COLUMN:
-                return None
-            if unit == AGAIN:
-                continue
-            dual = np.append(self.work.before[:hidden], node.dual[len(problem.bias) :])
-            steps.append(
-                Step(unit, bool(node.sign[unit] > 0), dual if unit == LEAF else np.empty(0))
-            )
-        return steps
 
     def witness(self, point: Point) -> Floats | None:
         """The row at a point, if it is of a wanted class."""
