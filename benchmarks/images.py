@@ -117,10 +117,10 @@ def bound_each_pixel(subject, position):
     return len(oracle.units - free)
 
 
-def beside_bounds(subject, count):
+def beside_bounds(subject, count, limit):
     theirs = [common.timed(partial(bound_each_pixel, subject, at)) for at in range(count)]
     quick = [subject.ask([at], time_limit=s / SPEED_UP)[0] for at, (s, _) in enumerate(theirs)]
-    full = subject.ask(range(count))
+    full = subject.ask(range(count), time_limit=limit)
     row = {
         "network": subject.name,
         "epsilon": subject.epsilon,
@@ -128,7 +128,7 @@ def beside_bounds(subject, count):
         "loop, mean s": mean_seconds(theirs),
         "quick, pixels": ", ".join(str(len(r.features)) for _, r in quick),
         "loop / quick": mean_seconds(theirs) / mean_seconds(quick),
-        "default limit, pixels": ", ".join(str(len(r.features)) for _, r in full),
+        f"in {limit:g} s, pixels": ", ".join(str(len(r.features)) for _, r in full),
         "undecided": ", ".join(str(len(r.undecided)) for _, r in full),
         "mean s": mean_seconds(full),
         "peak MB so far": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
@@ -205,6 +205,7 @@ def main():
     parser.add_argument("--marabou", type=int, default=3, help="images for Marabou, of the first")
     parser.add_argument("--cap", type=float, default=120, help="Marabou's seconds for an image")
     parser.add_argument("--large", type=int, default=4, help="images for each large network")
+    parser.add_argument("--limit", type=float, default=10, help="our seconds for each of those")
     arguments = parser.parse_args()
     if arguments.folder is None:
         parser.error("Give the folder that holds networks/.")
@@ -217,7 +218,7 @@ def main():
                 own = published[published.model == name][:: arguments.every]
                 row, answers = beside_marabou(subject, own, arguments)
             else:
-                row, answers = beside_bounds(subject, arguments.large)
+                row, answers = beside_bounds(subject, arguments.large, arguments.limit)
             (small if name in SMALL else large).append(row)
             asked.append((subject, answers))
     for rows in filter(None, (small, large)):
