@@ -45,6 +45,7 @@ _PRODUCTS_PER_WORK = 1_500
 """A search of trees counts far more work in as long, since a network's proofs take far longer."""
 _STEPS = 20
 """Of a local search, and of the tuning of a score's bound."""
+_CLEARLY = 1.25
 _BATCH_ROWS = 9
 _MOST_TIES = 1_000
 """How many points within the tolerance the model itself is asked about."""
@@ -165,7 +166,7 @@ class RegionQuery:
         """Its bounds start from those of `within`, whose region encloses this one."""
         self._search, self.region, self._classes, self._near = search, region, classes, near
         self._deadline, self._outer = deadline, within and within.root
-        self.rivals, self._others = search.network.contest(classes)
+        self._others = search.network.contest(classes)[1]
         count = max(1, len(self._others)) if classes else 1
         self._problem = search.flat.problem(region, np.zeros((count, search.network.n_classes)))
         self.work, self._node = Scratch.of(self._problem), Node.root(self._problem)
@@ -261,9 +262,6 @@ class RegionQuery:
             raise UndecidedError
         return None
 
-    def decide(self, rival: int) -> Floats | None:
-        return self.find([rival])
-
     def _decide(self, rival: int) -> Generator[None, None, Floats | None]:
         """`find` for one rival. It pauses after each short stretch of work."""
         problem, root, deadline = self.problem(rival), self.root, self._deadline
@@ -272,67 +270,59 @@ class RegionQuery:
             corner = best_corner(network.first, region, rival, self._others[0])
             if (row := self._row_near(problem, corner, 0)[0]) is not None:
                 return row
-        search, status, ties, cutoff = (
-            Branching(problem, root, work, deadline),
-            Status.PAUSED,
-            0,
-            0.0,
-        )
+        search, ties, cutoff = Branching(problem, root, work, deadline), 0, 0.0
         unstable = np.count_nonzero((root.lower < problem.floor) & (root.upper > problem.floor))
-        while status != Status.TOO_DEEP and search.nodes < BRANCHING_BUDGET * (1 + unstable) ** 2:
+        while search.nodes < BRANCHING_BUDGET * (1 + unstable) ** 2:
             if deadline.expired or self._node_seconds > deadline.overtime.remaining:
                 raise deadline.error()
-            spent = int(work.products[0])
             allowed = min(PRODUCTS_PER_CALL, deadline.work_left * _PRODUCTS_PER_WORK)
-            status = search.advance(cutoff, int(allowed))
-            if status in (Status.PROMISING, Status.POINT, Status.PAUSED):
+            spent, status = int(work.products[0]), search.advance(cutoff, int(allowed))
+            deadline.spend(1 + (int(work.products[0]) - spent) // _PRODUCTS_PER_WORK)
+            if status == Status.EXHAUSTED and cutoff:
+                raise UndecidedError
+            if status == Status.EXHAUSTED:
+                return None
+            if status == Status.TOO_DEEP:
+                break
+            if status != Status.LINEAR:
+                start = search.point if status != Status.PAUSED else _corner(problem, search.nodes)
                 at_node, steps = work.tolerance[0], _STEPS * (status != Status.POINT)
-                start = (
-                    _anywhere(problem, search.nodes) if status == Status.PAUSED else search.point
-                )
-                row, tolerance = self._row_near(problem, start, steps)
+                row, doubt = self._row_near(problem, start, steps)
                 if row is not None:
                     return row
-                # A tie spoils any proof, unless all such points can be tried.
-                if tolerance is not None and (ties := ties + 1) > _MOST_TIES * region.finite:
-                    cutoff = max(cutoff, 2 * max(tolerance, at_node), math.ulp(0.0))
-            deadline.spend(1 + (int(work.products[0]) - spent) // _PRODUCTS_PER_WORK)
-            if status == Status.EXHAUSTED:
-                if cutoff:
-                    raise UndecidedError
-                return None
+                # A tie spoils any proof, unless all such points can be tried. What is left is to
+                # look for a clear win.
+                if doubt is not None and (ties := ties + 1) > _MOST_TIES * region.finite:
+                    cutoff = max(cutoff, _CLEARLY * max(doubt, at_node), math.ulp(0.0))
             yield
-        point = MarginProgram(self._search.unrolled, region, problem, root).solve(deadline)
-        row = None if point is None else self._row_near(problem, point, 0)[0]
-        if point is not None and row is None:
+        return self._solve(problem)
+
+    def _solve(self, problem: Problem) -> Floats | None:
+        program = MarginProgram(self._search.unrolled, self.region, problem, self.root)
+        if (point := program.solve(self._deadline)) is None:
+            return None
+        if (row := self._row_near(problem, point, 0)[0]) is None:
             raise UndecidedError
         return row
-
-    def witness(self, point: Point) -> Floats | None:
-        """The row at a point, if it is of a wanted class."""
-        network = self._search.network
-        row = self._search.regions.row_at(self.region, point, self._near)
-        label = network.sure_classes(row[None])[0]
-        wanted = (
-            wins_tie(network, row, self._classes) if label == UNSURE else label in self._classes
-        )
-        return row if wanted else None
 
     def _row_near(
         self, problem: Problem, start: Point, steps: int
     ) -> tuple[Floats | None, float | None]:
-        """A wanted row within some gradient steps. If the model is asked, the tolerance too."""
+        """A wanted row within some gradient steps; or for a tie, how high a bound on it can be."""
         margin, tolerance, point = self._ascend(problem, start, steps, 0.0)
         if steps and margin < -tolerance:
             return None, None
-        wins, regions = margin > tolerance, self._search.regions
+        if margin < 0 and not self.region.finite:  # The model would hardly ever side with it.
+            return None, tolerance
+        wins, network, regions = margin > tolerance, self._search.network, self._search.regions
         for each in [self._nearer(problem, point, tolerance), point] if wins else [point]:
-            if (row := self.witness(each)) is not None:
-                return row, tolerance
-        rounded = regions.row_at(self.region, point, self._near)
-        if wins and (halves := regions.halves(self.region, point, rounded)):
+            row = regions.row_at(self.region, each, self._near)
+            label = network.sure_classes(row[None])[0]
+            if wins_tie(network, row, self._classes) if label == UNSURE else label in self._classes:
+                return row, None
+        if wins and (halves := regions.halves(self.region, point, row)):
             raise _BetweenValuesError(halves)
-        return None, tolerance
+        return None, max(margin, 0.0) + tolerance
 
     def _tuned(self, problem: Problem, target: float, steps: int) -> float:
         self._node.flat[:] = self.root.flat
@@ -343,9 +333,7 @@ class RegionQuery:
     ) -> tuple[float, float, Point]:
         """The margin reached, its tolerance, and the point. `start` may lie outside the region."""
         segment = np.where(start.segment < 0, problem.first_segment[:-1], start.segment)
-        position = np.minimum(
-            np.maximum(start.position, problem.start[segment]), problem.stop[segment]
-        )
+        position = start.position.clip(problem.start[segment], problem.stop[segment])
         point, steps = Point(segment, position), min(steps, self._most_steps)
         best = point.copy()
         return *ascend(problem, self._node, self.work, point, best, steps, enough), best
@@ -369,14 +357,11 @@ class RegionQuery:
         return after[flat.taken_input], after[flat.position_input]
 
 
-def _anywhere(problem: Problem, seed: int) -> Point:
-    """A random corner. Depth-first search stays long in one place, so attacks start afresh."""
+def _corner(problem: Problem, seed: int) -> Point:
+    """A random one. Depth-first search stays long in one place, so attacks also start afresh."""
     rng, first = np.random.default_rng(seed), problem.first_segment
-    segment = rng.integers(first[:-1], first[1:])
-    return Point(
-        segment,
-        np.where(rng.random(len(segment)) < 0.5, problem.start[segment], problem.stop[segment]),
-    )
+    segment, low = rng.integers(first[:-1], first[1:]), rng.random(len(first) - 1) < 0.5
+    return Point(segment, np.where(low, problem.start[segment], problem.stop[segment]))
 
 
 def wins_tie(network: Network, row: Floats, classes: Sequence[int]) -> bool:
