@@ -132,12 +132,8 @@ def check_bounds(
         beyond += [Outcome(len(cuts))] * bool(high + slack < most)
         if not cuts:
             return slack
-        if (
-            isinstance(form, Network)
-            and form.layers
-            and score.scale
-            and score.scale.weights[1:].any()
-        ):
+        scale = score.scale if isinstance(form, Network) and form.layers else None
+        if scale is not None and len(scale.weights) > 1:
             _check_softmax(query, score, region, low - slack, high + slack)
             return slack
         cut = replace(

@@ -19,6 +19,7 @@ from suffice.schema.distance import Distance
 from suffice.schema.domain import Domain
 from suffice.search.oracle import UndecidedError
 
+_MOST_STEPS = 50_000
 _BITS = 60
 """A leaf's bound keeps its sign when all its multipliers are scaled, so they are made integers."""
 
@@ -47,10 +48,12 @@ class NetworkProver:
         )
         with suppress(TimeLimitError, UndecidedError):
             query = RegionQuery(search, search.regions.of_box(region.box), classes, near, deadline)
+            if (row := query.find(rivals)) is not None:
+                return row
             steps: list[_Step] = []
             for rival in rivals:
                 if (tree := _tree(query, rival, others, deadline)) is None:
-                    return query.find([rival])
+                    return None
                 steps += tree
             nodes, of_rivals, cuts, branches, multipliers = zip(*steps, strict=True)
             return Certificate(
@@ -74,13 +77,14 @@ class _Step(NamedTuple):
 def _tree(
     query: RegionQuery, rival: int, others: tuple[int, ...], deadline: Deadline
 ) -> list[_Step] | None:
-    """None if the rival can win or tie, or if the search shares out a column's segments."""
+    """The search once more, step by step. None if it needs more than splits at a value."""
     problem, work, steps = query.problem(rival), query.work, []
     search, units = Branching(problem, query.root, work, deadline), int(problem.first_unit[-2])
     named, node, status = np.append(range(units), np.add(units, others)), search.node, Status.PAUSED
     while status != Status.EXHAUSTED:
         deadline.check()
-        if (status := search.advance(0.0, 0)) in (Status.POINT, Status.TOO_DEEP):
+        status = search.advance(0.0, 0)
+        if status in (Status.POINT, Status.TOO_DEEP) or len(steps) > _MOST_STEPS:
             return None
         if search.split == LEAF:
             dual = np.append(work.before[:units], node.dual[len(problem.bias) :])
