@@ -6,6 +6,7 @@ import itertools
 import json
 import pickle
 import re
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -96,6 +97,7 @@ def test_reasons_over_patches_agree_with_trying_every_image(kind):
         ((2, 3, 3), (2, 5, 11, 14), "r0c2.0"),
         ((3, 3, 2), (4, 5, 10, 11), "r0c2.0"),
         ((1, 3, 3), (2, 5), "r0c2"),
+        ((3, 3, 4), (8, 9, 10, 11, 20, 21, 22, 23), "r0c2.0"),
     ],
 )
 def test_a_patch_spans_all_channels(shape, columns, name):
@@ -175,6 +177,23 @@ def test_tensors_reach_a_module_and_a_function_in_their_own_shape():
     assert function.sufficient(images[0], delta=0.9).estimate.value >= 0.9
 
 
+@pytest.mark.slow
+def test_a_module_gets_bytes_if_it_takes_them():
+    torch = pytest.importorskip("torch")
+
+    class Scaling(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward((x / 255 if x.dtype == torch.uint8 else x).flatten(1))
+
+    module, images = Scaling(48, 2), (COLOUR * 255).astype(np.uint8)
+    module.weight.data[0], module.weight.data[1], module.bias.data = 0, 1, torch.tensor([24.0, 0])
+    with pytest.warns(suffice.SufficeWarning, match="export to ONNX"):
+        labels = Explainer(module, images).predict(images).tolist()
+    assert labels == module(torch.tensor(images)).argmax(1).tolist() != [1] * len(images)
+    plain = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 2))
+    assert Explainer(plain, images).form == "linear"
+
+
 def test_the_pictures_mark_the_reasons_pixels():
     figure = pytest.importorskip("matplotlib.figure")
     images = np.moveaxis(RNG.random((40, 3, 5, 6)), 1, -1)
@@ -239,7 +258,7 @@ def test_of_many_images_a_sample_is_kept_but_the_range_is_that_of_all():
             lambda: Explainer(tiny_network("plain", shape=(3, 4, 4)), COLOUR.transpose(0, 2, 3, 1)),
             "moveaxis",
         ),
-        (lambda: Explainer(lambda x: x[:, 5], GREY), r"accepts the shape \(\d+, 5, 6\)"),
+        (lambda: Explainer(lambda x: x[:, 5], GREY), r"ndarray of the shape \(\d+, 5, 6\)"),
         (lambda: Explainer(top_is_brighter, GREY[:0]), "at least one"),
         (lambda: Explainer(top_is_brighter, GREY * np.nan), "missing or infinite"),
         (lambda: Explainer(top_is_brighter, GREY.astype(str)), "holds numbers"),
@@ -278,6 +297,9 @@ def test_the_command_takes_a_file_of_images(tmp_path, monkeypatch, capsys):
     assert main(["verify", "all.jsonl", "model.skops", "images.npy"]) == 0
     assert main(ask("objects.npy", "--row 0").split()) != 0
     assert "holds no images" in capsys.readouterr().err
+    np.savez("images.npz", GREY)
+    assert main(ask("images.npz", "--row 0").split()) != 0
+    assert "with np.save" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("width", "rest"), [(30, "18 more conditions"), (70, "58 more values")])
@@ -292,6 +314,31 @@ def test_a_long_reason_prints_its_strongest_and_counts_the_rest(width, rest, mon
     assert len(reason.features) == width
     assert rest in text
     assert set(re.findall(r"x\d+", text)) == set(reason.ranked[:12])
+
+
+def test_long_reasons_print_what_counts_most_and_what_tells_them_apart():
+    data = np.random.default_rng(0).random((200, 32))
+    model = LogisticRegression().fit(data, np.arange(200) % 2)
+    model.coef_[:] = np.where(np.arange(32) < 28, 1, 5)
+    model.intercept_[:] = 2.5 - model.coef_.sum()
+    explainer, row = Explainer(model, data), data.max(axis=0)
+    assert set(explainer.sufficient(row).ranked[:4]) == {"x28", "x29", "x30", "x31"}
+    lines = [x for x in str(explainer.reasons(row, limit=4)).splitlines() if "more features" in x]
+    assert len(set(lines)) == 4
+
+
+@pytest.mark.slow
+def test_the_score_range_of_a_float32_module_is_not_refuted_by_its_last_bits():
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Flatten(), nn.Linear(48, 32), nn.ReLU(), nn.Linear(32, 3))
+    found = Explainer(network, COLOUR).score_range(COLOUR[0], unknown=["r0c0"], time_limit=1)
+    saved = found.to_dict()
+    saved["score"] *= 1 + 2.0**-23  # As in a batch of another size.
+    with warnings.catch_warnings(action="error"):
+        verdict = suffice.verify(saved, network, COLOUR)
+    assert verdict.ok
 
 
 def words_of(predict, sentence):

@@ -72,6 +72,12 @@ def shuffled(_, x):
     return torch.cat([a.relu(), b, F.max_pool2d(b, 3, 1, 1)], dim=1)
 
 
+def normalised(_, x):
+    mean = torch.tensor([0.1, 0.2, 0.3, 0.4], dtype=x.dtype, device=x.device)
+    x.to(torch.float32).sub_(mean.view(4, 1, 1))
+    return (x / torch.full((1,), 0.5).double().type_as(x).to(x.device)).relu()
+
+
 MODULES = {
     "usual": lambda: net(
         lambda: nn.BatchNorm2d(4), lambda: nn.ReLU(True), lambda: nn.MaxPool2d(2), nn.Dropout2d
@@ -90,11 +96,14 @@ MODULES = {
     "global": lambda: Net(lambda _, x: F.avg_pool2d(x.relu(), x.size()[2:]).squeeze()),
     "mean": lambda: Net(lambda _, x: x.relu().mean((2, 3)) + x.amax(dim=[-1, -2])),
     "broadcast": lambda: Net(lambda m, x: (x.relu() - 1) / m.gain.view(1, -1, 1, 1)),
+    "normalised": lambda: Net(normalised),
+    "repeated": lambda: Net(lambda _, x: x[:, :1].repeat(1, 4, 1, 1).relu() + x.flip(-1)),
     "channels last": lambda: Net(lambda _, x: x.permute(0, 2, 3, 1), lambda: nn.Linear(4, 2)),
     "one axis": lambda: net(
         lambda: nn.Flatten(2), nn.Hardtanh, lambda: nn.Conv1d(4, 2, 3, 2), lambda: nn.MaxPool1d(3)
     ),
 }
+TORCH_ONLY = ("adaptive", "view", "global", "normalised", "repeated")
 
 
 def exported(module, **options):
@@ -116,7 +125,7 @@ def test_modules_are_read_to_their_own_scores(name):
 
 @slow
 @pytest.mark.parametrize("dynamic", [None, {"image": [0]}])
-@pytest.mark.parametrize("name", [x for x in MODULES if not x.startswith(("ada", "vi", "glo"))])
+@pytest.mark.parametrize("name", [x for x in MODULES if not x.startswith(TORCH_ONLY)])
 def test_their_exports_are_too(name, dynamic):
     with warnings.catch_warnings(action="ignore"):
         model = exported(MODULES[name]().eval(), dynamic_axes=dynamic)
@@ -169,6 +178,17 @@ def test_channels_come_last_as_keras_exports_them():
     assert_same_scores(model, images(shape), outputs(model, images(shape)))
 
 
+def test_a_graph_may_take_bytes():
+    net, X = Builder(), np.random.default_rng(0).integers(0, 256, (20, *SHAPE), np.uint8)
+    scaled = net.Div(net.Cast("image", to=1), np.float32(255))
+    model = net.classifier(net.Relu(net.conv(scaled, 2, 2, 3)), SHAPE)
+    labels = outputs(model, X).argmax(axis=1)
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    explainer = suffice.Explainer(model, X)
+    assert explainer.form == "network"
+    assert (explainer.predict(X) == labels).all()
+
+
 def test_a_graph_that_leaves_its_sizes_open_takes_the_images():
     net = Builder()
     x = net.GlobalAveragePool(net.Relu(net.conv("image", 2, 3, 2)))
@@ -193,6 +213,8 @@ def test_grey_images_need_no_axis_for_their_channel():
         (lambda: net(lambda: nn.BatchNorm2d(4, track_running_stats=False)), "of each batch"),
         (lambda: Net(lambda _, x: x - x.mean(0, keepdim=True)), "mixes rows"),
         (lambda: Net(lambda _, x: x + x[:1]), "mixes rows"),
+        (lambda: Net(lambda _, x: x.flip(0)), "mixes rows"),
+        (lambda: Net(lambda _, x: x.to(torch.half).float()), "changes the dtype"),
         (lambda: Net(lambda _, x: F.avg_pool2d(x, 2, divisor_override=3)), "divisor"),
         (lambda: Net(lambda _, x: F.max_pool2d(x, 2, return_indices=True)[0]), "with_indices"),
     ],

@@ -36,7 +36,7 @@ def open_images(
     if not count or not 0 < math.prod(shape) <= MAX_COLUMNS:
         raise InputError(
             f"The images have the shape {pixels.shape}. Pass at least one, with from 1 to "
-            f"{MAX_COLUMNS:,} values each."
+            f"{MAX_COLUMNS:,} values each: scale larger ones down."
         )
     pixel = Column.of("", pd.Series(pixels.flat[:1]))
     ((low, high),) = pixel.tightened(ValueSet.between(*_range(pixels, domain))).spans

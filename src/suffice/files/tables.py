@@ -86,9 +86,11 @@ def read_table(
 def read_images(path: PathLike) -> np.ndarray[Any, Any] | None:
     """The images in a .npy file; None for a file of another format. No pickle is ever loaded."""
     file, head = opening_bytes(path, "a table")
+    remedy = "Save one array of numbers with np.save: (images, height, width), with any channels."
+    if file.suffix.lower() == ".npz":
+        raise InputError(f"{quoted(file)} is an archive of arrays. {remedy}")
     if not head.startswith(np.lib.format.MAGIC_PREFIX):
         return None
-    remedy = "Save one array of numbers with np.save: (images, height, width), with any channels."
     try:
         images = np.asarray(np.load(file, mmap_mode="r", allow_pickle=False))
     except (OSError, OverflowError, SyntaxError, TokenError, TypeError, ValueError) as error:

@@ -201,7 +201,8 @@ class BlackBox(Form):
         except Exception as error:
             taken = "the data, with its columns and dtypes, and any mix of the values in them"
             if self.schema.images is not None:
-                taken = f"the shape {tuple(table.shape)}; PyTorch takes the channels first"
+                kind = f"{type(table).__name__} of the shape {tuple(table.shape)}"
+                taken = f"this {kind}, and gives labels. PyTorch takes the channels first"
             raise InputError(
                 f"The model's predict failed ({summary(error)}). Check that it accepts {taken}."
             ) from error

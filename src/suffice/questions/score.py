@@ -94,7 +94,7 @@ class Score:
 
     @property
     def rounding(self) -> float:
-        """As a share of a score, in the precision in which the model gives it."""
+        """As a share of a score, in the precision in which the model works it out."""
         return float(self._shared("rounding", self._rounding))
 
     @property
@@ -143,11 +143,11 @@ class Score:
         )
 
     def _rounding(self) -> float:
-        context = self.context
-        if (score := interface_of(unbanded(context.model)).score) is None:
+        context, own = self.context, interface_of(unbanded(self.context.model))
+        if own.score is None:
             return 0.0
-        dtype = np.asarray(score(context.schema.decode_for_model(context.data[:1]))).dtype
-        return SINGLE_ROUNDING if dtype == np.float32 else _DOUBLE_ROUNDING
+        dtype = np.asarray(own.score(context.schema.decode_for_model(context.data[:1]))).dtype
+        return SINGLE_ROUNDING if own.float32 or dtype == np.float32 else _DOUBLE_ROUNDING
 
     def _scale(self) -> Scale | None:
         """The first candidate that gives the model's own scores on rows of the data."""

@@ -283,7 +283,7 @@ def _require_size(connections: int, units: int = 0) -> None:
         raise InputError(
             f"The network has more than {MOST_UNITS:,} units or {MOST_CONNECTIONS:,} connections "
             "between them, which is the most that suffice reads. Explain a smaller one, or pass a "
-            "function that calls this one and ask with " + option("delta") + "."
+            "function that gives this one's labels and ask with " + option("delta") + "."
         )
 
 

@@ -51,6 +51,8 @@ class Interface:
     """What its library does to the name of a column when it stores it."""
     score: Callable[[Any], Any] | None = None
     """From a table to one number for each row or, for a classifier, each class's probability."""
+    float32: bool = field(default=False, kw_only=True)
+    """Whether those are worked out in that precision, though they may be given in a finer one."""
     one_output: bool = False
     """Whether `score` gives one number: a regressor's, or that of a network with one output."""
     regressor: bool = False

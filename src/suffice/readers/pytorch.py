@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import CellType, FunctionType
 from typing import Any, Literal, TypeVar
 
@@ -50,19 +50,20 @@ def interface_of(module: Any) -> Interface:
     if hasattr(module, "predict"):
         return estimators.interface_of(_evaluated(module))
     call = _Call(module)
+    interface = partial(Interface, float32=_example(module).dtype == torch.float32)
     if (trial := _trial(call)) is None:
-        return Interface(call, score=call.numbers, one_output=True)
+        return interface(call, score=call.numbers, one_output=True)
     tried, rows, scores = trial
     if scores.dtype.kind != "f":
         return Interface(call)
     if scores.shape[1] > 1:
         ways = {"probabilities": call.outputs, "logits": call.softmax}
         score = ways.get(tried.from_autograd(_kind_of_scores, rows) or "")
-        return Interface(call, classes=tuple(range(scores.shape[1])), score=score)
+        return interface(call, classes=tuple(range(scores.shape[1])), score=score)
     call.cut = tried.from_autograd(_cut_of, rows)
     if call.cut is None:
-        return Interface(call.numbers, score=call.numbers, one_output=True, regressor=True)
-    return Interface(call, classes=(0, 1), score=call.numbers, one_output=True)
+        return interface(call.numbers, score=call.numbers, one_output=True, regressor=True)
+    return interface(call, classes=(0, 1), score=call.numbers, one_output=True)
 
 
 def _trial(call: "_Call") -> tuple["_Call", Any, Any] | None:
@@ -96,7 +97,7 @@ def read(module: Any, inputs: Inputs, black_box: BlackBox) -> Network:
     x = circuit.inputs(inputs.transforms).reshape(1, *call.tensor(rows).shape[1:])
     with torch.no_grad():
         single_on = example.device.type if circuit.dtype is np.float32 else None
-        x = torch_graph.follow(torch_graph.traced(call.evaluated, single_on), circuit, x)
+        x = torch_graph.follow(torch_graph.traced(call.evaluated, single_on), circuit, x, example)
     logistic = np.size(x) == 2 and call.from_autograd(_kind_of_scores, rows) is not None
     network = circuit.network(x, black_box, 1.0 if logistic else None)
     own = call.outputs(inputs.sample)
@@ -144,7 +145,11 @@ class _Call:
         return softmax(self.outputs(table), axis=1)
 
     def outputs(self, table: Any) -> Any:
-        scores = self.scores(_rows(table))
+        scores = None
+        if isinstance(table, np.ndarray) and table.ndim > 2 and table.dtype == np.uint8:
+            with suppress(RuntimeError):  # Most take only floats, but some scale bytes alone.
+                scores = self.scores(table, torch.uint8)
+        scores = self.scores(_rows(table)) if scores is None else scores
         if scores.dtype.kind == "f" and np.isnan(scores).any():
             raise InputError(
                 "The module's output is NaN for some rows. Fill in missing values before it "
@@ -152,10 +157,10 @@ class _Call:
             )
         return scores
 
-    def scores(self, rows: Any) -> Any:
+    def scores(self, rows: Any, dtype: Any = None) -> Any:
         module = self.evaluated
         with torch.no_grad():
-            output = module(self.tensor(rows)).cpu()
+            output = module(self.tensor(rows, dtype)).cpu()
         return (
             (output.double() if output.is_floating_point() else output)
             .numpy()
@@ -176,10 +181,11 @@ class _Call:
             except Exception:  # It runs, but not with gradients.
                 return None
 
-    def tensor(self, rows: Any) -> Any:
+    def tensor(self, rows: Any, dtype: Any = None) -> Any:
         example = _example(self.module)
         rows = rows[:, None] if rows.ndim == 3 and self.wants_channels else rows
-        return torch.tensor(np.ascontiguousarray(rows), dtype=example.dtype, device=example.device)
+        dtype = dtype or example.dtype
+        return torch.tensor(np.ascontiguousarray(rows), dtype=dtype, device=example.device)
 
 
 def _rows(table: Any) -> Any:

@@ -33,14 +33,17 @@ _SYNONYMS = {
     "imul": "mul",
     "itruediv": "div",
     "expit": "sigmoid",
+    "as_tensor": "tensor",
     **dict.fromkeys(("dropout1d", "dropout2d", "dropout3d", "alpha_dropout"), "dropout"),
 }
 _REARRANGING = {
     *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous", "clone"),
     *("permute", "transpose", "movedim", "getitem", "chunk", "split", "cat", "concat", "stack"),
+    *("repeat", "expand", "flip"),
 }
-_ON_CONSTANTS = {"add", "sub", "mul", "div", "neg", "floordiv", "t", "size", "dim", "getattr"}
-_SHAPE = ("getattr", "shape")
+_ON_CONSTANTS = {"add", "sub", "mul", "div", "neg", "floordiv", "t", "getattr", "tensor"}
+_ABOUT_SIZE = {"size", "dim", "shape"}
+_ABOUT_TYPE = {"to", "type_as", "float", "dtype", "device"}
 _IDLE_OPTIONS = ("inplace", "_stacklevel", "return_indices")
 """A pool that does return indices is traced under another name."""
 _CONVOLUTIONS = (functional.conv1d, functional.conv2d, functional.conv3d)
@@ -90,7 +93,8 @@ class _Tracer(fx.Tracer):  # type: ignore[misc]
             raise
         except Exception as error:
             name = type(m).__name__
-            raise UnreadableError(f"its {name} cannot be traced ({summary(error)})") from error
+            cause = f"its {name} cannot be traced ({summary(error)}); its export to ONNX may be"
+            raise UnreadableError(cause + " read") from error
 
 
 def _in_full(device: str, convolves: bool) -> bool:
@@ -135,8 +139,8 @@ def starts_with_image(module: Any) -> bool:
     return any(node.target is functional.conv2d for node in first.users)
 
 
-def follow(graph: Any, circuit: Circuit, x: Tensor) -> Any:
-    """What a traced module makes of `x`."""
+def follow(graph: Any, circuit: Circuit, x: Tensor, example: Any) -> Any:
+    """What a traced module makes of `x`, which has the dtype and the device of `example`."""
     first, *steps, last = graph.graph.nodes
     values, varying, sizes = {first: _doubled(x)}, {first}, set[Any]()
     for node in steps:
@@ -146,16 +150,21 @@ def follow(graph: Any, circuit: Circuit, x: Tensor) -> Any:
         name, operation, in_place = _operation(node)
         given = set(node.all_input_nodes)
         arguments, options = fx.map_arg((node.args, node.kwargs), values.get)
-        if any(isinstance(each, torch.dtype) for each in (*arguments, *options.values())):
-            raise UnreadableError(f"its step {name!r} changes the dtype")
-        asks_size = operation in ("size", "dim") or (operation, *node.args[1:]) == _SHAPE
-        if asks_size or (operation in _ON_CONSTANTS | _REARRANGING and not given & varying):
+        asked = node.args[1] if operation == "getattr" else operation
+        if asked in _ABOUT_TYPE and not given & sizes:
+            values[node] = _typed(node, values, varying, example)
+            varying |= {node} if operation != "getattr" and node.args[0] in varying else set()
+            continue
+        is_constant = operation in _ON_CONSTANTS | _REARRANGING and not given & varying
+        if is_constant or asked in _ABOUT_SIZE:
             if in_place and torch.is_tensor(arguments[0]):
                 raise UnreadableError(f"its step {name!r} changes a stored tensor")
             values[node] = _run(node, arguments, options)
             sizes |= {node} if given & (varying | sizes) else set()
             continue
         varying.add(node)
+        if any(isinstance(each, torch.dtype) for each in (*arguments, *options.values())):
+            raise UnreadableError(f"its step {name!r} changes the dtype")
         if operation in _REARRANGING:
             values[node] = _rearranged(node, varying, arguments, options)
         elif operation not in _RULES or not given & varying:
@@ -167,7 +176,7 @@ def follow(graph: Any, circuit: Circuit, x: Tensor) -> Any:
             result = _doubled(_applied(node, partial(_RULES[operation], circuit), inputs))
             if in_place and node.args[0] not in varying:
                 raise UnreadableError(f"its step {name!r} changes a stored tensor")
-            aliases = in_place or operation in ("dropout", "float")
+            aliases = in_place or operation == "dropout"
             values[node] = arguments[0].copy_(result) if aliases else result
     (output,) = last.args
     return _single(values[output]) if isinstance(output, fx.Node) and output in varying else None
@@ -190,6 +199,17 @@ def _run(node: Any, arguments: Any, options: Any) -> Any:
     # What can be viewed depends on the layout in memory, which may be another in the real tensor.
     method = "reshape" if node.target == "view" else node.target
     return getattr(arguments[0], method)(*arguments[1:], **options)
+
+
+def _typed(node: Any, values: dict[Any, Any], varying: set[Any], example: Any) -> Any:
+    """A step that asks for a dtype or a device, or converts to one, is tried on `example`."""
+    given = fx.map_arg((node.args, node.kwargs), lambda x: example if x in varying else values[x])
+    result = _run(node, *given)
+    if node.args[0] not in varying or node.target is getattr:
+        return result
+    if result is not example:
+        raise UnreadableError(f"its step {node.target!r} changes the dtype or the device")
+    return values[node.args[0]]
 
 
 def _rearranged(node: Any, varying: set[Any], arguments: Any, options: Any) -> Any:
@@ -220,7 +240,7 @@ def _doubled(x: Tensor) -> Any:
 
 def _single(codes: Any) -> Tensor:
     half = len(codes) // 2 if torch.is_tensor(codes) and codes.ndim else 0
-    if not half or not torch.equal(codes[:half], ~codes[half:]):
+    if not half or not torch.equal(codes[:half], ~codes[half:]) or codes[:half].min() < 0:
         raise UnreadableError("it has a step that mixes rows")
     return np.array(codes[:half].numpy(), order="C").view(PLACE)
 
@@ -305,12 +325,6 @@ def _dropout(c: Circuit, x: Tensor, p: float, training: bool) -> Tensor:
     return x
 
 
-def _float(c: Circuit, x: Tensor) -> Tensor:
-    if c.dtype is not np.float32:
-        raise UnreadableError("its step 'float' changes the dtype")
-    return x
-
-
 def _pad(c: Circuit, x: Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Tensor:
     widths = np.reshape([*pad, *[0] * (2 * x.ndim - len(pad))], (-1, 2))[::-1]
     return ops.pad(c, x, widths, {"replicate": "edge", "circular": "wrap"}.get(mode, mode), value)
@@ -329,7 +343,6 @@ _RULES: dict[str, Callable[..., Tensor]] = {
     "double": lambda c, x: x,
     "dropout": _dropout,
     "exp": ops.exp,
-    "float": _float,
     "hardtanh": lambda c, x, min_val=-1.0, max_val=1.0: ops.clamp(c, x, min_val, max_val),
     "leaky_relu": lambda c, x, negative_slope=0.01: ops.leaky_relu(c, x, negative_slope),
     "linear": lambda c, x, weight, bias=None: ops.linear(c, x, weight.T, bias),

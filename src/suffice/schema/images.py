@@ -26,11 +26,11 @@ class Images:
 
     @property
     def channel_axis(self) -> int | None:
-        """The end that does not make a square with the middle, or else the shorter."""
+        """The end that does not make a square with the middle, or else the shorter or first."""
         if len(self.shape) == 2:
             return None
         first, middle, last = self.shape
-        return 2 if middle != last and last < first else 0
+        return 2 if middle != last and (first == middle > 1 or last < first) else 0
 
     @property
     def sides(self) -> tuple[int, ...]:

@@ -292,9 +292,11 @@ class ReasonSet(Sequence[Reason]):
 
 
 def first_names(reasons: ReasonSet, count: int = _PRINTED) -> list[list[str]]:
-    """The features of the first reasons as they are printed, strongest first."""
+    """The first reasons as printed: strongest first, but long ones by what tells them apart."""
     unit, titles = reasons.question.unit, reasons._titles
-    parts = (shortened(reason.ranked) for reason in reasons[:count])
+    ranks = [reason.ranked for reason in reasons[:count]]
+    shared = {name for first in ranks[:1] for name in set(first).intersection(*ranks)}
+    parts = (shortened(sorted(x, key=shared.__contains__) if shortened(x)[1] else x) for x in ranks)
     return [[*unit_names(strongest, unit, titles), *rest] for strongest, rest in parts]
 
 

@@ -165,8 +165,9 @@ class _ColumnTracer:
 
     def _whole(self, dtype: Any, cell: ColumnTransform) -> ColumnTransform:
         """Cut towards zero. That is no line, unless the column is whole already."""
-        if dtype is np.int32:  # Beyond these, a cast wraps around.
-            self._require(cell, ValueSet.between(-(2.0**31), 2.0**31 - 1, missing=True))
+        if dtype is not np.int64:  # Beyond these, a cast wraps around.
+            ends = np.iinfo(dtype)
+            self._require(cell, ValueSet.between(float(ends.min), float(ends.max), missing=True))
         if cell.source.kind == "category":
             return cell.then(np.trunc)
         if cell.source.whole and cell.is_direct:

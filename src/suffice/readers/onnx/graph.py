@@ -11,7 +11,14 @@ from suffice.readers.interface import UnreadableError
 from suffice.readers.known import require_known
 from suffice.runtime.arrays import Floats
 
-DTYPES: dict[int, Any] = {1: np.float32, 6: np.int32, 7: np.int64, 8: str, 11: np.float64}
+DTYPES: dict[int, Any] = {
+    1: np.float32,
+    2: np.uint8,
+    6: np.int32,
+    7: np.int64,
+    8: str,
+    11: np.float64,
+}
 """By ONNX's numbers for them, the element types that are read."""
 FLOATS = (np.float32, np.float64)
 RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")

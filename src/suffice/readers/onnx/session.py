@@ -48,6 +48,7 @@ def interface_of(model: Any) -> Interface:
         classes=() if run.graph is None else _classes_of(run.graph, run.output),
         levels=known_levels(run.graph, run.shapes(width)) if run.graph and width else {},
         respell=_identifier,
+        float32=run.output.type == "tensor(float)",
     )
     size = _n_numbers(run)
     if size == 1 and not run.ends_in_sigmoid:

@@ -17,7 +17,7 @@ from suffice.runtime.progress import Progress
 from suffice.search import Subset
 from suffice.search.valued.objective import NOISE, Objective, merit
 
-_FIRST_TRIED = 2
+_FIRST_TRIED, _MANY_UNITS = 2, 24
 _ENDGAME_MOVES, _ENDGAME_UNITS = 5, 32
 
 
@@ -118,6 +118,9 @@ def by_strength(objective: Objective, members: Subset, depth: int, deadline: Dea
     order: list[int] = []
     rest = sorted(members)
     with suppress(TimeLimitError):
+        if len(rest) > _MANY_UNITS:  # No few of them may add anything, but each is missed.
+            without = objective.toggled(members, rest, deadline)
+            rest = [rest[position] for position in np.argsort(without, kind="stable")]
         while len(rest) > 1 and len(order) < depth:
             values = objective.toggled(frozenset(order), rest, deadline).round(12)
             rest = [rest[position] for position in np.argsort(-values, kind="stable")]
