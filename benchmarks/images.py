@@ -112,7 +112,7 @@ def bound_each_pixel(subject, position):
     oracle = context.engine.oracle(domain, deadline).at(Case(row, label, other_than(label), domain))
     free = frozenset()
     for pixel in oracle.removal_order():
-        if oracle.bounded(free | {pixel}, deadline):
+        if oracle.bounded(free | {pixel}, deadline, steps=0):
             free |= {pixel}
     return len(oracle.units - free)
 

@@ -25,9 +25,10 @@ from suffice.runtime.threads import blocks
 from suffice.search import Subset
 from suffice.search.oracle import Shrunk, UndecidedError, delete_in_turn
 
-_ROUNDS = 4
+_ROUNDS = 6
 """How often the prices are taken again, on the box that the last ones chose."""
 _PACKINGS = 12
+_TUNING_STEPS = 10
 _PLANS = 4
 _SWAPS = 4
 _FEW = 40
@@ -66,6 +67,16 @@ class NetworkRow(RowOracle):
     def search(self, free: Subset, deadline: Deadline) -> Floats | None:
         return self._search.find(self._region(free), self._wanted, self.case.row, deadline)
 
+    def change(self, free: Subset, deadline: Deadline) -> Subset | None:
+        """Attacks cost far less than the searches that would shrink a large change."""
+        changed = super().change(free, deadline)
+        with suppress(TimeLimitError, UndecidedError):
+            while (
+                changed and len(changed) > _FEW and (fewer := self._fewer(changed, free, deadline))
+            ):
+                changed = fewer
+        return changed
+
     def removal_order(self) -> Sequence[int]:
         return self._by_sensitivity
 
@@ -82,10 +93,10 @@ class NetworkRow(RowOracle):
         widening = _GAP_DEGREE * gaps[whole.piece].T * (whole.stop - whole.start)
         return self._priced(lines, widening)
 
-    def bounded(self, free: Subset, deadline: Deadline) -> bool:
-        """Whether the linear bounds alone prove that these features can be free."""
+    def bounded(self, free: Subset, deadline: Deadline, steps: int = _TUNING_STEPS) -> bool:
+        """Whether linear bounds, tuned by so many steps, prove that these features can be free."""
         query = self._query(free, deadline)
-        return all(query.linear_bound(rival).upper < 0 for rival in self._rivals)
+        return all(query.linear_bound(rival, steps).upper < 0 for rival in self._rivals)
 
     def tangents(self, examples: Sequence[Floats], free: Subset, deadline: Deadline) -> _Prices:
         """By the gradients where attacks end: for each rival from the row, then from examples."""
@@ -126,6 +137,21 @@ class NetworkRow(RowOracle):
                 leads, prices = self.tangents((), frozenset(), Deadline())
                 return list(_pack(prices, -leads, np.arange(len(self.units)))[0].tolist())
         return sorted(self.units)
+
+    def _fewer(self, changed: Subset, free: Subset, deadline: Deadline) -> Subset | None:
+        """A smaller change than a known one, by bisection on the dearest features of `free`."""
+        example, fewer = self.known[changed], None
+        prices = self._priced([self._worst_near(self._query(changed, deadline), example)[1]])
+        order = sorted(free, key=lambda unit: -prices.of_features[0, unit])
+        low, high = 0, len(changed)
+        while high - low > 1:
+            query = self._query(frozenset(order[: (middle := (low + high) // 2)]), deadline)
+            if (row := query.witness(self._worst_near(query, example)[0])) is None:
+                low = middle
+            else:
+                fewer = self.case.changed(row)
+                self.known[fewer], high = row, middle
+        return fewer
 
     def _mask(self, free: Subset) -> Bools:
         """Which columns these features have."""
