@@ -65,8 +65,9 @@ from suffice.search.oracle import Least, Lister, Shrunk, Sufficient
 
 _ROWS_WEIGHED, _EMPTY_WEIGHT = 5000, 0.1
 
-FIRST_BUDGET, _UNLIMITED = 8_000_000, 2**60
-_BUDGET_GROWTH = 16
+FIRST_BUDGET, _UNLIMITED = 256_000_000, 2**60
+"""About a second. A trial that is put off starts again, and the columns after it are no easier."""
+_BUDGET_GROWTH = 8
 _RIVALS_WEIGHED = 3
 
 

@@ -45,8 +45,8 @@ _EFFORT = 0.1
 """The most work for one column's trial, as a share of that of the joint trial."""
 _RETREAT = 0.25
 """The share of the data that is given up for a proof that takes long."""
-_WORK_PER_NODE, _WORK_PER_CELL = 75, 300
-"""About what the joint trial takes on the whole domain, for each column to widen."""
+_WORK_PER_NODE, _WORK_PER_CELL = 75, 5000
+"""About what the joint trial takes on the whole domain. Nodes count for each column to widen."""
 _SHARE_OF_WHOLE, _SHARE_OF_WINDOWS = 0.9, 0.04
 """Of the work. Windows gain most of what they can early, so a large model gets little."""
 _WINDOWS = [*2.0 ** np.arange(-8, 0, 2), np.inf]
@@ -88,12 +88,12 @@ def new_widening(
 def widen(trees: Trees, outcome: Outcome, widening: Widening, deadline: Deadline) -> None:
     """Mark as `PROVED` as many of the `UNTRIED` cells as keep the prediction together."""
     model, status = model_of(trees), widening.status
-    size = _WORK_PER_NODE * len(model.layout.test) + _WORK_PER_CELL * len(status)
-    if size * len(widening.members) <= deadline.work_left:
+    passes = len(model.layout.test) * len(widening.members)
+    if _WORK_PER_NODE * passes + _WORK_PER_CELL * len(status) <= deadline.work_left:
         if _run(model, outcome, widening, deadline.share(_SHARE_OF_WHOLE), deadline):
             return
         status[status == TRIED] = UNTRIED
-    elif deadline.work_left < np.inf:
+    else:
         deadline.spend(int((1 - _SHARE_OF_WINDOWS) * deadline.work_left))
     start = status.copy()
     for first in range(0, len(_WINDOWS), _WINDOWS_SKIPPED):

@@ -145,7 +145,7 @@ def _mixed(redrawn: float, own: float, kept: float) -> float:
 
 
 @inlined
-def _test(nodes: Nodes, node: int, cells: Int32s) -> tuple[np.uint64, int, int]:
+def _test(nodes: Nodes, node: np.uint64, cells: Int32s) -> tuple[np.uint64, np.int32, np.int32]:
     """A line of `cells`, and the range in it that goes left. A set test fills the spare line."""
     column, table = np.uint64(nodes.column[node]), nodes.table[node]
     if table == NO_SET:
