@@ -100,8 +100,7 @@ class Branching:
         """Finds the best duals of the last node, and stacks it again."""
         parts, status = (self._problem, self.node, self._work), Status.LINEAR
         if not tuned_bound(*parts, cutoff, _LINEAR_STEPS) < cutoff:
-            self.point = solve_leaf(*parts, self._deadline)
-            reached = forward(*parts, self.point, False)
+            self.point, reached = solve_leaf(*parts, self._deadline)
             if not (bound := tuned_bound(*parts, cutoff, _STEPS)) < cutoff:
                 tight = bound - reached <= 2 * self._work.tolerance[0]
                 status = Status.POINT if tight else Status.PROMISING

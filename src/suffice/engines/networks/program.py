@@ -207,8 +207,10 @@ class MarginProgram(NetworkProgram):
         return self._segments.point(np.array(self._highs.getSolution().col_value))
 
 
-def solve_leaf(problem: Problem, node: Node, work: Scratch, deadline: Deadline) -> Point:
-    """The best point of a node whose ReLUs are all fixed, within the segments of `work.corner`.
+def solve_leaf(
+    problem: Problem, node: Node, work: Scratch, deadline: Deadline
+) -> tuple[Point, float]:
+    """The best point and margin of a node with all ReLUs fixed, in the segments of `work.corner`.
 
     That is a linear program. Its multipliers become the node's duals, so a bound confirms them.
     """
@@ -236,9 +238,10 @@ def solve_leaf(problem: Problem, node: Node, work: Scratch, deadline: Deadline) 
             work.after[problem.position_input[segments]], [0, 1] if at < len(sums) else [-1, 0]
         )
         highs.addRow(-constant, np.inf, len(row), np.arange(len(row), dtype=np.int32), row)
-    if run_until(highs, deadline) == highspy.HighsModelStatus.kOptimal:
-        solution = highs.getSolution()
-        point.position[problem.columns] = solution.col_value[:width]
-        signs, shares = np.split(np.abs(solution.row_dual), [len(signed)])
-        node.dual[signed], node.dual[len(problem.bias) :] = signs, shares / shares.sum()
-    return point
+    if run_until(highs, deadline) != highspy.HighsModelStatus.kOptimal:
+        return point, -np.inf
+    solution = highs.getSolution()
+    point.position[problem.columns] = solution.col_value[:width]
+    signs, shares = np.split(np.abs(solution.row_dual), [len(signed)])
+    node.dual[signed], node.dual[len(problem.bias) :] = signs, shares / shares.sum()
+    return point, -highs.getObjectiveValue()

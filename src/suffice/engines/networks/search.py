@@ -41,7 +41,7 @@ from suffice.search.oracle import UndecidedError
 BRANCHING_BUDGET = 500
 """Branch and bound gives way to the MILP after this many nodes, times the square of the number of
 unstable units. The MILP is far slower unless they are few."""
-_PRODUCTS_PER_WORK = 1_500
+_PRODUCTS_PER_WORK = 400
 """A search of trees counts far more work in as long, since a network's proofs take far longer."""
 _STEPS = 20
 """Of a local search, and of the tuning of a score's bound."""
