@@ -153,7 +153,7 @@ class Bisection:
             constant, noise, weights, _ = self.crown.substituted(hidden, leads)
             bounds = constant + noise + self._best(boxes, weights)[0]
             left -= len(bounds)
-            if not (is_open := ~(bounds < 0).any(axis=1)).any():
+            if not (is_open := np.asarray(~(bounds < 0).any(axis=1))).any():
                 continue
             boxes, hidden = boxes.taking(is_open), [units.taking(is_open) for units in hidden]
             tightest = leads[bounds[is_open].argmin(axis=1), None]

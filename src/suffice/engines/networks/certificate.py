@@ -78,7 +78,7 @@ def _tree(
     query: RegionQuery, rival: int, others: tuple[int, ...], deadline: Deadline
 ) -> list[_Step] | None:
     """The search once more, step by step. None if it needs more than splits at a value."""
-    problem, work, steps = query.problem(rival), query.work, []
+    problem, work, steps = query.problem(rival), query.work, list[_Step]()
     search, units = Branching(problem, query.root, work, deadline), int(problem.first_unit[-2])
     named, node, status = np.append(range(units), np.add(units, others)), search.node, Status.PAUSED
     while status != Status.EXHAUSTED:
