@@ -51,6 +51,7 @@ def test_reasons_for_images_are_those_of_enumeration(kind, seed, patch, few):
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(deletion, "_FEW", few)
         reason, in_turn = explainer.sufficient(image), explainer.sufficient(image, cost=costs)
+        change = explainer.contrastive(image).features if reason.features else None
     assert is_minimal(twin.suffices, reason.features)
     assert not reason.undecided
     assert (outputs(model, reason.witnesses).argmax(axis=1) != labels[position]).all()
@@ -58,8 +59,7 @@ def test_reasons_for_images_are_those_of_enumeration(kind, seed, patch, few):
     for name in sorted(names, key=costs.get, reverse=True):
         kept -= {name} if twin.suffices(kept - {name}) else set()
     assert set(in_turn.features) == kept
-    if reason.features:
-        assert is_minimal(twin.can_change, explainer.contrastive(image).features)
+    assert change is None or is_minimal(twin.can_change, change)
 
 
 @pytest.mark.parametrize("position", [5, 1234, 4000])
@@ -132,3 +132,18 @@ def test_a_reason_within_rounding_of_a_smaller_one_gives_way_to_another(digits, 
     assert second.features != first.features
     assert not second.undecided
     assert suffice.verify(second, model, images).ok
+
+
+def test_attacks_shrink_a_change_before_any_search_does(digits, monkeypatch):
+    model, images, explainer = digits
+
+    def total():
+        reasons = [explainer.contrastive(x, epsilon=0.3) for x in images[:6]]
+        for reason in reasons:
+            assert model.predict(reason.counterfactual.reshape(1, -1))[0] != reason.prediction
+        return sum(len(reason.features) for reason in reasons)
+
+    monkeypatch.setattr(deletion, "_FEW", 64)
+    plain = total()
+    monkeypatch.setattr(deletion, "_FEW", 0)
+    assert total() < plain

@@ -35,7 +35,7 @@ _FEW = 40
 """Up to this many features are quicker to try one by one than to plan for."""
 _GAP_DEGREE = 2
 """A relaxation's gap grows about as the square of the box's width, so its slope counts twice."""
-_PROOF_WORK = 1_500_000
+_PROOF_WORK = 5_600_000
 """The most that the proof of one batch may take, before a smaller batch is tried."""
 _ROWS_AT_ONCE = 32
 _SEARCH_SHARE = 0.99
@@ -119,11 +119,7 @@ class NetworkRow(RowOracle):
         hopeful, needed = np.array([unit for unit in sorted(units) if enough[unit]]), set()
         for block in blocks(len(hopeful), _ROWS_AT_ONCE):
             rows = np.where(self._feature == hopeful[block, None], corner, worst)
-            labels = search.network.sure_classes(rows)
-            won = np.isin(labels, self._wanted)
-            for tie in np.flatnonzero(labels == UNSURE):
-                with suppress(UndecidedError):
-                    won[tie] = wins_tie(search.network, rows[tie], self._wanted)
+            won = self._are_wanted(rows)
             self.known.update((self.case.changed(each), each) for each in rows[won])
             needed.update(hopeful[block][won].tolist())
             if deadline.expired:
@@ -146,12 +142,22 @@ class NetworkRow(RowOracle):
         low, high = 0, len(changed)
         while high - low > 1:
             query = self._query(frozenset(order[: (middle := (low + high) // 2)]), deadline)
-            if (row := query.witness(self._worst_near(query, example)[0])) is None:
+            point, line = self._worst_near(query, example)
+            row = self._search.regions.row_at(query.region, point, self.case.row)
+            if line.upper < 0 or not self._are_wanted(row[None])[0]:
                 low = middle
             else:
                 fewer = self.case.changed(row)
                 self.known[fewer], high = row, middle
         return fewer
+
+    def _are_wanted(self, rows: Floats) -> Bools:
+        labels = self._search.network.sure_classes(rows)
+        wanted = np.isin(labels, self._wanted)
+        for tie in np.flatnonzero(labels == UNSURE):
+            with suppress(UndecidedError):
+                wanted[tie] = wins_tie(self._search.network, rows[tie], self._wanted)
+        return wanted
 
     def _mask(self, free: Subset) -> Bools:
         """Which columns these features have."""
@@ -175,7 +181,7 @@ class NetworkRow(RowOracle):
         gains = np.array([_highest(line, self._whole) for line in lines]) + extra
         gains = np.maximum.reduceat(gains, self._starts, axis=1)
         gains -= [_highest(line, self._own) for line in lines]
-        prices = np.array([np.bincount(self._feature, each) for each in gains])
+        prices = np.array([np.bincount(self._feature, each) for each in gains], dtype=np.float64)
         return _Prices(np.array([line.upper for line in lines]), prices)
 
     def _corner(self, line: LinearBound) -> Point:
