@@ -57,7 +57,7 @@ class Explainer:
     ----------
     model
         A fitted estimator, pipeline or booster, `Bands`, an `OrthogonalDNF`, or a function from
-        rows to labels or numbers. A regressor answers local questions, given `within`.
+        rows to labels or numbers.
     data
         A pandas, polars or Arrow table, or a dense or sparse matrix, of rows like the model's.
         Columns are matched by name when the model knows its names; the others are ignored.
@@ -185,7 +185,8 @@ class Explainer:
             "split" views a single tree as a function of its distinct tests.
         within
             For a regressor: how far the prediction may move and still count as the same. A pair
-            gives the distances below and above, of which one may be infinite.
+            gives the distances below and above, of which one may be infinite. By default, a tenth
+            of the range between the first and the last decile of its predictions on the data.
         epsilon
             Confine an exact question to numbers within this share of each column's range.
         confidence

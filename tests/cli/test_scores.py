@@ -55,6 +55,17 @@ def test_a_regressors_batch_holds_its_numbers(command):
 
 
 @pytest.mark.parametrize(
+    "question", ["sufficient", "sufficient --size 2", "contrastive --size 2", "recourse"]
+)
+def test_a_table_tells_the_distance_that_was_assumed(command, question):
+    line = f"{question} value.skops data.csv --rows few.csv -o"
+    assert command(f"{line} assumed.csv")[0] == command(f"{line} given.csv --within 500")[0] == 0
+    assumed, given = (pd.read_csv(f"{x}.csv").drop(columns="run") for x in ("assumed", "given"))
+    assert assumed.pop("within").tolist() == [500] * 4
+    pd.testing.assert_frame_equal(assumed, given)
+
+
+@pytest.mark.parametrize(
     ("model", "shown"),
     [(BANDS, "the cut-off 0.2"), ("value.skops data.csv --within 500", "stays within 500 of that")],
 )
@@ -69,7 +80,6 @@ def test_the_report_shows_the_score(command, tmp_path, model, shown):
         ("risk.skops data.csv --labels a,b", "Pass --cuts too"),
         ("risk.skops data.csv --cuts 0.5,0.2", "--cuts is [0.5, 0.2]. Give them in rising order"),
         ("risk.skops data.csv --within 1", "--within"),
-        ("value.skops data.csv", "--within"),
         ("value.skops data.csv --within far", "Give a number"),
     ],
 )

@@ -258,11 +258,33 @@ def test_a_malformed_field_is_refused(place, value):
         Reason.from_dict(reason)
 
 
+@pytest.mark.parametrize("size", [None, 2])
+def test_with_no_distance_an_answer_states_the_usual_one(size):
+    low, high = np.quantile(formula(GRID), [0.1, 0.9])
+    assert round((high - low) / 10, 1) == 0.5
+    explainer, row = Explainer(formula, GRID), GRID.iloc[13]
+    reason = explainer.sufficient(row, size=size)
+    assert reason.to_dict() == explainer.sufficient(row, size=size, within=0.5).to_dict()
+    assert suffice.verify(reason, formula, GRID).ok
+    assert "stays within 0.5 of" in str(reason)
+
+
+def test_notices_tell_the_distance_that_they_assumed():
+    explainer = Explainer(MODELS["linear"](), GRID)
+    assumed = explainer.notices(GRID[:5], size=2)
+    (distance,) = set(assumed.pop("within"))
+    pd.testing.assert_frame_equal(assumed, explainer.notices(GRID[:5], size=2, within=distance))
+
+
+def test_a_change_assumes_no_distance():
+    change = Explainer(formula, GRID).explain_change(GRID.iloc[0], GRID.iloc[1])
+    assert (change.question.within, change.features) == (None, ("d",))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "regressor.*within=.*Bands"),
-        ({"row": None, "within": 1}, "global question.*Bands.*within="),
+        ({"row": None, "within": 1}, "global question.*Bands.*pass a row"),
         ({"within": -1}, "not negative"),
         ({"within": (1, math.nan)}, "not negative"),
         ({"within": (1, 2, 3)}, "or a pair"),

@@ -102,7 +102,7 @@ def _layout(
     for name in carry:
         if name not in held:
             raise unknown("column to carry", name, held)
-    return Layout(2, resolved(SUFFICIENT.batch).fitted(context, options, False), carry)
+    return Layout(2, SUFFICIENT.batching(context, options, False), carry)
 
 
 def _found(

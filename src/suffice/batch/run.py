@@ -22,7 +22,7 @@ from suffice.files.header import ReadingOptions
 from suffice.files.paths import quoted
 from suffice.files.rows import open_rows
 from suffice.files.stated_models import member_files
-from suffice.questions.spec import Spec, resolved
+from suffice.questions.spec import Spec
 from suffice.readers.cutoffs import Banded
 from suffice.results.failure import Failure
 from suffice.results.formats.values import save_value
@@ -109,7 +109,7 @@ class Run:
 
     @cached_property
     def _layout(self) -> Layout:
-        batching = resolved(self.spec.batch).fitted(self.context, self.options, self.evidence)
+        batching = self.spec.batching(self.context, self.options, self.evidence)
         number = 2 if self._is_flat and batching.columns else 1
         if number == 2 and self.resume and self.output is not None:
             number = 1 if is_in_format_1(self.file_format, self.output) else 2

@@ -149,6 +149,13 @@ class Context:
     def data_scores(self) -> Floats:
         return self.scores(self.data)
 
+    @shared
+    def usual_distance(self) -> float:
+        """A regressor's `within` by default: a tenth of its interdecile range, to one digit."""
+        low, high = np.quantile(self.data_scores, (0.1, 0.9))
+        spread = (high - low) or np.ptp(self.data_scores) or 1.0
+        return float(f"{spread / 10:.0e}")
+
     @cached_property
     def bands(self) -> Banding | None:
         """If the user's model is `Bands`."""

@@ -12,7 +12,7 @@ from suffice.context.conditions import as_conditions
 from suffice.context.context import C, Context
 from suffice.context.rows import locate
 from suffice.context.scores import WITHIN, scorer
-from suffice.errors import InputError, Message, option
+from suffice.errors import A_ROW, InputError, Message, option
 from suffice.models.outcome import Outcome, other_than
 from suffice.results.condition import Condition
 from suffice.results.option_checks import at_least_zero, stated_values
@@ -159,6 +159,8 @@ def ask(
     **options: Any,
 ) -> Query[C]:
     """`options` are those of the `declaring` class."""
+    if context.regressor and row is not None and options.get("within") is None:
+        options["within"] = context.usual_distance
     context = fit_for(context, row, options)
     if context.regressor and row is None and options["loss"] == "flip":
         options["loss"] = "variance"
@@ -230,28 +232,17 @@ def _reaching(context: C, bounds: Any, name: str) -> tuple[C, dict[str, Any]]:
 def fit_for(context: C, row: Any, options: Mapping[str, Any]) -> C:
     """The context of a model's numbers if there is a distance, and of its classes if not."""
     within = options.get("within")
-    if context.regressor and (row is None or within is None):
-        bands = Message("Bands(model, cuts)", "--cuts")
-        if row is None and within is None and _takes_variance(options):
-            return context
-        if row is None:
-            raise InputError(
-                "The model is a regressor, and this global question needs classes. Cut its "
-                "prediction with "
-                + bands
-                + ", ask about a row with "
-                + _WITHIN
-                + ", or ask which features account for its variance with "
-                + option("delta")
-                + " or "
-                + option("size")
-                + "."
-            )
+    if context.regressor and row is None and not (within is None and _takes_variance(options)):
         raise InputError(
-            "The model is a regressor. Say how far its prediction may move with "
-            + _WITHIN
-            + ", or cut it into classes with "
-            + bands
+            "The model is a regressor, and this global question needs classes. Cut its "
+            "prediction with "
+            + Message("Bands(model, cuts)", "--cuts")
+            + ", pass "
+            + A_ROW
+            + ", or ask which features account for its variance with "
+            + option("delta")
+            + " or "
+            + option("size")
             + "."
         )
     if within is None or context.regressor:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -109,6 +109,14 @@ class Spec(Generic[A]):
         arguments = self._arguments(given)
         arguments.pop("kind", None)  # It is in the query.
         return self._solve(query, **arguments)
+
+    def batching(self, context: Context, options: Mapping[str, Any], evidence: bool) -> Batching:
+        """A table has no words to say which distance was assumed, so it gets a column for it."""
+        found: Batching = resolved(self.batch).fitted(context, options, evidence)
+        if not context.regressor or options.get("within") is not None or self.ask != Spec.ask:
+            return found
+        columns = found.columns and (*found.columns, _WITHIN)
+        return replace(found, columns=columns, format_1_columns=(*found.format_1_columns, _WITHIN))
 
     @cached_property
     def _ask(self) -> Any:
@@ -239,4 +247,5 @@ def _decision(answer: Any, query: Query[Any]) -> str:
 
 DECISION = (Column("score", "number", _score), Column("decision", "text", _decision))
 CHANGE = (Column("counterfactual", "change"), Column("counterfactual_prediction", "label"))
+_WITHIN = Column("within", "number", lambda _, query: query.context.usual_distance)
 NOTES = Column("notes", "text", lambda answer, _: " ".join(answer.notes) or None)

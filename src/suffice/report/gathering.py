@@ -106,7 +106,6 @@ def write_report(
     """Writes one self-contained HTML file. A question that gets no answer is shown as such."""
     deadline = Deadline(deadline_of(time_limit).seconds * _ASKING_SHARE)
     probable: dict[str, Any] = {"delta": delta, "relative": relative}
-    within = usual_distance(context) if within is None and context.regressor else within
     SUFFICIENT.query(context, context.row_at(0), delta=delta, within=within)
     context = context if within is None or context.regressor else context.as_regressor or context
     protected = names_of(protected, "protected")
@@ -333,10 +332,7 @@ def _worded(spec: Spec[A], **given: Any) -> Callable[[Query[Workspace]], A]:
 
 
 def usual_distance(context: Workspace) -> float:
-    """How far a regressor's prediction may move and count as the same: a tenth of its spread."""
-    low, _, high = np.quantile(context.data_scores, _DECILES)
-    spread = (high - low) or np.ptp(context.data_scores) or 1.0
-    return float(f"{spread / 10:.0e}")
+    return context.usual_distance
 
 
 def _keeping_mix(context: Workspace, deadline: Deadline) -> Workspace:

@@ -79,6 +79,7 @@ def notice_columns(query: Query[Workspace], rows: Floats) -> dict[str, NDArray[A
     columns = {"score": scores, "probability": codes.probability}
     if context.regressor:
         columns["decision"] = scores.astype(str).astype(object)
+        columns["within"] = np.full(len(rows), context.usual_distance)
     else:
         columns["decision"] = _objects(map(context.decision, context.classes.labels))[codes.labels]
     titles = np.full(codes.features.shape, np.nan, dtype=object)
