@@ -46,13 +46,12 @@ def test_finite_boxes_agree_with_enumeration(monkeypatch, kind, budget):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_bounds_hold_for_every_unit_and_are_no_looser_within_a_wider_box(kind):
+def test_bounds_hold_for_every_unit(kind):
     explainer, rng = suffice.Explainer(tiny_network(kind), pixels()), np.random.default_rng(0)
     engine, row = oracle_of(explainer)._search, explainer._context.data[0]
-    outer = None
     for radius in (0.5, 0.1):
         box = tuple(ValueSet.between(value - radius, value + radius) for value in row)
-        query = search.RegionQuery(engine, engine.regions.of_box(box), [1], row, Deadline(), outer)
+        query = search.RegionQuery(engine, engine.regions.of_box(box), [1], row, Deadline())
         rows = row + radius * 0.999 * rng.choice([-1, 1], (2000, len(row)))
         values = [engine.network.first.apply(rows)[0]]
         for layer in engine.network.layers:
@@ -61,8 +60,6 @@ def test_bounds_hold_for_every_unit_and_are_no_looser_within_a_wider_box(kind):
         assert (query.root.upper >= np.hstack(values)).all()
         lead = (values[-1][:, [1]] - values[-1][:, [0, 2]]).min(axis=1).max()
         assert lead < query.linear_bound(1, steps=9).upper <= query.linear_bound(1).upper
-        assert outer is None or (query.root.upper <= outer.root.upper).all()
-        outer = query
 
 
 @pytest.mark.parametrize("kind", ["max", "residual"])

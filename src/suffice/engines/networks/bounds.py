@@ -50,7 +50,8 @@ class Node(NamedTuple):
         segments, units, leads = len(problem.start), len(problem.bias), len(problem.leads)
         flat = np.zeros(2 * segments + 4 * units + leads + 1)
         ends, rest = flat[: 2 * segments].reshape(2, -1), flat[2 * segments :]
-        node = cls(flat, *ends, *rest[: 3 * units].reshape(3, -1), rest[3 * units : -1], rest[-1:])
+        by_unit = rest[: 3 * units].reshape(3, -1)
+        node = cls._make([flat, *ends, *by_unit, rest[3 * units : -1], rest[-1:]])
         node.start[:], node.stop[:] = problem.start, problem.stop
         node.lower[:], node.upper[:], node.stale[0] = -np.inf, np.inf, len(problem.first_unit)
         node.dual[units:] = 1 / leads
@@ -90,9 +91,14 @@ class Scratch(NamedTuple):
         live, varies = np.zeros(size, dtype=np.bool_), problem.start < problem.stop
         varies |= np.repeat(counts := np.diff(problem.first_segment), counts) > 1
         live[problem.position_input[varies]] = live[problem.taken_input[varies]] = True
+        by_unit = np.zeros((5, len(problem.bias) + len(problem.leads)))
         return cls(
-            np.zeros(size),
-            *np.zeros((5, len(problem.bias) + len(problem.leads))),
+            after=np.zeros(size),
+            before=by_unit[0],
+            values=by_unit[1],
+            gradient=by_unit[2],
+            direction=by_unit[3],
+            best_dual=by_unit[4],
             tolerance=np.zeros(1),
             products=np.zeros(1, dtype=np.int64),
             corner=Point(first.copy(), problem.start[first]),
@@ -104,19 +110,19 @@ class Scratch(NamedTuple):
         )
 
 
-@inlined
+@borrowing
 def copy(source: Floats, target: Floats) -> None:
     for position in range(len(source)):
         target[position] = source[position]
 
 
-@inlined
+@borrowing
 def fill(target: Floats, value: float) -> None:
     for position in range(len(target)):
         target[position] = value
 
 
-@inlined
+@borrowing
 def is_unstable(problem: Problem, node: Node, unit: int) -> bool:
     """Whether its ReLU may be either active or inactive."""
     return bool(node.lower[unit] < problem.floor[unit] < node.upper[unit])
@@ -285,7 +291,7 @@ def bound_margin(problem: Problem, node: Node, work: Scratch) -> float:
     return bound
 
 
-@inlined
+@borrowing
 def best_end(problem: Problem, node: Node, work: Scratch, segment: int) -> tuple[float, float]:
     """The position in a segment that adds most to the linear bound, and what it adds."""
     slope = work.after[problem.position_input[segment]]

@@ -17,7 +17,7 @@ from suffice.models.grid import run_starts
 from suffice.models.layers import Matrix
 from suffice.models.network import Network
 from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
+from suffice.runtime.jit import borrowing, by_reference, kernel
 
 PRODUCTS_PER_CALL = 50_000_000
 
@@ -134,7 +134,7 @@ def _rows(matrices: Sequence[Matrix], first_targets: Sequence[int]) -> Rows:
     return Rows(run_starts(lengths), targets, weights)
 
 
-@inlined
+@borrowing
 def add_row(rows: Rows, row: int, factor: float, sums: Floats, absolute: bool) -> None:
     """Add a multiple of a row, or of its absolute values. A run is added with SIMD."""
     first, last = rows.start[row], rows.start[row + 1]

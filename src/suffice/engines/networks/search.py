@@ -73,11 +73,11 @@ class RegionSearch:
         if not others:
             first = np.searchsorted(region.column, np.arange(len(near)))
             return np.asarray(region.low[first])
-        rivals, waiting, doubtful = self.likeliest_first(rivals, near), [region], False
+        ranked, waiting, doubtful = self.likeliest_first(rivals, near), [region], False
         for _ in range(_MOST_REGIONS):
             query = RegionQuery(self, part := waiting.pop(), classes, near, deadline)
             try:
-                if (row := query.find(self._within_reach(part, rivals, others))) is not None:
+                if (row := query.find(self._within_reach(part, ranked, others))) is not None:
                     return row
             except _BetweenValuesError as between:
                 waiting += between.halves
@@ -161,12 +161,9 @@ class RegionQuery:
         classes: Sequence[int],
         near: Floats,
         deadline: Deadline,
-        within: RegionQuery | None = None,
     ) -> None:
-        """Its bounds start from those of `within`, whose region encloses this one."""
         self._search, self.region, self._classes, self._near = search, region, classes, near
-        self._deadline, self._outer = deadline, within and within.root
-        self._others = search.network.contest(classes)[1]
+        self._deadline, self._others = deadline, search.network.contest(classes)[1]
         count = max(1, len(self._others)) if classes else 1
         self._problem = search.flat.problem(region, np.zeros((count, search.network.n_classes)))
         self.work, self._node = Scratch.of(self._problem), Node.root(self._problem)
@@ -189,8 +186,6 @@ class RegionQuery:
         """
         problem, work, starts = self._problem, self.work, self._problem.first_unit
         node = Node.root(problem)
-        if self._outer is not None:
-            node.lower[:], node.upper[:] = self._outer.lower, self._outer.upper
         for k, layer in enumerate((*self._search.network.layers, None)):
             units, place = slice(starts[k], starts[k + 1]), int(starts[k])
             if not problem.noise[units].max() < OVERFLOW:
@@ -262,6 +257,14 @@ class RegionQuery:
             raise UndecidedError
         return None
 
+    def witness(self, point: Point) -> Floats | None:
+        """The row at a point, if it is of a wanted class."""
+        network, classes = self._search.network, self._classes
+        row = self._search.regions.row_at(self.region, point, self._near)
+        label = network.sure_classes(row[None])[0]
+        wanted = wins_tie(network, row, classes) if label == UNSURE else label in classes
+        return row if wanted else None
+
     def _decide(self, rival: int) -> Generator[None, None, Floats | None]:
         """`find` for one rival. It pauses after each short stretch of work."""
         problem, root, deadline = self.problem(rival), self.root, self._deadline
@@ -314,13 +317,12 @@ class RegionQuery:
             return None, None
         if margin < 0 and not self.region.finite:  # The model would hardly ever side with it.
             return None, tolerance
-        wins, network, regions = margin > tolerance, self._search.network, self._search.regions
+        wins, regions = margin > tolerance, self._search.regions
         for each in [self._nearer(problem, point, tolerance), point] if wins else [point]:
-            row = regions.row_at(self.region, each, self._near)
-            label = network.sure_classes(row[None])[0]
-            if wins_tie(network, row, self._classes) if label == UNSURE else label in self._classes:
+            if (row := self.witness(each)) is not None:
                 return row, None
-        if wins and (halves := regions.halves(self.region, point, row)):
+        rounded = regions.row_at(self.region, point, self._near)
+        if wins and (halves := regions.halves(self.region, point, rounded)):
             raise _BetweenValuesError(halves)
         return None, max(margin, 0.0) + tolerance
 
