@@ -294,6 +294,8 @@ class _Deletion:
             prices = latest if prices is None else (prices + latest) / 2
             own = list(trial - self._given)
             room = prices[:, own].sum(axis=1) - leads
+            if proves and self.free == self._given and trial != self._row.units:
+                room -= np.maximum(leads, 0)  # Overshoots, to have a true reason soon.
             chosen, count = _pack(prices, room, self._candidates, self._is_ordered)
             if not left and not self._is_ordered:
                 # Prices hold only near the last trial, so the last plan swaps nothing with it.
