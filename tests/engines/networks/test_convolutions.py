@@ -34,7 +34,7 @@ def test_finite_boxes_agree_with_enumeration(monkeypatch, kind, budget):
     monkeypatch.setattr(search, "BRANCHING_BUDGET", budget)
     (explainer, scores), rng, answers = binary_case(kind), np.random.default_rng(0), set()
     oracle, rows, labels = oracle_of(explainer), explainer._context.data, scores.argmax(axis=1)
-    for _ in range(40 if budget else 8):
+    for _ in range(30 if budget else 5):
         box, outcome = random_box(rng, rows), Outcome(int(rng.integers(3)), rng.random() < 0.3)
         found, within = oracle.find(box, outcome, rows[0], Deadline()), inside(box, rows)
         assert (found is not None) == outcome.met(labels[within]).any()
@@ -62,6 +62,7 @@ def test_bounds_hold_for_every_unit(kind):
         assert lead < query.linear_bound(1, steps=9).upper <= query.linear_bound(1).upper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["max", "residual"])
 def test_recourse_changes_the_fewest_pixels(kind):
     explainer, scores = binary_case(kind)

@@ -206,6 +206,7 @@ def _bound_batch(problem: Problem, node: Node, work: Scratch, layer: int, count:
         touched[unit] = False
         fill(own, 0.0)
     _add_corners(problem, node, work)
+    work.products[0] += _BATCH * len(touched)  # With small receptive fields, the scan costs most.
     for at in range(count):
         unit = work.batch[at]
         node.upper[unit] = min(node.upper[unit], bounds[2 * at])
