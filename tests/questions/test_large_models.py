@@ -55,6 +55,13 @@ def test_a_long_plan_comes_with_the_nearest_of_few_changes(booster, plan):
     assert all(advice in str(plan) for advice in plan.shorter.advice)
 
 
+def test_beside_a_shorter_plan_the_score_says_whose_it_is(booster):
+    explainer = suffice.Explainer(suffice.Bands(booster[0], [0.5]), booster[1])
+    plan = explainer.recourse(ROW, effort=dict.fromkeys(NAMES, 1))
+    assert "At the nearest values of the first plan, it predicts" in str(plan)
+    assert "At the nearest such values, it predicts" in str(plan.shorter)
+
+
 def test_a_shorter_plan_is_saved_and_verified(booster, plan):
     for copy in (suffice.Plan.from_dict(plan.to_dict()), pickle.loads(pickle.dumps(plan))):
         assert str(copy) == str(plan)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, PoissonRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import suffice
@@ -274,6 +274,23 @@ def test_notices_tell_the_distance_that_they_assumed():
     assumed = explainer.notices(GRID[:5], size=2)
     (distance,) = set(assumed.pop("within"))
     pd.testing.assert_frame_equal(assumed, explainer.notices(GRID[:5], size=2, within=distance))
+
+
+def test_the_reasons_for_a_log_link_are_factors_that_lead_from_the_base_to_the_prediction():
+    rates = np.exp(1 + GRID @ [0.4, -0.3, 0.1, 0])
+    model = PoissonRegressor(alpha=0, tol=1e-10).fit(GRID, rates)
+    text = str(Explainer(model, GRID).sufficient(GRID.iloc[-1], size=2))
+    assert "adds to the prediction:\n  +49.2%  a = 2\n  +10.5%  c = 2\n" in text
+    assert "a base of 3.32, and all other features together add -25.9%." in text
+
+
+@pytest.mark.parametrize(("distribution", "adds_up"), [("marginal", True), ("empirical", False)])
+@pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+def test_the_other_features_make_up_the_difference(distribution, adds_up):
+    explainer = Explainer(MODELS["linear"](), GRID, distribution=distribution)
+    text = str(explainer.sufficient(GRID.iloc[-1], size=1))
+    assert ("a base of 2.47, and all other features together add 1.05." in text) == adds_up
+    assert ("a base of" in text) == adds_up
 
 
 def test_a_change_assumes_no_distance():

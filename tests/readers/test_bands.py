@@ -159,3 +159,11 @@ def test_a_model_without_the_score_is_refused():
         suffice.Bands(LogisticRegression().fit(X, np.arange(300) % 3), [0.2])
     with pytest.raises(suffice.InputError, match="one number, not classes"):
         suffice.Bands(LinearRegression().fit(X, AMOUNT), [0.2], of=1)
+
+
+@pytest.mark.parametrize("core", ["lightgbm", "logistic"])
+def test_bands_leave_out_the_columns_that_the_model_does_not_take(core):
+    named = X.rename(columns={"a": "loan amount"})
+    bands = suffice.Bands(CORES[core]().fit(named, Y), [0.3])
+    wider = named.assign(id="A7").iloc[:, ::-1]
+    assert (bands.scores(wider) == bands.scores(named)).all()

@@ -16,6 +16,7 @@ from numbers import Number
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
@@ -58,7 +59,7 @@ class Banded:
     _inner: Interface
 
     def scores(self, rows: Any) -> Floats:
-        """The number that is cut, for each row of a table that the model takes."""
+        """The number that is cut, for each row of a table."""
         scores = self._numbers(rows)
         if np.isnan(scores).any():
             raise InputError("The model's score is NaN for some rows. Fill in or leave out those.")
@@ -66,7 +67,7 @@ class Banded:
 
     def _numbers(self, rows: Any) -> Floats:
         assert self._inner.score is not None
-        scores = np.asarray(self._inner.score(rows))
+        scores = np.asarray(self._inner.score(self._own_columns(rows)))
         if scores.dtype == object and all(isinstance(x, Number) for x in scores.flat):
             scores = scores.astype(np.float64)
         if scores.ndim == 2 and scores.shape[1] > 1 and self.of is not None:
@@ -74,6 +75,16 @@ class Banded:
         if scores.size != len(scores) or scores.dtype.kind not in "fiu":
             raise InputError("The model gives no single number for each row, so it has no score.")
         return scores.astype(np.float64).ravel()
+
+    def _own_columns(self, rows: Any) -> Any:
+        """Leaves out the other columns of a frame, such as an ID, as `Explainer` does."""
+        names = self._inner.names
+        if not (names and isinstance(rows, pd.DataFrame) and rows.shape[1] > len(names)):
+            return rows
+        header = list(map(str, rows.columns))
+        wanted = self._inner.names_in(header) or ()
+        is_clear = all(header.count(name) == 1 for name in wanted)
+        return rows.iloc[:, list(map(header.index, wanted))] if is_clear else rows
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """The label of the band that holds each row's score."""

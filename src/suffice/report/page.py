@@ -16,18 +16,19 @@ from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet, first_names
 from suffice.questions.reasons.wording import (
+    added_to,
     aim_of_each,
     distribution_of,
+    effects,
     in_order,
     ranked_values,
-    scale_name,
 )
 from suffice.questions.recourse.answer import NoRecourse, Plan
 from suffice.questions.rules.answer import RuleSet
 from suffice.report import style, tally
 from suffice.report.curve_layout import curve_layout
 from suffice.report.strips import plan_strips, strip_of
-from suffice.report.terms import effects, size_of, terms_of, without_advice
+from suffice.report.terms import size_of, terms_of, without_advice
 from suffice.results import text
 from suffice.results.condition import Condition, value_text
 from suffice.results.numbers import number
@@ -186,7 +187,7 @@ def environment() -> jinja2.Environment:
         ranked_values=ranked_values,
         lower_first=lambda text: text[:1].lower() + text[1:],
         rounding=lambda rules: scope.precision(c for rule in rules for c in rule.conditions),
-        scale_name=scale_name,
+        added_to=added_to,
         shares=_shares,
         size=size_of,
         strip=strip_of,

@@ -12,7 +12,6 @@ from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.wording import established
 from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, searched
 from suffice.results.wording.amounts import at_least, at_most
-from suffice.results.wording.contributions import Decimals
 from suffice.results.wording.predictions import cut_offs
 from suffice.results.wording.scope import proved, provisos, scope
 
@@ -41,16 +40,6 @@ def size_of(check: Check) -> str:
     return (
         f"Among all possible rows, the worst gap in {name} is at least {at_least(gap.low)}{bound}."
     )
-
-
-def effects(reason: Reason) -> list[str]:
-    """A notice's contributions in words. Those to a logarithm are changes in percent."""
-    assert reason.contributions is not None
-    assert reason.reference is not None
-    amounts = [reason.contributions[name] for name in reason.ranked]
-    if reason.reference.scale == "log score":
-        return [f"{math.expm1(amount):+.1%}" for amount in amounts]
-    return list(map(Decimals.of(amounts).signed, amounts))
 
 
 def without_advice(text: str) -> str:

@@ -120,7 +120,9 @@ class Change(Answer):
         if self.contributions.empty:
             claim = f"{self.headline}: the rows agree on every feature."
             return Wording("Change", [Statement(claim)], list(map(printable, self.notes)))
-        statements = [with_amounts(self.headline, *self.listed(FEW)), Statement(self._outcome())]
+        changes, amounts = self.listed(FEW)
+        signed = list(map(Decimals.of(amounts).signed, amounts))
+        statements = [with_amounts(self.headline, changes, signed), Statement(self._outcome())]
         sampled = self._decimals.to_within(self.error)
         terms = [f"The amounts are Shapley values{sampled} and add up to the difference."]
         if self.features:

@@ -13,6 +13,7 @@ from suffice.errors import advised
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.formats.tables import first_row
+from suffice.results.numbers import number
 from suffice.results.question import Question, Setting
 from suffice.results.text import (
     counted,
@@ -126,13 +127,32 @@ def guarantee(reason: Reason) -> str:
 
 def notice(reason: Reason) -> Statement:
     """The ranked features, each with its value and its contribution."""
-    assert reason.contributions is not None
     predicts = f"The model predicts {prediction_of(reason)}."
     if not reason.features:
         return Statement(f"{predicts} {no_reasons(reason)}")
+    lead = f"{predicts} The main reasons, and what each adds to {added_to(reason)}"
+    return with_amounts(lead, ranked_values(reason), effects(reason))
+
+
+def added_to(reason: Reason) -> str:
+    whole = "the score" if reason.question.within is None else "the prediction"
+    return whole if _compounds(reason) else _scale_name(reason)
+
+
+def effects(reason: Reason) -> list[str]:
+    """A notice's contributions in words."""
+    assert reason.contributions is not None
     amounts = [reason.contributions[name] for name in reason.ranked]
-    lead = f"{predicts} The main reasons, and what each adds to {scale_name(reason)}"
-    return with_amounts(lead, ranked_values(reason), amounts)
+    return list(map(_in_percent if _compounds(reason) else Decimals.of(amounts).signed, amounts))
+
+
+def _compounds(reason: Reason) -> bool:
+    """Contributions to a logarithm are factors, such as a tariff's relativities."""
+    return reason.reference is not None and reason.reference.scale == "log score"
+
+
+def _in_percent(amount: float) -> str:
+    return Decimals(1).signed(100 * math.expm1(amount)) + "%"
 
 
 def no_reasons(reason: Reason) -> str:
@@ -155,8 +175,25 @@ def ranked_values(reason: Reason) -> list[str]:
 
 def notice_terms(reason: Reason) -> list[str]:
     """What the contributions are measured from, and how far the features settle the decision."""
-    limits = provisos(reason.setting, held=False)
-    return [measured_from(reason), *established(reason), *limits, *map(printable, reason.notes)]
+    limits = [*provisos(reason.setting, held=False), *map(printable, reason.notes)]
+    return [*_reconciled(reason), measured_from(reason), *established(reason), *limits]
+
+
+def _reconciled(reason: Reason) -> list[str]:
+    """Leads from the base to a regressor's number, since the features left out may push back."""
+    reference, amounts = reason.reference, reason.contributions
+    adds_up = reason.setting.distribution.get("name") != "empirical"
+    if not (amounts and adds_up and reference and reference.scale in ("score", "log score")):
+        return []
+    rest = reference.own - reference.mean - sum(amounts.values())
+    if _compounds(reason):
+        base = f"compound from a base of {number(math.exp(reference.mean), 4)}"
+        added = f"{math.expm1(rest):+z,.1%}"
+    else:
+        decimals = Decimals.of(amounts.values())
+        base, added = f"start from a base of {decimals.plain(reference.mean)}", decimals.plain(rest)
+    about = "about " * bool(reference.error or reference.mean_error)
+    return [f"They {base}, and all other features together add {about}{added}."]
 
 
 def established(reason: Reason) -> list[str]:
@@ -182,7 +219,7 @@ def measured_from(reason: Reason) -> str:
         "" if reference.of is None else f" of class {labelled(reference.of, reason.setting.titles)}"
     )
     figures = (
-        f"{scale_name(reason)}{of}: {decimals.plain(reference.own)} here, against a mean of "
+        f"{_scale_name(reason)}{of}: {decimals.plain(reference.own)} here, against a mean of "
         f"{'about ' * bool(reference.mean_error)}{decimals.plain(reference.mean)} "
         f"({_distribution(reason.setting)})."
     )
@@ -191,7 +228,7 @@ def measured_from(reason: Reason) -> str:
     return f"These are Shapley values{decimals.to_within(reference.error)} of {figures}"
 
 
-def scale_name(reason: Reason) -> str:
+def _scale_name(reason: Reason) -> str:
     assert reason.reference is not None
     scale = reason.reference.scale
     return "the chance of this decision" if scale == "decision" else f"the {scale}"
@@ -201,7 +238,7 @@ def _notice_guarantee(reason: Reason, share: Estimate) -> str:
     if share.low == 1:
         return _settling(reason)
     own, sure = prediction_of(reason), f"with {reason.question.confidence * 100:.10g}% confidence"
-    stays = "it stands" if own.within is None else f"the prediction stays {own.band}"
+    stays = "it stands" if own.within is None else f"it stays {own.band}"
     if share.value == 1:
         least = percent(math.floor(share.low * 1000) / 1000)
         return f"{_settling(reason)} In at least {least} of cases {stays}, {sure}."
@@ -550,7 +587,8 @@ def _settling(reason: Reason) -> str:
     share, one = reason.estimate, len(reason.features) == 1
     assert share is not None
     these = "This feature" if one else f"These {len(reason.features):,} features"
-    what = "the decision" if reason.question.row else "every decision"
+    noun = "decision" if reason.question.within is None else "prediction"
+    what = f"the {noun}" if reason.question.row else f"every {noun}"
     if share.value < 1:
         return f"{these} {'does' if one else 'do'} not settle {what}: the rest can change it."
     if share.sampled:

@@ -385,8 +385,9 @@ def _details(plan: Plan) -> list[str]:
     question, numeric = plan.question, plan.question.within or plan.setting.bands
     own = prediction_of(plan)
     reached = own.changed_to(plan.counterfactual_prediction, plan.counterfactual_score)
+    which = "such values" if plan.shorter is None else "values of the first plan"
     return [
-        *[f"At the nearest such values, it predicts {reached}."] * bool(numeric),
+        *[f"At the nearest {which}, it predicts {reached}."] * bool(numeric),
         *_rounding([plan, *filter(None, [plan.shorter])]),
         *margin(question),
         *terms(plan),

@@ -37,9 +37,8 @@ class Decimals(NamedTuple):
         return decimal(amount).quantize(Decimal(1).scaleb(-self.places), rounding, EXACT)
 
 
-def with_amounts(lead: str, items: Sequence[str], amounts: Sequence[float]) -> Statement:
+def with_amounts(lead: str, items: Sequence[str], amounts: Sequence[str]) -> Statement:
     """A list with a column of amounts before it."""
-    texts = list(map(Decimals.of(amounts).signed, amounts))
-    width = max(map(len, texts))
-    lines = [f"{text:>{width}}  {item}" for text, item in zip(texts, items, strict=True)]
+    width = max(map(len, amounts))
+    lines = [f"{amount:>{width}}  {item}" for amount, item in zip(amounts, items, strict=True)]
     return Statement(lead, lines, itemised=True)
