@@ -31,6 +31,7 @@ _PACKINGS = 12
 _TUNING_STEPS = 10
 _PLANS = 4
 _SWAPS = 4
+"""How many other reasons are tried, and how much larger one may be, to get one proved minimal."""
 _FEW = 40
 """Up to this many features are quicker to try one by one than to plan for."""
 _GAP_DEGREE = 2
@@ -71,9 +72,9 @@ class NetworkRow(RowOracle):
         """Attacks cost far less than the searches that would shrink a large change."""
         changed = super().change(free, deadline)
         with suppress(TimeLimitError, UndecidedError):
-            while (
-                changed and len(changed) > _FEW and (fewer := self._fewer(changed, free, deadline))
-            ):
+            while changed and len(changed) > _FEW:
+                if (fewer := self._fewer(changed, free, deadline)) is None:
+                    break
                 changed = fewer
         return changed
 
@@ -108,8 +109,8 @@ class NetworkRow(RowOracle):
     def witnessed(self, free: Subset, example: Floats, units: Subset, deadline: Deadline) -> Subset:
         """Those of `units` that a counterexample for another one shows to be needed too.
 
-        This is model rotation (Belov and Marques-Silva, 2011): from the worst point near the
-        example, one more feature is moved as far as the gradient says.
+        This is model rotation, as in the search for minimal unsatisfiable sets: from the worst
+        point near the example, one more feature is moved as far as the gradient says.
         """
         search, row, query = self._search, self.case.row, self._query(free, deadline)
         point, line = self._worst_near(query, example)
@@ -284,7 +285,10 @@ class _Deletion:
     def _plan(
         self, priced: Callable[[Subset, Deadline], _Prices], trial: Subset, proves: bool
     ) -> tuple[list[int], int]:
-        """An order of all the features, and how many of its first ones are likely to be spare."""
+        """An order of all the features, and how many of its first ones are likely to be spare.
+
+        If `priced` `proves`, its leads are upper bounds.
+        """
         order, prices = self.order, None
         for left in reversed(range(_ROUNDS)):
             leads, latest = priced(trial, self._deadline)
