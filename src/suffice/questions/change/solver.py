@@ -26,6 +26,8 @@ _Brings: TypeAlias = Callable[[Bools], Bools]
 
 _MOST_SETS, _SETS_PER_CALL = 2**18, 2048
 """The proof of fewest tries every smaller set, and so does `verify`."""
+_FEW_CHANGES = 8
+"""All sets of so few are tried in one call, which costs a model more than its rows do."""
 
 
 def explain_change(query: Query[Workspace]) -> Change:
@@ -43,13 +45,14 @@ def explain_change(query: Query[Workspace]) -> Change:
     order = sorted(read, key=lambda f: (math.copysign(1, scores[0] - scores[1]) * amounts[f], f))
     chosen, lower_bound = _fewest(_bringing(query, order, scores), len(order), deadline)
     members = {order[at] for at in chosen}
+    was, now = scores if context.regressor else map(context.prediction_for, (before, after))
     return Change(
         contributions=as_contributions({features.names[f]: float(amounts[f]) for f in changed}),
         error=STANDARD_ERRORS * float(errors.max()),
         features=tuple(features.names[f] for f in changed if f in members),
         lower_bound=lower_bound,
-        prediction=context.prediction_for(after),
-        prediction_before=context.prediction_for(before),
+        prediction=now,
+        prediction_before=was,
         score=scores[1],
         score_before=scores[0],
         of=score.of,
@@ -76,7 +79,11 @@ def _bringing(query: Query[Workspace], order: Sequence[int], scores: Sequence[fl
             found[found] = context.predict(rows[found]) == query.prediction
         return found | made.all(axis=1)
 
-    return brings
+    if len(order) > _FEW_CHANGES:
+        return brings
+    bits = 2 ** np.arange(len(order))
+    known = brings(np.arange(2 ** len(order))[:, None] & bits > 0)
+    return lambda made: known[made @ bits]
 
 
 def _fewest(brings: _Brings, count: int, deadline: Deadline) -> tuple[Sequence[int], int]:
