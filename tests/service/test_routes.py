@@ -8,6 +8,8 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi import FastAPI
+from fastapi.openapi.models import OpenAPI
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
@@ -20,6 +22,8 @@ from starlette.testclient import TestClient
 
 import suffice
 from suffice.questions import SPECS
+from suffice.runtime.deadline import Clock
+from suffice.schema.table import Schema
 from suffice.service.application import MOST_BYTES
 from suffice.service.routes import MOST_ROWS
 
@@ -125,6 +129,41 @@ def test_notices_are_the_records_of_pythons_table(client, options):
     assert [record["decision"] is None for record in expected] == [False, False, True, False]
 
 
+@pytest.mark.parametrize(
+    ("route", "options"), [("notices", {}), ("notices", {"method": "minimum"}), ("compare", {})]
+)
+def test_no_more_rows_are_read_once_time_is_up(client, monkeypatch, route, options):
+    cells, read = Schema.cells, set()
+
+    def in_a_minute(schema, row):
+        if isinstance(row, dict) and row["age"] > 99:
+            read.add(row["age"])
+            monkeypatch.setattr(Clock, "skipped", Clock.skipped - 61)
+        return cells(schema, row)
+
+    monkeypatch.setattr(Schema, "cells", in_a_minute)
+    rows = [ROW | {"age": age} for age in range(100, 109)]
+    response = client.post(f"/api/{route}", json={"rows": rows, **options})
+    assert response.status_code == 200
+    assert 0 < len(read) < 3
+    assert "None" not in response.text
+
+
+def test_a_block_that_is_answered_in_parts_gives_the_same_notices(client, monkeypatch):
+    body = {"rows": [ROW, ROW | {"age": 21.5}, GAP, {}, ROW | {"age": 25.5}]}
+    whole = client.post("/api/notices", json=body).json()
+    monkeypatch.setattr("suffice.batch.blocks._MOST_CONTEXTS", 1)
+    assert client.post("/api/notices", json=body).json() == whole
+
+
+def test_the_document_knows_where_it_is_mounted(client):
+    outer = FastAPI()
+    outer.mount("/loans", client.app)
+    document = TestClient(outer).get("/loans/openapi.json").json()
+    assert document["servers"] == [{"url": "/loans"}]
+    OpenAPI.model_validate(document)
+
+
 def test_no_request_unlocks_what_the_server_has_locked(client):
     body = {"row": ROW, "exclude": ["income", "home"]}
     answer = client.post("/api/recourse", json=body).json()
@@ -169,6 +208,8 @@ def test_ranges_distances_and_rows_by_position():
         ("versus", {"challenger": "model.pkl"}, 422, "Unknown option 'challenger'"),
         ("verify", {"answer": "answer.json"}, 422, "answer: Input should be an object"),
         ("notices", {"rows": [{}] * (MOST_ROWS + 1)}, 422, "at most 10000"),
+        ("notices", {"rows": [ROW], "carry": ["id"] * 33}, 422, "carry"),
+        ("dependence", {"features": ["age"], "rows": [ROW, {}]}, 422, "rows 0 and 1 has 'age'"),
         ("notices", " " * (MOST_BYTES + 1), 413, "8 MiB"),
         ("notices", iter([b" " * MOST_BYTES, b" "]), 413, "8 MiB"),
     ],

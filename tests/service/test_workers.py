@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import urlsplit
 
 import httpx2
@@ -16,9 +17,11 @@ import pandas as pd
 import pytest
 import skops.io
 from sklearn.tree import DecisionTreeClassifier
+from starlette.testclient import TestClient
 
 import suffice
 from suffice.questions import SPECS
+from suffice.questions.reasons.evidence import ExactEvidence
 from suffice.questions.spec import Spec
 from suffice.service import workers
 from tests.service.live import serving
@@ -86,6 +89,29 @@ def test_slow_questions_block_no_quick_one_and_all_get_their_answers(address, sl
         finally:
             slow.over.set()
     assert [answer.result().json() for answer in answers] == [7] * 6
+
+
+def test_slow_conditions_hold_up_no_other_rows(slow, monkeypatch):
+    """Python 3.11 has one lock for a cached property of all the instances of a class."""
+    data = pd.DataFrame({"a": [0, 1]})
+    app = suffice.app(suffice.Explainer(DecisionTreeClassifier().fit(data, data.a), data))
+    widened = ExactEvidence._widened.func
+
+    def stalling(evidence):
+        if not slow.started:
+            slow.started.append(None)
+            slow.over.wait()
+        return widened(evidence)
+
+    monkeypatch.setattr(ExactEvidence._widened, "func", stalling)
+    with TestClient(app) as client, ThreadPoolExecutor(2) as clients:
+        ask = partial(clients.submit, client.post, "/api/sufficient", json={"row": [0]})
+        try:
+            ask()
+            assert eventually(lambda: slow.started)
+            assert ask().result(timeout=20).status_code == 200
+        finally:
+            slow.over.set()
 
 
 def test_a_question_stops_when_its_client_leaves(address, slow):

@@ -27,7 +27,7 @@ from suffice.context.rows import locate, plain_rows
 from suffice.errors import InputError
 from suffice.results.failure import Failure
 from suffice.runtime.arrays import Floats
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.deadline import Deadline, check_enclosing
 from suffice.runtime.threads import blocks
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
@@ -36,12 +36,14 @@ Columns: TypeAlias = dict[str, NDArray[Any]]
 _ROWS, _SLOW_ROWS = 1024, 16
 """In a block. The size does not follow the clock or the workers, since the last bits of a model's
 own score may vary with the rows that it is given together."""
+_MOST_CONTEXTS = 4
+"""Each new category brings a context with tables of its own, so only a few are held at once."""
 
 
 class Block(NamedTuple):
     rows: Floats
     """Coded. Those in `others` only hold their place."""
-    others: Mapping[int, Any]
+    others: dict[int, Any]
     """By position, a row as it was given, or the error that says why it cannot be read."""
 
     def cut(self, size: int) -> Iterator[Block]:
@@ -107,16 +109,20 @@ class BlockJob(Job):
         plain = [at for at in range(len(row.rows)) if at not in row.others]
         parts = self._answered(self._context, plain, row.rows[plain]) if plain else []
         located: dict[Context, dict[int, Floats]] = {}
+        last = next(reversed(row.others), None)
         for at, given in row.others.items():
             try:
                 if isinstance(given, InputError):
                     raise given
+                check_enclosing()
                 context, coded, _ = locate(self._context, given)
                 located.setdefault(context, {})[at] = coded
             except Exception as error:
                 parts.append(([at], _failed(failure_of(at, error))))
-        for context, rows in located.items():
-            parts += self._answered(context, list(rows), np.array(list(rows.values())))
+            if len(located) > _MOST_CONTEXTS or at == last:
+                for context, rows in located.items():
+                    parts += self._answered(context, list(rows), np.array(list(rows.values())))
+                located.clear()
         return Table.of(len(row.rows), parts)
 
     def _answered(self, context: Context, positions: list[int], rows: Floats) -> list[Any]:

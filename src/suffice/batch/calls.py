@@ -86,8 +86,8 @@ def notice_records(
     """As `notices`, in plain JSON, for which no frame need be made."""
     layout = _layout(context, options, carry, {name for row in rows for name in row})
     own, found = _found(context, options, layout, rows, len(rows), 1)
-    columns = {new: [row.get(name) for row in rows] for name, new in layout.carried.items()}
-    columns |= {column.name: found.get(column.name, [None] * len(rows)) for column in own}
+    carried = {new: [row.get(name) for row in rows] for name, new in layout.carried.items()}
+    columns = carried | {column.name: found.get(column.name, [None] * len(rows)) for column in own}
     lines = zip(*map(save_value, columns.values()), strict=True)
     return [dict(zip(columns, cells, strict=True)) for cells in lines]
 

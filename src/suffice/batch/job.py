@@ -29,6 +29,7 @@ from suffice.results.option_checks import whole_number
 from suffice.results.question import Question
 from suffice.results.text import counted
 from suffice.runtime import internals
+from suffice.runtime.deadline import check_enclosing
 
 Chunk: TypeAlias = list[tuple[int, Any]]
 """Rows, each after its position. A row that could not be read is the error that says why."""
@@ -109,6 +110,7 @@ class Job:
         if isinstance(row, SufficeError):
             return failure_of(position, row)
         try:
+            check_enclosing()
             query = self.query(row)
             return self.finish(self.spec.solved(query, self.options), query)
         except Exception as error:

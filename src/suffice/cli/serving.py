@@ -25,7 +25,7 @@ def run_server(
     options: dict[str, Any],
 ) -> None:
     """`options` are those of `suffice.app`."""
-    if [inputs.model, inputs.table.data].count(None) != (2 if demo else 0):
+    if any((path is None) != demo for path in (inputs.model, inputs.table.data)):
         raise InputError("Pass either MODEL and DATA, or --demo.")
     for library in ("fastapi", "uvicorn"):
         require(library, "serve", "The service")

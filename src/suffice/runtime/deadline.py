@@ -129,6 +129,12 @@ class Deadline:
         return _set(_enclosing, self)
 
 
+def check_enclosing() -> None:
+    """Between the rows that share a limit: even to read one can take long."""
+    if (outer := _enclosing.get()) is not None:
+        outer.overtime.check()
+
+
 _FIRST_ROWS = 4
 _GROWTH = 4
 _MEASURING_SHARE = 1 / 8

@@ -21,11 +21,11 @@ from starlette.requests import ClientDisconnect
 
 import suffice
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, SufficeError, abridged, unknown
+from suffice.errors import InputError, SufficeError, unknown
 from suffice.results.failure import Failure
 from suffice.service.explorer.panels import OPENING, POLICY, Panels, assets
 from suffice.service.guard import admit, check_token
-from suffice.service.routes import Body, Policy, Route, routes
+from suffice.service.routes import Body, Policy, Route, respelled, routes
 from suffice.service.workers import Workers
 
 MOST_BYTES = 8 * 2**20
@@ -90,12 +90,13 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
         return {"status": "ok"}
 
     @app.get("/openapi.json", dependencies=[Depends(public)], include_in_schema=False)
-    async def openapi() -> Response:
-        return JSONResponse(document)
+    async def openapi(request: Request) -> Response:
+        prefix = request.scope.get("root_path") or "/"  # Where another application has mounted it.
+        return JSONResponse(document | {"servers": [{"url": prefix}]})
 
     # The workers read the bodies, so FastAPI does not know their schemas.
-    bodies = [(route.body, "validation") for route in every]
-    document, schemas = app.openapi(), models_json_schema(bodies, ref_template=_SCHEMAS)[1]
+    _, schemas = models_json_schema([(x.body, "validation") for x in every], ref_template=_SCHEMAS)
+    document = app.openapi()
     document["components"]["schemas"] |= schemas["$defs"]
     return app
 
@@ -148,8 +149,7 @@ def _answer(route: Route, context: Workspace, raw: bytes) -> Response:
     try:
         return JSONResponse(route.work(context, _given(route.body, raw)), headers=_HEADERS)
     except SufficeError as error:
-        failure = Failure(0, error).to_dict()
-        failure["message"] = abridged(failure["message"])
+        failure = Failure(0, error).to_dict() | {"message": respelled(str(error))}
         problem = {key: failure[key] for key in Problem.model_fields if key in failure}
         return JSONResponse(problem, 422, _HEADERS)
     except Exception as error:
@@ -170,7 +170,7 @@ def _given(body: type[Body], raw: bytes) -> dict[str, Any]:
         parts = [str(part) for part in fault["loc"] if not _TYPE_NAME.fullmatch(str(part))]
         place = ".".join(parts) or "The body"
         raise InputError(f"{place}: {fault['msg']}. See /openapi.json.") from None
-    return {name: getattr(parsed, name) for name in parsed.model_fields_set}
+    return {name: getattr(parsed, name) for name in {"time_limit", *parsed.model_fields_set}}
 
 
 async def _refusal(request: Request, error: Any) -> Response:
@@ -179,7 +179,8 @@ async def _refusal(request: Request, error: Any) -> Response:
 
 
 def _warm(every: Sequence[Route], workspaces: Sequence[Workspace]) -> None:
-    """Asks each question once, to compile its kernels, and the commonest of every workspace."""
+    """Asks and verifies each question once, and asks the commonest of every workspace."""
+    verify = next(route.work for route in every if route.path == "/api/verify")
     context = workspaces[0]
     row, feature = context.row_at(int(context.occurring[0])), context.features.names[0]
     sample = {"row": row, "before": row, "rows": [row], "time_limit": _WARMING_SECONDS}
@@ -191,5 +192,5 @@ def _warm(every: Sequence[Route], workspaces: Sequence[Workspace]) -> None:
         for workspace in workspaces if route.path in _COMMONEST else [context]:
             with suppress(SufficeError), warnings.catch_warnings(action="ignore"):
                 answer = route.work(workspace, given)
-                if route.body.__name__ == "sufficient":
-                    sample["answer"] = answer
+                if workspace is context and isinstance(answer, dict) and "kind" in answer:
+                    verify(context, {"answer": answer, "time_limit": _WARMING_SECONDS})

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,7 +15,7 @@ from pydantic_core import PydanticCustomError
 
 from suffice.batch.calls import notice_records
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, NoReasonError
+from suffice.errors import InputError, NoReasonError, abridged, listed
 from suffice.explainer import Explainer
 from suffice.questions import SPECS
 from suffice.questions.reasons.spec import SUFFICIENT
@@ -29,6 +30,7 @@ from suffice.verifying import verifier_of
 
 MOST_ROWS = 10_000
 """In a request, and in a list of reasons."""
+_PYTHONS_ADVICE = re.compile(r", or pass None for no limit| The error's so_far has them all\.")
 
 
 class Body(BaseModel):
@@ -40,7 +42,7 @@ class Route(NamedTuple):
     description: str
     body: type[Body]
     work: Callable[[Workspace, dict[str, Any]], Any]
-    """Takes the fields that the request gave, and gives plain JSON."""
+    """Takes `time_limit` and the fields that the request gave, and gives plain JSON."""
 
 
 class Tagged(Body):
@@ -82,6 +84,7 @@ def _sides(given: Sides) -> tuple[float, ...]:
 
 
 _Table: TypeAlias = Annotated[list[Cells], Field(min_length=1, max_length=MOST_ROWS)]
+_Carried: TypeAlias = Annotated[Names, Field(max_length=32)]
 _Range: TypeAlias = Annotated[Range, AfterValidator(lambda given: (given.low, given.high))]
 _JSON_TYPES: dict[Any, Any] = {
     Any: Cell,
@@ -105,7 +108,7 @@ class Policy(NamedTuple):
 
     def ask(self, spec: Spec[Any], context: Workspace, given: Mapping[str, Any]) -> Any:
         """The answer. A proof that there is none is an answer too."""
-        options = {"time_limit": self.time_limit, **given}
+        options = dict(given)
         standing = self.recourse if spec.question is RECOURSE.question else {}
         for name, declared in spec.declared.items():
             if name in standing:
@@ -113,7 +116,7 @@ class Policy(NamedTuple):
             elif declared.type == Model:
                 options[name] = self._challenger()
         if options.get("rows") is not None:
-            options["rows"] = pd.DataFrame([by_name(context, row) for row in options["rows"]])
+            options["rows"] = _table(context, options["rows"])
         for name in ("row", *spec.question.options_typed(Row)):
             if options.get(name) is not None:
                 options[name] = by_name(context, options[name])
@@ -142,12 +145,12 @@ def routes(policy: Policy) -> Iterator[Route]:
         described = inspect.getdoc(getattr(Explainer, name, None)) or name
         work = partial(_question, policy, spec)
         yield Route(f"/api/{name}", described, body(name, **rows, **_fields(spec)), work)
-    own = {"rows": (_Table, ...), "carry": (Names, ()), "size": (int, 4)}
+    own = {"rows": (_Table, ...), "carry": (_Carried, ()), "size": (int, 4)}
     yield Route(
         "/api/notices",
         "For each row: its score, its decision and the reasons that push towards it.",
         body("notices", **_fields(SUFFICIENT) | own),
-        partial(_notices, policy),
+        _notices,
     )
     yield Route(
         "/api/verify",
@@ -173,8 +176,24 @@ def by_name(context: Workspace, row: Cells) -> dict[str, Any]:
     return schema.spelled(row)
 
 
+def _table(context: Workspace, given: list[Cells]) -> pd.DataFrame:
+    """pandas would take a column that one row lacks for a missing value."""
+    rows = [by_name(context, row) for row in given]
+    for at, row in enumerate(rows):
+        if odd := sorted(row.keys() ^ rows[0].keys()):
+            raise InputError(f"Only one of the rows 0 and {at} has {listed(odd)}. Give it in all.")
+    return pd.DataFrame(rows)
+
+
+def respelled(message: str) -> str:
+    """Without the advice that only Python can follow."""
+    return abridged(_PYTHONS_ADVICE.sub("", message).replace(", None where", ", null where"))
+
+
 def _question(policy: Policy, spec: Spec[Any], context: Workspace, given: dict[str, Any]) -> Any:
-    answer = policy.ask(spec, context, given)
+    # In Python, the limit is for each of several rows.
+    with Deadline(given["time_limit"] if spec.row == "several" else None).enclosing():
+        answer = policy.ask(spec, context, given)
     if isinstance(answer, Estimate):
         return asdict(answer)
     if type(answer) is pd.DataFrame:
@@ -182,15 +201,16 @@ def _question(policy: Policy, spec: Spec[Any], context: Workspace, given: dict[s
     return answer if isinstance(answer, int | dict) else answer.to_dict()
 
 
-def _notices(policy: Policy, context: Workspace, given: dict[str, Any]) -> Any:
-    options = {"size": 4, "time_limit": policy.time_limit, **given}
+def _notices(context: Workspace, given: dict[str, Any]) -> Any:
+    options = {"size": 4, **given}
     rows, carry = [by_name(context, row) for row in options.pop("rows")], options.pop("carry", ())
     with Deadline(options["time_limit"]).enclosing():  # In Python, the limit is for each row.
-        return notice_records(context, rows, carry, options)
+        records = notice_records(context, rows, carry, options)
+    return [x | {"message": respelled(x["message"])} if x["message"] else x for x in records]
 
 
 def _verdict(policy: Policy, context: Workspace, given: dict[str, Any]) -> Any:
     titles = (context.titles.features, context.titles.classes) if context.titles else ({}, {})
     terms = context.distribution, *titles, policy.challenger
     verifier = verifier_of(context.model, None, *terms).confined_to(context)
-    return verifier.verdict(given["answer"], given.get("time_limit", policy.time_limit)).to_dict()
+    return verifier.verdict(given["answer"], given["time_limit"]).to_dict()

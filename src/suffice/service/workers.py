@@ -6,10 +6,12 @@ for a place and starts again.
 """
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from functools import cached_property
 from typing import TypeVar
 
 from starlette.exceptions import HTTPException
@@ -32,6 +34,7 @@ class Workers:
     """Engines keep state between questions, so a workspace serves one thread at a time."""
 
     def __init__(self, workspaces: Sequence[Workspace]) -> None:
+        _unlock_properties()
         self._idle, slow = list(workspaces), len(workspaces) // 2
         self._threads = ThreadPoolExecutor(len(workspaces))
         self._waiting_room = ThreadPoolExecutor(slow)
@@ -74,6 +77,16 @@ class Workers:
             workspace = self._idle.pop()  # The last one used has the warmest caches.
             held.callback(self._idle.append, workspace)
             return work(workspace)
+
+
+def _unlock_properties() -> None:
+    """Python 3.11 computes a cached property under one lock for all instances, so one row's slow
+    conditions would hold up every other's. Later versions have no lock."""
+    ours = [module for name, module in sys.modules.copy().items() if name.startswith("suffice.")]
+    for kind in {x for module in ours for x in vars(module).values() if isinstance(x, type)}:
+        for each in vars(kind).values():
+            if isinstance(each, cached_property) and kind.__module__.startswith("suffice."):
+                vars(each)["lock"] = nullcontext()
 
 
 class _Places:

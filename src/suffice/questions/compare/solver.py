@@ -16,6 +16,7 @@ from suffice.errors import InputError, TimeLimitError, unknown
 from suffice.questions.compare.answer import ALL, Comparison
 from suffice.results.question import Unit
 from suffice.runtime.arrays import Floats
+from suffice.runtime.deadline import check_enclosing
 from suffice.runtime.progress import Progress
 from suffice.search.costs import exact_integers
 from suffice.search.hitting.nearest import least_distance
@@ -43,13 +44,15 @@ def compare(
     table = single_rows(context, rows)
     if not table:
         raise InputError("There are no rows to compare on. Pass at least one.")
+    options: dict[str, Any] = {"unit": unit, "within": within, "time_limit": time_limit}
     measured = []
     with Progress("Comparing weightings", len(table)) as progress:
         for row in table:
             if isinstance(row, InputError):
                 raise row
-            query = ask(context, row, "sufficient", unit=unit, within=within, time_limit=time_limit)
             with suppress(TimeLimitError):
+                check_enclosing()
+                query = ask(context, row, "sufficient", **options)
                 measured.append(_measure(query, weightings.values()))
             progress.advance()
     return _summary(measured, list(weightings), unit, len(table))
