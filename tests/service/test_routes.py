@@ -204,6 +204,7 @@ def test_ranges_distances_and_rows_by_position():
         ("sufficient", {"time_limit": 61}, 422, "less than or equal to 60"),
         ("sufficient", {"time_limit": None}, 422, "time_limit"),
         ("sufficient", {"row": ROW, "only": []}, 422, "cannot be justified"),
+        ("notices", {"row": ROW}, 422, "Did you mean 'rows'?"),
         ("reasons", {"limit": None}, 422, "limit"),
         ("versus", {"challenger": "model.pkl"}, 422, "Unknown option 'challenger'"),
         ("verify", {"answer": "answer.json"}, 422, "answer: Input should be an object"),

@@ -331,10 +331,6 @@ def _worded(spec: Spec[A], **given: Any) -> Callable[[Query[Workspace]], A]:
     return find
 
 
-def usual_distance(context: Workspace) -> float:
-    return context.usual_distance
-
-
 def _keeping_mix(context: Workspace, deadline: Deadline) -> Workspace:
     """Where independent values all but lose a class, real rows take their place."""
     is_default = context.distribution.describe() == Independent().describe()

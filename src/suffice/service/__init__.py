@@ -66,6 +66,5 @@ def _checked(context: Context, recourse: Mapping[str, Any]) -> dict[str, Any]:
         among(*RECOURSE.declared)(name, "option of recourse")
     options = {name: RECOURSE.declared[name].checked(value) for name, value in recourse.items()}
     if options:
-        any_distance = {"within": 1} if context.regressor else {}
-        Job(context, RECOURSE, any_distance | options, lambda *_: None).check(1, on_cluster=False)
+        Job(context, RECOURSE, options, lambda *_: None).check(1, on_cluster=False)
     return options

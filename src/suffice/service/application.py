@@ -30,7 +30,7 @@ from suffice.service.workers import Workers
 
 MOST_BYTES = 8 * 2**20
 _READING_SECONDS = 30
-_WARMING_SECONDS = 0.1
+_WARMING_SECONDS, _TABLES_SECONDS = 0.1, 10
 _COMMONEST = ("/api/sufficient", "/api/notices", *OPENING)
 _LEFT = 499
 """The usual status for a client that did not wait. Nobody receives it."""
@@ -163,8 +163,8 @@ def _given(body: type[Body], raw: bytes) -> dict[str, Any]:
     try:
         parsed = body.model_validate_json(raw or b"{}")
     except ValidationError as error:
-        # Of the faults in each alternative of a union, the deepest tells most.
-        fault = max(error.errors(include_url=False), key=lambda fault: len(fault["loc"]))
+        # The deepest fault in a union tells most, and a misspelt name more than the missing one.
+        fault = max(error.errors(), key=lambda x: (len(x["loc"]), x["type"] != "missing"))
         if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
             raise unknown("option", fault["loc"][0], body.model_fields) from None
         parts = [str(part) for part in fault["loc"] if not _TYPE_NAME.fullmatch(str(part))]
@@ -185,10 +185,13 @@ def _warm(every: Sequence[Route], workspaces: Sequence[Workspace]) -> None:
     row, feature = context.row_at(int(context.occurring[0])), context.features.names[0]
     sample = {"row": row, "before": row, "rows": [row], "time_limit": _WARMING_SECONDS}
     sample |= {"answer": {}, "feature": feature, "features": [feature], "unknown": [feature]}
-    sample |= {"within": float(context.data_scores.std())} if context.regressor else {}
+    for workspace in workspaces if context.schema.narrow else ():
+        _ = workspace.in_float64  # JSON's numbers are more precise than a float32 column.
     for route in every:
         fields = route.body.model_fields
         given = {name: value for name, value in sample.items() if name in fields}
+        if route.path == "/api/notices":  # Its tables are built only if it has the time.
+            given["time_limit"] = _TABLES_SECONDS
         for workspace in workspaces if route.path in _COMMONEST else [context]:
             with suppress(SufficeError), warnings.catch_warnings(action="ignore"):
                 answer = route.work(workspace, given)

@@ -19,7 +19,6 @@ from suffice.questions.reasons.notice import quick_scores
 from suffice.questions.recourse.answer import NoRecourse
 from suffice.questions.what_if.answer import turns
 from suffice.report import style
-from suffice.report.gathering import usual_distance
 from suffice.report.page import Unanswered, environment
 from suffice.report.strips import Columns
 from suffice.report.terms import without_advice
@@ -137,7 +136,7 @@ class Panels:
             "fields": [f | {"locked": f["name"] in locked} for f in self._rows.fields()],
             "count": len(context.data),
             "first": int(context.occurring[0 if context.regressor else rarity.argmin()]),
-            "within": usual_distance(context) if context.regressor else None,
+            "within": context.usual_distance if context.regressor else None,
             "goals": [labelled(goal, self._titles) for goal in self._goals],
             "exact": not self._loosely,
         }
