@@ -30,7 +30,8 @@ WIDE = ("wide_booster", "engineered_booster")
 def shap_records(model, context, rows, carry, options):
     """The same records from LightGBM's SHAP values, with no pandas and no second prediction."""
     names = context.schema.names
-    cells = np.array([[row[name] for name in names] for row in rows], dtype=float)
+    codes = {c.name: c.levels.index for c in context.schema.columns if c.kind == "category"}
+    cells = np.array([[codes.get(name, float)(row[name]) for name in names] for row in rows])
     values = model.booster_.predict(cells, pred_contrib=True, num_threads=1)
     records = []
     for row, line in zip(rows, values, strict=True):

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -90,16 +91,22 @@ def test_a_reason_says_when_its_widening_stopped_short(booster, monkeypatch):
 def test_hitting_sets_prove_a_minimum_that_bounding_does_not(forest, monkeypatch):
     explainer, flags = forest
     monkeypatch.setattr(minimum, "_FIRST_TURN", 1)
+    clock, rounds = FakeClock(monkeypatch), Counter()
 
     def stuck(model, search, state, until):
         search.state["work"] += 10**6
+        rounds[clock.tick] += 1
         return minimum.SEARCHING
 
     monkeypatch.setattr(minimum, "_next_reason", stuck)
     for row in flags.head(5).to_dict("records"):
-        reason = explainer.sufficient(row, method="minimum")
-        assert reason.minimality == "minimum"
+        found = set()
+        for clock.tick in 1e-7, 0.01:  # A slow machine takes the same turns as a fast one.
+            reason = explainer.sufficient(row, method="minimum", time_limit=None)
+            found.add((reason.features, reason.minimality))
+        assert found == {(reason.features, "minimum")}
         assert len(reason.features) == min(map(len, explainer.reasons(row).feature_sets()))
+    assert rounds[1e-7] == rounds[0.01] > 0
 
 
 def errors_at_rising_limits(question, row):

@@ -24,8 +24,11 @@ from suffice.search.costs import Total, cost_of, whole_costs
 _TOLERANCE = 1e-7  # With a finer one, HiGHS can take a feasible program for infeasible.
 _STEPS = 1 << 16
 """The greatest rounded cost."""
+_WORK_PER_ENTRY, _WORK_PER_PIVOT, _WORK_PER_NODE = 4_000, 14_000, 300_000
+"""The visits to trees' nodes that take about as long, so that a deadline can cap both alike."""
 
 _Status = highspy.HighsModelStatus
+_STOPPED = _Status.kTimeLimit, _Status.kSolutionLimit
 
 
 class Solution(NamedTuple):
@@ -40,7 +43,7 @@ class Program:
     """A 0/1 program that gains requirements between solves."""
 
     def __init__(self, costs: Floats, allowed: Subset) -> None:
-        self._costs = costs
+        self._costs, self.work = costs, 0
         self._weights, self._unit = whole_costs(costs)
         self._ceiling = max([1, *self._weights])
         """Weights are cut down to this, which leaves more digits to the others."""
@@ -74,13 +77,18 @@ class Program:
             highs.changeColsCost(len(units), units, np.array(rounded, dtype=np.float64))
             if best is not None:
                 self._limit(self._weight(best) - 1)
+            nodes = min(1 + deadline.work_left / _WORK_PER_NODE, highspy.kHighsIInf)
+            highs.setOptionValue("mip_max_nodes", int(nodes))
             status, info = run_until(highs, deadline), highs.getInfo()
+            work = _WORK_PER_ENTRY * highs.getNumNz()
+            deadline.spend(work := work + _WORK_PER_PIVOT * info.simplex_iteration_count)
+            self.work += work
             if status == _Status.kInfeasible:
                 break
             found = self._better_than(best)
             best = best if found is None else found
             if found is None or status != _Status.kOptimal:
-                if status == _Status.kTimeLimit and 0 < info.mip_dual_bound < math.inf:
+                if status in _STOPPED and 0 < info.mip_dual_bound < math.inf:
                     bound = max(bound, step * math.ceil(info.mip_dual_bound - 0.1))
                 bound = bound if best is None else min(bound, self._weight(best))
                 return Solution(best, bound * self._unit, optimal=False)

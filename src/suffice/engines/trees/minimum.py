@@ -68,7 +68,6 @@ _STATE = record(limit=np.int64, own=np.int64, length=np.int64, done=np.bool_)
 
 _SHARE_FROM_ABOVE = 0.85
 _FIRST_TURN, _LEAST_SHARE, _GROWTH = 16_000_000, 0.1, 5
-_SECONDS_PER_WORK = 8e-9
 _MOST_STEPS, _FEWEST_STEPS = 1 << 61, 1 << 10
 
 
@@ -165,7 +164,7 @@ def minimum_reason(
 class _HittingSets:
     """Implicit hitting sets, in turns that grow up to half of all the work.
 
-    Where a turn's time goes to solving for hitting sets and not to testing them, they seldom end in
+    Where a turn's work goes to solving for hitting sets and not to testing them, they seldom end in
     a proof. So a turn grows from the work that the last one spent on tests.
     """
 
@@ -182,10 +181,9 @@ class _HittingSets:
         self._due = 2 * spent + work
         proof = self._proof = self._proof or ByOracle(self._search, best)
         proof.best, proof.undecided = best
-        proof.deadline = Deadline(min(work * _SECONDS_PER_WORK, deadline.remaining)).capped(work)
+        proof.deadline, proof.program.work, before = deadline.capped(work), 0, deadline.work
         lower = proof.lower_bound(lower)
-        self._tested = proof.deadline.work
-        deadline.spend(self._tested)
+        self._tested = deadline.work - before - proof.program.work
         return Shrunk(proof.best, proof.undecided), lower
 
 
