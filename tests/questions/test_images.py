@@ -224,6 +224,9 @@ def test_other_questions_work_or_refuse(tmp_path):
     best[:3, :3] = np.where(model.coef_.reshape(5, 6)[:3, :3] > 0, GREY.max(), GREY.min())
     assert found.high == pytest.approx(model.predict_proba(flat(best[None]))[0, 1])
     assert found.examples.shape == (2, 5, 6)
+    assert "with the 9 marked pixels (of 30) unknown" in str(found)
+    assert "r0c0" not in str(found)
+    assert "r0c0 off by" in str(explainer.score_range(image, tolerance={"r0c0": 0.1}))
     assert explainer.notices(GREY[:2]).reason_1[0] == explainer.sufficient(image, size=4).ranked[0]
     assert explainer.batch(GREY[:2], epsilon=0.3)[0] == explainer.sufficient(image, epsilon=0.3)
     for ask in (

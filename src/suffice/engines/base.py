@@ -258,6 +258,10 @@ class BoxOracle(BoxSearch):
         A model that gives only classes scores 1 for a row's class, and 0 for each other.
         """
 
+    def bounds(self, box: Box, lines: Floats, near: Floats, deadline: Deadline) -> list[Bound]:
+        """`bound` for each of several lines of weights, which may share some of the work."""
+        return [self.bound(box, weights, near, deadline) for weights in lines]
+
     def at(self, case: Case) -> RowOracle:
         """The view of one decision. An oracle overrides this to keep state between calls."""
         return RowOracle(self, case)

@@ -196,7 +196,7 @@ class _Halving:
         return upper
 
     def _bound(self, box: Box, deadline: Deadline) -> tuple[float, list[Floats]]:
-        bounds = [self._oracle.bound(box, w, self._near, deadline) for w in self._scale.weights]
+        bounds = self._oracle.bounds(box, self._scale.weights, self._near, deadline)
         uppers = np.array([[each.upper for each in bounds]])
         rows = [each.row for each in bounds if each.row is not None]
         if uppers.min() == -math.inf:

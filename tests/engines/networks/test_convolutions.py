@@ -10,8 +10,9 @@ from sklearn.neural_network import MLPClassifier
 
 import suffice
 from suffice.engines.networks import branching, program, search
+from suffice.models.network import Network
 from suffice.models.outcome import Outcome
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.deadline import Clock, Deadline
 from suffice.schema.valueset import ValueSet
 from tests.convolutions import KINDS, outputs, pixels, tiny_network
 from tests.engines.networks.brute import fit, inside, oracle_of, random_box
@@ -39,8 +40,10 @@ def test_finite_boxes_agree_with_enumeration(monkeypatch, kind, budget):
         found, within = oracle.find(box, outcome, rows[0], Deadline()), inside(box, rows)
         assert (found is not None) == outcome.met(labels[within]).any()
         assert found is None or outcome.met(labels[within & (rows == found).all(axis=1)]).any()
-        weights = rng.normal(size=3)
-        assert (scores[within] @ weights < oracle.bound(box, weights, rows[0], Deadline())[0]).all()
+        lines, deadline = rng.normal(size=(2, 3)), Deadline(rng.choice([0, 60]))
+        for weights, bound in zip(lines, oracle.bounds(box, lines, rows[0], deadline), strict=True):
+            assert (scores[within] @ weights < bound.upper).all()
+            assert bound.row is None or inside(box, bound.row[None])
         answers.add(found is None)
     assert not budget or answers == {False, True}
 
@@ -89,6 +92,30 @@ def test_recourse_on_a_network_too_large_for_the_solver_is_true_and_unproven(mon
     assert not answer.optimal
     assert answer.lower_bound == 0 < answer.distance
     assert outputs(model, answer.counterfactual).argmax() != outputs(model, images[:1]).argmax()
+
+
+def test_a_change_of_many_pixels_is_found_without_any_bound(monkeypatch):
+    def too_slow(_):
+        raise Deadline(0).error()
+
+    monkeypatch.setattr(search.RegionQuery, "root", property(too_slow))
+    model, images = tiny_network("max", shape=(1, 7, 7)), pixels((1, 7, 7))
+    reason = suffice.Explainer(model, images).contrastive(images.iloc[0])
+    assert len(reason.features) < 20
+    assert outputs(model, reason.counterfactual).argmax() != outputs(model, images[:1]).argmax()
+
+
+def test_reason_codes_are_paced_by_the_scores_and_not_by_the_quicker_classes(monkeypatch):
+    images, scores = pixels(), Network.plain_scores
+
+    def slowly(network, rows):
+        Clock.skipped -= 0.1 * len(rows)  # A tenth of a second for each.
+        return scores(network, rows)
+
+    monkeypatch.setattr(Clock, "skipped", Clock.skipped)
+    monkeypatch.setattr(Network, "plain_scores", slowly)
+    explainer = suffice.Explainer(tiny_network("max"), images)
+    assert explainer.sufficient(images.iloc[0], size=2, time_limit=200).features
 
 
 def test_the_edge_of_a_class_among_many_columns_is_where_the_solver_puts_it(monkeypatch):

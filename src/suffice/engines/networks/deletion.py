@@ -70,7 +70,10 @@ class NetworkRow(RowOracle):
 
     def change(self, free: Subset, deadline: Deadline) -> Subset | None:
         """Attacks cost far less than the searches that would shrink a large change."""
-        changed = super().change(free, deadline)
+        # In a large network, even the first bound on a box takes longer than an attack.
+        hasty = len(free) > _FEW and not self.known and self._search.network.is_convolutional
+        changed = self._attacked(free, self.case.row, deadline) if hasty and self._rivals else None
+        changed = changed or super().change(free, deadline)
         with suppress(TimeLimitError, UndecidedError):
             while changed and len(changed) > _FEW:
                 if (fewer := self._fewer(changed, free, deadline)) is None:
@@ -142,15 +145,21 @@ class NetworkRow(RowOracle):
         order = sorted(free, key=lambda unit: -prices.of_features[0, unit])
         low, high = 0, len(changed)
         while high - low > 1:
-            query = self._query(frozenset(order[: (middle := (low + high) // 2)]), deadline)
-            point, line = self._worst_near(query, example)
-            row = self._search.regions.row_at(query.region, point, self.case.row)
-            if line.upper < 0 or not self._are_wanted(row[None])[0]:
-                low = middle
+            middle = (low + high) // 2
+            if found := self._attacked(frozenset(order[:middle]), example, deadline):
+                fewer, high = found, middle
             else:
-                fewer = self.case.changed(row)
-                self.known[fewer], high = row, middle
+                low = middle
         return fewer
+
+    def _attacked(self, free: Subset, start: Floats, deadline: Deadline) -> Subset | None:
+        """The features that a counterexample changes, if gradient steps find one."""
+        point, line = self._worst_near(query := self._query(free, deadline), start)
+        row = self._search.regions.row_at(query.region, point, self.case.row)
+        if line.upper < 0 or not self._are_wanted(row[None])[0]:
+            return None
+        self.known[changed := self.case.changed(row)] = row
+        return changed
 
     def _are_wanted(self, rows: Floats) -> Bools:
         labels = self._search.network.sure_classes(rows)

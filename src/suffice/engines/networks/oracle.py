@@ -48,7 +48,10 @@ class NetworkOracle(BoxOracle):
         return ClosestSearch(self._search, None, box, classes, distance, below).run(deadline)
 
     def bound(self, box: Box, weights: Floats, near: Floats, deadline: Deadline) -> Bound:
-        return self._search.bound(self._search.regions.of_box(box), weights, near, deadline)
+        return self.bounds(box, np.array([weights]), near, deadline)[0]
+
+    def bounds(self, box: Box, lines: Floats, near: Floats, deadline: Deadline) -> list[Bound]:
+        return self._search.bounds(self._search.regions.of_box(box), lines, near, deadline)
 
     def within(self, domain: Domain) -> BoxOracle:
         """The oracle for the rows that can occur, over the schema of `domain`."""

@@ -29,7 +29,6 @@ from suffice.engines.networks.local_search import ascend, undo_moves
 from suffice.engines.networks.problem import PRODUCTS_PER_CALL, FlatNetwork, Problem
 from suffice.engines.networks.program import MarginProgram, unrolled
 from suffice.engines.networks.region import InputRegion, Point, Regions
-from suffice.errors import TimeLimitError
 from suffice.models.layers import FirstLayer
 from suffice.models.network import OVERFLOW, UNSURE, Network
 from suffice.runtime.arrays import Floats
@@ -89,16 +88,16 @@ class RegionSearch:
             raise UndecidedError
         return None
 
-    def bound(
-        self, region: InputRegion, weights: Floats, near: Floats, deadline: Deadline
-    ) -> Bound:
-        """As `BoxOracle.bound`, by bound propagation at the root. A linear model's is tight."""
+    def bounds(
+        self, region: InputRegion, lines: Floats, near: Floats, deadline: Deadline
+    ) -> list[Bound]:
+        """As `BoxOracle.bounds`, by bound propagation at the root. A linear model's is tight."""
         if _is_empty(region, len(near)):
-            return Bound(-np.inf, None)
+            return [Bound(-np.inf, None)] * len(lines)
         try:
-            return RegionQuery(self, region, (), near, deadline).bound(weights)
-        except (TimeLimitError, UndecidedError):
-            return Bound(np.inf, None)
+            return list(map(RegionQuery(self, region, (), near, deadline).bound, lines))
+        except UndecidedError:
+            return [Bound(np.inf, None)] * len(lines)
 
     def likeliest_first(self, classes: Sequence[int], near: Floats) -> Sequence[int]:
         if len(classes) < 2:
@@ -230,11 +229,12 @@ class RegionQuery:
     def bound(self, weights: Floats) -> Bound:
         """On a weighted sum of the scores, for a query without classes."""
         problem = self._problem._replace(leads=np.array([weights], dtype=np.float64))
-        self._tuned(problem, np.inf, 0)
-        reached, tolerance, point = self._ascend(problem, self.work.corner, _STEPS, np.inf)
-        point = self._nearer(problem, point, reached - tolerance)
-        row = self._search.regions.row_at(self.region, point, self._near)
-        return Bound(self._tuned(problem, reached, _STEPS), row)
+        upper, point = self._tuned(problem, np.inf, 0), self.work.corner
+        if not (self._deadline.expired and self._search.network.is_convolutional):
+            reached, tolerance, point = self._ascend(problem, point, _STEPS, np.inf)
+            point = self._nearer(problem, point, reached - tolerance)
+            upper = self._tuned(problem, reached, _STEPS)
+        return Bound(upper, self._search.regions.row_at(self.region, point, self._near))
 
     def find(self, rivals: Sequence[int]) -> Floats | None:
         """A row of a wanted class that differs little from `near`, or None if no rival can win.

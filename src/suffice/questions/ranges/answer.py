@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, ClassVar, Literal, Self
 
@@ -17,10 +17,12 @@ from suffice.results.numbers import number
 from suffice.results.question import Setting
 from suffice.results.text import few, joined, labelled, named, printable
 from suffice.results.wording.amounts import DIGITS, at_least, at_most, score_name
+from suffice.results.wording.picture import Picture, marked
 from suffice.results.wording.predictions import Prediction, cut_offs
 from suffice.results.wording.rows import cell_texts
-from suffice.results.wording.scope import precision, proved, valid_rows
+from suffice.results.wording.scope import Scope, each_pixel, precision, proved, valid_rows
 from suffice.results.wording.statement import FEW, Statement, Wording
+from suffice.schema.images import Images
 
 pickled_by_name(RangeQuestion)
 
@@ -115,7 +117,9 @@ class ScoreRange(Answer):
 
     def wording(self) -> Wording:
         claims = [*_decision(self), *_range(self), *_deciders(self)]
-        return Wording("Score range", list(map(_printable, claims)), _terms(self))
+        images, pixels = _unknown_pixels(self)
+        picture = images and Picture.of(images, self.question.row, pixels)
+        return Wording("Score range", list(map(_printable, claims)), _terms(self), picture)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ScoreRange) and self.to_dict() == other.to_dict()
@@ -152,12 +156,29 @@ def uncertainty(question: RangeQuestion, setting: Setting) -> str:
     return ", and ".join(parts) or "every value known"
 
 
+def _unknown_pixels(found: ScoreRange) -> tuple[Images | None, set[str]]:
+    """Where only whole pixels of an image are uncertain, a picture stands for their names."""
+    images, question = found.setting.images, found.question
+    if images is None or question.tolerance or not question.unknown:
+        return None, set()
+    images, pixels = replace(images, patch=1), {n.partition(".")[0] for n in question.unknown}
+    columns = {images.columns[j] for name in pixels for j in images.patches.get(name, ())}
+    return (images, pixels) if columns == set(question.unknown) else (None, set())
+
+
+def _given(found: ScoreRange) -> str:
+    images, pixels = _unknown_pixels(found)
+    if images is None:
+        return uncertainty(found.question, found.setting)
+    return f"{marked(pixels, images)} unknown"
+
+
 def _printable(statement: Statement) -> Statement:
     return statement._replace(lead=printable(statement.lead))
 
 
 def _decision(found: ScoreRange) -> list[Statement]:
-    titles, given = found.setting.titles, uncertainty(found.question, found.setting)
+    titles, given = found.setting.titles, _given(found)
     if not found.decides:
         return []
     if found.settled:
@@ -171,7 +192,7 @@ def _decision(found: ScoreRange) -> list[Statement]:
 def _range(found: ScoreRange) -> list[Statement]:
     name, digits = score_name(found.of, found.setting), [_digits(found, x) for x in found.scores]
     if not found.decides:
-        name = f"with {uncertainty(found.question, found.setting)}, the prediction"
+        name = f"with {_given(found)}, the prediction"
     name, (least, most) = name[0].upper() + name[1:], map(number, found.scores, digits)
     low, high = at_least(found.low, digits[0]), at_most(found.high, digits[1])
     if found.measure == "label":
@@ -201,13 +222,16 @@ def _digits(found: ScoreRange, score: float) -> int:
 def _deciders(found: ScoreRange) -> list[Statement]:
     setting = found.setting
     own = Prediction(found.prediction, None, found.score, setting.bands, setting.titles)
-    texts = cell_texts(found.assumed, setting).items()
+    texts, noun = cell_texts(found.assumed, setting).items(), "image" if setting.images else "row"
     usual = [f"{named(name, setting.titles)} = {text}" for name, text in texts]
-    state = f"At the usual {joined(usual)}" if usual else "As the row is"
+    state = f"At the usual {joined(usual)}" if usual else f"As the {noun} is"
     if not found.decides:
         return [Statement(f"{state}, it is {number(found.score, _digits(found, found.score))}.")]
     if found.settled and found.decision == found.prediction:
         return []
+    lead = f"{state}, the model predicts {own}."
+    if setting.images is not None:  # Its deciders are too many to seek or to print unasked.
+        return [Statement(lead)]
     lines = [_threshold(found, each) for each in found.thresholds]
     shown = {each.features for each in found.thresholds}
     lines += [
@@ -215,7 +239,6 @@ def _deciders(found: ScoreRange) -> list[Statement]:
         for names in found.deciders
         if names not in shown
     ]
-    lead = f"{state}, the model predicts {own}."
     if not lines:
         return [Statement(lead)]
     lines[FEW:] = [f"and {len(lines) - FEW:,} more, in thresholds"] * (len(lines) > FEW)
@@ -233,20 +256,25 @@ def _threshold(found: ScoreRange, threshold: Threshold) -> str:
 
 def _terms(found: ScoreRange) -> list[str]:
     setting, lines = found.setting, []
-    if found.settled is False and not found.complete:
+    word = proved(setting).capitalize() if found.tight or found.settled else "Searched"
+    lists_deciders = found.settled is False and setting.images is None
+    if lists_deciders and not found.complete:
         lines.append("Other sets of these features may change it too.")
-    elif found.settled is False:
+    elif lists_deciders:
         needed = {name for names in found.deciders for name in names}
         idle = [named(c.feature, setting.titles) for c in found.ranges if c.feature not in needed]
         lines += (
             [f"To change it, there is never a need for {few(idle, word='or')}."] if idle else []
         )
-    if found.ranges:
-        word = proved(setting).capitalize() if found.tight or found.settled else "Searched"
+    if images := _unknown_pixels(found)[0]:
+        scope = Scope(None, found.question, setting)
+        lines.append(f"{word}, {each_pixel(scope, images, 'marked')}.")
+    elif found.ranges:
         ranges = [condition.text(setting.titles) for condition in found.ranges]
         ranges[FEW:] = [f"and {len(ranges) - FEW:,} more"] * (len(ranges) > FEW)
         lines.append(f"{word} over: {'; '.join(ranges)}.")
-    lines += precision(c for each in found.thresholds for c in each.conditions)
+    if lists_deciders:
+        lines += precision(c for each in found.thresholds for c in each.conditions)
     lines += valid_rows(setting)
     if setting.bands is not None:
         lines.append(cut_offs(setting.bands, setting.titles))

@@ -54,8 +54,7 @@ def scope(answer: Scoped) -> list[str]:
         lines = [f"{opening}, with each of the tree's tests free to come out either way."]
         return [*lines, *provisos(setting, held=False)]
     if setting.images is not None:
-        pixels = _pixels(question, setting.images, setting.dtypes[setting.images.columns[0]])
-        return [f"{opening}, {pixels}.", *valid_rows(setting)]
+        return [f"{opening}, {each_pixel(answer, setting.images)}.", *valid_rows(setting)]
     if answer.domain is None:
         return [f"{opening}, over {UNSAVED}.", *valid_rows(setting)]
     return [
@@ -153,16 +152,17 @@ def _numbers(answer: Scoped) -> str:
     return f"{numbers} {' and '.join(limits)}" if limits else f"all {numbers}"
 
 
-def _pixels(question: Question, images: Images, dtype: str) -> str:
-    """Numbers are rounded inwards."""
+def each_pixel(answer: Scoped, images: Images, which: str = "free") -> str:
+    """The values that such a pixel may have. Numbers are rounded inwards."""
+    question, dtype = answer.question, answer.setting.dtypes[images.columns[0]]
     beyond = not all(images.low <= value <= images.high for value in (question.row or {}).values())
     low, high = at_most(shortest(images.low, dtype), 6), at_least(shortest(images.high, dtype), 6)
     whole = "a whole number " * ("float" not in dtype)
     span = f"from {low} to {high}" + " (widened to this image)" * beyond
     if question.epsilon is None:
-        return f"with each free pixel {whole or 'anywhere '}{span}"
+        return f"with each {which} pixel {whole or 'anywhere '}{span}"
     far = at_least(round(question.epsilon * (images.high - images.low), 12), 6)
-    return f"with each free pixel within {far} of its value in this image, and {whole}{span}"
+    return f"with each {which} pixel within {far} of its value in this image, and {whole}{span}"
 
 
 def beyond_data(answer: Scoped) -> str:

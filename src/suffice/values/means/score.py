@@ -17,7 +17,7 @@ from suffice.errors import InputError
 from suffice.models.network import Network
 from suffice.models.trees import Trees
 from suffice.runtime.arrays import Bools, Floats, Ints
-from suffice.runtime.deadline import Deadline
+from suffice.runtime.deadline import Deadline, Pace
 from suffice.runtime.memo import Recent
 from suffice.runtime.threads import blocks
 from suffice.schema.floats import same
@@ -229,7 +229,15 @@ class MeanScore:
         return self._fitting(n_scores, deadline) == n_scores
 
     def _fitting(self, n_scores: int, deadline: Deadline) -> int:
-        return self.context.pace.fitting(n_scores, deadline.renewed(), _TIME_SHARE)
+        return self._pace.fitting(n_scores, deadline.renewed(), _TIME_SHARE)
+
+    @cached_property
+    def _pace(self) -> Pace:
+        """A convolutional network gives scores far more slowly than its library gives classes."""
+        form, data = self.context.form.on_inputs, self.context.data
+        if isinstance(form, Network) and form.is_convolutional:
+            return Pace(lambda count: self.scale.of(data[np.arange(count) % len(data)], 1))
+        return self.context.pace
 
 
 def _with_tables(
