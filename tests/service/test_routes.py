@@ -113,6 +113,7 @@ def test_a_route_gives_the_answer_of_python(client, document, name):
     response, route = client.post(f"/api/{name}", json=BODIES[name]), f"/api/{name}"
     assert (response.status_code, response.json()) == (200, in_python(name, BODIES[name]))
     assert fits(document, document["paths"][route]["post"]["requestBody"], BODIES[name])
+    assert fits(document, document["paths"][route]["post"]["responses"]["200"], response.json())
     if SPECS[name].answers:
         assert client.post("/api/verify", json={"answer": response.json()}).json()["ok"]
 
@@ -169,6 +170,12 @@ def test_no_request_unlocks_what_the_server_has_locked(client):
     answer = client.post("/api/recourse", json=body).json()
     assert answer["kind"] == "no recourse"
     assert set(answer["question"]["exclude"]) == {"age", "income", "home"}
+
+
+def test_a_request_only_narrows_the_features_that_may_change():
+    with TestClient(suffice.app(EXPLAINER, recourse={"only": ["income", "home"]})) as client:
+        plan = client.post("/api/recourse", json={"row": ROW, "only": ["age", "income"]}).json()
+    assert plan["question"]["only"] == ["income"]
 
 
 def test_a_false_answer_is_refuted_and_one_of_other_settings_refused(client):

@@ -67,15 +67,19 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
     guards = [Depends(private), *([Depends(HTTPBearer(auto_error=False))] if token else [])]
     for route in every:
         reference = {"$ref": _SCHEMAS.format(model=route.body.__name__)}
-        body = {"required": True, "content": {"application/json": {"schema": reference}}}
+        body, answer = ({"application/json": {"schema": x}} for x in (reference, route.gives))
         app.post(
             route.path,
             summary=route.body.__name__,
             description=route.description,
             operation_id=route.body.__name__,
             dependencies=guards,
-            responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
-            openapi_extra={"requestBody": body},
+            responses={
+                200: {"content": answer},
+                "4XX": {"model": Problem},
+                503: {"model": Problem},
+            },
+            openapi_extra={"requestBody": {"required": True, "content": body}},
         )(_endpoint(route, workers))
 
     for route in panels:

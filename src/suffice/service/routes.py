@@ -22,6 +22,7 @@ from suffice.questions.reasons.spec import SUFFICIENT
 from suffice.questions.recourse.spec import RECOURSE
 from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
 from suffice.results.estimate import Estimate
+from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import CELL
 from suffice.results.question import Bounds, Distances, Names, Row
@@ -30,6 +31,8 @@ from suffice.verifying import verifier_of
 
 MOST_ROWS = 10_000
 """In a request, and in a list of reasons."""
+_OBJECT: dict[str, Any] = {"type": "object"}
+_RECORDS: dict[str, Any] = {"type": "array", "items": _OBJECT}
 _PYTHONS_ADVICE = re.compile(r", or pass None for no limit| The error's so_far has them all\.")
 
 
@@ -43,6 +46,8 @@ class Route(NamedTuple):
     body: type[Body]
     work: Callable[[Workspace, dict[str, Any]], Any]
     """Takes `time_limit` and the fields that the request gave, and gives plain JSON."""
+    gives: Mapping[str, Any] = _OBJECT
+    """The schema of that JSON."""
 
 
 class Tagged(Body):
@@ -115,6 +120,8 @@ class Policy(NamedTuple):
                 options[name] = declared.merged(standing[name], given.get(name, declared.default))
             elif declared.type == Model:
                 options[name] = self._challenger()
+        if standing.get("only") is not None:  # A request may narrow it, but unlocks nothing.
+            options["only"] = [name for name in options["only"] if name in standing["only"]]
         if options.get("rows") is not None:
             options["rows"] = _table(context, options["rows"])
         for name in ("row", *spec.question.options_typed(Row)):
@@ -142,15 +149,16 @@ def routes(policy: Policy) -> Iterator[Route]:
     for name, spec in SPECS.items():
         rows: dict[str, Any] = {"rows": (_Table, ...)} if spec.row == "several" else {}
         rows |= {"row": _ROW[spec.row]} if spec.row in _ROW else {}
-        described = inspect.getdoc(getattr(Explainer, name, None)) or name
-        work = partial(_question, policy, spec)
-        yield Route(f"/api/{name}", described, body(name, **rows, **_fields(spec)), work)
+        method, work = getattr(Explainer, name, None), partial(_question, policy, spec)
+        takes, gives = body(name, **rows, **_fields(spec)), _schema(spec, method)
+        yield Route(f"/api/{name}", inspect.getdoc(method) or name, takes, work, gives)
     own = {"rows": (_Table, ...), "carry": (_Carried, ()), "size": (int, 4)}
     yield Route(
         "/api/notices",
         "For each row: its score, its decision and the reasons that push towards it.",
         body("notices", **_fields(SUFFICIENT) | own),
         _notices,
+        _RECORDS,
     )
     yield Route(
         "/api/verify",
@@ -166,6 +174,15 @@ def _fields(spec: Spec[Any]) -> dict[str, Any]:
         for name, each in spec.declared.items()
         if each.type != Model
     }
+
+
+def _schema(spec: Spec[Any], method: Any) -> Mapping[str, Any]:
+    """Of an answer that can be verified, the envelope; docs/format.md has its fields."""
+    if kinds := [each.kind for each in spec.answers]:
+        envelope = {"format": {"const": FORMAT}, "kind": {"enum": kinds}, "question": _OBJECT}
+        return _OBJECT | {"properties": envelope, "required": ["format", "kind"]}
+    returned = getattr(method, "__annotations__", {}).get("return")
+    return {"int": {"type": "integer"}, "pd.DataFrame": _RECORDS}.get(str(returned), _OBJECT)
 
 
 def by_name(context: Workspace, row: Cells) -> dict[str, Any]:
