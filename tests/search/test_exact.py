@@ -115,3 +115,17 @@ def test_a_prohibitive_cost_does_not_blur_the_minimum():
         assert reason.lower_bound <= best * (1 + 1e-9)
         if reason.minimality == "minimum" or best < 1e18:
             assert sum(cost[f] for f in reason.features) == pytest.approx(best, rel=1e-9)
+
+
+def test_a_program_stops_at_its_cap_of_work_with_a_true_bound():
+    """Covering the lines of the affine space AG(3, 3) takes 18 points, and much branching."""
+    points = np.array(list(np.ndindex(3, 3, 3)))
+    third = (-points[:, None] - points) % 3 @ [9, 3, 1]
+    program = Program(np.ones(27), frozenset(range(27)))
+    for line in {frozenset([a, b, third[a, b]]) for a in range(27) for b in range(a)}:
+        program.require(line)
+    deadline = Deadline().capped(1)
+    members, bound, optimal = program.solve(deadline)
+    assert not optimal
+    assert 9 <= bound < 18 <= len(members)
+    assert deadline.expired
