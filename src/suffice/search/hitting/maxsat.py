@@ -6,7 +6,7 @@ Explanations for Decision Trees": the chosen units hit every set, and each is th
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -84,5 +84,5 @@ class WeightedFormula:
 
 def _solved(solver: RC2, deadline: Deadline) -> list[int] | None:
     deadline.check()
-    solve = partial(solver.compute, expect_interrupt=True)
+    solve: Callable[[], list[int] | None] = partial(solver.compute, expect_interrupt=True)
     return run_aside(solve, solver.interrupt, deadline.check)
