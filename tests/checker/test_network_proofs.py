@@ -181,6 +181,7 @@ def test_the_relaxed_softmax_lets_pass_every_row_beyond_the_cut_and_few_others(s
     form = softmax.beyond(case.form, leads, cut, above, rows[near])
     passes = form.plain_scores(rows).argmax(axis=1) == above
     assert passes[excess > 0].all()
+    assert np.mean((form.predict(rows) == above) == passes) > 0.9  # But for ties.
     assert not passes[near][excess[near] < -1e-5].any()
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from suffice.models.form import BlackBox
 from suffice.models.layers import Layer
-from suffice.models.network import Network
+from suffice.models.network import UNSURE, Network
 from suffice.runtime.arrays import Floats, Ints
 
 _COARSE = np.array([-18, -9, -6, -4, -3, -2, -1.5, -1, -0.5, 0, 0.5])
@@ -41,8 +41,8 @@ def beyond(network: Network, leads: Floats, cut: float, above: bool, rows: Float
     hinges = Layer.of(np.transpose(sources), -shift - np.concatenate(bends), np.float64)
     floor = 0.0 if above else len(leads) * math.exp(_COARSE[0])
     odds = Layer.of(np.outer(np.concatenate(gains), [1, 0]), [floor, 1], np.float64)
-    layers = (*network.layers[:-1], network.layers[-1].then(hinges), odds)
-    return replace(network, layers=layers, black_box=cast(BlackBox, _Ties(network, int(above))))
+    relaxed = replace(network, layers=(*network.layers[:-1], network.layers[-1].then(hinges), odds))
+    return replace(relaxed, black_box=cast(BlackBox, _Ties(relaxed, int(above))))
 
 
 class _Ties(NamedTuple):
@@ -52,4 +52,6 @@ class _Ties(NamedTuple):
     label: int
 
     def predict(self, rows: Floats) -> Ints:
-        return np.full_like(self.network.black_box.predict(rows), self.label)
+        self.network.black_box.predict(rows)  # Raises for such a row.
+        labels = self.network.sure_classes(rows)
+        return np.where(labels == UNSURE, self.label, labels)

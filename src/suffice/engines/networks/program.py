@@ -1,8 +1,7 @@
 """A network as a mixed-integer linear program on HiGHS (big-M ReLUs: Tjeng et al., 2019).
 
 `MarginProgram` takes over when branch and bound stalls, and `solve_leaf` settles its linear nodes.
- `relaxation` builds the program for the
-nearest row from the same parts.
+`relaxation` builds the program for the nearest row from the same parts.
 """
 
 import math
