@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import suffice
 from suffice.checker import bisection, instance, softmax
@@ -131,6 +134,16 @@ def test_categories_and_missing_values_are_replayed(position, a, b, homes, gaps)
         inside = np.all([domain.has_each(f, case.data) for f in range(4)], axis=0)
         assert outcome.met(case.predict(case.data[inside])).any()
         assert not replays(case, found, domain, outcome)
+
+
+def test_a_class_that_wins_only_between_whole_values_is_no_counterexample():
+    X = np.arange(1, 7)[:, None]
+    model = make_pipeline(FunctionTransformer(np.log), MLPClassifier((2,), solver="lbfgs", tol=9))
+    network = model.fit(X, X[:, 0] % 2)[-1]  # Class 1 wins where log(x) is near log(1.5).
+    network.coefs_ = [np.array([[1.0, -1.0]]), np.array([[-1.0], [-1.0]])]
+    network.intercepts_ = [np.log(1.5) * np.array([-1.0, 1.0]), np.array([0.1])]
+    case, domain = question_of(suffice.Explainer(model, X, domain={"x0": (1, 6)}))
+    assert NetworkProver()(case.form, domain, other_than(0), None, X[3] * 1.0, Deadline()) is None
 
 
 @pytest.mark.parametrize(("kind", "patch"), [("everything", 1), ("residual", 2)])

@@ -47,10 +47,10 @@ class NetworkProver:
             (network, schema.columns), lambda: RegionSearch(network, schema, near[None])
         )
         with suppress(TimeLimitError, UndecidedError):
-            query = RegionQuery(search, search.regions.of_box(region.box), classes, near, deadline)
-            if (row := query.find(rivals)) is not None:
+            asked = search.regions.of_box(region.box), classes, near, deadline
+            if (row := search.find(*asked)) is not None:
                 return row
-            steps: list[_Step] = []
+            query, steps = RegionQuery(search, *asked), list[_Step]()
             for rival in rivals:
                 if (tree := _tree(query, rival, others, deadline)) is None:
                     return None

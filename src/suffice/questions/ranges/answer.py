@@ -118,7 +118,7 @@ class ScoreRange(Answer):
     def wording(self) -> Wording:
         claims = [*_decision(self), *_range(self), *_deciders(self)]
         images, pixels = _unknown_pixels(self)
-        picture = images and Picture.of(images, self.question.row, pixels)
+        picture = Picture.of(images, self.question.row, pixels) if images else None
         return Wording("Score range", list(map(_printable, claims)), _terms(self), picture)
 
     def __eq__(self, other: object) -> bool:
