@@ -34,6 +34,8 @@ _SWAPS = 4
 """How many other reasons are tried, and how much larger one may be, to get one proved minimal."""
 _FEW = 40
 """Up to this many features are quicker to try one by one than to plan for."""
+_FEW_HIDDEN = 64
+"""With more hidden units, a table keeps the order of its bounds, whose proofs are far easier."""
 _GAP_DEGREE = 2
 """A relaxation's gap grows about as the square of the box's width, so its slope counts twice."""
 _PROOF_WORK = 5_600_000
@@ -56,6 +58,7 @@ class NetworkRow(RowOracle):
     def __init__(self, oracle: BoxOracle, search: RegionSearch, case: Case) -> None:
         super().__init__(oracle, case)
         self._search, self._feature = search, case.domain.features.of_column
+        self.n_hidden = int(search.flat.first_unit[-2])
         self._wanted = case.outcome.classes(search.network.n_classes)
         self._rivals, self._others = search.network.contest(self._wanted)
         self._whole = search.regions.of_box(case.domain.box)
@@ -235,8 +238,11 @@ class _Deletion:
         with suppress(TimeLimitError, UndecidedError):
             self._extend(*self._plan(row.bounds, row.units, proves=True), row.bounded)
         with suppress(TimeLimitError, UndecidedError):
-            if not self._is_ordered and (left := len(row.units - self.free)):
-                (self._follow_tangents if left > _FEW else self._rank_rest)()
+            left = 0 if self._is_ordered else len(row.units - self.free)
+            if left > _FEW:
+                self._follow_tangents()
+            elif left and row.n_hidden <= _FEW_HIDDEN:
+                self._rank_rest()
             self._extend(self.order, 0, self._proved)
         first = self._delete_rest()
         needed = [unit for unit in self.order if unit in self._needed]
