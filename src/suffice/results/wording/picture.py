@@ -1,9 +1,8 @@
 """An image with some of its pixels marked, as text and as a PNG for notebooks."""
 
 import base64
+import io
 import math
-import struct
-import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -59,9 +58,12 @@ class Picture(NamedTuple):
         return "\n".join([rule, *lines, rule, f"  Left, the image. Right, # is marked{partly}."])
 
     def html(self) -> str:
+        from PIL import Image  # Only a notebook waits for it.
+
         shown = self.pixels if self.pixels.ndim == 3 else 1 - 0.8 * self.pixels[..., None]
         tinted = shown + (_TINT - shown) * _OPACITY * self.marked[..., None]
-        source = base64.b64encode(_png(np.round(tinted * 255).astype(np.uint8))).decode()
+        Image.fromarray(np.round(tinted * 255).astype(np.uint8)).save(png := io.BytesIO(), "PNG")
+        source = base64.b64encode(png.getvalue()).decode()
         style = f"width:{_SCREEN_PIXELS}px;image-rendering:pixelated;border:1px solid #c4cad3"
         alt = f"The image, with {counted(int(self.marked.sum()), 'pixel')} marked in orange"
         return f'<div><img src="data:image/png;base64,{source}" alt="{alt}" style="{style}"></div>'
@@ -72,15 +74,3 @@ def marked(features: Iterable[str], images: Images) -> str:
     count = len(list(features))
     noun = "pixel" + "s" * (count != 1) if images.patch == 1 else "patch" + "es" * (count != 1)
     return f"the {count:,} marked {noun} (of {len(images.patches):,})"
-
-
-def _png(rgb: Any) -> bytes:
-    """Written here, since a printed answer must not need Matplotlib."""
-    height, width, _ = rgb.shape
-    chunks = (
-        b"IHDR" + struct.pack(">2I5B", width, height, 8, 2, 0, 0, 0),
-        b"IDAT" + zlib.compress(b"".join(b"\0" + line.tobytes() for line in rgb)),
-        b"IEND",
-    )
-    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
