@@ -36,7 +36,7 @@ def shap_records(model, context, rows, carry, options):
     records = []
     for row, line in zip(rows, values, strict=True):
         score = float(expit(line.sum()))
-        record = {"score": score, "decision": str(int(score > 0.5))}
+        record = {"score": score, "decision": str(int(score > 0.5)), "message": None}
         for rank, at in enumerate(np.argsort(line[:-1] * np.sign(0.5 - score))[:4], start=1):
             name = f"reason_{rank}"
             record |= {name: names[at], f"{name}_value": row[names[at]]}
