@@ -146,7 +146,8 @@ def main():
     small = dataset.name, xgboost.XGBClassifier(n_jobs=1).fit(dataset.X, dataset.y), dataset.X
     models = [small, *common.production_models(arguments, WIDE)]
     common.print_table([notices(*each, arguments.requests) for each in models])
-    common.print_table(list(soak(*small[1:], arguments.soak)))
+    if arguments.soak:
+        common.print_table(list(soak(*small[1:], arguments.soak)))
 
 
 if __name__ == "__main__":
