@@ -25,6 +25,7 @@ from suffice.errors import InputError, SufficeError, unknown
 from suffice.results.failure import Failure
 from suffice.service.explorer.panels import OPENING, POLICY, Panels, assets
 from suffice.service.guard import admit, check_token
+from suffice.service.responses import responses
 from suffice.service.routes import Body, Policy, Route, respelled, routes
 from suffice.service.workers import Workers
 
@@ -65,9 +66,10 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
     app = FastAPI(title="suffice", version=suffice.__version__, openapi_url=None)
     app.add_exception_handler(HTTPException, _refusal)
     guards = [Depends(private), *([Depends(HTTPBearer(auto_error=False))] if token else [])]
+    gives, components = responses(workspaces[0])
     for route in every:
         reference = {"$ref": _SCHEMAS.format(model=route.body.__name__)}
-        body, answer = ({"application/json": {"schema": x}} for x in (reference, route.gives))
+        body, answer = ({"application/json": {"schema": x}} for x in (reference, gives[route.path]))
         app.post(
             route.path,
             summary=route.body.__name__,
@@ -101,7 +103,7 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
     # The workers read the bodies, so FastAPI does not know their schemas.
     _, schemas = models_json_schema([(x.body, "validation") for x in every], ref_template=_SCHEMAS)
     document = app.openapi()
-    document["components"]["schemas"] |= schemas["$defs"]
+    document["components"]["schemas"] |= schemas["$defs"] | components
     return app
 
 

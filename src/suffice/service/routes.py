@@ -22,7 +22,6 @@ from suffice.questions.reasons.spec import SUFFICIENT
 from suffice.questions.recourse.spec import RECOURSE
 from suffice.questions.spec import Limit, Model, Preference, Rows, Spec
 from suffice.results.estimate import Estimate
-from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import CELL
 from suffice.results.question import Bounds, Distances, Names, Row
@@ -31,9 +30,7 @@ from suffice.verifying import verifier_of
 
 MOST_ROWS = 10_000
 """In a request, and in a list of reasons."""
-_OBJECT: dict[str, Any] = {"type": "object"}
-_RECORDS: dict[str, Any] = {"type": "array", "items": _OBJECT}
-_PYTHONS_ADVICE = re.compile(r", or pass None for no limit| The error's so_far has them all\.")
+_PYTHONS_ADVICE = re.compile(r", or pass None for no limit|[;.] [Tt]he error's so_far [a-z ]+")
 
 
 class Body(BaseModel):
@@ -46,8 +43,6 @@ class Route(NamedTuple):
     body: type[Body]
     work: Callable[[Workspace, dict[str, Any]], Any]
     """Takes `time_limit` and the fields that the request gave, and gives plain JSON."""
-    gives: Mapping[str, Any] = _OBJECT
-    """The schema of that JSON."""
 
 
 class Tagged(Body):
@@ -150,15 +145,14 @@ def routes(policy: Policy) -> Iterator[Route]:
         rows: dict[str, Any] = {"rows": (_Table, ...)} if spec.row == "several" else {}
         rows |= {"row": _ROW[spec.row]} if spec.row in _ROW else {}
         method, work = getattr(Explainer, name, None), partial(_question, policy, spec)
-        takes, gives = body(name, **rows, **_fields(spec)), _schema(spec, method)
-        yield Route(f"/api/{name}", inspect.getdoc(method) or name, takes, work, gives)
+        takes = body(name, **rows, **_fields(spec))
+        yield Route(f"/api/{name}", inspect.getdoc(method) or name, takes, work)
     own = {"rows": (_Table, ...), "carry": (_Carried, ()), "size": (int, 4)}
     yield Route(
         "/api/notices",
         "For each row: its score, its decision and the reasons that push towards it.",
         body("notices", **_fields(SUFFICIENT) | own),
         _notices,
-        _RECORDS,
     )
     yield Route(
         "/api/verify",
@@ -174,15 +168,6 @@ def _fields(spec: Spec[Any]) -> dict[str, Any]:
         for name, each in spec.declared.items()
         if each.type != Model
     }
-
-
-def _schema(spec: Spec[Any], method: Any) -> Mapping[str, Any]:
-    """Of an answer that can be verified, the envelope; docs/format.md has its fields."""
-    if kinds := [each.kind for each in spec.answers]:
-        envelope = {"format": {"const": FORMAT}, "kind": {"enum": kinds}, "question": _OBJECT}
-        return _OBJECT | {"properties": envelope, "required": ["format", "kind"]}
-    returned = getattr(method, "__annotations__", {}).get("return")
-    return {"int": {"type": "integer"}, "pd.DataFrame": _RECORDS}.get(str(returned), _OBJECT)
 
 
 def by_name(context: Workspace, row: Cells) -> dict[str, Any]:

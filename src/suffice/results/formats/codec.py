@@ -13,6 +13,8 @@ class Codec(NamedTuple):
     save: Callable[[Any], Any]
     load: Callable[[Any, str], Any]
     """Takes the saved value and its place in the file, for messages."""
+    schema: Any = None
+    """The JSON Schema of what it saves, in which a codec or a type stands for its own schema."""
     omitted: tuple[Any, ...] = ()
     """A record leaves out the key of these values."""
 
@@ -37,9 +39,9 @@ def entry(saved: Any, place: str, key: str) -> Any:
     return saved[key]
 
 
-TEXT = Codec(str, lambda saved, place: expect(saved, place, str, "text"))
-FLAG = Codec(bool, lambda saved, place: expect(saved, place, bool, "true or false"))
-WHOLE = Codec(int, lambda saved, place: expect(saved, place, int, "a whole number"))
+TEXT = Codec(str, lambda saved, place: expect(saved, place, str, "text"), {"type": "string"})
+FLAG = Codec(bool, lambda saved, at: expect(saved, at, bool, "true or false"), {"type": "boolean"})
+WHOLE = Codec(int, lambda saved, at: expect(saved, at, int, "a whole number"), {"type": "integer"})
 
 
 def one_of(*choices: str) -> Codec:
@@ -48,13 +50,14 @@ def one_of(*choices: str) -> Codec:
             raise malformed(place, f"is {reprlib.repr(saved)}, not one of {listed(choices)}")
         return saved
 
-    return Codec(str, load)
+    return Codec(str, load, {"type": "string", "enum": list(choices)})
 
 
 def optional(codec: Codec) -> Codec:
     return Codec(
         lambda value: None if value is None else codec.save(value),
         lambda saved, place: None if saved is None else codec.load(saved, place),
+        {"anyOf": [codec, {"type": "null"}]},
     )
 
 
@@ -70,7 +73,7 @@ def sequence(codec: Codec) -> Codec:
         items = enumerate(expect(saved, place, list, "a list"))
         return tuple(codec.load(item, f"{place}[{index}]") for index, item in items)
 
-    return Codec(lambda values: [codec.save(value) for value in values], load)
+    return Codec(lambda xs: [codec.save(x) for x in xs], load, {"type": "array", "items": codec})
 
 
 def by_name(codec: Codec) -> Codec:
@@ -80,7 +83,14 @@ def by_name(codec: Codec) -> Codec:
         items = expect(saved, place, Mapping, "an object").items()
         return {TEXT.load(key, place): codec.load(item, f"{place}.{key}") for key, item in items}
 
-    return Codec(lambda values: {name: codec.save(value) for name, value in values.items()}, load)
+    schema = {"type": "object", "additionalProperties": codec}
+    return Codec(lambda values: {name: codec.save(x) for name, x in values.items()}, load, schema)
+
+
+def keyed(title: str, /, **parts: Any) -> dict[str, Any]:
+    """The schema of an object."""
+    required = [name for name, part in parts.items() if not getattr(part, "omitted", ())]
+    return {"title": title, "type": "object", "properties": parts, "required": required}
 
 
 def record(kind: type, /, **parts: Codec) -> Codec:
@@ -101,4 +111,4 @@ def record(kind: type, /, **parts: Codec) -> Codec:
             }
         )
 
-    return Codec(save, load)
+    return Codec(save, load, keyed(kind.__name__, **parts))

@@ -24,6 +24,7 @@ from suffice.results.formats.codec import (
     Codec,
     by_name,
     entry,
+    keyed,
     malformed,
     one_of,
     optional,
@@ -50,7 +51,8 @@ def codec_of(hint: Any) -> Codec:
         return _BY_TYPE[hint]
     origin, args = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return next((each for each in args if isinstance(each, Codec)), None) or codec_of(args[0])
+        own = next((each for each in args if isinstance(each, Codec)), None) or codec_of(args[0])
+        return own if own.schema or args[0] is Any else own._replace(schema=args[0])
     if origin is Literal:
         return one_of(*args)
     if origin in (Union, UnionType) and args[1:] == (NoneType,):
@@ -71,13 +73,13 @@ def field_types(kind: Any) -> dict[str, Any]:
     return {part.name: hints[part.name] for part in fields(kind) if not part.name.startswith("_")}
 
 
-def field_codecs(kind: Any) -> dict[str, Codec]:
+def field_codecs(kind: Any, /, **unusual: Any) -> dict[str, Codec]:
     declared, codecs = {part.name: part for part in fields(kind)}, {}
     for name, hint in field_types(kind).items():
-        part, codec = declared[name], codec_of(hint)
+        part, codec = declared[name], unusual[name] if name in unusual else codec_of(hint)
         added = part.metadata.get("added") or "added" in getattr(hint, "__metadata__", ())
         codecs[name] = unless(part.default, codec) if added else codec
-    return codecs
+    return unusual | codecs
 
 
 def _without_defaults(kind: Any, **unusual: Codec) -> Codec:
@@ -223,27 +225,30 @@ def _load_title(saved: Any, place: str) -> tuple[Any, str]:
     return CELL.load(label, f"{place}.class"), TEXT.load(title, f"{place}.title")
 
 
-_NAMES, _CELLS = sequence(TEXT), sequence(CELL)
+_NAMES, _CELLS, _END = sequence(TEXT), sequence(CELL), optional(NUMBER)
+_RUN, _LEVELS = keyed("Run", low=CELL, high=CELL), keyed("Levels", levels=_CELLS, ordered=FLAG)
+_SIDES, _NAMED = keyed("Distances", below=_END, above=_END), keyed("Distribution", name=TEXT)
 _CONDITION_KEYS = record(
     Condition,
     feature=TEXT,
     columns=_NAMES,
     value=CELL,
-    ranges=sequence(Codec(_save_range, _load_range)),
+    ranges=sequence(Codec(_save_range, _load_range, keyed("Interval", low=_END, high=_END))),
     values=_CELLS,
     missing=FLAG,
     dtype=unless(None, optional(TEXT)),
     others=unless((), _CELLS),
     unread=unless(False, FLAG),
-    runs=unless((), sequence(Codec(_save_ends, _load_ends))),
+    runs=unless((), sequence(Codec(_save_ends, _load_ends, _RUN))),
     share=unless(None, optional(NUMBER)),
 )
-CONDITION = Codec(_CONDITION_KEYS.save, _load_condition)
-DISTANCES = optional(Codec(_save_distances, _load_distances))
-_STATED = by_name(Codec(_save_stated, _load_stated))
+CONDITION = _CONDITION_KEYS._replace(load=_load_condition)
+DISTANCES = optional(Codec(_save_distances, _load_distances, _SIDES))
+_STATED = by_name(Codec(_save_stated, _load_stated, {"anyOf": [_RUN, _CELLS]}))
 _BY_LABEL = Codec(
     lambda titles: [{"class": CELL.save(key), "title": title} for key, title in titles.items()],
     _load_by_label,
+    {"type": "array", "items": keyed("ClassTitle", **{"class": CELL, "title": TEXT})},
 )
 _BY_TYPE: dict[Any, Codec] = {
     Any: CELL,
@@ -258,12 +263,12 @@ _BY_TYPE: dict[Any, Codec] = {
 _BY_TYPE[Titles] = _without_defaults(Titles, classes=_BY_LABEL)
 _SETTING_KEYS = _without_defaults(
     Setting,
-    distribution=Codec(VALUE.save, _load_distribution),
+    distribution=Codec(VALUE.save, _load_distribution, _NAMED),
     domain=_STATED,
-    dtypes=by_name(Codec(VALUE.save, _load_dtype)),
-    derived=Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items())),
+    dtypes=by_name(Codec(VALUE.save, _load_dtype, {"anyOf": [TEXT, _LEVELS]})),
+    derived=Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()), by_name(TEXT)),
     by_zero=optional(by_name(sequence(one_of("inf", "-inf", "nan")))),
 )
-_BY_TYPE[Setting] = SETTING = Codec(_SETTING_KEYS.save, _load_setting)
+_BY_TYPE[Setting] = SETTING = _SETTING_KEYS._replace(load=_load_setting)
 for _part in (Question, Setting, Banding, Titles, Images):
     pickled_by_name(_part)

@@ -20,6 +20,7 @@ from suffice.results.formats.codec import (
     WHOLE,
     by_name,
     entry,
+    keyed,
     malformed,
     one_of,
     record,
@@ -67,6 +68,9 @@ class TableLayout:
 LAYOUT = record(
     TableLayout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=unless(False, FLAG)
 )
+RECORDS = sequence(by_name(CELL))
+_PACKED = keyed("PackedImages", count=WHOLE, dtype=TEXT, zlib=TEXT)
+TABLE = {"title": "Table", "anyOf": [RECORDS, _PACKED, {"type": "null"}]}  # As a JSON Schema.
 
 
 def save_table(table: Any) -> Any:
@@ -111,7 +115,7 @@ def load_table(saved: Any, place: str, setting: Setting, layout: TableLayout) ->
         return None
     if setting.images is not None:
         return _load_images(saved, place, setting.images)
-    records = sequence(by_name(CELL)).load(saved, place)
+    records = RECORDS.load(saved, place)
     if not setting.dtypes or any(row.keys() != setting.dtypes.keys() for row in records):
         raise malformed(place, "does not have the columns of setting.dtypes")
     columns = {}

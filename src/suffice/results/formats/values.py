@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from suffice._moved import pickled_by_name
-from suffice.results.formats.codec import Codec, by_name, entry, expect, malformed, sequence
+from suffice.results.formats.codec import Codec, by_name, entry, expect, keyed, malformed, sequence
 from suffice.runtime.scalars import plain
 
 _TAG = "$type"
@@ -157,8 +157,12 @@ def require_number(value: Any, place: str) -> float:
     return _load_number(save_value(value), place)
 
 
+_CONTENT = {"type": ["string", "array"], "items": {}}
+_OTHER = keyed("OtherValue", **{_TAG: {"enum": [*_TAGGED]}}, value=_CONTENT)
+_INF = keyed("Infinite", **{_TAG: {"const": "float"}}, value={"enum": ["inf", "-inf"]})
+_PLAIN = {"type": ["string", "number", "boolean", "null"]}
 VALUE = Codec(save_value, _load_value)
 """Anything, lists and dicts included."""
-CELL = Codec(save_value, _load_cell)
+CELL = Codec(save_value, _load_cell, {"title": "Cell", "anyOf": [_PLAIN, _OTHER]})
 """One label, level or number."""
-NUMBER = Codec(save_value, _load_number)
+NUMBER = Codec(save_value, _load_number, {"title": "Real", "anyOf": [{"type": "number"}, _INF]})
