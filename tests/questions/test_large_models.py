@@ -14,6 +14,7 @@ import suffice
 from suffice.engines import widening
 from suffice.engines.trees import minimum
 from suffice.engines.trees import widening as tree_widening
+from suffice.service.routes import respelled
 from tests.clock import FakeClock
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -128,6 +129,7 @@ def test_a_count_that_runs_out_of_time_has_the_reasons_so_far(forest, monkeypatc
     assert 1 < len(error.so_far) <= len(every)
     assert set(error.so_far.feature_sets()) <= every
     assert f"There are at least {len(error.so_far)};" in str(error)
+    assert respelled(str(error)).endswith(f"at least {len(error.so_far)}. Raise time_limit.")
 
 
 def test_relevance_that_runs_out_of_time_has_the_roles_so_far(forest, monkeypatch):
@@ -139,3 +141,4 @@ def test_relevance_that_runs_out_of_time_has_the_roles_so_far(forest, monkeypatc
         assert all(role in (roles[name], "undecided") for name, role in error.so_far.items())
         assert f"{list(error.so_far.values()).count('undecided')} undecided (" in str(error)
     assert "relevant" in errors[-1].so_far.values()
+    assert respelled(str(errors[-1])).endswith("). Raise time_limit.")
