@@ -9,6 +9,8 @@ The trees are the `terms`, whose two *branches* are numbered as in `TERM.parent`
 row with its own probabilities, and one instruction serves several lanes.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,14 +18,16 @@ from suffice.models.grid import MISSING
 from suffice.models.splits import NO_SET
 from suffice.models.trees import Nodes, goes_left
 from suffice.runtime.arrays import Floats, Int32s, Ints
-from suffice.runtime.jit import borrowing, inlined, kernel
+from suffice.runtime.jit import borrowing, by_reference, inlined, kernel
 from suffice.values.means.terms import ROOT
 
 NEVER = 1e-30
 """A probability that stands for 0, so that a branch which only the row takes can be divided by."""
 _LEAST_CHANCE = 1e-100
 LANES = 40
-"""The most in one call. As a constant, it shows LLVM that the lines of a table do not overlap."""
+"""The most at once. As a constant, it shows LLVM that the lines of a table do not overlap."""
+_VECTOR = 8
+"""Lanes that fill no whole vector would be done one by one, so they are filled up with copies."""
 _OWN, _REACH, _WORTH, _SPLIT, _BRANCH = (np.uint64(line * LANES) for line in range(5))
 """The lines of a branch: 1 if its player's own value takes it, the chance of getting to it, the
 mean of the terms from there on, and one of two factors that the way down leaves for the way up."""
@@ -70,65 +74,108 @@ def branch_chances(
     return found, reach
 
 
-def new_table(tree_ends: Ints) -> Floats:
-    """Scratch for any one tree, aligned to a cache line. Its first branch stands for `ROOT`."""
-    table = np.empty((2 * np.diff(tree_ends).max(initial=0) + 2) * int(_BRANCH))
-    table = table[-table.ctypes.data % 64 // table.itemsize :]
+@by_reference
+class Summed(NamedTuple):
+    nodes: Nodes
+    records: NDArray[np.void]
+    ends: Ints
+    """The first term of each tree, and where the last tree ends."""
+    chances: Floats
+    worths: Floats
+
+
+@by_reference
+class Lanes(NamedTuple):
+    table: Floats
+    """The lines of each branch of one tree. Its first branch stands for `ROOT`."""
+    above: Floats
+    """`table` again: under one name, LLVM would not vectorise the loops over lanes."""
+    cells: Int32s
+    """A line for each column, and a spare."""
+    kept: Floats
+    totals: Floats
+    """A line for each player."""
+
+
+def new_lanes(ends: Ints, n_columns: int, n_players: int) -> Lanes:
+    table = np.empty((2 * np.diff(ends).max(initial=0) + 2) * int(_BRANCH))
+    table = table[-table.ctypes.data % 64 // table.itemsize :]  # At the start of a cache line.
     table[:_BRANCH] = 1.0
-    return table
+    cells = np.empty((n_columns + 1, LANES), np.int32)
+    return Lanes(table, table, cells, *np.empty((2, n_players, LANES)))
 
 
 @borrowing
 def add_gradients(
-    nodes: Nodes,
-    records: NDArray[np.void],
-    tree_ends: Ints,
-    chances: Floats,
-    worths: Floats,
+    trees: Summed,
+    which: Ints,
     cells: Int32s,
     kept: Floats,
-    table: Floats,
-    above: Floats,
-    totals: Floats,
+    points: Floats,
+    weights: Floats,
+    lanes: Lanes,
+    found: Floats,
 ) -> None:
-    """`cells`, `kept` and `totals` have a column for each lane, and `cells` a spare last line.
+    """To each row's line of `found`, adds the gradient of some trees at each of the `points`, times
+    its weight. A player is kept with the point's probability, plus its own in `kept`.
 
-    `above` is `table` again: under one name, LLVM would not vectorise the loops over lanes.
+    A row's points are added in one order, so its result is the same in any batch.
     """
-    lanes = np.uint64(cells.shape[1])
-    for tree in range(len(tree_ends) - 1):
-        first, end = tree_ends[tree], tree_ends[tree + 1]
-        for t in range(first, end):
-            term = records[np.uint64(t)]
-            heavy, light, parent, earlier = _places(term, t, first)
-            before, if_heavy, if_light = chances[term.earlier], chances[2 * t], chances[2 * t + 1]
-            column, least, most = _test(nodes, np.uint64(term.node), cells)
-            player, light_left = np.uint64(term.player), term.light_left
-            for lane in range(lanes):
-                k, cell = kept[player, lane], cells[column, lane]
-                arrives = above[earlier + _OWN + lane]
-                turns = arrives * (((least <= cell) & (cell <= most)) == light_left)
-                scale = 1 / _mixed(before, arrives, k)
-                others = above[parent + _REACH + lane] * scale
-                table[heavy + _OWN + lane], table[light + _OWN + lane] = arrives - turns, turns
-                table[heavy + _REACH + lane] = others * _mixed(if_heavy, arrives - turns, k)
-                table[light + _REACH + lane] = others * _mixed(if_light, turns, k)
-                table[heavy + _WORTH + lane] = table[light + _WORTH + lane] = 0.0
-                table[heavy + _SPLIT + lane], table[light + _SPLIT + lane] = scale, others
-        for t in range(end - 1, first - 1, -1):
-            term = records[np.uint64(t)]
-            heavy, light, parent, _ = _places(term, t, first)
-            before, if_heavy, if_light = chances[term.earlier], chances[2 * t], chances[2 * t + 1]
-            player, worth = np.uint64(term.player), worths[np.uint64(t)]
-            for lane in range(lanes):
-                k, scale = kept[player, lane], table[heavy + _SPLIT + lane]
-                stays, turns = table[heavy + _OWN + lane], table[light + _OWN + lane]
-                ahead, aside = table[heavy + _WORTH + lane], table[light + _WORTH + lane] + worth
-                mean = _mixed(if_heavy, stays, k) * ahead + _mixed(if_light, turns, k) * aside
-                slope = (stays - if_heavy) * ahead + (turns - if_light) * aside
-                slope -= (stays + turns - before) * (mean * scale)
-                totals[player, lane] += table[light + _SPLIT + lane] * slope
-                above[parent + _WORTH + lane] = mean * scale
+    count = len(cells) * len(points)
+    for first in range(0, count, LANES):
+        used = min(LANES, count - first)
+        width = used if used == 1 else (used + _VECTOR - 1) // _VECTOR * _VECTOR
+        for lane in range(width):
+            row, point = divmod(first + min(lane, used - 1), len(points))
+            for column in range(cells.shape[1]):
+                lanes.cells[column, lane] = cells[row, column]
+            for player in range(kept.shape[1]):
+                lanes.kept[player, lane] = kept[row, player] + points[point]
+                lanes.totals[player, lane] = 0.0
+        for tree in which:
+            _add_tree(trees, trees.ends[tree], trees.ends[tree + 1], lanes, np.uint64(width))
+        for lane in range(used):
+            row, point = divmod(first + lane, len(points))
+            for player in range(kept.shape[1]):
+                found[row, player] += weights[point] * lanes.totals[player, lane]
+
+
+@inlined
+def _add_tree(trees: Summed, first: int, end: int, lanes: Lanes, width: np.uint64) -> None:
+    nodes, records, chances, worths = trees.nodes, trees.records, trees.chances, trees.worths
+    table, above, cells = lanes.table, lanes.above, lanes.cells
+    kept, totals = lanes.kept, lanes.totals
+    for t in range(first, end):
+        term = records[np.uint64(t)]
+        heavy, light, parent, earlier = _places(term, t, first)
+        before, if_heavy, if_light = chances[term.earlier], chances[2 * t], chances[2 * t + 1]
+        column, least, most = _test(nodes, np.uint64(term.node), cells, width)
+        player, light_left = np.uint64(term.player), term.light_left
+        for lane in range(width):
+            k, cell = kept[player, lane], cells[column, lane]
+            arrives = above[earlier + _OWN + lane]
+            turns = arrives * (((least <= cell) & (cell <= most)) == light_left)
+            scale = 1 / _mixed(before, arrives, k)
+            others = above[parent + _REACH + lane] * scale
+            table[heavy + _OWN + lane], table[light + _OWN + lane] = arrives - turns, turns
+            table[heavy + _REACH + lane] = others * _mixed(if_heavy, arrives - turns, k)
+            table[light + _REACH + lane] = others * _mixed(if_light, turns, k)
+            table[heavy + _WORTH + lane] = table[light + _WORTH + lane] = 0.0
+            table[heavy + _SPLIT + lane], table[light + _SPLIT + lane] = scale, others
+    for t in range(end - 1, first - 1, -1):
+        term = records[np.uint64(t)]
+        heavy, light, parent, _ = _places(term, t, first)
+        before, if_heavy, if_light = chances[term.earlier], chances[2 * t], chances[2 * t + 1]
+        player, worth = np.uint64(term.player), worths[np.uint64(t)]
+        for lane in range(width):
+            k, scale = kept[player, lane], table[heavy + _SPLIT + lane]
+            stays, turns = table[heavy + _OWN + lane], table[light + _OWN + lane]
+            ahead, aside = table[heavy + _WORTH + lane], table[light + _WORTH + lane] + worth
+            mean = _mixed(if_heavy, stays, k) * ahead + _mixed(if_light, turns, k) * aside
+            slope = (stays - if_heavy) * ahead + (turns - if_light) * aside
+            slope -= (stays + turns - before) * (mean * scale)
+            totals[player, lane] += table[light + _SPLIT + lane] * slope
+            above[parent + _WORTH + lane] = mean * scale
 
 
 @inlined
@@ -145,11 +192,13 @@ def _mixed(redrawn: float, own: float, kept: float) -> float:
 
 
 @inlined
-def _test(nodes: Nodes, node: np.uint64, cells: Int32s) -> tuple[np.uint64, np.int32, np.int32]:
+def _test(
+    nodes: Nodes, node: np.uint64, cells: Int32s, width: np.uint64
+) -> tuple[np.uint64, np.int32, np.int32]:
     """A line of `cells`, and the range in it that goes left. A set test fills the spare line."""
     column, table = np.uint64(nodes.column[node]), nodes.table[node]
     if table == NO_SET:
         return column, np.int32(MISSING + (not nodes.missing_left[node])), nodes.cut[node]
-    for lane in range(cells.shape[1]):
+    for lane in range(width):
         cells[-1, lane] = nodes.sides[table + cells[column, lane]]
     return np.uint64(len(cells) - 1), np.int32(1), np.int32(1)

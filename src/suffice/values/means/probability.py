@@ -24,7 +24,7 @@ from suffice.values.empirical import LocalEmpiricalLoss
 from suffice.values.function import ExpectedLoss, LocalDecision
 from suffice.values.means.linear import column_terms
 from suffice.values.means.scale import ScoreScale
-from suffice.values.means.tree_trials import trial_scores
+from suffice.values.means.tree_trials import TreeTrials
 from suffice.values.redrawn import RedrawnModel
 from suffice.values.tree import LocalTreeLoss
 
@@ -176,10 +176,7 @@ class Probability:
         if not self._fitted.interventional or form.partial:
             return None
         if trees is not None:
-            narrow = np.promote_types(np.min_scalar_type(trees.grid.sizes.max()), np.uint16)
-            sample = np.ascontiguousarray(trees.grid.cells(self._sample, narrow).T)
-            error = np.full(1, 2 * trees.rounding_error)
-            return lambda rows, kept: (trial_scores(trees, rows, kept, sample), error)
+            return TreeTrials(trees, self._sample).scores
         if not isinstance(form, Network) or form.layers:
             return None
         layer, (start, errors) = form.first, form.scores(self._sample)

@@ -1,11 +1,12 @@
 """The scores of a sum of trees on one sample of background rows, spliced with each of many rows.
 
-All the trials go down a tree together. A kept column sends them one way, so its nodes are skipped.
-At any other node, those that go right leave their group for a new one. Groups have the narrowest
-numbers that the trees allow, so that one instruction moves many trials.
+Only a tree that tests a kept column changes the sample's own scores. All the trials go down it
+together. A kept column sends them one way, so its nodes are skipped. At any other node, those that
+go right leave their group for a new one. Groups have the narrowest numbers that the trees allow, so
+that one instruction moves many trials.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,82 +14,127 @@ from numpy.typing import NDArray
 from suffice.models.grid import MISSING
 from suffice.models.splits import LEAF, NO_SET
 from suffice.models.trees import Nodes, Trees, goes_left
-from suffice.models.vote import Vote
-from suffice.runtime.arrays import Bools, Floats, Int32s
-from suffice.runtime.jit import borrowing, inlined
+from suffice.models.vote import Vote, tally
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
+from suffice.runtime.jit import borrowing, by_reference, inlined
 
 Narrow: TypeAlias = NDArray[np.unsignedinteger[Any]]
 
 
-def trial_scores(trees: Trees, rows: Floats, kept: Bools, sample: Narrow) -> Floats:
-    """(rows, scores, trials), up to rounding. `kept` marks each row's columns, and `sample` has
-    the cells of the background, a line for each column."""
-    n_nodes, n_trials = trees.shared(_largest_tree), sample.shape[1]
-    scores = np.empty((len(rows), len(trees.vote.base), n_trials))
-    scores[:] = trees.vote.base[:, None]
-    narrow = np.min_scalar_type(n_nodes // 2)
-    scratch = (
-        np.empty(n_trials, narrow),
-        np.empty((n_nodes, n_trials), narrow),
-        np.full(n_nodes, -1, np.int32),
-        np.empty(n_nodes, np.int32),
-        np.empty(n_nodes),
-    )
-    _add_trees(trees.nodes, trees.vote, trees.grid.cells(rows), kept, sample, scores, *scratch)
-    return scores
+@by_reference
+class _Sample(NamedTuple):
+    cells: Narrow
+    """A line for each column."""
+    leaves: NDArray[np.uint32]
+    """A line for each tree."""
 
 
-def _largest_tree(trees: Trees) -> int:
-    return int(np.diff(trees.splits.roots, append=len(trees.splits.column)).max())
+@by_reference
+class _Scratch(NamedTuple):
+    groups: Narrow
+    at: Int32s
+    """Each trial's group, and each group's node."""
+    rights: Narrow
+    known_for: Int32s
+    """For each node, all ones for a trial that goes right; and the tree of which that is so."""
+    leaf_values: Floats
+    unspliced: Floats
+    """What one tree gives to each group, and to each trial with nothing kept."""
+
+
+class TreeTrials:
+    def __init__(self, trees: Trees, sample: Floats) -> None:
+        narrow = np.promote_types(np.min_scalar_type(trees.grid.sizes.max()), np.uint16)
+        cells = np.ascontiguousarray(trees.grid.cells(sample, narrow).T)
+        self._trees, self._sample = trees, _Sample(cells, trees.leaves(sample))
+        self._unspliced = tally(trees.vote, self._sample.leaves)[0]
+        self._ends = np.append(trees.splits.roots, len(trees.splits.column))
+        # The library rounds the sample's sums and the spliced ones. We subtract, and add.
+        self._error = np.full(1, 4 * trees.rounding_error)
+
+    def scores(self, rows: Floats, kept: Bools) -> tuple[Floats, Floats]:
+        """(rows, scores, trials), and how far rounding can move the difference of two. `kept`
+        marks each row's columns."""
+        trees, n_nodes = self._trees, int(np.diff(self._ends).max())
+        scores = np.repeat(self._unspliced[None], len(rows), axis=0)
+        narrow, n_trials = np.min_scalar_type(n_nodes // 2), scores.shape[2]
+        scratch = _Scratch(
+            groups=np.empty(n_trials, narrow),
+            at=np.empty(n_nodes, np.int32),
+            rights=np.empty((n_nodes, n_trials), narrow),
+            known_for=np.full(n_nodes, -1, np.int32),
+            leaf_values=np.empty(n_nodes),
+            unspliced=np.empty((trees.vote.values.shape[1], n_trials)),
+        )
+        spliced = trees.grid.cells(rows), kept, self._sample
+        _add_changes(trees.nodes, trees.vote, self._ends, *spliced, scratch, scores)
+        return scores, self._error
 
 
 @borrowing
-def _add_trees(
+def _add_changes(
     nodes: Nodes,
     vote: Vote,
+    ends: Ints,
     rows: Int32s,
     kept: Bools,
-    sample: Narrow,
+    sample: _Sample,
+    scratch: _Scratch,
     scores: Floats,
-    groups: Narrow,
-    rights: Narrow,
-    known_for: Int32s,
-    at: Int32s,
-    leaf_values: Floats,
 ) -> None:
-    """Each group is `at` a node. The `rights` of a node, all ones for a trial that goes right,
-    serve every row once they are `known_for` this tree."""
-    column, values, narrow = nodes.column, vote.values, groups.dtype.type
-    for tree, root in enumerate(nodes.roots):
+    values, groups, leaf_values = vote.values, scratch.groups, scratch.leaf_values
+    for tree in range(len(ends) - 1):
+        is_first = True
         for row in range(len(rows)):
-            cells, held = rows[row], kept[row]
-            groups.fill(0)
-            at[0], group, n_groups = root, 0, 1
-            while group < n_groups:
-                node = at[group]
-                if column[node] == LEAF:
-                    group += 1
-                elif held[column[node]]:
-                    left = goes_left(nodes, node, cells[column[node]])
-                    at[group] = nodes.left[node] if left else nodes.right[node]
-                else:
-                    leaving = rights[node - root]
-                    if known_for[node - root] != tree:
-                        known_for[node - root] = tree
-                        _mark_rights(nodes, node, sample[column[node]], leaving)
-                    old, flip = narrow(group), narrow(group ^ n_groups)
-                    for trial in range(len(groups)):
-                        groups[trial] ^= leaving[trial] & (
-                            flip if groups[trial] == old else narrow(0)
-                        )
-                    at[group], at[n_groups] = nodes.left[node], nodes.right[node]
-                    n_groups += 1
+            if not _tests_any(nodes.column[ends[tree] : ends[tree + 1]], kept[row]):
+                continue
+            n_groups = _descend(nodes, tree, rows[row], kept[row], sample.cells, scratch)
             for k in range(values.shape[1]):
+                sums, unspliced = scores[row, vote.first_score[tree] + k], scratch.unspliced[k]
+                for trial in range(len(groups) if is_first else 0):
+                    unspliced[trial] = values[sample.leaves[tree, trial], k]
                 for group in range(n_groups):
-                    leaf_values[group] = values[at[group], k]
-                sums = scores[row, vote.first_score[tree] + k]
+                    leaf_values[group] = values[scratch.at[group], k]
                 for trial in range(len(groups)):
-                    sums[trial] += leaf_values[groups[trial]]
+                    sums[trial] += leaf_values[groups[trial]] - unspliced[trial]
+            is_first = False
+
+
+@inlined
+def _tests_any(columns: Int32s, held: Bools) -> bool:
+    found = False
+    for column in columns:
+        found |= (column != LEAF) & held[column]
+    return found
+
+
+@inlined
+def _descend(
+    nodes: Nodes, tree: int, cells: Int32s, held: Bools, sample: Narrow, scratch: _Scratch
+) -> int:
+    """Takes each group to a leaf, and gives their number."""
+    column, root, groups, at = nodes.column, nodes.roots[tree], scratch.groups, scratch.at
+    narrow = groups.dtype.type
+    groups.fill(0)
+    at[0], group, n_groups = root, 0, 1
+    while group < n_groups:
+        node = at[group]
+        if column[node] == LEAF:
+            group += 1
+        elif held[column[node]]:
+            left = goes_left(nodes, node, cells[column[node]])
+            at[group] = nodes.left[node] if left else nodes.right[node]
+        else:
+            leaving = scratch.rights[node - root]
+            if scratch.known_for[node - root] != tree:
+                scratch.known_for[node - root] = tree
+                _mark_rights(nodes, node, sample[column[node]], leaving)
+            old, flip = narrow(group), narrow(group ^ n_groups)
+            for trial in range(len(groups)):
+                groups[trial] ^= leaving[trial] & (flip if groups[trial] == old else narrow(0))
+            at[group], at[n_groups] = nodes.left[node], nodes.right[node]
+            n_groups += 1
+    return n_groups
 
 
 @inlined

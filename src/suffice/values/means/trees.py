@@ -13,13 +13,20 @@ from suffice.distributions.product import FittedProduct
 from suffice.models.grid import run_starts
 from suffice.models.splits import LEAF
 from suffice.models.trees import Trees
-from suffice.runtime.arrays import Bools, Floats, Int32s
+from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.deadline import Deadline
 from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.features import Features
 from suffice.values.means.coalitions import Index
 from suffice.values.means.game import Game, Shapley
-from suffice.values.means.multilinear import LANES, NEVER, add_gradients, branch_chances, new_table
+from suffice.values.means.multilinear import (
+    LANES,
+    NEVER,
+    Summed,
+    add_gradients,
+    branch_chances,
+    new_lanes,
+)
 from suffice.values.means.terms import (
     PATTERN_BITS,
     ROOT,
@@ -38,7 +45,9 @@ PATTERNS_PER_SPLIT = 512
 _PATTERNS_FOR_ANY_MODEL = 4_000_000
 _MOST_VISITS = 4_000_000_000  # Background rows times splits: some seconds of counting.
 _ROWS_PER_CALL, _VISITS_PER_CALL = 1024, 4_000_000
+_TERMS_PER_CALL = 50_000
 _FOR_SHAPLEY = np.empty((0, 0), dtype=np.bool_)
+_CORNER = np.full(1, NEVER), np.ones(1)
 
 
 class TreeTerms:
@@ -69,6 +78,16 @@ class TreeTerms:
         terms = Terms(self.records, first, np.empty(first[-1], np.int32))
         list_players(terms)
         return terms
+
+    @cached_property
+    def quadratures(self) -> list[tuple[Ints, Floats, Floats]]:
+        """The trees that need each number of points for exact Shapley values, with those points
+        and their weights. A term's gradient has a degree below its `width`."""
+        widths = np.maximum.reduceat(self.records["width"], self.tree_ends[:-1])
+        needed = (widths + 1) // 2
+        return [
+            (np.flatnonzero(needed == n), *gauss_legendre(n)) for n in np.unique(needed).tolist()
+        ]
 
     def under(self, coded: FittedProduct) -> TreeTables:
         """Under independent features. `coded` draws cells."""
@@ -184,10 +203,12 @@ class TreeSumGame(Game):
         layout, reference = self._tables.layout, self._tables.reference
 
         def add_up(block: slice) -> Floats:
-            cells, held = layout.cells(rows[block]), None if kept is None else kept[block].T.copy()
+            held = None if kept is None else kept[block]
             if isinstance(reference, Reference):
-                return self._against_rows(reference, cells, held, deadline).T
-            return self._by_gradients(reference, cells, held, deadline).T
+                return self._against_rows(reference, layout.cells(rows[block]), held, deadline).T
+            return self._by_gradients(
+                reference, layout.trees.grid.cells(rows[block]), held, deadline
+            )
 
         return np.vstack(map_threads(add_up, blocks(len(rows), _ROWS_PER_CALL), self._n_threads))
 
@@ -196,7 +217,7 @@ class TreeSumGame(Game):
     ) -> Floats:
         layout, n_rows = self._tables.layout, cells.shape[1]
         nodes, terms = layout.trees.nodes, layout.terms
-        held = _FOR_SHAPLEY if kept is None else kept
+        held = _FOR_SHAPLEY if kept is None else kept.T.copy()
         scratch = layout.scratch(n_rows, self._tables.whole)
         totals = np.zeros((len(layout.features), n_rows))
         for run in layout.runs(n_rows):
@@ -207,21 +228,18 @@ class TreeSumGame(Game):
     def _by_gradients(
         self, chances: Floats, cells: Int32s, kept: Bools | None, deadline: Deadline
     ) -> Floats:
-        layout, n_players = self._tables.layout, len(self._tables.layout.features)
-        n_points = 1 << (layout.width // 2).bit_length()  # Enough to be exact, in whole vectors.
-        points, weights = gauss_legendre(n_points if kept is None else 1)
-        model = layout.trees.nodes, layout.records, layout.tree_ends, chances, self._worths
-        table, cells, found = new_table(layout.tree_ends), np.vstack([cells, cells[0]]), []
-        for part in blocks(cells.shape[1], LANES // len(points)):
-            deadline.check()
-            lanes = cells[:, part].repeat(len(points), axis=1)
-            held, totals = np.zeros((2, n_players, lanes.shape[1]))
-            held[:] = np.resize(points, len(held.T)) if kept is None else kept[:, part] + NEVER
-            add_gradients(*model, lanes, held, table, table, totals)
-            weighed = totals.reshape(n_players, -1, len(points)) * weights
-            # Unlike `sum`, `cumsum` adds in one order, so a row's result is that in any batch.
-            found.append(weighed.cumsum(axis=2)[:, :, -1].copy())
-        return np.hstack(found)
+        layout = self._tables.layout
+        trees = Summed(layout.trees.nodes, layout.records, layout.tree_ends, chances, self._worths)
+        found = np.zeros((len(cells), len(layout.features)))
+        lanes = new_lanes(layout.tree_ends, cells.shape[1], found.shape[1])
+        held = np.zeros_like(found) if kept is None else kept.astype(np.float64)
+        rules = layout.quadratures if kept is None else [(np.arange(len(trees.ends) - 1), *_CORNER)]
+        passes = _TERMS_PER_CALL // (len(trees.records) + len(layout.features)) + 1
+        for part in blocks(len(cells), LANES * passes):
+            for which, *rule in rules:
+                deadline.check()
+                add_gradients(trees, which, cells[part], held[part], *rule, lanes, found[part])
+        return found
 
 
 def leaf_values(trees: Trees, weights: Floats) -> tuple[Floats, float]:
