@@ -118,7 +118,10 @@ class Schema:
                     return np.array(cells, column.storage).astype(np.float64, copy=False)
             if column.holds(min(cells)) and column.holds(max(cells)):
                 return np.array(cells, np.float64)
-        return np.array([c.code(cell) for c, cell in zip(self.columns, cells, strict=True)])
+        triples = zip(self.columns, self._doubles, cells, strict=True)
+        return np.array(
+            [x if double and type(x) is float else c.code(x) for c, double, x in triples]
+        )
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         """A table from `select`, coded."""
@@ -257,6 +260,14 @@ class Schema:
         """Any column, if all hold numbers of one dtype: whole rows are then coded at once."""
         alike = [len(each) for each in self.plain_numbers] == [len(self.columns)]
         return self.columns[0] if alike else None
+
+    @cached_property
+    def _doubles(self) -> list[bool]:
+        """The columns in which any float is its own code."""
+        plain = {j for positions in self.plain_numbers for j in positions.tolist()}
+        return [
+            j in plain and c.dtype == np.float64 and not c.whole for j, c in enumerate(self.columns)
+        ]
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -23,6 +23,7 @@ import suffice
 from suffice.engines.workspace import Workspace
 from suffice.errors import InputError, SufficeError, unknown
 from suffice.results.failure import Failure
+from suffice.service.blocks import Blocks
 from suffice.service.explorer.panels import OPENING, POLICY, Panels, assets
 from suffice.service.guard import admit, check_token
 from suffice.service.responses import responses
@@ -30,6 +31,7 @@ from suffice.service.routes import Body, Policy, Route, respelled, routes
 from suffice.service.workers import Workers
 
 MOST_BYTES = 8 * 2**20
+_ROW_BYTES = 2**16
 _READING_SECONDS = 30
 _WARMING_SECONDS, _TABLES_SECONDS = 0.1, 10
 _COMMONEST = ("/api/sufficient", "/api/notices", *OPENING)
@@ -54,7 +56,7 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
     every, workspaces = list(routes(policy)), [replace(context) for _ in range(n_workers)]
     panels = list(Panels(workspaces[0], policy).routes())
     _warm([*every, *panels], workspaces)
-    workers = Workers(workspaces)
+    desk = _Desk(workspaces[0], Workers(workspaces))
 
     async def private(request: Request) -> None:
         admit(request.scope, token, public=False)
@@ -82,12 +84,10 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
                 503: {"model": Problem},
             },
             openapi_extra={"requestBody": {"required": True, "content": body}},
-        )(_endpoint(route, workers))
+        )(desk.endpoint(route))
 
     for route in panels:
-        app.post(route.path, dependencies=guards, include_in_schema=False)(
-            _endpoint(route, workers)
-        )
+        app.post(route.path, dependencies=guards, include_in_schema=False)(desk.endpoint(route))
     for path, (text, kind) in assets().items():
         app.get(path, dependencies=[Depends(public)], include_in_schema=False)(_file(text, kind))
 
@@ -107,22 +107,52 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
     return app
 
 
-def _endpoint(route: Route, workers: Workers) -> Callable[[Request], Awaitable[Response]]:
-    async def endpoint(request: Request) -> Response:
-        with workers.queue, suppress(ClientDisconnect):
-            raw = await _read(request)
-            answer = asyncio.create_task(workers.run(lambda context: _answer(route, context, raw)))
-            leaving = asyncio.ensure_future(request.receive())
-            try:
-                await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                leaving.cancel()
-                unanswered = answer.cancel()
-            if not unanswered:
-                return answer.result()
-        return Response(status_code=_LEFT)
+class _Desk:
+    def __init__(self, context: Workspace, workers: Workers) -> None:
+        self._context, self._workers, self._blocks = context, workers, Blocks(workers)
 
-    return endpoint
+    def endpoint(self, route: Route) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            with self._workers.queue, suppress(ClientDisconnect):
+                answer = asyncio.create_task(self._response(route, await _read(request)))
+                leaving = asyncio.ensure_future(request.receive())
+                try:
+                    await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    leaving.cancel()
+                    unanswered = answer.cancel()
+                if not unanswered:
+                    return answer.result()
+            return Response(status_code=_LEFT)
+
+        return endpoint
+
+    async def _response(self, route: Route, raw: bytes) -> Response:
+        """Reading and writing JSON take time too, so for all but a row they are the worker's."""
+
+        def alone(context: Workspace) -> Response:
+            return JSONResponse(route.work(context, _given(route.body, raw)), headers=_HEADERS)
+
+        try:
+            if route.together is not None and len(raw) <= _ROW_BYTES:
+                given = _given(route.body, raw)
+                if (kind := route.together.kind(self._context, given)) is not None:
+                    answer = await self._blocks.run((route.path, kind), given, route.together.work)
+                    return JSONResponse(answer, headers=_HEADERS)
+            return await self._workers.run(alone)
+        except SufficeError as error:
+            failure = Failure(0, error).to_dict() | {"message": respelled(str(error))}
+            problem = {key: failure[key] for key in Problem.model_fields if key in failure}
+            return JSONResponse(problem, 422, _HEADERS)
+        except HTTPException:
+            raise
+        except Exception as error:
+            # Its message could quote the row, so only its type and place are logged.
+            place = "".join(traceback.format_tb(error.__traceback__))
+            logging.getLogger("suffice").error(
+                "%s in %s\n%s", type(error).__name__, route.path, place
+            )
+            raise HTTPException(500, "Unexpected fault. Please report the server's log.") from None
 
 
 def _file(text: str, kind: str) -> Callable[[], Awaitable[Response]]:
@@ -148,21 +178,6 @@ async def _read(request: Request) -> bytes:
 def _check_size(size: int) -> None:
     if size > MOST_BYTES:
         raise HTTPException(413, f"The body is over {MOST_BYTES >> 20} MiB. Send fewer rows.")
-
-
-def _answer(route: Route, context: Workspace, raw: bytes) -> Response:
-    """Reading and writing JSON take time too, so they are the worker's."""
-    try:
-        return JSONResponse(route.work(context, _given(route.body, raw)), headers=_HEADERS)
-    except SufficeError as error:
-        failure = Failure(0, error).to_dict() | {"message": respelled(str(error))}
-        problem = {key: failure[key] for key in Problem.model_fields if key in failure}
-        return JSONResponse(problem, 422, _HEADERS)
-    except Exception as error:
-        # Its message could quote the row, so only its type and place are logged.
-        place = "".join(traceback.format_tb(error.__traceback__))
-        logging.getLogger("suffice").error("%s in %s\n%s", type(error).__name__, route.path, place)
-        raise HTTPException(500, "Unexpected fault. Please report the server's log.") from None
 
 
 def _given(body: type[Body], raw: bytes) -> dict[str, Any]:

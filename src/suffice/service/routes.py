@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -26,6 +26,7 @@ from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import CELL
 from suffice.results.question import Bounds, Distances, Names, Row
 from suffice.runtime.deadline import Deadline
+from suffice.schema.column import MisfitError
 from suffice.verifying import verifier_of
 
 MOST_ROWS = 10_000
@@ -43,6 +44,15 @@ class Route(NamedTuple):
     body: type[Body]
     work: Callable[[Workspace, dict[str, Any]], Any]
     """Takes `time_limit` and the fields that the request gave, and gives plain JSON."""
+    together: "Together | None" = None
+
+
+class Together(NamedTuple):
+    """For a route whose requests can be answered as a block."""
+
+    kind: Callable[[Workspace, dict[str, Any]], Hashable | None]
+    """The same for requests that can share a block; None for one that must be answered alone."""
+    work: Callable[[Workspace, list[dict[str, Any]]], list[Any]]
 
 
 class Tagged(Body):
@@ -153,6 +163,7 @@ def routes(policy: Policy) -> Iterator[Route]:
         "For each row: its score, its decision and the reasons that push towards it.",
         body("notices", **_fields(SUFFICIENT) | own),
         _notices,
+        Together(_kind_of_notice, _one_notice_each),
     )
     yield Route(
         "/api/verify",
@@ -204,11 +215,34 @@ def _question(policy: Policy, spec: Spec[Any], context: Workspace, given: dict[s
 
 
 def _notices(context: Workspace, given: dict[str, Any]) -> Any:
+    with Deadline(given["time_limit"]).enclosing():  # In Python, the limit is for each row.
+        return _records(context, given)
+
+
+def _records(context: Workspace, given: dict[str, Any]) -> list[Any]:
     options = {"size": 4, **given}
     rows, carry = [by_name(context, row) for row in options.pop("rows")], options.pop("carry", ())
-    with Deadline(options["time_limit"]).enclosing():  # In Python, the limit is for each row.
-        records = notice_records(context, rows, carry, options)
+    records = notice_records(context, rows, carry, options)
     return [x | {"message": respelled(x["message"])} if x["message"] else x for x in records]
+
+
+def _kind_of_notice(context: Workspace, given: dict[str, Any]) -> Hashable | None:
+    """Only for trees is a row's notice the same in any block, to the last bit. A row that has the
+    model read again would hold up the rest."""
+    row, *others = given["rows"]
+    if others or context.trees is None or not context.fitted.interventional:
+        return None
+    try:
+        context.schema.encode_cells(context.schema.cells(row))
+    except (InputError, MisfitError):
+        return None
+    carries = all(name in row for name in given.get("carry", ()))
+    return repr(sorted((given | {"rows": None}).items())) if carries else None
+
+
+def _one_notice_each(context: Workspace, requests: list[dict[str, Any]]) -> list[Any]:
+    rows = [request["rows"][0] for request in requests]
+    return [[record] for record in _records(context, requests[0] | {"rows": rows})]
 
 
 def _verdict(policy: Policy, context: Workspace, given: dict[str, Any]) -> Any:

@@ -6,6 +6,7 @@ for a place and starts again.
 """
 
 import asyncio
+import math
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -36,6 +37,8 @@ class Workers:
     def __init__(self, workspaces: Sequence[Workspace]) -> None:
         _unlock_properties()
         self._idle, slow = list(workspaces), len(workspaces) // 2
+        self.n_quick = len(workspaces) - slow
+        """The workers that slow questions leave free."""
         self._threads = ThreadPoolExecutor(len(workspaces))
         self._waiting_room = ThreadPoolExecutor(slow)
         self._slow_places = threading.Semaphore(slow)
@@ -43,12 +46,13 @@ class Workers:
         self.queue = _Places(MOST_QUEUED)
         """A request holds a place here from before its body is read."""
 
-    async def run(self, work: Callable[[Workspace], T]) -> T:
+    async def run(self, work: Callable[[Workspace], T], n_requests: int = 1) -> T:
         """Cancelling this stops the work."""
+        quick = _QUICK_SECONDS * n_requests
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
         try:
             try:
-                return await loop.run_in_executor(self._threads, self._try, work, abandoned, False)
+                return await loop.run_in_executor(self._threads, self._try, work, abandoned, quick)
             except _Stopped:
                 with self._slow_queue:
                     return await loop.run_in_executor(
@@ -59,18 +63,20 @@ class Workers:
 
     def _again(self, work: Callable[[Workspace], T], abandoned: threading.Event) -> T:
         with self._slow_places:
-            return self._threads.submit(self._try, work, abandoned, True).result()
+            return self._threads.submit(self._try, work, abandoned, math.inf).result()
 
-    def _try(self, work: Callable[[Workspace], T], abandoned: threading.Event, placed: bool) -> T:
-        slow_from = Clock.now() + _QUICK_SECONDS
+    def _try(self, work: Callable[[Workspace], T], abandoned: threading.Event, quick: float) -> T:
+        """After `quick` seconds, it needs a place."""
+        slow_from = Clock.now() + quick
 
         def watch(now: float) -> None:
-            nonlocal placed
+            nonlocal slow_from
             if abandoned.is_set():
                 raise _Stopped
-            if now > slow_from and not placed:
-                if not (placed := self._slow_places.acquire(blocking=False)):
+            if now > slow_from:
+                if not self._slow_places.acquire(blocking=False):
                     raise _Stopped
+                slow_from = math.inf
                 held.callback(self._slow_places.release)
 
         with ExitStack() as held, Clock.watched(watch):

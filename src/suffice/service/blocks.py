@@ -1,0 +1,59 @@
+"""Requests that are alike, and wait at the same time, are answered as one block.
+
+Most of what one row costs is paid once for a block. No request waits for company: a block grows
+only while earlier ones of its kind are being answered.
+"""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+from suffice.engines.workspace import Workspace
+from suffice.service.workers import Workers
+
+Work: TypeAlias = Callable[[Workspace, list[Any]], list[Any]]
+"""Gives an answer for each request."""
+
+
+@dataclass
+class _Block:
+    requests: list[Any]
+    answers: asyncio.Task[list[Any]]
+    n_waiting: int = 0
+
+
+@dataclass
+class _Line:
+    turns: asyncio.Semaphore
+    growing: _Block | None = None
+
+
+class Blocks:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._lines: WeakValueDictionary[Hashable, _Line] = WeakValueDictionary()
+
+    async def run(self, kind: Hashable, request: Any, work: Work) -> Any:
+        """The work stops once all of a block's requests are cancelled."""
+        key = asyncio.get_running_loop(), kind  # A test client has a loop for each request.
+        line = self._lines.setdefault(key, _Line(asyncio.Semaphore(self._workers.n_quick)))
+        if line.growing is None:
+            requests: list[Any] = []
+            line.growing = _Block(requests, asyncio.create_task(self._answer(line, requests, work)))
+        block, place = line.growing, len(line.growing.requests)
+        block.requests.append(request)
+        block.n_waiting += 1
+        try:
+            return (await asyncio.shield(block.answers))[place]
+        finally:
+            block.n_waiting -= 1
+            if not block.n_waiting:
+                block.answers.cancel()
+                line.growing = None if line.growing is block else line.growing
+
+    async def _answer(self, line: _Line, requests: list[Any], work: Work) -> list[Any]:
+        async with line.turns:
+            line.growing = None
+            return await self._workers.run(lambda context: work(context, requests), len(requests))
