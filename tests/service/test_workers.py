@@ -16,6 +16,8 @@ import httpx2
 import pandas as pd
 import pytest
 import skops.io
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 from starlette.testclient import TestClient
 
@@ -23,6 +25,7 @@ import suffice
 from suffice.questions import SPECS
 from suffice.questions.reasons.evidence import ExactEvidence
 from suffice.questions.spec import Spec
+from suffice.readers.selfcheck import SelfCheck
 from suffice.service import workers
 from tests.service.live import serving
 
@@ -112,6 +115,32 @@ def test_slow_conditions_hold_up_no_other_rows(slow, monkeypatch):
             assert ask().result(timeout=20).status_code == 200
         finally:
             slow.over.set()
+
+
+def test_a_model_that_is_read_again_for_new_categories_holds_up_no_other_rows(slow, monkeypatch):
+    monkeypatch.setattr(workers, "_QUICK_SECONDS", 0.02)
+    data = pd.DataFrame({"a": ["x", "y"]})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), DecisionTreeClassifier())
+    app = suffice.app(suffice.Explainer(model.fit(data, [0, 1]), data))
+
+    def stalling(check, probes):
+        slow.started.append(None)
+        while not slow.over.wait(0.002):
+            check._compare_furthest(probes.anywhere, "")
+
+    monkeypatch.setattr(SelfCheck, "_compare_probes", stalling)
+    with TestClient(app) as client, ThreadPoolExecutor(5) as clients:
+
+        def ask(level):
+            return clients.submit(client.post, "/api/notices", json={"rows": [[level]]})
+
+        try:
+            new = list(map(ask, "abcd"))
+            assert eventually(lambda: len(slow.started) >= 2)
+            assert ask("y").result(timeout=20).json()[0]["decision"] == "1"
+        finally:
+            slow.over.set()
+        assert all(each.result().json()[0]["decision"] for each in new)
 
 
 def test_a_question_stops_when_its_client_leaves(address, slow):

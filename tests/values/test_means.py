@@ -364,6 +364,7 @@ def test_full_depth_forests_have_bounded_tables_and_true_trials(distribution, mo
     mean, rows = context.mean_score, context.data[:20]
     found, codes = mean.shapley(rows, FOREVER), codes_of(context, rows, 4)
     assert found.values.sum(axis=1) + found.baseline == pytest.approx(codes.total)
+    assert np.array_equal(mean.shapley(rows[7:8], FOREVER).values[0], found.values[7])
     assert mean.table_bytes < 4500 * sum(tree.get_n_leaves() for tree in model.estimators_)
     sample = mean.probability._sample
     for row, label, features, share in zip(

@@ -25,6 +25,7 @@ from suffice.models.trees import Trees
 from suffice.readers.cutoffs import Banded
 from suffice.readers.interface import UnreadableError
 from suffice.runtime.arrays import Bools, Floats, Ints
+from suffice.runtime.deadline import Clock
 from suffice.schema.column import Column
 from suffice.schema.floats import FLOAT32_MAX
 from suffice.schema.table import Schema
@@ -127,6 +128,7 @@ class SelfCheck:
         return self._probes.classes(rows, self._n_threads)
 
     def _compare(self, rows: Floats, ours: Ints, which: str) -> None:
+        Clock.now()  # A new category has the model read again, which a server may have to stop.
         differing = np.flatnonzero((ours != self._black_box.predict(rows)) & (ours != UNSURE))
         self._compare_scores(rows, which)
         if not len(differing):

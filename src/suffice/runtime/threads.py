@@ -1,8 +1,10 @@
 """Runs kernels side by side; they release the GIL, so plain threads are enough."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
+
+from suffice.runtime.deadline import Clock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -13,12 +15,20 @@ _POLL_SECONDS = 0.05
 def map_threads(work: Callable[[T], R], pieces: Sequence[T], n_threads: int) -> list[R]:
     """`work` on each piece, in order. Ctrl-C waits only for the pieces already started."""
     if n_threads == 1 or len(pieces) < 2:
-        return [work(piece) for piece in pieces]
+        return _collected(map(work, pieces))
     pool = ThreadPoolExecutor(n_threads)
     try:
-        return list(pool.map(work, pieces))
+        return _collected(pool.map(work, pieces))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _collected(results: Iterable[R]) -> list[R]:
+    found = []
+    for result in results:
+        found.append(result)
+        Clock.now()  # Whoever watches it can stop work that has no deadline, such as reading.
+    return found
 
 
 def run_aside(solve: Callable[[], R], interrupt: Callable[[], Any], check: Callable[[], Any]) -> R:

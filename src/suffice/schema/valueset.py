@@ -10,6 +10,9 @@ import numpy as np
 
 from suffice.runtime.arrays import Bools, Floats
 
+_FEW_SPANS = 4
+"""Comparing with the ends of so many is quicker than a binary search."""
+
 
 class ValueSet(NamedTuple):
     """Closed, sorted, disjoint intervals, and perhaps the missing value.
@@ -55,8 +58,12 @@ class ValueSet(NamedTuple):
         return any(low <= value <= high for low, high in self.spans)
 
     def has_each(self, values: Floats) -> Bools:
+        values = np.asarray(values, order="C")  # A table's column is slow to read, so read it once.
         inside = np.isnan(values) & self.missing
-        if self.spans:
+        if len(self.spans) <= _FEW_SPANS:
+            for low, high in self.spans:
+                inside |= (low <= values) & (values <= high)
+        else:
             lows, highs = np.array(self.spans).T
             span = np.searchsorted(lows, values, side="right") - 1
             inside |= (span >= 0) & (values <= highs[span])

@@ -61,7 +61,8 @@ def responses(context: Workspace) -> tuple[dict[str, Any], dict[str, Any]]:
     gives, named = {"notices": _notices(context), "verify": Verdict}, dict[str, Any]()
     for name, spec in SPECS.items():
         method = getattr(Explainer, name, None)
-        kind = resolved(spec.answers[0].type) if spec.answers else get_type_hints(method)["return"]
+        returned = get_type_hints(method)["return"] if method and not spec.answers else {}
+        kind = resolved(spec.answers[0].type) if spec.answers else returned
         gives[name] = {"oneOf": [kind, NoRecourse]} if kind in (Plan, PlanSet) else kind
     return {f"/api/{k}": _plain(x, named) for k, x in (gives | {"curve": _CURVE}).items()}, named
 

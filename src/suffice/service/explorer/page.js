@@ -4,7 +4,7 @@
 const $ = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
-const SECONDS = 2, LONGER_SECONDS = 40, SLOW_MS = 200, SLIDING_MS = 120, FEW = 20;
+const SECONDS = 2, LONGER_SECONDS = 40, SLOW_MS = 200, SLIDING_MS = 120, DRAFT_MS = 30, FEW = 20;
 const PICKERS = new Map(Object.entries({
   plans: { key: "lock", legend: "Lock what cannot change." },
   unknown: { key: "unknown", legend: "Tick the values that you do not know, or do not trust." },
@@ -111,6 +111,7 @@ async function ask(name, question, then, seconds = SECONDS) {
       setBusy(panel, false);
       panel.innerHTML = answer.html;
       panel.append(element("p", { className: "quiet draft" }, "Widening the ranges…"));
+      await new Promise((painted) => setTimeout(painted, DRAFT_MS)); // On few cores, widening would delay the frame.
       answer = await answered(false);
     }
     if (signal.aborted) return;

@@ -41,7 +41,7 @@ _OPENING = ("decision", "order", "strongest", "conditions", "scale")
 OPENING = tuple(f"/explorer/{name}" for name in _OPENING)
 """The panels that the page opens with, for which every workspace must be warm."""
 _NOTICE_SIZE, _REASONS_SHOWN = 4, 5
-_DRAFT_SECONDS, _REPEATED_SECONDS = 0.025, 0.25
+_DRAFT_SECONDS, _REPEATED_SECONDS = 0.01, 0.25
 
 
 class Asked(Body):
