@@ -16,8 +16,9 @@ from suffice.errors import InputError
 from suffice.questions.change.answer import Change
 from suffice.questions.compare.answer import Comparison
 from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.notice_wording import no_reasons, ranked_values
 from suffice.questions.reasons.reason_set import ReasonSet
-from suffice.questions.reasons.wording import in_order, no_reasons, ranked_values
+from suffice.questions.reasons.wording import in_order
 from suffice.questions.recourse.answer import Plan
 from suffice.questions.what_if.answer import WhatIf
 from suffice.report import charts, row_charts

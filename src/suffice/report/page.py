@@ -14,15 +14,9 @@ import pandas as pd
 from suffice.questions.checks.answer import Check, headline
 from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.notice_wording import added_to, effects, ranked_values
 from suffice.questions.reasons.reason_set import ReasonSet, first_names
-from suffice.questions.reasons.wording import (
-    added_to,
-    aim_of_each,
-    distribution_of,
-    effects,
-    in_order,
-    ranked_values,
-)
+from suffice.questions.reasons.wording import aim_of_each, distribution_of, in_order
 from suffice.questions.recourse.answer import NoRecourse, Plan
 from suffice.questions.rules.answer import RuleSet
 from suffice.report import style, tally

@@ -9,6 +9,7 @@ from suffice.errors import message_of
 from suffice.questions.checks.answer import Check
 from suffice.questions.dependence.answer import Dependence
 from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.notice_wording import notice_guarantee
 from suffice.questions.reasons.wording import established
 from suffice.questions.recourse.answer import NoRecourse, Plan, PlanSet, searched
 from suffice.results.wording.amounts import at_least, at_most
@@ -59,7 +60,7 @@ def _guarantee(answer: Any) -> list[str]:
     """The lines that say what was established, and over which rows."""
     match answer:
         case Reason():
-            return established(answer)
+            return (established if answer.contributions is None else notice_guarantee)(answer)
         case Plan():
             return [answer.wording().terms[-1], *searched(answer)]
         case PlanSet():

@@ -8,14 +8,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, cast
 
 from suffice._moved import pickled_by_name
-from suffice.questions.reasons.wording import (
-    claim,
-    details,
-    guarantee,
-    notice,
-    notice_terms,
-    picture,
-)
+from suffice.questions.reasons.notice_wording import notice, notice_terms
+from suffice.questions.reasons.wording import claim, details, guarantee, picture
 from suffice.results.answer import Answer, Table, saved_form
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate

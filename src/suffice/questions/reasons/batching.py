@@ -18,9 +18,9 @@ from suffice.questions.reasons.answer import (
 )
 from suffice.questions.reasons.evidence import ExactEvidence, ProbableEvidence
 from suffice.questions.reasons.notice import counts_rows, notice_columns, title_of, values_of
+from suffice.questions.reasons.notice_wording import no_reasons
 from suffice.questions.reasons.probable import best_of_size
 from suffice.questions.reasons.solver import find_reason
-from suffice.questions.reasons.wording import no_reasons
 from suffice.questions.spec import CHANGE, DECISION, NOTES, Batching, Column
 
 

@@ -1,7 +1,7 @@
 """A reason in plain words: its claim, the terms on which that holds, and its guarantee.
 
-There are five sorts: exact, probabilistic, a share of a score's variance or information, the best
-few features, and a notice, which gives the contributions of those too.
+There are four sorts: exact, probabilistic, a share of a score's variance or information, and the
+best few features. `notice_wording` adds their contributions.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from suffice.errors import advised
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
 from suffice.results.formats.tables import first_row
-from suffice.results.numbers import number
 from suffice.results.question import Question, Setting
 from suffice.results.text import (
     counted,
@@ -27,7 +26,6 @@ from suffice.results.text import (
     unit_names,
 )
 from suffice.results.wording import rows
-from suffice.results.wording.contributions import Decimals, with_amounts
 from suffice.results.wording.picture import Picture, marked
 from suffice.results.wording.predictions import cut_offs, moved, prediction_of
 from suffice.results.wording.scope import precision, provisos, restriction, scope
@@ -59,8 +57,6 @@ _MOST_OF_THE_IMAGE = (
     "That is most of the image. For a smaller reason, let the other pixels move only a little, "
     "with an epsilon such as 0.05, or ask for the few parts that count most, with a size such as 4."
 )
-_MOST_COLUMNS = 4
-"""Of a group whose values a notice prints."""
 _QUANTITIES = {
     "variance": "the variance of the model's score",
     "kl": "the information in the model's probabilities",
@@ -125,126 +121,12 @@ def guarantee(reason: Reason) -> str:
     return text
 
 
-def notice(reason: Reason) -> Statement:
-    """The ranked features, each with its value and its contribution."""
-    predicts = f"The model predicts {prediction_of(reason)}."
-    if not reason.features:
-        return Statement(f"{predicts} {no_reasons(reason)}")
-    lead = f"{predicts} The main reasons, and what each adds to {added_to(reason)}"
-    return with_amounts(lead, ranked_values(reason), effects(reason))
-
-
-def added_to(reason: Reason) -> str:
-    whole = "the score" if reason.question.within is None else "the prediction"
-    return whole if _compounds(reason) else _scale_name(reason)
-
-
-def effects(reason: Reason) -> list[str]:
-    """A notice's contributions in words."""
-    assert reason.contributions is not None
-    amounts = [reason.contributions[name] for name in reason.ranked]
-    return list(map(_in_percent if _compounds(reason) else Decimals.of(amounts).signed, amounts))
-
-
-def _compounds(reason: Reason) -> bool:
-    """Contributions to a logarithm are factors, such as a tariff's relativities."""
-    return reason.reference is not None and reason.reference.scale == "log score"
-
-
-def _in_percent(amount: float) -> str:
-    return Decimals(1).signed(100 * math.expm1(amount)) + "%"
-
-
-def no_reasons(reason: Reason) -> str:
-    return str(_best_few_claim(reason)) if reason.question.method == "minimum" else NOTHING_PUSHES
-
-
-def ranked_values(reason: Reason) -> list[str]:
-    """Each feature with the row's value. A wide group is one code, and stands by its name."""
-    setting, lines = reason.setting, []
-    if setting.images is not None:
-        return unit_names(reason.ranked, "feature", setting.titles)
-    for name in reason.ranked:
-        width = len(setting.groups.get(name, ()))
-        if width > _MOST_COLUMNS and name not in setting.one_hot:
-            lines.append(f"{named(name, setting.titles)} ({counted(width, 'column')})")
-        else:
-            lines += rows.kept_values([name], reason.question.row or {}, setting)
-    return lines
-
-
-def notice_terms(reason: Reason) -> list[str]:
-    """What the contributions are measured from, and how far the features settle the decision."""
-    limits = [*provisos(reason.setting, held=False), *map(printable, reason.notes)]
-    return [*_reconciled(reason), measured_from(reason), *established(reason), *limits]
-
-
-def _reconciled(reason: Reason) -> list[str]:
-    """Leads from the base to a regressor's number, since the features left out may push back."""
-    reference, amounts = reason.reference, reason.contributions
-    adds_up = reason.setting.distribution.get("name") != "empirical"
-    if not (amounts and adds_up and reference and reference.scale in ("score", "log score")):
-        return []
-    rest = reference.own - reference.mean - sum(amounts.values())
-    if _compounds(reason):
-        base = f"compound from a base of {number(math.exp(reference.mean), 4)}"
-        added = f"{math.expm1(rest):+z,.1%}"
-    else:
-        decimals = Decimals.of(amounts.values())
-        base, added = f"start from a base of {decimals.plain(reference.mean)}", decimals.plain(rest)
-    about = "about " * bool(reference.error or reference.mean_error)
-    return [f"They {base}, and all other features together add {about}{added}."]
-
-
 def established(reason: Reason) -> list[str]:
     """Those of its terms that say what is guaranteed, and over which rows."""
-    share = reason.estimate
-    if reason.contributions is not None:
-        settling = [_notice_guarantee(reason, share)] if reason.features and share else []
-        if reason.question.method == "minimum":
-            return [" ".join([*settling, _best_few_guarantee(reason)])]
-        return settling
     if reason.question.is_exact:
         return [*exact_details(reason), guarantee(reason)]
     rough = [_APPROXIMATE] * (_APPROXIMATE in details(reason))
-    return [_certainty(share, reason.question.confidence), *rough, guarantee(reason)]
-
-
-def measured_from(reason: Reason) -> str:
-    reference, amounts = reason.reference, reason.contributions
-    assert reference is not None
-    assert amounts is not None
-    decimals = Decimals.of([*amounts.values()] or [reference.own - reference.mean])
-    of = (
-        "" if reference.of is None else f" of class {labelled(reference.of, reason.setting.titles)}"
-    )
-    figures = (
-        f"{_scale_name(reason)}{of}: {decimals.plain(reference.own)} here, against a mean of "
-        f"{'about ' * bool(reference.mean_error)}{decimals.plain(reference.mean)} "
-        f"({_distribution(reason.setting)})."
-    )
-    if not amounts:
-        return f"That is judged by Shapley values of {figures}"
-    return f"These are Shapley values{decimals.to_within(reference.error)} of {figures}"
-
-
-def _scale_name(reason: Reason) -> str:
-    assert reason.reference is not None
-    scale = reason.reference.scale
-    return "the chance of this decision" if scale == "decision" else f"the {scale}"
-
-
-def _notice_guarantee(reason: Reason, share: Estimate) -> str:
-    if share.low == 1:
-        return _settling(reason)
-    own, sure = prediction_of(reason), f"with {reason.question.confidence * 100:.10g}% confidence"
-    stays = "it stands" if own.within is None else f"it stays {own.band}"
-    if share.value == 1:
-        least = percent(math.floor(share.low * 1000) / 1000)
-        return f"{_settling(reason)} In at least {least} of cases {stays}, {sure}."
-    sampled = f" ({interval(share)}, {sure})" if share.sampled else ""
-    often = f"with the rest set at random, {stays} in {chance(share)} of cases{sampled}."
-    return f"{_settling(reason).partition(':')[0]}: {often}"
+    return [_certainty(reason.estimate, reason.question.confidence), *rough, guarantee(reason)]
 
 
 def asked(question: Question) -> str:
@@ -432,10 +314,10 @@ def distribution_of(setting: Setting) -> str:
     name = setting.distribution.get("name")
     source = _SOURCES.get(str(name), "Random values come from a distribution of your own")
     caveat = f" {_FITTED}" if name == "conditional" else ""
-    return f"{source} ({_distribution(setting)}).{caveat}"
+    return f"{source} ({distribution_named(setting)}).{caveat}"
 
 
-def _distribution(setting: Setting) -> str:
+def distribution_named(setting: Setting) -> str:
     described, titles = setting.distribution, setting.titles
     name, stated = str(described.get("name")), ""
     if described.get("marginals"):
@@ -555,7 +437,7 @@ def _best_few_details(reason: Reason) -> list[str]:
     lines = [] if reason.counterfactual is None else [_example(reason)]
     keeps = reason.kind == "sufficient" and reason.question.loss == "flip"
     if keeps and reason.features and reason.estimate is not None:
-        lines.append(_settling(reason))
+        lines.append(settling(reason))
     return [*lines, _scale(reason), *_randomness(reason)]
 
 
@@ -582,7 +464,7 @@ def _near_minimal(reason: Reason) -> str:
     )
 
 
-def _settling(reason: Reason) -> str:
+def settling(reason: Reason) -> str:
     """A sample can show that the rest matter, but never that they do not."""
     share, one = reason.estimate, len(reason.features) == 1
     assert share is not None
