@@ -29,6 +29,7 @@ from suffice.questions.ranges.answer import ScoreRange
 from suffice.questions.ranges.spec import SCORE_RANGE
 from suffice.questions.reasons import spec as reasons
 from suffice.questions.reasons.answer import Reason
+from suffice.questions.reasons.notice import USUAL_SIZE
 from suffice.questions.reasons.reason_set import ReasonSet
 from suffice.questions.recourse.answer import Plan, PlanSet
 from suffice.questions.recourse.spec import PLANS, RECOURSE
@@ -576,7 +577,7 @@ class Explainer:
         self,
         rows: Any,
         *,
-        size: int = 4,
+        size: int = USUAL_SIZE,
         carry: Iterable[Any] = (),
         n_jobs: int = 1,
         **options: Any,

@@ -1,7 +1,9 @@
+import io
 import json
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import skops.io
@@ -65,6 +67,40 @@ def test_a_batch_with_a_size_writes_notices(run, applicants, name):
             assert line[f"reason_{rank}_value"] == str(
                 row.astype(object).fillna("missing")[feature].item()
             )
+
+
+def test_the_notices_command_gives_the_table_of_python(run, explainer):
+    for flags, options in (("", {}), ("--size 2 --exclude age", {"size": 2, "exclude": ["age"]})):
+        found = pd.read_csv(io.StringIO(run(f"notices FILES --rows rows.csv {flags}").out))
+        due = explainer.notices(loans().head(12), **options)
+        assert list(found.filter(like="reason")) == list(due.filter(like="reason"))
+        assert list(found.reason_1.fillna("")) == list(due.reason_1.fillna(""))
+        np.testing.assert_allclose(found.reason_1_contribution, due.reason_1_contribution)
+    assert run("notices FILES --row 3").out == f"{explainer.sufficient(loans()[3:4], size=4)}\n"
+    assert json.loads(run("notices FILES --rows rows.csv --json").out.splitlines()[0])["row"] == 0
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_notices_resumes_a_file_of_sufficient(run, name):
+    assert run(f"sufficient FILES --rows rows.csv --size 4 -o {name}").status == 0
+    whole = Path(name).read_text()
+    Path(name).write_text(whole[: len(whole) // 2])
+    assert "by an earlier run" in run(f"notices FILES --rows rows.csv -o {name} --resume").err
+    assert Path(name).read_text() == whole
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "Pass --rows FILE, or --row N"),
+        ("--row 0 --size 0", "--size is 0"),
+        ("--row 0 --delta 0.9", "No such option"),
+    ],
+)
+def test_what_notices_refuses(run, flags, message):
+    result = run(f"notices FILES {flags}")
+    assert result.status == 2
+    assert message in result.err
 
 
 def test_notices_come_as_a_table_in_python(applicants):

@@ -1,6 +1,7 @@
 """The commands. Each imports what does its work only when it is run."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 import suffice
 from suffice.cli.options import (
     SECONDS,
+    BatchFlags,
     ExplainerFlags,
     FeatureTitles,
     InputFlags,
@@ -26,11 +28,15 @@ from suffice.cli.options import (
     row_flags,
     with_groups,
 )
+from suffice.errors import InputError
 from suffice.files.paths import quoted
 from suffice.questions import SPECS
+from suffice.questions.reasons.spec import SUFFICIENT
 from suffice.questions.spec import Spec
 from suffice.results.question import TIME_LIMIT
 from suffice.runtime.progress import announce
+
+_OF_NOTICES = ("size", "exclude", "only", "within", "method", "confidence")
 
 
 def application(wanted: str | None = None) -> typer.Typer:
@@ -43,6 +49,7 @@ def application(wanted: str | None = None) -> typer.Typer:
         "demo": demo,
         "compile": compile_kernels,
         "fit": fit,
+        "notices": notices,
         **{name.replace("_", "-"): _asking(spec) for name, spec in SPECS.items() if spec.command},
         "report": report,
         "verify": verify,
@@ -68,6 +75,26 @@ def _asking(spec: Spec[Any]) -> Callable[..., None]:
 
     command.__doc__ = spec.command.help if spec.command else None
     return command
+
+
+def notices(
+    inputs: InputFlags,
+    question: Annotated[object, question_flags(replace(SUFFICIENT, options=_OF_NOTICES))],
+    setting: ExplainerFlags,
+    rows: BatchFlags,
+    to: OutputFlags,
+) -> None:
+    """The main reasons for each row's decision, with what each adds: a table of reason codes."""
+    from suffice.cli.asking import ask
+    from suffice.questions.reasons.notice import USUAL_SIZE
+
+    if rows.row is None and rows.rows is None:
+        raise InputError("Say which rows need notices. Pass --rows FILE, or --row N.")
+    if rows.rows and not (rows.format or to.output or to.json):
+        rows = replace(rows, format="csv")
+    flags = {name: each.default for name, each in SUFFICIENT.declared.items()} | vars(question)
+    flags["size"] = USUAL_SIZE if flags["size"] is None else flags["size"]
+    ask(SUFFICIENT, inputs, flags, setting, rows, to)
 
 
 def _show_version(asked: bool) -> None:

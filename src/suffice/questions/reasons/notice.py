@@ -30,6 +30,8 @@ from suffice.values.engines import value_function, warn_of_lone_rows
 from suffice.values.function import interval
 from suffice.values.means.search import NONE, Codes, reason_codes
 
+USUAL_SIZE = 4
+"""How many reasons a notice gives, unless another `size` is asked for."""
 _PORTFOLIO = 10_000
 """Notices are verified by the file, so the intervals of this many must hold together."""
 
