@@ -215,6 +215,13 @@ def test_help_imports_no_numerical_library():
     assert "contrastive" in done.stdout
 
 
+@pytest.mark.parametrize("line", ["--help", "notices -h", "fit --help", "serve --help"])
+def test_help_shows_no_value_for_a_flag(run, line):
+    result = run(line)
+    assert (result.status, "--help" in result.out) == (0, True)
+    assert "bool" not in result.out.lower()
+
+
 def test_a_closed_pipe_is_quiet():
     reading, writing = os.pipe()
     os.close(reading)

@@ -48,8 +48,8 @@ def option(metavar: str, text: str, panel: str | None = None, *names: str) -> An
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def flag(name: str, text: str, panel: str | None = None) -> Any:
-    return typer.Option(name, metavar="", help=text, rich_help_panel=panel)
+def flag(name: str, text: str, panel: str | None = None, then: Any = None) -> Any:
+    return typer.Option(name, metavar="", help=text, rich_help_panel=panel, callback=then)
 
 
 def file(metavar: str, text: str) -> Any:
