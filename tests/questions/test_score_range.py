@@ -217,3 +217,13 @@ def test_it_has_a_command_and_a_batch(tmp_path, monkeypatch, capsys):
     assert list(table.settled) == list(data.b == 0)
     assert table.thresholds[1] == "True if a >= 2"
     assert main(["verify", "out.jsonl", "model.skops", "data.csv"]) == 0
+
+
+@pytest.mark.parametrize("jobs", [["clerk", "cook", "nurse"], ["clerk", "cook"]])
+def test_an_unknown_category_with_gaps_lists_the_values_that_it_may_have(jobs):
+    data = pd.DataFrame({"job": pd.Categorical(["clerk", "cook", "nurse", None] * 10)})
+    model = XGBClassifier(n_estimators=2, enable_categorical=True).fit(data, data.job == "cook")
+    explainer = Explainer(model, data, domain={"job": [*jobs, None]})
+    found, listed = explainer.score_range(data[:1], unknown=["job"]), ", ".join(jobs)
+    assert f"Proved over these possible values: job in {{{listed}}}." in str(found)
+    assert verify(found, model, data).domain == f"job in {{{listed}}}."
