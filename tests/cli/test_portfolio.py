@@ -173,7 +173,15 @@ def test_a_change_has_a_command_and_a_batch_form(run, explainer):
     line = "explain-change FILES --before old.csv --rows new.csv"
     assert run(f"{line} -o out.csv").status == run(f"{line} -o out.jsonl").status == 0
     found = pd.read_csv("out.csv")
-    assert list(found.contributions.map(json.loads)) == [dict(c.contributions) for c in changes]
+    assert run(f"{line} -o out.parquet").status == 0
+    for table in (found, pd.read_parquet("out.parquet")):
+        names, amounts = table.filter(regex=r"^reason_\d+$"), table.filter(like="_contribution")
+        np.testing.assert_allclose(amounts.sum(axis=1), table.score - table.score_before, atol=1e-9)
+        for at, change in enumerate(changes):
+            moving = change.contributions[change.contributions != 0]
+            assert list(names.loc[at].dropna()) == list(moving.index)
+            assert list(amounts.loc[at].dropna()) == pytest.approx(list(moving))
+        assert amounts.count(axis=1).max() > 1
     assert list(found.features.map(json.loads)) == [list(c.features) for c in changes]
     assert run("verify out.jsonl FILES").status == 0
     rows[1:5].to_csv("old.csv", index=False)

@@ -132,8 +132,6 @@ def _written(kind: CellType, value: Any, row: Mapping[str, Any] | None) -> Any:
     if kind in ("label", "value"):
         saved = save_value(value)
         return str(value) if isinstance(saved, dict) else saved
-    if kind == "amounts":
-        return _json(dict(value.items()))
     if kind == "conditions":
         return " and ".join(map(_conjunct, value))
     if kind == "change":

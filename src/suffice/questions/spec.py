@@ -180,19 +180,9 @@ class Variant(NamedTuple):
 
 
 CellType: TypeAlias = Literal[
-    "integer",
-    "number",
-    "flag",
-    "text",
-    "names",
-    "label",
-    "value",
-    "conditions",
-    "change",
-    "amounts",
+    "integer", "number", "flag", "text", "names", "label", "value", "conditions", "change"
 ]
-"""A "label" is a class, a "value" is one of any column, a "change" is a changed row, and "amounts"
-are numbers by feature."""
+"""A "label" is a class, a "value" is one of any column, and a "change" is a changed row."""
 
 
 class Column(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import pandas as pd
@@ -87,6 +88,11 @@ class Change(Answer):
     @property
     def difference(self) -> float:
         return self.score - self.score_before
+
+    @cached_property
+    def ranked(self) -> tuple[str, ...]:
+        """The features whose change moves the score, the greatest first."""
+        return tuple(name for name, amount in self.contributions.items() if amount)
 
     @property
     def optimal(self) -> bool:

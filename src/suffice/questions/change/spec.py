@@ -1,7 +1,8 @@
 """The question why one row is scored or decided otherwise than an earlier one."""
 
 # ruff: noqa: RUF009 (`declared` makes a field)
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from suffice.questions.spec import NOTES, AnswerType, Batching, Column, Command, Spec
@@ -9,6 +10,7 @@ from suffice.results import option_checks as checks
 from suffice.results.question import Question, Row, declared
 
 if TYPE_CHECKING:
+    from suffice.context.context import Context
     from suffice.questions.change.answer import Change
 
 _HERE = "suffice.questions.change"
@@ -35,11 +37,18 @@ _COLUMNS = (
     Column("score", "number"),
     Column("decision_before", "text", lambda x, query: query.context.decision(x.prediction_before)),
     Column("decision", "text", lambda x, query: query.context.decision(x.prediction)),
-    Column("contributions", "amounts"),
     Column("features", "names"),
     Column("optimal", "flag"),
-    NOTES,
 )
+
+
+class _ChangeBatching(Batching):
+    def fitted(self, context: "Context", options: Mapping[str, Any], evidence: bool) -> Batching:
+        """As for notices, but with room for every feature, so that they add up."""
+        from suffice.questions.reasons.batching import ranks
+
+        return replace(self, columns=(*_COLUMNS, *ranks(len(context.features), True), NOTES))
+
 
 EXPLAIN_CHANGE: "Spec[Change]" = Spec(
     name="explain_change",
@@ -52,6 +61,6 @@ EXPLAIN_CHANGE: "Spec[Change]" = Spec(
     answers=(
         AnswerType("change", f"{_HERE}.answer:Change", "suffice.checker.claims.change:verdict"),
     ),
-    batch=Batching(columns=_COLUMNS, paired="before"),
+    batch=_ChangeBatching(paired="before"),
     command=Command("Why a row's score or decision differs from that of an earlier row."),
 )

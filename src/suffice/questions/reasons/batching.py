@@ -41,13 +41,13 @@ class _ReasonBatching(Batching):
         if not n_ranks:
             return replace(self, columns=(), format_1_columns=plain)
         contributes = not self.columns
-        notice = [*DECISION, *_ranks(n_ranks, contributes), _PROBABILITY]
+        notice = [*DECISION, *ranks(n_ranks, contributes), _PROBABILITY]
         is_notice = contributes and options.get("method") != "minimum"
         at_once = is_notice and not counts_rows(context)
         return replace(
             self,
             columns=(*notice, *(self.columns or [_MESSAGE]), NOTES),
-            format_1_columns=(*plain, *DECISION, *_ranks(n_ranks, False), _PROBABILITY),
+            format_1_columns=(*plain, *DECISION, *ranks(n_ranks, False), _PROBABILITY),
             at_once=notice_columns if at_once else None,
             earlier=("contributions", best_of_size) if is_notice else None,
         )
@@ -86,7 +86,7 @@ def _estimated(name: str, part: str) -> Column:
     return Column(name, "number", lambda reason, _: getattr(reason.estimate, part, None))
 
 
-def _ranks(count: int, contributes: bool) -> Iterator[Column]:
+def ranks(count: int, contributes: bool) -> Iterator[Column]:
     for rank in range(count):
         name = f"reason_{rank + 1}"
         yield Column(name, "text", partial(_at_rank, rank, _title))
@@ -110,8 +110,8 @@ def _value(query: Query[Any], feature: int) -> Any:
 
 
 def _contribution(rank: int, reason: Reason, query: object) -> float | None:
-    names = reason.ranked[rank:]
-    return reason.contributions[names[0]] if names and reason.contributions else None
+    names, amounts = reason.ranked[rank:], reason.contributions
+    return float(amounts[names[0]]) if names and amounts is not None else None
 
 
 def _message(reason: Reason, query: object) -> str | None:
