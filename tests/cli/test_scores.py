@@ -1,11 +1,13 @@
 """Cut-offs and regressors from the command line."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from suffice.cli.main import main
@@ -86,3 +88,37 @@ def test_the_report_shows_the_score(command, tmp_path, model, shown):
 def test_bad_input_names_the_flag(command, line, message):
     status, said = command(f"sufficient {line} --row 0")
     assert (status, message in said) == (2, True), said
+
+
+@pytest.mark.parametrize("files", [BANDS, "value.skops data.csv"])
+@pytest.mark.parametrize(
+    "question",
+    [
+        "sufficient {} --row 0 --method minimum --cost a=0.1,b=0.2,c=0.7",
+        "contrastive {} --row 0",
+        "recourse {} --row 0",
+        "rule {} --row 0 --precision 0.6",
+        "score-range {} --row 0 --unknown a",
+        "monotone {} --feature a --decreasing",
+        "ignores {} --features a",
+        "versus {} --challenger other.skops",
+    ],
+)
+def test_verify_prints_few_digits(command, question, files):
+    other = clone(RISK if files == BANDS else VALUE).set_params(n_estimators=7, max_depth=1)
+    skops.io.dump(other.fit(DATA, PRICE > 4000 if files == BANDS else PRICE), "other.skops")
+    command(f"{question.format(files)} -o answer.json")
+    challenger = "--challenger other.skops" * question.startswith("versus")
+    status, text = command(f"verify answer.json {files} {challenger}")
+    assert status == 0, text
+    assert re.findall(r".*\d{9}.*", text) == []
+
+
+def test_verify_prints_the_digits_that_tell_a_score_from_its_cut_off(command):
+    row = int(np.abs(RISK.predict_proba(DATA)[:, 1] - 0.5).argmin())
+    score = float(RISK.predict_proba(DATA)[row, 1])
+    files = f"risk.skops data.csv --cuts {score - 1e-9!r}"
+    assert command(f"sufficient {files} --row {row} -o answer.json")[0] == 0
+    printed = re.search(r"with the score (\S+)\.", command(f"verify answer.json {files}")[1])[1]
+    assert score - 1e-9 < float(printed) < score + 1e-9
+    assert len(printed) < 13

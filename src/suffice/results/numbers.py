@@ -1,6 +1,7 @@
 """Numbers as people write them, and the shortest bounds that are true at a column's precision."""
 
 import math
+from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any, NamedTuple
 
@@ -40,6 +41,12 @@ def number(value: float | Decimal, digits: int | None = None) -> str:
         return f"{exact:e}"
     is_year = digits is None and exact == int(exact) and int(exact) in _YEARS
     return f"{exact:f}" if is_year else f"{exact:,f}"
+
+
+def digits_apart(value: float, marks: Iterable[float], least: int = _DIGITS) -> int:
+    """As many significant digits as tell a number from each of the marks that it is not."""
+    rest, tried = set(marks) - {value}, range(least, 17)
+    return next((d for d in tried if all(number(value, d) != number(x, d) for x in rest)), 17)
 
 
 def decimal(value: float | Decimal) -> Decimal:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from suffice.errors import Message
-from suffice.results.numbers import number
+from suffice.results.numbers import digits_apart, number
 from suffice.results.question import Titles
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf|nan", re.IGNORECASE)
@@ -35,6 +35,12 @@ def shown(value: object) -> str:
     """A cell, in full. A number is taken for an amount."""
     is_amount = isinstance(value, int | float) and not isinstance(value, bool)
     return number(value) if is_amount else level(value)  # type: ignore[arg-type]
+
+
+def brief(*values: Any, cuts: Iterable[float] = ()) -> list[str]:
+    """Scores in a few digits, which still tell them from each other and from the cuts."""
+    marks = [*cuts, *(x for x in values if isinstance(x, float))]
+    return [number(x, digits_apart(x, marks)) if isinstance(x, float) else shown(x) for x in values]
 
 
 def level(value: object) -> str:

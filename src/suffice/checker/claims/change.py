@@ -21,7 +21,7 @@ from suffice.errors import listed
 from suffice.questions.change.answer import SAME, Change
 from suffice.questions.change.asking import both_rows
 from suffice.questions.score import Score
-from suffice.results.text import counted, shown
+from suffice.results.text import brief, counted
 from suffice.results.verdict import Claim, Verdict
 from suffice.results.wording.scope import provisos
 from suffice.runtime.arrays import Bools, Floats
@@ -88,7 +88,7 @@ class _Mixtures:
         ):
             check_quoted(context, row, prediction, None)
             if not is_score(quoted, found := float(self.score.of_rows(row[None])[0]), context):
-                raise RefutedError(f"The score is {shown(found)}, not {shown(quoted)}.")
+                raise RefutedError(f"The score is {', not '.join(brief(found, quoted))}.")
         return "The model gives both rows these scores and predictions."
 
     def contributions(self) -> str:

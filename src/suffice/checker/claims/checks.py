@@ -25,7 +25,7 @@ from suffice.questions.checks.terms import Trend, scores_of
 from suffice.questions.score import Score
 from suffice.results.formats.tables import save_table
 from suffice.results.formats.values import save_value
-from suffice.results.text import shown
+from suffice.results.text import brief, joined, shown
 from suffice.results.verdict import Verdict
 from suffice.results.wording.scope import scope
 from suffice.runtime.arrays import Floats
@@ -102,7 +102,7 @@ def _counterexample(answer: Check, query: Query[Context]) -> str:
     if not all(regions.contains(domain, row) for row in pair):
         raise RefutedError("It lies outside the domain.", pair)
     (_scores if answer.kind == "monotone" else _classes)(answer, query, pair)
-    return f"The model gives its rows {' and '.join(map(shown, answer.predictions))}."
+    return f"The model gives its rows {joined(brief(*answer.predictions))}."
 
 
 def _members(answer: Check, query: Query[Context]) -> Members:

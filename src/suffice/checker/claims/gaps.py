@@ -13,7 +13,8 @@ from suffice.checker.exact.scores import check_scores
 from suffice.checker.failures import RefutedError
 from suffice.questions.checks.answer import Gap
 from suffice.results.formats.values import save_value
-from suffice.results.text import shown
+from suffice.results.text import brief, joined
+from suffice.results.wording.amounts import at_most
 from suffice.runtime.arrays import Floats
 
 Contrasts: TypeAlias = Callable[[], Sequence[Contrast]]
@@ -45,10 +46,10 @@ def _attained(gap: Gap, contrasts: Contrasts) -> str:
         raise RefutedError("It lies outside the domain.", rows)
     coarser = max(contrast.both, key=lambda score: score.rounding)
     check_scores(coarser, contrast.scores(rows), gap.scores, rows)
-    return f"Its scores are {shown(gap.scores[0])} and {shown(gap.scores[1])}."
+    return f"Its scores are {joined(brief(*gap.scores))}."
 
 
 def _bounded(gap: Gap, contrasts: Contrasts) -> str:
     for contrast in contrasts():
         contrast.check_bound(gap.high)
-    return f"No gap exceeds {shown(gap.high)}, beyond rounding."
+    return f"No gap exceeds {at_most(gap.high, 6)}, beyond rounding."

@@ -41,7 +41,7 @@ from suffice.questions.recourse.terms import (
     standing_restrictions,
 )
 from suffice.results.formats.parts import CONDITION
-from suffice.results.text import shown
+from suffice.results.text import brief
 from suffice.results.verdict import Claim, Verdict
 from suffice.runtime.arrays import Floats
 from suffice.schema.domain import Domain
@@ -177,7 +177,7 @@ class _PlanClaims:
     def _distance(self) -> str:
         distance = self._terms.distance.of(self._row)
         if not math.isclose(distance, self._plan.distance, rel_tol=_LAST_BITS):
-            raise RefutedError(f"It is {shown(distance)}, not {shown(self._plan.distance)}.")
+            raise RefutedError(f"It is {', not '.join(brief(distance, self._plan.distance))}.")
         return f"It is {distance:.6g}."
 
     def _conditions(self) -> str:

@@ -16,7 +16,7 @@ from suffice.context.titles import ambiguous, forges, titles_for
 from suffice.errors import InputError, listed, option
 from suffice.results.formats.values import save_value
 from suffice.results.question import Question, Setting, Titles
-from suffice.results.text import shown
+from suffice.results.text import brief, shown
 from suffice.runtime.arrays import Floats
 from suffice.schema.column import Column
 
@@ -196,7 +196,7 @@ def check_quoted(
     def check_number(quoted: Any, what: str) -> None:
         found = float(context.scores(row[None])[0])
         if not is_score(quoted, found, context) or bisect_left(context.model.cuts, quoted) != band:
-            raise RefutedError(f"{what} {shown(found)}, not {shown(quoted)}.", row[None])
+            raise RefutedError(f"{what} {', not '.join(brief(found, quoted))}.", row[None])
 
     if context.regressor:
         check_number(prediction, "The model predicts")
@@ -205,11 +205,11 @@ def check_quoted(
             f"The model predicts {shown(label)}, not {shown(prediction)}.", row[None]
         )
     if score is None:
-        return shown(prediction)
+        return brief(prediction, cuts=context.model.cuts if context.regressor else ())[0]
     if context.bands is None:
         raise RefutedError("It quotes a score, but the model is not cut into bands.")
     check_number(score, "The score is")
-    return f"{shown(prediction)}, with the score {shown(score)}"
+    return f"{shown(prediction)}, with the score {brief(score, cuts=context.model.cuts)[0]}"
 
 
 def is_score(quoted: Any, found: float, context: Context) -> bool:

@@ -21,7 +21,7 @@ from suffice.models.outcome import Outcome, other_than
 from suffice.questions.ranges.answer import ScoreRange, Threshold, possible_values, uncertainty
 from suffice.questions.ranges.terms import Uncertainty
 from suffice.results.formats.values import save_value
-from suffice.results.text import shown
+from suffice.results.text import brief, joined, shown
 from suffice.results.verdict import Verdict
 from suffice.results.wording.scope import valid_rows
 from suffice.runtime.arrays import Floats
@@ -74,7 +74,7 @@ class _Claims:
         due = answer.score if self._context.regressor else self._label(self._row)
         if answer.prediction != due:
             raise RefutedError(f"The model predicts {shown(due)}, not {shown(answer.prediction)}.")
-        return f"The model predicts {shown(due)}."
+        return f"The model predicts {brief(due)[0]}."
 
     def _ranges(self) -> str:
         terms, schema = self._terms, self._query.schema
@@ -106,7 +106,7 @@ class _Claims:
             )
         if answer.tight and max(least - answer.low, answer.high - most) > near:
             raise RefutedError("They do not attain the bounds, which are called tight.", rows)
-        return f"The model gives them {shown(least)} and {shown(most)}."
+        return f"The model gives them {joined(brief(least, most))}."
 
     def _bounds(self) -> str:
         answer, terms = self._answer, self._terms

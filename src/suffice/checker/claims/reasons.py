@@ -29,8 +29,8 @@ from suffice.errors import listed
 from suffice.questions.reasons import wording
 from suffice.questions.reasons.answer import KnownEvidence, Reason, evidence_of, with_evidence
 from suffice.results.condition import Condition
-from suffice.results.text import shown
 from suffice.results.verdict import Claim, Verdict
+from suffice.results.wording.amounts import at_least
 from suffice.results.wording.predictions import cut_offs
 from suffice.results.wording.scope import provisos, spelled_out_features
 from suffice.runtime.arrays import Bools, Floats
@@ -242,8 +242,8 @@ class _SizeClaims:
             raise RefutedError("It is not a finite number.")
         self._rule_out_below(math.ceil(Fraction(bound - 2 * math.ulp(bound)) / self._unit))
         if self.reason.question.cost is None:
-            return f"No reason is smaller than {shown(bound)}."
-        return f"No reason costs less than {shown(bound)}."
+            return f"No reason is smaller than {at_least(bound, 6)}."
+        return f"No reason costs less than {at_least(bound, 6)}."
 
     def _ratio(self) -> str:
         ratio = self.reason.ratio_bound

@@ -27,7 +27,7 @@ from suffice.questions.rules.spec import RuleQuestion
 from suffice.results.condition import ONE_HOT, Condition
 from suffice.results.estimate import Estimate
 from suffice.results.notes import note
-from suffice.results.text import counted, few, joined, named, percent, shown
+from suffice.results.text import brief, counted, few, joined, named, percent, shown
 from suffice.results.verdict import Claim, Verdict
 from suffice.results.wording.predictions import moved
 from suffice.results.wording.rows import cell_texts
@@ -92,7 +92,7 @@ class _Recount:
             f"at confidence {shown(question.confidence)}"
         )
         if question.within is not None:
-            text += f", if a change is a move from {shown(self.query.centre)} "
+            text += f", if a change is a move from {brief(self.query.centre)[0]} "
             text += moved(question.within)
         if question.row is not None:
             cells = cell_texts(question.row, self.context.setting).items()

@@ -12,7 +12,7 @@ from suffice.context.context import Context
 from suffice.context.query import Query
 from suffice.results.condition import Condition
 from suffice.results.question import Setting, Titles
-from suffice.results.text import joined, labelled, named, shown, unit_names
+from suffice.results.text import brief, joined, labelled, named, shown, unit_names
 from suffice.results.wording import rows
 from suffice.results.wording.predictions import moved
 from suffice.results.wording.scope import Scope, Scoped, restriction, scope
@@ -27,7 +27,7 @@ def question_text(query: Query[Context], opening: str) -> str:
     question, parts = query.question, [opening]
     if question.within is not None:
         far = moved(question.within, question.target)
-        parts.append(f"where a change is a move from {shown(query.centre)} {far}")
+        parts.append(f"where a change is a move from {brief(query.centre)[0]} {far}")
     elif question.target is not None:
         parts.append(f"to {shown(question.target)}")
     if question.epsilon is not None:

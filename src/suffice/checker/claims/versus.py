@@ -22,7 +22,7 @@ from suffice.errors import InputError, option
 from suffice.models.trees import Trees
 from suffice.questions.checks.answer import Check, property_of
 from suffice.questions.checks.rivals import Rivals, rivals_of
-from suffice.results.text import joined, percent, shown
+from suffice.results.text import brief, joined, percent, shown
 from suffice.results.verdict import Verdict
 from suffice.results.wording.scope import scope
 from suffice.schema.domain import MAX_ENUMERATED
@@ -112,7 +112,7 @@ def _counterexample(answer: Check, rivals: Rivals[Context]) -> str:
         check_scores(coarser, np.array(found), answer.predictions, row)
     if not rivals.differ(row)[0] or (found != answer.predictions and not rivals.context.regressor):
         raise RefutedError(f"The two models give it {joined(map(shown, found))}.", row)
-    return f"The two models give it {joined(map(shown, found))}."
+    return f"The two models give it {joined(brief(*found))}."
 
 
 def _proof(answer: Check, query: Query[Context], rivals: Rivals[Context]) -> str:

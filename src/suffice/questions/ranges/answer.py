@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any, ClassVar, Literal, Self
 
 from suffice._moved import pickled_by_name
@@ -13,7 +12,7 @@ from suffice.results.answer import Answer, Table
 from suffice.results.condition import Condition, is_disjunction
 from suffice.results.first_use import on_first_use
 from suffice.results.formats.codec import malformed
-from suffice.results.numbers import number
+from suffice.results.numbers import digits_apart, number
 from suffice.results.question import Setting, Titles
 from suffice.results.text import few, joined, labelled, named, printable
 from suffice.results.wording.amounts import DIGITS, at_least, at_most, score_name
@@ -219,9 +218,7 @@ def _range(found: ScoreRange) -> list[Statement]:
 def _digits(found: ScoreRange, score: float) -> int:
     """As many as tell it from the other end, from the cut-offs and from certainty."""
     cuts = found.setting.bands.cuts if found.setting.bands else (0.5,) * (found.of is not None)
-    marks = {*cuts, *found.scores, *(1.0,) * (found.of is not None)} - {score}
-    enough = (d for d in count(DIGITS) if all(number(score, d) != number(x, d) for x in marks))
-    return next(enough)
+    return digits_apart(score, [*cuts, *found.scores, *(1.0,) * (found.of is not None)], DIGITS)
 
 
 def _deciders(found: ScoreRange) -> list[Statement]:
