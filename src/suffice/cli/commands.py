@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
 
 import suffice
 from suffice.cli.options import (
@@ -45,7 +44,7 @@ def application(wanted: str | None = None) -> typer.Typer:
     app = typer.Typer(
         add_completion=False, context_settings={"help_option_names": ["--help", "-h"]}
     )
-    app.callback(cls=_with_plain_help(TyperGroup))(overview)
+    app.callback()(overview)
     commands: dict[str, Callable[..., None]] = {
         "demo": demo,
         "compile": compile_kernels,
@@ -58,17 +57,8 @@ def application(wanted: str | None = None) -> typer.Typer:
     }
     for name, command in commands.items():
         if name == wanted or wanted not in commands:
-            app.command(name, cls=_with_plain_help(TyperCommand))(with_groups(command))
+            app.command(name)(with_groups(command))
     return app
-
-
-def _with_plain_help(base: Any) -> Any:
-    def get_help_option(self: Any, context: Any) -> Any:
-        found = base.get_help_option(self, context)
-        found.metavar = ""  # Typer would show "<bool>", as if --help took a value.
-        return found
-
-    return type(base.__name__, (base,), {"get_help_option": get_help_option})
 
 
 def _asking(spec: Spec[Any]) -> Callable[..., None]:

@@ -61,7 +61,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    group = typer.main.get_command(application(*arguments[:1]))
+    group: Any = typer.main.get_command(application(*arguments[:1]))
+    for command in (group, *group.commands.values()):  # Typer would show "<bool>" beside --help.
+        command.get_help_option(typer.Context(command, **group.context_settings)).metavar = ""
     try:
         with group.make_context("suffice", _repeated(group, arguments) or ["--help"]) as context:
             group.invoke(context)
