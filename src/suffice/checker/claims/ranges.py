@@ -18,7 +18,7 @@ from suffice.context.query import Query
 from suffice.errors import InputError, listed
 from suffice.models.network import Network
 from suffice.models.outcome import Outcome, other_than
-from suffice.questions.ranges.answer import ScoreRange, Threshold, possible_values, uncertainty
+from suffice.questions.ranges.answer import ScoreRange, Threshold, uncertainty
 from suffice.questions.ranges.terms import Uncertainty
 from suffice.results.formats.values import save_value
 from suffice.results.text import brief, joined, shown
@@ -39,7 +39,7 @@ def verdict(answer: ScoreRange, query: Query[Context], has_distribution: bool) -
     opening = (
         f"What can the score and the decision be, with {uncertainty(answer.question, setting)}"
     )
-    ranges = [f"{text}." for text in possible_values(answer, None)]
+    ranges = [f"{replace(condition, others=())}." for condition in answer.ranges]
     return verdict_of(
         answer,
         query,

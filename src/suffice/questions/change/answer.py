@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import pandas as pd
@@ -89,10 +88,10 @@ class Change(Answer):
     def difference(self) -> float:
         return self.score - self.score_before
 
-    @cached_property
+    @property
     def ranked(self) -> tuple[str, ...]:
         """The features whose change moves the score, the greatest first."""
-        return tuple(name for name, amount in self.contributions.items() if amount)
+        return tuple(self.contributions.index[self.contributions.to_numpy() != 0].tolist())
 
     @property
     def optimal(self) -> bool:

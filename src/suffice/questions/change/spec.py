@@ -1,16 +1,14 @@
 """The question why one row is scored or decided otherwise than an earlier one."""
 
 # ruff: noqa: RUF009 (`declared` makes a field)
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from suffice.questions.spec import NOTES, AnswerType, Batching, Column, Command, Spec
+from suffice.questions.spec import AnswerType, Command, Spec
 from suffice.results import option_checks as checks
 from suffice.results.question import Question, Row, declared
 
 if TYPE_CHECKING:
-    from suffice.context.context import Context
     from suffice.questions.change.answer import Change
 
 _HERE = "suffice.questions.change"
@@ -32,24 +30,6 @@ class ChangeQuestion(Question):
         return True
 
 
-_COLUMNS = (
-    Column("score_before", "number"),
-    Column("score", "number"),
-    Column("decision_before", "text", lambda x, query: query.context.decision(x.prediction_before)),
-    Column("decision", "text", lambda x, query: query.context.decision(x.prediction)),
-    Column("features", "names"),
-    Column("optimal", "flag"),
-)
-
-
-class _ChangeBatching(Batching):
-    def fitted(self, context: "Context", options: Mapping[str, Any], evidence: bool) -> Batching:
-        """As for notices, but with room for every feature, so that they add up."""
-        from suffice.questions.reasons.batching import ranks
-
-        return replace(self, columns=(*_COLUMNS, *ranks(len(context.features), True), NOTES))
-
-
 EXPLAIN_CHANGE: "Spec[Change]" = Spec(
     name="explain_change",
     solver=f"{_HERE}.solver:explain_change",
@@ -61,6 +41,6 @@ EXPLAIN_CHANGE: "Spec[Change]" = Spec(
     answers=(
         AnswerType("change", f"{_HERE}.answer:Change", "suffice.checker.claims.change:verdict"),
     ),
-    batch=_ChangeBatching(paired="before"),
+    batch=f"{_HERE}.batching:CHANGES",
     command=Command("Why a row's score or decision differs from that of an earlier row."),
 )

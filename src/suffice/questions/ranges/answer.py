@@ -13,7 +13,7 @@ from suffice.results.condition import Condition, is_disjunction
 from suffice.results.first_use import on_first_use
 from suffice.results.formats.codec import malformed
 from suffice.results.numbers import digits_apart, number
-from suffice.results.question import Setting, Titles
+from suffice.results.question import Setting
 from suffice.results.text import few, joined, labelled, named, printable
 from suffice.results.wording.amounts import DIGITS, at_least, at_most, score_name
 from suffice.results.wording.picture import Picture, marked
@@ -155,11 +155,6 @@ def uncertainty(question: RangeQuestion, setting: Setting) -> str:
     return ", and ".join(parts) or "every value known"
 
 
-def possible_values(found: ScoreRange, titles: Titles | None) -> list[str]:
-    """Categories are listed, since "is not missing" reads oddly of a value that is unknown."""
-    return [replace(condition, others=()).text(titles) for condition in found.ranges]
-
-
 def _unknown_pixels(found: ScoreRange) -> tuple[Images | None, set[str]]:
     """Where only whole pixels of an image are uncertain, a picture stands for their names."""
     images, question = found.setting.images, found.question
@@ -272,7 +267,8 @@ def _terms(found: ScoreRange) -> list[str]:
         scope = Scope(None, found.question, setting)
         lines.append(f"{word}, {each_pixel(scope, images, 'marked')}.")
     elif found.ranges:
-        ranges = possible_values(found, setting.titles)
+        # Categories are listed, since "is not missing" reads oddly of a value that is unknown.
+        ranges = [replace(each, others=()).text(setting.titles) for each in found.ranges]
         ranges[FEW:] = [f"and {len(ranges) - FEW:,} more"] * (len(ranges) > FEW)
         lines.append(f"{word} over these possible values: {'; '.join(ranges)}.")
     if lists_deciders:
