@@ -1,7 +1,9 @@
+import io
 import json
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import skops.io
@@ -65,6 +67,40 @@ def test_a_batch_with_a_size_writes_notices(run, applicants, name):
             assert line[f"reason_{rank}_value"] == str(
                 row.astype(object).fillna("missing")[feature].item()
             )
+
+
+def test_the_notices_command_gives_the_table_of_python(run, explainer):
+    for flags, options in (("", {}), ("--size 2 --exclude age", {"size": 2, "exclude": ["age"]})):
+        found = pd.read_csv(io.StringIO(run(f"notices FILES --rows rows.csv {flags}").out))
+        due = explainer.notices(loans().head(12), **options)
+        assert list(found.filter(like="reason")) == list(due.filter(like="reason"))
+        assert list(found.reason_1.fillna("")) == list(due.reason_1.fillna(""))
+        np.testing.assert_allclose(found.reason_1_contribution, due.reason_1_contribution)
+    assert run("notices FILES --row 3").out == f"{explainer.sufficient(loans()[3:4], size=4)}\n"
+    assert json.loads(run("notices FILES --rows rows.csv --json").out.splitlines()[0])["row"] == 0
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_notices_resumes_a_file_of_sufficient(run, name):
+    assert run(f"sufficient FILES --rows rows.csv --size 4 -o {name}").status == 0
+    whole = Path(name).read_text()
+    Path(name).write_text(whole[: len(whole) // 2])
+    assert "by an earlier run" in run(f"notices FILES --rows rows.csv -o {name} --resume").err
+    assert Path(name).read_text() == whole
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "Pass --rows FILE, or --row N"),
+        ("--row 0 --size 0", "--size is 0"),
+        ("--row 0 --delta 0.9", "No such option"),
+    ],
+)
+def test_what_notices_refuses(run, flags, message):
+    result = run(f"notices FILES {flags}")
+    assert result.status == 2
+    assert message in result.err
 
 
 def test_notices_come_as_a_table_in_python(applicants):
@@ -137,7 +173,15 @@ def test_a_change_has_a_command_and_a_batch_form(run, explainer):
     line = "explain-change FILES --before old.csv --rows new.csv"
     assert run(f"{line} -o out.csv").status == run(f"{line} -o out.jsonl").status == 0
     found = pd.read_csv("out.csv")
-    assert list(found.contributions.map(json.loads)) == [dict(c.contributions) for c in changes]
+    assert run(f"{line} -o out.parquet").status == 0
+    for table in (found, pd.read_parquet("out.parquet")):
+        names, amounts = table.filter(regex=r"^reason_\d+$"), table.filter(like="_contribution")
+        np.testing.assert_allclose(amounts.sum(axis=1), table.score - table.score_before, atol=1e-9)
+        for at, change in enumerate(changes):
+            moving = change.contributions[change.contributions != 0]
+            assert list(names.loc[at].dropna()) == list(moving.index)
+            assert list(amounts.loc[at].dropna()) == pytest.approx(list(moving))
+        assert amounts.count(axis=1).max() > 1
     assert list(found.features.map(json.loads)) == [list(c.features) for c in changes]
     assert run("verify out.jsonl FILES").status == 0
     rows[1:5].to_csv("old.csv", index=False)

@@ -89,6 +89,11 @@ class Change(Answer):
         return self.score - self.score_before
 
     @property
+    def ranked(self) -> tuple[str, ...]:
+        """The features whose change moves the score, the greatest first."""
+        return tuple(self.contributions.index[self.contributions.to_numpy() != 0].tolist())
+
+    @property
     def optimal(self) -> bool:
         """Whether `features` are proved the fewest."""
         return self.lower_bound == len(self.features)

@@ -4,7 +4,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from suffice.questions.spec import NOTES, AnswerType, Batching, Column, Command, Spec
+from suffice.questions.spec import AnswerType, Command, Spec
 from suffice.results import option_checks as checks
 from suffice.results.question import Question, Row, declared
 
@@ -30,17 +30,6 @@ class ChangeQuestion(Question):
         return True
 
 
-_COLUMNS = (
-    Column("score_before", "number"),
-    Column("score", "number"),
-    Column("decision_before", "text", lambda x, query: query.context.decision(x.prediction_before)),
-    Column("decision", "text", lambda x, query: query.context.decision(x.prediction)),
-    Column("contributions", "amounts"),
-    Column("features", "names"),
-    Column("optimal", "flag"),
-    NOTES,
-)
-
 EXPLAIN_CHANGE: "Spec[Change]" = Spec(
     name="explain_change",
     solver=f"{_HERE}.solver:explain_change",
@@ -52,6 +41,6 @@ EXPLAIN_CHANGE: "Spec[Change]" = Spec(
     answers=(
         AnswerType("change", f"{_HERE}.answer:Change", "suffice.checker.claims.change:verdict"),
     ),
-    batch=Batching(columns=_COLUMNS, paired="before"),
+    batch=f"{_HERE}.batching:CHANGES",
     command=Command("Why a row's score or decision differs from that of an earlier row."),
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any, ClassVar, Literal, Self
 
 from suffice._moved import pickled_by_name
@@ -13,7 +12,7 @@ from suffice.results.answer import Answer, Table
 from suffice.results.condition import Condition, is_disjunction
 from suffice.results.first_use import on_first_use
 from suffice.results.formats.codec import malformed
-from suffice.results.numbers import number
+from suffice.results.numbers import digits_apart, number
 from suffice.results.question import Setting
 from suffice.results.text import few, joined, labelled, named, printable
 from suffice.results.wording.amounts import DIGITS, at_least, at_most, score_name
@@ -214,9 +213,7 @@ def _range(found: ScoreRange) -> list[Statement]:
 def _digits(found: ScoreRange, score: float) -> int:
     """As many as tell it from the other end, from the cut-offs and from certainty."""
     cuts = found.setting.bands.cuts if found.setting.bands else (0.5,) * (found.of is not None)
-    marks = {*cuts, *found.scores, *(1.0,) * (found.of is not None)} - {score}
-    enough = (d for d in count(DIGITS) if all(number(score, d) != number(x, d) for x in marks))
-    return next(enough)
+    return digits_apart(score, [*cuts, *found.scores, *(1.0,) * (found.of is not None)], DIGITS)
 
 
 def _deciders(found: ScoreRange) -> list[Statement]:
@@ -270,9 +267,10 @@ def _terms(found: ScoreRange) -> list[str]:
         scope = Scope(None, found.question, setting)
         lines.append(f"{word}, {each_pixel(scope, images, 'marked')}.")
     elif found.ranges:
-        ranges = [condition.text(setting.titles) for condition in found.ranges]
+        # Categories are listed, since "is not missing" reads oddly of a value that is unknown.
+        ranges = [replace(each, others=()).text(setting.titles) for each in found.ranges]
         ranges[FEW:] = [f"and {len(ranges) - FEW:,} more"] * (len(ranges) > FEW)
-        lines.append(f"{word} over: {'; '.join(ranges)}.")
+        lines.append(f"{word} over these possible values: {'; '.join(ranges)}.")
     if lists_deciders:
         lines += precision(c for each in found.thresholds for c in each.conditions)
     lines += valid_rows(setting)
