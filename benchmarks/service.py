@@ -21,7 +21,7 @@ from scipy.special import expit
 import suffice
 from benchmarks import common
 from suffice.cli.serving import listening, serve_on
-from suffice.service import routes
+from suffice.service import notices as service
 
 CLIENTS, ROWS = 16, 200
 WIDE = ("wide_booster", "engineered_booster")
@@ -47,7 +47,7 @@ def shap_records(model, context, rows, carry, options):
 
 def _serve(listener, model, data, with_shap):
     if with_shap:
-        routes.notice_records = partial(shap_records, model)
+        service.notice_records = partial(shap_records, model)
     serve_on(listener, suffice.app(suffice.Explainer(model, data, n_threads=1)))
 
 

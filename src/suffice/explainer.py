@@ -29,8 +29,8 @@ from suffice.questions.ranges.answer import ScoreRange
 from suffice.questions.ranges.spec import SCORE_RANGE
 from suffice.questions.reasons import spec as reasons
 from suffice.questions.reasons.answer import Reason
-from suffice.questions.reasons.notice import USUAL_SIZE
 from suffice.questions.reasons.reason_set import ReasonSet
+from suffice.questions.reasons.spec import USUAL_SIZE
 from suffice.questions.recourse.answer import Plan, PlanSet
 from suffice.questions.recourse.spec import PLANS, RECOURSE
 from suffice.questions.rules.answer import Rule, RuleSet

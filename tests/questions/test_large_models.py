@@ -14,7 +14,7 @@ import suffice
 from suffice.engines import widening
 from suffice.engines.trees import minimum
 from suffice.engines.trees import widening as tree_widening
-from suffice.service.routes import respelled
+from suffice.service.bodies import respelled
 from tests.clock import FakeClock
 
 pytestmark = pytest.mark.filterwarnings("ignore")

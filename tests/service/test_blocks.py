@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 import suffice
 from suffice.runtime.deadline import Clock
-from suffice.service import routes
+from suffice.service import application, notices
 from suffice.service.blocks import Blocks
 from suffice.service.workers import Workers
 from tests.service.lending import DATA, GRADES, LENDER, TARIFF
@@ -36,7 +36,7 @@ BODIES = [
 def test_each_request_of_a_crowd_gets_what_it_gets_alone(model, monkeypatch):
     explainer = suffice.Explainer(model, DATA, constraints=["bill <= limit"])
     app, arrived, sizes = suffice.app(explainer), [], []
-    records, given = routes.notice_records, suffice.service.application._given
+    records, given = notices.notice_records, application.parse
 
     def after_all_have_arrived(context, rows, *options):
         assert eventually(lambda: len(arrived) >= len(BODIES))
@@ -50,10 +50,8 @@ def test_each_request_of_a_crowd_gets_what_it_gets_alone(model, monkeypatch):
             return response.status_code, response.json()
 
         alone = list(map(ask, BODIES))
-        monkeypatch.setattr(routes, "notice_records", after_all_have_arrived)
-        monkeypatch.setattr(
-            "suffice.service.application._given", lambda *x: arrived.append(x) or given(*x)
-        )
+        monkeypatch.setattr(notices, "notice_records", after_all_have_arrived)
+        monkeypatch.setattr(application, "parse", lambda *x: arrived.append(x) or given(*x))
         assert list(clients.map(ask, BODIES)) == alone
     assert max(sizes) > 2
     assert [status for status, _ in alone[-6:]] == [200, 200, 200, 422, 422, 200]

@@ -25,7 +25,7 @@ from suffice.questions import SPECS
 from suffice.runtime.deadline import Clock
 from suffice.schema.table import Schema
 from suffice.service.application import MOST_BYTES
-from suffice.service.routes import MOST_ROWS
+from suffice.service.bodies import MOST_ROWS
 
 pytestmark = pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
 
@@ -261,7 +261,7 @@ def test_a_fault_logs_no_row(client, caplog, monkeypatch):
     def failing(context, rows, *_):
         raise KeyError(rows)
 
-    monkeypatch.setattr("suffice.service.routes.notice_records", failing)
+    monkeypatch.setattr("suffice.service.notices.notice_records", failing)
     response = client.post("/api/notices", json={"rows": [ROW | {"id": "Secret"}]})
     assert response.status_code == 500
     assert "KeyError in /api/notices" in caplog.text

@@ -31,7 +31,7 @@ from suffice.cli.options import (
 from suffice.errors import InputError
 from suffice.files.paths import quoted
 from suffice.questions import SPECS
-from suffice.questions.reasons.spec import SUFFICIENT
+from suffice.questions.reasons.spec import SUFFICIENT, USUAL_SIZE
 from suffice.questions.spec import Spec
 from suffice.results.question import TIME_LIMIT
 from suffice.runtime.progress import announce
@@ -86,7 +86,6 @@ def notices(
 ) -> None:
     """The main reasons for each row's decision, with what each adds: a table of reason codes."""
     from suffice.cli.asking import ask
-    from suffice.questions.reasons.notice import USUAL_SIZE
 
     if rows.row is None and rows.rows is None:
         raise InputError("Say which rows need notices. Pass --rows FILE, or --row N.")

@@ -1,8 +1,9 @@
 """The questions over HTTP, and a page from which to ask them.
 
 A request passes `guard`, is matched to one of the `routes`, which follow from the questions' specs,
-and is answered by one of the `workers`. `application` ties these together. Only this file can be
-imported without the extra "serve".
+and is answered by one of the `workers`, perhaps in one of the `blocks`. `bodies` and `responses`
+state its JSON, and `application` ties all this together. Only this file can be imported without the
+extra "serve".
 """
 
 from collections.abc import Mapping

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import traceback
 import warnings
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,20 +13,21 @@ from typing import Any
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 import suffice
 from suffice.engines.workspace import Workspace
-from suffice.errors import InputError, SufficeError, unknown
+from suffice.errors import SufficeError
 from suffice.results.failure import Failure
 from suffice.service.blocks import Blocks
+from suffice.service.bodies import parse, respelled
 from suffice.service.explorer.panels import OPENING, POLICY, Panels, assets
 from suffice.service.guard import admit, check_token
 from suffice.service.responses import responses
-from suffice.service.routes import Body, Policy, Route, respelled, routes
+from suffice.service.routes import Policy, Route, routes
 from suffice.service.workers import Workers
 
 MOST_BYTES = 8 * 2**20
@@ -38,8 +38,6 @@ _COMMONEST = ("/api/sufficient", "/api/notices", *OPENING)
 _LEFT = 499
 """The usual status for a client that did not wait. Nobody receives it."""
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-_TYPE_NAME = re.compile(r"float|str|(dict|list|tuple|function-\w+)\[.*")
-"""How pydantic names an alternative of a union, among the keys that lead to a fault."""
 _SCHEMAS = "#/components/schemas/{model}"
 
 
@@ -131,11 +129,11 @@ class _Desk:
         """Reading and writing JSON take time too, so for all but a row they are the worker's."""
 
         def alone(context: Workspace) -> Response:
-            return JSONResponse(route.work(context, _given(route.body, raw)), headers=_HEADERS)
+            return JSONResponse(route.work(context, parse(route.body, raw)), headers=_HEADERS)
 
         try:
             if route.together is not None and len(raw) <= _ROW_BYTES:
-                given = _given(route.body, raw)
+                given = parse(route.body, raw)
                 if (kind := route.together.kind(self._context, given)) is not None:
                     answer = await self._blocks.run((route.path, kind), given, route.together.work)
                     return JSONResponse(answer, headers=_HEADERS)
@@ -178,20 +176,6 @@ async def _read(request: Request) -> bytes:
 def _check_size(size: int) -> None:
     if size > MOST_BYTES:
         raise HTTPException(413, f"The body is over {MOST_BYTES >> 20} MiB. Send fewer rows.")
-
-
-def _given(body: type[Body], raw: bytes) -> dict[str, Any]:
-    try:
-        parsed = body.model_validate_json(raw or b"{}")
-    except ValidationError as error:
-        # The deepest fault in a union tells most, and a misspelt name more than the missing one.
-        fault = max(error.errors(), key=lambda x: (len(x["loc"]), x["type"] != "missing"))
-        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
-            raise unknown("option", fault["loc"][0], body.model_fields) from None
-        parts = [str(part) for part in fault["loc"] if not _TYPE_NAME.fullmatch(str(part))]
-        place = ".".join(parts) or "The body"
-        raise InputError(f"{place}: {fault['msg']}. See /openapi.json.") from None
-    return {name: getattr(parsed, name) for name in {"time_limit", *parsed.model_fields_set}}
 
 
 async def _refusal(request: Request, error: Any) -> Response:

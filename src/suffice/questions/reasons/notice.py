@@ -17,7 +17,7 @@ from suffice.engines.workspace import Workspace
 from suffice.questions.reasons import probable
 from suffice.questions.reasons.answer import Reason, Reference, Step
 from suffice.questions.reasons.evidence import ProbableEvidence, reason_of
-from suffice.questions.reasons.wording import NOTHING_PUSHES
+from suffice.questions.reasons.notice_wording import NOTHING_PUSHES
 from suffice.questions.score import Score
 from suffice.results.estimate import Estimate
 from suffice.results.formats.values import save_value
@@ -30,8 +30,6 @@ from suffice.values.engines import value_function, warn_of_lone_rows
 from suffice.values.function import interval
 from suffice.values.means.search import NONE, Codes, reason_codes
 
-USUAL_SIZE = 4
-"""How many reasons a notice gives, unless another `size` is asked for."""
 _PORTFOLIO = 10_000
 """Notices are verified by the file, so the intervals of this many must hold together."""
 

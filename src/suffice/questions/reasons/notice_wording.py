@@ -18,6 +18,7 @@ from suffice.results.wording.statement import Statement
 if TYPE_CHECKING:
     from suffice.questions.reasons.answer import Reason
 
+NOTHING_PUSHES = "No feature that may be named pushes the score towards this decision."
 _MOST_COLUMNS = 4
 """Of a group whose values a notice prints."""
 
@@ -54,7 +55,7 @@ def _in_percent(amount: float) -> str:
 
 def no_reasons(reason: Reason) -> str:
     is_best = reason.question.method == "minimum"
-    return str(wording.claim(reason)) if is_best else wording.NOTHING_PUSHES
+    return str(wording.claim(reason)) if is_best else NOTHING_PUSHES
 
 
 def ranked_values(reason: Reason) -> list[str]:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from suffice.questions.reasons.reason_set import ReasonSet
     from suffice.results.estimate import Estimate
 
+USUAL_SIZE = 4
+"""How many reasons a notice gives, unless another `size` is asked for."""
 _HERE = "suffice.questions.reasons"
 _REASON = f"{_HERE}.answer:Reason", "suffice.checker.claims.reasons:reason_verdict"
 _KIND = Option(

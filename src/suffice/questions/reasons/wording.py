@@ -44,7 +44,6 @@ _SOURCES = {
     "conditional": "Random values are drawn to go with the fixed ones, by a model of the data",
 }
 _FITTED = "The figures hold under that fitted model, which may differ from the true population."
-NOTHING_PUSHES = "No feature that may be named pushes the score towards this decision."
 _STOPPED_SHORT = "Widening these ranges stopped short; it goes further with no time limit."
 _APPROXIMATE = (
     "That confidence is approximate: it rests on the sample being large, and very rare, very "

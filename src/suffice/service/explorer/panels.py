@@ -28,9 +28,10 @@ from suffice.results.text import labelled, percent
 from suffice.results.wording.predictions import Prediction
 from suffice.runtime.arrays import Floats
 from suffice.runtime.deadline import Deadline
+from suffice.service.bodies import Body
 from suffice.service.explorer.rows import Rows
 from suffice.service.explorer.scale import stops_of
-from suffice.service.routes import Body, Policy, Route
+from suffice.service.routes import Policy, Route
 
 POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; style-src 'self'; "
