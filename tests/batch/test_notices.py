@@ -6,11 +6,16 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from suffice import Bands, Explainer, InputError, SufficeError
+from suffice import Bands, Explainer, InputError, SufficeError, columnwise, verify
 from suffice.batch import blocks
 from suffice.questions.reasons.spec import SUFFICIENT
+from suffice.readers import registry
+from suffice.readers.selfcheck import SelfCheck
 from tests.files.loans import loan_model, loans
 from tests.small import cart, grid, linear
 
@@ -54,6 +59,35 @@ def test_rows_that_the_columns_cannot_hold_bear_on_no_other(distribution, option
     table = assert_as_single_calls(explainer, rows, size=2, **options)
     assert table.score.isna().tolist() == [at == 5 for at in range(7)]
     assert table.score.iloc[:5].tolist() == loan_model().predict_proba(rows[:5])[:, 1].tolist()
+
+
+def _lower(table):
+    return table.map(str.lower)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("kind", [HistGradientBoostingClassifier, HistGradientBoostingRegressor])
+def test_new_categories_share_work_only_if_the_model_treats_them_alike(kind, dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"shop": rng.choice(list("abc"), 300), "sum": rng.random(300, np.float32)})
+    data, target = data.astype({"sum": dtype}), 1 * (data["sum"] + (data.shop == "a") > 0.8)
+    codes = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    shops = make_pipeline(columnwise(FunctionTransformer(_lower)), codes)
+    columns = make_column_transformer((shops, ["shop"]), remainder="passthrough")
+    model = make_pipeline(columns, kind(max_iter=8)).fit(data, target)
+    rows = [{"shop": shop, "sum": 0.1} for shop in ("x", "y", "A", "z")]  # To the model, A is a.
+    apart = [Explainer(model, data).notices([row]) for row in rows]
+    explainer, checks = Explainer(model, data), []
+    explainer.notices(rows[:1])
+    monkeypatch.setattr(registry, "SelfCheck", lambda *x: checks.append(x) or SelfCheck(*x))
+    for row, alone, is_alike in zip(rows, apart, (True, True, False, True), strict=True):
+        checks.clear()
+        pd.testing.assert_frame_equal(explainer.notices([row]), alone, check_exact=True)
+        assert (not checks) == is_alike
+        reason = explainer.sufficient(row)
+        assert reason.question.row["shop"] == row["shop"]
+        assert verify(reason, model, data).ok
+    assert apart[2].score[0] > apart[1].score[0]
 
 
 def test_values_are_the_rows_own_in_float32_groups_and_gaps():

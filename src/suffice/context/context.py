@@ -43,6 +43,7 @@ from suffice.schema.steps import spread_of, steps_per_unit
 from suffice.schema.table import Schema
 
 _VARIANTS_KEPT = 8
+_ROWS_OF_TWINS = 256
 
 T = TypeVar("T")
 
@@ -298,6 +299,11 @@ class Context:
         scores = self._probabilities(rows)
         return scores[:, -1] if scores.shape[1] <= 2 else scores[np.arange(len(rows)), classes]
 
+    @cached_property
+    def known_of_score(self) -> dict[Any, Any]:
+        """What a `Score` has worked out, which is the same for every question."""
+        return {}
+
     def decision(self, label: Any) -> str:
         """A prediction as a table gives it: by its bare title, if it has one."""
         return str((self.titles and self.titles.classes.get(label)) or label)
@@ -368,7 +374,43 @@ class Context:
     def widened(self, values: Mapping[Any, Iterable[Any]]) -> Self:
         """A context whose columns also hold these values."""
         schema = self.schema.widened(values)
-        return self._variants.get(repr(schema.columns), lambda: self._widened_to(schema))
+        return self._variants.get(repr(schema.columns), partial(self._beside_a_twin, schema))
+
+    def _beside_a_twin(self, schema: Schema) -> Self:
+        """Most models treat all categories that they never saw alike, such as each new merchant.
+
+        So the first context for so many new ones is kept. A later one that proves to differ in
+        their names alone needs no self-check, and no tables of its own.
+        """
+        shape = [
+            len(c.levels) if c.kind == "category" and not c.dated else c for c in schema.columns
+        ]
+        twin = self._twins.get(repr(shape), partial(self._widened_to, schema))
+        if twin.schema is schema:
+            return twin
+        if not twin.form.opaque:
+            wider = self._widened_to(schema, checked=False)
+            if provenance.same_form(wider.form, twin.form) and self._scored_alike(wider, twin):
+                vars(wider).update({k: x for k, x in vars(twin).items() if k in twin._coded_parts})
+                return wider
+        return self._widened_to(schema)
+
+    def _scored_alike(self, *wider: Self) -> bool:
+        """Whether the model itself gives the same scores in both, with the new categories."""
+        rows = wider[0].data[:: len(self.data) // _ROWS_OF_TWINS + 1].copy()
+        for j, column in enumerate(wider[0].schema.columns):
+            if new := range(len(self.schema.columns[j].levels), len(column.levels)):
+                rows[:, j] = np.resize(new, len(rows))
+        try:
+            ours, theirs = (x.own_scores(rows, x.predict(rows)) for x in wider)
+        except Exception:  # The self-check will say what the model refuses.
+            return False
+        return np.array_equal(ours, theirs)
+
+    @property
+    def _coded_parts(self) -> tuple[str, ...]:
+        """The costly cached properties that do not depend on the names of categories."""
+        return "predictions", "data_scores", "known_of_score"
 
     def with_class(self, label: Any) -> Self:
         """A context that knows a label, even if the model is a function that has not given it."""
@@ -417,19 +459,19 @@ class Context:
             return None
         return precise
 
-    def _widened_to(self, schema: Schema) -> Self:
+    def _widened_to(self, schema: Schema, checked: bool = True) -> Self:
         """This context in wider columns."""
         data = schema.recoded(self.data, self.schema)
         constraints = constraints_of([each.text for each in self.constraints], schema)
-        return replace(self, data=data, constraints=constraints)._read_on(schema=schema)
+        return replace(self, data=data, constraints=constraints)._read_on(checked, schema=schema)
 
-    def _read_on(self, **changes: Any) -> Self:
+    def _read_on(self, checked: bool = True, **changes: Any) -> Self:
         """This context with the model called otherwise, and so read again."""
         black_box = replace(self.black_box, **changes)
         if self.form.opaque:
             return replace(self, black_box=black_box, form=black_box)
         settled, stated = self.levels_settled, self.stated_domain
-        form = read_form(self.model, black_box, self.data, self.n_threads, settled, stated)
+        form = read_form(self.model, black_box, self.data, self.n_threads, settled, stated, checked)
         return replace(self, black_box=black_box, form=form)
 
     def _fingerprint(self) -> str:
@@ -467,6 +509,10 @@ class Context:
 
     @cached_property
     def _variants(self) -> Recent[Self]:
+        return Recent(_VARIANTS_KEPT)
+
+    @cached_property
+    def _twins(self) -> Recent[Self]:
         return Recent(_VARIANTS_KEPT)
 
     @cached_property

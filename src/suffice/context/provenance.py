@@ -59,6 +59,10 @@ def model_fingerprint(
     return _digest([[labels[i] for i in np.unique(predictions)], predictions, cut])
 
 
+def same_form(one: Form, other: Form) -> bool:
+    return one.content is not None and _digest(one.content) == _digest(other.content)
+
+
 def regressor_fingerprint(form: Form, black_box: BlackBox, scores: Floats) -> str:
     """`scores` are those of the data."""
     if form.opaque:

@@ -159,14 +159,17 @@ def _code(
     context: C, encode: Callable[[Schema], Floats], values: Callable[[], list[list[Any]]]
 ) -> tuple[C, Floats, Floats]:
     """The context to ask, the rows coded for it, and the same rows without rounding."""
+    usual, held = context, {}
     try:
         coded = encode(context.schema)
     except MisfitError:
-        context = context.widened(dict(zip(context.schema.names, values(), strict=True)))
+        held = dict(zip(context.schema.names, values(), strict=True))
+        context = context.widened(held)
         coded = encode(context.schema)
     exact = encode(context.schema.in_float64) if context.schema.narrow else coded
     if exact is not coded and not np.array_equal(exact, coded, equal_nan=True):
-        precise = context.in_float64
+        precise = usual.in_float64
+        precise = precise.widened(held) if precise and held else precise
         if precise is not None and precise.form.tells_apart(exact, coded):
             context, coded = precise, exact
     context.check_accepted(coded)

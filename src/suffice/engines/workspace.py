@@ -53,6 +53,11 @@ class Workspace(Context):
     def quartiles(self) -> FittedEmpirical:
         return FittedEmpirical(self.data, self.bounded_domain, bins=4)
 
+    @property
+    def _coded_parts(self) -> tuple[str, ...]:
+        """A sampler that conditions on the row sees its names."""
+        return *super()._coded_parts, *(["mean_score"] if self.fitted.interventional else [])
+
     def _redrawn_from(self, fitted: FittedDistribution) -> RedrawnModel:
         return RedrawnModel(
             self.form,

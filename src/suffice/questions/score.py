@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,7 +27,6 @@ _AGREEMENT = 1e-4
 """Relative to the greatest score. A link that is not the model's misses by far more."""
 SINGLE_ROUNDING, _DOUBLE_ROUNDING = 2.0**-21, 2.0**-46
 """A few last bits, in which a score can vary with the order of a sum or the size of a batch."""
-_known: WeakKeyDictionary[Context, dict[Any, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +128,7 @@ class Score:
         return greater - less > self.rounding * np.maximum(abs(greater), abs(less))
 
     def _shared(self, key: Any, make: Callable[[], Any]) -> Any:
-        known = _known.setdefault(self.context, {})
+        known = self.context.known_of_score
         if key not in known:
             known[key] = make()
         return known[key]

@@ -114,12 +114,14 @@ def read_form(
     n_threads: int,
     levels_settled: bool = False,
     stated: Mapping[str, Any] | None = None,
+    checked: bool = True,
 ) -> Form:
     """The model's exact form, checked against its own `predict`; failing that, the black box."""
     schema = black_box.schema
     if schema.derivation is not None:
         direct = replace(black_box, schema=schema.of_model)
-        inner = read_form(model, direct, schema.model_rows(data), n_threads, levels_settled, stated)
+        rows = schema.model_rows(data)
+        inner = read_form(model, direct, rows, n_threads, levels_settled, stated, checked)
         if isinstance(inner, BlackBox):
             return replace(inner, schema=schema)
         return Deriving.of(inner, schema, schema.derivation)
@@ -137,8 +139,9 @@ def read_form(
         inputs = Inputs(transforms, sample, data, levels_settled, trials)
         form, scores = _read_any(model, parts, inputs, black_box)
         form = replace(form, tried=trials.tried)
-        check = SelfCheck(form, black_box, data, n_threads, scores)
-        check.run(strict=bool(untested_notes(model)))
+        if checked:
+            check = SelfCheck(form, black_box, data, n_threads, scores)
+            check.run(strict=bool(untested_notes(model)))
     except SufficeError:
         raise
     except RecursionError:

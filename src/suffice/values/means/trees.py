@@ -236,9 +236,10 @@ class TreeSumGame(Game):
         rules = layout.quadratures if kept is None else [(np.arange(len(trees.ends) - 1), *_CORNER)]
         passes = _TERMS_PER_CALL // (len(trees.records) + len(layout.features)) + 1
         for part in blocks(len(cells), LANES * passes):
-            for which, *rule in rules:
+            for which, points, weights in rules:
                 deadline.check()
-                add_gradients(trees, which, cells[part], held[part], *rule, lanes, found[part])
+                given = cells[part], held[part], points, weights
+                add_gradients(trees, which, *given, lanes, found[part])
         return found
 
 
