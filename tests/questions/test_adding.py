@@ -1,4 +1,4 @@
-"""A question from outside the package gets its command, its batch, loading and `verify`.
+"""A question from outside the package gets its command, batch and schema, loading and `verify`.
 
 The question: which features, each set to an end of its range in the data, change the class alone?
 """
@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import pandas as pd
 import pytest
 import skops.io
+from jsonschema import Draft202012Validator
 
 import suffice
 from suffice.checker.claims.verdict import Obligation
@@ -23,6 +24,7 @@ from suffice.results.answer import Answer
 from suffice.results.option_checks import among
 from suffice.results.question import Question, Setting, declared
 from suffice.results.wording.statement import Statement, Wording
+from suffice.service.responses import responses
 from tests.small import cart, grid
 
 # 1. The options: which of the shared ones it takes, and its own.
@@ -150,6 +152,18 @@ def test_it_has_a_command(capsys):
     assert run(f"resets FILES --row {LAST} --to max -o answer.json") == 0
     assert json.loads(Path("answer.json").read_text())["question"]["to"] == "max"
     assert run("verify answer.json FILES") == 0
+
+
+def test_its_route_has_a_schema():
+    explainer = Explainer(MODEL, DATA)
+    saved = explainer.resets(DATA.iloc[LAST]).to_dict()
+    schemas, components = responses(explainer._context)
+    schema = schemas["/api/resets"] | {"components": {"schemas": components}}
+    fits = Draft202012Validator(schema).is_valid
+    assert components["ResetsAnswer"]["required"] == list(saved)
+    assert fits(saved)
+    assert not fits(saved | {"features": [1]})
+    assert not fits(saved | {"question": saved["question"] | {"to": 1}})
 
 
 def test_it_has_a_batch():

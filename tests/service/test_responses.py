@@ -16,6 +16,7 @@ from starlette.testclient import TestClient
 
 import suffice
 from suffice.questions import SPECS
+from suffice.questions.spec import Spec
 from suffice.results.formats.tables import save_table
 from suffice.service.responses import responses
 from tests.service import lending
@@ -239,6 +240,18 @@ def test_the_answers_of_releases_are_as_described(release):
         if answer["kind"] in ("ignores", "monotone"):
             answer.setdefault("domain", None)  # The one key that is always written now.
         validator(document, routes[answer["kind"]], closed=True).validate(answer)
+
+
+@pytest.mark.parametrize(
+    ("hints", "schema"),
+    [({"return": int}, {"type": "integer"}), ({"return": pd.DataFrame}, {}), ({}, {})],
+)
+def test_a_solver_from_outside_is_described_as_far_as_its_type_allows(hints, schema, monkeypatch):
+    def solver(query): ...
+
+    solver.__annotations__ = hints
+    monkeypatch.setitem(SPECS, "own", Spec(name="own", solver=solver, row="none"))
+    assert responses(lending.explainer_of(lending.GRADES)._context)[0]["/api/own"] == schema
 
 
 def test_a_distribution_that_cannot_be_fitted_does_not_stop_the_document(monkeypatch):

@@ -67,7 +67,7 @@ class Spec(Generic[A]):
     ask: Lazy = "suffice.context.query:ask"
     """Checks the row and the options, and gives the `Query`."""
     answers: tuple[AnswerType, ...] = ()
-    """The kinds of saved answer that it brings."""
+    """The kinds of saved answer that it gives. With none, the solver's return type says what."""
     batch: Lazy = None
     """Its `Batching`, if it can be put to many rows."""
     command: Command | None = None

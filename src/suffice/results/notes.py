@@ -5,13 +5,24 @@ ever changes or is taken out: a new wording gets a new code.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from suffice._moved import pickled_by_name
 from suffice.errors import Message, advised
-from suffice.results.formats.codec import TEXT, by_name, entry, expect, malformed, optional
+from suffice.results.formats.codec import (
+    TEXT,
+    by_name,
+    computed,
+    entry,
+    expect,
+    malformed,
+    object_of,
+    optional,
+    sequence,
+    unless,
+)
 
 _ALONE = (
     "group: no other row has the same fixed values, so nothing can disagree, whatever the model "
@@ -95,8 +106,11 @@ def coded(sentence: str) -> Note:
     return _note(sentence, None, {})
 
 
-def save_codes(notes: Iterable[str]) -> list[dict[str, Any]]:
-    return [{"code": each.code, "arguments": dict(each.arguments)} for each in map(coded, notes)]
+NOTE_CODES = computed(
+    lambda answer: tuple(map(coded, answer.notes)),
+    unless((), sequence(object_of("Note", code=optional(TEXT), arguments=by_name(TEXT)))),
+)
+"""The key that follows an answer's notes."""
 
 
 def load_codes(sentences: Sequence[str], saved: Any, place: str) -> tuple[Note, ...]:

@@ -9,24 +9,20 @@ import pandas as pd
 
 from suffice.results.answer import Answer
 from suffice.results.formats.codec import by_name, entry, malformed, sequence
-from suffice.results.formats.parts import FORMAT
 from suffice.results.formats.values import CELL
 
 
 class TableAnswer(Answer, pd.DataFrame):  # type: ignore[misc]
     """It prints in words. Any part of it is a plain table.
 
-    A subclass lists its attributes in `_metadata`, and defines `_saved` and `_load`.
+    A subclass lists its attributes in `_metadata`, and defines `_keys` and `_load`.
     """
 
     def to_dict(self, *orient: Any, **options: Any) -> Any:
         """With no arguments, the answer as strict JSON; else as in pandas."""
         if orient or options:
             return pd.DataFrame.to_dict(self, *orient, **options)
-        return {"format": FORMAT, "kind": self.kind, **self._saved()}
-
-    def _saved(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return super().to_dict()
 
     def __repr__(self) -> str:
         return str(self)

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from suffice._moved import pickled_by_name
-from suffice.results.formats.tables import row_lines, save_table
+from suffice.results.answer import Table
+from suffice.results.formats.codec import FLAG, Keys
+from suffice.results.formats.parts import Added, Savable, field_codecs
+from suffice.results.formats.tables import row_lines
 from suffice.results.proof import Proof
 from suffice.results.text import counted, printable
 
@@ -36,7 +39,7 @@ class Claim:
     name: str
     status: Status
     detail: str
-    row: Any = field(default=None, compare=False, repr=False)
+    row: Table = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         lines = [f"{self.status:<12} {self.name}: {printable(self.detail)}"]
@@ -45,7 +48,7 @@ class Claim:
 
 @pickled_by_name
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(Savable):
     """Each claim of an answer, as confirmed, refuted or not checked. It is true if `ok`.
 
     Attributes
@@ -62,7 +65,7 @@ class Verdict:
     question: str = ""
     domain: str = ""
     proof: Proof | None = field(default=None, compare=False, repr=False)
-    titles: tuple[str, ...] = ()
+    titles: Added[tuple[str, ...]] = ()
 
     @property
     def ok(self) -> bool:
@@ -77,12 +80,9 @@ class Verdict:
     def unchecked(self) -> tuple[Claim, ...]:
         return tuple(claim for claim in self.claims if claim.status == "not checked")
 
-    def to_dict(self) -> dict[str, Any]:
-        """The verdict as strict JSON."""
-        claims = [{**vars(claim), "row": save_table(claim.row)} for claim in self.claims]
-        scope = {"question": self.question, "domain": self.domain}
-        titles = {"titles": list(self.titles)} if self.titles else {}
-        return {"ok": self.ok, **scope, **titles, "claims": claims}
+    @classmethod
+    def _keys(cls) -> Keys:
+        return {"ok": FLAG, **field_codecs(cls, "question", "domain", "titles", "claims")}
 
     def __bool__(self) -> bool:
         return self.ok

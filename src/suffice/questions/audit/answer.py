@@ -6,11 +6,10 @@ from typing import Any
 from suffice._moved import pickled_by_name
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.wording import chance, distribution_of, interval
-from suffice.results.answer import Printed
+from suffice.results.answer import Printed, Table
 from suffice.results.estimate import Estimate
-from suffice.results.formats.parts import DISTANCES, codec_of, save_score
-from suffice.results.formats.tables import save_table
-from suffice.results.formats.values import save_value
+from suffice.results.formats.codec import WHOLE, Keys, only_if
+from suffice.results.formats.parts import Added, Savable, field_codecs, score_keys
 from suffice.results.question import Banding, Distances, Setting, Titles
 from suffice.results.text import few, named
 from suffice.results.wording.predictions import Prediction
@@ -20,7 +19,7 @@ from suffice.results.wording.statement import FEW, Statement, Wording
 
 @pickled_by_name
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit(Printed):
+class Audit(Printed, Savable):
     """Whether some features settle a row's prediction.
 
     Attributes
@@ -47,10 +46,10 @@ class Audit(Printed):
     prediction: Any
     sufficient: bool | None
     estimate: Estimate
-    counterexample: Any = None
+    counterexample: Table = None
     nearest: Reason | None = None
     notes: tuple[str, ...] = ()
-    within: Distances = None
+    within: Added[Distances] = None
     score: float | None = None
     bands: Banding | None = None
     _setting: Setting | None = None
@@ -69,19 +68,14 @@ class Audit(Printed):
         names = self.features if self.nearest is None else self.nearest.features
         return tuple(name for name in self.features if name not in names)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The audit as strict JSON."""
+    @classmethod
+    def _keys(cls) -> Keys:
         return {
-            "features": list(self.features),
-            "prediction": save_value(self.prediction),
-            **({} if self.within is None else {"within": DISTANCES.save(self.within)}),
-            **save_score(self.score, self.bands),
-            "sufficient": self.sufficient,
-            "estimate": codec_of(Estimate).save(self.estimate),
-            "counterexample": save_table(self.counterexample),
-            "nearest": None if self.nearest is None else self.nearest.to_dict(),
-            **({"least_missing": self.least_missing} if self._may_be_nearer else {}),
-            "notes": list(self.notes),
+            **field_codecs(cls, "features", "prediction", "within"),
+            **score_keys(),
+            **field_codecs(cls, "sufficient", "estimate", "counterexample", "nearest"),
+            "least_missing": only_if(lambda audit: audit._may_be_nearer, WHOLE),
+            **field_codecs(cls, "notes"),
         }
 
     def wording(self) -> Wording:

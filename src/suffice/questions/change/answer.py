@@ -1,7 +1,7 @@
 """A change: how the difference between two scores divides up, and which changes bring it about."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from suffice._moved import pickled_by_name
 from suffice.questions.change.spec import ChangeQuestion
 from suffice.results.answer import Answer
-from suffice.results.formats.codec import Codec, by_name
+from suffice.results.formats.codec import by_name
 from suffice.results.formats.values import NUMBER
 from suffice.results.question import Setting
 from suffice.results.text import counted, few, labelled, named, printable
@@ -40,7 +40,7 @@ def _shortened(before: Any, after: Any) -> list[Any]:
 
 
 _AMOUNTS = by_name(NUMBER)
-_SERIES = Codec(_AMOUNTS.save, lambda *saved: as_contributions(_AMOUNTS.load(*saved)))
+_SERIES = replace(_AMOUNTS, load=lambda saved, place: as_contributions(_AMOUNTS.load(saved, place)))
 
 
 @pickled_by_name

@@ -6,15 +6,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from suffice._moved import pickled_by_name
-from suffice.results.answer import Answer, Table
+from suffice.results.answer import Answer, Table, layout_key
 from suffice.results.condition import Condition
 from suffice.results.first_use import on_first_use
-from suffice.results.formats.codec import Codec, malformed, optional
+from suffice.results.formats.codec import Keys, malformed, optional
 from suffice.results.formats.parts import Added
-from suffice.results.formats.tables import LAYOUT, TableLayout, cells_by_row, load_table, save_table
+from suffice.results.formats.tables import LAYOUT, TableLayout, cells_by_row, load_table
 from suffice.results.formats.values import require_number
 from suffice.results.numbers import number
 from suffice.results.question import Question, Setting
@@ -33,8 +33,6 @@ _VERBS = {
     ("monotone", False): "rise",
     ("versus", True): "differ",
 }
-_ROWS = Codec(save_table, lambda saved, place: saved)
-"""A table is loaded later, since that takes the answer's setting."""
 
 
 @pickled_by_name
@@ -59,7 +57,7 @@ class Gap:
 
     low: float
     high: float
-    rows: Annotated[Any, _ROWS] = field(default=None, repr=False)
+    rows: Table = field(default=None, repr=False)
     scores: tuple[float, ...] = ()
     of: Any = None
     measure: Literal["score", "prediction"] = "score"
@@ -147,10 +145,6 @@ class Check(Answer):
     def wording(self) -> Wording:
         return Wording("Check", [_claim(self), *_where(self), *_worst(self)], _details(self))
 
-    def to_dict(self) -> dict[str, Any]:
-        tables = self.counterexample, self.gap and self.gap.rows
-        return super().to_dict() | {"layout": LAYOUT.save(TableLayout.of(tables, self.setting))}
-
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"gap": self.gap}
 
@@ -159,6 +153,11 @@ class Check(Answer):
 
     def __repr__(self) -> str:
         return f"<Check: {self.kind} {self.features!r}, holds={self.holds}>"
+
+    @classmethod
+    def _keys(cls) -> Keys:
+        layout = layout_key(lambda check: (check.counterexample, check.gap and check.gap.rows))
+        return super()._keys() | {"layout": layout}
 
     @classmethod
     def _load(cls, saved: Mapping[str, Any]) -> Self:

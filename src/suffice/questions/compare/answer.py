@@ -1,22 +1,28 @@
 """The outcome of comparing weightings."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import pandas as pd
 
 from suffice._moved import pickled_by_name
-from suffice.results.formats.values import save_value
+from suffice.results.formats.codec import Codec, by_name, optional
+from suffice.results.formats.parts import Savable
+from suffice.results.formats.values import NUMBER, save_value
 from suffice.results.numbers import number
 from suffice.results.question import Unit
 from suffice.results.text import counted, printable
 
 ALL = "all"
 
+_BY_ROW = Codec(
+    lambda table: save_value(table.to_dict("index")), schema=by_name(by_name(optional(NUMBER)))
+)
+
 
 @pickled_by_name
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Savable):
     """How many reasons each weighting prefers, and how far apart its choices are from the others'.
 
     Attributes
@@ -30,8 +36,8 @@ class Comparison:
         How many rows were given, and how many of them are left out because time ran out.
     """
 
-    counts: pd.DataFrame
-    distances: pd.DataFrame
+    counts: Annotated[pd.DataFrame, _BY_ROW]
+    distances: Annotated[pd.DataFrame, _BY_ROW]
     unit: Unit
     rows: int
     timed_out: int
@@ -44,11 +50,6 @@ class Comparison:
         return (
             f"{done} Time ran out on {self.timed_out:,} of the {self.rows:,}, which are left out."
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        """The comparison as strict JSON, with each table as an object of rows."""
-        tables = {name: getattr(self, name).to_dict("index") for name in ("counts", "distances")}
-        return dict(save_value({**vars(self), **tables}))
 
     def __str__(self) -> str:
         if self.timed_out == self.rows:

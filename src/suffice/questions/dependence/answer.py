@@ -9,21 +9,25 @@ import numpy as np
 import pandas as pd
 
 from suffice._moved import pickled_by_name
-from suffice.results.answer import Table
+from suffice.results.answer import Table, layout_key
 from suffice.results.condition import Condition
 from suffice.results.formats.codec import (
     FLAG,
     TEXT,
+    WHOLE,
     Codec,
+    Keys,
     by_name,
+    computed,
     entry,
     malformed,
+    object_schema,
     one_of,
     optional,
     sequence,
 )
 from suffice.results.formats.parts import CONDITION, SETTING
-from suffice.results.formats.tables import LAYOUT, TableLayout, load_table, save_table
+from suffice.results.formats.tables import LAYOUT, RECORDS, TABLE, load_table, save_table
 from suffice.results.formats.values import CELL, NUMBER
 from suffice.results.numbers import number
 from suffice.results.question import Question, Setting
@@ -43,7 +47,7 @@ LEAST_ROWS = 30
 _OWN_COLUMNS = ("prediction", "depends", "score", "gap")
 _AMOUNTS = ["mean_score", "affected", "mean_gap", "mean_shift", "greatest_gap", "greatest_ratio"]
 _PARTS = ("rows", "other_rows")
-TABLES = {
+_TABLES = {
     "summary": ["group", "from", "to", "rows", "share"],
     "by_group": ["group", "rows", *_AMOUNTS],
     "decisions": ["group", "prediction", "rows", "share"],
@@ -114,7 +118,7 @@ class Dependence(TableAnswer):
     """
 
     kind: ClassVar[str] = "dependence"
-    _metadata: ClassVar[list[str]] = [*_FIELDS, *TABLES, "proxies", "given"]
+    _metadata: ClassVar[list[str]] = [*_FIELDS, *_TABLES, "proxies", "given"]
     features: tuple[str, ...]
     summary: pd.DataFrame
     proxies: pd.Series[float]
@@ -295,21 +299,22 @@ class Dependence(TableAnswer):
                 f"({abs(share):.0%})"
             )
 
-    def _saved(self) -> dict[str, Any]:
-        lines = pd.DataFrame(self).reset_index(drop=True).rename_axis("row")
-        depends, layout = lines["depends"].fillna(True), TableLayout.of([self.given], self.setting)
-        is_plain = self.index.equals(lines.index)
+    @classmethod
+    def _keys(cls) -> Keys:
+        tables = {name: _table_of(name, columns) for name, columns in _TABLES.items()}
+        tables["carried"] = optional(tables["carried"])
         return {
-            **{name: codec.save(getattr(self, name)) for name, codec in _FIELDS.items()},
-            "n_rows": len(self),
-            **{name: save_table(getattr(self, name)) for name in TABLES},
-            "proxies": self.proxies.to_dict(),
-            "columns": list(self.columns),
-            "index": None if is_plain else sequence(CELL).save(self.index),
-            "rows": save_table(lines[depends].reset_index(names=_position(lines))),
-            "other_rows": save_table(lines[~depends].reset_index(names=_position(lines))),
-            "given": save_table(self.given),
-            "layout": LAYOUT.save(layout),
+            **cls._envelope(),
+            **_FIELDS,
+            "n_rows": computed(len, WHOLE),
+            **tables,
+            "proxies": by_name(NUMBER),
+            "columns": sequence(TEXT),
+            "index": computed(_own_index, optional(sequence(CELL))),
+            "rows": _part(depends=True),
+            "other_rows": _part(depends=False),
+            "given": TABLE,
+            "layout": layout_key(lambda table: [table.given]),
         }
 
     @classmethod
@@ -319,7 +324,7 @@ class Dependence(TableAnswer):
         table = cls(_load_lines(saved))
         for name, codec in _FIELDS.items():
             setattr(table, name, codec.load(entry(saved, "", name), name))
-        for name, columns in TABLES.items():
+        for name, columns in _TABLES.items():
             if name != "carried" or saved.get(name) is not None:
                 setattr(table, name, load_lines(saved, name, columns))
         amounts = table.by_group[_AMOUNTS].drop(columns="affected")
@@ -340,6 +345,25 @@ def _listing(lead: str, lines: list[str]) -> Statement:
 def _position(columns: Any) -> str:
     """The key of a line's position in the table."""
     return "row number" if "row" in columns else "row"
+
+
+def _table_of(name: str, columns: list[str]) -> Codec:
+    line = object_schema(f"{name}_line", **dict.fromkeys(columns, CELL))
+    return Codec(save_table, schema={"type": "array", "items": line})
+
+
+def _own_index(table: Dependence) -> pd.Index[Any] | None:
+    return None if table.index.equals(pd.RangeIndex(len(table))) else table.index
+
+
+def _part(*, depends: bool) -> Codec:
+    """The key of the lines that depend or may, or of the others. Each has its position."""
+
+    def lines_of(table: Dependence) -> pd.DataFrame:
+        lines = pd.DataFrame(table).reset_index(drop=True)
+        return lines[lines["depends"].fillna(True) == depends].reset_index(names=_position(lines))
+
+    return computed(lines_of, Codec(save_table, schema=RECORDS))
 
 
 def _load_lines(saved: Mapping[str, Any]) -> pd.DataFrame:

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, cast
 from suffice._moved import pickled_by_name
 from suffice.questions.reasons.notice_wording import notice, notice_terms
 from suffice.questions.reasons.wording import claim, details, guarantee, picture
-from suffice.results.answer import Answer, Table, saved_form
+from suffice.results.answer import Answer, Table, field_keys, field_loader
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
-from suffice.results.formats.codec import malformed
+from suffice.results.formats.codec import Keys, malformed
 from suffice.results.formats.parts import Added
 from suffice.results.formats.values import require_number
 from suffice.results.question import REASONS, Kind, Question, Setting
@@ -233,13 +233,14 @@ class Reason(Answer):
             return Wording(title, [notice(self)], notice_terms(self), picture(self))
         return Wording(title, [claim(self)], [*details(self), guarantee(self)], picture(self))
 
-    def to_dict(self) -> dict[str, Any]:
-        """The reason as strict JSON, with its evidence worked out."""
-        return {**super().to_dict(), **saved_form(KnownEvidence).save(self)}
+    @classmethod
+    def _keys(cls) -> Keys:
+        """Saving a reason works out its evidence."""
+        return super()._keys() | field_keys(KnownEvidence)
 
     @classmethod
     def _load(cls, saved: Mapping[str, Any]) -> Self:
-        reason = replace(super()._load(saved), _evidence=saved_form(KnownEvidence).load(saved, ""))
+        reason = replace(super()._load(saved), _evidence=field_loader(KnownEvidence)(saved, ""))
         if saved["kind"] != reason.kind:
             raise malformed("kind", "differs from question.kind")
         if reason.setting.images and (reason.conditions or reason.domain):

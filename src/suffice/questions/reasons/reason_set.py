@@ -17,8 +17,8 @@ from suffice.errors import InputError, TimeLimitError, advised, option, warn
 from suffice.questions.reasons.answer import KnownEvidence, Reason, evaluated
 from suffice.questions.reasons.wording import aim_of_each, distribution_of
 from suffice.results.condition import Condition
-from suffice.results.formats.parts import FORMAT, codec_of, save_score
-from suffice.results.formats.values import save_value
+from suffice.results.formats.codec import FLAG, TEXT, Keys, computed, sequence
+from suffice.results.formats.parts import FORMAT_KEY, Savable, codec_of, field_codecs, score_keys
 from suffice.results.notes import note
 from suffice.results.question import Banding, Kind, Question, Setting, Titles, reason_kind
 from suffice.results.text import counted, labelled, unit_names
@@ -52,7 +52,7 @@ class Whole(Protocol):
 
 @pickled_by_name
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ReasonSet(Sequence[Reason]):
+class ReasonSet(Savable, Sequence[Reason]):
     """Subset-minimal reasons, shortest first. Each is held as a few bits until it is asked for.
 
     Attributes
@@ -232,21 +232,19 @@ class ReasonSet(Sequence[Reason]):
         columns = pd.Index([self._names[unit] for unit in sets.support.tolist()], dtype=object)
         return pd.DataFrame(sets.matrix(), columns=columns, copy=False)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The set as strict JSON, with each reason as a list of names."""
+    @classmethod
+    def _keys(cls) -> Keys:
+        """Each reason is saved as a list of names."""
         return {
-            "format": FORMAT,
-            "kind": self.kind,
-            "unit": self.question.unit,
-            "prediction": save_value(self.prediction),
-            **save_score(self.score, self.bands),
-            "question": codec_of(Question).save(self.question),
-            "complete": self.complete,
-            "stopped": self.stopped,
-            "total": self.total,
-            "preference": self.preference,
-            "proved": self.proved,
-            "reasons": [list(names) for names in self.feature_sets()],
+            "format": FORMAT_KEY,
+            "kind": codec_of(Kind),
+            "unit": computed(lambda found: found.question.unit, TEXT),
+            **field_codecs(cls, "prediction"),
+            **score_keys(),
+            **field_codecs(cls, "question"),
+            "complete": FLAG,
+            **field_codecs(cls, "stopped", "total", "preference", "proved"),
+            "reasons": computed(cls.feature_sets, sequence(sequence(TEXT))),
         }
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import pandas as pd
 
@@ -15,6 +15,8 @@ from suffice.questions.reasons import exact, notice, probable
 from suffice.questions.reasons.answer import Reason
 from suffice.questions.reasons.reason_set import ReasonSet, Stop
 from suffice.results.estimate import Estimate
+from suffice.results.formats.codec import TEXT, WHOLE, object_of, optional, sequence
+from suffice.results.formats.values import NUMBER
 from suffice.results.option_checks import names_of, whole_number
 from suffice.search import Subset
 from suffice.search.costs import as_written, cost_of, rounded_down
@@ -25,6 +27,10 @@ from suffice.weights.preference import Preference, preference_of
 
 _CURVE_TRIALS = 16_384
 _CURVE_SEARCH_SHARE = 0.8  # Of the time limit; the rest is for the estimates.
+_VALUES = {"value": NUMBER, "low": NUMBER, "high": NUMBER, "bound": optional(NUMBER)}
+_POINT = object_of("Point", size=WHOLE, features=sequence(TEXT), **_VALUES)
+Curve: TypeAlias = Annotated[pd.DataFrame, sequence(_POINT)]
+"""As JSON, it has a point for each line."""
 
 
 def find_reason(query: Query[Workspace]) -> Reason:
@@ -85,7 +91,7 @@ def value(query: Query[Workspace], features: Any) -> Estimate:
     return probable.estimate(query, members)
 
 
-def curve(query: Query[Workspace]) -> pd.DataFrame:
+def curve(query: Query[Workspace]) -> Curve:
     """For each size, the best set found, its value and, where one is proved, a bound."""
     function, features = value_function(query), query.context.features
     units = function.units

@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, overload
+from typing import Any, ClassVar, Literal, Self, TypeAlias, overload
 
 from suffice._moved import pickled_by_name
 from suffice.questions.recourse.spec import RecourseQuestion
 from suffice.results.answer import Answer, Table
 from suffice.results.condition import Condition, value_text
-from suffice.results.formats.codec import Codec, malformed
+from suffice.results.formats.codec import malformed
 from suffice.results.formats.parts import Added
 from suffice.results.formats.values import require_number
 from suffice.results.numbers import decimal, number, printed_bound, rounded_towards, shortest
@@ -77,9 +77,6 @@ class SearchTerms:
     outside: Added[tuple[str, ...]] = ()
 
 
-_WHOLE_PLAN = Codec(lambda plan: plan.to_dict(), lambda saved, _: Plan.from_dict(saved))
-
-
 @pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Plan(SearchTerms, Answer):
@@ -121,7 +118,7 @@ class Plan(SearchTerms, Answer):
     counterfactual_prediction: Any
     counterfactual_score: Added[float | None] = None
     conditions: tuple[Condition, ...]
-    shorter: Added[Annotated[Plan, _WHOLE_PLAN] | None] = None
+    shorter: Added[Plan | None] = None
 
     @property
     def advice(self) -> tuple[str, ...]:
@@ -168,7 +165,7 @@ class PlanSet(Answer, Sequence[Plan]):
         contains one, no farther, that changes only features of one of these.
     """
 
-    plans: tuple[Annotated[Plan, _WHOLE_PLAN], ...]
+    plans: tuple[Plan, ...]
     question: RecourseQuestion
     k: int
     optimal: bool

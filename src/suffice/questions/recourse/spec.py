@@ -72,6 +72,9 @@ _ADVICE = (
     Column("distance", "number"),
     Column("optimal", "flag"),
 )
+_NO_RECOURSE = AnswerType(
+    "no recourse", f"{_HERE}.answer:NoRecourse", f"{_CHECKER}:no_recourse_verdict"
+)
 
 PLANS: "Spec[PlanSet]" = Spec(
     name="plans",
@@ -81,7 +84,10 @@ PLANS: "Spec[PlanSet]" = Spec(
     options=tuple(RecourseQuestion.options()),
     arguments=(Option("k", int, 3, "K", "List this many alternatives.", checks.at_least_one),),
     kind="recourse",
-    answers=(AnswerType("plans", f"{_HERE}.answer:PlanSet", f"{_CHECKER}:plan_set_verdict"),),
+    answers=(
+        AnswerType("plans", f"{_HERE}.answer:PlanSet", f"{_CHECKER}:plan_set_verdict"),
+        _NO_RECOURSE,
+    ),
 )
 RECOURSE: "Spec[Plan]" = Spec(
     name="recourse",
@@ -91,7 +97,7 @@ RECOURSE: "Spec[Plan]" = Spec(
     options=PLANS.options,
     answers=(
         AnswerType("recourse", f"{_HERE}.answer:Plan", f"{_CHECKER}:plan_verdict"),
-        AnswerType("no recourse", f"{_HERE}.answer:NoRecourse", f"{_CHECKER}:no_recourse_verdict"),
+        _NO_RECOURSE,
     ),
     batch=_PlanBatching(
         columns=(*_ADVICE, Column("features", "names"), *CHANGE, NOTES),

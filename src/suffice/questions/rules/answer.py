@@ -13,10 +13,20 @@ import pandas as pd
 
 from suffice._moved import pickled_by_name
 from suffice.questions.rules.spec import RuleQuestion
-from suffice.results.answer import Answer, saved_form
+from suffice.results.answer import Answer, field_keys, field_loader
 from suffice.results.condition import Condition
 from suffice.results.estimate import Estimate
-from suffice.results.formats.codec import FLAG, WHOLE, Codec, entry, expect, malformed, sequence
+from suffice.results.formats.codec import (
+    FLAG,
+    WHOLE,
+    Keys,
+    computed,
+    entry,
+    expect,
+    malformed,
+    object_of,
+    sequence,
+)
 from suffice.results.formats.parts import Added, codec_of
 from suffice.results.formats.values import NUMBER, require_number
 from suffice.results.question import Setting
@@ -76,9 +86,9 @@ class Tally(NamedTuple):
     rows: int
 
 
-_Share: TypeAlias = Annotated[float, Codec(NUMBER.save, _load_share)]
-_Estimate: TypeAlias = Annotated[Estimate, Codec(codec_of(Estimate).save, _load_estimate)]
-_Tally: TypeAlias = Annotated[Tally, Codec(list, _load_tally)]
+_Share: TypeAlias = Annotated[float, replace(NUMBER, load=_load_share)]
+_Estimate: TypeAlias = Annotated[Estimate, replace(codec_of(Estimate), load=_load_estimate)]
+_Tally: TypeAlias = Annotated[Tally, replace(sequence(WHOLE), load=_load_tally)]
 
 
 @pickled_by_name
@@ -173,6 +183,12 @@ class Rule(Answer):
         return rule
 
 
+_OWN_KEYS = field_keys(Rule)
+_SHARED_KEYS = {name: _OWN_KEYS.pop(name) for name in (*_SHARED, "note_codes")}
+_RULE_OF_SET = replace(object_of("RuleOfSet", **_OWN_KEYS), load=field_loader(Rule))
+"""`RuleSet._load` first gives each rule the shared keys back."""
+
+
 @pickled_by_name
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RuleSet(Answer):
@@ -194,7 +210,7 @@ class RuleSet(Answer):
     """
 
     kind: ClassVar[Literal["rules"]] = "rules"
-    rules: tuple[Annotated[Rule, saved_form(Rule)], ...]
+    rules: tuple[Annotated[Rule, _RULE_OF_SET], ...]
     coverage: _Estimate
     added: tuple[_Share, ...]
     agreement: _Share
@@ -239,22 +255,20 @@ class RuleSet(Answer):
     def wording(self) -> Wording:
         return Wording(_headline(self), _numbered(self), _set_details(self))
 
-    def to_dict(self) -> dict[str, Any]:
-        """The rules as strict JSON."""
-        saved = super().to_dict()
-        shared = {key: x for key, x in saved["rules"][0].items() if key in (*_SHARED, "note_codes")}
-        rules = [
-            {key: x for key, x in rule.items() if key not in shared} for rule in saved["rules"]
-        ]
-        return {**saved, "rules": rules, "reached": self.reached, **shared}
+    @classmethod
+    def _keys(cls) -> Keys:
+        header = computed(lambda found: found.rules[0].header, _SHARED_KEYS["header"])
+        return super()._keys() | {"reached": FLAG} | _SHARED_KEYS | {"header": header}
 
     @classmethod
     def _load(cls, saved: Mapping[str, Any]) -> Self:
         shared = {key: entry(saved, "", key) for key in _SHARED}
         shared["note_codes"] = saved.get("note_codes", [])
-        whole = Codec(dict, lambda rule, at: {**expect(rule, at, Mapping, "an object"), **shared})
-        rules = sequence(whole).load(entry(saved, "", "rules"), "rules")
-        found = super()._load({**saved, "rules": list(rules)})
+        rules = [
+            {**expect(rule, f"rules[{index}]", Mapping, "an object"), **shared}
+            for index, rule in enumerate(expect(entry(saved, "", "rules"), "rules", list, "a list"))
+        ]
+        found = super()._load({**saved, "rules": rules})
         for index, rule in enumerate(found):
             _check_rule(rule, f"rules[{index}]")
         if not found.rules:

@@ -8,9 +8,9 @@ from itertools import groupby
 from typing import Any, ClassVar, Literal, Self
 
 from suffice._moved import pickled_by_name
-from suffice.results.answer import saved_form
+from suffice.results.answer import field_keys, field_loader
 from suffice.results.condition import Condition, value_text
-from suffice.results.formats.codec import malformed
+from suffice.results.formats.codec import Keys, malformed
 from suffice.results.numbers import number
 from suffice.results.question import Question, Setting
 from suffice.results.table import TableAnswer
@@ -156,14 +156,13 @@ class WhatIf(TableAnswer):
             lines.append(f"The score is {self.score_name}.")
         return [*lines, *provisos(setting, held=True)]
 
-    def _saved(self) -> dict[str, Any]:
-        held = _Saved(tuple(self.lines), *(getattr(self, name) for name in self._metadata))
-        saved: dict[str, Any] = saved_form(_Saved).save(held)
-        return saved
+    @classmethod
+    def _keys(cls) -> Keys:
+        return cls._envelope() | field_keys(_Saved)
 
     @classmethod
     def _load(cls, saved: Mapping[str, Any]) -> Self:
-        held: _Saved = saved_form(_Saved).load(saved, "")
+        held: _Saved = field_loader(_Saved)(saved, "")
         if not 0 <= held.own < len(held.lines) or held.question.row is None:
             raise malformed("", "lacks the row, or its own line")
         table = cls([vars(line) for line in held.lines])

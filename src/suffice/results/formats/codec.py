@@ -1,22 +1,29 @@
 """Pairs of functions to and from JSON, out of which the saved format is declared."""
 
-import dataclasses
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import Any, TypeAlias
 
 from suffice.errors import InputError, listed
 from suffice.results.text import printable
 
 
-class Codec(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Codec:
     save: Callable[[Any], Any]
-    load: Callable[[Any, str], Any]
+    load: Callable[[Any, str], Any] = lambda saved, place: saved
     """Takes the saved value and its place in the file, for messages."""
     schema: Any = None
     """The JSON Schema of what it saves, in which a codec or a type stands for its own schema."""
-    omitted: tuple[Any, ...] = ()
-    """A record leaves out the key of these values."""
+    source: Callable[[Any], Any] | None = None
+    """As a key of an object: takes the owner, and gives the value. By default, its attribute."""
+    is_saved: Callable[[Any, Any], bool] | None = None
+    """As a key that may be left out: takes the owner and the value."""
+
+
+Keys: TypeAlias = dict[str, Codec]
+"""Those of a saved object, in their order."""
 
 
 def malformed(place: str, fault: str) -> InputError:
@@ -39,9 +46,13 @@ def entry(saved: Any, place: str, key: str) -> Any:
     return saved[key]
 
 
-TEXT = Codec(str, lambda saved, place: expect(saved, place, str, "text"), {"type": "string"})
-FLAG = Codec(bool, lambda saved, at: expect(saved, at, bool, "true or false"), {"type": "boolean"})
-WHOLE = Codec(int, lambda saved, at: expect(saved, at, int, "a whole number"), {"type": "integer"})
+def _scalar(kind: type, json_type: str, what: str) -> Codec:
+    return Codec(kind, lambda saved, place: expect(saved, place, kind, what), {"type": json_type})
+
+
+TEXT = _scalar(str, "string", "text")
+FLAG = _scalar(bool, "boolean", "true or false")
+WHOLE = _scalar(int, "integer", "a whole number")
 
 
 def one_of(*choices: str) -> Codec:
@@ -61,11 +72,6 @@ def optional(codec: Codec) -> Codec:
     )
 
 
-def unless(default: Any, codec: Codec) -> Codec:
-    """For a key that most records do without."""
-    return codec._replace(omitted=(default,))
-
-
 def sequence(codec: Codec) -> Codec:
     """A tuple, saved as a list."""
 
@@ -73,7 +79,8 @@ def sequence(codec: Codec) -> Codec:
         items = enumerate(expect(saved, place, list, "a list"))
         return tuple(codec.load(item, f"{place}[{index}]") for index, item in items)
 
-    return Codec(lambda xs: [codec.save(x) for x in xs], load, {"type": "array", "items": codec})
+    schema = {"type": "array", "items": codec}
+    return Codec(lambda items: [codec.save(item) for item in items], load, schema)
 
 
 def by_name(codec: Codec) -> Codec:
@@ -84,31 +91,55 @@ def by_name(codec: Codec) -> Codec:
         return {TEXT.load(key, place): codec.load(item, f"{place}.{key}") for key, item in items}
 
     schema = {"type": "object", "additionalProperties": codec}
-    return Codec(lambda values: {name: codec.save(x) for name, x in values.items()}, load, schema)
+    return Codec(lambda items: {key: codec.save(item) for key, item in items.items()}, load, schema)
 
 
-def keyed(title: str, /, **parts: Any) -> dict[str, Any]:
-    """The schema of an object."""
-    required = [name for name, part in parts.items() if not getattr(part, "omitted", ())]
-    return {"title": title, "type": "object", "properties": parts, "required": required}
+def unless(default: Any, codec: Codec) -> Codec:
+    """For a key that is left out while it has this value."""
+    return replace(codec, is_saved=lambda _, value: value != default)
 
 
-def record(kind: type, /, **parts: Codec) -> Codec:
+def only_if(test: Callable[[Any], bool], codec: Codec) -> Codec:
+    """For a key that is left out unless its owner passes the test."""
+    return replace(codec, is_saved=lambda owner, _: test(owner))
+
+
+def computed(source: Callable[[Any], Any], codec: Codec) -> Codec:
+    """For a key whose value is not its owner's attribute of the same name."""
+    return replace(codec, source=source)
+
+
+def object_schema(title: str, /, **keys: Codec) -> dict[str, Any]:
+    required = [name for name, codec in keys.items() if codec.is_saved is None]
+    return {"title": title, "type": "object", "properties": keys, "required": required}
+
+
+def object_of(title: str, /, **keys: Codec) -> Codec:
+    """Anything, saved as an object with these keys. It is not built again."""
+
+    def save(owner: Any) -> dict[str, Any]:
+        saved = {}
+        for name, codec in keys.items():
+            value = getattr(owner, name) if codec.source is None else codec.source(owner)
+            if codec.is_saved is None or codec.is_saved(owner, value):
+                saved[name] = codec.save(value)
+        return saved
+
+    return Codec(save, schema=object_schema(title, **keys))
+
+
+def record(kind: type, /, **keys: Codec) -> Codec:
     """A dataclass. Unknown keys are ignored, and a field with a default may be left out."""
-    required = {f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING}
-
-    def save(value: Any) -> dict[str, Any]:
-        held = ((name, codec, getattr(value, name)) for name, codec in parts.items())
-        return {name: codec.save(x) for name, codec, x in held if x not in codec.omitted}
+    required = {field.name for field in fields(kind) if field.default is MISSING}
 
     def load(saved: Any, place: str) -> Any:
         present = required | set(expect(saved, place, Mapping, "an object"))
         return kind(
             **{
                 name: codec.load(entry(saved, place, name), f"{place}.{name}")
-                for name, codec in parts.items()
+                for name, codec in keys.items()
                 if name in present
             }
         )
 
-    return Codec(save, load, keyed(kind.__name__, **parts))
+    return replace(object_of(kind.__name__, **keys), load=load)

@@ -8,11 +8,21 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from suffice._moved import pickled_by_name
 from suffice.errors import InputError, summary
@@ -22,11 +32,15 @@ from suffice.results.formats.codec import (
     TEXT,
     WHOLE,
     Codec,
+    Keys,
     by_name,
+    computed,
     entry,
-    keyed,
     malformed,
+    object_of,
+    object_schema,
     one_of,
+    only_if,
     optional,
     record,
     sequence,
@@ -39,9 +53,31 @@ from suffice.schema.images import Images
 T = TypeVar("T")
 
 FORMAT = 1
+FORMAT_KEY = computed(lambda _: FORMAT, replace(WHOLE, schema={"const": FORMAT}))
 
 Added = Annotated[T, "added"]
 """The type of a field that was added to the format. It is left out while it has its default."""
+
+
+class Savable:
+    """It states the keys of its JSON once. `to_dict` and the service's schema both follow them."""
+
+    @classmethod
+    def _keys(cls) -> Keys:
+        """By default, the public fields of a dataclass."""
+        return field_codecs(cls)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As strict JSON."""
+        saved: dict[str, Any] = saved_form(cast(type, type(self))).save(self)
+        return saved
+
+
+@cache
+def saved_form(kind: Any) -> Codec:
+    """Of a `Savable` class."""
+    # To a generator of clients, "Rule" would be the same name as that of the request, "rule".
+    return object_of(f"{kind.__name__}Answer", **kind._keys())
 
 
 @cache
@@ -51,16 +87,17 @@ def codec_of(hint: Any) -> Codec:
         return _BY_TYPE[hint]
     origin, args = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        own = next((each for each in args if isinstance(each, Codec)), None) or codec_of(args[0])
-        return own if own.schema or args[0] is Any else own._replace(schema=args[0])
+        return next((each for each in args if isinstance(each, Codec)), None) or codec_of(args[0])
     if origin is Literal:
         return one_of(*args)
     if origin in (Union, UnionType) and args[1:] == (NoneType,):
         return optional(codec_of(args[0]))
     if origin is tuple and args[1:] == (...,):
         return sequence(codec_of(args[0]))
-    if origin is Mapping and args[0] is str:
+    if origin in (Mapping, dict) and args[0] is str:
         return by_name(codec_of(args[1]))
+    if hasattr(hint, "from_dict") and issubclass(hint, Savable):  # An answer within an answer.
+        return Codec(hint.to_dict, lambda saved, _: hint.from_dict(saved), schema=hint)
     if isinstance(hint, type) and is_dataclass(hint):
         return record(hint, **field_codecs(hint))
     raise TypeError(f"{hint} has no saved form. Annotate it with a Codec.")
@@ -73,13 +110,14 @@ def field_types(kind: Any) -> dict[str, Any]:
     return {part.name: hints[part.name] for part in fields(kind) if not part.name.startswith("_")}
 
 
-def field_codecs(kind: Any, /, **unusual: Any) -> dict[str, Codec]:
+def field_codecs(kind: Any, *names: str) -> Keys:
+    """Of these fields of a dataclass, or else of all its public ones, as their types say."""
     declared, codecs = {part.name: part for part in fields(kind)}, {}
-    for name, hint in field_types(kind).items():
-        part, codec = declared[name], unusual[name] if name in unusual else codec_of(hint)
-        added = part.metadata.get("added") or "added" in getattr(hint, "__metadata__", ())
-        codecs[name] = unless(part.default, codec) if added else codec
-    return unusual | codecs
+    for name in names or field_types(kind):
+        part, hint = declared[name], field_types(kind)[name]
+        is_added = part.metadata.get("added") or "added" in getattr(hint, "__metadata__", ())
+        codecs[name] = unless(part.default, codec_of(hint)) if is_added else codec_of(hint)
+    return codecs
 
 
 def _without_defaults(kind: Any, **unusual: Codec) -> Codec:
@@ -91,11 +129,10 @@ def _without_defaults(kind: Any, **unusual: Codec) -> Codec:
     return record(kind, **codecs)
 
 
-def save_score(score: float | None, bands: Banding | None) -> dict[str, Any]:
-    """The keys that other answers have only on `Bands`."""
-    if bands is None:
-        return {}
-    return {"score": CELL.save(score), "bands": codec_of(Banding).save(bands)}
+def score_keys() -> Keys:
+    """The `score` and `bands` of what has them only on `Bands`."""
+    keys = {"score": optional(NUMBER), "bands": codec_of(Banding)}
+    return {name: only_if(lambda owner: owner.bands is not None, keys[name]) for name in keys}
 
 
 def read_saved(path: str | os.PathLike[str]) -> Any:
@@ -215,9 +252,12 @@ def _load_setting(saved: Any, place: str) -> Setting:
     return setting
 
 
-def _load_by_label(saved: Any, place: str) -> dict[Any, str]:
-    titles = sequence(Codec(dict, _load_title)).load(saved, place)
-    return dict(titles)
+def _save_class_titles(titles: Mapping[Any, str]) -> list[dict[str, Any]]:
+    return [{"class": CELL.save(label), "title": title} for label, title in titles.items()]
+
+
+def _load_class_titles(saved: Any, place: str) -> dict[Any, str]:
+    return dict(sequence(Codec(dict, _load_title)).load(saved, place))
 
 
 def _load_title(saved: Any, place: str) -> tuple[Any, str]:
@@ -225,31 +265,37 @@ def _load_title(saved: Any, place: str) -> tuple[Any, str]:
     return CELL.load(label, f"{place}.class"), TEXT.load(title, f"{place}.title")
 
 
-_NAMES, _CELLS, _END = sequence(TEXT), sequence(CELL), optional(NUMBER)
-_RUN, _LEVELS = keyed("Run", low=CELL, high=CELL), keyed("Levels", levels=_CELLS, ordered=FLAG)
-_SIDES, _NAMED = keyed("Distances", below=_END, above=_END), keyed("Distribution", name=TEXT)
+def _load_derived(saved: Any, place: str) -> tuple[tuple[str, str], ...]:
+    return tuple(by_name(TEXT).load(saved, place).items())
+
+
+_CELLS = sequence(CELL)
+_END = optional(NUMBER)
+_RANGE = Codec(_save_range, _load_range, object_schema("Interval", low=_END, high=_END))
+_RUN = Codec(_save_ends, _load_ends, object_schema("Run", low=CELL, high=CELL))
+_SIDES = Codec(_save_distances, _load_distances, object_schema("Distances", below=_END, above=_END))
+_STATED = by_name(Codec(_save_stated, _load_stated, {"anyOf": [_RUN, _CELLS]}))
+_LEVELS = object_schema("Levels", levels=_CELLS, ordered=FLAG)
+_CLASS_TITLES = Codec(
+    _save_class_titles,
+    _load_class_titles,
+    {"type": "array", "items": object_schema("ClassTitle", **{"class": CELL, "title": TEXT})},
+)
 _CONDITION_KEYS = record(
     Condition,
     feature=TEXT,
-    columns=_NAMES,
+    columns=sequence(TEXT),
     value=CELL,
-    ranges=sequence(Codec(_save_range, _load_range, keyed("Interval", low=_END, high=_END))),
+    ranges=sequence(_RANGE),
     values=_CELLS,
     missing=FLAG,
     dtype=unless(None, optional(TEXT)),
     others=unless((), _CELLS),
     unread=unless(False, FLAG),
-    runs=unless((), sequence(Codec(_save_ends, _load_ends, _RUN))),
+    runs=unless((), sequence(_RUN)),
     share=unless(None, optional(NUMBER)),
 )
-CONDITION = _CONDITION_KEYS._replace(load=_load_condition)
-DISTANCES = optional(Codec(_save_distances, _load_distances, _SIDES))
-_STATED = by_name(Codec(_save_stated, _load_stated, {"anyOf": [_RUN, _CELLS]}))
-_BY_LABEL = Codec(
-    lambda titles: [{"class": CELL.save(key), "title": title} for key, title in titles.items()],
-    _load_by_label,
-    {"type": "array", "items": keyed("ClassTitle", **{"class": CELL, "title": TEXT})},
-)
+CONDITION = replace(_CONDITION_KEYS, load=_load_condition)
 _BY_TYPE: dict[Any, Codec] = {
     Any: CELL,
     bool: FLAG,
@@ -257,18 +303,18 @@ _BY_TYPE: dict[Any, Codec] = {
     float: NUMBER,
     str: TEXT,
     Bounds: optional(_STATED),
-    Distances: DISTANCES,
+    Distances: optional(_SIDES),
     Condition: CONDITION,
 }
-_BY_TYPE[Titles] = _without_defaults(Titles, classes=_BY_LABEL)
+_BY_TYPE[Titles] = _without_defaults(Titles, classes=_CLASS_TITLES)
 _SETTING_KEYS = _without_defaults(
     Setting,
-    distribution=Codec(VALUE.save, _load_distribution, _NAMED),
+    distribution=Codec(VALUE.save, _load_distribution, object_schema("Distribution", name=TEXT)),
     domain=_STATED,
     dtypes=by_name(Codec(VALUE.save, _load_dtype, {"anyOf": [TEXT, _LEVELS]})),
-    derived=Codec(dict, lambda *saved: tuple(by_name(TEXT).load(*saved).items()), by_name(TEXT)),
+    derived=Codec(dict, _load_derived, by_name(TEXT)),
     by_zero=optional(by_name(sequence(one_of("inf", "-inf", "nan")))),
 )
-_BY_TYPE[Setting] = SETTING = _SETTING_KEYS._replace(load=_load_setting)
+_BY_TYPE[Setting] = SETTING = replace(_SETTING_KEYS, load=_load_setting)
 for _part in (Question, Setting, Banding, Titles, Images):
     pickled_by_name(_part)

@@ -18,10 +18,11 @@ from suffice.results.formats.codec import (
     FLAG,
     TEXT,
     WHOLE,
+    Codec,
     by_name,
     entry,
-    keyed,
     malformed,
+    object_schema,
     one_of,
     record,
     sequence,
@@ -65,14 +66,6 @@ class TableLayout:
         )
 
 
-LAYOUT = record(
-    TableLayout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=unless(False, FLAG)
-)
-RECORDS = sequence(by_name(CELL))
-_PACKED = keyed("PackedImages", count=WHOLE, dtype=TEXT, zlib=TEXT)
-TABLE = {"title": "Table", "anyOf": [RECORDS, _PACKED, {"type": "null"}]}  # As a JSON Schema.
-
-
 def save_table(table: Any) -> Any:
     """A table of any library as strict JSON: an object for each row, by column name.
 
@@ -86,6 +79,15 @@ def save_table(table: Any) -> Any:
         return {"count": len(table), "dtype": table.dtype.name, "zlib": packed}
     columns = {str(label): save_value(cells) for label, cells in _columns(table).items()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+LAYOUT = record(
+    TableLayout, labels=by_name(CELL), blanks=by_name(one_of(*_BLANKS)), sparse=unless(False, FLAG)
+)
+RECORDS = sequence(by_name(CELL))
+_PACKED = object_schema("PackedImages", count=WHOLE, dtype=TEXT, zlib=TEXT)
+TABLE = Codec(save_table, schema={"title": "Table", "anyOf": [RECORDS, _PACKED, {"type": "null"}]})
+"""It loads a table as it was saved. `load_table` does the rest, once the setting is known."""
 
 
 def first_row(table: Any) -> list[Any]:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from suffice._moved import pickled_by_name
-from suffice.results.formats.codec import Codec, by_name, entry, expect, keyed, malformed, sequence
+from suffice.results.formats.codec import Codec, by_name, entry, expect, malformed, sequence
 from suffice.runtime.scalars import plain
 
 _TAG = "$type"
@@ -70,7 +70,7 @@ def _load_duration(parts: list[int]) -> datetime.timedelta:
 _TAGGED = {
     "float": _Tagged(
         float,
-        lambda x: "inf" if x > 0 else "-inf",
+        lambda number: "inf" if number > 0 else "-inf",
         {"inf": math.inf, "-inf": -math.inf}.__getitem__,
     ),
     "timestamp": _Tagged(datetime.datetime, _save_moment, _load_moment),
@@ -157,12 +157,19 @@ def require_number(value: Any, place: str) -> float:
     return _load_number(save_value(value), place)
 
 
-_CONTENT = {"type": ["string", "array"], "items": {}}
-_OTHER = keyed("OtherValue", **{_TAG: {"enum": [*_TAGGED]}}, value=_CONTENT)
-_INF = keyed("Infinite", **{_TAG: {"const": "float"}}, value={"enum": ["inf", "-inf"]})
+def _tagged_schema(title: str, tags: list[str], value: Any) -> dict[str, Any]:
+    keys = {_TAG: {"enum": tags}, "value": value}
+    return {"title": title, "type": "object", "properties": keys, "required": [*keys]}
+
+
 _PLAIN = {"type": ["string", "number", "boolean", "null"]}
+_OTHER = _tagged_schema("OtherValue", [*_TAGGED], {"type": ["string", "array"], "items": {}})
+_INFINITE = _tagged_schema("Infinite", ["float"], {"enum": ["inf", "-inf"]})
+
 VALUE = Codec(save_value, _load_value)
 """Anything, lists and dicts included."""
 CELL = Codec(save_value, _load_cell, {"title": "Cell", "anyOf": [_PLAIN, _OTHER]})
 """One label, level or number."""
-NUMBER = Codec(save_value, _load_number, {"title": "Real", "anyOf": [{"type": "number"}, _INF]})
+NUMBER = Codec(
+    save_value, _load_number, {"title": "Real", "anyOf": [{"type": "number"}, _INFINITE]}
+)
