@@ -55,6 +55,7 @@ STEPS = {
         "test_saved_reasons_open_whole_and_verify": 2,
     },
     "search/hitting/test_families.py": {"test_lists_and_counts_match_exhaustion": 2},
+    "service/test_responses.py": {"test_every_response_is_as_described": 4},
     "values/test_means.py": {"test_values_codes_and_probability_are_as_defined": 2},
     "values/test_sampling.py": {"test_compiled_trials_equal_the_models_own_predictions": 3},
 }

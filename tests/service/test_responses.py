@@ -98,8 +98,8 @@ def images():
 
 
 CASES = {
-    "classifier": lambda: lender(lending.GRADES, lending.GRADES),
     "bands": lambda: lender(lending.LENDER, lending.LENDER),
+    "classifier": lambda: lender(lending.GRADES, lending.GRADES),
     "regressor": lambda: lender(lending.TARIFF, lending.TARIFF),
     "unbounded": unbounded,
     "images": images,
@@ -156,6 +156,7 @@ def test_every_response_is_as_described(case):
     assert unanswered == UNSUITED.get(case, set())
 
 
+@pytest.mark.slow
 def test_the_cases_reach_the_unusual_values():
     answers = [served(case)[1] for case in CASES]
     text = json.dumps(answers)
