@@ -391,7 +391,7 @@ class Context:
         if not twin.form.opaque:
             wider = self._widened_to(schema, checked=False)
             if provenance.same_form(wider.form, twin.form) and self._scored_alike(wider, twin):
-                vars(wider).update({k: x for k, x in vars(twin).items() if k in twin._coded_parts})
+                vars(wider).update({k: vars(twin)[k] for k in twin._coded_parts if k in vars(twin)})
                 return wider
         return self._widened_to(schema)
 

@@ -4,6 +4,7 @@ from typing import Any, get_type_hints
 
 from suffice.engines.workspace import Workspace
 from suffice.questions import SPECS
+from suffice.questions.reasons.spec import USUAL_SIZE
 from suffice.questions.spec import NOTES, Spec, resolved
 from suffice.results.formats.codec import TEXT, Codec, Keys, object_schema, optional
 from suffice.results.formats.parts import Savable, codec_of, saved_form
@@ -36,8 +37,8 @@ def _answer(spec: Spec[Any]) -> Any:
 
 
 def _notices(context: Workspace) -> dict[str, Any]:
-    """A line of a batch for each row, with as many reasons as were asked for: four by default."""
-    least, usual = _notice_keys(context, size=1), _notice_keys(context, size=4)
+    """A line of a batch for each row, with as many reasons as were asked for."""
+    least, usual = _notice_keys(context, size=1), _notice_keys(context, size=USUAL_SIZE)
     ranked = {name: codec for name, codec in least.items() if name.startswith("reason_1")}
     notice = object_schema("Notice", **usual) | {
         "required": [name for name in least if name != "within"],  # Absent if the request has it.
