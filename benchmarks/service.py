@@ -10,7 +10,7 @@ import socket
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ from benchmarks import common
 from suffice.cli.serving import listening, serve_on
 from suffice.service import notices as service
 
-CLIENTS, ROWS = 16, 200
+CLIENTS, ROWS, ROUNDS = 16, 200, 7
 WIDE = ("wide_booster", "engineered_booster")
 
 
@@ -102,7 +102,8 @@ def from_clients(port, requests, count):
 def notices(name, model, data, count):
     explainer, rows = suffice.Explainer(model, data, n_threads=1), data[:ROWS].to_dict("records")
     requests = [("/api/notices", {"rows": [row]}, None) for row in rows]
-    with server(model, data) as (port, _):
+    with ExitStack() as servers:
+        port, _ = servers.enter_context(server(model, data))
         with connected(port) as connection:
             times = [
                 (
@@ -111,14 +112,19 @@ def notices(name, model, data, count):
                 )
                 for at in range(ROWS)
             ]
-        ours = from_clients(port, requests, count)
+        ports = [port]
+        if name in WIDE:
+            ports.append(servers.enter_context(server(model, data, with_shap=True))[0])
+        # In turns, since the machine's speed drifts.
+        rounds = [[from_clients(x, requests, count) for x in ports] for _ in range(ROUNDS)]
+    ours, *theirs = np.median(rounds, axis=0)
     in_python, over_http = (1000 * statistics.median(each) for each in zip(*times, strict=True))
     line = {"model": name, "Python, ms": in_python, "HTTP, ms": over_http, "a second": ours}
-    if name not in WIDE:
-        return line | {"with SHAP": "", "ratio": ""}
-    with server(model, data, with_shap=True) as (port, _):
-        theirs = from_clients(port, requests, count)
-    return line | {"with SHAP": theirs, "ratio": ours / theirs}
+    if not theirs:
+        return line | {"with SHAP": "", "ratio": "", "by round": ""}
+    ratios = [a / b for a, b in rounds]
+    spread = f"{min(ratios):.1f} to {max(ratios):.1f}"
+    return line | {"with SHAP": theirs[0], "ratio": statistics.median(ratios), "by round": spread}
 
 
 def soak(model, data, count):
@@ -139,7 +145,7 @@ def soak(model, data, count):
 
 def main():
     parser = common.options(__doc__)
-    parser.add_argument("--requests", type=int, default=1000, help="for each rate")
+    parser.add_argument("--requests", type=int, default=640, help="for each round")
     parser.add_argument("--soak", type=int, default=100_000, help="requests of the soak")
     arguments = parser.parse_args()
     dataset = next(common.load(arguments, ["adult"])).numeric()

@@ -50,7 +50,9 @@ def serve_on(listener: socket.socket, app: Any) -> None:
     import uvicorn
 
     sys.setswitchinterval(_SWITCH_SECONDS)
-    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1, ws="none")
+    config = uvicorn.Config(
+        app, log_level="error", access_log=False, timeout_graceful_shutdown=1, ws="none"
+    )
     uvicorn.Server(config).run([listener])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from suffice.models.vote import CUT, SOFTMAX, Vote, lone_classes, tally
 from suffice.results.text import counted
 from suffice.runtime.arrays import Bools, Floats, Int32s, Ints
 from suffice.runtime.jit import by_reference, inlined, kernel
+from suffice.runtime.memo import Recent
 from suffice.runtime.threads import blocks, map_threads
 from suffice.schema.valueset import ValueSet
 
@@ -24,7 +25,7 @@ _WALKS_PER_CALL = 500_000
 VALUES_PER_CALL = 250_000
 _LEAST_BOUND = 2.0**-100
 """Rounding is relative to a score's size only well above float32's least normal number."""
-_LANES = 8
+_LANES, _FEW_ROWS = 8, 32
 _NODE = np.dtype(
     [
         ("threshold", "f8"),
@@ -277,6 +278,8 @@ class Walker:
     grid: Grid
     set_columns: Ints
     """The columns that set tests ask about. In the others, only the missing cell matters."""
+    _last: Recent[Unsigned] = field(default_factory=lambda: Recent(2))
+    """A question asks for the class and then for the score of the same few rows."""
 
     @classmethod
     def of(cls, splits: Splits, grid: Grid) -> Walker:
@@ -297,12 +300,17 @@ class Walker:
 
     def leaves(self, rows: Floats) -> Unsigned:
         """For each tree, the leaf of each row."""
+        if len(rows) > _FEW_ROWS:
+            return self._walked(rows)
+        return self._last.get((rows.dtype, rows.tobytes()), partial(self._walked, rows)).copy()
+
+    def _walked(self, rows: Floats) -> Unsigned:
         n_trees = len(self.roots)
         if len(rows) == 1:  # Its copies go down different trees.
             roots = np.resize(self.roots, (-(-n_trees // _LANES), _LANES))
             return self._from(roots, rows.repeat(_LANES, axis=0)).reshape(-1, 1)[:n_trees]
         if 0 < len(rows) < _LANES:
-            return self.leaves(rows[np.arange(_LANES) % len(rows)])[:, : len(rows)].copy()
+            return self._walked(rows[np.arange(_LANES) % len(rows)])[:, : len(rows)].copy()
         return self._from(self.roots.repeat(_LANES).reshape(-1, _LANES), rows)
 
     def _from(self, roots: Unsigned, rows: Floats) -> Unsigned:

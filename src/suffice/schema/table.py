@@ -188,8 +188,8 @@ class Schema:
 
     def spelled(self, plain: Mapping[str, Any]) -> dict[str, Any]:
         """A row from `plain`, with its missing values spelled as in the data."""
-        blanks = {column.name: column.blank for column in self.columns}
-        return {name: blanks.get(name) if cell is None else cell for name, cell in plain.items()}
+        gaps = [name for name, cell in plain.items() if cell is None and name in self._positions]
+        return {**plain, **{name: self.columns[self._positions[name]].blank for name in gaps}}
 
     def with_columns(self, changed: Mapping[int, Column]) -> Schema:
         return replace(self, columns=tuple(changed.get(j, c) for j, c in enumerate(self.columns)))
@@ -308,6 +308,8 @@ class Schema:
         return self._by_name(labels, values)
 
     def _by_name(self, labels: list[Any], values: list[Any]) -> list[Any]:
+        if self.aliases is None and tuple(labels) == self.names:
+            return values
         cells = dict(zip(map(str, labels), values, strict=True))
         names = self.names if self.aliases is None or self.names[0] in cells else self._aliased
         if len(cells) < len(labels):

@@ -54,10 +54,7 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
     every, workspaces = list(routes(policy)), [replace(context) for _ in range(n_workers)]
     panels = list(Panels(workspaces[0], policy).routes())
     _warm([*every, *panels], workspaces)
-    desk = _Desk(workspaces[0], Workers(workspaces))
-
-    async def private(request: Request) -> None:
-        admit(request.scope, token, public=False)
+    desk = _Desk(workspaces[0], Workers(workspaces), token)
 
     async def public(request: Request) -> None:
         admit(request.scope, token, public=True)
@@ -65,7 +62,7 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
     # FastAPI's own pages of documentation would fetch scripts from elsewhere.
     app = FastAPI(title="suffice", version=suffice.__version__, openapi_url=None)
     app.add_exception_handler(HTTPException, _refusal)
-    guards = [Depends(private), *([Depends(HTTPBearer(auto_error=False))] if token else [])]
+    bearer = [Depends(HTTPBearer(auto_error=False))] if token else []  # Only for OpenAPI.
     gives, components = responses(workspaces[0])
     for route in every:
         reference = {"$ref": _SCHEMAS.format(model=route.body.__name__)}
@@ -75,7 +72,7 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
             summary=route.body.__name__,
             description=route.description,
             operation_id=route.body.__name__,
-            dependencies=guards,
+            dependencies=bearer,
             responses={
                 200: {"content": answer},
                 "4XX": {"model": Problem},
@@ -85,7 +82,7 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
         )(desk.endpoint(route))
 
     for route in panels:
-        app.post(route.path, dependencies=guards, include_in_schema=False)(desk.endpoint(route))
+        app.post(route.path, include_in_schema=False)(desk.endpoint(route))
     for path, (text, kind) in assets().items():
         app.get(path, dependencies=[Depends(public)], include_in_schema=False)(_file(text, kind))
 
@@ -106,11 +103,15 @@ def application(context: Workspace, policy: Policy, token: str | None, n_workers
 
 
 class _Desk:
-    def __init__(self, context: Workspace, workers: Workers) -> None:
+    """Admits a request, has it answered, and stops the work if its client leaves."""
+
+    def __init__(self, context: Workspace, workers: Workers, token: str | None) -> None:
+        self._token = token
         self._context, self._workers, self._blocks = context, workers, Blocks(workers)
 
     def endpoint(self, route: Route) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
+            admit(request.scope, self._token, public=False)
             with self._workers.queue, suppress(ClientDisconnect):
                 answer = asyncio.create_task(self._response(route, await _read(request)))
                 leaving = asyncio.ensure_future(request.receive())

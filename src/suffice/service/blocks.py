@@ -1,12 +1,13 @@
 """Requests that are alike, and wait at the same time, are answered as one block.
 
-Most of what one row costs is paid once for a block. No request waits for company: a block grows
-only while earlier ones of its kind are being answered.
+Most of what one row costs is paid once for a block. No request waits on an idle server: a block
+grows only while earlier ones of its kind are being answered.
 """
 
 import asyncio
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -15,6 +16,10 @@ from suffice.service.workers import Workers
 
 Work: TypeAlias = Callable[[Workspace, list[Any]], list[Any]]
 """Gives an answer for each request."""
+
+_FULL, _PATIENCE_SECONDS = 8, 0.02
+"""Two small blocks side by side take longer than one large one. So a second starts only once it
+has so many requests, or has waited so long."""
 
 
 @dataclass
@@ -28,6 +33,8 @@ class _Block:
 class _Line:
     turns: asyncio.Semaphore
     growing: _Block | None = None
+    n_running: int = 0
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Blocks:
@@ -45,6 +52,7 @@ class Blocks:
         block, place = line.growing, len(line.growing.requests)
         block.requests.append(request)
         block.n_waiting += 1
+        line.changed.set()
         try:
             return (await asyncio.shield(block.answers))[place]
         finally:
@@ -54,6 +62,16 @@ class Blocks:
                 line.growing = None if line.growing is block else line.growing
 
     async def _answer(self, line: _Line, requests: list[Any], work: Work) -> list[Any]:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while line.n_running and len(requests) < _FULL:
+                    line.changed.clear()
+                    await line.changed.wait()
         async with line.turns:
             line.growing = None
-            return await self._workers.run(lambda context: work(context, requests), len(requests))
+            line.n_running += 1
+            try:
+                return await self._workers.run(lambda x: work(x, requests), len(requests))
+            finally:
+                line.n_running -= 1
+                line.changed.set()

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import secrets
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -56,6 +57,7 @@ def _require_local(scope: Scope, host: str) -> None:
         raise HTTPException(403, "The Host is not localhost. Use that name, or set a token.")
 
 
+@lru_cache
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         address = ipaddress.ip_address(host)
