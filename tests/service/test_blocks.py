@@ -9,7 +9,7 @@ import pytest
 from starlette.testclient import TestClient
 
 import suffice
-from suffice.runtime.deadline import Clock
+from suffice.runtime.deadline import Clock, Deadline
 from suffice.service import application, notices
 from suffice.service.blocks import Blocks
 from suffice.service.workers import Workers
@@ -56,6 +56,44 @@ def test_each_request_of_a_crowd_gets_what_it_gets_alone(model, monkeypatch):
     assert max(sizes) > 2
     assert [status for status, _ in alone[-6:]] == [200, 200, 200, 422, 422, 200]
     assert all(found[0]["decision"] for _, found in alone[:-6])
+
+
+def test_a_row_by_position_is_carried_by_its_columns_and_not_by_its_values():
+    context = suffice.Explainer(LENDER, DATA)._context
+    rows = [list((ROWS[0] | {"id": "note"}).values())]
+    assert notices.kind_of(context, {"rows": rows, "carry": ["note"]}) is None
+    assert notices.kind_of(context, {"rows": rows, "carry": ["id"]}) is not None
+
+
+def test_a_search_waits_for_no_other_and_keeps_its_time_limit(monkeypatch):
+    """In a block, each `minimum` would have its turn, however long the others take."""
+    app, started, over = suffice.app(suffice.Explainer(LENDER, DATA)), [], threading.Event()
+    records, limits = notices.notice_records, []
+
+    def slow_for_the_first(context, rows, *options):
+        started.append(len(rows))
+        limits.append(Deadline().remaining)
+        while any(row["id"] == ROWS[0]["id"] for row in rows) and not over.wait(0.002):
+            Clock.now()
+        return records(context, rows, *options)
+
+    monkeypatch.setattr(notices, "notice_records", slow_for_the_first)
+    with TestClient(app) as client, ThreadPoolExecutor(3) as clients:
+
+        def ask(row):
+            body = {"rows": [row], "size": 1, "method": "minimum", "time_limit": 30}
+            return client.post("/api/notices", json=body).status_code
+
+        try:
+            slow = [clients.submit(ask, ROWS[0])]
+            assert eventually(lambda: len(started) == 1)
+            slow.append(clients.submit(ask, ROWS[0]))
+            assert eventually(lambda: len(started) == 2)
+            assert clients.submit(ask, ROWS[1]).result(10) == 200
+        finally:
+            over.set()
+        assert [each.result() for each in slow] == [200, 200]
+    assert max(limits) <= 30
 
 
 def test_a_block_goes_on_until_its_last_request_is_cancelled():

@@ -25,17 +25,19 @@ def _records(context: Workspace, given: dict[str, Any]) -> list[Any]:
 
 
 def kind_of(context: Workspace, given: dict[str, Any]) -> Hashable | None:
-    """Only for trees is a row's notice the same in any block, to the last bit. A row that has the
-    model read again would hold up the rest."""
-    row, *others = given["rows"]
-    if others or context.trees is None or not context.fitted.interventional:
+    """What the requests of one block have in common. None if this one must be answered alone."""
+    if len(given["rows"]) > 1 or given.get("method") == "minimum":  # It may hold up the rest.
         return None
+    if context.trees is None or not context.fitted.interventional:
+        return None  # Its last bits could depend on the other rows.
     try:
+        row = by_name(context, given["rows"][0])
         context.schema.encode_cells(context.schema.cells(row))
-    except (InputError, MisfitError):
+    except (InputError, MisfitError):  # A new category has the model read again, which is slow.
         return None
-    carries = all(name in row for name in given.get("carry", ()))
-    return repr(sorted((given | {"rows": None}).items())) if carries else None
+    if not row.keys() >= set(given.get("carry", ())):  # Only alone is that an error.
+        return None
+    return repr(sorted((given | {"rows": None}).items()))
 
 
 def for_each(context: Workspace, requests: list[dict[str, Any]]) -> list[Any]:
