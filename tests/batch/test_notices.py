@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from suffice import Bands, Explainer, InputError, SufficeError, columnwise, verify
+from suffice import Bands, Explainer, Independent, InputError, SufficeError, columnwise, verify
 from suffice.batch import blocks
 from suffice.questions.reasons.spec import SUFFICIENT
 from suffice.readers import registry
@@ -88,6 +88,18 @@ def test_new_categories_share_work_only_if_the_model_treats_them_alike(kind, dty
         assert reason.question.row["shop"] == row["shop"]
         assert verify(reason, model, data).ok
     assert apart[2].score[0] > apart[1].score[0]
+
+
+def test_exact_questions_about_new_categories_fit_no_distribution():
+    class Unneeded(Independent):
+        def fitted(self, data, domain):
+            raise AssertionError
+
+    data = grid(shop=["a", "b"], sum=[1, 2, 3]).astype({"shop": "category"})
+    model = HistGradientBoostingClassifier(min_samples_leaf=1).fit(data, data["sum"] > 1)
+    explainer = Explainer(model, data, distribution=Unneeded())
+    for shop in "xy":
+        assert explainer.sufficient({"shop": shop, "sum": 1}).features == ("sum",)
 
 
 def test_values_are_the_rows_own_in_float32_groups_and_gaps():

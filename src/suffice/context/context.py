@@ -377,40 +377,42 @@ class Context:
         return self._variants.get(repr(schema.columns), partial(self._beside_a_twin, schema))
 
     def _beside_a_twin(self, schema: Schema) -> Self:
-        """Most models treat all categories that they never saw alike, such as each new merchant.
+        """The context in wider columns, with the work of its *twin*, if that serves.
 
-        So the first context for so many new ones is kept. A later one that proves to differ in
-        their names alone needs no self-check, and no tables of its own.
+        The twin is the first context that had as many new categories in each column. Most models
+        treat all that they never saw alike, such as each new merchant. If the two prove to differ
+        in those names alone, the later one needs no self-check, and no tables of its own.
         """
         shape = [
             len(c.levels) if c.kind == "category" and not c.dated else c for c in schema.columns
         ]
         twin = self._twins.get(repr(shape), partial(self._widened_to, schema))
-        if twin.schema is schema:
+        if twin.schema is schema:  # It is the first.
             return twin
         if not twin.form.opaque:
             wider = self._widened_to(schema, checked=False)
             if provenance.same_form(wider.form, twin.form) and self._scored_alike(wider, twin):
-                vars(wider).update({k: vars(twin)[k] for k in twin._coded_parts if k in vars(twin)})
+                vars(wider).update(twin._parts_for_a_twin())
                 return wider
         return self._widened_to(schema)
 
-    def _scored_alike(self, *wider: Self) -> bool:
-        """Whether the model itself gives the same scores in both, with the new categories."""
-        rows = wider[0].data[:: len(self.data) // _ROWS_OF_TWINS + 1].copy()
-        for j, column in enumerate(wider[0].schema.columns):
+    def _scored_alike(self, one: Self, other: Self) -> bool:
+        """Whether the model itself gives the same scores in two wider contexts, to rows of the
+        data that are given the new categories."""
+        rows = one.data[:: len(self.data) // _ROWS_OF_TWINS + 1].copy()
+        for j, column in enumerate(one.schema.columns):
             if new := range(len(self.schema.columns[j].levels), len(column.levels)):
                 rows[:, j] = np.resize(new, len(rows))
         try:
-            ours, theirs = (x.own_scores(rows, x.predict(rows)) for x in wider)
+            ours, theirs = (x.own_scores(rows, x.predict(rows)) for x in (one, other))
         except Exception:  # The self-check will say what the model refuses.
             return False
         return np.array_equal(ours, theirs)
 
-    @property
-    def _coded_parts(self) -> tuple[str, ...]:
-        """The costly cached properties that do not depend on the names of categories."""
-        return "predictions", "data_scores", "known_of_score"
+    def _parts_for_a_twin(self) -> dict[str, Any]:
+        """Of the costly properties worked out so far, those in which no category is named."""
+        names = "predictions", "data_scores", "known_of_score"
+        return {name: vars(self)[name] for name in names if name in vars(self)}
 
     def with_class(self, label: Any) -> Self:
         """A context that knows a label, even if the model is a function that has not given it."""

@@ -168,8 +168,9 @@ def _code(
         coded = encode(context.schema)
     exact = encode(context.schema.in_float64) if context.schema.narrow else coded
     if exact is not coded and not np.array_equal(exact, coded, equal_nan=True):
-        precise = usual.in_float64
-        precise = precise.widened(held) if precise and held else precise
+        precise = usual.in_float64  # Widened only now, so that new categories find their twins.
+        if precise is not None and held:
+            precise = precise.widened(held)
         if precise is not None and precise.form.tells_apart(exact, coded):
             context, coded = precise, exact
     context.check_accepted(coded)

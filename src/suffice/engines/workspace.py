@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pkgutil import resolve_name
+from typing import Any
 
 from suffice.context.context import Context, shared
 from suffice.distributions.base import FittedDistribution
@@ -53,10 +54,12 @@ class Workspace(Context):
     def quartiles(self) -> FittedEmpirical:
         return FittedEmpirical(self.data, self.bounded_domain, bins=4)
 
-    @property
-    def _coded_parts(self) -> tuple[str, ...]:
-        """A sampler that conditions on the row sees its names."""
-        return *super()._coded_parts, *(["mean_score"] if self.fitted.interventional else [])
+    def _parts_for_a_twin(self) -> dict[str, Any]:
+        parts = super()._parts_for_a_twin()
+        # Any other distribution may look at the row, names and all.
+        if "mean_score" in vars(self) and self.fitted.interventional:
+            parts["mean_score"] = self.mean_score
+        return parts
 
     def _redrawn_from(self, fitted: FittedDistribution) -> RedrawnModel:
         return RedrawnModel(
