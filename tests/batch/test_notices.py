@@ -13,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from suffice import Bands, Explainer, Independent, InputError, SufficeError, columnwise, verify
 from suffice.batch import blocks
+from suffice.context import provenance
 from suffice.questions.reasons.spec import SUFFICIENT
 from suffice.readers import registry
 from suffice.readers.selfcheck import SelfCheck
@@ -88,6 +89,20 @@ def test_new_categories_share_work_only_if_the_model_treats_them_alike(kind, dty
         assert reason.question.row["shop"] == row["shop"]
         assert verify(reason, model, data).ok
     assert apart[2].score[0] > apart[1].score[0]
+
+
+def test_a_new_category_that_alters_the_old_ones_is_no_twin_even_if_it_is_read_alike(monkeypatch):
+    data = grid(shop=[1, 2, 3], sum=[1, 2]).astype({"shop": "category"})
+    codes = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    texts = columnwise(FunctionTransformer(lambda table: table.map(str)))  # Beside 2.5, 1 is "1.0".
+    columns = make_column_transformer((make_pipeline(texts, codes), ["shop"]))
+    trees = HistGradientBoostingClassifier(min_samples_leaf=1)
+    model = make_pipeline(columns, trees).fit(data, data.shop == 1)
+    first, second = ([{"shop": shop, "sum": 1}] for shop in (7, 2.5))
+    alone, explainer = Explainer(model, data).notices(second), Explainer(model, data)
+    monkeypatch.setattr(provenance, "same_form", lambda *forms: True)
+    assert not explainer.notices(first).equals(alone)
+    pd.testing.assert_frame_equal(explainer.notices(second), alone)
 
 
 def test_exact_questions_about_new_categories_fit_no_distribution():

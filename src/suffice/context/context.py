@@ -398,11 +398,12 @@ class Context:
 
     def _scored_alike(self, one: Self, other: Self) -> bool:
         """Whether the model itself gives the same scores in two wider contexts, to rows of the
-        data that are given the new categories."""
-        rows = one.data[:: len(self.data) // _ROWS_OF_TWINS + 1].copy()
+        data with and without the new categories: their dtype can alter the old ones."""
+        sample = one.data[:: len(self.data) // _ROWS_OF_TWINS + 1]
+        rows = np.vstack([sample, sample])
         for j, column in enumerate(one.schema.columns):
             if new := range(len(self.schema.columns[j].levels), len(column.levels)):
-                rows[:, j] = np.resize(new, len(rows))
+                rows[: len(sample), j] = np.resize(new, len(sample))
         try:
             ours, theirs = (x.own_scores(rows, x.predict(rows)) for x in (one, other))
         except Exception:  # The self-check will say what the model refuses.
