@@ -1,6 +1,7 @@
 """A table of notices says what single calls do, whatever else is in the batch."""
 
 import os
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -188,3 +189,10 @@ def test_a_row_that_kills_its_worker_fails_alone():
     tables = blocks.stream_tables(job, job.blocks_of_table(X[1:3]), 2, None)
     first, second = (record for table in tables for record in table.records())
     assert (first, "worker died" in second["message"]) == ({"n": 1}, True)
+
+
+def test_a_pickled_explainer_holds_no_row_that_it_was_asked_about():
+    data = grid(a=[0.5, 1.5], b=[0.5, 1.5])
+    explainer, private = Explainer(cart(data, data.a > 1), data), np.float64(0.123456789)
+    explainer.notices([{"a": private, "b": 1.5}])
+    assert private.tobytes() not in pickle.dumps(explainer)

@@ -21,3 +21,7 @@ class Recent(Generic[T]):
             found = make()
         self._kept[key] = found
         return found
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy starts empty: the keys may be rows that somebody asked about."""
+        return vars(self) | {"_kept": {}}
