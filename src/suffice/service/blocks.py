@@ -17,9 +17,9 @@ from suffice.service.workers import Workers
 Work: TypeAlias = Callable[[Workspace, list[Any]], list[Any]]
 """Gives an answer for each request."""
 
-_FULL, _PATIENCE_SECONDS = 8, 0.02
-"""Two small blocks side by side take longer than one large one. So a second starts only once it
-has so many requests, or has waited so long."""
+_ENOUGH, _PATIENCE_SECONDS = 8, 0.02
+"""Two small blocks side by side take longer than one large one. So while one runs, the next starts
+only once it has enough requests, or has waited this long."""
 
 
 @dataclass
@@ -31,6 +31,8 @@ class _Block:
 
 @dataclass
 class _Line:
+    """The blocks of one kind: those that run, and the one that new requests join."""
+
     turns: asyncio.Semaphore
     growing: _Block | None = None
     n_running: int = 0
@@ -64,7 +66,7 @@ class Blocks:
     async def _answer(self, line: _Line, requests: list[Any], work: Work) -> list[Any]:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                while line.n_running and len(requests) < _FULL:
+                while line.n_running and len(requests) < _ENOUGH:
                     line.changed.clear()
                     await line.changed.wait()
         async with line.turns:

@@ -49,7 +49,8 @@ class TreeTrials:
         self._trees, self._sample = trees, _Sample(cells, trees.leaves(sample))
         self._unspliced = tally(trees.vote, self._sample.leaves)[0]
         self._ends = np.append(trees.splits.roots, len(trees.splits.column))
-        # The library rounds the sample's sums and the spliced ones. We subtract, and add.
+        # Rounding enters four times: in the library's sums for the sample and for spliced rows,
+        # and where we subtract a tree's old leaf and add the difference.
         self._error = np.full(1, 4 * trees.rounding_error)
 
     def scores(self, rows: Floats, kept: Bools) -> tuple[Floats, Floats]:

@@ -48,6 +48,7 @@ _ROWS_PER_CALL, _VISITS_PER_CALL = 1024, 4_000_000
 _TERMS_PER_CALL = 50_000
 _FOR_SHAPLEY = np.empty((0, 0), dtype=np.bool_)
 _CORNER = np.full(1, NEVER), np.ones(1)
+"""The one point and weight for gains: each player is either kept or redrawn."""
 
 
 class TreeTerms:
