@@ -103,10 +103,10 @@ def _add_changes(
 
 @inlined
 def _tests_any(columns: Int32s, held: Bools) -> bool:
-    found = False
-    for column in columns:
-        found |= (column != LEAF) & held[column]
-    return found
+    at = 0
+    while at < len(columns) and not (columns[at] != LEAF) & held[columns[at]]:
+        at += 1
+    return at < len(columns)
 
 
 @inlined
