@@ -28,5 +28,5 @@ def test_a_second_run_compiles_nothing_and_a_kernel_has_one_signature():
     assert "The kernels are in" in python("-m", "suffice", "compile", "--n-jobs", "1").stderr
     # These have a variant on purpose: for trees of many leaves, for rows that need no tables, and
     # for cells in place of values.
-    several = "['_add_trees', '_reach', 'draw_values']"
+    several = "['_add_changes', '_reach', 'draw_values']"
     assert python("-c", SECOND_RUN).stdout.splitlines() == ["True []", several]
