@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.05
 def map_threads(work: Callable[[T], R], pieces: Sequence[T], n_threads: int) -> list[R]:
     """`work` on each piece, in order. Ctrl-C waits only for the pieces already started."""
     if n_threads == 1 or len(pieces) < 2:
-        return _collected(map(work, pieces))
+        return _collected(work(piece) for piece in pieces)
     pool = ThreadPoolExecutor(n_threads)
     try:
         return _collected(pool.map(work, pieces))

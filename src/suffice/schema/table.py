@@ -264,10 +264,7 @@ class Schema:
     @cached_property
     def _doubles(self) -> list[bool]:
         """The columns in which any float is its own code."""
-        plain = {j for positions in self.plain_numbers for j in positions.tolist()}
-        return [
-            j in plain and c.dtype == np.float64 and not c.whole for j, c in enumerate(self.columns)
-        ]
+        return [type(c) is Column and not c.whole and c.dtype == np.float64 for c in self.columns]
 
     @cached_property
     def _positions(self) -> dict[str, int]:

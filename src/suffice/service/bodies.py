@@ -35,7 +35,7 @@ class Tagged(Body):
 
 def _cell(given: Any) -> Any:
     """Python's json writes a missing number as NaN."""
-    if type(given) is float or not isinstance(given, list | dict):
+    if not isinstance(given, (list, dict)):
         return given if given == given else None
     with suppress(InputError):
         return CELL.load(given, "")

@@ -49,6 +49,7 @@ class TreeTrials:
         self._trees, self._sample = trees, _Sample(cells, trees.leaves(sample))
         self._unspliced = tally(trees.vote, self._sample.leaves)[0]
         self._ends = np.append(trees.splits.roots, len(trees.splits.column))
+        self._most_nodes = int(np.diff(self._ends).max())
         # Rounding enters four times: in the library's sums for the sample and for spliced rows,
         # and where we subtract a tree's old leaf and add the difference.
         self._error = np.full(1, 4 * trees.rounding_error)
@@ -56,7 +57,7 @@ class TreeTrials:
     def scores(self, rows: Floats, kept: Bools) -> tuple[Floats, Floats]:
         """(rows, scores, trials), and how far rounding can move the difference of two. `kept`
         marks each row's columns."""
-        trees, n_nodes = self._trees, int(np.diff(self._ends).max())
+        trees, n_nodes = self._trees, self._most_nodes
         scores = np.repeat(self._unspliced[None], len(rows), axis=0)
         narrow, n_trials = np.min_scalar_type(n_nodes // 2), scores.shape[2]
         scratch = _Scratch(
